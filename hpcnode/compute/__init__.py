@@ -1,0 +1,1 @@
+"""The compute role: runs what the head leases to this node."""

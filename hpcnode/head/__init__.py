@@ -1,0 +1,1 @@
+"""The head role: admission, the queue, allocation and results."""

@@ -1,0 +1,1 @@
+"""Starts and ends process trees. Uses only the standard library."""

@@ -1,0 +1,1 @@
+"""Jobs, tasks, nodes, terms and their validation. Imports nothing else of ours."""

@@ -1,0 +1,84 @@
+"""The one family of exceptions. Each names a cause and a remedy."""
+
+from collections.abc import Iterable
+
+
+class HpcnodeError(Exception):
+    """Base of every error that hpcnode raises on purpose."""
+
+    code = "error"
+    exit_status = 1
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}".rstrip()
+
+
+class BadInput(HpcnodeError):
+    """A value, option or file is wrong in itself."""
+
+    code = "bad_input"
+    exit_status = 2
+
+
+class Refused(HpcnodeError):
+    """The request was understood and turned down."""
+
+    code = "refused"
+
+
+class NotFound(Refused):
+    """No such job, task, node, template or site."""
+
+    code = "not_found"
+
+
+class NotPermitted(Refused):
+    """The caller may not do this."""
+
+    code = "not_permitted"
+
+
+class LoginNeeded(NotPermitted):
+    """The head does not know who the caller is."""
+
+    code = "login_needed"
+
+
+class Unreachable(HpcnodeError):
+    """The head cannot be reached."""
+
+    code = "unreachable"
+    exit_status = 3
+
+
+class TimedOut(HpcnodeError, TimeoutError):
+    """A wait ended before the job did."""
+
+    code = "timed_out"
+
+
+def error_from(code: str, cause: str, remedy: str) -> HpcnodeError:
+    """Rebuild an error that crossed the wire."""
+    for kind in (BadInput, Refused, NotFound, NotPermitted, LoginNeeded, Unreachable, TimedOut):
+        if kind.code == code:
+            return kind(cause, remedy)
+    return HpcnodeError(cause, remedy)
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A remedy for an unknown name: the nearest known one, or the first few."""
+    import difflib
+
+    by_folded = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(word[:100].casefold(), by_folded, n=1)
+    if nearest:
+        return f"Did you mean {by_folded[nearest[0]]}?"
+    names = sorted(by_folded.values())
+    if not names:
+        return "There are none."
+    return f"Choose from: {', '.join(names[:12])}{', ...' if len(names) > 12 else '.'}"

@@ -1,0 +1,21 @@
+"""Fixed limits on input. Those that an administrator can change are in `params`."""
+
+MIB = 1 << 20
+
+FRAME_BYTES = 64 * MIB
+STRANGER_FRAME_BYTES = 64 << 10  # before the head knows who is speaking
+JOB_FILE_BYTES = 32 * MIB
+ITEMS_BYTES = 48 * MIB
+ENVIRONMENT_BYTES = MIB
+COMMAND_BYTES = 2 * MIB
+SCRIPT_BYTES = 8 * MIB
+OUTPUT_BYTES = 8 * MIB  # the most that `output_limit` may be set to
+NAME_LENGTH = 1024
+TASKS_IN_JOB = 100_000
+SWEEP_SIZE = 10_000_000
+SWEEP_PARTS = 100_000
+LARGEST_INDEX = 10**15
+LARGEST_COUNT = 10**9  # cores, nodes, GPUs, retries, licences
+LARGEST_SIZE = 1 << 60
+LONGEST_DURATION = 100 * 365 * 86400.0
+HANDSHAKE_SECONDS = 10.0

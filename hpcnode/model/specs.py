@@ -1,0 +1,189 @@
+"""What a user asks for: the terms of a job and of its tasks, each declared once.
+
+`None` means that the term was left out, so that a template may fill it.
+"""
+
+from datetime import datetime
+from typing import Annotated as A
+
+from msgspec import Struct
+
+from hpcnode.model import kinds as k
+from hpcnode.model.states import Priority, TaskKind
+from hpcnode.model.sweep import Sweep
+from hpcnode.model.terms import Term
+from hpcnode.model.units import Span
+
+# fmt: off
+
+
+class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
+    name: A[str | None, Term(k.NAME, "The task's name, which need not be unique.",
+        option="task-name", ccs="name")] = None
+    command: A[str | list[str] | None, Term(k.COMMAND,
+        "A list is a program and its arguments. A string with shell syntax goes to /bin/sh.",
+        option="")] = None
+    script: A[str | None, Term(k.TEXT,
+        "The text of a script to run; the command, if any, gives its arguments.", option="")] = None
+    workdir: A[str | None, Term(k.PATH, "The folder to start in.",
+        default="the submitter's", ccs="workdir")] = None
+    env: A[dict[str, str] | None, Term(k.TABLE, "Set a variable.", ccs="env")] = None
+    unset_env: A[list[str] | None, Term(k.NAMES, "Remove variables.")] = None
+    clean_env: A[bool | None, Term(k.FLAG, "Do not pass on the submitter's environment.")] = None
+    stdin: A[str | None, Term(k.PATH, "Read standard input from this file.", ccs="stdin")] = None
+    stdout: A[str | None, Term(k.PATH, "Write standard output to this file.",
+        default="kept by the head", ccs="stdout")] = None
+    stderr: A[str | None, Term(k.PATH, "Write standard error to this file.",
+        default="kept by the head", ccs="stderr")] = None
+    append: A[bool | None, Term(k.FLAG, "Add to the output files instead of emptying them.")] = None
+    cores: A[Span | None, Term(k.SPAN, "Cores for each instance.",
+        default="1", option="task-cores", ccs="numcores numprocessors")] = None
+    nodes: A[Span | None, Term(k.SPAN,
+        "Nodes for each instance; whole nodes, unless cores are given too.",
+        default="one, if a node is large enough", option="task-nodes", ccs="numnodes")] = None
+    sockets: A[Span | None, Term(k.SPAN, "Processor sockets for each instance, in place of cores.",
+        option="task-sockets", ccs="numsockets")] = None
+    cores_per_rank: A[int | None, Term(k.count(1),
+        "Take cores on each node in multiples of this.", default="1")] = None
+    cores_per_node: A[int | None, Term(k.count(1), "Take just this many cores a node.")] = None
+    memory: A[int | None, Term(k.SIZE, "Memory that an instance may use on each of its nodes.",
+        default="no limit")] = None
+    memory_per_core: A[int | None, Term(k.SIZE, "Memory for each core, in place of memory.")] = None
+    gpus: A[int | None, Term(k.COUNT, "GPUs for an instance on each of its nodes.",
+        default="0")] = None
+    runtime: A[float | None, Term(k.LIMIT, "The time limit of each attempt.",
+        default="none", option="task-runtime", ccs="runtime")] = None
+    required_nodes: A[list[str] | None, Term(k.NAMES, "Run on all of these nodes.",
+        ccs="requirednodes")] = None
+    exclusive: A[bool | None, Term(k.FLAG, "Share no node with another task.",
+        default="false", option="task-exclusive", opposite="task-shared", ccs="exclusive")] = None
+    depend: A[list[str] | None, Term(k.NAMES, "Start after all tasks with these names.",
+        ccs="depend")] = None
+    rerunnable: A[bool | None, Term(k.FLAG, "Run again after a system failure.",
+        default="true", opposite="no-rerunnable", ccs="rerunnable")] = None
+    retries: A[int | None, Term(k.count(0, 1000), "Run again this often after a bad exit code.",
+        default="0")] = None
+    valid_exit_codes: A[list[int] | None, Term(k.EXIT_CODES, "The exit codes that mean success.",
+        default="0", ccs="validexitcodes")] = None
+    checkpointable: A[bool | None, Term(k.FLAG,
+        "Warn before the time limit, keep a checkpoint folder, and queue again if it then stops.",
+        ccs="checkpointable")] = None
+    warn_signal: A[str | None, Term(k.SIGNAL, "The signal sent before the time limit.",
+        default="USR1 if checkpointable")] = None
+    warn_before: A[float | None, Term(k.DURATION, "How long before the limit that signal comes.",
+        default="1m, or half of a shorter limit")] = None
+    warn_target: A[str | None, Term(k.choice(("all", "main", "steps")),
+        "Who gets that signal: every process, the first one, or the task's steps.",
+        default="all")] = None
+    sweep: A[Sweep | None, Term(k.SWEEP, "Run once for each index, which {index} stands for.",
+        ccs="parametric")] = None
+    items: A[list[str] | None, Term(k.LINES, "Run once for each item, which {item} stands for.",
+        option="")] = None
+    max_parallel: A[int | None, Term(k.count(1), "Run at most this many instances at once.")] = None
+    stage_in: A[list[str] | None, Term(k.PATHS,
+        "Send a file, folder or pattern to the task's private folder.")] = None
+    stage_out: A[list[str] | None, Term(k.PATHS,
+        "Bring a file, folder or pattern back from there.")] = None
+    kind: A[TaskKind | None, Term(k.choice(TaskKind),
+        "node_prep runs first on each of the job's nodes, and node_release last.",
+        default="basic", option="task-kind", ccs="type")] = None
+    style: A[str | None, Term(k.choice(("native", "ccs", "literal")),
+        "ccs: a shell runs the command, * is the index and %NAME% a variable. "
+        "literal: nothing in the command is replaced.", default="native")] = None
+    extended: A[dict[str, str] | None, Term(k.TABLE, "A free term, which filters see.",
+        option="task-term")] = None
+
+    @property
+    def instances(self) -> Sweep | None:
+        """The sweep's indices; items count from 1. `None` for an ordinary task."""
+        if self.items is not None and self.sweep is None:
+            return Sweep(((0, 1, 1, len(self.items)),))
+        return self.sweep
+
+
+class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
+    name: A[str | None, Term(k.NAME, "The job's name.", ccs="jobname")] = None
+    project: A[str | None, Term(k.NAME, "The project that its usage is charged to.",
+        ccs="projectname")] = None
+    comment: A[str | None, Term(k.NAME, "A note kept with the job.")] = None
+    cores: A[Span | None, Term(k.SPAN, "Cores to reserve.",
+        default="what its tasks can use", ccs="numcores numprocessors")] = None
+    nodes: A[Span | None, Term(k.SPAN, "Nodes to reserve; whole nodes, unless cores are given too.",
+        ccs="numnodes")] = None
+    sockets: A[Span | None, Term(k.SPAN, "Processor sockets to reserve, in place of cores.",
+        ccs="numsockets")] = None
+    asked_nodes: A[list[str] | None, Term(k.NAMES, "Use only nodes from this list.",
+        ccs="askednodes requestednodes")] = None
+    excluded_nodes: A[list[str] | None, Term(k.NAMES, "Do not use these nodes.")] = None
+    node_groups: A[list[str] | None, Term(k.NAMES, "Use only nodes that are in all these groups.",
+        ccs="nodegroup")] = None
+    any_node_group: A[bool | None, Term(k.FLAG, "One of those groups is enough.")] = None
+    node_cores: A[Span | None, Term(k.SPAN, "Use only nodes that have this many cores.",
+        ccs="corespernode")] = None
+    node_memory: A[Span | None, Term(k.SPAN, "Use only nodes that have this many MiB of memory.",
+        ccs="memorypernode")] = None
+    order_by: A[list[str] | None, Term(k.NAMES,
+        "Prefer nodes with most memory or cores; -memory and -cores prefer the least.",
+        default="memory, then speed", ccs="orderby")] = None
+    priority: A[Priority | None, Term(k.choice(Priority), "The top two are for administrators.",
+        default="Normal", ccs="priority")] = None
+    runtime: A[float | None, Term(k.LIMIT, "The job's time limit.",
+        default="none", ccs="runtime")] = None
+    run_until_canceled: A[bool | None, Term(k.FLAG, "Keep the reservation when no task is left.",
+        ccs="rununtilcanceled")] = None
+    exclusive: A[bool | None, Term(k.FLAG, "Share no node with another job.",
+        default="true", opposite="shared", ccs="exclusive")] = None
+    immediate: A[bool | None, Term(k.FLAG,
+        "Administrators: run each task at once on its required node, beside other work.")] = None
+    license: A[dict[str, int] | None, Term(k.LICENSES, "Hold licences from a counted pool.",
+        ccs="license")] = None
+    template: A[str | None, Term(k.NAME, "The job template.",
+        default="Default", ccs="jobtemplate")] = None
+    after: A[list[int] | None, Term(k.JOB_IDS, "Start after these jobs have Finished.",
+        ccs="parentjobids")] = None
+    after_end: A[list[int] | None, Term(k.JOB_IDS, "Start after these end in any way.")] = None
+    after_failure: A[list[int] | None, Term(k.JOB_IDS, "Start only if these end badly.")] = None
+    after_start: A[list[int] | None, Term(k.JOB_IDS, "Start after these have started.")] = None
+    hold: A[bool | None, Term(k.FLAG, "Wait until the hold is lifted.", opposite="release")] = None
+    hold_until: A[datetime | None, Term(k.MOMENT, "Do not start before this time.",
+        ccs="holduntil")] = None
+    fail_dependent_tasks: A[bool | None, Term(k.FLAG, "A task whose dependency failed never runs.",
+        default="true", opposite="no-fail-dependent-tasks", ccs="faildependenttasks")] = None
+    fail_on_task_failure: A[bool | None, Term(k.FLAG, "Stop the job at its first failed task.",
+        ccs="failontaskfailure")] = None
+    job_env: A[dict[str, str] | None, Term(k.TABLE, "Set a variable for every task.",
+        ccs="jobenv")] = None
+    secret: A[list[str] | None, Term(k.NAMES,
+        "Pass this variable of yours sealed, and erase it when the job ends.")] = None
+    site: A[str | None, Term(k.NAME, "Where to run: local, any, or a site's name.",
+        default="local")] = None
+    arch: A[str | None, Term(k.NAME, "The processor architecture to run on, or any.",
+        default="the submitting host's")] = None
+    app: A[str | None, Term(k.NAME, "Run this application; the command is its arguments.")] = None
+    series: A[str | None, Term(k.NAME,
+        "Run on the same machine as your other jobs of this series.")] = None
+    progress: A[int | None, Term(k.count(0, 100), "Per cent done, as the job reports it.",
+        ccs="progress")] = None
+    progress_message: A[str | None, Term(k.NAME, "What the job says it is doing.",
+        ccs="progressmsg")] = None
+    extended: A[dict[str, str] | None, Term(k.TABLE, "A free term, which filters see.",
+        option="term", ccs="customproperties")] = None
+    tasks: list[TaskSpec] = []
+
+    @property
+    def is_exclusive(self) -> bool:
+        return self.exclusive is not False and not self.immediate
+
+
+# fmt: on
+
+
+class Origin(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """Where tasks were submitted from, and so what they start with. Text is `portable`."""
+
+    cwd: str = ""
+    env: tuple[str, ...] = ()  # NAME=VALUE, without the job's secrets
+    umask: int = 0o022
+    host: str = ""
+    arch: str = ""
+    files: str = ""  # names the stored inputs, where the tasks stage any

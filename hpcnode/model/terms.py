@@ -1,0 +1,107 @@
+"""How a term is declared. Options, file keys, templates and the reference all come from these."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+from msgspec import Struct, structs
+
+from hpcnode.model.errors import BadInput, suggest
+from hpcnode.model.kinds import Kind
+from hpcnode.model.text import quoted
+
+S = TypeVar("S", bound=Struct)
+
+
+class Term:
+    """Stands in a field's `Annotated`. The field's name is the term's key in files and Python."""
+
+    name = ""
+
+    def __init__(
+        self,
+        kind: Kind,
+        help: str,
+        *,
+        default: str = "",
+        option: str | None = None,
+        opposite: str = "",
+        ccs: str = "",
+        ccs_unit: str = "",
+    ) -> None:
+        self.kind = kind
+        self.help = help
+        self.default = default  # in words, for help and the reference
+        self._option = option
+        self.opposite = opposite  # the option that sets a flag to false
+        self.ccs = ccs.split()  # other spellings
+        self.ccs_unit = ccs_unit  # what a bare number means under those spellings
+
+    @property
+    def option(self) -> str:
+        """The command-line option without its dashes; empty if the term has none."""
+        return self.name.replace("_", "-") if self._option is None else self._option
+
+    def read(self, value: object) -> Any:
+        try:
+            return self.kind.read(value)
+        except BadInput as error:
+            raise BadInput(f"{self.name}: {error.cause}", error.remedy) from None
+
+
+@cache
+def terms_of(holder: type[Struct]) -> dict[str, Term]:
+    """The terms that a spec, parameter or configuration class declares, by name."""
+    terms = {}
+    for name, annotation in holder.__annotations__.items():
+        for term in getattr(annotation, "__metadata__", ()):
+            if isinstance(term, Term):
+                term.name = name
+                terms[name] = term
+    return terms
+
+
+def find_term(holder: type[Struct], key: str) -> Term:
+    """The term that `key` names: its name, option or other spelling, in any letter case."""
+    terms = terms_of(holder)
+    if key in terms:
+        return terms[key]
+    folded = _fold(key)
+    for term in terms.values():
+        if folded and folded in map(_fold, (term.name, term.option, *term.ccs)):
+            return term
+    raise BadInput(f"{quoted(key)} is not a known key here.", suggest(key, terms))
+
+
+def _fold(key: str) -> str:
+    return key.lower().replace("_", "").replace("-", "")
+
+
+def read_terms(holder: type[S], values: Mapping[str, object]) -> S:
+    """Build a `holder` from what a person wrote. A value of `None` is left out."""
+    fields: dict[str, object] = {}
+    for key, value in values.items():
+        term = find_term(holder, key)
+        if term.name in fields:
+            raise BadInput(f"{term.name} is given twice.", f"Remove {quoted(key)}.")
+        if value is not None:
+            fields[term.name] = term.read(value)
+    return holder(**fields)
+
+
+def given_terms(spec: Struct) -> dict[str, Any]:
+    """The terms of `spec` that were not left out."""
+    return {
+        name: value for name in terms_of(type(spec)) if (value := getattr(spec, name)) is not None
+    }
+
+
+def write_terms(spec: Struct) -> dict[str, Any]:
+    """The given terms as TOML values, which `read_terms` reads back equal."""
+    terms = terms_of(type(spec))
+    return {name: terms[name].kind.write(value) for name, value in given_terms(spec).items()}
+
+
+def overlay(base: S, changes: S) -> S:
+    """`base`, with each term that `changes` gives put in its place."""
+    return structs.replace(base, **given_terms(changes))

@@ -1,0 +1,160 @@
+"""What the head tells users. These are the Python API's results and the `--json` objects."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from hpcnode.model.states import Cause, NodeState, Priority, State
+
+
+class Usage(Struct, kw_only=True):
+    """Totals over ended attempts. The peaks are those of the largest single attempt."""
+
+    attempts: int = 0
+    cpu_seconds: float = 0.0
+    core_seconds: float = 0.0
+    gpu_seconds: float = 0.0
+    peak_memory_bytes: int = 0
+    longest_seconds: float = 0.0
+
+
+class JobView(Struct, kw_only=True):
+    id: int
+    name: str
+    owner: str
+    state: State
+    priority: Priority
+    project: str
+    template: str
+    comment: str
+    site: str  # where it runs or ran; empty for this cluster
+    nodes: list[str]  # held now; for an ended job, all that it held
+    cores: int  # held now; for an ended job, the most that it held
+    runtime_seconds: float | None
+    submitted_at: datetime | None
+    started_at: datetime | None
+    ended_at: datetime | None
+    counts: dict[str, int]  # task instances by state; every state is a key
+    message: str  # why it waits, or why it ended as it did
+    cause: Cause | None
+    exit_code: int | None  # of its first failed task; 0 once Finished
+    is_sweep: bool  # whether any task is one
+    usage: Usage
+
+
+class AttemptView(Struct, kw_only=True):
+    number: int
+    node: str
+    nodes: list[str]
+    cores: int
+    started_at: datetime | None
+    ended_at: datetime | None
+    cause: Cause | None  # None while it runs
+    exit_code: int | None  # 128 + the signal, if one ended it
+    signal: int | None
+    cpu_seconds: float
+    peak_memory_bytes: int
+    message: str
+
+
+class TaskView(Struct, kw_only=True):
+    """A task, a whole sweep, or (with `index` set) one instance of a sweep."""
+
+    id: int
+    job_id: int
+    index: int | None
+    name: str
+    state: State
+    exit_code: int | None
+    attempts: int  # how many have started
+    nodes: list[str]
+    message: str
+    cause: Cause | None
+    sweep: str | None
+    counts: dict[str, int]
+    started_at: datetime | None
+    ended_at: datetime | None
+    history: list[AttemptView] = []  # filled by `task view`, unless it is a whole sweep
+
+
+class FailureGroup(Struct, kw_only=True):
+    """Instances of one task that failed in the same way."""
+
+    task_id: int
+    task_name: str
+    cause: Cause
+    exit_code: int | None
+    count: int
+    indices: str  # as a sweep is written; empty for an ordinary task
+    message: str  # of the first
+    error_tail: str  # the last lines of the first one's standard error
+
+
+class NodeView(Struct, kw_only=True):
+    name: str
+    state: NodeState
+    cores: int
+    cores_used: int  # reserved; all of them under an exclusive job
+    memory_bytes: int
+    memory_used_bytes: int
+    gpus: int
+    gpus_used: int
+    cores_busy: float  # measured, as are the next two
+    memory_busy_bytes: int
+    gpus_busy: float
+    sockets: int
+    speed_mhz: int
+    arch: str
+    address: str
+    groups: list[str]
+    jobs: list[int]
+    virtual_jobs: int
+    max_virtual_jobs: int
+    containment: str
+    release: str
+    message: str  # why it is paused or takes no work
+    last_seen_at: datetime | None
+
+
+class ClusterView(Struct, kw_only=True):
+    name: str
+    release: str
+    address: str
+    fingerprint: str
+    time: datetime
+    nodes: dict[str, int]  # by state
+    cores: int
+    cores_used: int
+    jobs: dict[str, int]  # by state
+    licenses: dict[str, dict[str, int]]  # feature -> total and used
+    faults: list[str]  # what needs an administrator
+    user: str  # who the head takes the caller for
+    is_admin: bool
+
+
+class Why(Struct, kw_only=True):
+    message: str
+    expected_start: datetime | None = None
+
+
+class JobEvent(Struct, kw_only=True):
+    """A job changed state."""
+
+    sequence: int
+    at: datetime
+    job_id: int
+    name: str
+    owner: str
+    state: State
+    message: str
+
+
+class Output(Struct, kw_only=True):
+    """A stretch of one stream of one attempt. Bytes past the limit leave a gap in `offset`."""
+
+    task_id: int
+    index: int | None
+    attempt: int
+    stream: str  # "stdout" or "stderr"
+    offset: int
+    data: bytes

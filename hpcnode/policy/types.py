@@ -1,0 +1,146 @@
+"""What the policy is shown, and what it answers. It changes none of what it is shown."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from hpcnode.model.resources import NOTHING, Share
+from hpcnode.model.units import Span
+
+UNBOUNDED = 1 << 40
+
+Allocation = dict[str, Share]  # by node, the preferred one first
+
+
+class Need(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
+    """What one task instance, or a job's own reservation, must have at one time.
+
+    It starts at its minimum, on as few nodes as will do, and stretches toward its maximum.
+    With `unit` "node" it takes all the cores of each of its nodes, and with "socket" whole
+    sockets, which the two core counts then count. With "node" they are ignored.
+    """
+
+    min_cores: int = 1
+    max_cores: int = 1
+    min_nodes: int = 1
+    max_nodes: int = 0  # 0: one node if any is large enough for `max_cores`, else as many as needed
+    unit: str = "core"
+    core_step: int = 1  # cores on each node are a multiple of this
+    cores_per_node: int = 0  # exactly this many on each node, if set
+    memory: int = 0  # on each node
+    memory_per_core: int = 0
+    gpus: int = 0  # on each node
+    required_nodes: tuple[str, ...] = ()  # all of these, whatever the job's filter says
+    alone: bool = False  # an exclusive task: it takes all that its job holds on its nodes
+
+
+class NodeFilter(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
+    """Which nodes a job may use, and which it prefers."""
+
+    asked: frozenset[str] = frozenset()
+    excluded: frozenset[str] = frozenset()
+    groups: frozenset[str] = frozenset()
+    any_group: bool = False
+    cores: Span | None = None
+    memory_mib: Span | None = None
+    arch: str = ""
+    app: str = ""
+    order_by: tuple[str, ...] = ()  # memory, cores, -memory, -cores
+
+
+@dataclass(slots=True)
+class Machine:
+    """An approved node."""
+
+    name: str
+    capacity: Share
+    free: Share
+    speed: int = 0
+    sockets: int = 1
+    arch: str = ""
+    groups: frozenset[str] = frozenset()
+    available: bool = True  # reachable and without a fault
+    paused: bool = False  # takes administrators' jobs only
+    jobs: set[int] = field(default_factory=set)  # that hold part of it
+    exclusive: bool = False  # one of those shares it with nobody
+    dedicated_to: frozenset[str] = frozenset()  # if any: takes only these applications' jobs
+    only_user: str = ""
+    # Virtual accounts. A guest is an owner from another site, or one listed in `strangers`.
+    # A guest needs an account: one that it holds here already, or one of the spare ones.
+    accounts: int = 0
+    spare_accounts: int = 0
+    account_holders: set[str] = field(default_factory=set)
+    strangers: set[str] = field(default_factory=set)
+
+
+@dataclass(slots=True)
+class Demand:
+    """A job, as far as allocation cares."""
+
+    id: int
+    # The allocation must at all times be able to hold each of these, one at a time.
+    needs: tuple[Need, ...]
+    # Instances that could run now and have no slot: held at the same time, as far as may be.
+    wants: tuple[tuple[Need, int], ...] = ()
+    max_cores: int = UNBOUNDED
+    max_nodes: int = UNBOUNDED
+    owner: str = ""
+    foreign: bool = False
+    admin: bool = False
+    rank: int = 2  # of its priority
+    runtime: float | None = None
+    exclusive: bool = False
+    licenses: Mapping[str, int] = field(default_factory=dict)  # 0: one a core (or whole node)
+    nodes: NodeFilter = field(default_factory=NodeFilter)
+
+
+@dataclass(slots=True)
+class Holding:
+    """A job that holds an allocation."""
+
+    demand: Demand
+    allocation: Allocation
+    ends_at: float | None  # by its time limit
+    spare: Allocation = field(default_factory=dict)  # no task uses it; nodes with none left out
+    licenses: dict[str, int] = field(default_factory=dict)  # really held
+
+
+@dataclass(slots=True)
+class Cluster:
+    machines: Mapping[str, Machine]  # by most memory, then speed, then name
+    holdings: Mapping[int, Holding]
+    hungry: Sequence[int] = ()  # holdings that may grow, in queue order
+    licenses: Mapping[str, int] = field(default_factory=dict)  # the size of each pool
+    lookahead: int = -1
+
+
+@dataclass(slots=True)
+class Grant:
+    """Start a waiting job, or add to what a running one holds."""
+
+    job: int
+    allocation: Allocation
+    licenses: dict[str, int] = field(default_factory=dict)
+    backfilled: bool = False
+
+
+@dataclass(slots=True)
+class Reason:
+    """Why a job waits, from the decision that left it waiting."""
+
+    short: str  # a few words, for a list
+    sentence: str  # what is short and who holds it
+    advice: str = ""  # what change would start it sooner
+    expected_start: float | None = None
+
+
+@dataclass(slots=True)
+class Plan:
+    grants: list[Grant] = field(default_factory=list)
+    yielding: set[int] = field(default_factory=set)  # shrink toward the minimum as instances end
+    reasons: dict[int, Reason] = field(default_factory=dict)
+
+
+def total(allocation: Mapping[str, Share]) -> Share:
+    return sum(allocation.values(), NOTHING)

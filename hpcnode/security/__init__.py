@@ -1,0 +1,1 @@
+"""The certificate authority, tokens, sealing and passwords."""

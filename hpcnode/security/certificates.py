@@ -1,0 +1,144 @@
+"""Keys, and the authority that certifies them. A certificate names a role and a name."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives import serialization as forms
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from hpcnode.model.errors import BadInput, Refused
+from hpcnode.security import tls
+from hpcnode.security.files import write_private
+
+_PEM = forms.Encoding.PEM
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    role: str  # head, node or site
+    name: str
+    key_id: str
+    issued_at: float
+    expires_at: float
+
+    @property
+    def lifetime(self) -> float:
+        return self.expires_at - self.issued_at
+
+
+def new_key() -> bytes:
+    key = ec.generate_private_key(ec.SECP256R1())
+    return key.private_bytes(_PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption())
+
+
+def public_key_of(key_pem: bytes) -> bytes:
+    public = forms.load_pem_private_key(key_pem, None).public_key()
+    return public.public_bytes(_PEM, forms.PublicFormat.SubjectPublicKeyInfo)
+
+
+def _load_public(public_pem: bytes) -> ec.EllipticCurvePublicKey:
+    try:
+        public = forms.load_pem_public_key(public_pem)
+    except (ValueError, UnsupportedAlgorithm):
+        public = None
+    if not isinstance(public, ec.EllipticCurvePublicKey):
+        raise BadInput("The public key cannot be read.", "Send an elliptic-curve key as PEM.")
+    return public
+
+
+def key_id(public_pem: bytes) -> str:
+    public = _load_public(public_pem)
+    der = public.public_bytes(forms.Encoding.DER, forms.PublicFormat.SubjectPublicKeyInfo)
+    return hashlib.sha256(der).hexdigest()
+
+
+def identity_of(certificate: bytes) -> Identity:
+    """Read a certificate, as PEM (beside its key or not) or as DER."""
+    is_pem = certificate.startswith(b"-----")
+    load = x509.load_pem_x509_certificate if is_pem else x509.load_der_x509_certificate
+    loaded = load(certificate)
+    role, name = (
+        str(loaded.subject.get_attributes_for_oid(oid)[0].value)
+        for oid in (NameOID.ORGANIZATIONAL_UNIT_NAME, NameOID.COMMON_NAME)
+    )
+    public = loaded.public_key().public_bytes(_PEM, forms.PublicFormat.SubjectPublicKeyInfo)
+    return Identity(
+        role,
+        name,
+        key_id(public),
+        loaded.not_valid_before_utc.timestamp(),
+        loaded.not_valid_after_utc.timestamp(),
+    )
+
+
+def _subject(role: str, name: str) -> x509.Name:
+    return x509.Name(
+        [
+            x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, role),
+            x509.NameAttribute(NameOID.COMMON_NAME, name),
+        ]
+    )
+
+
+def _builder(
+    subject: x509.Name, issuer: x509.Name, public: ec.EllipticCurvePublicKey, seconds: float
+) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    return x509.CertificateBuilder(
+        issuer, subject, public, x509.random_serial_number(), now, now + timedelta(seconds=seconds)
+    ).add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
+
+
+class Authority:
+    """The cluster's own certificate authority, kept as a key and a certificate in one file."""
+
+    def __init__(self, path: Path) -> None:
+        if not path.exists():
+            write_private(path, self._create())
+        self.path = path
+        try:
+            data = path.read_bytes()
+            key = forms.load_pem_private_key(data, None)
+            self._certificate = x509.load_pem_x509_certificate(data)
+            if not isinstance(key, ec.EllipticCurvePrivateKey):
+                raise ValueError
+        except ValueError:
+            raise Refused(f"{path} is damaged.", "Restore the head from a backup.") from None
+        self._key = key
+        self.pem = self._certificate.public_bytes(_PEM)
+        self.fingerprint = tls.fingerprint(self._certificate.public_bytes(forms.Encoding.DER))
+
+    @staticmethod
+    def _create() -> bytes:
+        key_pem = new_key()
+        key = forms.load_pem_private_key(key_pem, None)
+        assert isinstance(key, ec.EllipticCurvePrivateKey)
+        name = _subject("authority", key_id(public_key_of(key_pem))[:32])
+        certificate = (
+            _builder(name, name, key.public_key(), 100 * 365 * 86400)
+            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+            .sign(key, hashes.SHA256())
+        )
+        return key_pem + certificate.public_bytes(_PEM)
+
+    def issue(self, role: str, name: str, public_pem: bytes, seconds: float) -> bytes:
+        """Only the head's certificate can serve, so no node can pose as the head."""
+        is_head = role == "head"
+        usage = ExtendedKeyUsageOID.SERVER_AUTH if is_head else ExtendedKeyUsageOID.CLIENT_AUTH
+        builder = (
+            _builder(
+                _subject(role, name), self._certificate.subject, _load_public(public_pem), seconds
+            )
+            .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+            .add_extension(x509.ExtendedKeyUsage([usage]), critical=False)
+        )
+        if is_head:
+            names = x509.SubjectAlternativeName([x509.DNSName(tls.HEAD_NAME)])
+            builder = builder.add_extension(names, critical=False)
+        return builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM)

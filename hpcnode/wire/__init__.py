@@ -1,0 +1,1 @@
+"""What the roles and clients say to each other, and how it is framed."""
