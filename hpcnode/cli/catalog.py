@@ -1,0 +1,89 @@
+"""Which module holds each command, so that a command line imports only its own."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hpcnode.cli.command import Command
+
+# Under each heading of the help: a first word, its module in `hpcnode.cli`, and its summary.
+SECTIONS = {
+    "Work": {
+        "job": ("job", "Submit, watch and steer jobs."),
+        "task": ("task", "View, cancel and requeue single tasks."),
+        "run": ("interactive", "Run a command on the cluster, attached to this terminal."),
+        "shell": ("interactive", "Open a shell on a node."),
+        "status": ("screens", "Watch the cluster live."),
+        "manager": ("screens", "Browse and steer jobs and nodes on a full screen."),
+        "usage": ("usage", "Report the time that jobs have used."),
+        "login": ("login", "Use a cluster from another machine."),
+    },
+    "Administration": {
+        "head": ("roles", "Run the head, which keeps the queue."),
+        "compute": ("roles", "Run a compute node."),
+        "node": ("node", "List, approve, pause and remove nodes."),
+        "cluscfg": ("cluscfg", "View the cluster; set its parameters and variables."),
+        "jobtemplate": ("jobtemplate", "Manage the defaults and limits of jobs."),
+        "clusrun": ("clusrun", "Run a command on every node at once."),
+        "site": ("site", "Link this cluster with others."),
+        "account": ("account", "Manage the accounts of users from other sites."),
+        "app": ("app", "List the applications that jobs can name."),
+        "config": ("config", "Check and show configuration."),
+        "service": ("service", "Install a role as a systemd service."),
+        "backup": ("backup", "Copy the head's state to a file."),
+        "restore": ("backup", "Bring the head's state back from a file."),
+    },
+    "Tools": {
+        "demo": ("demo", "Start a small cluster here and run real work on it."),
+        "doctor": ("doctor", "Check what usually goes wrong."),
+        "simulate": ("simulate", "Replay a workload trace through the scheduling policy."),
+        "shims": ("shims", "Write the CCS or Slurm command names into a folder."),
+        "completion": ("completion", "Print the completion script for a shell."),
+    },
+}
+FIRST_WORDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+
+# Verbs that are not in the module of their first word.
+VERB_MODULES = {
+    **dict.fromkeys(("job submit", "job new", "job add", "job check"), "submit"),
+    **dict.fromkeys(("job list", "job view", "job listtasks", "job why"), "job_views"),
+    "job fetch": "fetch",
+    **dict.fromkeys(
+        ("cluscfg setcreds", "cluscfg delcreds", "cluscfg revoke", "cluscfg token"), "login"
+    ),
+}
+
+
+def _declared_in(module: str) -> list["Command"]:
+    name = f"hpcnode.cli.{module}"
+    try:
+        return list(import_module(name).COMMANDS)
+    except ModuleNotFoundError as error:
+        if error.name != name:
+            raise
+        return []
+
+
+def find(first: str, verb: str) -> "Command | None":
+    """The command `first verb`, or else the command `first`, which has no verbs."""
+    name = f"{first} {verb}"
+    declared = _declared_in(VERB_MODULES.get(name, FIRST_WORDS[first][0]))
+    by_name = {command.name: command for command in declared}
+    return by_name.get(name) or by_name.get(first)
+
+
+def commands_of(first: str) -> list["Command"]:
+    """Every command that starts with the word `first`."""
+    elsewhere = [module for name, module in VERB_MODULES.items() if name.split()[0] == first]
+    return [
+        command
+        for module in dict.fromkeys([*elsewhere, FIRST_WORDS[first][0]])
+        for command in _declared_in(module)
+        if command.name.split()[0] == first
+    ]
+
+
+def is_installed(first: str) -> bool:
+    from importlib.util import find_spec
+
+    return find_spec(f"hpcnode.cli.{FIRST_WORDS[first][0]}") is not None

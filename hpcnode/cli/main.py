@@ -1,0 +1,152 @@
+"""The `hpcnode` command: find the command that the words name, run it, and report errors."""
+
+import gc
+import os
+import sys
+from importlib import import_module
+
+from hpcnode.cli import catalog
+from hpcnode.model.errors import BadInput, HpcnodeError, suggest
+from hpcnode.model.text import printable, quoted
+from hpcnode.version import VERSION
+
+_HAVE_CCS_SPELLING = ("job", "task", "node", "cluscfg", "jobtemplate", "clusrun")
+_GLOBAL_OPTIONS = ("--json", "--scheduler", "--help", "-h")
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Run one command line and return its exit status."""
+    try:
+        status = _dispatch(sys.argv[1:] if argv is None else argv)
+        if sys.stdout:
+            sys.stdout.flush()
+        return status
+    except HpcnodeError as error:
+        report(error)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        _drop_unwritten_output()
+        return _PIPE_CLOSED
+    except OSError as error:
+        where = f"{quoted(error.filename, 200)}: " if error.filename else ""
+        report(HpcnodeError(f"{where}{error.strerror or error}."))
+        _drop_unwritten_output()
+        return 1
+
+
+def report(error: HpcnodeError) -> None:
+    lines = [f"hpcnode: {error.cause}", error.remedy]
+    text = "\n".join(printable(part) for line in lines if line for part in line.split("\n"))
+    print(text, file=sys.stderr)
+
+
+def _drop_unwritten_output() -> None:
+    """Python flushes once more as it exits, and would print the same error as a traceback."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _dispatch(argv: list[str]) -> int:
+    if argv[:1] in (["ccs"], ["slurm"]):
+        return int(import_module(f"hpcnode.cli.{argv[0]}").main(argv[1:]))
+    early, words = _split_global_options(argv)
+    if words[:1] == ["help"]:
+        early, words = ["--help"], words[1:]
+    if words[:1] in (["--version"], ["-V"]):
+        print(f"hpcnode {VERSION}")
+        return 0
+    if not words:
+        from hpcnode.cli.help import overview
+
+        return _show_help(overview(), is_asked=_asks_help(early))
+    if words[0].lower() not in catalog.FIRST_WORDS:
+        raise BadInput(f"{quoted(words[0])} is not a command.", _nearest_command(words[0]))
+    return _run(words[0].lower(), early, words[1:])
+
+
+def _run(first: str, early: list[str], words: list[str]) -> int:
+    between, rest = _split_global_options(words)
+    if any(word.startswith("/") for word in rest) and _is_ccs([first, *rest]):
+        return _run_ccs(first, early + between, rest)
+    verb = rest[0].lower() if rest else ""
+    # Imports make many objects and no garbage, so looking for it would only slow the start.
+    gc.disable()
+    try:
+        from hpcnode.cli.parsing import UnknownWord, parse
+
+        command = catalog.find(first, verb)
+    finally:
+        gc.freeze()
+        gc.enable()
+    try:
+        if command is None:
+            return _without_verb(first, verb, is_asked=_asks_help(early + between))
+        args = parse(command, early + between + rest[command.name.count(" ") :])
+    except UnknownWord:
+        if _is_ccs([first, *rest]):
+            return _run_ccs(first, early + between, rest)
+        raise
+    if args["help"]:
+        from hpcnode.cli.help import command_help
+
+        return _show_help(command_help(command), is_asked=True)
+    return command.run(args) or 0
+
+
+def _split_global_options(words: list[str]) -> tuple[list[str], list[str]]:
+    """The global options with which `words` start, and the rest."""
+    at = 0
+    while at < len(words) and words[at].partition("=")[0] in _GLOBAL_OPTIONS:
+        at += 2 if words[at] == "--scheduler" else 1
+    return words[:at], words[at:]
+
+
+def _asks_help(options: list[str]) -> bool:
+    return "--help" in options or "-h" in options
+
+
+def _show_help(text: str, *, is_asked: bool) -> int:
+    print(text, file=sys.stdout if is_asked else sys.stderr)
+    return 0 if is_asked else BadInput.exit_status
+
+
+def _without_verb(first: str, verb: str, *, is_asked: bool) -> int:
+    from hpcnode.cli.help import verbs_help
+    from hpcnode.cli.parsing import UnknownWord
+
+    commands = catalog.commands_of(first)
+    if not commands:
+        raise BadInput(f"`hpcnode {first}` is not part of this installation.")
+    if verb not in ("", "help"):
+        verbs = [command.name.split()[-1] for command in commands]
+        raise UnknownWord(
+            f"{quoted(verb)} is not a verb of `hpcnode {first}`.", suggest(verb, verbs)
+        )
+    return _show_help(verbs_help(first, commands), is_asked=is_asked or verb == "help")
+
+
+def _nearest_command(word: str) -> str:
+    if any(command.name == f"job {word}" for command in catalog.commands_of("job")):
+        return f"Did you mean job {word}?"
+    remedy = suggest(word, filter(catalog.is_installed, catalog.FIRST_WORDS))
+    return remedy if remedy.startswith("Did") else "`hpcnode --help` lists them."
+
+
+def _is_ccs(argv: list[str]) -> bool:
+    if argv[0] not in _HAVE_CCS_SPELLING:
+        return False
+    try:
+        return bool(import_module("hpcnode.cli.ccs.spelling").is_ccs_line(argv))
+    except ModuleNotFoundError:
+        return False
+
+
+def _run_ccs(first: str, global_options: list[str], rest: list[str]) -> int:
+    verbs = 0 if first == "clusrun" else 1
+    argv = [first, *rest[:verbs], *global_options, *rest[verbs:]]
+    return int(import_module("hpcnode.cli.ccs").main(argv, shim=False))
