@@ -1,0 +1,140 @@
+"""The configuration files of the head and of a compute node."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from hpcnode.formats.files import label_of, read_text
+from hpcnode.formats.toml_source import TomlSource
+from hpcnode.model import kinds, limits, places
+from hpcnode.model.config import ComputeConfig, HeadConfig
+from hpcnode.model.errors import BadInput, suggest
+from hpcnode.model.params import Params, read_param
+from hpcnode.model.terms import find_term, terms_of
+from hpcnode.model.text import quoted
+
+_CONFIG_BYTES = 4 * limits.MIB
+_HEAD_TABLES = ("params", "licenses", "node_groups", "apps", "sites")
+_ADDRESSES = ("listen", "advertise", "metrics", "head")
+_MACHINE_NAMES = ("site_name", "name")
+
+
+def read_head_config(path: str | None) -> HeadConfig:
+    """With no `path`: the default file if it exists, else the defaults."""
+    source = _open(path, "head")
+    tables: dict[str, Any] = {}
+    if found := source.take(source.values, "params"):
+        tables["params"] = _read_params(source, *found)
+    if found := source.take(source.values, "licenses", "licences"):
+        tables["licenses"] = _read_table(source, *found, kinds.COUNT.read)
+    if found := source.take(source.values, "node_groups"):
+        tables["node_groups"] = _read_table(source, *found, kinds.NAMES.read)
+    for name in ("apps", "sites"):
+        if found := source.take(source.values, name):
+            key, value = found
+            entries = source.table(value, key).items()
+            tables[name] = {entry: source.table(table, key, entry) for entry, table in entries}
+    return HeadConfig(**_read_settings(source, HeadConfig), **tables)
+
+
+def read_compute_config(path: str | None) -> ComputeConfig:
+    """With no `path`: the default file if it exists, else the defaults."""
+    return ComputeConfig(**_read_settings(_open(path, "compute"), ComputeConfig))
+
+
+def _open(path: str | None, role: str) -> TomlSource:
+    if path is None:
+        path = places.default_config_file(role)
+        if not os.path.lexists(path):
+            return TomlSource("", path)
+    source = TomlSource(read_text(path, _CONFIG_BYTES, "configuration file"), label_of(path))
+    source.take_version()
+    return source
+
+
+def _read_settings(source: TomlSource, holder: type[Struct]) -> dict[str, Any]:
+    for key in source.values:
+        with source.at(key):
+            _refuse_stray_key(holder, key)
+    settings = source.terms(holder, source.values)
+    for key, (name, value) in zip(source.values, settings.items(), strict=True):
+        try:
+            if value and name in _ADDRESSES:
+                places.parse_address(value)
+            elif value and name in _MACHINE_NAMES:
+                places.check_machine_name(value)
+        except BadInput as error:
+            raise source.error((key,), f"{name}: {error.cause}", error.remedy) from None
+    return settings
+
+
+def _knows(holder: type[Struct], key: str) -> bool:
+    try:
+        find_term(holder, key)
+    except BadInput:
+        return False
+    return True
+
+
+def _refuse_stray_key(holder: type[Struct], key: str) -> None:
+    if _knows(holder, key):
+        return
+    is_head = holder is HeadConfig
+    if _knows(Params, key):
+        remedy = "Move it under [params] in the head's file."
+    elif is_head and _knows(ComputeConfig, key):
+        remedy = "It belongs in a compute node's file."
+    elif not is_head and (_knows(HeadConfig, key) or key in _HEAD_TABLES):
+        remedy = "It belongs in the head's file."
+    else:
+        remedy = suggest(key, [*terms_of(holder), *(_HEAD_TABLES if is_head else ())])
+    raise BadInput(f"{quoted(key)} is not a known key here.", remedy)
+
+
+def _read_params(source: TomlSource, table: str, values: object) -> Params:
+    given: dict[str, Any] = {}
+    for key, value in source.table(values, table).items():
+        with source.at(table, key):
+            if not _knows(Params, key) and _knows(HeadConfig, key):
+                raise BadInput(f"{quoted(key)} is not a parameter.", "Move it above [params].")
+            name, setting = read_param(key, value)
+            if name in given:
+                raise BadInput(f"{name} is given twice.", f"Remove {quoted(key)}.")
+            given[name] = setting
+            Params(**given)  # its own checks, while the line at fault is known
+    return Params(**given)
+
+
+def _read_table(
+    source: TomlSource, table: str, values: object, read: Callable[[object], Any]
+) -> dict[str, Any]:
+    entries = {}
+    for key, value in source.table(values, table).items():
+        try:
+            entries[key] = read(value)
+        except BadInput as error:
+            stray = _knows(HeadConfig, key) or _knows(Params, key)
+            remedy = f"If that is a setting, move it out of [{table}]." if stray else error.remedy
+            raise source.error((table, key), f"{quoted(key)}: {error.cause}", remedy) from None
+    return entries
+
+
+def write_config(config: HeadConfig | ComputeConfig) -> str:
+    """TOML that reads back equal. Settings that are worked out at the start are left out."""
+    import tomli_w
+
+    unset = type(config)()
+    document = {
+        name: term.kind.write(value)
+        for name, term in terms_of(type(config)).items()
+        if (value := getattr(config, name)) or value != getattr(unset, name)
+    }
+    if isinstance(config, HeadConfig):
+        document["params"] = {
+            name: term.kind.write(getattr(config.params, name))
+            for name, term in terms_of(Params).items()
+        }
+        document |= {name: table for name in _HEAD_TABLES[1:] if (table := getattr(config, name))}
+    return tomli_w.dumps(document)

@@ -1,0 +1,120 @@
+"""Reading the files that people give us, however their editor saved them."""
+
+import codecs
+import os
+import sys
+
+from hpcnode.model import limits
+from hpcnode.model.errors import BadInput
+from hpcnode.model.text import portable, printable
+from hpcnode.model.units import rough_size
+
+# UTF-32 first: its little-endian mark starts with that of UTF-16.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_DOS_END_OF_FILE = "\x1a"
+
+PathName = str | os.PathLike[str]
+
+
+def label_of(path: PathName) -> str:
+    """How messages name a file."""
+    return "standard input" if path == "-" else printable(os.fspath(path))
+
+
+def read_bytes(path: PathName, most: int = limits.JOB_FILE_BYTES, what: str = "file") -> bytes:
+    """All of a file, or of standard input for `-`, unless it has more than `most` bytes."""
+    try:
+        if path == "-":
+            data = sys.stdin.buffer.read(most + 1) if sys.stdin else b""
+        else:
+            with open(path, "rb") as file:
+                if os.fstat(file.fileno()).st_size > most:
+                    raise _too_large(path, most, what)
+                data = file.read(most + 1)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or "that is not a file's name"
+        raise BadInput(
+            f"Cannot read the {what} {label_of(path)}: {reason}.",
+            "Check its path and its permissions.",
+        ) from None
+    if len(data) > most:
+        raise _too_large(path, most, what)
+    return data
+
+
+def _too_large(path: PathName, most: int, what: str) -> BadInput:
+    return BadInput(
+        f"The {what} {label_of(path)} is larger than the limit of {rough_size(most)}.",
+        "Check that it is the right file, or split it.",
+    )
+
+
+def _encoding_of(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    head = data[:64]
+    if len(head) >= 4 and len(data) % 2 == 0:
+        even, odd = head[::2].count(0), head[1::2].count(0)
+        if odd > len(head) // 4 and not even:
+            return "utf-16-le"
+        if even > len(head) // 4 and not odd:
+            return "utf-16-be"
+    return "utf-8"
+
+
+def decode_text(data: bytes, label: str, *, keep_bytes: bool = False) -> str:
+    """Text with no byte-order mark and with LF line ends.
+
+    Bytes that are not UTF-8 are refused, or with `keep_bytes` kept as the system keeps them.
+    """
+    encoding = _encoding_of(data)
+    try:
+        text = data.decode(encoding, "surrogateescape" if keep_bytes else "strict")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(
+            f"{label}, line {line}: the text is not {encoding.upper()}.", "Save the file as UTF-8."
+        ) from None
+    text = text.lstrip("\ufeff").removesuffix(_DOS_END_OF_FILE)
+    if "\r" in text:
+        if "\n" in text:
+            text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").removesuffix("\r")
+        else:
+            text = text.replace("\r", "\n")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise BadInput(
+            f"{label}, line {line}: there is a NUL character.", "Check that this is a text file."
+        )
+    return text
+
+
+def read_text(path: PathName, most: int = limits.JOB_FILE_BYTES, what: str = "file") -> str:
+    """A text file in UTF-8 or UTF-16, as `decode_text` gives it. `what` names it in errors."""
+    return decode_text(read_bytes(path, most, what), label_of(path))
+
+
+def read_lines(path: PathName) -> list[str]:
+    """The items of a sweep: each line that is not blank, byte for byte, as `portable` text."""
+    data = read_bytes(path, limits.ITEMS_BYTES, "list of items")
+    text = portable(decode_text(data, label_of(path), keep_bytes=True))
+    if text.rstrip().count("\n") >= limits.SWEEP_SIZE:
+        raise BadInput(
+            f"{label_of(path)} has more than {limits.SWEEP_SIZE:,} lines.",
+            "Split it over several tasks.",
+        )
+    lines = [line for line in text.split("\n") if line and not line.isspace()]
+    if not lines:
+        raise BadInput(f"{label_of(path)} has no lines.", "Write one item on each line.")
+    return lines
+
+
+def is_xml(data: bytes) -> bool:
+    """Whether a file starts with `<`, as no TOML file does, in any encoding."""
+    return data.lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n").startswith(b"<")

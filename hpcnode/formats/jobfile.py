@@ -1,0 +1,58 @@
+"""A job or task file, in TOML or XML. Its content says which."""
+
+import os
+
+from hpcnode.formats.files import PathName, decode_text, is_xml, label_of, read_bytes
+from hpcnode.formats.job_toml import parse_job_toml
+from hpcnode.model.errors import BadInput
+from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.terms import given_terms
+from hpcnode.model.validation import check_job, check_task
+
+
+def read_job_file(path: PathName) -> tuple[JobSpec, list[str]]:
+    """The checked job, with no default filled in, and warnings. A task file gives a job of one."""
+    spec, warnings = _read(path, "job file")
+    if isinstance(spec, JobSpec):
+        if not spec.tasks and not spec.run_until_canceled:
+            warnings.append("The job has no tasks.")
+        return spec, warnings
+    if spec.command is None and spec.script is None:
+        warnings.append("The task has no command, so it needs one on the command line.")
+    return JobSpec(tasks=[spec]), warnings
+
+
+def read_task_file(path: PathName) -> tuple[TaskSpec, list[str]]:
+    """The one task in a file, and warnings. Its command may be left to the caller."""
+    spec, warnings = _read(path, "task file")
+    if isinstance(spec, TaskSpec):
+        return spec, warnings
+    if len(spec.tasks) != 1 or given_terms(spec):
+        raise BadInput(
+            f"{label_of(path)} holds a job, not one task.", "Submit it as a job file instead."
+        )
+    return spec.tasks[0], warnings
+
+
+def _read(path: PathName, what: str) -> tuple[JobSpec | TaskSpec, list[str]]:
+    data, label = read_bytes(path, what=what), label_of(path)
+    warnings: list[str] = []
+    if is_xml(data):
+        from hpcnode.formats.job_xml import parse_xml_spec
+
+        spec, warnings = parse_xml_spec(data, label)
+    else:
+        text = decode_text(data, label)
+        if not text.strip():
+            raise BadInput(f"The {what} {label} is empty.", "Write a [[task]] with a command.")
+        if text.startswith("#!"):
+            raise BadInput(f"{label} is a script, not a {what}.", "Give it as the command instead.")
+        spec = parse_job_toml(text, label, os.path.dirname(path))
+    try:
+        if isinstance(spec, JobSpec):
+            check_job(spec)
+        else:
+            check_task(spec, needs_command=False)
+    except BadInput as error:
+        raise BadInput(f"{label}: {error.cause}", error.remedy) from None
+    return spec, warnings

@@ -1,0 +1,163 @@
+"""A parsed TOML file that can say on which line a key stands."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec import Struct
+
+from hpcnode.model.errors import BadInput
+from hpcnode.model.terms import find_term
+from hpcnode.model.text import printable, quoted
+
+FORMAT_VERSION = 1
+
+Place = tuple[str | int, ...]  # keys from the top of the file, and positions in `[[arrays]]`
+
+_PART = r"""[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'"""
+_KEY = rf"(?:{_PART})(?:[ \t]*\.[ \t]*(?:{_PART}))*+"
+_STATEMENT = rf"\s*+(?:(?P<open>\[\[?)[ \t]*(?P<table>{_KEY})[ \t]*\]\]?|(?P<key>{_KEY})[ \t]*=)"
+_VALUE_PIECE = (
+    r'''(?s)"""(?:[^"\\]|\\.|"(?!""))*+"{3,5}|"(?:[^"\\]|\\.)*+"'''
+    r"""|'''.*?'{3,5}|'[^']*'|#[^\n]*|[][{}\n]"""
+)
+_DEEPEST_KEY = 32
+
+
+class TomlSource:
+    def __init__(self, text: str, label: str) -> None:
+        self.text = text
+        self.label = label
+        self.values = self._parse()
+
+    def _parse(self) -> dict[str, Any]:
+        # The standard parser takes time and memory that grow with the square of a key's depth.
+        deep_key = rf"(?m)^[ \t\[]*+(?:(?>{_PART})[ \t]*+\.[ \t]*+){{{_DEEPEST_KEY}}}"
+        try:
+            if re.search(deep_key, self.text):
+                raise RecursionError
+            return tomllib.loads(self.text)
+        except RecursionError:
+            raise BadInput(f"{self.label} is nested too deeply.", "Check the file.") from None
+        except ValueError as error:
+            raise self._syntax_error(str(error)) from None
+
+    def _syntax_error(self, message: str) -> BadInput:
+        match = re.fullmatch(r"(?s)(.*) \(at (?:line (\d+), column \d+|end of document)\)", message)
+        lines = self.text.rstrip().split("\n")
+        number = min(int(match[2]), len(lines)) if match and match[2] else len(lines)
+        problem = printable(match[1] if match else message)[:120]
+        line = lines[number - 1].strip()
+        if re.search("[“”‘’\xa0]", line):
+            remedy = "Replace typographic quotes and no-break spaces with plain ones."
+        elif "overwrite" in problem or "twice" in problem:
+            remedy = "Give each key once."
+        elif "\\" in line:
+            remedy = "Text with backslashes goes in 'single quotes'."
+        else:
+            remedy = 'The file is TOML: write key = "value", with text in quotes.'
+        return BadInput(f"{self.label}, line {number}: {problem} in {quoted(line)}.", remedy)
+
+    def error(self, place: Place, cause: str, remedy: str = "") -> BadInput:
+        line = self._line_of(place)
+        return BadInput(f"{self.label}{f', line {line}' if line else ''}: {cause}", remedy)
+
+    @contextmanager
+    def at(self, *place: str | int) -> Iterator[None]:
+        """Give any `BadInput` raised inside the file's name and the line of `place`."""
+        try:
+            yield
+        except BadInput as error:
+            raise self.error(place, error.cause, error.remedy) from None
+
+    def table(self, value: object, *place: str | int) -> dict[str, Any]:
+        if not isinstance(value, dict):
+            name = ".".join(key for key in place if isinstance(key, str))
+            raise self.error(
+                place,
+                f"{quoted(name)} must be a table.",
+                f"Write [{printable(name)}] above its keys.",
+            )
+        return value
+
+    def terms(
+        self, holder: type[Struct], values: Mapping[str, object], *place: str | int
+    ) -> dict[str, Any]:
+        """The fields of a `holder` that the table at `place` gives."""
+        fields: dict[str, Any] = {}
+        for key, value in values.items():
+            with self.at(*place, key):
+                term = find_term(holder, key)
+                if term.name in fields:
+                    raise BadInput(f"{term.name} is given twice.", f"Remove {quoted(key)}.")
+                fields[term.name] = term.read(value)
+        return fields
+
+    def take(
+        self, values: dict[str, Any], *spellings: str, place: Place = ()
+    ) -> tuple[str, Any] | None:
+        """Remove the key that has one of `spellings`, and return it with its value."""
+        wanted = [fold(spelling) for spelling in spellings]
+        keys = [key for key in values if fold(key) in wanted]
+        if len(keys) > 1:
+            raise self.error(
+                (*place, keys[1]),
+                f"{quoted(keys[0])} and {quoted(keys[1])} mean the same.",
+                "Keep to one spelling.",
+            )
+        return (keys[0], values.pop(keys[0])) if keys else None
+
+    def take_version(self) -> None:
+        found = self.take(self.values, "version")
+        if found and str(found[1]) != str(FORMAT_VERSION):
+            raise self.error(
+                found[:1],
+                f"The file has format version {quoted(found[1])}; "
+                f"this release reads version {FORMAT_VERSION}.",
+                "Use the release that wrote it.",
+            )
+
+    def _line_of(self, place: Place) -> int:
+        """The line of the key at `place`, or else of the nearest table around it; or 0."""
+        best_depth, best_offset = 0, -1
+        for found, offset in self._places():
+            depth = min(len(found), len(place))
+            if depth > best_depth and found[:depth] == place[:depth]:
+                best_depth, best_offset = depth, offset
+                if depth == len(place):
+                    break
+        return self.text.count("\n", 0, best_offset) + 1 if best_offset >= 0 else 0
+
+    def _places(self) -> Iterator[tuple[Place, int]]:
+        statement, piece = re.compile(_STATEMENT), re.compile(_VALUE_PIECE)
+        table: Place = ()
+        counts: dict[Place, int] = {}
+        offset = 0
+        while offset < len(self.text):
+            if match := statement.match(self.text, offset):
+                offset = match.end()
+                parts = [p.strip("\"'") for p in re.findall(_PART, match["key"] or match["table"])]
+                if match["key"]:
+                    yield (*table, *parts), offset
+                else:
+                    table = ()
+                    for part in parts:
+                        table = (*table, counts[table], part) if table in counts else (*table, part)
+                    if match["open"] == "[[":
+                        counts[table] = counts.get(table, -1) + 1
+                        table = (*table, counts[table])
+                    yield table, offset
+            depth = 0
+            for token in piece.finditer(self.text, offset):
+                offset = token.end()
+                depth += (token[0] in "[{") - (token[0] in "]}")
+                if token[0] == "\n" and depth <= 0:
+                    break
+            else:
+                return
+
+
+def fold(key: str) -> str:
+    return key.lower().replace("_", "").replace("-", "")
