@@ -16,7 +16,7 @@ Allocation = dict[str, Share]  # by node, the preferred one first
 class Need(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
     """What one task instance, or a job's own reservation, must have at one time.
 
-    It starts at its minimum, on as few nodes as will do, and stretches toward its maximum.
+    It starts at its minimum, on the first nodes that will do, and stretches toward its maximum.
     With `unit` "node" it takes all the cores of each of its nodes, and with "socket" whole
     sockets, which the two core counts then count. With "node" they are ignored.
     """
@@ -33,6 +33,7 @@ class Need(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
     gpus: int = 0  # on each node
     required_nodes: tuple[str, ...] = ()  # all of these, whatever the job's filter says
     alone: bool = False  # an exclusive task: it takes all that its job holds on its nodes
+    reserve: bool = False  # the job's own: held up to its maximum though no task wants it
 
 
 class NodeFilter(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
@@ -93,6 +94,8 @@ class Demand:
     exclusive: bool = False
     licenses: Mapping[str, int] = field(default_factory=dict)  # 0: one a core (or whole node)
     nodes: NodeFilter = field(default_factory=NodeFilter)
+    max_sockets: int = UNBOUNDED
+    by_node: bool = False  # it is sized in whole nodes, so a licence count of 0 follows those
 
 
 @dataclass(slots=True)
@@ -104,6 +107,9 @@ class Holding:
     ends_at: float | None  # by its time limit
     spare: Allocation = field(default_factory=dict)  # no task uses it; nodes with none left out
     licenses: dict[str, int] = field(default_factory=dict)  # really held
+    # The newest job when a task was last added. If that task needs more than the job holds, it
+    # queues behind the jobs of its priority up to this one, whose reservations it must not break.
+    behind: int = 0
 
 
 @dataclass(slots=True)
@@ -144,3 +150,16 @@ class Plan:
 
 def total(allocation: Mapping[str, Share]) -> Share:
     return sum(allocation.values(), NOTHING)
+
+
+def cores_in(allocation: Mapping[str, Share]) -> int:
+    return sum([share.cores for share in allocation.values()])
+
+
+def without(allocation: Mapping[str, Share], part: Mapping[str, Share]) -> Allocation:
+    """What is left of `allocation`. Nodes with nothing left are left out."""
+    return {
+        name: rest
+        for name, share in allocation.items()
+        if (rest := share - part[name] if name in part else share)
+    }

@@ -1,0 +1,126 @@
+"""The policy's answers: who starts now, why a job waits, and whether a limit may move."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import chain, islice
+from math import inf
+
+from hpcnode.policy.ledger import Ledger
+from hpcnode.policy.passes import Pass, Verdict
+from hpcnode.policy.reasons import Explainer
+from hpcnode.policy.refusals import check_fits
+from hpcnode.policy.reservation import earliest_fit, end_of
+from hpcnode.policy.types import Cluster, Demand, Plan, Reason
+
+__all__ = ["MODES", "check_fits", "explain", "may_extend", "plan"]
+
+# "default" backfills the smallest limit times size first, "easy" in queue order, "fcfs" never.
+MODES = ("default", "easy", "fcfs")
+
+# A forecast runs inside the head, so it gives up on a long queue or a long way.
+_FORECAST_JOBS = 200
+_FORECAST_WORK = 100_000
+
+
+def plan(
+    cluster: Cluster,
+    waiting: Iterable[Demand],
+    now: float,
+    *,
+    explain: bool = False,
+    mode: str = "default",
+) -> Plan:
+    """One pass over `waiting`, which is in queue order and is read no further than necessary."""
+    if not cluster.hungry:
+        waiting = iter(waiting)
+        first = next(waiting, None)
+        if first is None:
+            return Plan()
+        waiting = chain([first], waiting)
+    decision = Pass(cluster, now, mode, thorough=explain)
+    result = decision.run(waiting)
+    if explain:
+        explainer = Explainer(decision)
+        for demand in _examined(decision):
+            if demand.id not in decision.granted:
+                result.reasons[demand.id] = explainer.reason(demand)
+    return result
+
+
+def _examined(decision: Pass) -> Iterable[Demand]:
+    return chain(decision.unfit, [decision.head] if decision.head else [], decision.behind)
+
+
+def explain(cluster: Cluster, waiting: Iterable[Demand], job_id: int, now: float) -> Reason | None:
+    """Why that job waits, however deep in the queue. None if it is not waiting, or starts now."""
+    queue = iter(waiting)
+    front = list(islice(queue, _FORECAST_JOBS))
+    decision = Pass(cluster, now, "default", thorough=True)
+    rest = chain(front, queue)
+    decision.run(rest)
+    if job_id in decision.granted:
+        return None
+    demand, verdict = next((d for d in _examined(decision) if d.id == job_id), None), None
+    if demand is None:
+        short = (holding.demand for holding in decision.short.values())
+        demand, verdict = (
+            next((d for d in chain(short, rest) if d.id == job_id), None),
+            Verdict.UNSEEN,
+        )
+    if demand is None:
+        return None
+    reason = Explainer(decision).reason(demand, verdict)
+    if demand is not decision.head and demand in front and decision.fits_when_idle(demand):
+        reason.expected_start = _forecast(cluster, front, job_id, now)
+    return reason
+
+
+def _forecast(cluster: Cluster, queue: list[Demand], job_id: int, now: float) -> float | None:
+    """When the job starts if every job runs to its limit and no other arrives."""
+    ledger = Ledger(cluster)
+    waiting = {demand.id: demand for demand in queue}
+    work = 0
+    while work < _FORECAST_WORK:
+        work += len(ledger.machines) + len(ledger.holdings) + 5 * len(waiting)
+        for grant in plan(ledger.cluster, waiting.values(), now).grants:
+            if grant.job == job_id:
+                return now
+            ledger.grant(waiting.pop(grant.job), grant, now)
+        ends = {job: end_of(holding, now) for job, holding in ledger.holdings.items()}
+        now = min(ends.values(), default=inf)
+        if now == inf:
+            return None
+        for job in [job for job, end in ends.items() if end == now]:
+            ledger.end(job)
+    return None
+
+
+def may_extend(
+    cluster: Cluster, waiting: Iterable[Demand], job_id: int, ends_at: float | None, now: float
+) -> Reason | None:
+    """Why the running job's limit may not move to `ends_at`, or None if it may."""
+    holding = cluster.holdings[job_id]
+    new_end = end_of(replace(holding, ends_at=ends_at), now)
+    if new_end <= end_of(holding, now):
+        return None
+    decision = Pass(cluster, now, "default", thorough=True)
+    decision.start_in_order(decision.queue_of(waiting))
+    head = decision.head
+    if head is None or head.id == job_id:
+        return None
+    reservation = decision.reservation
+    ends = []
+    for other in decision.running():
+        end = end_of(other, now)
+        if other.demand.id != head.id:
+            end = now if reservation.start == end == inf else end
+            ends.append((new_end if other.demand.id == job_id else end, other))
+    if earliest_fit(head, reservation.holding, decision.room, ends)[0] <= reservation.horizon:
+        return None
+    return Reason(
+        f"reserved for job {head.id}",
+        f"A longer limit would delay job {head.id}, which is first in line and has reserved "
+        f"what job {job_id} holds.",
+        "Keep the limit, or try again when that job has started or been cancelled.",
+        None if reservation.start == inf else reservation.start,
+    )
