@@ -93,7 +93,7 @@ def _write_type(terms: Terms, generation: Generation) -> dict[str, str]:
 def from_vendor(
     holder: type[Struct], written: Written, *, mixed_units: bool = False, job_unit: str = "cores"
 ) -> Terms:
-    """The terms that the vendor's attributes give. With `mixed_units`, cores and nodes both count."""
+    """The terms that the vendor's attributes give. `mixed_units`: both cores and nodes count."""
     given = {name.lower(): text for name, text in written.attributes.items() if text.strip()}
     for later, older in table.PROCESSORS.items():
         if older.lower() in given:
@@ -204,7 +204,7 @@ def _read_type(given: Mapping[str, str]) -> Terms:
             for name, default in (("StartValue", "0"), ("EndValue", "0"), ("IncrementValue", "1"))
         )
         return {"sweep": parse_sweep(f"{start}-{end}:{step}")}
-    return {"kind": kind for kind, name in TASK_TYPES.items() if name == word != "Basic"}
+    return {"kind": next((k for k, name in TASK_TYPES.items() if name == word != "Basic"), None)}
 
 
 def _index(text: str) -> int:
