@@ -60,6 +60,10 @@ class Option:
         self.group = group  # the heading that help lists it under
         self.term = term  # the holder and the term that it sets
 
+    def hidden(self) -> "Option":
+        """The same option, accepted but left out of help."""
+        return Option(self.name, "", self.kind, opposite=self.opposite, group="", term=self.term)
+
 
 def term_options(
     holder: type[Struct],

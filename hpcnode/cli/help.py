@@ -40,7 +40,7 @@ def command_help(command: "Command") -> str:
     for paragraph in filter(None, (command.summary, *command.details.split("\n\n"))):
         parts.append(textwrap.fill(" ".join(paragraph.split()), _width()))
     parts.append(_examples(command.example))
-    for group in dict.fromkeys(option.group for option in command.options):
+    for group in dict.fromkeys(option.group for option in command.options if option.group):
         members = [option for option in command.options if option.group == group]
         parts.append(_listing(group, ((label(option), meaning(option)) for option in members)))
     return "\n\n".join(parts)

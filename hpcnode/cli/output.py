@@ -6,6 +6,7 @@ Everything here but JSON passes through `printable`, so users' text cannot drive
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import chain, islice
 from typing import TYPE_CHECKING, TextIO
 
 import msgspec
@@ -62,6 +63,23 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.write(encoded + b"\n")
 
 
+def print_json_array(values: Iterable[object]) -> None:
+    """An array that may be too long to hold in memory."""
+    if is_terminal():
+        print_json(list(values))
+        return
+    write, start = sys.stdout.buffer.write, b"["
+    for value in values:
+        write(start + msgspec.json.encode(value))
+        start = b",\n"
+    write(b"[]\n" if start == b"[" else b"]\n")
+
+
+def with_keys(view: msgspec.Struct, **more: object) -> dict[str, object]:
+    """A view's JSON object with further keys."""
+    return msgspec.structs.asdict(view) | more
+
+
 def cell(value: object) -> str:
     """A value for a table: printable, and never empty."""
     if isinstance(value, datetime):
@@ -87,15 +105,21 @@ def _styled(heading: str, text: str) -> "Text":
 
 
 def print_table(
-    headings: Sequence[str], rows: Iterable[Sequence[object]], *, wrap: Sequence[str] = ()
+    headings: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    wrap: Sequence[str] = (),
+    cut: Sequence[str] = (),
 ) -> None:
     """In a pipe: the headings, then a line for each row, with tabs between the fields.
 
-    On a terminal that is too narrow, the columns named in `wrap` give way first.
+    On a terminal that is too narrow, the columns named in `wrap` or `cut` give way first.
     """
     if not is_terminal():
+        rows = iter(rows)
+        first = list(islice(rows, 1))  # so that a refusal comes before the headings
         say_fields(heading.upper().replace(" ", "_") for heading in headings)
-        for row in rows:
+        for row in chain(first, rows):
             say_fields(map(cell, row))
         return
     from rich.cells import cell_len
@@ -103,7 +127,7 @@ def print_table(
 
     screen, cells = console(), [[cell(value) for value in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(headings, *cells, strict=True)]
-    gives = [at for at, heading in enumerate(headings) if heading in wrap]
+    gives = [at for at, heading in enumerate(headings) if heading in (*wrap, *cut)]
     for least, columns in ((8, gives), (4, range(len(headings)))):
         while columns and sum(widths) + 2 * (len(widths) - 1) > screen.width:
             widest = max(columns, key=widths.__getitem__)
@@ -112,7 +136,10 @@ def print_table(
             widths[widest] = min(widths[widest] - 1, screen.width)
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading, width in zip(headings, widths, strict=True):
-        table.add_column(heading, width=width, overflow="fold")
+        is_cut = heading in cut
+        table.add_column(
+            heading, width=width, no_wrap=is_cut, overflow="ellipsis" if is_cut else "fold"
+        )
     for texts in cells:
         table.add_row(*map(_styled, headings, texts))
     screen.print(table)

@@ -46,7 +46,7 @@ def parse(command: Command, words: Sequence[str]) -> Args:
 
 def _take_option(args: Args, known: dict[str, Option], word: str, rest: Iterator[str]) -> None:
     spelling, has_value, text = word.partition("=")
-    if spelling not in known and known.get(word[:2], None) and known[word[:2]].kind is not FLAG:
+    if spelling not in known and word[:2] in known and known[word[:2]].kind is not FLAG:
         spelling, has_value, text = word[:2], "=", word[2:]
     option = known.get(spelling)
     if option is None:

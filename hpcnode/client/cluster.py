@@ -1,0 +1,151 @@
+"""The cluster as a Python object."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Self
+
+from hpcnode.client import watching
+from hpcnode.client.connection import Connection
+from hpcnode.client.jobs import STATES, Job
+from hpcnode.model import kinds
+from hpcnode.model.specs import JobSpec
+from hpcnode.model.terms import overlay, read_terms
+from hpcnode.model.views import ClusterView, JobEvent, JobView, NodeView
+from hpcnode.wire import requests
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+_JOB_ID = kinds.count(1, 2**62)
+
+
+def connect(scheduler: str | os.PathLike[str] | None = None) -> "Cluster":
+    """The cluster at a socket's path or `HOST[:PORT]`; by default, the one that commands use.
+
+    Nothing is sent until the first request.
+    """
+    return Cluster(None if scheduler is None else os.fspath(scheduler))
+
+
+class Cluster:
+    """Get one from `connect`. Threads may share it."""
+
+    def __init__(self, scheduler: str | None = None) -> None:
+        self.connection = Connection(scheduler)
+
+    def __repr__(self) -> str:
+        return f"<Cluster at {self.connection.address}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the sockets. Jobs go on."""
+        self.connection.close()
+
+    def create_job(self, **terms: object) -> Job:
+        """A new job with these terms. It stays in this process until `submit` or `save`."""
+        return Job(self.connection, read_terms(JobSpec, terms))
+
+    def load_job(self, path: str | os.PathLike[str], **terms: object) -> Job:
+        """A new job from a TOML or XML file. `terms` override the file's."""
+        from hpcnode.formats.jobfile import read_job_file
+
+        spec, warnings = read_job_file(os.fspath(path))
+        job = Job(self.connection, overlay(spec, read_terms(JobSpec, terms)))
+        job.warnings += warnings
+        return job
+
+    def job(self, id: int) -> Job:
+        """A job that the head holds."""
+        return Job(self.connection, _JOB_ID.read(id))
+
+    def jobs(
+        self,
+        *,
+        states: str | Iterable[str] = (),
+        owner: str | None = None,
+        name: str | None = None,
+        project: str | None = None,
+        template: str | None = None,
+        since: datetime | None = None,
+        limit: int | None = None,
+    ) -> list[JobView]:
+        """The jobs that match, or the newest `limit` of them, by rising id."""
+        texts = {"owner": owner, "name": name, "project": project, "template": template}
+        query = requests.ListJobs(
+            states=STATES.read(states),
+            since=since and kinds.MOMENT.read(since),
+            **{key: kinds.NAME.read(text) for key, text in texts.items() if text is not None},
+        )
+        return watching.list_jobs(self.connection, query, limit and kinds.COUNT.read(limit))
+
+    def events(self, timeout: float | None = None) -> Iterator[JobEvent]:
+        """Each change of a job's state from now on, for `timeout` seconds or for ever."""
+        return watching.read_events(self.connection, timeout)
+
+    def executor(self, **terms: object) -> "Executor":
+        """Runs each function call as a shared job with these job and task terms."""
+        from hpcnode.client.executor import ClusterExecutor
+
+        return ClusterExecutor(self.connection, terms)
+
+    def view(self) -> ClusterView:
+        return self.connection.call(requests.ViewCluster())
+
+    def nodes(self, *names: str) -> list[NodeView]:
+        """The named nodes, or all of them."""
+        return self.connection.call(requests.ListNodes(kinds.NAMES.read(names)))
+
+    def approve_nodes(self, *names: str) -> list[NodeView]:
+        """Let Pending nodes take work."""
+        return self._change_nodes("approve", names)
+
+    def pause_nodes(self, *names: str, reason: str = "") -> list[NodeView]:
+        """Running work goes on, and only administrators' jobs start there."""
+        return self._change_nodes("pause", names, reason)
+
+    def resume_nodes(self, *names: str) -> list[NodeView]:
+        return self._change_nodes("resume", names)
+
+    def remove_nodes(self, *names: str) -> list[NodeView]:
+        """Turn these nodes away until they join again with a new token."""
+        return self._change_nodes("remove", names)
+
+    def _change_nodes(self, action: str, names: Iterable[str], reason: str = "") -> list[NodeView]:
+        request = requests.ChangeNodes(kinds.NAMES.read(names), action, kinds.NAME.read(reason))
+        return self.connection.call(request)
+
+    def node_token(self, *, approve: bool = False, ttl: str | timedelta = "1d") -> str:
+        """A token for `hpcnode compute --join`."""
+        return self.connection.call(requests.MakeNodeToken(approve, kinds.DURATION.read(ttl)))
+
+    def params(self) -> dict[str, Any]:
+        """Every cluster parameter, as it would stand in the configuration file."""
+        return self.connection.call(requests.ListParams())
+
+    def set_params(self, /, **values: object) -> dict[str, Any]:
+        """Change parameters. None goes back to the configuration file's value."""
+        return self.connection.call(requests.SetParams(_as_text(values)))
+
+    def variables(self) -> dict[str, str]:
+        """The environment variables that every task gets."""
+        return self.connection.call(requests.ListEnv())
+
+    def set_variables(self, /, **values: object) -> dict[str, str]:
+        """Set such variables. None removes one."""
+        return self.connection.call(requests.SetEnv(_as_text(values)))
+
+
+def _as_text(values: Mapping[str, object]) -> dict[str, str]:
+    def plain(value: object) -> object:
+        if isinstance(value, timedelta):
+            return f"{value.total_seconds():f}s"
+        return "" if value is None else value
+
+    table: dict[str, str] = kinds.TABLE.read({name: plain(v) for name, v in values.items()})
+    return table

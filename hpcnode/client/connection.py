@@ -1,0 +1,180 @@
+"""Blocking calls to the head, repeated safely when a reply is lost."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from hpcnode.client.locating import find_head, is_local, open_local
+from hpcnode.model.errors import HpcnodeError, LoginNeeded, Unreachable
+from hpcnode.wire import framing
+from hpcnode.wire.requests import Request
+
+if TYPE_CHECKING:
+    from _socket import socket
+
+R = TypeVar("R")
+
+FOR_EVER = float("inf")
+_DOWN_SECONDS = 5.0
+_LATE_TRIES = 3
+
+
+class Channel:
+    """One open socket, used by one thread at a time."""
+
+    def __init__(self, stream: "socket", credential: bytes, peer: str) -> None:
+        self.stream = stream
+        self.credential = credential
+        self._peer = peer
+        self._is_greeted = False
+        self.pid = os.getpid()
+
+    def exchange(self, request: Request[R], key: str, seconds: float) -> framing.Reply:
+        data = framing.frame(request.as_call(key=key, credential=self.credential))
+        self.stream.settimeout(seconds)
+        try:
+            self.stream.sendall(data if self._is_greeted else framing.PREAMBLE + data)
+        except (BrokenPipeError, ConnectionResetError):
+            pass  # A head that hung up may have said why first.
+        if not self._is_greeted:
+            framing.check_preamble(bytes(self._read(len(framing.PREAMBLE))), self._peer)
+            self._is_greeted = True
+        reply: framing.Reply = framing.decode(self.read_frame(), framing.Reply)
+        return reply
+
+    def read_frame(self) -> bytearray:
+        return self._read(framing.body_size(self._read(framing.HEADER_BYTES)))
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray(size)
+        rest = memoryview(data)
+        while rest:
+            count = self.stream.recv_into(rest)
+            if not count:
+                raise ConnectionResetError("it closed the connection")
+            rest = rest[count:]
+        return data
+
+
+class Connection:
+    """The way to one head. Threads may share it: each call in progress has its own socket."""
+
+    def __init__(self, scheduler: str | None = None, *, reply_seconds: float = 10.0) -> None:
+        self.address = find_head(scheduler)
+        self.on_outage: Callable[[str], None] | None = None  # told when a long wait begins
+        self._reply_seconds = reply_seconds
+        self._idle: list[Channel] = []
+        self._has_existed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the idle sockets. A later call opens a new one."""
+        while channel := self._take_idle():
+            channel.stream.close()
+
+    def call(self, request: Request[R], *, patience: float | None = None) -> R:
+        """Send `request` and return its answer, or raise the head's refusal.
+
+        `patience` is the seconds for which a head that is down or silent is waited out. By
+        default that is a few seconds for one that is down, and about a minute for a silent one.
+        """
+        try:
+            result: R = self._deliver(request, patience).result(request.reply_type())
+        except LoginNeeded as refusal:
+            if is_local(self.address):
+                raise
+            from hpcnode.client import remote
+
+            remote.sign_in(self.address, refusal)
+            self.close()
+            result = self._deliver(request, patience).result(request.reply_type())
+        return result
+
+    def open_channel(self) -> Channel:
+        """A new socket, for a caller that goes on to stream over it."""
+        if is_local(self.address):
+            return Channel(open_local(self.address), b"", self.address)
+        from hpcnode.client import remote
+
+        return Channel(*remote.open_remote(self.address), self.address)
+
+    def _deliver(self, request: Request[R], patience: float | None) -> framing.Reply:
+        # The head knows a repeated request by its key, and answers it without doing it again.
+        key = os.urandom(16).hex()
+        began = time.monotonic()
+        held = getattr(request, "seconds", 0.0) if _is_long_poll(request) else 0.0
+        down_since, pause, late, was_sent, was_told = None, 0.01, 0, False, False
+        while True:
+            seconds = self._reply_seconds * 2 ** min(late, _LATE_TRIES)
+            if patience is not None:
+                seconds = min(seconds, max(1.0, began + patience - time.monotonic()))
+            channel = None
+            try:
+                channel = self._take_idle() or self.open_channel()
+                self._has_existed = was_sent = True
+                reply = channel.exchange(request, key, held + seconds)
+                self._idle.append(channel)
+                channel = None
+                return reply
+            except OSError as error:
+                if self._is_hopeless(error):
+                    raise self._unreachable(error, was_sent) from None
+                self._has_existed = True
+                now = time.monotonic()
+                if channel and isinstance(error, TimeoutError):
+                    late, down_since = late + 1, None
+                else:
+                    down_since = down_since or now
+                is_long = late >= _LATE_TRIES or now - (down_since or now) > _DOWN_SECONDS
+                if is_long if patience is None else now - began > patience:
+                    raise self._unreachable(error, was_sent) from None
+                if is_long and self.on_outage and not was_told:
+                    self.on_outage(f"The head at {self.address} does not answer. Waiting for it.")
+                    was_told = True
+            finally:
+                if channel:
+                    channel.stream.close()
+            self.close()  # the other idle sockets are as stale as that one
+            time.sleep(pause)
+            pause = min(pause * 2, 1.0 if is_long else 0.2)
+
+    def _take_idle(self) -> Channel | None:
+        while True:
+            try:
+                channel = self._idle.pop()
+            except IndexError:
+                return None
+            if channel.pid == os.getpid():  # after a fork, the parent still uses it
+                return channel
+            channel.stream.close()
+
+    def _is_hopeless(self, error: OSError) -> bool:
+        if isinstance(error, FileNotFoundError | NotADirectoryError):
+            return not self._has_existed
+        return isinstance(error, PermissionError)
+
+    def _unreachable(self, error: OSError, was_sent: bool) -> HpcnodeError:
+        if isinstance(error, FileNotFoundError) and not was_sent:
+            return Unreachable(
+                f"No head is listening at {self.address}.",
+                "Start one with `hpcnode head`, or name yours with --scheduler.",
+            )
+        reason = (
+            "it does not answer" if isinstance(error, TimeoutError) else error.strerror or error
+        )
+        return Unreachable(
+            f"The head at {self.address} cannot be reached: {reason}.",
+            "Check that it is running."
+            + " The request may have arrived, so look before you repeat it." * was_sent,
+        )
+
+
+def _is_long_poll(request: Request[R]) -> bool:
+    """Whether `seconds` in this request is how long the head may hold its answer back."""
+    return getattr(request, "seconds", FOR_EVER) <= 600

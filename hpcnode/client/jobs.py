@@ -1,0 +1,192 @@
+"""Jobs and tasks as Python objects. They hold ids, and ask the head for everything else."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from os import PathLike
+from typing import Self
+
+from msgspec.structs import replace
+
+from hpcnode.client import submission, watching
+from hpcnode.client.connection import Connection
+from hpcnode.model import kinds
+from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.states import State
+from hpcnode.model.sweep import Sweep
+from hpcnode.model.terms import find_term, given_terms, overlay, read_terms
+from hpcnode.model.validation import check_task
+from hpcnode.model.views import FailureGroup, JobView, Output, TaskView, Why
+from hpcnode.wire import requests
+from hpcnode.wire.requests import Accepted, Instances
+
+Word = str | bytes | int | float | PathLike[str]
+STATES = kinds.list_of("STATE,...", kinds.choice(State).read, ",")
+STREAM = kinds.choice(("stdout", "stderr"))
+
+
+class _Work:
+    """What can be done alike to a job, a task, and some instances of a sweep."""
+
+    _connection: Connection
+
+    def _target(self) -> Instances:
+        raise NotImplementedError
+
+    def _numbers(self) -> tuple[int, int | None, int | None]:
+        target = self._target()
+        if target.indices and len(target.indices) > 1:
+            raise BadInput(f"{target.indices} names several instances.", "Name one, or none.")
+        return target.job, target.task, target.indices.index_at(0) if target.indices else None
+
+    def cancel(self, message: str = "", *, force: bool = False, graceful: bool = False) -> JobView:
+        """End it. `force` skips the grace period; `graceful` lets running tasks end."""
+        request = requests.Cancel(self._target(), kinds.NAME.read(message), force, graceful)
+        return self._connection.call(request)
+
+    def requeue(self, *, failed_only: bool = False) -> JobView:
+        """Queue it again. What Finished stays done."""
+        return submission.requeue(self._connection, self._target(), failed_only=failed_only).job
+
+    def signal(self, signal: str | int) -> None:
+        """Send a signal, such as "USR1", to all its processes."""
+        self._connection.call(requests.SendSignal(self._target(), kinds.SIGNAL.read(signal)))
+
+    def output(self, stream: str = "stdout") -> bytes:
+        """What was kept of "stdout" or "stderr" so far, in order of task and index."""
+        wanted = STREAM.read(stream)
+        pieces = watching.read_output(self._connection, *self._numbers())
+        return b"".join(piece.data for piece in pieces if piece.stream == wanted)
+
+    def follow(self) -> Iterator[Output]:
+        """Pieces of both streams as they are written, from the start until it ends."""
+        return watching.follow_output(self._connection, *self._numbers())
+
+
+class Job(_Work):
+    """Get one from `Cluster.create_job`, `Cluster.load_job` or `Cluster.job`."""
+
+    def __init__(self, connection: Connection, job: int | JobSpec) -> None:
+        self._connection = connection
+        self._id_or_draft = job
+        self.warnings: list[str] = []  # what the head, or the reader of its file, remarked
+
+    def __repr__(self) -> str:
+        job = self._id_or_draft
+        return f"<Job {job if isinstance(job, int) else 'not sent yet'}>"
+
+    @property
+    def id(self) -> int:
+        if isinstance(self._id_or_draft, JobSpec):
+            raise Refused("The job has not been sent to the head.", "Call submit() first.")
+        return self._id_or_draft
+
+    def _target(self) -> Instances:
+        return Instances(self.id)
+
+    def _accept(self, accepted: Accepted) -> Accepted:
+        self._id_or_draft = accepted.job.id
+        self.warnings += accepted.warnings
+        return accepted
+
+    def add_task(self, command: str | Sequence[Word] | None = None, **terms: object) -> "Task":
+        """Add a task, also to a running job. A list is a program and its arguments."""
+        spec = read_terms(TaskSpec, {"command": command, **terms})
+        job = self._id_or_draft
+        if isinstance(job, int):
+            accepted = self._accept(submission.add_tasks(self._connection, job, [spec]))
+            return Task(self, accepted.task_ids[0])
+        check_task(spec, needs_command=not job.app)
+        job.tasks.append(spec)
+        return Task(self, len(job.tasks))
+
+    def submit(self) -> Self:
+        """Queue the job. One that was built here goes, with all its tasks, in one request."""
+        job = self._id_or_draft
+        if isinstance(job, int):
+            self._accept(submission.submit_job(self._connection, job))
+        else:
+            self._accept(submission.create_job(self._connection, job))
+        return self
+
+    def save(self) -> Self:
+        """Give the job an id and store it at the head as Not_Submitted."""
+        if isinstance(self._id_or_draft, JobSpec):
+            self._accept(submission.create_job(self._connection, self._id_or_draft, submit=False))
+        return self
+
+    def modify(self, **terms: object) -> None:
+        """Change job terms. A value of None leaves that term out from now on."""
+        changes = read_terms(JobSpec, terms)
+        clear = [find_term(JobSpec, key).name for key, value in terms.items() if value is None]
+        job = self._id_or_draft
+        if isinstance(job, JobSpec):
+            self._id_or_draft = replace(overlay(job, changes), **dict.fromkeys(clear))
+        elif clear or given_terms(changes):
+            self._accept(self._connection.call(requests.ModifyJob(job, changes, clear)))
+
+    def finish(self, message: str = "") -> JobView:
+        """End the job as Finished, stopping whatever still runs."""
+        request = requests.Cancel(self._target(), kinds.NAME.read(message), finish=True)
+        return self._connection.call(request)
+
+    def view(self) -> JobView:
+        return self._connection.call(requests.ViewJob(self.id))
+
+    def wait(self, timeout: float | None = None) -> JobView:
+        """The job once it has ended in any way. Rides out a restart of the head."""
+        return watching.wait_for_job(self._connection, self.id, timeout)
+
+    def why(self) -> Why:
+        """Why the job waits, and when it is expected to start."""
+        return self._connection.call(requests.WhyJob(self.id))
+
+    def task(self, id: int) -> "Task":
+        return Task(self, id)
+
+    def tasks(
+        self, *, expand: bool = False, states: str | Iterable[str] = ()
+    ) -> Iterator[TaskView]:
+        """A row for each task, or with `expand` for each instance of a sweep."""
+        query = requests.ListTasks(self.id, expand=expand, states=STATES.read(states))
+        return watching.list_tasks(self._connection, query)
+
+    def failures(self) -> list[FailureGroup]:
+        """Failed instances, grouped by task and cause."""
+        return self._connection.call(requests.ListFailures(self.id))
+
+    def export(self, format: str = "toml") -> str:
+        """The job as the text of a job file, in "toml" or "xml"."""
+        job = self._id_or_draft
+        spec = self._connection.call(requests.ExportJob(job)) if isinstance(job, int) else job
+        if kinds.choice(("toml", "xml")).read(format) == "xml":
+            from hpcnode.formats.job_xml import write_job_xml
+
+            return write_job_xml(spec)
+        from hpcnode.formats.job_toml import write_job_toml
+
+        return write_job_toml(spec)
+
+
+class Task(_Work):
+    """A task, or some instances of a sweep. Tasks are numbered from 1 within their job."""
+
+    def __init__(self, job: Job, id: int, indices: Sweep | None = None) -> None:
+        self._connection = job._connection
+        self.job = job
+        self.id = id
+        self._indices = indices
+
+    def __repr__(self) -> str:
+        return f"<Task {self.id}{f'.{self._indices}' if self._indices else ''} of {self.job!r}>"
+
+    def _target(self) -> Instances:
+        return Instances(self.job.id, self.id, self._indices)
+
+    def instances(self, indices: int | str | Iterable[int]) -> "Task":
+        """Only these indices of the sweep: 7, "1-9:2", a range or a list."""
+        return Task(self.job, self.id, kinds.SWEEP.read(indices))
+
+    def view(self) -> TaskView:
+        """Its state, and its attempts in `history`."""
+        job, _, index = self._numbers()
+        return self._connection.call(requests.ViewTask(job, self.id, index))

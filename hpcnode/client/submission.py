@@ -1,0 +1,110 @@
+"""Sending work to the head, with the folder, environment and secrets that it starts from."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+
+from hpcnode.client.connection import Connection
+from hpcnode.model.errors import BadInput
+from hpcnode.model.specs import JobSpec, Origin, TaskSpec
+from hpcnode.model.text import portable, quoted
+from hpcnode.wire import requests
+from hpcnode.wire.requests import Accepted, Instances
+
+Environment = Mapping[str, str]
+
+
+def create_job(
+    connection: Connection, spec: JobSpec, *, submit: bool = True, env: Environment = os.environ
+) -> Accepted:
+    secrets = read_secrets(spec.secret or (), env)
+    origin = make_origin(connection, spec, spec.tasks, env)
+    return connection.call(requests.CreateJob(spec, origin, submit, secrets))
+
+
+def add_tasks(
+    connection: Connection, job: int, tasks: list[TaskSpec], *, env: Environment = os.environ
+) -> Accepted:
+    origin = make_origin(connection, _job_terms(connection, job), tasks, env)
+    return connection.call(requests.AddTasks(job, tasks, origin))
+
+
+def submit_job(connection: Connection, job: int, changes: JobSpec | None = None) -> Accepted:
+    """Queue a job that the head already holds."""
+    secrets = _secrets_again(connection, job)
+    if changes and changes.secret:
+        secrets |= read_secrets(changes.secret)
+    return connection.call(requests.SubmitJob(job, changes, secrets))
+
+
+def requeue(connection: Connection, target: Instances, *, failed_only: bool = False) -> Accepted:
+    secrets = _secrets_again(connection, target.job)
+    return connection.call(requests.Requeue(target, failed_only, secrets))
+
+
+def make_origin(
+    connection: Connection, job: JobSpec, tasks: Sequence[TaskSpec], env: Environment = os.environ
+) -> Origin:
+    """What `tasks` of `job` start from. Every task that is sent gets its origin here."""
+    hidden = job.secret or ()
+    machine = os.uname()
+    return Origin(
+        cwd=portable(_working_directory()),
+        env=tuple(portable(f"{name}={value}") for name, value in env.items() if name not in hidden),
+        umask=_umask(),
+        host=portable(machine.nodename),
+        arch=machine.machine,
+    )
+
+
+def read_secrets(names: Iterable[str], env: Environment = os.environ) -> dict[str, str]:
+    try:
+        return {name: portable(env[name]) for name in names}
+    except KeyError as missing:
+        # Someone who wrote NAME=VALUE must not see the value repeated into a log.
+        name, has_value, _ = missing.args[0].partition("=")
+        raise BadInput(
+            f"The secret {quoted(name)} "
+            + ("is given with a value." if has_value else "is not in your environment."),
+            "Export the variable, and give only its name.",
+        ) from None
+
+
+def _job_terms(connection: Connection, job: int) -> JobSpec:
+    return connection.call(requests.ExportJob(job, with_tasks=False))
+
+
+def _secrets_again(connection: Connection, job: int) -> dict[str, str]:
+    """The job's secrets, for a head that may have erased them."""
+    names = _job_terms(connection, job).secret
+    if not names:
+        return {}
+    view = connection.call(requests.ViewJob(job))
+    if view.owner != connection.call(requests.ViewCluster()).user:
+        return {}  # an administrator's own variable of that name is not for this job
+    return read_secrets(name for name in names if view.state.has_ended or name in os.environ)
+
+
+def _working_directory() -> str:
+    try:
+        real = os.getcwd()
+    except OSError:
+        raise BadInput(
+            "The current folder no longer exists.", "Change to another and submit again."
+        ) from None
+    # The name that the user typed, such as /home/x, is likelier to be the same on the nodes
+    # than what its links lead to on this machine.
+    typed = os.environ.get("PWD", real)
+    if typed != real and os.path.isabs(typed) and os.path.realpath(typed) == real:
+        return typed
+    return real
+
+
+def _umask() -> int:
+    """Asking `os.umask` changes it for a moment, which other threads would feel."""
+    try:
+        with open("/proc/self/status", "rb", buffering=0) as status:
+            return int(status.read(512).partition(b"\nUmask:")[2].split()[0], 8)
+    except (OSError, IndexError):
+        mask = os.umask(0o077)
+        os.umask(mask)
+        return mask
