@@ -54,6 +54,11 @@ def _drop_unwritten_output() -> None:
 def _dispatch(argv: list[str]) -> int:
     if argv[:1] in (["ccs"], ["slurm"]):
         return int(import_module(f"hpcnode.cli.{argv[0]}").main(argv[1:]))
+    if argv[:1] == ["__complete"]:
+        from hpcnode.cli.completion import candidates
+
+        sys.stdout.writelines(f"{word}\n" for word in candidates(argv[1:]))
+        return 0
     early, words = _split_global_options(argv)
     if words[:1] == ["help"]:
         early, words = ["--help"], words[1:]
