@@ -1,0 +1,83 @@
+"""The daemon's side of the launcher, which it starts again whenever that has died."""
+
+import os
+import resource
+import socket
+import subprocess
+import sys
+
+import trio
+
+import hpcnode.launcher
+from hpcnode.launcher import protocol
+
+# A stand-in for the package, so that its own imports do not come along. The path may lie inside
+# an archive.
+_BOOT = (
+    "import sys; package = sys.modules['hpcnode'] = type(sys)('hpcnode'); "
+    "package.__path__ = [sys.argv[1]]; from hpcnode.launcher.main import main; "
+    "main(int(sys.argv[2]), int(sys.argv[3]))"
+)
+_OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+class Launcher:
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
+        self._socket: socket.socket | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._cleared: dict[str, trio.Event] = {}
+        self._turn = trio.Lock()
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+    def start(self) -> socket.socket:
+        if self._socket is None:
+            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            package = os.path.dirname(hpcnode.launcher.__path__[0])
+            arguments = [package, str(theirs.fileno()), str(_OPEN_FILES)]
+            with theirs:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, *arguments],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    pass_fds=[theirs.fileno()],
+                    env={k: v for k, v in os.environ.items() if k in ("LD_LIBRARY_PATH", "TZ")},
+                    start_new_session=True,
+                )
+            ours.setblocking(False)
+            self._socket = ours
+            self._nursery.start_soon(self._listen, ours, self._process)
+        return self._socket
+
+    async def fork(self, post: protocol.Post, listener: int, journal: int) -> trio.Event:
+        """Ask for a shepherd. The event is set once the launcher has no more to do with it."""
+        async with self._turn:
+            while True:
+                connection = self.start()
+                try:
+                    socket.send_fds(connection, [protocol.encode(tuple(post))], [listener, journal])
+                except BlockingIOError:
+                    await trio.sleep(0.005)
+                else:
+                    return self._cleared.setdefault(post.name, trio.Event())
+
+    async def _listen(self, connection: socket.socket, process: subprocess.Popen[bytes]) -> None:
+        try:
+            while True:
+                await trio.lowlevel.wait_readable(connection)
+                if not (name := connection.recv(256)):
+                    break
+                if cleared := self._cleared.pop(name.decode(), None):
+                    cleared.set()
+        except OSError:
+            pass
+        finally:
+            connection.close()
+            self._socket = None
+            for cleared in self._cleared.values():
+                cleared.set()
+            self._cleared.clear()
+            with trio.move_on_after(2, shield=True):
+                while process.poll() is None:
+                    await trio.sleep(0.005)

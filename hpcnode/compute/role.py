@@ -1,0 +1,146 @@
+"""The compute role, put together."""
+
+import logging
+import os
+from pathlib import Path
+
+import trio
+
+from hpcnode.compute import machine
+from hpcnode.compute.core import NodeCore
+from hpcnode.compute.gateway import serve_gateway
+from hpcnode.compute.membership import Membership
+from hpcnode.compute.preparing import Locale
+from hpcnode.compute.runner import Runner
+from hpcnode.compute.spool import Spool
+from hpcnode.compute.uplink import Removed, Uplink
+from hpcnode.model.config import ComputeConfig
+from hpcnode.model.errors import HpcnodeError
+from hpcnode.model.places import check_machine_name, default_state_dir, parse_address
+from hpcnode.model.resources import NodeFacts
+from hpcnode.security.files import claim_folder
+from hpcnode.security.tokens import parse_token
+from hpcnode.wire.node import Peek
+
+log = logging.getLogger(__name__)
+
+_NEED_A_RESTART = ("name", "state_dir", "cores", "gpus")
+
+
+async def serve_compute(
+    config: ComputeConfig,
+    token: str | None,
+    reloads: trio.abc.ReceiveChannel[ComputeConfig],
+    *,
+    task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    """Run until cancelled, which leaves tasks running. It has started once it has joined."""
+    parsed = parse_token(token, "node") if token else None
+    if config.head:
+        parse_address(config.head)
+    state_dir = Path(config.state_dir or default_state_dir("compute")).absolute()
+    lock = claim_folder(state_dir)
+    try:
+        membership = Membership(state_dir, config.name, parsed, config.head)
+        check_machine_name(membership.name)
+        spool = Spool(state_dir, machine.boot_id())
+        try:
+            refusal = await _Role(config, membership, spool).serve(reloads, task_status)
+        finally:
+            os.close(spool.descriptor)
+    finally:
+        os.close(lock)
+    if refusal:
+        raise refusal
+
+
+class _Role:
+    def __init__(self, config: ComputeConfig, membership: Membership, spool: Spool) -> None:
+        self._config, self._membership, self._spool = config, membership, spool
+        self._machine = machine.Machine(config)
+
+    async def serve(
+        self, reloads: trio.abc.ReceiveChannel[ComputeConfig], task_status: trio.TaskStatus[None]
+    ) -> HpcnodeError | None:
+        """Returns a refusal, so that the caller does not get it inside an exception group."""
+        refusal = None
+        # Shielded, since seeing idle shepherds off takes the tasks that listen to them.
+        with trio.CancelScope() as outer:
+            async with trio.open_nursery() as nursery:
+                inner: trio.Nursery = await nursery.start(_shielded_nursery)
+                try:
+                    self._assemble(inner)
+                    try:
+                        await self._take_part(nursery, reloads, task_status)
+                    except HpcnodeError as error:
+                        refusal = error
+                    finally:
+                        with trio.CancelScope(shield=True):
+                            await self._runner.close(end_tasks=isinstance(refusal, Removed))
+                finally:
+                    inner.cancel_scope.cancel()
+                    outer.cancel()
+        return refusal
+
+    def _assemble(self, nursery: trio.Nursery) -> None:
+        spool, hardware, membership = self._spool, self._machine, self._membership
+        core = NodeCore(hardware.cores, len(hardware.gpus), hardware.domains)
+        gateway = f"@hpcnode-{spool.id}"
+        locale = Locale(membership.name, hardware, gateway, self._config.checkpoint_dir)
+        runner = self._runner = Runner(nursery, core, spool, locale, self._scratch())
+        uplink = self._uplink = runner.listener = Uplink(
+            core, runner, membership, self._facts, spool.boot_id, spool.id, hardware.load
+        )
+        uplink.handle(Peek, runner.peek)
+        runner.recover()
+
+    def _scratch(self) -> str:
+        return os.path.abspath(self._config.scratch_dir or f"/var/tmp/hpcnode-{self._spool.id}")
+
+    def _facts(self) -> NodeFacts:
+        containment = self._runner.cgroups.describe()
+        return self._machine.facts(self._config, self._membership.local_address, containment)
+
+    async def _take_part(
+        self,
+        nursery: trio.Nursery,
+        reloads: trio.abc.ReceiveChannel[ComputeConfig],
+        task_status: trio.TaskStatus[None],
+    ) -> None:
+        membership, uplink = self._membership, self._uplink
+        if not membership.has_joined:
+            await membership.join(self._facts)
+        nursery.start_soon(serve_gateway, self._runner.locale.gateway, membership)
+        nursery.start_soon(self._keep_renewed)
+        nursery.start_soon(self._follow, reloads)
+        task_status.started()
+        try:
+            await uplink.run()
+        except Removed:
+            if uplink.has_attended.is_set() or not membership.has_fresh_token:
+                raise
+            await membership.join(self._facts)
+            await uplink.run()
+
+    async def _keep_renewed(self) -> None:
+        await self._uplink.has_attended.wait()
+        await self._membership.keep_renewed()
+
+    async def _follow(self, reloads: trio.abc.ReceiveChannel[ComputeConfig]) -> None:
+        async for config in reloads:
+            for name in _NEED_A_RESTART:
+                if getattr(config, name) != getattr(self._config, name):
+                    log.warning("The new value of %s takes effect at the next start.", name)
+            before, self._config = (self._facts(), self._config.head), config
+            self._membership.head = config.head
+            self._runner.scratch = self._scratch()
+            self._runner.locale.checkpoint_dir = config.checkpoint_dir
+            if (self._facts(), config.head) != before:
+                self._uplink.attend_again()
+
+
+async def _shielded_nursery(task_status: trio.TaskStatus[trio.Nursery]) -> None:
+    async with trio.open_nursery() as nursery:
+        nursery.cancel_scope.shield = True
+        task_status.started(nursery)
+        await trio.sleep_forever()

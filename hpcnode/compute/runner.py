@@ -1,0 +1,475 @@
+"""Carries out the core's effects with real shepherds, and takes them back after a restart."""
+
+import os
+import secrets
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf
+from typing import Protocol
+
+import trio
+
+from hpcnode.compute import containment, outcomes
+from hpcnode.compute import effects as fx
+from hpcnode.compute.core import NodeCore
+from hpcnode.compute.hooks import Arrangement, Hook, SetupFailed
+from hpcnode.compute.launching import Launcher
+from hpcnode.compute.preparing import Locale, Prepared, signal_number
+from hpcnode.compute.shepherds import Shepherd
+from hpcnode.compute.spool import Contents, Entry, Journal, Spool
+from hpcnode.launcher import processes, spawning
+from hpcnode.launcher import protocol as p
+from hpcnode.model.limits import MIB
+from hpcnode.model.states import Cause
+from hpcnode.wire.node import Peek, Result
+
+_IDLE_SECONDS = 3.0
+_JOURNAL_BYTES = 16 * MIB  # after which a shepherd is replaced, so that its journal can go
+_PAUSES = (0.0, 0.1, 0.5, 1.5)  # before each further try to get a shepherd
+_PATIENCE = 2.0  # past the grace period, before a shepherd that has not answered is woken
+_PREPARED_LEASES = 64
+
+
+class Listener(Protocol):
+    def finished(self, result: Result) -> None: ...
+    def never_started(self, lease: int, position: int) -> None: ...
+    def set_fault(self, fault: str) -> None: ...
+
+
+@dataclass(slots=True)
+class _Run:
+    """An attempt, from its `Start` or adoption until its result is handed on."""
+
+    entry: Entry
+    arrangement: Arrangement | None = None  # None for one that was adopted
+    shepherd: Shepherd | None = None
+    waiting: trio.CancelScope | None = None  # around whatever comes before the handing over
+    stop_cause: Cause | None = None
+    stopped_at: float = inf
+    woken_at: float = inf
+    tries: int = 0
+
+    def limit(self) -> tuple[float, Cause]:
+        """When it should have begun to end, and why."""
+        entry, deadline = self.entry, self.entry.grant.job_deadline
+        return min(
+            (self.stopped_at, self.stop_cause or Cause.SYSTEM),
+            (entry.handed_at + (entry.runtime or inf), Cause.TIME_LIMIT),
+            (inf if deadline is None else deadline, Cause.JOB_TIME_LIMIT),
+        )
+
+
+class Runner:
+    listener: Listener
+
+    def __init__(
+        self, nursery: trio.Nursery, core: NodeCore, spool: Spool, locale: Locale, scratch: str
+    ) -> None:
+        self.hooks: list[Hook] = []
+        self.handlers: dict[int, Callable[[Shepherd, p.Message], None]] = {
+            p.OUTCOME: self._on_outcome,
+            p.HELLO: self._on_hello,
+            p.PEEKED: self._on_peeked,
+            p.STUCK: self._on_stuck,
+        }
+        self.locale, self.scratch = locale, scratch
+        self.cgroups = containment.Cgroups(f"hpcnode-{spool.id}")
+        self._nursery, self._core, self._spool = nursery, core, spool
+        self._launcher = Launcher(nursery)
+        self._runs: dict[fx.Key, _Run] = {}
+        self._shepherds: set[Shepherd] = set()
+        self._idle: dict[str, list[Shepherd]] = {}
+        self._prepared: dict[int, Prepared] = {}
+        self._journal_of: dict[fx.Key, Journal] = {}  # of each unacknowledged result
+        self._unsaved: dict[fx.Key, Shepherd] = {}
+        self._peeks: dict[int, trio.MemorySendChannel[list[tuple[int, bytes]]]] = {}
+        self._is_watching = self._is_probing = self._is_closing = False
+
+    def perform(self, action: fx.Action) -> None:
+        if isinstance(action, fx.Start):
+            self._start(action)
+        elif isinstance(action, fx.Forget):
+            self._forget(action.results)
+        elif not (run := self._runs.get((action.lease, action.position))):
+            pass  # It has ended, and its hooks are at work.
+        elif isinstance(action, fx.End):
+            self._end(run, action.cause, action.force)
+        elif run.shepherd and isinstance(action, fx.MoveDeadline):
+            run.shepherd.tell(p.DEADLINE, action.job_deadline)
+        elif run.shepherd and isinstance(action, fx.Notify):
+            run.shepherd.tell(p.SIGNAL, signal_number(action.signal), action.to)
+
+    def shepherd_of(self, lease: int, position: int) -> Shepherd | None:
+        run = self._runs.get((lease, position))
+        return run.shepherd if run else None
+
+    def release_account(self, account: str) -> None:
+        """Let its idle shepherds go, as before the account is wiped."""
+        for shepherd in self._idle.pop(account, ()):
+            shepherd.dismiss()
+
+    async def peek(self, request: Peek) -> list[tuple[int, bytes]]:
+        if shepherd := self.shepherd_of(request.lease, request.position):
+            sender, receiver = trio.open_memory_channel[list[tuple[int, bytes]]](1)
+            self._peeks[ticket := secrets.randbits(60)] = sender
+            try:
+                shepherd.tell(p.PEEK, ticket, tuple(max(at, 0) for at in request.offsets))
+                with trio.move_on_after(2):
+                    return await receiver.receive()
+            finally:
+                del self._peeks[ticket]
+        return []
+
+    async def close(self, *, end_tasks: bool) -> None:
+        """See off the shepherds that have no task. The others go on alone."""
+        self._is_closing = True
+        for run in list(self._runs.values()) if end_tasks else ():
+            self._end(run, Cause.NODE_LOST, force=True)
+        for account in list(self._idle):
+            self.release_account(account)
+        with trio.move_on_after(3):
+            while any(end_tasks or shepherd.is_dismissed for shepherd in self._shepherds):
+                await trio.sleep(0.005)
+        self.cgroups.close()
+
+    # Starting.
+
+    def _start(self, start: fx.Start) -> None:
+        grant, prepared = start.grant, self._prepare(start)
+        limits = (start.lease.spec.runtime or 0.0, prepared.memory, prepared.settings.grace_period)
+        run = _Run(Entry(grant, *limits, inf, {}), Arrangement(start, start.job.account))
+        self._runs[grant.lease, grant.position] = run
+        if self.hooks and (hooks := [hook for hook in self.hooks if hook.concerns(start)]):
+            self._hand_over_later(run, hooks, 0)
+        else:
+            self._hand_over(run)
+
+    def _prepare(self, start: fx.Start) -> Prepared:
+        prepared, settings = self._prepared.get(start.lease.id), self._core.settings
+        assert settings
+        if not prepared or prepared.lease is not start.lease or prepared.settings is not settings:
+            if len(self._prepared) >= _PREPARED_LEASES:
+                del self._prepared[next(iter(self._prepared))]
+            prepared = self._prepared[start.lease.id] = Prepared(start, settings, self.locale)
+        return prepared
+
+    def _hand_over_later(self, run: _Run, hooks: list[Hook], pause: float) -> None:
+        async def wait(waiting: trio.CancelScope) -> None:
+            assert run.arrangement
+            try:
+                with waiting:
+                    await trio.sleep(pause)
+                    for hook in hooks:
+                        run.entry.notes[hook.name] = await hook.before(run.arrangement)
+            except SetupFailed as failure:
+                self._conclude(run, outcomes.stand_in(run.entry, failure.cause, failure.message))
+                return
+            if run.stop_cause:
+                self._conclude(run, outcomes.stand_in(run.entry, run.stop_cause))
+            else:
+                self._hand_over(run)
+
+        run.waiting = trio.CancelScope()
+        self._nursery.start_soon(wait, run.waiting)
+
+    def _hand_over(self, run: _Run) -> None:
+        arrangement, entry = run.arrangement, run.entry
+        assert arrangement
+        if self._is_closing:
+            return  # The head will send it again.
+        idle = self._idle.get(arrangement.account)
+        shepherd = None
+        try:
+            shepherd = idle.pop() if idle else self._hire(arrangement.account)
+            entry.handed_at = p.boot_clock()
+            shepherd.journal.hand(entry)
+        except OSError as error:
+            if shepherd:
+                shepherd.dismiss()
+            self._probe()
+            message = f"The node {self.locale.node} cannot write to its spool: {error.strerror}."
+            self._conclude(run, outcomes.stand_in(entry, Cause.NODE_FAULT, message))
+            return
+        prepared = self._prepare(arrangement.start)
+        order = prepared.order(arrangement.start, shepherd.home, arrangement.workdir)
+        order.env.update(arrangement.env)
+        data = p.frame((p.RUN, *order))
+        if shepherd.prepared is not prepared:
+            shepherd.prepared = prepared
+            data = p.frame((p.RECIPE, *prepared.recipe(shepherd.home))) + data
+        run.shepherd, shepherd.key = shepherd, (order.lease, order.position)
+        shepherd.send(data)
+
+    def _hire(self, account: str) -> Shepherd:
+        name = secrets.token_hex(6)
+        home, cgroup = f"{self.scratch}/{name}", self.cgroups.path_for(name)
+        post = p.Post(name, self.locale.node, account, home, cgroup, os.urandom(p.MARK_BYTES))
+        journal = self._spool.open_journal(post)
+        try:
+            listener = journal.listen()
+            shepherd = Shepherd(post, journal, journal.connect(), self._nursery)
+        except OSError:
+            journal.release()
+            raise
+
+        async def launch() -> None:
+            cleared = None
+            with listener:
+                try:
+                    cleared = await self._launcher.fork(post, listener.fileno(), journal.descriptor)
+                except OSError:
+                    pass  # It now looks like a shepherd that died before it could start anything.
+            await self._attend_to(shepherd, cleared)
+
+        self._enrol(shepherd)
+        self._nursery.start_soon(launch)
+        return shepherd
+
+    def _enrol(self, shepherd: Shepherd) -> None:
+        self._shepherds.add(shepherd)
+        if not self._is_watching:
+            self._is_watching = True
+            self._nursery.start_soon(self._watch)
+
+    # Ending.
+
+    def _end(self, run: _Run, cause: Cause, force: bool) -> None:
+        if not run.stop_cause:
+            run.stop_cause, run.stopped_at = cause, p.boot_clock()
+        if run.shepherd:
+            run.shepherd.tell(p.END, cause.value, force)
+        elif run.waiting:
+            run.waiting.cancel()
+
+    def _on_outcome(self, shepherd: Shepherd, message: p.Message) -> None:
+        is_saved, outcome = message[1], p.Outcome(*message[2:])
+        key = shepherd.key
+        if key is None or key != message[2:4]:
+            return
+        run, shepherd.key = self._runs[key], None
+        if outcome.exit_code is None and outcome.cause in (Cause.NODE_FAULT, Cause.START_FAILED):
+            # It may lack an account or a folder that a new one would find.
+            shepherd.is_reusable = False
+        if not is_saved or outcome.cause == Cause.NODE_FAULT:
+            self._probe()
+        if not is_saved:
+            self._unsaved[key] = shepherd
+        elif shepherd.is_reusable and shepherd.journal_bytes < _JOURNAL_BYTES:
+            shepherd.idle_since = outcome.ended
+            self._idle.setdefault(shepherd.post.account, []).append(shepherd)
+        else:
+            shepherd.dismiss()
+        if self._is_closing:
+            self.release_account(shepherd.post.account)
+        self._await_acknowledgement(key, shepherd.journal)
+        self._conclude(run, outcomes.result_of(outcome, run.entry, self.locale.node))
+
+    def _await_acknowledgement(self, key: fx.Key, journal: Journal) -> None:
+        self._journal_of[key] = journal
+        journal.unacknowledged += 1
+
+    def _conclude(self, run: _Run, result: Result, has_started: bool = True) -> None:
+        del self._runs[result.lease, result.position]
+        if run.entry.notes:
+            self._nursery.start_soon(self._run_after_hooks, run.entry.notes, result, has_started)
+        else:
+            self._hand_on(result, has_started)
+
+    async def _run_after_hooks(self, notes: dict[str, str], result: Result, started: bool) -> None:
+        for hook in reversed(self.hooks):
+            if hook.name in notes:
+                result = await hook.after(notes[hook.name], result)
+        self._hand_on(result, started)
+
+    def _hand_on(self, result: Result, has_started: bool) -> None:
+        if has_started:
+            self.listener.finished(result)
+        else:
+            self.listener.never_started(result.lease, result.position)
+
+    def _forget(self, results: list[Result]) -> None:
+        by_journal: dict[Journal, list[fx.Key]] = {}
+        for result in results:
+            key = (result.lease, result.position)
+            if journal := self._journal_of.pop(key, None):
+                by_journal.setdefault(journal, []).append(key)
+            if self._unsaved and (shepherd := self._unsaved.pop(key, None)):
+                shepherd.tell(p.RELEASE)
+                shepherd.dismiss()
+        for journal, keys in by_journal.items():
+            journal.forget(keys)
+
+    # A shepherd's life.
+
+    def _on_message(self, shepherd: Shepherd, message: p.Message) -> None:
+        if handler := self.handlers.get(message[0]):
+            handler(shepherd, message)
+
+    def _on_hello(self, shepherd: Shepherd, message: p.Message) -> None:
+        shepherd.pid, shepherd.start_time = message[1:3]
+
+    def _on_peeked(self, _: Shepherd, message: p.Message) -> None:
+        if sender := self._peeks.get(message[1]):
+            sender.send_nowait(message[2])
+
+    def _on_stuck(self, shepherd: Shepherd, _: p.Message) -> None:
+        for process in processes.families([shepherd.pid], processes.every_process())[1:]:
+            processes.signal_exactly(process.pid, process.start_time, signal.SIGKILL)
+
+    async def _attend_to(self, shepherd: Shepherd, cleared: trio.Event | None) -> None:
+        await shepherd.listen(self._on_message)
+        if shepherd in (idle := self._idle.get(shepherd.post.account, [])):
+            idle.remove(shepherd)
+        if cleared:
+            with trio.move_on_after(5):  # The launcher may itself be stopped.
+                await cleared.wait()
+        run = self._runs[shepherd.key] if shepherd.key else None
+        await self._clear_up(shepherd.post, shepherd.journal, run, shepherd.pid)
+        self._shepherds.discard(shepherd)
+
+    async def _clear_up(self, post: p.Post, journal: Journal, run: _Run | None, pid: int) -> None:
+        """After a shepherd's exit: kill what it left, and settle the attempt that it had."""
+        if run:
+            key = (run.entry.grant.lease, run.entry.grant.position)
+            try:
+                if found := journal.read().entries.get(key):
+                    run.entry.started_at, run.entry.outcome = found.started_at, found.outcome
+            except OSError:
+                run.entry.started_at = run.entry.handed_at
+        is_lost = run is not None and run.entry.started_at is not None and not run.entry.outcome
+        await containment.kill_survivors(post, pid, was_orderly=not is_lost)
+        containment.remove_cgroup(post.cgroup)
+        with trio.move_on_after(5):
+            home = os.fsencode(post.home)
+            await trio.to_thread.run_sync(spawning.remove_tree, home, abandon_on_cancel=True)
+        if run:
+            self._settle_orphan(run, journal)
+        journal.release()
+
+    def _settle_orphan(self, run: _Run, journal: Journal) -> None:
+        entry, node, run.shepherd = run.entry, self.locale.node, None
+        if entry.outcome or entry.started_at is not None:
+            self._await_acknowledgement((entry.grant.lease, entry.grant.position), journal)
+        due, cause = run.limit()
+        if entry.outcome:
+            self._conclude(run, outcomes.result_of(entry.outcome, entry, node))
+        elif due <= p.boot_clock():
+            self._conclude(run, outcomes.stand_in(entry, cause))
+        elif entry.started_at is not None:
+            message = f"Its shepherd on {node} died, so its processes were killed."
+            self._conclude(run, outcomes.stand_in(entry, Cause.SYSTEM, message))
+        elif not run.arrangement:
+            self._conclude(run, outcomes.stand_in(entry, Cause.NODE_FAULT), has_started=False)
+        elif run.tries < len(_PAUSES):
+            self._hand_over_later(run, [], _PAUSES[run.tries])
+            run.tries += 1
+        else:
+            message = f"The node {node} cannot start a process to supervise the task."
+            self._conclude(run, outcomes.stand_in(entry, Cause.NODE_FAULT, message))
+
+    async def _watch(self) -> None:
+        """Let idle shepherds go, and end the attempts of those that are stopped or hung."""
+        while self._shepherds:
+            await trio.sleep(1)
+            now = p.boot_clock()
+            for idle in self._idle.values():
+                while idle and idle[0].idle_since + _IDLE_SECONDS < now:
+                    idle.pop(0).dismiss()
+            for run in self._runs.values():
+                allowed = run.entry.grace_period + _PATIENCE
+                if not run.shepherd or now < run.limit()[0] + allowed:
+                    run.woken_at = inf
+                elif run.woken_at == inf:
+                    run.woken_at = now
+                    run.shepherd.signal(signal.SIGCONT)
+                elif now > run.woken_at + allowed:
+                    run.shepherd.signal(signal.SIGKILL)
+        self._prepared.clear()  # They hold secrets.
+        self._is_watching = False
+
+    def _probe(self) -> None:
+        async def until_well() -> None:
+            while fault := await trio.to_thread.run_sync(self._trouble, abandon_on_cancel=True):
+                self.listener.set_fault(fault)
+                await trio.sleep(1)
+            self.listener.set_fault("")
+            self._is_probing = False
+
+        if not self._is_probing:
+            self._is_probing = True
+            self.listener.set_fault(self._spool.trouble())
+            self._nursery.start_soon(until_well)
+
+    def _trouble(self) -> str:
+        try:
+            room = os.statvfs(self.scratch)
+            if room.f_bavail * room.f_frsize < 64 << 10 or (room.f_files and room.f_favail < 8):
+                return f"The scratch folder {self.scratch} is full."
+        except OSError:
+            pass
+        return self._spool.trouble()
+
+    # A restart.
+
+    def recover(self) -> None:
+        """Give the core all that the spool holds. Call it before the first `Attend`."""
+        journals = [(journal, journal.read()) for journal in self._spool.journals()]
+        # An attempt whose shepherd died before starting it may be in a later journal too.
+        latest: dict[fx.Key, Entry] = {}
+        for _, contents in journals:
+            for key, entry in contents.entries.items():
+                if key not in latest or entry.handed_at > latest[key].handed_at:
+                    latest[key] = entry
+        for journal, contents in journals:
+            contents.entries = {k: e for k, e in contents.entries.items() if latest[k] is e}
+            self._recover_journal(journal, contents)
+        self._launcher.start()
+
+    def _recover_journal(self, journal: Journal, contents: Contents) -> None:
+        is_this_boot, post = contents.boot_id == self._spool.boot_id, contents.post
+        unfinished = None
+        for key, entry in contents.entries.items():
+            if not entry.outcome:
+                unfinished = entry
+                continue
+            outcome = entry.outcome if is_this_boot else outcomes.from_earlier_boot(entry.outcome)
+            result = outcomes.result_of(outcome, entry, self.locale.node)
+            self._await_acknowledgement(key, journal)
+            if entry.notes:
+                entry.grant.cores = entry.grant.gpus = ()
+                self._core.adopt(entry.grant)
+                self._nursery.start_soon(self._run_after_hooks, entry.notes, result, True)
+            else:
+                self._core.restore(entry.grant, result)
+        if post is None:
+            journal.release()
+            return
+        run = None
+        if unfinished and (is_this_boot or unfinished.started_at is not None):
+            if not is_this_boot:
+                unfinished.grant.job_deadline, unfinished.handed_at = None, p.boot_clock()
+            self._core.adopt(unfinished.grant)
+            key = (unfinished.grant.lease, unfinished.grant.position)
+            run = self._runs[key] = _Run(unfinished)
+        if run and not is_this_boot:
+            self._await_acknowledgement(key, journal)
+            run.entry.started_at = None
+            message = f"The node {self.locale.node} was restarted while it ran."
+            self._nursery.start_soon(self._lose, run, message)
+            run = None
+        try:
+            shepherd = Shepherd(post, journal, journal.connect(), self._nursery)
+        except OSError:
+            self._nursery.start_soon(self._clear_up, post, journal, run, 0)
+            return
+        shepherd.pid, shepherd.start_time = contents.pid, contents.start_time
+        shepherd.is_reusable = False  # It may be of another release.
+        if run:
+            run.shepherd, shepherd.key = shepherd, key
+        shepherd.tell(p.ADOPT)
+        self._enrol(shepherd)
+        self._nursery.start_soon(self._attend_to, shepherd, None)
+
+    async def _lose(self, run: _Run, message: str) -> None:
+        self._conclude(run, outcomes.stand_in(run.entry, Cause.NODE_LOST, message))

@@ -1,0 +1,90 @@
+"""The daemon's hold on one shepherd."""
+
+import socket
+from collections.abc import Callable
+from math import inf
+
+import trio
+
+from hpcnode.compute.preparing import Prepared
+from hpcnode.compute.spool import Journal
+from hpcnode.launcher import processes
+from hpcnode.launcher import protocol as p
+
+
+class Shepherd:
+    def __init__(
+        self, post: p.Post, journal: Journal, connection: socket.socket, nursery: trio.Nursery
+    ) -> None:
+        self.post, self.journal = post, journal
+        self.home = post.home.encode(errors="surrogateescape")
+        self.pid = self.start_time = 0
+        self.key: tuple[int, int] | None = None  # of the attempt that it has
+        self.prepared: Prepared | None = None  # whose recipe it has
+        self.journal_bytes = 0  # roughly
+        self.idle_since = inf
+        self.is_reusable = True
+        self.is_dismissed = False
+        self._connection, self._nursery = connection, nursery
+        self._unsent = bytearray()
+
+    def send(self, data: bytes) -> None:
+        """Never blocks. If the shepherd has died, `listen` finds that out."""
+        if self._unsent:
+            self._unsent += data
+            return
+        try:
+            sent = self._connection.send(data)
+        except BlockingIOError:
+            sent = 0
+        except OSError:
+            return
+        if sent < len(data):
+            self._unsent += data[sent:]
+            self._nursery.start_soon(self._send_rest)
+
+    def tell(self, *message: object) -> None:
+        self.send(p.frame(message))
+
+    def signal(self, number: int) -> None:
+        if self.pid:
+            processes.signal_exactly(self.pid, self.start_time, number)
+
+    def dismiss(self) -> None:
+        """It exits as soon as it has no attempt."""
+        self.is_dismissed = True
+        try:
+            self._connection.shutdown(socket.SHUT_WR)
+        except OSError:
+            pass
+
+    async def _send_rest(self) -> None:
+        try:
+            while self._unsent:
+                await trio.lowlevel.wait_writable(self._connection)
+                del self._unsent[: self._connection.send(self._unsent)]
+        except (OSError, ValueError, trio.ClosedResourceError):
+            self._unsent.clear()
+
+    async def listen(self, on_message: Callable[["Shepherd", p.Message], None]) -> None:
+        """Returns when the shepherd has exited."""
+        connection, frames = self._connection, p.FrameReader()
+        wait_readable, descriptor = trio.lowlevel.wait_readable, connection.fileno()
+        try:
+            while True:
+                await wait_readable(descriptor)
+                try:
+                    data = connection.recv(1 << 16)
+                except BlockingIOError:
+                    continue
+                except OSError:
+                    return
+                if not data:
+                    return
+                self.journal_bytes += len(data) + 150
+                frames.buffer += data
+                while frames.buffer and (message := frames.next()):
+                    on_message(self, message)
+        finally:
+            trio.lowlevel.notify_closing(descriptor)
+            connection.close()

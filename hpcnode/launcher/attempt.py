@@ -1,0 +1,264 @@
+"""One attempt in its shepherd: from the spawn until no process of it is left."""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from math import inf
+
+from hpcnode.launcher import memory, processes, spawning
+from hpcnode.launcher.loop import Loop
+from hpcnode.launcher.output import Keeper
+from hpcnode.launcher.processes import Process
+from hpcnode.launcher.protocol import Order, Outcome, Recipe, boot_clock
+from hpcnode.launcher.settling import CannotStart, Footing
+
+_DEFAULT_WARNING = 60.0
+_MOMENT_TO_NOTICE = 1.0  # for a main process whose child was killed for its memory
+_KILL_INTERVAL = 0.05
+
+
+class Attempt:
+    """Call `advance` when a child may have ended, and at `wake_at`."""
+
+    def __init__(
+        self, order: Order, recipe: Recipe, footing: Footing, spawner: spawning.Spawner, loop: Loop
+    ) -> None:
+        self.order, self.recipe, self.spawner, self.loop = order, recipe, spawner, loop
+        self.env = recipe.env | order.env
+        self.footing = footing
+        self.started = boot_clock()
+        self.stdout: Keeper | None = None
+        self.stderr: Keeper | None = None
+        self.exit_callbacks: dict[int, Callable[[int], None]] = {}  # by the pid of each step
+        self.is_ending = False
+        self.kills_sent = 0
+        self.message = ""
+        self._main = 0
+        self._status: int | None = None
+        self._cause = ""  # set where something other than the exit status decides
+        self._cpu_seconds, self._peak = 0.0, 0
+        self._warned_at: int | None = None  # on the wall clock, to compare with files
+        self._job_deadline = order.job_deadline
+        self._end_at = self._kill_at = self._warn_at = self._limit_at = inf
+        self._sample_at = self.started + (0.05 if recipe.memory else 0.5)
+        if recipe.runtime or order.job_deadline is not None:
+            self.move_deadline(order.job_deadline)
+
+    @property
+    def wake_at(self) -> float:
+        return min(self._sample_at, self._limit_at, self._warn_at, self._end_at, self._kill_at)
+
+    def start(self) -> None:
+        opened: list[int] = []
+        try:
+            argv = self._prepare_scratch()
+            if not self.recipe.is_companion:
+                self._spawn_main(argv, opened)
+        except CannotStart as failure:
+            self._cause, self.message, self.is_ending = failure.cause, failure.message, True
+        finally:
+            for descriptor in opened:
+                os.close(descriptor)
+
+    def _prepare_scratch(self) -> list[bytes]:
+        order, script = self.order, self.recipe.script
+        try:
+            os.mkdir(order.scratch, 0o700)
+            if self.footing.kernel_limit:
+                self.footing.kernel_limit.set(self.recipe.memory)
+            if script is None or self.recipe.is_companion:
+                return order.argv
+            spawning.write_file(order.scratch + b"/script", script)
+            return spawning.script_command(order.scratch + b"/script", script) + order.argv
+        except OSError as error:
+            raise CannotStart(
+                "node_fault",
+                f"The scratch folder {spawning.show(order.scratch)} cannot be made on "
+                f"{self.footing.node}: {error.strerror}.",
+            ) from None
+
+    def _spawn_main(self, argv: list[bytes], opened: list[int]) -> None:
+        order, recipe, spawner = self.order, self.recipe, self.spawner
+        spawner.enter(order.workdir)
+        actions: list[spawning.FileAction] = []
+        if order.stdin:
+            opened.append(spawner.open_input(order.stdin))
+            actions.append((os.POSIX_SPAWN_DUP2, opened[-1], 0))
+        if order.stdout:
+            opened.append(out := spawner.open_output(order.stdout, recipe.append))
+        else:
+            self.stdout = Keeper(self.loop, recipe.output_limit)
+            out = self.stdout.inlet
+        if order.stderr:
+            opened.append(err := spawner.open_output(order.stderr, recipe.append, out))
+        else:
+            self.stderr = Keeper(self.loop, recipe.output_limit)
+            err = self.stderr.inlet
+        actions += ((os.POSIX_SPAWN_DUP2, out, 1), (os.POSIX_SPAWN_DUP2, err, 2))
+        if order.checkpoints:
+            try:
+                os.makedirs(order.checkpoints, 0o700, exist_ok=True)
+            except OSError as error:
+                raise spawner.failure("checkpoint folder", order.checkpoints, error) from None
+        self._main = spawner.spawn(argv, self.env, actions)
+
+    def move_deadline(self, job_deadline: float | None) -> None:
+        if self.is_ending:
+            return
+        recipe = self.recipe
+        self._job_deadline = job_deadline
+        own = self.started + recipe.runtime if recipe.runtime else inf
+        self._limit_at = min(own, inf if job_deadline is None else job_deadline)
+        if recipe.warn_signal and self._warned_at is None:
+            allowed, before = self._limit_at - self.started, recipe.warn_before
+            if before is None or before >= allowed:
+                before = min(_DEFAULT_WARNING if before is None else before, allowed / 2)
+            self._warn_at = self._limit_at - before
+
+    def end(self, cause: str, force: bool = False) -> None:
+        self._reap()
+        if self._status is None and not self._cause:
+            self._cause = cause
+        self._begin_ending()
+        if force:
+            self._kill_at = boot_clock()
+
+    def send_signal(self, number: int, to: str) -> None:
+        if to == "all":
+            processes.send_signal(self.tree(), number)
+            return
+        main = [self._main] if self._main and self._status is None else []
+        for pid in main if to == "main" else self.exit_callbacks:
+            try:
+                os.kill(pid, number)
+            except OSError:
+                pass
+
+    def tree(self) -> list[Process]:
+        return processes.own_tree(self.footing.cgroup)
+
+    def advance(self) -> bool:
+        """Do what is due. True once the attempt is over."""
+        has_children = self._reap()
+        if self._status is not None or self.is_ending:
+            if not has_children:
+                return True
+            self._begin_ending()
+        now = boot_clock()
+        if now >= self._sample_at:
+            self._sample_memory(now)
+        if now >= self._limit_at:
+            self.end("job_time_limit" if self._limit_at == self._job_deadline else "time_limit")
+        if now >= self._end_at:
+            self._begin_ending()
+        if now >= self._warn_at:
+            self._warn_at, self._warned_at = inf, time.time_ns()
+            self.send_signal(self.recipe.warn_signal, self.recipe.warn_target)
+        if now >= self._kill_at:
+            # The slower search also finds a process that has been moved out of the cgroup.
+            tree = processes.own_tree() if self.kills_sent % 4 == 3 else self.tree()
+            processes.send_signal(tree, signal.SIGKILL)
+            self.kills_sent += 1
+            self._kill_at = now + min(_KILL_INTERVAL * self.kills_sent, 2.0)
+        return self.is_ending and not self._reap()
+
+    def _reap(self) -> bool:
+        """Collect ended children, and say whether any is left. Orphans are children too."""
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            self._cpu_seconds += usage.ru_utime + usage.ru_stime
+            peak = usage.ru_maxrss * 1024
+            if peak > self._peak:
+                self._peak = peak
+                if 0 < self.recipe.memory < peak and memory.is_childs_own(peak):
+                    self._ran_out_of_memory()
+            if pid == self._main:
+                self._status = status
+            elif callback := self.exit_callbacks.pop(pid, None):
+                callback(status)
+
+    def _begin_ending(self) -> None:
+        if self.is_ending:
+            return
+        self.is_ending = True
+        self._limit_at = self._warn_at = self._end_at = inf
+        self._kill_at = boot_clock() + self.recipe.grace_period
+        tree = self.tree()
+        processes.send_signal(tree, signal.SIGTERM)
+        processes.send_signal(tree, signal.SIGCONT)
+
+    def _sample_memory(self, now: float) -> None:
+        limit, tree = self.recipe.memory, self.tree()
+        used = memory.measure(tree, min(limit or self._peak, self._peak))
+        self._peak = max(self._peak, used)
+        age = now - self.started
+        pause = min(max(age / 20, 0.05), 0.5) if limit else min(age, 15.0)
+        # Measuring a large tree takes time, which must stay a small part of the whole.
+        self._sample_at = now + max(pause, 50 * (boot_clock() - now) if age > 5 else 0)
+        if 0 < limit < used:
+            self._ran_out_of_memory()
+            processes.send_signal([max(tree, key=lambda p: p.resident)], signal.SIGKILL)
+
+    def _ran_out_of_memory(self) -> None:
+        self._cause = self._cause or "out_of_memory"
+        if not self.is_ending:
+            self._end_at = min(self._end_at, boot_clock() + _MOMENT_TO_NOTICE)
+
+    def finish(self) -> Outcome:
+        """Clear up after `advance` has returned true."""
+        ended, order = boot_clock(), self.order
+        stdout = self.stdout.close() if self.stdout else None
+        stderr = self.stderr.close() if self.stderr else None
+        exit_code = number = None
+        if self._status is not None:
+            exit_code = os.waitstatus_to_exitcode(self._status)
+            if exit_code < 0:
+                number, exit_code = -exit_code, 128 - exit_code
+        kernel_limit = self.footing.kernel_limit
+        if self.recipe.memory and kernel_limit and kernel_limit.has_killed():
+            self._peak = max(self._peak, self.recipe.memory)
+            self._ran_out_of_memory()
+        cause = self._cause or self._judge(exit_code, number)
+        os.chdir("/")
+        spawning.remove_tree(order.scratch)
+        return Outcome(
+            order.lease,
+            order.position,
+            cause,
+            exit_code,
+            self.started,
+            ended,
+            self._cpu_seconds,
+            self._peak,
+            number,
+            self.message,
+            stdout,
+            stderr,
+            time.time(),
+        )
+
+    def _judge(self, exit_code: int | None, number: int | None) -> str:
+        is_success = number is None and exit_code in self.recipe.valid_exit_codes
+        folder, warned_at = self.order.checkpoints, self._warned_at
+        # A good exit after the warning may mean "saved" or "done". The folder tells which.
+        if folder and warned_at and (not is_success or _has_changed(folder, warned_at)):
+            return "checkpoint"
+        return "success" if is_success else "signal" if number else "exit_code"
+
+
+def _has_changed(folder: bytes, since: int) -> bool:
+    since -= 20_000_000  # File times come from a clock that lags by up to a tick.
+    for parent, folders, files in os.walk(folder):
+        for name in (*folders, *files):
+            try:
+                if os.lstat(os.path.join(parent, name)).st_ctime_ns >= since:
+                    return True
+            except OSError:
+                pass
+    return False

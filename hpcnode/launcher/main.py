@@ -1,0 +1,109 @@
+"""The launcher: a small process that forks shepherds, and kills what a dead one leaves.
+
+It never sees a job's environment, so no shepherd inherits another user's secrets.
+"""
+
+import gc
+import marshal
+import os
+import resource
+import signal
+import socket
+import traceback
+
+from hpcnode.launcher import processes
+from hpcnode.launcher.loop import Loop, ignore
+from hpcnode.launcher.protocol import Post
+from hpcnode.launcher.shepherd import Shepherd
+
+
+class Launcher:
+    """Gets a `Post` with a listener and a journal. Sends its name once nothing of it is left."""
+
+    def __init__(self, daemon: socket.socket) -> None:
+        self._daemon = daemon
+        self._loop = Loop()
+        self._shepherds: dict[int, str] = {}
+        self._unreported: list[str] = []
+        self._has_strays = False
+        self._is_wanted = True
+
+    def serve(self) -> None:
+        self._loop.watch(self._daemon.fileno(), self._on_request)
+        while self._is_wanted or self._has_strays:
+            self._loop.turn(0.02 if self._has_strays or self._unreported else None)
+            self._reap()
+            try:
+                while self._unreported and not self._has_strays:
+                    self._daemon.send(self._unreported[-1].encode(), socket.MSG_DONTWAIT)
+                    self._unreported.pop()
+            except OSError:
+                pass
+
+    def _on_request(self) -> None:
+        try:
+            data, descriptors, _, _ = socket.recv_fds(self._daemon, 1 << 16, 2)
+        except ConnectionError:
+            data = b""
+        if not data:
+            self._is_wanted = False
+            self._loop.unwatch(self._daemon.fileno())
+            return
+        post = Post(*marshal.loads(data))
+        try:
+            pid = os.fork()
+            if pid == 0:
+                self._become_shepherd(post, descriptors)
+            self._shepherds[pid] = post.name
+        except OSError:
+            self._unreported.append(post.name)
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+    def _become_shepherd(self, post: Post, descriptors: list[int]) -> None:
+        status = 1
+        try:
+            self._daemon.close()
+            self._loop.close()
+            listener, journal = descriptors
+            for descriptor in descriptors:
+                os.set_inheritable(descriptor, False)
+            Shepherd(post, socket.socket(fileno=listener), journal).serve()
+            status = 0
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(status)
+
+    def _reap(self) -> None:
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = ended
+                if name := self._shepherds.pop(pid, None):
+                    self._unreported.append(name)
+                    self._has_strays |= status != 0
+        except ChildProcessError:
+            self._has_strays = False
+        if self._has_strays:
+            me, everything = os.getpid(), processes.every_process()
+            strays = {p.pid for p in everything if p.parent == me and p.pid not in self._shepherds}
+            processes.send_signal(processes.families(strays, everything), signal.SIGKILL)
+            self._has_strays = bool(strays)
+
+
+def main(descriptor: int, open_files: int) -> None:
+    """`open_files` is the limit that the daemon was started with, and has since raised."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (open_files, hard))
+    # Whatever the daemon's parent ignored or blocked, tasks start with every signal at its default.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in signal.valid_signals():
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, ignore)
+    signal.signal(signal.SIGINT, ignore)
+    processes.become_subreaper(b"hpcn-launcher")
+    os.set_inheritable(descriptor, False)
+    os.chdir("/")
+    gc.freeze()  # so that collections in shepherds do not copy the pages which they share
+    Launcher(socket.socket(fileno=descriptor)).serve()

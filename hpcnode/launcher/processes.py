@@ -1,0 +1,110 @@
+"""Finding, measuring and signalling processes through /proc."""
+
+import ctypes
+import os
+import signal
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_prctl = ctypes.CDLL(None, use_errno=True).prctl
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    group: int
+    session: int
+    start_time: int  # with the pid, it names a process for the whole of a boot
+    resident: int
+    is_zombie: bool
+
+
+def become_subreaper(name: bytes) -> None:
+    """From now on every orphan below this process becomes its child."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _prctl(_PR_SET_NAME, name, 0, 0, 0)
+
+
+def read_file(path: str) -> bytes:
+    """Empty if the process or cgroup that it describes has gone."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def describe(pid: int) -> Process | None:
+    # The name, in brackets, may hold anything.
+    fields = read_file(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if len(fields) < 22:
+        return None
+    parent, group, session, threads, start, pages = (int(fields[n]) for n in (1, 2, 3, 17, 19, 21))
+    is_zombie = fields[0] == b"Z" and threads <= 1
+    return Process(pid, parent, group, session, start, pages * _PAGE_BYTES, is_zombie)
+
+
+def every_process() -> list[Process]:
+    return _describe_all(int(name) for name in os.listdir("/proc") if name.isdigit())
+
+
+def in_cgroup(cgroup: str) -> list[Process]:
+    return _describe_all(map(int, read_file(f"{cgroup}/cgroup.procs").split()))
+
+
+def _describe_all(pids: Iterable[int]) -> list[Process]:
+    return [process for pid in pids if (process := describe(pid))]
+
+
+def families(heads: Collection[int], among: list[Process]) -> list[Process]:
+    """`heads` and their descendants, parents first."""
+    children: dict[int, list[Process]] = {}
+    for process in among:
+        if process.pid not in heads:
+            children.setdefault(process.parent, []).append(process)
+    found = [process for process in among if process.pid in heads]
+    for process in found:
+        found += children.pop(process.pid, ())
+    return found
+
+
+def own_tree(cgroup: str = "") -> list[Process]:
+    """Every process below this one. Its cgroup, if it has one, saves a search of the machine."""
+    me = os.getpid()
+    found = in_cgroup(cgroup) if cgroup else families([me], every_process())
+    return [process for process in found if process.pid != me]
+
+
+def proportional_size(process: Process) -> int:
+    """Resident memory, with each shared page divided among those that share it."""
+    for line in read_file(f"/proc/{process.pid}/smaps_rollup").splitlines():
+        if line.startswith(b"Pss:"):
+            return int(line.split()[1]) * 1024
+    now = describe(process.pid)
+    return now.resident if now else 0
+
+
+def send_signal(targets: Iterable[Process], number: int) -> None:
+    for process in targets:
+        try:
+            os.kill(process.pid, number)
+        except (ProcessLookupError, PermissionError):
+            pass
+
+
+def signal_exactly(pid: int, start_time: int, number: int) -> None:
+    """Signal a process that was seen some time ago, unless its pid has been given to another."""
+    try:
+        handle = os.pidfd_open(pid)
+    except OSError:
+        return
+    try:
+        process = describe(pid)
+        if process and process.start_time == start_time:
+            signal.pidfd_send_signal(handle, number)
+    except (ProcessLookupError, PermissionError):
+        pass
+    finally:
+        os.close(handle)

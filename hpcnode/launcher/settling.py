@@ -1,0 +1,94 @@
+"""A new shepherd's first steps: all that needs the daemon's rights, and then giving them up."""
+
+import os
+import pwd
+import stat
+
+from hpcnode.launcher.memory import KernelLimit
+from hpcnode.launcher.protocol import Post
+
+
+class CannotStart(Exception):
+    def __init__(self, cause: str, message: str) -> None:
+        super().__init__(cause, message)
+        self.cause, self.message = cause, message
+
+
+class Footing:
+    """Where, and as whom, a shepherd runs tasks."""
+
+    def __init__(self, post: Post) -> None:
+        self.node, self.home = post.node, os.fsencode(post.home)
+        self.cgroup = post.cgroup if _enter_cgroup(post.cgroup) else ""
+        self.kernel_limit = KernelLimit.open(self.cgroup)
+        account = _find_account(post)
+        try:
+            _make_home(post.home, account)
+        except OSError as error:
+            raise CannotStart(
+                "node_fault",
+                f"No scratch folder can be made in {os.path.dirname(post.home)} on {post.node}: "
+                f"{error.strerror}.",
+            ) from None
+        if os.geteuid() == 0:
+            os.initgroups(account.pw_name, account.pw_gid)
+            os.setresgid(account.pw_gid, account.pw_gid, account.pw_gid)
+            os.setresuid(account.pw_uid, account.pw_uid, account.pw_uid)
+        self.account_env = {
+            b"HOME": os.fsencode(account.pw_dir),
+            b"USER": os.fsencode(account.pw_name),
+            b"LOGNAME": os.fsencode(account.pw_name),
+            b"SHELL": os.fsencode(account.pw_shell or "/bin/sh"),
+            b"PATH": b"/usr/local/bin:/usr/bin:/bin",
+        }
+
+
+def _enter_cgroup(cgroup: str) -> bool:
+    if not cgroup:
+        return False
+    try:
+        os.makedirs(cgroup, 0o755, exist_ok=True)
+        with open(f"{cgroup}/cgroup.procs", "wb", buffering=0) as members:
+            members.write(b"0")
+    except OSError:
+        return False
+    return True
+
+
+def _find_account(post: Post) -> pwd.struct_passwd:
+    me = os.geteuid()
+    try:
+        account = pwd.getpwnam(post.account)
+    except KeyError:
+        if post.account == str(me):  # a container's user, who has a number and no name
+            return pwd.struct_passwd((post.account, "", me, os.getegid(), "", "/", "/bin/sh"))
+        raise CannotStart(
+            "start_failed",
+            f"There is no account '{post.account}' on {post.node}. Ask an administrator for one.",
+        ) from None
+    if me not in (0, account.pw_uid):
+        raise CannotStart(
+            "start_failed",
+            f"The compute role on {post.node} was not started as root, so it cannot run tasks "
+            f"as '{post.account}'.",
+        )
+    return account
+
+
+def _make_home(home: str, account: pwd.struct_passwd) -> None:
+    root, name = os.path.split(home)
+    os.umask(0o022)
+    os.makedirs(root, 0o755, exist_ok=True)
+    # The default lies in /var/tmp, where anyone could have put a link or a folder first.
+    link = os.lstat(root)
+    folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        found = os.fstat(folder)
+        is_open_to_others = found.st_mode & stat.S_IWOTH and not found.st_mode & stat.S_ISVTX
+        if {link.st_uid, found.st_uid} - {0, os.geteuid()} or is_open_to_others:
+            raise PermissionError(1, "another user controls it")
+        os.mkdir(name, 0o700, dir_fd=folder)
+        if os.geteuid() == 0:
+            os.chown(name, account.pw_uid, account.pw_gid, dir_fd=folder, follow_symlinks=False)
+    finally:
+        os.close(folder)

@@ -1,0 +1,238 @@
+"""A shepherd: runs attempts one after another as one account, and journals how they end.
+
+It needs its daemon only to be given work. When that goes away it finishes the attempt that it
+has, and exits once the outcome is safe.
+"""
+
+import os
+import signal
+import socket
+import time
+
+from hpcnode.launcher import processes, spawning
+from hpcnode.launcher import protocol as p
+from hpcnode.launcher.attempt import Attempt
+from hpcnode.launcher.loop import Loop, ignore
+from hpcnode.launcher.settling import CannotStart, Footing
+
+_WORTH_A_SYNC = 3.0  # A shorter attempt is cheaper to run again after a power cut.
+_KILLS_BEFORE_STUCK = 6
+
+
+class Shepherd:
+    def __init__(self, post: p.Post, listener: socket.socket, journal: int) -> None:
+        os.setsid()
+        processes.become_subreaper(b"hpcn-shepherd")
+        self._post, self._listener, self._journal = post, listener, journal
+        self._loop = Loop()
+        self._spawner = spawning.Spawner(post.node)
+        self._daemon: socket.socket | None = None
+        self._frames = p.FrameReader()
+        self._recipe: p.Recipe | None = None
+        self._attempt: Attempt | None = None
+        self._unsaved: p.Outcome | None = None  # while the disk has no room for it
+        self._files: dict[bytes, bytes] = {}
+        self._cpus: tuple[int, ...] = ()
+        self._is_terminated = False
+        for number in (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT):
+            signal.signal(number, ignore)
+        signal.signal(signal.SIGTERM, self._on_terminate)
+        me = processes.describe(os.getpid())
+        assert me
+        self._hello = (p.HELLO, me.pid, me.start_time)
+        self._record(self._hello)
+        self._attach(listener.accept()[0], p.FrameReader())
+        self._footing: Footing | CannotStart
+        try:
+            self._footing = Footing(post)
+        except CannotStart as failure:
+            self._footing = failure
+        listener.setblocking(False)
+        self._loop.watch(listener.fileno(), self._on_connection)
+
+    def serve(self) -> None:
+        # The daemon's log is not the user's to write to, nor this process's to keep open.
+        os.dup2(1, 2)
+        loop = self._loop
+        while self._attempt or self._unsaved or (self._daemon and not self._is_terminated):
+            if self._attempt:
+                loop.turn(self._attempt.wake_at - p.boot_clock())
+            else:
+                loop.turn(1.0 if self._unsaved else None)
+            attempt = self._attempt
+            if attempt and (
+                loop.was_signalled or attempt.is_ending or attempt.wake_at <= p.boot_clock()
+            ):
+                loop.was_signalled = False
+                self._advance(attempt)
+            elif self._unsaved and self._record((p.OUTCOME, *self._unsaved)):
+                self._unsaved = None
+        if isinstance(self._footing, Footing):
+            spawning.remove_tree(self._footing.home)
+
+    def _on_terminate(self, *_: object) -> None:
+        """The machine is going down, which is no fault of the task."""
+        self._is_terminated = True
+
+    def _advance(self, attempt: Attempt) -> None:
+        if self._is_terminated and not attempt.is_ending:
+            attempt.message = f"Its shepherd on {self._post.node} was told to stop."
+            attempt.end("system")
+        kills = attempt.kills_sent
+        if attempt.advance():
+            self._attempt = None
+            self._report(attempt.finish())
+        elif attempt.kills_sent > max(kills, _KILLS_BEFORE_STUCK):
+            self._tell((p.STUCK,))  # A process with other rights, which the daemon can kill.
+
+    def _report(self, outcome: p.Outcome) -> None:
+        is_long = outcome.ended - outcome.started > _WORTH_A_SYNC
+        is_saved = self._record((p.OUTCOME, *outcome), sync=is_long)
+        self._unsaved = None if is_saved else outcome
+        self._tell((p.OUTCOME, is_saved, *outcome))
+
+    def _record(self, record: p.Message, sync: bool = False) -> bool:
+        try:
+            p.append_record(self._journal, self._post.mark, record)
+            if sync:
+                os.fsync(self._journal)
+        except OSError:
+            return False
+        return True
+
+    def _tell(self, message: p.Message) -> None:
+        if self._daemon:
+            try:
+                self._daemon.sendall(p.frame(message))
+            except OSError:
+                pass  # Reading will find that it has gone.
+
+    def _attach(self, daemon: socket.socket, frames: p.FrameReader) -> None:
+        self._daemon, self._frames = daemon, frames
+        self._loop.watch(daemon.fileno(), self._on_daemon)
+        self._tell(self._hello)
+
+    def _detach(self) -> None:
+        if self._daemon:
+            self._loop.unwatch(self._daemon.fileno())
+            self._daemon.close()
+            self._daemon = None
+
+    def _on_daemon(self) -> None:
+        assert self._daemon
+        try:
+            data = self._daemon.recv(1 << 16, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self._detach()
+        self._frames.buffer += data
+        self._obey_all()
+
+    def _obey_all(self) -> None:
+        while self._frames.buffer and (message := self._frames.next()):
+            self._obey(message)
+
+    def _on_connection(self) -> None:
+        """Only the daemon's user can reach the listener, which lies in the spool."""
+        try:
+            peer = self._listener.accept()[0]
+        except OSError:
+            return
+        frames = p.FrameReader()
+
+        def read_opening() -> None:
+            try:
+                data = peer.recv(1 << 16, socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                return
+            except OSError:
+                data = b""
+            frames.buffer += data
+            opening = frames.next()
+            if opening or not data:
+                self._loop.unwatch(peer.fileno())
+                if opening and opening[0] == p.ADOPT:
+                    self._on_adoption(peer, frames)
+                else:
+                    peer.close()
+
+        self._loop.watch(peer.fileno(), read_opening)
+
+    def _on_adoption(self, daemon: socket.socket, frames: p.FrameReader) -> None:
+        while self._daemon:  # The old daemon is dead, but its last order may be unread.
+            self._on_daemon()
+        if not self._attempt and not self._unsaved:
+            daemon.close()
+            return
+        self._attach(daemon, frames)
+        if self._unsaved:
+            self._tell((p.OUTCOME, False, *self._unsaved))
+        self._obey_all()
+
+    def _obey(self, message: p.Message) -> None:
+        kind, attempt = message[0], self._attempt
+        if kind == p.RUN:
+            self._run(p.Order(*message[1:]))
+        elif kind == p.RECIPE:
+            self._learn(p.Recipe(*message[1:]))
+        elif kind == p.RELEASE:
+            self._unsaved = None
+        elif kind == p.PEEK:
+            keepers = (attempt.stdout, attempt.stderr) if attempt else ()
+            pieces = [
+                keeper.peek(offset) if keeper else (offset, b"")
+                for keeper, offset in zip(keepers, message[2], strict=False)
+            ]
+            self._tell((p.PEEKED, message[1], pieces))
+        elif not attempt:
+            pass  # It crossed with the outcome.
+        elif kind == p.END:
+            attempt.end(message[1], message[2])
+        elif kind == p.SIGNAL:
+            attempt.send_signal(message[1], message[2])
+        elif kind == p.DEADLINE:
+            attempt.move_deadline(message[1])
+
+    def _learn(self, recipe: p.Recipe) -> None:
+        self._recipe = recipe
+        if isinstance(self._footing, Footing):
+            for name, value in self._footing.account_env.items():
+                if name not in recipe.unset:
+                    recipe.env.setdefault(name, value)
+        os.umask(recipe.umask & 0o777)
+
+    def _run(self, order: p.Order) -> None:
+        recipe, footing = self._recipe, self._footing
+        assert recipe and not self._attempt
+        try:
+            if isinstance(footing, CannotStart):
+                raise footing
+            self._make_ready(order, recipe, footing)
+        except CannotStart as failure:
+            now = p.boot_clock()
+            ending = (failure.cause, None, now, now, 0.0, 0, None, failure.message, None, None)
+            self._report(p.Outcome(order.lease, order.position, *ending, time.time()))
+            return
+        self._attempt = Attempt(order, recipe, footing, self._spawner, self._loop)
+        self._attempt.start()
+
+    def _make_ready(self, order: p.Order, recipe: p.Recipe, footing: Footing) -> None:
+        doing = "write in its scratch folder"
+        try:
+            if not recipe.files.items() <= self._files.items():
+                for name, content in recipe.files.items():
+                    spawning.write_file(footing.home + b"/" + name, content)
+                self._files = recipe.files
+            if order.cpus != self._cpus:
+                doing = "use the task's cores"
+                os.sched_setaffinity(0, order.cpus)
+                self._cpus = order.cpus
+            doing = "write to its spool"
+            started = (p.STARTED, order.lease, order.position, p.boot_clock())
+            p.append_record(self._journal, self._post.mark, started)
+        except OSError as error:
+            message = f"The node {self._post.node} cannot {doing}: {error.strerror}."
+            raise CannotStart("node_fault", message) from None

@@ -1,0 +1,156 @@
+"""Opening a user's paths and starting a user's program, with messages for when that fails."""
+
+import errno
+import os
+import shutil
+import stat
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from hpcnode.launcher.settling import CannotStart
+
+_PASSING = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE, errno.EMFILE)
+_PAUSES = (0.02, 0.1, 0.4, 1.0)
+
+FileAction = tuple[Any, ...]
+
+
+def show(path: bytes) -> str:
+    return f"'{path[:500].decode(errors='backslashreplace')}'"
+
+
+class Spawner:
+    def __init__(self, node: str) -> None:
+        self._node = node
+        self._search_path: bytes | None = None
+
+    def failure(self, what: str, path: bytes, error: OSError) -> CannotStart:
+        cause = "node_fault" if error.errno in _PASSING else "start_failed"
+        if error.errno == errno.ENOENT:
+            return CannotStart(cause, f"The {what} {show(path)} does not exist on {self._node}.")
+        return CannotStart(
+            cause, f"The {what} {show(path)} cannot be used on {self._node}: {error.strerror}."
+        )
+
+    def enter(self, folder: bytes) -> None:
+        try:
+            os.chdir(folder)
+        except OSError as error:
+            raise self.failure("working directory", folder, error) from None
+
+    def open_input(self, path: bytes) -> int:
+        try:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NOCTTY)
+            if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+                os.close(descriptor)
+                raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        except OSError as error:
+            raise self.failure("input file", path, error) from None
+        return descriptor
+
+    def open_output(self, path: bytes, append: bool, beside: int | None = None) -> int:
+        """If it is the file that `beside` has open, the two share one position in it."""
+        flags = os.O_WRONLY | os.O_CREAT | os.O_NOCTTY | (os.O_APPEND if append else os.O_TRUNC)
+        try:
+            try:
+                descriptor = os.open(path, flags, 0o666)
+            except FileNotFoundError:
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                descriptor = os.open(path, flags, 0o666)
+        except OSError as error:
+            raise self.failure("output file", path, error) from None
+        if beside is not None and os.path.sameopenfile(descriptor, beside):
+            os.dup2(beside, descriptor, inheritable=False)
+        return descriptor
+
+    def spawn(
+        self,
+        argv: list[bytes],
+        env: dict[bytes, bytes],
+        actions: Sequence[FileAction],
+        *,
+        new_session: bool = False,
+    ) -> int:
+        """Start a program in a process group of its own."""
+        search_path = env.get(b"PATH", b"/usr/bin:/bin")
+        if search_path != self._search_path:
+            # The C library searches this process's PATH, not the one that is passed.
+            os.putenv(b"PATH", search_path)
+            self._search_path = search_path
+        tries = 0
+        while True:
+            try:
+                if new_session:
+                    return os.posix_spawnp(argv[0], argv, env, file_actions=actions, setsid=True)
+                return os.posix_spawnp(argv[0], argv, env, file_actions=actions, setpgroup=0)
+            except OSError as error:
+                if error.errno in _PASSING and tries < len(_PAUSES):
+                    time.sleep(_PAUSES[tries])
+                    tries += 1
+                    continue
+                found = shutil.which(argv[0], path=os.fsdecode(search_path))
+                if error.errno != errno.ENOEXEC or not found or b"\0" in _first_line(found):
+                    raise self._explain(argv[0], found, error) from None
+                argv = [b"/bin/sh", found, *argv[1:]]  # as a shell does with a script without #!
+            except ValueError as error:
+                message = f"The command {show(argv[0])} cannot be run on {self._node}: {error}."
+                raise CannotStart("start_failed", message) from None
+
+    def _explain(self, program: bytes, found: bytes | None, error: OSError) -> CannotStart:
+        if error.errno == errno.ENOENT and found and (line := _first_line(found)).startswith(b"#!"):
+            hint = " Save it with Unix line endings." if line.endswith(b"\r") else ""
+            return CannotStart(
+                "start_failed",
+                f"The interpreter {show(line[2:].strip(b' '))} that {show(program)} names "
+                f"does not exist on {self._node}.{hint}",
+            )
+        if error.errno in (errno.ENOENT, errno.EACCES) and not found and b"/" not in program:
+            hint = " Write ./ before its name." if os.path.isfile(program) else ""
+            return CannotStart(
+                "start_failed",
+                f"The program {show(program)} was not found on the PATH on {self._node}.{hint}",
+            )
+        return self.failure("program", program, error)
+
+
+def _first_line(path: bytes) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.readline(512).removesuffix(b"\n")
+    except OSError:
+        return b"\0"
+
+
+def script_command(path: bytes, text: bytes) -> list[bytes]:
+    """Its #! line is read here, so that scratch space may be mounted without execute rights."""
+    line = text.partition(b"\n")[0]
+    interpreter = line[2:].strip().split(None, 1) if line.startswith(b"#!") else []
+    return [*(interpreter or [b"/bin/sh"]), path]
+
+
+def write_file(path: bytes, content: bytes) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o700), "wb") as file:
+        file.write(content)
+
+
+def remove_tree(folder: bytes) -> None:
+    """Remove what a task left, even where it took its own rights away."""
+    try:
+        os.rmdir(folder)
+        return
+    except FileNotFoundError:
+        return
+    except OSError:
+        pass
+    try:
+        shutil.rmtree(os.fsdecode(folder), ignore_errors=True)
+        if os.path.isdir(folder) and not os.path.islink(folder) and os.geteuid():
+            os.chmod(folder, 0o700)
+            for parent, folders, _ in os.walk(folder):
+                for path in (os.path.join(parent, name) for name in folders):
+                    if not os.path.islink(path):
+                        os.chmod(path, 0o700)
+            shutil.rmtree(os.fsdecode(folder), ignore_errors=True)
+    except (OSError, RecursionError):
+        pass
