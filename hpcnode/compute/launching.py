@@ -68,7 +68,7 @@ class Launcher:
                 await trio.lowlevel.wait_readable(connection)
                 if not (name := connection.recv(256)):
                     break
-                if cleared := self._cleared.pop(name.decode(), None):
+                if (cleared := self._cleared.pop(name.decode(), None)) is not None:
                     cleared.set()
         except OSError:
             pass

@@ -321,7 +321,7 @@ class Runner:
         await shepherd.listen(self._on_message)
         if shepherd in (idle := self._idle.get(shepherd.post.account, [])):
             idle.remove(shepherd)
-        if cleared:
+        if cleared is not None:
             with trio.move_on_after(5):  # The launcher may itself be stopped.
                 await cleared.wait()
         run = self._runs[shepherd.key] if shepherd.key else None
