@@ -120,9 +120,9 @@ class Pass:
         """Start jobs until one must wait for others to end. That one is the head."""
         room = self.room
         for demand in queue:
-            if not (room.cores or self.thorough or self.cluster.hungry):
-                if demand.rank <= self._lowest_rank:
-                    return
+            is_full = not (room.cores or self.thorough or self.cluster.hungry)
+            if is_full and demand.rank <= self._lowest_rank:
+                return
             holding = self.short.get(demand.id)
             if self.unfit and not self.fits_when_idle(demand):
                 self.unfit.append(demand)

@@ -94,7 +94,7 @@ class Explainer:
         return Reason(
             "nodes not ready",
             f"{sentence}: {states}. It holds up no other job.",
-            "It starts when they are Ready again (see `hpcnode node list`), or if it asks for less.",
+            "It starts when they are Ready again, or if it asks for less.",
         )
 
     def _licenses(self, demand: Demand) -> Reason | None:
@@ -143,21 +143,21 @@ class Explainer:
                 for name, share in other.allocation.items()
             )
         ]
-        if demand.exclusive and not any(need.alone for need in demand.needs):
-            if room.find(replace(demand, exclusive=False), holding) is not None:
-                return Reason(
-                    "a node to itself",
-                    f"It is exclusive, so it needs {short.asked} where no other job runs"
-                    f"{_held_by(holders, 'the nodes that it may use are held by')}.",
-                    "With --shared it would fit now.",
-                )
-        if any(room.lacks_account(demand, room.machines[name]) for name in usable):
-            if room.find(replace(demand, foreign=False, owner=""), holding) is not None:
-                return Reason(
-                    "virtual account",
-                    f"It needs a virtual account, and all are in use{_held_by(holders)}.",
-                    "An administrator can add to a node's virtual_accounts.",
-                )
+        may_share = demand.exclusive and not any(need.alone for need in demand.needs)
+        if may_share and room.find(replace(demand, exclusive=False), holding) is not None:
+            return Reason(
+                "a node to itself",
+                f"It is exclusive, so it needs {short.asked} where no other job runs"
+                f"{_held_by(holders, 'the nodes that it may use are held by')}.",
+                "With --shared it would fit now.",
+            )
+        lacks_account = any(room.lacks_account(demand, room.machines[name]) for name in usable)
+        if lacks_account and room.find(replace(demand, foreign=False, owner=""), holding):
+            return Reason(
+                "virtual account",
+                f"It needs a virtual account, and all are in use{_held_by(holders)}.",
+                "An administrator can add to a node's virtual_accounts.",
+            )
         sentence = f"It needs {short.asked}, and {_what_is_free(short)}{_held_by(holders)}."
         if any(room.state(room.machines[name])[2] for name in usable):
             sentence += " The nodes of an exclusive job count as full."

@@ -40,7 +40,7 @@ def _check_licenses(asked: Mapping[str, int], pools: Mapping[str, int]) -> None:
                 f"The cluster has no licence called {quoted(name)}.",
                 suggest(name, pools)
                 if pools
-                else "An administrator lists licences under [licenses] in the head's configuration.",
+                else "An administrator lists them under [licenses] in the head's configuration.",
             )
         if count > pools[name]:
             raise Refused(

@@ -15,6 +15,7 @@ from hpcnode.policy.eligibility import (
 )
 from hpcnode.policy.placement import licenses_for
 from hpcnode.policy.room import Room, least_cores, more_licenses
+from hpcnode.policy.sizing import is_loose
 from hpcnode.policy.types import Allocation, Demand, Holding, Machine, cores_in
 
 
@@ -31,10 +32,10 @@ def could_use(demand: Demand, machine: Machine) -> Share:
         return NOTHING
     capacity, allowed = machine.capacity, matches(demand.nodes, machine)
     cores = memory = gpus = 0
+    task_cores = max([need.min_cores for need in demand.needs if not need.reserve], default=0)
     for need in demand.needs:
-        if need.reserve and cores == 0 and least_cores(replace(demand, needs=(need,))) == 1:
-            if len(demand.needs) > 1:
-                continue  # wherever a task goes, it is met
+        if is_loose(need) and need.min_cores <= task_cores:
+            continue  # it is met wherever the tasks go
         if not (machine.name in need.required_nodes if need.required_nodes else allowed):
             continue
         if not capacity.holds(share_of(need, need.cores_per_node or need.core_step)):
@@ -82,9 +83,9 @@ class Claim:
             return free
         if self.demand.exclusive or other.exclusive:
             return NOTHING
-        if is_guest(self.demand, machine) and is_guest(other, machine):
-            if other.owner != self.demand.owner and other.owner not in machine.account_holders:
-                return NOTHING
+        takes_account = other.owner != self.demand.owner and is_guest(other, machine)
+        if takes_account and is_guest(self.demand, machine) and machine.spare_accounts < 2:
+            return NOTHING
         return _less(free, kept)
 
     def licenses_left(self, free: Mapping[str, int]) -> dict[str, int]:

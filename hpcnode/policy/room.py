@@ -251,8 +251,8 @@ def least_cores(demand: Demand) -> int:
 
 def is_above_minimum(holding: Holding) -> bool:
     demand = holding.demand
-    if demand.exclusive or any(need.unit == "node" for need in demand.needs):
-        # It frees nothing that another job could use until it leaves a node.
-        if len(holding.allocation) <= max([need.min_nodes for need in demand.needs], default=1):
-            return False
+    least_nodes = max([need.min_nodes for need in demand.needs], default=1)
+    takes_nodes = demand.exclusive or any(need.unit == "node" for need in demand.needs)
+    if takes_nodes and len(holding.allocation) <= least_nodes:
+        return False  # it frees nothing that another job could use until it leaves a node
     return bool(demand.needs) and cores_in(holding.allocation) > least_cores(demand)
