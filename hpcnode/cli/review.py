@@ -60,7 +60,7 @@ def _cores(job: JobView, spec: JobSpec) -> Comparison:
     if is_single and usage.longest_seconds and usage.attempts == 1:
         asked = max(asked, round(usage.core_seconds / usage.longest_seconds))
     advice = ""
-    enough = max(1, math.ceil(asked * share * 1.1))
+    enough = max(1, math.ceil(asked * share - 0.1))
     if job.state is State.FINISHED and usage.longest_seconds >= _SHORTEST_TO_JUDGE:
         option = "--cores" if is_single else "--task-cores"
         if enough * 2 <= asked:

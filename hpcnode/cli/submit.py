@@ -61,11 +61,11 @@ def task_terms_from(args: Args) -> dict[str, Any]:
     if args["each-line"] is not None:
         from hpcnode.formats.files import read_lines
 
-        terms["items"] = kinds.LINES.read(read_lines(_or_stdin(args["each-line"])))
+        terms["items"] = read_lines(args["each-line"])
     if args["script"] is not None:
         from hpcnode.formats.files import read_text
 
-        script = read_text(_or_stdin(args["script"]), most=limits.SCRIPT_BYTES, what="script")
+        script = read_text(args["script"], most=limits.SCRIPT_BYTES, what="script")
         terms["script"] = kinds.TEXT.read(script)
     if args.command:
         are_arguments = "script" in terms or bool(args["app"])
@@ -98,14 +98,10 @@ def _nothing_to_run(args: Args) -> BadInput:
     )
 
 
-def _or_stdin(path: str) -> str:
-    return "/dev/stdin" if path == "-" else path
-
-
 def _read_file(path: str) -> JobSpec:
     from hpcnode.formats.jobfile import read_job_file
 
-    spec, warnings = read_job_file(_or_stdin(path))
+    spec, warnings = read_job_file(path)
     output.warn(warnings)
     return spec
 
@@ -191,10 +187,8 @@ def add(args: Args) -> None:
 def check(args: Args) -> None:
     from hpcnode.formats.jobfile import read_job_file
     from hpcnode.model.states import Priority
-    from hpcnode.model.validation import check_job
 
-    spec, warnings = read_job_file(_or_stdin(args.operands[0]))
-    check_job(spec)
+    spec, warnings = read_job_file(args.operands[0])
     output.warn(warnings)
     counts = [len(task.instances or "1") for task in spec.tasks]
     if not args.json:
