@@ -76,6 +76,7 @@ def _dispatch(argv: list[str]) -> int:
 
 def _run(first: str, early: list[str], words: list[str]) -> int:
     between, rest = _split_global_options(words)
+    _import_msgspec()
     if any(word.startswith("/") for word in rest) and _is_ccs([first, *rest]):
         return _run_ccs(first, early + between, rest)
     verb = rest[0].lower() if rest else ""
@@ -101,6 +102,16 @@ def _run(first: str, early: list[str], words: list[str]) -> int:
 
         return _show_help(command_help(command), is_asked=True)
     return command.run(args) or 0
+
+
+def _import_msgspec() -> None:
+    """msgspec takes typing_extensions if it can, and works as well without those 10 ms."""
+    if "typing_extensions" not in sys.modules:
+        sys.modules["typing_extensions"] = None  # type: ignore[assignment]
+        try:
+            import_module("msgspec")
+        finally:
+            del sys.modules["typing_extensions"]
 
 
 def _split_global_options(words: list[str]) -> tuple[list[str], list[str]]:

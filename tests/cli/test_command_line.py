@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -39,9 +40,11 @@ def test_every_command_has_help_with_an_example(command, capsys):
     names = [n for option in command.options for n in (option.name, option.opposite) if n]
     assert len(names) == len(set(names))
     for line in command.example.splitlines():
-        words = shlex.split(line.partition(f"hpcnode {command.name}")[2].partition(" > ")[0])
-        if f"hpcnode {command.name}" in line and not set(line) & set("|$<") and " /" not in line:
-            parse(command, words)
+        start, found, rest = line.partition(f"hpcnode {command.name}")
+        is_native = not re.search(r" /\w+:", line)
+        if found and is_native and not set(start + rest) & set("|$<"):
+            words = shlex.split(rest, comments=True)
+            parse(command, words[: words.index(">")] if ">" in words else words)
 
 
 def test_the_reference_page_is_current():
@@ -149,7 +152,8 @@ def test_repeated_options_add_up_and_opposites_say_false():
 
 def test_options_override_a_job_file(tmp_path):
     (tmp_path / "j.toml").write_text(
-        'name = "old"\nproject = "p"\nsockets = 1\n[[task]]\ncommand = "a"\nenv = {A = "1", B = "1"}'
+        'name = "old"\nproject = "p"\nsockets = 1\n'
+        '[[task]]\ncommand = "a"\nenv = {A = "1", B = "1"}'
     )
     job = job_of("--file j.toml --name new --cores 2 --env B=2")
     assert (job.name, job.project, job.cores, job.sockets) == ("new", "p", Span(2, 2), None)
@@ -202,7 +206,8 @@ def test_bash_completes_through_the_script():
 
 @needs_programs("zsh")
 def test_zsh_completes_through_the_script():
-    code = f"""compdef() {{ :; }}; compadd() {{ echo ${{(P)2}}; }}; source <({HPCNODE} completion zsh)
+    code = f"""compdef() {{ :; }}; compadd() {{ echo ${{(P)2}}; }}
+        source <({HPCNODE} completion zsh)
         words=({HPCNODE} node re); CURRENT=3; _hpcnode"""
     assert subprocess.check_output(["zsh", "-fc", code], text=True) == "resume remove\n"
 

@@ -67,7 +67,7 @@ def test_a_lost_or_late_reply_is_asked_for_again_with_the_same_key(path):
 
 def test_a_head_that_stays_silent_is_unreachable_and_the_request_may_have_arrived(path):
     ScriptedHead(path, *[stay_silent] * 3)
-    with pytest.raises(Unreachable, match="does not answer.*may have arrived"):
+    with pytest.raises(Unreachable, match=r"does not answer.*may have arrived"):
         Connection(path, reply_seconds=0.02).call(ListEnv())
 
 
