@@ -129,6 +129,7 @@ def demand_of(
         exclusive=job.is_exclusive or any(need.alone for need in needs),
         licenses=job.license or _NO_LICENSES,
         nodes=_shared(nodes),
+        until_canceled=bool(job.run_until_canceled),
         by_node=bool(job.nodes and not job.cores),
     )
 

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from math import inf
 
 from hpcnode.model.resources import NOTHING, Share
-from hpcnode.policy.placement import is_short
+from hpcnode.policy.placement import is_short, surplus
 from hpcnode.policy.reservation import Claim, Reservation, end_of
 from hpcnode.policy.room import Room, is_above_minimum, least_cores, merged, more_licenses
 from hpcnode.policy.types import Allocation, Cluster, Demand, Grant, Holding, Machine, Need, Plan
@@ -74,7 +74,7 @@ class Pass:
             elif self.head.rank > self._lowest_rank:
                 self.behind = list(islice(window, _CLAIMS))
         if self.head is not None and self.head.rank > self._lowest_rank:
-            self._choose_who_yields()
+            self._choose_who_yields(self.head)
         for job in self.cluster.hungry:
             if job not in self.granted and job not in self.plan.yielding:
                 self._grow(self.cluster.holdings[job])
@@ -227,22 +227,29 @@ class Pass:
             if self.fits_when_idle(demand)
         ]
 
-    def _choose_who_yields(self) -> None:
-        machines, top = self.cluster.machines, self._claims[0].demand.rank
+    def _claims_above(self, demand: Demand) -> list[Claim]:
+        return [claim for claim in self._claims if claim.demand.rank > demand.rank]
+
+    def _wanted_from(self, holding: Holding) -> frozenset[str]:
+        """The job's nodes that would help a waiting job of higher priority."""
+        claims, machines = self._claims_above(holding.demand), self.cluster.machines
+        if any(_counts_licenses_of(holding.demand, claim.demand) for claim in claims):
+            return frozenset(holding.allocation)
+        return frozenset(
+            name
+            for claim in claims
+            if claim.place is None
+            for name in holding.allocation
+            if name in machines and claim.on(machines[name])
+        )
+
+    def _choose_who_yields(self, head: Demand) -> None:
         for job, holding in self.cluster.holdings.items():
-            demand = holding.demand
-            if demand.rank >= top or job in self.short or not is_above_minimum(holding):
+            if holding.demand.rank >= head.rank or job in self.short:
                 continue
-            for claim in self._claims:
-                if claim.demand.rank > demand.rank and (
-                    _counts_licenses_of(demand, claim.demand)
-                    or (
-                        claim.place is None
-                        and any(claim.on(machines[n]) for n in holding.allocation if n in machines)
-                    )
-                ):
-                    self.plan.yielding.add(job)
-                    break
+            if is_above_minimum(holding) and (nodes := self._wanted_from(holding)):
+                self.plan.yielding.add(job)
+                self.plan.vacate[job] = nodes
 
     def _grow(self, holding: Holding) -> None:
         demand, room = holding.demand, self.room
@@ -254,31 +261,41 @@ class Pass:
         more = room.find(demand, holding, generous=True, needs=needs)
         if more and self.head is not None:
             more = self._grow_unnoticed(holding, needs)
-        if more:
+        if more and self._would_keep(holding, more):
             self._grant(demand, holding, more)
+
+    def _would_keep(self, holding: Holding, more: Allocation) -> bool:
+        """Growth that the job gave straight back would keep the head busy for ever."""
+        allocation, spare = merged(holding.allocation, more), merged(holding.spare, more)
+        grown = Holding(holding.demand, allocation, holding.ends_at, spare)
+        back = surplus(grown, self.cluster.machines, yielding=False)
+        return not all(back.get(name, NOTHING).holds(share) for name, share in more.items())
 
     def _grow_unnoticed(self, holding: Holding, needs: tuple[Need, ...]) -> Allocation | None:
         """Growth that hurts neither the head job nor those behind it."""
         demand, reservation = holding.demand, self.reservation
         is_late = end_of(holding, self.now) > reservation.horizon
-        others = [claim for claim in self._claims if claim.demand.id != demand.id]
-        above = [claim for claim in others if claim.demand.rank > demand.rank]
-        peers = [c for c in others if c.demand.rank >= demand.rank and c.demand is not self.head]
+        above = self._claims_above(demand)
+        peers = [
+            claim
+            for claim in self._claims
+            if claim.demand.rank == demand.rank and claim.demand not in (self.head, demand)
+        ]
+        # It must not take what it would at once be told to yield.
+        is_in_the_way = bool(self._wanted_from(holding))
 
         def fence(machine: Machine, free: Share) -> Share:
             if demand.exclusive and machine.name in holding.allocation:
                 return free
-            if any(claim.place is None and claim.on(machine) for claim in above):
-                return NOTHING  # it would only be told to yield this again
-            for claim in peers if is_late else ():
+            if is_in_the_way or any(claim.place is None and claim.on(machine) for claim in above):
+                return NOTHING
+            for claim in above + peers if is_late else above:
                 free = claim.leaves(demand, machine, free)
             return reservation.leaves(demand, machine, free) if is_late else free
 
-        licenses = None
         if any(_counts_licenses_of(demand, claim.demand) for claim in above):
             return None
-        if demand.licenses and is_late:
-            licenses = reservation.licenses_left()
+        licenses = reservation.licenses_left() if demand.licenses and is_late else None
         more = self.room.find(
             demand, holding, generous=True, needs=needs, fence=fence, licenses=licenses
         )

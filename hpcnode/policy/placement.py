@@ -63,18 +63,34 @@ def may_grow(holding: Holding, machines: Mapping[str, Machine]) -> bool:
     """Whether the job belongs among the cluster's hungry ones."""
     if holding.demand.wants:
         return True
-    for need in holding.demand.needs:
+    for need in holding.demand.needs if holding.demand.until_canceled else ():
         if need.reserve and (
-            len(holding.allocation) < need.max_nodes
-            if need.unit == "node"
-            else need.max_cores > need.min_cores
+            cores_in(holding.allocation) < need.max_cores
+            if is_loose(need)
+            else need.max_cores > need.min_cores or need.max_nodes > need.min_nodes
         ):
             return True
     return is_short(holding, machines)
 
 
-def surplus(holding: Holding, machines: Mapping[str, Machine], *, yielding: bool) -> Allocation:
-    """The part of `holding.spare` that neither the needs nor, unless yielding, the wants use."""
+def surplus(
+    holding: Holding,
+    machines: Mapping[str, Machine],
+    *,
+    yielding: bool,
+    vacate: frozenset[str] = frozenset(),
+) -> Allocation:
+    """The part of `holding.spare` that neither the needs nor, unless yielding, the wants use.
+
+    A yielding job that can do without the nodes in `vacate` leaves those and goes on elsewhere.
+    """
+    if yielding and vacate and holding.spare:
+        rest = {name: share for name, share in holding.allocation.items() if name not in vacate}
+        spare = {name: share for name, share in holding.spare.items() if name in rest}
+        elsewhere = Holding(holding.demand, rest, None, spare)
+        if not is_short(elsewhere, machines):
+            wanted = {name: share for name, share in holding.spare.items() if name in vacate}
+            return wanted | surplus(elsewhere, machines, yielding=False)
     demand, spare = holding.demand, holding.spare
     wants = () if yielding else demand.wants
     if not spare or (wants and _is_all_wanted(holding, machines)):
@@ -84,7 +100,7 @@ def surplus(holding: Holding, machines: Mapping[str, Machine], *, yielding: bool
     needs = demand.needs
     if is_short(holding, machines):
         # It must wait for more anyway. Two such jobs that kept a part could wait for ever.
-        needs = tuple(need for need in needs if need.reserve)
+        needs = tuple(need for need in needs if need.reserve and demand.until_canceled)
     busy = without(holding.allocation, spare)
     idle = sorted(
         (name for name in spare if name not in busy),

@@ -9,7 +9,7 @@ from hpcnode.policy.eligibility import matches, objection
 from hpcnode.policy.placement import licenses_for
 from hpcnode.policy.room import Room, least_cores
 from hpcnode.policy.shortage import Shortage, listed, shortage_in
-from hpcnode.policy.types import Cluster, Demand, Machine
+from hpcnode.policy.types import UNBOUNDED, Cluster, Demand, Machine
 
 
 def check_fits(
@@ -26,6 +26,7 @@ def check_fits(
     _check_names(demand, machines)
     room = Room(Cluster(machines, {}, licenses=licenses), idle=True, any_state=True)
     if room.find(demand) is not None:
+        _check_whole_units(demand, room)
         return
     if shortage := shortage_in(room, demand):
         raise _too_small(demand, shortage, machines)
@@ -63,6 +64,24 @@ def _check_maximum(demand: Demand) -> None:
                     f"A task needs {plural(least, noun)}, but its job may hold at most {most:,}.",
                     f"Give the job --{noun}s {least} or more, or make the task smaller.",
                 )
+
+
+def _check_whole_units(demand: Demand, room: Room) -> None:
+    """How many cores a node or a socket comes to, or how many nodes a task, is known only here."""
+    if demand.max_cores == demand.max_nodes == demand.max_sockets == UNBOUNDED:
+        return
+    for need in demand.needs:
+        if need.reserve or need.required_nodes or (need.max_cores == 1 and need.unit == "core"):
+            continue
+        alone = replace(demand, needs=(need,))
+        sizing = room.sizing(alone)
+        sizing.hold(room.find(alone) or {})
+        if sizing.is_over:
+            raise Refused(
+                f"A task comes to {plural(sizing.cores, 'core')} on {plural(sizing.nodes, 'node')}, "
+                "which is more than its job may hold.",
+                "Raise the job's maximum, or make the task smaller.",
+            )
 
 
 def _check_names(demand: Demand, machines: Mapping[str, Machine]) -> None:

@@ -186,7 +186,7 @@ class Room:
         sizing = self.sizing(demand, holding, fence, licenses)
         if not sizing.complete(needs, generous=generous):
             return None
-        if holding is None and len(needs) > 1 and sizing.is_over:
+        if holding is None and sizing.is_over:
             tighter = self._tighten(demand, fence, licenses)
             if tighter is None:
                 return None

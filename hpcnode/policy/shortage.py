@@ -66,7 +66,7 @@ def shortage_in(room: Room, demand: Demand, holding: Holding | None = None) -> S
     single = most_nodes == 1 or len(need.required_nodes) == 1 == need.min_cores
     where = "on one node" if single else "on each of its nodes"
     bare = vary(need, gpus=0, memory=0, memory_per_core=0, max_nodes=most_nodes)
-    has_gpus = sum(share.gpus >= need.gpus for share in free) >= need.min_nodes
+    has_gpus = not need.gpus or sum(share.gpus >= need.gpus for share in free) >= need.min_nodes
     if not fits(bare) and (has_gpus or not room.idle):
         return _cores(need, most_nodes, single, machines, free)
     # What a node has of the resource is no use unless it has the cores too.

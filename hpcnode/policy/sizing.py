@@ -102,9 +102,6 @@ class Sizing:
     def is_over(self) -> bool:
         return self.cores_left < 0 or self.nodes_left < 0
 
-    def result(self) -> Allocation:
-        return {name: share for name, share in self.held.items() if share}
-
     def _ceiling(self, machine: Machine) -> Share:
         had = self.at_first.get(machine.name)
         return self.extra(machine) if had is None else had + self.extra(machine)
@@ -126,6 +123,8 @@ class Sizing:
                     yield machine
 
     def _node_limit(self, need: Need) -> int:
+        if need.required_nodes:
+            return need.max_nodes or need.max_cores
         among = self.machines.values() if self.candidates else self._nodes_for(need)
         return max(min(node_limit(need, self.demand, among), self.max_nodes), need.min_nodes)
 
@@ -163,9 +162,12 @@ class Sizing:
             if not (need.alone and self._shares_node(machine))
         )
         place = fit(need, offers, self._node_limit(need), self.max_cores if stretch else 0)
-        for name, share in (place or {}).items():
-            self._raise_to(name, share)
+        self.hold(place or {})
         return place is not None
+
+    def hold(self, place: Mapping[str, Share]) -> None:
+        for name, share in place.items():
+            self._raise_to(name, share)
 
     def _top_up(self, need: Need, cores: int) -> bool:
         cores = max(min(cores, self.max_cores), need.min_cores)
@@ -181,11 +183,17 @@ class Sizing:
 
     def stretch(self, need: Need) -> None:
         """Widen the job's own reservation, unless that would pass the job's maximum."""
-        if need.max_cores > need.min_cores or need.unit == "node":
-            before = dict(self.held), self.cores, self.is_over
+        if self.demand.until_canceled:
+            held, cores, was_over = dict(self.held), self.cores, self.is_over
             self.cover(need, stretch=True)
-            if self.is_over and not before[2]:
-                self.held, self.cores = before[:2]
+            if (self.is_over and not was_over) or self._width(need, self.held) <= self._width(
+                need, held
+            ):
+                self.held, self.cores = held, cores
+
+    def _width(self, need: Need, held: Allocation) -> int:
+        place = place_within(need, self.demand, held, held, self.machines, UNBOUNDED) or {}
+        return len(place) if need.unit == "node" else cores_in(place)
 
     def serve_wants(self) -> None:
         for need, count in self.demand.wants:

@@ -95,6 +95,7 @@ class Demand:
     licenses: Mapping[str, int] = field(default_factory=dict)  # 0: one a core (or whole node)
     nodes: NodeFilter = field(default_factory=NodeFilter)
     max_sockets: int = UNBOUNDED
+    until_canceled: bool = False
     by_node: bool = False  # it is sized in whole nodes, so a licence count of 0 follows those
 
 
@@ -146,6 +147,7 @@ class Plan:
     grants: list[Grant] = field(default_factory=list)
     yielding: set[int] = field(default_factory=set)  # shrink toward the minimum as instances end
     reasons: dict[int, Reason] = field(default_factory=dict)
+    vacate: dict[int, frozenset[str]] = field(default_factory=dict)  # nodes wanted from each
 
 
 def total(allocation: Mapping[str, Share]) -> Share:

@@ -1,0 +1,80 @@
+"""Time the policy: whole traces, and single passes over a large cluster.
+
+python -m tests.bench.replay [TRACE...]
+"""
+
+import statistics
+import sys
+import time
+
+from hpcnode.formats.swf import read_trace
+from hpcnode.model.resources import Share
+from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.units import Span
+from hpcnode.policy.demands import demand_of, need_of_task
+from hpcnode.policy.ledger import Ledger
+from hpcnode.policy.line import Line
+from hpcnode.policy.planner import MODES, plan
+from hpcnode.policy.replay import figures_of, replay
+from hpcnode.policy.types import Cluster, Machine
+from tests.support.needs import SHARED
+
+
+def time_trace(path):
+    trace = read_trace(path)
+    for mode in MODES:
+        began = time.process_time()
+        starts = replay(trace.jobs, trace.cores, mode)
+        seconds = time.process_time() - began
+        figures = figures_of(trace.jobs, starts, trace.cores)
+        print(
+            f"{path.rpartition('/')[2]} {mode:8} {seconds:5.1f} s  "
+            f"slowdown {figures.mean_bounded_slowdown:8,.2f}  longest wait {figures.max_wait:,}"
+        )
+
+
+def demand(id, cores, exclusive, instances=1):
+    need = need_of_task(TaskSpec(cores=Span(cores, cores)))
+    job = JobSpec(exclusive=exclusive, runtime=3600.0 + id)
+    made = demand_of(id, job, [need], owner="ann", admin=False, foreign=False, arch="")
+    made.wants = ((need, instances),)
+    return made
+
+
+def time_pass(title, nodes, jobs):
+    """One pass on nodes of 64 cores, once all of `jobs` that can start have started."""
+    whole = Share(64, 256 << 30)
+    machines = {f"n{n}": Machine(f"n{n}", whole, whole) for n in range(nodes)}
+    ledger, line = Ledger(Cluster(machines, {}, lookahead=1000)), Line()
+    for job in jobs:
+        line.add(job, job.id)
+    began = time.process_time()
+    for grant in plan(ledger.cluster, line.ordered(None), 0).grants:
+        ledger.grant(jobs[grant.job], grant, 0)
+        line.remove(grant.job)
+    filling, times = time.process_time() - began, []
+    for _ in range(21):
+        began = time.process_time()
+        plan(ledger.cluster, line.ordered(None), 1)
+        times.append(time.process_time() - began)
+    print(
+        f"{title}, {nodes:,} nodes, {len(line):,} waiting: {statistics.median(times) * 1e3:.2f} ms "
+        f"a pass; {filling * 1e3:,.0f} ms to start {len(ledger.holdings):,}"
+    )
+
+
+def main():
+    for nodes, count in ((100, 10_000), (1000, 100_000)):
+        for title, cores, exclusive in (
+            ("exclusive jobs", 1, True),
+            ("shared jobs of 1 core", 1, False),
+            ("shared jobs of 24 cores", 24, False),
+        ):
+            time_pass(title, nodes, [demand(id, cores, exclusive) for id in range(count)])
+        time_pass("one sweep", nodes, [demand(0, 1, True, 1_000_000)])
+    for path in sys.argv[1:] or sorted(map(str, SHARED.glob("traces/*.swf.gz"))):
+        time_trace(path)
+
+
+if __name__ == "__main__":
+    main()
