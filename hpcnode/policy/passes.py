@@ -10,7 +10,18 @@ from hpcnode.model.resources import NOTHING, Share
 from hpcnode.policy.placement import is_short, surplus
 from hpcnode.policy.reservation import Claim, Reservation, end_of
 from hpcnode.policy.room import Room, is_above_minimum, least_cores, merged, more_licenses
-from hpcnode.policy.types import Allocation, Cluster, Demand, Grant, Holding, Machine, Need, Plan
+from hpcnode.policy.types import (
+    UNBOUNDED,
+    Allocation,
+    Cluster,
+    Demand,
+    Grant,
+    Holding,
+    Machine,
+    Need,
+    Plan,
+    cores_in,
+)
 
 # Growth and yielding look after this many different kinds of waiting job.
 _CLAIMS = 8
@@ -68,10 +79,10 @@ class Pass:
         if self.head is not None and self.mode != "fcfs":
             lookahead = self.cluster.lookahead
             window = queue if lookahead < 0 else islice(queue, lookahead)
-            if self.room.cores or self.thorough or self.cluster.hungry:
+            if self.room.cores or self.thorough or self.short:
                 self.behind = list(window)
                 self._backfill()
-            elif self.head.rank > self._lowest_rank:
+            elif self.cluster.hungry or self.head.rank > self._lowest_rank:
                 self.behind = list(islice(window, _CLAIMS))
         if self.head is not None and self.head.rank > self._lowest_rank:
             self._choose_who_yields(self.head)
@@ -253,7 +264,7 @@ class Pass:
 
     def _grow(self, holding: Holding) -> None:
         demand, room = holding.demand, self.room
-        if not room.cores and not demand.exclusive and not holding.spare:
+        if not holding.spare and not self._can_get_cores(holding):
             return
         needs: tuple[Need, ...] = ()
         if demand.id not in self.short:
@@ -263,6 +274,16 @@ class Pass:
             more = self._grow_unnoticed(holding, needs)
         if more and self._would_keep(holding, more):
             self._grant(demand, holding, more)
+
+    def _can_get_cores(self, holding: Holding) -> bool:
+        """A quick test that spares a sweep in full flow the search."""
+        demand, machines = holding.demand, self.cluster.machines
+        if demand.max_cores < UNBOUNDED and cores_in(holding.allocation) >= demand.max_cores:
+            return False
+        return self.room.cores > 0 or (
+            demand.exclusive
+            and any(machines[name].free.cores for name in holding.allocation if name in machines)
+        )
 
     def _would_keep(self, holding: Holding, more: Allocation) -> bool:
         """Growth that the job gave straight back would keep the head busy for ever."""

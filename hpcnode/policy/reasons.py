@@ -1,5 +1,6 @@
 """Put a pass's verdicts into words."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from math import inf
@@ -10,7 +11,7 @@ from hpcnode.policy.eligibility import is_ready_for
 from hpcnode.policy.passes import Pass, Verdict, shape_of
 from hpcnode.policy.reservation import could_use
 from hpcnode.policy.room import least_cores, more_licenses
-from hpcnode.policy.shortage import Shortage, candidates_for, listed, shortage_in
+from hpcnode.policy.shortage import Shortage, listed, shortage_in
 from hpcnode.policy.types import Demand, Reason
 
 
@@ -168,19 +169,17 @@ class Explainer:
         if demand.nodes.app == "" and self.room.find(anywhere) is not None:
             return "It would fit now if it could use any node: drop its limits on nodes."
         if short.resource == "memory" and short.best[0] != "0" and not short.total:
-            return f"With --memory {short.best.replace(' ', '').replace(',', '')} it would fit now."
+            return f"Submitted with --memory {re.sub('[ ,]', '', short.best)}, it would fit now."
         if short.resource == "GPUs" and short.best != "0" and not short.total:
-            return f"With --gpus {short.best} it would fit now."
+            return f"Submitted with --gpus {short.best}, it would fit now."
         if short.resource in ("cores", "sockets", "nodes"):
             free = int(short.best.replace(",", "")) if short.on_one_node else short.total
             least = short.need.min_nodes if short.resource == "nodes" else short.need.min_cores
             if 0 < free < least:
-                return f"With --{short.resource} {free}-{least} it could start on what is free."
+                return f"Submitted with --{short.resource} {free}-{least}, it would fit now."
         if demand is self.decision.head:
-            return "It starts as soon as enough of that comes free."
-        if candidates_for(short.need, demand, self.room.machines.values()):
-            return "A short --runtime lets it use a gap sooner, as does a higher --priority."
-        return ""
+            return "It starts sooner only if it asks for less, or if what is in its way ends early."
+        return "A shorter --runtime would let it use a gap, and a higher --priority move it up."
 
 
 _FIELD = {"memory": "memory", "GPUs": "gpus"}

@@ -78,8 +78,8 @@ def _check_whole_units(demand: Demand, room: Room) -> None:
         sizing.hold(room.find(alone) or {})
         if sizing.is_over:
             raise Refused(
-                f"A task comes to {plural(sizing.cores, 'core')} on {plural(sizing.nodes, 'node')}, "
-                "which is more than its job may hold.",
+                f"A task comes to {plural(sizing.cores, 'core')} on "
+                f"{plural(sizing.nodes, 'node')}, which is more than its job may hold.",
                 "Raise the job's maximum, or make the task smaller.",
             )
 

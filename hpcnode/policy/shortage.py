@@ -32,8 +32,11 @@ def listed(words: Iterable[object], most: int = 6) -> str:
 
 
 def exact_size(size: int) -> str:
+    """Never rounded up, since a user may ask for just this much."""
     rough = rough_size(size)
-    return rough if rough.replace(" ", "") == format_size(size) else f"{size / 2**20:,.0f} MiB"
+    if size < 1 << 20 or rough.replace(" ", "") == format_size(size):
+        return rough
+    return f"{size >> 20:,} MiB"
 
 
 def candidates_for(need: Need, demand: Demand, machines: Iterable[Machine]) -> list[Machine]:

@@ -50,9 +50,10 @@ def time_pass(title, nodes, jobs):
         line.add(job, job.id)
     began = time.process_time()
     for grant in plan(ledger.cluster, line.ordered(None), 0).grants:
-        ledger.grant(jobs[grant.job], grant, 0)
+        ledger.grant(jobs[grant.job], grant, 0).spare = {}
         line.remove(grant.job)
     filling, times = time.process_time() - began, []
+    ledger.cluster.hungry = [job for job in ledger.holdings if jobs[job].wants[0][1] > 1]
     for _ in range(21):
         began = time.process_time()
         plan(ledger.cluster, line.ordered(None), 1)

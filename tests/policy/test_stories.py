@@ -185,7 +185,7 @@ def test_a_job_deep_in_the_queue_is_told_its_start_and_lookahead_bounds_backfill
     sandbox = Sandbox(node("ash"), lookahead=1)
     jobs = [sandbox.submit(cores=3, runtime="10s") for _ in range(5)]
     assert [job.why.expected_start for job in jobs[1:]] == [10, 20, 30, 40]
-    assert jobs[4].why.advice == "With --cores 1-3 it could start on what is free."
+    assert jobs[4].why.advice == "Submitted with --cores 1-3, it would fit now."
     assert "backfill looks at only 1 job" in sandbox.submit(cores=1, runtime="1s").why.sentence
 
 
