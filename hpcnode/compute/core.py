@@ -112,6 +112,10 @@ class NodeCore:
     def is_idle(self) -> bool:
         return not self._leases
 
+    def grant(self, lease: int, position: int) -> Grant | None:
+        """What this attempt holds, if it is running."""
+        return self._leases[lease].running.get(position) if lease in self._leases else None
+
     def running(self) -> Iterator[Grant]:
         for pool in self._pools.values():
             yield from pool.running.values()

@@ -13,6 +13,7 @@ from hpcnode.compute.machine import Machine
 from hpcnode.launcher.protocol import Order, Recipe, boot_clock
 from hpcnode.model.text import native_bytes
 from hpcnode.wire.node import Settings
+from hpcnode.wire.steps import ATTACHED
 
 # What described the submitter's own task or machine would mislead this one.
 _STALE = re.compile(
@@ -62,7 +63,7 @@ class Prepared:
         members = [(m.node, m.cores) for m in self.lease.members]
         self._nodes = members or [(locale.node, start.grant.share.cores)]
         self._env = self._users_variables(start)
-        self._mpi = mpi.Setup(self.lease, start.grant.share.cores, self._env)
+        self._mpi = mpi.Setup(start, self._env)
         self._env.update(self._our_variables(start))
         compiler = Compiler(spec, start.index is not None, self._env, _VARYING)
         self._argv = compiler.argv()
@@ -148,6 +149,7 @@ class Prepared:
             warn_target=spec.warn_target or "all",
             is_companion=lease.companion,
             spans_nodes=len(lease.members) > 1,
+            is_attached=ATTACHED in (spec.extended or ()) and not lease.companion,
         )
 
     def order(self, start: Start, home: bytes, workdir: bytes = b"") -> Order:
@@ -201,6 +203,7 @@ class Prepared:
             checkpoints,
             cpus,
             grant.job_deadline,
+            start.pinned,
         )
 
     def _place(self, start: Start) -> tuple[tuple[int, ...], dict[bytes, bytes]]:
@@ -210,7 +213,7 @@ class Prepared:
         variables = {
             b"CCP_COREIDS": b" ".join(b"%d" % core for core in sorted(cores)),
             b"CCP_AFFINITY": b"%x" % sum(1 << cpu for cpu in set(cpus)),
-            **self._mpi.binding(cpus),
+            **(self._mpi.binding(cpus) if start.pinned else {}),
         }
         self._placements[cores] = cpus, variables
         return cpus, variables

@@ -13,14 +13,17 @@ from hpcnode.compute.membership import Membership
 from hpcnode.compute.preparing import Locale
 from hpcnode.compute.runner import Runner
 from hpcnode.compute.spool import Spool
+from hpcnode.compute.steps import StepDesk
 from hpcnode.compute.uplink import Removed, Uplink
+from hpcnode.launcher.protocol import REMOTE_SHELL
 from hpcnode.model.config import ComputeConfig
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.model.places import check_machine_name, default_state_dir, parse_address
 from hpcnode.model.resources import NodeFacts
 from hpcnode.security.files import claim_folder
 from hpcnode.security.tokens import parse_token
-from hpcnode.wire.node import Peek
+from hpcnode.wire.node import FindStrangers, Peek
+from hpcnode.wire.steps import StartStep
 
 log = logging.getLogger(__name__)
 
@@ -92,6 +95,10 @@ class _Role:
             core, runner, membership, self._facts, spool.boot_id, spool.id, hardware.load
         )
         uplink.handle(Peek, runner.peek)
+        uplink.handle(FindStrangers, _find_strangers)
+        desk = StepDesk(nursery, core, runner, membership, lambda: self._facts().address)
+        uplink.handle(StartStep, desk.start)
+        runner.handlers[REMOTE_SHELL] = desk.on_remote_shell
         runner.recover()
 
     def _scratch(self) -> str:
@@ -137,6 +144,13 @@ class _Role:
             self._runner.locale.checkpoint_dir = config.checkpoint_dir
             if (self._facts(), config.head) != before:
                 self._uplink.attend_again()
+
+
+async def _find_strangers(request: FindStrangers) -> list[str]:
+    def look_up() -> list[str]:
+        return [user for user in request.users if not machine.has_account(user)]
+
+    return await trio.to_thread.run_sync(look_up, abandon_on_cancel=True)
 
 
 async def _shielded_nursery(task_status: trio.TaskStatus[trio.Nursery]) -> None:

@@ -16,6 +16,7 @@ from hpcnode.launcher.settling import CannotStart, Footing
 _DEFAULT_WARNING = 60.0
 _MOMENT_TO_NOTICE = 1.0  # for a main process whose child was killed for its memory
 _KILL_INTERVAL = 0.05
+_CLIENT_SECONDS = 30.0
 
 
 class Attempt:
@@ -30,7 +31,9 @@ class Attempt:
         self.started = boot_clock()
         self.stdout: Keeper | None = None
         self.stderr: Keeper | None = None
-        self.exit_callbacks: dict[int, Callable[[int], None]] = {}  # by the pid of each step
+        self.argv = order.argv
+        self.awaits_client = recipe.is_attached
+        self._steps: dict[int, Callable[[int], None]] = {}  # by the pid of each step
         self.is_ending = False
         self.kills_sent = 0
         self.message = ""
@@ -52,14 +55,25 @@ class Attempt:
     def start(self) -> None:
         opened: list[int] = []
         try:
-            argv = self._prepare_scratch()
-            if not self.recipe.is_companion:
-                self._spawn_main(argv, opened)
+            self.argv = self._prepare_scratch()
+            if self.awaits_client:
+                self._end_at = self.started + _CLIENT_SECONDS
+            elif not self.recipe.is_companion:
+                self._spawn_main(self.argv, opened)
         except CannotStart as failure:
-            self._cause, self.message, self.is_ending = failure.cause, failure.message, True
+            self.fail(failure)
         finally:
             for descriptor in opened:
                 os.close(descriptor)
+
+    def fail(self, failure: CannotStart) -> None:
+        self._cause, self.message, self.awaits_client = failure.cause, failure.message, False
+        self._begin_ending()
+
+    def add_step(self, pid: int, on_exit: Callable[[int], None], *, is_main: bool) -> None:
+        self._steps[pid] = on_exit
+        if is_main:
+            self._main, self._end_at, self.awaits_client = pid, inf, False
 
     def _prepare_scratch(self) -> list[bytes]:
         order, script = self.order, self.recipe.script
@@ -129,7 +143,7 @@ class Attempt:
             processes.send_signal(self.tree(), number)
             return
         main = [self._main] if self._main and self._status is None else []
-        for pid in main if to == "main" else self.exit_callbacks:
+        for pid in main if to == "main" else self._steps:
             try:
                 os.kill(pid, number)
             except OSError:
@@ -150,7 +164,9 @@ class Attempt:
             self._sample_memory(now)
         if now >= self._limit_at:
             self.end("job_time_limit" if self._limit_at == self._job_deadline else "time_limit")
-        if now >= self._end_at:
+        if now >= self._end_at and self.awaits_client:
+            self.fail(CannotStart("cancelled", "No client came to attach to it."))
+        elif now >= self._end_at:
             self._begin_ending()
         if now >= self._warn_at:
             self._warn_at, self._warned_at = inf, time.time_ns()
@@ -180,7 +196,7 @@ class Attempt:
                     self._ran_out_of_memory()
             if pid == self._main:
                 self._status = status
-            elif callback := self.exit_callbacks.pop(pid, None):
+            if callback := self._steps.pop(pid, None):
                 callback(status)
 
     def _begin_ending(self) -> None:

@@ -15,14 +15,14 @@ def ignore(*_: object) -> None:
 class Loop:
     def __init__(self) -> None:
         self._poll = select.poll()
-        self._callbacks: dict[int, Callable[[], None]] = {}
+        self._callbacks: dict[int, Callable[[], object]] = {}
         self._wake_up, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, ignore)
         self.was_signalled = False
         self.watch(self._wake_up, self._on_signal)
 
-    def watch(self, descriptor: int, callback: Callable[[], None], events: int = READ) -> None:
+    def watch(self, descriptor: int, callback: Callable[[], object], events: int = READ) -> None:
         self._callbacks[descriptor] = callback
         self._poll.register(descriptor, events)
 

@@ -59,6 +59,7 @@ class Recipe(NamedTuple):
     warn_target: str
     is_companion: bool
     spans_nodes: bool
+    is_attached: bool  # its command waits for a step to claim it
 
 
 class Order(NamedTuple):
@@ -76,6 +77,26 @@ class Order(NamedTuple):
     checkpoints: bytes
     cpus: tuple[int, ...]
     job_deadline: float | None
+    is_pinned: bool
+
+
+class StepOrder(NamedTuple):
+    """See `wire.steps.StepSpec`."""
+
+    lease: int
+    position: int
+    argv: list[bytes]
+    env: dict[bytes, bytes | None]
+    cwd: bytes
+    stdin: bytes
+    stdout: bytes
+    stderr: bytes
+    append: bool
+    terminal: tuple[int, int] | None
+    cores: tuple[int, int] | None
+    name: str
+    patience: float | None
+    anywhere: bool
 
 
 KeptOutput = tuple[bytes, bytes, int] | None  # start, end and the size of all

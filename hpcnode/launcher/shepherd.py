@@ -8,12 +8,15 @@ import os
 import signal
 import socket
 import time
+from math import inf
 
 from hpcnode.launcher import processes, spawning
 from hpcnode.launcher import protocol as p
 from hpcnode.launcher.attempt import Attempt
 from hpcnode.launcher.loop import Loop, ignore
+from hpcnode.launcher.remote_shell import RemoteShell
 from hpcnode.launcher.settling import CannotStart, Footing
+from hpcnode.launcher.steps import Steps
 
 _WORTH_A_SYNC = 3.0  # A shorter attempt is cheaper to run again after a power cut.
 _KILLS_BEFORE_STUCK = 6
@@ -33,6 +36,8 @@ class Shepherd:
         self._unsaved: p.Outcome | None = None  # while the disk has no room for it
         self._files: dict[bytes, bytes] = {}
         self._cpus: tuple[int, ...] = ()
+        self._steps = Steps()
+        self._remote_shell: RemoteShell | None = None
         self._is_terminated = False
         for number in (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT):
             signal.signal(number, ignore)
@@ -54,11 +59,15 @@ class Shepherd:
         # The daemon's log is not the user's to write to, nor this process's to keep open.
         os.dup2(1, 2)
         loop = self._loop
-        while self._attempt or self._unsaved or (self._daemon and not self._is_terminated):
-            if self._attempt:
-                loop.turn(self._attempt.wake_at - p.boot_clock())
-            else:
-                loop.turn(1.0 if self._unsaved else None)
+        while (
+            self._attempt
+            or self._unsaved
+            or ((self._daemon or self._steps.open_steps) and not self._is_terminated)
+        ):
+            wake_at = self._attempt.wake_at if self._attempt else inf
+            if self._steps.open_steps:
+                wake_at = min(wake_at, self._steps.wake_at)
+            loop.turn(1.0 if self._unsaved else wake_at - p.boot_clock())
             attempt = self._attempt
             if attempt and (
                 loop.was_signalled or attempt.is_ending or attempt.wake_at <= p.boot_clock()
@@ -67,6 +76,8 @@ class Shepherd:
                 self._advance(attempt)
             elif self._unsaved and self._record((p.OUTCOME, *self._unsaved)):
                 self._unsaved = None
+            if self._steps.open_steps:
+                self._steps.tidy(self._attempt)
         if isinstance(self._footing, Footing):
             spawning.remove_tree(self._footing.home)
 
@@ -81,6 +92,9 @@ class Shepherd:
         kills = attempt.kills_sent
         if attempt.advance():
             self._attempt = None
+            if self._remote_shell:
+                self._remote_shell.close()
+                self._remote_shell = None
             self._report(attempt.finish())
         elif attempt.kills_sent > max(kills, _KILLS_BEFORE_STUCK):
             self._tell((p.STUCK,))  # A process with other rights, which the daemon can kill.
@@ -118,18 +132,25 @@ class Shepherd:
             self._daemon.close()
             self._daemon = None
 
-    def _on_daemon(self) -> None:
+    def _on_daemon(self) -> bool:
+        """False if there was nothing to read."""
         assert self._daemon
         try:
             data = self._daemon.recv(1 << 16, socket.MSG_DONTWAIT)
         except BlockingIOError:
-            return
+            return False
         except OSError:
             data = b""
         if not data:
             self._detach()
         self._frames.buffer += data
         self._obey_all()
+        return True
+
+    def _catch_up(self) -> None:
+        """A step must not overtake the order for its attempt."""
+        while not self._attempt and self._daemon and self._on_daemon():
+            pass
 
     def _obey_all(self) -> None:
         while self._frames.buffer and (message := self._frames.next()):
@@ -156,6 +177,9 @@ class Shepherd:
                 self._loop.unwatch(peer.fileno())
                 if opening and opening[0] == p.ADOPT:
                     self._on_adoption(peer, frames)
+                elif opening and opening[0] == p.STEP:
+                    self._catch_up()
+                    self._steps.open(p.StepOrder(*opening[1:]), self._attempt, peer, frames.buffer)
                 else:
                     peer.close()
 
@@ -170,6 +194,8 @@ class Shepherd:
         self._attach(daemon, frames)
         if self._unsaved:
             self._tell((p.OUTCOME, False, *self._unsaved))
+        if self._remote_shell:
+            self._remote_shell.repeat_calls()
         self._obey_all()
 
     def _obey(self, message: p.Message) -> None:
@@ -195,6 +221,8 @@ class Shepherd:
             attempt.send_signal(message[1], message[2])
         elif kind == p.DEADLINE:
             attempt.move_deadline(message[1])
+        elif kind == p.REMOTE_SHELL_ENDED and self._remote_shell:
+            self._remote_shell.answer(*message[1:5])
 
     def _learn(self, recipe: p.Recipe) -> None:
         self._recipe = recipe
@@ -226,6 +254,8 @@ class Shepherd:
                 for name, content in recipe.files.items():
                     spawning.write_file(footing.home + b"/" + name, content)
                 self._files = recipe.files
+            if recipe.spans_nodes and not self._remote_shell:
+                self._remote_shell = RemoteShell(footing.home, self._loop, self._tell)
             if order.cpus != self._cpus:
                 doing = "use the task's cores"
                 os.sched_setaffinity(0, order.cpus)

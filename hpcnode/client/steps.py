@@ -1,0 +1,256 @@
+"""Running processes inside a task that is already running, with their streams relayed here."""
+
+import os
+import select
+import signal
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
+
+from hpcnode.client.connection import FOR_EVER, Connection
+from hpcnode.launcher import stepframes as frames
+from hpcnode.model.errors import HpcnodeError, Unreachable
+from hpcnode.wire.requests import Request, WaitJob
+from hpcnode.wire.steps import Attempt, FindAttempt, OpenStep, StepSpec, Tether
+
+if TYPE_CHECKING:
+    from _socket import socket
+
+_OPENING_SECONDS = 60.0
+_NOT_STARTED = 127
+
+
+class Ending(NamedTuple):
+    rank: int  # the step's place in the list that was given
+    node: str
+    exit_code: int  # 128 + the signal, if one ended it; 127 if it did not start or was lost
+    signal: int | None
+    message: str  # why it did not start, or how it was lost
+
+
+def find_attempt(
+    connection: Connection, job: int, task: int | None = None, index: int | None = None
+) -> Attempt:
+    """Wait until it runs. Raises `Refused` if it has ended, or if several attempts match."""
+    pause = 0.0
+    while not (found := connection.call(FindAttempt(job, task, index), patience=FOR_EVER)):
+        if connection.call(WaitJob(job, 30.0, until_started=True), patience=FOR_EVER)[1]:
+            time.sleep(pause)
+            pause = min(pause * 2 + 0.01, 0.5)
+    return found
+
+
+def _open_stream(connection: Connection, request: Request[None], patience: float) -> "socket":
+    """A socket of its own on which `request` was granted. An outage is waited out."""
+    deadline, pause = time.monotonic() + patience, 0.02
+    while True:
+        channel = None
+        try:
+            channel = connection.open_channel()
+            channel.exchange(request, "", _OPENING_SECONDS).result(None)
+            stream, channel = channel.stream, None
+            return stream
+        except (OSError, Unreachable) as error:
+            if time.monotonic() > deadline:
+                raise Unreachable(f"The task's node cannot be reached: {error}") from None
+        finally:
+            if channel:
+                channel.stream.close()
+        time.sleep(pause)
+        pause = min(pause * 2, 1.0)
+
+
+def tether(connection: Connection, job: int) -> "socket":
+    """The head cancels the job when this socket closes, as it does when this process dies."""
+    return _open_stream(connection, Tether(job), 10.0)
+
+
+class _Step:
+    def __init__(self, connection: Connection, attempt: Attempt, node: str, spec: StepSpec) -> None:
+        self.node, self.spec = node, replace(spec, name=spec.name or os.urandom(12).hex())
+        self.talk = frames.Conversation()
+        self.stream: socket | None = None
+        self._connection, self._attempt = connection, attempt
+
+    def connect(self) -> None:
+        self.close()
+        job, lease, position = self._attempt.job, self._attempt.lease, self._attempt.position
+        patience = FOR_EVER if self.spec.patience is None else self.spec.patience
+        request = OpenStep(job, lease, position, self.node, self.spec)
+        self.stream = _open_stream(self._connection, request, patience)
+        self.talk.begin()
+        self.flush()
+
+    def flush(self) -> None:
+        # The shepherd always reads, so this cannot block for long.
+        try:
+            if self.stream and self.talk.to_send:
+                self.stream.sendall(self.talk.to_send)
+        except OSError:
+            pass  # Reading finds that it is broken.
+        self.talk.to_send.clear()
+
+    def read(self) -> list[tuple[int, bytes]]:
+        assert self.stream
+        try:
+            # More than a TLS record holds, so none is left over where `poll` cannot see it.
+            data = self.stream.recv(4 * frames.CHUNK_BYTES)
+        except OSError:
+            data = b""
+        if not data:
+            time.sleep(0.05)
+            self.connect()
+        return self.talk.hear(data)
+
+    def close(self) -> None:
+        if self.stream:
+            self.flush()
+            self.stream.close()
+            self.stream = None
+
+
+def write_through(_: int, descriptor: int, data: bytes) -> None:
+    """The default for `on_output`: to this process's stream of the same number."""
+    while data:
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
+
+
+def run_steps(
+    connection: Connection,
+    attempt: Attempt,
+    placed: Sequence[tuple[str, StepSpec]],
+    *,
+    stdin: int | None = None,
+    on_output: Callable[[int, int, bytes], None] = write_through,
+    forward: Collection[int] = (),
+    stop_on_failure: bool = False,
+    on_resumed: Callable[[], None] | None = None,
+) -> list[Ending]:
+    """Run each step on its node, and return their endings in the order in which they came.
+
+    The descriptor `stdin` feeds the first step, and the others read nothing. `on_output` gets the
+    rank, 1 or 2, and the bytes. The signals in `forward` go to every step (main thread only);
+    SIGWINCH resizes their terminals. With `stop_on_failure`, the first bad ending brings the rest
+    TERM, and KILL two seconds later. Restarts of the head and the nodes lose no byte; after one,
+    `on_resumed` is called.
+    """
+    steps = dict(enumerate(_Step(connection, attempt, node, spec) for node, spec in placed))
+    endings: list[Ending] = []
+    kill_at = FOR_EVER
+
+    def tell_all(kind: int, data: bytes) -> None:
+        for step in steps.values():
+            step.talk.say(kind, data)
+
+    def serve(rank: int) -> None:
+        step, before = steps[rank], steps[rank].stream
+        try:
+            news = step.read() if before else []
+            if not before:
+                step.connect()
+        except HpcnodeError as error:
+            news = [(frames.FAILED, str(error).encode())]
+        if on_resumed and before and step.stream not in (None, before):
+            on_resumed()
+        for kind, data in news:
+            if kind in (frames.STDOUT, frames.STDERR):
+                on_output(rank, 1 if kind == frames.STDOUT else 2, data)
+            elif kind in (frames.EXIT, frames.FAILED):
+                endings.append(_ending(rank, step.node, kind, data))
+                steps.pop(rank).close()
+
+    try:
+        with _signals_as_bytes(forward) as signals:
+            for rank in list(steps):
+                if rank or stdin is None:
+                    steps[rank].talk.say(frames.INPUT, b"")
+                serve(rank)
+            while steps:
+                if stop_on_failure and kill_at == FOR_EVER and any(e.exit_code for e in endings):
+                    tell_all(frames.SIGNAL, bytes([signal.SIGTERM]))
+                    kill_at = time.monotonic() + 2
+                elif time.monotonic() >= kill_at:
+                    tell_all(frames.SIGNAL, bytes([signal.SIGKILL]))
+                    kill_at += 2
+                feeding = stdin if 0 in steps and steps[0].talk.wants_input else None
+                ranks = {step.stream.fileno(): n for n, step in steps.items() if step.stream}
+                for step in steps.values():
+                    step.flush()
+                for descriptor in _readable([feeding, signals, *ranks], kill_at):
+                    if descriptor == feeding:
+                        data = _read_input(descriptor)
+                        steps[0].talk.say(frames.INPUT, data)
+                        stdin = stdin if data else None
+                    elif descriptor == signals:
+                        for number in set(forward).intersection(os.read(descriptor, 256)):
+                            tell_all(*_frame_for(number))
+                    else:
+                        serve(ranks[descriptor])
+    finally:
+        tell_all(frames.SIGNAL, bytes([signal.SIGKILL]))
+        for step in steps.values():
+            step.close()
+    return endings
+
+
+def _ending(rank: int, node: str, kind: int, data: bytes) -> Ending:
+    if kind == frames.FAILED:
+        return Ending(rank, node, _NOT_STARTED, None, data.decode(errors="replace"))
+    exit_code, number = frames.PAIR.unpack(data)
+    return Ending(rank, node, exit_code, number or None, "")
+
+
+def _readable(descriptors: list[int | None], until: float) -> list[int]:
+    """In the order given."""
+    poll = select.poll()
+    for descriptor in descriptors:
+        if descriptor is not None:
+            poll.register(descriptor, select.POLLIN)
+    ready = dict(poll.poll(min(max(until - time.monotonic(), 0), 3600) * 1000))
+    return [n for n in descriptors if n is not None and n in ready]
+
+
+def _read_input(descriptor: int) -> bytes:
+    try:
+        return os.read(descriptor, frames.CHUNK_BYTES)
+    except OSError:
+        return b""
+
+
+def terminal_size() -> tuple[int, int]:
+    """Rows and columns."""
+    try:
+        columns, rows = os.get_terminal_size(0)
+    except OSError:
+        return 24, 80
+    return rows or 24, columns or 80
+
+
+def _frame_for(number: int) -> tuple[int, bytes]:
+    if number == signal.SIGWINCH:
+        return frames.RESIZE, frames.PAIR.pack(*terminal_size())
+    return frames.SIGNAL, bytes([number])
+
+
+@contextmanager
+def _signals_as_bytes(numbers: Collection[int]) -> Iterator[int | None]:
+    if not numbers:
+        yield None
+        return
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    earlier_waker = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    earlier = {number: signal.signal(number, lambda *_: None) for number in numbers}
+    try:
+        yield reader
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+        signal.set_wakeup_fd(earlier_waker)
+        os.close(reader)
+        os.close(writer)

@@ -1,0 +1,140 @@
+"""The daemon's part in steps: it joins connections, and places the remote shell's calls."""
+
+from collections.abc import Callable
+
+import trio
+
+from hpcnode.compute import mpi
+from hpcnode.compute.core import NodeCore
+from hpcnode.compute.runner import Runner
+from hpcnode.compute.shepherds import Shepherd
+from hpcnode.compute.uplink import Dialler
+from hpcnode.launcher import protocol as p
+from hpcnode.launcher import stepframes as frames
+from hpcnode.model.errors import HpcnodeError, LoginNeeded, Refused, Unreachable
+from hpcnode.model.text import native_bytes, portable
+from hpcnode.wire.link import LINK_ERRORS, Link, relay
+from hpcnode.wire.node import Attach, SpeakFor
+from hpcnode.wire.steps import OpenStep, StartStep, StepSpec
+
+_KEPT_BYTES = 1 << 20  # of each stream of a remote shell
+_NO_SHELL = 255  # as ssh exits when it cannot run the command
+_OUTAGES = (Unreachable, LoginNeeded, trio.TooSlowError, *LINK_ERRORS)
+
+
+class StepDesk:
+    def __init__(
+        self,
+        nursery: trio.Nursery,
+        core: NodeCore,
+        runner: Runner,
+        head: Dialler,
+        address: Callable[[], str],
+    ) -> None:
+        self._nursery, self._core, self._runner = nursery, core, runner
+        self._head, self._address = head, address
+
+    async def start(self, request: StartStep) -> None:
+        lease, position = request.lease, request.position
+        with trio.move_on_after(20):
+            while not self._runner.shepherd_of(lease, position):
+                if not self._core.holds(lease, position):
+                    raise Refused(f"The task has ended on {self._runner.locale.node}.")
+                await trio.sleep(0.02)
+        shepherd = self._runner.shepherd_of(lease, position)
+        if not shepherd:
+            raise Unreachable(f"The task has not started on {self._runner.locale.node} yet.")
+        self._nursery.start_soon(self._join_ends, shepherd, request)
+
+    async def _join_ends(self, shepherd: Shepherd, request: StartStep) -> None:
+        head = None
+        try:
+            head = await self._head.dial()
+            with trio.fail_after(30):
+                await head.call(Attach(request.ticket))
+            connection = trio.socket.from_stdlib_socket(shepherd.journal.connect())
+            async with trio.SocketStream(connection) as stream:
+                await stream.send_all(p.frame((p.STEP, *_order_for(request))))
+                await relay(head, Link(stream))
+        except (HpcnodeError, *_OUTAGES):
+            pass  # The client opens the step again.
+        finally:
+            if head:
+                await head.close()
+
+    def on_remote_shell(self, shepherd: Shepherd, message: p.Message) -> None:
+        if shepherd.key and (grant := self._core.grant(*shepherd.key)):
+            call, node, command = message[1:4]
+            spec = StepSpec(
+                argv=["/bin/sh", "-c", _text(mpi.call_back_at(command, self._address()))],
+                name=f"rsh-{grant.lease}-{call.decode()}",
+                patience=None,
+                anywhere=True,
+            )
+            request = OpenStep(grant.job, grant.lease, grant.position, _text(node), spec)
+            self._nursery.start_soon(self._place_call, shepherd, call, request)
+
+    async def _place_call(self, shepherd: Shepherd, call: bytes, request: OpenStep) -> None:
+        talk, kept = frames.Conversation(), {frames.STDOUT: bytearray(), frames.STDERR: bytearray()}
+        talk.say(frames.INPUT, b"")
+        exit_code, pause = None, 0.0
+        while exit_code is None and shepherd.key == (request.lease, request.position):
+            await trio.sleep(pause)
+            pause = min(pause * 2 + 0.05, 2.0)
+            try:
+                exit_code = await self._follow(shepherd.post.account, request, talk, kept)
+            except _OUTAGES:
+                pass
+            except HpcnodeError as refusal:
+                exit_code = _NO_SHELL
+                kept[frames.STDERR] += f"hpcnode: {refusal}\n".encode()
+        if exit_code is not None:
+            shepherd.tell(p.REMOTE_SHELL_ENDED, call, exit_code, *map(bytes, kept.values()))
+
+    async def _follow(
+        self, account: str, request: OpenStep, talk: frames.Conversation, kept: dict[int, bytearray]
+    ) -> int:
+        """The ending is not confirmed, so a daemon that restarts can ask for it again."""
+        link = await self._head.dial()
+        try:
+            with trio.fail_after(90):
+                await link.call(SpeakFor(account))
+                await link.call(request)
+            talk.begin()
+            while True:
+                await link.stream.send_all(bytes(talk.to_send))
+                talk.to_send.clear()
+                if not (received := await link.receive_bytes()):
+                    raise EOFError
+                for kind, data in talk.hear(received):
+                    if kind == frames.EXIT:
+                        return int(frames.PAIR.unpack(data)[0])
+                    if kind == frames.FAILED:
+                        raise Refused(data.decode(errors="replace"))
+                    kept[kind] += data[: _KEPT_BYTES - len(kept[kind])]
+        finally:
+            await link.close()
+
+
+def _text(data: bytes) -> str:
+    return portable(data.decode(errors="surrogateescape"))
+
+
+def _order_for(request: StartStep) -> p.StepOrder:
+    spec = request.spec
+    return p.StepOrder(
+        lease=request.lease,
+        position=request.position,
+        argv=list(map(native_bytes, spec.argv)),
+        env={native_bytes(k): None if v is None else native_bytes(v) for k, v in spec.env.items()},
+        cwd=native_bytes(spec.cwd),
+        stdin=native_bytes(spec.stdin),
+        stdout=native_bytes(spec.stdout),
+        stderr=native_bytes(spec.stderr),
+        append=spec.append,
+        terminal=spec.terminal,
+        cores=spec.cores,
+        name=spec.name or request.ticket,
+        patience=spec.patience,
+        anywhere=spec.anywhere,
+    )

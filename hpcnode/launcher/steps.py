@@ -1,0 +1,273 @@
+"""A step: one more process in an attempt's tree, with its streams relayed to a client."""
+
+import fcntl
+import os
+import signal
+import socket
+import struct
+import termios
+from collections import deque
+from math import inf
+
+from hpcnode.launcher import processes
+from hpcnode.launcher import stepframes as frames
+from hpcnode.launcher.attempt import Attempt
+from hpcnode.launcher.loop import WRITE
+from hpcnode.launcher.protocol import StepOrder, boot_clock
+from hpcnode.launcher.settling import CannotStart
+from hpcnode.launcher.spawning import FileAction
+from hpcnode.launcher.steplink import StepLink
+
+_LAST_READS = 64  # after the exit; bounded, since what it left behind may write for ever
+
+
+class Step:
+    def __init__(self, order: StepOrder, attempt: Attempt) -> None:
+        self._order, self.attempt, self._loop = order, attempt, attempt.loop
+        self.link = StepLink(attempt.loop, self._obey, self._on_change)
+        self.give_up_at = inf
+        self._pid = 0
+        self._outputs: dict[int, int] = {}  # a descriptor, and the kind of its frames
+        self._input: int | None = None
+        self._inputs: deque[bytes] = deque()
+        self._terminal: int | None = None
+
+    def start(self) -> None:
+        order, attempt, theirs = self._order, self.attempt, list[int]()
+        try:
+            if attempt.is_ending:
+                raise CannotStart("start_failed", "The task is ending.")
+            if not order.argv and not attempt.awaits_client:
+                raise CannotStart("start_failed", "The step has no command.")
+            self._spawn(theirs)
+        except ValueError:
+            self._close_streams()
+            self.link.send(frames.FAILED, b"A path of the step holds a NUL character.")
+        except (CannotStart, OSError) as error:
+            failure = error
+            if not isinstance(failure, CannotStart):
+                failure = attempt.spawner.failure("step", b" ".join(order.argv[:1]), failure)
+            if not order.argv and attempt.awaits_client:
+                attempt.fail(failure)
+            self._close_streams()
+            self.link.send(frames.FAILED, failure.message.encode())
+        finally:
+            for descriptor in theirs:
+                os.close(descriptor)
+
+    def _spawn(self, theirs: list[int]) -> None:
+        order, attempt, spawner = self._order, self.attempt, self.attempt.spawner
+        folder = (
+            os.path.join(attempt.order.workdir, order.cwd) if order.cwd else attempt.order.workdir
+        )
+        if order.anywhere and not os.access(folder, os.X_OK):
+            folder = attempt.order.scratch
+        spawner.enter(folder)
+        wanted = {**attempt.env, b"PWD": folder, **order.env}
+        env = {name: value for name, value in wanted.items() if value is not None}
+        actions = self._open_terminal(theirs) if order.terminal else []
+        actions += self._open_streams(theirs)
+        cpus = attempt.order.cpus
+        try:
+            if order.cores and attempt.order.is_pinned:
+                os.sched_setaffinity(0, cpus[order.cores[0] :][: order.cores[1]] or cpus)
+            argv = order.argv or attempt.argv
+            self._pid = spawner.spawn(argv, env, actions, new_session=bool(order.terminal))
+        finally:
+            os.sched_setaffinity(0, cpus)
+        attempt.add_step(self._pid, self._on_exit, is_main=not order.argv)
+
+    def _open_terminal(self, theirs: list[int]) -> list[FileAction]:
+        assert self._order.terminal
+        self._terminal, slave = os.openpty()
+        theirs.append(slave)
+        self._outputs[self._terminal] = frames.STDOUT
+        self._input = os.dup(self._terminal)
+        os.set_blocking(self._terminal, False)
+        self._resize(*self._order.terminal)
+        # Opened by the new session's leader, it becomes the controlling terminal.
+        opening = (os.POSIX_SPAWN_OPEN, 0, os.ttyname(slave), os.O_RDWR, 0)
+        return [opening, (os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)]
+
+    def _open_streams(self, theirs: list[int]) -> list[FileAction]:
+        order, task, spawner = self._order, self.attempt.order, self.attempt.spawner
+        paths, append = (order.stdin, order.stdout, order.stderr), order.append
+        if not order.argv:
+            paths, append = (task.stdin, task.stdout, task.stderr), self.attempt.recipe.append
+        actions: list[FileAction] = []
+        for number, path in enumerate(paths):
+            if path and number == 0:
+                theirs.append(spawner.open_input(path))
+            elif path:
+                theirs.append(
+                    spawner.open_output(path, append, theirs[-1] if number == 2 else None)
+                )
+            elif order.terminal:
+                continue
+            elif number == 0:
+                reader, self._input = os.pipe()
+                os.set_blocking(self._input, False)
+                theirs.append(reader)
+            else:
+                reader, writer = os.pipe()
+                os.set_blocking(reader, False)
+                self._outputs[reader] = frames.STDOUT if number == 1 else frames.STDERR
+                theirs.append(writer)
+            actions.append((os.POSIX_SPAWN_DUP2, theirs[-1], number))
+        return actions
+
+    def _on_change(self) -> None:
+        """Watch what can make progress. A client that is slow or away holds the step back."""
+        for descriptor in self._outputs:
+            if self.link.is_full:
+                self._loop.unwatch(descriptor)
+            else:
+                self._loop.watch(descriptor, self._on_output)
+        if self._input is not None and self._inputs:
+            self._loop.watch(self._input, self._on_input_room, WRITE)
+        elif self._input is not None:
+            self._loop.unwatch(self._input)
+        if self.link.is_connected:
+            self.give_up_at = inf
+        elif self.give_up_at == inf and (patience := self._order.patience) is not None:
+            self.give_up_at = boot_clock() + patience
+
+    def _obey(self, kind: int, data: bytes) -> None:
+        if kind == frames.INPUT and len(self._inputs) > frames.INPUTS_IN_FLIGHT:
+            raise ValueError("too much input")
+        if kind == frames.INPUT and self._input is not None:
+            self._inputs.append(data)
+        elif kind == frames.SIGNAL and data:
+            self._signal(data[0])
+        elif kind == frames.RESIZE:
+            self._resize(*frames.PAIR.unpack(data))
+
+    def _signal(self, number: int) -> None:
+        try:
+            if self._pid:
+                os.killpg(self._pid, number)
+        except OSError:
+            pass
+
+    def _resize(self, rows: int, columns: int) -> None:
+        if self._terminal is not None:
+            size = struct.pack("HHHH", rows & 0xFFFF, columns & 0xFFFF, 0, 0)
+            fcntl.ioctl(self._terminal, termios.TIOCSWINSZ, size)
+
+    def _on_input_room(self) -> None:
+        assert self._input is not None
+        data = self._inputs.popleft()
+        try:
+            if not data and not self._order.terminal:
+                raise BrokenPipeError
+            data = data or b"\x04"
+            if rest := data[os.write(self._input, data) :]:
+                self._inputs.appendleft(rest)
+            else:
+                self.link.send(frames.TAKEN)
+        except BlockingIOError:
+            self._inputs.appendleft(data)
+        except OSError:
+            self._close_input()
+        self._on_change()
+
+    def _on_output(self) -> None:
+        self._read_outputs(1)
+        self._on_change()
+
+    def _read_outputs(self, rounds: int) -> None:
+        for descriptor, kind in list(self._outputs.items()):
+            for _ in range(rounds):
+                try:
+                    data = os.read(descriptor, frames.CHUNK_BYTES)
+                except BlockingIOError:
+                    break
+                except OSError:  # a terminal that nothing has open any more
+                    data = b""
+                if not data:
+                    self._close_output(descriptor)
+                    break
+                self.link.send(kind, data)
+
+    def _on_exit(self, status: int) -> None:
+        self._pid, code = 0, os.waitstatus_to_exitcode(status)
+        self._read_outputs(_LAST_READS)
+        self._close_streams()
+        ending = (code, 0) if code >= 0 else (128 - code, -code)
+        self.link.send(frames.EXIT, frames.PAIR.pack(*ending))
+
+    def _close_streams(self) -> None:
+        self._close_input()
+        for descriptor in list(self._outputs):
+            self._close_output(descriptor)
+
+    def _close_input(self) -> None:
+        if self._input is not None:
+            self._loop.unwatch(self._input)
+            os.close(self._input)
+            self._input = None
+
+    def _close_output(self, descriptor: int) -> None:
+        self._loop.unwatch(descriptor)
+        os.close(descriptor)
+        del self._outputs[descriptor]
+        if descriptor == self._terminal:
+            self._terminal = None
+
+    def give_up(self) -> None:
+        if self._pid and self._order.argv:
+            family = processes.families([self._pid], self.attempt.tree())
+            self._signal(signal.SIGKILL)
+            processes.send_signal(family, signal.SIGKILL)
+        elif self._pid:
+            self.attempt.message = "Its client went away."
+            self.attempt.end("cancelled")
+        self._close_streams()
+
+    @property
+    def is_spent(self) -> bool:
+        return not self._pid and self.link.is_delivered and not self.link.is_connected
+
+
+class Steps:
+    """A shepherd's steps. One whose last output is still on its way outlasts its attempt."""
+
+    def __init__(self) -> None:
+        self.open_steps: dict[str, Step] = {}
+        self._spent: set[str] = set()
+
+    @property
+    def wake_at(self) -> float:
+        return min(step.give_up_at for step in self.open_steps.values())
+
+    def open(
+        self, order: StepOrder, attempt: Attempt | None, client: socket.socket, received: bytearray
+    ) -> None:
+        step = self.open_steps.get(order.name)
+        if (
+            not step
+            and attempt
+            and order[:2] == attempt.order[:2]
+            and order.name not in self._spent
+        ):
+            step = self.open_steps[order.name] = Step(order, attempt)
+            step.start()
+        if step and step.attempt.order[:2] == order[:2]:
+            step.link.attach(client, received)
+            return
+        with client:
+            try:
+                client.send(frames.pack(frames.FAILED, b"The step or its task has ended."))
+            except OSError:
+                pass
+
+    def tidy(self, attempt: Attempt | None) -> None:
+        now = boot_clock()
+        for name, step in list(self.open_steps.items()):
+            is_orphan = step.attempt is not attempt and not step.link.is_connected
+            if step.is_spent or is_orphan or now >= step.give_up_at:
+                step.give_up()
+                del self.open_steps[name]
+                self._spent.add(name)
+        if not attempt:
+            self._spent.clear()
