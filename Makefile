@@ -14,6 +14,7 @@ $(READY): pyproject.toml .ci/requirements.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -r .ci/requirements.txt
 	$(BIN)/pip install --quiet --no-deps -e .
+	$(BIN)/python -m compileall -q hpcnode
 	touch $@
 
 demo: $(READY)

@@ -68,7 +68,7 @@ def read_bound(holder: type[Struct], name: str, value: object) -> Number | None:
     bound = kinds.COUNT.read(value) if _is_counted(kind) else kind.read(value)
     if isinstance(bound, Priority):
         return bound.rank
-    return None if kind is kinds.LIMIT and not bound else bound  # type: ignore[no-any-return]
+    return None if kind is kinds.LIMIT and not bound else bound
 
 
 def write_bound(holder: type[Struct], name: str, bound: Number) -> int | str:
@@ -190,6 +190,7 @@ def _extent(holder: type[Struct], name: str, value: Any) -> tuple[Number, Number
     if kind is kinds.LICENSES:
         counts = [count or math.inf for count in (value or {}).values()]
         return min(counts, default=math.inf), max(counts, default=0)
+    size: Number
     if kind is kinds.SWEEP:
         size = len(value) if isinstance(value, Sweep) else 1
     elif name == "priority":

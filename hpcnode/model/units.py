@@ -65,7 +65,7 @@ def parse_duration(text: str) -> float:
         seconds += float(number) * _SECONDS[unit]
     if seconds > limits.LONGEST_DURATION:
         raise BadInput(f"{quoted(text)} is longer than 100 years.", "Give a shorter duration.")
-    return seconds
+    return max(round(seconds, 3), 0.001) if seconds else 0.0
 
 
 def _refuse_ambiguous_duration(text: str) -> None:

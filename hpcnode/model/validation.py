@@ -56,6 +56,11 @@ def check_task(task: TaskSpec, *, needs_command: bool = True) -> None:
     for one, other in (("sweep", "items"), ("memory", "memory_per_core")):
         if getattr(task, one) is not None and getattr(task, other) is not None:
             raise BadInput(f"{_label(task)} has both {one} and {other}.", "Keep one of them.")
+    if task.retries and task.rerunnable is False:
+        raise BadInput(
+            f"{_label(task)} has retries, but is not rerunnable, so it starts at most once.",
+            "Keep one of the two terms.",
+        )
     if task.kind not in (None, TaskKind.BASIC):
         for name in _NOT_FOR_NODE_TASKS:
             if getattr(task, name):

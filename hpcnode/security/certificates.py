@@ -24,6 +24,7 @@ class Identity:
     role: str  # head, node or site
     name: str
     key_id: str
+    public_key: bytes
     issued_at: float
     expires_at: float
 
@@ -72,6 +73,7 @@ def identity_of(certificate: bytes) -> Identity:
         role,
         name,
         key_id(public),
+        public,
         loaded.not_valid_before_utc.timestamp(),
         loaded.not_valid_after_utc.timestamp(),
     )

@@ -59,6 +59,18 @@ class SpeakFor(Request[None]):
     user: str  # the Unix account on the node
 
 
+class Attach(Request[None]):
+    """This connection is the one that the head asked the node to open for `channel`."""
+
+    channel: str
+
+
+class FindStrangers(Request[list[str]]):
+    """Asked of a node that has virtual accounts: which of these users have no account there."""
+
+    users: list[str]
+
+
 class Held(Struct, array_like=True):
     """What a node holds of one lease: waiting, running, or ended and not yet acknowledged."""
 

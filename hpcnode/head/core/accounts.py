@@ -1,0 +1,150 @@
+"""Who is charged for what, and who holds which virtual account."""
+
+from collections.abc import Sequence
+
+from hpcnode.head.core.entities import Job, Node
+from hpcnode.head.core.records import Charge, Payer
+from hpcnode.head.core.state import CheckAccounts, HeadState
+from hpcnode.model.resources import Share
+from hpcnode.model.views import Usage
+from hpcnode.policy.line import decayed
+from hpcnode.policy.types import total
+from hpcnode.wire.node import Result
+
+_ANSWER_SECONDS = 2.0
+
+
+def charge(
+    state: HeadState,
+    payer: Payer,
+    node: Node,
+    share: Share,
+    results: Sequence[Result],
+    *,
+    companion: bool = False,
+) -> float:
+    """Count the results' usage, and return their seconds in all."""
+    seconds = cpu = longest = 0.0
+    peak = 0
+    for result in results:
+        length = result.ended - result.started
+        if length > 0:
+            seconds += length
+            if length > longest:
+                longest = length
+        cpu += result.cpu_seconds
+        if result.peak_memory > peak:
+            peak = result.peak_memory
+    attempts = 0 if companion else len(results)
+    cores, gpus = seconds * share.cores, seconds * share.gpus
+    hour = int((state.now + state.skew) // 3600)
+    state.changes.charges.append(
+        Charge(
+            payer.job,
+            "",
+            node.name,
+            hour,
+            payer.owner,
+            payer.project,
+            attempts,
+            cpu,
+            cores,
+            gpus,
+            peak,
+        )
+    )
+    if job := state.jobs.get(payer.job):
+        usage = job.record.usage = job.record.usage or Usage()
+        usage.attempts += attempts
+        usage.cpu_seconds += cpu
+        usage.core_seconds += cores
+        usage.gpu_seconds += gpus
+        usage.peak_memory_bytes = max(usage.peak_memory_bytes, peak)
+        usage.longest_seconds = max(usage.longest_seconds, longest)
+        state.touch(job)
+    if state.params.fair_share:
+        state.put("recent_usage", payer.owner, [_recent(state, payer.owner) + cores, state.now])
+    return seconds
+
+
+def _recent(state: HeadState, owner: str) -> float:
+    value, at = state.table("recent_usage", list).get(owner, (0.0, state.now))
+    return decayed(value, max(0.0, state.now - at), state.params.fair_share_half_life)
+
+
+def recent_usage(state: HeadState) -> dict[str, float] | None:
+    """Core seconds by owner, for fair share. What runs now is not charged yet, but counts."""
+    if not state.params.fair_share:
+        return None
+    usage = {owner: _recent(state, owner) for owner in state.jobs_of}
+    for job_id, holding in state.holdings.items():
+        job = state.jobs[job_id]
+        since = min((lease.granted_at for _, lease in job.leases()), default=state.now)
+        usage[job.record.owner] += total(holding.allocation).cores * (state.now - since + 1)
+    return usage
+
+
+def check(state: HeadState, node: Node, owners: list[str]) -> None:
+    """Planning waits a moment for the answer, since it decides who needs a virtual account."""
+    owners = [owner for owner in owners if "@" not in owner]
+    if owners and node.connected and node.record.facts.virtual_accounts:
+        state.checking_accounts[node.name] = state.checking_accounts.get(node.name, 0) + 1
+        state.plan_from = max(state.plan_from, state.now + _ANSWER_SECONDS)
+        state.effects.append(CheckAccounts(node.name, owners))
+
+
+def checked(state: HeadState, name: str, owners: list[str], strangers: list[str]) -> None:
+    if node := state.nodes.get(name):
+        node.machine.strangers.difference_update(owners)
+        node.machine.strangers.update(strangers)
+    open_questions = state.checking_accounts.pop(name, 0) - 1
+    if open_questions > 0:
+        state.checking_accounts[name] = open_questions
+    if not state.checking_accounts:
+        state.plan_from = 0.0
+    state.replan = True
+
+
+def move_in(state: HeadState, job: Job, node: Node) -> None:
+    """The record is committed with the grant, and so before any process starts."""
+    owner, tenants = job.record.owner, node.record.tenants
+    if owner not in tenants:
+        if not (job.demand.foreign or owner in node.machine.strangers):
+            return
+        taken = set(tenants.values())
+        tenants[owner] = next(a for a in node.record.facts.virtual_accounts if a not in taken)
+        state.changed_nodes[node.name] = node
+        show_accounts(node)
+    _note_tenancy(state, node, owner, job.id, begins=True)
+
+
+def _note_tenancy(state: HeadState, node: Node, owner: str, job_id: int, *, begins: bool) -> None:
+    account, now = node.record.tenants[owner], state.now + state.skew
+    state.changes.tenancies.append((begins, node.name, account, owner, job_id, now))
+
+
+def move_out(state: HeadState, job: Job, node: Node) -> None:
+    owner = job.record.owner
+    if owner in node.record.tenants:
+        _note_tenancy(state, node, owner, job.id, begins=False)
+        if all(state.jobs[other].record.owner != owner for other in node.machine.jobs):
+            del node.record.tenants[owner]
+            state.changed_nodes[node.name] = node
+            show_accounts(node)
+
+
+def drop_absent_tenants(state: HeadState, node: Node) -> None:
+    """A restart forgets what was held for jobs that had not started."""
+    present = {state.jobs[job_id].record.owner for job_id in node.machine.jobs}
+    for owner in [owner for owner in node.record.tenants if owner not in present]:
+        del node.record.tenants[owner]
+        state.changed_nodes[node.name] = node
+    show_accounts(node)
+
+
+def show_accounts(node: Node) -> None:
+    """Tell the policy. A stray process may be using any account, so none is spare beside one."""
+    pool, tenants = node.record.facts.virtual_accounts, node.record.tenants
+    node.machine.accounts = len(pool)
+    node.machine.spare_accounts = 0 if node.strays else len(set(pool) - set(tenants.values()))
+    node.machine.account_holders = set(tenants)

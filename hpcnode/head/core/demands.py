@@ -1,0 +1,94 @@
+"""Keeping what the policy is shown in step with jobs and nodes."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from hpcnode.head.core import accounts
+from hpcnode.head.core.entities import Node
+from hpcnode.head.core.records import JobRecord
+from hpcnode.head.core.state import HeadState
+from hpcnode.model.states import NodeState
+from hpcnode.policy.demands import demand_of
+from hpcnode.policy.types import Cluster, Demand, Need
+
+
+def build(record: JobRecord, needs: Iterable[Need], *, also_avoid: str = "") -> Demand:
+    arch = record.spec.arch or ("" if record.spec.app else record.arch)
+    return demand_of(
+        record.id,
+        record.spec,
+        needs,
+        owner=record.owner,
+        admin=record.admin,
+        foreign="@" in record.owner,
+        arch="" if arch == "any" else arch,
+        avoid=frozenset(filter(None, (*(record.avoid or ()), also_avoid))),
+    )
+
+
+def _matching(name: str, tables: Iterable[tuple[str, object]]) -> list[str]:
+    return [
+        key
+        for key, patterns in tables
+        if isinstance(patterns, list) and any(fnmatchcase(name, str(p)) for p in patterns)
+    ]
+
+
+def show_node(state: HeadState, node: Node) -> None:
+    machine, record, facts, config = node.machine, node.record, node.record.facts, state.config
+    is_listed = record.approval is not NodeState.PENDING
+    if (machine.capacity, machine.speed) != (facts.capacity, facts.speed_mhz) or is_listed != (
+        node.name in state.machines
+    ):
+        state.machines_stale = True
+        if is_listed:
+            state.machines[node.name] = machine
+    machine.free += facts.capacity - machine.capacity
+    machine.capacity, machine.speed = facts.capacity, facts.speed_mhz
+    machine.sockets, machine.arch, machine.only_user = facts.sockets, facts.arch, facts.only_user
+    groups = {"ComputeNodes": ["*"], **config.node_groups}
+    machine.groups = frozenset((*facts.groups, *_matching(node.name, groups.items())))
+    dedicated = ((app, table.get("dedicated_nodes")) for app, table in config.apps.items())
+    machine.dedicated_to = frozenset(_matching(node.name, dedicated))
+    machine.paused = record.approval is NodeState.PAUSED
+    machine.available = is_listed and node.connected and not node.is_unfit
+    accounts.show_accounts(node)
+    state.replan = True
+
+
+def node_changed(state: HeadState, node: Node) -> None:
+    """Store the node, and look again at every job that it matters to."""
+    show_node(state, node)
+    state.changed_nodes[node.name] = node
+    for job_id in sorted(node.machine.jobs | state.immediate):
+        state.touch(state.jobs[job_id])
+
+
+def cluster(state: HeadState) -> Cluster:
+    if state.machines_stale:
+        state.machines_stale = False
+        machines = sorted(
+            state.machines.values(), key=lambda m: (-m.capacity.memory, -m.speed, m.name)
+        )
+        state.machines = {machine.name: machine for machine in machines}
+    return Cluster(
+        machines=state.machines,
+        holdings=state.holdings,
+        hungry=sorted(state.hungry, key=lambda job_id: place_in_line(state, job_id)),
+        licenses=state.config.licenses,
+        lookahead=state.params.backfill_lookahead,
+    )
+
+
+def place_in_line(state: HeadState, job_id: int) -> tuple[int, int]:
+    job = state.jobs[job_id]
+    return -job.demand.rank, job.record.sequence
+
+
+def waiting(state: HeadState) -> Iterable[Demand]:
+    """The jobs that may be started, in order."""
+    ordered = state.line.ordered(accounts.recent_usage(state))
+    if not state.blockers:
+        return ordered
+    cut = min(place_in_line(state, job_id) for job_id in state.blockers)
+    return (demand for demand in ordered if place_in_line(state, demand.id) < cut)

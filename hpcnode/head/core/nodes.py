@@ -1,0 +1,220 @@
+"""Nodes: joining, approval, the one reconciliation, and giving up on them."""
+
+from hpcnode.head.core import accounts, demands, dispatch, pools, reservations, results
+from hpcnode.head.core.entities import Node, Pool, Stray
+from hpcnode.head.core.records import GivenUp, NodeRecord
+from hpcnode.head.core.state import Disconnect, HeadState
+from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.ranges import RangeSet
+from hpcnode.model.resources import NOTHING, NodeFacts
+from hpcnode.model.states import Cause, NodeState
+from hpcnode.model.units import rough_duration
+from hpcnode.policy.types import Machine
+from hpcnode.wire import node as wire
+
+# A pause of the head's own that is longer than this is not held against the nodes.
+_STALL_SECONDS = 1.0
+
+
+def enter(state: HeadState, record: NodeRecord) -> Node:
+    machine = Machine(record.name, NOTHING, NOTHING)
+    node = state.nodes[record.name] = Node(record, machine, state.now, unreachable=record.lost)
+    demands.show_node(state, node)
+    return node
+
+
+def join(state: HeadState, name: str, key_id: str, facts: NodeFacts, *, approve: bool) -> None:
+    known = state.nodes.get(name)
+    if known and known.record.key_id != key_id:
+        raise Refused(
+            f"The cluster already has a node called {name}.",
+            f"Choose another with --name, or run `hpcnode node remove {name}` on the head first.",
+        )
+    if known is None:
+        approval = NodeState.READY if approve else NodeState.PENDING
+        before = dispatch.linger(state)
+        node = enter(state, NodeRecord(name=name, key_id=key_id, facts=facts, approval=approval))
+        state.changed_nodes[name] = node
+        state.log(f"Node {name} joined, and is {approval}.")
+        if dispatch.linger(state) != before:
+            send_settings(state)
+
+
+def settings(state: HeadState) -> wire.Settings:
+    params = state.params
+    return wire.Settings(
+        heartbeat_interval=params.heartbeat_interval,
+        unreachable_after=params.unreachable_after,
+        grace_period=params.grace_period,
+        affinity=params.affinity_type,
+        output_limit=params.output_limit,
+        linger=dispatch.linger(state),
+        cluster_name=state.site_name,
+    )
+
+
+def send_settings(state: HeadState) -> None:
+    for node in state.nodes.values():
+        state.send(node, settings(state))
+
+
+def attend(state: HeadState, node: Node, hello: wire.Attend) -> None:
+    """One reconciliation serves a reconnect, a restart of the head and a restart of the node."""
+    record = node.record
+    if hello.boot_id == record.boot_id and hello.now < node.attended_at:
+        raise Refused("A newer connection of this node has overtaken this one.")
+    has_memory = (hello.boot_id, hello.spool_id) == (record.boot_id, record.spool_id)
+    what = "was restarted" if hello.boot_id != record.boot_id else "lost its spool"
+    if node.unreachable:
+        state.log(f"Node {node.name} is back.")
+    record.boot_id, record.spool_id, record.facts = hello.boot_id, hello.spool_id, hello.facts
+    node.connected, node.unreachable, record.lost = True, False, False
+    node.last_seen, node.attended_at, node.fault = state.now, hello.now, hello.fault
+    state.sessions += 1
+    node.session, node.recalls = state.sessions, []
+    held = {entry.lease: entry for entry in hello.held}
+    _stop_strays(state, node, held)
+    for pool in _pools_of(node):
+        pool.recalling = False
+        missing = {
+            lease.id: rest
+            for lease in pool.record.leases.values()
+            if (
+                rest := lease.positions - held[lease.id].positions
+                if lease.id in held
+                else lease.positions.copy()
+            )
+        }
+        if has_memory:
+            _send_again(state, pool, missing)
+        else:
+            results.lose(state, node, pool, missing, f"Node {node.name} {what}.")
+        for lease in pool.record.leases.values():
+            for positions, cause, force in lease.stops:
+                state.send(node, wire.Stop(lease.id, positions & lease.positions, cause, force))
+    for job in dict.fromkeys(pool.job for pool in _pools_of(node)):
+        state.send(node, wire.SetDeadline(job.id, pools.seconds_left(state, job)))
+    demands.node_changed(state, node)
+    if not state.checking_accounts and all(
+        n.connected or n.unreachable for n in state.nodes.values()
+    ):
+        state.plan_from = 0.0
+    accounts.check(state, node, list(state.jobs_of))
+
+
+def _pools_of(node: Node) -> list[Pool]:
+    return list(dict.fromkeys(node.leases.values()))
+
+
+def _stop_strays(state: HeadState, node: Node, held: dict[int, wire.Held]) -> None:
+    for stray in node.strays.values():
+        node.machine.free += stray.share
+    node.strays = {}
+    for entry in held.values():
+        if entry.lease not in node.leases and entry.positions:
+            share = entry.share * entry.running
+            node.strays[entry.lease] = Stray(entry.positions.copy(), share)
+            node.machine.free -= share
+            state.send(node, wire.Stop(entry.lease, entry.positions, Cause.NODE_LOST))
+    node.record.given_up = {k: v for k, v in node.record.given_up.items() if k in held}
+
+
+def _send_again(state: HeadState, pool: Pool, missing: dict[int, RangeSet]) -> None:
+    """The node remembers all that it started, so what it lacks never started."""
+    again = []
+    for lease_id, positions in missing.items():
+        lease = pool.record.leases[lease_id]
+        wanted = positions.copy()
+        for stopped, _, _ in lease.stops:
+            wanted.remove_all(stopped)
+        if not pool.job.may_start_tasks and pool.job.task(lease.task).is_basic:
+            wanted = RangeSet()
+        results.take_back(state, pool, lease, positions - wanted)
+        if wanted:
+            again.append((lease, wanted))
+    pools.send_work(state, pool, again)
+
+
+def disconnected(state: HeadState, node: Node) -> None:
+    """A closed socket is not a dead node: its work stands, but it can be given no more."""
+    node.connected = False
+    demands.show_node(state, node)
+
+
+def heartbeat(state: HeadState, node: Node, beat: wire.Heartbeat) -> None:
+    node.load = beat.load
+    if beat.fault != node.fault:
+        state.log(f"Node {node.name}: {beat.fault or 'its fault has cleared.'}")
+        node.fault = beat.fault
+        demands.node_changed(state, node)
+        for pool in _pools_of(node) if node.fault else ():
+            pools.recall(state, pool)
+
+
+def tick_interval(state: HeadState) -> float:
+    return min(2.0, state.params.heartbeat_interval / 2)
+
+
+def watch(state: HeadState) -> None:
+    """Notice silence."""
+    stall = state.now - state.ticked_at - tick_interval(state)
+    state.ticked_at = state.now
+    for node in state.nodes.values():
+        if stall > min(_STALL_SECONDS, state.params.heartbeat_interval):
+            node.last_seen = min(state.now, node.last_seen + stall)
+        silence = state.now - node.last_seen
+        if not node.unreachable and silence > state.params.unreachable_after:
+            state.log(
+                f"Node {node.name} is Unreachable after {rough_duration(silence)} of silence."
+            )
+            node.unreachable, node.connected = True, False
+            state.effects.append(Disconnect(node.name, node.session))
+            demands.node_changed(state, node)
+        if node.unreachable and not node.record.lost and silence > state.params.node_lost_after:
+            message = f"Node {node.name} was lost: it was silent for {rough_duration(silence)}."
+            state.log(message)
+            _give_up(state, node, message)
+
+
+def _give_up(state: HeadState, node: Node, message: str) -> None:
+    node.record.lost = True
+    for pool in _pools_of(node):
+        missing = {lease.id: lease.positions.copy() for lease in pool.record.leases.values()}
+        for lease_id, positions in missing.items():
+            given_up = GivenUp(pool.job.payer, pool.record.share, positions.copy())
+            node.record.given_up[lease_id] = given_up
+        results.lose(state, node, pool, missing, message)
+    for job_id in sorted(node.machine.jobs):
+        reservations.vacate(state, state.jobs[job_id], node.name)
+    demands.node_changed(state, node)
+
+
+def change(state: HeadState, nodes: list[Node], action: str, reason: str) -> None:
+    if action not in ("approve", "pause", "resume", "remove"):
+        raise BadInput("A node can be approved, paused, resumed or removed.")
+    for node in nodes:
+        if node.record.approval is NodeState.PENDING and action in ("pause", "resume"):
+            raise Refused(
+                f"Node {node.name} is Pending.", f"Approve it: `hpcnode node approve {node.name}`."
+            )
+    for node in nodes:
+        record = node.record
+        if action == "remove":
+            _remove(state, node)
+            continue
+        if action == "pause":
+            record.approval, record.reason = NodeState.PAUSED, reason[:1000] or record.reason
+        elif action == "resume" or record.approval is NodeState.PENDING:
+            record.approval, record.reason, record.broken = NodeState.READY, "", False
+            node.strikes = []
+        demands.node_changed(state, node)
+
+
+def _remove(state: HeadState, node: Node) -> None:
+    state.send(node, wire.Dismissed(f"Node {node.name} was removed from the cluster."))
+    state.effects.append(Disconnect(node.name, node.session))
+    node.connected, node.unreachable = False, True
+    _give_up(state, node, f"Node {node.name} was removed.")
+    state.log(f"Node {node.name} was removed.")
+    del state.nodes[node.name]
+    state.machines.pop(node.name, None)

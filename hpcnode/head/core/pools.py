@@ -1,0 +1,230 @@
+"""Slots and leases: opening them, telling the node, stopping them and closing them."""
+
+from msgspec import structs
+
+from hpcnode.head.core import tasks
+from hpcnode.head.core.entities import Job, Node, Pool, Run, Shape, Task
+from hpcnode.head.core.records import LeaseRecord, PoolRecord
+from hpcnode.head.core.state import HeadState
+from hpcnode.model.ranges import RangeSet
+from hpcnode.model.resources import NOTHING, Share
+from hpcnode.model.states import Cause, TaskKind
+from hpcnode.wire import node as wire
+
+# A frame holds 64 MiB, and one task's command and script may take 10 of them.
+_WORK_BYTES = 8 << 20
+
+
+def run_of(job: Job) -> Run:
+    assert job.run is not None
+    return job.run
+
+
+def change_spare(job: Job, name: str, change: Share) -> None:
+    spare = run_of(job).holding.spare
+    if share := spare.get(name, NOTHING) + change:
+        spare[name] = share
+    else:
+        spare.pop(name, None)
+
+
+def open_pool(state: HeadState, job: Job, name: str, share: Share, shape: Shape | None) -> Pool:
+    record = PoolRecord(
+        id=state.new_lease_id(),
+        job=job.id,
+        node=name,
+        share=share,
+        is_shared=bool(shape),
+        slots=0,
+        leases={},
+    )
+    return enter_pool(job, record, shape)
+
+
+def enter_pool(job: Job, record: PoolRecord, shape: Shape | None) -> Pool:
+    run = run_of(job)
+    pool = run.pools[record.id] = Pool(record, job, shape)
+    if shape:
+        run.shared_pools[record.node, shape] = pool
+    return pool
+
+
+def add_slots(pool: Pool, count: int) -> None:
+    pool.record.slots += count
+    change_spare(pool.job, pool.record.node, pool.record.share * -count)
+
+
+def lease(
+    state: HeadState, pool: Pool, task: Task, positions: RangeSet, *, companion: bool = False
+) -> LeaseRecord:
+    record = LeaseRecord(
+        id=state.new_lease_id(),
+        task=task.id,
+        positions=positions,
+        granted_at=state.now,
+        companion=companion,
+    )
+    pool.record.leases[record.id] = record
+    enter_lease(state, pool, record)
+    state.changed_pools[pool.record.id] = pool
+    if task.progress.started_at is None:
+        task.progress.started_at = state.now
+    state.touch(pool.job, task)
+    return record
+
+
+def enter_lease(state: HeadState, pool: Pool, record: LeaseRecord) -> None:
+    count = len(record.positions)
+    pool.outstanding += count
+    state.nodes[pool.record.node].leases[record.id] = pool
+    if not record.companion:
+        pool.job.task(record.task).leased += count
+
+
+def close(state: HeadState, pool: Pool, record: LeaseRecord, positions: RangeSet) -> None:
+    """The node no longer has these, so slots that nothing is left for come free."""
+    job, count, run = pool.job, len(positions), run_of(pool.job)
+    record.positions.remove_all(positions)
+    pool.outstanding -= count
+    if not record.companion:
+        job.task(record.task).leased -= count
+    if not record.positions:
+        del pool.record.leases[record.id]
+        del state.nodes[pool.record.node].leases[record.id]
+    if pool.queued < 0:
+        add_slots(pool, pool.queued)
+    if not pool.outstanding:
+        del run.pools[pool.record.id]
+        run.low_pools.pop(pool.record.id, None)
+        if pool.shape and run.shared_pools.get((pool.record.node, pool.shape)) is pool:
+            del run.shared_pools[pool.record.node, pool.shape]
+    elif pool.shape:
+        run.low_pools[pool.record.id] = pool
+    state.changed_pools[pool.record.id] = pool
+    state.touch(job)
+
+
+def stop(
+    state: HeadState,
+    pool: Pool,
+    record: LeaseRecord,
+    positions: RangeSet,
+    cause: Cause,
+    *,
+    force: bool = False,
+) -> None:
+    for earlier, _, was_forced in record.stops:
+        if was_forced or not force:
+            positions = positions - earlier
+    if positions:
+        record.stops.append((positions.copy(), cause, force))
+        state.changed_pools[pool.record.id] = pool
+        state.send(
+            state.nodes[pool.record.node], wire.Stop(record.id, positions.copy(), cause, force)
+        )
+
+
+def stop_members(state: HeadState, record: LeaseRecord, cause: Cause) -> None:
+    """Stop the other parts of a task that spans nodes."""
+    for member in record.members:
+        node = state.nodes.get(member.node)
+        if node and member.lease != record.id and (pool := node.leases.get(member.lease)):
+            other = pool.record.leases[member.lease]
+            stop(state, pool, other, other.positions, cause)
+
+
+def recall(state: HeadState, pool: Pool) -> None:
+    if pool.queued > 0 and not pool.recalling:
+        node = state.nodes[pool.record.node]
+        pool.recalling = True
+        node.recalls.append(pool)
+        state.send(node, wire.Recall(pool.record.id))
+
+
+def seconds_left(state: HeadState, job: Job) -> float | None:
+    deadline = job.record.deadline
+    return None if deadline is None else max(0.0, deadline - state.now)
+
+
+def send_work(state: HeadState, pool: Pool, parts: list[tuple[LeaseRecord, RangeSet]]) -> None:
+    job, record = pool.job, pool.record
+    node = state.nodes[record.node]
+    context = _context(state, job, node)
+    work, size = None, 0
+    for held, positions in parts:
+        if work is None or size > _WORK_BYTES:
+            work, size = wire.Work(record.id, record.slots, record.share, context, {}, []), 0
+            state.send(node, work)
+        task = job.task(held.task)
+        if task.origin.key not in work.origins:
+            work.origins[task.origin.key] = task.origin.value
+            size += sum(map(len, task.origin.value.env))
+        work.leases.append(_on_the_wire(state, task, held, positions))
+        size += weight(task)
+
+
+def weight(task: Task) -> int:
+    """Roughly the bytes of a lease for this task."""
+    spec = task.spec
+    command = spec.command or ""
+    size = len(command) if isinstance(command, str) else sum(map(len, command))
+    return size + len(spec.script or "") + (sum(map(len, spec.env.values())) if spec.env else 0)
+
+
+def _context(state: HeadState, job: Job, node: Node) -> wire.JobContext:
+    record, spec = job.record, job.record.spec
+    return wire.JobContext(
+        id=job.id,
+        name=spec.name or "",
+        owner=record.owner,
+        account=node.record.tenants.get(record.owner, record.owner),
+        template=spec.template or "Default",
+        exclusive=spec.is_exclusive,
+        env={**state.table("env", str), **(spec.job_env or {})},
+        seconds_left=seconds_left(state, job),
+        runtime=spec.runtime or None,
+    )
+
+
+def _on_the_wire(
+    state: HeadState, task: Task, held: LeaseRecord, positions: RangeSet
+) -> wire.Lease:
+    spec, sweep = task.spec, task.spec.instances
+    message = wire.Lease(held.id, task.id, spec, task.origin.key, positions.copy())
+    message.members, message.companion = held.members, held.companion
+    if sweep:
+        message.spec = structs.replace(spec, sweep=None, items=None)
+        message.indices = [(r.start, r.stop, r.step) for r in sweep.ranges_at(positions)]
+        if spec.items:
+            message.items = [item for a, b in positions.runs() for item in spec.items[a:b]]
+    if task.progress.setbacks:
+        counts = task.progress.setbacks.attempts
+        message.earlier_attempts = {p: n for p in positions if (n := counts.count(p))}
+    if spec.kind is TaskKind.NODE_RELEASE:
+        message.outlives_job = True
+        message.spec = structs.replace(
+            spec, runtime=spec.runtime or state.params.node_release_timeout
+        )
+    return message
+
+
+def start_alone(state: HeadState, job: Job, task: Task, placement: dict[str, Share]) -> None:
+    """Lease one instance in pools of its own, one on each of its nodes."""
+    positions = task.progress.pending.take(1)
+    parts: list[tuple[Pool, LeaseRecord]] = []
+    for name, share in placement.items():
+        pool = open_pool(state, job, name, share, None)
+        add_slots(pool, 1)
+        parts.append((pool, lease(state, pool, task, positions.copy(), companion=bool(parts))))
+    if len(parts) > 1:
+        members = [
+            wire.Member(name, state.nodes[name].record.facts.address, share.cores, held.id)
+            for (name, share), (_, held) in zip(placement.items(), parts, strict=True)
+        ]
+        for _, held in parts:
+            held.members, held.number = members, task.attempt_number(positions.first())
+    # Companions first, so that they are there when the command looks for them.
+    for pool, held in reversed(parts):
+        send_work(state, pool, [(held, positions)])
+    if task.is_basic:
+        tasks.offer(job, task)

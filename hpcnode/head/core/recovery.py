@@ -1,0 +1,95 @@
+"""Building the state from what was stored: at a start, after a failed commit, and for old jobs."""
+
+from msgspec import msgpack
+
+from hpcnode.head.core import (
+    accounts,
+    demands,
+    lifecycle,
+    nodes,
+    pools,
+    reservations,
+    settings,
+    tasks,
+)
+from hpcnode.head.core.entities import Job
+from hpcnode.head.core.records import (
+    Counters,
+    JobRecord,
+    NodeRecord,
+    PoolRecord,
+    Reservation,
+    Stored,
+)
+from hpcnode.head.core.state import HeadState
+from hpcnode.model.config import HeadConfig
+
+# Nodes come back one by one. Planning with the first few would let small jobs jump the queue.
+_RECONNECT_SECONDS = 3.0
+
+
+def job_from(state: HeadState, record: JobRecord, stored: Stored) -> Job:
+    """The job is not entered in the state."""
+    job = Job(record, demands.build(record, ()))
+    for row in stored.tasks.get(record.id, ()):
+        origin = state.share_origin(stored.origins[row.origin], row.origin)
+        job.tasks.append(tasks.make_task(state, row.id, row.spec, origin, row.progress))
+    tasks.link(state, job, job.tasks)
+    return job
+
+
+def recover(config: HeadConfig, stored: Stored, now: float) -> HeadState:
+    """Every node is granted its time to reconnect anew."""
+    state = HeadState(config, now)
+    own: dict[str, dict[str, bytes]] = {"node": {}, "pool": {}, "reservation": {}, "counters": {}}
+    for kind, key, data in stored.items:
+        if kind in own:
+            own[kind][key] = data
+        else:
+            state.load_item(kind, key, data)
+    settings.configure(state, config)
+    for data in own["counters"].values():
+        state.counters = msgpack.decode(data, type=Counters)
+    state.replies = {key: (at, reply) for key, at, reply in stored.replies}
+    for _, data in sorted(own["node"].items()):
+        nodes.enter(state, msgpack.decode(data, type=NodeRecord))
+    for record in stored.jobs:
+        _enter_job(state, job_from(state, record, stored), own["reservation"].get(str(record.id)))
+    for _, data in sorted(own["pool"].items(), key=lambda item: int(item[0])):
+        _enter_pool(state, msgpack.decode(data, type=PoolRecord))
+    for job in state.jobs.values():
+        for task in job.tasks if job.run else ():
+            if task.leased and task.is_basic:
+                tasks.offer(job, task)
+    for node in state.nodes.values():
+        accounts.drop_absent_tenants(state, node)
+    if any(not node.unreachable for node in state.nodes.values()):
+        state.plan_from = now + min(_RECONNECT_SECONDS, state.params.unreachable_after)
+    state.changed_reservations = {}
+    return state
+
+
+def _enter_job(state: HeadState, job: Job, reservation: bytes | None) -> None:
+    record = job.record
+    lifecycle.enter(state, job)
+    state.touched[job.id] = job
+    for other, _ in record.waits_for or ():
+        state.dependents.setdefault(other, set()).add(job.id)
+    for moment in (record.deadline, record.held_until):
+        if moment is not None:
+            state.wake_at(moment, job)
+    if reservation:
+        held = msgpack.decode(reservation, type=Reservation)
+        run = reservations.open_run(state, job)
+        run.phases, run.holding.licenses = held.phases, held.licenses
+        for name, share in held.allocation.items():
+            reservations.occupy(state, job, name, share)
+
+
+def _enter_pool(state: HeadState, record: PoolRecord) -> None:
+    job = state.jobs[record.job]
+    task = job.task(next(iter(record.leases.values())).task)
+    pool = pools.enter_pool(job, record, task.shape if record.is_shared else None)
+    pools.change_spare(job, record.node, record.share * -record.slots)
+    for lease in record.leases.values():
+        pools.enter_lease(state, pool, lease)

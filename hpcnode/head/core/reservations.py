@@ -1,0 +1,133 @@
+"""What a job holds of each node, with the tasks that prepare a node and release it."""
+
+from hpcnode.head.core import accounts, pools
+from hpcnode.head.core.entities import Job, Run
+from hpcnode.head.core.state import HeadState
+from hpcnode.model.resources import NOTHING, Share
+from hpcnode.model.states import State, TaskKind
+from hpcnode.policy.placement import licenses_for
+from hpcnode.policy.types import Allocation, Holding, total
+
+PREPARING = "preparing"
+RELEASING = "releasing"
+
+
+def open_run(state: HeadState, job: Job) -> Run:
+    job.run = Run(Holding(job.demand, {}, job.record.deadline))
+    job.run.nodes_used.update(job.record.nodes_used or ())
+    if job.record.spec.immediate:
+        state.immediate.add(job.id)
+    else:
+        state.holdings[job.id] = job.run.holding
+    state.changed_reservations[job.id] = job
+    return job.run
+
+
+def close_run(state: HeadState, job: Job) -> None:
+    job.run = None
+    state.holdings.pop(job.id, None)
+    for jobs in (state.hungry, state.yielding, state.idle, state.blockers, state.immediate):
+        jobs.discard(job.id)
+    state.changed_reservations[job.id] = job
+    state.replan = True
+
+
+def occupy(state: HeadState, job: Job, name: str, share: Share) -> None:
+    """Enter a share in the books of the job and of the node."""
+    run, machine = pools.run_of(job), state.nodes[name].machine
+    run.holding.allocation[name] = run.holding.allocation.get(name, NOTHING) + share
+    machine.free -= share
+    machine.jobs.add(job.id)
+    machine.exclusive |= job.demand.exclusive
+    if name not in run.phases:
+        pools.change_spare(job, name, share)
+
+
+def grant(state: HeadState, job: Job, allocation: Allocation) -> None:
+    run = pools.run_of(job)
+    new = [name for name in allocation if name not in run.holding.allocation]
+    for name, share in allocation.items():
+        occupy(state, job, name, share)
+    for name in new:
+        accounts.move_in(state, job, state.nodes[name])
+    _changed(state, job)
+    if job.record.state is State.RUNNING:
+        begin_use(state, job, new)
+
+
+def begin_use(state: HeadState, job: Job, names: list[str]) -> None:
+    record, run = job.record, pools.run_of(job)
+    record.most_cores = max(record.most_cores, total(run.holding.allocation).cores)
+    record.nodes_used = (record.nodes_used or []) + [n for n in names if n not in run.nodes_used]
+    run.nodes_used.update(names)
+    if job.node_task(TaskKind.NODE_PREP):
+        for name in names:
+            _run_node_task(state, job, name, TaskKind.NODE_PREP)
+
+
+def _run_node_task(state: HeadState, job: Job, name: str, kind: TaskKind) -> None:
+    run, task = pools.run_of(job), job.node_task(kind)
+    assert task is not None
+    run.phases[name] = PREPARING if kind is TaskKind.NODE_PREP else RELEASING
+    run.holding.spare.pop(name, None)
+    task.progress.pending.add(task.progress.size)
+    task.progress.size += 1
+    task.progress.ended_at = None
+    pools.start_alone(state, job, task, {name: NOTHING})
+    state.changed_reservations[job.id] = job
+
+
+def node_task_ended(state: HeadState, job: Job, name: str) -> None:
+    run = pools.run_of(job)
+    if run.phases.pop(name, None) == RELEASING:
+        vacate(state, job, name)
+    elif name in run.holding.allocation:
+        run.holding.spare[name] = run.holding.allocation[name]
+        _changed(state, job)
+
+
+def give_back(state: HeadState, job: Job, surplus: Allocation) -> None:
+    """Return spare resources. A node's last share waits for the job's release task."""
+    run, ending = pools.run_of(job), job.record.ending
+    releases = (
+        job.node_task(TaskKind.NODE_RELEASE)
+        and job.record.state is not State.QUEUED
+        and not (ending and ending.force)
+    )
+    for name, share in list(surplus.items()):
+        node = state.nodes[name]
+        if share != run.holding.allocation[name]:
+            run.holding.allocation[name] -= share
+            node.machine.free += share
+            pools.change_spare(job, name, share * -1)
+            _changed(state, job)
+        elif releases and name in run.nodes_used and not node.unreachable:
+            _run_node_task(state, job, name, TaskKind.NODE_RELEASE)
+        else:
+            vacate(state, job, name)
+
+
+def vacate(state: HeadState, job: Job, name: str) -> None:
+    """Leave a node on which the job has no pool."""
+    run, node = pools.run_of(job), state.nodes[name]
+    node.machine.free += run.holding.allocation.pop(name)
+    run.holding.spare.pop(name, None)
+    run.phases.pop(name, None)
+    node.machine.jobs.discard(job.id)
+    show_exclusivity(state, name)
+    accounts.move_out(state, job, node)
+    _changed(state, job)
+
+
+def show_exclusivity(state: HeadState, name: str) -> None:
+    machine = state.nodes[name].machine
+    machine.exclusive = any(state.jobs[other].demand.exclusive for other in machine.jobs)
+
+
+def _changed(state: HeadState, job: Job) -> None:
+    holding = pools.run_of(job).holding
+    if job.demand.licenses:
+        holding.licenses = licenses_for(job.demand, holding.allocation)
+    state.changed_reservations[job.id] = job
+    state.touch(job)
+    state.replan = True

@@ -1,0 +1,292 @@
+"""What becomes of an attempt: its record, its usage, and its instance's outcome or rerun."""
+
+import signal
+
+from hpcnode.head.core import accounts, demands, pools, reservations, startup_failures, tasks
+from hpcnode.head.core.entities import Job, Node, Pool, Task
+from hpcnode.head.core.records import Attempt, Ending, LeaseRecord
+from hpcnode.head.core.state import HeadState
+from hpcnode.model.ranges import RangeSet
+from hpcnode.model.states import Cause, State, TaskKind
+from hpcnode.model.text import plural
+from hpcnode.wire import node as wire
+from hpcnode.wire.framing import encode
+
+_NEVER_STARTED = (Cause.START_FAILED, Cause.NODE_FAULT)
+_SYSTEM_FAILURES = (Cause.NODE_LOST, Cause.NODE_FAULT, Cause.SYSTEM)
+# A companion that ends like this, unasked, has not said what went wrong.
+_UNASKED = (Cause.SUCCESS, Cause.CANCELLED, Cause.START_FAILED, Cause.NODE_FAULT)
+_SAID = {
+    Cause.TIME_LIMIT: "It ran past its time limit.",
+    Cause.JOB_TIME_LIMIT: "The job ran past its time limit.",
+    Cause.OUT_OF_MEMORY: "It ran out of memory.",
+    Cause.CHECKPOINT: "It stopped at a checkpoint before its time limit.",
+    Cause.CANCELLED: "It was cancelled.",
+    Cause.REQUEUED: "It was requeued.",
+    Cause.NODE_LOST: "One of its nodes was lost.",
+}
+
+
+def on_report(state: HeadState, node: Node, report: wire.Report) -> None:
+    by_lease: dict[int, list[wire.Result]] = {}
+    for result in report.results:
+        by_lease.setdefault(result.lease, []).append(result)
+    for lease_id, results in by_lease.items():
+        if pool := node.leases.get(lease_id):
+            _record(
+                state, node, pool, pool.record.leases[lease_id], results, state.now - report.now
+            )
+        else:
+            _record_late(state, node, lease_id, results)
+    for lease_id, positions in report.returned:
+        if pool := node.leases.get(lease_id):
+            lease = pool.record.leases[lease_id]
+            take_back(state, pool, lease, positions & lease.positions)
+        else:
+            _forget(state, node, lease_id, positions)
+    if node.recalls:
+        for pool in node.recalls:
+            pool.recalling = False
+            state.touch(pool.job)
+        node.recalls = []
+    state.send(node, wire.Ack(report.sequence))
+
+
+def _unrecorded(results: list[wire.Result], positions: RangeSet) -> list[wire.Result]:
+    """A node repeats a result until it is acknowledged, and each must count once."""
+    return list({r.position: r for r in results if r.position in positions}.values())
+
+
+def _record_late(state: HeadState, node: Node, lease_id: int, results: list[wire.Result]) -> None:
+    """The attempt was replaced, so its result changes only the accounts."""
+    given_up = node.record.given_up.get(lease_id)
+    if given_up and (fresh := _unrecorded(results, given_up.positions)):
+        accounts.charge(state, given_up.payer, node, given_up.share, fresh)
+    _forget(state, node, lease_id, RangeSet.of(result.position for result in results))
+
+
+def _forget(state: HeadState, node: Node, lease_id: int, positions: RangeSet) -> None:
+    if given_up := node.record.given_up.get(lease_id):
+        given_up.positions.remove_all(positions)
+        if not given_up.positions:
+            del node.record.given_up[lease_id]
+        state.changed_nodes[node.name] = node
+    if stray := node.strays.get(lease_id):
+        stray.positions.remove_all(positions)
+        if not stray.positions:
+            node.machine.free += node.strays.pop(lease_id).share
+            demands.show_node(state, node)
+
+
+def _record(
+    state: HeadState,
+    node: Node,
+    pool: Pool,
+    lease: LeaseRecord,
+    results: list[wire.Result],
+    offset: float,
+) -> None:
+    results = _unrecorded(results, lease.positions)
+    if not results:
+        return
+    job, run = pool.job, pools.run_of(pool.job)
+    share = pool.record.share
+    seconds = accounts.charge(state, job.payer, node, share, results, companion=lease.companion)
+    if pool.shape:
+        mean = seconds / len(results)
+        weight = min(0.5, 0.2 * len(results))
+        known = run.mean_seconds
+        run.mean_seconds = mean if known is None else known + (mean - known) * weight
+    conclude(state, node, pool, lease, results, offset)
+
+
+def conclude(
+    state: HeadState,
+    node: Node,
+    pool: Pool,
+    lease: LeaseRecord,
+    results: list[wire.Result],
+    offset: float,
+) -> None:
+    """End attempts of one lease. `offset` takes their times to the head's clock."""
+    job, task = pool.job, pool.job.task(lease.task)
+    pools.close(state, pool, lease, RangeSet.of(result.position for result in results))
+    if lease.companion:
+        [result] = results
+        state.changes.helped.append(
+            (result.cpu_seconds, job.id, task.id, result.position, lease.number)
+        )
+        if not lease.stops:
+            cause = result.cause
+            pools.stop_members(state, lease, Cause.SYSTEM if cause in _UNASKED else cause)
+        return
+    pools.stop_members(state, lease, Cause.CANCELLED)
+    names = tuple(member.node for member in lease.members) or (node.name,)
+    cores = sum(member.cores for member in lease.members) or pool.record.share.cores
+    progress, joined = task.progress, ",".join(names)
+    progress.attempts += len(results)
+    if task.spec.instances is None and task.is_basic:
+        progress.nodes = names
+    elif len(progress.nodes) < 64:
+        progress.nodes += tuple(name for name in names if name not in progress.nodes)
+    is_plain = not (lease.stops or lease.redo or (progress.setbacks and progress.setbacks.bounced))
+    succeeded = []
+    for result in results:
+        position, number = result.position, task.attempt_number(result.position)
+        ended = max(lease.granted_at, min(state.now, result.ended + offset))
+        started = ended - max(0.0, result.ended - result.started)
+        message = result.message if result.cause is Cause.SUCCESS else describe(result, node.name)
+        state.changes.attempts.append(
+            Attempt(
+                job.id, task.id, position, number, joined, cores, started, ended,
+                result.cause.value, result.exit_code, result.signal, result.cpu_seconds,
+                result.peak_memory, message,
+            )
+        )  # fmt: skip
+        if result.stdout or result.stderr:
+            streams = encode((result.stdout, result.stderr))
+            state.changes.outputs.append((job.id, task.id, position, number, streams))
+        if is_plain and result.cause is Cause.SUCCESS:
+            succeeded.append(position)
+        else:
+            _judge(state, node, job, task, lease, result, message, started)
+    if succeeded:
+        node.strikes.clear()
+        code = results[0].exit_code if task.spec.instances is None else 0
+        tasks.end(state, job, task, RangeSet.of(succeeded), State.FINISHED, Cause.SUCCESS, "", code)
+    if not task.is_basic:
+        _node_task_ended(state, job, task, node, results[0])
+    else:
+        tasks.offer(job, task)
+        state.touch(job, task)
+
+
+def describe(result: wire.Result, node: str) -> str:
+    if result.message:
+        return result.message[:4000]
+    if result.cause is Cause.SIGNAL and result.signal:
+        name = signal.strsignal(result.signal) if result.signal < signal.NSIG else "unknown"
+        return f"It was ended by signal {result.signal} ({name}) on {node}."
+    if result.cause is Cause.EXIT_CODE:
+        return f"It exited with code {result.exit_code} on {node}."
+    return _SAID.get(result.cause, f"It could not be run to its end on {node}.")
+
+
+def _judge(
+    state: HeadState,
+    node: Node,
+    job: Job,
+    task: Task,
+    lease: LeaseRecord,
+    result: wire.Result,
+    message: str,
+    started: float,
+) -> None:
+    """Decide what follows an attempt that did not simply succeed."""
+    position, cause, setbacks = result.position, result.cause, task.setbacks
+    one = RangeSet.span(position, position + 1)
+    setbacks.attempts.bump(position)
+    if cause in _NEVER_STARTED:
+        node.last_start_failure = message
+    else:
+        if task.spec.rerunnable is False:
+            setbacks.spent.add(position)
+        if position in setbacks.bounced and cause is not Cause.NODE_LOST:
+            startup_failures.ran_elsewhere(state, job, task, position, node)
+    if lease.decided and position in lease.decided:
+        return
+    may_rerun = task.is_basic and position not in setbacks.spent
+    if may_rerun and lease.redo and position in lease.redo:
+        tasks.put_back(state, job, task, one)
+    elif cause is Cause.SUCCESS:
+        tasks.end(state, job, task, one, State.FINISHED, cause, "", result.exit_code)
+    elif may_rerun and _deserves_rerun(state, node, job, task, result, started):
+        if not (task.progress.failed or task.progress.cancelled):
+            task.progress.message = f"To be run again. {message}"
+        tasks.put_back(state, job, task, one)
+    else:
+        if cause is Cause.JOB_TIME_LIMIT:
+            job.record.expired = job.record.timed_out = True
+        elif cause in _SYSTEM_FAILURES and task.is_basic:
+            failures = plural(setbacks.system_failures.count(position) + 1, "system failure")
+            message += f" Given up after {failures}." if may_rerun else " It is not rerunnable."
+        tasks.end(state, job, task, one, State.FAILED, cause, message, result.exit_code)
+
+
+def _deserves_rerun(
+    state: HeadState, node: Node, job: Job, task: Task, result: wire.Result, started: float
+) -> bool:
+    position, cause, setbacks = result.position, result.cause, task.setbacks
+    if cause is Cause.CHECKPOINT:
+        deadline, limit = job.record.deadline, task.spec.runtime
+        if deadline is not None and not (limit and started + limit < deadline):
+            job.record.checkpointed = True
+        return True
+    may_move = cause in _NEVER_STARTED and not job.record.spec.immediate
+    if may_move and startup_failures.try_elsewhere(state, job, task, position, node, cause):
+        job.record.note = f"Task {tasks.label(task, position)} could not start: {result.message}"
+        return True
+    if cause is Cause.NODE_FAULT and node.fault:
+        return True  # The node takes no work until it is well, so this cannot spin.
+    if cause in _SYSTEM_FAILURES:
+        tally, budget = setbacks.system_failures, state.params.task_retry_count
+    elif cause in (Cause.EXIT_CODE, Cause.SIGNAL):
+        tally, budget = setbacks.retries, task.spec.retries or 0
+    else:
+        return False
+    if tally.count(position) >= budget:
+        return False
+    tally.bump(position)
+    return True
+
+
+def _node_task_ended(
+    state: HeadState, job: Job, task: Task, node: Node, result: wire.Result
+) -> None:
+    failed = task.spec.kind is TaskKind.NODE_PREP and result.cause is not Cause.SUCCESS
+    goes_on = job.may_start_tasks and result.cause is not Cause.NODE_LOST
+    if failed and goes_on and not startup_failures.avoid(state, job, node.name):
+        message = (
+            f"Node preparation failed, and no other node is left. {describe(result, node.name)}"
+        )
+        job.record.ending = Ending(State.FAILED, result.cause, message)
+        job.must_halt = True
+    reservations.node_task_ended(state, job, node.name)
+
+
+def take_back(state: HeadState, pool: Pool, lease: LeaseRecord, positions: RangeSet) -> None:
+    """These never started, and the node no longer has them."""
+    if not positions:
+        return
+    job, task = pool.job, pool.job.task(lease.task)
+    pools.close(state, pool, lease, positions)
+    if lease.companion:
+        if not lease.stops:
+            pools.stop_members(state, lease, Cause.SYSTEM)
+        return
+    pools.stop_members(state, lease, Cause.CANCELLED)
+    tasks.put_back(state, job, task, positions - lease.decided if lease.decided else positions)
+    if not task.is_basic:
+        reservations.node_task_ended(state, job, pool.record.node)
+
+
+def lose(
+    state: HeadState, node: Node, pool: Pool, missing: dict[int, RangeSet], message: str
+) -> None:
+    """The node cannot say what became of these positions, by lease."""
+    presumed_running = {lease.id: positions for lease, positions in pool.running()}
+    for lease_id, positions in missing.items():
+        lease = pool.record.leases[lease_id]
+        started = positions & presumed_running.get(lease_id, RangeSet())
+        if pool.job.task(lease.task).spec.rerunnable is False:
+            started = positions
+        unstarted = positions - started
+        if started:
+            results = [
+                wire.Result(
+                    lease_id, p, Cause.NODE_LOST, None, lease.granted_at, state.now, message=message
+                )
+                for p in started
+            ]
+            conclude(state, node, pool, lease, results, 0.0)
+        take_back(state, pool, lease, unstarted)

@@ -1,0 +1,55 @@
+"""Parameters and cluster variables. A parameter that was set overrides the configuration's."""
+
+from collections.abc import Mapping
+
+from msgspec import structs
+
+from hpcnode.head.core import demands, nodes
+from hpcnode.head.core.state import HeadState
+from hpcnode.model import limits
+from hpcnode.model.config import HeadConfig
+from hpcnode.model.errors import BadInput
+from hpcnode.model.params import Params, read_param
+from hpcnode.model.terms import find_term, terms_of
+from hpcnode.model.text import quoted
+
+
+def _in_force(config: HeadConfig, overrides: Mapping[str, str]) -> Params:
+    terms = terms_of(Params)
+    values = {name: terms[name].read(text) for name, text in overrides.items()}
+    return Params(**{**structs.asdict(config.params), **values})
+
+
+def configure(state: HeadState, config: HeadConfig) -> None:
+    state.config = config
+    before = state.params
+    state.params = _in_force(config, state.table("params", str))
+    for node in state.nodes.values():
+        demands.show_node(state, node)
+        if state.params.heartbeat_interval < before.heartbeat_interval:
+            node.last_seen = state.now if node.connected else node.last_seen
+    nodes.send_settings(state)
+    state.replan = True
+
+
+def set_params(state: HeadState, values: Mapping[str, str]) -> None:
+    changes: dict[str, str | None] = {}
+    for key, text in values.items():
+        term = find_term(Params, key)
+        changes[term.name] = str(term.kind.write(read_param(key, text)[1])) if text else None
+    merged = {**state.table("params", str), **changes}
+    _in_force(state.config, {name: text for name, text in merged.items() if text is not None})
+    for name, change in changes.items():
+        state.put("params", name, change)
+    configure(state, state.config)
+
+
+def set_env(state: HeadState, values: Mapping[str, str]) -> None:
+    for name, value in values.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise BadInput(f"{quoted(name)} cannot be set as a variable.", "Write NAME=VALUE.")
+    merged = {**state.table("env", str), **values}
+    if sum(len(name) + len(value) for name, value in merged.items()) > limits.ENVIRONMENT_BYTES:
+        raise BadInput("The cluster's variables would pass 1 MiB.", "Remove some with NAME=.")
+    for name, value in values.items():
+        state.put("env", name, value or None)

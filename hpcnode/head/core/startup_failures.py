@@ -1,0 +1,86 @@
+"""When a task cannot start: is the fault the node's or the job's? Another node tells."""
+
+from collections.abc import Collection
+
+from hpcnode.head.core import demands, pools
+from hpcnode.head.core.entities import Job, Node, Strike, Task
+from hpcnode.head.core.state import HeadState
+from hpcnode.model.errors import Refused
+from hpcnode.model.states import Cause, NodeState
+from hpcnode.policy.planner import check_fits
+
+_NODES_TRIED = 3
+_UNSTARTABLE = 3  # instances that start nowhere, before a task that never ran stops being moved
+_STRIKES = 3
+
+
+def avoid(state: HeadState, job: Job, name: str) -> bool:
+    """Keep the job off a node, unless that would leave it nowhere to run."""
+    avoided = job.record.avoid or []
+    if name in avoided:
+        return True
+    fit = {n: m for n, m in state.machines.items() if not state.nodes[n].is_unfit and n != name}
+    if not fit or any(name in need.required_nodes for need in job.needs):
+        return False
+    try:
+        demand = demands.build(job.record, job.needs, also_avoid=name)
+        check_fits(demand, fit, state.config.licenses)
+    except Refused:
+        return False
+    job.record.avoid = [*avoided, name]
+    job.stale_demand = True
+    for pool in job.run.pools.values() if job.run else ():
+        if pool.record.node == name:
+            pools.recall(state, pool)
+    return True
+
+
+def _forgive(job: Job, names: Collection[str]) -> None:
+    job.record.avoid = [name for name in job.record.avoid or () if name not in names] or None
+    job.stale_demand = True
+
+
+def try_elsewhere(
+    state: HeadState, job: Job, task: Task, position: int, node: Node, cause: Cause
+) -> bool:
+    setbacks = task.setbacks
+    tried = [*setbacks.bounced.pop(position, ()), (node.name, cause)]
+    hopeless = setbacks.unstartable >= _UNSTARTABLE and not job.record.finished
+    if len(tried) < _NODES_TRIED and not hopeless and avoid(state, job, node.name):
+        setbacks.bounced[position] = tried
+        return True
+    setbacks.unstartable += 1
+    _forgive(job, [name for name, _ in tried])
+    return False
+
+
+def ran_elsewhere(state: HeadState, job: Job, task: Task, position: int, there: Node) -> None:
+    """The instance could start after all, which counts against the nodes that failed it."""
+    record = job.record
+    for name, cause in task.setbacks.bounced.pop(position):
+        node = state.nodes.get(name)
+        if node is None or node is there:
+            continue
+        trusted = record.admin or cause is Cause.NODE_FAULT
+        node.strikes = [*node.strikes[-15:], Strike(job.id, record.owner, trusted, cause)]
+        if sum(strike.job == job.id for strike in node.strikes) < _STRIKES:
+            _forgive(job, [name])
+        # A job that fails on most nodes says more about itself than about them.
+        elif 2 * len(record.avoid or ()) > len(state.machines):
+            continue
+        # One user's word is not enough: a folder may exist on some nodes only.
+        witnessed = len({s.owner for s in node.strikes}) > 1 or any(s.trusted for s in node.strikes)
+        if len(node.strikes) >= _STRIKES and witnessed and not node.record.broken:
+            _pause(state, node)
+
+
+def _pause(state: HeadState, node: Node) -> None:
+    node.record.approval, node.record.broken = NodeState.PAUSED, True
+    node.record.reason = (
+        f"Paused by the head: {len(node.strikes)} tasks could not start here and then ran "
+        f"elsewhere. The last said: {node.last_start_failure} "
+        f"Mend that, then run `hpcnode node resume {node.name}`."
+    )
+    node.strikes = []
+    state.log(f"Node {node.name}: {node.record.reason}")
+    demands.node_changed(state, node)

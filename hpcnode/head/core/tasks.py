@@ -1,0 +1,244 @@
+"""Instances of tasks: which could run now, how they end, and what follows for dependents."""
+
+from hpcnode.head.core.entities import Group, Job, Offers, Shape, SharedOrigin, Task
+from hpcnode.head.core.records import Progress
+from hpcnode.head.core.state import HeadState
+from hpcnode.model.ranges import RangeSet
+from hpcnode.model.specs import TaskSpec
+from hpcnode.model.states import Cause, State, TaskKind
+from hpcnode.model.text import quoted
+from hpcnode.policy.demands import need_of_task
+from hpcnode.wire.framing import encode
+
+
+def make_task(
+    state: HeadState, number: int, spec: TaskSpec, origin: SharedOrigin, progress: Progress
+) -> Task:
+    return Task(number, spec, origin, progress, _shape(state, spec))
+
+
+def _shape(state: HeadState, spec: TaskSpec) -> Shape:
+    shape = Shape(need_of_task(spec), spec.rerunnable is not False and not spec.max_parallel)
+    if len(state.shapes) > 10_000:
+        state.shapes.clear()
+    return state.shapes.setdefault(shape, shape)
+
+
+def add(state: HeadState, job: Job, specs: list[TaskSpec], origin: SharedOrigin) -> list[Task]:
+    added = []
+    for spec in specs:
+        sweep = spec.instances
+        is_basic = spec.kind in (None, TaskKind.BASIC)
+        size = len(sweep) if sweep else int(is_basic)
+        progress = Progress(
+            size=size, pending=RangeSet.span(0, size), failed=RangeSet(), cancelled=RangeSet()
+        )
+        task = make_task(state, len(job.tasks) + 1, spec, origin, progress)
+        job.tasks.append(task)
+        job.record.size += size
+        job.record.is_sweep |= sweep is not None
+        state.changes.tasks.append((job.id, task.id, origin.key, encode(spec)))
+        state.touch(job, task)
+        added.append(task)
+    link(state, job, added)
+    return added
+
+
+def replace_specs(state: HeadState, job: Job, specs: list[TaskSpec]) -> None:
+    """Put in the specs as a template completed them. Their sweeps and names are unchanged."""
+    for task, spec in zip(job.tasks, specs, strict=True):
+        if spec != task.spec:
+            task.spec, task.shape = spec, _shape(state, spec)
+            state.changes.tasks.append((job.id, task.id, task.origin.key, encode(spec)))
+    relink(state, job)
+
+
+def link(state: HeadState, job: Job, tasks: list[Task]) -> None:
+    """Enter tasks in the job's indexes."""
+    reopened: dict[str, Group] = {}
+    for task in tasks:
+        spec = task.spec
+        if spec.kind and not task.is_basic:
+            job.node_tasks = {**(job.node_tasks or {}), spec.kind: task}
+            continue
+        if spec.name:
+            group = job.groups.setdefault(spec.name, Group())
+            if not task.has_ended:
+                group.unended += 1
+                if group.dependents:
+                    reopened[spec.name] = group
+            elif task.progress.failed or task.progress.cancelled:
+                group.culprit = group.culprit or task
+        if not task.has_ended:
+            job.stale_demand |= task.shape.need not in job.needs
+            job.needs[task.shape.need] = job.needs.get(task.shape.need, 0) + 1
+    for task in tasks:
+        for name in task.spec.depend or ():
+            job.groups[name].dependents.append(task)
+    waiting = [task for group in reopened.values() for task in group.dependents]
+    _review(state, job, [task for task in (*tasks, *waiting) if task.is_basic])
+
+
+def relink(state: HeadState, job: Job) -> None:
+    """Build the indexes anew, after ended instances have been opened again."""
+    job.groups, job.needs, job.offers, job.stale_demand = {}, {}, {}, True
+    for task in job.tasks:
+        task.offered = 0
+    link(state, job, job.tasks)
+
+
+def is_blocked(job: Job, task: Task) -> bool:
+    return any(job.groups[name].unended for name in task.spec.depend or ())
+
+
+def _culprit(job: Job, task: Task) -> Task | None:
+    if job.record.spec.fail_dependent_tasks is not False:
+        for name in task.spec.depend or ():
+            if culprit := job.groups[name].culprit:
+                return culprit
+    return None
+
+
+def offer(job: Job, task: Task) -> None:
+    """Bring up to date how many of the task's instances could be leased now."""
+    count = len(task.progress.pending)
+    if count and task.spec.depend and (is_blocked(job, task) or _culprit(job, task)):
+        count = 0
+    if count and task.spec.max_parallel:
+        count = max(0, min(count, task.spec.max_parallel - task.leased))
+    if count == task.offered:
+        return
+    offers = job.offers.get(task.shape)
+    if offers is None:
+        offers = job.offers[task.shape] = Offers()
+    offers.count += count - task.offered
+    task.offered = count
+    if count:
+        offers.tasks[task.id] = task
+    else:
+        del offers.tasks[task.id]
+        if not offers.count:
+            del job.offers[task.shape]
+
+
+def put_back(state: HeadState, job: Job, task: Task, positions: RangeSet) -> None:
+    """Let leased instances wait for a slot again."""
+    state.touch(job, task)
+    if ending := job.record.ending:
+        end(state, job, task, positions, unfinished_as(ending.state), ending.cause, ending.message)
+    elif task.is_basic:
+        task.progress.pending.update(positions)
+        _review(state, job, [task])
+    else:
+        end(state, job, task, positions, State.CANCELLED, Cause.CANCELLED)
+
+
+def unfinished_as(job_state: State) -> State:
+    """What becomes of instances that are cut short when their job ends this way."""
+    return State.FINISHED if job_state is State.FINISHED else State.CANCELLED
+
+
+def end(
+    state: HeadState,
+    job: Job,
+    task: Task,
+    positions: RangeSet,
+    outcome: State,
+    cause: Cause,
+    message: str = "",
+    exit_code: int | None = None,
+) -> None:
+    """Give instances their one outcome."""
+    if positions:
+        _review(state, job, _end(state, job, task, positions, outcome, cause, message, exit_code))
+
+
+def _end(
+    state: HeadState,
+    job: Job,
+    task: Task,
+    positions: RangeSet,
+    outcome: State,
+    cause: Cause,
+    message: str,
+    exit_code: int | None,
+) -> list[Task]:
+    """Returns the tasks whose turn may have come."""
+    progress, record, count = task.progress, job.record, len(positions)
+    state.touch(job, task)
+    if not (progress.failed or progress.cancelled):
+        progress.cause, progress.message, progress.exit_code = cause, message, exit_code
+    progress.pending.remove_all(positions)
+    progress.ended += count
+    if outcome is State.FAILED:
+        progress.failed.update(positions)
+    elif outcome is State.CANCELLED:
+        progress.cancelled.update(positions)
+    if task.has_ended:
+        progress.ended_at = state.now
+    if not task.is_basic:
+        return []
+    if outcome is State.FINISHED:
+        record.finished += count
+    elif outcome is State.FAILED:
+        record.failed += count
+    else:
+        record.cancelled += count
+    offer(job, task)
+    if not task.has_ended:
+        return []
+    job.needs[task.shape.need] -= 1
+    if not job.needs[task.shape.need]:
+        del job.needs[task.shape.need]
+        job.stale_demand = True
+    if not task.spec.name:
+        return []
+    group = job.groups[task.spec.name]
+    group.unended -= 1
+    if not group.culprit and (progress.failed or progress.cancelled):
+        group.culprit = task
+        return group.dependents
+    return [] if group.unended else group.dependents
+
+
+def _review(state: HeadState, job: Job, tasks: list[Task]) -> None:
+    """Offer each task, or fail it if it can never run. A loop, since chains are long."""
+    todo = tasks[::-1]
+    while todo:
+        task = todo.pop()
+        culprit = _culprit(job, task) if task.progress.pending else None
+        if culprit is None or job.record.ending:
+            offer(job, task)
+            continue
+        what = "failed" if culprit.progress.failed else "was cancelled"
+        message = (
+            f"Not run: it depends on task {culprit.id} {quoted(culprit.spec.name)}, which {what}."
+        )
+        pending = task.progress.pending.copy()
+        todo += _end(state, job, task, pending, State.FAILED, Cause.DEPENDENCY, message, None)[::-1]
+
+
+def reopen(state: HeadState, job: Job, task: Task, positions: RangeSet) -> None:
+    """Take back the bad outcome of instances. The caller places them, and then calls `relink`."""
+    progress = task.progress
+    job.record.failed -= len(progress.failed & positions)
+    job.record.cancelled -= len(progress.cancelled & positions)
+    progress.failed.remove_all(positions)
+    progress.cancelled.remove_all(positions)
+    progress.ended -= len(positions)
+    progress.ended_at = None
+    if not (progress.failed or progress.cancelled):
+        progress.cause, progress.message, progress.exit_code = None, "", None
+    if setbacks := progress.setbacks:
+        setbacks.retries.reset(positions)
+        setbacks.system_failures.reset(positions)
+        setbacks.bounced = {p: at for p, at in setbacks.bounced.items() if p not in positions}
+        setbacks.unstartable = 0
+    state.touch(job, task)
+
+
+def label(task: Task, position: int | None = None) -> str:
+    sweep = task.spec.instances
+    name = f" {quoted(task.spec.name)}" if task.spec.name else ""
+    index = f" at index {sweep.index_at(position)}" if sweep and position is not None else ""
+    return f"{task.id}{name}{index}"

@@ -1,0 +1,98 @@
+"""One request: check the caller, run its handler once, and answer when the disk agrees."""
+
+import logging
+
+import trio
+from msgspec import Raw
+
+from hpcnode.head import callers
+from hpcnode.head.callers import Caller
+from hpcnode.head.engine import RolledBack
+from hpcnode.head.handlers import registry
+from hpcnode.head.handlers.registry import Handler, Then, TryAgain
+from hpcnode.head.service import Head
+from hpcnode.head.store.database import StoreFailure
+from hpcnode.model.errors import HpcnodeError, Refused
+from hpcnode.model.text import quoted
+from hpcnode.wire import framing
+from hpcnode.wire.framing import Call, Reply
+
+log = logging.getLogger(__name__)
+
+_TRIES = 20
+
+
+class Dispatcher:
+    def __init__(self, head: Head) -> None:
+        registry.load_all()
+        self._head = head
+        self._in_progress: dict[str, trio.Event] = {}
+
+    async def answer(self, caller: Caller, call: Call) -> tuple[Reply, Then | None]:
+        try:
+            handler = registry.HANDLERS.get(call.name)
+            if handler is None:
+                raise Refused(
+                    f"This head does not know the request {quoted(call.name)}.", "Upgrade the head."
+                )
+            callers.check_certificate(self._head.state, caller)
+            handler.check(caller)
+            key = f"{caller.name} {call.key[:64]}" if call.key and handler.remembered else ""
+            while key in self._in_progress:
+                await self._in_progress[key].wait()
+            if key:
+                self._in_progress[key] = trio.Event()
+            try:
+                return await self._run(handler, caller, call, key)
+            finally:
+                if key:
+                    self._in_progress.pop(key).set()
+        except HpcnodeError as error:
+            if caller.role is not callers.Role.USER:
+                log.warning(f"Turned away {caller}: {error.cause}")
+            return Reply.of_error(error), None
+        except StoreFailure as error:
+            return Reply.of_error(Refused(f"The head cannot read its database: {error}.")), None
+
+    async def _run(
+        self, handler: Handler, caller: Caller, call: Call, key: str
+    ) -> tuple[Reply, Then | None]:
+        head, engine = self._head, self._head.engine
+        request = framing.decode(call.body, handler.request)
+        for _ in range(_TRIES):
+            then = None
+            try:
+                if key in head.state.replies:
+                    data = head.state.replies[key][1]
+                else:
+                    if handler.writes:
+                        engine.check_writable()
+                    value = await self._guarded(handler, caller, request)
+                    if isinstance(value, Then):
+                        then, value = value, value.value
+                    if handler.writes:
+                        engine.check_writable()
+                    data = framing.encode(value)
+                    if key:
+                        head.state.remember_reply(key, data)
+                await engine.settled()
+                return Reply(Raw(data)), then
+            except (RolledBack, TryAgain):
+                if then and then.otherwise:
+                    then.otherwise()
+        raise Refused("The job keeps changing under this request.", "Try again.")
+
+    async def _guarded(self, handler: Handler, caller: Caller, request: object) -> object:
+        try:
+            return await handler.run(self._head, caller, request)
+        except (HpcnodeError, RolledBack, TryAgain, StoreFailure):
+            raise
+        except Exception as error:
+            if handler.writes:
+                self._head.engine.distrust(error)
+            else:
+                log.exception(f"{handler.request.__name__} from {caller} failed.")
+            raise HpcnodeError(
+                f"The head met a fault of its own ({type(error).__name__}), and changed nothing.",
+                "Its log has the details; please report them.",
+            ) from None

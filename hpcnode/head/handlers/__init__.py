@@ -1,0 +1,1 @@
+"""One function for each request. Every module here is loaded, and registers its own."""

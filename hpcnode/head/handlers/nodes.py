@@ -1,0 +1,116 @@
+"""Requests from nodes, and about them."""
+
+import time
+from dataclasses import replace
+from functools import partial
+
+from hpcnode.head import callers, tokens
+from hpcnode.head.callers import Caller, Role
+from hpcnode.head.core import nodes, views
+from hpcnode.head.handlers.registry import Access, Then, handles
+from hpcnode.head.service import Head
+from hpcnode.model.errors import BadInput, NotPermitted
+from hpcnode.model.places import check_machine_name
+from hpcnode.model.resources import NodeFacts
+from hpcnode.model.text import quoted
+from hpcnode.model.views import NodeView
+from hpcnode.security.certificates import key_id
+from hpcnode.wire import node as wire
+from hpcnode.wire import requests as r
+
+
+def certify(head: Head, role: Role, name: str, public_key: bytes) -> wire.Certified:
+    seconds = head.state.params.certificate_lifetime
+    certificate = head.authority.issue(role.value, name, public_key, seconds)
+    return wire.Certified(certificate, head.authority.pem, time.time())
+
+
+def _check_facts(facts: NodeFacts) -> None:
+    counts = (facts.cores - 1, facts.sockets - 1, facts.gpus)
+    if not (all(0 <= count < 1 << 20 for count in counts) and 0 <= facts.memory < 1 << 60):
+        raise BadInput("The node's count of cores, sockets, GPUs or memory is out of range.")
+
+
+@handles(wire.Join, Access.ANYONE, writes=True, remembered=False)
+async def join(head: Head, caller: Caller, request: wire.Join) -> wire.Certified:
+    grant = tokens.check(head.state, "node", request.secret)
+    check_machine_name(request.name)
+    _check_facts(request.facts)
+    certified = certify(head, Role.NODE, request.name, request.public_key)
+    key = key_id(request.public_key)
+    nodes.join(head.state, request.name, key, request.facts, approve=grant.approve)
+    return certified
+
+
+@handles(wire.Renew, Access.MEMBER)
+async def renew(head: Head, caller: Caller, request: wire.Renew) -> wire.Certified:
+    assert caller.certificate is not None
+    return certify(head, caller.role, caller.name, caller.certificate.public_key)
+
+
+@handles(wire.RenewLapsed, Access.ANYONE)
+async def renew_lapsed(head: Head, caller: Caller, request: wire.RenewLapsed) -> wire.Certified:
+    role = Role.SITE if request.role == Role.SITE.value else Role.NODE
+    callers.check_member(head.state, role, request.name, key_id(request.public_key))
+    return certify(head, role, request.name, request.public_key)
+
+
+@handles(wire.Attend, Access.NODE)
+async def attend(head: Head, caller: Caller, request: wire.Attend) -> Then:
+    _check_facts(request.facts)
+    state, number = head.state, 0
+    if not head.engine.fault:
+        node = state.nodes[caller.name]
+        nodes.attend(state, node, request)
+        number = node.session
+    session = head.nodes.open(caller.name, number)
+    return Then(
+        nodes.settings(state),
+        use=partial(head.nodes.serve, session),
+        otherwise=partial(head.nodes.forget, session),
+    )
+
+
+@handles(wire.Attach, Access.NODE)
+async def attach(head: Head, caller: Caller, request: wire.Attach) -> Then:
+    return Then(use=head.nodes.expecting(caller.name, request.channel).lend)
+
+
+@handles(wire.SpeakFor, Access.NODE)
+async def speak_for(head: Head, caller: Caller, request: wire.SpeakFor) -> Then:
+    node = head.state.nodes[caller.name]
+    for pool in node.leases.values():
+        owner = pool.job.record.owner
+        if node.record.tenants.get(owner, owner) == request.user:
+            break
+    else:
+        raise NotPermitted(
+            f"Node {node.name} runs no job of {quoted(request.user)}, so it cannot speak for them.",
+            "Name the head with --scheduler.",
+        )
+    try:
+        user = await callers.user(owner, head.state.config.admin_group)
+    except NotPermitted:
+        user = Caller(Role.USER, owner)  # It has no account on the head's machine.
+    return Then(caller=replace(user, certificate=caller.certificate, address=caller.address))
+
+
+@handles(r.ListNodes, Access.USER)
+async def list_nodes(head: Head, caller: Caller, request: r.ListNodes) -> list[NodeView]:
+    state = head.state
+    return [
+        views.node_view(state, state.node(name)) for name in request.names or sorted(state.nodes)
+    ]
+
+
+@handles(r.ChangeNodes, Access.ADMIN, writes=True)
+async def change_nodes(head: Head, caller: Caller, request: r.ChangeNodes) -> list[NodeView]:
+    state = head.state
+    chosen = list(dict.fromkeys(state.node(name) for name in request.names))
+    nodes.change(state, chosen, request.action, request.reason)
+    return [views.node_view(state, node) for node in chosen]
+
+
+@handles(r.MakeNodeToken, Access.ADMIN, writes=True, remembered=False)
+async def make_node_token(head: Head, caller: Caller, request: r.MakeNodeToken) -> str:
+    return str(tokens.issue(head, "node", request.seconds, approve=request.approve))

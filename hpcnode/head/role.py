@@ -1,0 +1,107 @@
+"""Starting the head, and the one nursery that holds its loops."""
+
+import gc
+import logging
+import os
+import re
+import resource
+import socket
+from functools import partial
+from pathlib import Path
+
+import trio
+from msgspec import structs
+
+from hpcnode.head import listening
+from hpcnode.head.engine import Engine, RolledBack
+from hpcnode.head.purging import purge_for_ever
+from hpcnode.head.server import Server
+from hpcnode.head.service import Head
+from hpcnode.head.store import reads
+from hpcnode.head.store.database import Database, StoreFailure, open_database
+from hpcnode.model import places
+from hpcnode.model.config import HeadConfig
+from hpcnode.model.errors import Refused
+from hpcnode.security.files import claim_folder
+
+log = logging.getLogger(__name__)
+
+_FIXED_AT_START = ("state_dir", "socket", "listen", "advertise", "metrics")
+
+
+async def serve_head(
+    config: HeadConfig,
+    reloads: trio.abc.ReceiveChannel[HeadConfig],
+    *,
+    task_status: trio.TaskStatus[Head] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    folder = Path(config.state_dir or places.default_state_dir("head")).absolute()
+    lock = claim_folder(folder)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    try:
+        async with open_database(folder / "head.db") as database, trio.open_nursery() as nursery:
+            head = Head(folder, await _recover(database, config), nursery)
+            await _listen(head, config, nursery)
+            nursery.start_soon(purge_for_ever, head)
+            task_status.started(head)
+            async for changed in reloads:
+                _reload(head, changed)
+    finally:
+        os.close(lock)
+
+
+async def _recover(database: Database, config: HeadConfig) -> Engine:
+    # Loading makes many objects and no garbage; looking for it would take most of the time.
+    gc.disable()
+    try:
+        engine = Engine(database, config, await reads.everything_live(database))
+    except (StoreFailure, ValueError, KeyError) as error:
+        raise Refused(
+            f"{database.path} is damaged: {error}.",
+            "Move the folder aside and run `hpcnode restore FILE`.",
+        ) from None
+    finally:
+        gc.enable()
+    gc.set_threshold(20_000, 20, 20)
+    if engine.state.nodes and not (database.path.parent / "authority.pem").exists():
+        raise Refused(
+            f"{database.path.parent} has lost authority.pem, so no node would trust this head.",
+            "Put that file back, or restore the head from a backup.",
+        )
+    return engine
+
+
+async def _listen(head: Head, config: HeadConfig, nursery: trio.Nursery) -> None:
+    kept = head.state.table("cluster", str)
+    host, port = places.parse_address(config.listen)
+    network = await listening.listen_on_network(host, port or int(kept.get("port", 0)))
+    port = network.socket.getsockname()[1]
+    path = os.path.abspath(config.socket or places.default_socket())
+    local = await listening.listen_locally(path)
+    head.addresses = listening.advertised(config.advertise, host, port)
+    name = kept.get("name") or re.sub(r"[^A-Za-z0-9_.-]", "-", socket.gethostname())[:63]
+    for key, value in (("port", str(port)), ("name", name)):
+        if kept.get(key) != value:
+            head.state.put("cluster", key, value)
+    server = Server(head)
+    nursery.start_soon(head.engine.run)
+    try:
+        await head.engine.settled()
+    except RolledBack:
+        pass  # It serves what it can, and says why it cannot write.
+    for listener, is_local in ((network, False), (local, True)):
+        await nursery.start(
+            trio.serve_listeners, partial(server.serve, is_local=is_local), [listener]
+        )
+    log.info(f"Listening on {places.format_address(host or '*', port)} and {path}.")
+
+
+def _reload(head: Head, config: HeadConfig) -> None:
+    old = head.engine.config
+    for name in _FIXED_AT_START:
+        if getattr(config, name) != getattr(old, name):
+            log.warning(f"The new value of {name} takes effect at the next start.")
+    kept = {name: getattr(old, name) for name in _FIXED_AT_START}
+    head.engine.configure(structs.replace(config, **kept))
+    log.info("Reloaded the configuration.")

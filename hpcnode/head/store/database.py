@@ -1,0 +1,155 @@
+"""SQLite from trio. aiosqlite needs asyncio, so it runs behind an anyio portal in one thread."""
+
+import sqlite3
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import aiosqlite
+import trio
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from hpcnode.head.store import schema
+from hpcnode.model.errors import Refused
+
+T = TypeVar("T")
+Statement = tuple[str, Sequence[Sequence[object]]]  # SQL, and the values of each execution
+
+
+class StoreFailure(Exception):
+    """A read or a commit failed. The text is SQLite's."""
+
+
+class Database:
+    def __init__(self, path: Path, portal: BlockingPortal) -> None:
+        self.path = path
+        self._portal = portal
+        self._writing = trio.Lock()
+        self._connections: list[aiosqlite.Connection] = []
+
+    async def _run(self, work: Callable[[], Awaitable[T]]) -> T:
+        done, token = trio.Event(), trio.lowlevel.current_trio_token()
+        future = self._portal.start_task_soon(work)
+        future.add_done_callback(lambda _: token.run_sync_soon(done.set))
+        # A transaction is never left half done, so it is waited for even under a cancel.
+        with trio.CancelScope(shield=True):
+            await done.wait()
+        try:
+            return future.result()
+        except sqlite3.Error as error:
+            raise StoreFailure(str(error)) from None
+
+    async def _connect(self, options: str = "") -> aiosqlite.Connection:
+        uri = f"{self.path.absolute().as_uri()}{options}"
+        connection = await aiosqlite.connect(uri, uri=True, isolation_level=None, timeout=10)
+        self._connections.append(connection)
+        return connection
+
+    async def _open(self) -> None:
+        version = await self._inspect() if self.path.exists() and self.path.stat().st_size else 0
+        self.path.touch(0o600)
+        self._writer = await self._connect()
+        # Deleted bytes are zeroed, so that erased secrets do not linger in free pages.
+        await self._writer.executescript(
+            "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON;"
+        )
+        for number, script in enumerate(schema.MIGRATIONS[version:], version + 1):
+            await self._writer.executescript(
+                f"BEGIN IMMEDIATE; {script}; PRAGMA user_version={number};"
+                f"PRAGMA application_id={schema.APPLICATION_ID}; COMMIT;"
+            )
+        self._reader = await self._connect()
+
+    async def _inspect(self) -> int:
+        """The stored version. Read-only, so that a file which is refused stays as it was."""
+        connection = await self._connect("?mode=ro")
+        [(version, application, tables)] = await connection.execute_fetchall(
+            "SELECT *, (SELECT count(*) FROM sqlite_master)"
+            " FROM pragma_user_version, pragma_application_id"
+        )
+        if tables and application != schema.APPLICATION_ID:
+            raise sqlite3.DatabaseError("it is not an hpcnode database")
+        if version > len(schema.MIGRATIONS):
+            raise Refused(
+                f"{self.path} was written by a newer release (format {version}; "
+                f"this release reads up to {len(schema.MIGRATIONS)}). It was left untouched.",
+                "Run the newer release, or restore a backup made by this one.",
+            )
+        [(verdict,)] = await connection.execute_fetchall("PRAGMA quick_check(1)")
+        if verdict != "ok":
+            raise sqlite3.DatabaseError(" ".join(verdict.split()))
+        await self._connections.pop().close()
+        return int(version)
+
+    async def _close(self) -> None:
+        for connection in reversed(self._connections):
+            await connection.close()
+
+    async def read(self, sql: str, *values: object) -> list[Any]:
+        """Rows as of the last commit."""
+
+        async def work() -> list[Any]:
+            return list(await self._reader.execute_fetchall(sql, values))
+
+        return await self._run(work)
+
+    async def write(self, statements: Sequence[Statement]) -> None:
+        """One transaction, on disk when this returns."""
+
+        async def work() -> None:
+            try:
+                await self._writer.execute("BEGIN IMMEDIATE")
+                for sql, rows in statements:
+                    if rows:
+                        await self._writer.executemany(sql, rows)
+                await self._writer.commit()
+            except BaseException:
+                await self._writer.rollback()
+                raise
+
+        async with self._writing:
+            await self._run(work)
+
+    async def empty_log(self) -> bool:
+        """Move the write-ahead log into the database and cut it. False if a reader prevents it."""
+
+        async def work() -> bool:
+            await self._writer.execute("PRAGMA busy_timeout=200")
+            try:
+                rows = await self._writer.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
+                return not next(iter(rows))[0]
+            finally:
+                await self._writer.execute("PRAGMA busy_timeout=10000")
+
+        async with self._writing:
+            return await self._run(work)
+
+    async def copy_to(self, target: Path) -> None:
+        """A consistent copy, on a connection of its own so that nothing waits for it."""
+
+        async def work() -> None:
+            async with aiosqlite.connect(self.path) as connection:
+                await connection.execute("VACUUM INTO ?", (str(target),))
+
+        await self._run(work)
+
+
+@asynccontextmanager
+async def open_database(path: Path) -> AsyncIterator[Database]:
+    with start_blocking_portal("asyncio") as portal:
+        database = Database(path, portal)
+        try:
+            try:
+                await database._run(database._open)
+            except (StoreFailure, OSError) as error:
+                is_disk = isinstance(error, OSError) or str(error).endswith(("full", "I/O error"))
+                raise Refused(
+                    f"{path} cannot be opened: {error}. It was left untouched.",
+                    "Check the disk's free space and the folder's rights."
+                    if is_disk
+                    else "It is damaged. Move the folder aside and run `hpcnode restore FILE`.",
+                ) from None
+            yield database
+        finally:
+            await database._run(database._close)

@@ -1,0 +1,167 @@
+"""Queries. They see what was last committed."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import msgpack
+
+from hpcnode.head.core.records import Attempt, JobRecord, Progress, Stored, StoredTask
+from hpcnode.head.store.database import Database
+from hpcnode.model.specs import Origin, TaskSpec
+from hpcnode.wire.node import Stream
+from hpcnode.wire.requests import ListJobs
+
+_job = msgpack.Decoder(JobRecord).decode
+_spec = msgpack.Decoder(TaskSpec).decode
+_progress = msgpack.Decoder(Progress).decode
+_origin = msgpack.Decoder(Origin).decode
+_streams = msgpack.Decoder(tuple[Stream | None, Stream | None]).decode
+
+_LAST = 1 << 62
+
+# id, task, position, attempt, stdout and stderr
+OutputRow = tuple[int, int, int, int, tuple[Stream | None, Stream | None]]
+
+
+async def _load(database: Database, which: str, *values: object) -> Stored:
+    stored = Stored()
+    rows = await database.read(f"SELECT record FROM jobs WHERE {which} ORDER BY id", *values)
+    stored.jobs = [_job(record) for (record,) in rows]
+    chosen = f"tasks.job IN (SELECT id FROM jobs WHERE {which})"
+    for job, number, origin, spec, progress in await database.read(
+        "SELECT tasks.job, id, origin, spec, value FROM tasks JOIN progress"
+        f" ON progress.job=tasks.job AND task=id WHERE {chosen} ORDER BY tasks.job, id",
+        *values,
+    ):
+        task = StoredTask(number, origin, _spec(spec), _progress(progress))
+        stored.tasks.setdefault(job, []).append(task)
+    rows = await database.read(
+        f"SELECT key, value FROM origins WHERE key IN (SELECT origin FROM tasks WHERE {chosen})",
+        *values,
+    )
+    stored.origins = {key: _origin(value) for key, value in rows}
+    return stored
+
+
+async def everything_live(database: Database) -> Stored:
+    stored = await _load(database, "live=1")
+    stored.items = await database.read("SELECT kind, key, value FROM items WHERE kind!='probe'")
+    replies = await database.read("SELECT * FROM replies ORDER BY rowid DESC LIMIT 50000")
+    stored.replies = replies[::-1]
+    return stored
+
+
+async def whole_job(database: Database, job: int) -> Stored:
+    return await _load(database, "id=?", min(job, _LAST))
+
+
+async def job_record(database: Database, job: int) -> JobRecord | None:
+    rows = await database.read("SELECT record FROM jobs WHERE id=?", min(job, _LAST))
+    return _job(rows[0][0]) if rows else None
+
+
+async def job_records(database: Database, query: ListJobs, since: float | None) -> list[JobRecord]:
+    terms: list[str] = ["id<?"]
+    values: list[object] = [min(query.before_id or _LAST, _LAST)]
+    for column, allowed in (("id", query.ids), ("state", query.states)):
+        if allowed:
+            terms.append(f"{column} IN (SELECT value FROM json_each(?))")
+            values.append(json.dumps(allowed))
+    for term, value in (
+        ("owner=?", query.owner),
+        ("name=?", query.name),
+        ("instr(name, ?)=1", query.name_prefix or None),
+        ("project=?", query.project),
+        ("template=? COLLATE NOCASE", query.template),
+        ("coalesce(ended_at>=?, 1)", since),
+    ):
+        if value is not None:
+            terms.append(term)
+            values.append(value)
+    rows = await database.read(
+        "SELECT record FROM jobs WHERE id IN"
+        f" (SELECT id FROM jobs WHERE {' AND '.join(terms)} ORDER BY id DESC LIMIT ?) ORDER BY id",
+        *values,
+        max(0, min(query.limit, 10_000)),
+    )
+    return [_job(record) for (record,) in rows]
+
+
+async def job_counts(database: Database) -> dict[str, int]:
+    return dict(await database.read("SELECT state, count(*) FROM jobs GROUP BY state"))
+
+
+async def attempts(
+    database: Database, job: int, task: int, runs: Sequence[tuple[int, int]]
+) -> dict[int, list[Attempt]]:
+    """By position, for the positions in `runs`."""
+    rows = await database.read(
+        "SELECT attempts.* FROM json_each(?) AS run CROSS JOIN attempts WHERE job=? AND task=?"
+        " AND position>=json_extract(run.value, '$[0]')"
+        " AND position<json_extract(run.value, '$[1]')"
+        " ORDER BY position, number",
+        json.dumps(runs),
+        job,
+        task,
+    )
+    found: dict[int, list[Attempt]] = {}
+    for row in rows:
+        found.setdefault(row[2], []).append(Attempt(*row))
+    return found
+
+
+_IS_LAST = (
+    "number=(SELECT max(number) FROM attempts AS a"
+    " WHERE a.job=this.job AND a.task=this.task AND a.position=this.position)"
+)
+
+
+async def last_bad_attempts(database: Database, job: int) -> list[Any]:
+    """Task, position, number, cause and exit code of each instance's last attempt, if bad."""
+    return await database.read(
+        "SELECT task, position, number, cause, exit_code FROM attempts AS this"
+        f" WHERE job=? AND cause!='success' AND {_IS_LAST}",
+        job,
+    )
+
+
+async def outputs(
+    database: Database,
+    job: int,
+    task: int | None,
+    position: int | None,
+    *,
+    as_ended: bool,
+    cursor: Sequence[int],
+    most_bytes: int,
+) -> tuple[list[OutputRow], bool]:
+    """A page of kept output, and whether there may be more."""
+    terms, values = ["job=?"], [job]
+    for column, value in (("task", task), ("position", position)):
+        if value is not None:
+            terms.append(f"{column}=?")
+            values.append(value)
+    order, width = ("id", 1) if as_ended else ("task, position", 2)
+    if not as_ended:
+        terms.append(_IS_LAST)
+    if len(cursor) == width:
+        terms.append(f"({order}) > ({','.join('?' * width)})")
+        values += [min(value, _LAST) for value in cursor]
+    sizes = await database.read(
+        f"SELECT id, length(streams) FROM outputs AS this WHERE {' AND '.join(terms)}"
+        f" ORDER BY {order} LIMIT 2000",
+        *values,
+    )
+    ids: list[int] = []
+    for row_id, size in sizes:
+        if most_bytes > 0:
+            ids.append(row_id)
+            most_bytes -= size
+    rows = await database.read(
+        "SELECT id, task, position, number, streams FROM outputs"
+        f" WHERE id IN (SELECT value FROM json_each(?)) ORDER BY {order}",
+        json.dumps(ids),
+    )
+    page = [(row[0], row[1], row[2], row[3], _streams(row[4])) for row in rows]
+    return page, len(ids) < len(sizes) or len(sizes) == 2000

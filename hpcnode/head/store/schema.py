@@ -1,0 +1,92 @@
+"""Numbered migrations. A released one is never edited; `user_version` counts those applied."""
+
+APPLICATION_ID = 0x4850434E  # "HPCN"
+
+MIGRATIONS = [
+    """
+    CREATE TABLE jobs (
+        id INTEGER PRIMARY KEY,
+        owner TEXT NOT NULL,
+        name TEXT NOT NULL,
+        project TEXT NOT NULL,
+        template TEXT NOT NULL,
+        state TEXT NOT NULL,
+        ended_at REAL,
+        live INTEGER NOT NULL,
+        record BLOB NOT NULL
+    );
+    CREATE INDEX jobs_by_state ON jobs (state, id);
+    CREATE INDEX jobs_by_end ON jobs (live, ended_at);
+    CREATE TABLE origins (key TEXT PRIMARY KEY, value BLOB NOT NULL);
+    CREATE TABLE tasks (
+        job INTEGER NOT NULL,
+        id INTEGER NOT NULL,
+        origin TEXT NOT NULL,
+        spec BLOB NOT NULL,
+        PRIMARY KEY (job, id)
+    );
+    CREATE TABLE progress (
+        job INTEGER NOT NULL,
+        task INTEGER NOT NULL,
+        value BLOB NOT NULL,
+        PRIMARY KEY (job, task)
+    ) WITHOUT ROWID;
+    CREATE TABLE items (
+        kind TEXT NOT NULL,
+        key TEXT NOT NULL,
+        value BLOB NOT NULL,
+        PRIMARY KEY (kind, key)
+    ) WITHOUT ROWID;
+    CREATE TABLE attempts (
+        job INTEGER NOT NULL,
+        task INTEGER NOT NULL,
+        position INTEGER NOT NULL,
+        number INTEGER NOT NULL,
+        nodes TEXT NOT NULL,
+        cores INTEGER NOT NULL,
+        started REAL NOT NULL,
+        ended REAL NOT NULL,
+        cause TEXT NOT NULL,
+        exit_code INTEGER,
+        signal INTEGER,
+        cpu_seconds REAL NOT NULL,
+        peak_memory INTEGER NOT NULL,
+        message TEXT NOT NULL,
+        PRIMARY KEY (job, task, position, number)
+    ) WITHOUT ROWID;
+    CREATE TABLE outputs (
+        id INTEGER PRIMARY KEY,
+        job INTEGER NOT NULL,
+        task INTEGER NOT NULL,
+        position INTEGER NOT NULL,
+        number INTEGER NOT NULL,
+        streams BLOB NOT NULL
+    );
+    CREATE INDEX outputs_by_attempt ON outputs (job, task, position, number);
+    CREATE INDEX outputs_by_job ON outputs (job);
+    CREATE TABLE charges (
+        job INTEGER NOT NULL,
+        site TEXT NOT NULL,
+        node TEXT NOT NULL,
+        hour INTEGER NOT NULL,
+        owner TEXT NOT NULL,
+        project TEXT NOT NULL,
+        attempts INTEGER NOT NULL,
+        cpu_seconds REAL NOT NULL,
+        core_seconds REAL NOT NULL,
+        gpu_seconds REAL NOT NULL,
+        peak_memory INTEGER NOT NULL,
+        PRIMARY KEY (job, site, node, hour)
+    ) WITHOUT ROWID;
+    CREATE TABLE tenancies (
+        node TEXT NOT NULL,
+        account TEXT NOT NULL,
+        owner TEXT NOT NULL,
+        job INTEGER NOT NULL,
+        began REAL NOT NULL,
+        ended REAL
+    );
+    CREATE UNIQUE INDEX open_tenancies ON tenancies (job, node) WHERE ended IS NULL;
+    CREATE TABLE replies (key TEXT NOT NULL, at REAL NOT NULL, value BLOB NOT NULL);
+    """,
+]

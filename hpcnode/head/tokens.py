@@ -1,0 +1,57 @@
+"""Tokens that this head has handed out. Only a hash of each secret is stored."""
+
+import hashlib
+import secrets
+
+from msgspec import Struct
+
+from hpcnode.head.core.state import HeadState
+from hpcnode.head.service import Head
+from hpcnode.model.errors import BadInput, NotPermitted
+from hpcnode.model.units import rough_duration
+from hpcnode.security.tokens import Token
+
+# An expired token is remembered this long, so that its refusal can say so.
+_REMEMBERED_SECONDS = 30 * 86400.0
+
+
+class Grant(Struct, omit_defaults=True):
+    purpose: str
+    expires_at: float
+    approve: bool = False
+    subject: str = ""  # whom it is for, where that is fixed
+
+
+def _key(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def issue(
+    head: Head, purpose: str, seconds: float, *, approve: bool = False, subject: str = ""
+) -> Token:
+    if not 0 < seconds < float("inf"):
+        raise BadInput("A token must last some time.", "Give a duration such as 1h.")
+    state, secret = head.state, secrets.token_urlsafe(18)
+    for key, old in list(state.table("tokens", Grant).items()):
+        if old.expires_at < state.now - _REMEMBERED_SECONDS:
+            state.put("tokens", key, None)
+    state.put("tokens", _key(secret), Grant(purpose, state.now + seconds, approve, subject))
+    return Token(purpose, head.addresses, head.authority.fingerprint, secret)
+
+
+def check(state: HeadState, purpose: str, secret: str) -> Grant:
+    grant = state.table("tokens", Grant).get(_key(secret))
+    remedy = "Ask an administrator for a new one."
+    if purpose in ("node", "site"):
+        remedy = f"Make a new one on the head with `hpcnode {purpose} token`."
+    if grant is None or grant.purpose != purpose:
+        raise NotPermitted("The head does not know this token.", remedy)
+    if grant.expires_at < state.now:
+        raise NotPermitted(
+            f"The token expired {rough_duration(state.now - grant.expires_at)} ago.", remedy
+        )
+    return grant
+
+
+def revoke(state: HeadState, secret: str) -> None:
+    state.put("tokens", _key(secret), None)
