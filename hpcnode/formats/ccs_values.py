@@ -67,6 +67,17 @@ def parse_bounds(low: str | None, high: str | None) -> Span | None:
     return Span(least, most) if least or most else None
 
 
+def keep_to_one_node(terms: dict[str, Span]) -> None:
+    """Change a job's size so that all of it lies on one node."""
+    if "sockets" in terms or ("nodes" in terms and (terms["nodes"].low or 1) > 1):
+        raise BadInput(
+            "A single node does not go with sockets or with several nodes.", "Count cores instead."
+        )
+    if "nodes" not in terms:
+        terms.setdefault("cores", Span(None, None))
+    terms["nodes"] = Span(1, 1)
+
+
 def parse_date(text: str, zone: tzinfo | None) -> datetime:
     """A time in ISO form or as Windows writes it. `zone` is `None` for local time."""
     plain = " ".join(text.split())

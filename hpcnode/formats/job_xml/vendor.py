@@ -165,19 +165,8 @@ def _read_job_size(given: Mapping[str, str], mixed_units: bool) -> Terms:
     if mixed_units and unit == "cores" and "nodes" in present:
         terms["nodes"] = _span("nodes", *(_bound(given, side, "nodes") for side in ("Min", "Max")))
     if read_flag(given, "SingleNode"):
-        keep_to_one_node(terms)
+        ccs_values.keep_to_one_node(terms)
     return terms
-
-
-def keep_to_one_node(terms: Terms) -> None:
-    """Change a job's size so that all of it lies on one node."""
-    if "sockets" in terms or ("nodes" in terms and (terms["nodes"].low or 1) > 1):
-        raise BadInput(
-            "A single node does not go with sockets or with several nodes.", "Count cores instead."
-        )
-    if "nodes" not in terms:
-        terms.setdefault("cores", Span(None, None))
-    terms["nodes"] = Span(1, 1)
 
 
 def _read_task_size(given: Mapping[str, str], mixed_units: bool, job_unit: str) -> Terms:
