@@ -3,6 +3,7 @@
 import os
 import signal
 import termios
+import time
 import tty
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -26,6 +27,7 @@ _UNFIT = (
 )
 _TERMS = [option for option in (*submit.JOB_TERMS, *submit.TASK_TERMS) if option.name not in _UNFIT]
 _PASSED_ON = (signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
+_SECONDS_TO_END = 15.0  # for an attempt that can no longer be reached
 _OWN_ENDINGS = (Cause.SUCCESS, Cause.EXIT_CODE, Cause.SIGNAL)
 
 
@@ -66,24 +68,26 @@ def _attach(
     view, has_started = connection.call(requests.WaitJob(job, 1.0, True), patience=FOR_EVER)
     if not has_started:
         output.note(f"hpcnode: Job {job} is waiting. {view.message}")
-    try:
-        attempt = steps.find_attempt(connection, job)
-    except Refused:
-        return None
     spec = StepSpec(terminal=steps.terminal_size() if pty else None)
-    with _raw_terminal(pty and os.isatty(0)):
-        (ending,) = steps.run_steps(
-            connection,
-            attempt,
-            [(attempt.nodes[0][0], spec)],
-            stdin=0,
-            forward=_PASSED_ON,
-            on_resumed=on_resumed,
-        )
-    if ending.message:
-        with suppress(HpcnodeError):
-            if not connection.call(requests.WaitJob(job, 2.0))[1]:
-                connection.call(requests.Cancel(requests.Instances(job), ending.message))
+    tried, ending, give_up_at = None, None, FOR_EVER
+    # A command that cannot start on one node may be tried on another.
+    while ending is None or ending.message:
+        try:
+            attempt = steps.find_attempt(connection, job)
+        except Refused:
+            break
+        if attempt != tried:
+            placed = [(attempt.nodes[0][0], spec)]
+            with _raw_terminal(pty and os.isatty(0)):
+                (ending,) = steps.run_steps(
+                    connection, attempt, placed, stdin=0, forward=_PASSED_ON, on_resumed=on_resumed
+                )
+            tried, give_up_at = attempt, time.monotonic() + _SECONDS_TO_END
+        elif ending and time.monotonic() > give_up_at:
+            connection.call(requests.Cancel(requests.Instances(job), ending.message))
+            break
+        else:
+            connection.call(requests.WaitJob(job, 0.05), patience=FOR_EVER)
     return ending
 
 
@@ -140,7 +144,7 @@ COMMANDS = [
         Ctrl-C and the window's size, and exits with the command's exit code. The job is cancelled
         if this program goes away. The output is not kept.""",
         json=False,
-        example="hpcnode run --shared --cores 4 make -j4\nsort data | hpcnode run --shared ./filter",
+        example="hpcnode run --shared --cores 4 make -j4\nsort data | hpcnode run ./filter",
     ),
     Command(
         "shell",

@@ -22,6 +22,9 @@ _ALWAYS = {
 _ACROSS_NODES = {
     b"HYDRA_LAUNCHER": b"rsh",
     b"HYDRA_LAUNCHER_EXEC": _HOME + b"/rsh",
+    # It would give every rank the first node's GPUs and scratch folder. The remote shell passes
+    # on what the task has changed in its environment instead.
+    b"HYDRA_ENV": b"none",
     b"HYDRA_RMK": b"user",
     b"OMPI_MCA_plm": b"rsh",
     b"OMPI_MCA_plm_rsh_agent": _HOME + b"/rsh",
@@ -45,7 +48,7 @@ VARIABLES = frozenset((*_ALWAYS, *_ACROSS_NODES, *_ON_ONE_MACHINE, *_ON_LOOPBACK
 class Setup:
     """A variable that the user has set, or has asked to be unset, is left so."""
 
-    def __init__(self, start: Start, users: dict[bytes, bytes]) -> None:
+    def __init__(self, start: Start, node: str, users: dict[bytes, bytes]) -> None:
         members, rank_cores = start.lease.members, start.lease.spec.cores_per_rank or 1
         self._taken = {*users, *(name.encode() for name in start.lease.spec.unset_env or ())}
         wanted = _ALWAYS | _AS_ROOT if start.job.account == "root" else _ALWAYS.copy()
@@ -69,6 +72,8 @@ class Setup:
                 wanted |= _ON_ONE_MACHINE
             if all(map(is_loopback, addresses)):
                 wanted |= _ON_LOOPBACK
+        nodes = [member.node for member in members] or [node]
+        self.hosts = {host: name for (host, _), name in zip(hosts, nodes, strict=True)}
         form = users.get(b"CCP_MPI_HOSTFILE_FORMAT", b"")
         form = form if form in _HOST_LINES else b""
         wanted[b"CCP_MPI_HOSTFILE"] = _HOME + b"/hosts" + form

@@ -63,7 +63,7 @@ class Prepared:
         members = [(m.node, m.cores) for m in self.lease.members]
         self._nodes = members or [(locale.node, start.grant.share.cores)]
         self._env = self._users_variables(start)
-        self._mpi = mpi.Setup(start, self._env)
+        self._mpi = mpi.Setup(start, locale.node, self._env)
         self._env.update(self._our_variables(start))
         compiler = Compiler(spec, start.index is not None, self._env, _VARYING)
         self._argv = compiler.argv()
@@ -148,7 +148,7 @@ class Prepared:
             warn_before=spec.warn_before,
             warn_target=spec.warn_target or "all",
             is_companion=lease.companion,
-            spans_nodes=len(lease.members) > 1,
+            hosts=self._mpi.hosts,
             is_attached=ATTACHED in (spec.extended or ()) and not lease.companion,
         )
 

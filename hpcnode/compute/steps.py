@@ -64,9 +64,10 @@ class StepDesk:
 
     def on_remote_shell(self, shepherd: Shepherd, message: p.Message) -> None:
         if shepherd.key and (grant := self._core.grant(*shepherd.key)):
-            call, node, command = message[1:4]
+            call, node, command, env = message[1:5]
             spec = StepSpec(
                 argv=["/bin/sh", "-c", _text(mpi.call_back_at(command, self._address()))],
+                env={_text(k): None if v is None else _text(v) for k, v in env.items()},
                 name=f"rsh-{grant.lease}-{call.decode()}",
                 patience=None,
                 anywhere=True,

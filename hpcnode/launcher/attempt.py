@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from math import inf
 
-from hpcnode.launcher import memory, processes, spawning
+from hpcnode.launcher import memory, processes, ranks, spawning
 from hpcnode.launcher.loop import Loop
 from hpcnode.launcher.output import Keeper
 from hpcnode.launcher.processes import Process
@@ -38,6 +38,8 @@ class Attempt:
         self.kills_sent = 0
         self.message = ""
         self._main = 0
+        self._ranks: ranks.Ranks | None = None
+        self._mpi_began = self._look_for_ranks_at = inf
         self._status: int | None = None
         self._cause = ""  # set where something other than the exit status decides
         self._cpu_seconds, self._peak = 0.0, 0
@@ -50,7 +52,14 @@ class Attempt:
 
     @property
     def wake_at(self) -> float:
-        return min(self._sample_at, self._limit_at, self._warn_at, self._end_at, self._kill_at)
+        return min(
+            self._sample_at,
+            self._look_for_ranks_at,
+            self._limit_at,
+            self._warn_at,
+            self._end_at,
+            self._kill_at,
+        )
 
     def start(self) -> None:
         opened: list[int] = []
@@ -149,6 +158,11 @@ class Attempt:
             except OSError:
                 pass
 
+    def expect_ranks(self) -> None:
+        """Something has read a host file."""
+        self._ranks = self._ranks or ranks.Ranks(self.footing.node, self.recipe.hosts, self.loop)
+        self._mpi_began = self._look_for_ranks_at = boot_clock()
+
     def tree(self) -> list[Process]:
         return processes.own_tree(self.footing.cgroup)
 
@@ -162,6 +176,10 @@ class Attempt:
         now = boot_clock()
         if now >= self._sample_at:
             self._sample_memory(now)
+        if self._ranks and now >= self._look_for_ranks_at:
+            self._ranks.note(self.tree())
+            age = now - self._mpi_began
+            self._look_for_ranks_at = boot_clock() + 0.01 + age / 8 if age < 60 else inf
         if now >= self._limit_at:
             self.end("job_time_limit" if self._limit_at == self._job_deadline else "time_limit")
         if now >= self._end_at and self.awaits_client:
@@ -241,6 +259,16 @@ class Attempt:
             self._peak = max(self._peak, self.recipe.memory)
             self._ran_out_of_memory()
         cause = self._cause or self._judge(exit_code, number)
+        if self._ranks and cause == "exit_code":
+            streams = ((stdout, order.stdout), (stderr, order.stderr))
+            paths = ((kept, path and os.path.join(order.workdir, path)) for kept, path in streams)
+            if casualty := self._ranks.casualty(*(ranks.last_words(*pair) for pair in paths)):
+                self.message, died_of = casualty
+                # The launchers pass a rank's signal on in these ways. Any other code is a script's.
+                if exit_code in (died_of, died_of | signal.SIGKILL, 128 + died_of, 255):
+                    cause, exit_code, number = "signal", 128 + died_of, died_of
+        if self._ranks:
+            self._ranks.close()
         os.chdir("/")
         spawning.remove_tree(order.scratch)
         return Outcome(

@@ -1,12 +1,15 @@
 """Finding, measuring and signalling processes through /proc."""
 
 import ctypes
+import fcntl
 import os
 import signal
+import struct
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _PIDFD_INFO = 0xC040FF0B, 8, struct.Struct("=Q52xi")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _prctl = ctypes.CDLL(None, use_errno=True).prctl
 
@@ -84,6 +87,20 @@ def proportional_size(process: Process) -> int:
             return int(line.split()[1]) * 1024
     now = describe(process.pid)
     return now.resident if now else 0
+
+
+def exit_status(pid: int, handle: int) -> int:
+    """The wait status of another's child that has just ended, or 0 if it cannot be learnt."""
+    fields = read_file(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if len(fields) > 49 and fields[0] == b"Z":
+        return int(fields[49])
+    # Once it has been collected, only Linux 6.15 and later can tell.
+    try:
+        info = fcntl.ioctl(handle, _PIDFD_GET_INFO, _PIDFD_INFO.pack(_PIDFD_INFO_EXIT, 0))
+    except OSError:
+        return 0
+    mask, status = _PIDFD_INFO.unpack(info)
+    return int(status) if mask & _PIDFD_INFO_EXIT else 0
 
 
 def send_signal(targets: Iterable[Process], number: int) -> None:

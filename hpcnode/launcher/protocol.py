@@ -58,7 +58,7 @@ class Recipe(NamedTuple):
     warn_before: float | None
     warn_target: str
     is_companion: bool
-    spans_nodes: bool
+    hosts: dict[str, str]  # the node for each name in the host files
     is_attached: bool  # its command waits for a step to claim it
 
 

@@ -9,8 +9,8 @@ import os
 import re
 from collections.abc import Callable
 
+from hpcnode.launcher import processes, spawning
 from hpcnode.launcher import protocol as p
-from hpcnode.launcher import spawning
 from hpcnode.launcher.loop import Loop
 
 PROGRAM = b"""#!/bin/sh
@@ -21,17 +21,22 @@ calls=${0%/*}/calls
 call=$(mktemp -d "$calls/XXXXXXXXXX") && mkfifo "$call/status" || exit 255
 printf '%s\\n' "$1" > "$call/node" && shift && printf '%s ' "$@" > "$call/command" || exit 255
 exec 3<> "$call/status"
-echo "${call##*/}" > "$calls/bell"
+echo "${call##*/} $$" > "$calls/bell"
 read -r status <&3
 cat "$call/stdout"
 cat "$call/stderr" >&2
 rm -r "$call"
 exit "$status"
 """
+_CALL = re.compile(rb"(\w+) (\d{1,9})")
+_OF_THIS_SHELL = {b"PWD", b"OLDPWD", b"SHLVL", b"_"}
 
 
 class RemoteShell:
-    def __init__(self, home: bytes, loop: Loop, tell: Callable[[p.Message], None]) -> None:
+    def __init__(
+        self, home: bytes, env: dict[bytes, bytes], loop: Loop, tell: Callable[[p.Message], None]
+    ) -> None:
+        self._env = env
         self._folder, self._loop, self._tell = home + b"/calls", loop, tell
         self._calls: dict[bytes, p.Message] = {}
         self._heard = b""
@@ -42,15 +47,24 @@ class RemoteShell:
 
     def _on_bell(self) -> None:
         try:
-            *names, self._heard = (self._heard + os.read(self._bell, 1 << 16)).split(b"\n")
-            for name in filter(re.compile(rb"\w+").fullmatch, names):
+            *lines, self._heard = (self._heard + os.read(self._bell, 1 << 16)).split(b"\n")
+            for found in filter(None, map(_CALL.fullmatch, lines)):
+                name, changes = found[1], self._changes(int(found[2]))
                 folder = b"%s/%s/" % (self._folder, name)
                 with open(folder + b"node", "rb") as node, open(folder + b"command", "rb") as words:
-                    call = (p.REMOTE_SHELL, name, node.read(256).strip(), words.read(1 << 17))
-                self._calls[name] = call
-                self._tell(call)
+                    call = (name, node.read(256).strip(), words.read(1 << 17), changes)
+                self._calls[name] = (p.REMOTE_SHELL, *call)
+                self._tell(self._calls[name])
         except OSError:
             pass
+
+    def _changes(self, pid: int) -> dict[bytes, bytes | None]:
+        """What the task has done to its environment, as by `module load`. The rest is given
+        anew on each node. It is read from memory, since it may hold secrets."""
+        entries = processes.read_file(f"/proc/{pid}/environ").split(b"\0")
+        now = {name: value for name, _, value in (e.partition(b"=") for e in entries) if name}
+        names = (now.keys() | self._env.keys()) - _OF_THIS_SHELL if now else ()
+        return {name: now.get(name) for name in names if now.get(name) != self._env.get(name)}
 
     def repeat_calls(self) -> None:
         for call in self._calls.values():

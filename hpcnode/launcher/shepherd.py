@@ -4,6 +4,7 @@ It needs its daemon only to be given work. When that goes away it finishes the a
 has, and exits once the outcome is safe.
 """
 
+import fcntl
 import os
 import signal
 import socket
@@ -38,7 +39,7 @@ class Shepherd:
         self._cpus: tuple[int, ...] = ()
         self._steps = Steps()
         self._remote_shell: RemoteShell | None = None
-        self._is_terminated = False
+        self._is_terminated = self._has_seen_mpi = self._is_deaf_to_mpi = False
         for number in (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT):
             signal.signal(number, ignore)
         signal.signal(signal.SIGTERM, self._on_terminate)
@@ -52,6 +53,8 @@ class Shepherd:
             self._footing = Footing(post)
         except CannotStart as failure:
             self._footing = failure
+        else:
+            self._listen_for_mpi(self._footing.home)
         listener.setblocking(False)
         self._loop.watch(listener.fileno(), self._on_connection)
 
@@ -81,6 +84,19 @@ class Shepherd:
         if isinstance(self._footing, Footing):
             spawning.remove_tree(self._footing.home)
 
+    def _listen_for_mpi(self, home: bytes) -> None:
+        """The kernel sends SIGIO when a host file there is read. Other tasks pay nothing."""
+
+        def on_read(*_: object) -> None:
+            self._has_seen_mpi = True
+
+        signal.signal(signal.SIGIO, on_read)
+        try:
+            folder = os.open(home, os.O_RDONLY | os.O_DIRECTORY)
+            fcntl.fcntl(folder, fcntl.F_NOTIFY, fcntl.DN_ACCESS | fcntl.DN_MULTISHOT)
+        except OSError:
+            self._is_deaf_to_mpi = True
+
     def _on_terminate(self, *_: object) -> None:
         """The machine is going down, which is no fault of the task."""
         self._is_terminated = True
@@ -89,6 +105,9 @@ class Shepherd:
         if self._is_terminated and not attempt.is_ending:
             attempt.message = f"Its shepherd on {self._post.node} was told to stop."
             attempt.end("system")
+        if self._has_seen_mpi:
+            self._has_seen_mpi = False
+            attempt.expect_ranks()
         kills = attempt.kills_sent
         if attempt.advance():
             self._attempt = None
@@ -246,6 +265,7 @@ class Shepherd:
             return
         self._attempt = Attempt(order, recipe, footing, self._spawner, self._loop)
         self._attempt.start()
+        self._has_seen_mpi |= self._is_deaf_to_mpi
 
     def _make_ready(self, order: p.Order, recipe: p.Recipe, footing: Footing) -> None:
         doing = "write in its scratch folder"
@@ -254,8 +274,10 @@ class Shepherd:
                 for name, content in recipe.files.items():
                     spawning.write_file(footing.home + b"/" + name, content)
                 self._files = recipe.files
-            if recipe.spans_nodes and not self._remote_shell:
-                self._remote_shell = RemoteShell(footing.home, self._loop, self._tell)
+            if len(recipe.hosts) > 1 and not self._remote_shell:
+                self._remote_shell = RemoteShell(
+                    footing.home, recipe.env | order.env, self._loop, self._tell
+                )
             if order.cpus != self._cpus:
                 doing = "use the task's cores"
                 os.sched_setaffinity(0, order.cpus)

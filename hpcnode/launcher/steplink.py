@@ -21,6 +21,7 @@ class StepLink:
         self._received = bytearray()
         self._unseen = bytearray()  # the stream of frames, from byte `_seen` on
         self._seen = self._inputs = 0
+        self.takes_input = False  # A client keeps its input back from a step that did not start.
         self._sent: int | None = None  # None until this connection's client has said where it is
 
     @property
@@ -88,4 +89,5 @@ class StepLink:
             self._seen = seen
             if self._sent is None:
                 self._sent = seen
-                client.send(frames.pack(frames.INPUTS_HAD, frames.COUNT.pack(self._inputs)))
+                if self.takes_input:
+                    client.send(frames.pack(frames.INPUTS_HAD, frames.COUNT.pack(self._inputs)))

@@ -40,6 +40,7 @@ class Step:
             if not order.argv and not attempt.awaits_client:
                 raise CannotStart("start_failed", "The step has no command.")
             self._spawn(theirs)
+            self.link.takes_input = True
         except ValueError:
             self._close_streams()
             self.link.send(frames.FAILED, b"A path of the step holds a NUL character.")
