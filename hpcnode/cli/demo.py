@@ -96,8 +96,9 @@ def _library_sources() -> list[Path]:
 
 
 def _compressed_size(compress: str, file: Path) -> int:
-    with file.open("rb") as source:
-        return len(subprocess.check_output(shlex.split(compress), stdin=source))
+    return int(
+        subprocess.check_output(f"{compress} < {shlex.quote(str(file))} | wc -c", shell=True)
+    )
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from hpcnode.cli import output, targets, waiting
 from hpcnode.cli.command import Args, Command, Option, term_options
 from hpcnode.client import submission, watching
 from hpcnode.client.cluster import Cluster
+from hpcnode.client.connection import FOR_EVER
 from hpcnode.client.jobs import STREAM
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
@@ -89,7 +90,9 @@ def wait(args: Args) -> int:
     jobs, began = _jobs(args), time.monotonic()
     views: list[JobView] = []
     with args.connect() as cluster:
+        cluster.connection.on_outage = output.note
         for target in jobs:
+            _remark_if_not_submitted(cluster, target.job, args["timeout"])
             timeout = args["timeout"]
             if timeout and views:
                 timeout = max(0.0, began + timeout - time.monotonic())
@@ -101,6 +104,13 @@ def wait(args: Args) -> int:
     return int(any(view.state is not State.FINISHED for view in views))
 
 
+def _remark_if_not_submitted(cluster: Cluster, job: int, timeout: float | None) -> None:
+    patience = FOR_EVER if timeout is None else timeout
+    view = cluster.connection.call(requests.ViewJob(job), patience=patience)
+    if view.state is State.NOT_SUBMITTED:
+        output.note(f"Job {job} will not start before `hpcnode job submit --id {job}`.")
+
+
 def print_output(args: Args) -> None:
     target = targets.instances(args.operands[0])
     numbers = target.job, target.task, targets.one_index(target)
@@ -110,8 +120,10 @@ def print_output(args: Args) -> None:
         pieces = read(cluster.connection, *numbers)
         if args.json:
             output.print_json_array(_as_json(pieces, args["stream"]))
-        else:
-            waiting.write_output(pieces, only=args["stream"], label=bool(args["label"]))
+            return
+        written = waiting.write_output(pieces, only=args["stream"], label=bool(args["label"]))
+        if not written and output.is_terminal():
+            output.note("No output. What a task sends to a file is not kept by the head.")
 
 
 def _as_json(pieces: Iterable[Output], only: str | None) -> Iterable[object]:

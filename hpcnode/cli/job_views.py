@@ -4,13 +4,13 @@ from datetime import UTC, datetime, timedelta
 
 from hpcnode.cli import output, targets
 from hpcnode.cli.command import Args, Command, Option
-from hpcnode.cli.waiting import count_ended, describe_counts
+from hpcnode.cli.waiting import describe_counts, standing
 from hpcnode.client.cluster import Cluster
 from hpcnode.client.jobs import STATES
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.states import Priority, State
-from hpcnode.model.text import plural, quoted
+from hpcnode.model.text import quoted
 from hpcnode.model.units import format_duration, parse_duration, rough_duration
 from hpcnode.model.views import AttemptView, JobView, TaskView
 
@@ -63,10 +63,10 @@ def list_jobs(args: Args) -> None:
     if args.json:
         output.print_json(jobs)
     elif not is_for_screen:
-        headings = "Id Name Owner State Priority Tasks Nodes Submitted Elapsed Message"
+        headings = "Id Name Owner State Priority Done Nodes Submitted Elapsed Message"
         output.print_table(headings.split(), map(_full_row, jobs))
     elif jobs:
-        headings = "Id Name Owner State Tasks Elapsed Where_or_why"
+        headings = "Id Name Owner State Done Elapsed Where_or_why"
         output.print_table(
             [heading.replace("_", " ") for heading in headings.split()],
             map(_screen_row, jobs),
@@ -91,7 +91,7 @@ def _current_jobs(cluster: Cluster, owner: str | None) -> tuple[list[JobView], b
 
 
 def _tasks_done(counts: dict[str, int]) -> str:
-    return f"{count_ended(counts)}/{sum(counts.values())}"
+    return f"{counts.get(State.FINISHED, 0)}/{sum(counts.values())}"
 
 
 def _full_row(job: JobView) -> list[object]:
@@ -101,9 +101,9 @@ def _full_row(job: JobView) -> list[object]:
 
 def _screen_row(job: JobView) -> list[object]:
     is_well = job.state in (State.RUNNING, State.FINISHED)
-    where = (job.site or some_nodes(job.nodes)) if is_well else job.message
+    where = (job.site or some_nodes(job.nodes)) if is_well else standing(job)
     if job.state is State.QUEUED and job.priority is not Priority.NORMAL:
-        where = f"({job.priority}) {where}"
+        where += f" ({job.priority})"
     return [job.id, job.name, job.owner, job.state, _tasks_done(job.counts), elapsed(job), where]
 
 
@@ -141,7 +141,7 @@ def view(args: Args) -> None:
         }
     )
     review.print_comparisons(comparisons)
-    review.print_failures(job.id, failures)
+    review.print_failures(job, failures)
 
 
 def task_number(task: TaskView) -> str:
@@ -162,8 +162,7 @@ def list_tasks(args: Args) -> None:
 def _task_row(task: TaskView) -> list[object]:
     message = task.message
     if task.sweep and task.index is None:
-        size = plural(sum(task.counts.values()), "instance")
-        message = f"{size}: {describe_counts(task.counts)}"
+        message = describe_counts(task.counts)
     start = task_number(task), task.name, task.state, task.exit_code, task.attempts
     return [*start, task.nodes, elapsed(task), message]
 

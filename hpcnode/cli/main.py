@@ -156,10 +156,7 @@ def _nearest_command(word: str) -> str:
 def _is_ccs(argv: list[str]) -> bool:
     if argv[0] not in _HAVE_CCS_SPELLING:
         return False
-    try:
-        return bool(import_module("hpcnode.cli.ccs.spelling").is_ccs_line(argv))
-    except ModuleNotFoundError:
-        return False
+    return bool(import_module("hpcnode.cli.ccs.spelling").is_ccs_line(argv))
 
 
 def _run_ccs(first: str, global_options: list[str], rest: list[str]) -> int:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
+_MOST_ROWS_LAID_OUT = 2000  # a longer table is printed as it comes, as into a pipe
+
 STATE_STYLES = {
     "Not_Submitted": "dim",
     "Queued": "yellow",
@@ -65,12 +67,10 @@ def print_json(value: object) -> None:
 
 def print_json_array(values: Iterable[object]) -> None:
     """An array that may be too long to hold in memory."""
-    if is_terminal():
-        print_json(list(values))
-        return
-    write, start = sys.stdout.buffer.write, b"["
+    write, start, is_for_person = sys.stdout.buffer.write, b"[", is_terminal()
     for value in values:
-        write(start + msgspec.json.encode(value))
+        encoded = msgspec.json.encode(value)
+        write(start + (msgspec.json.format(encoded) if is_for_person else encoded))
         start = b",\n"
     write(b"[]\n" if start == b"[" else b"]\n")
 
@@ -115,9 +115,9 @@ def print_table(
 
     On a terminal that is too narrow, the columns named in `wrap` or `cut` give way first.
     """
-    if not is_terminal():
-        rows = iter(rows)
-        first = list(islice(rows, 1))  # so that a refusal comes before the headings
+    rows = iter(rows)
+    first = list(islice(rows, _MOST_ROWS_LAID_OUT + 1))
+    if not is_terminal() or len(first) > _MOST_ROWS_LAID_OUT:
         say_fields(heading.upper().replace(" ", "_") for heading in headings)
         for row in chain(first, rows):
             say_fields(map(cell, row))
@@ -125,7 +125,7 @@ def print_table(
     from rich.cells import cell_len
     from rich.table import Table
 
-    screen, cells = console(), [[cell(value) for value in row] for row in rows]
+    screen, cells = console(), [[cell(value) for value in row] for row in first]
     widths = [max(map(cell_len, column)) for column in zip(headings, *cells, strict=True)]
     gives = [at for at, heading in enumerate(headings) if heading in (*wrap, *cut)]
     for least, columns in ((8, gives), (4, range(len(headings)))):

@@ -116,9 +116,9 @@ def print_comparisons(rows: list[Comparison]) -> None:
             output.say(row.advice)
 
 
-def print_failures(job: int, groups: list[FailureGroup]) -> None:
+def print_failures(job: JobView, groups: list[FailureGroup]) -> None:
     for group in groups[:_GROUPS_SHOWN]:
-        task = f"{job}.{group.task_id}"
+        task = f"{job.id}.{group.task_id}"
         name = f" {quoted(group.task_name)}" if group.task_name else ""
         how = group.cause.replace("_", " ")
         if group.cause is Cause.EXIT_CODE:
@@ -132,7 +132,7 @@ def print_failures(job: int, groups: list[FailureGroup]) -> None:
         if group.indices:
             shown = group.indices[:_LONGEST_INDICES].rpartition(",")[0] + ",..."
             output.say(f"  Indices: {shown if is_long else group.indices}")
-        if group.message:
+        if group.message not in job.message:
             output.say(f"  {'First:   ' if group.indices else ''}{group.message}")
         for line in group.error_tail.splitlines():
             output.say(f"  | {line.expandtabs()}")
@@ -144,4 +144,4 @@ def print_failures(job: int, groups: list[FailureGroup]) -> None:
         output.say(f"{plural(len(groups) - _GROUPS_SHOWN, 'more group')}; --json has them all.")
     if len(groups) > 1:
         output.say()
-        output.say(f"Rerun all that failed: hpcnode job requeue {job} --failed")
+        output.say(f"Rerun all that failed: hpcnode job requeue {job.id} --failed")

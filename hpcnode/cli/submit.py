@@ -138,6 +138,8 @@ def submit(args: Args) -> int:
             )
         job = accepted.job
         if not args["wait"]:
+            if args.command[-1:] == ["--wait"] and output.is_terminal():
+                output.warn(["The last --wait went to the program. Ours goes before the command."])
             _announce(args, accepted, f"Submitted job {job.id}.", str(job.id))
             return 0
         from hpcnode.cli.waiting import wait_and_print

@@ -20,6 +20,15 @@ def describe_counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{counts[s]:,} {s.lower().replace('_', ' ')}" for s in order if counts.get(s))
 
 
+def standing(view: JobView) -> str:
+    """A job's message, in words that can stand alone."""
+    if view.state is State.NOT_SUBMITTED:
+        return "not submitted"
+    return (
+        f"waiting: {view.message}" if view.state is State.QUEUED and view.message else view.message
+    )
+
+
 def count_ended(counts: dict[str, int]) -> int:
     return sum(counts.get(state, 0) for state in _ENDED)
 
@@ -41,7 +50,7 @@ def _draw(views: Iterator[JobView]) -> JobView:
 
     with Progress(
         TextColumn(f"Job {view.id}"),
-        BarColumn(bar_width=20),
+        BarColumn(bar_width=15),
         MofNCompleteColumn(),
         TimeElapsedColumn(),
         TextColumn("{task.description}", markup=False, table_column=Column(ratio=1, no_wrap=True)),
@@ -52,7 +61,7 @@ def _draw(views: Iterator[JobView]) -> JobView:
     ) as progress:
         bar = progress.add_task("")
         while True:
-            reason = view.message if view.state is not State.RUNNING else ""
+            reason = standing(view) if view.state is not State.RUNNING else ""
             progress.update(
                 bar,
                 total=sum(view.counts.values()),
@@ -114,8 +123,8 @@ def _show_while_queued(connection: Connection, job: int) -> None:
     _draw(while_queued())
 
 
-def write_output(pieces: Iterable[Output], *, only: str | None = None, label: bool = False) -> None:
-    """Write each stream to ours of the same name, or `only` one to standard output."""
+def write_output(pieces: Iterable[Output], *, only: str | None = None, label: bool = False) -> bool:
+    """Write each stream to ours of that name, or `only` one to stdout. True if there was any."""
     ends: dict[watching.Stream, int] = {}
     open_line: dict[str, watching.Stream] = {}  # whose line is unfinished on each of our streams
     for piece in pieces:
@@ -142,3 +151,4 @@ def write_output(pieces: Iterable[Output], *, only: str | None = None, label: bo
         file = sys.stdout if only or piece.stream == "stdout" else sys.stderr
         file.buffer.write(data)
         file.buffer.flush()
+    return bool(ends)

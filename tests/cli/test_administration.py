@@ -3,6 +3,8 @@
 import signal
 import subprocess
 
+import pytest
+
 from tests.support.live import HPCNODE, PATIENCE, gate
 
 
@@ -51,6 +53,18 @@ def test_only_the_owner_or_an_administrator_changes_a_job_or_reads_it(cluster, u
         done = cluster.run(*words, user=other)
         assert (done.returncode, done.stdout) == (1, ""), words
         assert "administrator" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_paused_node_starts_only_the_jobs_of_administrators(make_cluster, users):
+    admin, plain = users
+    cluster = make_cluster({"admin_group": admin.name}, nodes={"elm": 2})
+    cluster.out("node", "pause", "elm", user=admin)
+    waiting = cluster.submit("true", user=plain)
+    assert cluster.out("job", "submit", "--wait", "id", "-un", user=admin) == f"{admin.name}\n"
+    assert cluster.json("job", "view", waiting)["state"] == "Queued"
+    cluster.out("node", "resume", "elm", user=admin)
+    assert cluster.wait(waiting)["state"] == "Finished"
 
 
 def test_waiting_rides_out_a_head_restart_and_ctrl_c_leaves_the_job_running(make_cluster):
