@@ -7,6 +7,7 @@ from itertools import chain, islice
 from math import inf
 
 from hpcnode.model.resources import NOTHING, Share
+from hpcnode.policy.eligibility import node_limit, share_of
 from hpcnode.policy.placement import is_short, surplus
 from hpcnode.policy.reservation import Claim, Reservation, end_of
 from hpcnode.policy.room import Room, is_above_minimum, least_cores, merged, more_licenses
@@ -25,6 +26,8 @@ from hpcnode.policy.types import (
 
 # Growth and yielding look after this many different kinds of waiting job.
 _CLAIMS = 8
+# Backfill gives up after looking at about this many nodes in vain, so that a pass stays short.
+_NODES_IN_VAIN = 20_000
 
 
 class Verdict(Enum):
@@ -72,6 +75,7 @@ class Pass:
         }
         self._fits_idle: dict[object, bool] = {}
         self._refused: set[object] = set()
+        self._untried: set[int] = set()
 
     def run(self, waiting: Iterable[Demand]) -> Plan:
         queue = self.queue_of(waiting)
@@ -158,13 +162,39 @@ class Pass:
         ]
         if self.mode == "default" and len(candidates) > 1:
             candidates.sort(key=_smallest_first)
-        for demand in candidates:
+        for at, demand in enumerate(candidates):
             holding = short.get(demand.id)
             if holding is None and least_cores(demand) > room.cores:
+                continue
+            searched = len(self._refused) * len(room.open)
+            if searched > _NODES_IN_VAIN and self.mode == "default":
+                self._untried = {demand.id for demand in candidates[at:]}
+                return
+            if searched > len(candidates) and holding is None and not self._may_fit(demand):
                 continue
             more = self._find_behind_head(demand, holding)
             if more is not None:
                 self._grant(demand, holding, more, backfilled=True)
+
+    @cached_property
+    def _best_free(self) -> dict[bool, list[Share]]:
+        """The free shares that no other contains: on any node, and on those that are empty."""
+        states = [self.room.state(machine) for machine in self.room.open.values()]
+        best: dict[bool, list[Share]] = {False: [], True: []}
+        for free, jobs, _ in sorted(states, key=lambda s: (-s[0].cores, -s[0].memory, -s[0].gpus)):
+            for shares in best.values() if not jobs else (best[False],):
+                if not any(share.holds(free) for share in shares):
+                    shares.append(free)
+        return best
+
+    def _may_fit(self, demand: Demand) -> bool:
+        """False only if it cannot, and found without a search of the nodes."""
+        for need in demand.needs:
+            is_single = node_limit(need, demand, self.cluster.machines.values()) == 1
+            least = share_of(need, need.min_cores if is_single else 1)
+            if not any(share.holds(least) for share in self._best_free[demand.exclusive]):
+                return False
+        return True
 
     def end_if_started(self, demand: Demand, holding: Holding | None) -> float:
         return end_of(holding, self.now) if holding else self.now + (demand.runtime or inf)
@@ -180,7 +210,8 @@ class Pass:
         reservation = self.reservation
         end = self.end_if_started(demand, holding)
         # The head job may be waiting for this very job to end, which it cannot without more.
-        unblocks = holding and holding.allocation and end == inf == reservation.start
+        holds_any = holding and (holding.allocation or holding.licenses)
+        unblocks = holds_any and end == inf == reservation.start
         if end <= reservation.horizon or unblocks:
             more = room.find(demand, holding, generous=True)
             if more is None:
@@ -328,7 +359,7 @@ class Pass:
             return Verdict.UNFIT
         if demand is self.head or self.room.find(demand, self.short.get(demand.id)) is None:
             return Verdict.SHORT
-        return Verdict.RESERVED
+        return Verdict.UNSEEN if demand.id in self._untried else Verdict.RESERVED
 
 
 def _counts_licenses_of(demand: Demand, other: Demand) -> bool:

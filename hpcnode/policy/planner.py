@@ -19,7 +19,7 @@ MODES = ("default", "easy", "fcfs")
 
 # A forecast runs inside the head, so it gives up on a long queue or a long way.
 _FORECAST_JOBS = 200
-_FORECAST_WORK = 100_000
+_FORECAST_WORK = 50_000
 
 
 def plan(
@@ -71,12 +71,19 @@ def explain(cluster: Cluster, waiting: Iterable[Demand], job_id: int, now: float
         return None
     reason = Explainer(decision).reason(demand, verdict)
     if demand is not decision.head and demand in front and decision.fits_when_idle(demand):
-        reason.expected_start = _forecast(cluster, front, job_id, now)
+        start = _forecast(cluster, front, job_id, now)
+        if start == inf:
+            reason.sentence += " No start is known: a job in its way has no time limit."
+        else:
+            reason.expected_start = start
     return reason
 
 
 def _forecast(cluster: Cluster, queue: list[Demand], job_id: int, now: float) -> float | None:
-    """When the job starts if every job runs to its limit and no other arrives."""
+    """When the job starts if every job runs to its limit and no other arrives.
+
+    `inf` if the limits do not say, and None if that is too much work to find out.
+    """
     ledger = Ledger(cluster)
     waiting = {demand.id: demand for demand in queue}
     work = 0
@@ -89,7 +96,7 @@ def _forecast(cluster: Cluster, queue: list[Demand], job_id: int, now: float) ->
         ends = {job: end_of(holding, now) for job, holding in ledger.holdings.items()}
         now = min(ends.values(), default=inf)
         if now == inf:
-            return None
+            return inf
         for job in [job for job, end in ends.items() if end == now]:
             ledger.end(job)
     return None

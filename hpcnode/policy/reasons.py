@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from math import inf
 
+from msgspec.structs import replace as vary
+
+from hpcnode.model.states import Priority
 from hpcnode.model.text import plural, printable
 from hpcnode.model.units import format_duration
 from hpcnode.policy.eligibility import is_ready_for
@@ -13,6 +16,9 @@ from hpcnode.policy.reservation import could_use
 from hpcnode.policy.room import least_cores, more_licenses
 from hpcnode.policy.shortage import Shortage, listed, shortage_in
 from hpcnode.policy.types import Demand, Reason
+
+# A list of many unlike jobs on a large cluster says less about the later ones, to stay quick.
+_NODES_EXPLAINED = 10_000
 
 
 def jobs_named(jobs: Iterable[int]) -> str:
@@ -39,6 +45,9 @@ class Explainer:
             return replace(reason, expected_start=start)
         key = demand.id if demand.id in decision.short else (shape_of(demand), verdict)
         if key not in self._known:
+            if len(self._known) * len(self.room.machines) > _NODES_EXPLAINED and decision.head:
+                first = decision.head.id
+                return Reason(f"behind job {first}", f"Job {first} is ahead of it in the queue.")
             self._known[key] = self._words(demand, verdict)
         return replace(self._known[key])
 
@@ -50,6 +59,13 @@ class Explainer:
             reason = self._short(demand)
             reason.sentence += f" Job {head.id} is ahead of it in the queue."
             return reason
+        if verdict is Verdict.UNSEEN:
+            return Reason(
+                f"behind job {head.id}",
+                f"What it needs is free, but job {head.id} is first in line, and backfill gave up "
+                "after trying many other jobs.",
+                "Backfill tries the jobs with the shortest --runtime first.",
+            )
         if given is Verdict.UNSEEN or self.decision.mode == "fcfs":
             return Reason(
                 f"behind job {head.id}",
@@ -69,7 +85,7 @@ class Explainer:
             advice = f"With --runtime {format_duration(limit)} or less it would start now."
         elif reservation.start == inf:
             sentence += " That job waits for one with no time limit, so it may start at any moment."
-            advice = f"It could start sooner with a higher priority than job {head.id}."
+            advice = f"It could start now with a higher priority than job {head.id}'s."
         else:
             advice = f"Job {head.id} is about to start."
         return Reason(f"reserved for job {head.id}", sentence, advice)
@@ -112,8 +128,8 @@ class Explainer:
                 holders = [h.demand.id for h in self.decision.running() if h.licenses.get(name)]
                 feature = printable(name)
                 return Reason(
-                    f"licence {feature}",
-                    f"It needs {plural(count, 'licence')} of {feature}, and {free:,} of {size:,} "
+                    f"needs {plural(count, 'licence')} of {feature}",
+                    f"It needs {plural(count, 'licence')} of {feature}, but {free:,} of {size:,} "
                     f"{_are(free)} free{_held_by(holders)}.",
                     f"With --license {feature}:{free} it would not wait for licences."
                     if free
@@ -130,7 +146,7 @@ class Explainer:
         short = shortage_in(room, demand, holding)
         if short is None:
             return Reason(
-                "nodes",
+                "needs nodes that suit all its tasks",
                 "Its tasks fit the free nodes only if the job holds more than its maximum.",
                 "Raise the job's maximum with --cores or --nodes.",
             )
@@ -147,7 +163,7 @@ class Explainer:
         may_share = demand.exclusive and not any(need.alone for need in demand.needs)
         if may_share and room.find(replace(demand, exclusive=False), holding) is not None:
             return Reason(
-                "a node to itself",
+                "needs a node to itself",
                 f"It is exclusive, so it needs {short.asked} where no other job runs"
                 f"{_held_by(holders, 'the nodes that it may use are held by')}.",
                 "With --shared it would fit now.",
@@ -155,31 +171,39 @@ class Explainer:
         lacks_account = any(room.lacks_account(demand, room.machines[name]) for name in usable)
         if lacks_account and room.find(replace(demand, foreign=False, owner=""), holding):
             return Reason(
-                "virtual account",
+                "needs a virtual account",
                 f"It needs a virtual account, and all are in use{_held_by(holders)}.",
                 "An administrator can add to a node's virtual_accounts.",
             )
-        sentence = f"It needs {short.asked}, and {_what_is_free(short)}{_held_by(holders)}."
+        sentence = f"It needs {short.asked}, but {_what_is_free(short)}{_held_by(holders)}."
         if any(room.state(room.machines[name])[2] for name in usable):
             sentence += " The nodes of an exclusive job count as full."
-        return Reason(short.resource, sentence, self._advice(demand, short))
+        return Reason(f"needs {short.asked}", sentence, self._advice(demand, short))
 
     def _advice(self, demand: Demand, short: Shortage) -> str:
         anywhere = replace(demand, nodes=type(demand.nodes)(arch=demand.nodes.arch))
         if demand.nodes.app == "" and self.room.find(anywhere) is not None:
             return "It would fit now if it could use any node: drop its limits on nodes."
-        if short.resource == "memory" and short.best[0] != "0" and not short.total:
-            return f"Submitted with --memory {re.sub('[ ,]', '', short.best)}, it would fit now."
+        is_per_node = short.resource == "memory" and short.need.memory
+        if is_per_node and short.best[0] != "0" and not short.total:
+            size = re.sub("[ ,]", "", short.best)
+            return f"Submitted with --memory {size}, it would fit what is free."
         if short.resource == "GPUs" and short.best != "0" and not short.total:
-            return f"Submitted with --gpus {short.best}, it would fit now."
+            return f"Submitted with --gpus {short.best}, it would fit what is free."
         if short.resource in ("cores", "sockets", "nodes"):
             free = int(short.best.replace(",", "")) if short.on_one_node else short.total
             least = short.need.min_nodes if short.resource == "nodes" else short.need.min_cores
-            if 0 < free < least:
-                return f"Submitted with --{short.resource} {free}-{least}, it would fit now."
+            field = "min_nodes" if short.resource == "nodes" else "min_cores"
+            smaller = vary(short.need, **{field: free})
+            if 0 < free < least and self.room.sizing(demand).cover(smaller):
+                return (
+                    f"Submitted with --{short.resource} {free}-{least}, it would fit what is free."
+                )
         if demand is self.decision.head:
             return "It starts sooner only if it asks for less, or if what is in its way ends early."
-        return "A shorter --runtime would let it use a gap, and a higher --priority move it up."
+        advice = "The shorter its --runtime, the sooner it can use a gap"
+        may_rise = demand.rank < (Priority.HIGHEST if demand.admin else Priority.NORMAL).rank
+        return f"{advice}; a higher --priority moves it up." if may_rise else f"{advice}."
 
 
 _FIELD = {"memory": "memory", "GPUs": "gpus"}
@@ -189,13 +213,17 @@ def _are(count: int) -> str:
     return "is" if count == 1 else "are"
 
 
-def _held_by(jobs: list[int], words: str = "the rest is held by") -> str:
+def _held_by(jobs: list[int], words: str = "what it waits for is held by") -> str:
     return f"; {words} {jobs_named(jobs)}" if jobs else ""
 
 
 def _what_is_free(short: Shortage) -> str:
     if short.resource in _FIELD and short.total:
-        return f"only {plural(short.total, 'node')} can give that now"
+        return f"the {plural(short.total, 'node')} with that much free cannot give it all"
     if short.resource in _FIELD or (short.on_one_node and short.total):
         return f"the most free on any node that it may use is {short.best}"
-    return f"{short.total:,} {_are(short.total)} free"
+    if not short.total:
+        return "none is free"
+    if short.total >= short.need.min_cores and short.resource == "cores":
+        return f"the {short.total:,} that are free do not lie that way"
+    return f"only {short.total:,} {_are(short.total)} free"

@@ -110,10 +110,13 @@ def _too_small(demand: Demand, short: Shortage, machines: Mapping[str, Machine])
         cause += f"it may use only {nodes}" if limited else f"the cluster has {nodes}"
     elif short.resource in ("memory", "GPUs"):
         if short.total:
-            cause += f"only {plural(short.total, 'node')} can give that, and "
-        cause += f"the most that {any_node} has"
-        cause += f"{' beside those' if ' and ' in short.asked else ''} is {short.best}"
-        remedy += f" with --{short.resource.lower()}"
+            cause += f"the {plural(short.total, 'node')} with that much cannot give it all"
+        else:
+            cause += f"the most that {any_node} has is {short.best}"
+            cause += " where the rest fits" if " and " in short.asked else ""
+        option = "memory-per-core" if short.need.memory_per_core else "memory"
+        remedy += f" with --{option if short.resource == 'memory' else 'gpus'}"
+        remedy += ", or for fewer cores or nodes" if short.total else ""
     elif short.on_one_node:
         cause += f"the most that {any_node} has is {short.best}"
         remedy = f"Ask for {short.best} or fewer, or spread the job over more nodes with --nodes"

@@ -56,7 +56,8 @@ def shortage_in(room: Room, demand: Demand, holding: Holding | None = None) -> S
     def fits(need: Need) -> bool:
         return room.sizing(demand, holding).cover(need)
 
-    need = next((need for need in demand.needs if not fits(need)), None)
+    unmet = (need for need in demand.needs if not fits(need))
+    need = max(unmet, key=lambda need: need.min_cores, default=None)
     if need is None:
         return None
     machines = candidates_for(need, demand, room.machines.values())
@@ -67,7 +68,6 @@ def shortage_in(room: Room, demand: Demand, holding: Holding | None = None) -> S
     ]
     most_nodes = min(node_limit(need, demand, room.machines.values()), demand.max_nodes)
     single = most_nodes == 1 or len(need.required_nodes) == 1 == need.min_cores
-    where = "on one node" if single else "on each of its nodes"
     bare = vary(need, gpus=0, memory=0, memory_per_core=0, max_nodes=most_nodes)
     has_gpus = not need.gpus or sum(share.gpus >= need.gpus for share in free) >= need.min_nodes
     if not fits(bare) and (has_gpus or not room.idle):
@@ -76,21 +76,25 @@ def shortage_in(room: Room, demand: Demand, holding: Holding | None = None) -> S
     cores = need.min_cores if single and need.unit == "core" else 1
     if not single or has_gpus or not room.idle:
         free = [share for share in free if share.cores >= cores]
-    beside = f" and {plural(cores, 'core')}" if cores > 1 else ""
+    beside = [plural(cores, "core")] if cores > 1 else []
     if need.gpus and not fits(vary(bare, gpus=need.gpus)):
-        asked = f"{plural(need.gpus, 'GPU')}{beside} {where}"
+        resource, amount = "GPUs", plural(need.gpus, "GPU")
         best = str(max((share.gpus for share in free), default=0))
         enough = sum(share.gpus >= need.gpus for share in free)
-        return Shortage("GPUs", need, asked, single, best, enough, machines)
-    free = [share for share in free if share.gpus >= need.gpus]
-    beside += f" and {plural(need.gpus, 'GPU')}" if need.gpus else ""
-    memory = share_of(need, cores).memory
-    asked = f"{exact_size(memory)} of memory{beside} {where}"
-    if need.memory_per_core and not single:
-        asked = f"{exact_size(need.memory_per_core)} of memory for each of {_size(need)}"
-    best = exact_size(max((share.memory for share in free), default=0))
-    enough = sum(share.memory >= memory for share in free)
-    return Shortage("memory", need, asked, single, best, enough, machines)
+    else:
+        free = [share for share in free if share.gpus >= need.gpus]
+        beside += [plural(need.gpus, "GPU")] if need.gpus else []
+        memory = share_of(need, cores).memory
+        resource, amount = "memory", f"{exact_size(memory)} of memory"
+        best = exact_size(max((share.memory for share in free), default=0))
+        enough = sum(share.memory >= memory for share in free)
+    if single:
+        asked = f"{listed([amount, *beside])} on one node"
+    elif resource == "memory" and need.memory_per_core:
+        asked = f"{_size(need)} with {amount} for each core"
+    else:
+        asked = f"{_size(need)} with {listed([amount, *beside])} on each node"
+    return Shortage(resource, need, asked, single, best, enough, machines)
 
 
 def _size(need: Need) -> str:

@@ -33,8 +33,8 @@ def time_trace(path):
         )
 
 
-def demand(id, cores, exclusive, instances=1):
-    need = need_of_task(TaskSpec(cores=Span(cores, cores)))
+def demand(id, cores, exclusive, instances=1, memory=None):
+    need = need_of_task(TaskSpec(cores=Span(cores, cores), memory=memory))
     job = JobSpec(exclusive=exclusive, runtime=3600.0 + id)
     made = demand_of(id, job, [need], owner="ann", admin=False, foreign=False, arch="")
     made.wants = ((need, instances),)
@@ -58,9 +58,13 @@ def time_pass(title, nodes, jobs):
         began = time.process_time()
         plan(ledger.cluster, line.ordered(None), 1)
         times.append(time.process_time() - began)
+    began = time.process_time()
+    plan(ledger.cluster, line.ordered(None), 1, explain=True)
+    explaining = time.process_time() - began
     print(
         f"{title}, {nodes:,} nodes, {len(line):,} waiting: {statistics.median(times) * 1e3:.2f} ms "
-        f"a pass; {filling * 1e3:,.0f} ms to start {len(ledger.holdings):,}"
+        f"a pass, {explaining * 1e3:,.0f} ms with reasons; "
+        f"{filling * 1e3:,.0f} ms to start {len(ledger.holdings):,}"
     )
 
 
@@ -72,6 +76,8 @@ def main():
             ("shared jobs of 24 cores", 24, False),
         ):
             time_pass(title, nodes, [demand(id, cores, exclusive) for id in range(count)])
+        unlike = [demand(id, 1, False, memory=(200 << 30) + (id << 12)) for id in range(count)]
+        time_pass("shared jobs of unlike memory", nodes, unlike)
         time_pass("one sweep", nodes, [demand(0, 1, True, 1_000_000)])
     for path in sys.argv[1:] or sorted(map(str, SHARED.glob("traces/*.swf.gz"))):
         time_trace(path)

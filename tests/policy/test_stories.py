@@ -124,7 +124,7 @@ def test_a_job_that_waits_for_licences_holds_up_only_those_who_want_them(two):
     two.submit(cores=1, license="cad:1")
     first = two.submit(cores=1, license="cad:2")
     assert first.why.sentence.startswith(
-        "It needs 2 licences of cad, and 1 of 2 is free; the rest is held by job 1."
+        "It needs 2 licences of cad, but 1 of 2 is free; what it waits for is held by job 1."
     )
     assert two.submit(cores=1, license="cad:1").started is None
     assert two.submit(cores=4).started == 0
@@ -172,11 +172,19 @@ def test_two_jobs_that_each_come_to_need_the_whole_cluster_both_end(two):
     assert [job.ended for job in jobs] == [10, 15]
 
 
+def test_a_job_that_needs_more_may_pass_a_head_job_that_waits_for_its_licences(two):
+    job = two.submit(Task(takes=5), license="cad:2")
+    other = two.submit(Task(takes=5, cores=8), license="cad:1")
+    job.add(Task(takes=5, cores=8))
+    two.run_until(100)
+    assert job.ended == other.started == 10
+
+
 def test_a_virtual_account_is_counted_like_any_other_resource():
     sandbox = Sandbox(node("ash", accounts=1, spare_accounts=1))
     first = sandbox.submit(owner="eve@far", foreign=True)
     other = sandbox.submit(owner="ivo@far", foreign=True)
-    assert other.why.short == "virtual account"
+    assert other.why.short == "needs a virtual account"
     sandbox.cancel(first)
     assert other.started == 0
 
@@ -185,7 +193,7 @@ def test_a_job_deep_in_the_queue_is_told_its_start_and_lookahead_bounds_backfill
     sandbox = Sandbox(node("ash"), lookahead=1)
     jobs = [sandbox.submit(cores=3, runtime="10s") for _ in range(5)]
     assert [job.why.expected_start for job in jobs[1:]] == [10, 20, 30, 40]
-    assert jobs[4].why.advice == "Submitted with --cores 1-3, it would fit now."
+    assert jobs[4].why.advice == "Submitted with --cores 1-3, it would fit what is free."
     assert "backfill looks at only 1 job" in sandbox.submit(cores=1, runtime="1s").why.sentence
 
 
@@ -218,6 +226,7 @@ def test_a_pass_reads_no_more_of_the_queue_than_it_needs(held, most_read):
             {},
             "24 GiB of memory on one node, but the most that any node has is 16 GiB",
         ),
+        ({"cores": 8, "memory_per_core": "5G"}, {}, "8 cores with 5 GiB of memory for each core"),
         ({"nodes": 3}, {}, "needs 3 whole nodes, but the cluster has 2 nodes."),
         ({"cores": 5}, {"asked_nodes": "ash"}, "needs 5 cores, but it may use 4 on 1 node"),
         ({"cores": 4}, {"cores": 2}, "A task needs 4 cores, but its job may hold at most 2."),
@@ -239,6 +248,19 @@ def test_a_job_that_could_never_run_is_refused_with_the_numbers(two, task, job, 
     with pytest.raises(Refused) as refusal:
         two.submit(Task(**task), **job)
     assert cause in str(refusal.value)
+
+
+def test_advice_never_names_a_size_that_would_not_fit(two):
+    two.submit(cores=7)
+    assert "--cores" not in two.submit(nodes=2, cores=2).why.advice
+
+
+def test_backfill_reaches_a_small_job_behind_many_unlike_ones_on_a_large_cluster():
+    sandbox = Sandbox(*(node(f"n{number}") for number in range(300)))
+    sandbox.submit(Task(300, memory="9G"), runtime="1h")
+    needs = [Need(memory=8 * GIB + number) for number in range(200)] + [Need(memory=GIB)]
+    waiting = [Demand(id, (need,), runtime=60) for id, need in enumerate(needs, 2)]
+    assert [grant.job for grant in plan(sandbox.cluster(), waiting, 0).grants] == [waiting[-1].id]
 
 
 def test_a_cluster_with_no_nodes_accepts_any_size_but_no_unknown_licence():
