@@ -17,10 +17,12 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
 def main(argv: list[str] | None = None) -> int:
     """Run one command line and return its exit status."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by our caller; a socket must not get its number
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     try:
         status = _dispatch(sys.argv[1:] if argv is None else argv)
-        if sys.stdout:
-            sys.stdout.flush()
+        sys.stdout.flush()
         return status
     except HpcnodeError as error:
         report(error)

@@ -122,6 +122,7 @@ class Job(_Work):
         if isinstance(job, JobSpec):
             self._id_or_draft = replace(overlay(job, changes), **dict.fromkeys(clear))
         elif clear or given_terms(changes):
+            submission.refuse_late_secret(changes)
             self._accept(self._connection.call(requests.ModifyJob(job, changes, clear)))
 
     def finish(self, message: str = "") -> JobView:

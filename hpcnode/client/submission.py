@@ -30,10 +30,17 @@ def add_tasks(
 
 def submit_job(connection: Connection, job: int, changes: JobSpec | None = None) -> Accepted:
     """Queue a job that the head already holds."""
-    secrets = _secrets_again(connection, job)
+    refuse_late_secret(changes)
+    return connection.call(requests.SubmitJob(job, changes, _secrets_again(connection, job)))
+
+
+def refuse_late_secret(changes: JobSpec | None) -> None:
+    """The environment of the job's earlier tasks is already stored, with that variable in it."""
     if changes and changes.secret:
-        secrets |= read_secrets(changes.secret)
-    return connection.call(requests.SubmitJob(job, changes, secrets))
+        raise BadInput(
+            "A secret cannot be added to a job that the head already holds.",
+            "Name it when you make the job, as in `hpcnode job new --secret NAME`.",
+        )
 
 
 def requeue(connection: Connection, target: Instances, *, failed_only: bool = False) -> Accepted:

@@ -79,6 +79,7 @@ def test_every_term_with_an_option_is_an_option_of_job_submit():
         ("job submit --file nowhere.toml", "nowhere.toml"),
         ("job submit --secret NOT_SET_ANYWHERE true", "not in your environment"),
         ("job submit --id 3 true", "job add 3"),
+        ("job submit --id 3 --secret HOME", "job new --secret"),
         ("job submit", "needs a COMMAND"),
         ("job submit ''", "empty"),
         ("job view", "needs JOB"),
@@ -224,6 +225,13 @@ def test_a_closed_pipe_or_a_full_disk_gives_no_traceback():
         for target, status, said in ((closed, 141, ""), (full, 1, "hpcnode: No space left")):
             done = subprocess.run([HPCNODE, "--help"], stdout=target, stderr=subprocess.PIPE)
             assert (done.returncode, done.stderr.decode()[:22]) == (status, said)
+
+
+def test_closed_streams_give_no_traceback_and_errors_never_reach_standard_output(tmp_path):
+    (tmp_path / "j.toml").write_text('[[task]]\ncommand = "a"')
+    code = f"{HPCNODE} job check --json j.toml >&- <&- && {HPCNODE} job view 1 2>&-"
+    done = subprocess.run(["sh", "-c", code], capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (3, b"", b"")
 
 
 def test_a_submission_imports_nothing_slow():
