@@ -37,8 +37,11 @@ def read_template_file(path: PathName, name: str | None = None) -> tuple[Templat
         from hpcnode.formats.template_xml import template_fields
 
         fields, warnings = template_fields(data, label)
+    elif (text := decode_text(data, label)).strip():
+        fields = _toml_fields(TomlSource(text, label))
     else:
-        fields = _toml_fields(TomlSource(decode_text(data, label), label))
+        # Taken at its word, what a failed export leaves would lift every limit.
+        raise BadInput(f"The template {label} is empty.", "Give it at least a name.")
     stem = "" if path == "-" else os.path.splitext(os.path.basename(path))[0]
     try:
         template = Template(

@@ -53,7 +53,7 @@ def _is_switched_off() -> bool:
 
 
 def remember_job(job: int, connection: Connection) -> None:
-    """Keep the id for `!!`. A program cannot set its shell's variables, so each session has a file."""
+    """Keep the id for `!!`, in a file for each session: we cannot set the shell's variables."""
     if _is_switched_off():
         return
     folder = _memory_folder()

@@ -1,6 +1,5 @@
 """`job new`, `add`, `submit`, `clone` and `modify`: the verbs that take terms."""
 
-import shlex
 from typing import Any
 
 from msgspec import Struct
@@ -59,12 +58,7 @@ def _with_ccs_meaning(line: Line, task: TaskSpec) -> TaskSpec:
         return task
     if line.shim and line.command:
         return replace(task, command=kinds.COMMAND.read(join_for_shell(line.command)), style="ccs")
-    if line["parametric"] and task.command:
-        words = task.command
-        return replace(
-            task, command=words if isinstance(words, str) else shlex.join(words), style="ccs"
-        )
-    return task
+    return replace(task, style="ccs") if line["parametric"] else task
 
 
 def _size_changes(line: Line, job: JobSpec, given: Terms) -> Terms:
