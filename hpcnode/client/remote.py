@@ -3,34 +3,286 @@
 `connection` imports this module to learn the last login, so import `ssl` inside the functions.
 """
 
-from typing import TYPE_CHECKING
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
-from hpcnode.model.errors import LoginNeeded, Unreachable
-from hpcnode.model.text import quoted
+from hpcnode.client import logins
+from hpcnode.client.connection import Channel
+from hpcnode.client.logins import PinnedHead
+from hpcnode.model import limits, places
+from hpcnode.model.errors import BadInput, LoginNeeded, NotPermitted, Refused, Unreachable
+from hpcnode.model.text import portable, printable, quoted
+from hpcnode.wire.requests import Request
 
 if TYPE_CHECKING:
-    from socket import socket
+    from ssl import SSLContext, SSLSocket
+
+    from hpcnode.wire.admission import Login
+
+R = TypeVar("R")
+
+_CONNECT_SECONDS = 5.0
+_PASSWORD_TRIES = 3
+
+# Logins that this process uses in place of the cached ones, by the head's authority.
+_unremembered: dict[str, bytes] = {}
 
 
 def last_login() -> str | None:
     """The address of the last `hpcnode login`, if there was one."""
-    return None
+    return next((head.addresses[0] for head in logins.read().heads), None)
 
 
-def open_remote(address: str) -> "tuple[socket, bytes]":
-    """A verified connection on which nothing was said yet, and the credential for its calls.
+def pinned(address: str) -> PinnedHead:
+    head = logins.read().find(address)
+    if head is None:
+        raise Unreachable(
+            f"There is no login for {quoted(address)}.",
+            "Run `hpcnode login` with that address or a token, or name the head's socket.",
+        )
+    return head
+
+
+def open_channel(address: str) -> Channel:
+    """A verified connection on which the user has signed in.
 
     An `OSError` means that the head is down, and the caller tries again. Anything that trying
     again cannot mend, such as a wrong certificate, is an `HpcnodeError`.
     """
-    raise Unreachable(
-        f"There is no login for {quoted(address)}.", "Name the head's socket with --scheduler."
+    from hpcnode.wire.admission import SignIn
+
+    head = pinned(address)
+    credential = _unremembered.get(head.authority, head.credential)
+    if not credential:
+        raise LoginNeeded(
+            f"You are not logged in to {head.addresses[0]}.",
+            "Run `hpcnode cluscfg setcreds`, or `hpcnode login` with a token made for you.",
+        )
+    channel = _open(head)
+    try:
+        _exchange(channel, SignIn(credential))
+    except BaseException:
+        channel.stream.close()
+        raise
+    return channel
+
+
+def _exchange(channel: Channel, request: Request[R]) -> R:
+    reply = channel.exchange(request, "", 2 * limits.HANDSHAKE_SECONDS)
+    result: R = reply.result(request.reply_type())
+    return result
+
+
+def _dial(address: str, context: "SSLContext", name: str) -> "SSLSocket":
+    import socket
+
+    try:
+        stream = socket.create_connection(places.parse_address(address), _CONNECT_SECONDS)
+    except UnicodeError:
+        raise BadInput(f"{quoted(address)} is not an address.", "Write HOST:PORT.") from None
+    with stream:
+        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return context.wrap_socket(stream, server_hostname=name)
+
+
+def _first_that_works(addresses: Sequence[str], attempt: Callable[[str], R]) -> R:
+    failures: list[OSError | Refused] = []
+    for address in addresses:
+        try:
+            return attempt(address)
+        except (OSError, Refused) as error:
+            failures.append(error)
+    raise failures[0]
+
+
+def _open(head: PinnedHead) -> Channel:
+    import ssl
+
+    from hpcnode.security import tls
+
+    try:
+        context = tls.client_context(head.authority)
+    except (ValueError, TypeError, ssl.SSLError):
+        raise BadInput(f"{logins.path()} is damaged.", "Run `hpcnode login` again.") from None
+
+    def attempt(address: str) -> Channel:
+        try:
+            return Channel(_dial(address, context, tls.HEAD_NAME), address)
+        except ssl.SSLCertVerificationError:
+            raise Refused(
+                f"The head at {address} is not the one that you logged in to. Nothing was sent.",
+                "If the cluster was set up anew, get a token for `hpcnode login`.",
+            ) from None
+
+    return _first_that_works(head.addresses, attempt)
+
+
+def _out_of_reach(address: str, error: OSError) -> Unreachable:
+    return Unreachable(
+        f"The head at {address} cannot be reached: {error.strerror or error}.",
+        "Check the address, and that the head is running.",
     )
 
 
+def fetch_authority(addresses: Sequence[str], fingerprint: bytes | None) -> PinnedHead:
+    """The head that answers there. With no `fingerprint` it is yet to be trusted."""
+    import ssl
+
+    from hpcnode.security import tls
+
+    def attempt(address: str) -> PinnedHead:
+        with _dial(address, tls.probe_context(), tls.AUTHORITY_NAME) as stream:
+            shown = stream.getpeercert(binary_form=True) or b""
+        if fingerprint not in (None, tls.fingerprint(shown)):
+            raise Refused(
+                f"The head at {address} has another fingerprint than the one you gave.",
+                "It may be another cluster, or an impostor. Ask an administrator.",
+            )
+        ordered = list(dict.fromkeys([address, *addresses]))
+        return PinnedHead(ordered, ssl.DER_cert_to_PEM_cert(shown))
+
+    if not addresses:
+        raise BadInput("The token names no head.", "Ask an administrator for a new one.")
+    try:
+        return _first_that_works(addresses, attempt)
+    except OSError as error:
+        raise _out_of_reach(addresses[0], error) from None
+
+
+def fingerprint_of(head: PinnedHead) -> str:
+    import ssl
+
+    from hpcnode.security import tls
+
+    return tls.show_fingerprint(tls.fingerprint(ssl.PEM_cert_to_DER_cert(head.authority)))
+
+
+def pin(head: PinnedHead) -> None:
+    """Trust this head, and make it the default. A login that it gave before is kept."""
+    with logins.changing() as cache:
+        for old in cache.heads:
+            if old.authority == head.authority:
+                head.addresses = list(dict.fromkeys([*head.addresses, *old.addresses]))
+                if not head.credential:
+                    head.user, head.credential = old.user, old.credential
+            old.addresses = [address for address in old.addresses if address not in head.addresses]
+        cache.heads = [head, *(old for old in cache.heads if old.addresses)]
+
+
+def unpin(address: str) -> None:
+    head = pinned(address)
+    with logins.changing() as cache:
+        cache.heads = [other for other in cache.heads if other.authority != head.authority]
+
+
+def obtain(head: PinnedHead, request: "Request[Login]") -> "Login":
+    """Sent once only: a repeated password would count as another try."""
+    try:
+        channel = _open(head)
+        try:
+            return _exchange(channel, request)
+        finally:
+            channel.stream.close()
+    except OSError as error:
+        raise _out_of_reach(head.addresses[0], error) from None
+
+
+def _cache(head: PinnedHead, user: str, credential: bytes) -> None:
+    with logins.changing() as cache:
+        for other in cache.heads:
+            if other.authority == head.authority:
+                other.user, other.credential = user, credential
+    _unremembered.pop(head.authority, None)
+
+
+def log_in(address: str, user: str, password: str, *, remember: bool = False) -> str:
+    """Act as `user` on this process's new connections; with `remember`, on all. Gives the name."""
+    from hpcnode.wire.admission import CheckPassword
+
+    head = pinned(address)
+    login = obtain(head, CheckPassword(portable(user), portable(password)))
+    _unremembered[head.authority] = login.credential
+    if remember:
+        _cache(head, login.user, login.credential)
+    return login.user
+
+
+def cached_user(address: str) -> str | None:
+    head = pinned(address)
+    return head.user if head.credential else None
+
+
+def forget_credential(address: str, user: str | None = None) -> str | None:
+    """Drop the cached login, if it is `user`'s where one is named. Gives whose it was."""
+    cached = cached_user(address)
+    if cached is None or user not in (None, cached):
+        return None
+    _cache(pinned(address), "", b"")
+    return cached
+
+
+def can_ask() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+def ask(question: str) -> str:
+    print(question, end=" ", file=sys.stderr, flush=True)
+    line = sys.stdin.readline()
+    if not line:
+        raise Refused("No answer was given.")
+    return line.strip()
+
+
+def agrees(question: str) -> bool:
+    return ask(f"{question} [y/N]").lower() in ("y", "yes")
+
+
+def ask_user(address: str) -> str:
+    """The name last used there, or else this machine's, unless the user types another."""
+    import getpass
+
+    try:
+        usual = pinned(address).user or getpass.getuser()
+    except (KeyError, OSError):
+        usual = ""
+    return (can_ask() and ask(f"User name at {address} [{printable(usual)}]:")) or usual
+
+
+def ask_password(user: str) -> str:
+    """From the terminal without echo, or else the first line of standard input."""
+    import getpass
+    import os
+
+    if can_ask():
+        try:
+            return getpass.getpass(f"Password of {printable(user)}: ")
+        except (EOFError, UnicodeError):
+            raise Refused("No password could be read.") from None
+    line = sys.stdin.buffer.readline(4096) if sys.stdin else b""
+    password = os.fsdecode(line).removesuffix("\n").removesuffix("\r")
+    if not password:
+        raise BadInput("No password was given.", "Type it on a terminal, or pipe it in.")
+    return password
+
+
 def sign_in(address: str, refusal: LoginNeeded) -> None:
-    """Get a credential that `open_remote` returns from now on, or raise.
+    """Get a credential that `open_channel` uses from now on, or raise.
 
     Called once for a request that the head turned down, which is then sent again.
     """
-    raise refusal
+    if not can_ask():
+        raise refusal
+    print(printable(refusal.cause), file=sys.stderr)
+    user = ask_user(address)
+    for tries_left in reversed(range(_PASSWORD_TRIES)):
+        try:
+            user = log_in(address, user, ask_password(user))
+            break
+        except NotPermitted as error:
+            if not tries_left:
+                raise
+            print(printable(error.cause), file=sys.stderr)
+    if agrees("Remember this login on this machine?"):
+        head = pinned(address)
+        _cache(head, user, _unremembered[head.authority])

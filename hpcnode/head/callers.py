@@ -1,4 +1,4 @@
-"""Who is speaking. Identity comes from the kernel or from a certificate, never from a message."""
+"""Who is speaking: the kernel, a certificate or a sealed login says so, never a mere claim."""
 
 import grp
 import os
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 import trio
+from msgspec import Struct
 
 from hpcnode.head.core.state import HeadState
 from hpcnode.model.errors import LoginNeeded, NotPermitted
@@ -24,6 +25,15 @@ class Role(Enum):
     SITE = "site"
 
 
+class Credential(Struct, frozen=True):
+    """What a sealed login holds. The password is not needed again, so it is not among it."""
+
+    user: str
+    uid: int  # a later account of the same name is someone else
+    revocations: int  # how often the user's logins had been revoked when it was made
+    issued_at: float
+
+
 @dataclass(frozen=True, slots=True)
 class Caller:
     role: Role
@@ -31,7 +41,8 @@ class Caller:
     admin: bool = False
     groups: frozenset[str] = frozenset()
     certificate: Identity | None = None  # the connection's, even when a node speaks for a user
-    credential: bytes = b""  # a remote user's sealed login
+    credential: Credential | None = None  # a remote user's
+    uid: int = -1  # on the head's machine
     address: str = ""  # empty on the local socket
 
     def __str__(self) -> str:
@@ -66,7 +77,9 @@ async def user(who: int | str, admin_group: str) -> Caller:
             "This head was started by another user, and serves only that user.",
             "Start your own, or have root run one for everyone.",
         )
-    return Caller(Role.USER, entry.pw_name, is_own or admin_group in groups, groups)
+    return Caller(
+        Role.USER, entry.pw_name, is_own or admin_group in groups, groups, uid=entry.pw_uid
+    )
 
 
 def peer_uid(stream: trio.SocketStream) -> int:
@@ -88,8 +101,22 @@ def check_member(state: HeadState, role: Role, name: str, key_id: str) -> None:
         )
 
 
+def revocations(state: HeadState, name: str) -> int:
+    return state.table("revocations", int).get(name, 0)
+
+
+def check_credential(state: HeadState, credential: Credential) -> None:
+    remedy = "Log in again with `hpcnode cluscfg setcreds`, or with a new token."
+    if credential.revocations != revocations(state, credential.user):
+        raise LoginNeeded(f"The login of {credential.user} was revoked.", remedy)
+    if state.now > credential.issued_at + state.params.login_lifetime:
+        raise LoginNeeded(f"The login of {credential.user} has expired.", remedy)
+
+
 def check_certificate(state: HeadState, caller: Caller) -> None:
-    """Before each request, so that a removal or a job's end takes effect at once."""
+    """Before each request, so that a removal, a revocation or a job's end takes effect at once."""
+    if caller.credential:
+        check_credential(state, caller.credential)
     identity = caller.certificate
     if identity is None:
         return

@@ -71,7 +71,7 @@ async def create_job(head: Head, caller: Caller, request: r.CreateJob) -> r.Acce
         submit=request.submit,
         parents=parents,
     )
-    sealed.keep(head, job.id, secrets)
+    sealed.keep(head, job.record, caller, secrets)
     return _accepted(head, job)
 
 
@@ -103,7 +103,7 @@ async def submit_job(head: Head, caller: Caller, request: r.SubmitJob) -> r.Acce
     job, spec, parents = await _admit_change(head, caller, job, spec)
     secrets = sealed.gather(head, spec, request.secrets, job.id)
     commands.submit(head.state, job, spec, parents)
-    sealed.keep(head, job.id, secrets)
+    sealed.keep(head, job.record, caller, secrets)
     return _accepted(head, job)
 
 
@@ -137,7 +137,7 @@ async def requeue(head: Head, caller: Caller, request: r.Requeue) -> r.Accepted:
     warnings = commands.requeue(
         head.state, job, request.target, failed_only=request.failed_only, parents=parents
     )
-    sealed.keep(head, job.id, secrets)
+    sealed.keep(head, job.record, caller, secrets)
     return _accepted(head, job, warnings)
 
 

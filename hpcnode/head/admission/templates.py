@@ -1,0 +1,40 @@
+"""The cluster's job templates, as the head stores them. Names ignore case."""
+
+from hpcnode.head.core.state import HeadState
+from hpcnode.model.errors import NotFound, suggest
+from hpcnode.model.templates import DEFAULT, DEFAULT_NAME, Template, with_fallback
+from hpcnode.model.text import quoted
+
+_KIND = "templates"
+
+
+def key_of(name: str | None) -> str:
+    return (name or DEFAULT_NAME).casefold()
+
+
+def lookup(state: HeadState, name: str | None) -> Template | None:
+    key = key_of(name)
+    return state.table(_KIND, Template).get(key, DEFAULT if key == key_of(None) else None)
+
+
+def find(state: HeadState, name: str | None) -> Template:
+    template = lookup(state, name)
+    if template is None:
+        known = (other.name for other in every(state))
+        raise NotFound(f"There is no job template {quoted(name)}.", suggest(name or "", known))
+    return template
+
+
+def in_force(state: HeadState, name: str | None) -> Template:
+    """The template with what it takes from Default; `DEFAULT` itself while that is untouched."""
+    template, default = find(state, name), find(state, None)
+    return template if template is default else with_fallback(template, default)
+
+
+def every(state: HeadState) -> list[Template]:
+    stored = state.table(_KIND, Template)
+    return [find(state, None), *(stored[key] for key in sorted(stored) if key != key_of(None))]
+
+
+def store(state: HeadState, name: str, template: Template | None) -> None:
+    state.put(_KIND, key_of(name), template)
