@@ -2,6 +2,7 @@
 
 import logging
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -80,6 +81,9 @@ class _Role:
                     finally:
                         with trio.CancelScope(shield=True):
                             await self._runner.close(end_tasks=isinstance(refusal, Removed))
+                        if not self._config.scratch_dir:
+                            with suppress(OSError):
+                                os.rmdir(self._scratch())
                 finally:
                     inner.cancel_scope.cancel()
                     outer.cancel()

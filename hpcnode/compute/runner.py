@@ -4,7 +4,6 @@ import os
 import secrets
 import signal
 from collections.abc import Callable
-from dataclasses import dataclass
 from math import inf
 from typing import Protocol
 
@@ -13,9 +12,11 @@ import trio
 from hpcnode.compute import containment, outcomes
 from hpcnode.compute import effects as fx
 from hpcnode.compute.core import NodeCore
+from hpcnode.compute.disks import DiskWatch
 from hpcnode.compute.hooks import Arrangement, Hook, SetupFailed
 from hpcnode.compute.launching import Launcher
 from hpcnode.compute.preparing import Locale, Prepared, signal_number
+from hpcnode.compute.runs import Run
 from hpcnode.compute.shepherds import Shepherd
 from hpcnode.compute.spool import Contents, Entry, Journal, Spool
 from hpcnode.launcher import processes, spawning
@@ -27,7 +28,6 @@ from hpcnode.wire.node import Peek, Result
 _IDLE_SECONDS = 3.0
 _JOURNAL_BYTES = 16 * MIB  # after which a shepherd is replaced, so that its journal can go
 _PAUSES = (0.0, 0.1, 0.5, 1.5)  # before each further try to get a shepherd
-_PATIENCE = 2.0  # past the grace period, before a shepherd that has not answered is woken
 _PREPARED_LEASES = 64
 
 
@@ -35,29 +35,6 @@ class Listener(Protocol):
     def finished(self, result: Result) -> None: ...
     def never_started(self, lease: int, position: int) -> None: ...
     def set_fault(self, fault: str) -> None: ...
-
-
-@dataclass(slots=True)
-class _Run:
-    """An attempt, from its `Start` or adoption until its result is handed on."""
-
-    entry: Entry
-    arrangement: Arrangement | None = None  # None for one that was adopted
-    shepherd: Shepherd | None = None
-    waiting: trio.CancelScope | None = None  # around whatever comes before the handing over
-    stop_cause: Cause | None = None
-    stopped_at: float = inf
-    woken_at: float = inf
-    tries: int = 0
-
-    def limit(self) -> tuple[float, Cause]:
-        """When it should have begun to end, and why."""
-        entry, deadline = self.entry, self.entry.grant.job_deadline
-        return min(
-            (self.stopped_at, self.stop_cause or Cause.SYSTEM),
-            (entry.handed_at + (entry.runtime or inf), Cause.TIME_LIMIT),
-            (inf if deadline is None else deadline, Cause.JOB_TIME_LIMIT),
-        )
 
 
 class Runner:
@@ -77,14 +54,15 @@ class Runner:
         self.cgroups = containment.Cgroups(f"hpcnode-{spool.id}")
         self._nursery, self._core, self._spool = nursery, core, spool
         self._launcher = Launcher(nursery)
-        self._runs: dict[fx.Key, _Run] = {}
+        self._disks = DiskWatch(nursery, spool, lambda fault: self.listener.set_fault(fault))
+        self._runs: dict[fx.Key, Run] = {}
         self._shepherds: set[Shepherd] = set()
         self._idle: dict[str, list[Shepherd]] = {}
         self._prepared: dict[int, Prepared] = {}
         self._journal_of: dict[fx.Key, Journal] = {}  # of each unacknowledged result
         self._unsaved: dict[fx.Key, Shepherd] = {}
         self._peeks: dict[int, trio.MemorySendChannel[list[tuple[int, bytes]]]] = {}
-        self._is_watching = self._is_probing = self._is_closing = False
+        self._is_watching = self._is_closing = False
 
     def perform(self, action: fx.Action) -> None:
         if isinstance(action, fx.Start):
@@ -138,7 +116,7 @@ class Runner:
     def _start(self, start: fx.Start) -> None:
         grant, prepared = start.grant, self._prepare(start)
         limits = (start.lease.spec.runtime or 0.0, prepared.memory, prepared.settings.grace_period)
-        run = _Run(Entry(grant, *limits, inf, {}), Arrangement(start, start.job.account))
+        run = Run(Entry(grant, *limits, inf, {}), Arrangement(start, start.job.account))
         self._runs[grant.lease, grant.position] = run
         if self.hooks and (hooks := [hook for hook in self.hooks if hook.concerns(start)]):
             self._hand_over_later(run, hooks, 0)
@@ -154,7 +132,7 @@ class Runner:
             prepared = self._prepared[start.lease.id] = Prepared(start, settings, self.locale)
         return prepared
 
-    def _hand_over_later(self, run: _Run, hooks: list[Hook], pause: float) -> None:
+    def _hand_over_later(self, run: Run, hooks: list[Hook], pause: float) -> None:
         async def wait(waiting: trio.CancelScope) -> None:
             assert run.arrangement
             try:
@@ -173,7 +151,7 @@ class Runner:
         run.waiting = trio.CancelScope()
         self._nursery.start_soon(wait, run.waiting)
 
-    def _hand_over(self, run: _Run) -> None:
+    def _hand_over(self, run: Run) -> None:
         arrangement, entry = run.arrangement, run.entry
         assert arrangement
         if self._is_closing:
@@ -187,7 +165,7 @@ class Runner:
         except OSError as error:
             if shepherd:
                 shepherd.dismiss()
-            self._probe()
+            self._disks.suspect(self.scratch)
             message = f"The node {self.locale.node} cannot write to its spool: {error.strerror}."
             self._conclude(run, outcomes.stand_in(entry, Cause.NODE_FAULT, message))
             return
@@ -234,7 +212,7 @@ class Runner:
 
     # Ending.
 
-    def _end(self, run: _Run, cause: Cause, force: bool) -> None:
+    def _end(self, run: Run, cause: Cause, force: bool) -> None:
         if not run.stop_cause:
             run.stop_cause, run.stopped_at = cause, p.boot_clock()
         if run.shepherd:
@@ -252,7 +230,7 @@ class Runner:
             # It may lack an account or a folder that a new one would find.
             shepherd.is_reusable = False
         if not is_saved or outcome.cause == Cause.NODE_FAULT:
-            self._probe()
+            self._disks.suspect(self.scratch)
         if not is_saved:
             self._unsaved[key] = shepherd
         elif shepherd.is_reusable and shepherd.journal_bytes < _JOURNAL_BYTES:
@@ -269,7 +247,7 @@ class Runner:
         self._journal_of[key] = journal
         journal.unacknowledged += 1
 
-    def _conclude(self, run: _Run, result: Result, has_started: bool = True) -> None:
+    def _conclude(self, run: Run, result: Result, has_started: bool = True) -> None:
         del self._runs[result.lease, result.position]
         if run.entry.notes:
             self._nursery.start_soon(self._run_after_hooks, run.entry.notes, result, has_started)
@@ -328,12 +306,11 @@ class Runner:
         await self._clear_up(shepherd.post, shepherd.journal, run, shepherd.pid)
         self._shepherds.discard(shepherd)
 
-    async def _clear_up(self, post: p.Post, journal: Journal, run: _Run | None, pid: int) -> None:
+    async def _clear_up(self, post: p.Post, journal: Journal, run: Run | None, pid: int) -> None:
         """After a shepherd's exit: kill what it left, and settle the attempt that it had."""
         if run:
-            key = (run.entry.grant.lease, run.entry.grant.position)
             try:
-                if found := journal.read().entries.get(key):
+                if found := journal.read().entries.get(run.key):
                     run.entry.started_at, run.entry.outcome = found.started_at, found.outcome
             except OSError:
                 run.entry.started_at = run.entry.handed_at
@@ -347,10 +324,10 @@ class Runner:
             self._settle_orphan(run, journal)
         journal.release()
 
-    def _settle_orphan(self, run: _Run, journal: Journal) -> None:
+    def _settle_orphan(self, run: Run, journal: Journal) -> None:
         entry, node, run.shepherd = run.entry, self.locale.node, None
         if entry.outcome or entry.started_at is not None:
-            self._await_acknowledgement((entry.grant.lease, entry.grant.position), journal)
+            self._await_acknowledgement(run.key, journal)
         due, cause = run.limit()
         if entry.outcome:
             self._conclude(run, outcomes.result_of(entry.outcome, entry, node))
@@ -377,87 +354,41 @@ class Runner:
                 while idle and idle[0].idle_since + _IDLE_SECONDS < now:
                     idle.pop(0).dismiss()
             for run in self._runs.values():
-                allowed = run.entry.grace_period + _PATIENCE
-                if not run.shepherd or now < run.limit()[0] + allowed:
-                    run.woken_at = inf
-                elif run.woken_at == inf:
-                    run.woken_at = now
-                    run.shepherd.signal(signal.SIGCONT)
-                elif now > run.woken_at + allowed:
-                    run.shepherd.signal(signal.SIGKILL)
+                run.enforce(now)
         self._prepared.clear()  # They hold secrets.
         self._is_watching = False
-
-    def _probe(self) -> None:
-        async def until_well() -> None:
-            while fault := await trio.to_thread.run_sync(self._trouble, abandon_on_cancel=True):
-                self.listener.set_fault(fault)
-                await trio.sleep(1)
-            self.listener.set_fault("")
-            self._is_probing = False
-
-        if not self._is_probing:
-            self._is_probing = True
-            self.listener.set_fault(self._spool.trouble())
-            self._nursery.start_soon(until_well)
-
-    def _trouble(self) -> str:
-        try:
-            room = os.statvfs(self.scratch)
-            if room.f_bavail * room.f_frsize < 64 << 10 or (room.f_files and room.f_favail < 8):
-                return f"The scratch folder {self.scratch} is full."
-        except OSError:
-            pass
-        return self._spool.trouble()
 
     # A restart.
 
     def recover(self) -> None:
         """Give the core all that the spool holds. Call it before the first `Attend`."""
-        journals = [(journal, journal.read()) for journal in self._spool.journals()]
-        # An attempt whose shepherd died before starting it may be in a later journal too.
-        latest: dict[fx.Key, Entry] = {}
-        for _, contents in journals:
-            for key, entry in contents.entries.items():
-                if key not in latest or entry.handed_at > latest[key].handed_at:
-                    latest[key] = entry
-        for journal, contents in journals:
-            contents.entries = {k: e for k, e in contents.entries.items() if latest[k] is e}
+        for journal, contents in self._spool.read():
             self._recover_journal(journal, contents)
         self._launcher.start()
 
     def _recover_journal(self, journal: Journal, contents: Contents) -> None:
         is_this_boot, post = contents.boot_id == self._spool.boot_id, contents.post
         unfinished = None
-        for key, entry in contents.entries.items():
-            if not entry.outcome:
-                unfinished = entry
-                continue
-            outcome = entry.outcome if is_this_boot else outcomes.from_earlier_boot(entry.outcome)
-            result = outcomes.result_of(outcome, entry, self.locale.node)
-            self._await_acknowledgement(key, journal)
-            if entry.notes:
-                entry.grant.cores = entry.grant.gpus = ()
-                self._core.adopt(entry.grant)
-                self._nursery.start_soon(self._run_after_hooks, entry.notes, result, True)
+        for entry in contents.entries.values():
+            if outcome := entry.outcome:
+                outcome = outcome if is_this_boot else outcomes.from_earlier_boot(outcome)
+                self._restore(entry, outcomes.result_of(outcome, entry, self.locale.node), journal)
             else:
-                self._core.restore(entry.grant, result)
+                unfinished = entry
         if post is None:
             journal.release()
             return
         run = None
-        if unfinished and (is_this_boot or unfinished.started_at is not None):
-            if not is_this_boot:
-                unfinished.grant.job_deadline, unfinished.handed_at = None, p.boot_clock()
+        if unfinished and is_this_boot:
+            run = Run(unfinished)
+            self._runs[run.key] = run
             self._core.adopt(unfinished.grant)
-            key = (unfinished.grant.lease, unfinished.grant.position)
-            run = self._runs[key] = _Run(unfinished)
-        if run and not is_this_boot:
-            self._await_acknowledgement(key, journal)
-            run.entry.started_at = None
+        elif unfinished and unfinished.started_at is not None:
+            unfinished.started_at = None
             message = f"The node {self.locale.node} was restarted while it ran."
-            self._nursery.start_soon(self._lose, run, message)
-            run = None
+            self._restore(
+                unfinished, outcomes.stand_in(unfinished, Cause.NODE_LOST, message), journal
+            )
         try:
             shepherd = Shepherd(post, journal, journal.connect(), self._nursery)
         except OSError:
@@ -466,10 +397,17 @@ class Runner:
         shepherd.pid, shepherd.start_time = contents.pid, contents.start_time
         shepherd.is_reusable = False  # It may be of another release.
         if run:
-            run.shepherd, shepherd.key = shepherd, key
+            run.shepherd, shepherd.key = shepherd, run.key
         shepherd.tell(p.ADOPT)
         self._enrol(shepherd)
         self._nursery.start_soon(self._attend_to, shepherd, None)
 
-    async def _lose(self, run: _Run, message: str) -> None:
-        self._conclude(run, outcomes.stand_in(run.entry, Cause.NODE_LOST, message))
+    def _restore(self, entry: Entry, result: Result, journal: Journal) -> None:
+        self._await_acknowledgement((result.lease, result.position), journal)
+        if entry.notes:
+            entry.grant.cores = entry.grant.gpus = ()
+            entry.grant.job_deadline = None
+            self._core.adopt(entry.grant)
+            self._nursery.start_soon(self._run_after_hooks, entry.notes, result, True)
+        else:
+            self._core.restore(entry.grant, result)

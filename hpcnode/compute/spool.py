@@ -168,11 +168,20 @@ class Spool:
             raise
         return journal
 
-    def journals(self) -> list[Journal]:
+    def read(self) -> list[tuple[Journal, Contents]]:
         found = []
         for path in sorted(self.folder.glob("*.journal")):
             with path.open("rb") as file:
-                found.append(Journal(self, path.stem, file.read(p.MARK_BYTES)))
+                journal = Journal(self, path.stem, file.read(p.MARK_BYTES))
+            found.append((journal, journal.read()))
+        # An attempt whose shepherd died before starting it may be in a later journal too.
+        latest: dict[Key, Entry] = {}
+        for _, contents in found:
+            for key, entry in contents.entries.items():
+                if key not in latest or entry.handed_at > latest[key].handed_at:
+                    latest[key] = entry
+        for _, contents in found:
+            contents.entries = {k: e for k, e in contents.entries.items() if latest[k] is e}
         return found
 
     def trouble(self) -> str:

@@ -242,7 +242,8 @@ class Attempt:
     def _ran_out_of_memory(self) -> None:
         self._cause = self._cause or "out_of_memory"
         if not self.is_ending:
-            self._end_at = min(self._end_at, boot_clock() + _MOMENT_TO_NOTICE)
+            moment = _MOMENT_TO_NOTICE if self._main else 0
+            self._end_at = min(self._end_at, boot_clock() + moment)
 
     def finish(self) -> Outcome:
         """Clear up after `advance` has returned true."""

@@ -73,6 +73,8 @@ class Spawner:
         new_session: bool = False,
     ) -> int:
         """Start a program in a process group of its own."""
+        if not argv:
+            raise CannotStart("start_failed", "The task has no command.")
         search_path = env.get(b"PATH", b"/usr/bin:/bin")
         if search_path != self._search_path:
             # The C library searches this process's PATH, not the one that is passed.

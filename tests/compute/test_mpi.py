@@ -1,0 +1,160 @@
+"""Real MPI programs. Their launchers listen on every address, so they get networks of their own."""
+
+import os
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests.compute.helpers import ended, pids_in, run, shepherd_of, submit
+from tests.support.live import is_alive, wait_until
+from tests.support.needs import needs_programs, needs_root
+
+pytestmark = [needs_root, needs_programs("unshare", "nsenter", "ip")]
+
+slow = pytest.mark.slow
+MPICH = pytest.param("mpich", marks=needs_programs("mpicc.mpich"))
+OPEN_MPI = pytest.param("openmpi", marks=[needs_programs("mpicc.openmpi"), slow])
+both = pytest.mark.parametrize("mpi", [MPICH, OPEN_MPI])
+
+
+@pytest.fixture(scope="module")
+def new_host():
+    """Makes a network and a host name. Returns its holder's pid, and the way into them."""
+    with ExitStack() as stack:
+
+        def make(name):
+            script = f"hostname {name} && ip link set lo up && echo ready && exec cat"
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            holder = subprocess.Popen(["unshare", "-nu", "sh", "-c", script], **pipes)
+            if not stack.enter_context(holder).stdout.readline():
+                pytest.skip("needs network namespaces")
+            return holder.pid, ("nsenter", "--net", "--uts", "-t", str(holder.pid))
+
+        yield make
+
+
+@pytest.fixture(scope="module")
+def two_hosts(new_host, make_module_cluster):
+    """Nodes on a network, whose host names nobody can look up."""
+    (_, ash), (far, birch) = new_host("ash.invalid"), new_host("birch.invalid")
+    wire = f"ip link add eth0 type veth peer name eth0 netns {far}"
+    subprocess.run([*ash, *wire.split()], check=True)
+    for number, host in enumerate((ash, birch), 1):
+        script = f"ip address add 10.77.0.{number}/24 dev eth0 && ip link set eth0 up"
+        subprocess.run([*host, "sh", "-c", script], check=True)
+    cluster = make_module_cluster(prefix=ash, listen="10.77.0.1:0")
+    cluster.add_node("ash", 2, prefix=ash)
+    cluster.add_node("birch", 2, prefix=birch)
+    return cluster
+
+
+@pytest.fixture(scope="module")
+def one_host(new_host, make_module_cluster):
+    _, host = new_host("localhost")
+    cluster = make_module_cluster(prefix=host)
+    for name in ("ash", "birch"):
+        cluster.add_node(name, 2, prefix=host)
+    return cluster
+
+
+@pytest.fixture
+def program(mpi, session_folder):
+    path = session_folder / f"ranks-{mpi}"
+    if not path.exists():
+        subprocess.run(
+            [f"mpicc.{mpi}", Path(__file__).with_name("ranks.c"), "-o", path], check=True
+        )
+    return str(path)
+
+
+def rows(output):
+    return sorted(line.split() for line in output.splitlines())
+
+
+@both
+def test_an_all_reduce_spans_the_nodes_as_the_owner_with_no_options(two_hosts, users, mpi, program):
+    user = users[0]
+    words = ("job", "submit", "--wait", "--cores", 4, f"mpiexec.{mpi}", program)
+    ranks = rows(two_hosts.out(*words, user=user))
+    assert [row[:3] for row in ranks] == [[str(rank), "4", "10"] for rank in range(4)]
+    assert sorted(row[3] for row in ranks) == ["ash", "ash", "birch", "birch"]
+    assert {row[4] for row in ranks} == {str(user.uid)}
+
+
+@both
+def test_two_roles_on_loopback_and_a_single_node_work_too(one_host, mpi, program):
+    for cores, nodes in ((4, 2), (2, 1)):
+        ranks = rows(run(one_host, [f"mpiexec.{mpi}", program], cores=cores)[1])
+        assert (len(ranks), len({row[3] for row in ranks})) == (cores, nodes)
+
+
+@both
+def test_ranks_see_what_the_script_exported_and_their_own_nodes_variables(two_hosts, mpi):
+    script = f"export MODULE=loaded; mpiexec.{mpi} sh -c 'echo $HPCNODE_NODE $MODULE'"
+    output = run(two_hosts, script, nodes=2, cores=2)[1]
+    assert rows(output) == [["ash", "loaded"], ["birch", "loaded"]]
+
+
+@both
+def test_binding_stays_within_a_pinned_tasks_cores(two_hosts, mpi, program):
+    cpus = sorted(os.sched_getaffinity(0))
+    if len(cpus) < 2:
+        pytest.skip("needs two processors")
+    blocker = submit(two_hosts, "sleep 600", required_nodes=["birch"])
+    show = "sh -c 'echo $HPCNODE_NODE $(grep Cpus_allowed_list /proc/self/status)'"
+    try:
+        allowed, bound = (
+            rows(run(two_hosts, f"mpiexec.{mpi} --bind-to {to} {show}", nodes=2, cores=2)[1])
+            for to in ("none", "core")
+        )
+    finally:
+        blocker.cancel(force=True)
+        ended(blocker)
+    assert bound == allowed and allowed[0][2] != allowed[1][2]
+    whole = rows(run(two_hosts, [f"mpiexec.{mpi}", "--bind-to", "core", program], cores=2)[1])
+    assert len(whole) == 2 and all(row[5] for row in whole)
+
+
+@both
+def test_the_rank_that_crashed_is_named(two_hosts, mpi, program):
+    task = run(two_hosts, [f"mpiexec.{mpi}", program, "crash"], cores=4)[0]
+    assert (task.state, task.exit_code, task.history[0].signal) == ("Failed", 139, 11)
+    assert f"Rank 1 on {task.nodes[0]} was ended by signal 11" in task.message
+
+
+def start_waiting(cluster, mpi, program, folder):
+    job = submit(cluster, [f"mpiexec.{mpi}", program, "wait", str(folder)], cores=4)
+    return job, [pids_in(folder / str(rank))[0] for rank in range(4)]
+
+
+@both
+def test_remote_ranks_die_with_the_task(two_hosts, mpi, program, folder):
+    job, pids = start_waiting(two_hosts, mpi, program, folder)
+    job.cancel()
+    assert ended(job).state == "Cancelled" and not any(map(is_alive, pids))
+
+
+@slow
+@both
+def test_an_mpi_job_survives_the_death_of_every_daemon(two_hosts, mpi, program, folder):
+    job, _ = start_waiting(two_hosts, mpi, program, folder)
+    for daemon in (two_hosts.head, *two_hosts.nodes.values()):
+        daemon.kill()
+    two_hosts.start_head()
+    for daemon in two_hosts.nodes.values():
+        daemon.start()
+    (folder / "go").touch()
+    assert (ended(job).state, ended(job).attempts) == ("Finished", 1)
+    assert [row[2] for row in rows(job.output().decode())] == ["10"] * 4
+
+
+@slow
+@pytest.mark.parametrize("mpi", [MPICH])
+def test_when_one_part_is_lost_the_whole_task_runs_again(two_hosts, mpi, program, folder):
+    job, pids = start_waiting(two_hosts, mpi, program, folder)
+    shepherd_of(pids[3]).kill()
+    wait_until(lambda: not any(map(is_alive, pids)))
+    (folder / "go").touch()
+    assert (ended(job).state, ended(job).attempts) == ("Finished", 2)

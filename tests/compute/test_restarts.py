@@ -1,0 +1,213 @@
+"""Daemons, launchers and shepherds die; disks fill; nodes leave and come back."""
+
+import json
+import os
+import subprocess
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from hpcnode.compute import outcomes
+from hpcnode.launcher.protocol import Outcome, boot_clock
+from hpcnode.security.certificates import identity_of
+from hpcnode.security.tokens import Token, parse_token
+from tests.compute.helpers import ended, lines_of, pids_in, run, shepherd_of, submit
+from tests.support.live import gate, is_alive, wait_until
+from tests.support.needs import needs_programs, needs_root
+
+# With no cgroup file system in sight, the node falls back on subreapers.
+NO_CGROUPS = ("unshare", "-m", "sh", "-c", 'umount -l /sys/fs/cgroup && exec "$@"', "sh")
+
+
+@pytest.fixture(scope="module")
+def lone(make_module_cluster):
+    return make_module_cluster(nodes={"ash": 4})
+
+
+def spooled(cluster):
+    return [path.name for path in (cluster.folder / "node-ash/spool").glob("*.*")]
+
+
+@pytest.mark.parametrize("victims", [["head"], ["node"], ["head", "node"]])
+def test_killing_daemons_loses_no_exit_code_and_starts_nothing_twice(lone, folder, victims):
+    script = f"echo $$ >> pids; echo out; {gate('go.{index}')}; exit {{index}}"
+    job = submit(lone, script, sweep="1-2", workdir=str(folder))
+    pids = pids_in(folder / "pids", 2)
+    for victim in victims:
+        (lone.head if victim == "head" else lone.nodes["ash"]).kill()
+    (folder / "go.1").touch()
+    wait_until(lambda: not all(map(is_alive, pids)))
+    for victim in victims:
+        lone.start_head() if victim == "head" else lone.nodes["ash"].start()
+    wait_until(lambda: job.output() == b"out\nout\n", "one result, and a look at the other")
+    (folder / "go.2").touch()
+    ended(job)
+    assert [(task.exit_code, task.attempts) for task in job.tasks(expand=True)] == [(1, 1), (2, 1)]
+    assert len(lines_of(folder / "pids")) == 2
+
+
+def test_limits_hold_with_no_daemon_and_an_adopted_task_can_be_cancelled(lone, folder):
+    script = "echo $$ > {}; exec sleep 600"
+    limited = submit(lone, script.format("a"), runtime="1s", workdir=str(folder))
+    endless = submit(lone, script.format("b"), workdir=str(folder))
+    (a,), (b,) = pids_in(folder / "a"), pids_in(folder / "b")
+    assert lone.nodes["ash"].stop() == 0
+    wait_until(lambda: not is_alive(a))
+    endless.cancel()
+    assert is_alive(b)
+    lone.nodes["ash"].start()
+    assert (ended(limited).cause, ended(endless).state) == ("time_limit", "Cancelled")
+    assert not is_alive(b)
+
+
+def test_a_stopped_node_leaves_no_process_file_or_secret(lone, folder, monkeypatch):
+    monkeypatch.setenv("API_KEY", "sesame-street")
+    script = f'echo "$API_KEY" > key; {gate("go")}'
+    job = submit(lone, script, job={"secret": ["API_KEY"]}, workdir=str(folder))
+    assert lines_of(folder / "key") == ["sesame-street"]
+    stored = [path for path in lone.folder.glob("*-ash/**/*") if path.is_file()]
+    assert stored and not any(b"sesame" in path.read_bytes() for path in stored)
+    (folder / "go").touch()
+    ended(job)
+    run(lone, "true")
+    daemon = lone.nodes["ash"]
+    family = psutil.Process(daemon.pid).children(recursive=True)
+    assert daemon.stop() == 0
+    assert len(family) >= 2 and not any(is_alive(member.pid) for member in family)
+    assert not list((lone.folder / "scratch-ash").iterdir())
+    daemon.start()
+    wait_until(lambda: not spooled(lone))
+
+
+def kill_shepherd(cluster, folder, *, also_daemon):
+    script = "setsid sleep 600 & echo $! >> pids; env -i sleep 600 & echo $! >> pids; wait"
+    job = submit(cluster, script, rerunnable=False, workdir=str(folder))
+    pids = pids_in(folder / "pids", 2)
+    shepherd = shepherd_of(pids[0])
+    if also_daemon:
+        cluster.nodes["ash"].kill()
+    shepherd.kill()
+    if also_daemon:
+        cluster.nodes["ash"].start()
+    task = ended(job)
+    assert (task.state, task.cause, task.attempts) == ("Failed", "system", 1)
+    assert not any(map(is_alive, pids))
+    (folder / "pids").unlink()
+
+
+@pytest.mark.parametrize("also_daemon", [False, True])
+def test_a_dead_shepherds_tree_is_killed_and_reported(lone, folder, also_daemon):
+    kill_shepherd(lone, folder, also_daemon=also_daemon)
+
+
+@needs_root
+@needs_programs("unshare")
+def test_the_same_holds_without_cgroups(make_cluster, folder):
+    cluster = make_cluster()
+    cluster.add_node("ash", prefix=NO_CGROUPS)
+    assert "subreapers" in cluster.connect().nodes()[0].containment
+    kill_shepherd(cluster, folder, also_daemon=False)
+    kill_shepherd(cluster, folder, also_daemon=True)
+    assert run(cluster, "setsid sleep 600 & echo $!")[0].state == "Finished"
+
+
+def test_a_dead_launcher_is_replaced_and_harms_no_task(lone, folder):
+    job = submit(lone, f"echo $$ > pid; {gate('go')}", workdir=str(folder))
+    shepherd_of(*pids_in(folder / "pid")).parent().kill()
+    assert run(lone, "true", sweep="1-6")[0].state == "Finished"
+    (folder / "go").touch()
+    assert (ended(job).state, ended(job).attempts) == ("Finished", 1)
+
+
+@pytest.mark.slow
+def test_a_hung_path_or_a_stopped_shepherd_stalls_only_its_task_and_not_for_ever(lone, folder):
+    os.mkfifo(folder / "fifo")
+    hung = submit(lone, "cat", stdin=str(folder / "fifo"), runtime="1s")
+    sly = submit(lone, "kill -STOP $PPID; sleep 600", runtime="1s")
+    assert run(lone, "true")[0].state == "Finished"
+    assert (ended(hung).cause, ended(sly).cause) == ("time_limit", "time_limit")
+
+
+@needs_root
+def test_a_full_spool_pauses_new_work_and_loses_no_result(make_cluster, folder):
+    cluster = make_cluster()
+    state = cluster.folder / "node-ash"
+    state.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "none", state]).returncode:
+        pytest.skip("needs to mount a file system")
+    try:
+        daemon, api = cluster.add_node("ash"), cluster.connect()
+        job = submit(cluster, f"echo $$ > pid; {gate('go')}; seq 9999; exit 7", workdir=str(folder))
+        (pid,) = pids_in(folder / "pid")
+        with suppress(OSError):
+            (state / "filler").write_bytes(bytes(2 << 20))
+        daemon.kill()
+        (folder / "go").touch()
+        wait_until(lambda: not is_alive(pid))
+        daemon.start()
+        assert (ended(job).exit_code, len(job.output().split())) == (7, 9999)
+        assert "No space left" in api.nodes()[0].message
+        later = submit(cluster, "true")
+        (state / "filler").unlink()
+        assert (ended(later).state, api.nodes()[0].message) == ("Finished", "")
+    finally:
+        subprocess.run(["umount", "-l", state], check=True)
+
+
+def test_a_result_from_an_earlier_boot_keeps_its_length_and_is_not_in_the_future():
+    outcome = Outcome(1, 0, "success", 0, 9e8, 9e8 + 5, 0, 0, None, "", None, None, 4e9)
+    moved = outcomes.from_earlier_boot(outcome)
+    assert moved.ended <= boot_clock() and moved.ended - moved.started == pytest.approx(5)
+
+
+def compute(cluster, *words):
+    words = ("compute", "--state-dir", cluster.folder / "node-ash", *words)
+    return cluster.run(*words)
+
+
+def test_a_removed_node_ends_its_tasks_and_rejoins_only_with_a_fresh_token(make_cluster, folder):
+    cluster = make_cluster(nodes={"ash": 2})
+    daemon = cluster.nodes["ash"]
+    assert "in use" in compute(cluster).stderr
+    job = submit(
+        cluster, "echo $$ >> pid; [ $HPCNODE_ATTEMPT = 2 ] || sleep 600", workdir=str(folder)
+    )
+    (pid,) = pids_in(folder / "pid")
+    cluster.connect().remove_nodes("ash")
+    assert daemon.process.wait(30) == 1 and "was removed" in daemon.text()
+    assert not is_alive(pid)
+    again = compute(cluster, "--join", daemon.argv[-1])
+    assert again.returncode == 1 and "was removed" in again.stderr
+    cluster.add_node("ash")
+    assert ended(job).state == "Finished"
+
+
+def test_a_node_is_told_why_it_cannot_join(lone):
+    good = parse_token(lone.connect().node_token(), "node")
+    for token, reason in [
+        (None, "has not joined"),
+        ("hpc1nonsense", "not a whole"),
+        (Token("node", good.addresses, good.fingerprint, "wrong"), "token"),
+        (Token("node", good.addresses, bytes(32), good.secret), "not the one that made"),
+    ]:
+        join = ("--join", token) if token else ()
+        done = lone.run("compute", "--state-dir", lone.folder / "new", "--name", "new", *join)
+        assert done.returncode in (1, 2) and reason in done.stderr
+
+
+@pytest.mark.slow
+def test_certificates_renew_while_running_and_after_lapsing(make_cluster):
+    cluster = make_cluster({"params": {"certificate_lifetime": "2s"}}, nodes={"ash": 2})
+
+    def expiry():
+        stored = json.loads((cluster.folder / "node-ash/membership.json").read_text())
+        return identity_of(stored["certificate"].encode()).expires_at
+
+    first = expiry()
+    wait_until(lambda: expiry() > first + 2)
+    cluster.nodes["ash"].stop()
+    wait_until(lambda: time.time() > expiry() + 0.1)
+    cluster.nodes["ash"].start()
+    assert run(cluster, "true")[0].state == "Finished"
