@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in /usr/bin/python3 python3 python3.14 python3.13 python
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: setup demo test test-slow lint clean
+.PHONY: setup demo test test-slow soak lint clean
 
 setup: $(READY)
 
@@ -25,6 +25,11 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(BIN)/pytest -n 3 -m slow
+
+FIRST ?= 0
+SEEDS ?= 2000
+soak: $(READY)
+	$(BIN)/python -m tests.simulation --first $(FIRST) --seeds $(SEEDS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -295,8 +295,13 @@ def requeue(
     chosen = {task: positions for task, positions in choose(job, target).items() if task.is_basic}
     leased: dict[Task, RangeSet] = {}
     for _, lease in job.leases():
+        task = job.task(lease.task)
         if not lease.companion:
-            leased.setdefault(job.task(lease.task), RangeSet()).update(lease.positions)
+            leased.setdefault(task, RangeSet()).update(lease.positions)
+        if lease.decided and task in chosen:
+            # Those that were declared Finished stay done, though their processes linger.
+            finished = (lease.decided & lease.positions) - task.progress.cancelled
+            chosen[task] = chosen[task] - finished
     again, restart, barred = _sort_out(chosen, leased, failed_only=failed_only)
     not_rerunnable = f"{plural(barred, 'task')} may have started and must not be rerun."
     holds_reservation = record.spec.run_until_canceled and record.state.has_ended

@@ -58,12 +58,13 @@ def _plan(state: HeadState) -> None:
     if not (len(state.line) or state.hungry or state.yielding or state.idle):
         return
     decided = plan(demands.cluster(state), demands.waiting(state), state.now)
-    for job_id in sorted(decided.yielding ^ state.yielding):
+    moved = {job for job in decided.yielding if decided.vacate.get(job) != state.vacate.get(job)}
+    for job_id in sorted(decided.yielding ^ state.yielding | moved):
         run = pools.run_of(state.jobs[job_id])
         state.touch(state.jobs[job_id])
         for pool in run.pools.values() if job_id in decided.yielding else ():
             pools.recall(state, pool)
-    state.yielding = decided.yielding
+    state.yielding, state.vacate = decided.yielding, decided.vacate
     granted = set()
     for grant in decided.grants:
         job = state.jobs[grant.job]

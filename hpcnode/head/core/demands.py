@@ -12,7 +12,7 @@ from hpcnode.policy.demands import demand_of
 from hpcnode.policy.types import Cluster, Demand, Need
 
 
-def build(record: JobRecord, needs: Iterable[Need], *, also_avoid: str = "") -> Demand:
+def build(record: JobRecord, needs: Iterable[Need]) -> Demand:
     arch = record.spec.arch or ("" if record.spec.app else record.arch)
     return demand_of(
         record.id,
@@ -22,7 +22,7 @@ def build(record: JobRecord, needs: Iterable[Need], *, also_avoid: str = "") -> 
         admin=record.admin,
         foreign="@" in record.owner,
         arch="" if arch == "any" else arch,
-        avoid=frozenset(filter(None, (*(record.avoid or ()), also_avoid))),
+        avoid=frozenset(record.avoid or ()),
     )
 
 

@@ -1,6 +1,14 @@
 """A job's way from state to state. `advance` does whatever is due, and is safe to repeat."""
 
-from hpcnode.head.core import accounts, demands, dispatch, pools, reservations, tasks
+from hpcnode.head.core import (
+    accounts,
+    demands,
+    dispatch,
+    pools,
+    reservations,
+    startup_failures,
+    tasks,
+)
 from hpcnode.head.core.entities import Job, Run, Task
 from hpcnode.head.core.records import Ending, JobRecord
 from hpcnode.head.core.state import AskActivation, HeadState
@@ -9,6 +17,7 @@ from hpcnode.model.states import Cause, State, TaskKind
 from hpcnode.model.units import format_duration
 from hpcnode.model.views import JobEvent
 from hpcnode.policy.placement import may_grow, surplus
+from hpcnode.policy.types import Allocation
 
 JOB_DEPENDENCIES = ("after", "after_end", "after_failure", "after_start")
 
@@ -212,6 +221,7 @@ def advance(state: HeadState, job: Job) -> None:
     if record.state in (State.QUEUED, State.RUNNING) and not record.ending and not record.away:
         _end_if_due(state, job)
     if job.stale_demand:
+        startup_failures.reconsider(state, job)
         was_exclusive = job.demand.exclusive
         job.demand, job.stale_demand = demands.build(record, job.needs), False
         if job.id in state.line:
@@ -280,21 +290,21 @@ def _advance_run(state: HeadState, job: Job, run: Run) -> None:
         return
     holding, demand = run.holding, job.demand
     is_preparing = reservations.PREPARING in run.phases.values()
-    yielding = job.id in state.yielding
+    excluded = demand.nodes.excluded.difference(*(need.required_nodes for need in demand.needs))
     barred = {
         name: share
         for name, share in holding.spare.items()
-        if name in demand.nodes.excluded or state.nodes[name].is_unfit
+        if name in excluded or state.nodes[name].is_unfit
     }
     reservations.give_back(state, job, barred)
-    if yielding and holding.spare:
-        reservations.give_back(state, job, surplus(holding, state.machines, yielding=True))
+    if job.id in state.yielding and holding.spare:
+        reservations.give_back(state, job, _surplus(state, job, run))
     dispatch.fill(state, job)
     if job.record.spec.immediate:
         return
     before, demand.wants = dict(demand.wants), dispatch.wants(job)
     if holding.spare and not is_preparing:
-        reservations.give_back(state, job, surplus(holding, state.machines, yielding=yielding))
+        reservations.give_back(state, job, _surplus(state, job, run))
         dispatch.recall_for_idle_slots(state, job)
     if is_preparing:
         state.hungry.discard(job.id)
@@ -309,6 +319,11 @@ def _advance_run(state: HeadState, job: Job, run: Run) -> None:
         state.replan = True
     else:
         state.idle.discard(job.id)
+
+
+def _surplus(state: HeadState, job: Job, run: Run) -> Allocation:
+    vacate = state.vacate.get(job.id, frozenset())
+    return surplus(run.holding, state.machines, yielding=job.id in state.yielding, vacate=vacate)
 
 
 def _wind_down(state: HeadState, job: Job, run: Run) -> None:

@@ -14,6 +14,8 @@ from hpcnode.wire import node as wire
 
 # A pause of the head's own that is longer than this is not held against the nodes.
 _STALL_SECONDS = 1.0
+# How long a greeting from before a restart may still be on its way.
+_LATE_SECONDS = 60.0
 
 
 def enter(state: HeadState, record: NodeRecord) -> Node:
@@ -61,9 +63,15 @@ def send_settings(state: HeadState) -> None:
 def attend(state: HeadState, node: Node, hello: wire.Attend) -> None:
     """One reconciliation serves a reconnect, a restart of the head and a restart of the node."""
     record = node.record
-    if hello.boot_id == record.boot_id and hello.now < node.attended_at:
+    life, known_life = (hello.boot_id, hello.spool_id), (record.boot_id, record.spool_id)
+    has_memory = life == known_life
+    node.former_lives = {
+        k: at for k, at in node.former_lives.items() if at > state.now - _LATE_SECONDS
+    }
+    if life in node.former_lives or (life[0] == known_life[0] and hello.now < node.attended_at):
         raise Refused("A newer connection of this node has overtaken this one.")
-    has_memory = (hello.boot_id, hello.spool_id) == (record.boot_id, record.spool_id)
+    if not has_memory:
+        node.former_lives[known_life] = state.now
     what = "was restarted" if hello.boot_id != record.boot_id else "lost its spool"
     if node.unreachable:
         state.log(f"Node {node.name} is back.")
@@ -186,6 +194,10 @@ def _give_up(state: HeadState, node: Node, message: str) -> None:
         results.lose(state, node, pool, missing, message)
     for job_id in sorted(node.machine.jobs):
         reservations.vacate(state, state.jobs[job_id], node.name)
+    for job in state.jobs.values():
+        if job.record.avoid:
+            job.stale_demand = True
+            state.touch(job)
     demands.node_changed(state, node)
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+from msgspec import structs
+
 from hpcnode.head.core import demands, pools
 from hpcnode.head.core.entities import Job, Node, Strike, Task
 from hpcnode.head.core.state import HeadState
@@ -19,13 +21,7 @@ def avoid(state: HeadState, job: Job, name: str) -> bool:
     avoided = job.record.avoid or []
     if name in avoided:
         return True
-    fit = {n: m for n, m in state.machines.items() if not state.nodes[n].is_unfit and n != name}
-    if not fit or any(name in need.required_nodes for need in job.needs):
-        return False
-    try:
-        demand = demands.build(job.record, job.needs, also_avoid=name)
-        check_fits(demand, fit, state.config.licenses)
-    except Refused:
+    if not _fits_without(state, job, [*avoided, name]):
         return False
     job.record.avoid = [*avoided, name]
     job.stale_demand = True
@@ -33,6 +29,27 @@ def avoid(state: HeadState, job: Job, name: str) -> bool:
         if pool.record.node == name:
             pools.recall(state, pool)
     return True
+
+
+def _fits_without(state: HeadState, job: Job, names: list[str]) -> bool:
+    rest = {
+        n: m for n, m in state.machines.items() if not state.nodes[n].is_unfit and n not in names
+    }
+    demand = demands.build(job.record, job.needs)
+    demand.nodes = structs.replace(demand.nodes, asked=demand.nodes.asked.intersection(rest))
+    if not rest or (job.record.spec.asked_nodes and not demand.nodes.asked):
+        return False
+    try:
+        check_fits(demand, rest, state.config.licenses)
+    except Refused:
+        return False
+    return True
+
+
+def reconsider(state: HeadState, job: Job) -> None:
+    """The job's tasks or the nodes have changed, and it may now need a node that it avoids."""
+    if job.record.avoid and not _fits_without(state, job, job.record.avoid):
+        _forgive(job, job.record.avoid)
 
 
 def _forgive(job: Job, names: Collection[str]) -> None:

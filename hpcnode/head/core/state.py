@@ -83,6 +83,7 @@ class HeadState:
         self.holdings: dict[int, Holding] = {}
         self.hungry: set[int] = set()
         self.yielding: set[int] = set()
+        self.vacate: dict[int, frozenset[str]] = {}  # the nodes wanted from each of those
         self.idle: set[int] = set()  # running, with work to do and nothing started
         self.blockers: set[int] = set()  # the activation filter holds the queue behind these
         self.immediate: set[int] = set()

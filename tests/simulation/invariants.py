@@ -1,0 +1,275 @@
+"""The eight promises, checked against what really happens on the nodes and on the disk.
+
+1. An acknowledged submission is never lost, and a repeated request makes one job.
+2. An instance has one recorded outcome; a replaced attempt's result changes only the accounts.
+3. A task that is not rerunnable starts at most once.
+4. No core, byte, GPU, licence or virtual account is granted twice.
+5. A task starts only after what it depends on.
+6. Backfill never delays the job at the head of the queue.
+7. Each attempt's usage is counted once.
+8. When faults stop, everything ends and nothing is left.
+"""
+
+from collections import Counter
+from dataclasses import replace
+from math import inf
+
+from msgspec import msgpack
+
+from hpcnode.head.core.records import Progress
+from hpcnode.model.ranges import RangeSet
+from hpcnode.model.resources import NOTHING
+from hpcnode.model.states import Cause
+from hpcnode.policy.planner import plan
+from hpcnode.policy.types import Holding, total
+from tests.simulation.world import Violation
+
+
+def require(holds, invariant, text, job=None):
+    if not holds:
+        raise Violation(invariant, text, job)
+
+
+class Watcher:
+    def __init__(self, world, head, workload):
+        self.world, self.head, self.workload = world, head, workload
+        self._starts = Counter()
+        self._attempts = set()
+        self._successes = Counter()  # by instance and node
+        self._reported, self._acknowledged = {}, {}  # attempts, by job and node
+        self._names = {}
+        self._ever_ended = set()
+        self._seen_jobs = set()
+        head.on_commit.append(self.committing)
+        world.after_step.append(self.stepped)
+
+    # On the nodes.
+
+    def starting(self, node, process, can_start):
+        start, grant, job = process.start, process.grant, process.start.job.id
+        kind = "companion of " if start.lease.companion else ""
+        self.world.note(f"{node.name} starts {kind}{process.instance}, lease {grant.lease}", job)
+        attempt = grant.lease, grant.position
+        require(attempt not in self._attempts, 2, f"attempt {attempt} starts twice", job)
+        self._attempts.add(attempt)
+        require(job in self.head.disk.jobs, 1, "a job runs before it is on disk", job)
+        others = node.running
+        used = sum((other.grant.share for other in others), grant.share)
+        require(node.facts.capacity.holds(used), 4, f"{node.name} runs {used}", job)
+        for other in others:
+            shared = set(other.grant.cores) & set(grant.cores) or set(other.grant.gpus) & set(
+                grant.gpus
+            )
+            require(not shared, 4, f"{shared} of {node.name} is granted twice", job)
+            is_same_owner = other.start.job.owner == start.job.owner
+            require(
+                is_same_owner or other.start.job.account != start.job.account, 4, "account", job
+            )
+        if start.job.account != start.job.owner:
+            tenancy = node.name, start.job.account, start.job.owner, job
+            require(tenancy in self.head.disk.tenancies, 4, f"{tenancy} is not on disk", job)
+        if start.lease.companion:
+            return
+        self._starts[process.instance] += can_start
+        is_once = start.lease.spec.rerunnable is not False or self._starts[process.instance] <= 1
+        require(is_once, 3, f"{process.instance} starts again", job)
+        if start.lease.spec.depend:
+            self._check_dependencies(job, start.lease)
+
+    def _check_dependencies(self, job, lease):
+        disk = self.head.disk
+        only_orders = disk.record(job).spec.fail_dependent_tasks is False
+        for number, spec in disk.specs(job).items():
+            # One that was added later may have come after this instance was sent.
+            if spec.name in lease.spec.depend and number < lease.task_id:
+                progress = disk.progress_of(job, number)
+                is_fine = progress.ended == progress.size and not (
+                    progress.failed or progress.cancelled
+                )
+                is_fine |= only_orders and (job, number) in self._ever_ended
+                require(is_fine, 5, f"task {lease.task_id} starts before task {number}", job)
+
+    def ended(self, node, process):
+        cause = process.result.cause
+        self.world.note(f"{node.name}: {process.instance} ends: {cause}", process.instance[0])
+        self._successes[*process.instance, node.name] += cause is Cause.SUCCESS
+
+    def reported(self, node, report):
+        for result in report.results:
+            attempt = result.lease, result.position
+            self._reported.setdefault((node.spool[attempt].instance[0], node.name), set()).add(
+                attempt
+            )
+
+    def acknowledged(self, node, process):
+        key = process.instance[0], node.name
+        self._acknowledged.setdefault(key, set()).add((process.grant.lease, process.grant.position))
+        counted = self.head.disk.cpu[key]
+        require(counted >= len(self._acknowledged[key]), 7, f"usage of {key} is missing", key[0])
+
+    # On the disk.
+
+    def committing(self, changes):
+        disk = self.head.disk
+        for job, _, name, _, _, state, *_ in changes.jobs:
+            require(self._names.setdefault(name, job) == job, 1, f"{name} made two jobs", job)
+            if job not in disk.jobs or disk.record(job).state != state:
+                self.world.note(f"job {job} is {state} on disk", job)
+        for attempt in changes.attempts:
+            require(
+                attempt[:4] not in disk.attempts, 2, f"{attempt} is recorded twice", attempt.job
+            )
+            require(attempt.ended >= attempt.started, 2, f"{attempt} runs backwards", attempt.job)
+            if attempt.cause == Cause.SUCCESS:
+                where = (*attempt[:3], attempt.nodes.split(",")[0])
+                self._successes[where] -= 1
+                require(self._successes[where] >= 0, 2, f"{attempt} never happened", attempt.job)
+        for job, task, data in changes.progress:
+            if (job, task) in disk.progress and job not in self.workload.requeued:
+                old, new = disk.progress_of(job, task), msgpack.decode(data, type=Progress)
+                is_kept = not (old.failed - new.failed or old.cancelled - new.cancelled)
+                require(
+                    is_kept and new.ended >= old.ended, 2, f"task {task} changes its outcome", job
+                )
+        added = Counter()
+        for charge in changes.charges:
+            added[charge.job, charge.node] += charge.cpu_seconds
+        for key, seconds in added.items():
+            is_once = disk.cpu[key] + seconds <= len(self._reported.get(key, ()))
+            require(is_once, 7, f"usage of {key} is counted twice", key[0])
+
+    # In the head's memory.
+
+    def stepped(self):
+        head = self.head
+        if len(self._seen_jobs) != len(self.workload.acknowledged):
+            for name, job in self.workload.acknowledged.items():
+                require(self._names.get(name) == job, 1, f"job {job} is not on disk", job)
+                self._seen_jobs.add(name)
+        if head.state and head.has_changed:
+            head.has_changed = False
+            self._check_nodes(head.state)
+            for job in head.state.jobs.values():
+                self._check_job(job)
+
+    def _check_nodes(self, state):
+        licences = sum((Counter(h.licenses) for h in state.holdings.values()), Counter())
+        require(not licences - Counter(state.config.licenses), 4, f"{licences} are held")
+        for name, node in state.nodes.items():
+            holders = {j: h for j, h in state.holdings.items() if name in h.allocation}
+            held = sum((h.allocation[name] for h in holders.values()), NOTHING)
+            strays = sum((stray.share for stray in node.strays.values()), NOTHING)
+            machine = node.machine
+            require(machine.capacity.holds(held), 4, f"{held} of {name} is granted")
+            require(machine.free + held + strays == machine.capacity, 4, f"{name}'s books differ")
+            require(machine.jobs == holders.keys(), 4, f"{name}'s holders differ")
+            is_alone = len(holders) < 2 or not any(
+                state.jobs[job].record.spec.is_exclusive for job in holders
+            )
+            require(is_alone, 4, f"an exclusive job shares {name}")
+            accounts = list(node.record.tenants.values())
+            require(len(set(accounts)) == len(accounts), 4, f"{name} lends an account twice")
+
+    def _check_job(self, job):
+        leased = {task.id: RangeSet() for task in job.tasks}
+        for _, lease in job.leases():
+            if not lease.companion:
+                require(not leased[lease.task] & lease.positions, 2, "leased twice", job.id)
+                leased[lease.task].update(lease.positions - (lease.decided or RangeSet()))
+        for task in job.tasks:
+            progress = task.progress
+            parts = (progress.pending, leased[task.id], progress.failed, progress.cancelled)
+            is_apart = sum(map(len, parts)) == len(parts[0] | parts[1] | parts[2] | parts[3])
+            is_whole = len(parts[0]) + len(parts[1]) + progress.ended == progress.size
+            require(is_apart and is_whole, 2, f"task {task.id} has {parts} {progress}", job.id)
+            if task.has_ended:
+                self._ever_ended.add((job.id, task.id))
+        if job.run:
+            holding = job.run.holding
+            busy = sum((p.record.share * p.record.slots for p in job.run.pools.values()), NOTHING)
+            aside = total({n: s for n, s in holding.allocation.items() if n in job.run.phases})
+            is_even = busy + total(holding.spare) + aside == total(holding.allocation)
+            is_even &= all(spare.holds(NOTHING) for spare in holding.spare.values())
+            require(is_even, 4, f"it uses {busy} of {holding}", job.id)
+
+    def check_all_ended(self, nodes):
+        state, disk = self.head.state, self.head.disk
+        for job in state.jobs.values():
+            raise Violation(8, f"job {job.id} never ends: {job.record} {job.run}", job.id)
+        for node in nodes:
+            machine = state.nodes[node.name].machine
+            is_clear = not node.running and node.core.is_idle and machine.free == machine.capacity
+            require(
+                is_clear and not state.nodes[node.name].record.tenants,
+                8,
+                f"{node.name} is not idle",
+            )
+        for job in disk.jobs:
+            record = disk.record(job)
+            is_whole = record.finished + record.failed + record.cancelled == record.size
+            require(record.state.has_ended and is_whole, 8, f"it is stored as {record}", job)
+
+
+def checked_plan(decide):
+    """Wrap the policy: what it gives to later jobs must not put off the first that waits."""
+
+    def checked(cluster, waiting, now):
+        waiting = list(waiting)
+        decided = decide(cluster, waiting, now)
+        granted = {grant.job for grant in decided.grants}
+        for place, demand in enumerate(waiting if granted else ()):
+            if demand.id in granted:
+                continue
+            later = {other.id for other in waiting[place:]} & granted
+            if not later:
+                break
+            earlier = [grant for grant in decided.grants if grant.job not in later]
+            promised = _earliest_start(cluster, waiting, earlier, demand, now)
+            if promised is not None:
+                start = _earliest_start(cluster, waiting, decided.grants, demand, now)
+                require(
+                    start <= promised, 6, f"jobs {later} delay it by {start - promised}", demand.id
+                )
+                break
+        return decided
+
+    return checked
+
+
+def _earliest_start(cluster, waiting, grants, demand, now):
+    """By trying each moment at which a limit ends. None if it fits no node that is Ready."""
+    demands = {each.id: each for each in waiting}
+    holdings = {
+        job: replace(held, allocation=dict(held.allocation), licenses=Counter(held.licenses))
+        for job, held in cluster.holdings.items()
+    }
+    for grant in grants:
+        if grant.job not in holdings:
+            new = demands[grant.job]
+            holdings[grant.job] = Holding(new, {}, new.runtime and now + new.runtime, {}, Counter())
+        held = holdings[grant.job]
+        held.licenses.update(grant.licenses)
+        for name, share in grant.allocation.items():
+            held.allocation[name] = held.allocation.get(name, NOTHING) + share
+    ends = {job: (h.ends_at or inf) if h.demand.needs else now for job, h in holdings.items()}
+    for moment in sorted({now, *(max(end, now) for end in ends.values())}):
+        left = {job: held for job, held in holdings.items() if ends[job] > moment}
+        machines = {name: _machine_under(m, left) for name, m in cluster.machines.items()}
+        if plan(
+            replace(cluster, machines=machines, holdings=left, hungry=()), [demand], now
+        ).grants:
+            return moment
+    return None
+
+
+def _machine_under(machine, holdings):
+    here = {job: held for job, held in holdings.items() if machine.name in held.allocation}
+    guests = {held.demand.owner for held in here.values()} & machine.strangers
+    return replace(
+        machine,
+        free=machine.capacity - sum((h.allocation[machine.name] for h in here.values()), NOTHING),
+        jobs=set(here),
+        exclusive=any(held.demand.exclusive for held in here.values()),
+        account_holders=guests,
+        spare_accounts=max(0, machine.accounts - len(guests)),
+    )

@@ -1,0 +1,207 @@
+"""The real node core inside a simulated shell, with pretended processes that outlive it."""
+
+from dataclasses import dataclass
+from math import inf
+
+from msgspec import msgpack, structs
+
+from hpcnode.compute import effects as fx
+from hpcnode.compute.core import NodeCore
+from hpcnode.model.resources import Load
+from hpcnode.model.states import Cause
+from hpcnode.wire import node as wire
+from hpcnode.wire.framing import encode
+from tests.simulation.world import Wire
+
+_read = msgpack.Decoder(wire.ToNode).decode
+
+
+@dataclass(eq=False)
+class Process:
+    start: fx.Start
+    grant: fx.Grant
+    began: float
+    stopped: Cause | None = None
+    result: wire.Result | None = None
+    may_return: bool = False  # the spool can still hold its result after the acknowledgement
+
+    @property
+    def instance(self):
+        return self.start.job.id, self.start.lease.task_id, self.grant.position
+
+
+class SimNode:
+    def __init__(self, world, head, name, facts, watcher):
+        self.world, self.head, self.name, self.facts, self.watcher = (
+            world,
+            head,
+            name,
+            facts,
+            watcher,
+        )
+        self.boots = self.spools = 0
+        self.booted_at = -100.0
+        self.spool = {}  # processes by attempt, running or with a result
+        self.core = self.up = None
+        self.cut_until = {"up": 0.0, "down": 0.0}
+        self.lacks_mount = False
+        self.start()
+
+    @property
+    def clock(self):
+        return self.world.now - self.booted_at
+
+    @property
+    def running(self):
+        return [process for process in self.spool.values() if process.result is None]
+
+    def start(self):
+        if self.core:
+            return
+        core = self.core = NodeCore(self.facts.cores, self.facts.gpus)
+        for process in self.spool.values():
+            process.grant, process.may_return = structs.replace(process.grant), False
+            if process.result:
+                core.restore(process.grant, process.result)
+            else:
+                core.adopt(process.grant)
+        self._tick_at = inf
+        self._dial(core)
+
+    def stop(self, what="daemon is killed"):
+        self.world.note(f"{self.name}: {what}")
+        self.hang_up()
+        self.core = None
+        self.world.later(self.world.random.choice((0.1, 2, 15, 60)), self.start)
+
+    def reboot(self):
+        """Nothing was synced, so any part of the spool may be gone."""
+        self.stop("reboots")
+        self.boots, self.booted_at = self.boots + 1, self.world.now
+        kept = {k: p for k, p in self.spool.items() if p.result and self.world.chance(0.6)}
+        self.spool = kept
+
+    def lose_spool(self):
+        self.stop("loses its spool")
+        self.spools, self.spool = self.spools + 1, {}
+
+    def kill_a_shepherd(self):
+        if running := self.running:
+            self._exit(self.world.random.choice(running), Cause.SYSTEM)
+
+    def hang_up(self):
+        if self.up:
+            self.up.send(None)
+            self.down.deliver, self.up = None, None
+            self.core.disconnected()
+            self.world.later(self.world.random.uniform(0.05, 2), self._dial, self.core)
+
+    def _dial(self, core):
+        if core is not self.core or self.up:
+            return
+        self.up = Wire(self.world, lambda: self.cut_until["up"])
+        self.down = Wire(self.world, lambda: self.cut_until["down"])
+        self.down.deliver, self._heard = self._receive, self.world.now
+        self.head.accept(self.name, self.up, self.down)
+        ids = f"boot {self.boots}", f"spool {self.spools}"
+        self.up.send(encode(core.attend(self.facts, *ids, self.clock)))
+        self.world.later(self.head.config.params.heartbeat_interval, self._beat, self.up)
+
+    def _beat(self, up):
+        params = self.head.config.params
+        if up is not self.up:
+            return
+        if self.world.now - self._heard > params.unreachable_after:
+            self.hang_up()
+        else:
+            up.send(encode(wire.Heartbeat(Load())))
+            self.world.later(params.heartbeat_interval, self._beat, up)
+
+    def _receive(self, data):
+        self._heard = self.world.now
+        if data is None:
+            self.hang_up()
+        elif not isinstance(message := _read(data), wire.Pong):
+            self._perform(self.core.receive(message, self.clock))
+
+    def _tick(self, core, moment):
+        if core is self.core and moment == self._tick_at:
+            self._tick_at = inf
+            self._perform(core.tick(self.clock))
+
+    def _perform(self, effects):
+        for effect in effects:
+            match effect:
+                case fx.Start():
+                    self._spawn(effect)
+                case fx.End(lease, position, cause):
+                    process = self.spool[lease, position]
+                    process.stopped = process.stopped or cause
+                    self.world.later(
+                        self.world.random.choice((0.01, 1)), self._exit, process, cause
+                    )
+                case fx.MoveDeadline(lease, position):
+                    self._watch_deadline(self.spool[lease, position])
+                case fx.Forget(results):
+                    for result in results:
+                        self._forget(result)
+                case wire.Report():
+                    self.watcher.reported(self, effect)
+                    self.up.send(encode(effect))
+        if (moment := self.core.wake_at) < self._tick_at:
+            self._tick_at = moment
+            self.world.later(max(0.0, moment - self.clock) + 1e-6, self._tick, self.core, moment)
+
+    def _forget(self, result):
+        process = self.spool[result.lease, result.position]
+        self.watcher.acknowledged(self, process)
+        process.may_return = self.world.chance(0.3)
+        if not process.may_return:
+            del self.spool[result.lease, result.position]
+
+    def _spawn(self, start):
+        world, spec, grant = self.world, start.lease.spec, start.grant
+        process = Process(start, grant, self.clock)
+        behaviour = spec.command[0]
+        can_start = start.lease.companion or not (behaviour == "missing" or self.lacks_mount)
+        self.watcher.starting(self, process, can_start)
+        self.spool[grant.lease, grant.position] = process
+        if not can_start:
+            world.later(0.001, self._exit, process, Cause.START_FAILED)
+            return
+        if not start.lease.companion:
+            fails = behaviour == "false" or (behaviour == "flaky" and world.chance(0.4))
+            seconds = float(spec.command[1]) * world.random.choice((0.2, 1, 1, 1, 4))
+            world.later(seconds, self._exit, process, Cause.EXIT_CODE if fails else Cause.SUCCESS)
+            if spec.runtime:
+                world.later(spec.runtime, self._time_out, process, Cause.TIME_LIMIT)
+        self._watch_deadline(process)
+
+    def _watch_deadline(self, process):
+        def expire(deadline):
+            if process.grant.job_deadline == deadline:
+                self._time_out(process, Cause.JOB_TIME_LIMIT)
+
+        if (deadline := process.grant.job_deadline) is not None:
+            self.world.later(max(0.0, deadline - self.clock), expire, deadline)
+
+    def _time_out(self, process, cause):
+        lease = process.start.lease
+        # A checkpoint brings progress, so they do not go on for ever.
+        is_early = lease.earlier_attempts.get(process.grant.position, 0) < 3
+        saves = lease.spec.checkpointable and is_early and not lease.companion
+        self._exit(process, Cause.CHECKPOINT if saves else cause)
+
+    def _exit(self, process, cause):
+        grant = process.grant
+        if process.result or self.spool.get((grant.lease, grant.position)) is not process:
+            return
+        cause = process.stopped or cause
+        code = {Cause.SUCCESS: 0, Cause.START_FAILED: None}.get(cause, 1)
+        # Each costs one second of CPU, so the accounts count attempts.
+        process.result = wire.Result(
+            grant.lease, grant.position, cause, code, process.began, self.clock, 1.0
+        )
+        self.watcher.ended(self, process)
+        if self.core:
+            self._perform(self.core.finished(process.result, self.clock))
