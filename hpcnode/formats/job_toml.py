@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from hpcnode.formats.files import read_lines
 from hpcnode.formats.toml_source import FORMAT_VERSION, Place, TomlSource, fold
-from hpcnode.model import kinds
+from hpcnode.model import kinds, limits
 from hpcnode.model.errors import BadInput, suggest
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import find_term, terms_of, write_terms
@@ -20,6 +20,12 @@ def parse_job_toml(text: str, label: str = "the job file", folder: str = "") -> 
 
     An `each_line` file is sought in the current folder, and then in `folder`.
     """
+    # Counted first, because parsing a million tasks takes most of a minute.
+    if (count := text.count("\n[[")) > limits.TASKS_IN_JOB:
+        raise BadInput(
+            f"{label} has about {count:,} tasks; the limit is {limits.TASKS_IN_JOB:,}.",
+            "Use a sweep, or several jobs.",
+        )
     source = TomlSource(text, label)
     source.take_version()
     values = source.values

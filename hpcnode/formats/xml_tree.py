@@ -10,19 +10,22 @@ from hpcnode.formats.files import decode_text
 from hpcnode.model.errors import BadInput
 
 MOST_ELEMENTS = 1_000_000
+MOST_ATTRIBUTES = 500
 DEEPEST = 32
+
+_ATTRIBUTE = r"""\s++[^\s=<>]++\s*+=\s*+(?:"[^"<]*+"|'[^'<]*+')"""
+_CROWDED_TAG = rf"<[^\s<>]++(?:{_ATTRIBUTE}){{{MOST_ATTRIBUTES + 1}}}"
 
 # Named here, because looking up whatever a file declares could load any codec.
 _LEGACY_ENCODINGS = rb"windows-125[0-8]|iso-8859-(?:[1-9]|15)|latin-?1|shift_jis|gb2312|gbk|big5"
 
 
 class _BoundedBuilder(TreeBuilder):
-    depth = elements = 0
+    depth = 0
 
     def start(self, tag: str, attrs: dict[str, str], /) -> Element:
         self.depth += 1
-        self.elements += 1
-        if self.depth > DEEPEST or self.elements > MOST_ELEMENTS:
+        if self.depth > DEEPEST:
             raise OverflowError
         return super().start(tag, attrs)
 
@@ -35,6 +38,12 @@ def parse_xml(data: bytes, label: str) -> Element:
     parser = DefusedXMLParser(target=_BoundedBuilder(), forbid_dtd=True)
     text = _decode(data, label)
     body = text.lstrip()
+    if body.count("<") - body.count("</") > MOST_ELEMENTS or re.search(_CROWDED_TAG, body):
+        raise BadInput(
+            f"{label} has more than {MOST_ELEMENTS:,} elements, "
+            f"or one with more than {MOST_ATTRIBUTES} attributes.",
+            "Check that it is the right file.",
+        )
     try:
         parser.feed(body)
         root: Element = parser.close()
@@ -45,7 +54,7 @@ def parse_xml(data: bytes, label: str) -> Element:
         ) from None
     except OverflowError:
         raise BadInput(
-            f"{label} has more than {MOST_ELEMENTS:,} elements, or nests them over {DEEPEST} deep.",
+            f"{label} nests its elements over {DEEPEST} deep.",
             "Check that it is the right file.",
         ) from None
     except ParseError as error:

@@ -81,6 +81,7 @@ FIRST = '[[task]]\ncommand = """\nsweep = "x"\n[[task]]\n"""\nenv.A = "]" # [\n'
         ("task = [1]", "A task must be a table"),
         ("#!/bin/sh\nls", "is a script"),
         (" \n", "is empty"),
+        ("\n[[task]]" * 100_001, "the limit is 100,000"),
         ("a = " + "[" * 5000, "nested too deeply"),
         ("a." * 50_000 + "a = 1", "nested too deeply"),
         ("a = " + "9" * 5000, "line 1"),

@@ -190,7 +190,9 @@ def test_a_declared_legacy_encoding_is_obeyed():
     [
         ('<!DOCTYPE Job [<!ENTITY a "b"><!ENTITY c "&a;&a;">]><Job Name="&c;"/>', "DOCTYPE"),
         ('<!DOCTYPE Job [<!ENTITY a SYSTEM "other.xml">]><Job>&a;</Job>', "DOCTYPE"),
-        ("<Job>" * 100, "nests them over 32 deep"),
+        ("<Job>" * 100, "nests its elements over 32 deep"),
+        ("<Job>" + "<a/>" * 1_000_000, "more than 1,000,000 elements"),
+        ("<Job" + "".join(f' a{n}=""' for n in range(501)) + "/>", "more than 500 attributes"),
         ('\n<Job>\n<Task CommandLine="a & b"/>', "line 3: the XML is broken"),
         ("<JobTemplate/>", "jobtemplate add"),
         ("<html/>", "The root element is 'html'"),

@@ -15,7 +15,7 @@ _HELP = ("/?", "/help", "-?", "--help", "-h", "help")
 
 
 def _verbs(tool: str) -> dict[str, Verb]:
-    declared: list[Verb] = import_module(f"hpcnode.cli.ccs.{TOOLS[tool]}").VERBS
+    declared: list[Verb] = import_module(f"hpcnode.cli.ccs.{tool}").VERBS
     return {verb.name: verb for verb in declared}
 
 

@@ -44,6 +44,14 @@ def task_target(line: Line, word: str, connection: Connection) -> Instances:
     return Instances(target.job, target.task, Sweep.of([range(index, index + 1)]))
 
 
+def targets_of(line: Line, connection: Connection) -> list[Instances]:
+    """The operands as tasks for the `task` tool, and otherwise as jobs."""
+    if line.verb.name.startswith("task "):
+        return [task_target(line, word, connection) for word in line.operands]
+    words = [word for operand in line.operands for word in operand.strip(",").split(",")]
+    return [Instances(job_id(word, connection)) for word in words]
+
+
 def _memory_folder() -> str:
     return os.path.join(places.user_state_dir(), "previous-job", os.uname().nodename)
 

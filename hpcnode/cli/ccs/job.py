@@ -1,48 +1,22 @@
 """The `job` tool. The verbs that take terms are in `submit`."""
 
-from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from hpcnode.cli import output
 from hpcnode.cli.ccs import ids, printing, submit, task
-from hpcnode.cli.ccs.line import FORMAT, Line, Verb
+from hpcnode.cli.ccs.line import FORMAT, Line, Verb, account_of
 from hpcnode.cli.ccs.printing import STATES, Record
-from hpcnode.cli.main import report
-from hpcnode.client import submission, watching
+from hpcnode.client import watching
 from hpcnode.client.connection import Connection
 from hpcnode.model import kinds
-from hpcnode.model.errors import NotPermitted, Refused
+from hpcnode.model.errors import NotPermitted
 from hpcnode.model.kinds import FLAG, NAME
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.states import State
 from hpcnode.model.terms import write_terms
 from hpcnode.model.views import JobView
 from hpcnode.wire import requests
-from hpcnode.wire.requests import Instances
-
-
-def _on_each_job(line: Line, act: Callable[[Connection, Instances], JobView]) -> int:
-    """One that is refused does not stop the rest."""
-    words = [word for operand in line.operands for word in operand.split(",") if word]
-    views = []
-    with line.connect() as connection:
-        for job in [ids.job_id(word, connection) for word in words or line.operands]:
-            try:
-                views.append(act(connection, Instances(job)))
-            except Refused as refusal:
-                report(refusal)
-    if line.json and views:
-        output.print_json(views if len(words) > 1 else views[0])
-    return int(len(views) < len(words))
-
-
-def end(line: Line, *, finish: bool) -> int:
-    return _on_each_job(line, lambda head, job: head.call(task.ending(line, job, finish=finish)))
-
-
-def requeue(line: Line) -> int:
-    return _on_each_job(line, lambda connection, job: submission.requeue(connection, job).job)
 
 
 def _summary(job: JobView) -> dict[str, object]:
@@ -76,7 +50,7 @@ def list_jobs(line: Line) -> None:
     # Here /user picks whose jobs to show; it is no login.
     with Connection(line["scheduler"] or None) as connection:
         if line["user"] not in (None, "*"):
-            query.owner = line["user"].rpartition("\\")[2]
+            query.owner = account_of(line["user"])
         elif line["user"] is None and not line["all"]:
             query.owner = connection.call(requests.ViewCluster()).user
         jobs = watching.list_jobs(connection, query, None) if states else []
@@ -170,18 +144,18 @@ VERBS = [
     Verb(
         "job cancel",
         "End jobs.",
-        partial(end, finish=False),
+        partial(task.end, finish=False),
         "ID...",
         {"message": NAME, "force": FLAG, "graceful": FLAG},
     ),
     Verb(
         "job finish",
         "End jobs as Finished.",
-        partial(end, finish=True),
+        partial(task.end, finish=True),
         "ID...",
         {"message": NAME, "graceful": FLAG},
     ),
-    Verb("job requeue", "Queue jobs again. What Finished stays done.", requeue, "ID..."),
+    Verb("job requeue", "Queue jobs again. What Finished stays done.", task.requeue, "ID..."),
     Verb(
         "job list",
         "List your Queued and Running jobs, or others.",

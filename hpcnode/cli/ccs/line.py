@@ -74,6 +74,11 @@ class Line:
             raise BadInput(f"{' and '.join(given)} do not go together.", "Keep one of them.")
 
 
+def account_of(user: str) -> str:
+    """The name in `DOMAIN\\name`."""
+    return user.rpartition("\\")[2]
+
+
 def speaks_2003() -> bool:
     return os.environ.get("HPCNODE_CCS_GENERATION") == "2003"
 

@@ -2,15 +2,8 @@
 
 import re
 
-# Each tool, and the module that declares its verbs.
-TOOLS = {
-    "job": "job",
-    "task": "task",
-    "node": "node",
-    "cluscfg": "cluscfg",
-    "clusrun": "clusrun",
-    "jobtemplate": "jobtemplate",
-}
+# Each has a module of its name here, with a list `VERBS`.
+TOOLS = ("job", "task", "node", "cluscfg", "clusrun", "jobtemplate")
 _ONLY_IN_CCS = {
     "job": ("clone",),
     "task": ("finish",),

@@ -132,32 +132,29 @@ def _output_tail(connection: Connection, task: TaskView, *, with_running: bool) 
     return tail.decode(errors="backslashreplace")
 
 
-def ending(line: Line, target: Instances, *, finish: bool) -> requests.Cancel:
-    line.at_most_one("force", "graceful")
-    return requests.Cancel(
-        target, line["message"] or "", bool(line["force"]), bool(line["graceful"]), finish
-    )
-
-
-def _on_each_task(line: Line, act: Callable[[Connection, Instances], JobView]) -> int:
+def act_on_each(line: Line, act: Callable[[Connection, Instances], JobView]) -> int:
+    """On each job or task that the operands name. One that is refused does not stop the rest."""
     views = []
     with line.connect() as connection:
-        for target in [ids.task_target(line, word, connection) for word in line.operands]:
+        named = ids.targets_of(line, connection)
+        for target in named:
             try:
                 views.append(act(connection, target))
             except Refused as refusal:
                 report(refusal)
     if line.json and views:
-        output.print_json(views if len(line.operands) > 1 else views[0])
-    return int(len(views) < len(line.operands))
+        output.print_json(views if len(named) > 1 else views[0])
+    return int(len(views) < len(named))
 
 
 def end(line: Line, *, finish: bool) -> int:
-    return _on_each_task(line, lambda head, task: head.call(ending(line, task, finish=finish)))
+    line.at_most_one("force", "graceful")
+    how = line["message"] or "", bool(line["force"]), bool(line["graceful"]), finish
+    return act_on_each(line, lambda head, target: head.call(requests.Cancel(target, *how)))
 
 
 def requeue(line: Line) -> int:
-    return _on_each_task(line, lambda connection, task: submission.requeue(connection, task).job)
+    return act_on_each(line, lambda head, target: submission.requeue(head, target).job)
 
 
 _TASK = "JOB.TASK[.INSTANCE]"
