@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in /usr/bin/python3 python3 python3.14 python3.13 python
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: setup demo test test-slow soak lint clean
+.PHONY: setup demo test test-slow soak chaos lint clean
 
 setup: $(READY)
 
@@ -30,6 +30,9 @@ FIRST ?= 0
 SEEDS ?= 2000
 soak: $(READY)
 	$(BIN)/python -m tests.simulation --first $(FIRST) --seeds $(SEEDS)
+
+chaos: $(READY)
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -11,7 +11,7 @@ from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.states import Priority, State
 from hpcnode.model.text import quoted
-from hpcnode.model.units import format_duration, parse_duration, rough_duration
+from hpcnode.model.units import format_duration, format_size, parse_duration, rough_duration
 from hpcnode.model.views import AttemptView, JobView, TaskView
 
 _LISTED = 1000
@@ -133,6 +133,8 @@ def view(args: Args) -> None:
             "Site": job.site,
             "Nodes": job.nodes,
             "Cores": job.cores or None,
+            "Memory": job.memory_bytes and f"at most {format_size(job.memory_bytes)} a task",
+            "GPUs": f"at most {job.gpus} a task" if job.gpus else None,
             "Time limit": format_duration(job.runtime_seconds) if job.runtime_seconds else None,
             "Submitted": job.submitted_at,
             "Started": job.started_at,
@@ -176,8 +178,7 @@ def why(args: Args) -> None:
         return
     output.say(answer.message)
     if answer.expected_start:
-        wait = rough_duration((answer.expected_start - datetime.now(UTC)).total_seconds())
-        output.say(f"Expected start: {output.cell(answer.expected_start)}, in {wait}.")
+        output.say(f"Expected start: {output.cell(answer.expected_start)}.")
 
 
 _STATE = Option("state", "Only those in these states.", STATES)

@@ -5,7 +5,7 @@ from hpcnode.cli.command import Args, Command
 from hpcnode.cli.job_views import elapsed, task_number
 from hpcnode.cli.waiting import describe_counts
 from hpcnode.client.jobs import Task
-from hpcnode.model.units import rough_duration, rough_size
+from hpcnode.model.units import format_size, rough_duration, rough_size
 from hpcnode.model.views import AttemptView
 from hpcnode.wire.requests import Instances
 
@@ -31,6 +31,8 @@ def view(args: Args) -> None:
             "Exit code": task.exit_code,
             "Sweep": task.sweep if is_whole_sweep else None,
             "Instances": describe_counts(task.counts) if is_whole_sweep else None,
+            "Memory": task.memory_bytes and format_size(task.memory_bytes),
+            "GPUs": task.gpus or None,
             "Attempts": task.attempts,
             "Nodes": task.nodes,
             "Started": task.started_at,

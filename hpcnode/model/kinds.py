@@ -13,7 +13,7 @@ from typing import Any
 from hpcnode.model import limits, units
 from hpcnode.model.errors import BadInput, suggest
 from hpcnode.model.sweep import Sweep, parse_sweep
-from hpcnode.model.text import portable, quoted
+from hpcnode.model.text import kept_portable, portable, quoted
 
 
 class Kind:
@@ -37,14 +37,14 @@ def _wrong(value: object, wanted: str) -> BadInput:
 
 def _text(value: object) -> str:
     if isinstance(value, PathLike | bytes):
-        value = fsdecode(value)
+        value = portable(fsdecode(value))
     elif isinstance(value, int | float) and not isinstance(value, bool):
         value = str(value)
     if not isinstance(value, str):
         raise _wrong(value, "text")
     if "\0" in value:
         raise BadInput(f"{quoted(value)} holds a NUL character.", "Remove it.")
-    return portable(value)
+    return kept_portable(value)
 
 
 def _name(value: object) -> str:

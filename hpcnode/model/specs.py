@@ -94,6 +94,12 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         option="task-term")] = None
 
     @property
+    def memory_limit(self) -> int | None:
+        """On each node, at the task's least size."""
+        cores = self.cores_per_node or (self.cores and self.cores.low) or 1
+        return self.memory or (self.memory_per_core or 0) * cores or None
+
+    @property
     def instances(self) -> Sweep | None:
         """The sweep's indices; items count from 1. `None` for an ordinary task."""
         if self.items is not None and self.sweep is None:

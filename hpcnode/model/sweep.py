@@ -23,11 +23,18 @@ class Sweep(Struct, frozen=True, array_like=True):
     @classmethod
     def of(cls, ranges: Iterable[range]) -> "Sweep":
         """The union of rising ranges: an index named twice runs once."""
-        parts, position = [], 0
-        for part in _disjoint(sorted((r for r in ranges if r), key=lambda r: r.start)):
-            if part[0] < 0 or part[-1] > limits.LARGEST_INDEX:
-                raise BadInput(f"A sweep's indices must lie from 0 to {limits.LARGEST_INDEX:,}.")
-            parts.append((position, part.start, part.step if len(part) > 1 else 1, len(part)))
+        parts: list[tuple[int, int, int, int]] = []
+        position = 0
+        # A lone index has no step of its own; with one, equal sweeps would get unequal parts.
+        rising = (r if r[1:] else range(r.start, r.start + 1) for r in ranges if r)
+        for part in _disjoint(sorted(rising, key=lambda r: r.start)):
+            if part.step < 0 or part[0] < 0 or part[-1] > limits.LARGEST_INDEX:
+                raise BadInput(f"A sweep's indices must rise from 0 to {limits.LARGEST_INDEX:,}.")
+            start, first, step, count = parts[-1] if parts else (0, 0, 0, 0)
+            if step == part.step == 1 and first + count == part.start:
+                parts[-1] = (start, first, 1, count + len(part))
+            else:
+                parts.append((position, part.start, part.step, len(part)))
             position += len(part)
         if not position:
             raise BadInput("The sweep has no instances.", "Give at least one index, as in 1-10.")

@@ -19,6 +19,11 @@ def portable(text: str) -> str:
     return re.sub(_NEEDS_CARRYING, _carry, text)
 
 
+def kept_portable(text: str) -> str:
+    """Like `portable`, for text that may be portable already: twice is the same as once."""
+    return text if text.isascii() else re.sub("[\ud800-\udfff]", _carry, text)
+
+
 def _carry(match: re.Match[str]) -> str:
     char = match[0]
     errors = "surrogateescape" if "\udc80" <= char <= "\udcff" else "surrogatepass"

@@ -9,6 +9,7 @@ from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import TaskKind
 from hpcnode.model.terms import given_terms, terms_of
 from hpcnode.model.text import quoted
+from hpcnode.model.units import Span
 
 Spec = TypeVar("Spec", JobSpec, TaskSpec)
 
@@ -69,6 +70,21 @@ def check_task(task: TaskSpec, *, needs_command: bool = True) -> None:
         _check_environment([f"{name}={value}" for name, value in task.env.items()])
 
 
+def warnings_for(task: TaskSpec) -> list[str]:
+    """What is allowed, but is more often a slip than meant."""
+    sweep = task.instances
+    if not sweep or len(sweep) < 2 or task.append or task.style in ("ccs", "literal"):
+        return []
+    if "{index}" in (task.workdir or "") or "{item}" in (task.workdir or "") or task.stage_out:
+        return []
+    return [
+        f"Every instance of the sweep will overwrite {quoted(path)}. "
+        "Put {index} in the name, or use --append."
+        for path in dict.fromkeys((task.stdout, task.stderr))
+        if path and not ("{index}" in path or "{item}" in path or path.startswith("/dev/"))
+    ]
+
+
 def check_origin(origin: Origin) -> None:
     _check_environment(origin.env)
     if "\0" in origin.cwd or any("\0" in entry for entry in origin.env):
@@ -81,7 +97,7 @@ def _check_values(spec: Spec) -> None:
     for name, value in given_terms(spec).items():
         term = terms[name]
         try:
-            if name == "sweep":
+            if name == "sweep" or isinstance(value, Span):
                 if term.read(value) != value:
                     raise ValueError
             elif isinstance(value, int | float) and not value >= 0:
@@ -131,7 +147,7 @@ def check_task_set(tasks: Sequence[TaskSpec]) -> None:
             if name not in needs:
                 raise BadInput(
                     f"{_label(task)} depends on {quoted(name)}, but no task has that name.",
-                    suggest(name, needs),
+                    suggest(name, needs) if needs else "Name that task with --task-name.",
                 )
     if any(needs.values()):
         _refuse_cycle(needs)

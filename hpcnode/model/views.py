@@ -40,6 +40,8 @@ class JobView(Struct, kw_only=True):
     exit_code: int | None  # of its first failed task; 0 once Finished
     is_sweep: bool  # whether any task is one
     usage: Usage
+    memory_bytes: int | None = None  # the largest limit of any task, on each of its nodes
+    gpus: int = 0  # likewise
 
 
 class AttemptView(Struct, kw_only=True):
@@ -74,6 +76,8 @@ class TaskView(Struct, kw_only=True):
     counts: dict[str, int]
     started_at: datetime | None
     ended_at: datetime | None
+    memory_bytes: int | None = None  # its limit on each of its nodes
+    gpus: int = 0
     history: list[AttemptView] = []  # filled by `task view`, unless it is a whole sweep
 
 

@@ -112,7 +112,13 @@ def move_in(state: HeadState, job: Job, node: Node) -> None:
         if not (job.demand.foreign or owner in node.machine.strangers):
             return
         taken = set(tenants.values())
-        tenants[owner] = next(a for a in node.record.facts.virtual_accounts if a not in taken)
+        last = node.last_tenants
+        free = [account for account in node.record.facts.virtual_accounts if account not in taken]
+        # An account that changes hands must be wiped, so an owner gets its last one back.
+        tenants[owner] = min(
+            free, key=lambda account: (last.get(account) != owner, account in last)
+        )
+        last[tenants[owner]] = owner
         state.changed_nodes[node.name] = node
         show_accounts(node)
     _note_tenancy(state, node, owner, job.id, begins=True)

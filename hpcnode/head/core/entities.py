@@ -202,6 +202,7 @@ class Node:
     recalls: list[Pool] = field(default_factory=list)  # its next report answers these
     strays: dict[int, Stray] = field(default_factory=dict)
     strikes: list[Strike] = field(default_factory=list)
+    last_tenants: dict[str, str] = field(default_factory=dict)  # by virtual account
     last_start_failure: str = ""
 
     @property

@@ -205,8 +205,9 @@ def _verdict(job: Job) -> Ending:
     culprit = _first_failure(job) if record.failed else None
     if culprit and not (culprit.progress.cause is Cause.DEPENDENCY and record.cancelled):
         progress = culprit.progress
-        lead = f"{record.failed:,} of {record.size:,} failed. " if record.size > 1 else ""
-        message = f"{lead}Task {tasks.label(culprit)} failed: {progress.message}"
+        message = progress.message
+        if record.size > 1:
+            message = f"{record.failed:,} of {record.size:,} failed. Task {tasks.label(culprit)}: {message}"
         return Ending(State.FAILED, progress.cause or Cause.EXIT_CODE, message)
     if record.cancelled:
         message = f"{record.cancelled:,} of its {record.size:,} tasks were cancelled."

@@ -55,6 +55,8 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     usage: Usage | None = None
     nodes_used: list[str] | None = None
     most_cores: int = 0
+    most_memory: int = 0  # that one task asks for, as is the next
+    most_gpus: int = 0
     avoid: list[str] | None = None  # nodes where its tasks could not start
 
 

@@ -9,6 +9,7 @@ from hpcnode.head.core.state import HeadState
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause, State, TaskKind
 from hpcnode.model.text import plural
+from hpcnode.model.units import format_duration
 from hpcnode.wire import node as wire
 from hpcnode.wire.framing import encode
 
@@ -135,7 +136,9 @@ def conclude(
         position, number = result.position, task.attempt_number(result.position)
         ended = max(lease.granted_at, min(state.now, result.ended + offset))
         started = ended - max(0.0, result.ended - result.started)
-        message = result.message if result.cause is Cause.SUCCESS else describe(result, node.name)
+        message = (
+            result.message if result.cause is Cause.SUCCESS else describe(result, task, node.name)
+        )
         state.changes.attempts.append(
             Attempt(
                 job.id, task.id, position, number, joined, cores, started, ended,
@@ -161,7 +164,7 @@ def conclude(
         state.touch(job, task)
 
 
-def describe(result: wire.Result, node: str) -> str:
+def describe(result: wire.Result, task: Task, node: str) -> str:
     if result.message:
         return result.message[:4000]
     if result.cause is Cause.SIGNAL and result.signal:
@@ -169,6 +172,8 @@ def describe(result: wire.Result, node: str) -> str:
         return f"It was ended by signal {result.signal} ({name}) on {node}."
     if result.cause is Cause.EXIT_CODE:
         return f"It exited with code {result.exit_code} on {node}."
+    if result.cause is Cause.TIME_LIMIT and task.spec.runtime:
+        return f"It ran past its time limit of {format_duration(task.spec.runtime)} on {node}."
     return _SAID.get(result.cause, f"It could not be run to its end on {node}.")
 
 
@@ -246,9 +251,7 @@ def _node_task_ended(
     failed = task.spec.kind is TaskKind.NODE_PREP and result.cause is not Cause.SUCCESS
     goes_on = job.may_start_tasks and result.cause is not Cause.NODE_LOST
     if failed and goes_on and not startup_failures.avoid(state, job, node.name):
-        message = (
-            f"Node preparation failed, and no other node is left. {describe(result, node.name)}"
-        )
+        message = f"Node preparation failed, and no other node is left. {describe(result, task, node.name)}"
         job.record.ending = Ending(State.FAILED, result.cause, message)
         job.must_halt = True
     reservations.node_task_ended(state, job, node.name)

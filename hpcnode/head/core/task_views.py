@@ -71,7 +71,7 @@ class TaskViewer:
             state=state,
             exit_code=progress.exit_code if state.has_ended else None,
             attempts=progress.attempts + running,
-            nodes=list(dict.fromkeys(now_on or progress.nodes)),
+            nodes=sorted({*now_on, *progress.nodes}) if sweep else now_on or list(progress.nodes),
             message=message,
             cause=progress.cause if state.has_ended else None,
             sweep=str(sweep) if sweep else None,
@@ -82,6 +82,8 @@ class TaskViewer:
                 progress.started_at if progress.attempts + running else None
             ),
             ended_at=self._state.wall(progress.ended_at),
+            memory_bytes=task.spec.memory_limit,
+            gpus=task.spec.gpus or 0,
         )
 
     def history(self, task: Task, position: int, ended: list[Attempt]) -> list[AttemptView]:
@@ -133,6 +135,8 @@ class TaskViewer:
             counts={each.value: int(each is state) for each in State},
             started_at=last.started_at if last and state is not State.QUEUED else None,
             ended_at=last.ended_at if last and state.has_ended else None,
+            memory_bytes=task.spec.memory_limit,
+            gpus=task.spec.gpus or 0,
             history=history,
         )
 

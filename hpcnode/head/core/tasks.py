@@ -57,7 +57,9 @@ def link(state: HeadState, job: Job, tasks: list[Task]) -> None:
     """Enter tasks in the job's indexes."""
     reopened: dict[str, Group] = {}
     for task in tasks:
-        spec = task.spec
+        spec, record = task.spec, job.record
+        record.most_memory = max(record.most_memory, spec.memory_limit or 0)
+        record.most_gpus = max(record.most_gpus, spec.gpus or 0)
         if spec.kind and not task.is_basic:
             job.node_tasks = {**(job.node_tasks or {}), spec.kind: task}
             continue

@@ -80,6 +80,8 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
         exit_code=record.exit_code,
         is_sweep=record.is_sweep,
         usage=record.usage or Usage(),
+        memory_bytes=record.most_memory or None,
+        gpus=record.most_gpus,
     )
 
 

@@ -8,6 +8,7 @@ from msgspec import structs
 from hpcnode.head.callers import Caller
 from hpcnode.head.core import commands, views
 from hpcnode.head.core.entities import Job, Task
+from hpcnode.head.core.state import HeadState
 from hpcnode.head.core.task_views import TaskViewer
 from hpcnode.head.handlers.jobs import whole_spec
 from hpcnode.head.handlers.registry import Access, handles
@@ -50,6 +51,14 @@ async def why_job(head: Head, caller: Caller, request: r.WhyJob) -> Why:
     return views.why(head.state, record)
 
 
+def _is_going_down(state: HeadState, job: Job) -> bool:
+    """Whether it still has something on a node that can be reached."""
+    if job.run is None:
+        return False
+    names = {*job.run.holding.allocation, *(pool.record.node for pool in job.run.pools.values())}
+    return not all(state.nodes[name].unreachable for name in names)
+
+
 @handles(r.WaitJob, Access.USER)
 async def wait_job(head: Head, caller: Caller, request: r.WaitJob) -> tuple[JobView, bool]:
     deadline = trio.current_time() + _bounded(request.seconds)
@@ -62,10 +71,7 @@ async def wait_job(head: Head, caller: Caller, request: r.WaitJob) -> tuple[JobV
             held.record if held and not job and held.is_done else await head.record(request.job)
         )
         held = job = head.state.jobs.get(request.job)
-        pools = job.run.pools.values() if job and job.run else ()
-        is_over = record.state.has_ended and all(
-            state.nodes[pool.record.node].unreachable for pool in pools
-        )
+        is_over = record.state.has_ended and not (job and _is_going_down(head.state, job))
         is_over |= request.until_started and record.state is State.RUNNING
         if is_over or trio.current_time() >= deadline:
             return views.job_view(head.state, record), is_over
