@@ -1,6 +1,7 @@
 """The cgroups that hold shepherds, and the clearing up after one that has died."""
 
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -81,13 +82,13 @@ def survivors(post: Post, session: int, *, was_orderly: bool) -> list[Process]:
         return processes.in_cgroup(post.cgroup)
     if was_orderly:
         return []
-    trace = b"\0HPCNODE_SCRATCH=" + os.fsencode(post.home) + b"/"
+    trace = re.compile(rb"(^|\0)HPCNODE_(SCRATCH|SHEPHERD)=%s/" % re.escape(os.fsencode(post.home)))
     everything = processes.every_process()
     heads = {
         process.pid
         for process in everything
         if (session and process.session == session)
-        or trace in b"\0" + processes.read_file(f"/proc/{process.pid}/environ")
+        or trace.search(processes.read_file(f"/proc/{process.pid}/environ"))
     }
     return [process for process in processes.families(heads, everything) if not process.is_zombie]
 

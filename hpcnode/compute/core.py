@@ -120,6 +120,10 @@ class NodeCore:
         for pool in self._pools.values():
             yield from pool.running.values()
 
+    def is_waiting(self, lease: int, position: int) -> bool:
+        batches = self._leases[lease].batches if lease in self._leases else ()
+        return any(position in batch.waiting for batch in batches)
+
     def holds(self, lease: int, position: int) -> bool:
         return lease in self._leases and position in self._leases[lease].positions
 

@@ -1,5 +1,6 @@
 """Telling the head when the node's disks can take no more, and when they can again."""
 
+import errno
 import os
 from collections.abc import Callable
 
@@ -15,11 +16,12 @@ class DiskWatch:
         self._nursery, self._spool, self._tell = nursery, spool, tell
         self._is_probing = False
 
-    def suspect(self, scratch: str) -> None:
-        """A write has failed. The head hears of a full spool before the result that it caused."""
+    def suspect(self, scratch: str, message: str = "") -> None:
+        """A write has failed. The head hears of a full disk before the result that it caused."""
         if not self._is_probing:
             self._is_probing = True
-            self._tell(self._spool.trouble())
+            is_full = os.strerror(errno.ENOSPC) in message
+            self._tell(self._spool.trouble() or message * is_full)
             self._nursery.start_soon(self._until_well, scratch)
 
     async def _until_well(self, scratch: str) -> None:

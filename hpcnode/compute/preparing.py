@@ -77,7 +77,7 @@ class Prepared:
     def _users_variables(self, start: Start) -> dict[bytes, bytes]:
         spec, job = self.lease.spec, start.job
         env = {} if spec.clean_env else _inherited(start.origin.env).copy()
-        if job.account != job.owner.partition("@")[0]:
+        if job.account != job.owner:
             for name in _PERSONAL:
                 env.pop(name, None)
         env.update(_native(job.env))
@@ -169,6 +169,8 @@ class Prepared:
             **placement,
         }
         values = {**env, INDEX: position + 1 if start.index is None else start.index}
+        if workdir:
+            env[b"HPCNODE_SHEPHERD"] = scratch  # the trace, where a hook moves the scratch folder
         workdir = env[b"PWD"] = env[b"CCP_WORKDIR"] = workdir or self._workdir % values or b"/"
         streams = [form and form % values for form in self._streams]
         if any(streams):

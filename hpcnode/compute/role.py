@@ -10,6 +10,7 @@ import trio
 from hpcnode.compute import machine
 from hpcnode.compute.core import NodeCore
 from hpcnode.compute.gateway import serve_gateway
+from hpcnode.compute.members import MembersHook
 from hpcnode.compute.membership import Membership
 from hpcnode.compute.preparing import Locale
 from hpcnode.compute.runner import Runner
@@ -24,7 +25,7 @@ from hpcnode.model.resources import NodeFacts
 from hpcnode.security.files import claim_folder
 from hpcnode.security.tokens import parse_token
 from hpcnode.wire.node import FindStrangers, Peek
-from hpcnode.wire.steps import StartStep
+from hpcnode.wire.steps import IsWell, StartStep
 
 log = logging.getLogger(__name__)
 
@@ -102,6 +103,8 @@ class _Role:
         uplink.handle(FindStrangers, _find_strangers)
         desk = StepDesk(nursery, core, runner, membership, lambda: self._facts().address)
         uplink.handle(StartStep, desk.start)
+        uplink.handle(IsWell, runner.is_well)
+        runner.hooks.append(MembersHook(membership))
         runner.handlers[REMOTE_SHELL] = desk.on_remote_shell
         runner.recover()
 

@@ -24,6 +24,7 @@ from hpcnode.launcher import protocol as p
 from hpcnode.model.limits import MIB
 from hpcnode.model.states import Cause
 from hpcnode.wire.node import Peek, Result
+from hpcnode.wire.steps import IsWell
 
 _IDLE_SECONDS = 3.0
 _JOURNAL_BYTES = 16 * MIB  # after which a shepherd is replaced, so that its journal can go
@@ -46,8 +47,6 @@ class Runner:
         self.hooks: list[Hook] = []
         self.handlers: dict[int, Callable[[Shepherd, p.Message], None]] = {
             p.OUTCOME: self._on_outcome,
-            p.HELLO: self._on_hello,
-            p.PEEKED: self._on_peeked,
             p.STUCK: self._on_stuck,
         }
         self.locale, self.scratch = locale, scratch
@@ -61,7 +60,6 @@ class Runner:
         self._prepared: dict[int, Prepared] = {}
         self._journal_of: dict[fx.Key, Journal] = {}  # of each unacknowledged result
         self._unsaved: dict[fx.Key, Shepherd] = {}
-        self._peeks: dict[int, trio.MemorySendChannel[list[tuple[int, bytes]]]] = {}
         self._is_watching = self._is_closing = False
 
     def perform(self, action: fx.Action) -> None:
@@ -88,16 +86,16 @@ class Runner:
             shepherd.dismiss()
 
     async def peek(self, request: Peek) -> list[tuple[int, bytes]]:
+        shepherd = self.shepherd_of(request.lease, request.position)
+        answer = shepherd and await shepherd.ask(p.PEEK, tuple(max(n, 0) for n in request.offsets))
+        return answer or []
+
+    async def is_well(self, request: IsWell) -> bool:
         if shepherd := self.shepherd_of(request.lease, request.position):
-            sender, receiver = trio.open_memory_channel[list[tuple[int, bytes]]](1)
-            self._peeks[ticket := secrets.randbits(60)] = sender
-            try:
-                shepherd.tell(p.PEEK, ticket, tuple(max(at, 0) for at in request.offsets))
-                with trio.move_on_after(2):
-                    return await receiver.receive()
-            finally:
-                del self._peeks[ticket]
-        return []
+            return bool(await shepherd.ask(p.IS_WELL))
+        return self._core.is_waiting(request.lease, request.position) or (
+            (request.lease, request.position) in self._runs
+        )
 
     async def close(self, *, end_tasks: bool) -> None:
         """See off the shepherds that have no task. The others go on alone."""
@@ -230,7 +228,7 @@ class Runner:
             # It may lack an account or a folder that a new one would find.
             shepherd.is_reusable = False
         if not is_saved or outcome.cause == Cause.NODE_FAULT:
-            self._disks.suspect(self.scratch)
+            self._disks.suspect(self.scratch, outcome.message)
         if not is_saved:
             self._unsaved[key] = shepherd
         elif shepherd.is_reusable and shepherd.journal_bytes < _JOURNAL_BYTES:
@@ -283,13 +281,6 @@ class Runner:
     def _on_message(self, shepherd: Shepherd, message: p.Message) -> None:
         if handler := self.handlers.get(message[0]):
             handler(shepherd, message)
-
-    def _on_hello(self, shepherd: Shepherd, message: p.Message) -> None:
-        shepherd.pid, shepherd.start_time = message[1:3]
-
-    def _on_peeked(self, _: Shepherd, message: p.Message) -> None:
-        if sender := self._peeks.get(message[1]):
-            sender.send_nowait(message[2])
 
     def _on_stuck(self, shepherd: Shepherd, _: p.Message) -> None:
         for process in processes.families([shepherd.pid], processes.every_process())[1:]:

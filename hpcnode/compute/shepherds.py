@@ -1,8 +1,10 @@
 """The daemon's hold on one shepherd."""
 
+import secrets
 import socket
 from collections.abc import Callable
 from math import inf
+from typing import Any
 
 import trio
 
@@ -27,6 +29,7 @@ class Shepherd:
         self.is_dismissed = False
         self._connection, self._nursery = connection, nursery
         self._unsent = bytearray()
+        self._questions: dict[int, trio.MemorySendChannel[Any]] = {}
 
     def send(self, data: bytes) -> None:
         """Never blocks. If the shepherd has died, `listen` finds that out."""
@@ -45,6 +48,17 @@ class Shepherd:
 
     def tell(self, *message: object) -> None:
         self.send(p.frame(message))
+
+    async def ask(self, kind: int, *details: object) -> Any:
+        """Its answer, or None if it gives none in time."""
+        ticket = secrets.randbits(60)
+        self._questions[ticket], answers = trio.open_memory_channel[Any](1)
+        try:
+            self.tell(kind, ticket, *details)
+            with trio.move_on_after(2):
+                return await answers.receive()
+        finally:
+            del self._questions[ticket]
 
     def signal(self, number: int) -> None:
         if self.pid:
@@ -84,7 +98,12 @@ class Shepherd:
                 self.journal_bytes += len(data) + 150
                 frames.buffer += data
                 while frames.buffer and (message := frames.next()):
-                    on_message(self, message)
+                    if message[0] == p.HELLO:
+                        self.pid, self.start_time = message[1:3]
+                    elif message[0] != p.ANSWER:
+                        on_message(self, message)
+                    elif message[1] in self._questions:
+                        self._questions[message[1]].send_nowait(message[2])
         finally:
             trio.lowlevel.notify_closing(descriptor)
             connection.close()

@@ -6,20 +6,20 @@ import trio
 
 from hpcnode.compute import mpi
 from hpcnode.compute.core import NodeCore
+from hpcnode.compute.members import OUTAGES
 from hpcnode.compute.runner import Runner
 from hpcnode.compute.shepherds import Shepherd
 from hpcnode.compute.uplink import Dialler
 from hpcnode.launcher import protocol as p
 from hpcnode.launcher import stepframes as frames
-from hpcnode.model.errors import HpcnodeError, LoginNeeded, Refused, Unreachable
+from hpcnode.model.errors import HpcnodeError, Refused, Unreachable
 from hpcnode.model.text import native_bytes, portable
-from hpcnode.wire.link import LINK_ERRORS, Link, relay
+from hpcnode.wire.link import Link, relay
 from hpcnode.wire.node import Attach, SpeakFor
 from hpcnode.wire.steps import OpenStep, StartStep, StepSpec
 
 _KEPT_BYTES = 1 << 20  # of each stream of a remote shell
 _NO_SHELL = 255  # as ssh exits when it cannot run the command
-_OUTAGES = (Unreachable, LoginNeeded, trio.TooSlowError, *LINK_ERRORS)
 
 
 class StepDesk:
@@ -56,7 +56,7 @@ class StepDesk:
             async with trio.SocketStream(connection) as stream:
                 await stream.send_all(p.frame((p.STEP, *_order_for(request))))
                 await relay(head, Link(stream))
-        except (HpcnodeError, *_OUTAGES):
+        except (HpcnodeError, *OUTAGES):
             pass  # The client opens the step again.
         finally:
             if head:
@@ -84,7 +84,7 @@ class StepDesk:
             pause = min(pause * 2 + 0.05, 2.0)
             try:
                 exit_code = await self._follow(shepherd.post.account, request, talk, kept)
-            except _OUTAGES:
+            except OUTAGES:
                 pass
             except HpcnodeError as refusal:
                 exit_code = _NO_SHELL

@@ -61,6 +61,10 @@ class Attempt:
             self._kill_at,
         )
 
+    @property
+    def is_well(self) -> bool:
+        return not (self._cause or self.is_ending)
+
     def start(self) -> None:
         opened: list[int] = []
         try:

@@ -15,9 +15,9 @@ Message = tuple[Any, ...]
 
 # To a shepherd. A new connection opens with ADOPT or STEP.
 RECIPE, RUN, END, SIGNAL, DEADLINE, PEEK, ADOPT, RELEASE = range(8)
-STEP, REMOTE_SHELL_ENDED = 8, 9
+STEP, REMOTE_SHELL_ENDED, IS_WELL = range(8, 11)
 # From a shepherd.
-HELLO, OUTCOME, PEEKED, STUCK, REMOTE_SHELL = range(20, 25)
+HELLO, OUTCOME, ANSWER, STUCK, REMOTE_SHELL = range(20, 25)
 # In a journal, beside HELLO and OUTCOME.
 OPENED, HANDED, STARTED, FORGOTTEN = range(40, 44)
 

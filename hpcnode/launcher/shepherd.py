@@ -231,7 +231,9 @@ class Shepherd:
                 keeper.peek(offset) if keeper else (offset, b"")
                 for keeper, offset in zip(keepers, message[2], strict=False)
             ]
-            self._tell((p.PEEKED, message[1], pieces))
+            self._tell((p.ANSWER, message[1], pieces))
+        elif kind == p.IS_WELL:
+            self._tell((p.ANSWER, message[1], bool(attempt and attempt.is_well)))
         elif not attempt:
             pass  # It crossed with the outcome.
         elif kind == p.END:

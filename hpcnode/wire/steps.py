@@ -6,6 +6,7 @@ of `launcher.stepframes`.
 
 from msgspec import Struct
 
+from hpcnode.model.states import Cause
 from hpcnode.wire.requests import Request
 
 # A task with this free term does not start its command until a step claims it.
@@ -68,3 +69,19 @@ class StartStep(Request[None]):
     position: int
     spec: StepSpec
     ticket: str
+
+
+class ConsultMembers(Request[Cause | None]):
+    """From the first node of a task whose command has failed: did one of the others cause it?
+
+    None if they are all well. `Unreachable` while that is not yet known.
+    """
+
+    lease: int
+
+
+class IsWell(Request[bool]):
+    """Asked of a node: whether nothing has gone wrong with this attempt there."""
+
+    lease: int
+    position: int

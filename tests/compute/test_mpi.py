@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -157,4 +158,13 @@ def test_when_one_part_is_lost_the_whole_task_runs_again(two_hosts, mpi, program
     shepherd_of(pids[3]).kill()
     wait_until(lambda: not any(map(is_alive, pids)))
     (folder / "go").touch()
-    assert (ended(job).state, ended(job).attempts) == ("Finished", 2)
+    assert [attempt.cause for attempt in ended(job).history] == ["system", "success"]
+
+
+@pytest.mark.parametrize("mpi", [MPICH])
+def test_a_remote_rank_over_the_memory_limit_is_the_tasks_cause(two_hosts, mpi, folder):
+    fill = "import time; x = bytes(range(256)) * (1 << 20); time.sleep(600)"
+    (folder / "hog").write_text(f"[ $PMI_RANK = 0 ] || exec {sys.executable} -Sc '{fill}'")
+    script = f"mpiexec.{mpi} sh {folder}/hog; exit 0"
+    task = run(two_hosts, script, nodes=2, cores=2, memory="80M")[0]
+    assert (task.state, task.cause) == ("Failed", "out_of_memory")

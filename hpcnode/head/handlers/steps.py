@@ -1,5 +1,7 @@
 """Requests that start processes inside a running attempt. The head only joins the two ends."""
 
+from contextlib import suppress
+
 import trio
 
 from hpcnode.head.callers import Caller
@@ -11,6 +13,7 @@ from hpcnode.head.handlers.registry import Access, Then, handles
 from hpcnode.head.node_links import NodeSilent
 from hpcnode.head.service import Head
 from hpcnode.model.errors import HpcnodeError, NotFound, NotPermitted, Refused, Unreachable
+from hpcnode.model.states import Cause
 from hpcnode.model.text import quoted
 from hpcnode.wire import requests as r
 from hpcnode.wire import steps
@@ -65,7 +68,7 @@ def _running(job: Job, only: int | None) -> list[tuple[Pool, LeaseRecord, int]]:
     ]
 
 
-def _locate(job: Job, request: steps.OpenStep) -> Member:
+def _locate(job: Job, request: steps.OpenStep) -> tuple[Member, list[Member]]:
     for pool, lease in job.leases():
         if lease.id == request.lease and request.position in lease.positions:
             members = _members(pool, lease)
@@ -76,7 +79,7 @@ def _locate(job: Job, request: steps.OpenStep) -> Member:
                     f"{quoted(request.node)} is not one of the task's nodes.",
                     f"They are: {', '.join(member.node for member in members[:20])}.",
                 )
-            return named[0]
+            return named[0], members
     raise Refused(f"That attempt of job {job.id} has ended.")
 
 
@@ -86,9 +89,10 @@ async def open_step(head: Head, caller: Caller, request: steps.OpenStep) -> Then
     # Not for other administrators: it would let them run any program as the owner.
     if caller.name not in (job.record.owner, "root"):
         raise NotPermitted(f"Only {job.record.owner} may start processes in job {job.id}.")
-    if job.record.spec.app and request.spec.argv and not caller.certificate:
+    member, members = _locate(job, request)
+    through = caller.certificate.name if caller.certificate else None
+    if job.record.spec.app and request.spec.argv and all(m.node != through for m in members):
         raise NotPermitted(f"Job {job.id} may run only its application.")
-    member = _locate(job, request)
     await head.engine.settled()  # so that the node has been sent the lease
     sender, receiver = trio.open_memory_channel[Link | HpcnodeError](1)
     is_over = trio.Event()
@@ -144,3 +148,28 @@ async def tether(head: Head, caller: Caller, request: steps.Tether) -> Then:
             head.engine.poke()
 
     return Then(use=cancel_on_close)
+
+
+@handles(steps.ConsultMembers, Access.NODE)
+async def consult_members(
+    head: Head, caller: Caller, request: steps.ConsultMembers
+) -> Cause | None:
+    pool = head.state.nodes[caller.name].leases.get(request.lease)
+    if pool is None:
+        return None
+    lease = pool.record.leases[request.lease]
+    if lease.stops:
+        return lease.stops[0][1]
+    position, doubtful = lease.positions.first(), {member.node for member in lease.members[1:]}
+
+    async def ask(member: Member) -> None:
+        with suppress(HpcnodeError):
+            if await head.nodes.ask(member.node, steps.IsWell(member.lease, position)):
+                doubtful.discard(member.node)
+
+    async with trio.open_nursery() as nursery:
+        for member in lease.members[1:]:
+            nursery.start_soon(ask, member)
+    if doubtful:
+        raise Unreachable(f"Node {min(doubtful)} has yet to say how its part of a task ended.")
+    return None
