@@ -23,15 +23,14 @@ _LATE_TRIES = 3
 class Channel:
     """One open socket, used by one thread at a time."""
 
-    def __init__(self, stream: "socket", credential: bytes, peer: str) -> None:
+    def __init__(self, stream: "socket", peer: str) -> None:
         self.stream = stream
-        self.credential = credential
         self._peer = peer
         self._is_greeted = False
         self.pid = os.getpid()
 
     def exchange(self, request: Request[R], key: str, seconds: float) -> framing.Reply:
-        data = framing.frame(request.as_call(key=key, credential=self.credential))
+        data = framing.frame(request.as_call(key=key))
         self.stream.settimeout(seconds)
         try:
             self.stream.sendall(data if self._is_greeted else framing.PREAMBLE + data)
@@ -99,10 +98,10 @@ class Connection:
     def open_channel(self) -> Channel:
         """A new socket, for a caller that goes on to stream over it."""
         if is_local(self.address):
-            return Channel(open_local(self.address), b"", self.address)
+            return Channel(open_local(self.address), self.address)
         from hpcnode.client import remote
 
-        return Channel(*remote.open_remote(self.address), self.address)
+        return remote.open_channel(self.address)
 
     def _deliver(self, request: Request[R], patience: float | None) -> framing.Reply:
         # The head knows a repeated request by its key, and answers it without doing it again.

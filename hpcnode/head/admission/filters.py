@@ -1,0 +1,212 @@
+"""Running an administrator's filter on a job's XML file, within bounds of time and output."""
+
+import logging
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import psutil
+import trio
+from msgspec import structs
+
+from hpcnode.formats.files import read_bytes
+from hpcnode.formats.job_xml import parse_job_xml, write_job_xml
+from hpcnode.head.admission.turns import Turns, part_of
+from hpcnode.model import limits, places
+from hpcnode.model.errors import BadInput
+from hpcnode.model.specs import JobSpec
+from hpcnode.model.text import printable
+from hpcnode.model.units import format_duration
+
+if TYPE_CHECKING:
+    from hpcnode.head.service import Head
+
+log = logging.getLogger(__name__)
+
+REWRITTEN = 1
+
+_KEPT_BYTES = 1000  # of the output's start, and of its end
+_FILE_VARIABLE = "HPCNODE_JOB_FILE"
+# Python exits with 1 when it crashes, which would otherwise mean "accepted with changes".
+_PYTHON_CRASH = re.compile(r'^  File ".*", line \d+', re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    program: str
+    seconds: float
+    action: str  # submit, modify, add, requeue or activate
+    spec: JobSpec
+    job_id: int  # 0 for a job that is being made
+    owner: str
+    arguments: Sequence[str] = ()  # after the file
+
+    @property
+    def is_activation(self) -> bool:
+        return self.action == "activate"
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    code: int | None  # `None` if it gave none; `said` then tells why
+    said: str
+    terms: JobSpec | None = None  # the job as a submission filter rewrote it
+
+
+class _Workshop:
+    def __init__(self) -> None:
+        # One user's flood, or a hanging filter of the other kind, leaves room for the rest.
+        self.of_owner = Turns(16)
+        self.of_kind = Turns(64)
+        self.is_swept = False
+
+
+class _Output:
+    def __init__(self) -> None:
+        self._start = self._end = b""
+        self._size = 0
+
+    def add(self, data: bytes) -> None:
+        room = _KEPT_BYTES - len(self._start)
+        self._start += data[:room]
+        self._end = (self._end + data[room:])[-_KEPT_BYTES:]
+        self._size += len(data)
+
+    def text(self) -> str:
+        gap = b" ... " if self._size > 2 * _KEPT_BYTES else b""
+        return (self._start + gap + self._end).decode(errors="replace")
+
+
+def _one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+async def ask(head: "Head", question: Question) -> Answer:
+    workshop, folder = part_of(head, _Workshop), head.folder / "filters"
+    if not workshop.is_swept:
+        workshop.is_swept = True
+        shutil.rmtree(folder, ignore_errors=True)  # what a head that was killed left
+    kind = question.is_activation
+    async with workshop.of_owner.take((kind, question.owner)), workshop.of_kind.take(kind):
+        try:
+            folder.mkdir(0o700, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as own:
+                answer = await _ask_in(head, Path(own, "job.xml"), question)
+        except OSError as error:
+            answer = Answer(None, f"It could not be run: {error.strerror or error}.")
+    if answer.code is None:
+        log.warning(f"The filter {printable(question.program)} gave no answer. {answer.said}")
+    return answer
+
+
+async def _ask_in(head: "Head", file: Path, question: Question) -> Answer:
+    size = await trio.to_thread.run_sync(_write, file, question)
+    environment = {
+        **os.environ,
+        "PATH": f"{os.environ.get('PATH', os.defpath)}:{os.path.dirname(sys.executable)}",
+        "HPCNODE_SCHEDULER": os.path.abspath(head.state.config.socket or places.default_socket()),
+        "HPCNODE_ACTION": question.action,
+        _FILE_VARIABLE: str(file),
+    }
+    argv = [question.program, str(file), *question.arguments]
+    code, text = await _run(argv, environment, question.seconds)
+    said = _one_line(text)
+    if code is None:
+        return Answer(None, f"It timed out after {format_duration(question.seconds)}. {said}")
+    if code < 0:
+        return Answer(None, f"It crashed with signal {-code}. {said}")
+    if code == REWRITTEN and _PYTHON_CRASH.search(text):
+        return Answer(None, f"It crashed: {_one_line(text.strip().splitlines()[-1])}")
+    if code != REWRITTEN or question.is_activation:
+        return Answer(code, said)
+    try:
+        return Answer(code, said, await trio.to_thread.run_sync(_read, file, size))
+    except BadInput as error:
+        return Answer(None, f"It left a job that cannot be read. {error.cause}")
+
+
+def _write(file: Path, question: Question) -> int:
+    spec = structs.replace(question.spec, secret=None)
+    text = write_job_xml(spec, job_id=question.job_id, owner=question.owner)
+    return file.write_bytes(text.encode())
+
+
+def _read(file: Path, size_before: int) -> JobSpec:
+    if not file.is_file():
+        raise BadInput("The file is gone.")
+    spec, warnings = parse_job_xml(read_bytes(file, size_before + limits.JOB_FILE_BYTES), "job.xml")
+    for warning in warnings:
+        log.warning(f"In the job that the submission filter rewrote: {warning}")
+    return spec
+
+
+async def _run(argv: list[str], env: dict[str, str], seconds: float) -> tuple[int | None, str]:
+    """The exit code, or `None` at the time-out, and the output."""
+    output = _Output()
+    process = await trio.lowlevel.open_process(
+        argv,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=env,
+        start_new_session=True,
+    )
+    pipe = process.stdout
+    assert isinstance(pipe, trio.lowlevel.FdStream)
+
+    async def listen() -> None:
+        async for data in pipe:
+            output.add(bytes(data))
+
+    code = None
+    try:
+        with trio.move_on_after(seconds):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(listen)
+                code = await process.wait()
+                nursery.cancel_scope.cancel()  # A child may hold the pipe open for ever.
+    finally:
+        with trio.move_on_after(5, shield=True):
+            if code is None:
+                await trio.to_thread.run_sync(
+                    _kill_family, process.pid, env[_FILE_VARIABLE], abandon_on_cancel=True
+                )
+                await process.wait()
+        _kill_group(process.pid)
+        try:
+            output.add(os.read(pipe.fileno(), 1 << 20))
+        except BlockingIOError:
+            pass
+        pipe.close()
+    return code, output.text()
+
+
+def _kill_group(leader: int) -> None:
+    try:
+        os.killpg(leader, signal.SIGKILL)
+    except (ProcessLookupError, PermissionError):
+        pass
+
+
+def _kill_family(leader: int, file: str) -> None:
+    """Children may have left its group, and orphans are known only by what they inherited."""
+    try:
+        family = psutil.Process(leader).children(recursive=True)
+    except psutil.Error:
+        family = []
+    _kill_group(leader)
+    for pid in psutil.pids():
+        try:
+            process = psutil.Process(pid)
+            if process in family or process.environ().get(_FILE_VARIABLE) == file:
+                process.kill()
+        except (psutil.Error, OSError):
+            continue
