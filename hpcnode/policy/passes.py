@@ -335,9 +335,10 @@ class Pass:
         ]
         # It must not take what it would at once be told to yield.
         is_in_the_way = bool(self._wanted_from(holding))
+        fills_own_nodes = demand.exclusive and (not is_in_the_way or len(holding.allocation) == 1)
 
         def fence(machine: Machine, free: Share) -> Share:
-            if demand.exclusive and machine.name in holding.allocation:
+            if machine.name in holding.allocation and fills_own_nodes:
                 return free
             if is_in_the_way or any(claim.place is None and claim.on(machine) for claim in above):
                 return NOTHING

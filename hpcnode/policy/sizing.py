@@ -144,17 +144,19 @@ class Sizing:
         self.held[name] = share
         self.cores += share.cores
 
-    def holds(self, need: Need) -> bool:
-        if is_loose(need):
-            return self.cores >= need.min_cores
-        return bool(place_within(need, self.demand, self.held, self.held, self.machines, 0))
+    def _holds(self, need: Need) -> bool:
+        place = place_within(need, self.demand, self.held, self.held, self.machines, 0)
+        # Whether a waiting job fits must not depend on where its other needs happened to fall,
+        # or the start that was promised to it could fail to come.
+        is_waiting = not self.at_first
+        return place is not None and not (is_waiting and len(place) > self._node_limit(need))
 
     def cover(self, need: Need, *, stretch: bool = False) -> bool:
         """Make the allocation able to hold the need once the running tasks have ended."""
         if is_loose(need):
             return self._top_up(need, need.max_cores if stretch else need.min_cores)
         held = self.held
-        if held and not stretch and self.holds(need):
+        if held and not stretch and self._holds(need):
             return True
         offers: Iterator[Offer] = (
             (machine, self._ceiling(machine), held.get(machine.name, NOTHING).cores)

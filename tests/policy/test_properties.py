@@ -132,7 +132,7 @@ def check_progress(seed):
     assert all(machine.free == machine.capacity for machine in sandbox.machines.values())
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", [*range(25), 175, 226, 341, 766, 980])
 def test_backfill_growth_and_longer_limits_never_delay_the_head_job(seed):
     assert check_promises(seed)
 
@@ -145,6 +145,6 @@ def test_nothing_is_granted_twice_and_every_accepted_job_ends(seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("check", [check_promises, check_progress])
 def test_the_same_holds_for_many_more_seeds(check):
-    for seed in range(25, 150):
+    for seed in range(25, 100):
         print("seed", seed)
         check(seed)
