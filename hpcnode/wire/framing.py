@@ -28,7 +28,6 @@ class Call(Struct, array_like=True):
     name: str
     body: Raw
     key: str = ""
-    credential: bytes = b""
 
 
 class Reply(Struct, array_like=True):

@@ -21,8 +21,8 @@ class Request(Struct, Generic[R], omit_defaults=True):
     def reply_type(cls) -> Any:
         return cls.__orig_bases__[0].__args__[0]  # type: ignore[attr-defined]
 
-    def as_call(self, *, key: str = "", credential: bytes = b"") -> framing.Call:
-        return framing.Call(type(self).__name__, Raw(framing.encode(self)), key, credential)
+    def as_call(self, *, key: str = "") -> framing.Call:
+        return framing.Call(type(self).__name__, Raw(framing.encode(self)), key)
 
 
 class Accepted(Struct):

@@ -163,7 +163,7 @@ class SimHead:
             down.send(None)
             return
         self._connections.append(down)
-        life, session = self.life, []
+        life, session, down.dialled_at = self.life, [], self.world.now
         up.deliver = lambda data: self._if_alive(life, self._receive, (name, down, session, data))
 
     def _receive(self, name, down, session, data):
@@ -190,7 +190,7 @@ class SimHead:
 
     def _attend(self, node, down, session, hello):
         try:
-            nodes.attend(self.state, node, hello)
+            nodes.attend(self.state, node, hello, down.dialled_at)
         except HpcnodeError:
             session.append(0)
             down.send(None)

@@ -54,8 +54,8 @@ def accept_a_stale_result(patch):
 def resend_after_a_reboot(patch):
     attend = nodes.attend
 
-    def trusting(state, node, hello):
-        attend(state, node, structs.replace(hello, boot_id="same", spool_id="same", now=state.now))
+    def trusting(state, node, hello, dialled_at):
+        attend(state, node, structs.replace(hello, boot_id="same", spool_id="same"), dialled_at)
 
     patch.setattr(nodes, "attend", trusting)
 

@@ -196,8 +196,7 @@ class Node:
     unreachable: bool = False
     fault: str = ""
     load: Load = field(default_factory=Load)
-    attended_at: float = -1.0  # on the node's own clock
-    former_lives: dict[tuple[str, str], float] = field(default_factory=dict)  # boot and spool
+    dialled_at: float = -1.0  # orders its connections, since an old greeting may come late
     leases: dict[int, Pool] = field(default_factory=dict)
     recalls: list[Pool] = field(default_factory=list)  # its next report answers these
     strays: dict[int, Stray] = field(default_factory=dict)

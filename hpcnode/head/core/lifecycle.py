@@ -207,7 +207,8 @@ def _verdict(job: Job) -> Ending:
         progress = culprit.progress
         message = progress.message
         if record.size > 1:
-            message = f"{record.failed:,} of {record.size:,} failed. Task {tasks.label(culprit)}: {message}"
+            share = f"{record.failed:,} of {record.size:,}"
+            message = f"{share} failed. Task {tasks.label(culprit)}: {message}"
         return Ending(State.FAILED, progress.cause or Cause.EXIT_CODE, message)
     if record.cancelled:
         message = f"{record.cancelled:,} of its {record.size:,} tasks were cancelled."

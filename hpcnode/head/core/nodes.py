@@ -14,8 +14,6 @@ from hpcnode.wire import node as wire
 
 # A pause of the head's own that is longer than this is not held against the nodes.
 _STALL_SECONDS = 1.0
-# How long a greeting from before a restart may still be on its way.
-_LATE_SECONDS = 60.0
 
 
 def enter(state: HeadState, record: NodeRecord) -> Node:
@@ -60,24 +58,18 @@ def send_settings(state: HeadState) -> None:
         state.send(node, settings(state))
 
 
-def attend(state: HeadState, node: Node, hello: wire.Attend) -> None:
+def attend(state: HeadState, node: Node, hello: wire.Attend, dialled_at: float) -> None:
     """One reconciliation serves a reconnect, a restart of the head and a restart of the node."""
     record = node.record
-    life, known_life = (hello.boot_id, hello.spool_id), (record.boot_id, record.spool_id)
-    has_memory = life == known_life
-    node.former_lives = {
-        k: at for k, at in node.former_lives.items() if at > state.now - _LATE_SECONDS
-    }
-    if life in node.former_lives or (life[0] == known_life[0] and hello.now < node.attended_at):
+    if dialled_at < node.dialled_at:
         raise Refused("A newer connection of this node has overtaken this one.")
-    if not has_memory:
-        node.former_lives[known_life] = state.now
+    has_memory = (hello.boot_id, hello.spool_id) == (record.boot_id, record.spool_id)
     what = "was restarted" if hello.boot_id != record.boot_id else "lost its spool"
     if node.unreachable:
         state.log(f"Node {node.name} is back.")
     record.boot_id, record.spool_id, record.facts = hello.boot_id, hello.spool_id, hello.facts
     node.connected, node.unreachable, record.lost = True, False, False
-    node.last_seen, node.attended_at, node.fault = state.now, hello.now, hello.fault
+    node.last_seen, node.dialled_at, node.fault = state.now, dialled_at, hello.fault
     state.sessions += 1
     node.session, node.recalls = state.sessions, []
     held = {entry.lease: entry for entry in hello.held}

@@ -251,7 +251,8 @@ def _node_task_ended(
     failed = task.spec.kind is TaskKind.NODE_PREP and result.cause is not Cause.SUCCESS
     goes_on = job.may_start_tasks and result.cause is not Cause.NODE_LOST
     if failed and goes_on and not startup_failures.avoid(state, job, node.name):
-        message = f"Node preparation failed, and no other node is left. {describe(result, task, node.name)}"
+        message = "Node preparation failed, and no other node is left. "
+        message += describe(result, task, node.name)
         job.record.ending = Ending(State.FAILED, result.cause, message)
         job.must_halt = True
     reservations.node_task_ended(state, job, node.name)

@@ -172,7 +172,7 @@ def node_view(state: HeadState, node: Node) -> NodeView:
         containment=facts.containment,
         release=facts.release,
         message=message,
-        last_seen_at=state.wall(node.last_seen) if node.attended_at >= 0 else None,
+        last_seen_at=state.wall(node.last_seen) if node.dialled_at >= 0 else None,
     )
 
 
