@@ -34,9 +34,18 @@ def read_head_config(path: str | None) -> HeadConfig:
     for name in ("apps", "sites"):
         if found := source.take(source.values, name):
             key, value = found
-            entries = source.table(value, key).items()
-            tables[name] = {entry: source.table(table, key, entry) for entry, table in entries}
+            tables[name] = {}
+            for entry, given in source.table(value, key).items():
+                table = source.table(given, key, entry)
+                with source.at(key, entry):
+                    tables[name][entry] = _app_table(entry, table) if name == "apps" else table
     return HeadConfig(**_read_settings(source, HeadConfig), **tables)
+
+
+def _app_table(name: str, table: dict[str, Any]) -> dict[str, object]:
+    from hpcnode.model.apps import normal_table
+
+    return normal_table(name, table)
 
 
 def read_compute_config(path: str | None) -> ComputeConfig:

@@ -18,7 +18,7 @@ def read_job_file(path: PathName) -> tuple[JobSpec, list[str]]:
             warnings.append("The job has no tasks.")
         return spec, warnings
     if spec.command is None and spec.script is None:
-        warnings.append("The task has no command, so it needs one on the command line.")
+        warnings.append("The task has no command. Give one with `job add ID /taskfile:FILE`.")
     return JobSpec(tasks=[spec]), warnings
 
 

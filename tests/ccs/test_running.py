@@ -149,6 +149,13 @@ def test_a_running_task_can_be_watched_and_finished(ccs, client):
     assert ccs("job", "view", job.id, "/history").split()[-1] == "Finished"
 
 
+def test_instances_are_listed_by_position_with_their_value_in_their_name(ccs):
+    job = job_in(ccs("job", "submit", "/parametric:5-7:2", "/name:t**^*", "true"))
+    rows = records(ccs("job", "listtasks", job, "/expand"))
+    expected = [(f"{job}.1.1", "t05*"), (f"{job}.1.2", "t07*")]
+    assert [(row["Task Id"], row["Name"]) for row in rows] == expected
+
+
 def test_under_hpcnode_a_star_is_the_index_only_with_parametric(call, ccs_cluster):
     words = ["--wait", "echo", "a**", ">", "$HOME"]
     assert call(ccs_cluster, "job", "submit", "/parametric:2", *words).out == (

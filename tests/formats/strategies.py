@@ -47,7 +47,7 @@ def _written(kind):
 def _with_terms(draw, spec, check):
     terms = terms_of(type(spec))
     common = ["cores", "nodes", "sockets", "exclusive", "runtime"]
-    for name in draw(st.lists(st.sampled_from([*common, *terms]), max_size=12)):
+    for name in draw(st.lists(st.sampled_from([*common, *terms]), min_size=2, max_size=10)):
         try:
             changed = replace(spec, **{name: terms[name].read(draw(_written(terms[name].kind)))})
             check(changed)

@@ -35,12 +35,12 @@ def test_tables_and_ccs_names_are_read(saved):
     config = read_head_config(
         saved(
             'Site-Name = "poznan"\n[Params]\nHeartbeatInterval = 30\n[licences]\nabaqus = 4\n'
-            '[node_groups]\ngpu = "a,b"\n[apps.blast]\npath = "/opt/blast"\n[sites.x]\nusers = []'
+            '[node_groups]\ngpu = "a,b"\n[apps.blast]\nStarter = "/blast"\n[sites.x]\nusers = []'
         )
     )
     assert (config.site_name, config.params.heartbeat_interval) == ("poznan", 30)
     assert (config.licenses, config.node_groups) == ({"abaqus": 4}, {"gpu": ["a", "b"]})
-    assert (config.apps, config.sites) == ({"blast": {"path": "/opt/blast"}}, {"x": {"users": []}})
+    assert (config.apps["blast"]["starter"], config.sites) == (["/blast"], {"x": {"users": []}})
     assert read_head_config(saved(write_config(config))) == config
 
 
@@ -64,6 +64,7 @@ def test_no_gpus_stays_apart_from_gpus_left_to_detection(saved):
         ("cores = 4", "It belongs in a compute node's file"),
         ('listen = "a:b:c"', "line 1: listen: 'a:b:c' is not an address"),
         ("[licenses]\na = 1\nb = -1", "line 3: 'b': '-1' is not a whole number"),
+        ('\n[apps.blast]\nstartr = "/a"', "line 2: "),
         ("params = 3", "line 1: 'params' must be a table"),
         ("[apps]\nblast = 1", "line 2: 'apps.blast' must be a table"),
         ("\n\nsite_name = poznan", "line 3: Invalid value in 'site_name = poznan'"),

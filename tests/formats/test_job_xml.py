@@ -42,6 +42,19 @@ def test_every_job_reads_back_equal_in_every_generation_and_after_another_parser
         assert parse_job_xml(ElementTree.tostring(ElementTree.fromstring(text)))[0] == job
 
 
+def test_every_mix_of_sizes_reads_back_equal():
+    spans = [None, Span(None, None), Span(None, 2), Span(2, None), Span(2, 4)]
+    mixes = [{"cores": cores, "nodes": nodes} for cores in spans for nodes in spans]
+    mixes += [{"sockets": span} for span in spans]
+    for generation in Generation:
+        for sizes in mixes:
+            for job in (
+                JobSpec(**sizes, tasks=[TaskSpec(command="a", **mix) for mix in mixes[::7]]),
+                JobSpec(tasks=[TaskSpec(command="a", **sizes)]),
+            ):
+                assert parse_job_xml(write_job_xml(job, generation=generation).encode())[0] == job
+
+
 def test_a_filter_finds_the_vendors_attributes_though_the_job_left_them_out():
     root = ElementTree.fromstring(write_job_xml(NATIVE, job_id=7, owner="ann"))
     names = ["Id", "UserName", "UnitType", "JobTemplate", "SoftwareLicense", "MinCores", "MaxCores"]

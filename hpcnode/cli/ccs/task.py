@@ -1,5 +1,6 @@
 """The `task` tool."""
 
+import re
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 
@@ -53,6 +54,10 @@ def properties(terms: Mapping[str, object], shown: Record) -> Record:
     return found
 
 
+def _with_index(name: str, index: int) -> str:
+    return re.sub(r"\^([*^])|\*+", lambda stars: stars[1] or f"{index:0{len(stars[0])}}", name)
+
+
 class Describer:
     """Puts the terms of a job's tasks beside their state, if the caller may see them."""
 
@@ -79,11 +84,14 @@ class Describer:
         return f"{name}.{self._sweep_of(task.id).positions_of(one).first() + 1}"
 
     def summary(self, task: TaskView) -> dict[str, object]:
-        command = self.spec(task).command
+        spec, name = self.spec(task), task.name
+        command = spec.command
+        if spec.style == "ccs" and task.index is not None:
+            name = _with_index(name, task.index)
         return {
             "Task Id": self._name(task),
             "State": printing.state_word(task.state),
-            "Name": task.name,
+            "Name": name,
             "Command Line": " ".join(command) if isinstance(command, list) else command,
             "Allocated Nodes": task.nodes,
             "Exit Code": task.exit_code,

@@ -127,7 +127,9 @@ class _Reader:
         if exact := _own_terms(holder, element):
             kept = {name: value for name, value in exact.items() if value is not None}
             _check_alone(holder, kept)
-            _, as_written = vendor.round_trip(holder, kept, self.generation)
+            # The sizes share UnitType, so each was written in the light of the others.
+            sizes = {name: said[name] for name in UNITS if name in said and name not in exact}
+            _, as_written = vendor.round_trip(holder, sizes | kept, self.generation)
             for name, value in exact.items():
                 terms[name] = _keep_edits(value, as_written.get(name), said.get(name))
         return terms
