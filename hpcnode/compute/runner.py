@@ -224,8 +224,7 @@ class Runner:
         if key is None or key != message[2:4]:
             return
         run, shepherd.key = self._runs[key], None
-        if outcome.exit_code is None and outcome.cause in (Cause.NODE_FAULT, Cause.START_FAILED):
-            # It may lack an account or a folder that a new one would find.
+        if outcome.cause == Cause.NODE_FAULT:
             shepherd.is_reusable = False
         if not is_saved or outcome.cause == Cause.NODE_FAULT:
             self._disks.suspect(self.scratch, outcome.message)

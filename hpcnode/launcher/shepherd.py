@@ -53,6 +53,7 @@ class Shepherd:
             self._footing = Footing(post)
         except CannotStart as failure:
             self._footing = failure
+            self._tell((p.UNFIT,))  # A new one may find the account or the folder.
         else:
             self._listen_for_mpi(self._footing.home)
         listener.setblocking(False)
