@@ -1,0 +1,33 @@
+"""`app list`."""
+
+from hpcnode.cli import output
+from hpcnode.cli.command import Args, Command
+from hpcnode.wire.files import ListApps
+
+
+def list_apps(args: Args) -> None:
+    with args.connect() as cluster:
+        apps = cluster.connection.call(ListApps())
+    if args.json:
+        output.print_json(apps)
+        return
+    output.print_table(
+        ("Name", "Allowed", "In", "Out", "Both", "Dedicated nodes", "Description"),
+        (
+            (a.name, a.allowed, a.inputs, a.outputs, a.both, a.dedicated_nodes, a.description)
+            for a in apps
+        ),
+        wrap=("Description", "Dedicated nodes"),
+    )
+    if not apps and output.is_terminal():
+        output.note("An administrator defines one as [apps.NAME] in the head's configuration.")
+
+
+COMMANDS = [
+    Command(
+        "app list",
+        "List the applications that `job submit --app` can name, and their files.",
+        list_apps,
+        example="hpcnode app list",
+    ),
+]

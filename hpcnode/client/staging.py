@@ -1,0 +1,185 @@
+"""Sending a job's inputs and writing its outputs, with the user's own rights."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+
+from msgspec import Struct, structs
+
+from hpcnode.client.connection import FOR_EVER, Connection
+from hpcnode.model.errors import BadInput, NotPermitted, Refused
+from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.text import native_bytes, portable, quoted
+from hpcnode.model.views import JobView
+from hpcnode.wire import files
+from hpcnode.wire.files import Entry, Parcel, Piece, Span
+
+_PATIENCE = 600.0  # A transfer that is under way outlasts a restart of the head.
+_SECONDS_A_BYTE = 1 / (20 << 20)  # The head may have to check all that it got before a break.
+
+
+class Delivery(Struct):
+    paths: list[str] = []  # of the files that were written
+    size: int = 0
+    warnings: list[str] = []
+
+
+def send_inputs(
+    connection: Connection, job: JobSpec, tasks: Sequence[TaskSpec]
+) -> tuple[list[TaskSpec], str]:
+    """The tasks with their application's files, and what `Origin.files` is to be for them."""
+    from hpcnode.client.staging_inputs import Inputs
+
+    tasks = _with_app_files(connection, job.app, tasks) if job.app else list(tasks)
+    inputs = Inputs(tasks)
+    if not inputs.manifest.groups:
+        return tasks, ""
+    name, sizes = inputs.describe(partial(_report, connection, "Reading"))
+    patience = None  # A head that is down at the start is reported at once.
+
+    def put(pieces: list[Piece]) -> list[int]:
+        nonlocal patience
+        held = connection.call(files.PutFiles(pieces, name), patience=patience)
+        patience = _PATIENCE + max(piece.size for piece in pieces) * _SECONDS_A_BYTE
+        return held
+
+    _copy(connection, "Sending", sizes, inputs.read, put)
+    return tasks, name
+
+
+def _with_app_files(connection: Connection, name: str, tasks: Sequence[TaskSpec]) -> list[TaskSpec]:
+    from hpcnode.model.apps import App, with_files
+
+    for view in connection.call(files.ListApps()):
+        if view.name == name and view.allowed:
+            app = App(inputs=view.inputs, outputs=view.outputs, both=view.both)
+            return [with_files(name, app, task) for task in tasks]
+    return list(tasks)  # The head refuses it, unless the job is for a site that has it.
+
+
+def _report(connection: Connection, what: str, done: int, total: int) -> None:
+    if connection.on_transfer:
+        connection.on_transfer(what, done, total)
+
+
+def _copy(
+    connection: Connection,
+    what: str,
+    sizes: Mapping[str, int],
+    source: Callable[[list[Span]], list[bytes]],
+    sink: Callable[[list[Piece]], list[int]],
+) -> None:
+    from hpcnode.wire.transfer import Copy, is_question
+
+    copy = Copy(sizes)
+    try:
+        while spans := copy.spans():
+            contents = [b""] * len(spans) if is_question(spans) else source(spans)
+            copy.note(spans, sink(copy.pieces(spans, contents)))
+            _report(connection, what, copy.done, copy.total)
+    finally:
+        _report(connection, what, copy.total, copy.total)
+
+
+def fetch(connection: Connection, job: int, to: str | os.PathLike[str] | None = None) -> Delivery:
+    """Write all the stored outputs of a job: into `to`, else where it was submitted, else here."""
+    page = connection.call(files.ListOutputs(job))
+    if to is not None and page.parcels:
+        try:
+            os.makedirs(to, exist_ok=True)
+        except OSError as error:
+            raise BadInput(f"The folder {quoted(to)} cannot be made: {error.strerror}.") from None
+
+    def target(parcel: Parcel) -> str:
+        return os.fspath(to) if to is not None else _home_of(parcel, page) or "."
+
+    return _deliver(connection, job, page, target)
+
+
+def deliver_awaited(connection: Connection, job: JobView) -> Delivery:
+    """After a wait: write the outputs where the job was submitted, unless that has been done."""
+    try:
+        page = connection.call(files.ListOutputs(job.id, if_undelivered=True), patience=FOR_EVER)
+    except NotPermitted:
+        return Delivery()
+    if not page.is_own:
+        return Delivery()
+    if not all(_home_of(parcel, page) for parcel in page.parcels):
+        advice = (
+            f"Job {job.id} was submitted elsewhere. `hpcnode job fetch {job.id}` gets its files."
+        )
+        return Delivery(warnings=[advice])
+    return _deliver(connection, job.id, page, lambda parcel: _home_of(parcel, page) or ".")
+
+
+def _home_of(parcel: Parcel, page: files.ParcelPage) -> str:
+    """Another user's job must not choose where an administrator writes."""
+    folder = os.fsdecode(native_bytes(parcel.folder))
+    is_here = page.is_own and parcel.host == portable(os.uname().nodename)
+    return folder if is_here and os.path.isdir(folder) else ""
+
+
+def _deliver(
+    connection: Connection, job: int, page: files.ParcelPage, target: Callable[[Parcel], str]
+) -> Delivery:
+    delivery, taken, written = Delivery(), dict[tuple[str, str], str | None](), []
+    for parcels in _pages(connection, job, page):
+        by_folder: dict[str, list[Entry]] = {}
+        for parcel in parcels:
+            folder = target(parcel)
+            for entry in parcel.entries:
+                if taken.get((folder, entry.path), entry.digest) != entry.digest:
+                    entry = _renamed(entry, job, parcel, delivery)
+                if (folder, entry.path) not in taken:
+                    taken[folder, entry.path] = entry.digest
+                    by_folder.setdefault(folder, []).append(entry)
+        for folder, entries in by_folder.items():
+            _write(connection, job, page.owner, folder, entries)
+            delivery.paths += [_path(folder, entry) for entry in entries if entry.digest]
+            delivery.size += sum(entry.size for entry in entries)
+        written += [parcel.id for parcel in parcels]
+    if written and page.is_own:
+        connection.call(files.MarkDelivered(job, written), patience=_PATIENCE)
+    return delivery
+
+
+def _pages(connection: Connection, job: int, page: files.ParcelPage) -> Iterator[list[Parcel]]:
+    yield page.parcels
+    while page.after:
+        page = connection.call(files.ListOutputs(job, page.after), patience=_PATIENCE)
+        yield page.parcels
+
+
+def _renamed(entry: Entry, job: int, parcel: Parcel, delivery: Delivery) -> Entry:
+    numbers = ".".join(str(n) for n in (job, parcel.task, parcel.index) if n is not None)
+    path = f"{entry.path}.{numbers}"
+    if not delivery.warnings:
+        delivery.warnings.append(
+            f"Several tasks left different files named {quoted(entry.path)}, so the later ones "
+            f"are named like {quoted(path)}. Put {{index}} into the names of a sweep's outputs."
+        )
+    return structs.replace(entry, path=path)
+
+
+def _path(folder: str, entry: Entry) -> str:
+    return os.path.abspath(os.path.join(folder, os.fsdecode(native_bytes(entry.path))))
+
+
+def _write(connection: Connection, job: int, owner: str, folder: str, entries: list[Entry]) -> None:
+    from hpcnode.security.folders import Folder
+    from hpcnode.wire.packing import Unpacker
+
+    def get(spans: list[Span]) -> list[bytes]:
+        return connection.call(files.GetFiles(spans, owner), patience=_PATIENCE)
+
+    with closing(Unpacker(Folder(folder, is_chosen=True), entries, durable=True)) as unpacker:
+        try:
+            unpacker.write_carried()
+            _copy(connection, "Fetching", unpacker.sizes, get, unpacker.put)
+        except OSError as error:
+            raise Refused(
+                f"The output {quoted(error.filename)} cannot be written in "
+                f"{quoted(portable(os.path.abspath(folder)), 300)}: {error.strerror}.",
+                f"The head keeps it. Try `hpcnode job fetch {job}` again, or with --to DIR.",
+            ) from None

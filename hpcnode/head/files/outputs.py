@@ -1,0 +1,79 @@
+"""Which outputs are taken from an attempt, and which of the stored ones count."""
+
+import trio
+
+from hpcnode.head import apps
+from hpcnode.head.core.entities import Job, Task
+from hpcnode.head.files.catalog import Label, Stored
+from hpcnode.head.files.store import store_of
+from hpcnode.head.service import Head
+from hpcnode.model import staging
+from hpcnode.model.errors import Refused
+from hpcnode.model.text import quoted
+from hpcnode.security.folders import check_path
+from hpcnode.wire.files import Entry, Parcel, ParcelPage
+from hpcnode.wire.transfer import digest_of
+
+_QUICK_ENTRIES = 200
+
+
+def selection_of(head: Head, job: Job, task: Task, position: int) -> staging.Selection:
+    spec = task.spec
+    if job.record.spec.app in head.state.config.apps:
+        spec = apps.for_node(head.state.config, job.record.spec, spec, "")
+    return staging.Selection(staging.outputs_of(spec), staging.instance_at(task.spec, position))
+
+
+async def asked_for(selection: staging.Selection, entries: list[Entry]) -> list[Entry]:
+    """The far side cannot choose which of the owner's files are written over."""
+
+    def sift() -> list[Entry]:
+        if len(entries) > staging.MOST_FILES:
+            raise Refused(f"It left more than {staging.MOST_FILES:,} output files.")
+        for entry in entries:
+            check_path(entry.path)
+            if entry.data is not None and entry.digest != digest_of(entry.data):
+                raise Refused(f"The output {quoted(entry.path)} was damaged on its way.")
+        return [entry for entry in entries if selection.reach(entry.path) is staging.Reach.ALL]
+
+    return sift() if len(entries) < _QUICK_ENTRIES else await trio.to_thread.run_sync(sift)
+
+
+def label_of(
+    job: Job, task: Task, position: int, *, attempt: int = 0, lease: int = 0, problem: str = ""
+) -> Label:
+    index, origin = staging.instance_at(task.spec, position)[0], task.origin.value
+    owner = job.record.owner
+    return Label(
+        job.id, task.id, position, attempt, lease, index, owner, origin.host, origin.cwd, problem
+    )
+
+
+async def page_of(head: Head, job: int, after: tuple[int, int] | None) -> ParcelPage:
+    store, is_done = store_of(head), job not in head.state.jobs
+    stored, has_more = await store.parcels(job, after or (0, 0))
+    counting = await _counting(head, job, stored)
+    if is_done and len(counting) < len(stored):
+        stale = {parcel.id for parcel in stored} - {parcel.id for parcel in counting}
+        await store.mark_delivered(job, list(stale))
+    return ParcelPage(
+        [
+            Parcel(number, label.task, label.position, label.index, label.host, label.folder, files)
+            for number, label, files in counting
+        ],
+        (stored[-1].label.task, stored[-1].label.position) if has_more else None,
+    )
+
+
+async def _counting(head: Head, job: int, stored: list[Stored]) -> list[Stored]:
+    """A node sends outputs before its result, and may be lost in between."""
+    if not any(parcel.label.attempt for parcel in stored):
+        return stored
+    first, last = stored[0].label, stored[-1].label
+    rows = await head.database.read(
+        "SELECT task, position, max(number) FROM attempts WHERE job=? AND exit_code IS NOT NULL"
+        " AND (task, position) BETWEEN (?,?) AND (?,?) GROUP BY task, position",
+        *(job, first.task, first.position, last.task, last.position),
+    )
+    recorded = set(map(tuple, rows))
+    return [p for p in stored if not p.label.attempt or tuple(p.label[1:4]) in recorded]

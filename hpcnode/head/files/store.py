@@ -1,0 +1,290 @@
+"""The store as the head's loops use it. Hashing and all disk work happen in threads."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from math import inf
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+from weakref import WeakKeyDictionary
+
+import trio
+from msgspec import Struct, msgpack
+
+from hpcnode.head.core.records import Changes
+from hpcnode.head.files.catalog import SMALL_BYTES, Catalog, Label, NoRoom, Stored, gone
+from hpcnode.model.errors import BadInput, Refused, Unreachable
+from hpcnode.model.units import format_size, rough_size
+from hpcnode.security.files import sync_folder
+from hpcnode.security.folders import Arriving, Folder
+from hpcnode.wire import transfer
+from hpcnode.wire.files import CHUNK_BYTES, MOST_SPANS, Entry, Piece, Span
+
+if TYPE_CHECKING:
+    from hpcnode.head.engine import Engine
+    from hpcnode.head.service import Head
+
+T = TypeVar("T")
+
+_PIN_SECONDS = 600.0
+_MOST_UPLOADS = 256  # that keep their file open between pieces
+_STORES: "WeakKeyDictionary[Head, Store]" = WeakKeyDictionary()
+
+
+def store_of(head: "Head") -> "Store":
+    if head not in _STORES:
+        _STORES[head] = Store(head.folder / "files", head.engine)
+    return _STORES[head]
+
+
+class DiskFault(Unreachable):
+    """The head's disk is full or failing. A node or a site keeps its files, and tries again."""
+
+
+class _HasFiles(Struct):
+    files: str = ""
+
+
+@dataclass(slots=True)
+class _Batch:
+    """Contents that have been put, and that no job or result names yet."""
+
+    until: float = inf
+    digests: dict[str, set[str]] = field(default_factory=dict)  # by owner
+
+
+@dataclass(slots=True)
+class _Upload:
+    turn: trio.Lock = field(default_factory=trio.Lock)
+    arriving: Arriving | None = None
+    users: int = 0
+
+
+class Store:
+    def __init__(self, folder: Path, engine: "Engine") -> None:
+        self.undelivered: set[int] = set()  # jobs
+        self._folder, self._engine = folder, engine
+        self._catalog: Catalog | None = None
+        self._turn = trio.Lock()
+        self._threads = trio.CapacityLimiter(8)
+        self._batches: dict[str, _Batch] = {}
+        self._uploads: dict[Path, _Upload] = {}
+        engine.on_commit.append(self._release_submitted)
+
+    async def open(self) -> None:
+        """A head that nobody sends files to makes no store."""
+        if self._folder.exists():
+            self.undelivered |= await self._ask(Catalog.undelivered)
+
+    def close(self) -> None:
+        if self._catalog:
+            self._catalog.close()
+        self._catalog = None
+
+    @contextmanager
+    def _disk(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise DiskFault(
+                f"The head cannot use its store of files, {self._folder}: {reason}.",
+                "Ask an administrator to make room there, or to check the disk.",
+            ) from None
+
+    def _work(self, work: Callable[[Catalog], T]) -> T:
+        with self._disk():
+            catalog = self._catalog = self._catalog or Catalog(self._folder)
+            try:
+                return work(catalog)
+            except BaseException:
+                catalog.undo()
+                raise
+
+    async def _ask(self, work: Callable[[Catalog], T]) -> T:
+        async with self._turn:
+            return await trio.to_thread.run_sync(self._work, work)
+
+    async def _within_quota(self, owner: str, work: Callable[[Catalog, int], T]) -> T:
+        quota = self._engine.state.params.file_quota
+        try:
+            return await self._ask(lambda catalog: work(catalog, quota))
+        except NoRoom:
+            await self._purge(owner, inf)
+        try:
+            return await self._ask(lambda catalog: work(catalog, quota))
+        except NoRoom as lack:
+            raise Refused(
+                f"{rough_size(lack.wanted)} of files would pass the file_quota of {owner}, "
+                f"{format_size(quota)}; {rough_size(lack.used)} is in use.",
+                "Fetch the outputs of ended jobs with `hpcnode job fetch`, or stage less.",
+            ) from None
+
+    # Contents.
+
+    async def put(self, owner: str, batch: str, pieces: list[Piece]) -> list[int]:
+        _check_amount([len(piece.data) for piece in pieces])
+        sizes = {piece.digest: piece.size for piece in pieces}
+        pin = self._batches.setdefault(batch, _Batch())
+        pin.digests.setdefault(owner, set()).update(sizes)
+        pin.until = trio.current_time() + _PIN_SECONDS
+
+        def enter(catalog: Catalog, quota: int) -> tuple[Catalog, set[str]]:
+            small = {p.digest: p.data for p in pieces if len(p.data) == p.size <= SMALL_BYTES}
+            if any(transfer.digest_of(data) != digest for digest, data in small.items()):
+                raise Refused("A file changed while it was being sent.", "Try again.")
+            return catalog, catalog.enter(owner, sizes, small, quota, time.time())
+
+        try:
+            catalog, whole = await self._within_quota(owner, enter)
+            return [
+                await self._put_large(catalog.place_of(owner, piece.digest), piece)
+                if piece.size > SMALL_BYTES
+                else piece.size * (piece.digest in whole)
+                for piece in pieces
+            ]
+        except Refused:
+            self._batches.pop(batch, None)
+            raise
+
+    async def _put_large(self, place: Path, piece: Piece) -> int:
+        upload = self._uploads[place] = self._uploads.pop(place, None) or _Upload()
+        upload.users += 1
+        try:
+            async with upload.turn:
+                with self._disk():
+                    write = partial(_write, upload, place, piece)
+                    return await trio.to_thread.run_sync(write, limiter=self._threads)
+        finally:
+            upload.users -= 1
+            if not upload.arriving:
+                self._end_upload(place)
+            for oldest in list(self._uploads)[:-_MOST_UPLOADS]:
+                self._end_upload(oldest)
+
+    def _end_upload(self, place: Path) -> None:
+        upload = self._uploads.get(place)
+        if upload and not upload.users and self._uploads.pop(place).arriving:
+            assert upload.arriving
+            upload.arriving.close()
+
+    async def get(self, owner: str, spans: list[Span]) -> list[bytes]:
+        _check_amount([span.count for span in spans])
+
+        def look_up(catalog: Catalog) -> list[bytes | Path]:
+            return [
+                catalog.place_of(owner, span.digest) / "whole"
+                if (data := catalog.small(owner, span.digest)) is None
+                else data[span.offset : span.offset + span.count]
+                for span in spans
+            ]
+
+        def read() -> list[bytes]:
+            return [_read(where, span) for where, span in zip(found, spans, strict=True)]
+
+        found = await self._ask(look_up)
+        if all(isinstance(where, bytes) for where in found):
+            return read()
+        with self._disk():
+            return await trio.to_thread.run_sync(read, limiter=self._threads)
+
+    def source(self, owner: str) -> transfer.Source:
+        return partial(self.get, owner)
+
+    def sink(self, owner: str, batch: str) -> transfer.Sink:
+        return partial(self.put, owner, batch)
+
+    # Outputs.
+
+    async def keep(self, batch: str, parcels: list[tuple[Label, list[Entry]]]) -> str:
+        """Store outputs of one job, whose contents were put as `batch`."""
+        label = parcels[0][0]
+        try:
+            problem = await self._within_quota(
+                label.owner, lambda catalog, quota: catalog.keep(parcels, quota, time.time())
+            )
+        finally:
+            self._batches.pop(batch, None)
+        if any(entries for _, entries in parcels):
+            self.undelivered.add(label.job)
+        return problem
+
+    async def parcels(self, job: int, after: tuple[int, int]) -> tuple[list[Stored], bool]:
+        if not self._catalog:
+            return [], False
+        return await self._ask(lambda catalog: catalog.parcels(job, after))
+
+    async def mark_delivered(self, job: int, ids: list[int] | None) -> None:
+        if job in self.undelivered and not await self._ask(
+            lambda catalog: catalog.mark_delivered(job, ids, time.time())
+        ):
+            self.undelivered.discard(job)
+
+    # Purging.
+
+    def _release_submitted(self, changes: Changes, _: float) -> None:
+        for _key, origin in changes.origins if self._batches else ():
+            self._batches.pop(msgpack.decode(origin, type=_HasFiles).files, None)
+
+    async def purge(self, unused_for: float) -> None:
+        if self._catalog:
+            for owner in await self._ask(Catalog.owners):
+                await self._purge(owner, time.time() - unused_for)
+            self.undelivered = await self._ask(Catalog.undelivered)
+
+    async def _purge(self, owner: str, before: float) -> None:
+        async with self._turn:
+            now = trio.current_time()
+            self._batches = {name: b for name, b in self._batches.items() if b.until > now}
+            pinned = {d for batch in self._batches.values() for d in batch.digests.get(owner, ())}
+            manifests = {
+                task.origin.value.files
+                for job in self._engine.state.jobs.values()
+                if job.record.owner == owner and not job.is_done
+                for task in job.tasks
+            }
+            removed = await trio.to_thread.run_sync(
+                self._work,
+                lambda catalog: catalog.purge(owner, manifests - {""}, pinned, before, time.time()),
+            )
+            for place in removed:
+                self._end_upload(place)
+
+
+def _check_amount(counts: list[int]) -> None:
+    if len(counts) > MOST_SPANS or sum(counts) > CHUNK_BYTES:
+        raise BadInput(f"One request moves at most {format_size(CHUNK_BYTES)} of files.")
+
+
+def _write(upload: _Upload, place: Path, piece: Piece) -> int:
+    terms = (Folder(place), "whole", piece.digest, piece.size, 0o600)
+    if not upload.arriving:
+        if (place / "whole").exists():
+            return piece.size
+        if not piece.data:
+            return Arriving.already_held(*terms)
+        place.mkdir(0o700, exist_ok=True)
+        sync_folder(place.parent)
+        upload.arriving = Arriving(*terms)
+    arriving, goes_on = upload.arriving, False
+    try:
+        goes_on = not arriving.add(piece.offset, piece.data, durable=True)
+    finally:
+        if not goes_on:
+            upload.arriving = None
+            arriving.close()
+    return arriving.held
+
+
+def _read(where: bytes | Path, span: Span) -> bytes:
+    if isinstance(where, bytes):
+        return where
+    try:
+        with open(where, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), span.count, span.offset)
+    except FileNotFoundError:
+        raise gone() from None

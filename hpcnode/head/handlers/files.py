@@ -1,0 +1,102 @@
+"""Requests that move staged files. Users, nodes and other sites make the same ones."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from hpcnode.head.callers import Caller, Role
+from hpcnode.head.files import outputs
+from hpcnode.head.files.store import DiskFault, store_of
+from hpcnode.head.handlers.registry import Access, handles
+from hpcnode.head.service import Head, check_owner
+from hpcnode.model.errors import LoginNeeded, NotPermitted, Refused
+from hpcnode.model.text import printable, quoted
+from hpcnode.wire import files
+
+
+def _owner(head: Head, caller: Caller, named: str) -> str:
+    """Whose store the caller means, if it may use that one."""
+    owner = named or caller.name
+    match caller.role:
+        case Role.USER:
+            is_allowed = caller.admin or owner == caller.name
+        case Role.NODE:
+            pools = head.state.nodes[caller.name].leases.values()
+            is_allowed = any(pool.job.record.owner == owner for pool in pools)
+        case Role.SITE:
+            is_allowed = owner.endswith(f"@{caller.name}")
+        case _:
+            raise LoginNeeded("The head does not know who you are.", "Run `hpcnode login`.")
+    if not is_allowed:
+        raise NotPermitted(f"The files of {quoted(owner)} are not for {caller}.")
+    return owner
+
+
+async def _owner_of_job(head: Head, caller: Caller, job: int) -> str:
+    if caller.role is Role.STRANGER:
+        _owner(head, caller, "")
+    record = await head.record(job)
+    if caller.role is Role.USER:
+        check_owner(caller, record)
+    return _owner(head, caller, record.owner)
+
+
+@contextmanager
+def _telling_users(caller: Caller) -> Iterator[None]:
+    """To a user a full disk is a refusal, where a node or a site waits for it to pass."""
+    try:
+        yield
+    except DiskFault as fault:
+        if caller.role is Role.USER:
+            raise Refused(fault.cause, fault.remedy) from None
+        raise
+
+
+@handles(files.PutFiles, Access.ANYONE)
+async def put_files(head: Head, caller: Caller, request: files.PutFiles) -> list[int]:
+    owner = _owner(head, caller, request.owner)
+    with _telling_users(caller):
+        return await store_of(head).put(owner, request.batch[:100], request.pieces)
+
+
+@handles(files.GetFiles, Access.ANYONE)
+async def get_files(head: Head, caller: Caller, request: files.GetFiles) -> list[bytes]:
+    with _telling_users(caller):
+        return await store_of(head).get(_owner(head, caller, request.owner), request.spans)
+
+
+@handles(files.KeepOutputs, Access.NODE)
+async def keep_outputs(head: Head, caller: Caller, request: files.KeepOutputs) -> str:
+    position, pool = request.position, head.state.nodes[caller.name].leases.get(request.lease)
+    if not pool or position not in pool.record.leases[request.lease].positions:
+        return ""  # The attempt was recorded or replaced, so these change nothing.
+    job, task = pool.job, pool.job.task(pool.record.leases[request.lease].task)
+    label = outputs.label_of(
+        job,
+        task,
+        position,
+        attempt=task.attempt_number(position),
+        lease=request.lease,
+        problem=printable(request.problem[:2000]),
+    )
+    selection = outputs.selection_of(head, job, task, position)
+    entries = await outputs.asked_for(selection, request.entries)
+    return await store_of(head).keep(f"{request.lease}.{position}", [(label, entries)])
+
+
+@handles(files.ListOutputs, Access.ANYONE)
+async def list_outputs(head: Head, caller: Caller, request: files.ListOutputs) -> files.ParcelPage:
+    is_known = caller.role is not Role.STRANGER
+    if is_known and request.if_undelivered and request.job not in store_of(head).undelivered:
+        return files.ParcelPage([])
+    owner = await _owner_of_job(head, caller, request.job)
+    with _telling_users(caller):
+        page = await outputs.page_of(head, request.job, request.after)
+    page.owner, page.is_own = owner, owner == caller.name
+    return page
+
+
+@handles(files.MarkDelivered, Access.ANYONE)
+async def mark_delivered(head: Head, caller: Caller, request: files.MarkDelivered) -> None:
+    await _owner_of_job(head, caller, request.job)
+    with _telling_users(caller):
+        await store_of(head).mark_delivered(request.job, request.parcels)
