@@ -19,6 +19,7 @@ from hpcnode.model.errors import Refused
 log = logging.getLogger(__name__)
 
 _PROBE_SECONDS = 0.5
+_LONGEST_PAUSE = 8.0
 _PROBE_BYTES = 256 << 10
 
 
@@ -48,6 +49,7 @@ class Engine:
         self._writing: _Commit | None = None
         self._defect: Exception | None = None
         self._log_holds_secrets = True  # it may, after a crash
+        self._pause, self._recovered_at = _PROBE_SECONDS, float("-inf")
 
     @property
     def state(self) -> HeadState:
@@ -152,8 +154,11 @@ class Engine:
             waiting.failed = True
             waiting.done.set()
         self._next, self._writing = _Commit(), None
+        # A batch may need more room than the probe, and then fails again as soon as it returns.
+        is_relapse = trio.current_time() - self._recovered_at < _LONGEST_PAUSE
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE) if is_relapse else _PROBE_SECONDS
         while True:
-            await trio.sleep(_PROBE_SECONDS)
+            await trio.sleep(self._pause)
             try:
                 await self.database.empty_log()
             except StoreFailure:
@@ -165,7 +170,7 @@ class Engine:
                 continue
         # Once more, so that the nodes' time to reconnect starts now.
         await self._reload()
-        self.fault, self._defect = "", None
+        self.fault, self._defect, self._recovered_at = "", None, trio.current_time()
         log.info("The head can write again.")
         for listener in self.on_reset:
             listener()

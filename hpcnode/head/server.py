@@ -1,15 +1,20 @@
 """Connections to the head. Slow, silent and garbled ones cost little, and delay nobody."""
 
 import logging
+import resource
 import ssl
-from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from math import inf
 
 import trio
 
 from hpcnode.head import callers
+from hpcnode.head.admission import logins
 from hpcnode.head.callers import Caller, Role
 from hpcnode.head.dispatcher import Dispatcher
+from hpcnode.head.handlers.registry import Then
 from hpcnode.head.service import Head
 from hpcnode.model import limits
 from hpcnode.model.errors import HpcnodeError, Refused
@@ -22,6 +27,18 @@ log = logging.getLogger(__name__)
 
 _SEND_SECONDS = 120.0
 _COMPLAINTS_A_MINUTE = 20
+_REQUESTS_OF_A_STRANGER = 8
+_SMALL_FRAME_BYTES = 256 << 10
+_LARGE_FRAME_SECONDS = 600.0
+_LARGE_FRAMES_AT_ONCE = 4
+
+
+class _Seats:
+    """The connections of one caller."""
+
+    def __init__(self) -> None:
+        self.taken = 0
+        self.large_frames = trio.Semaphore(_LARGE_FRAMES_AT_ONCE)
 
 
 class Server:
@@ -29,18 +46,17 @@ class Server:
         self._head = head
         self._dispatcher = Dispatcher(head)
         self._context = _tls_context(head)
-        self._open = 0
-        self._of_user: Counter[str] = Counter()
+        self._most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._seated = 0
+        self._seats: dict[tuple[Role, str, str], _Seats] = {}
         self._strangers: dict[trio.CancelScope, None] = {}  # oldest first
         self._complaints = (0.0, 0)
 
     async def serve(self, stream: trio.SocketStream, *, is_local: bool) -> None:
         scope = trio.CancelScope(deadline=trio.current_time() + limits.HANDSHAKE_SECONDS)
-        self._open += 1
         self._strangers[scope] = None
-        most = self._head.state.params.max_connections
         # Someone real gets through a handshake quickly, so the oldest stranger makes room.
-        if self._open > most or len(self._strangers) > most // 2:
+        if len(self._strangers) > self._most_connections() // 2:
             oldest = next(iter(self._strangers))
             del self._strangers[oldest]
             oldest.cancel()
@@ -66,10 +82,11 @@ class Server:
         except LINK_ERRORS as error:
             if isinstance(error.__cause__, ssl.SSLCertVerificationError):
                 self._complain(address, "Its certificate is not from this cluster's authority.")
+            elif getattr(error.__cause__, "reason", "") == "UNSUPPORTED_PROTOCOL":
+                self._complain(address, "It does not speak TLS 1.3.")
         except Exception:
             log.exception(f"A connection from {address or 'this machine'} met a fault.")
         finally:
-            self._open -= 1
             self._strangers.pop(scope, None)
             await link.close()
 
@@ -95,47 +112,85 @@ class Server:
         return caller
 
     async def _converse(self, link: Link, caller: Caller, scope: trio.CancelScope) -> None:
-        counted = ""
-        try:
-            while True:
-                most = limits.STRANGER_FRAME_BYTES
-                if caller.role is not Role.STRANGER:
-                    most, scope.deadline = limits.FRAME_BYTES, float("inf")
-                    self._strangers.pop(scope, None)
-                    if not counted:
-                        counted = str(caller)
-                        self._count(caller)
-                call = await link.receive(framing.Call, most)
-                reply, then = await self._dispatcher.answer(caller, call)
-                is_sent = False
-                try:
-                    scope.deadline = min(scope.deadline, trio.current_time() + _SEND_SECONDS)
-                    await link.send(reply)
-                    is_sent = True
-                finally:
-                    if then and then.otherwise and not is_sent:
-                        then.otherwise()
-                if then and then.caller:
-                    caller = replace(then.caller, address=caller.address)
-                if then and then.use:
-                    scope.deadline = float("inf")
-                    self._strangers.pop(scope, None)
-                    await then.use(link)
+        for _ in range(_REQUESTS_OF_A_STRANGER):
+            if caller.role is not Role.STRANGER:
+                break
+            call = await link.receive(framing.Call, limits.STRANGER_FRAME_BYTES)
+            if then := await self._answer(link, caller, call, scope):
+                caller = _next_caller(caller, then)
+        while caller.role is not Role.STRANGER:
+            self._strangers.pop(scope, None)
+            with self._seat(caller) as large_frames:
+                then = None
+                while not then:
+                    then = await self._serve_request(link, caller, scope, large_frames)
+                caller = _next_caller(caller, then)
+                if then.use:
+                    scope.deadline = inf
+                    with logins.streaming(self._head, caller, scope):
+                        await then.use(link)
                     return
-        finally:
-            if counted:
-                self._of_user[counted] -= 1
-                if not self._of_user[counted]:
-                    del self._of_user[counted]
 
-    def _count(self, caller: Caller) -> None:
-        self._of_user[str(caller)] += 1
-        most = self._head.state.params.max_connections // 4
-        if self._of_user[str(caller)] > most:
+    async def _serve_request(
+        self, link: Link, caller: Caller, scope: trio.CancelScope, large_frames: trio.Semaphore
+    ) -> Then | None:
+        scope.deadline = inf
+        try:
+            body = await link.receive_body(_SMALL_FRAME_BYTES)
+        except framing.ProtocolError:
+            # Unread, so it costs nothing while it waits for one of this caller's turns.
+            async with large_frames:
+                scope.deadline = trio.current_time() + _LARGE_FRAME_SECONDS
+                call = await link.receive(framing.Call)
+                scope.deadline = inf
+                return await self._answer(link, caller, call, scope)
+        return await self._answer(link, caller, framing.decode(body, framing.Call), scope)
+
+    async def _answer(
+        self, link: Link, caller: Caller, call: framing.Call, scope: trio.CancelScope
+    ) -> Then | None:
+        reply, then = await self._dispatcher.answer(caller, call)
+        try:
+            scope.deadline = min(scope.deadline, trio.current_time() + _SEND_SECONDS)
+            await link.send(reply)
+        except BaseException:
+            if then and then.otherwise:
+                then.otherwise()
+            raise
+        return then
+
+    def _most_connections(self) -> int:
+        """Strangers may have half as many again, and the head needs some files for itself."""
+        return min(self._head.state.params.max_connections, (self._most_files - 128) * 2 // 3)
+
+    @contextmanager
+    def _seat(self, caller: Caller) -> Iterator[trio.Semaphore]:
+        """Count a connection. Nodes and administrators get in even when users fill the head."""
+        most, through = self._most_connections(), caller.certificate
+        key = (caller.role, caller.name, through.name if through else "")
+        seats = self._seats.get(key) or _Seats()
+        remedy = "Close some, or raise max_connections and the head's limit of open files."
+        if seats.taken >= most // 4:
             raise Refused(
-                f"{caller.name} already has {most:,} connections to the head, which is the limit.",
-                "Close some, or raise max_connections.",
+                f"{caller.name} has {seats.taken:,} connections to the head, which is the limit.",
+                remedy,
             )
+        if self._seated >= most and caller.role is Role.USER and not caller.admin:
+            raise Refused(f"The head has {most:,} connections, which is its limit.", remedy)
+        self._seats[key] = seats
+        seats.taken += 1
+        self._seated += 1
+        try:
+            yield seats.large_frames
+        finally:
+            seats.taken -= 1
+            self._seated -= 1
+            if not seats.taken:
+                del self._seats[key]
+
+
+def _next_caller(caller: Caller, then: Then) -> Caller:
+    return replace(then.caller, address=caller.address) if then.caller else caller
 
 
 async def _let_it_read(link: Link) -> None:
@@ -154,11 +209,13 @@ def _address_of(stream: trio.SocketStream) -> str:
 
 def _tls_context(head: Head) -> ssl.SSLContext:
     authority, path = head.authority, head.folder / "server.pem"
-    if not path.exists():
+    try:
+        context = tls.server_context(authority.pem.decode(), str(path))
+    except OSError:  # Missing or damaged. Peers trust the authority, so any new one will do.
         key = certificates.new_key()
         public = certificates.public_key_of(key)
         write_private(path, key + authority.issue("head", "head", public, limits.LONGEST_DURATION))
-    context = tls.server_context(authority.pem.decode(), str(path))
+        context = tls.server_context(authority.pem.decode(), str(path))
     showing_authority = tls.server_context(authority.pem.decode(), str(authority.path))
 
     def choose(connection: ssl.SSLSocket | ssl.SSLObject, name: str | None, _: object) -> None:

@@ -1,8 +1,9 @@
 """SQLite from trio. aiosqlite needs asyncio, so it runs behind an anyio portal in one thread."""
 
+import shutil
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,14 +17,25 @@ from hpcnode.model.errors import Refused
 T = TypeVar("T")
 Statement = tuple[str, Sequence[Sequence[object]]]  # SQL, and the values of each execution
 
+_NOT_DAMAGE = ("full", "I/O error", "unable to open database file", "readonly database", "locked")
+
 
 class StoreFailure(Exception):
     """A read or a commit failed. The text is SQLite's."""
 
 
+class NewerDatabase(Refused):
+    """Its format is past the last migration of this release."""
+
+
+class DamagedDatabase(Refused):
+    """It is not whole, or not ours."""
+
+
 class Database:
     def __init__(self, path: Path, portal: BlockingPortal) -> None:
         self.path = path
+        self.copies = path.with_name("copies")  # for `copy_to`; emptied at each start
         self._portal = portal
         self._writing = trio.Lock()
         self._connections: list[aiosqlite.Connection] = []
@@ -47,19 +59,34 @@ class Database:
         return connection
 
     async def _open(self) -> None:
-        version = await self._inspect() if self.path.exists() and self.path.stat().st_size else 0
-        self.path.touch(0o600)
+        version = 0
+        if self.path.exists() and self.path.stat().st_size:
+            version = await self._inspect()
+        elif self.path.with_name("seal.key").exists():
+            # Keys are made after it. Starting empty would turn the nodes away, with their tasks.
+            raise sqlite3.DatabaseError("it is empty or missing, though a head has run here")
+        else:
+            self.path.touch(0o600)
+        shutil.rmtree(self.copies, ignore_errors=True)
         self._writer = await self._connect()
         # Deleted bytes are zeroed, so that erased secrets do not linger in free pages.
         await self._writer.executescript(
             "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON;"
         )
         for number, script in enumerate(schema.MIGRATIONS[version:], version + 1):
-            await self._writer.executescript(
-                f"BEGIN IMMEDIATE; {script}; PRAGMA user_version={number};"
-                f"PRAGMA application_id={schema.APPLICATION_ID}; COMMIT;"
-            )
-        self._reader = await self._connect()
+            try:
+                await self._writer.executescript(
+                    f"BEGIN IMMEDIATE; {script}; PRAGMA user_version={number};"
+                    f"PRAGMA application_id={schema.APPLICATION_ID}; COMMIT;"
+                )
+            except sqlite3.Error as error:
+                raise Refused(
+                    f"{self.path} cannot be brought to format {number}: {error}. "
+                    f"It stays whole, at format {number - 1}.",
+                    "Check the disk's free space, or run the earlier release.",
+                ) from None
+        self._reader = await self._connect("?mode=ro")
+        await self._reader.execute_fetchall("PRAGMA user_version")
 
     async def _inspect(self) -> int:
         """The stored version. Read-only, so that a file which is refused stays as it was."""
@@ -71,7 +98,7 @@ class Database:
         if tables and application != schema.APPLICATION_ID:
             raise sqlite3.DatabaseError("it is not an hpcnode database")
         if version > len(schema.MIGRATIONS):
-            raise Refused(
+            raise NewerDatabase(
                 f"{self.path} was written by a newer release (format {version}; "
                 f"this release reads up to {len(schema.MIGRATIONS)}). It was left untouched.",
                 "Run the newer release, or restore a backup made by this one.",
@@ -83,7 +110,13 @@ class Database:
         return int(version)
 
     async def _close(self) -> None:
-        for connection in reversed(self._connections):
+        """The reader goes last. It cannot delete the log's index, whose room a start needs."""
+        if len(self._connections) > 1:
+            with suppress(sqlite3.Error):
+                await self._writer.executescript(
+                    "PRAGMA busy_timeout=200; PRAGMA wal_checkpoint(TRUNCATE)"
+                )
+        for connection in self._connections:
             await connection.close()
 
     async def read(self, sql: str, *values: object) -> list[Any]:
@@ -143,13 +176,12 @@ async def open_database(path: Path) -> AsyncIterator[Database]:
             try:
                 await database._run(database._open)
             except (StoreFailure, OSError) as error:
-                is_disk = isinstance(error, OSError) or str(error).endswith(("full", "I/O error"))
-                raise Refused(
-                    f"{path} cannot be opened: {error}. It was left untouched.",
-                    "Check the disk's free space and the folder's rights."
-                    if is_disk
-                    else "It is damaged. Move the folder aside and run `hpcnode restore FILE`.",
-                ) from None
+                cause = f"{path} cannot be opened: {error}. It was left untouched."
+                if isinstance(error, OSError) or str(error).endswith(_NOT_DAMAGE):
+                    remedy = "Check the disk's free space and the folder's rights."
+                    raise Refused(cause, remedy) from None
+                remedy = "It is damaged. Move the folder aside and run `hpcnode restore FILE`."
+                raise DamagedDatabase(cause, remedy) from None
             yield database
         finally:
             await database._run(database._close)

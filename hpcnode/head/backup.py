@@ -1,0 +1,202 @@
+"""Restoring a backup into a state folder, so that nothing done since is mistaken for new work."""
+
+import gzip
+import os
+import shutil
+import tarfile
+import time
+import zlib
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+import msgspec
+import trio
+from msgspec import Struct, msgpack, structs
+
+from hpcnode.head.core.records import Counters, JobRecord, NodeRecord, Stored
+from hpcnode.head.store import reads
+from hpcnode.head.store.database import DamagedDatabase, NewerDatabase, StoreFailure, open_database
+from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.states import State
+from hpcnode.model.text import quoted
+from hpcnode.security.files import claim_folder, sync_folder
+from hpcnode.wire import backup as wire
+from hpcnode.wire.framing import encode
+
+_DATABASE = "head.db"
+_ESSENTIAL = (_DATABASE, "authority.pem", "seal.key")
+_UNPACKING = ".restoring"
+# Counters move by the backup's age, at rates that no head keeps up. So they also pass whatever
+# was given out after an earlier restore of the same backup.
+_JOBS_A_SECOND = 1_000
+_LEASES_A_SECOND = 1_000_000
+_MARGIN_SECONDS = 1_000
+_HELD = "Held by a restore: tasks that must not run twice may have run since the backup."
+
+
+class Restored(Struct):
+    state_dir: str
+    cluster: str
+    age_seconds: float  # negative if this machine's clock is behind the old head's
+    jobs: int  # not ended
+    held: list[int]
+    nodes: list[str]
+    next_job: int
+
+
+def restore(file: Path, folder: Path) -> Restored:
+    """All or nothing: a refusal leaves `folder` as it was."""
+    was_there, had_lock = folder.exists(), (folder / "lock").exists()
+    lock = claim_folder(folder)
+    unpacked = folder / _UNPACKING
+    try:
+        if set(os.listdir(folder)) - {"lock", "lost+found", _UNPACKING}:
+            raise Refused(
+                f"The state folder {folder} is not empty.",
+                "Move it aside, or name another with --state-dir.",
+            )
+        shutil.rmtree(unpacked, ignore_errors=True)
+        unpacked.mkdir(0o700)
+        label = _unpack(file, unpacked)
+        restored = trio.run(_bring_up_to_date, file, unpacked, label)
+        # The database goes last: a head refuses to start on keys without one.
+        for entry in sorted(unpacked.iterdir(), key=lambda path: path.name == _DATABASE):
+            entry.rename(folder / entry.name)
+        sync_folder(folder)
+        return restored
+    except OSError as error:
+        raise Refused(
+            f"The backup cannot be restored to {folder}: {error.strerror}.",
+            "Check the disk's free space and the folder's rights.",
+        ) from None
+    finally:
+        shutil.rmtree(unpacked, ignore_errors=True)
+        with suppress(OSError):
+            if not had_lock:
+                (folder / "lock").unlink()
+            if not was_there:
+                folder.rmdir()
+        os.close(lock)
+
+
+def _damaged(file: Path, why: object) -> BadInput:
+    return BadInput(
+        f"{file} is damaged, or is not an hpcnode backup: {why}.", "Use another backup."
+    )
+
+
+def _unpack(file: Path, folder: Path) -> wire.Label:
+    try:
+        packed = file.open("rb")
+    except OSError as error:
+        raise BadInput(f"{file} cannot be read: {error.strerror}.", "Check the name.") from None
+    try:
+        with packed, gzip.open(packed) as plain, tarfile.open(fileobj=plain, mode="r|") as archive:
+            label = _read_label(file, archive)
+            while member := archive.next():
+                _unpack_member(archive, member, folder)
+            while plain.read(1 << 20):  # The checksum is at the very end.
+                pass
+    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError) as error:
+        raise _damaged(file, error) from None
+    for name in _ESSENTIAL:
+        if not (folder / name).is_file() or not (folder / name).stat().st_size:
+            raise _damaged(file, f"it has no {name}")
+    return label
+
+
+def _read_label(file: Path, archive: tarfile.TarFile) -> wire.Label:
+    first = archive.next()
+    content = first and first.name == wire.LABEL and first.isfile() and archive.extractfile(first)
+    if not content:
+        raise ValueError("it has no label")
+    label = msgspec.json.decode(content.read(1 << 16), type=wire.Label)
+    if label.version > wire.VERSION:
+        raise _newer(file, label)
+    return label
+
+
+def _newer(file: Path, label: wire.Label) -> Refused:
+    return Refused(
+        f"{file} was made by a newer release, {quoted(label.release)}.",
+        "Restore it with that release.",
+    )
+
+
+def _unpack_member(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
+    name = PurePosixPath(member.name)
+    is_plain = member.isfile() and name.parts and not name.is_absolute() and ".." not in name.parts
+    content = archive.extractfile(member) if is_plain else None
+    if content is None:
+        raise ValueError(f"{quoted(name)} is not a file of a state folder")
+    for parent in reversed(name.parents):
+        (folder / parent).mkdir(0o700, exist_ok=True)
+    with open(os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as target:
+        shutil.copyfileobj(content, target, 1 << 20)
+        target.flush()
+        os.fsync(target.fileno())
+
+
+async def _bring_up_to_date(file: Path, folder: Path, label: wire.Label) -> Restored:
+    age = time.time() - label.made_at
+    try:
+        async with open_database(folder / _DATABASE) as database:
+            stored = await reads.everything_live(database)
+            counters, nodes = _counters_past(stored, age), _forgetful_nodes(stored)
+            held = [_hold(job) for job in stored.jobs if _may_run_twice(job, stored)]
+            items = [("counters", "", encode(counters))]
+            items += [("node", node.name, encode(node)) for node in nodes]
+            await database.write(
+                [
+                    ("INSERT OR REPLACE INTO items VALUES (?,?,?)", items),
+                    ("UPDATE jobs SET record=? WHERE id=?", [(encode(j), j.id) for j in held]),
+                ]
+            )
+    except NewerDatabase:
+        raise _newer(file, label) from None
+    except (DamagedDatabase, ValueError):
+        raise _damaged(file, "its database cannot be read") from None
+    except StoreFailure as error:
+        raise OSError(None, str(error)) from None
+    return Restored(
+        state_dir=str(folder.parent),
+        cluster=label.cluster,
+        age_seconds=round(age, 3),
+        jobs=len(stored.jobs),
+        held=[job.id for job in held],
+        nodes=[node.name for node in nodes],
+        next_job=counters.job + 1,
+    )
+
+
+def _counters_past(stored: Stored, age: float) -> Counters:
+    found = [msgpack.decode(v, type=Counters) for kind, _, v in stored.items if kind == "counters"]
+    counters = found[0] if found else Counters()
+    seconds = max(age, 0.0) + _MARGIN_SECONDS
+    counters.job += int(seconds * _JOBS_A_SECOND)
+    counters.lease += int(seconds * _LEASES_A_SECOND)
+    return counters
+
+
+def _forgetful_nodes(stored: Stored) -> list[NodeRecord]:
+    """A node drops what the old head acknowledged. That must count as lost, not as never sent."""
+    return [
+        structs.replace(msgpack.decode(value, type=NodeRecord), boot_id="")
+        for kind, _, value in stored.items
+        if kind == "node"
+    ]
+
+
+def _may_run_twice(job: JobRecord, stored: Stored) -> bool:
+    """Leased instances are safe: their node reports them, or else they fail as lost."""
+    if job.state not in (State.QUEUED, State.RUNNING) or job.ending or job.away:
+        return False
+    tasks = stored.tasks.get(job.id, ())
+    return any(task.spec.rerunnable is False and task.progress.pending for task in tasks)
+
+
+def _hold(job: JobRecord) -> JobRecord:
+    """A running job lets what runs end, starts nothing more, and goes back to its place."""
+    job.spec, job.note = structs.replace(job.spec, hold=True), _HELD
+    job.displaced = job.state is State.RUNNING
+    return job

@@ -1,0 +1,109 @@
+"""Sending an administrator a consistent copy of the state folder."""
+
+import logging
+import os
+import shutil
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from hpcnode.head.callers import Caller
+from hpcnode.head.handlers.registry import Access, Then, handles
+from hpcnode.head.service import Head
+from hpcnode.head.store.database import StoreFailure
+from hpcnode.model.errors import NotPermitted, Refused
+from hpcnode.version import VERSION
+from hpcnode.wire import backup as wire
+from hpcnode.wire.framing import Reply
+from hpcnode.wire.link import Link
+
+log = logging.getLogger(__name__)
+
+_PIECE_BYTES = 1 << 20
+_SEND_SECONDS = 120.0
+
+
+@handles(wire.MakeBackup, Access.ADMIN)
+async def make_backup(head: Head, caller: Caller, request: wire.MakeBackup) -> Then:
+    if caller.certificate:
+        raise NotPermitted(
+            "A backup holds the cluster's keys, so it is not sent to a task on a node.",
+            "Run it on the head's machine, or after `hpcnode login`.",
+        )
+    log.info(f"{caller.name} is taking a backup.")
+    label = wire.Label(wire.VERSION, VERSION, head.state.site_name, time.time())
+    return Then(label, use=partial(_send_backup, head))
+
+
+async def _send_backup(head: Head, link: Link) -> None:
+    copy = None
+    try:
+        try:
+            head.database.copies.mkdir(0o700, exist_ok=True)
+            copy = Path(tempfile.mkdtemp(dir=head.database.copies))
+            # Files come and go meanwhile. Any that the database's copy names is seen by a pass.
+            await trio.to_thread.run_sync(_link_files, head, copy)
+            await head.database.copy_to(copy / head.database.path.name)
+            paths = await trio.to_thread.run_sync(_link_files, head, copy)
+        except (OSError, StoreFailure) as error:
+            raise Refused(
+                f"The head cannot make a copy in {head.folder}: "
+                f"{getattr(error, 'strerror', error)}.",
+                "It needs as much free room there as its database takes.",
+            ) from None
+        for path in paths:
+            await _send_file(link, str(path.relative_to(copy)), path)
+        await _send(link, None)
+    finally:
+        if copy:
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(shutil.rmtree, copy, True)
+
+
+def _link_files(head: Head, copy: Path) -> list[Path]:
+    """Give the state's files second names in `copy`, and list all that is there."""
+    database = head.database
+    left_out = {"lock", "lost+found", "compute", "filters", database.copies.name}
+    left_out.update(database.path.name + suffix for suffix in ("", "-wal", "-shm"))
+    # Of the head's own node only the identity: its spool is of this machine and this moment.
+    sources = [head.folder / "compute" / "membership.json"]
+    for entry in head.folder.iterdir():
+        if entry.name not in left_out:
+            sources += [
+                entry,
+                *(Path(at, name) for at, _, names in os.walk(entry) for name in names),
+            ]
+    for source in sources:
+        if source.is_file() and not source.name.startswith("."):
+            target = copy / source.relative_to(head.folder)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                os.link(source.resolve(), target)
+            except (FileExistsError, FileNotFoundError):
+                continue
+            except OSError:
+                if not target.is_symlink():
+                    target.symlink_to(source)  # It lies on another file system.
+    return sorted(path for path in copy.rglob("*") if path.is_file())
+
+
+async def _send_file(link: Link, name: str, path: Path) -> None:
+    async with await trio.open_file(path, "rb") as file:
+        left = os.fstat(file.fileno()).st_size
+        await _send(link, wire.Member(name, left))
+        while left:
+            piece = await file.read(min(left, _PIECE_BYTES))
+            if not piece:
+                raise Refused(f"{name} changed while it was copied.", "Take the backup again.")
+            left -= len(piece)
+            await _send(link, piece)
+
+
+async def _send(link: Link, value: object) -> None:
+    with trio.move_on_after(_SEND_SECONDS):
+        await link.send(Reply.of(value))
+        return
+    raise trio.BrokenResourceError

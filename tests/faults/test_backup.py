@@ -1,0 +1,185 @@
+import gzip
+import io
+import json
+import os
+import sqlite3
+import tarfile
+import threading
+from contextlib import closing
+
+import pytest
+
+from hpcnode.head.backup import restore
+from hpcnode.model.errors import BadInput, NotFound, Refused
+from tests.faults.helpers import QUICK, release, runs, start_gated, submit
+from tests.support.live import gate, wait_until
+
+
+def restore_elsewhere(cluster, name):
+    """As on another machine: a new folder and a new address, which the nodes are told."""
+    cluster.head.kill()
+    folder = cluster.folder / name
+    said = cluster.out("restore", "backup.tar.gz", "--state-dir", folder)
+    argv = cluster.head.argv
+    argv[argv.index("--state-dir") + 1], argv[argv.index("--listen") + 1] = folder, "127.0.0.2:0"
+    address = cluster.start_head().connect().view().address
+    for node in cluster.nodes.values():
+        if node.argv[-2:] != ["--head", address]:
+            node.stop()
+            node.argv += ["--head", address] * ("--head" not in node.argv)
+            node.start()
+    return said
+
+
+def test_a_restored_head_goes_on_and_runs_nothing_twice_that_must_not(make_cluster, monkeypatch):
+    monkeypatch.setenv("TOKEN", "sesame")
+    cluster = make_cluster({"params": QUICK}, nodes={"ash": 8})
+    client = cluster.connect()
+    ended = submit(cluster, "echo kept")
+    ended.wait()
+    lasts = start_gated(cluster, "lasts", "exit 5", rerunnable=False)
+    once = start_gated(cluster, "once", rerunnable=False)
+    again = start_gated(cluster, "again", "echo $TOKEN", job={"secret": ["TOKEN"]})
+    queued = submit(cluster, "echo ran >> queued.runs", rerunnable=False, job={"after": [once.id]})
+    sweep = start_gated(cluster, "sweep", sweep="1-3", max_parallel=1, rerunnable=False)
+    cluster.out("backup", "backup.tar.gz")
+    assert (cluster.work / "backup.tar.gz").stat().st_mode & 0o777 == 0o600
+
+    for name in ("once", "again", "sweep"):
+        release(cluster, name)
+    assert {job.wait().state for job in (once, again, queued, sweep)} == {"Finished"}
+    later = submit(cluster, f"echo $$ > pid; echo ran >> later.runs; {gate('never')}")
+    wait_until(lambda: runs(cluster, "later"))
+    said = restore_elsewhere(cluster, "second")
+
+    assert f"job {queued.id}, {sweep.id}." in said
+    assert ended.output() == b"kept\n"
+    assert (again.wait().state, again.output()) == ("Finished", b"sesame\n")
+    assert "It is not rerunnable" in once.wait().message
+    wait_until(lambda: sweep.view().state == "Queued")
+    assert "Held by a restore" in sweep.why().message
+    release(cluster, "lasts")
+    assert lasts.wait().exit_code == 5
+    pid = int((cluster.work / "pid").read_text())
+    wait_until(lambda: not os.path.exists(f"/proc/{pid}"), "the unknown task to be ended")
+    with pytest.raises(NotFound):
+        later.view()
+    fresh = submit(cluster, "true")
+    assert fresh.id > later.id + 100_000 and fresh.wait().state == "Finished"
+    counts = {name: runs(cluster, name) for name in ("lasts", "once", "again", "queued", "sweep")}
+    assert counts == {"lasts": 1, "once": 1, "again": 2, "queued": 1, "sweep": 3}
+
+    sweep.modify(hold=False)
+    assert (sweep.wait().counts["Finished"], runs(cluster, "sweep")) == (2, 5)
+
+    restore_elsewhere(cluster, "third")
+    freshest = submit(cluster, "true")
+    assert freshest.id > fresh.id and freshest.wait().state == "Finished"
+    assert client.nodes("ash")[0].state == "Ready"
+
+
+@pytest.fixture(scope="module")
+def source(make_module_cluster):
+    cluster = make_module_cluster()
+    (cluster.folder / "head/files/ab").mkdir(parents=True, exist_ok=True)
+    (cluster.folder / "head/files/ab/stored").write_bytes(os.urandom(2_500_000))
+    submit(cluster, "true")
+    cluster.out("backup", "backup.tar.gz")
+    return cluster
+
+
+def test_stored_files_come_back_private_and_the_head_keeps_no_copy(source, tmp_path):
+    restore(source.work / "backup.tar.gz", tmp_path / "new")
+    stored = (source.folder / "head/files/ab/stored").read_bytes()
+    assert (tmp_path / "new/files/ab/stored").read_bytes() == stored
+    assert not [path for path in (tmp_path / "new").rglob("*") if path.stat().st_mode & 0o077]
+    wait_until(lambda: not list((source.folder / "head/copies").iterdir()))
+
+
+def test_a_backup_of_a_busy_head_holds_every_job_acknowledged_before_it(source, tmp_path):
+    acknowledged, done = [], threading.Event()
+
+    def keep_submitting():
+        while not done.is_set():
+            acknowledged.append(submit(source, "true").id)
+
+    (thread := threading.Thread(target=keep_submitting)).start()
+    try:
+        wait_until(lambda: len(acknowledged) > 20)
+        before = acknowledged[-1]
+        source.out("backup", "busy.tar.gz")
+    finally:
+        done.set()
+        thread.join()
+    restore(source.work / "busy.tar.gz", tmp_path)
+    with closing(sqlite3.connect(tmp_path / "head.db")) as database:
+        jobs = [job for (job,) in database.execute("SELECT id FROM jobs ORDER BY id")]
+        tasks = [job for (job,) in database.execute("SELECT job FROM tasks ORDER BY job")]
+    assert jobs == tasks == list(range(1, len(jobs) + 1)) and len(jobs) >= before
+
+
+def test_restore_refuses_a_folder_that_is_in_use_or_not_empty(source, tmp_path):
+    done = source.run("restore", "backup.tar.gz", "--state-dir", source.folder / "head")
+    assert (done.returncode, "in use" in done.stderr) == (1, True)
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(Refused, match="not empty"):
+        restore(source.work / "backup.tar.gz", tmp_path)
+    assert os.listdir(tmp_path) == ["notes"]
+
+
+def repacked(data, changes):
+    """The backup with members replaced, added or (with None) left out."""
+    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+        members = {m.name: archive.extractfile(m).read() for m in archive if m.size < 1 << 20}
+    members |= {name: change(members.get(name)) for name, change in changes.items()}
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
+        for name, content in members.items():
+            if content is not None:
+                (header := tarfile.TarInfo(name)).size = len(content)
+                archive.addfile(header, io.BytesIO(content))
+    return gzip.compress(packed.getvalue(), 1)
+
+
+def with_flipped_bit(data, at):
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
+def with_next_version(label):
+    return json.dumps({**json.loads(label), "version": 2}).encode()
+
+
+SPOILT = {
+    "empty": (lambda data: b"", "damaged"),
+    "text": (lambda data: b"not a backup\n" * 100, "damaged"),
+    "cut in half": (lambda data: data[: len(data) // 2], "damaged"),
+    "last byte missing": (lambda data: data[:-1], "damaged"),
+    "one bit": (lambda data: with_flipped_bit(data, len(data) // 2), "damaged"),
+    "no key": (lambda data: repacked(data, {"seal.key": lambda _: None}), "no seal.key"),
+    "bad database": (lambda data: repacked(data, {"head.db": lambda db: db[:9000]}), "damaged"),
+    "way out": (lambda data: repacked(data, {"../../out": lambda _: b"x"}), "not a file of"),
+    "newer": (lambda data: repacked(data, {"hpcnode-backup.json": with_next_version}), "newer"),
+    "newer database": (
+        lambda data: repacked(data, {"head.db": lambda db: db[:63] + b"\x7f" + db[64:]}),
+        "newer release",
+    ),
+}
+
+
+@pytest.mark.parametrize("how", SPOILT)
+def test_a_damaged_or_newer_backup_is_refused_and_leaves_nothing(source, tmp_path, how):
+    spoil, words = SPOILT[how]
+    (tmp_path / "spoilt").write_bytes(spoil((source.work / "backup.tar.gz").read_bytes()))
+    with pytest.raises((BadInput, Refused), match=words):
+        restore(tmp_path / "spoilt", tmp_path / "new")
+    assert os.listdir(tmp_path) == ["spoilt"]
+
+
+def test_a_backup_that_cannot_be_written_leaves_the_older_one(small_disk, source, folder):
+    disk = small_disk(folder / "disk", "1m")
+    (disk.path / "backup").write_text("older")
+    done = source.run("backup", disk.path / "backup")
+    assert done.returncode == 2 and "No space left" in done.stderr
+    assert [path.read_text() for path in disk.path.iterdir()] == ["older"]
+    done = source.run("restore", "backup.tar.gz", "--state-dir", disk.path / "new")
+    assert done.returncode == 1 and "No space left" in done.stderr
+    assert os.listdir(disk.path) == ["backup"]

@@ -1,0 +1,118 @@
+import shutil
+import signal
+
+import pytest
+
+from hpcnode.model.errors import Refused
+from tests.faults.helpers import QUICK, faults, node, release, runs, start_gated, submit
+from tests.support.live import wait_until
+from tests.support.needs import needs_root
+
+pytestmark = needs_root
+
+
+def move_onto(small_disk, daemon, folder):
+    daemon.stop()
+    folder.rename(aside := folder.with_name("aside"))
+    disk = small_disk(folder)
+    shutil.copytree(aside, folder, dirs_exist_ok=True)
+    return disk
+
+
+def submit_until_refused(cluster):
+    """The log's last page may have room for a few more."""
+    accepted = []
+    with pytest.raises(Refused, match=r"the disk is full.*Make room"):  # noqa: PT012
+        for _ in range(2000):
+            accepted.append(submit(cluster, "echo ran >> late.runs"))
+    return accepted
+
+
+@pytest.mark.parametrize(
+    "restart",
+    [None, signal.SIGTERM, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)],
+    ids=["running", "stopped", "killed"],
+)
+def test_a_head_with_a_full_disk_refuses_work_loses_none_and_resumes(
+    small_disk, make_cluster, restart
+):
+    cluster = make_cluster({"params": QUICK})
+    disk = move_onto(small_disk, cluster.head, cluster.folder / "head")
+    cluster.start_head().add_node("ash", 4)
+    ends_meanwhile = start_gated(cluster, "first", "echo kept; touch first.done; exit 7")
+    goes_on = start_gated(cluster, "second")
+
+    disk.fill()
+    accepted = submit_until_refused(cluster)
+    release(cluster, "first")
+    wait_until((cluster.work / "first.done").exists)
+    if restart:
+        cluster.head.stop(restart)
+        disk.fill()
+        cluster.start_head()
+        accepted += submit_until_refused(cluster)
+    assert "the disk is full" in cluster.out("cluscfg", "view")
+    assert goes_on.view().state == "Running"
+    backup = cluster.run("backup", "copy.tar.gz")
+    assert (backup.returncode, "free room" in backup.stderr) == (1, True)
+
+    disk.free()
+    wait_until(lambda: not faults(cluster), "the fault to clear")
+    assert submit(cluster, "true").wait().state == "Finished"
+    assert (ends_meanwhile.wait().exit_code, ends_meanwhile.output()) == (7, b"kept\n")
+    release(cluster, "second")
+    assert {job.wait().state for job in (goes_on, *accepted)} == {"Finished"}
+    assert [runs(cluster, name) for name in ("first", "second", "late")] == [1, 1, len(accepted)]
+    assert len(cluster.connect().jobs()) == len(accepted) + 3
+
+
+def test_a_first_start_on_a_full_disk_says_so_and_spoils_nothing(small_disk, make_cluster):
+    cluster = make_cluster()
+    cluster.head.stop()
+    shutil.rmtree(cluster.folder / "head")
+    disk = small_disk(cluster.folder / "head")
+    disk.fill()
+    assert cluster.head.start().process.wait(60) == 1
+    assert "free space" in cluster.head.text().splitlines()[-1]
+    disk.free()
+    assert cluster.start_head().connect().jobs() == []
+
+
+@pytest.mark.parametrize("restart", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_node_with_a_full_spool_takes_no_work_loses_none_and_resumes(
+    small_disk, make_cluster, restart
+):
+    cluster = make_cluster({"params": {**QUICK, "task_retry_count": 0}}, nodes={"ash": 4})
+    ash = cluster.nodes["ash"]
+    disk = move_onto(small_disk, ash, cluster.folder / "node-ash")
+    ash.start()
+    running = start_gated(cluster, "first", "head -c 100000 /dev/zero; exit 7", rerunnable=False)
+
+    disk.fill()
+    if restart:
+        ash.kill()
+        disk.fill()
+        ash.start()
+    waiting = submit(cluster, "echo ran >> second.runs", rerunnable=False)
+    wait_until(lambda: "No space left on device" in faults(cluster), "the fault to show")
+    assert "spool" in node(cluster, "ash").message
+    release(cluster, "first")
+    assert (running.wait().exit_code, len(running.output())) == (7, 100_000)
+    assert runs(cluster, "second") == 0
+
+    disk.free()
+    assert waiting.wait().state == "Finished"
+    assert (runs(cluster, "first"), runs(cluster, "second"), faults(cluster)) == (1, 1, "")
+
+
+@pytest.mark.slow
+def test_a_node_whose_scratch_has_no_room_waits_for_some(small_disk, make_cluster):
+    cluster = make_cluster({"params": {**QUICK, "task_retry_count": 0}})
+    disk = small_disk(cluster.folder / "scratch-ash")
+    cluster.add_node("ash")
+    disk.fill()
+    job = submit(cluster, None, script="#!/bin/sh\necho ran >> script.runs\n")
+    wait_until(lambda: faults(cluster) or job.view().state.has_ended)
+    assert "scratch folder" in faults(cluster), job.view().message
+    disk.free()
+    assert (job.wait().state, runs(cluster, "script")) == ("Finished", 1)
