@@ -54,6 +54,11 @@ def shape_of(demand: Demand) -> tuple[object, ...]:
     )
 
 
+def place_of_short(holding: Holding) -> tuple[int, int]:
+    """Never ahead of older jobs: one that was backfilled must not take their reservation."""
+    return -holding.demand.rank, max(holding.behind, holding.demand.id)
+
+
 def _smallest_first(demand: Demand) -> tuple[int, float]:
     return -demand.rank, (demand.runtime or inf) * least_cores(demand)
 
@@ -100,9 +105,9 @@ class Pass:
 
     def _with_short_jobs(self, waiting: Iterable[Demand]) -> Iterator[Demand]:
         """A running job that cannot hold one of its tasks waits its turn like a new one."""
-        short = sorted(self.short.values(), key=lambda h: (-h.demand.rank, h.behind))[::-1]
+        short = sorted(self.short.values(), key=place_of_short)[::-1]
         for demand in waiting:
-            while short and (-short[-1].demand.rank, short[-1].behind) < (-demand.rank, demand.id):
+            while short and place_of_short(short[-1]) < (-demand.rank, demand.id):
                 yield short.pop().demand
             yield demand
         yield from (holding.demand for holding in reversed(short))

@@ -180,6 +180,15 @@ def test_a_job_that_needs_more_may_pass_a_head_job_that_waits_for_its_licences(t
     assert job.ended == other.started == 10
 
 
+def test_a_backfilled_job_that_loses_its_node_does_not_pass_the_head_job(two):
+    two.submit(cores=4, runtime="100s")
+    first = two.submit(cores=8)
+    small = two.submit(Task(takes=5), Task(takes=5, cores=4), cores="*-4", runtime="50s")
+    small.spec.excluded_nodes = ["birch"]
+    two.run_until(5)
+    assert first.why.expected_start == 100 and "next in line" in first.why.sentence
+
+
 def test_a_virtual_account_is_counted_like_any_other_resource():
     sandbox = Sandbox(node("ash", accounts=1, spare_accounts=1))
     first = sandbox.submit(owner="eve@far", foreign=True)
