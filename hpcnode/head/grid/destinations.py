@@ -1,0 +1,102 @@
+"""Where a job may go at all."""
+
+from collections.abc import Sequence
+
+from hpcnode.head.core.records import JobRecord
+from hpcnode.head.core.state import HeadState
+from hpcnode.head.grid.mail import mailboxes
+from hpcnode.head.grid.records import ANY, LOCAL
+from hpcnode.head.grid.terms import is_listed, read_sites, terms_for
+from hpcnode.model.errors import NotFound, NotPermitted, Refused, suggest
+from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.terms import given_terms
+from hpcnode.model.text import quoted
+from hpcnode.wire.steps import ATTACHED
+
+# These are settled before a job leaves, or mean nothing elsewhere.
+HOME_TERMS = (
+    *("after", "after_end", "after_failure", "after_start", "hold", "hold_until"),
+    *("site", "template"),
+)
+_NAMING_NODES = ("asked_nodes", "excluded_nodes", "node_groups")
+_QUEUE_JOB_TERMS = frozenset(
+    {*HOME_TERMS, "name", "project", "comment", "cores", "priority", "runtime", "exclusive"}
+    | {"fail_dependent_tasks", "job_env", "arch", "progress", "progress_message", "extended"}
+)
+_QUEUE_TASK_TERMS = frozenset(
+    {"name", "command", "script", "env", "clean_env", "cores", "memory", "runtime", "depend"}
+    | {"rerunnable", "valid_exit_codes", "sweep", "max_parallel", "stage_in", "stage_out"}
+    | {"stdin", "stdout", "stderr", "extended"}
+)
+
+
+def site_names(state: HeadState) -> list[str]:
+    queues = [name for name, terms in read_sites(state.config).items() if terms.profile]
+    return sorted({*mailboxes(state), *queues})
+
+
+def is_queue(state: HeadState, site: str) -> bool:
+    """Whether it is another queuing system, and not a linked head."""
+    return bool(terms_for(state.config, site).profile) and site not in mailboxes(state)
+
+
+def objection(
+    state: HeadState, record: JobRecord, specs: Sequence[TaskSpec], site: str
+) -> Refused | None:
+    spec = record.spec
+    if "@" in record.owner:
+        return NotPermitted("A job from another site is not passed on.", "Leave out --site.")
+    if not is_listed(record.owner, terms_for(state.config, site).users):
+        return NotPermitted(
+            f"{record.owner} may not send jobs to site {site}.",
+            f"An administrator lists who may under [sites.{site}] users.",
+        )
+    is_attached = any(ATTACHED in (task.extended or ()) for task in specs)
+    if spec.immediate or spec.run_until_canceled or is_attached:
+        return Refused(
+            "An interactive, immediate or run-until-canceled job runs only at home.",
+            "Leave out --site.",
+        )
+    if is_queue(state, site) and (terms := _beyond_a_queue(spec, specs)):
+        return Refused(
+            f"Site {site} is another queuing system, and cannot honour {', '.join(terms)}.",
+            "Leave that out, or choose another site.",
+        )
+    return None
+
+
+def _beyond_a_queue(spec: JobSpec, specs: Sequence[TaskSpec]) -> list[str]:
+    found = {name for name, value in given_terms(spec).items() if value} - _QUEUE_JOB_TERMS
+    for task in specs:
+        asked = {n for n, value in given_terms(task).items() if value not in _SAYING_NOTHING}
+        found |= asked - _QUEUE_TASK_TERMS
+    return sorted(found)
+
+
+_SAYING_NOTHING: tuple[object, ...] = (False, "basic", "native", [], {})
+
+
+def names_nodes(spec: JobSpec, specs: Sequence[TaskSpec]) -> bool:
+    """With `--site any` such names are taken for home's."""
+    return any(getattr(spec, name) for name in _NAMING_NODES) or any(
+        task.required_nodes for task in specs
+    )
+
+
+def must_fit_here(state: HeadState, record: JobRecord, specs: Sequence[TaskSpec]) -> bool:
+    """Whether the job has nowhere else to go. Raises if it is pinned to where it may not go."""
+    spec = record.spec
+    if spec.site == state.site_name:
+        spec.site = LOCAL  # so that the core has one spelling to know
+    if spec.site is None or spec.site == LOCAL:
+        return True
+    sites = site_names(state)
+    if spec.site == ANY:
+        return names_nodes(spec, specs) or all(objection(state, record, specs, s) for s in sites)
+    if spec.site not in sites:
+        raise NotFound(
+            f"There is no site {quoted(spec.site)}.", suggest(spec.site, [*sites, ANY, LOCAL])
+        )
+    if refusal := objection(state, record, specs, spec.site):
+        raise refusal
+    return False

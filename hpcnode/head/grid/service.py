@@ -1,0 +1,224 @@
+"""The grid's shell: it keeps the lanes open, feeds the pure part, and does what that asks."""
+
+import logging
+import time
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+import trio
+from msgspec import structs
+
+from hpcnode.head.callers import Caller, Role
+from hpcnode.head.core.records import JobRecord
+from hpcnode.head.grid import dialling, errands, inbox, mail
+from hpcnode.head.grid import messages as m
+from hpcnode.head.grid.dialling import Dialled
+from hpcnode.head.grid.lanes import Lane
+from hpcnode.head.grid.records import Admit, Collect, GridEffect, Transmit
+from hpcnode.model.errors import HpcnodeError, LoginNeeded, Unreachable
+from hpcnode.model.text import printable
+from hpcnode.model.units import rough_duration
+from hpcnode.model.views import Output, Why
+from hpcnode.wire.framing import Call, ProtocolError, Reply
+from hpcnode.wire.link import Link
+from hpcnode.wire.requests import PeekOutput, Request
+from hpcnode.wire.sites import OpenLane
+
+if TYPE_CHECKING:
+    from hpcnode.head.service import Head
+
+log = logging.getLogger(__name__)
+R = TypeVar("R")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
+_QUESTION_SECONDS = 3.0
+
+
+class Sites:
+    def __init__(self, head: "Head") -> None:
+        self.troubles: dict[str, str] = {}  # why a site is not connected
+        self.kinds: dict[str, str] = {}  # of queuing systems
+        self._head = head
+        self._lanes: dict[tuple[str, bool], Lane] = {}  # by site, and whether it is for files
+        self._dialling: set[tuple[str, bool]] = set()
+        self._sessions = 0
+        self._lane_opened = trio.Event()
+        head.engine.on_reset.append(self._drop_all)
+
+    async def serve(self) -> None:
+        # Both are loaded here, because they need the head that holds this object.
+        from hpcnode.head.dispatcher import Dispatcher
+        from hpcnode.head.grid import queues
+
+        self._dispatcher = Dispatcher(self._head)
+        self.dial_all()
+        await queues.serve(self._head)
+
+    def new_session(self) -> int:
+        self._sessions += 1
+        return self._sessions
+
+    def perform(self, effect: GridEffect) -> None:
+        match effect:
+            case Transmit(site, session, message):
+                lane = self._lanes.get((site, False))
+                if lane and lane.session == session:
+                    lane.send(message)
+            case Admit(guest):
+                self._head.spawn(errands.admit, self._head, guest)
+            case Collect(sent):
+                self._head.spawn(errands.collect, self._head, sent)
+
+    def dial_all(self) -> None:
+        for site in self._head.state.table("site_links", Dialled):
+            for key in ((site, False), (site, True)):
+                if key not in self._dialling:
+                    self._dialling.add(key)
+                    self._head.spawn(self._keep_dialling, *key)
+
+    def hang_up(self, site: str) -> None:
+        for is_for_files in (False, True):
+            if lane := self._lanes.pop((site, is_for_files), None):
+                if not is_for_files:
+                    lane.send(m.Farewell())
+                lane.close(after=1.0)
+        self.troubles.pop(site, None)
+
+    def _drop_all(self) -> None:
+        for lane in self._lanes.values():
+            lane.close()
+
+    async def _keep_dialling(self, site: str, is_for_files: bool) -> None:
+        head, pause = self._head, _FIRST_PAUSE
+        try:
+            while dialled := head.state.table("site_links", Dialled).get(site):
+                began = trio.current_time()
+                try:
+                    await self._dial(site, dialled, is_for_files)
+                except HpcnodeError as error:
+                    if isinstance(error, LoginNeeded):
+                        dialled.renew_at = 0.0
+                    self.complain(site, str(error))
+                has_stood = trio.current_time() - began > _LONGEST_PAUSE
+                pause = _FIRST_PAUSE if has_stood else min(pause * 1.5, _LONGEST_PAUSE)
+                await trio.sleep(pause)
+        finally:
+            self._dialling.discard((site, is_for_files))
+
+    async def _dial(self, site: str, dialled: Dialled, is_for_files: bool) -> None:
+        head = self._head
+        key = dialling.own_key(head)
+        if time.time() >= dialled.renew_at:
+            await dialling.renew(dialled, key)
+            if head.state.table("site_links", Dialled).get(site) is dialled:
+                head.state.put("site_links", site, dialled)
+        async with dialling.connect(dialled, key) as link:
+            await dialling.call(link, OpenLane(is_for_files))
+            await self.run_lane(site, is_for_files, link)
+
+    def complain(self, site: str, trouble: str) -> None:
+        trouble = printable(trouble[:500])
+        if self.troubles.get(site) != trouble:
+            log.warning(f"Site {site}: {trouble}")
+        self.troubles[site] = trouble
+
+    async def run_lane(self, site: str, is_for_files: bool, link: Link) -> None:
+        head, session, key = self._head, self.new_session(), (site, is_for_files)
+        if head.engine.fault or site not in mail.mailboxes(head.state):
+            return
+        lane = Lane(
+            link,
+            session,
+            receive=partial(self._receive, site, session),
+            answer=partial(self._answer, site),
+            complete=partial(errands.complete, head),
+        )
+        if old := self._lanes.get(key):
+            old.close()
+        self._lanes[key] = lane
+        if not is_for_files:
+            inbox.connected(head.state, site, session)
+            head.engine.poke()
+        self._lane_opened.set()
+        self._lane_opened = trio.Event()
+        try:
+            await lane.run()
+        finally:
+            if self._lanes.get(key) is lane:
+                del self._lanes[key]
+                if not is_for_files:
+                    inbox.disconnected(head.state, site)
+        if not is_for_files and key not in self._lanes and site in mail.mailboxes(head.state):
+            self.complain(site, lane.trouble)
+
+    def _receive(self, site: str, session: int, message: m.Message) -> None:
+        head = self._head
+        state, engine = head.state, head.engine
+        peer = state.grid.peers.get(site)
+        if engine.fault or peer is None or peer.session != session:
+            raise Unreachable("The connection was replaced.")
+        if isinstance(message, m.Parcel) and message.is_partial:
+            message = errands.seal(head, site, message)
+        had_load = peer.load is not None
+        try:
+            inbox.receive(state, site, message)
+        except ProtocolError:
+            raise
+        except Exception as error:
+            engine.distrust(error)
+            raise ProtocolError("What it sent met a fault here; see the log.") from None
+        if isinstance(message, m.Farewell):
+            log.info(f"Site {site} has removed the link.")
+            self.hang_up(site)
+        elif peer.load and not had_load:
+            log.info(f"Site {site} is connected.")
+            self.troubles.pop(site, None)
+        engine.poke()
+
+    async def _answer(self, site: str, call: Call) -> Reply:
+        if site not in mail.mailboxes(self._head.state):
+            return Reply.of_error(Unreachable("The link was removed."))
+        reply, _ = await self._dispatcher.answer(Caller(Role.SITE, site), call)
+        return reply
+
+    async def file_lane(self, site: str) -> Lane:
+        """Raises `Unreachable` if there is none in a moment."""
+        with trio.move_on_after(_QUESTION_SECONDS):
+            while (site, True) not in self._lanes:
+                await self._lane_opened.wait()
+            return self._lanes[site, True]
+        raise Unreachable(f"Site {site} is not connected.")
+
+    async def _ask(self, site: str, request: Request[R]) -> R | None:
+        if lane := self._lanes.get((site, False)):
+            with trio.move_on_after(_QUESTION_SECONDS):
+                try:
+                    return await lane.call(request)
+                except HpcnodeError:
+                    pass
+        return None
+
+    async def peek(self, record: JobRecord, request: PeekOutput) -> list[Output]:
+        """What running attempts of a job that is away have written."""
+        return await self._ask(record.away, m.PeekGuest(request)) or []
+
+    async def why(self, record: JobRecord, known: Why) -> Why:
+        """`known`, with what only the other site or the link can tell."""
+        head = self._head
+        site = record.away or head.state.grid.line_of.get(record.id, "")
+        if site in ("", "any") or record.state.has_ended:
+            return known
+        if site not in head.state.grid.peers:
+            said = f"Site {site} cannot be reached now. {self.troubles.get(site, '')}".rstrip()
+            return structs.replace(known, message=f"{known.message} {said}")
+        answer = await self._ask(site, m.WhyGuest(record.id)) if record.away else None
+        if not answer or not answer[0]:
+            return known
+        reason, seconds = answer
+        message = f"{known.message} There it waits: {reason}."
+        if seconds is None:
+            return Why(message=message)
+        message += f" It is expected to start in {rough_duration(seconds)}."
+        return Why(
+            message=message, expected_start=head.state.wall(head.state.now + min(seconds, 1e9))
+        )

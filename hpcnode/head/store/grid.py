@@ -1,0 +1,42 @@
+"""Queries of the accounts, and of what other sites are sent."""
+
+from hpcnode.head.store.database import Database
+from hpcnode.wire.sites import ReadUsage, UsageRow
+
+# ?1 is this site's name. An empty site, and an owner with no domain, are this site's.
+_USER = "iif(instr(owner, '@'), owner, owner || '@' || ?1)"
+_SITE = "iif(site='', ?1, site)"
+USAGE_KEYS = {
+    "user": _USER,
+    "project": "project",
+    "node": "iif(site='', node, node || '@' || site)",
+    "site": _SITE,
+}
+
+
+async def usage(database: Database, own_site: str, query: ReadUsage) -> list[UsageRow]:
+    """Sums are of whole microseconds, so that two sites get the same from the same records."""
+    sums = ", ".join(f"total(round({kind}_seconds * 1e6)) / 1e6" for kind in ("cpu", "core", "gpu"))
+    rows = await database.read(
+        f"SELECT {USAGE_KEYS[query.by]} AS key, count(DISTINCT iif(job>0, job, NULL)),"
+        f" sum(attempts), {sums}, max(peak_memory) FROM charges"
+        " WHERE hour>=coalesce(?2, hour) AND hour*3600<coalesce(?3, 1e18)"
+        f" AND ?4 IN ('', {_USER}) AND project=coalesce(?5, project) AND ?6 IN ('', {_SITE})"
+        " GROUP BY key ORDER BY 5 DESC, key",
+        own_site,
+        query.since and query.since.timestamp() // 3600,
+        query.until and query.until.timestamp(),
+        query.user if "@" in query.user or not query.user else f"{query.user}@{own_site}",
+        query.project,
+        query.site,
+    )
+    return [UsageRow(**dict(zip(UsageRow.__struct_fields__, row, strict=True))) for row in rows]
+
+
+async def output_of(database: Database, job: int, task: int, position: int, number: int) -> bytes:
+    """An attempt's kept output as it is stored; empty if it has been purged."""
+    rows = await database.read(
+        "SELECT streams FROM outputs WHERE job=? AND task=? AND position=? AND number=?",
+        *(job, task, position, number),
+    )
+    return rows[0][0] if rows else b""
