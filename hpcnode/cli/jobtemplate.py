@@ -1,5 +1,6 @@
 """The verbs of `jobtemplate`."""
 
+import sys
 from functools import partial
 from typing import Any
 
@@ -39,7 +40,13 @@ def view(args: Args) -> None:
         output.print_json(_as_json(template))
         return
     for line in write_template_toml(template).removesuffix("\n").split("\n"):
-        output.say(line)
+        output.say("".join(map(_toml_spelling, line)))
+
+
+def _toml_spelling(char: str) -> str:
+    """What cannot be shown is escaped as TOML does it, so that the text still reads back."""
+    is_shown = char.isprintable() and char.encode(sys.stdout.encoding, "ignore")
+    return char if is_shown else f"\\U{ord(char):08x}"
 
 
 def _report(args: Args, change: wire.TemplateChange, sentence: str) -> None:

@@ -83,17 +83,21 @@ class Connection:
         `patience` is the seconds for which a head that is down or silent is waited out. By
         default that is a few seconds for one that is down, and about a minute for a silent one.
         """
-        try:
-            result: R = self._deliver(request, patience).result(request.reply_type())
-        except LoginNeeded as refusal:
-            if is_local(self.address):
-                raise
-            from hpcnode.client import remote
+        may_be_stale, may_ask = bool(self._idle), True
+        while True:
+            try:
+                result: R = self._deliver(request, patience).result(request.reply_type())
+                return result
+            except LoginNeeded as refusal:
+                if is_local(self.address) or not may_ask:
+                    raise
+                from hpcnode.client import remote
 
-            remote.sign_in(self.address, refusal)
-            self.close()
-            result = self._deliver(request, patience).result(request.reply_type())
-        return result
+                self.close()
+                # A standing socket keeps its first login, though a newer one may be cached.
+                if not may_be_stale:
+                    remote.sign_in(self.address, refusal)
+                may_be_stale, may_ask = False, may_be_stale
 
     def open_channel(self) -> Channel:
         """A new socket, for a caller that goes on to stream over it."""

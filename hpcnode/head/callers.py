@@ -6,7 +6,7 @@ import pwd
 import socket
 import struct
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 import trio
@@ -44,6 +44,7 @@ class Caller:
     credential: Credential | None = None  # a remote user's
     uid: int = -1  # on the head's machine
     address: str = ""  # empty on the local socket
+    since: float = field(default_factory=time.monotonic, compare=False)  # when it was identified
 
     def __str__(self) -> str:
         return f"{self.role.value} {self.name or self.address}"

@@ -1,10 +1,15 @@
 import itertools
+import secrets
 from pathlib import Path
 
 import pytest
 
+import hpcnode
+from hpcnode.client import remote
 from hpcnode.formats.templates import read_template_file
 from hpcnode.wire.admission import DeleteTemplate, ListTemplates, PutTemplate
+from tests.support.live import LiveCluster
+from tests.support.users import User
 
 _numbers = itertools.count()
 
@@ -51,8 +56,6 @@ class Bench:
 
 @pytest.fixture(scope="package")
 def _bench(session_folder):
-    from tests.support.live import LiveCluster
-
     live = LiveCluster(session_folder / "admission", {"licenses": {"abaqus": 100}})
     try:
         live.start_head().add_node("ash", 8)
@@ -67,3 +70,43 @@ def _bench(session_folder):
 def bench(_bench):
     yield _bench
     _bench.reset()
+
+
+class Workstation:
+    """Another machine's view: no socket, and a cache of logins that this process shares."""
+
+    def __init__(self, bench, config):
+        self.bench, self.live, self.about = bench, bench.live, bench.api.view()
+        self.address = self.about.address
+        self.env = {"XDG_CONFIG_HOME": str(config), "HPCNODE_SCHEDULER": ""}
+        for name in ("run", "out", "json"):
+            setattr(self, name, self._from_here(getattr(self.live, name)))
+
+    def _from_here(self, run):
+        return lambda *words, env=None, **more: run(*words, env=self.env | (env or {}), **more)
+
+    def pin(self):
+        remote.pin(remote.fetch_authority([self.address], None))
+        return self.address
+
+    def connect(self, user):
+        remote.log_in(self.pin(), user.name, user.password, remember=True)
+        return hpcnode.connect(self.address)
+
+
+@pytest.fixture
+def workstation(bench, folder, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
+    return Workstation(bench, folder / "config")
+
+
+@pytest.fixture
+def ada(users, folder):
+    """An account with a password, which a test may spoil."""
+    user = User(folder)
+    try:
+        user.password = f"pä ss{secrets.token_hex(8)}"
+        user.set_password(user.password)
+        yield user
+    finally:
+        user.remove()

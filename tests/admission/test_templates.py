@@ -188,7 +188,7 @@ def test_default_and_a_template_in_use_cannot_be_deleted(bench):
 def test_what_view_prints_can_be_added_again_and_outlasts_a_restart(make_cluster):
     live = make_cluster()
     file = live.work / "short.toml"
-    file.write_text(f'{SHORT}[deny]\nsubmit = ["no-such-user"]')
+    file.write_text(f'description = "a\u00a0b\\u001b"{SHORT}[deny]\nsubmit = ["no-such-user"]')
     assert "has no user 'no-such-user'" in live.run("jobtemplate", "add", file).stderr
     printed = live.out("jobtemplate", "view", "Short")
     live.out("jobtemplate", "add", "-", "--name", "Copy", input=printed)

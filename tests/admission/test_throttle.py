@@ -36,3 +36,12 @@ def test_logging_in_as_oneself_does_not_pay_for_guesses_at_others():
 def test_an_ipv6_network_is_one_place():
     assert place_of("2001:db8::1") == place_of("2001:db8::2%eth0") != place_of("2001:db8:1::1")
     assert place_of("192.0.2.1") != place_of("192.0.2.2")
+
+
+def test_a_good_login_does_not_prolong_the_wait_of_its_address():
+    throttle = Throttle()
+    for user in range(10):
+        fail(throttle, 1, user=str(user))
+    fail(throttle, 1, now=100)
+    throttle.succeed("ada", "a")
+    assert throttle.wait("bob", "a", 100) == 0

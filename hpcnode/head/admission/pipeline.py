@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from hpcnode.head import callers
+from hpcnode.head import apps, callers
 from hpcnode.head.admission import filters, templates
 from hpcnode.head.callers import Caller
 from hpcnode.head.core.entities import Job
@@ -121,6 +121,7 @@ async def _judge(
         raise Refused("A filter or template made the job immediate.", "Tell an administrator.")
     if not (caller.admin or is_settled) and spec.priority == asked.priority:
         _check_urgency(template, spec.priority)
+    apps.check_job(head.state.config, spec, owner, groups)
     return spec
 
 

@@ -14,6 +14,7 @@ _FREE_PAIR, _FREE_PLACE, _FREE_USER = 3, 10, 10
 class _Failures:
     count: int = 0
     last_at: float = 0.0
+    earlier_at: float = 0.0
 
 
 def place_of(address: str) -> str:
@@ -43,9 +44,9 @@ class Throttle:
     def begin(self, user: str, place: str, now: float) -> None:
         """A try counts as failed until it succeeds, so breaking it off gains nothing."""
         for key in ((user, place), (None, place), (user, None)):
-            count = self._recent(key, now).count
+            old = self._recent(key, now)
             self._records.pop(key, None)
-            self._records[key] = _Failures(count + 1, now)
+            self._records[key] = _Failures(old.count + 1, now, old.last_at)
         while len(self._records) > _MOST_RECORDS:
             del self._records[next(iter(self._records))]
 
@@ -53,8 +54,8 @@ class Throttle:
         """Only this try is taken back: logging in as oneself must not pay for guesses at others."""
         self._records.pop((user, place), None)
         for key in ((None, place), (user, None)):
-            if key in self._records:
-                self._records[key].count -= 1
+            if failures := self._records.get(key):
+                failures.count, failures.last_at = failures.count - 1, failures.earlier_at
 
     def _recent(self, key: tuple[str | None, str | None], now: float) -> _Failures:
         found = self._records.get(key)
