@@ -155,7 +155,8 @@ def run_steps(
             if not before:
                 step.connect()
         except HpcnodeError as error:
-            news = [(frames.FAILED, str(error).encode())]
+            lost = " Its last output may be missing." if before else ""
+            news = [(frames.FAILED, f"{error}{lost}".encode())]
         if on_resumed and before and step.stream not in (None, before):
             on_resumed()
         for kind, data in news:

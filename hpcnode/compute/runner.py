@@ -4,6 +4,7 @@ import os
 import secrets
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 from math import inf
 from typing import Protocol
 
@@ -354,7 +355,8 @@ class Runner:
         """Give the core all that the spool holds. Call it before the first `Attend`."""
         for journal, contents in self._spool.read():
             self._recover_journal(journal, contents)
-        self._launcher.start()
+        with suppress(OSError):  # The first task will try again.
+            self._launcher.start()
 
     def _recover_journal(self, journal: Journal, contents: Contents) -> None:
         is_this_boot, post = contents.boot_id == self._spool.boot_id, contents.post

@@ -100,6 +100,8 @@ class Shepherd:
                 while frames.buffer and (message := frames.next()):
                     if message[0] == p.HELLO:
                         self.pid, self.start_time = message[1:3]
+                    elif message[0] == p.UNFIT:
+                        self.is_reusable = False
                     elif message[0] != p.ANSWER:
                         on_message(self, message)
                     elif message[1] in self._questions:

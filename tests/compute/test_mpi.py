@@ -84,6 +84,7 @@ def test_an_all_reduce_spans_the_nodes_as_the_owner_with_no_options(two_hosts, u
     assert {row[4] for row in ranks} == {str(user.uid)}
 
 
+@slow
 @both
 def test_two_roles_on_loopback_and_a_single_node_work_too(one_host, mpi, program):
     for cores, nodes in ((4, 2), (2, 1)):

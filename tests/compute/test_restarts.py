@@ -102,6 +102,7 @@ def test_a_dead_shepherds_tree_is_killed_and_reported(lone, folder, also_daemon)
     kill_shepherd(lone, folder, also_daemon=also_daemon)
 
 
+@pytest.mark.slow
 @needs_root
 @needs_programs("unshare")
 def test_the_same_holds_without_cgroups(make_cluster, folder):
@@ -160,6 +161,21 @@ def test_a_result_from_an_earlier_boot_keeps_its_length_and_is_not_in_the_future
     outcome = Outcome(1, 0, "success", 0, 9e8, 9e8 + 5, 0, 0, None, "", None, None, 4e9)
     moved = outcomes.from_earlier_boot(outcome)
     assert moved.ended <= boot_clock() and moved.ended - moved.started == pytest.approx(5)
+
+
+@needs_root
+def test_a_scratch_folder_that_another_user_controls_is_not_used_until_it_is_mended(lone):
+    scratch, daemon = lone.folder / "scratch-ash", lone.nodes["ash"]
+    run(lone, "true")
+    daemon.stop()
+    os.chown(scratch, 12345, 12345)
+    daemon.start()
+    try:
+        task = run(lone, "true", rerunnable=False)[0]
+    finally:
+        os.chown(scratch, 0, 0)
+    assert task.cause == "node_fault" and "another user controls it" in task.message
+    assert run(lone, "true")[0].state == "Finished"
 
 
 def compute(cluster, *words):

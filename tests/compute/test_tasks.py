@@ -159,6 +159,7 @@ def test_what_a_task_leaves_running_is_ended_and_counted(cluster, folder):
     assert not any(map(is_alive, pids_in(folder / "pids", 3)))
 
 
+@pytest.mark.slow
 def test_submitting_and_cancelling_in_a_row_leaves_nothing(cluster, folder):
     jobs = []
     for _ in range(200):
