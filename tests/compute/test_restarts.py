@@ -227,3 +227,25 @@ def test_certificates_renew_while_running_and_after_lapsing(make_cluster):
     wait_until(lambda: time.time() > expiry() + 0.1)
     cluster.nodes["ash"].start()
     assert run(cluster, "true")[0].state == "Finished"
+
+
+@pytest.mark.slow
+@needs_root
+@needs_programs("unshare")
+def test_after_a_reboot_old_results_count_and_what_was_running_runs_again(make_cluster, folder):
+    cluster = make_cluster(nodes={"ash": 2})
+    daemon, here = cluster.nodes["ash"], {"workdir": str(folder)}
+    done = submit(cluster, f"echo $$ > a; {gate('go')}; exit 3", **here)
+    cut_off = submit(cluster, "echo $$ >> b; [ $HPCNODE_ATTEMPT = 2 ] || exec sleep 600", **here)
+    first, second = (shepherd_of(*pids_in(folder / name)) for name in "ab")
+    daemon.kill()
+    (folder / "go").touch()
+    second.kill()
+    wait_until(lambda: not is_alive(first.pid))
+    (folder / "boot_id").write_text("another\n")
+    mount = f'mount --bind {folder}/boot_id /proc/sys/kernel/random/boot_id && exec "$@"'
+    daemon.argv = ["unshare", "-m", "sh", "-c", mount, "sh", *daemon.argv]
+    daemon.start()
+    (attempt,) = ended(done).history
+    assert attempt.exit_code == 3 and attempt.started_at <= attempt.ended_at
+    assert [each.cause for each in ended(cut_off).history] == ["node_lost", "success"]
