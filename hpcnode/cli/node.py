@@ -19,7 +19,17 @@ def list_nodes(args: Args) -> None:
     if args.json:
         output.print_json(nodes)
     elif nodes or not output.is_terminal():
-        headings = ("Name", "State", "Cores", "Memory", "GPUs", "Jobs", "Groups", "Message")
+        headings = (
+            "Name",
+            "State",
+            "Cores",
+            "Memory",
+            "GPUs",
+            "Virtual",
+            "Jobs",
+            "Groups",
+            "Message",
+        )
         output.print_table(headings, map(_row, nodes), cut=("Jobs", "Groups", "Message"))
     elif args["state"]:
         output.say("No node matches.")
@@ -31,7 +41,9 @@ def _row(node: NodeView) -> list[object]:
     cores = f"{node.cores_used}/{node.cores}"
     gpus = f"{node.gpus_used}/{node.gpus}" if node.gpus else None
     memory = rough_size(node.memory_bytes)
-    return [node.name, node.state, cores, memory, gpus, node.jobs, node.groups, node.message]
+    virtual = f"{node.virtual_jobs}/{node.max_virtual_jobs}" if node.max_virtual_jobs else None
+    groups = [group for group in node.groups if group != "ComputeNodes"]  # every node is in it
+    return [node.name, node.state, cores, memory, gpus, virtual, node.jobs, groups, node.message]
 
 
 def view(args: Args) -> None:

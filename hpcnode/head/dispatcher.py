@@ -20,13 +20,24 @@ from hpcnode.wire.framing import Call, Reply
 log = logging.getLogger(__name__)
 
 _TRIES = 20
+_COMPLAINTS_A_MINUTE = 30
 
 
 class Dispatcher:
     def __init__(self, head: Head) -> None:
         registry.load_all()
         self._head = head
+        self._complaints = (0.0, 0)
         self._in_progress: dict[str, trio.Event] = {}
+
+    def complain(self, text: str) -> None:
+        """Log a refusal, but not so many that a stranger could fill the disk."""
+        since, count = self._complaints
+        if trio.current_time() > since + 60:
+            since, count = trio.current_time(), 0
+        self._complaints = since, count + 1
+        if count < _COMPLAINTS_A_MINUTE:
+            log.warning(text)
 
     async def answer(self, caller: Caller, call: Call) -> tuple[Reply, Then | None]:
         try:
@@ -49,7 +60,7 @@ class Dispatcher:
                     self._in_progress.pop(key).set()
         except HpcnodeError as error:
             if caller.role is not callers.Role.USER:
-                log.warning(f"Turned away {caller}: {error.cause}")
+                self.complain(f"Turned away {caller}: {error.cause}")
             return Reply.of_error(error), None
         except StoreFailure as error:
             return Reply.of_error(Refused(f"The head cannot read its database: {error}.")), None

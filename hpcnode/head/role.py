@@ -14,6 +14,8 @@ from msgspec import structs
 
 from hpcnode.head import listening
 from hpcnode.head.engine import Engine, RolledBack
+from hpcnode.head.grid.terms import read_sites
+from hpcnode.head.overview import lookout_of
 from hpcnode.head.purging import purge_for_ever
 from hpcnode.head.server import Server
 from hpcnode.head.service import Head
@@ -21,7 +23,7 @@ from hpcnode.head.store import reads
 from hpcnode.head.store.database import Database, StoreFailure, open_database
 from hpcnode.model import places
 from hpcnode.model.config import HeadConfig
-from hpcnode.model.errors import Refused
+from hpcnode.model.errors import BadInput, Refused
 from hpcnode.security.files import claim_folder
 
 log = logging.getLogger(__name__)
@@ -35,6 +37,7 @@ async def serve_head(
     *,
     task_status: trio.TaskStatus[Head] = trio.TASK_STATUS_IGNORED,
 ) -> None:
+    read_sites(config)
     folder = Path(config.state_dir or places.default_state_dir("head")).absolute()
     lock = claim_folder(folder)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -42,8 +45,10 @@ async def serve_head(
     try:
         async with open_database(folder / "head.db") as database, trio.open_nursery() as nursery:
             head = Head(folder, await _recover(database, config), nursery)
+            lookout_of(head)
             await _listen(head, config, nursery)
             nursery.start_soon(purge_for_ever, head)
+            head.spawn(head.sites.serve)
             task_status.started(head)
             async for changed in reloads:
                 _reload(head, changed)
@@ -98,6 +103,11 @@ async def _listen(head: Head, config: HeadConfig, nursery: trio.Nursery) -> None
 
 
 def _reload(head: Head, config: HeadConfig) -> None:
+    try:
+        read_sites(config)
+    except BadInput as error:
+        log.error(f"The configuration was not reloaded. {error}")
+        return
     old = head.engine.config
     for name in _FIXED_AT_START:
         if getattr(config, name) != getattr(old, name):

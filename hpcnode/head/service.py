@@ -22,6 +22,8 @@ from hpcnode.head.core.state import (
     Send,
 )
 from hpcnode.head.engine import Engine
+from hpcnode.head.grid.records import Admit, Collect, Transmit
+from hpcnode.head.grid.service import Sites
 from hpcnode.head.node_links import NodeLinks
 from hpcnode.head.store import reads
 from hpcnode.model.errors import HpcnodeError, NotFound, NotPermitted
@@ -42,6 +44,7 @@ class Head:
         self.authority = Authority(folder / "authority.pem")
         self.sealer = Sealer(folder / "seal.key")
         self.nodes = NodeLinks(engine)
+        self.sites = Sites(self)
         self.addresses: list[str] = []  # as tokens give them
         self.purging: set[int] = set()
         self.faults: dict[str, str] = {}  # what needs an administrator, by who noticed it
@@ -81,6 +84,8 @@ class Head:
                 self.spawn(activation.ask, self, effect)
             case CheckAccounts():
                 self.spawn(self._check_accounts, effect)
+            case Transmit() | Admit() | Collect():
+                self.sites.perform(effect)
             case Log(text):
                 log.info(text)
 

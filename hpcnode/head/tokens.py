@@ -53,5 +53,12 @@ def check(state: HeadState, purpose: str, secret: str) -> Grant:
     return grant
 
 
+def bind(state: HeadState, secret: str, subject: str) -> None:
+    """From now on the token is for this subject alone."""
+    grant = state.table("tokens", Grant)[_key(secret)]
+    grant.subject = subject
+    state.put("tokens", _key(secret), grant)
+
+
 def revoke(state: HeadState, secret: str) -> None:
     state.put("tokens", _key(secret), None)

@@ -20,6 +20,8 @@ from hpcnode.head.core.records import Progress
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NOTHING
 from hpcnode.model.states import Cause
+from hpcnode.policy.passes import place_of_short
+from hpcnode.policy.placement import is_short
 from hpcnode.policy.planner import plan
 from hpcnode.policy.types import Holding, total
 from tests.simulation.world import Violation
@@ -222,6 +224,14 @@ def checked_plan(decide):
                 continue
             later = {other.id for other in waiting[place:]} & granted
             if not later:
+                break
+            # A running job that cannot hold one of its tasks queues too, and may be the head.
+            if any(
+                job not in granted
+                and is_short(cluster.holdings[job], cluster.machines)
+                and place_of_short(cluster.holdings[job]) < (-demand.rank, demand.id)
+                for job in cluster.hungry
+            ):
                 break
             earlier = [grant for grant in decided.grants if grant.job not in later]
             promised = _earliest_start(cluster, waiting, earlier, demand, now)

@@ -8,6 +8,7 @@ from hpcnode.head.core import demands, lifecycle, pools, tasks
 from hpcnode.head.core.entities import Job, Task
 from hpcnode.head.core.records import Ending, JobRecord
 from hpcnode.head.core.state import HeadState
+from hpcnode.head.grid import destinations, steering
 from hpcnode.model.errors import BadInput, NotFound, Refused
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
@@ -19,7 +20,7 @@ from hpcnode.policy.demands import need_of_task
 from hpcnode.policy.planner import check_fits, may_extend
 from hpcnode.policy.types import Need
 from hpcnode.wire import node as wire
-from hpcnode.wire.requests import Cancel, Instances
+from hpcnode.wire.requests import Cancel, Instances, SendSignal
 
 Parents = Mapping[int, JobRecord]  # the jobs named by `after` and its like
 
@@ -110,7 +111,7 @@ def _check_fits(
             if len(spec.required_nodes or ()) != 1:
                 raise BadInput("Each task of an immediate job needs one required node.")
             state.node((spec.required_nodes or [""])[0])
-    elif record.spec.site in (None, "local"):
+    elif not record.generation and destinations.must_fit_here(state, record, specs):
         all_needs = dict.fromkeys((*needs, *map(need_of_task, specs)))
         demand = demands.build(structs.replace(record, avoid=None), all_needs)
         check_fits(demand, state.machines, state.config.licenses)
@@ -119,6 +120,7 @@ def _check_fits(
 def _queue(state: HeadState, job: Job, parents: Parents) -> None:
     job.record.submitted_at = job.record.submitted_at or state.now
     job.record.started_at, job.record.note, job.record.avoid = None, "", None
+    job.record.away = ""
     lifecycle.enqueue(state, job, keep_place=False)
     _set_waits(state, job, parents)
 
@@ -140,6 +142,7 @@ def _set_waits(state: HeadState, job: Job, parents: Parents) -> None:
 def add_tasks(state: HeadState, job: Job, specs: list[TaskSpec], origin: Origin) -> list[Task]:
     record = job.record
     _refuse_if_ending(job, "Submit a new job for these tasks.")
+    steering.refuse_if_away(job, "no task can be added")
     is_node_task = any(spec.kind not in (None, TaskKind.BASIC) for spec in specs)
     if is_node_task and record.state is State.RUNNING:
         raise Refused(
@@ -191,6 +194,7 @@ def modify(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
     spec = structs.replace(spec, tasks=[])
     changed = {name for name in terms_of(JobSpec) if getattr(spec, name) != getattr(old, name)}
     changes_waits = not changed.isdisjoint((*lifecycle.JOB_DEPENDENCIES, "hold_until"))
+    steering.check_change(job, changed)
     proposed = structs.replace(record, spec=spec)
     if record.state is State.RUNNING:
         _check_running_change(state, job, spec, changed)
@@ -264,6 +268,9 @@ def cancel(state: HeadState, job: Job, request: Cancel, by: str) -> None:
     )
     message = f"{verb} by {by}{': ' + request.message[:1000] if request.message else '.'}"
     ending = Ending(outcome, Cause.CANCELLED, message, request.force)
+    if job.record.generation:
+        steering.cancel(state, job, request, by, ending, choose(job, request.target))
+        return
     if request.target.task is None:
         lifecycle.halt(state, job, ending, graceful=request.graceful)
         return
@@ -274,6 +281,9 @@ def cancel(state: HeadState, job: Job, request: Cancel, by: str) -> None:
 
 def send_signal(state: HeadState, job: Job, target: Instances, signal: str, to: str) -> None:
     chosen = choose(job, target)
+    if job.record.generation:
+        steering.signal(state, job, SendSignal(target, signal, to))
+        return
     sent = False
     for pool, lease in job.leases():
         if positions := lease.positions & chosen.get(job.task(lease.task), RangeSet()):
@@ -287,6 +297,7 @@ def requeue(
     state: HeadState, job: Job, target: Instances, *, failed_only: bool, parents: Parents
 ) -> list[str]:
     """Run again what ended badly, and restart what runs. Returns warnings."""
+    steering.refuse_if_away(job, "it cannot be requeued yet")
     record = job.record
     if record.state is State.NOT_SUBMITTED:
         raise Refused(f"Job {job.id} was never submitted.", f"Use `job submit --id {job.id}`.")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from hpcnode.head.core import demands, lifecycle, nodes, pools, reservations
 from hpcnode.head.core.records import Changes, Reservation
 from hpcnode.head.core.state import REPLY_MEMORY_SECONDS, Effect, HeadState
+from hpcnode.head.grid import batch as grid
 from hpcnode.model.states import State
 from hpcnode.policy.planner import plan
 from hpcnode.wire.framing import encode
@@ -22,7 +23,7 @@ class Batch:
 
 def next_wake(state: HeadState) -> float:
     """When a batch is due even if nothing happens."""
-    moment = state.ticked_at + nodes.tick_interval(state)
+    moment = min(state.ticked_at + nodes.tick_interval(state), state.grid.wake_at)
     if state.replan:
         moment = min(moment, max(state.plan_from, state.now + 0.05))
     return min(moment, state.timers[0][0]) if state.timers else moment
@@ -40,6 +41,9 @@ def finish_batch(state: HeadState) -> Batch:
         if not state.replan or state.now < state.plan_from:
             break
         _plan(state)
+    grid.decide(state)
+    advance_touched(state)
+    grid.speak(state)
     effects, state.effects = state.effects, []
     return Batch(_take_changes(state), effects)
 

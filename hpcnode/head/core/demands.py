@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
+from msgspec import structs
+
 from hpcnode.head.core import accounts
 from hpcnode.head.core.entities import Node
 from hpcnode.head.core.records import JobRecord
@@ -14,7 +16,7 @@ from hpcnode.policy.types import Cluster, Demand, Need
 
 def build(record: JobRecord, needs: Iterable[Need]) -> Demand:
     arch = record.spec.arch or ("" if record.spec.app else record.arch)
-    return demand_of(
+    demand = demand_of(
         record.id,
         record.spec,
         needs,
@@ -24,6 +26,11 @@ def build(record: JobRecord, needs: Iterable[Need]) -> Demand:
         arch="" if arch == "any" else arch,
         avoid=frozenset(record.avoid or ()),
     )
+    if record.spec.series:
+        demand.max_nodes = 1
+        if record.series_node:
+            demand.nodes = structs.replace(demand.nodes, asked=frozenset({record.series_node}))
+    return demand
 
 
 def _matching(name: str, tables: Iterable[tuple[str, object]]) -> list[str]:

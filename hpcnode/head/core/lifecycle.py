@@ -12,6 +12,7 @@ from hpcnode.head.core import (
 from hpcnode.head.core.entities import Job, Run, Task
 from hpcnode.head.core.records import Ending, JobRecord
 from hpcnode.head.core.state import AskActivation, HeadState
+from hpcnode.head.grid import series
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause, State, TaskKind
 from hpcnode.model.units import format_duration
@@ -194,7 +195,7 @@ def _first_failure(job: Job) -> Task | None:
     return next(own, failed[0] if failed else None)
 
 
-def _verdict(job: Job) -> Ending:
+def verdict(job: Job) -> Ending:
     """How a job ends when nothing is left to run."""
     record = job.record
     if record.expired and (
@@ -252,13 +253,13 @@ def _end_if_due(state: HeadState, job: Job) -> None:
         record.expired = True
     is_quiet = not (job.run and job.run.pools)
     if record.failed and record.spec.fail_on_task_failure and not record.timed_out:
-        halt(state, job, _verdict(job))
+        halt(state, job, verdict(job))
     elif not job.open_instances and not (record.spec.run_until_canceled and not record.expired):
-        record.ending = _verdict(job)
+        record.ending = verdict(job)
         if record.state is State.QUEUED:
             halt(state, job, record.ending)
     elif record.expired and is_quiet and not (record.checkpointed or record.displaced):
-        halt(state, job, _verdict(job), graceful=True)
+        halt(state, job, verdict(job), graceful=True)
 
 
 def _advance_queued(state: HeadState, job: Job) -> None:
@@ -266,7 +267,7 @@ def _advance_queued(state: HeadState, job: Job) -> None:
     if record.held_until is not None and record.held_until <= state.now:
         record.held_until = None
     is_free = not (spec.hold or record.waits_for or record.held_until or record.away)
-    is_free &= spec.site in (None, "local", "any")
+    is_free = is_free and series.site_for(state, job) in ("local", "any")
     if job.run:
         job.demand.wants = ()
         if any(state.nodes[name].is_unfit for name in job.run.holding.allocation):

@@ -39,7 +39,10 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     deadline: float | None = None
     held_until: float | None = None
     waits_for: list[tuple[int, str]] | None = None  # another job, and the term that names it
-    away: str = ""  # the site that has it
+    away: str = ""  # the site that has it, or ran it
+    generation: int = 0  # not 0 for as long as that site may be running it
+    running_away: dict[int, RangeSet] | None = None  # what runs there, by task
+    series_node: str = ""  # the machine of its series
     ending: Ending | None = None  # decided, though processes may remain
     expired: bool = False  # its time is up, and the nodes are ending what runs
     timed_out: bool = False

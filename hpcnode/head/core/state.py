@@ -13,6 +13,7 @@ from msgspec import msgpack, structs
 
 from hpcnode.head.core.entities import Job, Node, Pool, Shape, SharedOrigin, Task
 from hpcnode.head.core.records import Changes, Counters
+from hpcnode.head.grid.records import Grid, GridEffect
 from hpcnode.model.config import HeadConfig
 from hpcnode.model.errors import NotFound, suggest
 from hpcnode.model.specs import Origin
@@ -64,7 +65,7 @@ class Log:
     text: str
 
 
-Effect = Send | Disconnect | AskActivation | CheckAccounts | Log
+Effect = Send | Disconnect | AskActivation | CheckAccounts | Log | GridEffect
 
 
 class HeadState:
@@ -78,6 +79,7 @@ class HeadState:
         self.jobs_of: dict[str, int] = {}  # how many of them each owner has
         self.dependents: dict[int, set[int]] = {}
         self.line = Line()
+        self.grid = Grid()
         self.nodes: dict[str, Node] = {}
         self.machines: dict[str, Machine] = {}
         self.holdings: dict[int, Holding] = {}

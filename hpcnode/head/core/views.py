@@ -6,6 +6,7 @@ from hpcnode.head.core import demands
 from hpcnode.head.core.entities import Job, Node
 from hpcnode.head.core.records import JobRecord
 from hpcnode.head.core.state import HeadState
+from hpcnode.head.grid import series
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import NodeState, Priority, State
 from hpcnode.model.units import rough_duration
@@ -23,7 +24,7 @@ _WAITS = {
 
 def running_positions(job: Job) -> dict[int, RangeSet]:
     """By task id."""
-    running: dict[int, RangeSet] = {}
+    running = {n: some.copy() for n, some in (job.record.running_away or {}).items()}
     for pool in job.run.pools.values() if job.run else ():
         for lease, positions in pool.running():
             if not lease.companion:
@@ -44,6 +45,8 @@ def count_states(
 def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -> JobView:
     spec, job = record.spec, state.jobs.get(record.id)
     nodes, cores, running = record.nodes_used or [], record.most_cores, 0
+    if record.running_away:
+        running = sum(map(len, record.running_away.values()))
     if job and not record.state.has_ended and not record.away:
         allocation = job.run.holding.allocation if job.run and record.state is State.RUNNING else {}
         nodes, cores = list(allocation), total(allocation).cores
@@ -95,9 +98,13 @@ def _planned_reasons(state: HeadState) -> dict[int, Reason]:
 def _own_reason(state: HeadState, job: Job) -> Reason | None:
     """Why a queued job is not before the policy at all."""
     record, spec = job.record, job.record.spec
-    if record.away or spec.site not in (None, "local", "any"):
-        site = record.away or spec.site
-        return Reason(f"for site {site}", f"It is to run at site {site}.")
+    if record.away:
+        return Reason(f"at site {record.away}", f"It was sent to site {record.away}.")
+    if (site := state.grid.line_of.get(job.id, "any")) != "any":
+        return Reason(f"for site {site}", f"It is to run at site {site}, and has not gone yet.")
+    if spec.series and (leader := series.first_of(state, job)):
+        sentence = f"It waits for job {leader} to find the machine of their series."
+        return Reason(f"series of job {leader}", sentence)
     if spec.hold:
         return Reason(
             "held", "It is held.", f"Lift that with `hpcnode job modify {job.id} --release`."

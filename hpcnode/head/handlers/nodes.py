@@ -61,7 +61,7 @@ async def attend(head: Head, caller: Caller, request: wire.Attend) -> Then:
     state, number = head.state, 0
     if not head.engine.fault:
         node = state.nodes[caller.name]
-        nodes.attend(state, node, request, getattr(caller, "since", 0.0))
+        nodes.attend(state, node, request, caller.since)
         number = node.session
     session = head.nodes.open(caller.name, number)
     return Then(

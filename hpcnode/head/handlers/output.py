@@ -68,6 +68,8 @@ async def read_output(head: Head, caller: Caller, request: r.ReadOutput) -> r.Ou
 async def peek_output(head: Head, caller: Caller, request: r.PeekOutput) -> list[Output]:
     job = await head.own_job(caller, request.job)
     only = _position(job, request.task, request.index)
+    if job.record.generation:
+        return await head.sites.peek(job.record, request)
     seen = {entry[:4]: entry[4] for entry in request.seen}
     running = sorted(
         (lease.task, position, pool.record.node, lease.id)

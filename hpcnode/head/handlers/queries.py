@@ -48,13 +48,13 @@ async def view_job(head: Head, caller: Caller, request: r.ViewJob) -> JobView:
 async def why_job(head: Head, caller: Caller, request: r.WhyJob) -> Why:
     await head.engine.settled()
     record = await head.record(request.job)
-    return views.why(head.state, record)
+    return await head.sites.why(record, views.why(head.state, record))
 
 
 def _is_going_down(state: HeadState, job: Job) -> bool:
     """Whether it still has something on a node that can be reached."""
     if job.run is None:
-        return False
+        return bool(job.record.generation) and job.record.away in state.grid.peers
     names = {*job.run.holding.allocation, *(pool.record.node for pool in job.run.pools.values())}
     return not all(state.nodes[name].unreachable for name in names)
 
