@@ -93,6 +93,7 @@ async def _judge(
     if asked.immediate:
         if not caller.admin:
             raise NotPermitted("Only administrators may run a command at once on the nodes.")
+        apps.check_job(head.state.config, asked, caller.name, caller.groups)
         return asked  # It joins no queue, and must work when the filter does not.
     owner = existing.owner if existing else caller.name
     submitted = existing if existing and existing.submitted_at is not None else None
