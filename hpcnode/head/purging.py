@@ -3,9 +3,12 @@
 import trio
 
 from hpcnode.head.core.state import REPLY_MEMORY_SECONDS
+from hpcnode.head.files.store import store_of
 from hpcnode.head.service import Head
 from hpcnode.head.store import writes
 from hpcnode.head.store.database import StoreFailure
+
+_AT_A_TIME = 200
 
 
 async def purge_for_ever(head: Head) -> None:
@@ -25,9 +28,20 @@ async def _purge(head: Head) -> None:
     await writes.purge_replies(database, state.now - REPLY_MEMORY_SECONDS)
     before, has_purged = state.now - state.params.keep_ended_jobs, False
     head.purging.clear()
-    while jobs := [j for j in await writes.purgeable(database, before) if j not in head.state.jobs]:
-        head.purging.update(jobs)
-        await writes.purge(database, jobs)
-        has_purged = True
+    due = await writes.purgeable(database, before)
+    for start in range(0, len(due), _AT_A_TIME):
+        # One may have been requeued meanwhile, and staged outputs are kept until delivered.
+        records = await head.records(due[start : start + _AT_A_TIME])
+        jobs = [
+            job
+            for job, record in records.items()
+            if job not in head.state.jobs
+            and job not in store_of(head).undelivered
+            and (record.ended_at or 0) < before
+        ]
+        if jobs:
+            head.purging.update(jobs)
+            await writes.purge(database, jobs)
+            has_purged = True
     if has_purged:
         await writes.purge_origins(database)

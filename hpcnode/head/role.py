@@ -14,6 +14,7 @@ from msgspec import structs
 
 from hpcnode.head import listening
 from hpcnode.head.engine import Engine, RolledBack
+from hpcnode.head.files import serving
 from hpcnode.head.grid.terms import read_sites
 from hpcnode.head.overview import lookout_of
 from hpcnode.head.purging import purge_for_ever
@@ -46,6 +47,7 @@ async def serve_head(
         async with open_database(folder / "head.db") as database, trio.open_nursery() as nursery:
             head = Head(folder, await _recover(database, config), nursery)
             lookout_of(head)
+            await nursery.start(serving.serve, head)
             await _listen(head, config, nursery)
             nursery.start_soon(purge_for_ever, head)
             head.spawn(head.sites.serve)

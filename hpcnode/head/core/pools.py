@@ -2,6 +2,7 @@
 
 from msgspec import structs
 
+from hpcnode.head import apps
 from hpcnode.head.core import tasks
 from hpcnode.head.core.entities import Job, Node, Pool, Run, Shape, Task
 from hpcnode.head.core.records import LeaseRecord, PoolRecord
@@ -159,7 +160,7 @@ def send_work(state: HeadState, pool: Pool, parts: list[tuple[LeaseRecord, Range
         if task.origin.key not in work.origins:
             work.origins[task.origin.key] = task.origin.value
             size += sum(map(len, task.origin.value.env))
-        work.leases.append(_on_the_wire(state, task, held, positions))
+        work.leases.append(_on_the_wire(state, pool, held, positions))
         size += weight(task)
 
 
@@ -187,9 +188,12 @@ def _context(state: HeadState, job: Job, node: Node) -> wire.JobContext:
 
 
 def _on_the_wire(
-    state: HeadState, task: Task, held: LeaseRecord, positions: RangeSet
+    state: HeadState, pool: Pool, held: LeaseRecord, positions: RangeSet
 ) -> wire.Lease:
+    task, terms = pool.job.task(held.task), pool.job.record.spec
     spec, sweep = task.spec, task.spec.instances
+    if terms.app:
+        spec = apps.for_node(state.config, terms, spec, pool.record.node)
     message = wire.Lease(held.id, task.id, spec, task.origin.key, positions.copy())
     message.members, message.companion = held.members, held.companion
     if sweep:

@@ -66,9 +66,7 @@ async def probe(database: Database, size: int) -> None:
 
 
 async def purgeable(database: Database, ended_before: float) -> list[int]:
-    rows = await database.read(
-        "SELECT id FROM jobs WHERE live=0 AND ended_at<? LIMIT 200", ended_before
-    )
+    rows = await database.read("SELECT id FROM jobs WHERE live=0 AND ended_at<?", ended_before)
     return [job for (job,) in rows]
 
 
