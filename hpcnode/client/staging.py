@@ -167,7 +167,7 @@ def _path(folder: str, entry: Entry) -> str:
 
 
 def _write(connection: Connection, job: int, owner: str, folder: str, entries: list[Entry]) -> None:
-    from hpcnode.security.folders import Folder
+    from hpcnode.wire.folders import Folder
     from hpcnode.wire.packing import Unpacker
 
     def get(spans: list[Span]) -> list[bytes]:

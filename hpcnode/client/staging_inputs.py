@@ -12,9 +12,9 @@ from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.staging import Wanted
 from hpcnode.model.text import native_bytes, portable, quoted
-from hpcnode.security.folders import check_path, opened
 from hpcnode.wire import framing, transfer
 from hpcnode.wire.files import MANIFEST_VERSION, Entry, Manifest, Span
+from hpcnode.wire.folders import check_path, opened
 from hpcnode.wire.packing import Describer
 
 _READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY

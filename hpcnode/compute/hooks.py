@@ -16,6 +16,7 @@ class Arrangement:
     account: str
     workdir: bytes = b""  # in place of the task's own
     env: dict[bytes, bytes] = field(default_factory=dict)
+    is_uprooted: bool = False  # the submitter's folder is not to be had here
 
 
 class SetupFailed(Exception):

@@ -8,6 +8,7 @@ from pathlib import Path
 import trio
 
 from hpcnode.compute import machine
+from hpcnode.compute.accounts import Guests, Ledger
 from hpcnode.compute.core import NodeCore
 from hpcnode.compute.gateway import serve_gateway
 from hpcnode.compute.members import MembersHook
@@ -15,6 +16,7 @@ from hpcnode.compute.membership import Membership
 from hpcnode.compute.preparing import Locale
 from hpcnode.compute.runner import Runner
 from hpcnode.compute.spool import Spool
+from hpcnode.compute.staging import Staging
 from hpcnode.compute.steps import StepDesk
 from hpcnode.compute.uplink import Removed, Uplink
 from hpcnode.launcher.protocol import REMOTE_SHELL
@@ -24,6 +26,7 @@ from hpcnode.model.places import check_machine_name, default_state_dir, parse_ad
 from hpcnode.model.resources import NodeFacts
 from hpcnode.security.files import claim_folder
 from hpcnode.security.tokens import parse_token
+from hpcnode.wire.accounts import WipeVacant
 from hpcnode.wire.node import FindStrangers, Peek
 from hpcnode.wire.steps import IsWell, StartStep
 
@@ -63,6 +66,7 @@ class _Role:
     def __init__(self, config: ComputeConfig, membership: Membership, spool: Spool) -> None:
         self._config, self._membership, self._spool = config, membership, spool
         self._machine = machine.Machine(config)
+        self._ledger = Ledger(spool.folder.parent, config.virtual_accounts)
 
     async def serve(
         self, reloads: trio.abc.ReceiveChannel[ComputeConfig], task_status: trio.TaskStatus[None]
@@ -82,6 +86,7 @@ class _Role:
                     finally:
                         with trio.CancelScope(shield=True):
                             await self._runner.close(end_tasks=isinstance(refusal, Removed))
+                            await self._staging.close()
                         if not self._config.scratch_dir:
                             with suppress(OSError):
                                 os.rmdir(self._scratch())
@@ -100,13 +105,18 @@ class _Role:
             core, runner, membership, self._facts, spool.boot_id, spool.id, hardware.load
         )
         uplink.handle(Peek, runner.peek)
-        uplink.handle(FindStrangers, _find_strangers)
+        guests = Guests(nursery, runner, self._ledger)
+        uplink.handle(FindStrangers, guests.find_strangers)
+        uplink.handle(WipeVacant, guests.wipe_vacant)
+        self._staging = Staging(core, runner, membership, spool.id)
+        runner.hooks += [guests, self._staging]
         desk = StepDesk(nursery, core, runner, membership, lambda: self._facts().address)
         uplink.handle(StartStep, desk.start)
         uplink.handle(IsWell, runner.is_well)
         runner.hooks.append(MembersHook(membership))
         runner.handlers[REMOTE_SHELL] = desk.on_remote_shell
         runner.recover()
+        nursery.start_soon(self._staging.keep_tidy)
 
     def _scratch(self) -> str:
         return os.path.abspath(self._config.scratch_dir or f"/var/tmp/hpcnode-{self._spool.id}")
@@ -142,6 +152,11 @@ class _Role:
 
     async def _follow(self, reloads: trio.abc.ReceiveChannel[ComputeConfig]) -> None:
         async for config in reloads:
+            try:
+                self._ledger.set_pool(config.virtual_accounts)
+            except HpcnodeError as error:
+                log.error("The configuration stays as it was. %s", error)
+                continue
             for name in _NEED_A_RESTART:
                 if getattr(config, name) != getattr(self._config, name):
                     log.warning("The new value of %s takes effect at the next start.", name)
@@ -151,13 +166,6 @@ class _Role:
             self._runner.locale.checkpoint_dir = config.checkpoint_dir
             if (self._facts(), config.head) != before:
                 self._uplink.attend_again()
-
-
-async def _find_strangers(request: FindStrangers) -> list[str]:
-    def look_up() -> list[str]:
-        return [user for user in request.users if not machine.has_account(user)]
-
-    return await trio.to_thread.run_sync(look_up, abandon_on_cancel=True)
 
 
 async def _shielded_nursery(task_status: trio.TaskStatus[trio.Nursery]) -> None:

@@ -10,18 +10,20 @@ from collections.abc import Callable, Iterable
 from hpcnode.model.errors import Refused
 from hpcnode.model.staging import MOST_FILES, Reach, Selection
 from hpcnode.model.text import quoted
-from hpcnode.security.folders import Arriving, Folder, hash_file, make_folder
 from hpcnode.wire.files import CHUNK_BYTES, Entry, Piece, Span
+from hpcnode.wire.folders import Arriving, Folder, hash_file, make_folder
 from hpcnode.wire.transfer import digest_of
 
 CARRIED_BYTES = 8 << 10  # the largest file that an entry carries itself
 CARRIED_IN_ALL = 256 << 10
 
+OnRead = Callable[[int], None]  # told of each chunk's size; it may raise to stop the work
+
 
 class Describer:
     """Makes the entries of one manifest, or of one attempt's outputs."""
 
-    def __init__(self, on_read: Callable[[int], None] | None = None) -> None:
+    def __init__(self, on_read: OnRead | None = None) -> None:
         self._room, self._on_read = CARRIED_IN_ALL, on_read
 
     def describe(self, descriptor: int, path: str) -> Entry:
@@ -35,10 +37,12 @@ class Describer:
         return Entry(path, digest_of(data), len(data), is_program, data)
 
 
-def collect(folder: Folder, selection: Selection, uid: int | None) -> tuple[list[Entry], str]:
+def collect(
+    folder: Folder, selection: Selection, uid: int | None, on_read: OnRead | None = None
+) -> tuple[list[Entry], str]:
     """The outputs in a private folder, and what was wrong with them. Only `uid`'s files count."""
     entries: list[Entry] = []
-    problems, describer = [], Describer()
+    problems, describer = [], Describer(on_read)
     try:
         for path, found in folder.walk(selection.reach):
             if selection.reach(path) is not Reach.ALL:
@@ -111,11 +115,16 @@ class Unpacker:
         for entry in self._carried:
             self._place(entry, [entry.data or b""])
 
-    def copy_in(self, digest: str, source: int) -> None:
+    def copy_in(self, digest: str, source: int, on_read: OnRead | None = None) -> None:
         """Take these contents from an open file."""
+
+        def read(offset: int) -> bytes:
+            if on_read:
+                on_read(CHUNK_BYTES)
+            return os.pread(source, CHUNK_BYTES, offset)
+
         for entry in self._awaited.pop(digest):
-            offsets = range(0, entry.size, CHUNK_BYTES)
-            self._place(entry, (os.pread(source, CHUNK_BYTES, offset) for offset in offsets))
+            self._place(entry, map(read, range(0, entry.size, CHUNK_BYTES)))
 
     def _place(self, entry: Entry, chunks: Iterable[bytes]) -> None:
         try:

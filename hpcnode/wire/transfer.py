@@ -57,7 +57,7 @@ class Copy:
         if self._unasked:
             asked, self._unasked = self._unasked[:MOST_SPANS], self._unasked[MOST_SPANS:]
             return [Span(digest, 0, 0) for digest in asked]
-        spans, room = [], CHUNK_BYTES
+        spans, room = list[Span](), CHUNK_BYTES
         for digest, held in islice(self._held.items(), MOST_SPANS):
             left = self._sizes[digest] - held
             if left > room and spans:

@@ -19,9 +19,9 @@ from hpcnode.model import staging
 from hpcnode.model.errors import Refused
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.text import quoted
-from hpcnode.security.folders import Folder, rights_of
 from hpcnode.wire import packing, transfer
 from hpcnode.wire.files import ListOutputs, MarkDelivered, Span
+from hpcnode.wire.folders import Folder, rights_of
 from hpcnode.wire.transfer import Peer, Sink, Source
 
 T = TypeVar("T")

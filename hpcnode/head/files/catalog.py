@@ -67,7 +67,7 @@ class Label(NamedTuple):
     position: int
     attempt: int
     lease: int
-    index: int | None
+    sweep_index: int | None
     owner: str
     host: str
     folder: str

@@ -10,8 +10,8 @@ from hpcnode.head.service import Head
 from hpcnode.model import staging
 from hpcnode.model.errors import Refused
 from hpcnode.model.text import quoted
-from hpcnode.security.folders import check_path
 from hpcnode.wire.files import Entry, Parcel, ParcelPage
+from hpcnode.wire.folders import check_path
 from hpcnode.wire.transfer import digest_of
 
 _QUICK_ENTRIES = 200
@@ -58,7 +58,15 @@ async def page_of(head: Head, job: int, after: tuple[int, int] | None) -> Parcel
         await store.mark_delivered(job, list(stale))
     return ParcelPage(
         [
-            Parcel(number, label.task, label.position, label.index, label.host, label.folder, files)
+            Parcel(
+                number,
+                label.task,
+                label.position,
+                label.sweep_index,
+                label.host,
+                label.folder,
+                files,
+            )
             for number, label, files in counting
         ],
         (stored[-1].label.task, stored[-1].label.position) if has_more else None,

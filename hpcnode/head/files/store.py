@@ -20,9 +20,9 @@ from hpcnode.head.files.catalog import SMALL_BYTES, Catalog, Label, NoRoom, Stor
 from hpcnode.model.errors import BadInput, Refused, Unreachable
 from hpcnode.model.units import format_size, rough_size
 from hpcnode.security.files import sync_folder
-from hpcnode.security.folders import Arriving, Folder
 from hpcnode.wire import transfer
 from hpcnode.wire.files import CHUNK_BYTES, MOST_SPANS, Entry, Piece, Span
+from hpcnode.wire.folders import Arriving, Folder
 
 if TYPE_CHECKING:
     from hpcnode.head.engine import Engine
@@ -152,7 +152,7 @@ class Store:
             raise
 
     async def _put_large(self, place: Path, piece: Piece) -> int:
-        upload = self._uploads[place] = self._uploads.pop(place, None) or _Upload()
+        upload = self._uploads[place] = self._uploads.pop(place, _Upload())  # now the newest
         upload.users += 1
         try:
             async with upload.turn:
