@@ -29,7 +29,7 @@ class Sent(Struct, omit_defaults=True):
     site: str
     generation: int
     at: float
-    number: int = 0  # of the parcel that offered it
+    number: int = 0  # of the parcel that offered it, or else the generation
     started: bool = False
     recalled: bool = False
     verdict: Verdict | None = None  # it is over there, and its files are on their way

@@ -55,7 +55,9 @@ def send(state: HeadState, job: Job, site: str) -> None:
     state.counters.sequence += 1
     record.away, record.generation, record.note = site, state.counters.sequence, ""
     sent = Sent(job.id, site, record.generation, state.now)
-    if not is_queue(state, site):
+    if is_queue(state, site):
+        sent.number = sent.generation
+    else:
         offer = _offer(job)
         if len(encode(offer)) > _LARGEST_OFFER:
             on_declined(state, sent, f"It is larger than {_LARGEST_OFFER >> 20} MiB.")

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from hpcnode.head.callers import Caller, Role
 from hpcnode.head.core.records import JobRecord
-from hpcnode.head.grid import dialling, errands, inbox, mail
+from hpcnode.head.grid import destinations, dialling, errands, inbox, mail
 from hpcnode.head.grid import messages as m
 from hpcnode.head.grid.dialling import Dialled
 from hpcnode.head.grid.lanes import Lane
@@ -48,11 +48,11 @@ class Sites:
     async def serve(self) -> None:
         # Both are loaded here, because they need the head that holds this object.
         from hpcnode.head.dispatcher import Dispatcher
-        from hpcnode.head.grid import queues
+        from hpcnode.head.grid.queues import driver
 
         self._dispatcher = Dispatcher(self._head)
         self.dial_all()
-        await queues.serve(self._head)
+        await driver.serve(self._head)
 
     def new_session(self) -> int:
         self._sessions += 1
@@ -200,6 +200,12 @@ class Sites:
 
     async def peek(self, record: JobRecord, request: PeekOutput) -> list[Output]:
         """What running attempts of a job that is away have written."""
+        state = self._head.state
+        if destinations.is_queue(state, record.away):
+            from hpcnode.head.grid.queues import driver
+
+            with trio.move_on_after(_QUESTION_SECONDS):
+                return await driver.peek(self._head, state.jobs[record.id], request)
         return await self._ask(record.away, m.PeekGuest(request)) or []
 
     async def why(self, record: JobRecord, known: Why) -> Why:

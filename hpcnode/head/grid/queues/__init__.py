@@ -1,10 +1,1 @@
-"""Other queuing systems as sites."""
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from hpcnode.head.service import Head
-
-
-async def serve(head: "Head") -> None:
-    pass
+"""Other queuing systems as sites: `profile` says how to talk to one, and `driver` does so."""
