@@ -31,7 +31,7 @@ from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.model.states import Cause
 from hpcnode.model.text import printable, quoted
 from hpcnode.model.views import Output
-from hpcnode.security.folders import rights_of
+from hpcnode.wire.folders import rights_of
 from hpcnode.wire.requests import PeekOutput
 
 log = logging.getLogger(__name__)
