@@ -1,5 +1,6 @@
 """`job fetch`, and the delivery of outputs after a wait."""
 
+import os
 import sys
 import time
 from typing import TYPE_CHECKING
@@ -62,8 +63,6 @@ def _watch(connection: Connection) -> None:
 
 
 def _summary(delivery: staging.Delivery) -> str:
-    import os
-
     paths = delivery.paths
     if len(paths) == 1:
         return f"Fetched {portable(paths[0])} ({rough_size(delivery.size)})."

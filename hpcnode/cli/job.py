@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Iterable
 
-from hpcnode.cli import output, targets, waiting
+from hpcnode.cli import fetch, output, targets, waiting
 from hpcnode.cli.command import Args, Command, Option, term_options
 from hpcnode.client import submission, watching
 from hpcnode.client.cluster import Cluster
@@ -89,6 +89,7 @@ def signal(args: Args) -> int:
 def wait(args: Args) -> int:
     jobs, began = _jobs(args), time.monotonic()
     views: list[JobView] = []
+    is_delivered = True
     with args.connect() as cluster:
         cluster.connection.on_outage = output.note
         for target in jobs:
@@ -97,11 +98,12 @@ def wait(args: Args) -> int:
             if timeout and views:
                 timeout = max(0.0, began + timeout - time.monotonic())
             views.append(waiting.wait_with_progress(cluster.connection, target.job, timeout))
+            is_delivered &= fetch.after_wait(cluster.connection, views[-1])
             if not args.json:
                 output.say(waiting.verdict(views[-1]))
     if args.json:
         output.print_json(views if len(views) > 1 else views[0])
-    return int(any(view.state is not State.FINISHED for view in views))
+    return int(any(view.state is not State.FINISHED for view in views) or not is_delivered)
 
 
 def _remark_if_not_submitted(cluster: Cluster, job: int, timeout: float | None) -> None:

@@ -1,6 +1,7 @@
 """Making jobs: `job submit`, `new`, `add` and `check`. A submission must start fast."""
 
 import re
+import sys
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -123,24 +124,44 @@ def _announce(args: Args, accepted: Accepted, sentence: str, name: str) -> None:
         output.say(sentence if output.is_terminal() else name)
 
 
+def _connect(args: Args) -> Connection:
+    def show_progress(what: str, done: int, total: int) -> None:
+        from hpcnode.cli import fetch
+
+        fetch.show_progress(what, done, total)
+
+    connection = Connection(args.scheduler)
+    if output.is_terminal(sys.stderr):
+        connection.on_transfer = show_progress
+    return connection
+
+
+def _brings_files(job: JobSpec) -> bool:
+    return bool(job.app) or any(
+        task.stage_out or (task.stage_in and (task.stdout or task.stderr)) for task in job.tasks
+    )
+
+
 def submit(args: Args) -> int:
-    with Connection(args.scheduler) as connection:
+    with _connect(args) as connection:
         if args["id"] is None:
-            accepted = submission.create_job(connection, job_from(args))
+            spec = job_from(args)
+            accepted = submission.create_job(connection, spec)
         elif args["file"] is not None or task_terms_from(args):
             raise BadInput(
                 "--id takes job terms only.", f"Add tasks with `hpcnode job add {args['id']}`."
             )
         else:
             changes = args.terms(JobSpec)
-            accepted = submission.submit_job(
-                connection, args["id"], JobSpec(**changes) if changes else None
-            )
+            spec = JobSpec(**changes)
+            accepted = submission.submit_job(connection, args["id"], spec if changes else None)
         job = accepted.job
         if not args["wait"]:
             if args.command[-1:] == ["--wait"] and output.is_terminal():
                 output.warn(["The last --wait went to the program. Ours goes before the command."])
             _announce(args, accepted, f"Submitted job {job.id}.", str(job.id))
+            if _brings_files(spec):
+                output.note(f"Its files will wait on the head for `hpcnode job fetch {job.id}`.")
             return 0
         from hpcnode.cli.waiting import wait_and_print
 
@@ -150,7 +171,7 @@ def submit(args: Args) -> int:
 
 def new(args: Args) -> None:
     spec = JobSpec() if args["file"] is None else _read_file(args["file"])
-    with Connection(args.scheduler) as connection:
+    with _connect(args) as connection:
         spec = _override(spec, args.terms(JobSpec))
         accepted = submission.create_job(connection, spec, submit=False)
     job = accepted.job.id
@@ -175,7 +196,7 @@ def add(args: Args) -> None:
         tasks = [_override(task, terms) for task in spec.tasks]
         if unused := given_terms(spec):
             output.warn([f"Only the file's tasks are added, not its {', '.join(unused)}."])
-    with Connection(args.scheduler) as connection:
+    with _connect(args) as connection:
         accepted = submission.add_tasks(connection, job, tasks)
     names = " ".join(f"{job}.{task}" for task in accepted.task_ids)
     if args.json:

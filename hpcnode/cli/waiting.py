@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 
-from hpcnode.cli import output
+from hpcnode.cli import fetch, output
 from hpcnode.client import watching
 from hpcnode.client.connection import FOR_EVER, Connection
 from hpcnode.model.states import State
@@ -101,13 +101,14 @@ def wait_and_print(connection: Connection, job: JobView, *, as_json: bool) -> in
     except KeyboardInterrupt:
         output.note(f"Job {job.id} goes on. `hpcnode job cancel {job.id}` ends it.")
         raise
+    is_delivered = fetch.after_wait(connection, view)
     if as_json:
         output.print_json(view)
     if view.state is not State.FINISHED or (is_watched and not as_json):
         output.note(verdict(view))
     if view.state is State.FAILED and not is_single:
         output.note(f"`hpcnode job view {job.id}` shows what failed.")
-    return int(view.state is not State.FINISHED)
+    return int(view.state is not State.FINISHED or not is_delivered)
 
 
 def _show_while_queued(connection: Connection, job: int) -> None:

@@ -62,6 +62,8 @@ class Connection:
     def __init__(self, scheduler: str | None = None, *, reply_seconds: float = 10.0) -> None:
         self.address = find_head(scheduler)
         self.on_outage: Callable[[str], None] | None = None  # told when a long wait begins
+        # Told what is being done with staged files, the bytes done, and the bytes in all.
+        self.on_transfer: Callable[[str, int, int], None] | None = None
         self._reply_seconds = reply_seconds
         self._idle: list[Channel] = []
         self._has_existed = False

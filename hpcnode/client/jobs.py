@@ -6,7 +6,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from hpcnode.client import submission, watching
+from hpcnode.client import staging, submission, watching
 from hpcnode.client.connection import Connection
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput, Refused
@@ -134,8 +134,19 @@ class Job(_Work):
         return self._connection.call(requests.ViewJob(self.id))
 
     def wait(self, timeout: float | None = None) -> JobView:
-        """The job once it has ended in any way. Rides out a restart of the head."""
-        return watching.wait_for_job(self._connection, self.id, timeout)
+        """The job once it has ended in any way, and its staged outputs have been written.
+
+        Rides out a restart of the head.
+        """
+        view = watching.wait_for_job(self._connection, self.id, timeout)
+        self.warnings += staging.deliver_awaited(self._connection, view).warnings
+        return view
+
+    def fetch(self, to: str | PathLike[str] | None = None) -> list[str]:
+        """Write its staged outputs where it was submitted, or into `to`. Returns their paths."""
+        delivery = staging.fetch(self._connection, self.id, to)
+        self.warnings += delivery.warnings
+        return delivery.paths
 
     def why(self) -> Why:
         """Why the job waits, and when it is expected to start."""

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from hpcnode.client.connection import Connection
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
@@ -17,14 +19,14 @@ def create_job(
     connection: Connection, spec: JobSpec, *, submit: bool = True, env: Environment = os.environ
 ) -> Accepted:
     secrets = read_secrets(spec.secret or (), env)
-    origin = make_origin(connection, spec, spec.tasks, env)
-    return connection.call(requests.CreateJob(spec, origin, submit, secrets))
+    tasks, origin = _stage(connection, spec, spec.tasks, env)
+    return connection.call(requests.CreateJob(replace(spec, tasks=tasks), origin, submit, secrets))
 
 
 def add_tasks(
     connection: Connection, job: int, tasks: list[TaskSpec], *, env: Environment = os.environ
 ) -> Accepted:
-    origin = make_origin(connection, _job_terms(connection, job), tasks, env)
+    tasks, origin = _stage(connection, _job_terms(connection, job), tasks, env)
     return connection.call(requests.AddTasks(job, tasks, origin))
 
 
@@ -46,6 +48,19 @@ def refuse_late_secret(changes: JobSpec | None) -> None:
 def requeue(connection: Connection, target: Instances, *, failed_only: bool = False) -> Accepted:
     secrets = _secrets_again(connection, target.job)
     return connection.call(requests.Requeue(target, failed_only, secrets))
+
+
+def _stage(
+    connection: Connection, job: JobSpec, tasks: list[TaskSpec], env: Environment
+) -> tuple[list[TaskSpec], Origin]:
+    """Send the tasks' inputs ahead of them. An application adds its own files to the tasks."""
+    origin = make_origin(connection, job, tasks, env)
+    if not (job.app or any(t.stage_in is not None or t.stage_out is not None for t in tasks)):
+        return tasks, origin
+    from hpcnode.client import staging
+
+    tasks, files = staging.send_inputs(connection, job, tasks)
+    return tasks, replace(origin, files=files)
 
 
 def make_origin(
