@@ -1,0 +1,1 @@
+"""The two full screens: `status` to watch, and `manager` to steer."""

@@ -1,0 +1,1 @@
+"""`hpcnode manager`: jobs, nodes and settings, in Textual."""

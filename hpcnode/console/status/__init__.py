@@ -1,0 +1,1 @@
+"""`hpcnode status`: the whole cluster at a glance, drawn with rich."""

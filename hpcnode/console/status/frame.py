@@ -1,0 +1,150 @@
+"""One frame of the status screen, for a given size."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import zip_longest
+
+from rich.text import Text
+
+from hpcnode.console import drawing as d
+from hpcnode.console.drawing import plain
+from hpcnode.console.status import nodes, sections
+from hpcnode.console.status.sections import Section
+from hpcnode.model.states import NodeState
+from hpcnode.model.text import plural
+from hpcnode.model.units import rough_size
+from hpcnode.wire.overview import Overview
+
+_WIDE = 140
+_TALL = 36
+_BETWEEN = 4
+
+
+def frame(overview: Overview, now: float, width: int, height: int, trouble: str = "") -> list[Text]:
+    """At most `height` lines, none wider than `width`. `trouble` says why it may be stale."""
+    is_tall = height >= _TALL
+    lines = [_title(overview, now, width), *[Text()] * is_tall, *_summary(overview, width, is_tall)]
+    if alerts := _alerts(overview, trouble, 4 if is_tall else 2):
+        lines += [*[Text()] * is_tall, *alerts]
+    lines += _stack(_sections(overview, now, width), height - len(lines))
+    shown = [d.fitted(line, width) for line in lines[:height]]
+    for line in shown:
+        line.rstrip()
+    return shown
+
+
+def headline(overview: Overview) -> Text:
+    facts = [
+        plural(sum(overview.node_counts.values()), "node"),
+        f"{overview.running_count:,} running",
+        f"{overview.waiting_count:,} waiting",
+        *([d.pace(overview.rate).replace("/", " tasks/")] if overview.rate else []),
+    ]
+    return Text.assemble(plain(overview.name, f"bold {d.ACCENT}"), "   ", " · ".join(facts))
+
+
+def _title(overview: Overview, now: float, width: int) -> Text:
+    clock = datetime.fromtimestamp(now).strftime("  %H:%M:%S")
+    return Text.assemble(d.fitted(headline(overview), width - len(clock)), (clock, "dim"))
+
+
+def _summary(overview: Overview, width: int, is_tall: bool) -> list[Text]:
+    has, given, used = overview.capacity, overview.allocated, overview.used
+    bar = max(8, min(32, width // 4 - 6))
+    gauges = []
+    for name, amounts, show in (
+        ("Cores", (used.cores, given.cores, has.cores), d.compact),
+        ("Memory", (used.memory, given.memory, has.memory), rough_size),
+        ("GPUs", (used.gpus, given.gpus, has.gpus), d.compact),
+    ):
+        if amounts[2]:
+            gauge = d.gauge(amounts[0], amounts[1], amounts[2], bar)
+            gauges.append((name, gauge, [show(amount) for amount in amounts]))
+    if not gauges:
+        return []
+    left = [Text.assemble(" " * (7 + bar), ("    ■ used  □ allocated     total", "dim"))]
+    for name, gauge, (busy, allocated, total) in gauges:
+        left.append(Text.assemble(f"{name:7}", gauge, f"{busy:>10}{allocated:>13}{total:>10}"))
+    room = width - left[0].cell_len - _BETWEEN
+    if room < 12:
+        return left
+    return _beside(left, _chart(overview, room, 4 if is_tall else len(gauges)), left[0].cell_len)
+
+
+def _chart(overview: Overview, width: int, height: int) -> list[Text]:
+    points = overview.history
+    fold = -(-len(points) // width) or 1
+    groups = [points[max(0, end - fold) : end] for end in range(len(points), 0, -fold)]
+    means = [sum(group) / len(group) for group in reversed(groups)]
+    period = d.span(len(points) * overview.history_step)
+    caption = f"cores allocated, last {period}" if width >= 30 else f"cores, last {period}"
+    lines = [d.fitted(plain(caption, "dim"), width, right=True)]
+    for row in reversed(range(height)):
+        line = Text(("▁" if row == 0 else " ") * (width - len(means)), d.FAINT)
+        for mean in means:
+            level = max(0, min(8, round(mean / 100 * height * 8) - 8 * row))
+            if row == 0 and not level:
+                line.append("▁", "blue" if mean else d.FAINT)
+            else:
+                line.append(d.LEVELS[level], "blue")
+        lines.append(line)
+    return lines
+
+
+def _alerts(overview: Overview, trouble: str, most: int) -> list[Text]:
+    alerts = [(text, d.BAD) for text in (trouble, *overview.faults) if text]
+    if pending := overview.node_counts.get(NodeState.PENDING):
+        waits = f"{plural(pending, 'node')} to approve: `hpcnode node approve --all`."
+        alerts.append((waits, d.WARN))
+    lines = [Text.assemble(("! ", f"bold {style}"), plain(text, style)) for text, style in alerts]
+    if len(lines) > most:
+        more = f"{len(lines) - most + 1} more; `hpcnode cluscfg view` lists faults."
+        lines[most - 1 :] = [Text.assemble(("! ", f"bold {d.BAD}"), (more, d.BAD))]
+    return lines
+
+
+def _sections(overview: Overview, now: float, width: int) -> list[Section]:
+    is_split = width >= _WIDE and overview.waiting and (overview.failures or overview.sites)
+    half = (width - _BETWEEN) // 2
+    left, right = (half, width - _BETWEEN - half) if is_split else (width, width)
+    waiting = sections.waiting(overview, now, left)
+    rest = [
+        s for s in (sections.failures(overview, now, right), sections.sites(overview, right)) if s
+    ]
+    top = [nodes.section(overview, width), sections.running(overview, now, width)]
+    if not (waiting and is_split):
+        return [*top, *filter(None, [waiting]), *rest]
+
+    def draw(height: int) -> list[Text]:
+        return _beside(waiting.draw(height), _stack(rest, height, is_first=True), left)
+
+    return [*top, Section(max(waiting.wanted, sum(s.wanted + 1 for s in rest) - 1), draw, 3)]
+
+
+def _beside(left: list[Text], right: list[Text], left_width: int) -> list[Text]:
+    return [
+        Text.assemble(d.fitted(one, left_width + _BETWEEN), other)
+        for one, other in zip_longest(left, right, fillvalue=Text())
+    ]
+
+
+def _stack(parts: Sequence[Section], room: int, *, is_first: bool = False) -> list[Text]:
+    """Each gets a heading and a row; further lines go by weight; blank lines come if they fit."""
+    parts = parts[: max(0, room) // 2]
+    is_airy = sum(min(part.wanted, 4) + 1 for part in parts) - is_first <= room
+    left = room - (len(parts) - is_first) * is_airy - 2 * len(parts)
+    heights, wanted = [2] * len(parts), [part.wanted for part in parts]
+    for _ in range(2):
+        while left > 0 and (short := [n for n, most in enumerate(wanted) if heights[n] < most]):
+            heights[min(short, key=lambda n: (heights[n] - 1) / parts[n].weight)] += 1
+            left -= 1
+        drawn = [part.draw(height) for part, height in zip(parts, heights, strict=True)]
+        # Nodes that fold into fewer lines than they were given leave those to the others.
+        unused = [n for n, lines in enumerate(drawn) if len(lines) < heights[n]]
+        if not unused:
+            break
+        for n in unused:
+            left += heights[n] - len(drawn[n])
+            heights[n] = wanted[n] = len(drawn[n])
+    stacked = [line for lines in drawn for line in [*[Text()] * is_airy, *lines]]
+    return stacked[is_airy and is_first :]

@@ -1,0 +1,183 @@
+"""The lists of the status screen. Each draws itself into the room that it is given."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from hpcnode.console import drawing as d
+from hpcnode.console.drawing import Cell, Column, plain
+from hpcnode.wire.overview import JobGlance, Overview
+from hpcnode.wire.sites import SiteView
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    wanted: int  # lines, with its heading
+    draw: Callable[[int], list[Text]]
+    weight: int = 2  # of its claim on lines when they are short
+
+
+def rule(title: Cell, width: int, aside: Cell = None) -> Text:
+    left = Text.assemble(title if isinstance(title, Text) else plain(title, "bold"), " ")
+    right = Text.assemble(" ", d.as_text(aside)) if aside else Text()
+    if left.cell_len + right.cell_len >= width:
+        right = Text()
+    return Text.assemble(left, ("─" * (width - left.cell_len - right.cell_len), d.FAINT), right)
+
+
+def table(
+    title: str, columns: Sequence[Column], rows: Sequence[Sequence[Cell]], width: int, total: int
+) -> list[Text]:
+    """The title stands in place of the first heading, so that both take one line."""
+    title += f" {len(rows)} of {total:,}" if total > len(rows) else ""
+    columns = [Column(title, least=max(columns[0].least, len(title))), *columns[1:]]
+    texts = [[d.as_text(cell) for cell in row] for row in rows]
+    widths = d.column_widths(columns, texts, width)
+    heading = Text()
+    for at, size in widths.items():
+        words = columns[at].heading[:size]
+        line = "─" * (size - len(words))
+        if columns[at].right:
+            heading.append(line[:-1] + " " if line else "", d.FAINT).append(words, "dim")
+            heading.append(" " * d.GAP)
+        else:
+            heading.append(words, "dim" if at else "bold")
+            heading.append(f" {line} " if words and line else f"{line}  ", d.FAINT)
+    heading.rstrip()
+    if width - heading.cell_len > 1:
+        heading.append("─" if heading.plain.endswith("─") else " ", d.FAINT)
+        heading.append("─" * (width - heading.cell_len), d.FAINT)
+    gap = Text(" " * d.GAP)
+    return [
+        heading,
+        *(
+            gap.join(
+                d.fitted(row[at], size, right=columns[at].right) for at, size in widths.items()
+            )
+            for row in texts
+        ),
+    ]
+
+
+def listing(
+    title: str, columns: Sequence[Column], rows: Sequence[Sequence[Cell]], width: int, total: int
+) -> Callable[[int], list[Text]]:
+    return lambda height: table(title, columns, rows[: height - 1], width, total)
+
+
+def _named(jobs: list[JobGlance]) -> list[tuple[Text, JobGlance]]:
+    digits = max((len(str(job.id)) for job in jobs), default=0)
+    return [(Text.assemble((f"{j.id:>{digits}} ", "dim"), plain(j.name)), j) for j in jobs]
+
+
+def _progress(job: JobGlance, now: float, width: int) -> tuple[Cell, Cell]:
+    if job.size > 1:
+        counts = Text(f"{d.compact(job.ended)}/{d.compact(job.size)}")
+        return d.progress(job.ended, job.failed, job.size, width), counts
+    if job.percent is not None:
+        return d.progress(job.percent, 0, 100, width), f"{job.percent}%"
+    return plain(f"for {d.span(now - job.at)}", "dim"), None
+
+
+def time_left(job: JobGlance, now: float) -> str:
+    """An estimate from its pace (~), unless its time limit (≤) comes sooner."""
+    limit = None if job.due is None else job.due - now
+    estimate = None
+    if job.size > 1 and job.rate:
+        estimate = (job.size - job.ended) / job.rate
+    elif job.percent:
+        estimate = (now - job.at) * (100 - job.percent) / job.percent
+    if estimate is not None and (limit is None or estimate < limit):
+        return f"~{d.span(estimate)}"
+    return "" if limit is None else f"≤{d.span(limit)}"
+
+
+def running(overview: Overview, now: float, width: int) -> Section:
+    if not overview.running:
+        return Section(2, lambda _: [rule("Running", width), plain("Nothing runs now.", "dim")])
+    columns = [
+        Column("", least=16),
+        Column("owner", least=8, spare=2),
+        Column("cores", right=True),
+        Column("nodes", right=True, spare=5),
+        Column("progress"),
+        Column("done", right=True, spare=1),
+        Column("failed", right=True, spare=3),
+        Column("rate", right=True, spare=1),
+        Column("ran", right=True, spare=6),
+        Column("left", right=True),
+        Column("note", least=12, spare=7),
+    ]
+    bar = max(10, min(40, width - 70))
+    rows: list[list[Cell]] = [
+        [
+            *(name, job.owner, f"at {job.site}" if job.site else job.cores, job.nodes or None),
+            *_progress(job, now, bar),
+            plain(d.compact(job.failed), d.BAD) if job.failed else None,
+            d.pace(job.rate) if job.rate and job.size > 1 else None,
+            *(d.span(now - job.at), time_left(job, now), plain(job.message, "dim")),
+        ]
+        for name, job in _named(overview.running)
+    ]
+    return Section(
+        1 + len(rows), listing("Running", columns, rows, width, overview.running_count), 3
+    )
+
+
+def _start(job: JobGlance, now: float) -> Cell:
+    if job.due is None:
+        return plain("unknown", "dim")
+    return "soon" if job.due <= now + 1 else f"in {d.span(job.due - now)}"
+
+
+def waiting(overview: Overview, now: float, width: int) -> Section | None:
+    columns = [
+        Column("", least=16),
+        Column("owner", least=8, spare=1),
+        Column("waited", right=True, spare=2),
+        Column("start", right=True),
+        Column("reason", least=24),
+    ]
+    rows: list[list[Cell]] = [
+        [name, job.owner, d.span(now - job.at), _start(job, now), plain(job.message, d.WARN)]
+        for name, job in _named(overview.waiting)
+    ]
+    draw = listing("Waiting", columns, rows, width, overview.waiting_count)
+    return Section(1 + len(rows), draw) if rows else None
+
+
+def failures(overview: Overview, now: float, width: int) -> Section | None:
+    columns = [
+        Column("", least=16),
+        Column("owner", least=8, spare=1),
+        Column("ago", right=True),
+        Column("cause", least=36),
+    ]
+    rows: list[list[Cell]] = [
+        [name, job.owner, d.span(now - job.at), plain(job.message, d.BAD)]
+        for name, job in _named(overview.failures)
+    ]
+    draw = listing("Failed lately", columns, rows, width, 0)
+    return Section(1 + len(rows), draw, 1) if rows else None
+
+
+def _site(site: SiteView) -> list[Cell]:
+    return [
+        *(site.name, d.state_text(site.state)),
+        f"{site.cores_free}/{site.cores}" if site.cores else None,
+        f"{site.virtual_jobs}/{site.max_virtual_jobs}" if site.max_virtual_jobs else None,
+        *(site.jobs_sent, site.jobs_received, plain(site.message, "dim")),
+    ]
+
+
+def sites(overview: Overview, width: int) -> Section | None:
+    headings = ("free cores", "virtual jobs", "sent", "received")
+    columns = [
+        *(Column("", least=8), Column("state")),
+        *(Column(heading, right=True) for heading in headings),
+        Column("note", least=12, spare=1),
+    ]
+    rows = [_site(site) for site in overview.sites]
+    draw = listing("Sites", columns, rows, width, len(rows))
+    return Section(1 + len(rows), draw, 1) if rows else None
