@@ -18,7 +18,7 @@ _MOST_AHEAD = 4096
 
 def linger(state: HeadState) -> float:
     """The more nodes there are, the fewer reports a second each may send."""
-    return min(1.0, 0.05 + len(state.nodes) // 50 * 0.05)
+    return min(1.0, 0.1 + len(state.nodes) // 50 * 0.05)
 
 
 def fill(state: HeadState, job: Job) -> None:

@@ -32,13 +32,33 @@ class DamagedDatabase(Refused):
     """It is not whole, or not ours."""
 
 
+class _Batching(sqlite3.Connection):
+    """Its `commit` runs a whole transaction, so that one trip to aiosqlite's thread serves.
+
+    A trip for each statement would cost several times what the commit itself does.
+    """
+
+    statements: list[Statement]
+
+    def commit(self) -> None:
+        try:
+            self.execute("BEGIN IMMEDIATE")
+            for sql, rows in self.statements:
+                self.executemany(sql, rows)
+            super().commit()
+        except BaseException:
+            self.rollback()
+            raise
+
+
 class Database:
     def __init__(self, path: Path, portal: BlockingPortal) -> None:
         self.path = path
-        self.copies = path.with_name("copies")  # for `copy_to`; emptied at each start
+        self.copies = path.with_name("copies")  # for `copy`; emptied at each start
         self._portal = portal
         self._writing = trio.Lock()
         self._connections: list[aiosqlite.Connection] = []
+        self._statements: list[Statement] = []
 
     async def _run(self, work: Callable[[], Awaitable[T]]) -> T:
         done, token = trio.Event(), trio.lowlevel.current_trio_token()
@@ -54,7 +74,10 @@ class Database:
 
     async def _connect(self, options: str = "") -> aiosqlite.Connection:
         uri = f"{self.path.absolute().as_uri()}{options}"
-        connection = await aiosqlite.connect(uri, uri=True, isolation_level=None, timeout=10)
+        factory = type("Connection", (_Batching,), {"statements": self._statements})
+        connection = await aiosqlite.connect(
+            uri, uri=True, isolation_level=None, timeout=10, factory=factory
+        )
         self._connections.append(connection)
         return connection
 
@@ -129,20 +152,12 @@ class Database:
 
     async def write(self, statements: Sequence[Statement]) -> None:
         """One transaction, on disk when this returns."""
-
-        async def work() -> None:
-            try:
-                await self._writer.execute("BEGIN IMMEDIATE")
-                for sql, rows in statements:
-                    if rows:
-                        await self._writer.executemany(sql, rows)
-                await self._writer.commit()
-            except BaseException:
-                await self._writer.rollback()
-                raise
-
         async with self._writing:
-            await self._run(work)
+            self._statements[:] = [statement for statement in statements if statement[1]]
+            try:
+                await self._run(self._writer.commit)
+            finally:
+                self._statements.clear()
 
     async def empty_log(self) -> bool:
         """Move the write-ahead log into the database and cut it. False if a reader prevents it."""
@@ -158,11 +173,11 @@ class Database:
         async with self._writing:
             return await self._run(work)
 
-    async def copy_to(self, target: Path) -> None:
-        """A consistent copy, on a connection of its own so that nothing waits for it."""
+    async def copy(self, source: Path, target: Path) -> None:
+        """A consistent copy of any SQLite file, on a connection for which nothing waits."""
 
         async def work() -> None:
-            async with aiosqlite.connect(self.path) as connection:
+            async with aiosqlite.connect(f"{source.as_uri()}?mode=ro", uri=True) as connection:
                 await connection.execute("VACUUM INTO ?", (str(target),))
 
         await self._run(work)

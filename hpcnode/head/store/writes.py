@@ -1,11 +1,23 @@
 """A batch's changes as one transaction, and the purge of old jobs."""
 
-from itertools import groupby
+from collections.abc import Sequence
+from itertools import chain, groupby
 
 from hpcnode.head.core.records import Changes
-from hpcnode.head.store.database import Database
+from hpcnode.head.store.database import Database, Statement
 
 _PURGE_ROWS = 5000
+_BULK_ROWS = 64
+_ADD_CPU = "UPDATE attempts SET cpu_seconds=cpu_seconds+? WHERE job=? AND task=? AND position=? AND number=?"
+_ADD_OUTPUTS = "INSERT INTO outputs (job, task, position, number, streams) VALUES {}"
+_ADD_CHARGES = (
+    "INSERT INTO charges VALUES {} ON CONFLICT DO UPDATE SET"
+    " attempts=attempts+excluded.attempts,"
+    " cpu_seconds=cpu_seconds+excluded.cpu_seconds,"
+    " core_seconds=core_seconds+excluded.core_seconds,"
+    " gpu_seconds=gpu_seconds+excluded.gpu_seconds,"
+    " peak_memory=max(peak_memory, excluded.peak_memory)"
+)
 _BEGIN_TENANCY = "INSERT OR IGNORE INTO tenancies VALUES (?,?,?,?,?,NULL)"
 _END_TENANCY = (
     "UPDATE tenancies SET ended=?5"
@@ -13,46 +25,47 @@ _END_TENANCY = (
 )
 
 
+def _in_bulk(sql: str, rows: Sequence[Sequence[object]]) -> list[Statement]:
+    """`sql` has `{}` for its values, and takes many rows at a time.
+
+    Each execution gives up the interpreter's lock, and must then win it back from a busy head.
+    """
+    if not rows:
+        return []
+    one = f"({','.join('?' * len(rows[0]))})"
+    statements: list[Statement] = []
+    for size in (_BULK_ROWS, 8):
+        whole = len(rows) - len(rows) % size
+        if whole:
+            bulks = [
+                list(chain.from_iterable(rows[at : at + size])) for at in range(0, whole, size)
+            ]
+            statements.append((sql.format(",".join([one] * size)), bulks))
+            rows = rows[whole:]
+    return [*statements, (sql.format(one), rows)]
+
+
 async def commit(database: Database, changes: Changes) -> None:
     items = {(kind, key): value for kind, key, value in changes.items}
+    kept = [(*key, value) for key, value in items.items() if value is not None]
+    removed = [key for key, value in items.items() if value is None]
     await database.write(
         [
-            ("INSERT OR REPLACE INTO jobs VALUES (?,?,?,?,?,?,?,?,?)", changes.jobs),
+            *_in_bulk("INSERT OR REPLACE INTO jobs VALUES {}", changes.jobs),
             ("INSERT OR IGNORE INTO origins VALUES (?,?)", list(dict(changes.origins).items())),
-            ("INSERT OR REPLACE INTO tasks VALUES (?,?,?,?)", changes.tasks),
-            ("INSERT OR REPLACE INTO progress VALUES (?,?,?)", changes.progress),
-            (
-                "INSERT OR REPLACE INTO items VALUES (?,?,?)",
-                [(*key, value) for key, value in items.items() if value is not None],
-            ),
-            (
-                "DELETE FROM items WHERE kind=? AND key=?",
-                [key for key, value in items.items() if value is None],
-            ),
-            (
-                "INSERT OR REPLACE INTO attempts VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
-                changes.attempts,
-            ),
-            (
-                "UPDATE attempts SET cpu_seconds=cpu_seconds+?"
-                " WHERE job=? AND task=? AND position=? AND number=?",
-                changes.helped,
-            ),
-            ("INSERT INTO outputs VALUES (NULL,?,?,?,?,?)", changes.outputs),
-            (
-                "INSERT INTO charges VALUES (?,?,?,?,?,?,?,?,?,?,?) ON CONFLICT DO UPDATE SET"
-                " attempts=attempts+excluded.attempts,"
-                " cpu_seconds=cpu_seconds+excluded.cpu_seconds,"
-                " core_seconds=core_seconds+excluded.core_seconds,"
-                " gpu_seconds=gpu_seconds+excluded.gpu_seconds,"
-                " peak_memory=max(peak_memory, excluded.peak_memory)",
-                changes.charges,
-            ),
+            *_in_bulk("INSERT OR REPLACE INTO tasks VALUES {}", changes.tasks),
+            *_in_bulk("INSERT OR REPLACE INTO progress VALUES {}", changes.progress),
+            *_in_bulk("INSERT OR REPLACE INTO items VALUES {}", kept),
+            ("DELETE FROM items WHERE kind=? AND key=?", removed),
+            *_in_bulk("INSERT OR REPLACE INTO attempts VALUES {}", changes.attempts),
+            (_ADD_CPU, changes.helped),
+            *_in_bulk(_ADD_OUTPUTS, changes.outputs),
+            *_in_bulk(_ADD_CHARGES, changes.charges),
             *(
                 (_BEGIN_TENANCY if begins else _END_TENANCY, [row[1:] for row in rows])
                 for begins, rows in groupby(changes.tenancies, key=lambda row: row[0])
             ),
-            ("INSERT INTO replies VALUES (?,?,?)", changes.replies),
+            *_in_bulk("INSERT INTO replies VALUES {}", changes.replies),
         ]
     )
 
