@@ -9,6 +9,7 @@ from hpcnode.head.grid.records import ANY, LOCAL
 from hpcnode.head.grid.terms import is_listed, read_sites, terms_for
 from hpcnode.model.errors import NotFound, NotPermitted, Refused, suggest
 from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.states import State
 from hpcnode.model.terms import given_terms
 from hpcnode.model.text import quoted
 from hpcnode.wire.steps import ATTACHED
@@ -88,7 +89,7 @@ def must_fit_here(state: HeadState, record: JobRecord, specs: Sequence[TaskSpec]
     spec = record.spec
     if spec.site == state.site_name:
         spec.site = LOCAL  # so that the core has one spelling to know
-    if spec.site is None or spec.site == LOCAL:
+    if spec.site is None or spec.site == LOCAL or record.state is State.RUNNING:
         return True
     sites = site_names(state)
     if spec.site == ANY:

@@ -105,9 +105,7 @@ def _open_sites(state: HeadState, prospects: dict[str, Prospect]) -> dict[str, P
     }
 
 
-def _best(
-    state: HeadState, job: Job, prospects: dict[str, Prospect], below: float
-) -> tuple[float, str]:
+def _best(state: HeadState, job: Job, prospects: dict[str, Prospect], below: float | None) -> str:
     """The site with the shortest wait under `below`, and the most room among equals."""
     declined = state.grid.declined.get(job.id, {})
     waits = sorted(
@@ -116,13 +114,14 @@ def _best(
         if declined.get(site, -inf) < state.now - _DECLINED_SECONDS
     )
     for wait, _, site in waits:
-        if wait < below and not _objection(state, job, site):
-            return wait, site
-    return inf, ""
+        if (below is None or wait < below) and not _objection(state, job, site):
+            return site
+    return ""
 
 
 def _fits_here(state: HeadState, demand: Demand, known: dict[object, bool]) -> bool:
-    key = demand.needs, demand.nodes, demand.owner, tuple(demand.licenses.items())
+    sizes = demand.max_cores, demand.max_nodes, demand.max_sockets
+    key = demand.needs, demand.nodes, demand.owner, sizes, tuple(demand.licenses.items())
     if key not in known:
         try:
             check_fits(demand, state.machines, state.config.licenses)
@@ -147,16 +146,19 @@ def _spread(state: HeadState, prospects: dict[str, Prospect]) -> None:
         job = state.jobs[demand.id]
         if destinations.names_nodes(job.record.spec, [task.spec for task in job.tasks]):
             continue
-        can_stay = cores and _fits_here(state, job.demand, fits)
-        at_home = max(1.0, ahead.get(job.id, work) - gone) / cores if can_stay else inf
-        _, site = _best(state, job, open_sites, at_home * _GAIN)
+        can_stay = _fits_here(state, job.demand, fits)
+        at_home = max(1.0, ahead.get(job.id, work) - gone) / cores if cores and can_stay else inf
+        site = _best(state, job, open_sites, at_home * _GAIN)
+        if not site and not can_stay and not _best(state, job, prospects, inf):
+            # No site looks able. Their own admission knows, and the job fails if all refuse.
+            site = _best(state, job, open_sites, None)
         if site:
             sending.send(state, job, site)
             prospects[site].add(job.demand)
             gone += work_of(demand)
             if not (open_sites := _open_sites(state, open_sites)):
                 return
-        elif cores and not can_stay and _all_declined(state, job):
+        elif not can_stay and _all_declined(state, job):
             _fail(state, job, f"Neither this site nor another can run it. {job.record.note}")
 
 
@@ -193,7 +195,7 @@ def _take_back(state: HeadState, prospects: dict[str, Prospect]) -> None:
         other = ""
         if sent.job not in granted and sent.at <= state.now - _MOVING_ON_SECONDS:
             others = {site: each for site, each in prospects.items() if site != sent.site}
-            _, other = _best(state, job, others, 1e-9)
+            other = _best(state, job, others, 1e-9)
             if other:
                 others[other].add(job.demand)
         if (other or sent.job in granted) and not sent.recalled:

@@ -1,10 +1,14 @@
 """One user's series of jobs runs on one machine: the one that its first job starts on."""
 
+from hpcnode.head.core import demands
 from hpcnode.head.core.entities import Job
+from hpcnode.head.core.records import Ending
 from hpcnode.head.core.state import HeadState
 from hpcnode.head.grid.destinations import site_names
 from hpcnode.head.grid.records import ANY, LOCAL, Series
-from hpcnode.model.states import State
+from hpcnode.model.errors import Refused
+from hpcnode.model.states import Cause, State
+from hpcnode.policy.planner import check_fits
 
 
 def _table(state: HeadState) -> dict[str, Series]:
@@ -48,7 +52,21 @@ def site_for(state: HeadState, job: Job) -> str:
     if node != record.series_node:
         record.series_node, job.stale_demand = node, True
         state.touch(job)
+    if site == LOCAL and not _fits(state, job):
+        return ""
     return site
+
+
+def _fits(state: HeadState, job: Job) -> bool:
+    """A job that its series' machine could never run fails, or it would wait for ever."""
+    try:
+        check_fits(demands.build(job.record, job.needs), state.machines, state.config.licenses)
+    except Refused as refusal:
+        message = f"Its series keeps to {job.record.series_node or 'one machine'}. {refusal}"
+        job.record.ending, job.must_halt = Ending(State.FAILED, Cause.REJECTED, message), True
+        state.touch(job)
+        return False
+    return True
 
 
 def first_of(state: HeadState, job: Job) -> int:
