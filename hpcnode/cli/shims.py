@@ -24,16 +24,12 @@ _START = b"#!/bin/sh\n# Written by `hpcnode shims`.\n"
 
 def own_command() -> list[str]:
     """Words that run this installation of hpcnode from any folder, with any PATH."""
-    import hpcnode
-
-    # A single-file build unpacks itself into a cache, and says here where it came from. Tasks
-    # inherit these variables, so they count only for code that was unpacked.
-    is_unpacked = os.sep + "installed_wheels" in os.path.realpath(hpcnode.__file__) or (
-        os.path.exists(os.path.join(sys.prefix, "PEX-INFO"))
-    )
-    for name in ("SCIE", "PEX") if is_unpacked else ():
-        if os.path.isfile(path := os.environ.get(name, "")):
-            return [os.path.abspath(path)]
+    # A single-file build runs from a cache, and says where it came from. Tasks inherit PEX, so
+    # that counts only for code that pex unpacked.
+    is_pex = os.path.exists(os.path.join(sys.prefix, "PEX-INFO"))
+    single_file = os.environ.get("PEX") if is_pex else sys._xoptions.get("hpcnode_file")
+    if single_file and os.path.isfile(single_file):
+        return [os.path.abspath(single_file)]
     script = os.path.abspath(sys.argv[0])
     if os.path.basename(script) == "hpcnode" and os.access(script, os.X_OK):
         return [script]

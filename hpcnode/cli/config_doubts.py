@@ -1,0 +1,50 @@
+"""What a valid configuration names and this machine lacks."""
+
+import grp
+import os
+from collections.abc import Iterator
+
+from hpcnode.model.config import ComputeConfig, HeadConfig
+from hpcnode.model.errors import HpcnodeError, Refused
+from hpcnode.model.text import quoted
+
+
+def file_doubts(config: HeadConfig | ComputeConfig) -> Iterator[HpcnodeError]:
+    if isinstance(config, ComputeConfig):
+        return
+    from hpcnode.head.grid.queues.profile import read_profile
+    from hpcnode.head.grid.terms import read_sites
+
+    for name in ("submission_filter", "activation_filter"):
+        path = getattr(config.params, name)
+        if path and not (os.path.isfile(path) and os.access(path, os.X_OK)):
+            yield Refused(
+                f"{name}: {quoted(path, 200)} is not a program that can be run.",
+                "Correct the path, or make the file executable.",
+            )
+    for name, terms in read_sites(config).items():
+        try:
+            if terms.profile:
+                read_profile(terms.profile)
+        except HpcnodeError as error:
+            yield Refused(f"[sites.{name}] profile: {error.cause}", error.remedy)
+
+
+def account_doubts(config: HeadConfig | ComputeConfig) -> Iterator[HpcnodeError]:
+    from hpcnode.compute.accounts_pool import check_pool
+    from hpcnode.security.passwords import choose_service
+
+    try:
+        if isinstance(config, ComputeConfig):
+            check_pool(config.virtual_accounts, {})
+        else:
+            choose_service(config.pam_service)
+    except HpcnodeError as error:
+        yield error
+    try:
+        if isinstance(config, HeadConfig) and config.admin_group:
+            grp.getgrnam(config.admin_group)
+    except (KeyError, ValueError):
+        yield Refused(
+            "admin_group names no group of this machine.", "Make it with groupadd, or correct it."
+        )

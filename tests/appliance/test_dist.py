@@ -1,0 +1,123 @@
+"""The forms in which hpcnode is installed. Building them needs a package index."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from hpcnode.version import VERSION
+from tests.appliance.machine import Machine
+from tests.support.needs import REPOSITORY, needs_programs, needs_root
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+needs_namespaces = needs_programs("unshare", "nsenter", "ip", "setpriv")
+GUIDE = (REPOSITORY / "docs" / "admin-guide.md").read_text()
+
+
+def run(*words, **options):
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def build(kind, folder):
+    run(sys.executable, REPOSITORY / ".ci" / "dist.py", kind, folder / "dist")
+    (built,) = (folder / "dist").iterdir()
+    return built.rename(built.with_name("hpcnode"))
+
+
+def use_as_another_user(machine):
+    """With the head and a node running."""
+    machine.out("useradd -lmU ada")
+    inside = "id -un; hpcnode job view --json $HPCNODE_JOB_ID"
+    user, job = machine.out(f"cd; hpcnode job submit --wait '{inside}'", "ada").split("\n", 1)
+    assert (user, json.loads(job)["owner"]) == ("ada", "ada")
+    machine.out("cd; hpcnode shims ccs ccs; hpcnode shims slurm slurm", "ada")
+    assert "exec /usr/local/bin/hpcnode ccs job" in machine.out("cat ~/ccs/job", "ada")
+    machine.out("cd; slurm/sbatch --wait -J through-shims -o out --wrap 'echo ran'", "ada")
+    assert machine.out("cat ~/out", "ada") == "ran"
+    assert "through-shims" in machine.out("~/ccs/job list /all", "ada")
+    assert "ada" in machine.out("hpcnode usage --by user; hpcnode status --once")
+    assert "The totals agree" in machine.out("cd; hpcnode demo --files 10", "ada")
+
+
+@needs_root
+@needs_namespaces
+def test_the_guide_works_with_the_one_file_alone(folder):
+    build("pex", folder)
+    with Machine(folder, bare=True) as machine:
+        assert machine.out(f"ls -A {REPOSITORY} 2>/dev/null || true") == ""
+        said = [""]
+        for block in re.findall(r"(?s)```sh\n(.*?)```", GUIDE):
+            said.append(machine.out(block.replace("hpc1...", said[-1].rpartition("\n")[2])))
+        assert "hello from node01" in "".join(said)
+        in_force = tomllib.loads(machine.out("hpcnode config show"))["params"]
+        assert (in_force["keep_ended_jobs"], in_force["grace_period"]) == ("90d", "30s")
+        for block in re.findall(r"(?s)```toml\n(.*?)```", GUIDE):
+            (folder / "example.toml").write_text(block)
+            machine.out("hpcnode config check example.toml")
+        use_as_another_user(machine)
+        assert "Traceback" not in machine.log("head") + machine.log("compute")
+
+
+@needs_root
+@needs_namespaces
+@needs_programs("micromamba")
+def test_the_standalone_file_needs_no_python_and_unpacks_privately(folder):
+    built = build("standalone", folder)
+    (folder / "cut").write_bytes(built.read_bytes()[:3_000_000])
+    with Machine(folder, bare=True) as machine:
+        machine.out("install dist/hpcnode /usr/local/bin; useradd -lmU eve")
+        cut = machine.run("sh cut --version")
+        assert cut.returncode == 1 and "copied whole" in cut.stderr
+        at_once = machine.out("for n in 1 2 3; do hpcnode --version & done; wait")
+        assert at_once.splitlines() == [f"hpcnode {VERSION}"] * 3
+        assert machine.out("stat -c %a ~/.cache/hpcnode/*") == "700"
+
+        # Root with another user's HOME must not run what that user can change.
+        prefix = "HOME=/home/eve XDG_CACHE_HOME=/home/eve"
+        machine.out("mkdir /var/tmp/taken", "eve")
+        machine.out(f"{prefix} hpcnode --version; test ! -e /home/eve/.cache")
+        machine.out("rm -r /var/tmp/hpcnode-cache-0; mv /var/tmp/taken /var/tmp/hpcnode-cache-0")
+        assert machine.run(f"{prefix} hpcnode --version").returncode == 1
+
+        machine.out("hpcnode service install head --compute; systemctl start hpcnode-head")
+        machine.out("""for each in /usr/bin/python3*; do mount --bind /dev/null "$each"; done
+            ! python3 -c ''""")
+        # The stand-in for systemd needed Python, so these two are started without it.
+        machine.out("""kill "$(cat /run/stand-in/hpcnode-head.pid)"
+            flock /var/lib/hpcnode/head/lock flock /var/lib/hpcnode/head/compute/lock true
+            echo 0 > "$(cat /run/stand-in/cgroup)/init/cgroup.procs"
+            hpcnode head --compute > head.log 2>&1 &
+            until grep -q Listening head.log; do kill -0 $!; sleep 0.1; done""")
+        use_as_another_user(machine)
+        assert "Traceback" not in (folder / "head.log").read_text()
+
+
+@needs_programs("git")
+@pytest.mark.parametrize("form", ["wheel", "git"])
+def test_a_wheel_and_a_git_url_install_and_run(folder, form):
+    source = folder / "source"
+    shutil.copytree(
+        REPOSITORY / "hpcnode", source / "hpcnode", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(REPOSITORY / name, source)
+    pip = [sys.executable, "-m", "pip"]
+    if form == "wheel":
+        run(*pip, "wheel", "--no-deps", "--wheel-dir", folder, source)
+        (wanted,) = folder.glob("*.whl")
+    else:
+        git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+        for words in (["init"], ["add", "."], ["commit", "-m", "All"]):
+            run(*git, *words)
+        wanted = f"git+file://{source}"
+    run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
+    pins = ["--constraint", REPOSITORY / ".ci" / "requirements.txt", "--no-compile"]
+    run(*pip, "--python", folder / "venv/bin/python", "install", *pins, wanted)
+    shutil.rmtree(source)
+    assert "The totals agree" in run(folder / "venv/bin/hpcnode", "demo", "--files", 5, cwd=folder)
