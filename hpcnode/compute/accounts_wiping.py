@@ -117,6 +117,7 @@ def _clear(top: int, account: pwd.struct_passwd | None, *, everywhere: bool = Fa
     folder open, and checks on the way back up that it has not been moved.
     """
     groups = os.getgrouplist(account.pw_name, account.pw_gid) if account else []
+    home = os.stat(account.pw_dir) if account and os.path.isdir(account.pw_dir) else None
     here, start = os.dup(top), os.fstat(top)
     trail = [("", start, os.listdir(here))]
 
@@ -127,6 +128,13 @@ def _clear(top: int, account: pwd.struct_passwd | None, *, everywhere: bool = Fa
         bit = stat.S_IXGRP if found.st_gid in groups else stat.S_IXOTH
         return everywhere or is_doomed(found) or bool(found.st_mode & bit)
 
+    def names_in(folder: int, found: os.stat_result) -> list[str]:
+        if everywhere or is_doomed(found) or found.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+            return os.listdir(folder)
+        # The account can have put nothing here itself, and most folders are of this kind.
+        with os.scandir(folder) as entries:
+            return [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+
     try:
         while trail[-1][2] or len(trail) > 1:
             if not trail[-1][2]:
@@ -135,7 +143,7 @@ def _clear(top: int, account: pwd.struct_passwd | None, *, everywhere: bool = Fa
                 if not os.path.samestat(os.fstat(here), trail[-1][1]):
                     os.dup2(top, here, inheritable=False)
                     trail = [("", start, os.listdir(here))]
-                elif is_doomed(found):
+                elif is_doomed(found) and not (home and os.path.samestat(found, home)):
                     _remove_emptied(here, name)
                 continue
             name = trail[-1][2].pop()
@@ -149,7 +157,7 @@ def _clear(top: int, account: pwd.struct_passwd | None, *, everywhere: bool = Fa
                         os.chmod(name, 0o700, dir_fd=here)
                     here = _step(here, name)
                     trail.append((name, os.fstat(here), []))
-                    trail[-1][2].extend(os.listdir(here))
+                    trail[-1][2].extend(names_in(here, trail[-1][1]))
             except (FileNotFoundError, NotADirectoryError):
                 continue  # Another user has just removed or replaced it.
             except PermissionError as error:
