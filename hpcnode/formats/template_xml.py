@@ -10,11 +10,13 @@ from hpcnode.formats.job_xml.attributes import (
     NOT_HONOURED,
     UNITS,
     Attribute,
+    asks_for_something,
 )
+from hpcnode.formats.job_xml.vendor import read_attribute
 from hpcnode.formats.xml_tree import attributes_of, children, name_of, parse_xml
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput, suggest
-from hpcnode.model.specs import JobSpec
+from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.term_limits import Limit, read_choices
 from hpcnode.model.terms import terms_of
 from hpcnode.model.text import quoted
@@ -23,15 +25,22 @@ from hpcnode.model.units import Span, parse_count
 Item = dict[str, str]  # the attributes that are not empty, by lower-case name
 
 _RANGES = {term: f"{unit}s" for term, unit in UNITS.items()} | BOUNDS
+# Items for these are taken only if their default asks for nothing.
+_NOT_HONOURED = (*NOT_HONOURED, "SingleNode")
+_TASK_DEFAULTS = {
+    "JobValidExitCodes": "valid_exit_codes",
+    "TaskExecutionFailureRetryLimit": "retries",
+}
 _WITHOUT_MATCH = (
-    *NOT_HONOURED,
-    *("Preemptable", "SingleNode", "JobValidExitCodes", "TaskExecutionFailureRetryLimit"),
+    *_NOT_HONOURED,
+    *("EmailAddress", "Preemptable"),
     *("CanGrow", "CanShrink", "Pool", "JobType", "ServiceName"),
 )
 _PROPERTIES = (
     *(attribute.name for attribute in JOB_ATTRIBUTES),
     *(f"{side}{name}" for name in _RANGES.values() for side in ("Min", "Max")),
     *("UnitType", "AutoCalculateMin", "AutoCalculateMax"),
+    *_TASK_DEFAULTS,
     *_WITHOUT_MATCH,
 )
 
@@ -49,6 +58,10 @@ def template_fields(data: bytes, label: str) -> tuple[dict[str, Any], list[str]]
             raise BadInput("JobTemplate holds an element that is no TemplateItem.", "Remove it.")
         items = _by_property([attributes_of(element) for element in elements])
         defaults, limits = _read_items(items)
+        for name in _NOT_HONOURED:
+            if asks_for_something(items.get(name, {}).get("default", "")):
+                raise BadInput(f"hpcnode does not honour {name} in a template.", "Remove it.")
+        for_tasks = _read_task_items(items)
         about = attributes_of(root)
         fields = {key: kinds.NAME.read(about.get(key, "")) for key in ("name", "description")}
     except BadInput as error:
@@ -61,7 +74,20 @@ def template_fields(data: bytes, label: str) -> tuple[dict[str, Any], list[str]]
     limits = {name: limit for name, limit in limits.items() if limit != Limit()}
     by_unit = sum(limits.get(unit, Limit()).max is not None for unit in UNITS) > 1
     fields |= {"defaults": JobSpec(**defaults), "limits": limits, "limits_by_unit": by_unit}
-    return fields, warnings
+    return fields | for_tasks, warnings
+
+
+def _read_task_items(items: dict[str, Item]) -> dict[str, Any]:
+    """The job attributes that are task terms here."""
+    defaults = {
+        term: read_attribute(name, terms_of(TaskSpec)[term].kind.read, text)
+        for name, term in _TASK_DEFAULTS.items()
+        if asks_for_something(text := items.get(name, {}).get("default", ""))
+    }
+    most = items.get("TaskExecutionFailureRetryLimit", {}).get("maxval", str(UNBOUNDED))
+    retries = parse_count(most, most=2**63)
+    limits = {"retries": Limit(max=retries)} if retries < UNBOUNDED else {}
+    return {"task_defaults": TaskSpec(**defaults), "task_limits": limits}
 
 
 def _by_property(elements: list[Item]) -> dict[str, Item]:

@@ -47,6 +47,19 @@ def test_1_blocks_the_queue(bench):
     assert [job.wait().state for job in (first, second)] == ["Finished"] * 2
 
 
+def test_1_holds_back_the_jobs_of_its_own_pass_too(bench):
+    go = bench.path("go")
+    parent = bench.submit(gate(go))
+    first, second = (bench.submit(name=name, after=[parent.id]) for name in ("first", "second"))
+    wait_until(lambda: parent.view().state == "Running")
+    relent, times_asked = answer_for(bench, "first", "sleep 0.1; exit 1")
+    go.touch()
+    wait_until(lambda: times_asked() > 2)
+    assert (second.view().state, bench.api.view().cores_used) == ("Queued", 1)
+    relent.touch()
+    assert [job.wait().state for job in (first, second)] == ["Finished"] * 2
+
+
 @pytest.mark.parametrize("code", ["exit 2", "exit 77", "kill -KILL $$"])
 def test_2_or_no_answer_keeps_its_resources_and_lets_others_run(bench, code):
     relent, times_asked = answer_for(bench, "first", code)

@@ -216,3 +216,13 @@ def test_only_the_default_pam_service_has_a_stand_in(folder, monkeypatch):
         assert passwords.choose_service("hpcnode") == name
     with pytest.raises(Refused, match="has no file"):
         passwords.choose_service("strict")
+
+
+def test_a_task_from_a_workstation_has_the_home_of_its_owner(workstation, ada, monkeypatch):
+    for name in ("HOME", "USER", "KEPT"):
+        monkeypatch.setenv(name, "/elsewhere")
+    with workstation.connect(ada) as client:
+        job = client.create_job(exclusive=False)
+        job.add_task("echo $HOME $USER $KEPT", workdir="/")
+        job.submit().wait()
+        assert job.output().decode().split() == [ada.home, ada.name, "/elsewhere"]

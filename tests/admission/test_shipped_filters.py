@@ -92,6 +92,18 @@ def test_allowance_counts_the_time_that_ended_jobs_ran(bench, users):
     assert "1.00h left" in bench.live.run("job", "submit", "--runtime=1h", "true", user=ada).stderr
 
 
+def test_allowance_is_not_won_back_by_requeueing(bench, ada):
+    again = bench.path("again")
+    line = f"test -e {again} || {{ sleep 2; exit 1; }}"
+    job = bench.live.submit("--shared", "--", line, user=ada)
+    assert bench.api.job(job).wait().state == "Failed"
+    again.touch()
+    bench.api.job(job).requeue()
+    assert bench.api.job(job).wait().state == "Finished"
+    install(bench, "allowance", f"hours = {3601.5 / 3600}\ndays = 1")
+    assert "left of" in bench.live.run("job", "submit", "--runtime=1h", "true", user=ada).stderr
+
+
 def test_licence_waits_for_the_server_and_promises_no_licence_twice(bench):
     report = bench.path("report")
     report.write_text(REPORT.format(4))

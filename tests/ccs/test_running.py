@@ -122,6 +122,14 @@ def test_groups_sockets_and_exit_codes_are_honoured(ccs, client):
     assert (view.state, view.nodes, view.cores) == ("Finished", ["NODE03"], 2)
 
 
+def test_a_reservation_needs_no_command_and_one_bound_on_nodes_is_a_minimum(ccs, client):
+    options = ["/rununtilcanceled", "/numcores:1", "/memorypernode:100", "/corespernode:1"]
+    job = client.job(job_in(ccs("job", "submit", *options)))
+    wait_until(lambda: job.view().state == "Running")
+    ccs("job", "finish", job.id)
+    assert job.wait().state == "Finished"
+
+
 def test_the_first_failure_stops_a_job_that_asks_so_and_requeue_resumes_it(ccs, client, folder):
     job = client.job(job_in(ccs("job", "new", "/failontaskfailure", "/numcores:2")))
     ccs("job", "add", job.id, gate("go"))

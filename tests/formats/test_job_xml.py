@@ -163,13 +163,45 @@ def test_the_jobs_exit_codes_serve_tasks_that_have_none():
 
 
 def test_what_is_dropped_or_rounded_earns_a_warning():
-    _, warnings = read('NotifyOnStart="true" Projct="p" Priority="200"', inside="<Task/>")
+    _, warnings = read('NotifyOnStart="false" Projct="p" Priority="200"', inside="<Task/>")
     assert warnings == [
-        "hpcnode does not honour NotifyOnStart; it is ignored.",
         "The attribute 'Projct' is not known there; it is ignored. Did you mean Project?",
         "The element 'Task' is not known there; it is ignored. Did you mean Tasks?",
         "The priority '200' counts as the nearest, Lowest.",
     ]
+
+
+def with_tasks(job, *tasks):
+    listed = "".join(f'<Task CommandLine="a" {task}/>' for task in tasks)
+    return f"<Job {job}><Tasks>{listed}</Tasks></Job>".encode()
+
+
+CRITICAL = 'FailJobOnFailure="true"'
+
+
+def test_what_all_tasks_say_of_the_job_becomes_its_term():
+    each = f'{CRITICAL} RequestedNodeGroup="Big"'
+    job, warnings = parse_job_xml(with_tasks('NodeGroups="Fast"', each, each, 'Type="NodePrep"'))
+    assert (job.fail_on_task_failure, job.node_groups, warnings) == (True, ["Fast", "Big"], [])
+    assert parse_job_xml(with_tasks('FailOnTaskFailure="true"', CRITICAL, ""))[1] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        (with_tasks('notifyoncompletion="1"', ""), "NotifyOnCompletion"),
+        (with_tasks('EstimatedProcessMemory="512"', ""), "EstimatedProcessMemory"),
+        (with_tasks('NodeGroups="a,b" NodeGroupOp="Uniform"', ""), "NodeGroupOp Uniform"),
+        (with_tasks('JobValidExitCodes="0,3"'), "JobValidExitCodes"),
+        (with_tasks("", CRITICAL, ""), "FailJobOnFailure"),
+        (with_tasks("", f'{CRITICAL} FailJobOnFailureCount="5"'), "FailJobOnFailure"),
+        (with_tasks("", 'RequestedNodeGroup="a"', ""), "a RequestedNodeGroup"),
+        (f'<Task CommandLine="a" {CRITICAL}/>'.encode(), "FailJobOnFailure"),
+    ],
+)
+def test_a_setting_that_would_have_no_effect_is_refused_by_name(text, name):
+    with pytest.raises(BadInput, match=f"does not honour {name}"):
+        parse_job_xml(text)
 
 
 def grouped(edges, tasks):

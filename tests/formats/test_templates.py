@@ -208,3 +208,18 @@ def test_a_damaged_template_gives_a_template_or_a_clear_error(template, text):
     with contextlib.suppress(BadInput):
         read = template(text)
         assert template(write_template_toml(read)) == read
+
+
+def test_xml_items_that_are_task_terms_here_reach_the_tasks(folder):
+    def read(items):
+        (folder / "t.xml").write_text(f'<JobTemplate Name="T">{items}</JobTemplate>')
+        return read_template_file(folder / "t.xml")
+
+    found, warnings = read(
+        '<TemplateItem PropertyName="JobValidExitCodes" Default="0,3"/>'
+        '<TemplateItem PropertyName="TaskExecutionFailureRetryLimit" Default="1" MaxVal="2"/>'
+    )
+    assert (found.task_defaults, warnings) == (TaskSpec(valid_exit_codes=[0, 3], retries=1), [])
+    assert found.task_limits["retries"].max == 2
+    with pytest.raises(BadInput, match="does not honour SingleNode"):
+        read('<TemplateItem PropertyName="SingleNode" Default="True" ValueRange="True"/>')

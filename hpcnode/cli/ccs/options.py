@@ -40,8 +40,9 @@ def _sweep(text: str) -> Sweep:
 
 
 def _bounds(text: str) -> Span | None:
-    low, dash, high = text.replace("*", "0").partition("-")
-    return ccs_values.parse_bounds(low, high if dash else low)
+    """One number is a minimum: hardly any node has just that much memory."""
+    low, _, high = text.replace("*", "0").partition("-")
+    return ccs_values.parse_bounds(low, high)
 
 
 def _hold_until(text: str) -> datetime:

@@ -168,7 +168,8 @@ def submit(line: Line) -> int:
     _put(args, TaskSpec, options.task_terms(line, beside_job=True))
     job_word = line["id"] or args["id"]
     if job_word is None:
-        if "id" in line.values or not (line.command or args["file"] or line.native):
+        has_work = line.command or args["file"] or line.native or line["rununtilcanceled"]
+        if "id" in line.values or not has_work:
             raise BadInput("`job submit` needs /id:ID, /jobfile:FILE or a command.", "Give one.")
         job = native.job_from(args)
         start = len(job.tasks) - 1 if line.command else 0

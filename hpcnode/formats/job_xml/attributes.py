@@ -163,6 +163,7 @@ JOB_COMPOUNDS = (
 TASK_COMPOUNDS = (
     *_SIZES,
     *("Type", "IsParametric", "StartValue", "EndValue", "IncrementValue", "GroupId"),
+    *("FailJobOnFailure", "FailJobOnFailureCount", "RequestedNodeGroup"),
 )
 # What an export says about a past run. It means nothing in a new job.
 RUN_STATE = frozenset(
@@ -170,10 +171,17 @@ RUN_STATE = frozenset(
     niceid parentjobid exitcode submittime createtime starttime endtime changetime allocatednodes
     isbackfill errormessage errorcode errorparams requestcancel requeuecount autorequeuecount
     failurereason pendingreason output cangrow canshrink preemptable pool hasruntime
-    failjobonfailurecount""".split()  # noqa: SIM905
+    emailaddress""".split()  # noqa: SIM905
 )
-# Settings that hpcnode has no match for. Anything but their default earns a warning.
-NOT_HONOURED = (
-    *("NotifyOnStart", "NotifyOnCompletion", "EmailAddress", "EstimatedProcessMemory"),
-    *("FailJobOnFailure", "RequestedNodeGroup"),
-)
+# Settings that hpcnode has no match for, and what to do instead. Only their default is taken.
+NOT_HONOURED = {
+    **dict.fromkeys(
+        ("NotifyOnStart", "NotifyOnCompletion"),
+        "It sends no mail. Remove that, and run `hpcnode job wait ID` before your mailer.",
+    ),
+    "EstimatedProcessMemory": "Remove it, and give --memory, which is reserved and enforced.",
+}
+
+
+def asks_for_something(text: str) -> bool:
+    return text.strip().lower() not in ("", "0", "false")

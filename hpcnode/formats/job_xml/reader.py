@@ -55,6 +55,7 @@ def parse_xml_spec(data: bytes, label: str) -> tuple[JobSpec | TaskSpec, list[st
             case "job":
                 return reader.job(root), list(reader.warnings)
             case "task":
+                _refuse_job_wide_attributes(attributes_of(root))
                 return reader.task(root, "cores"), list(reader.warnings)
             case "jobtemplate":
                 raise BadInput("This is a job template.", "Use `hpcnode jobtemplate add`.")
@@ -89,6 +90,7 @@ class _Reader:
         check_job_terms(job)
         given = attributes_of(root)
         self._warn_of_approximations(job, given)
+        _refuse_uniform_groups(job, given)
         elements = children(root, "Tasks", "Task")
         if len(elements) > limits.TASKS_IN_JOB:
             raise BadInput(
@@ -102,7 +104,9 @@ class _Reader:
             except BadInput as error:
                 raise BadInput(f"task {number}: {error.cause}", error.remedy) from None
         _pass_to_tasks(job, given)
-        groups = [attributes_of(element).get("groupid", "").strip() for element in elements]
+        of_tasks = [attributes_of(element) for element in elements]
+        _take_from_tasks(job, of_tasks)
+        groups = [attributes.get("groupid", "").strip() for attributes in of_tasks]
         for warning in depend_by_groups(job.tasks, groups, _group_edges(root)):
             self.warn(warning)
         return job
@@ -142,8 +146,9 @@ class _Reader:
                 continue
             if folded not in _NOT_HONOURED:
                 self._warn_of_unknown("attribute", name, known.values())
-            elif value.strip().lower() not in ("", "0", "false"):
-                self.warn(f"hpcnode does not honour {_NOT_HONOURED[folded]}; it is ignored.")
+            elif table.asks_for_something(value):
+                proper = _NOT_HONOURED[folded]
+                raise BadInput(f"hpcnode does not honour {proper}.", table.NOT_HONOURED[proper])
         lists = _JOB_LISTS if holder is JobSpec else _PAIR_LISTS
         members = {outer.lower(): inner for outer, inner in lists.items()}
         for child in element:
@@ -165,9 +170,14 @@ class _Reader:
         texts = [t for n, t in given.items() if n in ("priority", "expandedpriority") and t.strip()]
         if texts and ccs_values.priority_number(texts[-1]) % ccs_values.PRIORITY_STEP:
             self.warn(f"The priority {quoted(texts[-1])} counts as the nearest, {job.priority}.")
-        is_uniform = given.get("nodegroupop", "").strip().lower() == "uniform"
-        if is_uniform and len(job.node_groups or ()) > 1:
-            self.warn("NodeGroupOp Uniform counts as Intersect: nodes must be in every group.")
+
+
+def _refuse_uniform_groups(job: JobSpec, given: dict[str, str]) -> None:
+    if given.get("nodegroupop", "").strip().lower() == "uniform" and len(job.node_groups or ()) > 1:
+        raise BadInput(
+            "hpcnode does not honour NodeGroupOp Uniform with several groups.",
+            "Name one group, or use Intersect or Union.",
+        )
 
 
 def _without_fillers(element: Element) -> dict[str, str]:
@@ -240,9 +250,52 @@ def _pass_to_tasks(job: JobSpec, given: dict[str, str]) -> None:
     ):
         if text := given.get(name.lower(), "").strip():
             value = vendor.read_attribute(name, terms_of(TaskSpec)[term].kind.read, text)
+            if value != default and not job.tasks:
+                raise BadInput(
+                    f"hpcnode does not honour {name} in a job with no tasks.",
+                    f"Remove it, and give each task --{term.replace('_', '-')}.",
+                )
             for task in job.tasks if value != default else ():
                 if getattr(task, term) is None and task.kind in (None, TaskKind.BASIC):
                     setattr(task, term, value)
+
+
+def _take_from_tasks(job: JobSpec, attributes: list[dict[str, str]]) -> None:
+    """Two of the vendor's task attributes are job terms here, so all tasks must agree on them."""
+    pairs = zip(job.tasks, attributes, strict=True)
+    basic = [given for task, given in pairs if task.kind in (None, TaskKind.BASIC)]
+    if any(map(_is_critical, attributes)) and not job.fail_on_task_failure:
+        counts = {given.get("failjobonfailurecount", "").strip() for given in basic}
+        if not (all(map(_is_critical, basic)) and counts <= {"", "0", "1"}):
+            raise BadInput(
+                "hpcnode does not honour FailJobOnFailure on only some tasks, or with a count.",
+                'Remove it, or give the job FailOnTaskFailure="true".',
+            )
+        job.fail_on_task_failure = True
+    groups = {given.get("requestednodegroup", "").strip() for given in basic}
+    if len(groups) > 1 or (any(groups) and job.any_node_group):
+        raise BadInput(
+            "hpcnode does not honour a RequestedNodeGroup that is not the whole job's.",
+            "Make a job for each group, or give the tasks RequiredNodes.",
+        )
+    if any(groups):
+        job.node_groups = list(dict.fromkeys([*(job.node_groups or ()), *groups]))
+
+
+def _is_critical(given: dict[str, str]) -> bool:
+    return bool(vendor.read_flag(given, "FailJobOnFailure"))
+
+
+def _refuse_job_wide_attributes(given: dict[str, str]) -> None:
+    for name, instead in (
+        ("FailJobOnFailure", "/failontaskfailure"),
+        ("RequestedNodeGroup", "/nodegroup"),
+    ):
+        if table.asks_for_something(given.get(name.lower(), "")):
+            raise BadInput(
+                f"hpcnode does not honour {name} in a task file.",
+                f"Remove it, and give the job {instead}.",
+            )
 
 
 def _group_edges(root: Element) -> list[tuple[str, list[str]]]:

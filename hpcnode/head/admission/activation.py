@@ -1,5 +1,7 @@
 """Asking the activation filter about a job that is about to start."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import trio
@@ -7,12 +9,39 @@ from msgspec import structs
 
 from hpcnode.head.admission import filters
 from hpcnode.head.admission.turns import part_of
-from hpcnode.head.core import activation
+from hpcnode.head.core import activation, demands, lifecycle
 from hpcnode.head.core.entities import Job, Run
 from hpcnode.head.core.state import AskActivation, HeadState
 
 if TYPE_CHECKING:
     from hpcnode.head.service import Head
+
+
+# How long a yes waits for the answers about jobs ahead of it, from when those were asked.
+_PRECEDENCE_SECONDS = 2.0
+
+
+class _Unanswered:
+    """Jobs are asked about side by side, yet exit 1 must hold back all that are behind."""
+
+    def __init__(self) -> None:
+        self._asked: dict[trio.Event, tuple[tuple[int, int], float]] = {}
+
+    @contextmanager
+    def asking(self, place: tuple[int, int]) -> Iterator[None]:
+        answered = trio.Event()
+        self._asked[answered] = place, trio.current_time() + _PRECEDENCE_SECONDS
+        try:
+            yield
+        finally:
+            del self._asked[answered]
+            answered.set()
+
+    async def wait_for_those_ahead(self, place: tuple[int, int]) -> None:
+        for answered, (other, deadline) in list(self._asked.items()):
+            if other < place:
+                with trio.move_on_at(deadline):
+                    await answered.wait()
 
 
 class _Passes:
@@ -47,21 +76,43 @@ def _resource_count(state: HeadState, job: Job, run: Run) -> int:
 
 
 async def ask(head: "Head", question: AskActivation) -> None:
+    state, unanswered = head.state, part_of(head, _Unanswered)
+    if not _awaiting(state, question):
+        return
+    place = demands.place_in_line(state, question.job)
     answer = filters.Answer(None, "The head could not ask it.")
-    try:
-        answer = await _answer(head, question)
-    finally:
-        # With no answer at all, the job would hold its allocation for ever.
-        said = answer.said.strip()
-        activation.answered(head.state, question.job, question.question, answer.code, said)
-        head.engine.poke()
+    with unanswered.asking(place):
+        try:
+            given = await _answer(head, question)
+            if given.code == activation.START:
+                await unanswered.wait_for_those_ahead(place)
+                _withdraw_if_blocked(state, question)
+            answer = given
+        finally:
+            # With no answer at all, the job would hold its allocation for ever.
+            said = answer.said.strip()
+            activation.answered(state, question.job, question.question, answer.code, said)
+            head.engine.poke()
+
+
+def _awaiting(state: HeadState, question: AskActivation) -> Job | None:
+    job = state.jobs.get(question.job)
+    return job if job and job.run and job.run.question == question.question else None
+
+
+def _withdraw_if_blocked(state: HeadState, question: AskActivation) -> None:
+    if job := _awaiting(state, question):
+        place = demands.place_in_line(state, job.id)
+        if any(demands.place_in_line(state, other) < place for other in state.blockers):
+            lifecycle.withdraw(state, job)
+            state.touch(job)
 
 
 async def _answer(head: "Head", question: AskActivation) -> filters.Answer:
     number, index = await part_of(head, _Passes).place_of(question.question)
     state = head.state
-    job, params = state.jobs.get(question.job), state.params
-    if job is None or job.run is None or job.run.question != question.question:
+    job, params = _awaiting(state, question), state.params
+    if job is None or job.run is None:
         return filters.Answer(None, "")
     if not params.activation_filter:
         return filters.Answer(activation.START, "")

@@ -23,7 +23,7 @@ from hpcnode.head.admission.turns import Turns, part_of
 from hpcnode.model import limits, places
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec
-from hpcnode.model.text import printable
+from hpcnode.model.text import printable, quoted
 from hpcnode.model.units import format_duration
 
 if TYPE_CHECKING:
@@ -101,7 +101,8 @@ async def ask(head: "Head", question: Question) -> Answer:
             with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as own:
                 answer = await _ask_in(head, Path(own, "job.xml"), question)
         except OSError as error:
-            answer = Answer(None, f"It could not be run: {error.strerror or error}.")
+            reason = error.strerror or error
+            answer = Answer(None, f"{quoted(question.program)} could not be run: {reason}.")
     if answer.code is None:
         log.warning(f"The filter {printable(question.program)} gave no answer. {answer.said}")
     return answer

@@ -16,7 +16,7 @@ from hpcnode.head.handlers.registry import Access, TryAgain, handles
 from hpcnode.head.service import Head
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput, HpcnodeError, Refused
-from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import State
 from hpcnode.model.terms import find_term, overlay
 from hpcnode.model.validation import (
@@ -28,6 +28,17 @@ from hpcnode.model.validation import (
 )
 from hpcnode.model.views import JobView
 from hpcnode.wire import requests as r
+
+_OF_AN_ACCOUNT = ("HOME=", "USER=", "LOGNAME=", "SHELL=", "MAIL=", "XDG_RUNTIME_DIR=")
+
+
+def _origin_for(caller: Caller, origin: Origin) -> Origin:
+    """A workstation's account is not the cluster's, so the node describes the owner instead."""
+    check_origin(origin)
+    if not caller.credential:
+        return origin
+    kept = tuple(entry for entry in origin.env if not entry.startswith(_OF_AN_ACCOUNT))
+    return structs.replace(origin, env=kept)
 
 
 def _accepted(head: Head, job: Job, warnings: list[str] | None = None) -> r.Accepted:
@@ -99,7 +110,7 @@ def _take_tasks(state: HeadState, job: Job, specs: list[TaskSpec]) -> None:
 
 @handles(r.CreateJob, Access.USER, writes=True)
 async def create_job(head: Head, caller: Caller, request: r.CreateJob) -> r.Accepted:
-    check_origin(request.origin)
+    origin = _origin_for(caller, request.origin)
     spec = request.spec
     remarks: list[str] = []
     if request.submit:
@@ -112,7 +123,7 @@ async def create_job(head: Head, caller: Caller, request: r.CreateJob) -> r.Acce
     job = commands.create(
         head.state,
         spec,
-        request.origin,
+        origin,
         caller.name,
         admin=caller.admin,
         submit=request.submit,
@@ -124,7 +135,7 @@ async def create_job(head: Head, caller: Caller, request: r.CreateJob) -> r.Acce
 
 @handles(r.AddTasks, Access.USER, writes=True)
 async def add_tasks(head: Head, caller: Caller, request: r.AddTasks) -> r.Accepted:
-    check_origin(request.origin)
+    origin = _origin_for(caller, request.origin)
     specs = request.tasks
     remarks: list[str] = []
     async with _in_turn(head, request.job):
@@ -139,7 +150,7 @@ async def add_tasks(head: Head, caller: Caller, request: r.AddTasks) -> r.Accept
             job, admitted, parents = await before.confirm(head, admitted)
             _take_terms(head.state, job, admitted, parents)
             specs = admitted.tasks
-        added = commands.add_tasks(head.state, job, specs, request.origin)
+        added = commands.add_tasks(head.state, job, specs, origin)
     sealed.keep(head, job.record, caller, {})
     accepted = _accepted(head, job, remarks + _slips_in(specs))
     accepted.task_ids = [task.id for task in added]
