@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in /usr/bin/python3 python3 python3.14 python3.13 python
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: setup demo test test-slow soak chaos lint clean
+.PHONY: setup demo test test-slow soak chaos bench dist dist-standalone lint clean
 
 setup: $(READY)
 
@@ -33,6 +33,17 @@ soak: $(READY)
 
 chaos: $(READY)
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+dist: $(READY)
+	$(BIN)/python .ci/dist.py pex
+
+dist-standalone: $(READY)
+	$(BIN)/python .ci/dist.py standalone
+
+# Needs root, and Slurm (see docs/performance.md).
+bench: $(READY)
+	$(BIN)/pip install --quiet -r .ci/bench.txt
+	$(BIN)/python -m tests.bench $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

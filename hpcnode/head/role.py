@@ -48,6 +48,10 @@ async def serve_head(
             head = Head(folder, await _recover(database, config), nursery)
             lookout_of(head)
             await nursery.start(serving.serve, head)
+            if config.metrics:
+                from hpcnode.head import metrics  # prometheus_client loads only when it is on
+
+                await nursery.start(metrics.serve, head)
             await _listen(head, config, nursery)
             nursery.start_soon(purge_for_ever, head)
             head.spawn(head.sites.serve)

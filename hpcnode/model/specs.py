@@ -6,9 +6,10 @@
 from datetime import datetime
 from typing import Annotated as A
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from hpcnode.model import kinds as k
+from hpcnode.model import limits
 from hpcnode.model.states import Priority, TaskKind
 from hpcnode.model.sweep import Sweep
 from hpcnode.model.terms import Term
@@ -107,6 +108,10 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         return self.sweep
 
 
+# Checked as a frame is read, before any of its tasks is built.
+TaskList = A[list[TaskSpec], Meta(max_length=limits.TASKS_IN_JOB)]
+
+
 class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     name: A[str | None, Term(k.NAME, "The job's name.", ccs="jobname")] = None
     project: A[str | None, Term(k.NAME, "The project that its usage is charged to.",
@@ -174,7 +179,7 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         ccs="progressmsg")] = None
     extended: A[dict[str, str] | None, Term(k.TABLE, "A free term, which filters see.",
         option="term", ccs="customproperties")] = None
-    tasks: list[TaskSpec] = []
+    tasks: TaskList = []
 
     @property
     def is_exclusive(self) -> bool:

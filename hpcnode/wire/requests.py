@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 from msgspec import Raw, Struct
 
 from hpcnode.model import views
-from hpcnode.model.specs import JobSpec, Origin, TaskSpec
+from hpcnode.model.specs import JobSpec, Origin, TaskList
 from hpcnode.model.states import State
 from hpcnode.model.sweep import Sweep
 from hpcnode.wire import framing
@@ -42,7 +42,7 @@ class CreateJob(Request[Accepted]):
 
 class AddTasks(Request[Accepted]):
     job: int
-    tasks: list[TaskSpec]
+    tasks: TaskList
     origin: Origin
 
 

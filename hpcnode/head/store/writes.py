@@ -8,7 +8,10 @@ from hpcnode.head.store.database import Database, Statement
 
 _PURGE_ROWS = 5000
 _BULK_ROWS = 64
-_ADD_CPU = "UPDATE attempts SET cpu_seconds=cpu_seconds+? WHERE job=? AND task=? AND position=? AND number=?"
+_ADD_CPU = (
+    "UPDATE attempts SET cpu_seconds=cpu_seconds+?"
+    " WHERE job=? AND task=? AND position=? AND number=?"
+)
 _ADD_OUTPUTS = "INSERT INTO outputs (job, task, position, number, streams) VALUES {}"
 _ADD_CHARGES = (
     "INSERT INTO charges VALUES {} ON CONFLICT DO UPDATE SET"
