@@ -64,7 +64,7 @@ def wait_for_site(site, other, state="Ready"):
         view = view_of(site, other)
         return view and view.state == state and view
 
-    return wait_until(has_state, f"{other} to be {state} at {site.name}")
+    return wait_until(has_state, f"site {other} to be {state}")
 
 
 def link(dialling, listening):

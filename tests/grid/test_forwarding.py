@@ -5,7 +5,6 @@ import secrets
 
 import pytest
 
-import hpcnode
 from hpcnode.wire import requests
 from tests.grid.sites import call, link, start, until, usage, view, view_of
 from tests.support.live import gate, wait_until
@@ -158,7 +157,7 @@ def test_a_job_goes_only_to_its_own_architecture_and_passes_the_far_sites_admiss
 def test_a_guest_gets_no_administrators_priority_even_if_it_is_root_at_home(home, far):
     until(home, start(home, "true", site="far", priority="Highest"), "Finished")
     guest = call(far, requests.ListJobs(owner="root@home"))[-1]
-    assert guest.priority == hpcnode.Priority.NORMAL
+    assert guest.priority == "Normal"
 
 
 def test_a_secret_reaches_the_task_and_neither_database(home, far):

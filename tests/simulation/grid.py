@@ -94,7 +94,7 @@ class SimSite(SimCluster):
         return node.startswith(f"{self.name}-")
 
     def _committing(self, changes):
-        """The one-site watcher is shown what happened here, with guests under names of their own."""
+        """The one-site watcher is shown what happened here, with a name for each guest."""
         self.watcher.committing(
             replace(
                 changes,
