@@ -26,7 +26,6 @@ from hpcnode.wire.link import LINK_ERRORS, Link
 log = logging.getLogger(__name__)
 
 _SEND_SECONDS = 120.0
-_COMPLAINTS_A_MINUTE = 20
 _REQUESTS_OF_A_STRANGER = 8
 _SMALL_FRAME_BYTES = 256 << 10
 _LARGE_FRAME_SECONDS = 600.0
@@ -50,7 +49,6 @@ class Server:
         self._seated = 0
         self._seats: dict[tuple[Role, str, str], _Seats] = {}
         self._strangers: dict[trio.CancelScope, None] = {}  # oldest first
-        self._complaints = (0.0, 0)
 
     async def serve(self, stream: trio.SocketStream, *, is_local: bool) -> None:
         scope = trio.CancelScope(deadline=trio.current_time() + limits.HANDSHAKE_SECONDS)
@@ -91,12 +89,8 @@ class Server:
             await link.close()
 
     def _complain(self, address: str, cause: str) -> None:
-        since, count = self._complaints
-        if trio.current_time() > since + 60:
-            since, count = trio.current_time(), 0
-        self._complaints = since, count + 1
-        if count < _COMPLAINTS_A_MINUTE:
-            log.warning(f"Turned away a connection from {address or 'this machine'}: {cause}")
+        whence = address or "this machine"
+        self._dispatcher.complain(f"Turned away a connection from {whence}: {cause}")
 
     async def _identify(self, link: Link, stream: trio.SocketStream, address: str) -> Caller:
         if not isinstance(link.stream, trio.SSLStream):

@@ -32,7 +32,7 @@ def refusal(channel, request, kind=HpcnodeError):
 @contextmanager
 def opened(stream):
     with stream:
-        yield Channel(stream, b"", "The head")
+        yield Channel(stream, "The head")
 
 
 def local(cluster, user=None):

@@ -2,10 +2,12 @@ import gzip
 import io
 import json
 import os
+import shutil
 import sqlite3
 import tarfile
 import threading
 from contextlib import closing
+from hashlib import sha256
 
 import pytest
 
@@ -81,18 +83,27 @@ def test_a_restored_head_goes_on_and_runs_nothing_twice_that_must_not(make_clust
 @pytest.fixture(scope="module")
 def source(make_module_cluster):
     cluster = make_module_cluster()
-    (cluster.folder / "head/files/ab").mkdir(parents=True, exist_ok=True)
-    (cluster.folder / "head/files/ab/stored").write_bytes(os.urandom(2_500_000))
-    submit(cluster, "true")
+    (cluster.work / "large").write_bytes(os.urandom(2_500_000))
+    (cluster.work / "small").write_bytes(os.urandom(50_000))
+    cluster.submit("--stage-in", "large", "--stage-in", "small", "cat large small | sha256sum")
     cluster.out("backup", "backup.tar.gz")
     return cluster
 
 
-def test_stored_files_come_back_private_and_the_head_keeps_no_copy(source, tmp_path):
-    restore(source.work / "backup.tar.gz", tmp_path / "new")
-    stored = (source.folder / "head/files/ab/stored").read_bytes()
-    assert (tmp_path / "new/files/ab/stored").read_bytes() == stored
-    assert not [path for path in (tmp_path / "new").rglob("*") if path.stat().st_mode & 0o077]
+def test_stored_files_come_back_private_and_the_head_keeps_no_copy(source, make_cluster):
+    cluster = make_cluster()
+    cluster.head.stop()
+    shutil.rmtree(state := cluster.folder / "head")
+    restore(source.work / "backup.tar.gz", state)
+    assert not [path for path in state.rglob("*") if path.stat().st_mode & 0o077]
+    cluster.head.argv[cluster.head.argv.index("--listen") + 1] = "127.0.0.2:0"
+    cluster.start_head().add_node("ash")
+    job = cluster.connect().job(1)
+    staged = b"".join((source.work / name).read_bytes() for name in ("large", "small"))
+    assert (job.wait().state, job.output()[:64].decode()) == (
+        "Finished",
+        sha256(staged).hexdigest(),
+    )
     wait_until(lambda: not list((source.folder / "head/copies").iterdir()))
 
 

@@ -5,7 +5,7 @@ import signal
 import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -16,7 +16,7 @@ from hpcnode.wire import requests
 from tests.chaos.proxy import Proxy
 from tests.faults.helpers import QUICK, faults, node, release, runs, start_gated, submit
 from tests.support.live import HPCNODE, wait_until
-from tests.support.needs import needs_programs, needs_root
+from tests.support.needs import needs_root
 
 SUBMISSION = requests.CreateJob(JobSpec(tasks=[TaskSpec(command="true")]), Origin())
 
@@ -116,38 +116,52 @@ def test_one_users_word_pauses_no_node_but_that_of_two_does(one_lacks_data, user
     cluster.connect().resume_nodes("ash")
 
 
-@pytest.fixture
-def hung_mount(folder):
+class HungMount:
     """A FUSE mount whose server never answers."""
-    (path := folder / "hung").mkdir()
-    try:
-        device = os.open("/dev/fuse", os.O_RDWR)
-    except OSError:
+
+    def __init__(self, path):
+        self._path = path
+        path.mkdir()
+        self._device = open("/dev/fuse", "r+b", buffering=0)  # noqa: SIM115
+        options = f"fd={self._device.fileno()},rootmode=40000,user_id=0,group_id=0,allow_other"
+        mount = ["mount", "-i", "-t", "fuse", "-o", options, "hung", str(path)]
+        subprocess.run(mount, pass_fds=[self._device.fileno()], check=True)
+
+    def __str__(self):
+        return str(self._path)
+
+    def give_up(self):
+        self._device.close()
+
+    def close(self):
+        self.give_up()
+        subprocess.run(["umount", "--lazy", "--no-canonicalize", str(self)], check=True)
+
+
+@pytest.fixture
+def hang(folder):
+    if not os.access("/dev/fuse", os.W_OK):
         pytest.skip("needs /dev/fuse")
-    options = f"fd={device},rootmode=40000,user_id=0,group_id=0,allow_other"
-    mount = ["mount", "-i", "-t", "fuse", "-o", options, "hung", str(path)]
-    if subprocess.run(mount, pass_fds=[device]).returncode:
-        os.close(device)
-        pytest.skip("needs the right to mount")
-    yield path
-    os.close(device)
-    subprocess.run(["umount", "--lazy", "--no-canonicalize", str(path)], check=True)
+    with ExitStack() as stack:
+        yield lambda name: stack.enter_context(closing(HungMount(folder / name)))
 
 
 @needs_root
-@needs_programs("mount")
 @pytest.mark.slow
-def test_a_hung_mount_stalls_only_the_tasks_that_touch_it(make_cluster, hung_mount):
-    cluster = make_cluster({"params": QUICK}, nodes={"ash": 8})
+def test_a_hung_mount_stalls_only_the_tasks_that_touch_it(make_cluster, hang):
+    cluster = make_cluster({"params": QUICK}, nodes={"ash": 10})
     os.mkfifo(fifo := cluster.work / "fifo")
+    # Of those that wait for one name, the kernel lets only the first be killed.
+    shared = hang("shared")
+    beyond_killing = submit(cluster, "true", workdir=f"{shared}/in", sweep="1-2")
     stalled = [
-        submit(cluster, "true", workdir=f"{hung_mount}/in"),
-        submit(cluster, "true", stdout=f"{hung_mount}/out"),
-        submit(cluster, [f"{hung_mount}/program"]),
-        submit(cluster, ["cat", f"{hung_mount}/data"]),
+        submit(cluster, "true", workdir=f"{hang('a')}/in"),
+        submit(cluster, "true", stdout=f"{hang('b')}/out"),
+        submit(cluster, [f"{hang('c')}/program"]),
+        submit(cluster, ["cat", f"{hang('d')}/data"]),
         submit(cluster, "cat", stdin=str(fifo)),
     ]
-    limited = submit(cluster, "true", workdir=f"{hung_mount}/in", runtime="1s")
+    limited = submit(cluster, "true", workdir=f"{hang('e')}/in", runtime="1s")
     assert submit(cluster, "true", sweep="1-50").wait().state == "Finished"
     cluster.nodes["ash"].kill()
     cluster.nodes["ash"].start()
@@ -157,6 +171,8 @@ def test_a_hung_mount_stalls_only_the_tasks_that_touch_it(make_cluster, hung_mou
     for job in stalled:
         job.cancel()
     assert {job.wait(30).state for job in stalled} == {"Cancelled"}
+    shared.give_up()
+    assert "cannot be used on ash" in beyond_killing.wait(30).message
     assert (node(cluster, "ash").state, node(cluster, "ash").cores_used) == ("Ready", 0)
 
 

@@ -44,17 +44,19 @@ async def _send_backup(head: Head, link: Link) -> None:
         try:
             head.database.copies.mkdir(0o700, exist_ok=True)
             copy = Path(tempfile.mkdtemp(dir=head.database.copies))
-            # Files come and go meanwhile. Any that the database's copy names is seen by a pass.
+            # Files come and go meanwhile. Any that a database's copy names is seen by one pass.
+            databases = await trio.to_thread.run_sync(_link_files, head, copy)
+            for name in sorted(databases, key=lambda name: name != Path(head.database.path.name)):
+                await head.database.copy(head.folder / name, copy / name)
             await trio.to_thread.run_sync(_link_files, head, copy)
-            await head.database.copy_to(copy / head.database.path.name)
-            paths = await trio.to_thread.run_sync(_link_files, head, copy)
+            paths = await trio.to_thread.run_sync(_files_in, copy)
         except (OSError, StoreFailure) as error:
             raise Refused(
                 f"The head cannot make a copy in {head.folder}: "
                 f"{getattr(error, 'strerror', error)}.",
                 "It needs as much free room there as its database takes.",
             ) from None
-        for path in paths:
+        for path in sorted(paths):
             await _send_file(link, str(path.relative_to(copy)), path)
         await _send(link, None)
     finally:
@@ -63,35 +65,40 @@ async def _send_backup(head: Head, link: Link) -> None:
                 await trio.to_thread.run_sync(shutil.rmtree, copy, True)
 
 
+def _files_in(folder: Path) -> list[Path]:
+    return [Path(at, name) for at, _, names in os.walk(folder) for name in names]
+
+
 def _link_files(head: Head, copy: Path) -> list[Path]:
-    """Give the state's files second names in `copy`, and list all that is there."""
-    database = head.database
-    left_out = {"lock", "lost+found", "compute", "filters", database.copies.name}
-    left_out.update(database.path.name + suffix for suffix in ("", "-wal", "-shm"))
+    """Give the state's files second names in `copy`. Returns the databases, which need more."""
+    left_out = ("lock", "lost+found", "compute", "filters", head.database.copies.name)
     # Of the head's own node only the identity: its spool is of this machine and this moment.
     sources = [head.folder / "compute" / "membership.json"]
     for entry in head.folder.iterdir():
         if entry.name not in left_out:
-            sources += [
-                entry,
-                *(Path(at, name) for at, _, names in os.walk(entry) for name in names),
-            ]
+            sources += [entry, *_files_in(entry)]
+    databases = []
     for source in sources:
-        if source.is_file() and not source.name.startswith("."):
-            target = copy / source.relative_to(head.folder)
-            target.parent.mkdir(parents=True, exist_ok=True)
+        if not source.is_file() or source.name[0] == "." or source.suffix in (".db-wal", ".db-shm"):
+            continue
+        name = source.relative_to(head.folder)
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        if source.suffix == ".db":
+            databases.append(name)
+        elif not os.path.lexists(copy / name):
             try:
-                os.link(source.resolve(), target)
-            except (FileExistsError, FileNotFoundError):
-                continue
+                os.link(source.resolve(), copy / name)
             except OSError:
-                if not target.is_symlink():
-                    target.symlink_to(source)  # It lies on another file system.
-    return sorted(path for path in copy.rglob("*") if path.is_file())
+                (copy / name).symlink_to(source)  # It lies on another file system, or has gone.
+    return databases
 
 
 async def _send_file(link: Link, name: str, path: Path) -> None:
-    async with await trio.open_file(path, "rb") as file:
+    try:
+        opened = await trio.open_file(path, "rb")
+    except FileNotFoundError:
+        return
+    async with opened as file:
         left = os.fstat(file.fileno()).st_size
         await _send(link, wire.Member(name, left))
         while left:
