@@ -130,6 +130,12 @@ def test_a_reservation_needs_no_command_and_one_bound_on_nodes_is_a_minimum(ccs,
     assert job.wait().state == "Finished"
 
 
+def test_a_task_file_is_submitted_as_a_job_of_its_own(ccs, client, folder):
+    (folder / "t.xml").write_text('<Task CommandLine="echo %A% %CCP_NUMCPUS%" MinCores="2"/>')
+    job = client.job(job_in(ccs("job", "submit", "/taskfile:t.xml", "/env:A=1", "/jobname:n")))
+    assert (job.wait().name, job.output()) == ("n", b"1 2\n")
+
+
 def test_the_first_failure_stops_a_job_that_asks_so_and_requeue_resumes_it(ccs, client, folder):
     job = client.job(job_in(ccs("job", "new", "/failontaskfailure", "/numcores:2")))
     ccs("job", "add", job.id, gate("go"))

@@ -137,12 +137,11 @@ def clone(line: Line) -> None:
         _announce_new(line, submission.create_job(connection, job, submit=False), connection)
 
 
-def add(line: Line) -> None:
-    args = _native_args(line, line.operands[0])
-    _put(args, TaskSpec, options.task_terms(line, beside_job=False))
+def _one_task(line: Line, args: Args, path: str | None) -> TaskSpec:
+    """The task of that file, if one is named, with this line's options and command over it."""
     terms = native.task_terms_from(args)
     task = TaskSpec()
-    if path := line["taskfile"] or args["file"]:
+    if path:
         from hpcnode.formats.jobfile import read_task_file
 
         task, warnings = read_task_file(path)
@@ -154,6 +153,13 @@ def add(line: Line) -> None:
     task = _with_ccs_meaning(line, replace(task, **terms))
     if task.command is None and task.script is None:
         raise BadInput("The task has no command.", "Write it after the options.")
+    return task
+
+
+def add(line: Line) -> None:
+    args = _native_args(line, line.operands[0])
+    _put(args, TaskSpec, options.task_terms(line, beside_job=False))
+    task = _one_task(line, args, line["taskfile"] or args["file"])
     with line.connect() as connection:
         job = ids.job_id(line.operands[0], connection)
         tasks = _with_known_names(JobSpec(tasks=[task]), connection).tasks
@@ -167,7 +173,11 @@ def submit(line: Line) -> int:
     _put_job_terms(line, args)
     _put(args, TaskSpec, options.task_terms(line, beside_job=True))
     job_word = line["id"] or args["id"]
-    if job_word is None:
+    if line["taskfile"]:
+        if job_word is not None or args["file"]:
+            raise BadInput("/taskfile makes a job of its own.", "Use `job add ID /taskfile:FILE`.")
+        job = JobSpec(**args.terms(JobSpec), tasks=[_one_task(line, args, line["taskfile"])])
+    elif job_word is None:
         has_work = line.command or args["file"] or line.native or line["rununtilcanceled"]
         if "id" in line.values or not has_work:
             raise BadInput("`job submit` needs /id:ID, /jobfile:FILE or a command.", "Give one.")
@@ -238,6 +248,7 @@ def modify(line: Line) -> None:
         output.print_json(accepted.job)
 
 
+_FILES = {"jobfile": FILE, "taskfile": FILE}
 _EXCLUSIONS = {
     "addexcludednodes": kinds.NAMES,
     "removeexcludednodes": kinds.NAMES,
@@ -266,7 +277,7 @@ VERBS = [
         "Queue a command, a job file, or the job with /id.",
         submit,
         "[COMMAND...]",
-        {"id": WORD, "jobfile": FILE, **JOB_OPTIONS, **TASK_OPTIONS, **CREDENTIALS},
+        {"id": WORD, **_FILES, **JOB_OPTIONS, **TASK_OPTIONS, **CREDENTIALS},
         NEVER_HONOURED,
         takes_native_options=True,
     ),
