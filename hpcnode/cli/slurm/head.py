@@ -1,0 +1,32 @@
+"""The connection of the Slurm commands, whose callers give up on a workflow after one error."""
+
+import sys
+from functools import cached_property
+from typing import TypeVar
+
+from hpcnode.client.connection import Connection
+from hpcnode.model.errors import Unreachable
+from hpcnode.wire.requests import Request, ViewCluster
+
+R = TypeVar("R")
+
+_RESTART_SECONDS = 30.0
+
+
+class Head(Connection):
+    def __init__(self) -> None:
+        super().__init__()
+        self._has_existed = True  # A head that is restarting may have no socket for a moment.
+        if sys.stderr.isatty():  # Programs parse both streams.
+            self.on_outage = lambda note: print(note, file=sys.stderr)
+
+    def call(self, request: Request[R], *, patience: float | None = None) -> R:
+        try:
+            return super().call(request, patience=patience or _RESTART_SECONDS)
+        except Unreachable as error:
+            # Nextflow tries again when it sees these words.
+            raise Unreachable(f"Socket timed out. {error.cause}", error.remedy) from None
+
+    @cached_property
+    def user(self) -> str:
+        return self.call(ViewCluster()).user

@@ -1,0 +1,120 @@
+"""Options as getopt_long reads them: -k v, -kv, --key v, --key=v, and --k for a unique start."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from hpcnode.model.errors import BadInput
+from hpcnode.model.text import quoted
+from hpcnode.model.units import parse_count
+
+T = TypeVar("T")
+
+_LISTS = ("jobs", "states", "state", "user", "name", "format")
+
+
+class Given(dict[str, str]):
+    """Values by long name, in the order given. That of a plain flag is empty."""
+
+    def read(self, name: str, parse: Callable[[str], T]) -> T | None:
+        try:
+            return parse(self[name]) if name in self else None
+        except BadInput as error:
+            raise BadInput(f"--{name}: {error.cause}", error.remedy) from None
+
+    def count(self, name: str, least: int = 1) -> int | None:
+        return self.read(name, lambda text: parse_count(text, least=least))
+
+    def names(self, name: str) -> list[str]:
+        return [part.strip() for part in self.get(name, "").split(",") if part.strip()]
+
+    def last_of(self, *names: str) -> str | None:
+        """Of options that contradict each other, the one that counts."""
+        return next((name for name in reversed(self) if name in names), None)
+
+    def put(self, name: str, value: str) -> None:
+        self.pop(name, None)
+        self[name] = value
+
+
+class Options:
+    """`table` has words such as `J,job-name=`. `=` takes a value, and `?` may have one."""
+
+    def __init__(self, table: str) -> None:
+        self._takes: dict[str, str] = {}
+        self._letters: dict[str, str] = {}
+        for entry in table.split():
+            letter, _, name = entry.rpartition(",")
+            bare = name.rstrip("=?")
+            self._takes[bare] = name[len(bare) :]
+            if letter:
+                self._letters[letter] = bare
+
+    def help(self) -> str:
+        letters = {name: f"-{letter}," for letter, name in self._letters.items()}
+        values = {"": "", "=": "=VALUE", "?": "[=VALUE]"}
+        lines = [
+            f"  {letters.get(name, ''):3} --{name}{values[takes]}"
+            for name, takes in sorted(self._takes.items())
+        ]
+        return "\n".join(["These options of Slurm's are supported:", *lines]) if lines else ""
+
+    def parse(self, words: list[str], *, anywhere: bool = False) -> tuple[Given, list[str]]:
+        """The options and the operands. The first operand ends the options, unless `anywhere`."""
+        given, operands, rest = Given(), list[str](), iter(words)
+        for word in rest:
+            if word == "--":
+                break
+            if word == "-" or not word.startswith("-"):
+                operands.append(word)
+                if anywhere:
+                    continue
+                break
+            read = self._long if word.startswith("--") else self._short
+            for name, value in read(word, rest):
+                joins = anywhere and name in _LISTS and name in given
+                given.put(name, f"{given[name]},{value}" if joins else value)
+        return given, [*operands, *rest]
+
+    def parse_alone(self, words: list[str]) -> Given:
+        given, operands = self.parse(words, anywhere=True)
+        if operands:
+            raise BadInput(f"{quoted(operands[0])} is not an option.", "--help lists them.")
+        return given
+
+    def _long(self, word: str, rest: Iterator[str]) -> Iterator[tuple[str, str]]:
+        name, has_value, value = word[2:].partition("=")
+        if name not in self._takes:
+            fitting = [known for known in self._takes if known.startswith(name)]
+            if len(fitting) != 1:
+                raise _unsupported(f"--{name}")
+            name = fitting[0]
+        if has_value and not self._takes[name]:
+            raise BadInput(f"--{name} takes no value.")
+        yield name, _value(name, rest) if self._takes[name] == "=" and not has_value else value
+
+    def _short(self, word: str, rest: Iterator[str]) -> Iterator[tuple[str, str]]:
+        for after, letter in enumerate(word[1:], 2):
+            if letter not in self._letters:
+                raise _unsupported(f"-{letter}")
+            name = self._letters[letter]
+            if self._takes[name] == "=":
+                yield name, word[after:] or _value(name, rest)
+                return
+            yield name, ""
+
+
+def _value(name: str, rest: Iterator[str]) -> str:
+    value = next(rest, None)
+    if value is None:
+        raise BadInput(f"--{name} needs a value.")
+    return value
+
+
+def _unsupported(option: str) -> BadInput:
+    return BadInput(
+        f"The option {quoted(option)} is not supported by hpcnode.", "--help lists those that are."
+    )
+
+
+def not_honoured(name: str, value: str, remedy: str) -> BadInput:
+    return BadInput(f"--{name}={quoted(value)} is not supported by hpcnode.", remedy)

@@ -1,0 +1,131 @@
+"""Which cores of a running job a step's ranks take."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import ceil
+from typing import NamedTuple
+
+from hpcnode.model.errors import Refused
+from hpcnode.model.text import plural
+
+Nodes = list[tuple[str, int]]  # names and cores
+Cores = dict[str, list[int]]  # by node
+
+
+class Wish(NamedTuple):
+    allowed: list[str]
+    tasks: int
+    cpus: int
+    per_node: int | None
+    least_nodes: int
+    most_nodes: int
+
+
+class Rank(NamedTuple):
+    node: str
+    node_id: int
+    local_id: int
+    first_core: int
+
+
+def spread(tasks: int, slots: list[int]) -> list[int]:
+    """As evenly as the slots allow, with the first nodes taking the odd ones."""
+    counts, rest = [], sum(slots)
+    for at, room in enumerate(slots):
+        rest -= room
+        counts.append(min(max(ceil(tasks / (len(slots) - at)), tasks - rest), room))
+        tasks -= counts[-1]
+    return counts
+
+
+def place(wish: Wish, free: Cores) -> list[Rank] | None:
+    starts = {node: _runs(free[node], wish.cpus)[: wish.per_node] for node in wish.allowed}
+    nodes = [node for node in wish.allowed if starts[node]]
+    chosen = nodes[: min(wish.most_nodes, wish.tasks)]
+    if sum(len(starts[node]) for node in chosen) < wish.tasks:
+        largest = sorted(nodes, key=lambda node: -len(starts[node]))[: len(chosen)]
+        chosen = [node for node in nodes if node in largest]
+    slots = [len(starts[node]) for node in chosen]
+    if sum(slots) < wish.tasks or len(chosen) < wish.least_nodes:
+        return None
+    return [
+        Rank(node, node_id, local_id, starts[node][local_id])
+        for node_id, (node, count) in enumerate(zip(chosen, spread(wish.tasks, slots), strict=True))
+        for local_id in range(count)
+    ]
+
+
+def _runs(cores: list[int], length: int) -> list[int]:
+    """Where runs of `length` neighbouring cores start."""
+    starts, at = [], 0
+    while at + length <= len(cores):
+        if cores[at + length - 1] - cores[at] == length - 1:
+            starts.append(cores[at])
+            at += length
+        else:
+            at += 1
+    return starts
+
+
+def place_alone(wish: Wish, nodes: Nodes) -> list[Rank]:
+    """As if no other step ran."""
+    if ranks := place(wish, {name: list(range(cores)) for name, cores in nodes}):
+        return ranks
+    held = ", ".join(f"{cores} on {name}" for name, cores in nodes[:8])
+    raise Refused(
+        f"More processors requested than permitted: {plural(wish.tasks, 'task')} of "
+        f"{plural(wish.cpus, 'CPU')} on at least {plural(wish.least_nodes, 'node')} do not fit "
+        f"in the job's cores ({held}).",
+        "Ask for fewer, or for a larger job.",
+    )
+
+
+class Ledger:
+    """The steps of one job share a file. Its length counts them, and a locked byte is a core in
+    use, so a step that is killed frees its cores."""
+
+    def __init__(self, folder: str, nodes: Nodes) -> None:
+        self._file = os.open(os.path.join(folder, "slurm_steps"), os.O_RDWR | os.O_CREAT, 0o600)
+        self._nodes, self._offsets, offset = nodes, {}, 1
+        for name, cores in nodes:
+            self._offsets[name], offset = offset, offset + cores
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        fcntl.lockf(self._file, fcntl.LOCK_EX, 1)
+        try:
+            yield
+        finally:
+            fcntl.lockf(self._file, fcntl.LOCK_UN, 1)
+
+    def next_step(self) -> int:
+        with self._turn():
+            number = os.fstat(self._file).st_size
+            os.ftruncate(self._file, number + 1)
+        return number
+
+    def take(self, wish: Wish) -> list[Rank]:
+        """Wait for the cores, and hold them until this process ends."""
+        pause = 0.01
+        while True:
+            with self._turn():
+                free = {n: [c for c in range(k) if self._is_free(n, c)] for n, k in self._nodes}
+                if ranks := place(wish, free):
+                    for rank in ranks:
+                        start = self._offsets[rank.node] + rank.first_core
+                        fcntl.lockf(self._file, fcntl.LOCK_EX, wish.cpus, start)
+                    return ranks
+            time.sleep(pause)
+            pause = min(pause * 1.5, 0.5)
+
+    def _is_free(self, node: str, core: int) -> bool:
+        start = self._offsets[node] + core
+        try:
+            fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, start)
+        except (BlockingIOError, PermissionError):
+            return False
+        fcntl.lockf(self._file, fcntl.LOCK_UN, 1, start)
+        return True

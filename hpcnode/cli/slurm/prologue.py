@@ -1,0 +1,151 @@
+"""The shell code that runs first in a job: it derives SLURM_* from HPCNODE_*, and opens files."""
+
+import os
+import shlex
+
+from hpcnode.cli.slurm import values
+from hpcnode.cli.slurm.options import Given
+from hpcnode.cli.slurm.terms import Shape, appends
+from hpcnode.model.specs import JobSpec
+
+# Tasks are spread as `placing.spread` does it. `_s_join` writes counts as in 2(x3),1.
+_NODES = r"""
+_s_join() {
+    _s_text= _s_last= _s_times=0
+    for _s_one in "$@" end; do
+        if [ "$_s_one" = "$_s_last" ]; then _s_times=$((_s_times + 1)); continue; fi
+        [ "$_s_times" -gt 1 ] && _s_last="$_s_last(x$_s_times)"
+        _s_text=$_s_text${_s_text:+,}$_s_last _s_last=$_s_one _s_times=1
+    done
+}
+_s_slots() {
+    _s_room=$((${1##*:} / _s_cpus))
+    [ "$_s_cap" -gt 0 ] && [ "$_s_room" -gt "$_s_cap" ] && _s_room=$_s_cap
+}
+_s_names= _s_cores= _s_counts= _s_nodes=0 _s_rest=0 IFS=,
+for _s_node in $HPCNODE_NODES; do
+    _s_slots "$_s_node"
+    _s_nodes=$((_s_nodes + 1)) _s_rest=$((_s_rest + _s_room))
+    _s_names=$_s_names${_s_names:+,}${_s_node%:*} _s_cores=$_s_cores${_s_node##*:},
+done
+_s_tasks=${_s_tasks:-$_s_rest}
+_s_left=$_s_tasks _s_ahead=$_s_nodes
+for _s_node in $HPCNODE_NODES; do
+    _s_slots "$_s_node"
+    _s_rest=$((_s_rest - _s_room)) _s_take=$(((_s_left + _s_ahead - 1) / _s_ahead))
+    _s_take=$((_s_take < _s_left - _s_rest ? _s_left - _s_rest : _s_take))
+    _s_take=$((_s_take < _s_room ? _s_take : _s_room))
+    _s_counts=$_s_counts$_s_take, _s_left=$((_s_left - _s_take)) _s_ahead=$((_s_ahead - 1))
+done
+_s_join $_s_cores; export SLURM_JOB_CPUS_PER_NODE="$_s_text" SLURM_CPUS_ON_NODE="${_s_cores%%,*}"
+_s_join $_s_counts; export SLURM_TASKS_PER_NODE="$_s_text"
+unset IFS
+export SLURM_JOB_ID="$_s_id" SLURM_JOBID="$_s_id" SLURM_TASK_PID=$$ SLURMD_NODENAME="$HPCNODE_NODE"
+export SLURM_JOB_NODELIST="$_s_names" SLURM_NODELIST="$_s_names"
+export SLURM_JOB_NUM_NODES="$_s_nodes" SLURM_NNODES="$_s_nodes"
+export SLURM_JOB_USER="$(id -un)" SLURM_JOB_UID="$(id -u)" SLURM_JOB_GID="$(id -g)"
+export SLURM_CLUSTER_NAME="$CCP_CLUSTER_NAME"
+[ "$HPCNODE_ATTEMPT" -gt 1 ] && export SLURM_RESTART_COUNT=$((HPCNODE_ATTEMPT - 1))
+[ -n "$CUDA_VISIBLE_DEVICES" ] && export SLURM_JOB_GPUS="$CUDA_VISIBLE_DEVICES"
+_s_folder() { [ -d "${1%/*}/" ] || [ "${1%/*}" = "$1" ] || mkdir -p -- "${1%/*}"; }
+"""
+# Seeing SLURM_*, both MPI launchers would look for Slurm's own daemons.
+_MPI = """
+export HYDRA_RMK="${HYDRA_RMK-user}" HYDRA_LAUNCHER="${HYDRA_LAUNCHER-fork}"
+export OMPI_MCA_ras="${OMPI_MCA_ras-^slurm}" OMPI_MCA_plm="${OMPI_MCA_plm-^slurm}"
+export PRTE_MCA_ras="${PRTE_MCA_ras-^slurm}" PRTE_MCA_plm="${PRTE_MCA_plm-^slurm}"
+"""
+_FIELDS = {
+    **dict.fromkeys("jJ", "$SLURM_JOB_ID"),
+    **dict.fromkeys("nt", "0"),
+    "A": "$HPCNODE_JOB_ID",
+    "a": f"${{HPCNODE_INDEX:-{values.NO_INDEX}}}",
+    "N": "$HPCNODE_NODE",
+    "s": "batch",
+    "u": "$SLURM_JOB_USER",
+    "x": "$SLURM_JOB_NAME",
+}
+_AS_GIVEN = {
+    "account": "SLURM_JOB_ACCOUNT",
+    "qos": "SLURM_JOB_QOS",
+    "dependency": "SLURM_JOB_DEPENDENCY",
+    "licenses": "SLURM_JOB_LICENSES",
+    "gpus": "SLURM_GPUS",
+    "gpus-per-node": "SLURM_GPUS_PER_NODE",
+    "gpus-per-task": "SLURM_GPUS_PER_TASK",
+    "cpus-per-gpu": "SLURM_CPUS_PER_GPU",
+    "ntasks-per-gpu": "SLURM_NTASKS_PER_GPU",
+}
+
+
+def variables(given: Given, shape: Shape, job: JobSpec) -> str:
+    """The start of the job's script."""
+    task = job.tasks[0]
+    fixed: dict[str, object] = {
+        **dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS"), "0"),
+        **{variable: given.get(name) for name, variable in _AS_GIVEN.items()},
+        "SLURM_JOB_NAME": given["job-name"],
+        "SLURM_JOB_PARTITION": given.get("partition", values.ALL_NODES),
+        "SLURM_SUBMIT_DIR": os.getcwd(),
+        "SLURM_SUBMIT_HOST": os.uname().nodename,
+        "SLURM_CPUS_PER_TASK": shape.cpus,
+        "SLURM_NTASKS_PER_NODE": shape.per_node,
+        "SLURM_GPUS_ON_NODE": task.gpus,
+        "SLURM_MEM_PER_NODE": task.memory and max(task.memory >> 20, 1),
+        "SLURM_MEM_PER_CPU": task.memory_per_core and max(task.memory_per_core >> 20, 1),
+        "SLURM_OPEN_MODE": "a" if appends(given) else None,
+    }
+    # dash drops variables with odd names, such as the exported function `module`.
+    is_plain = task.clean_env or all(name.isidentifier() for name in os.environ)
+    lines = ["#!/bin/sh" if is_plain else "#!/bin/bash -p", "_s_id=$HPCNODE_JOB_ID"]
+    if task.sweep:
+        parts = task.sweep.ranges()
+        fixed["SLURM_ARRAY_TASK_COUNT"] = len(task.sweep)
+        fixed["SLURM_ARRAY_TASK_MIN"] = parts[0][0]
+        fixed["SLURM_ARRAY_TASK_MAX"] = parts[-1][-1]
+        fixed["SLURM_ARRAY_TASK_STEP"] = parts[0].step if len(parts) == 1 else 1
+        lines += [
+            'export SLURM_ARRAY_JOB_ID="$_s_id" SLURM_ARRAY_TASK_ID="$HPCNODE_INDEX"',
+            f"_s_id=$((_s_id * {values.ELEMENT_FACTOR} + HPCNODE_INDEX))",
+        ]
+    lines += [f"export {n}={shlex.quote(str(v))}" for n, v in fixed.items() if v is not None]
+    lines += [
+        f"_s_cpus={shape.cpus or 1} _s_cap={shape.per_node or 0} _s_tasks={shape.tasks or ''}"
+    ]
+    lines += [_NODES.strip(), _MPI.strip()]
+    if shape.tasks or shape.per_node:
+        lines.append('export SLURM_NTASKS="$_s_tasks" SLURM_NPROCS="$_s_tasks"')
+    return "\n".join(lines) + "\n"
+
+
+def streams(given: Given) -> str:
+    """If a file cannot be opened, the job fails and `hpcnode job output` shows why."""
+    output = given.get("output") or ("slurm-%A_%a.out" if "array" in given else "slurm-%j.out")
+    arrow = ">>" if appends(given) else ">"
+    return (
+        f"_s_out={_path(output)} _s_err={_path(given.get('error') or output)}\n"
+        f'_s_folder "$_s_out"; _s_folder "$_s_err"\n'
+        f'exec < {_path(given.get("input") or "none")} {arrow} "$_s_out" || exit 1\n'
+        f'if [ "$_s_err" -ef "$_s_out" ]; then exec 2>&1; else exec 2{arrow} "$_s_err"; fi'
+        " || exit 1\n"
+    )
+
+
+def _path(pattern: str) -> str:
+    if pattern.lower() == "none":
+        return os.devnull
+    word = ""
+    for text, letter, width in values.pattern_parts(pattern, _FIELDS):
+        field = _FIELDS.get(letter, "")
+        word += shlex.quote(text) + (f'"$(printf %0{width}d {field})"' if width else f'"{field}"')
+    return word
+
+
+def script(text: str) -> str:
+    """It takes the shell's place, so a signal for the batch shell reaches it."""
+    interpreter = text.partition("\n")[0][2:].strip().split(None, 1)
+    path = '"$HPCNODE_SCRATCH/slurm_script"'
+    return (
+        f"printf %s {shlex.quote(text)} > {path} && chmod u+x {path} &&\n"
+        f'exec {shlex.join(interpreter)} {path} "$@"\n'
+    )

@@ -1,0 +1,122 @@
+"""Usage: sbatch [OPTION...] [SCRIPT [ARGUMENT...]]"""
+
+import os
+import re
+import shlex
+
+from hpcnode.cli.slurm import complain, prologue, terms, values
+from hpcnode.cli.slurm.head import Head
+from hpcnode.cli.slurm.options import Given, Options
+from hpcnode.client import submission
+from hpcnode.model import limits
+from hpcnode.model.errors import BadInput
+from hpcnode.model.specs import JobSpec
+from hpcnode.model.text import portable, quoted
+from hpcnode.model.units import parse_count
+
+OPTIONS = Options(terms.SHARED_OPTIONS + "a,array= wrap= W,wait parsable requeue no-requeue")
+
+_VARIABLES = {
+    "SBATCH_ACCOUNT": "account",
+    "SBATCH_CONSTRAINT": "constraint",
+    "SBATCH_EXPORT": "export",
+    "SBATCH_GPUS": "gpus",
+    "SBATCH_GRES": "gres",
+    "SBATCH_JOB_NAME": "job-name",
+    "SBATCH_MEM_PER_CPU": "mem-per-cpu",
+    "SBATCH_MEM_PER_NODE": "mem",
+    "SBATCH_OUTPUT": "output",
+    "SBATCH_ERROR": "error",
+    "SBATCH_PARTITION": "partition",
+    "SBATCH_QOS": "qos",
+    "SBATCH_TIMELIMIT": "time",
+}
+
+
+def run(words: list[str]) -> int:
+    typed, operands = OPTIONS.parse(words)
+    script = _script(typed, operands)
+    given = Given() if "wrap" in typed else directives(script)
+    from_env = ((name, os.environ[v]) for v, name in _VARIABLES.items() if os.environ.get(v))
+    for name, value in (*from_env, *typed.items()):
+        given.put(name, value)
+    default = os.path.basename(operands[0]) if operands else "wrap" if "wrap" in typed else "sbatch"
+    given["job-name"] = given.get("job-name") or default
+    with Head() as head:
+        accepted = submission.create_job(head, _job(given, script, operands[1:], head))
+        number = accepted.job.id
+        if "quiet" not in given:
+            for warning in (*terms.warnings_for(given), *accepted.warnings):
+                complain("sbatch", warning, "warning")
+        if "parsable" in given or "quiet" not in given:
+            print(number if "parsable" in given else f"Submitted batch job {number}", flush=True)
+        return _wait(head, number) if "wait" in given else 0
+
+
+def _script(typed: Given, operands: list[str]) -> str:
+    if "wrap" in typed:
+        if operands:
+            raise BadInput("--wrap takes the place of a script.", "Quote the whole command.")
+        return f"#!/bin/sh\n{typed['wrap']}\n"
+    from hpcnode.formats import files
+
+    path = operands[0] if operands else "-"
+    data = files.read_bytes(path, limits.SCRIPT_BYTES // 2, "script")
+    script = files.decode_text(data, files.label_of(path), keep_bytes=True)
+    if not re.match(r"#![ \t]*\S", script):
+        raise BadInput(
+            f"{files.label_of(path)} does not look like a batch script.",
+            "Its first line must name an interpreter, as in #!/bin/sh. For a command, use --wrap.",
+        )
+    return script
+
+
+def directives(script: str) -> Given:
+    """The #SBATCH lines before the first command."""
+    given = Given()
+    for number, line in enumerate(script.split("\n"), 1):
+        if line.strip()[:1] not in ("", "#"):
+            break
+        if not re.match(r"#SBATCH(\s|$)", line):
+            continue
+        try:
+            found, rest = OPTIONS.parse(shlex.split(line[len("#SBATCH") :], comments=True))
+            if rest or "wrap" in found:
+                raise BadInput(f"{quoted([*rest, '--wrap'][0])} is not an option for a script.")
+        except ValueError as error:
+            raise BadInput(f"Line {number} of the script: {error}.") from None
+        except BadInput as error:
+            raise BadInput(f"Line {number} of the script: {error.cause}", error.remedy) from None
+        for name, value in found.items():
+            given.put(name, value)
+    return given
+
+
+def _job(given: Given, script: str, arguments: list[str], head: Head) -> JobSpec:
+    shape = terms.Shape(given)
+    job = terms.job_for(given, shape, head)
+    task = job.tasks[0]
+    terms.set_environment(task, given)
+    if given.last_of("requeue", "no-requeue") == "no-requeue":
+        task.rerunnable = False
+    if "array" in given:
+        task.sweep = given.read("array", lambda text: values.parse_indices(text.partition("%")[0]))
+        task.max_parallel = given.read("array", _throttle)
+        job.runtime, task.runtime = None, job.runtime  # each element has the whole time
+    # The arguments are part of the script, since a command may not start with an empty word.
+    code = prologue.variables(given, shape, job) + prologue.streams(given)
+    task.script = portable(f"{code}set -- {shlex.join(arguments)}\n{prologue.script(script)}")
+    return job
+
+
+def _throttle(array: str) -> int | None:
+    return parse_count(array.partition("%")[2] or "0") or None
+
+
+def _wait(head: Head, job: int) -> int:
+    """The highest exit code of the job's scripts; 1 for one that was ended in another way."""
+    from hpcnode.cli.slurm.rows import rows_of
+    from hpcnode.client.watching import wait_for_job
+
+    rows = rows_of(head, wait_for_job(head, job))
+    return max(row.exit_code[0] or int(row.state != "COMPLETED") for row in rows)
