@@ -23,6 +23,10 @@ def find_head(scheduler: str | None) -> str:
         return named
     if "/" in named or named.endswith(".sock") or _is_socket(named):
         return os.path.abspath(os.path.expanduser(named))
+    # In a task, the cluster's name leads where the task's other commands go.
+    gateway = os.environ.get("CCP_SCHEDULER", "")
+    if is_local(gateway) and named.lower() == os.environ.get("CCP_CLUSTER_NAME", "").lower():
+        return gateway
     # Scripts name the head by its host, also when they run there, where no login is needed.
     if named.lower() in ("localhost", os.uname().nodename.lower()):
         return local if _is_socket(local := _default_socket()) else named

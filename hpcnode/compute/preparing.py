@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import sys
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -38,6 +39,7 @@ class Locale:
     machine: Machine
     gateway: str
     checkpoint_dir: str
+    scratch_dir: str
 
 
 @lru_cache(maxsize=16)
@@ -80,6 +82,8 @@ class Prepared:
         if job.account != job.owner:
             for name in _PERSONAL:
                 env.pop(name, None)
+        env[b"CCP_HOME"] = os.fsencode(os.path.join(sys.prefix, ""))
+        env[b"CCP_DATA"] = os.fsencode(os.path.join(self._locale.scratch_dir, ""))
         env.update(_native(job.env))
         env.update(_native(spec.env or {}))
         threads = spec.cores_per_rank if (spec.cores_per_rank or 1) > 1 else start.grant.share.cores
@@ -121,6 +125,7 @@ class Prepared:
             "CCP_RERUNNABLE": str(lease.spec.rerunnable is not False),
             "CCP_EXCLUSIVE": str(bool(lease.spec.exclusive)),
             "CCP_ENVLIST": ",".join({**job.env, **(lease.spec.env or {})})[:_LONGEST_VARIABLE],
+            "CCP_MPI_WORKDIR": lease.spec.workdir or start.origin.cwd,
             "CUDA_VISIBLE_DEVICES": "",
             "ROCR_VISIBLE_DEVICES": "",
         }

@@ -99,8 +99,9 @@ class _Role:
         spool, hardware, membership = self._spool, self._machine, self._membership
         core = NodeCore(hardware.cores, len(hardware.gpus), hardware.domains)
         gateway = f"@hpcnode-{spool.id}"
-        locale = Locale(membership.name, hardware, gateway, self._config.checkpoint_dir)
-        runner = self._runner = Runner(nursery, core, spool, locale, self._scratch())
+        scratch = self._scratch()
+        locale = Locale(membership.name, hardware, gateway, self._config.checkpoint_dir, scratch)
+        runner = self._runner = Runner(nursery, core, spool, locale, scratch)
         uplink = self._uplink = runner.listener = Uplink(
             core, runner, membership, self._facts, spool.boot_id, spool.id, hardware.load
         )

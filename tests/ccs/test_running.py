@@ -246,3 +246,13 @@ def test_shims_work_with_no_path_and_replace_no_other_program(folder):
     (folder / "a b" / "srun").unlink()
     assert write("slurm").returncode == 0
     assert (folder / "a b" / "sbatch").read_text().endswith(f'{HPCNODE} slurm sbatch "$@"\n')
+
+
+def test_a_task_knows_the_folders_and_reaches_the_head_by_the_clusters_name(script, ccs_cluster):
+    home, data, workdir, state = script("""
+        cluscfg setenvs CCP_CLUSTER_NAME=other 2>&1 | grep -q built-in
+        job submit --wait /workdir:%HOME% 'printf "%s\\n" $CCP_HOME %CCP_DATA% $CCP_MPI_WORKDIR
+            job view $CCP_JOBID /scheduler:%CCP_CLUSTER_NAME% | grep ^State'
+    """).splitlines()
+    assert (f"{home}bin/hpcnode", workdir, state.split()[2]) == (HPCNODE, "%HOME%", "Running")
+    assert data.startswith(f"{ccs_cluster.folder}/scratch-") and data.endswith("/")

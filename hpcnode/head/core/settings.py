@@ -13,6 +13,9 @@ from hpcnode.model.params import Params, read_param
 from hpcnode.model.terms import find_term, terms_of
 from hpcnode.model.text import quoted
 
+# The node sets all other CCP_ variables for each task.
+_SETTABLE = ("CCP_HOME", "CCP_DATA", "CCP_MPI_NETMASK", "CCP_MPI_HOSTFILE_FORMAT")
+
 
 def _in_force(config: HeadConfig, overrides: Mapping[str, str]) -> Params:
     terms = terms_of(Params)
@@ -48,6 +51,11 @@ def set_env(state: HeadState, values: Mapping[str, str]) -> None:
     for name, value in values.items():
         if not name or "=" in name or "\0" in name + value:
             raise BadInput(f"{quoted(name)} cannot be set as a variable.", "Write NAME=VALUE.")
+        if value and name.startswith("CCP_") and name not in _SETTABLE:
+            raise BadInput(
+                f"{quoted(name)} is a built-in name, and cannot be set.",
+                f"Of the CCP_ names you can set {', '.join(_SETTABLE)}.",
+            )
     merged = {**state.table("env", str), **values}
     if sum(len(name) + len(value) for name, value in merged.items()) > limits.ENVIRONMENT_BYTES:
         raise BadInput("The cluster's variables would pass 1 MiB.", "Remove some with NAME=.")
