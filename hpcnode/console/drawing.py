@@ -13,6 +13,7 @@ from hpcnode.model.text import printable
 from hpcnode.model.units import format_duration
 
 ACCENT, FAINT, GOOD, BAD, WARN = "cyan", "bright_black", "green", "red", "yellow"
+TITLE = f"bold {ACCENT}"
 LEVELS = " ▁▂▃▄▅▆▇█"
 GAP = 2
 
@@ -73,7 +74,7 @@ def gauge(used: float, allocated: float, capacity: float, width: int) -> Text:
 
 def progress(ended: int, failed: int, size: int, width: int) -> Text:
     done = _part(ended / size, width) if size else 0
-    bad = min(done, _part(failed / size, width)) if size else 0
+    bad = min(done - (ended > failed), _part(failed / size, width)) if size else 0
     return Text.assemble(
         ("━" * (done - bad), GOOD), ("━" * bad, BAD), ("─" * (width - done), FAINT)
     )

@@ -16,7 +16,7 @@ from hpcnode.head.core.records import Changes, JobRecord
 from hpcnode.head.handlers.sites import _views
 from hpcnode.head.service import Head
 from hpcnode.head.store import reads
-from hpcnode.model.states import State
+from hpcnode.model.states import Cause, State
 from hpcnode.wire.framing import encode
 from hpcnode.wire.overview import JobGlance, Overview, Snapshot
 from hpcnode.wire.requests import ListJobs
@@ -31,6 +31,13 @@ _RATE_SECONDS = 10.0
 _FAILURES = 20
 _SITES = 40
 _RECENT_SECONDS = 86400.0
+_BAD = [State.FAILED, State.CANCELLED]
+
+
+def _is_failure(record: JobRecord) -> bool:
+    """A job that its time limit ended is Cancelled, though nobody wanted that."""
+    was_stopped = record.ending is not None and record.ending.cause is not Cause.CANCELLED
+    return record.state is State.FAILED or was_stopped
 
 
 class History:
@@ -106,7 +113,8 @@ class Lookout:
                     ids[job_id] = None
                 else:
                     ids.pop(job_id, None)
-            if state == State.FAILED:
+            job = self._head.state.jobs.get(job_id) if state in _BAD else None
+            if job and _is_failure(job.record):
                 self._failed[job_id] = None
                 if len(self._failed) > _FAILURES:
                     del self._failed[next(iter(self._failed))]
@@ -165,10 +173,10 @@ class Lookout:
         """Those seen to fail, and for the time before this head started, the newest stored."""
         found: dict[int, JobRecord] = {}
         for ids in ([], list(self._failed)) if self._failed else ([],):
-            query = ListJobs(ids=ids, states=[State.FAILED], limit=_FAILURES)
+            query = ListJobs(ids=ids, states=_BAD if ids else [State.FAILED], limit=_FAILURES)
             found |= {r.id: r for r in await reads.job_records(self._head.database, query, None)}
         since = self._head.state.now - _RECENT_SECONDS
-        recent = [record for record in found.values() if (record.ended_at or 0) > since]
+        recent = [r for r in found.values() if (r.ended_at or 0) > since and _is_failure(r)]
         return sorted(recent, key=lambda record: -(record.ended_at or 0))[:_FAILURES]
 
     def _look(self, failures: list[JobGlance]) -> Overview:

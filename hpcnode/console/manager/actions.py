@@ -1,13 +1,11 @@
 """A dialog for each change to a job, a task, a node or a parameter."""
 
-from textual.widgets import Checkbox
-
 from hpcnode.client import submission
 from hpcnode.console.manager import lines
 from hpcnode.console.manager.dialogs import Dialog
 from hpcnode.console.manager.drafts import MORE, Draft
 from hpcnode.console.manager.remote import Action, Remote
-from hpcnode.console.manager.widgets import Fields, text_box
+from hpcnode.console.manager.widgets import Fields, Tick, text_box
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec
@@ -36,7 +34,7 @@ def address(target: Instances) -> tuple[str, str]:
 def cancel(remote: Remote, target: Instances) -> Dialog:
     noun, number = address(target)
     reason = text_box(hint="A reason, if you like", id="reason")
-    force = Checkbox("Kill at once, with no grace period", id="force", compact=True)
+    force = Tick("Kill at once, with no grace period", id="force")
 
     def plan() -> Action:
         request = requests.Cancel(target, kinds.NAME.read(reason.value), force.value)
@@ -49,7 +47,7 @@ def cancel(remote: Remote, target: Instances) -> Dialog:
 
 def requeue(remote: Remote, target: Instances) -> Dialog:
     noun, number = address(target)
-    failed = Checkbox("Only what Failed", id="failed", compact=True)
+    failed = Tick("Only what Failed", id="failed")
 
     def plan() -> Action:
         only = failed.value

@@ -63,7 +63,8 @@ class Manager(App[None]):
     VERTICAL_BREAKPOINTS = [(0, "low"), (36, "tall")]
     BINDINGS = [
         Binding("n", "new_job", "New job"),
-        Binding("q", "quit", "Quit"),
+        Binding("q", "leave", "Quit"),
+        Binding("ctrl+y", "copy_line", show=False),
         *(
             Binding(str(n), f"tab('{name.lower()}')", show=False)
             for n, name in enumerate(_PAGES, 1)
@@ -111,7 +112,8 @@ class Manager(App[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in ("tab", "new_job"):
             return len(self.screen_stack) == 1
-        return True
+        # A stray key must not lose a job that is half built.
+        return action != "leave" or not any(isinstance(s, JobForm) for s in self.screen_stack)
 
     def _visible_pages(self) -> list[Page]:
         if len(self.screen_stack) != 1:
@@ -158,7 +160,13 @@ class Manager(App[None]):
             self.notify(warning, severity="warning")
         for screen in self.screen_stack:
             for line in screen.query(".last").results(CommandLine):
-                line.spell(event.line)
+                line.spell(event.line.replace("\n", " "))
+
+    def action_leave(self) -> None:
+        self.exit()
+
+    def action_copy_line(self) -> None:
+        self.screen.query_one(CommandLine).on_click()
 
     def action_new_job(self) -> None:
         self.push_screen(JobForm(self.remote))

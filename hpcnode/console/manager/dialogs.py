@@ -11,7 +11,7 @@ from textual.screen import ModalScreen
 from textual.widget import Widget
 from textual.widgets import Button, Checkbox, Input
 
-from hpcnode.console.drawing import plain
+from hpcnode.console.drawing import BAD, plain
 from hpcnode.console.manager.remote import Action, Remote
 from hpcnode.console.manager.widgets import CommandLine, Lines
 from hpcnode.model.errors import HpcnodeError
@@ -70,7 +70,7 @@ class Dialog(ModalScreen[bool]):
             action = self._plan()
         except HpcnodeError as error:
             problem = error
-        self._complain(problem, "dim")
+        self._complain(problem)
         self.query_one(CommandLine).spell(action.line if action else "")
         self.query_one(CommandLine).display = bool(action and action.line)
         return action
@@ -88,7 +88,7 @@ class Dialog(ModalScreen[bool]):
             result = await self._remote.run(action.perform)
         except HpcnodeError as error:
             self._is_busy = False
-            self._complain(error)
+            self._complain(error, f"bold {BAD}")
             return
         self.app.post_message(Done(action.line, action.done, getattr(result, "warnings", ())))
         self.dismiss(True)

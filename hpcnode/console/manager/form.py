@@ -1,6 +1,7 @@
 """Building a job: its terms, its tasks, and what each instance would run."""
 
 import os
+from contextlib import suppress
 
 from msgspec import structs
 from textual import on, work
@@ -8,7 +9,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical, VerticalScroll
 from textual.screen import Screen
-from textual.widgets import Checkbox, DataTable, Footer, Input
+from textual.widgets import DataTable, Footer, Input
 
 from hpcnode.client import submission
 from hpcnode.console import drawing as d
@@ -17,7 +18,7 @@ from hpcnode.console.manager import lines
 from hpcnode.console.manager.dialogs import Dialog, Done
 from hpcnode.console.manager.drafts import MORE, Draft, preview
 from hpcnode.console.manager.remote import Action, Remote
-from hpcnode.console.manager.widgets import CommandLine, Fields, Lines, Table, text_box
+from hpcnode.console.manager.widgets import CommandLine, Fields, Lines, Table, Tick, text_box
 from hpcnode.formats.job_toml import write_job_toml
 from hpcnode.formats.jobfile import read_job_file
 from hpcnode.model.errors import BadInput, HpcnodeError
@@ -125,7 +126,8 @@ class JobForm(Screen[None]):
                 yield Lines(id="preview")
             yield Lines(id="file")
         yield Lines(id="problem")
-        yield CommandLine(id="submission")
+        with VerticalScroll(id="submission", can_focus=False):
+            yield CommandLine()
         yield Footer(compact=True)
 
     def on_mount(self) -> None:
@@ -167,8 +169,9 @@ class JobForm(Screen[None]):
         self.query_one(Table).show(rows)
         self.query_one(Table).display = len(rows) > 1
         shown, line = [], None
-        try:
+        with suppress(BadInput):
             shown = preview(self._tasks[self._current].spec())
+        try:
             spec = self.spec()
         except BadInput as error:
             is_blank = not any(text for texts in self._texts() for text in texts.values())
@@ -182,7 +185,7 @@ class JobForm(Screen[None]):
         self.query_one("#preview").border_title = f"Preview of {shown[0]}" if shown else ""
         self.query_one("#preview").display = bool(shown)
         self.query_one(CommandLine).spell(line or "")
-        self.query_one(CommandLine).display = bool(line)
+        self.query_one("#submission").display = bool(line)
 
     def _choose(self, number: int) -> None:
         self._current = number
@@ -235,7 +238,7 @@ class JobForm(Screen[None]):
     def action_save(self) -> None:
         name = self._path if self._path.endswith(".toml") else "job.toml"
         box = text_box(plain(name).plain, id="path")
-        replace = Checkbox("Replace it if it exists", id="replace", compact=True)
+        replace = Tick("Replace it if it exists", id="replace")
 
         def plan() -> Action:
             spec, path, may_replace = self.spec(), _path_in(box), replace.value

@@ -17,7 +17,7 @@ from hpcnode.console.manager.output import Tail
 from hpcnode.console.manager.pages import JobPage
 from hpcnode.console.manager.remote import Remote
 from hpcnode.console.manager.widgets import CommandLine, Lines, Table
-from hpcnode.console.status.sections import rule, table
+from hpcnode.console.status.sections import heading, table
 from hpcnode.model.errors import NotPermitted
 from hpcnode.model.states import State
 from hpcnode.model.sweep import Sweep
@@ -74,7 +74,7 @@ class TasksPage(JobPage):
         Binding("c", "cancel", "Cancel"),
         Binding("r", "requeue", "Requeue"),
         Binding("m", "edit(False)", "Modify job"),
-        Binding("f", "next_states", "Failed/running"),
+        Binding("f", "next_states", "Filter"),
         Binding("o", "widen", "Output"),
         Binding("left_square_bracket", "turn(False)", show=False),
         Binding("right_square_bracket", "turn(True)", show=False),
@@ -94,7 +94,7 @@ class TasksPage(JobPage):
         yield Lines(id="summary")
         yield Table(_TASK_COLUMNS, id="tasks")
         yield Lines(id="attempts")
-        yield Lines(id="output-rule")
+        yield Lines(id="output-title")
         with VerticalScroll(id="output-box"):
             yield Lines(id="output")
 
@@ -122,7 +122,9 @@ class TasksPage(JobPage):
         self._rows = {actions.address(_instances(task))[1]: task for task in tasks[:_PAGE]}
         self.query_one(Table).show({k: _task_row(k, task, now) for k, task in self._rows.items()})
         notes = [f"Only {states[0]}: f changes that."] if states else []
-        notes += ["] shows more."] * self._has_more + ["[ goes back."] * bool(after)
+        notes += ["Press ] for more rows."] * self._has_more + ["Press [ for earlier ones."] * bool(
+            after
+        )
         summary = _summary(job, why.message if why else job.message, now, self.size.width)
         self.query_one("#summary", Lines).show(
             summary + [plain(" ".join(notes), "dim")] * bool(notes)
@@ -140,7 +142,7 @@ class TasksPage(JobPage):
             return
         number, is_whole_sweep = actions.address(_instances(task))[1], _is_whole_sweep(task)
         self.spell("job", "output", number, *["--follow"] * (not task.state.has_ended))
-        self.query_one("#output-rule", Lines).show([rule(f"Output of {number}", width)])
+        self.query_one("#output-title", Lines).show([heading(f"Output of {number}")])
         if is_whole_sweep:
             attempts.show([plain(f"Sweep {task.sweep}. Enter lists its instances.", "dim")])
         else:

@@ -14,7 +14,7 @@ from hpcnode.console.drawing import Cell, Column, plain
 from hpcnode.console.manager import lines
 from hpcnode.console.manager.job import JobScreen, elapsed, progress
 from hpcnode.console.manager.pages import JobPage
-from hpcnode.console.manager.widgets import Lines, Table, text_box
+from hpcnode.console.manager.widgets import Lines, Table, Tick, text_box
 from hpcnode.model.states import State
 from hpcnode.model.views import JobView
 from hpcnode.wire.requests import Instances, ListJobs
@@ -30,7 +30,7 @@ _COLUMNS = [
     Column("Job", right=True),
     Column("Name", least=14),
     Column("Owner", least=8, spare=1),
-    Column("Project", least=8, spare=5),
+    Column("Project", least=8, spare=6),
     Column("State"),
     Column("Priority", spare=6),
     Column("Progress"),
@@ -38,7 +38,7 @@ _COLUMNS = [
     Column("Cores", right=True, spare=4),
     Column("Submitted", spare=7),
     Column("Time", right=True),
-    Column("Message", least=18),
+    Column("Message", least=15),
 ]
 
 
@@ -82,7 +82,7 @@ class JobsPage(JobPage):
             yield Select(
                 [(name, name) for name in _STATES], allow_blank=False, compact=True, id="states"
             )
-            yield Checkbox("Mine", id="mine", compact=True)
+            yield Tick("Mine", id="mine")
         yield Table(_COLUMNS, id="jobs")
         yield Lines(id="note")
 
@@ -103,7 +103,7 @@ class JobsPage(JobPage):
         self._oldest = jobs[-1].id if has_more else None
         now = self.remote.feed.now
         self.query_one(Table).show({str(job.id): _row(job, now, self.size.width) for job in jobs})
-        notes = ["] shows older jobs."] * has_more + ["[ shows newer ones."] * bool(before)
+        notes = ["Press ] for older jobs."] * has_more + ["Press [ for newer ones."] * bool(before)
         if not jobs:
             notes.append("No job matches." if fields or states else "No jobs yet. n makes one.")
         self.query_one("#note", Lines).show([" ".join(notes)])
@@ -151,7 +151,7 @@ def _row(job: JobView, now: float, width: int) -> list[Cell]:
     return [
         *(plain(job.id, "dim"), job.name, job.owner, job.project),
         *(d.state_text(job.state), job.priority),
-        *progress(job.counts, 8 if width < 120 else 16),
+        *progress(job.counts, 8 if width < 140 else 16),
         *(f"at {job.site}" if job.site else job.cores or None, plain(submitted, "dim")),
         *(elapsed(job, now), plain(job.message, "dim")),
     ]

@@ -4,6 +4,7 @@ import asyncio
 
 from textual import work
 from textual.containers import Vertical
+from textual.css.query import NoMatches
 from textual.message import Message
 
 from hpcnode.console.manager import actions
@@ -59,6 +60,8 @@ class Page(Vertical):
             try:
                 await self.load()
                 self._problem = ""
+            except NoMatches:
+                return  # The page was closed while it waited for the head.
             except Unreachable:
                 self._stale.set()  # The title line says so.
             except HpcnodeError as error:

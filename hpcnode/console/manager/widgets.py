@@ -7,7 +7,7 @@ from rich.text import Text
 from textual import events, on
 from textual.app import ComposeResult
 from textual.containers import Grid
-from textual.widgets import DataTable, Input, Label, Static
+from textual.widgets import Checkbox, DataTable, Input, Label, Static
 
 from hpcnode.console import drawing as d
 from hpcnode.console.drawing import Cell, Column, plain
@@ -94,6 +94,19 @@ class CommandLine(Lines):
         if self.line:
             self.app.copy_to_clipboard(self.line)
             self.notify("Copied the command line.", timeout=2)
+
+
+class Tick(Checkbox):
+    """Its mark comes and goes, where the usual one only changes colour."""
+
+    BUTTON_INNER = " "
+
+    def __init__(self, label: str, *, id: str) -> None:
+        super().__init__(label, id=id, compact=True)
+
+    def on_checkbox_changed(self) -> None:
+        self.BUTTON_INNER = "✓" if self.value else " "
+        self.refresh()
 
 
 def text_box(value: str = "", hint: str = "", *, id: str) -> Input:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 from rich.text import Text
 
@@ -18,15 +18,20 @@ from hpcnode.wire.overview import Overview
 _WIDE = 140
 _TALL = 36
 _BETWEEN = 4
+_CHART = f"dim {d.ACCENT}"
+_TALLEST_CHART = 7
 
 
 def frame(overview: Overview, now: float, width: int, height: int, trouble: str = "") -> list[Text]:
     """At most `height` lines, none wider than `width`. `trouble` says why it may be stale."""
     is_tall = height >= _TALL
-    lines = [_title(overview, now, width), *[Text()] * is_tall, *_summary(overview, width, is_tall)]
-    if alerts := _alerts(overview, trouble, 4 if is_tall else 2):
-        lines += [*[Text()] * is_tall, *alerts]
-    lines += _stack(_sections(overview, now, width), height - len(lines))
+    parts, alerts = _sections(overview, now, width), _alerts(overview, trouble, 4 if is_tall else 2)
+    spare = height - 4 - len(alerts) - sum(part.wanted + 1 for part in parts)
+    chart_height = max(4, min(spare, _TALLEST_CHART)) if is_tall else 0
+    lines = [_title(overview, now, width), *[Text()] * is_tall]
+    lines += _summary(overview, width, chart_height)
+    lines += [*[Text()] * is_tall, *alerts] if alerts else []
+    lines += _stack(parts, height - len(lines))
     shown = [d.fitted(line, width) for line in lines[:height]]
     for line in shown:
         line.rstrip()
@@ -40,7 +45,7 @@ def headline(overview: Overview) -> Text:
         f"{overview.waiting_count:,} waiting",
         *([d.pace(overview.rate).replace("/", " tasks/")] if overview.rate else []),
     ]
-    return Text.assemble(plain(overview.name, f"bold {d.ACCENT}"), "   ", " · ".join(facts))
+    return Text.assemble(plain(overview.name, "bold"), "   ", " · ".join(facts))
 
 
 def _title(overview: Overview, now: float, width: int) -> Text:
@@ -48,7 +53,7 @@ def _title(overview: Overview, now: float, width: int) -> Text:
     return Text.assemble(d.fitted(headline(overview), width - len(clock)), (clock, "dim"))
 
 
-def _summary(overview: Overview, width: int, is_tall: bool) -> list[Text]:
+def _summary(overview: Overview, width: int, chart_height: int) -> list[Text]:
     has, given, used = overview.capacity, overview.allocated, overview.used
     bar = max(8, min(32, width // 4 - 6))
     gauges = []
@@ -64,29 +69,32 @@ def _summary(overview: Overview, width: int, is_tall: bool) -> list[Text]:
         return []
     left = [Text.assemble(" " * (7 + bar), ("    ■ used  □ allocated     total", "dim"))]
     for name, gauge, (busy, allocated, total) in gauges:
+        left += [Text()] * (chart_height >= 2 * len(gauges))
         left.append(Text.assemble(f"{name:7}", gauge, f"{busy:>10}{allocated:>13}{total:>10}"))
     room = width - left[0].cell_len - _BETWEEN
     if room < 12:
         return left
-    return _beside(left, _chart(overview, room, 4 if is_tall else len(gauges)), left[0].cell_len)
+    return _beside(left, _chart(overview, room, chart_height or len(gauges)), left[0].cell_len)
 
 
 def _chart(overview: Overview, width: int, height: int) -> list[Text]:
-    points = overview.history
-    fold = -(-len(points) // width) or 1
-    groups = [points[max(0, end - fold) : end] for end in range(len(points), 0, -fold)]
-    means = [sum(group) / len(group) for group in reversed(groups)]
+    points, scale = overview.history, {height - 1: "100% ", 0: "0 "} if height > 3 else {}
+    margin = 5 if scale else 0
+    width -= margin
+    starts = [column * len(points) // width for column in range(width + 1)]
+    groups = [points[start : max(end, start + 1)] for start, end in pairwise(starts)]
+    means = [sum(group) / (len(group) or 1) for group in groups]
     period = d.span(len(points) * overview.history_step)
     caption = f"cores allocated, last {period}" if width >= 30 else f"cores, last {period}"
-    lines = [d.fitted(plain(caption, "dim"), width, right=True)]
+    lines = [d.fitted(plain(caption, "dim"), margin + width, right=True)]
     for row in reversed(range(height)):
-        line = Text(("▁" if row == 0 else " ") * (width - len(means)), d.FAINT)
+        line = d.fitted(plain(scale.get(row), "dim"), margin, right=True)
         for mean in means:
             level = max(0, min(8, round(mean / 100 * height * 8) - 8 * row))
             if row == 0 and not level:
-                line.append("▁", "blue" if mean else d.FAINT)
+                line.append("▁", _CHART if mean else d.FAINT)
             else:
-                line.append(d.LEVELS[level], "blue")
+                line.append(d.LEVELS[level], _CHART)
         lines.append(line)
     return lines
 

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from hpcnode.console import drawing as d
 from hpcnode.console.drawing import Cell, Column, plain
-from hpcnode.console.status.sections import Section, rule, table
+from hpcnode.console.status.sections import Section, heading, table
 from hpcnode.model.states import NodeState
 from hpcnode.model.units import rough_size
 from hpcnode.wire.overview import NodeGlance, Overview
@@ -24,7 +24,7 @@ def section(overview: Overview, width: int) -> Section:
         advice = plain(
             "None yet. `hpcnode node token` gives a machine what it needs to join.", "dim"
         )
-        return Section(2, lambda _: [rule("Nodes", width), advice])
+        return Section(2, lambda _: [heading("Nodes"), advice])
     name_width = min(_LONGEST_NAME, max(len(node.name) for node in nodes))
     abreast = max(1, (width + 3) // (name_width + _SMALL_BAR + 4))
     label_width = name_width + 1 if width >= 100 else 0
@@ -34,12 +34,13 @@ def section(overview: Overview, width: int) -> Section:
         if len(nodes) < height:
             return _rows(nodes, width)
         if len(nodes) <= abreast * (height - 1):
-            return [_heading(overview, width), *_columns(nodes, abreast, name_width)]
+            return [_heading(overview), *_columns(nodes, abreast, name_width)]
         fold = ceil(len(nodes) / (cells * max(1, height - 1)))
-        return [_heading(overview, width, fold), *_grid(nodes, cells, fold, label_width)]
+        return [_heading(overview, fold), *_grid(nodes, cells, fold, label_width)]
 
     if len(nodes) <= 16:
-        return Section(1 + len(nodes), draw, 3)
+        # One line too few would fold them all, so they claim their lines early.
+        return Section(1 + len(nodes), draw, 6 if width >= 100 else 3)
     return Section(
         1 + ceil(len(nodes) / (abreast if len(nodes) <= 12 * abreast else cells)), draw, 3
     )
@@ -83,15 +84,14 @@ def _rows(nodes: list[NodeGlance], width: int) -> list[Text]:
     return table("Nodes", columns, rows, width, 0)
 
 
-def _heading(overview: Overview, width: int, fold: int = 0) -> Text:
-    title = Text("Nodes", "bold")
+def _heading(overview: Overview, fold: int = 0) -> Text:
     counts = Text()
     for state in (NodeState.READY, *_MARKS):
         if count := overview.node_counts.get(state):
             mark = f"{_MARKS.get(state, '▁▄█')} " if fold else ""
-            counts.append(f"  {mark}{count:,} {state}", d.STATE_STYLES[state])
+            counts.append(f"{mark}{count:,} {state}  ", d.STATE_STYLES[state])
     scale = plain(f"{fold} to a cell" if fold > 1 else "", "dim")
-    return rule(Text.assemble(title, counts), width, scale)
+    return heading("Nodes", Text.assemble(counts, scale))
 
 
 def _columns(nodes: list[NodeGlance], abreast: int, name_width: int) -> list[Text]:

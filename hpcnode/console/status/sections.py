@@ -18,45 +18,24 @@ class Section:
     weight: int = 2  # of its claim on lines when they are short
 
 
-def rule(title: Cell, width: int, aside: Cell = None) -> Text:
-    left = Text.assemble(title if isinstance(title, Text) else plain(title, "bold"), " ")
-    right = Text.assemble(" ", d.as_text(aside)) if aside else Text()
-    if left.cell_len + right.cell_len >= width:
-        right = Text()
-    return Text.assemble(left, ("─" * (width - left.cell_len - right.cell_len), d.FAINT), right)
+def heading(title: str, aside: Cell = None) -> Text:
+    return Text.assemble(plain(title, d.TITLE), "  " if aside else "", d.as_text(aside))
 
 
 def table(
     title: str, columns: Sequence[Column], rows: Sequence[Sequence[Cell]], width: int, total: int
 ) -> list[Text]:
     """The title stands in place of the first heading, so that both take one line."""
-    title += f" {len(rows)} of {total:,}" if total > len(rows) else ""
-    columns = [Column(title, least=max(columns[0].least, len(title))), *columns[1:]]
+    first = heading(title, plain(f"{len(rows)} of {total:,}", "dim") if total > len(rows) else None)
+    columns = [Column(first.plain, least=max(columns[0].least, first.cell_len)), *columns[1:]]
     texts = [[d.as_text(cell) for cell in row] for row in rows]
     widths = d.column_widths(columns, texts, width)
-    heading = Text()
-    for at, size in widths.items():
-        words = columns[at].heading[:size]
-        line = "─" * (size - len(words))
-        if columns[at].right:
-            heading.append(line[:-1] + " " if line else "", d.FAINT).append(words, "dim")
-            heading.append(" " * d.GAP)
-        else:
-            heading.append(words, "dim" if at else "bold")
-            heading.append(f" {line} " if words and line else f"{line}  ", d.FAINT)
-    heading.rstrip()
-    if width - heading.cell_len > 1:
-        heading.append("─" if heading.plain.endswith("─") else " ", d.FAINT)
-        heading.append("─" * (width - heading.cell_len), d.FAINT)
-    gap = Text(" " * d.GAP)
+    headings = [first, *(plain(column.heading, "dim") for column in columns[1:])]
     return [
-        heading,
-        *(
-            gap.join(
-                d.fitted(row[at], size, right=columns[at].right) for at, size in widths.items()
-            )
-            for row in texts
-        ),
+        Text(" " * d.GAP).join(
+            d.fitted(row[at], size, right=columns[at].right) for at, size in widths.items()
+        )
+        for row in (headings, *texts)
     ]
 
 
@@ -95,9 +74,9 @@ def time_left(job: JobGlance, now: float) -> str:
 
 def running(overview: Overview, now: float, width: int) -> Section:
     if not overview.running:
-        return Section(2, lambda _: [rule("Running", width), plain("Nothing runs now.", "dim")])
+        return Section(2, lambda _: [heading("Running"), plain("Nothing runs now.", "dim")])
     columns = [
-        Column("", least=16),
+        Column("", least=18),
         Column("owner", least=8, spare=2),
         Column("cores", right=True),
         Column("nodes", right=True, spare=5),
@@ -105,18 +84,17 @@ def running(overview: Overview, now: float, width: int) -> Section:
         Column("done", right=True, spare=1),
         Column("failed", right=True, spare=3),
         Column("rate", right=True, spare=1),
-        Column("ran", right=True, spare=6),
         Column("left", right=True),
         Column("note", least=12, spare=7),
     ]
-    bar = max(10, min(40, width - 70))
+    bar = max(10, min(70, width - 80))
     rows: list[list[Cell]] = [
         [
             *(name, job.owner, f"at {job.site}" if job.site else job.cores, job.nodes or None),
             *_progress(job, now, bar),
             plain(d.compact(job.failed), d.BAD) if job.failed else None,
             d.pace(job.rate) if job.rate and job.size > 1 else None,
-            *(d.span(now - job.at), time_left(job, now), plain(job.message, "dim")),
+            *(time_left(job, now), plain(job.message, "dim")),
         ]
         for name, job in _named(overview.running)
     ]

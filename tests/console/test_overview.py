@@ -1,0 +1,123 @@
+"""What the live screens cost the head, on a real head in this process."""
+
+from contextlib import asynccontextmanager
+from itertools import pairwise
+
+import pytest
+import trio
+
+from hpcnode.head import glances, overview
+from hpcnode.head.core import commands
+from hpcnode.head.overview import History, lookout_of
+from hpcnode.head.role import serve_head
+from hpcnode.model.config import HeadConfig
+from hpcnode.model.specs import JobSpec, Origin, TaskSpec
+from hpcnode.wire.framing import decode
+from hpcnode.wire.overview import Snapshot
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def anyio_backend():
+    return "trio"
+
+
+@pytest.fixture
+def looks(monkeypatch):
+    """When each snapshot was made."""
+    times, add_nodes = [], glances.add_nodes
+
+    def counted(*arguments):
+        times.append(trio.current_time())
+        add_nodes(*arguments)
+
+    monkeypatch.setattr(glances, "add_nodes", counted)
+    return times
+
+
+@asynccontextmanager
+async def running_head(folder):
+    config = HeadConfig(state_dir=str(folder / "h"), socket=str(folder / "s"), listen="127.0.0.1:0")
+    _, reloads = trio.open_memory_channel(0)
+    async with trio.open_nursery() as nursery:
+        yield await nursery.start(serve_head, config, reloads)
+        nursery.cancel_scope.cancel()
+
+
+async def submit(head, count=1, **terms):
+    spec = JobSpec(tasks=[TaskSpec(command="true")], **terms)
+    for _ in range(count):
+        commands.create(head.state, spec, Origin(), "someone", admin=False, submit=True, parents={})
+    head.engine.poke()
+    await head.engine.settled()
+
+
+async def watch(head, seen="", seconds=30):
+    encoded = await lookout_of(head).next_after(seen, trio.current_time() + seconds)
+    return encoded and decode(bytes(encoded), Snapshot)
+
+
+async def test_nothing_is_made_until_a_screen_asks_and_it_then_sees_all_before(folder, looks):
+    async with running_head(folder) as head:
+        await submit(head, 3)
+        assert not looks
+        first = await watch(head)
+        assert first.overview.waiting_count == 3
+        assert await watch(head, first.version, 0.05) is None
+        await submit(head, hold=True)
+        waiting = (await watch(head)).overview.waiting
+        assert [job.message for job in waiting] == ["no approved node"] * 3 + ["held"]
+
+
+async def test_many_screens_share_two_snapshots_a_second_however_fast_the_changes(folder, looks):
+    seen = [set() for _ in range(50)]
+
+    async def screen(versions):
+        version = ""
+        while True:
+            version = (await watch(head, version)).version
+            versions.add(version)
+
+    async with running_head(folder) as head, trio.open_nursery() as screens:
+        for versions in seen:
+            screens.start_soon(screen, versions)
+        while min(map(len, seen)) < 3:
+            await submit(head)
+        screens.cancel_scope.cancel()
+    assert len(set.union(*seen)) <= len(looks) <= 5
+    assert all(later - earlier >= 0.5 for earlier, later in pairwise(looks))
+
+
+async def test_a_snapshot_looks_at_no_more_jobs_for_a_longer_queue(folder):
+    class Counting(dict):
+        reads = 0
+
+        def __getitem__(self, key):
+            self.reads += 1
+            return super().__getitem__(key)
+
+        def values(self):
+            self.reads += len(self)
+            return super().values()
+
+    costs = []
+    async with running_head(folder) as head:
+        for count in (100, 2000):
+            await submit(head, count, name="x" * 1000)
+            jobs = head.state.jobs = Counting(head.state.jobs)
+            encoded = await lookout_of(head).next_after("", trio.current_time())
+            costs.append(jobs.reads)
+            assert len(encoded) < 12_000
+        assert decode(bytes(encoded), Snapshot).overview.waiting_count == 2100
+    assert 0 < costs[1] <= costs[0]
+
+
+def test_history_is_the_mean_of_each_step_and_spans_an_hour_at_most():
+    history = History()
+    for at, share, ended in ((1000, 0.0, 0), (1001.5, 1.0, 10), (1003, 0.25, 50)):
+        history.add(at, share, ended)
+    assert history.points(1005.2) == ([0, 50, 100, 25, 25], 1.0)
+    assert history.rate(1012, 50) == 4.0
+    assert history.rate(1020, 50) == 0
+    assert history.points(90_000) == ([25] * overview._HISTORY_POINTS, 30.0)
