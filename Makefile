@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in /usr/bin/python3 python3 python3.14 python3.13 python
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: setup demo test test-slow soak chaos bench dist dist-standalone lint clean
+.PHONY: setup demo test test-slow test-clients soak chaos bench dist dist-standalone lint clean
 
 setup: $(READY)
 
@@ -25,6 +25,15 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(BIN)/pytest -n 3 -m slow
+
+# The workflow tools that drive hpcnode through Slurm's commands get an environment of their own.
+.venv-clients/ready: .ci/clients.txt
+	test -x .venv-clients/bin/python || $(PYTHON) -m venv .venv-clients
+	.venv-clients/bin/pip install --quiet -r .ci/clients.txt
+	touch $@
+
+test-clients: $(READY) .venv-clients/ready
+	tests/clients/run $(BIN)/pytest -n 3 tests/clients
 
 FIRST ?= 0
 SEEDS ?= 2000

@@ -67,7 +67,8 @@ def build_standalone(work, wheels):
     shutil.copy(conda / "bin" / PYTHON, python)
     modules = [conda / path.relative_to(tree) for path in tree.rglob("*.so")]
     linked = subprocess.check_output(["ldd", conda / "bin" / PYTHON, *modules], text=True)
-    for name in set(re.findall(rf"(\S+) => {re.escape(str(conda))}/", linked)):
+    # cryptography's wheel takes libgcc from whoever loads it.
+    for name in {"libgcc_s.so.1", *re.findall(rf"(\S+) => {re.escape(str(conda))}/", linked)}:
         shutil.copy(conda / "lib" / name, tree / "lib")
     packages = tree / library / "site-packages"
     run(*PIP, "install", "--no-deps", "--no-compile", "--target", packages, *wheels)
@@ -80,6 +81,7 @@ def build_standalone(work, wheels):
     script.chmod(0o755)
     compile_all = ("-m", "compileall", "-q", "-f", "--invalidation-mode=unchecked-hash")
     run(python, "-I", *compile_all, "-s", tree, tree / library)
+    tree.chmod(0o700)  # tar gives this mode to the folder that it unpacks into
     with tarfile.open(work / "payload", "w:gz", compresslevel=6) as archive:
         archive.add(tree, ".")
     payload = (work / "payload").read_bytes()
@@ -88,7 +90,7 @@ def build_standalone(work, wheels):
     header = header.replace("@LINE@", str(header.count("\n") + 1))
     built = work / "hpcnode-standalone"
     built.write_bytes(header.encode() + payload)
-    return built, "tar and gzip"
+    return built, "sh, coreutils, tar and gzip"
 
 
 def main(kind="", folder=HERE.parent / "dist"):

@@ -78,7 +78,7 @@ def _attach(
             break
         if attempt != tried:
             placed = [(attempt.nodes[0][0], spec)]
-            with _raw_terminal(pty and os.isatty(0)):
+            with raw_terminal(pty and os.isatty(0)):
                 (ending,) = steps.run_steps(
                     connection, attempt, placed, stdin=0, forward=_PASSED_ON, on_resumed=on_resumed
                 )
@@ -92,7 +92,7 @@ def _attach(
 
 
 @contextmanager
-def _raw_terminal(is_wanted: bool) -> Iterator[None]:
+def raw_terminal(is_wanted: bool) -> Iterator[None]:
     """Keys, Ctrl-C among them, go to the far terminal as they are typed."""
     if not is_wanted:
         yield

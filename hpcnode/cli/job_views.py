@@ -48,7 +48,7 @@ def list_jobs(args: Args) -> None:
     filters = {name: args[name] for name in _FILTERS}
     is_plain = not any(args[name] for name in (*_FILTERS, "state", "limit", "all"))
     is_for_screen = output.is_terminal() and not args.json
-    limit = None if args["all"] else args["limit"] or _LISTED
+    limit = args["limit"] or (None if args["all"] else _LISTED)
     with args.connect() as cluster:
         if args["mine"]:
             if args["owner"]:

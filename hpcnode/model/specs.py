@@ -6,7 +6,7 @@
 from datetime import datetime
 from typing import Annotated as A
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from hpcnode.model import kinds as k
 from hpcnode.model import limits
@@ -179,7 +179,21 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         ccs="progressmsg")] = None
     extended: A[dict[str, str] | None, Term(k.TABLE, "A free term, which filters see.",
         option="term", ccs="customproperties")] = None
+    defaults: A[str | None, Term(k.choice(("native", "ccs2003", "ccs2008")),
+        "Whose defaults fill what the template leaves open. Under both CCS ones a dependency "
+        "only orders, and under ccs2008 the job is shared.", default="native", option="")] = None
     tasks: TaskList = []
+
+    def with_its_defaults(self) -> "JobSpec":
+        """Spell out the defaults that differ from the native ones."""
+        if self.defaults in (None, "native"):
+            return self
+        is_shared = self.exclusive is None and self.defaults == "ccs2008"
+        return structs.replace(
+            self,
+            exclusive=False if is_shared else self.exclusive,
+            fail_dependent_tasks=bool(self.fail_dependent_tasks),
+        )
 
     @property
     def is_exclusive(self) -> bool:

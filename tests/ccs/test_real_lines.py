@@ -145,7 +145,7 @@ def test_job_new(typed, head, number):
     out = typed(number, head)
     job = int(out.split()[3])
     assert out == f"{'Job queued' if number == 35 else 'Created job'}, ID: {job}\n"
-    assert includes(terms_at_head(head, job)[0], NEW[number] | {"fail_dependent_tasks": False})
+    assert includes(terms_at_head(head, job)[0], NEW[number] | {"defaults": "ccs2003"})
 
 
 @pytest.mark.parametrize("number", ADD)

@@ -104,8 +104,11 @@ def test_terms_that_a_filter_appends_with_no_namespace_join_the_others():
 )
 def test_a_foreign_job_keeps_its_generations_meaning(namespace, is_exclusive):
     task = TaskSpec(command="a", style="ccs")
-    expected = JobSpec(exclusive=is_exclusive, fail_dependent_tasks=False, tasks=[task])
-    assert read(f'xmlns="{namespace}"') == (expected, [])
+    job, warnings = read(f'xmlns="{namespace}"')
+    assert (job.exclusive, job.fail_dependent_tasks) == (None, None), "a template may fill them"
+    job = job.with_its_defaults()
+    assert (job.is_exclusive, job.fail_dependent_tasks) == (is_exclusive, False)
+    assert (job.tasks, warnings) == ([task], [])
 
 
 @pytest.mark.parametrize(
@@ -131,7 +134,7 @@ def test_a_foreign_job_keeps_its_generations_meaning(namespace, is_exclusive):
 )
 def test_job_attributes_become_terms(attributes, terms):
     job, _ = read(attributes)
-    assert given_terms(job) == {"exclusive": False, "fail_dependent_tasks": False, **terms}
+    assert given_terms(job) == {"defaults": "ccs2008", **terms}
 
 
 @pytest.mark.parametrize(

@@ -268,3 +268,20 @@ def test_fair_share_puts_the_lighter_user_first_only_when_it_is_on(desk, live, u
         assert order_of_starts() == [light.name, heavy.name]
     finally:
         desk.api.set_params(fair_share=None)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_raising_a_running_jobs_minimum_cannot_break_the_reservation(live, desk, restarts):
+    old = desk.submit({}, cores=2, runtime="9h", asked_nodes="ash")
+    brief = desk.submit(cores=4, runtime="1h")
+    runs(old), runs(brief)
+    first = desk.submit(cores=6, runtime="1h")
+    old.modify(cores=4)
+    if restarts:
+        live.head.kill()
+        live.start_head()
+        wait_until(lambda: first.why().expected_start, "the nodes to be back")
+    desk.finish(brief)
+    runs(first)
+    desk.finish(first)
+    holds(old, 4)

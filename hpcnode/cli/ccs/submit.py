@@ -77,8 +77,8 @@ def _size_changes(line: Line, job: JobSpec, given: Terms) -> Terms:
 
 def _finish_job(line: Line, args: Args, job: JobSpec, connection: Connection) -> JobSpec:
     job = replace(job, **_size_changes(line, job, args.terms(JobSpec)))
-    if line.shim and job.fail_dependent_tasks is None:
-        job = replace(job, fail_dependent_tasks=False)
+    if line.shim and job.defaults is None:
+        job = replace(job, defaults="ccs2003")
     return _with_known_names(job, connection)
 
 

@@ -208,7 +208,7 @@ def foreign_defaults(holder: type[Struct], generation: Generation) -> Terms:
     """What the vendor means by silence, where hpcnode would mean something else."""
     if holder is TaskSpec:
         return {"style": "ccs"}
-    return {"exclusive": generation is Generation.CCS_2003, "fail_dependent_tasks": False}
+    return {"defaults": "ccs2003" if generation is Generation.CCS_2003 else "ccs2008"}
 
 
 def round_trip(holder: type[Struct], terms: Terms, generation: Generation) -> tuple[Written, Terms]:

@@ -110,6 +110,7 @@ async def _judge(
     )
     if template is rules.DEFAULT:
         spec = structs.replace(spec, template=template.name) if spec.template else spec
+        spec = spec.with_its_defaults()
     else:
         _check_permission(template, owner, groups)
         if submitted and spec.priority and (is_settled or caller.admin):
@@ -175,6 +176,7 @@ def _completed(
 ) -> JobSpec:
     """With the defaults filled in. Of a `fixed` job, only what is being changed takes them."""
     filled = structs.replace(rules.apply_defaults(template, spec), template=template.name)
+    filled = filled.with_its_defaults()
     if fixed:
         untouched = terms_of(JobSpec).keys() - changed_terms(fixed.spec, spec)
         old = len(spec.tasks) - new_tasks

@@ -154,13 +154,19 @@ def add_tasks(state: HeadState, job: Job, specs: list[TaskSpec], origin: Origin)
         _check_fits(state, record, specs, job.needs)
     record.title = record.title or _title(specs)
     added = tasks.add(state, job, specs, state.share_origin(origin))
-    if job.run:
-        job.run.holding.behind = state.counters.job
+    _queue_growth_last(state, job)
     # What waits on a node may now have to wait for one of these.
     for pool, lease in job.leases():
         if tasks.is_blocked(job, job.task(lease.task)):
             pools.recall(state, pool)
     return added
+
+
+def _queue_growth_last(state: HeadState, job: Job) -> None:
+    """What a running job comes to need must not break the reservation of one that waits."""
+    if job.run:
+        job.run.holding.behind = state.counters.job
+        state.changed_reservations[job.id] = job
 
 
 def _refuse_if_ending(job: Job, remedy: str) -> None:
@@ -207,6 +213,8 @@ def modify(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
         lifecycle.withdraw(state, job)
     record.spec, job.stale_demand = spec, True
     state.touch(job)
+    if changed & {"cores", "nodes", "sockets", "excluded_nodes", "priority"}:
+        _queue_growth_last(state, job)
     if "priority" in changed:
         state.counters.sequence += 1
         record.sequence = state.counters.sequence
@@ -346,6 +354,8 @@ def requeue(
         lifecycle.set_state(state, job, State.RUNNING)
     elif target.task is None and restart and not record.spec.immediate:
         record.checkpointed = True
+    if again:
+        _queue_growth_last(state, job)
     tasks.relink(state, job)
     state.touch(job)
     return [not_rerunnable] if barred else []

@@ -126,7 +126,9 @@ def _take_changes(state: HeadState) -> Changes:
     for job in state.changed_reservations.values():
         # What is held only for the activation filter's answer is planned anew after a restart.
         run = job.run if job.record.state is not State.QUEUED else None
-        held = run and Reservation(run.holding.allocation, run.holding.licenses, run.phases)
+        held = run and Reservation(
+            run.holding.allocation, run.holding.licenses, run.phases, run.holding.behind
+        )
         items.append(("reservation", str(job.id), encode(held) if held else None))
     for pool_id, pool in state.changed_pools.items():
         items.append(("pool", str(pool_id), encode(pool.record) if pool.outstanding else None))

@@ -120,6 +120,7 @@ class Reservation(Struct, omit_defaults=True):
     allocation: dict[str, Share]
     licenses: dict[str, int] = {}
     phases: dict[str, str] = {}  # nodes that are "preparing" or "releasing"
+    behind: int = 0  # as `Holding.behind`
 
 
 class Payer(Struct, frozen=True, array_like=True):

@@ -82,6 +82,7 @@ def _enter_job(state: HeadState, job: Job, reservation: bytes | None) -> None:
         held = msgpack.decode(reservation, type=Reservation)
         run = reservations.open_run(state, job)
         run.phases, run.holding.licenses = held.phases, held.licenses
+        run.holding.behind = held.behind
         for name, share in held.allocation.items():
             reservations.occupy(state, job, name, share)
 

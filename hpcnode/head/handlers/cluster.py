@@ -1,5 +1,6 @@
 """Requests about the cluster as a whole."""
 
+import shutil
 from collections import Counter
 from typing import Any
 
@@ -8,8 +9,11 @@ from hpcnode.head.core import settings, views
 from hpcnode.head.handlers.registry import Access, handles
 from hpcnode.head.service import Head
 from hpcnode.head.store import reads
+from hpcnode.model.errors import Refused
+from hpcnode.model.params import Params
 from hpcnode.model.states import NodeState, State
-from hpcnode.model.terms import write_terms
+from hpcnode.model.terms import find_term, write_terms
+from hpcnode.model.text import quoted
 from hpcnode.model.views import ClusterView
 from hpcnode.security.tls import show_fingerprint
 from hpcnode.version import VERSION
@@ -55,6 +59,12 @@ async def list_params(head: Head, caller: Caller, request: r.ListParams) -> dict
 
 @handles(r.SetParams, Access.ADMIN, writes=True)
 async def set_params(head: Head, caller: Caller, request: r.SetParams) -> dict[str, Any]:
+    for key, path in request.values.items():
+        if find_term(Params, key).name.endswith("_filter") and path and not shutil.which(path):
+            raise Refused(
+                f"{quoted(path)} is not a program on the head, so it cannot be a filter.",
+                "Give the full path of an executable file.",
+            )
     settings.set_params(head.state, request.values)
     return write_terms(head.state.params)
 
