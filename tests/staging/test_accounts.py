@@ -159,6 +159,7 @@ def test_a_pool_with_an_account_that_is_in_other_use_is_refused(pool_account, fo
         person.remove()
 
 
+@pytest.mark.slow
 def test_a_node_does_not_start_with_a_persons_account_in_its_pool(hotel, folder):
     person = User(folder)
     try:

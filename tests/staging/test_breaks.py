@@ -93,6 +93,7 @@ def test_a_broken_transfer_goes_on_where_it_stopped_in_both_directions(own_clust
     assert (here / "torn/out").read_bytes() == b"\n" + data
 
 
+@pytest.mark.slow
 def test_outputs_outlive_the_death_of_both_daemons(own_cluster, here, folder):
     data, node = make(here / "in", MIB), own_cluster.nodes["ash"]
     command = f"echo up; {gate(folder / 'go')}; cat in in > out; echo x >> {folder}/runs; exit 4"

@@ -3,7 +3,9 @@
 import json
 import os
 import random
+import re
 import stat
+import subprocess
 
 import pytest
 
@@ -12,6 +14,7 @@ from hpcnode.client.connection import Connection
 from hpcnode.wire import files
 from hpcnode.wire.transfer import digest_of
 from tests.support.live import wait_until
+from tests.support.needs import REPOSITORY
 
 SIZES = [0, 1, 8 << 10, (8 << 10) + 1, 128 << 10, (128 << 10) + 1, 1 << 20, (3 << 20) + 7]
 
@@ -201,3 +204,10 @@ def test_a_cancelled_task_still_delivers(cluster, here):
         job.cancel()
         assert job.wait().state == "Cancelled"
     assert (here / "log").read_text() == "so far\n"
+
+
+def test_the_example_in_the_manual_runs(cluster, here):
+    [script] = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/files.md").read_text(), re.DOTALL)
+    done = subprocess.run(["sh", "-ec", script], env=cluster.env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("apple\ndate\npear\n") and done.stdout.endswith("\ndone\n")

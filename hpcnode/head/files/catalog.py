@@ -215,9 +215,9 @@ class Catalog:
                 return page, True
         return page, False
 
-    def undelivered(self) -> set[int]:
-        query = "SELECT DISTINCT job FROM parcels WHERE delivered_at IS NULL"
-        return {job for (job,) in self._db.execute(query)}
+    def undelivered(self) -> dict[int, str]:
+        query = "SELECT DISTINCT job, owner FROM parcels WHERE delivered_at IS NULL"
+        return dict(self._db.execute(query).fetchall())
 
     def mark_delivered(self, job: int, ids: list[int] | None, now: float) -> bool:
         """Returns whether any of the job's is left."""

@@ -75,7 +75,8 @@ async def page_of(head: Head, job: int, after: tuple[int, int] | None) -> Parcel
 
 async def _counting(head: Head, job: int, stored: list[Stored]) -> list[Stored]:
     """A node sends outputs before its result, and may be lost in between."""
-    if not any(parcel.label.attempt for parcel in stored):
+    known = store_of(head).last_attempts
+    if all(label.attempt in (0, known.get(label[:3])) for _, label, _ in stored):
         return stored
     first, last = stored[0].label, stored[-1].label
     rows = await head.database.read(

@@ -32,6 +32,7 @@ T = TypeVar("T")
 
 _PIN_SECONDS = 600.0
 _MOST_UPLOADS = 256  # that keep their file open between pieces
+_RECENT_BYTES, _MOST_RECENT, _MOST_ATTEMPTS = 16 << 10, 1024, 20_000
 _STORES: "WeakKeyDictionary[Head, Store]" = WeakKeyDictionary()
 
 
@@ -66,14 +67,17 @@ class _Upload:
 
 class Store:
     def __init__(self, folder: Path, engine: "Engine") -> None:
-        self.undelivered: set[int] = set()  # jobs
+        self.undelivered: dict[int, str] = {}  # jobs, and their owners
+        # These two only spare small jobs a trip to the disk.
+        self.last_attempts: dict[tuple[int, int, int], int] = {}  # by job, task and position
+        self._recent: dict[tuple[str, str], bytes] = {}  # by owner and digest
         self._folder, self._engine = folder, engine
         self._catalog: Catalog | None = None
         self._turn = trio.Lock()
         self._threads = trio.CapacityLimiter(8)
         self._batches: dict[str, _Batch] = {}
         self._uploads: dict[Path, _Upload] = {}
-        engine.on_commit.append(self._release_submitted)
+        engine.on_commit += (self._release_submitted, self._note_attempts)
 
     async def open(self) -> None:
         """A head that nobody sends files to makes no store."""
@@ -141,6 +145,7 @@ class Store:
 
         try:
             catalog, whole = await self._within_quota(owner, enter)
+            self._remember(owner, pieces)
             return [
                 await self._put_large(catalog.place_of(owner, piece.digest), piece)
                 if piece.size > SMALL_BYTES
@@ -150,6 +155,13 @@ class Store:
         except Refused:
             self._batches.pop(batch, None)
             raise
+
+    def _remember(self, owner: str, pieces: list[Piece]) -> None:
+        for piece in pieces:
+            if len(piece.data) == piece.size <= _RECENT_BYTES:
+                self._recent[owner, piece.digest] = piece.data
+                if len(self._recent) > _MOST_RECENT:
+                    del self._recent[next(iter(self._recent))]
 
     async def _put_large(self, place: Path, piece: Piece) -> int:
         upload = self._uploads[place] = self._uploads.pop(place, _Upload())  # now the newest
@@ -174,6 +186,8 @@ class Store:
 
     async def get(self, owner: str, spans: list[Span]) -> list[bytes]:
         _check_amount([span.count for span in spans])
+        if all((owner, span.digest) in self._recent for span in spans):
+            return [self._recent[owner, s.digest][s.offset : s.offset + s.count] for s in spans]
 
         def look_up(catalog: Catalog) -> list[bytes | Path]:
             return [
@@ -210,7 +224,7 @@ class Store:
         finally:
             self._batches.pop(batch, None)
         if any(entries for _, entries in parcels):
-            self.undelivered.add(label.job)
+            self.undelivered[label.job] = label.owner
         return problem
 
     async def parcels(self, job: int, after: tuple[int, int]) -> tuple[list[Stored], bool]:
@@ -222,7 +236,16 @@ class Store:
         if job in self.undelivered and not await self._ask(
             lambda catalog: catalog.mark_delivered(job, ids, time.time())
         ):
-            self.undelivered.discard(job)
+            self.undelivered.pop(job, None)
+
+    def _note_attempts(self, changes: Changes, _: float) -> None:
+        if len(self.last_attempts) > _MOST_ATTEMPTS:
+            self.last_attempts.clear()
+        for attempt in changes.attempts if self._catalog else ():
+            key = (attempt.job, attempt.task, attempt.position)
+            is_watched = attempt.job in self.undelivered or key in self.last_attempts
+            if is_watched and attempt.exit_code is not None:
+                self.last_attempts[key] = attempt.number
 
     # Purging.
 
@@ -238,6 +261,7 @@ class Store:
 
     async def _purge(self, owner: str, before: float) -> None:
         async with self._turn:
+            self._recent.clear()
             now = trio.current_time()
             self._batches = {name: b for name, b in self._batches.items() if b.until > now}
             pinned = {d for batch in self._batches.values() for d in batch.digests.get(owner, ())}

@@ -34,10 +34,13 @@ def _owner(head: Head, caller: Caller, named: str) -> str:
 async def _owner_of_job(head: Head, caller: Caller, job: int) -> str:
     if caller.role is Role.STRANGER:
         _owner(head, caller, "")
-    record = await head.record(job)
-    if caller.role is Role.USER:
-        check_owner(caller, record)
-    return _owner(head, caller, record.owner)
+    owner = store_of(head).undelivered.get(job)
+    if owner is None or (caller.role is Role.USER and owner != caller.name):
+        record = await head.record(job)
+        if caller.role is Role.USER:
+            check_owner(caller, record)
+        owner = record.owner
+    return _owner(head, caller, owner)
 
 
 @contextmanager
