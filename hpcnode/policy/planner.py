@@ -85,6 +85,8 @@ def _forecast(cluster: Cluster, queue: list[Demand], job_id: int, now: float) ->
     `inf` if the limits do not say, and None if that is too much work to find out.
     """
     ledger = Ledger(cluster)
+    for machine in ledger.machines.values():
+        machine.available, machine.reconnecting = machine.available or machine.reconnecting, False
     waiting = {demand.id: demand for demand in queue}
     work = 0
     while work < _FORECAST_WORK:

@@ -82,6 +82,16 @@ def _check_whole_units(demand: Demand, room: Room) -> None:
                 f"{plural(sizing.nodes, 'node')}, which is more than its job may hold.",
                 "Raise the job's maximum, or make the task smaller.",
             )
+    if len(demand.needs) > 1 and not any(need.required_nodes for need in demand.needs):
+        sizing = room.sizing(demand)
+        sizing.hold(room.find(demand) or {})
+        if sizing.is_over:
+            raise Refused(
+                f"To have a place for each of its tasks the job must hold "
+                f"{plural(sizing.cores, 'core')} on {plural(sizing.nodes, 'node')}, "
+                "which is more than its maximum.",
+                "Raise the maximum, or put tasks that need different nodes in separate jobs.",
+            )
 
 
 def _check_names(demand: Demand, machines: Mapping[str, Machine]) -> None:

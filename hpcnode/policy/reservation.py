@@ -128,6 +128,8 @@ class Reservation:
     ) -> None:
         self.demand, self.holding, self.room = demand, holding, room
         ends = [(end_of(other, now), other) for other in running if other is not holding]
+        if any(machine.reconnecting for machine in room.machines.values()):
+            ends.append((now, Holding(demand, {}, now)))  # it may wait for nothing but that node
         self.start, self.later, place = earliest_fit(demand, holding, room, ends)
         self.place = place or {}
         self.horizon = self.start

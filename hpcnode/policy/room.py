@@ -30,6 +30,7 @@ class Room:
         """`idle`: as if no job ran. `any_state`: as if every node were Ready."""
         self.cluster, self.machines = cluster, cluster.machines
         self.idle, self.any_state = idle, any_state
+        self._is_future = idle  # by when the nodes that are reconnecting will be back
         # Nodes that differ from the cluster's: what is free, the number of jobs, and exclusivity.
         self._changed: dict[str, tuple[Share, int, bool]] = {}
         self._guests: dict[str, Counter[str]] = {}
@@ -52,7 +53,17 @@ class Room:
         room._changed, room._guests = dict(self._changed), dict(self._guests)
         room._licenses = self._licenses and dict(self._licenses)
         room.open = dict(self.machines)
+        if not self._is_future:
+            room._is_future = True
+            for machine in self.machines.values():
+                if machine.reconnecting and not machine.exclusive:
+                    room.cores += max(machine.free.cores, 0)
         return room
+
+    def _is_ready(self, machine: Machine, demand: Demand) -> bool:
+        if machine.reconnecting and self._is_future:
+            return demand.admin or not machine.paused
+        return is_ready_for(machine, demand)
 
     def state(self, machine: Machine) -> tuple[Share, int, bool]:
         changed = self._changed.get(machine.name)
@@ -94,7 +105,7 @@ class Room:
         free, jobs, exclusive = self.state(machine)
         if jobs > resident and (exclusive or demand.exclusive):
             return NOTHING
-        if not (self.any_state or is_ready_for(machine, demand)) or objection(machine, demand):
+        if not (self.any_state or self._is_ready(machine, demand)) or objection(machine, demand):
             return NOTHING
         if machine.accounts and not resident and self.lacks_account(demand, machine):
             return NOTHING
@@ -132,7 +143,7 @@ class Room:
             self.licenses[name] = self.licenses.get(name, 0) + count
 
     def _set(self, machine: Machine, free: Share, jobs: int, exclusive: bool) -> None:
-        if machine.available:
+        if machine.available or (machine.reconnecting and self._is_future):
             before, _, was_exclusive = self.state(machine)
             self.cores += 0 if exclusive else max(free.cores, 0)
             self.cores -= 0 if was_exclusive else max(before.cores, 0)

@@ -62,6 +62,7 @@ class Machine:
     arch: str = ""
     groups: frozenset[str] = frozenset()
     available: bool = True  # reachable and without a fault
+    reconnecting: bool = False  # not available, yet expected back: reservations count on it
     paused: bool = False  # takes administrators' jobs only
     jobs: set[int] = field(default_factory=set)  # that hold part of it
     exclusive: bool = False  # one of those shares it with nobody

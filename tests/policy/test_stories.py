@@ -60,6 +60,13 @@ def test_tasks_that_need_different_things_get_one_node_that_suits_both():
     assert set(sandbox.submit(Task(gpus=1), Task(memory="8G"), nodes=1).cores) == {"both"}
 
 
+@pytest.mark.parametrize("maximum", [{"cores": 1}, {"nodes": 1}])
+def test_tasks_that_no_allocation_within_the_maximum_suits_are_refused(maximum):
+    sandbox = Sandbox(node("small", gib=4, gpus=1), node("cpu"))
+    with pytest.raises(Refused, match="on 2 nodes, which is more than its maximum"):
+        sandbox.submit(Task(gpus=1), Task(memory="8G"), **maximum)
+
+
 def test_a_job_gives_back_what_its_last_tasks_cannot_use_but_keeps_its_minimum(two):
     job = two.submit(Task(7, takes=5), Task(), cores="2-8")
     assert sum(job.cores.values()) == 8
@@ -300,3 +307,18 @@ def test_the_line_is_by_priority_then_sequence_or_by_usage():
     assert [demand.id for demand in line.ordered(None)] == [4, 1, 2, 3, 5]
     assert [demand.id for demand in line.ordered({"ann": 9.0})] == [4, 2, 5, 1, 3]
     assert decayed(8, 20, 10) == 2
+
+
+@pytest.mark.parametrize("is_busy", [True, False])
+def test_a_reservation_outlasts_a_nodes_reconnection(two, is_busy):
+    if is_busy:
+        two.submit(cores=4, asked_nodes="birch", runtime="60s")
+    birch = two.machines["birch"]
+    birch.available, birch.reconnecting = False, True
+    wide = two.submit(cores=8)
+    long, brief = (two.submit(cores=1, runtime=limit) for limit in ("9h", "10s"))
+    assert (long.started, brief.started) == (None, 0 if is_busy else None)
+    assert wide.why.expected_start == (60 if is_busy else 0)
+    birch.reconnecting = False  # it is Unreachable
+    two.settle()
+    assert long.started == 0

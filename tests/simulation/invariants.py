@@ -278,6 +278,8 @@ def _machine_under(machine, holdings):
     return replace(
         machine,
         free=machine.capacity - sum((h.allocation[machine.name] for h in here.values()), NOTHING),
+        available=machine.available or machine.reconnecting,
+        reconnecting=False,
         jobs=set(here),
         exclusive=any(held.demand.exclusive for held in here.values()),
         account_holders=guests,
