@@ -235,5 +235,6 @@ def test_a_list_that_is_cut_keeps_the_newest_and_says_so(cli, folder, monkeypatc
     assert "--all" in done.stderr
     filters = "--project", folder.name, "--mine", "--all", "--since", "1h"
     assert len(cli.json("job", "list", *filters, "--state", "queued")) == 3
+    assert [job["id"] for job in cli.json("job", "list", *filters, "--limit", "1")] == jobs[2:]
     cli("job", "cancel", *jobs)
     assert cli.json("job", "list", *filters, "--state", "queued") == []
