@@ -211,3 +211,11 @@ def test_the_example_in_the_manual_runs(cluster, here):
     done = subprocess.run(["sh", "-ec", script], env=cluster.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("apple\ndate\npear\n") and done.stdout.endswith("\ndone\n")
+
+
+def test_a_task_on_two_nodes_has_its_inputs_on_both(cluster, here):
+    (here / "in").write_text("sent")
+    command = f"cat {cluster.folder}/scratch-*/staged-*/*/in > out"
+    command = f'until {command}; [ "$(cat out)" = sentsent ]; do sleep 0.05; done'
+    view, _ = run(cluster, command, nodes=2, runtime="60s", stage_in="in", stage_out="out")
+    assert (view.state, (here / "out").read_text()) == ("Finished", "sentsent")
