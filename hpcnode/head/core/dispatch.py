@@ -18,7 +18,7 @@ _MOST_AHEAD = 4096
 
 def linger(state: HeadState) -> float:
     """The more nodes there are, the fewer reports a second each may send."""
-    return min(1.0, 0.1 + len(state.nodes) // 50 * 0.05)
+    return min(2.0, 0.1 + len(state.nodes) // 50 * 0.1)
 
 
 def fill(state: HeadState, job: Job) -> None:
@@ -107,9 +107,9 @@ def wants(job: Job) -> tuple[tuple[Need, int], ...]:
     counts: dict[Need, int] = {}
     for shape, offers in job.offers.items():
         counts[shape.need] = counts.get(shape.need, 0) + offers.count
-    for pool in job.run.pools.values() if job.run else ():
-        if pool.shape and pool.outstanding > pool.record.slots:
-            counts[pool.shape.need] = counts.get(pool.shape.need, 0) + pool.queued
+    for (_, shape), pool in job.run.shared_pools.items() if job.run else ():
+        if (queued := pool.outstanding - pool.record.slots) > 0:
+            counts[shape.need] = counts.get(shape.need, 0) + queued
     return tuple(counts.items())
 
 

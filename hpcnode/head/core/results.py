@@ -142,7 +142,7 @@ def conclude(
         state.changes.attempts.append(
             Attempt(
                 job.id, task.id, position, number, joined, cores, started, ended,
-                result.cause.value, result.exit_code, result.signal, result.cpu_seconds,
+                str(result.cause), result.exit_code, result.signal, result.cpu_seconds,
                 result.peak_memory, message,
             )
         )  # fmt: skip
