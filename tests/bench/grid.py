@@ -27,7 +27,8 @@ from tests.grid.sites import call, site_maker, wait_for_site
 from tests.support.live import LiveCluster
 
 NAMES = ("ost", "west", "nord")
-INPUT_BYTES = 16 << 10  # too large to ride inside a manifest
+# Each of the store's three ways to keep a file is used.
+SIZES = (2 << 10,) * 18 + (32 << 10, 256 << 10)
 
 
 def cpu_of(pid):
@@ -100,7 +101,7 @@ def run(make_site, folder, count, seed, pause):
         before, began, jobs, ran_at = grid.cpu(), time.monotonic(), [], Counter()
         with grid.storm(pause):
             for n in range(count):
-                home, data = dice.choice(grid.sites), dice.randbytes(INPUT_BYTES)
+                home, data = dice.choice(grid.sites), dice.randbytes(dice.choice(SIZES))
                 where = dice.choice(["any", *(name for name in NAMES if name != home.name)])
                 (home.work / f"in.{n}").write_bytes(data)
                 with contextlib.chdir(home.work):

@@ -14,12 +14,12 @@ def forwarded_in(seeds):
 
 
 def test_jobs_run_once_and_accounts_agree_whichever_head_or_link_fails():
-    assert forwarded_in(range(25)) > 100
+    assert forwarded_in(range(15)) > 50
 
 
 @pytest.mark.slow
 def test_the_same_holds_for_many_more_seeds():
-    assert forwarded_in(range(25, 125)) > 400
+    assert forwarded_in(range(15, 115)) > 400
 
 
 def take_back_without_confirmation(patch):

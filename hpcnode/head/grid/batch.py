@@ -66,17 +66,19 @@ def speak(state: HeadState) -> None:
     hosting.begin_admissions(state)
     for site, peer in grid.peers.items():
         if peer.in_step and site in boxes:
-            mail.flush(state, site, peer)
-            _tell_status(state, site, peer)
+            _write_to(state, site, peer)
 
 
-def _tell_status(state: HeadState, site: str, peer: Peer) -> None:
+def _write_to(state: HeadState, site: str, peer: Peer) -> None:
+    """Letters that arrive together cost the other side one commit, so they wait for company."""
     due = peer.told_at + 2 * _PAUSE_SECONDS
     if state.now < due:
         state.grid.wake_at = min(state.grid.wake_at, due)
         return
-    box = mail.mailboxes(state)[site]
+    box, before = mail.mailboxes(state)[site], peer.transmitted
+    mail.flush(state, site, peer)
     status = Status(box.epoch, box.received[0], load.measure(state, site))
     if status != peer.told:
-        peer.told, peer.told_at = status, state.now
         mail.transmit(state, site, status)
+    if status != peer.told or peer.transmitted != before:
+        peer.told, peer.told_at = status, state.now

@@ -1,10 +1,12 @@
 """Where a job may go at all."""
 
+import re
 from collections.abc import Sequence
 
 from hpcnode.head.core.records import JobRecord
 from hpcnode.head.core.state import HeadState
 from hpcnode.head.grid.mail import mailboxes
+from hpcnode.head.grid.messages import USER_NAME
 from hpcnode.head.grid.records import ANY, LOCAL
 from hpcnode.head.grid.terms import is_listed, read_sites, terms_for
 from hpcnode.model.errors import NotFound, NotPermitted, Refused, suggest
@@ -47,6 +49,8 @@ def objection(
     spec = record.spec
     if "@" in record.owner:
         return NotPermitted("A job from another site is not passed on.", "Leave out --site.")
+    if not re.match(USER_NAME, record.owner):
+        return NotPermitted(f"The name {quoted(record.owner)} cannot be used at another site.")
     if not is_listed(record.owner, terms_for(state.config, site).users):
         return NotPermitted(
             f"{record.owner} may not send jobs to site {site}.",

@@ -7,7 +7,8 @@ from msgspec import structs
 
 from hpcnode.head.admission import pipeline, sealed
 from hpcnode.head.callers import Caller, Role
-from hpcnode.head.grid import hosting, inbox, sending
+from hpcnode.head.files.store import store_of
+from hpcnode.head.grid import hosting, inbox, mail, sending
 from hpcnode.head.grid import messages as m
 from hpcnode.head.grid.records import Guest, Sent
 from hpcnode.head.store import grid as stored
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from hpcnode.head.service import Head
 
 _RETRY_SECONDS = 0.5
+_RELEASE_SECONDS = 3600.0
 
 
 def _purpose(site: str, job: int) -> str:
@@ -91,6 +93,20 @@ async def _admit(head: "Head", guest: Guest) -> None:
             raise
         if job:
             sealed.keep(head, job.record, caller, secrets)
+
+
+async def release_unclaimed(head: "Head") -> None:
+    """Outputs are kept until they are delivered, and a site that was removed will never ask."""
+    store = store_of(head)
+    while True:
+        await trio.sleep(_RELEASE_SECONDS)
+        try:
+            for job_id, record in (await head.records(store.undelivered)).items():
+                site = record.owner.partition("@")[2]
+                if site and site not in mail.mailboxes(head.state):
+                    await store.mark_delivered(job_id, None)
+        except (Unreachable, StoreFailure):
+            continue
 
 
 async def collect(head: "Head", sent: Sent) -> None:

@@ -23,6 +23,7 @@ from hpcnode.wire.framing import encode
 
 _ADMITTED_AT_ONCE = 32
 _MOST_ARRIVALS = 5000
+_MOST_STEERING = 10_000
 _INLINE_BYTES = 4096
 
 
@@ -207,7 +208,7 @@ def on_steer(state: HeadState, guest: Guest, steer: m.Steer) -> None:
     if guest.offer and cancel and cancel.target.task is None:
         decline(state, guest)
     elif guest.offer:
-        guest.steering.append(steer)
+        guest.steering = [*guest.steering, steer][:_MOST_STEERING]
         state.put("guests", guest.key, guest)
     elif job:
         try:
@@ -261,13 +262,18 @@ def report(state: HeadState) -> None:
             forget(state, guests[job.id])
 
 
+def _within(seconds: float) -> float:
+    """A letter that the other side cannot read would block all those behind it."""
+    return min(max(0.0, seconds), 1e13)
+
+
 def _bill(state: HeadState, charge: Charge) -> None:
     user, _, site = charge.owner.partition("@")
     guest = state.grid.guests.get(charge.job)
     bill = m.Bill(
         guest.home_job if guest else 0, user, charge.project, charge.node, charge.hour,
-        charge.attempts, charge.cpu_seconds, charge.core_seconds, charge.gpu_seconds,
-        charge.peak_memory,
+        charge.attempts, _within(charge.cpu_seconds), _within(charge.core_seconds),
+        _within(charge.gpu_seconds), max(0, min(charge.peak_memory, 1 << 60)),
     )  # fmt: skip
     mail.post(state, site, bill)
 
@@ -276,7 +282,8 @@ def _attempt_news(state: HeadState, a: Attempt) -> m.AttemptNews:
     started, ended = max(0.0, a.started + state.skew), max(0.0, a.ended + state.skew)
     return m.AttemptNews(
         a.task, a.position, a.number, a.nodes, a.cores, started, ended, Cause(a.cause),
-        a.exit_code, a.signal, a.cpu_seconds, a.peak_memory, a.message[:8000],
+        a.exit_code, a.signal, _within(a.cpu_seconds), max(0, min(a.peak_memory, 1 << 60)),
+        a.message[:8000],
     )  # fmt: skip
 
 

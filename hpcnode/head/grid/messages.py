@@ -8,7 +8,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from hpcnode.model import limits
+from hpcnode.model import kinds, limits
+from hpcnode.model.errors import BadInput
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import JobSpec, Origin
 from hpcnode.model.states import Cause, State
@@ -23,7 +24,8 @@ Seconds = Annotated[float, Meta(ge=0, le=1e13)]
 Moment = Annotated[float, Meta(ge=0, le=1e11)]
 Name = Annotated[str, Meta(max_length=limits.NAME_LENGTH)]
 Text = Annotated[str, Meta(max_length=8192)]
-User = Annotated[str, Meta(pattern=r"\A[^@\s/\x00-\x1f]{1,128}\Z")]
+USER_NAME = r"\A[^@/\x00-\x1f]{1,128}\Z"
+User = Annotated[str, Meta(pattern=USER_NAME)]
 
 
 def _check_sets(*sets: RangeSet) -> None:
@@ -45,7 +47,7 @@ class Standing(Struct, array_like=True):
     pending: RangeSet
     failed: RangeSet
     cancelled: RangeSet
-    attempts: list[RangeSet]  # the levels of a tally
+    attempts: Annotated[list[RangeSet], Meta(max_length=100_000)]  # the levels of a tally
 
     def __post_init__(self) -> None:
         _check_sets(self.pending, self.failed, self.cancelled, *self.attempts)
@@ -78,6 +80,18 @@ class Steer(Tagged):
     by: Name
     cancel: Cancel | None = None
     signal: SendSignal | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            for request in (self.cancel, self.signal):
+                indices = request.target.indices if request else None
+                if indices is not None and kinds.SWEEP.read(indices) != indices:
+                    raise BadInput("Its indices are malformed.")
+            if self.signal:
+                self.signal.signal = kinds.SIGNAL.read(self.signal.signal)
+                self.signal.to = kinds.choice(("all", "main", "steps")).read(self.signal.to)
+        except (BadInput, ArithmeticError, IndexError) as error:
+            raise ValueError(str(error)) from None
 
 
 class Declined(Tagged):
@@ -132,7 +146,7 @@ class Report(Tagged):
     job: Count
     is_running: bool
     started_at: Moment | None
-    nodes: list[Name]
+    nodes: Annotated[list[Name], Meta(max_length=100_000)]
     cores: Small
     tasks: list[TaskNews]  # those that changed
     attempts: list[AttemptNews]  # each is told once

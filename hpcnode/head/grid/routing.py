@@ -69,6 +69,11 @@ def _unstarted(state: HeadState, site: str) -> int:
 
 
 def _objection(state: HeadState, job: Job, site: str) -> Refused | None:
+    peer, arch = state.grid.peers.get(site), job.demand.nodes.arch
+    # A linked head checks this itself, and knows of the nodes that are down just now.
+    load = peer.load if peer and destinations.is_queue(state, site) else None
+    if arch and load and arch not in load.archs:
+        return Refused(f"Site {site} has no {arch} nodes.", "Name another with --arch.")
     return destinations.objection(state, job.record, [task.spec for task in job.tasks], site)
 
 

@@ -146,7 +146,9 @@ def on_report(state: HeadState, sent: Sent, report: m.Report) -> None:
             sent.started = True
             _store(state, sent)
         record.started_at = record.started_at or _on_our_clock(state, job, report.started_at)
-        record.nodes_used = list(dict.fromkeys((*(record.nodes_used or ()), *report.nodes)))
+        record.nodes_used = list(dict.fromkeys((*(record.nodes_used or ()), *report.nodes)))[
+            :100_000
+        ]
         record.most_cores = max(record.most_cores, report.cores)
     if report.attempts:
         _take_attempts(state, job, report.attempts)
@@ -188,7 +190,7 @@ def _take_attempts(state: HeadState, job: Job, attempts: list[m.AttemptNews]) ->
             if task.spec.rerunnable is False and news.cause not in _NEVER_STARTED:
                 task.setbacks.spent.add(position)
         ended = _on_our_clock(state, job, news.ended)
-        seconds = max(0.0, news.ended - news.started)
+        seconds = min(ended, max(0.0, news.ended - news.started))
         state.changes.attempts.append(
             Attempt(
                 job.id, task.id, position, news.number, news.nodes, news.cores, ended - seconds,

@@ -32,6 +32,7 @@ R = TypeVar("R")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
 _QUESTION_SECONDS = 3.0
+_BARRED_SECONDS = 600.0
 
 
 class Sites:
@@ -41,6 +42,7 @@ class Sites:
         self._head = head
         self._lanes: dict[tuple[str, bool], Lane] = {}  # by site, and whether it is for files
         self._dialling: set[tuple[str, bool]] = set()
+        self._barred_until: dict[str, float] = {}
         self._sessions = 0
         self._lane_opened = trio.Event()
         head.engine.on_reset.append(self._drop_all)
@@ -52,6 +54,7 @@ class Sites:
 
         self._dispatcher = Dispatcher(self._head)
         self.dial_all()
+        self._head.spawn(errands.release_unclaimed, self._head)
         await driver.serve(self._head)
 
     def new_session(self) -> int:
@@ -124,7 +127,8 @@ class Sites:
 
     async def run_lane(self, site: str, is_for_files: bool, link: Link) -> None:
         head, session, key = self._head, self.new_session(), (site, is_for_files)
-        if head.engine.fault or site not in mail.mailboxes(head.state):
+        is_barred = trio.current_time() < self._barred_until.get(site, 0.0)
+        if head.engine.fault or is_barred or site not in mail.mailboxes(head.state):
             return
         lane = Lane(
             link,
@@ -165,7 +169,9 @@ class Sites:
         except ProtocolError:
             raise
         except Exception as error:
+            # Going back to the last commit costs local users a moment, so it must be rare.
             engine.distrust(error)
+            self._barred_until[site] = trio.current_time() + _BARRED_SECONDS
             raise ProtocolError("What it sent met a fault here; see the log.") from None
         if isinstance(message, m.Farewell):
             log.info(f"Site {site} has removed the link.")

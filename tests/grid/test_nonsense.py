@@ -1,0 +1,184 @@
+"""A linked site that talks nonsense, played by the test with a link that it was really given."""
+
+import random
+from collections import Counter
+
+import pytest
+import trio
+from msgspec import msgpack
+
+from hpcnode.head.core import commands, cycle, nodes, recovery, views
+from hpcnode.head.core.records import Stored
+from hpcnode.head.grid import dialling, hosting, inbox, mail, sending
+from hpcnode.head.grid import messages as m
+from hpcnode.head.grid.records import Admit
+from hpcnode.model.config import HeadConfig
+from hpcnode.model.errors import HpcnodeError, NotPermitted
+from hpcnode.model.ranges import RangeSet
+from hpcnode.model.resources import NodeFacts
+from hpcnode.model.specs import JobSpec, Origin, TaskSpec
+from hpcnode.model.states import Cause, State
+from hpcnode.model.sweep import parse_sweep
+from hpcnode.model.units import Span
+from hpcnode.security import certificates
+from hpcnode.security.tokens import parse_token
+from hpcnode.wire import files, framing, requests
+from hpcnode.wire import sites as wire
+from hpcnode.wire.link import LINK_ERRORS
+from hpcnode.wire.node import Answer, Ask, Pong
+from tests.grid.sites import call, start, until, usage, view, view_of
+from tests.support.live import wait_until
+
+
+class Pretender:
+    def __init__(self, site):
+        self.key = certificates.new_key()
+        trio.run(self._join, parse_token(call(site, wire.MakeSiteToken()), "site"))
+
+    async def _join(self, token):
+        self.dialled = dialling.Dialled(token.addresses, await dialling.fetch_authority(token), "")
+        join = wire.JoinSite(token.secret, "odd", certificates.public_key_of(self.key))
+        async with dialling.connect(self.dialled) as link:
+            self.dialled.take(await link.call(join))
+
+    def say(self, *letters, raw=b"", ask=None):
+        """Returns the answer to `ask`, or None if the head hung up."""
+        return trio.run(self._say, letters, raw, ask or m.WhyGuest(0))
+
+    async def _say(self, letters, raw, ask):
+        async with dialling.connect(self.dialled, self.key) as link:
+            await link.call(wire.OpenLane(False))
+            hello = await link.receive(m.Hello)
+            await link.send(m.Hello(hello.epoch, 0, 0.0))
+            try:
+                for number, letter in enumerate(letters, hello.number + 1):
+                    await link.send(m.Parcel(hello.epoch, number, 1.0, msgpack.encode(letter)))
+                await link.stream.send_all(raw + framing.frame(Ask(1, ask.as_call())))
+                while not isinstance(
+                    frame := await link.receive(m.Message | Answer | Pong), Answer
+                ):
+                    pass
+                return frame.reply
+            except LINK_ERRORS:
+                return None
+
+
+@pytest.fixture(scope="module")
+def home(make_module_site):
+    return make_module_site("home", {"ash": 1}, accounts=0)
+
+
+@pytest.fixture(scope="module")
+def odd(home):
+    return Pretender(home)
+
+
+def offer(user="ann", **terms):
+    spec = JobSpec(tasks=[TaskSpec(command="true")], **terms)
+    return m.Offer(
+        random.Random(str((user, terms))).getrandbits(30), 1, user, spec, [Origin()], [0], []
+    )
+
+
+def bill(job, user, seconds=1.0):
+    return m.Bill(job, user, "", "n", 1, 1, seconds, seconds, 0.0, 0)
+
+
+def backwards_report():
+    news = [1, RangeSet([5, 1]), RangeSet(), RangeSet(), RangeSet()]
+    return ["Report", 1, True, None, [], 1, [news], []]
+
+
+@pytest.mark.parametrize(
+    "letter",
+    [
+        offer("root@home"),
+        bill(1, "root", float("nan")),
+        bill(1, "root", -1.0),
+        backwards_report(),
+        7,
+    ],
+    ids=["another site's user", "not a number", "negative time", "malformed set", "no letter"],
+)
+def test_a_letter_that_makes_no_sense_ends_the_connection_and_nothing_else(home, odd, letter):
+    assert odd.say(letter) is None
+    wait_until(lambda: "could not be read" in view_of(home, "odd").message)
+    assert until(home, start(home, "true"), "Finished").nodes == ["ash"]
+    assert odd.say() is not None
+
+
+def test_random_bytes_end_the_connection(odd):
+    for seed in range(10):
+        body = random.Random(seed).randbytes(200)
+        assert odd.say(raw=len(body).to_bytes(4) + body) is None
+    assert odd.say(raw=b"\xff\xff\xff\xff") is None
+
+
+def test_a_site_has_no_say_over_jobs_bills_or_files_that_are_not_its_own(home, odd):
+    job = start(home, "true", hold=True)
+    verdict = m.Verdict(State.FINISHED, Cause.SUCCESS, "")
+    cancel = requests.Cancel(requests.Instances(job))
+    report = m.Report(job, True, 1.0, [], 1, [], [], verdict)
+    assert odd.say(report, bill(job, "root"), m.Steer(job, "root", cancel), offer(immediate=True))
+    assert view(home, job).state == "Queued"
+    assert usage(home, "--site", "odd") == {}
+    assert not call(home, requests.ListJobs(owner="ann@odd"))
+    for request in (
+        cancel,
+        wire.MakeSiteToken(),
+        files.GetFiles([], "root"),
+        files.ListOutputs(job),
+    ):
+        with pytest.raises(NotPermitted):
+            odd.say(ask=request).result(object)
+    with pytest.raises(HpcnodeError, match="was not sent there"):
+        odd.say(ask=m.SendInputs(job, "root@home")).result(object)
+
+
+def test_no_damaged_letter_breaks_the_core():
+    """Each is refused as unreadable, or applied; anything else would roll the head back."""
+    dice, some = random.Random(1), RangeSet([0, 2])
+    sweep, target = parse_sweep("1-4"), requests.Instances(1, 1, parse_sweep("2-3"))
+    spec = JobSpec(tasks=[TaskSpec(command="true", sweep=sweep, cores=Span(1, 2))], runtime=9.0)
+    attempt = m.AttemptNews(1, 1, 1, "n", 1, 5.0, 9.0, Cause.SIGNAL, 9, 9, 1.0, 1, "")
+    news = m.TaskNews(1, some, RangeSet([2, 3]), RangeSet(), RangeSet([3, 4]))
+    letters = [
+        m.Offer(1, 1, "ann", spec, [Origin()], [0], [m.Standing(1, 4, some, some, some, [some])]),
+        m.Steer(1, "ann", requests.Cancel(target), requests.SendSignal(target, "USR1")),
+        m.Report(1, True, 5.0, ["n"], 1, [news], [attempt]),
+        m.Written(1, 1, 1, 1, msgpack.encode([[b"x"], None])),
+        bill(1, "bo"),
+        m.Report(1, True, 5.0, [], 1, [], [], m.Verdict(State.FAILED, Cause.SIGNAL, "")),
+    ]
+    outcomes = Counter()
+    for _ in range(600):
+        config = HeadConfig(site_name="home", sites={"odd": dice.choice(({}, {"cores": 2}))})
+        state = recovery.recover(config, Stored(), 2e9)
+        nodes.join(
+            state, "n", "", NodeFacts(cores=2, memory=1, virtual_accounts=("v",)), approve=True
+        )
+        inbox.link(state, "odd")
+        inbox.connected(state, "odd", 1)
+        epoch = mail.mailboxes(state)["odd"].epoch
+        inbox.receive(state, "odd", m.Hello(epoch, 0, 0.0))
+        ours = commands.create(state, spec, Origin(), "bo", admin=False, submit=True, parents={})
+        sending.send(state, ours, "odd")
+        for letter in letters:
+            data = bytearray(msgpack.encode(letter))
+            data[dice.randrange(len(data))] = dice.choice((0, 1, 3, 5, 127, 192, 255))
+            number = mail.mailboxes(state)["odd"].received[0] + 1
+            for version in (bytes(data), msgpack.encode(letter)):
+                try:
+                    inbox.receive(state, "odd", m.Parcel(epoch, number, 1.0, version))
+                    outcomes["applied" if version == data else "mended"] += 1
+                    break
+                except framing.ProtocolError:
+                    outcomes["refused"] += 1
+            for effect in cycle.finish_batch(state).effects:
+                if isinstance(effect, Admit):
+                    outcomes["admitted"] += bool(
+                        hosting.admit(state, effect.guest, effect.guest.offer.spec)
+                    )
+            for job in state.jobs.values():
+                assert min(views.job_view(state, job.record).counts.values()) >= 0
+    assert min(outcomes[name] for name in ("applied", "refused", "admitted")) > 200
