@@ -59,6 +59,7 @@ def show_node(state: HeadState, node: Node) -> None:
     machine.dedicated_to = frozenset(_matching(node.name, dedicated))
     machine.paused = record.approval is NodeState.PAUSED
     machine.available = is_listed and node.connected and not node.is_unfit
+    machine.reconnecting = is_listed and not node.connected and not node.is_unfit
     accounts.show_accounts(node)
     state.replan = True
 
