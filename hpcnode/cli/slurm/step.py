@@ -5,14 +5,16 @@ import re
 import signal
 from collections import Counter
 from contextlib import ExitStack
+from functools import cached_property
 from math import ceil
 
 from hpcnode.cli.slurm import complain, placing, terms, values
 from hpcnode.cli.slurm.head import Head
-from hpcnode.cli.slurm.options import Given
+from hpcnode.cli.slurm.options import Given, not_honoured
 from hpcnode.client import steps
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.text import portable, quoted
+from hpcnode.wire.requests import ViewJob
 from hpcnode.wire.steps import StepSpec
 
 # Each node gives these its own values.
@@ -123,10 +125,10 @@ class Step:
             placed.append((rank.node, spec))
         forward: tuple[int, ...] = _PASSED_ON
         if "pty" in given:
-            from hpcnode.cli.interactive import _raw_terminal
+            from hpcnode.cli.interactive import raw_terminal
 
             placed[0][1].terminal, forward = steps.terminal_size(), (*forward, signal.SIGWINCH)
-            stack.enter_context(_raw_terminal(os.isatty(0)))
+            stack.enter_context(raw_terminal(os.isatty(0)))
         return steps.run_steps(
             self._head,
             self._attempt,
@@ -145,16 +147,28 @@ class Step:
         return (rank.first_core, self._wish.cpus) if is_bound else None
 
     def _gpu_binding(self, rank: placing.Rank) -> list[str]:
-        asked = self._given.get("gpus-per-task") or self._job_env.get("SLURM_GPUS_PER_TASK") or "0"
-        each = Given({"gpus-per-task": asked.rpartition(":")[2]}).count("gpus-per-task", 0)
+        """The words to put before the command, for a rank that gets only some of the GPUs."""
+        option, each = self._shape.asked_gpus(self._given)
+        if not option and (asked := self._job_env.get("SLURM_GPUS_PER_TASK")):
+            option, each = self._shape.asked_gpus(Given({"gpus-per-task": asked}))
         if not each:
+            return ["env", "CUDA_VISIBLE_DEVICES=", "ROCR_VISIBLE_DEVICES="] if option else []
+        held = self._held_gpus
+        if option != "gpus-per-task":
+            nodes = self.ranks[-1].node_id + 1 if option == "gpus" else 1
+            if ceil(each / nodes) != held:
+                remedy = f"A step gets all {held} on each node, or some with --gpus-per-task."
+                raise not_honoured(option, self._given[option], remedy)
             return []
-        held = len(list(filter(None, self._job_env.get("CUDA_VISIBLE_DEVICES", "").split(","))))
         first = rank.first_core // self._wish.cpus * each
-        if self._is_own and first + each > held:
+        if first + each > held:
             raise Refused(f"The job has too few GPUs on {rank.node} for {each} a task.")
         own = f"{first + 1}-{first + each}"
         return ["/bin/sh", "-c", _OWN_GPUS, "srun", own, ",".join(map(str, range(each)))]
+
+    @cached_property
+    def _held_gpus(self) -> int:
+        return self._head.call(ViewJob(self._attempt.job)).gpus
 
     @property
     def _job_id(self) -> str:

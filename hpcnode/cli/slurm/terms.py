@@ -70,9 +70,13 @@ class Shape:
             self.nodes = self.nodes or Span(1, 1)
             self.is_whole = "exclusive" in given and not self.per_node
 
+    def asked_gpus(self, given: Given) -> tuple[str, int]:
+        """The option that asks for GPUs, if any, and its count."""
+        name = given.last_of("gres", "gpus", "gpus-per-node", "gpus-per-task") or ""
+        return name, given.read(name, self._read_gres if name == "gres" else self._read) or 0
+
     def _settle_gpus(self, given: Given) -> None:
-        name = given.last_of("gres", "gpus", "gpus-per-node", "gpus-per-task")
-        count = given.read(name, self._read_gres if name == "gres" else self._read) if name else 0
+        name, count = self.asked_gpus(given)
         if not count:
             for other in ("cpus-per-gpu", "ntasks-per-gpu", "mem-per-gpu"):
                 if other in given:

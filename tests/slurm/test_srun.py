@@ -1,0 +1,96 @@
+import subprocess
+
+import pytest
+
+from tests.slurm.shell import Shell
+from tests.support.live import gate, wait_until
+from tests.support.needs import REPOSITORY, needs_programs, needs_root
+
+slow = pytest.mark.slow
+WHO = "sh -c 'echo $SLURM_PROCID/$SLURM_NTASKS $SLURM_LOCALID $SLURM_NODEID $HPCNODE_NODE'"
+
+
+def test_ranks_run_across_the_nodes_with_files_of_their_own_or_one_shared(shell):
+    body = f"srun -o %t-%N {WHO}; srun -l -o one {WHO}; srun -n1 -r1 {WHO}"
+    assert shell.batch("-N2 --ntasks-per-node=2", body) == "0/1 0 0 birch\n"
+    lines = ["0/4 0 0 ash\n", "1/4 1 0 ash\n", "2/4 0 1 birch\n", "3/4 1 1 birch\n"]
+    assert [shell.read(name) for name in ("0-ash", "1-ash", "2-birch", "3-birch")] == lines
+    assert sorted(shell.read("one").splitlines(True)) == [f"{x[0]}: {x}" for x in lines]
+
+
+def test_steps_side_by_side_take_free_cores_and_wait_when_there_are_none(shell):
+    step = f"srun -N1 -n1 sh -c 'echo $HPCNODE_NODE >> began; {gate('go')}'"
+    job = shell.submit(f"-N2 --wrap \"$(cat <<'.'\nfor n in 1 2 3; do {step} & done; wait\n.\n)\"")
+    wait_until(lambda: len(shell.read("began").split()) >= 2)
+    assert shell.out(f"srun --jobid {job} -w birch printenv HPCNODE_NODE") == "birch\n"
+    assert sorted(shell.read("began").split()) == ["ash", "birch"]
+    shell.out("touch go")
+    shell.wait_for(f"sacct -n -o State -j {job}", "COMPLETED")
+    assert len(shell.read("began").split()) == 3
+
+
+def test_each_task_gets_its_own_gpus(shell):
+    body = """
+    srun -l printenv CUDA_VISIBLE_DEVICES | sort
+    srun -n1 --gpus=2 printenv CUDA_VISIBLE_DEVICES
+    srun -n1 --gres=gpu:1 true 2>&1 | grep -o 'some with --gpus-per-task'
+    """
+    printed = shell.batch("-n2 --gpus-per-task=1", body)
+    assert printed == "0: g0\n1: g1\ng0,g1\nsome with --gpus-per-task\n"
+
+
+@slow
+def test_a_step_that_is_too_large_too_slow_or_failing_ends(shell):
+    body = """
+    srun -n3 true 2>&1 | grep -o 'More processors' || true
+    srun -Q -K sh -c '[ $SLURM_PROCID = 0 ] && exit 200; sleep 1000' || echo $?
+    srun -Q -t 0:1 sleep 1000 2>&1 || echo $?
+    """
+    assert shell.batch("-n2", body) == (
+        "More processors\n200\nsrun: error: The step reached its time limit.\n143\n"
+    )
+
+
+@slow
+def test_scancel_signals_the_steps_and_spares_the_script(shell):
+    code = "trap 'echo caught; exit' USR1; touch ready; while :; do sleep 0.05; done"
+    (shell.folder / "rank").write_text(code)
+    job = shell.submit("-o out --wrap 'srun sh rank; echo after'")
+    wait_until((shell.folder / "ready").exists)
+    shell.out(f"scancel {job} --signal SIGUSR1")
+    shell.wait_for("cat out", "caught after")
+
+
+def test_outside_a_job_srun_makes_one(shell):
+    done = shell.run("echo in | srun sh -c 'cat; echo $SLURM_NTASKS; exit 4'")
+    assert (done.stdout, done.returncode) == ("in\n1\n", 4)
+    assert shell.out(f"srun -N2 {WHO} | sort") == "0/2 0 0 ash\n1/2 0 1 birch\n"
+    assert shell.out("srun --pty tty").startswith("/dev/pts/")
+
+
+@pytest.fixture(scope="module")
+def closed_shell(make_module_cluster):
+    """The MPI launchers listen on every address, so the cluster has only loopback."""
+    script = "ip link set lo up && echo ready && exec cat"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["unshare", "-n", "sh", "-c", script], **pipes) as holder:
+        if not holder.stdout.readline():
+            pytest.skip("needs network namespaces")
+        inside = ("nsenter", "--net", "-t", str(holder.pid))
+        cluster = make_module_cluster(prefix=inside)
+        for name in ("ash", "birch"):
+            cluster.add_node(name, 2, prefix=inside)
+        yield Shell.on(cluster)
+
+
+@slow
+@needs_root
+@needs_programs("unshare", "nsenter", "ip", "mpicc.mpich", "mpicc.openmpi")
+@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
+def test_mpiexec_uses_the_jobs_tasks_and_srun_points_to_it(closed_shell, mpi):
+    shell = closed_shell
+    shell.out(f"mpicc.{mpi} -o ranks {REPOSITORY}/tests/compute/ranks.c")
+    body = f"mpiexec.{mpi} ./ranks 2>errors | sort | cut -d' ' -f1-4"
+    assert shell.batch("-N2 -n4", body) == "0 4 10 ash\n1 4 10 ash\n2 4 10 birch\n3 4 10 birch\n"
+    assert shell.batch("-n2 -w birch", body) == "0 2 3 birch\n1 2 3 birch\n"
+    assert "Start it with mpiexec" in shell.batch("-n2", "! srun ./ranks")
