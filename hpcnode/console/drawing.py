@@ -16,6 +16,7 @@ ACCENT, FAINT, GOOD, BAD, WARN = "cyan", "bright_black", "green", "red", "yellow
 TITLE = f"bold {ACCENT}"
 LEVELS = " ▁▂▃▄▅▆▇█"
 GAP = 2
+_LUXURY = 5  # a column this spare stays only if the others have room to breathe
 
 STATE_STYLES = {
     "Not_Submitted": "dim",
@@ -50,7 +51,9 @@ def fitted(cell: Cell, width: int, *, right: bool = False) -> Text:
     text = as_text(cell).copy()
     if width <= 0:
         return Text()
-    text.truncate(width, overflow="ellipsis")
+    if text.cell_len > width:
+        text.rstrip()
+        text.truncate(width, overflow="ellipsis")
     padding = " " * (width - text.cell_len)
     return Text.assemble(padding, text) if right else Text.assemble(text, padding)
 
@@ -121,11 +124,12 @@ def column_widths(
         if widest or not column.spare:
             widths[at] = min(room, max(widest, cell_len(column.heading)))
 
-    def least(at: int) -> int:
-        return min(widths[at], columns[at].least or widths[at])
+    def least(at: int, times: int = 1) -> int:
+        return min(widths[at], times * columns[at].least or widths[at])
 
     for at in sorted(widths, key=lambda at: -columns[at].spare):
-        if columns[at].spare and sum(least(n) + GAP for n in widths) - GAP > room:
+        times = 2 if columns[at].spare >= _LUXURY else 1
+        if columns[at].spare and sum(least(n, times) + GAP for n in widths) - GAP > room:
             del widths[at]
     for _ in range(sum(widths.values()) + GAP * (len(widths) - 1) - room):
         cuttable = [at for at in widths if widths[at] > least(at)]

@@ -170,6 +170,7 @@ async def test_a_built_job_equals_its_line_and_its_saved_file(site, head):
     assert newest(head) == job + 2
 
 
+@pytest.mark.slow
 async def test_a_file_opened_in_the_form_keeps_what_is_not_edited(site, head):
     path = site.work / "start.toml"
     path.write_text(
@@ -197,6 +198,7 @@ async def test_a_file_opened_in_the_form_keeps_what_is_not_edited(site, head):
     assert (made.tasks[0].script, made.tasks[0].items) == (expected.tasks[0].script, ["a b", "c"])
 
 
+@pytest.mark.slow
 async def test_a_job_that_the_head_refuses_stays_in_the_form(site, head):
     make(head, "sleep 0", name="original")
     before = newest(head)
@@ -217,6 +219,7 @@ async def test_a_job_that_the_head_refuses_stays_in_the_form(site, head):
     assert head.call(r.ExportJob(before + 1)) == head.call(r.ExportJob(before + 2))
 
 
+@pytest.mark.slow
 async def test_nodes_are_approved_paused_and_resumed_as_their_lines_do(site, head):
     for name in ("aaa", "aab"):
         site.add_node(name, 1, token=head.call(r.MakeNodeToken()))
@@ -236,6 +239,7 @@ async def test_nodes_are_approved_paused_and_resumed_as_their_lines_do(site, hea
             await manager.sees(expected[0], but_not=["Pending"])
 
 
+@pytest.mark.slow
 async def test_parameters_templates_and_status_are_shown(site, head):
     template = site.work / "short.toml"
     template.write_text('name = "Short"\ndescription = "[b]quick"\n[defaults]\nruntime = "10m"\n')

@@ -113,7 +113,9 @@ def _cell(nodes: list[NodeGlance]) -> tuple[str, str]:
     if not allocated:
         return "·", d.FAINT
     # Never the full block, so that the rows stay apart.
-    return d.LEVELS[min(7, ceil(7 * allocated / sum(n.capacity.cores for n in nodes)))], d.ACCENT
+    return d.LEVELS[
+        min(7, ceil(7 * allocated / sum(n.capacity.cores for n in nodes)))
+    ], f"dim {d.ACCENT}"
 
 
 def _grid(nodes: list[NodeGlance], cells: int, fold: int, label_width: int) -> list[Text]:

@@ -87,7 +87,7 @@ def running(overview: Overview, now: float, width: int) -> Section:
         Column("left", right=True),
         Column("note", least=12, spare=7),
     ]
-    bar = max(10, min(70, width - 80))
+    bar = max(10, min(70, width - 86))
     rows: list[list[Cell]] = [
         [
             *(name, job.owner, f"at {job.site}" if job.site else job.cores, job.nodes or None),
