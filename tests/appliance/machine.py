@@ -29,6 +29,7 @@ for each in /var/lib /var/log /home /usr/local/bin "$@"; do
     mount -t tmpfs -o mode=755 none "$each"
 done
 mount -t tmpfs -o mode=1777 none /var/tmp
+case "$*" in *" /root") chmod 700 /root; esac
 echo ready
 while :; do sleep 1000 & wait; done
 """

@@ -36,6 +36,10 @@ def use_as_another_user(machine):
     inside = "id -un; hpcnode job view --json $HPCNODE_JOB_ID"
     user, job = machine.out(f"cd; hpcnode job submit --wait '{inside}'", "ada").split("\n", 1)
     assert (user, json.loads(job)["owner"]) == ("ada", "ada")
+    staged = "--stage-in in --stage-out back 'tr a b < in > back'"
+    assert (
+        machine.out(f"cd; echo a > in; hpcnode job submit --wait {staged}; cat back", "ada") == "b"
+    )
     machine.out("cd; hpcnode shims ccs ccs; hpcnode shims slurm slurm", "ada")
     assert "exec /usr/local/bin/hpcnode ccs job" in machine.out("cat ~/ccs/job", "ada")
     machine.out("cd; slurm/sbatch --wait -J through-shims -o out --wrap 'echo ran'", "ada")
@@ -85,13 +89,11 @@ def test_the_standalone_file_needs_no_python_and_unpacks_privately(folder):
         machine.out("rm -r /var/tmp/hpcnode-cache-0; mv /var/tmp/taken /var/tmp/hpcnode-cache-0")
         assert machine.run(f"{prefix} hpcnode --version").returncode == 1
 
-        machine.out("hpcnode service install head --compute; systemctl start hpcnode-head")
-        machine.out("""for each in /usr/bin/python3*; do mount --bind /dev/null "$each"; done
-            ! python3 -c ''""")
-        # The stand-in for systemd needed Python, so these two are started without it.
-        machine.out("""kill "$(cat /run/stand-in/hpcnode-head.pid)"
-            flock /var/lib/hpcnode/head/lock flock /var/lib/hpcnode/head/compute/lock true
-            echo 0 > "$(cat /run/stand-in/cgroup)/init/cgroup.procs"
+        machine.out('for each in /usr/bin/python3*; do mount --bind /dev/null "$each"; done')
+        assert machine.run("python3 -c pass").returncode
+        unit = machine.out("hpcnode service install head; cat /etc/systemd/system/hpcnode-head.*")
+        assert "ExecStart=/usr/local/bin/hpcnode head" in unit
+        machine.out("""echo 0 > "$(cat /run/stand-in/cgroup)/init/cgroup.procs"
             hpcnode head --compute > head.log 2>&1 &
             until grep -q Listening head.log; do kill -0 $!; sleep 0.1; done""")
         use_as_another_user(machine)

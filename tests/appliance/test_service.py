@@ -1,12 +1,17 @@
 import json
+import socket
 import subprocess
 import tomllib
 from pathlib import Path
 
 import pytest
+from msgspec import structs
 
+from hpcnode.cli import service
+from hpcnode.cli.main import main
 from hpcnode.cli.service import unit_text
 from hpcnode.model.errors import Refused
+from hpcnode.security.tokens import parse_token
 from tests.appliance.machine import Machine
 from tests.support.live import HPCNODE, gate, wait_until
 from tests.support.needs import needs_programs, needs_root
@@ -66,8 +71,6 @@ def test_a_path_stays_one_word_or_is_refused(folder):
 
 
 def test_the_node_joins_at_once_and_no_file_holds_the_token(head, folder):
-    from hpcnode.security.tokens import parse_token
-
     token = head.out("node", "token").strip()
     written = install(head, folder, "compute", "--join", token, "--name", "fir")
     assert head.json("node", "view", "fir")["state"] == "Pending"
@@ -106,6 +109,18 @@ def test_an_install_that_could_not_work_writes_nothing(head, folder, words, said
     assert not list(folder.iterdir())
 
 
+def test_a_head_that_is_down_is_reported_and_no_unit_is_written(head, folder, monkeypatch, capfd):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        token = parse_token(head.out("node", "token"), "node")
+        token = structs.replace(token, addresses=[f"127.0.0.1:{closed.getsockname()[1]}"])
+        monkeypatch.setattr(service, "_JOIN_SECONDS", 0.2)
+        words = ["service", "install", "compute", "--root", str(folder), "--join", str(token)]
+        assert main(words) == 3
+    assert "port is open" in capfd.readouterr().err
+    assert not list(folder.rglob("*.service"))
+
+
 @pytest.mark.slow
 @needs_root
 @needs_programs("unshare", "nsenter", "ip", "setpriv")
@@ -113,6 +128,8 @@ def test_an_install_that_could_not_work_writes_nothing(head, folder, words, said
 def test_the_units_become_ready_reload_and_restart_beside_a_running_task(folder, systemd):
     with Machine(folder, bare=False) as machine:
         machine.out(f"printf {systemd} > /run/stand-in/version")
+        assert "so the defaults apply" in machine.run("hpcnode config check").stderr
+        assert 'grace_period = "5s"' in machine.out("hpcnode config show")
         # Nothing here waits for the head: it must be listening once it has said that it is ready.
         machine.out("""hpcnode service install head
             systemctl start hpcnode-head
