@@ -124,7 +124,7 @@ def waiting(state: HeadState, queued: Iterable[int]) -> list[JobGlance]:
     in_front = dict.fromkeys(demand.id for demand in front)
     shown = []
     for record in _records(state, chain(in_front, (i for i in queued if i not in in_front))):
-        reason = views._own_reason(state, state.jobs[record.id]) or reasons.get(record.id)
+        reason = views.own_reason(state, state.jobs[record.id]) or reasons.get(record.id)
         glance = _glance(state, record, record.submitted_at, reason.short if reason else "starting")
         start = (reason and reason.expected_start) or starts.get(record.id)
         glance.due = None if start is None else start + state.skew

@@ -54,7 +54,7 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
     if record.ending:
         message = record.ending.message
     elif job and record.state is State.QUEUED and with_reason:
-        reason = _own_reason(state, job) or _planned_reasons(state).get(job.id)
+        reason = own_reason(state, job) or _planned_reasons(state).get(job.id)
         message = reason.short if reason else "behind earlier jobs"
         message += f" ({record.note})" if record.note else ""
     else:
@@ -95,7 +95,7 @@ def _planned_reasons(state: HeadState) -> dict[int, Reason]:
     return state.reasons
 
 
-def _own_reason(state: HeadState, job: Job) -> Reason | None:
+def own_reason(state: HeadState, job: Job) -> Reason | None:
     """Why a queued job is not before the policy at all."""
     record, spec = job.record, job.record.spec
     if record.away:
@@ -136,7 +136,7 @@ def why(state: HeadState, record: JobRecord) -> Why:
     if job is None or record.state is not State.QUEUED:
         said = record.ending.message if record.ending else ""
         return Why(message=f"Job {record.id} is not waiting: it is {record.state}. {said}".rstrip())
-    reason = _own_reason(state, job) or explain(
+    reason = own_reason(state, job) or explain(
         demands.cluster(state), demands.waiting(state), job.id, state.now
     )
     if reason is None:

@@ -1,0 +1,47 @@
+"""`make bench`: measure, and write the figures and the chart into docs/performance.md."""
+
+import argparse
+import os
+import subprocess
+import sys
+
+from tests.bench import many_nodes, report, scale, short_tasks
+
+BENCHMARKS = {
+    each.__name__: each
+    for each in (
+        short_tasks.against_peers,
+        short_tasks.one_task,
+        scale.full_slots,
+        scale.accept_a_million,
+        scale.long_queue,
+        many_nodes.thousand_nodes,
+        scale.idle,
+        scale.run_a_million,
+    )
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("names", nargs="*", help=f"some of: {', '.join(BENCHMARKS)}")
+parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--no-write", action="store_true", help="only print the figures")
+options = parser.parse_args()
+if unknown := set(options.names) - BENCHMARKS.keys():
+    parser.error(f"no such benchmark: {', '.join(unknown)}")
+if os.geteuid() != 0:
+    parser.error("needs root, for a network namespace and an ordinary user")
+
+# The peers listen on every address, so everything runs in a network namespace of its own.
+if os.readlink("/proc/self/ns/net") == os.environ.setdefault(
+    "OUTER_NETWORK", os.readlink("/proc/self/ns/net")
+):
+    os.execvp("unshare", ["unshare", "--net", sys.executable, "-m", "tests.bench", *sys.argv[1:]])
+subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+
+for name in options.names or BENCHMARKS:
+    for finding in BENCHMARKS[name](options.rounds):
+        print(report.row(finding), flush=True)
+        if not options.no_write:
+            report.write_rows([finding])
+    if name == "against_peers" and not options.no_write:
+        report.write_chart(short_tasks.rates)
