@@ -56,7 +56,9 @@ class Network:
             self.authority = ssl.DER_cert_to_PEM_cert(probe.getpeercert(binary_form=True))
 
     def plain(self):
-        return socket.create_connection(self.address, 60)
+        stream = socket.create_connection(self.address, 60)
+        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return stream
 
     def secure(self, identity=None):
         """`identity` is a key and its certificate."""

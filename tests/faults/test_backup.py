@@ -14,7 +14,7 @@ import pytest
 from hpcnode.head.backup import restore
 from hpcnode.model.errors import BadInput, NotFound, Refused
 from tests.faults.helpers import QUICK, release, runs, start_gated, submit
-from tests.support.live import gate, wait_until
+from tests.support.live import HPCNODE, gate, wait_until
 
 
 def restore_elsewhere(cluster, name):
@@ -127,6 +127,22 @@ def test_a_backup_of_a_busy_head_holds_every_job_acknowledged_before_it(source, 
         jobs = [job for (job,) in database.execute("SELECT id FROM jobs ORDER BY id")]
         tasks = [job for (job,) in database.execute("SELECT job FROM tasks ORDER BY job")]
     assert jobs == tasks == list(range(1, len(jobs) + 1)) and len(jobs) >= before
+
+
+@pytest.mark.slow
+def test_a_head_with_its_own_node_comes_back_with_it_and_gives_no_task_a_backup(make_cluster):
+    cluster = make_cluster()
+    cluster.head.stop()
+    cluster.head.argv.append("--compute")
+    client = cluster.start_head().connect()
+    [name] = wait_until(lambda: [node.name for node in client.nodes()], "its node")
+    inside = submit(cluster, [HPCNODE, "backup", "inside.tar.gz"])
+    assert inside.wait().exit_code == 1 and b"not sent to a task" in inside.output("stderr")
+    cluster.out("backup", "backup.tar.gz")
+    cluster.head.stop()
+    shutil.rmtree(cluster.folder / "head")
+    restore(cluster.work / "backup.tar.gz", cluster.folder / "head")
+    assert submit(cluster.start_head(), "true").wait(60).nodes == [name]
 
 
 def test_restore_refuses_a_folder_that_is_in_use_or_not_empty(source, tmp_path):

@@ -30,7 +30,7 @@ def submit_until_refused(cluster):
 
 @pytest.mark.parametrize(
     "restart",
-    [None, signal.SIGTERM, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)],
+    [None, *(pytest.param(s, marks=pytest.mark.slow) for s in (signal.SIGTERM, signal.SIGKILL))],
     ids=["running", "stopped", "killed"],
 )
 def test_a_head_with_a_full_disk_refuses_work_loses_none_and_resumes(
@@ -66,6 +66,7 @@ def test_a_head_with_a_full_disk_refuses_work_loses_none_and_resumes(
     assert len(cluster.connect().jobs()) == len(accepted) + 3
 
 
+@pytest.mark.slow
 def test_a_first_start_on_a_full_disk_says_so_and_spoils_nothing(small_disk, make_cluster):
     cluster = make_cluster()
     cluster.head.stop()

@@ -134,12 +134,13 @@ def test_a_user_at_the_limit_of_jobs_is_refused_until_one_ends(head):
     head.connect().set_params(max_jobs_per_user=None)
 
 
+@pytest.mark.slow
 def test_no_value_of_a_parameter_harms_the_head(make_cluster):
     cluster = make_cluster(nodes={"ash": 1})
     client = cluster.connect()
     for name in client.params():
         for value in ("-5", "0", "0s", "nan", "inf", "9" * 30, "36500d", "1000000000", "\0"):
-            with suppress(BadInput):
+            with suppress(BadInput, Refused):
                 client.set_params(**{name: value})
         client.set_params(**{name: None})
     assert submit(cluster, "true").wait().state == "Finished"

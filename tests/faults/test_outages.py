@@ -176,6 +176,7 @@ def test_a_hung_mount_stalls_only_the_tasks_that_touch_it(make_cluster, hang):
     assert (node(cluster, "ash").state, node(cluster, "ash").cores_used) == ("Ready", 0)
 
 
+@pytest.mark.slow
 def test_ended_jobs_are_purged_and_their_usage_and_numbers_are_not(make_cluster):
     cluster = make_cluster({"params": {"keep_ended_jobs": "1s"}}, nodes={"ash": 2})
     running = start_gated(cluster, "stays")

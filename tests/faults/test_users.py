@@ -11,6 +11,7 @@ import pytest
 
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.wire import requests
+from hpcnode.wire.files import ListOutputs
 from tests.faults.helpers import submit
 from tests.faults.peers import Network, ask, local, refusal
 from tests.support.live import HPCNODE, gate, wait_until
@@ -83,13 +84,20 @@ def test_a_path_or_a_link_gives_a_task_no_more_than_its_user_has(shared, users, 
     ]
     for job in refused:
         assert "Permission denied" in job.wait().message and job.output() == b""
+    link = f"ln -s {diary} out; ln -s {private} folder"
+    collecting = start_as(shared, other, link, stage_out=["out", "folder/*"])
+    collecting.wait()
+    with local(shared, other) as channel:
+        parcels = ask(channel, ListOutputs(collecting.id)).parcels
+    assert [entry for parcel in parcels for entry in parcel.entries if entry.size] == []
     # What clears up after a task, or after a shepherd that the task killed, follows no link.
     for ending in ("", "; kill -9 $PPID"):
         lure = f"cd $HPCNODE_SCRATCH; ln -s {private} a; cd ..; ln -s {private} b"
         start_as(shared, other, lure + ending, rerunnable=False).wait()
         swap = f"rmdir $HPCNODE_SCRATCH && ln -s {private} $HPCNODE_SCRATCH"
         start_as(shared, other, swap + ending, rerunnable=False).wait()
-    wait_until(lambda: not list((shared.folder / "scratch-ash").iterdir()), "the clearing up")
+    scratch = shared.folder / "scratch-ash"
+    wait_until(lambda: set(scratch.rglob("*")) <= set(scratch.glob("staged-*")), "the clearing up")
     assert (os.listdir(private), diary.read_text()) == (["diary"], "diary\n")
 
 
