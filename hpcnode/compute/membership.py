@@ -12,6 +12,7 @@ from typing import TypeVar
 import msgspec
 import trio
 
+from hpcnode.launcher import syscalls
 from hpcnode.model import limits
 from hpcnode.model.errors import HpcnodeError, Refused, Unreachable
 from hpcnode.model.places import parse_address
@@ -240,7 +241,7 @@ def _digest(token: Token) -> str:
 
 def _client_context(stored: _Stored) -> ssl.SSLContext:
     # OpenSSL reads keys only from files. One in memory works on a full disk too.
-    with open(os.memfd_create("identity"), "w") as file:
+    with open(syscalls.memfd_create("identity"), "w") as file:
         file.write(stored.key + stored.certificate)
         file.flush()
         return tls.client_context(stored.authority, f"/proc/self/fd/{file.fileno()}")

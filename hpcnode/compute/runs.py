@@ -49,4 +49,4 @@ class Run:
             self.woken_at = now
             self.shepherd.signal(signal.SIGCONT)
         elif now > self.woken_at + allowed:
-            self.shepherd.signal(signal.SIGKILL)
+            self.shepherd.kill()

@@ -1,6 +1,7 @@
 """The daemon's hold on one shepherd."""
 
 import secrets
+import signal
 import socket
 from collections.abc import Callable
 from math import inf
@@ -63,6 +64,13 @@ class Shepherd:
     def signal(self, number: int) -> None:
         if self.pid:
             processes.signal_exactly(self.pid, self.start_time, number)
+
+    def kill(self) -> None:
+        """With its children: one that hangs before its exec holds the shepherd's socket open."""
+        family = processes.families([self.pid], processes.every_process()) if self.pid else []
+        if family and family[0].start_time == self.start_time:
+            for process in family:
+                processes.signal_exactly(process.pid, process.start_time, signal.SIGKILL)
 
     def dismiss(self) -> None:
         """It exits as soon as it has no attempt."""

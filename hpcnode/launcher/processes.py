@@ -3,10 +3,11 @@
 import ctypes
 import fcntl
 import os
-import signal
 import struct
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
+
+from hpcnode.launcher import syscalls
 
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _PIDFD_INFO = 0xC040FF0B, 8, struct.Struct("=Q52xi")
@@ -114,13 +115,13 @@ def send_signal(targets: Iterable[Process], number: int) -> None:
 def signal_exactly(pid: int, start_time: int, number: int) -> None:
     """Signal a process that was seen some time ago, unless its pid has been given to another."""
     try:
-        handle = os.pidfd_open(pid)
+        handle = syscalls.pidfd_open(pid)
     except OSError:
         return
     try:
         process = describe(pid)
         if process and process.start_time == start_time:
-            signal.pidfd_send_signal(handle, number)
+            syscalls.pidfd_send_signal(handle, number)
     except (ProcessLookupError, PermissionError):
         pass
     finally:

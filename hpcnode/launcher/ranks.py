@@ -11,7 +11,7 @@ import stat
 from functools import partial
 from typing import NamedTuple
 
-from hpcnode.launcher import processes
+from hpcnode.launcher import processes, syscalls
 from hpcnode.launcher.loop import Loop
 from hpcnode.launcher.processes import Process
 from hpcnode.launcher.protocol import KeptOutput
@@ -47,7 +47,7 @@ class Ranks:
             found = _RANK.search(processes.read_file(f"/proc/{pid}/environ"))
             if found and len(self._handles) < _MOST_HANDLES:
                 try:
-                    self._handles[pid] = os.pidfd_open(pid)
+                    self._handles[pid] = syscalls.pidfd_open(pid)
                 except OSError:
                     continue
                 self._loop.watch(self._handles[pid], partial(self._on_exit, pid, int(found[1])))
