@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import pwd
+import re
 import signal
 import stat
 import time
@@ -16,6 +17,7 @@ _SCHEDULED = ("/var/spool/cron", "/var/spool/at")
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm", "/dev/mqueue", "/run/lock", "/var/mail")
 _KILL_SECONDS = 20.0
 _IPC_RMID = 0
+_OF_A_MOUNT = (errno.EACCES, errno.ENOTCONN, errno.ESTALE)  # one made since the walk began
 
 
 def wipe(account: pwd.struct_passwd, more_folders: Iterable[str] = ()) -> None:
@@ -118,6 +120,7 @@ def _clear(top: int, account: pwd.struct_passwd | None, *, everywhere: bool = Fa
     """
     groups = os.getgrouplist(account.pw_name, account.pw_gid) if account else []
     home = os.stat(account.pw_dir) if account and os.path.isdir(account.pw_dir) else None
+    mounts = _mount_points()
     here, start = os.dup(top), os.fstat(top)
     trail = [("", start, os.listdir(here))]
 
@@ -147,6 +150,8 @@ def _clear(top: int, account: pwd.struct_passwd | None, *, everywhere: bool = Fa
                     _remove_emptied(here, name)
                 continue
             name = trail[-1][2].pop()
+            if name in mounts and _is_one_of(here, mounts[name]):
+                continue  # Even a look at it could hang.
             try:
                 found = os.lstat(name, dir_fd=here)
                 if not stat.S_ISDIR(found.st_mode):
@@ -160,11 +165,28 @@ def _clear(top: int, account: pwd.struct_passwd | None, *, everywhere: bool = Fa
                     trail[-1][2].extend(names_in(here, trail[-1][1]))
             except (FileNotFoundError, NotADirectoryError):
                 continue  # Another user has just removed or replaced it.
-            except PermissionError as error:
-                if error.errno != errno.EACCES:  # which another user's FUSE mount gives root
+            except OSError as error:
+                if error.errno not in _OF_A_MOUNT:
                     raise
     finally:
         os.close(here)
+
+
+def _mount_points() -> dict[str, set[str]]:
+    """The folders that hold them, by their names."""
+    found: dict[str, set[str]] = {}
+    for line in processes.read_file("/proc/self/mountinfo").splitlines():
+        path = re.sub(rb"\\([0-7]{3})", lambda m: bytes([int(m[1], 8)]), line.split(b" ")[4])
+        parent, name = os.path.split(os.fsdecode(path))
+        found.setdefault(name, set()).add(parent)
+    return found
+
+
+def _is_one_of(folder: int, paths: set[str]) -> bool:
+    try:
+        return os.readlink(f"/proc/self/fd/{folder}") in paths
+    except OSError:
+        return False  # Its path is too long to be told.
 
 
 def _step(here: int, name: str) -> int:

@@ -3,6 +3,7 @@
 import os
 import pwd
 import subprocess
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -124,6 +125,19 @@ def test_a_wipe_takes_all_that_the_account_left_and_nothing_else(pool_account, h
     assert b"no crontab" in subprocess.run(["crontab", "-lu", name], capture_output=True).stderr
     assert (shared / "roots").read_text() == (shared / "lent/roots").read_text() == "kept"
     assert (shared / "lent").owner() == "root"
+
+
+def test_clearing_a_folder_never_enters_what_is_mounted_in_it(hotel, folder):
+    for path in ("private/a mount", "elsewhere"):
+        (folder / path).mkdir(parents=True)
+    for path in ("private/litter", "elsewhere/kept"):
+        (folder / path).touch()
+    code = "from hpcnode.compute.accounts_wiping import remove_folder as r; r('private')"
+    script = 'mount --bind elsewhere "private/a mount" && exec "$@"'
+    argv = ["unshare", "--mount", "sh", "-c", script, "-", sys.executable, "-c", code]
+    subprocess.run(argv, cwd=folder, capture_output=True)
+    assert os.listdir(folder / "private") == ["a mount"]
+    assert os.listdir(folder / "elsewhere") == ["kept"]
 
 
 def _ledger(cluster):
