@@ -5,7 +5,8 @@ from pathlib import Path
 
 from tests.support.live import HPCNODE, Daemon, gate, wait_until
 
-QUICK = {"heartbeat_interval": "0.5s"}
+# News travels fast, and yet a busy machine makes no node Unreachable.
+QUICK = {"heartbeat_interval": "0.5s", "inactivity_count": 1000}
 
 
 def submit(cluster, command, *, job=None, **terms):

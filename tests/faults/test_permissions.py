@@ -15,6 +15,7 @@ from hpcnode.security.tokens import parse_token
 from hpcnode.wire import accounts, admission, backup, checkup, files, overview, sites, steps
 from hpcnode.wire import node as wire
 from hpcnode.wire import requests as r
+from tests.faults.helpers import QUICK
 from tests.faults.peers import FACTS, Network, ask, local
 from tests.support.live import gate, wait_until
 from tests.support.users import User
@@ -192,7 +193,8 @@ def admin(users, folder):
 
 def test_each_caller_may_make_just_the_requests_that_the_table_gives_it(admin, users, make_cluster):
     users[0].set_password(PASSWORD)
-    scene = Scene(make_cluster({"admin_group": admin.name}, nodes={"ash": 2}), *users, admin)
+    config = {"admin_group": admin.name, "params": QUICK}
+    scene = Scene(make_cluster(config, nodes={"ash": 2}), *users, admin)
     rows, before = table(scene).items(), scene.everything()
     assert not [
         f"{kind} got in with {request.__name__}"
