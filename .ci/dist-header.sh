@@ -1,7 +1,8 @@
-#!/bin/sh
+#!/bin/bash -p
 # hpcnode with its own Python. A compressed tar archive follows this script. It is unpacked once
 # for each user, into the first of three folders that is that user's own. Variables are avoided
 # or oddly named, since any that the caller has exported would reach its tasks changed.
+# bash, since dash would drop exported functions such as `module`, which jobs must inherit.
 
 # Whoever owns a folder on the way could swap the program, so each one is checked.
 own() {

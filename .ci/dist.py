@@ -50,7 +50,10 @@ def build_pex(work, wheels):
         *("--venv-site-packages-copies", "--runtime-pex-root", "~/.cache/hpcnode/pex"),
         *("--output-file", work / "hpcnode"),
     )
-    return work / "hpcnode", f"CPython {PYTHON.removeprefix('python')}"
+    # dash would drop exported functions such as `module`, which jobs must inherit.
+    built = work / "hpcnode"
+    built.write_bytes(b"#!/bin/bash -p\n" + built.read_bytes().removeprefix(b"#!/bin/sh\n"))
+    return built, f"bash and CPython {PYTHON.removeprefix('python')}"
 
 
 def build_standalone(work, wheels):
@@ -90,7 +93,7 @@ def build_standalone(work, wheels):
     header = header.replace("@LINE@", str(header.count("\n") + 1))
     built = work / "hpcnode-standalone"
     built.write_bytes(header.encode() + payload)
-    return built, "sh, coreutils, tar and gzip"
+    return built, "bash, coreutils, tar and gzip"
 
 
 def main(kind="", folder=HERE.parent / "dist"):

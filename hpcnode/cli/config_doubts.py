@@ -3,9 +3,11 @@
 import grp
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from hpcnode.model.config import ComputeConfig, HeadConfig
 from hpcnode.model.errors import HpcnodeError, Refused
+from hpcnode.model.places import default_state_dir
 from hpcnode.model.text import quoted
 
 
@@ -31,12 +33,12 @@ def file_doubts(config: HeadConfig | ComputeConfig) -> Iterator[HpcnodeError]:
 
 
 def account_doubts(config: HeadConfig | ComputeConfig) -> Iterator[HpcnodeError]:
-    from hpcnode.compute.accounts_pool import check_pool
+    from hpcnode.compute.accounts import Ledger
     from hpcnode.security.passwords import choose_service
 
     try:
         if isinstance(config, ComputeConfig):
-            check_pool(config.virtual_accounts, {})
+            Ledger(Path(config.state_dir or default_state_dir("compute")), config.virtual_accounts)
         else:
             choose_service(config.pam_service)
     except HpcnodeError as error:

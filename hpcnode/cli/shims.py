@@ -19,7 +19,12 @@ _NAMES = {
         *("scontrol", "srun", "sacctmgr", "sshare"),
     ],
 }
-_START = b"#!/bin/sh\n# Written by `hpcnode shims`.\n"
+_MARK = b"# Written by `hpcnode shims`.\n"
+
+
+def _first_line() -> bytes:
+    """dash would drop exported functions such as `module`, which jobs must inherit."""
+    return b"#!/bin/bash -p\n" if os.access("/bin/bash", os.X_OK) else b"#!/bin/sh\n"
 
 
 def own_command() -> list[str]:
@@ -42,7 +47,7 @@ def _is_replaceable(path: str) -> bool:
     if os.path.islink(path) or not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
-        return file.read(len(_START)) == _START
+        return file.read(128).partition(b"\n")[2].startswith(_MARK)
 
 
 def write_shims(args: Args) -> None:
@@ -60,7 +65,7 @@ def write_shims(args: Args) -> None:
         words = shlex.join([*own_command(), family, name.removesuffix(".exe")])
         draft = f"{path}.{os.getpid()}.new"
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777), "wb") as file:
-            file.write(_START + os.fsencode(f'exec {words} "$@"\n'))
+            file.write(_first_line() + _MARK + os.fsencode(f'exec {words} "$@"\n'))
         os.replace(draft, path)
     if args.json:
         output.print_json(list(paths.values()))

@@ -42,7 +42,9 @@ def use_as_another_user(machine):
     )
     machine.out("cd; hpcnode shims ccs ccs; hpcnode shims slurm slurm", "ada")
     assert "exec /usr/local/bin/hpcnode ccs job" in machine.out("cat ~/ccs/job", "ada")
-    machine.out("cd; slurm/sbatch --wait -J through-shims -o out --wrap 'echo ran'", "ada")
+    module = "env 'BASH_FUNC_module%%=() { echo ran; }'"
+    machine.out("printf '#!/bin/bash\\nmodule\\n' > ~/script", "ada")
+    machine.out(f"cd; {module} slurm/sbatch --wait -J through-shims -o out script", "ada")
     assert machine.out("cat ~/out", "ada") == "ran"
     assert "through-shims" in machine.out("~/ccs/job list /all", "ada")
     assert "ada" in machine.out("hpcnode usage --by user; hpcnode status --once")
@@ -76,7 +78,7 @@ def test_the_standalone_file_needs_no_python_and_unpacks_privately(folder):
     (folder / "cut").write_bytes(built.read_bytes()[:3_000_000])
     with Machine(folder, bare=True) as machine:
         machine.out("install dist/hpcnode /usr/local/bin; useradd -lmU eve")
-        cut = machine.run("sh cut --version")
+        cut = machine.run("bash cut --version")
         assert cut.returncode == 1 and "copied whole" in cut.stderr
         at_once = machine.out("for n in 1 2 3; do hpcnode --version & done; wait")
         assert at_once.splitlines() == [f"hpcnode {VERSION}"] * 3
