@@ -41,13 +41,23 @@ def test_an_array_is_throttled_and_each_element_has_its_own_id_state_and_fate(sh
     code = f"echo $SLURM_JOB_ID; {gate('go')}; exit $SLURM_ARRAY_TASK_ID"
     job = shell.submit(f"-a 0-4%2 -o %a.out --wrap '{code}'")
     shell.wait_for(
-        f"squeue -hj {job} | awk '{{print $1, $5}}'", f"{job}_0 R {job}_1 R {job}_[2-4] PD"
+        f"squeue -hj {job} | awk '{{print $1, $5}}'", f"{job}_[2-4] PD {job}_0 R {job}_1 R"
     )
     own_id = wait_until(lambda: shell.read("1.out")).strip()
     shell.out(f"scancel {own_id} {job}_[3-4] && touch go")
     endings = ["COMPLETED|0:0", "CANCELLED|0:0", "FAILED|2:0", *["CANCELLED|0:0"] * 2]
     rows = " ".join(f"{job}_{n}|{ending}" for n, ending in enumerate(endings))
     shell.wait_for(f"sacct -nPj {job} -o JobIdRaw,State,ExitCode", rows)
+
+
+@slow
+def test_a_huge_array_is_listed_without_being_expanded(make_cluster):
+    shell = Shell.on(make_cluster())
+    job = shell.submit("-H -a 0-4000000 --wrap true")
+    assert shell.out("squeue -h").split()[0] == f"{job}_[0-4000000]"
+    assert shell.out(f"sacct -n -o JobID -j {job}_[0,2]").split() == [f"{job}_0", f"{job}_2"]
+    assert shell.out(f"scancel {job}_[1,4-4000000]; squeue -h").split()[0] == f"{job}_[0,2-3]"
+    assert shell.out(f"scancel {job}; squeue -h") == ""
 
 
 def test_the_exact_commands_of_nextflow_work(shell):
@@ -92,6 +102,16 @@ def test_the_warning_goes_to_the_batch_shell_or_to_the_steps_and_then_time_is_up
         assert [line for line in shell.read(name).splitlines() if line in jobs] == [name]
 
 
+def test_an_element_requeues_itself_and_hears_that_it_worked(shell):
+    body = """
+    [ "$SLURM_RESTART_COUNT" ] && { echo again $SLURM_RESTART_COUNT; exit; }
+    trap : TERM
+    scontrol requeue $SLURM_JOB_ID
+    echo requeued
+    """
+    assert shell.batch("-a 5 --open-mode=append", body) == "requeued\nagain 1\n"
+
+
 def test_running_out_of_memory_has_its_own_state(shell):
     hog = "python3 -c 'import time; b = b\\\"x\\\" * (300 << 20); time.sleep(100)'"
     done = shell.run(f'sbatch --parsable -W --mem 60 --wrap "{hog}"')
@@ -117,9 +137,8 @@ def test_held_jobs_wait_and_can_be_changed_and_cancelled_by_name(shell):
 
 
 def test_node_groups_are_partitions(shell):
-    assert shell.out("sinfo -h -o '%P %D %N %C'") == (
-        "ComputeNodes* 2 ash,birch 0/8/0/8\nbig 1 birch 0/4/0/4\n"
-    )
+    listed = "ComputeNodes* 2 ash,birch 0/8/0/8\nbig 1 birch 0/4/0/4\n"
+    shell.wait_for("sinfo -h -o '%P %D %N %C'", listed)
     assert "Gres=gpu:2" in shell.out("scontrol show node birch").split()
     assert shell.out("sacctmgr -n -s list user me format=account%256; sshare -U --noheader") == ""
     done = shell.run("sbatch -p nosuch --wrap true")

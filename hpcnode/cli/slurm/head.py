@@ -1,5 +1,7 @@
 """The connection of the Slurm commands, whose callers give up on a workflow after one error."""
 
+import os
+import signal
 import sys
 from functools import cached_property
 from typing import TypeVar
@@ -30,3 +32,10 @@ class Head(Connection):
     @cached_property
     def user(self) -> str:
         return self.call(ViewCluster()).user
+
+
+def outlive(job: int) -> None:
+    """Call before ending `job`. From inside it, the TERM may come before the head's answer, and
+    submitit takes a command that dies of it for a failure."""
+    if os.environ.get("HPCNODE_JOB_ID") == str(job):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -1,16 +1,21 @@
 """Jobs as Slurm lists them: a row for each job, or for each element of an array."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import takewhile
+
+from msgspec.structs import replace
 
 from hpcnode.cli.slurm import values
 from hpcnode.cli.slurm.head import Head
 from hpcnode.cli.slurm.options import Given
 from hpcnode.client import watching
 from hpcnode.model.errors import BadInput, Refused, suggest
+from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.states import Cause, State
+from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.text import quoted
 from hpcnode.model.views import JobView, TaskView
 from hpcnode.wire import requests
@@ -78,6 +83,10 @@ class Terms:
     def get(self, name: str) -> str:
         return ((self.spec and self.spec.extended) or {}).get(f"slurm.{name}", "")
 
+    @property
+    def partition(self) -> str:
+        return self.get("partition") or (values.ALL_NODES if self.spec else "N/A")
+
 
 class Row:
     def __init__(self, job: JobView, terms: Terms, element: TaskView | None = None) -> None:
@@ -121,7 +130,7 @@ class Row:
 
     @property
     def partition(self) -> str:
-        return self.terms.get("partition") or (values.ALL_NODES if self.terms.spec else "N/A")
+        return self.terms.partition
 
     @property
     def node_count(self) -> str:
@@ -132,14 +141,54 @@ class Row:
         return str((self.index is None and self.job.cores) or self.terms.get("cpus") or "N/A")
 
 
-def rows_of(head: Head, job: JobView, states: Iterable[State] = ()) -> Iterator[Row]:
-    """`states` only saves work: rows in other states may come too."""
+def rows_of(
+    head: Head,
+    job: JobView,
+    states: Sequence[State] = (),
+    named: Sequence[values.JobId] = (),
+    *,
+    folded: bool = False,
+) -> Iterator[Row]:
+    """`states` and `named` only save work: other rows may come too.
+
+    With `folded`, the waiting elements of an array make one row.
+    """
     terms = Terms(head, job.id)
-    if job.is_sweep and len(head.call(requests.ListTasks(job.id, limit=2))) == 1:
-        query = requests.ListTasks(job.id, expand=True, states=list(states))
-        yield from (Row(job, terms, element) for element in watching.list_tasks(head, query))
-    else:
+    tasks = head.call(requests.ListTasks(job.id, limit=2)) if job.is_sweep else []
+    if len(tasks) != 1 or not tasks[0].sweep:
         yield Row(job, terms)
+        return
+    query = requests.ListTasks(job.id, expand=True, states=list(states))
+    parts = [part for one in named if one.indices for part in one.indices.ranges()]
+    if named and all(one.indices for one in named):
+        first, last = min(part[0] for part in parts), max(part[-1] for part in parts)
+        query.after, query.limit = (1, first - 1), min(last - first + 2, query.limit)
+        elements = watching.list_tasks(head, query)
+        yield from (Row(job, terms, e) for e in takewhile(lambda e: _index(e) <= last, elements))
+        return
+    if folded:
+        query.states = [state for state in states or State if state is not State.QUEUED]
+        if first_waiting := head.call(replace(query, states=[State.QUEUED], limit=1)):
+            row = Row(job, terms, first_waiting[0])
+            row.id = f"{job.id}_[{_waiting(head, tasks[0], first_waiting[0])}]"
+            yield row
+    yield from (Row(job, terms, element) for element in watching.list_tasks(head, query))
+
+
+def _index(element: TaskView) -> int:
+    return element.index or 0
+
+
+def _waiting(head: Head, array: TaskView, first: TaskView) -> str:
+    sweep = parse_sweep(array.sweep or "")
+    tail = RangeSet.span(len(sweep) - array.counts[State.QUEUED], len(sweep))
+    if tail and sweep.index_at(tail.first()) == first.index:  # so none need be listed
+        return sweep.text_at(tail)
+    query = requests.ListTasks(array.job_id, expand=True, states=[State.QUEUED])
+    indices = RangeSet.of(map(_index, (first, *watching.list_tasks(head, query))))
+    return ",".join(
+        f"{low}-{high - 1}" if high - low > 1 else str(low) for low, high in indices.runs()
+    )
 
 
 def read_states(words: list[str]) -> set[str]:
@@ -156,6 +205,8 @@ def select(
     ids: list[values.JobId],
     states: set[str],
     since: datetime | None = None,
+    *,
+    folded: bool = False,
 ) -> Iterator[Row]:
     """The rows that pass the filters which squeue, sacct and scancel share."""
     if given.get("clusters", "all") not in ("all", "-1") and given.names("clusters") != [
@@ -180,15 +231,16 @@ def select(
         facts = ((job.owner, users), (job.name, names), (job.project, accounts))
         if any(allowed and fact not in allowed for fact, allowed in facts):
             continue
-        for row in rows_of(head, job, unended):
+        if partitions and not _is_in(Terms(head, job.id), partitions):
+            continue
+        for row in rows_of(head, job, unended, by_job.get(job.id, ()), folded=folded):
             if (
                 row.state in states
                 and (not ids or any(named.covers(row.index) for named in by_job[job.id]))
                 and (not nodes or not nodes.isdisjoint(row.nodes))
-                and (not partitions or _is_in(row, partitions))
             ):
                 yield row
 
 
-def _is_in(row: Row, partitions: list[str]) -> bool:
-    return values.ALL_NODES in partitions or not {*partitions}.isdisjoint(row.partition.split(","))
+def _is_in(job: Terms, partitions: list[str]) -> bool:
+    return values.ALL_NODES in partitions or not {*partitions}.isdisjoint(job.partition.split(","))

@@ -1,7 +1,7 @@
 """Usage: scancel [OPTION...] [JOB[_INDEX]...]"""
 
 from hpcnode.cli.slurm import complain, values
-from hpcnode.cli.slurm.head import Head
+from hpcnode.cli.slurm.head import Head, outlive
 from hpcnode.cli.slurm.options import Given, Options
 from hpcnode.cli.slurm.rows import read_states, select
 from hpcnode.model import kinds
@@ -32,6 +32,7 @@ def run(words: list[str]) -> int:
         for target in _matching(head, given, ids) if is_filtered else (i.target for i in ids):
             try:
                 if signal is None or (signal == "KILL" and to != "main"):
+                    outlive(target.job)
                     head.call(requests.Cancel(target, force=signal == "KILL"))
                 else:
                     head.call(requests.SendSignal(target, signal, to))

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 
 from hpcnode.cli.slurm import RELEASE, sinfo, squeue, values
-from hpcnode.cli.slurm.head import Head
+from hpcnode.cli.slurm.head import Head, outlive
 from hpcnode.cli.slurm.options import Given, Options
 from hpcnode.cli.slurm.rows import CODES, select
 from hpcnode.client import submission
@@ -37,6 +37,7 @@ def run(words: list[str]) -> None:
         elif verb in ("requeue", "hold", "uhold", "release") and rest:
             for named in values.parse_ids(",".join(rest)):
                 if verb == "requeue":
+                    outlive(named.job)
                     submission.requeue(head, named.target)
                 else:
                     head.call(requests.ModifyJob(_whole(named), JobSpec(hold=verb != "release")))

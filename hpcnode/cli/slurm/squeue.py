@@ -1,15 +1,12 @@
 """Usage: squeue [OPTION...]"""
 
-from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
-from itertools import groupby
 
 from hpcnode.cli.slurm import values
 from hpcnode.cli.slurm.head import Head
 from hpcnode.cli.slurm.options import Options
 from hpcnode.cli.slurm.rows import CODES, Row, read_states, select
 from hpcnode.cli.slurm.tables import Field, Table
-from hpcnode.model.sweep import Sweep
 
 OPTIONS = Options(
     """j,jobs= u,user= me n,name= A,account= p,partition= w,nodelist= t,states= M,clusters= a,all
@@ -82,17 +79,7 @@ def run(words: list[str]) -> None:
     ids = values.parse_ids(given.get("jobs", ""))
     states = read_states(given.names("states") or ["PENDING", "RUNNING"])
     since = None if ids or "name" in given else datetime.now(UTC) - timedelta(0, SHOWN_AFTER_END)
+    # A format means a program, and Nextflow does not expand ranges.
+    folded = given.keys().isdisjoint(("array", "format", "Format"))
     with Head() as head:
-        rows: Iterable[Row] = list(select(head, given, ids, states, since))
-        # A format means a program, and Nextflow does not expand ranges.
-        table.print(rows if given.keys() & {"array", "format", "Format"} else _folded(rows))
-
-
-def _folded(rows: Iterable[Row]) -> Iterator[Row]:
-    """One row for the waiting elements of each array."""
-    for (job, waits), group in groupby(rows, lambda row: (row.job.id, row.state == "PENDING")):
-        alike = list(group)
-        indices = [range(row.index, row.index + 1) for row in alike if row.index is not None]
-        if waits and indices:
-            alike[0].id = f"{job}_[{Sweep.of(indices)}]"
-        yield from alike[:1] if waits else alike
+        table.print(list(select(head, given, ids, states, since, folded=folded)))
