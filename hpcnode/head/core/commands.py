@@ -331,7 +331,8 @@ def requeue(
     _add_dependents(job, again)
     if record.state.has_ended:
         _check_parents(state, record, parents)
-        _check_fits(state, record, [task.spec for task in again], {})
+    if again or record.state.has_ended:
+        _check_fits(state, record, [task.spec for task in again], job.needs)
     if job.id not in state.jobs:
         lifecycle.enter(state, job)
 

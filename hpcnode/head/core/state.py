@@ -172,12 +172,13 @@ class HeadState:
         """Store a value with the next commit. `None` removes it."""
         data = None if value is None else encode(value)
         self.changes.items.append((kind, key, data))
-        table: dict[str, Any]
-        table = self._cached[kind] if kind in self._cached else self._items.setdefault(kind, {})
         if data is None:
-            table.pop(key, None)
+            self._cached.get(kind, {}).pop(key, None)
+            self._items.get(kind, {}).pop(key, None)
+        elif kind in self._cached:
+            self._cached[kind][key] = value
         else:
-            table[key] = value if kind in self._cached else data
+            self.load_item(kind, key, data)
 
     def load_item(self, kind: str, key: str, data: bytes) -> None:
         self._items.setdefault(kind, {})[key] = data
