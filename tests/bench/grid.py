@@ -6,6 +6,8 @@ python -m tests.bench.grid [--jobs 3000] [--seed 1] [--calm]      (as root)
 import argparse
 import contextlib
 import hashlib
+import multiprocessing
+import os
 import random
 import shutil
 import signal
@@ -19,6 +21,7 @@ from pathlib import Path
 import psutil
 from msgspec import structs
 
+import hpcnode
 from hpcnode.model.places import parse_address
 from hpcnode.security.tokens import parse_token
 from hpcnode.wire import sites as wire
@@ -27,6 +30,10 @@ from tests.grid.sites import call, site_maker, wait_for_site
 from tests.support.live import LiveCluster
 
 NAMES = ("ost", "west", "nord")
+USERS_A_SITE = 3
+# Wiping an account searches the temporary folders. Each node gets its own, as a machine has.
+_MOUNT = 'mount -t tmpfs none /tmp && mount -t tmpfs none /var/tmp && exec "$@"'
+OWN_TMP = ("unshare", "--mount", "sh", "-c", _MOUNT, "sh")
 # Each of the store's three ways to keep a file is used.
 SIZES = (2 << 10,) * 18 + (32 << 10, 256 << 10)
 
@@ -56,7 +63,9 @@ class Grid:
 
     def cpu(self):
         heads = sum(cpu_of(site.head.pid) for site in self.sites) + self.of_dead_heads
-        return heads, sum(cpu_of(n.pid) for site in self.sites for n in site.nodes.values())
+        pids = [node.pid for site in self.sites for node in site.nodes.values()]
+        daemons = sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids)
+        return heads, daemons, sum(map(cpu_of, pids)) - daemons
 
     def harm(self):
         if self.faults["heads killed"] <= self.faults["links cut"] / 2:
@@ -90,48 +99,64 @@ class Grid:
                 thread.join()
 
 
+def use_site(socket, name, work, marks, numbers):
+    """One user: submits all its jobs, then checks each. Returns their sites and attempts."""
+    dice, jobs, found = random.Random(numbers[0]), [], []
+    os.chdir(work)
+    with hpcnode.connect(socket) as cluster:
+        for n in numbers:
+            data = dice.randbytes(dice.choice(SIZES))
+            Path(f"in.{n}").write_bytes(data)
+            where = dice.choice(["any", *(other for other in NAMES if other != name)])
+            job = cluster.create_job(site=where, exclusive=False)
+            command = f"echo {n} >> {marks}; tr a-z A-Z < in.{n} > out.{n}"
+            job.add_task(command, stage_in=f"in.{n}", stage_out=f"out.{n}", clean_env=True)
+            jobs.append((n, job.submit(), hashlib.sha256(data.upper()).digest()))
+        for n, job, digest in jobs:
+            ended = job.wait(timeout=900)  # which also fetches its files
+            assert ended.state == "Finished", ended
+            assert hashlib.sha256(Path(f"out.{n}").read_bytes()).digest() == digest
+            found.append((name, ended.site or name, ended.usage.attempts))
+            if ended.usage.attempts != 1:
+                print("Tried again:", job.task(1).view().history[0].message, flush=True)
+    return found
+
+
 def run(make_site, folder, count, seed, pause):
     """`pause` is the mean time between two faults; 0 for none. Returns the figures."""
-    marks, dice = folder / "marks", random.Random(seed)
+    marks = folder / "marks"
     marks.touch()
     marks.chmod(0o666)
     with contextlib.ExitStack() as stack:
         grid = Grid(make_site, stack, seed)
-        clusters = {site: stack.enter_context(site.connect()) for site in grid.sites}
-        before, began, jobs, ran_at = grid.cpu(), time.monotonic(), [], Counter()
+        homes = grid.sites * USERS_A_SITE
+        orders = [
+            (home.socket, home.name, home.work, marks, range(n, count, len(homes)))
+            for n, home in enumerate(homes)
+        ]
+        users = stack.enter_context(multiprocessing.get_context("forkserver").Pool(len(homes)))
+        before, began = grid.cpu(), time.monotonic()
         with grid.storm(pause):
-            for n in range(count):
-                home, data = dice.choice(grid.sites), dice.randbytes(dice.choice(SIZES))
-                where = dice.choice(["any", *(name for name in NAMES if name != home.name)])
-                (home.work / f"in.{n}").write_bytes(data)
-                with contextlib.chdir(home.work):
-                    job = clusters[home].create_job(site=where, exclusive=False)
-                    command = f"echo {n} >> {marks}; tr a-z A-Z < in.{n} > out.{n}"
-                    job.add_task(command, stage_in=f"in.{n}", stage_out=f"out.{n}", clean_env=True)
-                    jobs.append((home, job.submit(), hashlib.sha256(data.upper()).digest()))
-            for n, (home, job, digest) in enumerate(jobs):
-                ended = job.wait(timeout=600)
-                assert (ended.state, ended.usage.attempts) == ("Finished", 1), ended
-                job.fetch()
-                assert hashlib.sha256((home.work / f"out.{n}").read_bytes()).digest() == digest
-                ran_at[home.name, ended.site or home.name] += 1
+            jobs = [job for found in users.starmap(use_site, orders, 1) for job in found]
         seconds, after = time.monotonic() - began, grid.cpu()
         assert sorted(map(int, marks.read_text().split())) == list(range(count))
-        of_tasks = check_accounts(grid.sites, ran_at)
-    heads, nodes = after[0] - before[0], after[1] - before[1] - of_tasks
+        of_tasks = check_accounts(grid.sites, jobs)
+    heads, nodes, shepherds = (late - early for early, late in zip(before, after, strict=True))
+    shepherds -= of_tasks
     return {
         "jobs": count,
-        "jobs that ran at another site": sum(n for (a, b), n in ran_at.items() if a != b),
+        "jobs that ran at another site": sum(home != site for home, site, _ in jobs),
         **grid.faults,
         "seconds": round(seconds),
-        "ms of CPU a job, all daemons": round(1000 * (heads + nodes) / count, 1),
+        "ms of CPU a job, all daemons": round(1000 * (heads + nodes + shepherds) / count, 1),
         "  heads": round(1000 * heads / count, 1),
         "    of which starting again": round(1000 * grid.of_restarts / count, 1),
-        "  nodes, with launchers and shepherds": round(1000 * nodes / count, 1),
+        "  nodes": round(1000 * nodes / count, 1),
+        "  launchers and shepherds": round(1000 * shepherds / count, 1),
     }
 
 
-def check_accounts(sites, ran_at):
+def check_accounts(sites, jobs):
     """Both sides' records are equal, and count each job. Returns the tasks' own CPU time."""
     seconds = 0.0
     for home in sites:
@@ -139,7 +164,9 @@ def check_accounts(sites, ran_at):
             query = wire.ReadUsage(user=f"root@{home.name}", site=far.name)
             rows = call(home, query)
             assert rows == call(far, query)
-            assert sum(row.attempts for row in rows) == ran_at[home.name, far.name]
+            attempts = [n for *way, n in jobs if way == [home.name, far.name]]
+            counted = [(row.jobs, row.attempts) for row in rows]
+            assert counted == [(len(attempts), sum(attempts))] * bool(attempts)
             seconds += sum(row.cpu_seconds for row in rows)
     return seconds
 
@@ -150,14 +177,14 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--calm", action="store_true", help="kill nothing")
     options = parser.parse_args()
-    folder = Path(tempfile.mkdtemp(prefix="hpct-"))
+    folder = Path(tempfile.mkdtemp(prefix="hpct-", dir="/var/lib"))
     folder.chmod(0o755)
 
     def make_cluster(config):
         return LiveCluster(folder / config["site_name"], config).start_head()
 
     try:
-        with contextlib.contextmanager(site_maker)(make_cluster, folder) as make_site:
+        with contextlib.contextmanager(site_maker)(make_cluster, folder, OWN_TMP) as make_site:
             figures = run(make_site, folder, options.jobs, options.seed, 0 if options.calm else 4)
     finally:
         shutil.rmtree(folder, ignore_errors=True)

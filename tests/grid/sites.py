@@ -18,7 +18,7 @@ def make_pool(stack, folder, count):
     return names
 
 
-def site_maker(make_cluster, folder):
+def site_maker(make_cluster, folder, node_prefix=()):
     """`make(name, nodes)` starts a site whose nodes have `accounts` virtual accounts each."""
     with ExitStack() as pools, ExitStack() as sites:
 
@@ -28,7 +28,7 @@ def site_maker(make_cluster, folder):
             sites.callback(site.close)
             for node, cores in (nodes or {}).items():
                 pool = site.pools[node] = make_pool(pools, folder, accounts)
-                site.add_node(node, cores, config={"virtual_accounts": pool})
+                site.add_node(node, cores, config={"virtual_accounts": pool}, prefix=node_prefix)
             return site
 
         yield make

@@ -1,6 +1,5 @@
 """Reaching the head whose token we used. It certifies us, and we know its authority."""
 
-import os
 import ssl
 import time
 from collections.abc import AsyncIterator
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import trio
 from msgspec import Struct
 
+from hpcnode.launcher import syscalls
 from hpcnode.model import limits
 from hpcnode.model.errors import Refused, Unreachable
 from hpcnode.model.places import parse_address
@@ -98,7 +98,7 @@ async def fetch_authority(token: Token) -> str:
 @asynccontextmanager
 async def connect(site: Dialled, key: bytes = b"") -> AsyncIterator[Link]:
     """With `key` we show our certificate; without it we come as a stranger."""
-    with open(os.memfd_create("identity"), "wb", buffering=0) as identity:
+    with open(syscalls.memfd_create("identity"), "wb", buffering=0) as identity:
         identity.write(key + site.certificate)
         path = f"/proc/self/fd/{identity.fileno()}" if key else None
         try:
