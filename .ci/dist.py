@@ -48,6 +48,8 @@ def build_pex(work, wheels):
         *(sys.executable, "-m", "pex", "--pex-root", work / "cache", "--pre-resolved-dists"),
         *(wheels[0].parent, "hpcnode", "--console-script", "hpcnode", "--venv", "--sh-boot"),
         *("--venv-site-packages-copies", "--runtime-pex-root", "~/.cache/hpcnode/pex"),
+        # Without a constraint, the header finds that environment only under the builder's Python.
+        *("--interpreter-constraint", f"CPython=={PYTHON.removeprefix('python')}.*"),
         *("--output-file", work / "hpcnode"),
     )
     # dash would drop exported functions such as `module`, which jobs must inherit.
