@@ -24,12 +24,28 @@ def run(cluster, folder, *argv):
     return done.stdout
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_between_pages_leads_somewhere():
+    broken = []
+    for page in [REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")]:
+        for path, anchor in re.findall(r"(?<!!)\[[^]]*\]\(([^):#]*)#?([^):]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+
+
 def test_the_users_guide_runs_from_top_to_bottom(cluster, folder):
     for text in blocks("user-guide.md", "toml"):
         (folder / text.split()[1]).write_text(text)
     script = "".join(blocks("user-guide.md", "sh"))
     lines = run(cluster, folder, "bash", "-exo", "pipefail", "-c", script).splitlines()
     assert {"hello", "Hello, world", "trial 20", "16", "6", "one"} <= set(lines)
+    assert {"QUIET", "Hello, afar"} <= set(lines)
 
 
 def test_the_python_page_runs_from_top_to_bottom(cluster, folder):
