@@ -36,6 +36,7 @@ def test_a_token_links_one_site_and_either_side_can_remove_the_link(make_site):
 
 
 @needs_root
+@pytest.mark.slow
 def test_each_side_narrows_the_link_in_its_own_configuration(make_site, users, folder):
     allowed, barred = users
     offer = {"cores": 2, "guests": ["root"], "max_priority": "BelowNormal"}
@@ -60,6 +61,7 @@ def test_each_side_narrows_the_link_in_its_own_configuration(make_site, users, f
 
 
 @needs_root
+@pytest.mark.slow
 def test_a_site_that_is_down_disturbs_nothing_and_its_work_comes_home_later(make_site, folder):
     home, far = make_site("home", {"ash": 1}), make_site("far", {"birch": 2})
     link(home, far)

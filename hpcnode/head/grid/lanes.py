@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import trio
+from msgspec import msgpack
 
 from hpcnode.head.grid.messages import Hello, Message, Parcel
 from hpcnode.model.errors import HpcnodeError, Unreachable
@@ -24,6 +25,17 @@ _WRITE_BYTES = 256 << 10
 _MOST_QUEUED = 20_000
 _MOST_QUESTIONS = 128  # each way
 _MOST_GREETINGS = 16
+
+
+_read_frame = msgpack.Decoder(Frame).decode
+
+
+def _decode(body: bytearray) -> Frame:
+    try:
+        frame: Frame = _read_frame(body)
+    except (ValueError, RecursionError, OverflowError) as error:
+        raise ProtocolError(f"A message could not be read: {str(error)[:200]}.") from None
+    return frame
 
 
 class Lane:
@@ -124,7 +136,7 @@ class Lane:
                 end = HEADER_BYTES + framing.body_size(buffer[:HEADER_BYTES])
                 if len(buffer) < end:
                     break
-                frame = framing.decode(buffer[HEADER_BYTES:end], Frame)
+                frame = _decode(buffer[HEADER_BYTES:end])
                 del buffer[:end]
                 self._take(frame, nursery)
 
