@@ -27,6 +27,11 @@ class RolledBack(Exception):
     """What was done since the last commit has been undone."""
 
 
+def _gathering_seconds(state: HeadState) -> float:
+    """Reports wait this long after a commit for company, since each commit has a fixed cost."""
+    return min(0.1, 0.001 + len(state.nodes) // 10 * 0.001)
+
+
 class _Commit:
     def __init__(self) -> None:
         self.done = trio.Event()
@@ -45,6 +50,7 @@ class Engine:
         self._state = recovery.recover(config, stored, self._clock.now())
         self._clock.align(self._state)
         self._wake = trio.Event()
+        self._is_awaited = trio.Event()  # a caller waits for the next commit
         self._next = _Commit()
         self._writing: _Commit | None = None
         self._defect: Exception | None = None
@@ -70,7 +76,7 @@ class Engine:
         if self.fault:
             raise Refused(
                 f"{self.fault} Nothing new is accepted meanwhile; running tasks go on.",
-                "Make room there. Service resumes by itself.",
+                "Make room if its disk is full, or else see its log. Service resumes by itself.",
             )
 
     async def settled(self) -> None:
@@ -83,6 +89,7 @@ class Engine:
         commit = self._writing if cycle.is_quiet(self._state) else self._next
         if commit:
             if commit is self._next:
+                self._is_awaited.set()
                 self.poke()
             await commit.done.wait()
             if commit.failed:
@@ -91,7 +98,7 @@ class Engine:
     async def run(self) -> None:
         while True:
             commit, self._next, self._wake = self._next, _Commit(), trio.Event()
-            self._writing = commit
+            self._writing, self._is_awaited = commit, trio.Event()
             try:
                 await self._turn()
             except Exception as error:
@@ -102,11 +109,13 @@ class Engine:
             if self._log_holds_secrets:
                 await self._empty_log()
             state = self.state
+            gather_until = trio.current_time() + _gathering_seconds(state)
             if not state.touched:
                 with trio.move_on_after(max(0.0, cycle.next_wake(state) - state.now)):
                     await self._wake.wait()
-            else:
-                await trio.lowlevel.checkpoint()
+            if not self._is_awaited.is_set():
+                with trio.move_on_at(gather_until):
+                    await self._is_awaited.wait()
 
     async def _turn(self) -> None:
         state = self.state

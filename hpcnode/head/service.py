@@ -9,7 +9,7 @@ from msgspec import structs
 
 from hpcnode.head.admission import activation, sealed
 from hpcnode.head.callers import Caller
-from hpcnode.head.core import accounts, recovery
+from hpcnode.head.core import accounts, pools, recovery
 from hpcnode.head.core.entities import Job
 from hpcnode.head.core.records import Changes, JobRecord
 from hpcnode.head.core.state import (
@@ -26,7 +26,7 @@ from hpcnode.head.grid.records import Admit, Collect, Transmit
 from hpcnode.head.grid.service import Sites
 from hpcnode.head.node_links import NodeLinks
 from hpcnode.head.store import reads
-from hpcnode.model.errors import HpcnodeError, NotFound, NotPermitted
+from hpcnode.model.errors import BadInput, HpcnodeError, NotFound, NotPermitted
 from hpcnode.security.certificates import Authority
 from hpcnode.security.sealing import Sealer
 from hpcnode.wire import framing
@@ -73,10 +73,7 @@ class Head:
         match effect:
             case Send(name, number, message):
                 if session := self.nodes.current(name, number):
-                    if isinstance(message, wire.Work):
-                        context = sealed.for_dispatch(self, message.job)
-                        message = structs.replace(message, job=context)
-                    session.send(framing.frame(message))
+                    session.send(self._framed(message))
             case Disconnect(name, number):
                 if session := self.nodes.current(name, number):
                     session.close()
@@ -88,6 +85,15 @@ class Head:
                 self.sites.perform(effect)
             case Log(text):
                 log.info(text)
+
+    def _framed(self, message: wire.ToNode) -> bytes:
+        if not isinstance(message, wire.Work):
+            return framing.frame(message)
+        work = structs.replace(message, job=sealed.for_dispatch(self, message.job))
+        try:
+            return framing.frame(work)
+        except BadInput:  # The lease is stored, so it would fail again after every roll-back.
+            return framing.frame(pools.failing_instead(work))
 
     async def _check_accounts(self, question: CheckAccounts) -> None:
         try:

@@ -270,7 +270,9 @@ class Attempt:
             if casualty := self._ranks.casualty(*(ranks.last_words(*pair) for pair in paths)):
                 self.message, died_of = casualty
                 # The launchers pass a rank's signal on in these ways. Any other code is a script's.
-                if exit_code in (died_of, died_of | signal.SIGKILL, 128 + died_of, 255):
+                # MPICH also ORs in the signals with which it ended the other ranks.
+                mixed = (died_of | other for other in (0, *ranks.CONSEQUENCES))
+                if exit_code in (*mixed, 128 + died_of, 255):
                     cause, exit_code, number = "signal", 128 + died_of, died_of
         if self._ranks:
             self._ranks.close()

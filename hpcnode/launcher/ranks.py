@@ -18,7 +18,7 @@ from hpcnode.launcher.protocol import KeptOutput
 
 _LAST_BYTES = 64 << 10
 _MOST_HANDLES = 512
-_CONSEQUENCES = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGPIPE)
+CONSEQUENCES = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGPIPE)
 _OPEN_MPI = re.compile(
     rb"process rank (\d{1,9}) with PID \d+ on node (\S+) exited on\s+signal (\d\d?)"
 )
@@ -55,7 +55,7 @@ class Ranks:
     def _on_exit(self, pid: int, rank: int) -> None:
         handle = self._handles.pop(pid)
         number = processes.exit_status(pid, handle) & 127
-        if number and number not in _CONSEQUENCES and not self._first_death:
+        if number and number not in CONSEQUENCES and not self._first_death:
             self._first_death = rank, number
         self._loop.unwatch(handle)
         os.close(handle)
@@ -75,7 +75,7 @@ class Ranks:
             return self._describe(f"Rank {rank}", os.uname().nodename.encode(), number)
         for pid, host, status in banners if _MPICH_SIGNAL.search(stdout) else ():
             # It often names a rank that it killed itself, in place of the one that failed.
-            if (number := int(status) & 127) not in _CONSEQUENCES:
+            if (number := int(status) & 127) not in CONSEQUENCES:
                 return self._describe(f"A rank (process {int(pid)})", host, number)
         return None
 

@@ -85,6 +85,27 @@ def test_a_frame_of_very_many_small_things_is_refused_before_they_are_built(head
     assert peak_memory(head) < 500 << 20
 
 
+def test_tasks_that_together_or_alone_overfill_a_frame_stop_nobody(make_cluster):
+    cluster = make_cluster(nodes={"ash": 2}).connect()
+    together = cluster.create_job()
+    together.add_task("true", extended={"data": "x" * (33 << 20)})
+    together.save()
+    together.add_task("true", extended={"data": "x" * (33 << 20)})
+    assert together.submit().wait(60).state == "Finished"
+    alone = cluster.create_job(job_env={"BIG": "x" * 900_000})
+    alone.save()
+    alone.add_task("true", extended={"data": "x" * (limits.FRAME_BYTES - 500_000)})
+    assert alone.submit().wait(60).state == "Failed"
+    assert b"too large" in alone.output("stderr") and cluster.view().faults == []
+
+
+def test_a_hold_until_the_end_of_the_calendar_can_be_explained(head):
+    held = head.connect().create_job(hold_until="9999-12-31T23:59:59.999999+00:00")
+    held.add_task("true")
+    assert held.submit().why().expected_start.year == 9999
+    held.cancel()
+
+
 def test_a_job_file_past_the_limit_is_not_read_to_its_end(head):
     done = head.run("job", "submit", "--file", "/dev/zero")
     assert done.returncode == 2 and "32 MiB" in done.stderr

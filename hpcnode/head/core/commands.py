@@ -74,7 +74,7 @@ def _title(specs: list[TaskSpec]) -> str:
     """The program's name only: arguments may be private, and everyone sees the queue."""
     command = specs[0].command if specs and not specs[0].script else None
     words = command.split(None, 1) if isinstance(command, str) else command
-    return words[0].rpartition("/")[2].partition("=")[0][:40] if words else ""
+    return words[0].partition("=")[0].rpartition("/")[2][:40] if words else ""
 
 
 def _check_runnable(

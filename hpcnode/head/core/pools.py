@@ -9,11 +9,13 @@ from hpcnode.head.core.records import LeaseRecord, PoolRecord
 from hpcnode.head.core.state import HeadState
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NOTHING, Share
+from hpcnode.model.specs import TaskSpec
 from hpcnode.model.states import Cause, TaskKind
 from hpcnode.wire import node as wire
+from hpcnode.wire.framing import encode
 
-# A frame holds 64 MiB, and one task's command and script may take 10 of them.
-_WORK_BYTES = 8 << 20
+_WORK_BYTES = 8 << 20  # a larger lease travels alone
+_TOO_LARGE = "This task is too large to send to a node. Put its data in a file."
 
 
 def run_of(job: Job) -> Run:
@@ -153,23 +155,24 @@ def send_work(state: HeadState, pool: Pool, parts: list[tuple[LeaseRecord, Range
     context = _context(state, job, node)
     work, size = None, 0
     for held, positions in parts:
-        if work is None or size > _WORK_BYTES:
+        origin = job.task(held.task).origin
+        message = _on_the_wire(state, pool, held, positions)
+        weight = len(encode(message))
+        if work is None or origin.key not in work.origins:
+            weight += len(encode(origin.value))
+        if work is None or size + weight > _WORK_BYTES:
             work, size = wire.Work(record.id, record.slots, record.share, context, {}, []), 0
             state.send(node, work)
-        task = job.task(held.task)
-        if task.origin.key not in work.origins:
-            work.origins[task.origin.key] = task.origin.value
-            size += sum(map(len, task.origin.value.env))
-        work.leases.append(_on_the_wire(state, pool, held, positions))
-        size += weight(task)
+        work.origins[origin.key] = origin.value
+        work.leases.append(message)
+        size += weight
 
 
-def weight(task: Task) -> int:
-    """Roughly the bytes of a lease for this task."""
-    spec = task.spec
-    command = spec.command or ""
-    size = len(command) if isinstance(command, str) else sum(map(len, command))
-    return size + len(spec.script or "") + (sum(map(len, spec.env.values())) if spec.env else 0)
+def failing_instead(work: wire.Work) -> wire.Work:
+    """For a lease that alone fills a frame: its instances fail, and say why."""
+    spec = TaskSpec(command=["/bin/sh", "-c", f"echo '{_TOO_LARGE}' >&2; exit 126"])
+    leases = [structs.replace(message, spec=spec, items=[]) for message in work.leases]
+    return structs.replace(work, job=structs.replace(work.job, env={}), origins={}, leases=leases)
 
 
 def _context(state: HeadState, job: Job, node: Node) -> wire.JobContext:

@@ -27,6 +27,7 @@ from hpcnode.wire.node import ToNode
 T = TypeVar("T")
 
 REPLY_MEMORY_SECONDS = 3600.0
+_LAST_MOMENT = datetime(9999, 12, 30, tzinfo=UTC).timestamp()  # every time zone can show it
 
 
 @dataclass(slots=True)
@@ -121,7 +122,9 @@ class HeadState:
         return self.config.site_name or self.table("cluster", str).get("name", "cluster")
 
     def wall(self, moment: float | None) -> datetime | None:
-        return None if moment is None else datetime.fromtimestamp(moment + self.skew, UTC)
+        if moment is None:
+            return None
+        return datetime.fromtimestamp(min(moment + self.skew, _LAST_MOMENT), UTC)
 
     def node(self, name: str) -> Node:
         if name not in self.nodes:

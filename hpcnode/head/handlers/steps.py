@@ -8,6 +8,7 @@ from hpcnode.head.callers import Caller
 from hpcnode.head.core import commands
 from hpcnode.head.core.entities import Job, Pool
 from hpcnode.head.core.records import LeaseRecord
+from hpcnode.head.engine import RolledBack
 from hpcnode.head.handlers.queries import position_of
 from hpcnode.head.handlers.registry import Access, Then, handles
 from hpcnode.head.node_links import NodeSilent
@@ -138,14 +139,16 @@ async def tether(head: Head, caller: Caller, request: steps.Tether) -> Then:
                 pass
         except LINK_ERRORS:
             pass
-        job = head.state.jobs.get(request.job)
-        if job and not (job.record.state.has_ended or job.record.ending or head.engine.fault):
-            cancel = r.Cancel(r.Instances(job.id), "Its client went away.")
-            try:
-                commands.cancel(head.state, job, cancel, caller.name)
-            except Refused:
-                return
-            head.engine.poke()
+        while True:
+            if not head.engine.fault:
+                job = head.state.jobs.get(request.job)
+                if job and not (job.record.state.has_ended or job.record.ending):
+                    cancel = r.Cancel(r.Instances(job.id), "Its client went away.")
+                    with suppress(Refused):
+                        commands.cancel(head.state, job, cancel, caller.name)
+                with suppress(RolledBack):
+                    return await head.engine.settled()
+            await trio.sleep(1)  # Nobody else will ask again once the head can write.
 
     return Then(use=cancel_on_close)
 
