@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 from msgspec.structs import replace
 
-from hpcnode.cli import output, submit, waiting
+from hpcnode.cli import fetch, output, submit, waiting
 from hpcnode.cli.command import Args, Command, Option
 from hpcnode.client import steps, submission, watching
 from hpcnode.client.connection import FOR_EVER, Connection
@@ -53,12 +53,14 @@ def run_attached(connection: Connection, job: JobSpec, *, pty: bool) -> int:
                 connection.call(requests.Cancel(requests.Instances(number), "Interrupted."))
             raise
         view = watching.wait_for_job(connection, number)
+    is_delivered = fetch.after_wait(connection, view)
     if view.state is not State.FINISHED and view.cause not in _OWN_ENDINGS:
         output.note(f"hpcnode: {waiting.verdict(view)}")
         return (ending.exit_code if ending else 0) or 1
     if ending and ending.message:
         output.note(f"hpcnode: {ending.message}")
-    return (view.exit_code or 0) if not ending or ending.message else ending.exit_code
+    code = (view.exit_code or 0) if not ending or ending.message else ending.exit_code
+    return code or int(not is_delivered)
 
 
 def _attach(

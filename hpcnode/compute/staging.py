@@ -26,7 +26,7 @@ from hpcnode.compute.staging_cache import InputCache
 from hpcnode.compute.staging_link import TransferLinks
 from hpcnode.compute.uplink import Dialler
 from hpcnode.model import staging
-from hpcnode.model.errors import HpcnodeError, Refused
+from hpcnode.model.errors import HpcnodeError, NotFound, Refused
 from hpcnode.model.states import Cause
 from hpcnode.model.text import quoted
 from hpcnode.wire import packing, transfer
@@ -171,12 +171,18 @@ class Staging:
         paths = {entry.digest: entry.path for entry in entries}
         source = partial(_as, note.account, packing.read_spans, folder, paths)
         small: list[Entry] = [entry for entry in entries if entry.data is not None]
+
+        async def offer(offered: list[Entry]) -> str:
+            sink = transfer.sink_at(self._head, note.owner, batch)
+            await transfer.copy(transfer.stored_sizes(offered), source, sink)
+            keep = KeepOutputs(result.lease, result.position, offered, problem)
+            return await self._head.call(keep)
+
         for offered in (entries, small, []):  # Past the quota, a short log still helps.
             try:
-                sink = transfer.sink_at(self._head, note.owner, batch)
-                await transfer.copy(transfer.stored_sizes(offered), source, sink)
-                keep = KeepOutputs(result.lease, result.position, offered, problem)
-                return await self._head.call(keep)
+                with suppress(NotFound):  # A head short of room may drop what came first.
+                    return await offer(offered)
+                return await offer(offered)
             except HpcnodeError as refusal:
                 if offered is entries:
                     problem = f"Its outputs could not be stored. {refusal}"

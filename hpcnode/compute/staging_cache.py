@@ -1,5 +1,6 @@
 """What the node keeps of inputs, so that those which tasks share cross the network once."""
 
+import errno
 import os
 import shutil
 import time
@@ -10,8 +11,9 @@ from weakref import WeakValueDictionary
 
 import trio
 
+from hpcnode.model.units import rough_size
 from hpcnode.wire import transfer
-from hpcnode.wire.files import Entry, Manifest
+from hpcnode.wire.files import Entry, Manifest, Piece
 from hpcnode.wire.folders import Folder
 from hpcnode.wire.packing import Unpacker
 
@@ -82,11 +84,15 @@ class InputCache:
             if room < 3 * sum(entry.size for entry in entries):
                 await self.tidy(folder, idle_seconds=0)
             with closing(Unpacker(Folder(folder), entries, durable=False)) as unpacker:
-                await transfer.copy(
-                    unpacker.sizes,
-                    transfer.source_at(self._head, owner),
-                    lambda pieces: trio.to_thread.run_sync(unpacker.put, pieces),
-                )
+                await trio.to_thread.run_sync(_check_room, folder, unpacker, sum(sizes.values()))
+                try:
+                    await transfer.copy(
+                        unpacker.sizes,
+                        transfer.source_at(self._head, owner),
+                        lambda pieces: trio.to_thread.run_sync(unpacker.put, pieces),
+                    )
+                except OSError as error:  # Its file name is a digest, which tells a user nothing.
+                    raise OSError(error.errno, error.strerror) from None
             self._used_at.update(dict.fromkeys(absent.values(), trio.current_time()))
 
     def distrust(self, paths: dict[str, str]) -> None:
@@ -106,6 +112,15 @@ class InputCache:
 def _room_in(folder: str) -> int:
     os.makedirs(folder, 0o700, exist_ok=True)
     return shutil.disk_usage(folder).free
+
+
+def _check_room(folder: str, unpacker: Unpacker, own_copy: int) -> None:
+    """An input that cannot fit must not fill the disk under the node's other tasks."""
+    held = unpacker.put([Piece(digest, size, 0, b"") for digest, size in unpacker.sizes.items()])
+    needed, room = sum(unpacker.sizes.values()) - sum(held) + own_copy, _room_in(folder)
+    if needed > room:
+        reason = f"its inputs need {rough_size(needed)}, and {rough_size(room)} is free"
+        raise OSError(errno.ENOSPC, reason)
 
 
 def _remove(folder: str, idle: list[str], wanted: set[str]) -> None:

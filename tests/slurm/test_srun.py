@@ -94,3 +94,9 @@ def test_mpiexec_uses_the_jobs_tasks_and_srun_points_to_it(closed_shell, mpi):
     assert shell.batch("-N2 -n4", body) == "0 4 10 ash\n1 4 10 ash\n2 4 10 birch\n3 4 10 birch\n"
     assert shell.batch("-n2 -w birch", body) == "0 2 3 birch\n1 2 3 birch\n"
     assert "Start it with mpiexec" in shell.batch("-n2", "! srun ./ranks")
+
+
+def test_a_job_that_exports_nothing_still_finds_these_commands(shell):
+    ours = shell.out("command -v srun").strip()
+    body = f'[ "$(command -v srun)" = {ours} ]; srun echo rank; scontrol show hostnames'
+    assert shell.batch("--export=NONE -w ash", body).split() == ["rank", "ash"]

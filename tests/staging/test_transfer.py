@@ -219,3 +219,8 @@ def test_a_task_on_two_nodes_has_its_inputs_on_both(cluster, here):
     command = f'until {command}; [ "$(cat out)" = sentsent ]; do sleep 0.05; done'
     view, _ = run(cluster, command, nodes=2, runtime="60s", stage_in="in", stage_out="out")
     assert (view.state, (here / "out").read_text()) == ("Finished", "sentsent")
+
+
+def test_an_attached_command_delivers_its_files_and_keeps_its_exit_code(cluster, here):
+    done = cluster.run("run", "--stage-out", "out", "cat > out; exit 3", input="hi", cwd=here)
+    assert (done.returncode, (here / "out").read_text()) == (3, "hi")

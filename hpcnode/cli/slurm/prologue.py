@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 
 from hpcnode.cli.slurm import values
 from hpcnode.cli.slurm.options import Given
@@ -113,9 +114,21 @@ def variables(given: Given, shape: Shape, job: JobSpec) -> str:
         f"_s_cpus={shape.cpus or 1} _s_cap={shape.per_node or 0} _s_tasks={shape.tasks or ''}"
     ]
     lines += [_NODES.strip(), _MPI.strip()]
+    if task.clean_env and "PATH" not in (task.env or ()) and (folder := _shims_folder()):
+        lines.append(f'export PATH={shlex.quote(folder)}:"$PATH"')
     if shape.tasks or shape.per_node:
         lines.append('export SLURM_NTASKS="$_s_tasks" SLURM_NPROCS="$_s_tasks"')
     return "\n".join(lines) + "\n"
+
+
+def _shims_folder() -> str:
+    """Slurm's commands are on the default PATH, so a job with --export=NONE still calls them."""
+    try:
+        with open(path := shutil.which("srun") or "", "rb") as file:
+            is_ours = b"`hpcnode shims`" in file.read(128)
+    except OSError:
+        return ""
+    return os.path.dirname(os.path.abspath(path)) if is_ours else ""
 
 
 def streams(given: Given) -> str:

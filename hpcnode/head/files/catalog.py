@@ -3,6 +3,7 @@
 Small contents lie in it too, where many cost one sync. Its methods block, and take turns.
 """
 
+import errno
 import hashlib
 import shutil
 import sqlite3
@@ -13,12 +14,14 @@ from typing import NamedTuple
 from msgspec import msgpack
 
 from hpcnode.model.errors import NotFound, Refused
+from hpcnode.model.units import rough_size
 from hpcnode.wire import transfer
 from hpcnode.wire.files import Entry
 
 VERSION = 1
 SMALL_BYTES = 128 << 10
 _PAGE_ROWS, _PAGE_BYTES = 2000, 1 << 20
+_SPARE_BYTES = 256 << 20
 
 _SCHEMA = f"""
 BEGIN;
@@ -86,6 +89,17 @@ class NoRoom(Exception):
         self.used, self.wanted = used, wanted
 
 
+def check_space(folder: Path, size: int) -> None:
+    """The queue shares this disk, and stops for everyone if one user's files fill it."""
+    total, _, free = shutil.disk_usage(folder)
+    room = max(free - min(_SPARE_BYTES, total // 4), 0)
+    if total and size > room:
+        reason = (
+            f"{rough_size(size)} of files do not fit in the {rough_size(room)} that it can spare"
+        )
+        raise OSError(errno.ENOSPC, reason)
+
+
 def gone() -> NotFound:
     return NotFound(
         "The head no longer has the file: those of ended jobs make room for new ones.",
@@ -147,6 +161,8 @@ class Catalog:
         entered = [digest for digest in new if digest in small or sizes[digest] > SMALL_BYTES]
         self._charge(owner, sum(sizes[digest] for digest in new), quota)
         self._charge(owner, -sum(sizes[digest] for digest in set(new) - set(entered)), quota)
+        if entered:
+            check_space(self._folder, sum(sizes[digest] for digest in entered))
         self._db.executemany(
             "INSERT INTO contents VALUES (?,?,?,?)", [(owner, d, sizes[d], now) for d in entered]
         )
@@ -190,6 +206,8 @@ class Catalog:
             data = msgpack.encode(entries)
             size = len(data) if entries else 0
             self._charge(owner, size - (earlier[2] if earlier else 0), quota)
+            if size:
+                check_space(self._folder, size)
             self._db.execute(
                 "INSERT OR REPLACE INTO parcels VALUES (NULL,?,?,?,?,?,?,?,?,?,?,?,?,?)",
                 (*label, size, None if entries else now, data),

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,7 +16,15 @@ import trio
 from msgspec import Struct, msgpack
 
 from hpcnode.head.core.records import Changes
-from hpcnode.head.files.catalog import SMALL_BYTES, Catalog, Label, NoRoom, Stored, gone
+from hpcnode.head.files.catalog import (
+    SMALL_BYTES,
+    Catalog,
+    Label,
+    NoRoom,
+    Stored,
+    check_space,
+    gone,
+)
 from hpcnode.model.errors import BadInput, Refused, Unreachable
 from hpcnode.model.units import format_size, rough_size
 from hpcnode.security.files import sync_folder
@@ -117,7 +125,7 @@ class Store:
         quota = self._engine.state.params.file_quota
         try:
             return await self._ask(lambda catalog: work(catalog, quota))
-        except NoRoom:
+        except (NoRoom, DiskFault):
             await self._purge(owner, inf)
         try:
             return await self._ask(lambda catalog: work(catalog, quota))
@@ -133,9 +141,7 @@ class Store:
     async def put(self, owner: str, batch: str, pieces: list[Piece]) -> list[int]:
         _check_amount([len(piece.data) for piece in pieces])
         sizes = {piece.digest: piece.size for piece in pieces}
-        pin = self._batches.setdefault(batch, _Batch())
-        pin.digests.setdefault(owner, set()).update(sizes)
-        pin.until = trio.current_time() + _PIN_SECONDS
+        self._pin(owner, batch, sizes)
 
         def enter(catalog: Catalog, quota: int) -> tuple[Catalog, set[str]]:
             small = {p.digest: p.data for p in pieces if len(p.data) == p.size <= SMALL_BYTES}
@@ -155,6 +161,11 @@ class Store:
         except Refused:
             self._batches.pop(batch, None)
             raise
+
+    def _pin(self, owner: str, batch: str, digests: Iterable[str]) -> None:
+        pin = self._batches.setdefault(batch, _Batch())
+        pin.digests.setdefault(owner, set()).update(digests)
+        pin.until = trio.current_time() + _PIN_SECONDS
 
     def _remember(self, owner: str, pieces: list[Piece]) -> None:
         for piece in pieces:
@@ -217,6 +228,7 @@ class Store:
     async def keep(self, batch: str, parcels: list[tuple[Label, list[Entry]]]) -> str:
         """Store outputs of one job, whose contents were put as `batch`."""
         label = parcels[0][0]
+        self._pin(label.owner, batch, (e.digest for _, some in parcels for e in some if e.digest))
         try:
             problem = await self._within_quota(
                 label.owner, lambda catalog, quota: catalog.keep(parcels, quota, time.time())
@@ -296,6 +308,7 @@ def _write(upload: _Upload, place: Path, piece: Piece) -> int:
         upload.arriving = Arriving(*terms)
     arriving, goes_on = upload.arriving, False
     try:
+        check_space(place, len(piece.data))  # Uploads side by side were promised the same room.
         goes_on = not arriving.add(piece.offset, piece.data, durable=True)
     finally:
         if not goes_on:
