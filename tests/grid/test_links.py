@@ -110,3 +110,25 @@ def test_a_series_keeps_to_one_machine_though_others_are_free(cluster):
     jobs = [start(cluster, "sleep 0.1", series="one machine") for _ in range(4)]
     assert len({tuple(until(cluster, job, "Finished").nodes) for job in jobs}) == 1
     assert "node" in refusal(cluster, "job", "submit", "--series", "s", "--nodes", "2", "true")
+
+
+@pytest.mark.slow
+def test_past_the_quota_at_home_the_outputs_that_fit_still_come_back(make_site):
+    home = make_site("poznan", config={"params": {"file_quota": "1M"}})
+    link(home, make_site("gdansk", {"birch": 1}))
+    command = "echo why > log.{index}; head -c $((4000000 / {index})) /dev/urandom > out.{index}"
+    terms = ["--site", "gdansk", "--sweep", "1,20", "--stage-out", "*.{index}"]
+    view = home.wait(home.submit(*terms, command))
+    assert view["state"] == "Failed" and "file_quota" in view["message"]
+    assert sorted(path.name for path in home.work.iterdir()) == ["log.1", "log.20", "out.20"]
+
+
+@pytest.mark.slow
+def test_a_slurm_script_stays_with_its_files_though_the_template_sends_jobs_away(make_site):
+    home = make_site("poznan", {"ash": 1}, accounts=0)
+    link(home, make_site("gdansk", {"birch": 1}))
+    (home.work / "away.toml").write_text('name = "Default"\n[defaults]\nsite = "gdansk"\n')
+    home.out("jobtemplate", "add", "away.toml")
+    assert home.wait(home.submit("true"))["nodes"] == ["birch"]
+    home.out("slurm", "sbatch", "--wait", "-o", "log", "--wrap", "echo $HPCNODE_NODE")
+    assert (home.work / "log").read_text() == "ash\n"

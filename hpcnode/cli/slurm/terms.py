@@ -152,6 +152,7 @@ def job_for(given: Given, shape: Shape, head: Head) -> JobSpec:
         hold_until=given.read("begin", lambda text: values.parse_moment(text, ahead=True)),
         license=given.read("licenses", kinds.LICENSES.read),
         priority=given.read("nice", _priority),
+        site="local",  # A template may default to another, where the output file would be lost.
         tasks=[task],
     )
     _set_groups(job, given, shape.models)

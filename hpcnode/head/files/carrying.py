@@ -13,6 +13,7 @@ import trio
 
 from hpcnode.head.core.entities import Job, Task
 from hpcnode.head.files import outputs
+from hpcnode.head.files.catalog import Label
 from hpcnode.head.files.store import store_of
 from hpcnode.head.service import Head
 from hpcnode.model import staging
@@ -20,7 +21,7 @@ from hpcnode.model.errors import Refused
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.text import quoted
 from hpcnode.wire import packing, transfer
-from hpcnode.wire.files import ListOutputs, MarkDelivered, Span
+from hpcnode.wire.files import Entry, ListOutputs, MarkDelivered, Span
 from hpcnode.wire.folders import Folder, rights_of
 from hpcnode.wire.transfer import Peer, Sink, Source
 
@@ -53,7 +54,14 @@ def expects_outputs(job: Job) -> bool:
 async def pull_outputs(head: Head, peer: Peer, job: Job, far_job: int) -> None:
     """Bring home the outputs of `far_job`, which has ended, as those of `job`."""
     store, batch = store_of(head), f"job {job.id}"
-    request, has_any = ListOutputs(far_job), False
+    request, has_any, refusal = ListOutputs(far_job), False, None
+
+    async def take(owner: str, parcels: list[tuple[Label, list[Entry]]]) -> None:
+        sizes = transfer.stored_sizes(entry for _, entries in parcels for entry in entries)
+        sink = store.sink(job.record.owner, batch)
+        await transfer.copy(sizes, transfer.source_at(peer, owner), sink)
+        await store.keep(batch, parcels)
+
     while True:
         page = await peer.call(request)
         parcels = []
@@ -63,15 +71,24 @@ async def pull_outputs(head: Head, peer: Peer, job: Job, far_job: int) -> None:
                 selection = outputs.selection_of(head, job, task, parcel.position)
                 entries = await outputs.asked_for(selection, parcel.entries)
                 parcels.append((outputs.label_of(job, task, parcel.position), entries))
-        if parcels:
-            sizes = transfer.stored_sizes(entry for _, entries in parcels for entry in entries)
-            source = transfer.source_at(peer, page.owner)
-            await transfer.copy(sizes, source, store.sink(job.record.owner, batch))
-            await store.keep(batch, parcels)
+        try:
+            if parcels:
+                await take(page.owner, parcels)
+        except Refused:
+            # Past the quota, as from a node: each instance's that fit, or else its small ones.
+            for label, entries in parcels:
+                for offered in (entries, [entry for entry in entries if entry.data is not None]):
+                    try:
+                        await take(page.owner, [(label, offered)])
+                        break
+                    except Refused as error:
+                        refusal = refusal or error
         has_any |= bool(page.parcels)
         if page.after is None or page.after <= (request.after or (0, 0)):
             break
         request = ListOutputs(far_job, page.after)
+    if refusal:
+        raise refusal
     if has_any:
         await peer.call(MarkDelivered(far_job, None))
 
