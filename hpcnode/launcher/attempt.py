@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from math import inf
 
-from hpcnode.launcher import memory, processes, ranks, spawning
+from hpcnode.launcher import memory, processes, ranks, scratch, spawning
 from hpcnode.launcher.loop import Loop
 from hpcnode.launcher.output import Keeper
 from hpcnode.launcher.processes import Process
@@ -91,7 +91,7 @@ class Attempt:
     def _prepare_scratch(self) -> list[bytes]:
         order, script = self.order, self.recipe.script
         try:
-            os.mkdir(order.scratch, 0o700)
+            scratch.make(order.scratch)
             if self.footing.kernel_limit:
                 self.footing.kernel_limit.set(self.recipe.memory)
             if script is None or self.recipe.is_companion:
@@ -277,7 +277,7 @@ class Attempt:
         if self._ranks:
             self._ranks.close()
         os.chdir("/")
-        spawning.remove_tree(order.scratch)
+        scratch.remove(order.scratch)
         return Outcome(
             order.lease,
             order.position,

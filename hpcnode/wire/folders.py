@@ -185,7 +185,12 @@ class Arriving:
         """True once the file is in place. Data for another offset than `held` is ignored."""
         if offset != self.held or offset + len(data) > self._size:
             return False
-        write_all(self._file, data, offset)
+        try:
+            write_all(self._file, data, offset)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                self.held = 0  # so that `close` frees the disk of a file that nobody sees
+            raise
         self._hasher.update(data)
         self.held += len(data)
         if self.held < self._size:

@@ -13,7 +13,7 @@ rates = {}
 
 
 def _xargs(bench, size):
-    argv = ["xargs", "-n1", f"-P{SLOTS}", "/bin/true"]
+    argv = ["xargs", "-I{}", f"-P{SLOTS}", "/bin/true"]
     return seconds_of(subprocess.run, argv, input=b"x\n" * size, check=True, **bench.as_user)
 
 

@@ -58,3 +58,22 @@ def test_an_input_too_large_for_a_node_leaves_nothing_on_its_disk(cramped):
     assert view["state"] == "Failed" and "its inputs need 40 MiB" in view["message"]
     assert shutil.disk_usage(cramped.folder / "scratch-ash").used < MIB
     assert cramped.out("job", "submit", "--wait", "echo", "hi") == "hi\n"
+
+
+@pytest.mark.slow
+def test_cancelling_frees_a_task_whose_outputs_wait_for_room(cramped):
+    resize(cramped.folder / "scratch-ash", "128m")
+    job = cramped.submit("--stage-out", "out", "head -c 40M /dev/zero > out")
+    wait_until(lambda: "do not fit" in cramped.nodes["ash"].text(), "the node to try")
+    cramped.out("job", "cancel", job)
+    assert cramped.out("job", "submit", "--wait", "echo", "hi") == "hi\n"
+
+
+@pytest.mark.slow
+def test_an_output_that_fills_the_users_disk_leaves_nothing_there(cramped):
+    job = cramped.submit("--stage-out", "out", "head -c 6M /dev/zero > out")
+    cramped.wait_for_state(job, "Finished")
+    resize(small := cramped.folder / "scratch-ash", "3m")
+    refused = cramped.run("job", "fetch", job, "--to", small / "mine")
+    assert refused.returncode == 1 and "No space left" in refused.stderr
+    assert os.listdir(small / "mine") == []

@@ -12,13 +12,13 @@ from hpcnode.policy.types import Need
 
 # Beside a task this long, the round trip that leasing ahead saves is not worth having.
 _LONG_SECONDS = 20.0
-_MOST_AHEAD_A_SLOT = 256
+_MOST_AHEAD_A_SLOT = 512
 _MOST_AHEAD = 4096
 
 
 def linger(state: HeadState) -> float:
     """The more nodes there are, the fewer reports a second each may send."""
-    return min(2.0, 0.1 + len(state.nodes) // 50 * 0.1)
+    return min(2.0, 0.25 + len(state.nodes) // 50 * 0.1)
 
 
 def fill(state: HeadState, job: Job) -> None:

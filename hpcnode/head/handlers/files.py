@@ -1,6 +1,7 @@
 """Requests that move staged files. Users, nodes and other sites make the same ones."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from hpcnode.head.callers import Caller, Role
@@ -9,6 +10,7 @@ from hpcnode.head.files.store import DiskFault, store_of
 from hpcnode.head.handlers.registry import Access, handles
 from hpcnode.head.service import Head, check_owner
 from hpcnode.model.errors import LoginNeeded, NotPermitted, Refused
+from hpcnode.model.states import Cause
 from hpcnode.model.text import printable, quoted
 from hpcnode.wire import files
 
@@ -43,13 +45,24 @@ async def _owner_of_job(head: Head, caller: Caller, job: int) -> str:
     return _owner(head, caller, owner)
 
 
+def _is_cancelled(head: Head, caller: Caller, batch: str) -> bool:
+    """Whether a node's `batch`, LEASE.POSITION, is of an attempt that was cancelled."""
+    found = re.fullmatch(r"([0-9]{1,18})\.([0-9]{1,18})", batch)
+    if not found or caller.role is not Role.NODE:
+        return False
+    lease, position = int(found[1]), int(found[2])
+    pool = head.state.nodes[caller.name].leases.get(lease)
+    stops = pool.record.leases[lease].stops if pool else ()
+    return any(position in positions and cause is Cause.CANCELLED for positions, cause, _ in stops)
+
+
 @contextmanager
-def _telling_users(caller: Caller) -> Iterator[None]:
+def _telling_users(caller: Caller, gives_up: Callable[[], bool] = bool) -> Iterator[None]:
     """To a user a full disk is a refusal, where a node or a site waits for it to pass."""
     try:
         yield
     except DiskFault as fault:
-        if caller.role is Role.USER:
+        if caller.role is Role.USER or gives_up():
             raise Refused(fault.cause, fault.remedy) from None
         raise
 
@@ -57,7 +70,7 @@ def _telling_users(caller: Caller) -> Iterator[None]:
 @handles(files.PutFiles, Access.ANYONE)
 async def put_files(head: Head, caller: Caller, request: files.PutFiles) -> list[int]:
     owner = _owner(head, caller, request.owner)
-    with _telling_users(caller):
+    with _telling_users(caller, lambda: _is_cancelled(head, caller, request.batch)):
         return await store_of(head).put(owner, request.batch[:100], request.pieces)
 
 
