@@ -86,7 +86,7 @@ class Dispatcher:
                     data = framing.encode(value)
                     if key:
                         head.state.remember_reply(key, data)
-                await engine.settled()
+                await engine.settled(hurry=caller.role is callers.Role.USER)
                 return Reply(Raw(data)), then
             except (RolledBack, TryAgain):
                 if then and then.otherwise:

@@ -11,6 +11,8 @@ from hpcnode.head.clock import SteadyClock
 from hpcnode.head.core import cycle, recovery, settings
 from hpcnode.head.core.records import Changes, Stored
 from hpcnode.head.core.state import Effect, HeadState
+from hpcnode.head.grid.messages import Status
+from hpcnode.head.grid.records import Transmit
 from hpcnode.head.store import reads, writes
 from hpcnode.head.store.database import Database, StoreFailure
 from hpcnode.model.config import HeadConfig
@@ -27,9 +29,10 @@ class RolledBack(Exception):
     """What was done since the last commit has been undone."""
 
 
-def _gathering_seconds(state: HeadState) -> float:
-    """Reports wait this long after a commit for company, since each commit has a fixed cost."""
-    return min(0.1, 0.001 + len(state.nodes) // 10 * 0.001)
+def _gathering_seconds(state: HeadState, spoke_to_sites_at: float) -> float:
+    """News from nodes and sites waits this long after a commit, since each has a fixed cost."""
+    least = 0.025 if state.now < spoke_to_sites_at + 0.1 else 0.001
+    return min(0.1, least + len(state.nodes) // 10 * 0.001)
 
 
 class _Commit:
@@ -51,6 +54,7 @@ class Engine:
         self._clock.align(self._state)
         self._wake = trio.Event()
         self._is_awaited = trio.Event()  # a caller waits for the next commit
+        self._spoke_to_sites_at = 0.0
         self._next = _Commit()
         self._writing: _Commit | None = None
         self._defect: Exception | None = None
@@ -79,7 +83,7 @@ class Engine:
                 "Make room if its disk is full, or else see its log. Service resumes by itself.",
             )
 
-    async def settled(self) -> None:
+    async def settled(self, *, hurry: bool = True) -> None:
         """Wait until all that has been done so far is on disk."""
         if self.fault:
             if self._writing:
@@ -89,8 +93,9 @@ class Engine:
         commit = self._writing if cycle.is_quiet(self._state) else self._next
         if commit:
             if commit is self._next:
-                self._is_awaited.set()
                 self.poke()
+                if hurry:
+                    self._is_awaited.set()
             await commit.done.wait()
             if commit.failed:
                 raise RolledBack
@@ -109,7 +114,7 @@ class Engine:
             if self._log_holds_secrets:
                 await self._empty_log()
             state = self.state
-            gather_until = trio.current_time() + _gathering_seconds(state)
+            gather_until = trio.current_time() + _gathering_seconds(state, self._spoke_to_sites_at)
             if not state.touched:
                 with trio.move_on_after(max(0.0, cycle.next_wake(state) - state.now)):
                     await self._wake.wait()
@@ -135,6 +140,8 @@ class Engine:
                 listener(batch.changes, seconds)
         for effect in batch.effects:
             self.perform(effect)
+            if isinstance(effect, Transmit) and not isinstance(effect.message, Status):
+                self._spoke_to_sites_at = state.now
         cycle.committed(state, batch.changes)
 
     def distrust(self, error: Exception) -> None:

@@ -41,6 +41,8 @@ class Machine:
 
     def __init__(self, folder, *, bare):
         self.folder = folder
+        if not bare and sys.prefix.startswith(("/home/", "/var/")):
+            pytest.skip("needs a checkout outside /home and /var, which it hides")
         self.cgroup = Path(Cgroups(f"hpct-{os.urandom(4).hex()}").root)
         if not self.cgroup.is_absolute():
             pytest.skip("needs a cgroup v2 that it may write to")

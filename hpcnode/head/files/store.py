@@ -4,12 +4,13 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import trio
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from hpcnode.head.service import Head
 
 T = TypeVar("T")
+_Errand = tuple[Callable[[Catalog], Any], Future[Any]]
 
 _PIN_SECONDS = 600.0
 _MOST_UPLOADS = 256  # that keep their file open between pieces
@@ -82,6 +84,7 @@ class Store:
         self._folder, self._engine = folder, engine
         self._catalog: Catalog | None = None
         self._turn = trio.Lock()
+        self._errands: list[_Errand] = []
         self._threads = trio.CapacityLimiter(8)
         self._batches: dict[str, _Batch] = {}
         self._uploads: dict[Path, _Upload] = {}
@@ -118,8 +121,22 @@ class Store:
                 raise
 
     async def _ask(self, work: Callable[[Catalog], T]) -> T:
+        """All that is waiting shares one trip to a thread, which costs more than small work."""
+        answer: Future[T] = Future()
+        self._errands.append((work, answer))
         async with self._turn:
-            return await trio.to_thread.run_sync(self._work, work)
+            if not answer.done():
+                errands, self._errands = self._errands, []
+                with trio.CancelScope(shield=True):
+                    await trio.to_thread.run_sync(self._run_errands, errands)
+        return answer.result()
+
+    def _run_errands(self, errands: list[_Errand]) -> None:
+        for work, answer in errands:
+            try:
+                answer.set_result(self._work(work))
+            except Exception as error:
+                answer.set_exception(error)
 
     async def _within_quota(self, owner: str, work: Callable[[Catalog, int], T]) -> T:
         quota = self._engine.state.params.file_quota
