@@ -66,8 +66,30 @@ def check_task(task: TaskSpec, *, needs_command: bool = True) -> None:
         for name in _NOT_FOR_NODE_TASKS:
             if getattr(task, name):
                 raise BadInput(f"A {task.kind} task takes no {name}.", "Remove that term.")
+    if task.items or task.style == "ccs":
+        _check_expansion(task)
     if task.env:
         _check_environment([f"{name}={value}" for name, value in task.env.items()])
+
+
+def _check_expansion(task: TaskSpec) -> None:
+    """The node fills in items and variables, which must not blow a small task up."""
+    words = task.command if isinstance(task.command, list) else [task.command or ""]
+    paths = [path or "" for path in (task.workdir, task.stdin, task.stdout, task.stderr)]
+    size = 0
+    if task.items:
+        size += sum(text.count("{item}") for text in (*words, *paths)) * max(map(len, task.items))
+    if task.style == "ccs":
+        # In a command line, the shell looks variables up.
+        is_line = isinstance(task.command, str) and task.script is None
+        texts = paths if is_line else (*words, *paths)
+        size += sum(text.count("%") // 2 for text in texts) * limits.ENVIRONMENT_BYTES
+    if size > limits.FRAME_BYTES:
+        raise BadInput(
+            f"{_label(task)} names its item or variables so often that it could pass "
+            f"{limits.FRAME_BYTES >> 20} MiB.",
+            "Read them from the environment in a script.",
+        )
 
 
 def warnings_for(task: TaskSpec) -> list[str]:
