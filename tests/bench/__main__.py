@@ -10,7 +10,10 @@ from tests.bench import many_nodes, report, scale, short_tasks
 BENCHMARKS = {
     each.__name__: each
     for each in (
-        short_tasks.against_peers,
+        short_tasks.sweep,
+        short_tasks.distinct_tasks,
+        short_tasks.chain,
+        short_tasks.small_jobs,
         short_tasks.one_task,
         scale.full_slots,
         scale.accept_a_million,
@@ -43,5 +46,4 @@ for name in options.names or BENCHMARKS:
         print(report.row(finding), flush=True)
         if not options.no_write:
             report.write_rows([finding])
-    if name == "against_peers" and not options.no_write:
-        report.write_chart(short_tasks.rates)
+            report.write_chart()

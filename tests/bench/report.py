@@ -25,7 +25,20 @@ def write_rows(findings):
     PAGE.write_text(text)
 
 
-def write_chart(rates):
+def _rates():
+    """From the table: for each kind of work, each contender's tasks a second."""
+    rate = rf"({'|'.join(_COLOURS)}) ([0-9,.]+)/s \("
+    rows = re.findall(r"^\| (.*?) \| (.*?) \|", PAGE.read_text(), flags=re.M)
+    races = {work: re.findall(rate, measured) for work, measured in rows}
+    return {
+        work: {name: float(text.replace(",", "")) for name, text in race}
+        for work, race in races.items()
+        if race
+    }
+
+
+def write_chart():
+    rates = _rates()
     most = max(rate for race in rates.values() for rate in race.values())
     parts, y = ['<text x="12" y="24" font-weight="bold">Tasks a second (more is better)</text>'], 36
     for title, race in rates.items():

@@ -3,13 +3,14 @@
 import statistics
 import subprocess
 import sys
+from contextlib import contextmanager
+from functools import partial
 
 from tests.bench.rig import SLOTS, Finding, interleaved, rig, seconds_of
 from tests.bench.slurm import slurm_driver
 from tests.support.live import HPCNODE
 
-# What the chart draws: for each kind of work, each contender's tasks a second.
-rates = {}
+_SLURM_SIZE = 20
 
 
 def _xargs(bench, size):
@@ -17,7 +18,7 @@ def _xargs(bench, size):
     return seconds_of(subprocess.run, argv, input=b"x\n" * size, check=True, **bench.as_user)
 
 
-def _race(rounds, title, size, contenders):
+def _race(rounds, size, contenders):
     """`contenders` gives for each a function of the size, and the size that it is run at."""
 
     def at(fraction):
@@ -31,7 +32,6 @@ def _race(rounds, title, size, contenders):
         )
 
     tenth, full = at(10), at(1)
-    rates[title] = {name: sample.median for name, sample in full.items()}
     ratios = {name: full["hpcnode"].median / sample.median for name, sample in full.items()}
     text = "; ".join(
         f"{name} {sample.show('/s', int(sample.median < 30))}"
@@ -41,38 +41,42 @@ def _race(rounds, title, size, contenders):
     return text, ratios, "; ".join(f"{name} {s.median:,.0f}/s" for name, s in tenth.items())
 
 
-def against_peers(rounds):
-    with rig() as bench, slurm_driver(bench) as slurm:
-        ours, theirs = bench.driver("hpcnode"), bench.driver("HyperQueue")
+@contextmanager
+def _both(work):
+    """Started anew for each kind of work, since HyperQueue slows as ended jobs pile up."""
+    with rig() as bench:
+        drivers = {name: bench.driver(name) for name in ("hpcnode", "HyperQueue")}
+        yield bench, {name: (partial(run, work), 0) for name, run in drivers.items()}
 
-        def both(work):
-            return {
-                "hpcnode": (lambda size: ours(work, size), 0),
-                "HyperQueue": (lambda size: theirs(work, size), 0),
-            }
 
-        others = {
-            "xargs": (lambda size: _xargs(bench, size), 0),
-            "Slurm": (lambda size: slurm("sweep", size), 40),
-        }
-        title = "sweep of 10,000"
-        text, ratios, tenth = _race(rounds, title, 10_000, both("sweep") | others)
-        is_met = ratios["HyperQueue"] >= 2 and ratios["xargs"] >= 0.8
-        yield Finding(title, text, "2 times HyperQueue; 0.8 of xargs", is_met, tenth)
+def sweep(rounds):
+    with _both("sweep") as (bench, contenders), slurm_driver(bench) as slurm:
+        contenders["xargs"] = partial(_xargs, bench), 0
+        contenders["Slurm"] = partial(slurm, "sweep"), _SLURM_SIZE
+        text, ratios, tenth = _race(rounds, 10_000, contenders)
+    is_met = ratios["HyperQueue"] >= 2 and ratios["xargs"] >= 0.8
+    yield Finding("sweep of 10,000", text, "2 times HyperQueue; 0.8 of xargs", is_met, tenth)
 
-        title = "10,000 distinct tasks"
-        text, ratios, tenth = _race(rounds, title, 10_000, both("distinct"))
-        yield Finding(title, text, "HyperQueue's rate", ratios["HyperQueue"] >= 1, tenth)
 
-        title = "chain of 200"
-        text, ratios, tenth = _race(rounds, title, 200, both("chain"))
-        yield Finding(title, text, "4 times HyperQueue", ratios["HyperQueue"] >= 4, tenth)
+def distinct_tasks(rounds):
+    with _both("distinct") as (_, contenders):
+        text, ratios, tenth = _race(rounds, 10_000, contenders)
+    is_met = ratios["HyperQueue"] >= 1
+    yield Finding("10,000 distinct tasks", text, "HyperQueue's rate", is_met, tenth)
 
-        title = "2,000 one-task jobs"
-        others = {"Slurm": (lambda size: slurm("jobs", size), 40)}
-        text, ratios, tenth = _race(rounds, title, 2000, both("jobs") | others)
-        is_met = ratios["HyperQueue"] >= 0.5 and ratios["Slurm"] >= 10
-        yield Finding(title, text, "0.5 of HyperQueue; 10 times Slurm", is_met, tenth)
+
+def chain(rounds):
+    with _both("chain") as (_, contenders):
+        text, ratios, tenth = _race(rounds, 200, contenders)
+    yield Finding("chain of 200", text, "4 times HyperQueue", ratios["HyperQueue"] >= 4, tenth)
+
+
+def small_jobs(rounds):
+    with _both("jobs") as (bench, contenders), slurm_driver(bench) as slurm:
+        contenders["Slurm"] = partial(slurm, "jobs"), _SLURM_SIZE
+        text, ratios, tenth = _race(rounds, 2000, contenders)
+    is_met = ratios["HyperQueue"] >= 0.5 and ratios["Slurm"] >= 10
+    yield Finding("2,000 one-task jobs", text, "0.5 of HyperQueue; 10 times Slurm", is_met, tenth)
 
 
 def one_task(rounds):
