@@ -18,6 +18,11 @@ def test_the_invariants_hold_under_faults(first):
         assert any("the faults stop" in text for _, _, text in run(seed))
 
 
+@pytest.mark.parametrize("seed", [13468, 19153, 19601])
+def test_a_job_does_not_grow_around_a_node_that_it_is_releasing(seed):
+    assert sum(" starts " in text for _, _, text in run(seed)) < 1000
+
+
 def test_a_seed_replays_exactly():
     assert run(11) == run(11)
     assert run(11) != run(12)

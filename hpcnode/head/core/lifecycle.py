@@ -309,7 +309,7 @@ def _advance_run(state: HeadState, job: Job, run: Run) -> None:
     if holding.spare and not is_preparing:
         reservations.give_back(state, job, _surplus(state, job, run))
         dispatch.recall_for_idle_slots(state, job)
-    if is_preparing:
+    if run.phases:  # Growth would count on a node that is not yet, or no longer, of use.
         state.hungry.discard(job.id)
     elif may_grow(holding, state.machines):
         if job.id not in state.hungry or any(n > before.get(need, 0) for need, n in demand.wants):
