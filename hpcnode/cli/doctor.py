@@ -1,14 +1,15 @@
 """`hpcnode doctor`: run the checks, and say what to do about each that fails."""
 
 from hpcnode.cli import output
-from hpcnode.cli.command import Args, Command, Option, word
+from hpcnode.cli.command import FOLDER, Args, Command, Option, word
 from hpcnode.cli.config import ROLE, files_to_check
 
 
 def doctor(args: Args) -> int:
     from hpcnode.cli.doctor_checks import Examination
 
-    findings = Examination(files_to_check(args), args.scheduler, args["user"]).findings()
+    files = files_to_check(args)
+    findings = Examination(files, args["state-dir"], args.scheduler, args["user"]).findings()
     if args.json:
         output.print_json(findings)
     else:
@@ -28,6 +29,7 @@ COMMANDS = [
         operands="[FILE...]",
         options=[
             ROLE,
+            Option("state-dir", "The role's folder, if it was started with this option.", FOLDER),
             Option("user", "Whose account to look for on the nodes.", word("NAME"), default="you"),
         ],
         details="""It checks the configuration, the way to the head, nodes, certificates, the

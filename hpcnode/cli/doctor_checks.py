@@ -4,12 +4,13 @@ import os
 import shutil
 import subprocess
 import time
+import tomllib
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
 
 import trio
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hpcnode.cli.config import read_checked, role_of
 from hpcnode.cli.config_doubts import account_doubts, file_doubts
@@ -35,6 +36,7 @@ _LITTLE_ROOM, _NO_ROOM = 1 << 30, 16 << 20
 _FEW_FILES = 100
 _HEAD_KEYS = ("authority.pem", "seal.key")
 _MEMBERSHIP = "membership.json"
+_NO_ROLE = "No role's state folder was found. If one runs here, name it with --state-dir."
 
 
 class Finding(Struct):
@@ -60,9 +62,14 @@ class Examination:
     """The checks run in order, and the later ones use what the first two have learned."""
 
     def __init__(
-        self, files: list[tuple[str, str | None]], scheduler: str | None, user: str | None
+        self,
+        files: list[tuple[str, str | None]],
+        state_dir: str | None,
+        scheduler: str | None,
+        user: str | None,
     ) -> None:
-        self._files, self._scheduler, self._user = files, scheduler, user
+        self._files, self._state_dir = files, state_dir
+        self._scheduler, self._user = scheduler, user
         self._configs: list[HeadConfig | ComputeConfig] = []  # of the roles on this machine
         self._connection: Connection | None = None
         self._cluster: ClusterView | None = None
@@ -103,17 +110,44 @@ class Examination:
             yield from map(_failed, file_doubts(self._configs[-1]))
         if not self._files:
             yield "ok", "There is no file, so the defaults apply."
+        if self._state_dir:
+            self._use_folder(self._state_dir)
+            return
         for default in (HeadConfig(), ComputeConfig()):
             is_named = any(type(config) is type(default) for config in self._configs)
             if not is_named and self._folder(default).is_dir():
                 self._configs.append(default)
-        # The node of `head --compute`.
-        for head in [config for config in self._configs if isinstance(config, HeadConfig)]:
-            if (own := self._folder(head) / "compute").is_dir():
-                self._configs.append(ComputeConfig(state_dir=str(own)))
+
+    def _use_folder(self, state_dir: str) -> None:
+        """What it holds says whose it is. As for the role itself, it overrides the file."""
+        held = set(os.listdir(state_dir)) if os.path.isdir(state_dir) else set()
+        if held.isdisjoint((_MEMBERSHIP, "head.db", *_HEAD_KEYS)):
+            raise Refused(
+                f"No role has started in {state_dir}.",
+                "Name the folder that `hpcnode head` or `hpcnode compute` was given.",
+            )
+        default = ComputeConfig() if _MEMBERSHIP in held else HeadConfig()
+        config = next((each for each in self._configs if type(each) is type(default)), default)
+        self._configs = [each for each in self._configs if each is not config]
+        self._configs.append(structs.replace(config, state_dir=state_dir))
+
+    def _ask_for_folder(self, connection: Connection) -> None:
+        """A head on this machine may have had its folder as an option, which no file shows."""
+        folder = tomllib.loads(connection.call(checkup.ShowConfig()))["state_dir"]
+        if os.access(folder, os.R_OK | os.W_OK):
+            self._use_folder(folder)
 
     def _members(self) -> list[ComputeConfig]:
-        return [config for config in self._configs if isinstance(config, ComputeConfig)]
+        members = [config for config in self._configs if isinstance(config, ComputeConfig)]
+        for head in (config for config in self._configs if isinstance(config, HeadConfig)):
+            # The node of `head --compute`.
+            if os.path.isdir(own := self._folder(head) / "compute"):
+                members.append(ComputeConfig(state_dir=str(own)))
+        return members
+
+    def _roles(self) -> list[HeadConfig | ComputeConfig]:
+        heads = [config for config in self._configs if isinstance(config, HeadConfig)]
+        return [*heads, *self._members()]
 
     def _head(self) -> Iterator[Verdict]:
         heads = [config for config in self._configs if isinstance(config, HeadConfig)]
@@ -132,6 +166,9 @@ class Examination:
                 for fault in cluster.faults:
                     if not fault.startswith("Node "):
                         yield "failed", fault, "See the head's log."
+                is_named = self._state_dir or any(head.state_dir for head in heads)
+                if cluster.is_admin and connection.address.startswith("/") and not is_named:
+                    self._ask_for_folder(connection)
             except HpcnodeError as error:
                 yield _failed(error)
         for config in self._members():
@@ -163,7 +200,7 @@ class Examination:
     def _certificates(self) -> Iterator[Verdict]:
         """Lifetimes need no check: both roles renew a certificate, even one that has lapsed."""
         keys = []
-        for config in self._configs:
+        for config in self._roles():
             folder = self._folder(config)
             if isinstance(config, ComputeConfig):
                 Membership(folder, config.name, None)
@@ -180,7 +217,7 @@ class Examination:
         if keys:
             yield "ok", "The keys can be read, and by their owner alone."
         else:
-            yield "skipped", "No role has started on this machine."
+            yield "skipped", _NO_ROLE
 
     def _clock(self) -> Iterator[Verdict]:
         if self._skew is None:
@@ -213,7 +250,7 @@ class Examination:
             yield "skipped", "No node is known."
 
     def _disk(self) -> Iterator[Verdict]:
-        folders = [self._folder(config) for config in self._configs]
+        folders = [self._folder(config) for config in self._roles()]
         folders += [Path(config.scratch_dir or "/var/tmp") for config in self._members()]
         for folder in dict.fromkeys(folders):
             existing = next(p for p in (folder, *folder.absolute().parents) if p.exists())
@@ -230,7 +267,7 @@ class Examination:
             else:
                 yield "ok", message
         if not folders:
-            yield "skipped", "This machine runs no role."
+            yield "skipped", _NO_ROLE
 
     def _accounts(self) -> Iterator[Verdict]:
         for config in self._configs:
