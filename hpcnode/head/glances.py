@@ -1,7 +1,7 @@
 """The parts of the live screens' snapshot. None costs more for a longer queue."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain, islice
 from math import inf
 
@@ -10,10 +10,8 @@ from hpcnode.head.core.records import JobRecord
 from hpcnode.head.core.state import HeadState
 from hpcnode.model.resources import Load, Share
 from hpcnode.model.states import NodeState
-from hpcnode.policy.ledger import Ledger
-from hpcnode.policy.planner import plan
-from hpcnode.policy.reservation import end_of
-from hpcnode.policy.types import Cluster, Demand, Machine, cores_in
+from hpcnode.policy.planner import forecast, plan
+from hpcnode.policy.types import Machine, cores_in
 from hpcnode.wire.overview import JobGlance, NodeGlance, Overview
 
 MOST_JOBS = 40
@@ -120,7 +118,8 @@ def waiting(state: HeadState, queued: Iterable[int]) -> list[JobGlance]:
     """The front of the line, and then jobs that are held or wait for others."""
     cluster, front = demands.cluster(state), list(islice(demands.waiting(state), MOST_JOBS))
     reasons = plan(cluster, front, state.now, explain=True).reasons if front else {}
-    starts = dict(_forecast(cluster, front, state.now)) if front else {}
+    expected = forecast(cluster, front, state.now, _FORECAST_WORK) if front else ()
+    starts = {job: start for job, start in expected if start != inf}
     in_front = dict.fromkeys(demand.id for demand in front)
     shown = []
     for record in _records(state, chain(in_front, (i for i in queued if i not in in_front))):
@@ -130,22 +129,3 @@ def waiting(state: HeadState, queued: Iterable[int]) -> list[JobGlance]:
         glance.due = None if start is None else start + state.skew
         shown.append(glance)
     return shown
-
-
-def _forecast(cluster: Cluster, front: list[Demand], now: float) -> Iterator[tuple[int, float]]:
-    """Each job's start if all run to their limits and no other arrives, as far as is cheap."""
-    each_pass = len(cluster.machines) + len(cluster.holdings) + 5 * len(front)
-    passes = _FORECAST_WORK // each_pass
-    if passes < 2:
-        return
-    ledger, left = Ledger(cluster), {demand.id: demand for demand in front}
-    for _ in range(passes):
-        for grant in plan(ledger.cluster, left.values(), now).grants:
-            ledger.grant(left.pop(grant.job), grant, now)
-            yield grant.job, now
-        ends = {job: end_of(holding, now) for job, holding in ledger.holdings.items()}
-        now = min(ends.values(), default=inf)
-        if now == inf or not left:
-            return
-        for job in [job for job, end in ends.items() if end == now]:
-            ledger.end(job)

@@ -1,6 +1,6 @@
 """The policy's answers: who starts now, why a job waits, and whether a limit may move."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from math import inf
@@ -12,7 +12,7 @@ from hpcnode.policy.refusals import check_fits
 from hpcnode.policy.reservation import earliest_fit, end_of
 from hpcnode.policy.types import Cluster, Demand, Plan, Reason
 
-__all__ = ["MODES", "check_fits", "explain", "may_extend", "plan"]
+__all__ = ["MODES", "check_fits", "explain", "forecast", "may_extend", "plan"]
 
 # "default" backfills the smallest limit times size first, "easy" in queue order, "fcfs" never.
 MODES = ("default", "easy", "fcfs")
@@ -71,7 +71,8 @@ def explain(cluster: Cluster, waiting: Iterable[Demand], job_id: int, now: float
         return None
     reason = Explainer(decision).reason(demand, verdict)
     if demand is not decision.head and demand in front and decision.fits_when_idle(demand):
-        start = _forecast(cluster, front, job_id, now)
+        starts = forecast(cluster, front, now, _FORECAST_WORK)
+        start = next((at for job, at in starts if job == job_id), None)
         if start == inf:
             reason.sentence += " No start is known: a job in its way has no time limit."
         else:
@@ -79,29 +80,36 @@ def explain(cluster: Cluster, waiting: Iterable[Demand], job_id: int, now: float
     return reason
 
 
-def _forecast(cluster: Cluster, queue: list[Demand], job_id: int, now: float) -> float | None:
-    """When the job starts if every job runs to its limit and no other arrives.
+def forecast(
+    cluster: Cluster, queue: list[Demand], now: float, most_work: int
+) -> Iterator[tuple[int, float]]:
+    """Jobs and their starts, soonest first, if every job runs to its limit and no other arrives.
 
-    `inf` if the limits do not say, and None if that is too much work to find out.
+    A start is `inf` if the limits do not say. It stops after looking at about `most_work` nodes
+    and jobs, and leaves out the jobs that it has not reached.
     """
+    if 2 * _work_of_pass(cluster, len(queue)) > most_work:
+        return  # One pass alone sees no further than now.
     ledger = Ledger(cluster)
     for machine in ledger.machines.values():
         machine.available, machine.reconnecting = machine.available or machine.reconnecting, False
     waiting = {demand.id: demand for demand in queue}
-    work = 0
-    while work < _FORECAST_WORK:
-        work += len(ledger.machines) + len(ledger.holdings) + 5 * len(waiting)
+    while waiting and most_work > 0:
+        most_work -= _work_of_pass(ledger.cluster, len(waiting))
         for grant in plan(ledger.cluster, waiting.values(), now).grants:
-            if grant.job == job_id:
-                return now
+            yield grant.job, now
             ledger.grant(waiting.pop(grant.job), grant, now)
         ends = {job: end_of(holding, now) for job, holding in ledger.holdings.items()}
         now = min(ends.values(), default=inf)
         if now == inf:
-            return inf
+            yield from ((job, inf) for job in waiting)
+            return
         for job in [job for job, end in ends.items() if end == now]:
             ledger.end(job)
-    return None
+
+
+def _work_of_pass(cluster: Cluster, waiting: int) -> int:
+    return len(cluster.machines) + len(cluster.holdings) + 5 * waiting
 
 
 def may_extend(
