@@ -13,7 +13,7 @@ from msgspec import Raw, structs
 from hpcnode.head import glances
 from hpcnode.head.core import views
 from hpcnode.head.core.records import Changes, JobRecord
-from hpcnode.head.handlers.sites import _views
+from hpcnode.head.grid.site_views import site_views
 from hpcnode.head.service import Head
 from hpcnode.head.store import reads
 from hpcnode.model.states import Cause, State
@@ -192,7 +192,7 @@ class Lookout:
             failures=failures,
             sites=[
                 structs.replace(site, apps=[], message=glances.brief(site.message))
-                for site in islice(_views(head).values(), _SITES)
+                for site in islice(site_views(head).values(), _SITES)
             ],
             faults=[glances.brief(fault, 240) for fault in faults if fault][:60],
             rate=self._history.rate(state.now, self._ended),

@@ -1,6 +1,5 @@
 """Requests about other sites, and from them."""
 
-from collections import Counter
 from functools import partial
 
 import trio
@@ -13,6 +12,7 @@ from hpcnode.head.core.state import HeadState
 from hpcnode.head.grid import destinations, dialling, hosting, inbox, mail, sending
 from hpcnode.head.grid import messages as m
 from hpcnode.head.grid.dialling import Dialled
+from hpcnode.head.grid.site_views import site_views
 from hpcnode.head.grid.terms import check_site_name
 from hpcnode.head.handlers.nodes import certify
 from hpcnode.head.handlers.output import peek_output
@@ -47,37 +47,9 @@ def _check_new(state: HeadState, name: str) -> None:
         )
 
 
-def _views(head: Head) -> dict[str, wire.SiteView]:
-    state, found = head.state, {}
-    sent = Counter(each.site for each in sending.all_sent(state).values())
-    received = Counter(each.site for each in hosting.all_guests(state).values())
-    for name in destinations.site_names(state):
-        peer = state.grid.peers.get(name)
-        load = peer.load if peer else None
-        message = head.sites.troubles.get(name, "" if load else "It has not been heard from yet.")
-        if load and not load.cores:
-            message = "It offers no cores now."
-        is_queue, shown = destinations.is_queue(state, name), load or m.Load()
-        found[name] = wire.SiteView(
-            name=name,
-            kind=head.sites.kinds.get(name, "") if is_queue else "hpcnode",
-            state="Ready" if load else "Unreachable",
-            cores=shown.cores,
-            cores_free=shown.free_cores,
-            jobs_waiting=shown.waiting,
-            jobs_sent=sent[name],
-            jobs_received=received[name],
-            virtual_jobs=shown.virtual_jobs,
-            max_virtual_jobs=shown.max_virtual_jobs,
-            apps=shown.apps,
-            message=message,
-        )
-    return found
-
-
 @handles(wire.ListSites, Access.USER)
 async def list_sites(head: Head, caller: Caller, request: wire.ListSites) -> list[wire.SiteView]:
-    return list(_views(head).values())
+    return list(site_views(head).values())
 
 
 @handles(wire.ListVirtualJobs, Access.USER)
@@ -133,10 +105,10 @@ async def add_site(head: Head, caller: Caller, request: wire.AddSite) -> wire.Si
     head.sites.dial_all()
     # The link is stored. Waiting a moment for its load only makes the answer more useful.
     with trio.move_on_after(3):
-        while (view := _views(head).get(name)) and view.state != "Ready":
+        while (view := site_views(head).get(name)) and view.state != "Ready":
             await trio.sleep(0.02)
     _check_known(head.state, name)
-    return _views(head)[name]
+    return site_views(head)[name]
 
 
 @handles(wire.RemoveSite, Access.ADMIN, writes=True)
@@ -148,7 +120,7 @@ async def remove_site(head: Head, caller: Caller, request: wire.RemoveSite) -> N
             f"Site {name} comes from the head's configuration.",
             f"Remove [sites.{name}] there, and send the head SIGHUP.",
         )
-    view = _views(head)[name]
+    view = site_views(head)[name]
     if (view.jobs_sent or view.jobs_received) and not request.force:
         raise Refused(
             f"Site {name} has {plural(view.jobs_sent, 'job')} of ours, "
