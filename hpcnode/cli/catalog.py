@@ -55,13 +55,7 @@ VERB_MODULES = {
 
 
 def _declared_in(module: str) -> list["Command"]:
-    name = f"hpcnode.cli.{module}"
-    try:
-        return list(import_module(name).COMMANDS)
-    except ModuleNotFoundError as error:
-        if error.name != name:
-            raise
-        return []
+    return list(import_module(f"hpcnode.cli.{module}").COMMANDS)
 
 
 def find(first: str, verb: str) -> "Command | None":
@@ -81,9 +75,3 @@ def commands_of(first: str) -> list["Command"]:
         for command in _declared_in(module)
         if command.name.split()[0] == first
     ]
-
-
-def is_installed(first: str) -> bool:
-    from importlib.util import find_spec
-
-    return find_spec(f"hpcnode.cli.{FIRST_WORDS[first][0]}") is not None

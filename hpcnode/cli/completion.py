@@ -41,7 +41,7 @@ def _all_candidates(before: list[str], start: str) -> list[str]:
         scheduler, before = before[at + 1], before[:at] + before[at + 2 :]
     before = [word for word in before if word != "--json"]
     if not before:
-        return [*filter(catalog.is_installed, catalog.FIRST_WORDS), "--help", "--version"]
+        return [*catalog.FIRST_WORDS, "--help", "--version"]
     if before[0] not in catalog.FIRST_WORDS:
         return []
     command = catalog.find(before[0], "".join(before[1:2]))

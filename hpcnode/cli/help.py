@@ -17,7 +17,7 @@ def overview() -> str:
     parts = ["Usage: hpcnode COMMAND [OPTIONS]", "A batch scheduler for Linux clusters."]
     for heading, section in catalog.SECTIONS.items():
         rows = [(name.ljust(11), summary) for name, (_, summary) in section.items()]
-        parts.append(_listing(heading, (r for r in rows if catalog.is_installed(r[0].strip()))))
+        parts.append(_listing(heading, rows))
     parts.append(_examples("hpcnode head --compute\nhpcnode job submit --wait hostname"))
     parts.append("`hpcnode COMMAND --help` tells more. `hpcnode --version` names the release.")
     return "\n\n".join(parts)

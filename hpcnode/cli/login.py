@@ -121,10 +121,7 @@ def token(args: Args) -> None:
         request.seconds = args["ttl"]
     with args.connect() as cluster:
         text = cluster.connection.call(request)
-    if args.json:
-        output.print_json({"token": text})
-    else:
-        output.say(text)
+    output.print_token(text, as_json=args.json)
 
 
 COMMANDS = [

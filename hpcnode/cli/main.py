@@ -64,7 +64,7 @@ def _dispatch(argv: list[str]) -> int:
     early, words = _split_global_options(argv)
     if words[:1] == ["help"]:
         early, words = ["--help"], words[1:]
-    if words[:1] in (["--version"], ["-V"]):
+    if words[:1] == ["--version"]:
         print(f"hpcnode {VERSION}")
         return 0
     if not words:
@@ -138,8 +138,6 @@ def _without_verb(first: str, verb: str, *, is_asked: bool) -> int:
     from hpcnode.cli.parsing import UnknownWord
 
     commands = catalog.commands_of(first)
-    if not commands:
-        raise BadInput(f"`hpcnode {first}` is not part of this installation.")
     if verb not in ("", "help"):
         verbs = [command.name.split()[-1] for command in commands]
         raise UnknownWord(
@@ -151,7 +149,7 @@ def _without_verb(first: str, verb: str, *, is_asked: bool) -> int:
 def _nearest_command(word: str) -> str:
     if any(command.name == f"job {word}" for command in catalog.commands_of("job")):
         return f"Did you mean job {word}?"
-    remedy = suggest(word, filter(catalog.is_installed, catalog.FIRST_WORDS))
+    remedy = suggest(word, catalog.FIRST_WORDS)
     return remedy if remedy.startswith("Did") else "`hpcnode --help` lists them."
 
 

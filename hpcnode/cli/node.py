@@ -106,10 +106,7 @@ def token(args: Args) -> None:
     ttl = "1d" if args["ttl"] is None else format_duration(args["ttl"])
     with args.connect() as cluster:
         text = cluster.node_token(approve=bool(args["approve"]), ttl=ttl)
-    if args.json:
-        output.print_json({"token": text})
-    else:
-        output.say(text)
+    output.print_token(text, as_json=args.json)
 
 
 _STATES = kinds.list_of("STATE,...", kinds.choice(NodeState).read, ",")

@@ -75,6 +75,13 @@ def print_json_array(values: Iterable[object]) -> None:
     write(b"[]\n" if start == b"[" else b"]\n")
 
 
+def print_token(token: str, *, as_json: bool) -> None:
+    if as_json:
+        print_json({"token": token})
+    else:
+        say(token)
+
+
 def with_keys(view: msgspec.Struct, **more: object) -> dict[str, object]:
     """A view's JSON object with further keys."""
     return msgspec.structs.asdict(view) | more

@@ -34,10 +34,7 @@ def token(args: Args) -> None:
     request = wire.MakeSiteToken() if args["ttl"] is None else wire.MakeSiteToken(args["ttl"])
     with args.connect() as cluster:
         text = cluster.connection.call(request)
-    if args.json:
-        output.print_json({"token": text})
-    else:
-        output.say(text)
+    output.print_token(text, as_json=args.json)
 
 
 def add(args: Args) -> None:
