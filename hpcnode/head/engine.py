@@ -13,6 +13,7 @@ from hpcnode.head.core.records import Changes, Stored
 from hpcnode.head.core.state import Effect, HeadState
 from hpcnode.head.grid.messages import Status
 from hpcnode.head.grid.records import Transmit
+from hpcnode.head.quarantine import Quarantine
 from hpcnode.head.store import reads, writes
 from hpcnode.head.store.database import Database, StoreFailure
 from hpcnode.model.config import HeadConfig
@@ -46,11 +47,14 @@ class Engine:
         self.database = database
         self.config = config
         self.fault = ""  # while set, nothing may change
+        self.faults: dict[str, str] = {}  # what needs an administrator, by who noticed it
+        self.quarantine = Quarantine(self.faults)
         self.perform: Callable[[Effect], None] = lambda effect: None
         self.on_commit: list[Callable[[Changes, float], None]] = []  # and the seconds it took
         self.on_reset: list[Callable[[], None]] = []  # the state has been replaced
         self._clock = SteadyClock(stored)
         self._state = recovery.recover(config, stored, self._clock.now())
+        self.quarantine.impose(self._state)
         self._clock.align(self._state)
         self._wake = trio.Event()
         self._is_awaited = trio.Event()  # a caller waits for the next commit
@@ -58,6 +62,7 @@ class Engine:
         self._next = _Commit()
         self._writing: _Commit | None = None
         self._defect: Exception | None = None
+        self._may_recur = True
         self._log_holds_secrets = True  # it may, after a crash
         self._pause, self._recovered_at = _PROBE_SECONDS, float("-inf")
 
@@ -125,8 +130,7 @@ class Engine:
     async def _turn(self) -> None:
         state = self.state
         if self._defect:
-            defect, self._defect = self._defect, None
-            raise defect
+            raise self._defect
         self._clock.align(state)
         batch = cycle.finish_batch(state)
         if batch.changes:
@@ -144,9 +148,13 @@ class Engine:
                 self._spoke_to_sites_at = state.now
         cycle.committed(state, batch.changes)
 
-    def distrust(self, error: Exception) -> None:
-        """A handler broke off midway, so memory may be inconsistent and must not be stored."""
-        self._defect = error
+    def distrust(self, error: Exception, *, may_recur: bool = False) -> None:
+        """A handler broke off midway, so memory may be inconsistent and must not be stored.
+
+        A request is over once it is refused, but what a node says `may_recur` until it is heard.
+        """
+        if not self._defect:  # Later ones may only be its consequences.
+            self._defect, self._may_recur = error, may_recur
         self.poke()
 
     async def _empty_log(self) -> None:
@@ -166,12 +174,15 @@ class Engine:
             self.fault = "The head met a fault of its own, and is going back to its last commit."
             log.error(self.fault, exc_info=error)
         await self._reload()
+        is_over = error is self._defect and not self._may_recur
+        if not (is_over or isinstance(error, StoreFailure)):
+            is_over = self.quarantine.blame(self.state, error)
         for waiting in (commit, self._next):
             waiting.failed = True
             waiting.done.set()
         self._next, self._writing = _Commit(), None
         # A batch may need more room than the probe, and then fails again as soon as it returns.
-        is_relapse = trio.current_time() - self._recovered_at < _LONGEST_PAUSE
+        is_relapse = not is_over and trio.current_time() - self._recovered_at < _LONGEST_PAUSE
         self._pause = min(2 * self._pause, _LONGEST_PAUSE) if is_relapse else _PROBE_SECONDS
         while True:
             await trio.sleep(self._pause)
@@ -202,4 +213,5 @@ class Engine:
         sessions = self._state.sessions
         self._state = recovery.recover(self.config, stored, self._clock.now())
         self._state.sessions = sessions
+        self.quarantine.impose(self._state)
         self._clock.align(self._state)

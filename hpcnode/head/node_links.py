@@ -10,6 +10,7 @@ from typing import TypeVar
 import trio
 from msgspec import msgpack
 
+from hpcnode.head import figures
 from hpcnode.head.core import nodes, results
 from hpcnode.head.engine import Engine
 from hpcnode.model.errors import NotFound, Refused
@@ -29,12 +30,13 @@ _read_message = msgpack.Decoder(wire.ToHead).decode
 @dataclass(eq=False)
 class Session:
     name: str
-    number: int  # 0: it was let in while the head could not write, and is only kept company
+    number: int  # 0: the head cannot write, or has set it aside, and only keeps it company
     queue: list[bytes] = field(default_factory=list)
     queued_bytes: int = 0
     has_news: trio.Event = field(default_factory=trio.Event)
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     closing: bool = False
+    was_absurd: bool = False
     questions: dict[int, trio.MemorySendChannel[framing.Reply]] = field(default_factory=dict)
 
     def send(self, data: bytes) -> None:
@@ -140,11 +142,14 @@ class NodeLinks:
         node.last_seen = state.now
         try:
             if isinstance(message, wire.Report):
-                results.on_report(state, node, message)
+                if figures.drop_absurd(message) and not session.was_absurd:
+                    session.was_absurd = True
+                    log.warning(f"Node {node.name} reports impossible figures; they count as 0.")
+                results.on_report(state, node, engine.quarantine.screen(node, message))
             else:
                 nodes.heartbeat(state, node, message)
         except Exception as error:
-            engine.distrust(error)
+            engine.distrust(error, may_recur=True)
         if state.effects:
             engine.poke()
 

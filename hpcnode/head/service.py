@@ -47,7 +47,7 @@ class Head:
         self.sites = Sites(self)
         self.addresses: list[str] = []  # as tokens give them
         self.purging: set[int] = set()
-        self.faults: dict[str, str] = {}  # what needs an administrator, by who noticed it
+        self.faults = engine.faults
         self._waiters: dict[int | None, set[trio.Event]] = {}
         self._loading: list[set[int]] = []
         engine.perform = self._perform

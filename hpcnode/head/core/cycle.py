@@ -52,7 +52,8 @@ def advance_touched(state: HeadState) -> None:
     while state.touched:
         touched, state.touched = state.touched, {}
         for job in touched.values():
-            lifecycle.advance(state, job)
+            if job.id not in state.set_aside:
+                lifecycle.advance(state, job)
     if state.replan:
         state.reasons = None
 

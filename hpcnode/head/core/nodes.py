@@ -85,10 +85,10 @@ def attend(state: HeadState, node: Node, hello: wire.Attend, dialled_at: float) 
                 else lease.positions.copy()
             )
         }
-        if has_memory:
-            _send_again(state, pool, missing)
-        else:
+        if not has_memory:
             results.lose(state, node, pool, missing, f"Node {node.name} {what}.")
+        elif pool.job.id not in state.set_aside:
+            _send_again(state, pool, missing)
         for lease in pool.record.leases.values():
             for positions, cause, force in lease.stops:
                 state.send(node, wire.Stop(lease.id, positions & lease.positions, cause, force))
@@ -160,6 +160,8 @@ def watch(state: HeadState) -> None:
     stall = state.now - state.ticked_at - tick_interval(state)
     state.ticked_at = state.now
     for node in state.nodes.values():
+        if node.name in state.set_aside:
+            node.last_seen = state.now  # The head is not listening, so its work stands.
         if stall > min(_STALL_SECONDS, state.params.heartbeat_interval):
             node.last_seen = min(state.now, node.last_seen + stall)
         silence = state.now - node.last_seen

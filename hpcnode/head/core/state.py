@@ -90,6 +90,7 @@ class HeadState:
         self.idle: set[int] = set()  # running, with work to do and nothing started
         self.blockers: set[int] = set()  # the activation filter holds the queue behind these
         self.immediate: set[int] = set()
+        self.set_aside: set[int | str] = set()  # jobs and nodes in quarantine: let be as they are
         self.checking_accounts: dict[str, int] = {}  # open questions, by node
         self.plan_from = 0.0
         self.ticked_at = now

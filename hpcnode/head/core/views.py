@@ -20,6 +20,10 @@ _WAITS = {
     "after_failure": "fail",
     "after_start": "start",
 }
+_SET_ASIDE = (
+    "The head has set it aside after a fault of its own. What runs goes on, but nothing more is "
+    "started or recorded. Tell an administrator, or cancel it."
+)
 
 
 def running_positions(job: Job) -> dict[int, RangeSet]:
@@ -51,7 +55,9 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
         allocation = job.run.holding.allocation if job.run and record.state is State.RUNNING else {}
         nodes, cores = list(allocation), total(allocation).cores
         running = sum(len(p) for n, p in running_positions(job).items() if job.task(n).is_basic)
-    if record.ending:
+    if record.id in state.set_aside:
+        message = _SET_ASIDE
+    elif record.ending:
         message = record.ending.message
     elif job and record.state is State.QUEUED and with_reason:
         reason = own_reason(state, job) or _planned_reasons(state).get(job.id)
@@ -98,6 +104,8 @@ def _planned_reasons(state: HeadState) -> dict[int, Reason]:
 def own_reason(state: HeadState, job: Job) -> Reason | None:
     """Why a queued job is not before the policy at all."""
     record, spec = job.record, job.record.spec
+    if job.id in state.set_aside:
+        return Reason("set aside", _SET_ASIDE)
     if record.away:
         return Reason(f"at site {record.away}", f"It was sent to site {record.away}.")
     if (site := state.grid.line_of.get(job.id, "any")) != "any":
@@ -130,6 +138,8 @@ def own_reason(state: HeadState, job: Job) -> Reason | None:
 
 def why(state: HeadState, record: JobRecord) -> Why:
     job = state.jobs.get(record.id)
+    if record.id in state.set_aside:
+        return Why(message=_SET_ASIDE)
     if record.state is State.NOT_SUBMITTED:
         advice = f"Submit it with `hpcnode job submit --id {record.id}`."
         return Why(message=f"Job {record.id} has not been submitted. {advice}")
@@ -154,7 +164,9 @@ def node_view(state: HeadState, node: Node) -> NodeView:
     facts, machine, record = node.record.facts, node.machine, node.record
     used = machine.capacity - machine.free
     message = node.fault or record.reason
-    if node.state is NodeState.PENDING:
+    if node.name in state.set_aside:
+        message = "The head has set it aside. See `hpcnode cluscfg view`."
+    elif node.state is NodeState.PENDING:
         message = f"Approve it with `hpcnode node approve {node.name}`."
     return NodeView(
         name=node.name,

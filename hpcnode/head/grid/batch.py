@@ -33,6 +33,8 @@ def decide(state: HeadState) -> None:
     jobs, grid.unreviewed = (*grid.unreviewed, *state.changed_jobs.values()), []
     for job in jobs:
         spec = job.record.spec
+        if job.id in state.set_aside:
+            continue
         if spec.series:
             series.note(state, job)
         if spec.site or job.id in grid.line_of:
@@ -56,7 +58,8 @@ def speak(state: HeadState) -> None:
     """Last of all. It changes no job's state."""
     grid = state.grid
     for job in [job for job in state.changed_jobs.values() if job.record.spec.site]:
-        routing.review(state, job)
+        if job.id not in state.set_aside:
+            routing.review(state, job)
     if grid.must_route and grid.line_of:
         grid.wake_at = min(grid.wake_at, state.now + _PAUSE_SECONDS)
     boxes = mail.mailboxes(state)

@@ -208,6 +208,8 @@ async def modify_job(head: Head, caller: Caller, request: r.ModifyJob) -> r.Acce
 async def cancel(head: Head, caller: Caller, request: r.Cancel) -> JobView:
     job = await head.own_job(caller, request.target.job)
     commands.cancel(head.state, job, request, caller.name)
+    if request.target.task is None:
+        head.engine.quarantine.write_off(head.state, job)
     return _accepted(head, job).job
 
 

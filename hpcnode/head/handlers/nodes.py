@@ -9,7 +9,7 @@ from hpcnode.head.callers import Caller, Role
 from hpcnode.head.core import nodes, views
 from hpcnode.head.handlers.registry import Access, Then, handles
 from hpcnode.head.service import Head
-from hpcnode.model.errors import BadInput, NotPermitted
+from hpcnode.model.errors import BadInput, NotPermitted, Refused
 from hpcnode.model.places import check_machine_name
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.text import quoted
@@ -59,9 +59,15 @@ async def renew_lapsed(head: Head, caller: Caller, request: wire.RenewLapsed) ->
 async def attend(head: Head, caller: Caller, request: wire.Attend) -> Then:
     _check_facts(request.facts)
     state, number = head.state, 0
-    if not head.engine.fault:
+    if not head.engine.fault and caller.name not in state.set_aside:
         node = state.nodes[caller.name]
-        nodes.attend(state, node, request, caller.since)
+        try:
+            nodes.attend(state, node, request, caller.since)
+        except Refused:
+            raise
+        except Exception as error:
+            head.engine.distrust(error, may_recur=True)
+            raise Refused("The head met a fault of its own.", "See its log.") from None
         number = node.session
     session = head.nodes.open(caller.name, number)
     return Then(
@@ -108,6 +114,9 @@ async def change_nodes(head: Head, caller: Caller, request: r.ChangeNodes) -> li
     state = head.state
     chosen = list(dict.fromkeys(state.node(name) for name in request.names))
     nodes.change(state, chosen, request.action, request.reason)
+    for node in chosen if request.action in ("resume", "remove") else ():
+        if head.engine.quarantine.lift(node.name) and (session := head.nodes.current(node.name, 0)):
+            session.close()  # It comes back, and is heard.
     return [views.node_view(state, node) for node in chosen]
 
 

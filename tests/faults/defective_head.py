@@ -1,0 +1,37 @@
+"""`python defective_head.py PLACE HPCNODE head ...` runs a head with a bug planted at PLACE.
+
+The bug bites on jobs and nodes called "cursed", for as long as `curse` exists beside the socket.
+"""
+
+import os
+import runpy
+import sys
+from pathlib import Path
+
+from hpcnode.head.admission import sealed
+from hpcnode.head.core import dispatch, nodes, results
+
+PLACES = {
+    "dispatch": (dispatch, "fill", lambda state, job: job.record.spec.name),
+    "sending": (sealed, "for_dispatch", lambda head, job: job.name),
+    "result": (results, "conclude", lambda state, node, pool, *_: pool.job.record.spec.name),
+    "report": (results, "on_report", lambda state, node, report: node.name),
+    "greeting": (nodes, "_stop_strays", lambda state, node, held: node.name),
+}
+
+
+def plant(module, function, name_of):
+    sound, curse = getattr(module, function), Path(os.environ["HPCNODE_SCHEDULER"]).parent / "curse"
+
+    def defective(first, second, *rest):
+        if name_of(first, second, *rest) == "cursed" and curse.exists():
+            raise ZeroDivisionError
+        return sound(first, second, *rest)
+
+    setattr(module, function, defective)
+
+
+if __name__ == "__main__":
+    plant(*PLACES[sys.argv[1]])
+    del sys.argv[:2]
+    runpy.run_path(sys.argv[0], run_name="__main__")
