@@ -173,7 +173,9 @@ def clusrun(args: Args) -> int:
 
     refuse_empty_choice({f"--{n}": args[n] for n in ("nodes", "group") if n in args.values})
     task = TaskSpec(command=command_from(args.command), **args.terms(TaskSpec))
-    is_live = bool(args["follow"]) and not args.json
+    is_live = bool(args["follow"])
+    if is_live and args.json:
+        raise BadInput("--follow and --json contradict each other.", "Keep one of them.")
     with Connection(args.scheduler) as connection:
         chosen = (args[name] or [] for name in ("nodes", "group", "exclude"))
         outcomes = run_on(connection, choose_nodes(connection, *chosen), task, is_live=is_live)

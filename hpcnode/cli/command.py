@@ -23,7 +23,7 @@ from hpcnode.model.kinds import FLAG, Kind
 from hpcnode.model.terms import terms_of
 
 if TYPE_CHECKING:
-    from hpcnode.client.cluster import Cluster
+    from hpcnode.client.cluster import InternalCluster
 
 # Text exactly as the system gave it, for the names of local files. The kinds in `model.kinds`
 # give `portable` text, which is for the wire.
@@ -161,8 +161,8 @@ class Args:
             if option.term and option.term[0] is holder and option.name in self.values
         }
 
-    def connect(self) -> "Cluster":
+    def connect(self) -> "InternalCluster":
         """A context manager. `cluster.connection.call(request)` sends any request."""
-        from hpcnode.client.cluster import Cluster
+        from hpcnode.client.cluster import InternalCluster
 
-        return Cluster(self.scheduler)
+        return InternalCluster(self.scheduler)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from hpcnode.cli import output, waiting
 from hpcnode.cli.command import Args, Command, Option
-from hpcnode.client.cluster import Cluster
+from hpcnode.client.cluster import InternalCluster
 from hpcnode.client.jobs import Job
 from hpcnode.model import kinds
 from hpcnode.model.errors import HpcnodeError
@@ -114,7 +114,7 @@ def _cancelled_afterwards(job: Job) -> Iterator[None]:
 
 
 @contextmanager
-def _own_cluster() -> Iterator[tuple[Cluster, Path]]:
+def _own_cluster() -> Iterator[tuple[InternalCluster, Path]]:
     import tomli_w
 
     # A socket's path has a length limit.
@@ -133,7 +133,7 @@ def _own_cluster() -> Iterator[tuple[Cluster, Path]]:
         _step("Starting a head and two compute nodes on loopback")
         start("head", "head", {"socket": str(socket), "listen": "127.0.0.1:0"})
         _wait_until(socket.exists, roles, folder)
-        cluster = stack.enter_context(Cluster(str(socket)))
+        cluster = stack.enter_context(InternalCluster(str(socket)))
         token = cluster.node_token(approve=True, ttl="10m")
         cores = max(1, len(os.sched_getaffinity(0)) // len(_NODES))
         for name in _NODES:

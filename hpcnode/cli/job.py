@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from hpcnode.cli import fetch, output, targets, waiting
 from hpcnode.cli.command import Args, Command, Option, term_options
 from hpcnode.client import submission, watching
-from hpcnode.client.cluster import Cluster
+from hpcnode.client.cluster import InternalCluster
 from hpcnode.client.connection import FOR_EVER
 from hpcnode.client.jobs import STREAM
 from hpcnode.model import kinds
@@ -19,7 +19,7 @@ from hpcnode.model.views import JobView, Output
 from hpcnode.wire import requests
 from hpcnode.wire.requests import Instances
 
-_MESSAGE = Option("message", "A reason, kept in the record.", kinds.NAME)
+_MESSAGE = Option("message", "A reason, kept in the record.", kinds.REMARK)
 CANCEL_OPTIONS = [
     _MESSAGE,
     Option("force", "Kill at once, with no grace period and no node release task."),
@@ -36,7 +36,7 @@ def cancel(args: Args, named: list[Instances]) -> int:
     if args["force"] and args["graceful"]:
         raise BadInput("--force and --graceful contradict each other.", "Keep one of them.")
 
-    def act(cluster: Cluster, target: Instances) -> JobView:
+    def act(cluster: InternalCluster, target: Instances) -> JobView:
         return targets.work_at(cluster, target).cancel(
             args["message"] or "", force=bool(args["force"]), graceful=bool(args["graceful"])
         )
@@ -45,7 +45,7 @@ def cancel(args: Args, named: list[Instances]) -> int:
 
 
 def requeue(args: Args, named: list[Instances]) -> int:
-    def act(cluster: Cluster, target: Instances) -> JobView:
+    def act(cluster: InternalCluster, target: Instances) -> JobView:
         accepted = submission.requeue(cluster.connection, target, failed_only=bool(args["failed"]))
         output.warn(accepted.warnings)
         return accepted.job
@@ -54,7 +54,7 @@ def requeue(args: Args, named: list[Instances]) -> int:
 
 
 def finish(args: Args) -> int:
-    def act(cluster: Cluster, target: Instances) -> JobView:
+    def act(cluster: InternalCluster, target: Instances) -> JobView:
         return cluster.job(target.job).finish(args["message"] or "")
 
     return targets.act_on_each(args, _jobs(args), act, "Finished")
@@ -68,7 +68,7 @@ def modify(args: Args) -> int:
     for name in terms.keys() & clear:
         raise BadInput(f"{name} is both set and cleared.", "Keep one of the two.")
 
-    def act(cluster: Cluster, target: Instances) -> JobView:
+    def act(cluster: InternalCluster, target: Instances) -> JobView:
         accepted = cluster.connection.call(requests.ModifyJob(target.job, JobSpec(**terms), clear))
         output.warn(accepted.warnings)
         return accepted.job
@@ -79,7 +79,7 @@ def modify(args: Args) -> int:
 def signal(args: Args) -> int:
     name = kinds.SIGNAL.read(args.operands[1])
 
-    def act(cluster: Cluster, target: Instances) -> JobView:
+    def act(cluster: InternalCluster, target: Instances) -> JobView:
         cluster.connection.call(requests.SendSignal(target, name, args["to"] or "all"))
         return cluster.job(target.job).view()
 
@@ -106,7 +106,7 @@ def wait(args: Args) -> int:
     return int(any(view.state is not State.FINISHED for view in views) or not is_delivered)
 
 
-def _remark_if_not_submitted(cluster: Cluster, job: int, timeout: float | None) -> None:
+def _remark_if_not_submitted(cluster: InternalCluster, job: int, timeout: float | None) -> None:
     patience = FOR_EVER if timeout is None else timeout
     view = cluster.connection.call(requests.ViewJob(job), patience=patience)
     if view.state is State.NOT_SUBMITTED:
@@ -114,6 +114,8 @@ def _remark_if_not_submitted(cluster: Cluster, job: int, timeout: float | None) 
 
 
 def print_output(args: Args) -> None:
+    if args.json and args["label"]:
+        raise BadInput("--json already names each piece's task and index.", "Leave out --label.")
     target = targets.instances(args.operands[0])
     numbers = target.job, target.task, targets.one_index(target)
     with args.connect() as cluster:

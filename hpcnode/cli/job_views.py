@@ -45,6 +45,8 @@ def _read_since(text: str) -> datetime:
 
 
 def list_jobs(args: Args) -> None:
+    if args["all"] and args["limit"]:
+        raise BadInput("--all and --limit contradict each other.", "Keep one of them.")
     filters = {name: args[name] for name in _FILTERS}
     is_plain = not any(args[name] for name in (*_FILTERS, "state", "limit", "all"))
     is_for_screen = output.is_terminal() and not args.json

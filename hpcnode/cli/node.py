@@ -144,7 +144,7 @@ COMMANDS = [
         "Start only administrators' jobs on nodes. Running work goes on.",
         pause,
         operands="NAME...",
-        options=[Option("reason", "Shown beside the node.", kinds.NAME)],
+        options=[Option("reason", "Shown beside the node.", kinds.REMARK)],
         example="hpcnode node pause ash --reason 'new disk'",
     ),
     Command(

@@ -288,7 +288,8 @@ COMMANDS = [
             Option("file", "Add the tasks of this job file.", FILE, short="f"),
             *_options_of_add(),
         ],
-        details="Here --name, --cores, --nodes, --runtime and --exclusive mean the task's.",
+        details="""Here --name, --cores, --nodes, --runtime and --exclusive mean the task's, as
+        --task-name and the other spellings with `task-` do.""",
         example="hpcnode job add 7 --name merge --depend map 'cat out.* > all'",
     ),
     Command(

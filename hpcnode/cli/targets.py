@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from hpcnode.cli import output
 from hpcnode.cli.command import Args
 from hpcnode.cli.main import report
-from hpcnode.client.cluster import Cluster
+from hpcnode.client.cluster import InternalCluster
 from hpcnode.client.jobs import Job, Task
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.sweep import parse_sweep
@@ -43,7 +43,7 @@ def label(target: Instances) -> str:
     return f"{'job' if target.task is None else 'task'} {numbers}"
 
 
-def work_at(cluster: Cluster, target: Instances) -> Job | Task:
+def work_at(cluster: InternalCluster, target: Instances) -> Job | Task:
     job = cluster.job(target.job)
     return job if target.task is None else Task(job, target.task, target.indices)
 
@@ -51,7 +51,7 @@ def work_at(cluster: Cluster, target: Instances) -> Job | Task:
 def act_on_each(
     args: Args,
     targets: Sequence[Instances],
-    act: Callable[[Cluster, Instances], JobView],
+    act: Callable[[InternalCluster, Instances], JobView],
     done: str,
 ) -> int:
     """One that is refused does not stop the rest. JSON is the job, or an array for several."""

@@ -25,17 +25,17 @@ def connect(scheduler: str | os.PathLike[str] | None = None) -> "Cluster":
 
     Nothing is sent until the first request.
     """
-    return Cluster(None if scheduler is None else os.fspath(scheduler))
+    return InternalCluster(None if scheduler is None else os.fspath(scheduler))
 
 
 class Cluster:
     """Get one from `connect`. Threads may share it."""
 
     def __init__(self, scheduler: str | None = None) -> None:
-        self.connection = Connection(scheduler)
+        self._connection = Connection(scheduler)
 
     def __repr__(self) -> str:
-        return f"<Cluster at {self.connection.address}>"
+        return f"<Cluster at {self._connection.address}>"
 
     def __enter__(self) -> Self:
         return self
@@ -45,24 +45,24 @@ class Cluster:
 
     def close(self) -> None:
         """Close the sockets. Jobs go on."""
-        self.connection.close()
+        self._connection.close()
 
     def create_job(self, **terms: object) -> Job:
         """A new job with these terms. It stays in this process until `submit` or `save`."""
-        return Job(self.connection, read_terms(JobSpec, terms))
+        return Job(self._connection, read_terms(JobSpec, terms))
 
     def load_job(self, path: str | os.PathLike[str], **terms: object) -> Job:
         """A new job from a TOML or XML file. `terms` override the file's."""
         from hpcnode.formats.jobfile import read_job_file
 
         spec, warnings = read_job_file(os.fspath(path))
-        job = Job(self.connection, overlay(spec, read_terms(JobSpec, terms)))
+        job = Job(self._connection, overlay(spec, read_terms(JobSpec, terms)))
         job.warnings += warnings
         return job
 
     def job(self, id: int) -> Job:
         """A job that the head holds."""
-        return Job(self.connection, _JOB_ID.read(id))
+        return Job(self._connection, _JOB_ID.read(id))
 
     def jobs(
         self,
@@ -82,24 +82,24 @@ class Cluster:
             since=since and kinds.MOMENT.read(since),
             **{key: kinds.NAME.read(text) for key, text in texts.items() if text is not None},
         )
-        return watching.list_jobs(self.connection, query, limit and kinds.COUNT.read(limit))
+        return watching.list_jobs(self._connection, query, limit and kinds.COUNT.read(limit))
 
     def events(self, timeout: float | None = None) -> Iterator[JobEvent]:
         """Each change of a job's state from now on, for `timeout` seconds or for ever."""
-        return watching.read_events(self.connection, timeout)
+        return watching.read_events(self._connection, timeout)
 
     def executor(self, **terms: object) -> "Executor":
         """Runs each function call as a shared job with these job and task terms."""
         from hpcnode.client.executor import ClusterExecutor
 
-        return ClusterExecutor(self.connection, terms)
+        return ClusterExecutor(self._connection, terms)
 
     def view(self) -> ClusterView:
-        return self.connection.call(requests.ViewCluster())
+        return self._connection.call(requests.ViewCluster())
 
     def nodes(self, *names: str) -> list[NodeView]:
         """The named nodes, or all of them."""
-        return self.connection.call(requests.ListNodes(kinds.NAMES.read(names)))
+        return self._connection.call(requests.ListNodes(kinds.NAMES.read(names)))
 
     def approve_nodes(self, *names: str) -> list[NodeView]:
         """Let Pending nodes take work."""
@@ -118,27 +118,35 @@ class Cluster:
 
     def _change_nodes(self, action: str, names: Iterable[str], reason: str = "") -> list[NodeView]:
         request = requests.ChangeNodes(kinds.NAMES.read(names), action, kinds.NAME.read(reason))
-        return self.connection.call(request)
+        return self._connection.call(request)
 
     def node_token(self, *, approve: bool = False, ttl: str | timedelta = "1d") -> str:
         """A token for `hpcnode compute --join`."""
-        return self.connection.call(requests.MakeNodeToken(approve, kinds.DURATION.read(ttl)))
+        return self._connection.call(requests.MakeNodeToken(approve, kinds.DURATION.read(ttl)))
 
     def params(self) -> dict[str, Any]:
         """Every cluster parameter, as it would stand in the configuration file."""
-        return self.connection.call(requests.ListParams())
+        return self._connection.call(requests.ListParams())
 
     def set_params(self, /, **values: object) -> dict[str, Any]:
         """Change parameters. None goes back to the configuration file's value."""
-        return self.connection.call(requests.SetParams(_as_text(values)))
+        return self._connection.call(requests.SetParams(_as_text(values)))
 
     def variables(self) -> dict[str, str]:
         """The environment variables that every task gets."""
-        return self.connection.call(requests.ListEnv())
+        return self._connection.call(requests.ListEnv())
 
     def set_variables(self, /, **values: object) -> dict[str, str]:
         """Set such variables. None removes one."""
-        return self.connection.call(requests.SetEnv(_as_text(values)))
+        return self._connection.call(requests.SetEnv(_as_text(values)))
+
+
+class InternalCluster(Cluster):
+    """For hpcnode's own commands, which also send requests that the API does not offer."""
+
+    @property
+    def connection(self) -> Connection:
+        return self._connection
 
 
 def _as_text(values: Mapping[str, object]) -> dict[str, str]:

@@ -20,13 +20,13 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
         default="/var/lib/hpcnode/head, or ~/.local/state/hpcnode/head")] = ""
     socket: A[str, Term(k.PATH, "The socket for users of this machine.",
         default="/run/hpcnode/head.sock, or ~/.local/state/hpcnode/head.sock")] = ""
-    listen: A[str, Term(k.NAME, "HOST:PORT for nodes, other sites and remote users.",
+    listen: A[str, Term(k.ADDRESS, "Where nodes, other sites and remote users connect.",
         default=f"every address, port {DEFAULT_PORT}")] = ""
-    advertise: A[str, Term(k.NAME, "HOST[:PORT] to write into tokens.",
+    advertise: A[str, Term(k.ADDRESS, "The address to write into tokens.",
         default="the listening address, or this host's name and addresses")] = ""
     admin_group: A[str, Term(k.NAME, "Members of this Unix group are administrators.")] = ""
     pam_service: A[str, Term(k.NAME, "The PAM service that checks passwords.")] = "hpcnode"
-    metrics: A[str, Term(k.NAME, "HOST:PORT of the Prometheus endpoint.", default="off")] = ""
+    metrics: A[str, Term(k.ADDRESS, "Where to serve Prometheus metrics.", default="off")] = ""
     params: Params = field(default_factory=Params)
     licenses: dict[str, int] = {}
     node_groups: dict[str, list[str]] = {}  # group -> node names or patterns
@@ -39,7 +39,7 @@ class ComputeConfig(Struct, frozen=True, kw_only=True):
     name: A[str, Term(k.NAME, "The node's name.", default="the host's name")] = ""
     state_dir: A[str, Term(k.PATH, "The folder of the spool and the node's certificate.",
         default="/var/lib/hpcnode/compute, or ~/.local/state/hpcnode/compute")] = ""
-    head: A[str, Term(k.NAME, "HOST[:PORT] of the head, if it has moved.",
+    head: A[str, Term(k.ADDRESS, "The head's address, if it has moved.",
         default="as in the token")] = ""
     address: A[str, Term(k.NAME, "The address at which other nodes reach this one, for MPI.",
         default="the one used to reach the head")] = ""

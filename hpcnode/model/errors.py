@@ -6,7 +6,6 @@ from collections.abc import Iterable
 class HpcnodeError(Exception):
     """Base of every error that hpcnode raises on purpose."""
 
-    code = "error"
     exit_status = 1
 
     def __init__(self, cause: str, remedy: str = "") -> None:
@@ -21,53 +20,56 @@ class HpcnodeError(Exception):
 class BadInput(HpcnodeError):
     """A value, option or file is wrong in itself."""
 
-    code = "bad_input"
     exit_status = 2
 
 
 class Refused(HpcnodeError):
     """The request was understood and turned down."""
 
-    code = "refused"
-
 
 class NotFound(Refused):
     """No such job, task, node, template or site."""
-
-    code = "not_found"
 
 
 class NotPermitted(Refused):
     """The caller may not do this."""
 
-    code = "not_permitted"
-
 
 class LoginNeeded(NotPermitted):
     """The head does not know who the caller is."""
-
-    code = "login_needed"
 
 
 class Unreachable(HpcnodeError):
     """The head cannot be reached."""
 
-    code = "unreachable"
     exit_status = 3
 
 
 class TimedOut(HpcnodeError, TimeoutError):
     """A wait ended before the job did."""
 
-    code = "timed_out"
+
+# How each kind is named on the wire.
+_CODES: dict[type[HpcnodeError], str] = {
+    HpcnodeError: "error",
+    BadInput: "bad_input",
+    Refused: "refused",
+    NotFound: "not_found",
+    NotPermitted: "not_permitted",
+    LoginNeeded: "login_needed",
+    Unreachable: "unreachable",
+    TimedOut: "timed_out",
+}
+
+
+def code_of(error: HpcnodeError) -> str:
+    return next(_CODES[kind] for kind in type(error).__mro__ if kind in _CODES)
 
 
 def error_from(code: str, cause: str, remedy: str) -> HpcnodeError:
     """Rebuild an error that crossed the wire."""
-    for kind in (BadInput, Refused, NotFound, NotPermitted, LoginNeeded, Unreachable, TimedOut):
-        if kind.code == code:
-            return kind(cause, remedy)
-    return HpcnodeError(cause, remedy)
+    kind = next((kind for kind, known in _CODES.items() if known == code), HpcnodeError)
+    return kind(cause, remedy)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

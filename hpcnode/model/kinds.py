@@ -196,6 +196,8 @@ def list_of(metavar: str, read: Callable[[object], object], separator: str | Non
 
 TEXT = Kind("TEXT", _text)
 NAME = Kind("NAME", _name)
+REMARK = Kind("TEXT", _name)
+ADDRESS = Kind("HOST[:PORT]", _name)
 PATH = Kind("PATH", _text)
 FLAG = Kind("", _flag)
 COUNT = count()

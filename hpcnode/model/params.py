@@ -17,6 +17,8 @@ DAY = 86400.0
 
 
 class Params(Struct, frozen=True, kw_only=True):
+    TAKES_CCS_NAMES = True
+
     heartbeat_interval: A[float, Term(k.DURATION, "Time between a node's heartbeats.",
         ccs="HeartbeatInterval", ccs_unit="s")] = 5.0
     inactivity_count: A[int, Term(k.count(1), "Missed heartbeats before a node is Unreachable.",

@@ -116,7 +116,7 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     name: A[str | None, Term(k.NAME, "The job's name.", ccs="jobname")] = None
     project: A[str | None, Term(k.NAME, "The project that its usage is charged to.",
         ccs="projectname")] = None
-    comment: A[str | None, Term(k.NAME, "A note kept with the job.")] = None
+    comment: A[str | None, Term(k.REMARK, "A note kept with the job.")] = None
     cores: A[Span | None, Term(k.SPAN, "Cores to reserve.",
         default="what its tasks can use", ccs="numcores numprocessors")] = None
     nodes: A[Span | None, Term(k.SPAN, "Nodes to reserve; whole nodes, unless cores are given too.",
@@ -145,7 +145,8 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     exclusive: A[bool | None, Term(k.FLAG, "Share no node with another job.",
         default="true", opposite="shared", ccs="exclusive")] = None
     immediate: A[bool | None, Term(k.FLAG,
-        "Administrators: run each task at once on its required node, beside other work.")] = None
+        "Set by `clusrun`: each task runs at once on its required node, beside other work.",
+        option="")] = None
     license: A[dict[str, int] | None, Term(k.LICENSES, "Hold licences from a counted pool.",
         ccs="license")] = None
     template: A[str | None, Term(k.NAME, "The job template.",
@@ -175,7 +176,7 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         "Run on the same machine as your other jobs of this series.")] = None
     progress: A[int | None, Term(k.count(0, 100), "Per cent done, as the job reports it.",
         ccs="progress")] = None
-    progress_message: A[str | None, Term(k.NAME, "What the job says it is doing.",
+    progress_message: A[str | None, Term(k.REMARK, "What the job says it is doing.",
         ccs="progressmsg")] = None
     extended: A[dict[str, str] | None, Term(k.TABLE, "A free term, which filters see.",
         option="term", ccs="customproperties")] = None

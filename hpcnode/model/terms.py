@@ -34,7 +34,7 @@ class Term:
         self.default = default  # in words, for help and the reference
         self._option = option
         self.opposite = opposite  # the option that sets a flag to false
-        self.ccs = ccs.split()  # other spellings
+        self.ccs = ccs.split()  # its spellings in the CCS commands
         self.ccs_unit = ccs_unit  # what a bare number means under those spellings
 
     @property
@@ -62,13 +62,18 @@ def terms_of(holder: type[Struct]) -> dict[str, Term]:
 
 
 def find_term(holder: type[Struct], key: str) -> Term:
-    """The term that `key` names: its name, option or other spelling, in any letter case."""
+    """The term that `key` names: its name or option, in any letter case.
+
+    The CCS spellings count too if `holder` sets `TAKES_CCS_NAMES`.
+    """
     terms = terms_of(holder)
     if key in terms:
         return terms[key]
     folded = _fold(key)
+    takes_ccs_names = getattr(holder, "TAKES_CCS_NAMES", False)
     for term in terms.values():
-        if folded and folded in map(_fold, (term.name, term.option, *term.ccs)):
+        others = term.ccs if takes_ccs_names else ()
+        if folded and folded in map(_fold, (term.name, term.option, *others)):
             return term
     raise BadInput(f"{quoted(key)} is not a known key here.", suggest(key, terms))
 

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Raw, Struct, msgpack
 
 from hpcnode.model import limits
-from hpcnode.model.errors import BadInput, HpcnodeError, Refused, error_from
+from hpcnode.model.errors import BadInput, HpcnodeError, Refused, code_of, error_from
 
 PROTOCOL_VERSION = 1
 _MAGIC = b"HPCN"
@@ -40,7 +40,7 @@ class Reply(Struct, array_like=True):
 
     @classmethod
     def of_error(cls, error: HpcnodeError) -> "Reply":
-        return cls(Raw(encode(None)), (error.code, error.cause, error.remedy))
+        return cls(Raw(encode(None)), (code_of(error), error.cause, error.remedy))
 
     def result(self, value_type: Any) -> Any:
         """The value, or the peer's error raised here."""

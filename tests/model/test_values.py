@@ -105,7 +105,13 @@ def test_a_bare_number_has_a_unit_only_under_a_ccs_name():
 @pytest.mark.parametrize("holder", [JobSpec, TaskSpec, Params])
 def test_no_spelling_names_two_terms(holder):
     for term in terms_of(holder).values():
-        for spelling in filter(None, (term.name, term.option, *term.ccs)):
+        others = term.ccs if holder is Params else ()
+        for spelling in filter(None, (term.name, term.option, *others)):
             assert find_term(holder, spelling.upper()) is term
     with pytest.raises(BadInput, match=re.escape("'\\x1b' is not a known key")):
         find_term(holder, "\x1b")
+
+
+def test_a_ccs_option_is_not_a_key_of_a_job():
+    with pytest.raises(BadInput, match="Did you mean cores"):
+        find_term(JobSpec, "numcores")

@@ -124,9 +124,9 @@ class LiveCluster:
         return self
 
     def connect(self):
-        import hpcnode
+        from hpcnode.client.cluster import InternalCluster
 
-        return hpcnode.connect(self.socket)
+        return InternalCluster(str(self.socket))
 
     def add_node(self, name, cores=2, *, memory="4G", config=None, token=None, prefix=()):
         """Start a compute role. With no `token` given, wait until it is Ready."""
