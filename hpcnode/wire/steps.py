@@ -9,8 +9,9 @@ from msgspec import Struct
 from hpcnode.model.states import Cause
 from hpcnode.wire.requests import Request
 
-# A task with this free term does not start its command until a step claims it.
-ATTACHED = "attached"
+# A task with this free term does not start its command until a step claims it. The prefix
+# keeps it apart from the terms that users make up.
+ATTACHED = "hpcnode.attached"
 
 
 class StepSpec(Struct, kw_only=True, omit_defaults=True):

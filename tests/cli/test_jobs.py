@@ -233,8 +233,13 @@ def test_a_list_that_is_cut_keeps_the_newest_and_says_so(cli, folder, monkeypatc
     done = cli("job", "list", "--project", folder.name)
     assert [int(line.split()[0]) for line in done.stdout.splitlines()[1:]] == jobs[1:]
     assert "--all" in done.stderr
-    filters = "--project", folder.name, "--mine", "--all", "--since", "1h"
-    assert len(cli.json("job", "list", *filters, "--state", "queued")) == 3
+    filters = "--project", folder.name, "--mine", "--since", "1h"
+    assert len(cli.json("job", "list", *filters, "--all", "--state", "queued")) == 3
     assert [job["id"] for job in cli.json("job", "list", *filters, "--limit", "1")] == jobs[2:]
     cli("job", "cancel", *jobs)
     assert cli.json("job", "list", *filters, "--state", "queued") == []
+
+
+def test_a_free_term_called_attached_means_nothing_to_the_scheduler(cli):
+    job = cli.submit("--task-term", "attached=photo.png", "true")
+    assert cli.json("job", "wait", job, "--timeout", "30s")["state"] == "Finished"
