@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct, structs
 
-from hpcnode.cli import catalog, help, submit
+from hpcnode.cli import catalog, help, json_objects, submit
 from hpcnode.cli.command import HELP, JSON, SCHEDULER, Command
-from hpcnode.model import kinds, limits, views
+from hpcnode.model import kinds, limits
 from hpcnode.model.config import ComputeConfig, HeadConfig
 from hpcnode.model.params import Params
 from hpcnode.model.specs import JobSpec, TaskSpec
@@ -23,32 +23,37 @@ Made by `python -m hpcnode.cli.reference > docs/reference.md`.
 Change the declarations, not this page.
 
 [Commands](#commands) | [Job terms](#job-terms) | [Task terms](#task-terms) |
-[Values](#values) | [Parameters](#parameters) | [Configuration](#configuration) | [JSON](#json) |
-[Exit status](#exit-status) | [Limits](#limits)"""
+[Job files](#job-files) | [Values](#values) | [Parameters](#parameters) |
+[Configuration](#configuration) | [JSON](#json) | [Exit status](#exit-status) | [Limits](#limits)"""
+
+_JOB_FILES = """\
+## Job files
+
+A TOML job file has the job's terms, and a `[[task]]` table with each task's. An option's name may
+stand for its key, and letter case, dashes and underscores in keys do not count. There are also:
+
+| Key | Meaning |
+| --- | --- |
+| `shared = true`, `no_rerunnable = true` | An option that says false can be a key too. |
+| `each_line` | In a task: a file whose lines are its `items`. |
+| `version` | The file's format, which is 1. It is optional; `job export` writes it. |"""
 
 _VALUES = [
     ("DURATION", "`90s`, `10m`, `1h30m`, `2d`, `1w`. A time limit may be `infinite`."),
     ("SIZE", "`512M`, `24G`. `G`, `GB` and `GiB` all mean 2^30 bytes. A bare number is MiB."),
     ("MIN[-MAX]", "`4`, `2-8`, or `2-*` for as many as the tasks can use."),
     ("TIME", "`2030-01-31T18:00`, in local time unless it has an offset."),
+    ("HOST[:PORT]", "`head`, `10.0.0.1:5800`, `[::1]:5800`."),
     ("A,B", "Names with commas between them; in a file, also a list."),
     ("NAME=VALUE", "One pair for each use of the option; in a file, a table."),
 ]
-_JSON_OBJECTS: list[tuple[str, str, type[Struct]]] = [
-    (
-        "job",
-        "`job submit`, `new`, `view`, `wait`, `list`, and each verb that changes one",
-        views.JobView,
-    ),
-    ("usage", "`usage` in a job", views.Usage),
-    ("failure", "`failures` in `job view`, which also adds `advice`", views.FailureGroup),
-    ("task", "`job listtasks`, `task view`", views.TaskView),
-    ("attempt", "`history` in a task", views.AttemptView),
-    ("output", "`job output`; `data` is Base64, and `text` is the same as UTF-8", views.Output),
-    ("reason", "`job why`", views.Why),
-    ("node", "`node view`, `list`, and each verb that changes some", views.NodeView),
-    ("cluster", "`cluscfg view`", views.ClusterView),
-]
+_TABLES = {
+    "params": "#parameters",
+    "licenses": "scheduling.md#sizes",
+    "node_groups": "../conf/head.toml",
+    "apps": "files.md#applications",
+    "sites": "grid.md#linking-two-sites",
+}
 _EXIT_STATUS = [
     ("0", "Done."),
     ("1", "Refused, or the awaited job did not finish well."),
@@ -83,6 +88,10 @@ def _blocks() -> Iterator[str]:
         ("Option", "Meaning"),
         ((_code(help.label(o)), _prose(help.meaning(o))) for o in (JSON, SCHEDULER, HELP)),
     )
+    yield (
+        "`hpcnode --version` names the release, and `hpcnode help COMMAND` is `COMMAND --help`.\n"
+        "The scripts that `shims` writes call `hpcnode ccs NAME` and `hpcnode slurm NAME`."
+    )
     for first in catalog.FIRST_WORDS:
         for command in catalog.commands_of(first):
             yield from _command(command)
@@ -91,6 +100,7 @@ def _blocks() -> Iterator[str]:
         yield "The key is the term's name in a job file and in Python."
         rows = map(_term_row, terms_of(holder).values())
         yield _table(("Key", "Option", "Meaning", "Default"), rows)
+    yield _JOB_FILES
     yield "## Values"
     yield _table(("Written as", "Examples"), ((_code(name), text) for name, text in _VALUES))
     yield "## Parameters"
@@ -101,7 +111,7 @@ def _blocks() -> Iterator[str]:
         yield f"### {title}"
         yield _settings(config)
         if tables := [name for name in config.__struct_fields__ if name not in terms_of(config)]:
-            yield f"Its tables are {_codes(f'[{name}]' for name in tables)}."
+            yield f"Its tables are {', '.join(f'[`[{n}]`]({_TABLES[n]})' for n in tables)}."
     yield "## JSON"
     yield (
         "Times are RFC 3339, and null where there is none. A listing is an array, and so is the\n"
@@ -109,7 +119,11 @@ def _blocks() -> Iterator[str]:
     )
     yield _table(
         ("Object", "From", "Keys"),
-        ((name, where, _codes(view.__struct_fields__)) for name, where, view in _JSON_OBJECTS),
+        ((name, where, _codes(keys)) for name, (where, keys) in json_objects.OBJECTS.items()),
+    )
+    yield (
+        "`job export` and `config show` give the keys of their files, `cluscfg` gives parameters\n"
+        "and variables by name, and `shims` gives an array of the paths that it wrote."
     )
     names = (("state of a job or task", State), ("state of a node", NodeState), ("cause", Cause))
     yield _table(("Key", "Values"), ((key, _codes(values)) for key, values in names))
@@ -121,15 +135,15 @@ def _blocks() -> Iterator[str]:
 
 def _command(command: Command) -> Iterator[str]:
     yield f"### {command.name}"
-    terms = {(o.term, o.name) for o in (*submit.JOB_TERMS, *submit.TASK_TERMS) if o.term}
-    shown = [o for o in command.options if o.group and o not in (JSON, SCHEDULER, HELP)]
-    own = [option for option in shown if (option.term, option.name) not in terms]
-    holders = {option.term[0] for option in shown if option.term and option not in own}
-    links = [
-        f"[{name} terms](#{name}-terms)"
-        for name, holder in (("job", JobSpec), ("task", TaskSpec))
-        if holder in holders
-    ]
+    own = [o for o in command.options if o.group and o not in (JSON, SCHEDULER, HELP)]
+    accepted, links = {(o.term, o.name) for o in command.options}, []
+    for name, options in (("job", submit.JOB_TERMS), ("task", submit.TASK_TERMS)):
+        terms = [(o.term, o.name) for o in options if o.term]
+        missing = [f"--{term[1]}" for term in terms if term not in accepted]
+        if len(missing) < len(terms) / 2:
+            own = [o for o in own if (o.term, o.name) not in terms]
+            but = f" (not {_codes(missing)})" if missing else ""
+            links.append(f"[{name} terms](#{name}-terms){but}")
     text = _prose(" ".join(f"{command.summary} {command.details}".split()))
     yield f"{_code(help.usage(command))}\n\n{text}" + (
         f" It takes {' and '.join(links)}." if links else ""

@@ -45,7 +45,7 @@ def test_the_users_guide_runs_from_top_to_bottom(cluster, folder):
     script = "".join(blocks("user-guide.md", "sh"))
     lines = run(cluster, folder, "bash", "-exo", "pipefail", "-c", script).splitlines()
     assert {"hello", "Hello, world", "trial 20", "16", "6", "one"} <= set(lines)
-    assert {"QUIET", "Hello, afar"} <= set(lines)
+    assert {"QUIET", "Hello, afar", "resumed"} <= set(lines)
 
 
 def test_the_python_page_runs_from_top_to_bottom(cluster, folder):

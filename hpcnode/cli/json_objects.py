@@ -1,0 +1,71 @@
+"""Each object that `--json` prints, for the reference: its name, where from, and its keys."""
+
+from dataclasses import fields
+
+from msgspec import Struct
+
+from hpcnode.cli.clusrun import Outcome
+from hpcnode.cli.doctor_checks import Finding
+from hpcnode.head.backup import Restored
+from hpcnode.model import views
+from hpcnode.policy.replay import Figures
+from hpcnode.wire.accounts import Tenancy
+from hpcnode.wire.admission import Revocation
+from hpcnode.wire.files import AppView
+from hpcnode.wire.sites import SiteView, UsageRow
+
+
+def _keys(view: type[Struct], *more: str) -> tuple[str, ...]:
+    return (*view.__struct_fields__, *more)
+
+
+OBJECTS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "job": (
+        "`job submit`, `new`, `view`, `wait`, `list`, and each verb that changes a job or a task",
+        _keys(views.JobView),
+    ),
+    "viewed job": ("`job view`: a job, with these too", ("failures", "advice")),
+    "added tasks": ("`job add`: a job, with this too", ("task_ids",)),
+    "usage": ("`usage` in a job", _keys(views.Usage)),
+    "failure": ("`failures` in `job view`", _keys(views.FailureGroup)),
+    "task": ("`job listtasks`, `task view`", _keys(views.TaskView)),
+    "attempt": ("`history` in a task", _keys(views.AttemptView)),
+    "output": (
+        "`job output`; `data` is Base64, and `text` is the same as UTF-8",
+        _keys(views.Output, "text"),
+    ),
+    "reason": ("`job why`", _keys(views.Why)),
+    "checked job": (
+        "`job check`; each task has its terms and `instances`",
+        ("name", "priority", "runtime_seconds", "tasks", "warnings"),
+    ),
+    "delivery": ("`job fetch`", ("id", "files", "bytes")),
+    "usage row": ("`usage`; also its CSV columns", _keys(UsageRow)),
+    "node": ("`node view`, `list`, and each verb that changes some", _keys(views.NodeView)),
+    "cluster": ("`cluscfg view`", _keys(views.ClusterView)),
+    "token": ("`node token`, `site token`, `cluscfg token`", ("token",)),
+    "login": ("`login`", ("address", "fingerprint", "user")),
+    "revocation": ("`cluscfg revoke`", _keys(Revocation)),
+    "template": (
+        "`jobtemplate`; beside the keys of its file",
+        ("name", "description", "created_at", "changed_at"),
+    ),
+    "outcome": ("`clusrun`, for each node", _keys(Outcome)),
+    "site": ("`site list`, `add`; `remove` gives only the name", _keys(SiteView)),
+    "virtual job": (
+        "`site jobs`: a job, with these too; `direction` is `sent`, `received` or `local`",
+        ("direction", "home_id", "accounts"),
+    ),
+    "pool": ("`account create`", ("virtual_accounts", "created")),
+    "tenancy": ("`account who`", _keys(Tenancy)),
+    "application": ("`app list`", _keys(AppView)),
+    "checked file": ("`config check`", ("file", "role", "warnings")),
+    "service": ("`service install`", ("unit", "config", "node", "next")),
+    "backup": ("`backup`", ("file", "cluster", "bytes")),
+    "restoration": ("`restore`", _keys(Restored)),
+    "finding": ("`doctor`; `result` is `ok`, `warning`, `failed` or `skipped`", _keys(Finding)),
+    "replay": (
+        "`simulate`",
+        (*(field.name for field in fields(Figures)), "dropped", "cores", "policy"),
+    ),
+}
