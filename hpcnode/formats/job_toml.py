@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from hpcnode.formats.controls import spelt_out_in_toml
 from hpcnode.formats.files import read_lines
 from hpcnode.formats.toml_source import FORMAT_VERSION, Place, TomlSource, fold
 from hpcnode.model import kinds, limits
@@ -117,4 +118,4 @@ def write_job_toml(spec: JobSpec) -> str:
     for task in spec.tasks:
         body = tomli_w.dumps({"task": write_terms(task)}).removeprefix("[task]\n")
         parts.append(f"[[task]]\n{body}")
-    return "\n".join(parts)
+    return spelt_out_in_toml("\n".join(parts))

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from hpcnode.formats.controls import spelt_out_in_toml
 from hpcnode.formats.files import PathName, decode_text, is_xml, label_of, read_bytes
 from hpcnode.formats.toml_source import FORMAT_VERSION, TomlSource, fold
 from hpcnode.model import kinds, limits
@@ -150,4 +151,5 @@ def write_template_toml(template: Template) -> str:
     """A file that reads back equal, but for the two dates, which the head sets."""
     import tomli_w
 
-    return tomli_w.dumps({"version": FORMAT_VERSION, **template_document(template)})
+    document = {"version": FORMAT_VERSION, **template_document(template)}
+    return spelt_out_in_toml(tomli_w.dumps(document))

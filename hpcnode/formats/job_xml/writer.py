@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import msgspec
 
 from hpcnode.formats.ccs_values import UNBOUNDED
+from hpcnode.formats.controls import spelt_out_in_xml
 from hpcnode.formats.job_xml import attributes as table
 from hpcnode.formats.job_xml import vendor
 from hpcnode.formats.job_xml.attributes import UNITS, Generation, xml_safe
@@ -44,7 +45,8 @@ def write_job_xml(
     for task in spec.tasks:
         _write_terms(SubElement(tasks, "Task"), task, generation)
     indent(root)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
+    text = spelt_out_in_xml(tostring(root, encoding="unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
 
 
 def _write_terms(element: Element, spec: JobSpec | TaskSpec, generation: Generation) -> None:
