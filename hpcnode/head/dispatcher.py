@@ -63,7 +63,9 @@ class Dispatcher:
                 self.complain(f"Turned away {caller}: {error.cause}")
             return Reply.of_error(error), None
         except StoreFailure as error:
-            return Reply.of_error(Refused(f"The head cannot read its database: {error}.")), None
+            remedy = "An administrator should check its disk, and may need `hpcnode restore`."
+            refusal = Refused(f"The head cannot read its database: {error}.", remedy)
+            return Reply.of_error(refusal), None
 
     async def _run(
         self, handler: Handler, caller: Caller, call: Call, key: str

@@ -31,13 +31,12 @@ async def _purge(head: Head) -> None:
     due = await writes.purgeable(database, before)
     for start in range(0, len(due), _AT_A_TIME):
         # One may have been requeued meanwhile, and staged outputs are kept until delivered.
-        records = await head.records(due[start : start + _AT_A_TIME])
         jobs = [
             job
-            for job, record in records.items()
-            if job not in head.state.jobs
-            and job not in store_of(head).undelivered
-            and (record.ended_at or 0) < before
+            for job in await writes.still_purgeable(
+                database, before, due[start : start + _AT_A_TIME]
+            )
+            if job not in head.state.jobs and job not in store_of(head).undelivered
         ]
         if jobs:
             head.purging.update(jobs)

@@ -67,7 +67,7 @@ async def _recover(database: Database, config: HeadConfig) -> Engine:
     gc.disable()
     try:
         engine = Engine(database, config, await reads.everything_live(database))
-    except (StoreFailure, ValueError, KeyError) as error:
+    except (StoreFailure, ValueError, LookupError) as error:
         raise Refused(
             f"{database.path} is damaged: {error}.",
             "Move the folder aside and run `hpcnode restore FILE`.",

@@ -8,6 +8,7 @@ from hpcnode.head.store import schema
 from hpcnode.head.store.database import open_database
 from hpcnode.model.errors import Refused
 from tests.faults.helpers import digest, refusal_of, submit
+from tests.support.live import wait_until
 
 
 def open_and_read(path, sql="PRAGMA user_version"):
@@ -99,3 +100,16 @@ def test_a_head_does_not_start_on_a_state_folder_that_is_not_whole(make_cluster)
     cluster.start_head()
     job.modify(hold=False)
     assert job.wait().state == "Finished"
+
+
+@pytest.mark.slow
+def test_the_damaged_record_of_an_ended_job_is_named_and_purged(make_cluster):
+    cluster = make_cluster()
+    job = submit(cluster, "true")
+    job.cancel()
+    cluster.head.stop()
+    change(cluster.folder / "head" / "head.db", "UPDATE jobs SET record=x'c1'")
+    cluster.start_head()
+    assert "record is damaged" in cluster.run("job", "list", "--all").stderr
+    cluster.out("cluscfg", "setparams", "keep_ended_jobs=1s")
+    wait_until(lambda: "no longer kept" in cluster.run("job", "view", job.id).stderr, "the purge")

@@ -24,6 +24,10 @@ class StoreFailure(Exception):
     """A read or a commit failed. The text is SQLite's."""
 
 
+class DamagedRecord(StoreFailure, ValueError):
+    """SQLite found its pages sound, but what one row holds cannot be decoded."""
+
+
 class NewerDatabase(Refused):
     """Its format is past the last migration of this release."""
 

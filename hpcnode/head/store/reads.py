@@ -1,22 +1,37 @@
 """Queries. They see what was last committed."""
 
 import json
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from msgspec import msgpack
 
 from hpcnode.head.core.records import Attempt, JobRecord, Progress, Stored, StoredTask
-from hpcnode.head.store.database import Database
+from hpcnode.head.store.database import DamagedRecord, Database
 from hpcnode.model.specs import Origin, TaskSpec
 from hpcnode.wire.node import Stream
 from hpcnode.wire.requests import ListJobs
 
-_job = msgpack.Decoder(JobRecord).decode
-_spec = msgpack.Decoder(TaskSpec).decode
-_progress = msgpack.Decoder(Progress).decode
-_origin = msgpack.Decoder(Origin).decode
-_streams = msgpack.Decoder(tuple[Stream | None, Stream | None]).decode
+T = TypeVar("T")
+
+
+def _decoder(kind: type[T]) -> Callable[[bytes], T]:
+    decode = msgpack.Decoder(kind).decode
+
+    def checked(data: bytes) -> T:
+        try:
+            return decode(data)
+        except (ValueError, TypeError):
+            raise DamagedRecord("a job's record is damaged") from None
+
+    return checked
+
+
+_job = _decoder(JobRecord)
+_spec = _decoder(TaskSpec)
+_progress = _decoder(Progress)
+_origin = _decoder(Origin)
+_streams = _decoder(tuple[Stream | None, Stream | None])
 
 _LAST = 1 << 62
 

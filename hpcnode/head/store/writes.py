@@ -86,6 +86,14 @@ async def purgeable(database: Database, ended_before: float) -> list[int]:
     return [job for (job,) in rows]
 
 
+async def still_purgeable(database: Database, ended_before: float, jobs: list[int]) -> list[int]:
+    among = ",".join("?" * len(jobs))
+    rows = await database.read(
+        f"SELECT id FROM jobs WHERE id IN ({among}) AND +live=0 AND ended_at<?", *jobs, ended_before
+    )
+    return [job for (job,) in rows]
+
+
 async def purge(database: Database, jobs: list[int]) -> None:
     """Charges and tenancies outlive their jobs. A large sweep goes in pieces, between commits."""
     ids = [(job,) for job in jobs]
