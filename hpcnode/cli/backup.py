@@ -25,6 +25,14 @@ def backup(args: Args) -> None:
     target = Path(args.operands[0])
     if target.exists() and not target.is_file():
         raise BadInput(f"{target} is not an ordinary file.", "Name the file to write.")
+    if args.operands[0] == "-":
+        raise BadInput("A backup is not written to standard output.", "Name the file to write.")
+    for folder in Path(os.path.realpath(target.parent), target.name).parents:
+        # Each backup would hold all the earlier ones, and might replace a file of the head's.
+        if all(os.path.exists(folder / name) for name in ("head.db", "authority.pem")):
+            raise BadInput(
+                f"{target} is inside a head's state folder.", "Name a place on another disk."
+            )
     with args.connect() as cluster:
         cluster.view()  # waits out a restart, and signs in if that is needed
         channel = cluster.connection.open_channel()

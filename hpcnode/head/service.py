@@ -166,7 +166,8 @@ class Head:
         if 0 < job_id <= self.state.counters.job:
             return NotFound(
                 f"Job {job_id} is no longer kept.",
-                "`keep_ended_jobs` sets how long ended jobs are.",
+                "`keep_ended_jobs` sets how long ended jobs are. A restore drops those that "
+                "were made after its backup.",
             )
         return NotFound(f"There is no job {job_id}.", "See `hpcnode job list`.")
 

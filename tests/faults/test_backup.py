@@ -210,3 +210,20 @@ def test_a_backup_that_cannot_be_written_leaves_the_older_one(small_disk, source
     done = source.run("restore", "backup.tar.gz", "--state-dir", disk.path / "new")
     assert done.returncode == 1 and "No space left" in done.stderr
     assert os.listdir(disk.path) == ["backup"]
+
+
+def test_a_backup_goes_neither_into_the_state_folder_nor_to_a_file_called_dash(source):
+    key = source.folder / "head" / "seal.key"
+    before = key.read_bytes()
+    for target in (key, key.parent / "files" / "backup.tar.gz", "-"):
+        done = source.run("backup", target)
+        assert done.returncode == 2 and "Name " in done.stderr
+    assert key.read_bytes() == before and not (source.work / "-").exists()
+
+
+def test_a_backup_of_a_damaged_store_of_files_says_so(make_cluster):
+    cluster = make_cluster()
+    (cluster.folder / "head" / "files").mkdir()
+    (cluster.folder / "head" / "files" / "files.db").write_bytes(b"torn" * 2000)
+    done = cluster.run("backup", "backup.tar.gz")
+    assert done.returncode == 1 and "is damaged" in done.stderr

@@ -51,10 +51,12 @@ async def _send_backup(head: Head, link: Link) -> None:
             await trio.to_thread.run_sync(_link_files, head, copy)
             paths = await trio.to_thread.run_sync(_files_in, copy)
         except (OSError, StoreFailure) as error:
+            cause = str(getattr(error, "strerror", error))
             raise Refused(
-                f"The head cannot make a copy in {head.folder}: "
-                f"{getattr(error, 'strerror', error)}.",
-                "It needs as much free room there as its database takes.",
+                f"The head cannot make a copy in {head.folder}: {cause}.",
+                "A database there is damaged: keep the older backups, and restore one."
+                if cause.endswith(("not a database", "malformed"))
+                else "It needs as much free room there as its database takes.",
             ) from None
         for path in sorted(paths):
             await _send_file(link, str(path.relative_to(copy)), path)
