@@ -92,6 +92,8 @@ def approve(args: Args) -> None:
 
     def all_pending(cluster: Cluster) -> list[NodeView]:
         names = [node.name for node in cluster.nodes() if node.state is NodeState.PENDING]
+        if not names:
+            output.note("No node is Pending. A machine's own log says why it has not joined.")
         return cluster.approve_nodes(*names) if names else []
 
     _change(args, "Approved", all_pending if args["all"] else Cluster.approve_nodes)

@@ -91,3 +91,8 @@ def test_waiting_rides_out_a_head_restart_and_ctrl_c_leaves_the_job_running(make
         (cluster.work / "go").touch()
         cluster.start_head()
         assert (patient.stdout.read(), patient.wait()) == (b"after\n", 0)
+
+
+def test_approving_all_says_so_when_no_node_is_pending(cli):
+    done = cli("node", "approve", "--all")
+    assert (done.stdout, done.stderr[:19]) == ("", "No node is Pending.")
