@@ -1,6 +1,6 @@
 """`python defective_head.py PLACE HPCNODE head ...` runs a head with a bug planted at PLACE.
 
-The bug bites on jobs and nodes called "cursed", for as long as `curse` exists beside the socket.
+It bites on whatever is called "cursed" (in planning, job 1), while `curse` lies beside the socket.
 """
 
 import os
@@ -10,8 +10,10 @@ from pathlib import Path
 
 from hpcnode.head.admission import sealed
 from hpcnode.head.core import dispatch, nodes, results
+from hpcnode.policy.passes import Pass
 
 PLACES = {
+    "planning": (Pass, "_grant", lambda _, demand, *rest: "cursed" if demand.id == 1 else ""),
     "dispatch": (dispatch, "fill", lambda state, job: job.record.spec.name),
     "sending": (sealed, "for_dispatch", lambda head, job: job.name),
     "result": (results, "conclude", lambda state, node, pool, *_: pool.job.record.spec.name),
@@ -23,10 +25,10 @@ PLACES = {
 def plant(module, function, name_of):
     sound, curse = getattr(module, function), Path(os.environ["HPCNODE_SCHEDULER"]).parent / "curse"
 
-    def defective(first, second, *rest):
+    def defective(first, second, *rest, **options):
         if name_of(first, second, *rest) == "cursed" and curse.exists():
             raise ZeroDivisionError
-        return sound(first, second, *rest)
+        return sound(first, second, *rest, **options)
 
     setattr(module, function, defective)
 

@@ -8,6 +8,8 @@ import pytest
 from msgspec import msgpack, structs
 
 from hpcnode.model.errors import Refused
+from hpcnode.model.ranges import RangeSet
+from hpcnode.model.resources import NOTHING
 from hpcnode.model.states import Cause
 from hpcnode.wire import framing
 from hpcnode.wire import node as wire
@@ -80,7 +82,7 @@ def test_a_job_that_trips_the_head_is_set_aside_and_goes_on_after_a_mend(defecti
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("place", ["dispatch", "sending", "result"])
+@pytest.mark.parametrize("place", ["planning", "dispatch", "sending", "result"])
 def test_a_job_that_is_set_aside_can_be_cancelled(defective, place):
     cluster = defective(place, {"ash": 1})
     job = curse(cluster, place)
@@ -113,6 +115,23 @@ def test_a_node_that_trips_the_head_is_set_aside_and_keeps_its_results(defective
     assert not faults(cluster)
 
 
+def receive(channel, kind):
+    while not isinstance(got := msgpack.decode(channel.read_frame(), type=wire.ToNode), kind):
+        pass
+    return got
+
+
+def test_a_head_that_has_forgotten_a_lease_does_not_give_out_its_id_again(make_cluster):
+    cluster = make_cluster({"params": QUICK})
+    network = Network(cluster)
+    with network.secure(network.join("odd", approve=True)) as channel:
+        held = [wire.Held(lease, RangeSet.span(0, 1), 0, NOTHING) for lease in (2, (1 << 64) - 1)]
+        ask(channel, wire.Attend(FACTS, "boot", "spool", 0.0, held))
+        submit(cluster, "true", job={"arch": "any"})
+        assert 2 < receive(channel, wire.Work).leases[0].id < 10
+    cluster.out("node", "remove", "odd")
+
+
 ABSURD = [
     {"cpu_seconds": math.nan},
     {"started": -math.inf},
@@ -127,23 +146,15 @@ def test_a_result_with_impossible_figures_counts_without_them(make_cluster):
     cluster = make_cluster({"params": QUICK})
     network = Network(cluster)
     with network.secure(network.join("odd", approve=True)) as channel:
-
-        def receive(kind):
-            while not isinstance(
-                got := msgpack.decode(channel.read_frame(), type=wire.ToNode), kind
-            ):
-                pass
-            return got
-
         ask(channel, wire.Attend(FACTS, "boot", "spool", 0.0, []))
         for sequence, figures in enumerate(ABSURD, 1):
             job = submit(cluster, "true", job={"arch": "any"})
-            [lease] = receive(wire.Work).leases
+            [lease] = receive(channel, wire.Work).leases
             result = structs.replace(
                 wire.Result(lease.id, 0, Cause.SUCCESS, 0, 1.0, 2.0), **figures
             )
             channel.stream.sendall(framing.frame(wire.Report(sequence, 2.0, [result])))
-            assert receive(wire.Ack).sequence == sequence
+            assert receive(channel, wire.Ack).sequence == sequence
             view = job.wait()
             assert view.state == ("Failed" if "cause" in figures else "Finished")
             assert view.usage.core_seconds == view.usage.cpu_seconds == 0

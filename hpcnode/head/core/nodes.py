@@ -14,6 +14,7 @@ from hpcnode.wire import node as wire
 
 # A pause of the head's own that is longer than this is not held against the nodes.
 _STALL_SECONDS = 1.0
+_MOST_LEASES = 1 << 60
 
 
 def enter(state: HeadState, record: NodeRecord) -> Node:
@@ -73,6 +74,8 @@ def attend(state: HeadState, node: Node, hello: wire.Attend, dialled_at: float) 
     state.sessions += 1
     node.session, node.recalls = state.sessions, []
     held = {entry.lease: entry for entry in hello.held}
+    # A state folder that was put back from a snapshot has forgotten the ids given out since.
+    state.counters.lease = max([state.counters.lease, *(n for n in held if n < _MOST_LEASES)])
     _stop_strays(state, node, held)
     for pool in _pools_of(node):
         pool.recalling = False
