@@ -5,18 +5,18 @@ A connection is `attend`, then `receive` of the `Settings` that answer it, then 
 """
 
 import heapq
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Iterator, Sequence
 from math import inf
+
+from msgspec import structs
 
 from hpcnode.compute import effects as fx
 from hpcnode.compute.devices import Devices
 from hpcnode.compute.effects import Effect, Grant
+from hpcnode.compute.holdings import Batch, Holding, Job, Pool
 from hpcnode.compute.reports import Outbox
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NodeFacts, Share
-from hpcnode.model.specs import Origin
 from hpcnode.model.states import Affinity, Cause
 from hpcnode.wire import node as wire
 
@@ -26,68 +26,9 @@ CoreMessage = (
 
 # Each `Work` restates its job's deadline, a little off by its time on the way.
 _DEADLINE_JITTER = 1.0
-
-
-class _Batch:
-    """One arrival of a lease, and which of its positions still wait."""
-
-    __slots__ = ("_index_ranks", "_run_ranks", "_run_starts", "job", "lease", "origin", "waiting")
-
-    def __init__(self, lease: wire.Lease, work: wire.Work, waiting: RangeSet) -> None:
-        self.lease, self.job, self.waiting = lease, work.job, waiting
-        self.origin = work.origins.get(lease.origin) or Origin()
-        if lease.indices or lease.items:
-            self._run_starts = lease.positions.edges[::2]
-            self._run_ranks = [0, *accumulate(b - a for a, b in lease.positions.runs())]
-            self._index_ranks = [0, *accumulate(len(range(*part)) for part in lease.indices)]
-
-    def __lt__(self, other: "_Batch") -> bool:
-        mine, theirs = self.lease, other.lease
-        return (mine.id, mine.positions.edges) < (theirs.id, theirs.positions.edges)
-
-    def index_and_item(self, position: int) -> tuple[int | None, str | None]:
-        lease = self.lease
-        if not lease.indices and not lease.items:
-            return None, None
-        run = bisect_right(self._run_starts, position) - 1
-        rank = self._run_ranks[run] + position - self._run_starts[run]
-        item = lease.items[rank] if lease.items else None
-        if not lease.indices:
-            return position + 1, item
-        part = bisect_right(self._index_ranks, rank) - 1
-        first, _, step = lease.indices[part]
-        return first + (rank - self._index_ranks[part]) * step, item
-
-
-class _Pool:
-    __slots__ = ("id", "job", "queue", "running", "share", "slots", "stocked", "waiting")
-
-    def __init__(self, pool: int, job: "_Job", share: Share) -> None:
-        self.id, self.job, self.share = pool, job, share
-        self.slots = self.waiting = 0
-        self.stocked = 0  # how many waited after the last `Work`
-        self.queue: list[_Batch] = []  # a heap, from which emptied batches are dropped lazily
-        self.running: dict[fx.Key, Grant] = {}
-
-
-class _Job:
-    __slots__ = ("deadline", "id", "pools")
-
-    def __init__(self, job: int, deadline: float | None) -> None:
-        self.id, self.deadline = job, deadline
-        self.pools: dict[int, _Pool] = {}
-
-
-class _Holding:
-    """All of one lease that the node answers for: waiting, running or unacknowledged."""
-
-    __slots__ = ("batches", "pool", "positions", "running", "share")
-
-    def __init__(self, pool: int, share: Share) -> None:
-        self.pool, self.share = pool, share
-        self.positions = RangeSet()
-        self.running: dict[int, Grant] = {}
-        self.batches: list[_Batch] = []
+_TRAIN_SECONDS = 0.05  # of work in one train
+_LONGEST_TRAIN = 100
+_TRAINLESS_SECONDS = 1.0  # before a job's deadline, since only the core gives work back then
 
 
 class NodeCore:
@@ -96,10 +37,11 @@ class NodeCore:
         self.settings: wire.Settings | None = None
         self._cores = Devices(domains or [0] * cores)
         self._gpus = Devices([0] * gpus)
-        self._jobs: dict[int, _Job] = {}
-        self._pools: dict[int, _Pool] = {}
-        self._leases: dict[int, _Holding] = {}
-        self._blocked: dict[int, _Pool] = {}  # these have a free slot, and wait for the node
+        self._jobs: dict[int, Job] = {}
+        self._pools: dict[int, Pool] = {}
+        self._leases: dict[int, Holding] = {}
+        self._blocked: dict[int, Pool] = {}  # these have a free slot, and wait for the node
+        self._trains: dict[fx.Key, list[Grant]] = {}  # by the attempt that leads each
         self._outbox = Outbox()
         self._next_deadline = inf
 
@@ -122,7 +64,10 @@ class NodeCore:
 
     def is_waiting(self, lease: int, position: int) -> bool:
         batches = self._leases[lease].batches if lease in self._leases else ()
-        return any(position in batch.waiting for batch in batches)
+        coupled = (grant for train in self._trains.values() for grant in train)
+        return any(position in batch.waiting for batch in batches) or any(
+            (grant.lease, grant.position) == (lease, position) for grant in coupled
+        )
 
     def holds(self, lease: int, position: int) -> bool:
         return lease in self._leases and position in self._leases[lease].positions
@@ -167,14 +112,15 @@ class NodeCore:
             case wire.Recall():
                 self._outbox.owe_report()
                 if pool := self._pools.get(message.pool):
+                    self._halt_trains(pool.running.values(), effects)
                     for batch in pool.queue:
                         self._give_back(pool, batch, batch.waiting.copy())
                     self._drop_if_empty(pool)
             case wire.Signal():
-                effects += [
-                    fx.Notify(grant.lease, grant.position, message.signal, message.to)
-                    for grant in self._running_among(message.lease, message.positions)
-                ]
+                for grant in self._running_among(message.lease, message.positions, effects):
+                    effects.append(
+                        fx.Notify(grant.lease, grant.position, message.signal, message.to)
+                    )
             case wire.SetDeadline():
                 if job := self._jobs.get(message.job):
                     self._move_deadline(job, _deadline(now, message.seconds_left), effects)
@@ -189,10 +135,54 @@ class NodeCore:
         """An attempt has ended and its processes are gone."""
         effects: list[Effect] = []
         pool = self._vacate(result.lease, result.position, now, effects)
-        is_stocked = pool.waiting and pool.waiting * 2 >= pool.stocked
-        linger = self.settings.linger if is_stocked and self.settings else 0.0
-        self._outbox.add(result, now + linger)
+        self._post(pool, [result], now)
         return self._settle(now, effects)
+
+    def couple(self, start: fx.Start, now: float) -> list[fx.Start]:
+        """A train for an attempt that is about to start: short instances to follow it in its slot.
+
+        If there are any, the shell owes `train_halted` before other news of that slot.
+        """
+        leader, pool = start.grant, self._pools[start.grant.pool]
+        # Ever shorter toward the end, so that the slots finish together.
+        length = min(_LONGEST_TRAIN, pool.waiting // (2 * pool.slots or 1))
+        length = min(length, int(_TRAIN_SECONDS / max(pool.pace, 1e-4)))
+        is_late = leader.job_deadline is not None and leader.job_deadline < now + _TRAINLESS_SECONDS
+        if not length or is_late or self._blocked or start.lease.spec.rerunnable is False:
+            return []
+        if (batch := pool.queue[0]).lease is not start.lease:
+            return []
+        train = [
+            fx.Start(
+                structs.replace(leader, position=position),
+                start.lease,
+                start.job,
+                start.origin,
+                *batch.index_and_item(position),
+                start.pinned,
+            )
+            for position in batch.waiting.take(length)
+        ]
+        if train:
+            pool.waiting -= len(train)
+            self._trains[leader.lease, leader.position] = [each.grant for each in train]
+        return train
+
+    def train_halted(self, leader: fx.Key, results: list[wire.Result], now: float) -> list[Effect]:
+        """These have ended, the leader first. The next has the slot, and no other will start."""
+        lease, position = leader
+        train, holding = self._trains.pop(leader), self._leases[lease]
+        pool = self._pools[holding.running[position].pool]
+        if results:
+            del holding.running[position], pool.running[leader]
+            grant = train[len(results) - 1]
+            holding.running[grant.position] = pool.running[lease, grant.position] = grant
+            self._post(pool, results, now)
+        # They do not wait here again, since other slots have passed them: see `_keep_order`.
+        if rest := RangeSet.of(grant.position for grant in train[len(results) :]):
+            self._let_go(lease, rest)
+            self._outbox.give_back(lease, rest)
+        return self._settle(now, [])
 
     def never_started(self, lease: int, position: int, now: float) -> list[Effect]:
         """A `Start`, or an adopted attempt, provably ran nothing. It goes back to the head."""
@@ -212,6 +202,13 @@ class NodeCore:
         effects += self._outbox.flush(now)
         return effects
 
+    def _post(self, pool: Pool, results: list[wire.Result], now: float) -> None:
+        is_stocked = pool.waiting and pool.waiting * 2 >= pool.stocked
+        linger = self.settings.linger if is_stocked and self.settings else 0.0
+        for result in results:
+            pool.note_pace(result)
+            self._outbox.add(result, now + linger)
+
     def _on_work(self, work: wire.Work, now: float, effects: list[Effect]) -> None:
         deadline = _deadline(now, work.job.seconds_left)
         pool = self._pool(work.pool, work.job.id, work.share, deadline)
@@ -226,19 +223,29 @@ class NodeCore:
                 holding = self._holding(lease.id, work.pool, work.share)
                 holding.pool = work.pool
                 holding.positions.update(new)
-                holding.batches.append(_Batch(lease, work, new))
+                holding.batches.append(Batch(lease, work, new))
                 heapq.heappush(pool.queue, holding.batches[-1])
                 pool.waiting += len(new)
         if pool.job.deadline is not None:
             self._next_deadline = min(self._next_deadline, pool.job.deadline)
         self._fill(pool, now, effects)
+        self._keep_order(pool)
         pool.stocked = pool.waiting
 
+    def _keep_order(self, pool: Pool) -> None:
+        """The head takes a pool's first instances to be those that run. So one that is sent again
+        may not wait while a later one runs: it goes back, and returns under a new lease."""
+        if pool.waiting and pool.running:
+            lease, position = max(pool.running)
+            for batch in pool.queue:
+                if batch.lease.id < lease:
+                    self._give_back(pool, batch, batch.waiting.copy())
+                elif batch.lease.id == lease:
+                    self._give_back(pool, batch, batch.waiting & RangeSet.span(0, position))
+
     def _on_stop(self, stop: wire.Stop, effects: list[Effect]) -> None:
-        effects += [
-            fx.End(grant.lease, grant.position, stop.cause, stop.force)
-            for grant in self._running_among(stop.lease, stop.positions)
-        ]
+        for grant in self._running_among(stop.lease, stop.positions, effects):
+            effects.append(fx.End(grant.lease, grant.position, stop.cause, stop.force))
         holding = self._leases.get(stop.lease)
         if holding and (pool := self._pools.get(holding.pool)):
             for batch in holding.batches:
@@ -256,18 +263,28 @@ class NodeCore:
             effects.append(fx.Forget(results))
             self._fill_blocked(now, effects)
 
-    def _running_among(self, lease: int, positions: RangeSet) -> list[Grant]:
+    def _running_among(self, lease: int, positions: RangeSet, effects: list[Effect]) -> list[Grant]:
         running = self._leases[lease].running if lease in self._leases else {}
-        return [grant for position, grant in running.items() if position in positions]
+        return [g for g in self._halt_trains(running.values(), effects) if g.position in positions]
 
-    def _move_deadline(self, job: _Job, deadline: float | None, effects: list[Effect]) -> None:
+    def _halt_trains(self, running: Iterable[Grant], effects: list[Effect]) -> list[Grant]:
+        """Returns all that may then have these slots. The shell knows which of them do."""
+        candidates: list[Grant] = []
+        for grant in running:
+            candidates.append(grant)
+            if train := self._trains.get((grant.lease, grant.position)):
+                effects.append(fx.HaltTrain(grant.lease, grant.position))
+                candidates += train
+        return candidates
+
+    def _move_deadline(self, job: Job, deadline: float | None, effects: list[Effect]) -> None:
         if deadline == job.deadline:
             return
         job.deadline = deadline
         if deadline is not None:
             self._next_deadline = min(self._next_deadline, deadline)
         for pool in job.pools.values():
-            for grant in pool.running.values():
+            for grant in self._halt_trains(pool.running.values(), effects):
                 if not grant.outlives_job:
                     grant.job_deadline = deadline
                     effects.append(fx.MoveDeadline(grant.lease, grant.position, deadline))
@@ -284,7 +301,7 @@ class NodeCore:
                         self._give_back(pool, batch, batch.waiting.copy())
                 self._drop_if_empty(pool)
 
-    def _vacate(self, lease: int, position: int, now: float, effects: list[Effect]) -> _Pool:
+    def _vacate(self, lease: int, position: int, now: float, effects: list[Effect]) -> Pool:
         grant = self._leases[lease].running.pop(position)
         pool = self._pools[grant.pool]
         del pool.running[lease, position]
@@ -301,7 +318,7 @@ class NodeCore:
         for pool in blocked.values():
             self._fill(pool, now, effects)
 
-    def _fill(self, pool: _Pool, now: float, effects: list[Effect]) -> None:
+    def _fill(self, pool: Pool, now: float, effects: list[Effect]) -> None:
         """Start what the pool's slots and the node allow."""
         share, deadline = pool.share, pool.job.deadline
         while pool.waiting and len(pool.running) < pool.slots:
@@ -323,9 +340,9 @@ class NodeCore:
                 effects.append(self._start_next(pool, batch))
         self._drop_if_empty(pool)
 
-    def _start_next(self, pool: _Pool, batch: _Batch) -> fx.Start:
+    def _start_next(self, pool: Pool, batch: Batch) -> fx.Start:
         lease, share = batch.lease, pool.share
-        position = _next_position(pool, batch)
+        position = pool.take_next(batch)
         grant = Grant(
             lease.id,
             position,
@@ -346,9 +363,9 @@ class NodeCore:
         index, item = batch.index_and_item(position)
         return fx.Start(grant, lease, batch.job, batch.origin, index, item, pinned)
 
-    def _refuse_next(self, pool: _Pool, batch: _Batch, now: float) -> None:
+    def _refuse_next(self, pool: Pool, batch: Batch, now: float) -> None:
         message = "The node now offers fewer cores or GPUs than the task was given."
-        position = _next_position(pool, batch)
+        position = pool.take_next(batch)
         self._outbox.add(
             wire.Result(
                 batch.lease.id, position, Cause.NODE_FAULT, None, now, now, message=message
@@ -356,7 +373,7 @@ class NodeCore:
             now,
         )
 
-    def _give_back(self, pool: _Pool, batch: _Batch, positions: RangeSet) -> None:
+    def _give_back(self, pool: Pool, batch: Batch, positions: RangeSet) -> None:
         if positions:
             batch.waiting.remove_all(positions)
             pool.waiting -= len(positions)
@@ -369,32 +386,25 @@ class NodeCore:
         if not held:
             del self._leases[lease]
 
-    def _pool(self, pool: int, job: int, share: Share, deadline: float | None) -> _Pool:
+    def _pool(self, pool: int, job: int, share: Share, deadline: float | None) -> Pool:
         if pool not in self._pools:
             if job not in self._jobs:
-                self._jobs[job] = _Job(job, deadline)
-            self._pools[pool] = self._jobs[job].pools[pool] = _Pool(pool, self._jobs[job], share)
+                self._jobs[job] = Job(job, deadline)
+            self._pools[pool] = self._jobs[job].pools[pool] = Pool(pool, self._jobs[job], share)
         return self._pools[pool]
 
-    def _holding(self, lease: int, pool: int, share: Share) -> _Holding:
+    def _holding(self, lease: int, pool: int, share: Share) -> Holding:
         if lease not in self._leases:
-            self._leases[lease] = _Holding(pool, share)
+            self._leases[lease] = Holding(pool, share)
         return self._leases[lease]
 
-    def _drop_if_empty(self, pool: _Pool) -> None:
+    def _drop_if_empty(self, pool: Pool) -> None:
         if not pool.waiting and not pool.running and pool.id in self._pools:
             del self._pools[pool.id]
             self._blocked.pop(pool.id, None)
             del pool.job.pools[pool.id]
             if not pool.job.pools:
                 del self._jobs[pool.job.id]
-
-
-def _next_position(pool: _Pool, batch: _Batch) -> int:
-    position = batch.waiting.first()
-    batch.waiting.discard(position)
-    pool.waiting -= 1
-    return position
 
 
 def _deadline(now: float, seconds_left: float | None) -> float | None:

@@ -1,4 +1,7 @@
-"""What the node's core asks of its shell. A `Report` among the effects is to be sent."""
+"""What the node's core asks of its shell. A `Report` among the effects is to be sent.
+
+The shell passes over an effect for an attempt that has no slot.
+"""
 
 from msgspec import Struct
 
@@ -58,11 +61,18 @@ class MoveDeadline(Struct, gc=False):
     job_deadline: float | None
 
 
+class HaltTrain(Struct, gc=False):
+    """Let no more of this attempt's train start. The shell answers at once with `train_halted`."""
+
+    lease: int
+    position: int
+
+
 class Forget(Struct, gc=False):
     """The head has these on disk, so the spool may drop them."""
 
     results: list[Result]
 
 
-Action = Start | End | Notify | MoveDeadline | Forget
+Action = Start | End | Notify | MoveDeadline | HaltTrain | Forget
 Effect = Action | Report

@@ -50,13 +50,13 @@ class Launcher:
             self._nursery.start_soon(self._listen, ours, self._process)
         return self._socket
 
-    async def fork(self, post: protocol.Post, listener: int, journal: int) -> trio.Event:
+    async def fork(self, post: protocol.Post, descriptors: list[int]) -> trio.Event:
         """Ask for a shepherd. The event is set once the launcher has no more to do with it."""
         async with self._turn:
             while True:
                 connection = self.start()
                 try:
-                    socket.send_fds(connection, [protocol.encode(tuple(post))], [listener, journal])
+                    socket.send_fds(connection, [protocol.encode(tuple(post))], descriptors)
                 except BlockingIOError:
                     await trio.sleep(0.005)
                 else:

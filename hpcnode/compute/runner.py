@@ -20,6 +20,7 @@ from hpcnode.compute.preparing import Locale, Prepared, signal_number
 from hpcnode.compute.runs import Run
 from hpcnode.compute.shepherds import Shepherd
 from hpcnode.compute.spool import Contents, Entry, Journal, Spool
+from hpcnode.compute.trains import Tickets, Train
 from hpcnode.launcher import processes, spawning
 from hpcnode.launcher import protocol as p
 from hpcnode.model.limits import MIB
@@ -36,6 +37,7 @@ _PREPARED_LEASES = 64
 class Listener(Protocol):
     def finished(self, result: Result) -> None: ...
     def never_started(self, lease: int, position: int) -> None: ...
+    def train_halted(self, leader: fx.Key, results: list[Result]) -> None: ...
     def set_fault(self, fault: str) -> None: ...
 
 
@@ -61,7 +63,8 @@ class Runner:
         self._prepared: dict[int, Prepared] = {}
         self._journal_of: dict[fx.Key, Journal] = {}  # of each unacknowledged result
         self._unsaved: dict[fx.Key, Shepherd] = {}
-        self._is_watching = self._is_closing = False
+        self._trains: dict[Shepherd, Train] = {}
+        self._is_watching = self._is_timing_trains = self._is_closing = False
 
     def perform(self, action: fx.Action) -> None:
         if isinstance(action, fx.Start):
@@ -69,7 +72,9 @@ class Runner:
         elif isinstance(action, fx.Forget):
             self._forget(action.results)
         elif not (run := self._runs.get((action.lease, action.position))):
-            pass  # It has ended, and its hooks are at work.
+            pass  # It has ended, or is of a train and never started.
+        elif run.shepherd and isinstance(action, fx.HaltTrain):
+            self._halt_train(run.shepherd)
         elif isinstance(action, fx.End):
             self._end(run, action.cause, action.force)
         elif run.shepherd and isinstance(action, fx.MoveDeadline):
@@ -78,6 +83,9 @@ class Runner:
             run.shepherd.tell(p.SIGNAL, signal_number(action.signal), action.to)
 
     def shepherd_of(self, lease: int, position: int) -> Shepherd | None:
+        for shepherd, train in list(self._trains.items()):
+            if train.leader.grant.lease == lease:
+                self._halt_train(shepherd)
         run = self._runs.get((lease, position))
         return run.shepherd if run else None
 
@@ -101,6 +109,8 @@ class Runner:
     async def close(self, *, end_tasks: bool) -> None:
         """See off the shepherds that have no task. The others go on alone."""
         self._is_closing = True
+        for shepherd in list(self._trains):
+            self._halt_train(shepherd)
         for run in list(self._runs.values()) if end_tasks else ():
             self._end(run, Cause.NODE_LOST, force=True)
         for account in list(self._idle):
@@ -120,7 +130,7 @@ class Runner:
         if self.hooks and (hooks := [hook for hook in self.hooks if hook.concerns(start)]):
             self._hand_over_later(run, hooks, 0)
         else:
-            self._hand_over(run)
+            self._hand_over(run, may_lead=True)
 
     def _prepare(self, start: fx.Start) -> Prepared:
         prepared, settings = self._prepared.get(start.lease.id), self._core.settings
@@ -150,33 +160,73 @@ class Runner:
         run.waiting = trio.CancelScope()
         self._nursery.start_soon(wait, run.waiting)
 
-    def _hand_over(self, run: Run) -> None:
+    def _hand_over(self, run: Run, *, may_lead: bool = False) -> None:
         arrangement, entry = run.arrangement, run.entry
         assert arrangement
         if self._is_closing:
             return  # The head will send it again.
         idle = self._idle.get(arrangement.account)
-        shepherd = None
+        shepherd, start, entry.handed_at = None, arrangement.start, p.boot_clock()
+        followers = self._core.couple(start, entry.handed_at) if may_lead and idle else []
         try:
             shepherd = idle.pop() if idle else self._hire(arrangement.account)
-            entry.handed_at = p.boot_clock()
-            shepherd.journal.hand(entry)
+            shepherd.journal.hand(entry, [each.grant.position for each in followers])
         except OSError as error:
+            if followers:
+                self.listener.train_halted(run.key, [])
             if shepherd:
                 shepherd.dismiss()
             self._disks.suspect(self.scratch)
             message = f"The node {self.locale.node} cannot write to its spool: {error.strerror}."
             self._conclude(run, outcomes.stand_in(entry, Cause.NODE_FAULT, message))
             return
-        prepared = self._prepare(arrangement.start)
-        order = prepared.order(arrangement.start, shepherd.home, arrangement.workdir)
+        prepared = self._prepare(start)
+        order = prepared.order(start, shepherd.home, arrangement.workdir)
         order.env.update(arrangement.env)
         data = p.frame((p.RUN, *order))
+        if followers:
+            self._start_train(shepherd, entry, followers)
+            orders = [tuple(prepared.order(each, shepherd.home)) for each in followers]
+            data = p.frame((p.TRAIN, entry.handed_at + p.TRAIN_LASTS, orders)) + data
         if shepherd.prepared is not prepared:
             shepherd.prepared = prepared
             data = p.frame((p.RECIPE, *prepared.recipe(shepherd.home))) + data
         run.shepherd, shepherd.key = shepherd, (order.lease, order.position)
         shepherd.send(data)
+
+    def _start_train(self, shepherd: Shepherd, leader: Entry, followers: list[fx.Start]) -> None:
+        tickets, journal = shepherd.tickets, shepherd.journal
+        assert tickets
+        tickets.issue(len(followers))
+        self._trains[shepherd] = Train(leader, followers, tickets, journal, journal.size())
+        if not self._is_timing_trains:
+            self._is_timing_trains = True
+            self._nursery.start_soon(self._time_trains)
+
+    async def _time_trains(self) -> None:
+        """One instance that is long or hangs must not hold up the others, or their results."""
+        while self._trains:
+            await trio.sleep(p.TRAIN_LASTS)
+            for shepherd, train in list(self._trains.items()):
+                if train.leader.handed_at + p.TRAIN_LASTS < p.boot_clock():
+                    self._halt_train(shepherd)
+        self._is_timing_trains = False
+
+    def _halt_train(self, shepherd: Shepherd) -> None:
+        if not (train := self._trains.pop(shepherd, None)):
+            return
+        leader = shepherd.key
+        assert leader
+        results, current = train.halt(self.locale.node)
+        if current:
+            del self._runs[leader]
+            arrangement = Arrangement(current, shepherd.post.account)
+            run = Run(train.leader.follower(current.grant), arrangement, shepherd)
+            self._runs[run.key], shepherd.key = run, run.key
+            shepherd.journal_bytes = train.journal.size()
+        for result in results:
+            self._await_acknowledgement((result.lease, result.position), train.journal)
+        self.listener.train_halted(leader, results)
 
     def _hire(self, account: str) -> Shepherd:
         name = secrets.token_hex(6)
@@ -186,6 +236,7 @@ class Runner:
         try:
             listener = journal.listen()
             shepherd = Shepherd(post, journal, journal.connect(), self._nursery)
+            tickets = shepherd.tickets = Tickets()
         except OSError:
             journal.release()
             raise
@@ -194,7 +245,8 @@ class Runner:
             cleared = None
             with listener:
                 try:
-                    cleared = await self._launcher.fork(post, listener.fileno(), journal.descriptor)
+                    descriptors = [listener.fileno(), journal.descriptor, tickets.outlet]
+                    cleared = await self._launcher.fork(post, descriptors)
                 except OSError:
                     pass  # It now looks like a shepherd that died before it could start anything.
             await self._attend_to(shepherd, cleared)
@@ -220,6 +272,7 @@ class Runner:
             run.waiting.cancel()
 
     def _on_outcome(self, shepherd: Shepherd, message: p.Message) -> None:
+        self._halt_train(shepherd)
         is_saved, outcome = message[1], p.Outcome(*message[2:])
         key = shepherd.key
         if key is None or key != message[2:4]:
@@ -288,6 +341,9 @@ class Runner:
 
     async def _attend_to(self, shepherd: Shepherd, cleared: trio.Event | None) -> None:
         await shepherd.listen(self._on_message)
+        self._halt_train(shepherd)
+        if shepherd.tickets:
+            shepherd.tickets.close()
         if shepherd in (idle := self._idle.get(shepherd.post.account, [])):
             idle.remove(shepherd)
         if cleared is not None:
@@ -322,13 +378,13 @@ class Runner:
         due, cause = run.limit()
         if entry.outcome:
             self._conclude(run, outcomes.result_of(entry.outcome, entry, node))
+        elif entry.started_at is None and not run.arrangement:
+            self._conclude(run, outcomes.stand_in(entry, Cause.NODE_FAULT), has_started=False)
         elif due <= p.boot_clock():
             self._conclude(run, outcomes.stand_in(entry, cause))
         elif entry.started_at is not None:
             message = f"Its shepherd on {node} died, so its processes were killed."
             self._conclude(run, outcomes.stand_in(entry, Cause.SYSTEM, message))
-        elif not run.arrangement:
-            self._conclude(run, outcomes.stand_in(entry, Cause.NODE_FAULT), has_started=False)
         elif run.tries < len(_PAUSES):
             self._hand_over_later(run, [], _PAUSES[run.tries])
             run.tries += 1
@@ -353,7 +409,8 @@ class Runner:
 
     def recover(self) -> None:
         """Give the core all that the spool holds. Call it before the first `Attend`."""
-        for journal, contents in self._spool.read():
+        # An attempt that may never have started must not claim cores that another has since taken.
+        for journal, contents in sorted(self._spool.read(), key=lambda each: each[1].has_unstarted):
             self._recover_journal(journal, contents)
         with suppress(OSError):  # The first task will try again.
             self._launcher.start()

@@ -11,6 +11,7 @@ import trio
 
 from hpcnode.compute.preparing import Prepared
 from hpcnode.compute.spool import Journal
+from hpcnode.compute.trains import Tickets
 from hpcnode.launcher import processes
 from hpcnode.launcher import protocol as p
 
@@ -24,6 +25,7 @@ class Shepherd:
         self.pid = self.start_time = 0
         self.key: tuple[int, int] | None = None  # of the attempt that it has
         self.prepared: Prepared | None = None  # whose recipe it has
+        self.tickets: Tickets | None = None  # One that was adopted gets no more work.
         self.journal_bytes = 0  # roughly
         self.idle_since = inf
         self.is_reusable = True

@@ -2,17 +2,20 @@
 
 The daemon writes HANDED before it gives a shepherd an attempt. The shepherd writes STARTED before
 the spawn, and OUTCOME when the tree is empty. The daemon writes FORGOTTEN once the head has the
-result. No command, environment or secret is ever written here.
+result. HANDED also lists the positions of the attempt's train, and each OUTCOME hands over the
+next of those. No command, environment or secret is ever written here.
 """
 
 import os
 import re
 import secrets
 import socket
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from msgspec import msgpack
+from msgspec import msgpack, structs
 
 from hpcnode.compute.effects import Grant, Key
 from hpcnode.launcher import protocol as p
@@ -37,6 +40,10 @@ class Entry:
     started_at: float | None = None
     outcome: p.Outcome | None = None
 
+    def follower(self, grant: Grant) -> "Entry":
+        """For another instance of the same train."""
+        return Entry(grant, self.runtime, self.memory, self.grace_period, self.handed_at, {})
+
 
 @dataclass(slots=True)
 class Contents:
@@ -45,6 +52,10 @@ class Contents:
     pid: int = 0
     start_time: int = 0
     entries: dict[Key, Entry] = field(default_factory=dict)  # those not yet forgotten
+
+    @property
+    def has_unstarted(self) -> bool:
+        return any(e.started_at is None and not e.outcome for e in self.entries.values())
 
 
 class Journal:
@@ -60,15 +71,24 @@ class Journal:
     @property
     def descriptor(self) -> int:
         if self._descriptor is None:
-            self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         return self._descriptor
 
     def write(self, record: p.Message) -> None:
         p.append_record(self.descriptor, self.mark, record)
 
-    def hand(self, entry: Entry) -> None:
+    def hand(self, entry: Entry, train: Sequence[int] = ()) -> None:
         limits = (entry.runtime, entry.memory, entry.grace_period)
-        self.write((p.HANDED, _encode(entry.grant), *limits, entry.handed_at, entry.notes))
+        self.write((p.HANDED, _encode(entry.grant), *limits, entry.handed_at, entry.notes, train))
+
+    def size(self) -> int:
+        return os.fstat(self.descriptor).st_size
+
+    def outcomes_from(self, offset: int) -> dict[int, p.Outcome]:
+        """By position."""
+        data = os.pread(self.descriptor, self.size() - offset, offset)
+        records = p.read_records(data, self.mark)
+        return {each[2]: p.Outcome(*each[1:]) for each in records if each[0] == p.OUTCOME}
 
     def forget(self, keys: list[Key]) -> None:
         self.unacknowledged -= len(keys)
@@ -120,7 +140,9 @@ class Journal:
     def read(self) -> Contents:
         contents = Contents()
         entries = contents.entries
-        for kind, *fields in p.read_records(self.path.read_bytes()):
+        train: deque[int] = deque()
+        upcoming: dict[Key, Entry] = {}  # at most one: the shepherd may have taken its ticket
+        for kind, *fields in p.read_records(self.path.read_bytes(), self.mark):
             if kind == p.OPENED:
                 contents.boot_id, contents.post = fields[0], p.Post(*fields[1:])
             elif kind == p.HELLO:
@@ -128,14 +150,20 @@ class Journal:
             elif kind == p.HANDED:
                 grant = msgpack.decode(fields[0], type=Grant)
                 entries[grant.lease, grant.position] = Entry(grant, *fields[1:6])
+                train, upcoming = deque(fields[6]), {}
             elif kind == p.FORGOTTEN:
                 for key in fields[0]:
                     entries.pop(key, None)
-            elif entry := entries.get((fields[0], fields[1])):
+            elif entry := upcoming.pop(key := (fields[0], fields[1]), None) or entries.get(key):
+                entries[key] = entry
                 if kind == p.STARTED:
                     entry.started_at = fields[2]
                 elif kind == p.OUTCOME:
                     entry.outcome = p.Outcome(*fields)
+                    if train:
+                        grant = structs.replace(entry.grant, position=train.popleft())
+                        upcoming = {(grant.lease, grant.position): entry.follower(grant)}
+        entries |= upcoming
         return contents
 
 

@@ -14,7 +14,7 @@ import trio
 from msgspec import msgpack
 
 from hpcnode.compute.core import NodeCore
-from hpcnode.compute.effects import Action, Effect
+from hpcnode.compute.effects import Action, Effect, Key
 from hpcnode.launcher.protocol import boot_clock
 from hpcnode.model import limits
 from hpcnode.model.errors import HpcnodeError, LoginNeeded, NotPermitted, Refused
@@ -81,6 +81,9 @@ class Uplink:
 
     def never_started(self, lease: int, position: int) -> None:
         self._apply(self.core.never_started(lease, position, boot_clock()))
+
+    def train_halted(self, leader: Key, results: list[wire.Result]) -> None:
+        self._apply(self.core.train_halted(leader, results, boot_clock()))
 
     def set_fault(self, fault: str) -> None:
         if fault != self._fault:

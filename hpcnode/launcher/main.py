@@ -18,7 +18,7 @@ from hpcnode.launcher.shepherd import Shepherd
 
 
 class Launcher:
-    """Gets a `Post` with a listener and a journal. Sends its name once nothing of it is left."""
+    """Gets a `Post` with a shepherd's descriptors. Sends its name once nothing of it is left."""
 
     def __init__(self, daemon: socket.socket) -> None:
         self._daemon = daemon
@@ -42,7 +42,7 @@ class Launcher:
 
     def _on_request(self) -> None:
         try:
-            data, descriptors, _, _ = socket.recv_fds(self._daemon, 1 << 16, 2)
+            data, descriptors, _, _ = socket.recv_fds(self._daemon, 1 << 16, 3)
         except ConnectionError:
             data = b""
         if not data:
@@ -66,10 +66,10 @@ class Launcher:
         try:
             self._daemon.close()
             self._loop.close()
-            listener, journal = descriptors
+            listener, journal, tickets = descriptors
             for descriptor in descriptors:
                 os.set_inheritable(descriptor, False)
-            Shepherd(post, socket.socket(fileno=listener), journal).serve()
+            Shepherd(post, socket.socket(fileno=listener), journal, tickets).serve()
             status = 0
         except BaseException:
             traceback.print_exc()

@@ -15,13 +15,14 @@ Message = tuple[Any, ...]
 
 # To a shepherd. A new connection opens with ADOPT or STEP.
 RECIPE, RUN, END, SIGNAL, DEADLINE, PEEK, ADOPT, RELEASE = range(8)
-STEP, REMOTE_SHELL_ENDED, IS_WELL = range(8, 11)
+STEP, REMOTE_SHELL_ENDED, IS_WELL, TRAIN = range(8, 12)
 # From a shepherd.
 HELLO, OUTCOME, ANSWER, STUCK, REMOTE_SHELL, UNFIT = range(20, 26)
 # In a journal, beside HELLO and OUTCOME.
 OPENED, HANDED, STARTED, FORGOTTEN = range(40, 44)
 
 MARK_BYTES = 8
+TRAIN_LASTS = 0.15  # seconds, after which nothing more of a train starts
 
 
 def boot_clock() -> float:
@@ -150,13 +151,13 @@ def append_record(journal: int, mark: bytes, record: Message) -> int:
     return len(data)
 
 
-def read_records(data: bytes) -> Iterator[Message]:
-    """The whole records of a journal, which starts with the mark that precedes each of them.
+def read_records(data: bytes, mark: bytes) -> Iterator[Message]:
+    """The whole records in part of a journal. `mark` precedes each, and so starts the file.
 
     A full disk can tear a record in the middle of the file. The mark finds the next one, and it
     is random so that a task's output, which records hold, cannot pose as one.
     """
-    mark, at = data[:MARK_BYTES], 0
+    at = 0
     while len(mark) == MARK_BYTES and (at := data.find(mark, at)) >= 0:
         start = at + MARK_BYTES + 8
         size = int.from_bytes(data[start - 8 : start - 4])

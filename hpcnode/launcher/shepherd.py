@@ -9,6 +9,7 @@ import os
 import signal
 import socket
 import time
+from collections import deque
 from math import inf
 
 from hpcnode.launcher import processes, spawning
@@ -24,7 +25,7 @@ _KILLS_BEFORE_STUCK = 6
 
 
 class Shepherd:
-    def __init__(self, post: p.Post, listener: socket.socket, journal: int) -> None:
+    def __init__(self, post: p.Post, listener: socket.socket, journal: int, tickets: int) -> None:
         os.setsid()
         processes.become_subreaper(b"hpcn-shepherd")
         self._post, self._listener, self._journal = post, listener, journal
@@ -35,6 +36,9 @@ class Shepherd:
         self._recipe: p.Recipe | None = None
         self._attempt: Attempt | None = None
         self._unsaved: p.Outcome | None = None  # while the disk has no room for it
+        self._tickets = tickets
+        self._train: deque[p.Message] = deque()  # orders that follow, one for each ticket
+        self._train_until = 0.0
         self._files: dict[bytes, bytes] = {}
         self._cpus: tuple[int, ...] = ()
         self._steps = Steps()
@@ -123,7 +127,25 @@ class Shepherd:
         is_long = outcome.ended - outcome.started > _WORTH_A_SYNC
         is_saved = self._record((p.OUTCOME, *outcome), sync=is_long)
         self._unsaved = None if is_saved else outcome
-        self._tell((p.OUTCOME, is_saved, *outcome))
+        if is_saved and self._train and self._may_go_on(outcome):
+            self._run(p.Order(*self._train.popleft()))
+            if self._attempt and self._attempt.is_ending:
+                self._advance(self._attempt)  # It could not start, so no signal will come.
+        else:
+            self._train.clear()
+            self._tell((p.OUTCOME, is_saved, *outcome))
+
+    def _may_go_on(self, outcome: p.Outcome) -> bool:
+        """Take a ticket for the train's next order: see `compute.trains`."""
+        if outcome.cause not in ("success", "exit_code") or outcome.ended > self._train_until:
+            return False
+        # If the daemon still lives now, its successor will find this outcome in the journal, and
+        # so expect the next attempt.
+        self._catch_up()
+        try:
+            return bool(self._daemon and not self._is_terminated and os.read(self._tickets, 1))
+        except BlockingIOError:
+            return False
 
     def _record(self, record: p.Message, sync: bool = False) -> bool:
         try:
@@ -151,6 +173,7 @@ class Shepherd:
             self._loop.unwatch(self._daemon.fileno())
             self._daemon.close()
             self._daemon = None
+            self._train.clear()
 
     def _on_daemon(self) -> bool:
         """False if there was nothing to read."""
@@ -222,6 +245,8 @@ class Shepherd:
         kind, attempt = message[0], self._attempt
         if kind == p.RUN:
             self._run(p.Order(*message[1:]))
+        elif kind == p.TRAIN:
+            self._train_until, self._train = message[1], deque(message[2])
         elif kind == p.RECIPE:
             self._learn(p.Recipe(*message[1:]))
         elif kind == p.RELEASE:

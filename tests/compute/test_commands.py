@@ -91,4 +91,4 @@ def test_a_torn_record_costs_only_itself(tmp_path):
     whole = path.read_bytes()
     for kept in range(sizes[1]):
         torn = whole[: sizes[0] + kept] + whole[-sizes[2] :]
-        assert [record[0] for record in protocol.read_records(torn)] == [0, 2]
+        assert [record[0] for record in protocol.read_records(torn, b"12345678")] == [0, 2]

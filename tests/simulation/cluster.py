@@ -39,6 +39,8 @@ class SimCluster:
             self.head.strangers[name] = set(OWNERS[1:]) if fact.virtual_accounts else set()
         self.head.disk.apply(cycle.finish_batch(self.head.state).changes)
         self.nodes = [SimNode(world, self.head, *entry, self.watcher) for entry in facts.items()]
+        for node in self.nodes if world.is_brisk else ():
+            node.on_train = self._harass
         self.head.commit_faults = pick((0, 0, 0.01, 0.04))
 
     def _draw_facts(self):
@@ -78,6 +80,13 @@ class SimCluster:
                 lambda: self.workload.change_node(node.name, pick(("pause", "resume"))),
             )
         )()
+
+    def _harass(self):
+        """A train is over in a moment, so the storm alone would seldom meet one."""
+        world = self.world
+        if world.is_faulty and world.chance(0.3):
+            action = world.random.choice((self.fault, self.workload.meddle))
+            world.later(world.random.uniform(0, 0.02), action)
 
     def _partition(self, node, directions):
         until = self.world.now + self.world.random.choice((5, 15, 45))

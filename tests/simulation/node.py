@@ -1,12 +1,13 @@
 """The real node core inside a simulated shell, with pretended processes that outlive it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 
 from msgspec import msgpack, structs
 
 from hpcnode.compute import effects as fx
 from hpcnode.compute.core import NodeCore
+from hpcnode.launcher.protocol import TRAIN_LASTS
 from hpcnode.model.resources import Load
 from hpcnode.model.states import Cause
 from hpcnode.wire import node as wire
@@ -17,12 +18,20 @@ _read = msgpack.Decoder(wire.ToNode).decode
 
 
 @dataclass(eq=False)
+class Train:
+    leader: fx.Key
+    followers: list[fx.Start]  # that are yet to start
+    results: list[wire.Result] = field(default_factory=list)
+
+
+@dataclass(eq=False)
 class Process:
     start: fx.Start
     grant: fx.Grant
     began: float
     stopped: Cause | None = None
     result: wire.Result | None = None
+    train: Train | None = None
     may_return: bool = False  # the spool can still hold its result after the acknowledgement
 
     @property
@@ -45,6 +54,9 @@ class SimNode:
         self.core = self.up = None
         self.cut_until = {"up": 0.0, "down": 0.0}
         self.lacks_mount = False
+        self.trains = {}  # by leader
+        self.on_train = lambda: None
+        self._expected = []  # grants that the spool cannot rule out, though they never started
         self.start()
 
     @property
@@ -65,13 +77,22 @@ class SimNode:
                 core.restore(process.grant, process.result)
             else:
                 core.adopt(process.grant)
+        for grant in self._expected:
+            if not core.holds(grant.lease, grant.position):
+                core.adopt(structs.replace(grant))
+                self.world.later(self.world.delay(), self._find_unstarted, core, grant)
         self._tick_at = inf
         self._dial(core)
+
+    def _find_unstarted(self, core, grant):
+        if core is self.core:
+            self._expected.remove(grant)
+            self._perform(core.never_started(grant.lease, grant.position, self.clock))
 
     def stop(self, what="daemon is killed"):
         self.world.note(f"{self.name}: {what}")
         self.hang_up()
-        self.core = None
+        self.core, self.trains = None, {}
         self.world.later(self.world.random.choice((0.1, 2, 15, 60)), self.start)
 
     def reboot(self):
@@ -79,11 +100,11 @@ class SimNode:
         self.stop("reboots")
         self.boots, self.booted_at = self.boots + 1, self.world.now
         kept = {k: p for k, p in self.spool.items() if p.result and self.world.chance(0.6)}
-        self.spool = kept
+        self.spool, self._expected = kept, []
 
     def lose_spool(self):
         self.stop("loses its spool")
-        self.spools, self.spool = self.spools + 1, {}
+        self.spools, self.spool, self._expected = self.spools + 1, {}, []
 
     def kill_a_shepherd(self):
         if running := self.running:
@@ -130,10 +151,16 @@ class SimNode:
             self._perform(core.tick(self.clock))
 
     def _perform(self, effects):
+        """As in the daemon, what an effect leads to comes after the effects beside it."""
+        effects = list(effects)
         for effect in effects:
             match effect:
                 case fx.Start():
-                    self._spawn(effect)
+                    self._spawn(effect, self._couple(effect))
+                case fx.HaltTrain(lease, position):
+                    effects += self._halt(self.trains.get((lease, position)))
+                case fx.End() | fx.MoveDeadline() if not self._has_slot(effect):
+                    pass
                 case fx.End(lease, position, cause):
                     process = self.spool[lease, position]
                     process.stopped = process.stopped or cause
@@ -152,6 +179,28 @@ class SimNode:
             self._tick_at = moment
             self.world.later(max(0.0, moment - self.clock) + 1e-6, self._tick, self.core, moment)
 
+    def _has_slot(self, effect):
+        process = self.spool.get((effect.lease, effect.position))
+        return process and not process.result
+
+    def _couple(self, start):
+        if followers := self.core.couple(start, self.clock):
+            leader = start.grant.lease, start.grant.position
+            train = self.trains[leader] = Train(leader, followers)
+            self.world.note(f"{self.name} couples {len(followers)} to {leader}", start.job.id)
+            self.world.later(TRAIN_LASTS, lambda: self.core and self._perform(self._halt(train)))
+            self.on_train()
+            return train
+
+    def _is_rolling(self, train):
+        return train is not None and self.trains.get(train.leader) is train
+
+    def _halt(self, train):
+        if not self._is_rolling(train):
+            return []
+        del self.trains[train.leader]
+        return self.core.train_halted(train.leader, train.results, self.clock)
+
     def _forget(self, result):
         process = self.spool[result.lease, result.position]
         self.watcher.acknowledged(self, process)
@@ -159,9 +208,9 @@ class SimNode:
         if not process.may_return:
             del self.spool[result.lease, result.position]
 
-    def _spawn(self, start):
+    def _spawn(self, start, train):
         world, spec, grant = self.world, start.lease.spec, start.grant
-        process = Process(start, grant, self.clock)
+        process = Process(start, grant, self.clock, train=train)
         behaviour = spec.command[0]
         can_start = start.lease.companion or not (behaviour == "missing" or self.lacks_mount)
         self.watcher.starting(self, process, can_start)
@@ -203,5 +252,12 @@ class SimNode:
             grant.lease, grant.position, cause, code, process.began, self.clock, 1.0
         )
         self.watcher.ended(self, process)
-        if self.core:
-            self._perform(self.core.finished(process.result, self.clock))
+        train = process.train
+        may_go_on = train and train.followers and cause in (Cause.SUCCESS, Cause.EXIT_CODE)
+        if may_go_on and self._is_rolling(train):
+            train.results.append(process.result)
+            self._spawn(train.followers.pop(0), train)
+        elif self.core:
+            self._perform(self._halt(train) + self.core.finished(process.result, self.clock))
+        elif may_go_on:
+            self._expected.append(train.followers[0].grant)

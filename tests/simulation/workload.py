@@ -70,6 +70,9 @@ class Workload:
             sweep=maybe(0.45, *map(parse_sweep, ("1-2", "1-5", "0-30:5", "1-24"))),
             max_parallel=maybe(0.08, 2),
         )
+        if self.world.is_brisk and task.sweep:
+            task.command[1] = self.pick(("0.002", "0.002", "0.01"))
+            task.sweep = parse_sweep(self.pick(("1-30", "1-80")))
         task.retries = maybe(0.2, 1, 2) if task.rerunnable is None else None
         names = [name for name in earlier if name and name < task.name]
         task.depend = maybe(0.6, *([name] for name in names), names) if names else None

@@ -16,6 +16,7 @@ class World:
         self.random = random.Random(seed)
         self.now = 0.0
         self.is_faulty = True
+        self.is_brisk = seed % 4 == 2  # Its sweeps are of tasks short enough to run in trains.
         self.history = []  # (time, job or None, text)
         self.after_step = []
         self._events = []
