@@ -154,7 +154,7 @@ class Guests:
         return account
 
     async def _wipe(self, name: str) -> None:
-        self._runner.release_account(name)
+        self._runner.crew.dismiss_idle(name)
         folders = [self._runner.scratch]
         await trio.to_thread.run_sync(lambda: wipe(self._look_up(name), folders))
         self._clean.add(name)

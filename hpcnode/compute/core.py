@@ -87,15 +87,13 @@ class NodeCore:
 
     # The connection.
 
-    def attend(
-        self, facts: NodeFacts, boot_id: str, spool_id: str, now: float, fault: str = ""
-    ) -> wire.Attend:
+    def attend(self, facts: NodeFacts, boot_id: str, spool_id: str, fault: str = "") -> wire.Attend:
         self._outbox.start_over()
         held = [
             wire.Held(lease, holding.positions.copy(), len(holding.running), holding.share)
             for lease, holding in self._leases.items()
         ]
-        return wire.Attend(facts, boot_id, spool_id, now, held, fault)
+        return wire.Attend(facts, boot_id, spool_id, held, fault)
 
     def disconnected(self) -> None:
         self._outbox.is_connected = False

@@ -157,10 +157,10 @@ class Prepared:
             is_attached=ATTACHED in (spec.extended or ()) and not lease.companion,
         )
 
-    def order(self, start: Start, home: bytes, workdir: bytes = b"") -> Order:
+    def order(self, start: Start, scratch: bytes, workdir: bytes = b"") -> Order:
         """`workdir` takes the place of the task's own."""
         grant, spec = start.grant, self.lease.spec
-        position, scratch = grant.position, b"%s/%d.%d" % (home, grant.lease, grant.position)
+        position = grant.position
         earlier = self.lease.earlier_attempts.get(position, 0)
         index = b"" if start.index is None else b"%d" % start.index
         cpus, placement = self._placements.get(grant.cores) or self._place(start)

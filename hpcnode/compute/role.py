@@ -123,7 +123,7 @@ class _Role:
         return os.path.abspath(self._config.scratch_dir or f"/var/tmp/hpcnode-{self._spool.id}")
 
     def _facts(self) -> NodeFacts:
-        containment = self._runner.cgroups.describe()
+        containment = self._runner.crew.cgroups.describe()
         return self._machine.facts(self._config, self._membership.local_address, containment)
 
     async def _take_part(

@@ -1,35 +1,29 @@
 """Carries out the core's effects with real shepherds, and takes them back after a restart."""
 
-import os
-import secrets
 import signal
 from collections.abc import Callable
-from contextlib import suppress
 from math import inf
 from typing import Protocol
 
 import trio
 
-from hpcnode.compute import containment, outcomes
 from hpcnode.compute import effects as fx
+from hpcnode.compute import outcomes
 from hpcnode.compute.core import NodeCore
+from hpcnode.compute.crew import Crew, clear_away
 from hpcnode.compute.disks import DiskWatch
 from hpcnode.compute.hooks import Arrangement, Hook, SetupFailed
-from hpcnode.compute.launching import Launcher
 from hpcnode.compute.preparing import Locale, Prepared, signal_number
 from hpcnode.compute.runs import Run
 from hpcnode.compute.shepherds import Shepherd
 from hpcnode.compute.spool import Contents, Entry, Journal, Spool
-from hpcnode.compute.trains import Tickets, Train
-from hpcnode.launcher import processes, spawning
+from hpcnode.compute.trains import Train
+from hpcnode.launcher import processes
 from hpcnode.launcher import protocol as p
-from hpcnode.model.limits import MIB
 from hpcnode.model.states import Cause
 from hpcnode.wire.node import Peek, Result
 from hpcnode.wire.steps import IsWell
 
-_IDLE_SECONDS = 3.0
-_JOURNAL_BYTES = 16 * MIB  # after which a shepherd is replaced, so that its journal can go
 _PAUSES = (0.0, 0.1, 0.5, 1.5)  # before each further try to get a shepherd
 _PREPARED_LEASES = 64
 
@@ -53,13 +47,10 @@ class Runner:
             p.STUCK: self._on_stuck,
         }
         self.locale, self.scratch = locale, scratch
-        self.cgroups = containment.Cgroups(f"hpcnode-{spool.id}")
+        self.crew = Crew(nursery, spool, self)
         self._nursery, self._core, self._spool = nursery, core, spool
-        self._launcher = Launcher(nursery)
         self._disks = DiskWatch(nursery, spool, lambda fault: self.listener.set_fault(fault))
         self._runs: dict[fx.Key, Run] = {}
-        self._shepherds: set[Shepherd] = set()
-        self._idle: dict[str, list[Shepherd]] = {}
         self._prepared: dict[int, Prepared] = {}
         self._journal_of: dict[fx.Key, Journal] = {}  # of each unacknowledged result
         self._unsaved: dict[fx.Key, Shepherd] = {}
@@ -89,11 +80,6 @@ class Runner:
         run = self._runs.get((lease, position))
         return run.shepherd if run else None
 
-    def release_account(self, account: str) -> None:
-        """Let its idle shepherds go, as before the account is wiped."""
-        for shepherd in self._idle.pop(account, ()):
-            shepherd.dismiss()
-
     async def peek(self, request: Peek) -> list[tuple[int, bytes]]:
         shepherd = self.shepherd_of(request.lease, request.position)
         answer = shepherd and await shepherd.ask(p.PEEK, tuple(max(n, 0) for n in request.offsets))
@@ -113,12 +99,11 @@ class Runner:
             self._halt_train(shepherd)
         for run in list(self._runs.values()) if end_tasks else ():
             self._end(run, Cause.NODE_LOST, force=True)
-        for account in list(self._idle):
-            self.release_account(account)
+        self.crew.dismiss_idle()
         with trio.move_on_after(3):
-            while any(end_tasks or shepherd.is_dismissed for shepherd in self._shepherds):
+            while any(end_tasks or shepherd.is_dismissed for shepherd in self.crew.members):
                 await trio.sleep(0.005)
-        self.cgroups.close()
+        self.crew.cgroups.close()
 
     # Starting.
 
@@ -165,11 +150,13 @@ class Runner:
         assert arrangement
         if self._is_closing:
             return  # The head will send it again.
-        idle = self._idle.get(arrangement.account)
-        shepherd, start, entry.handed_at = None, arrangement.start, p.boot_clock()
-        followers = self._core.couple(start, entry.handed_at) if may_lead and idle else []
+        start, entry.handed_at = arrangement.start, p.boot_clock()
+        shepherd = self.crew.take_idle(arrangement.account)
+        followers = self._core.couple(start, entry.handed_at) if may_lead and shepherd else []
         try:
-            shepherd = idle.pop() if idle else self._hire(arrangement.account)
+            if not shepherd:
+                self._keep_watch()
+                shepherd = self.crew.hire(self.locale.node, arrangement.account, self.scratch)
             shepherd.journal.hand(entry, [each.grant.position for each in followers])
         except OSError as error:
             if followers:
@@ -181,12 +168,13 @@ class Runner:
             self._conclude(run, outcomes.stand_in(entry, Cause.NODE_FAULT, message))
             return
         prepared = self._prepare(start)
-        order = prepared.order(start, shepherd.home, arrangement.workdir)
+        scratch = b"%s/%d.%d" % (shepherd.home, *run.key)
+        order = prepared.order(start, scratch, arrangement.workdir)
         order.env.update(arrangement.env)
         data = p.frame((p.RUN, *order))
         if followers:
             self._start_train(shepherd, entry, followers)
-            orders = [tuple(prepared.order(each, shepherd.home)) for each in followers]
+            orders = [tuple(prepared.order(each, scratch)) for each in followers]
             data = p.frame((p.TRAIN, entry.handed_at + p.TRAIN_LASTS, orders)) + data
         if shepherd.prepared is not prepared:
             shepherd.prepared = prepared
@@ -228,39 +216,6 @@ class Runner:
             self._await_acknowledgement((result.lease, result.position), train.journal)
         self.listener.train_halted(leader, results)
 
-    def _hire(self, account: str) -> Shepherd:
-        name = secrets.token_hex(6)
-        home, cgroup = f"{self.scratch}/{name}", self.cgroups.path_for(name)
-        post = p.Post(name, self.locale.node, account, home, cgroup, os.urandom(p.MARK_BYTES))
-        journal = self._spool.open_journal(post)
-        try:
-            listener = journal.listen()
-            shepherd = Shepherd(post, journal, journal.connect(), self._nursery)
-            tickets = shepherd.tickets = Tickets()
-        except OSError:
-            journal.release()
-            raise
-
-        async def launch() -> None:
-            cleared = None
-            with listener:
-                try:
-                    descriptors = [listener.fileno(), journal.descriptor, tickets.outlet]
-                    cleared = await self._launcher.fork(post, descriptors)
-                except OSError:
-                    pass  # It now looks like a shepherd that died before it could start anything.
-            await self._attend_to(shepherd, cleared)
-
-        self._enrol(shepherd)
-        self._nursery.start_soon(launch)
-        return shepherd
-
-    def _enrol(self, shepherd: Shepherd) -> None:
-        self._shepherds.add(shepherd)
-        if not self._is_watching:
-            self._is_watching = True
-            self._nursery.start_soon(self._watch)
-
     # Ending.
 
     def _end(self, run: Run, cause: Cause, force: bool) -> None:
@@ -284,13 +239,10 @@ class Runner:
             self._disks.suspect(self.scratch, outcome.message)
         if not is_saved:
             self._unsaved[key] = shepherd
-        elif shepherd.is_reusable and shepherd.journal_bytes < _JOURNAL_BYTES:
-            shepherd.idle_since = outcome.ended
-            self._idle.setdefault(shepherd.post.account, []).append(shepherd)
         else:
-            shepherd.dismiss()
+            self.crew.rest(shepherd, outcome.ended)
         if self._is_closing:
-            self.release_account(shepherd.post.account)
+            self.crew.dismiss_idle()
         self._await_acknowledgement(key, shepherd.journal)
         self._conclude(run, outcomes.result_of(outcome, run.entry, self.locale.node))
 
@@ -331,7 +283,7 @@ class Runner:
 
     # A shepherd's life.
 
-    def _on_message(self, shepherd: Shepherd, message: p.Message) -> None:
+    def on_message(self, shepherd: Shepherd, message: p.Message) -> None:
         if handler := self.handlers.get(message[0]):
             handler(shepherd, message)
 
@@ -339,19 +291,13 @@ class Runner:
         for process in processes.families([shepherd.pid], processes.every_process())[1:]:
             processes.signal_exactly(process.pid, process.start_time, signal.SIGKILL)
 
-    async def _attend_to(self, shepherd: Shepherd, cleared: trio.Event | None) -> None:
-        await shepherd.listen(self._on_message)
+    async def on_exit(self, shepherd: Shepherd, cleared: trio.Event | None) -> None:
         self._halt_train(shepherd)
-        if shepherd.tickets:
-            shepherd.tickets.close()
-        if shepherd in (idle := self._idle.get(shepherd.post.account, [])):
-            idle.remove(shepherd)
         if cleared is not None:
             with trio.move_on_after(5):  # The launcher may itself be stopped.
                 await cleared.wait()
         run = self._runs[shepherd.key] if shepherd.key else None
         await self._clear_up(shepherd.post, shepherd.journal, run, shepherd.pid)
-        self._shepherds.discard(shepherd)
 
     async def _clear_up(self, post: p.Post, journal: Journal, run: Run | None, pid: int) -> None:
         """After a shepherd's exit: kill what it left, and settle the attempt that it had."""
@@ -362,11 +308,7 @@ class Runner:
             except OSError:
                 run.entry.started_at = run.entry.handed_at
         is_lost = run is not None and run.entry.started_at is not None and not run.entry.outcome
-        await containment.kill_survivors(post, pid, was_orderly=not is_lost)
-        containment.remove_cgroup(post.cgroup)
-        with trio.move_on_after(5):
-            home = os.fsencode(post.home)
-            await trio.to_thread.run_sync(spawning.remove_tree, home, abandon_on_cancel=True)
+        await clear_away(post, pid, was_orderly=not is_lost)
         if run:
             self._settle_orphan(run, journal)
         journal.release()
@@ -392,14 +334,17 @@ class Runner:
             message = f"The node {node} cannot start a process to supervise the task."
             self._conclude(run, outcomes.stand_in(entry, Cause.NODE_FAULT, message))
 
+    def _keep_watch(self) -> None:
+        if not self._is_watching:
+            self._is_watching = True
+            self._nursery.start_soon(self._watch)
+
     async def _watch(self) -> None:
         """Let idle shepherds go, and end the attempts of those that are stopped or hung."""
-        while self._shepherds:
+        while self.crew.members:
             await trio.sleep(1)
             now = p.boot_clock()
-            for idle in self._idle.values():
-                while idle and idle[0].idle_since + _IDLE_SECONDS < now:
-                    idle.pop(0).dismiss()
+            self.crew.dismiss_long_idle(now)
             for run in self._runs.values():
                 run.enforce(now)
         self._prepared.clear()  # They hold secrets.
@@ -412,8 +357,8 @@ class Runner:
         # An attempt that may never have started must not claim cores that another has since taken.
         for journal, contents in sorted(self._spool.read(), key=lambda each: each[1].has_unstarted):
             self._recover_journal(journal, contents)
-        with suppress(OSError):  # The first task will try again.
-            self._launcher.start()
+        self._keep_watch()
+        self.crew.warm_up()
 
     def _recover_journal(self, journal: Journal, contents: Contents) -> None:
         is_this_boot, post = contents.boot_id == self._spool.boot_id, contents.post
@@ -439,17 +384,13 @@ class Runner:
                 unfinished, outcomes.stand_in(unfinished, Cause.NODE_LOST, message), journal
             )
         try:
-            shepherd = Shepherd(post, journal, journal.connect(), self._nursery)
+            shepherd = self.crew.adopt(post, journal)
         except OSError:
             self._nursery.start_soon(self._clear_up, post, journal, run, 0)
             return
         shepherd.pid, shepherd.start_time = contents.pid, contents.start_time
-        shepherd.is_reusable = False  # It may be of another release.
         if run:
             run.shepherd, shepherd.key = shepherd, run.key
-        shepherd.tell(p.ADOPT)
-        self._enrol(shepherd)
-        self._nursery.start_soon(self._attend_to, shepherd, None)
 
     def _restore(self, entry: Entry, result: Result, journal: Journal) -> None:
         self._await_acknowledgement((result.lease, result.position), journal)

@@ -164,9 +164,7 @@ class Uplink:
         link = await self._head.dial()
         try:
             fault = self._fault
-            attend = self.core.attend(
-                self._facts(), self._boot_id, self._spool_id, boot_clock(), fault
-            )
+            attend = self.core.attend(self._facts(), self._boot_id, self._spool_id, fault)
             with trio.fail_after(3 * limits.HANDSHAKE_SECONDS):
                 settings = await link.call(attend)
             log.info("Connected to the head of %s.", settings.cluster_name)

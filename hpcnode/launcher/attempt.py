@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable
 from math import inf
 
-from hpcnode.launcher import memory, processes, ranks, scratch, spawning
+from hpcnode.launcher import memory, processes, ranks, spawning
 from hpcnode.launcher.loop import Loop
 from hpcnode.launcher.output import Keeper
 from hpcnode.launcher.processes import Process
 from hpcnode.launcher.protocol import Order, Outcome, Recipe, boot_clock
-from hpcnode.launcher.settling import CannotStart, Footing
+from hpcnode.launcher.settling import Footing
+from hpcnode.launcher.spawning import CannotStart
 
 _DEFAULT_WARNING = 60.0
 _MOMENT_TO_NOTICE = 1.0  # for a main process whose child was killed for its memory
@@ -34,7 +35,7 @@ class Attempt:
         self.argv = order.argv
         self.awaits_client = recipe.is_attached
         self._steps: dict[int, Callable[[int], None]] = {}  # by the pid of each step
-        self.is_ending = False
+        self.is_ending = self.is_cleared = False
         self.kills_sent = 0
         self.message = ""
         self._main = 0
@@ -91,7 +92,7 @@ class Attempt:
     def _prepare_scratch(self) -> list[bytes]:
         order, script = self.order, self.recipe.script
         try:
-            scratch.make(order.scratch)
+            self.footing.scratch.make(order.scratch)
             if self.footing.kernel_limit:
                 self.footing.kernel_limit.set(self.recipe.memory)
             if script is None or self.recipe.is_companion:
@@ -276,8 +277,7 @@ class Attempt:
                     cause, exit_code, number = "signal", 128 + died_of, died_of
         if self._ranks:
             self._ranks.close()
-        os.chdir("/")
-        scratch.remove(order.scratch)
+        self.is_cleared = self.footing.scratch.clear(order.scratch)
         return Outcome(
             order.lease,
             order.position,

@@ -1,4 +1,4 @@
-"""Tasks' private folders. One that stayed untouched serves the next task under a new name.
+"""Tasks' private folders. One that stayed untouched serves the shepherd's next task.
 
 Making and removing a folder costs a file system about a quarter of what a short task does.
 """
@@ -12,24 +12,38 @@ _UNTOUCHED_SINCE = 1_000_000_007  # a time of modification that no task gives it
 _MODE = stat.S_IFDIR | 0o700
 
 
-def _spare_beside(folder: bytes) -> bytes:
-    return folder.rpartition(b"/")[0] + b"/spare"
+class Scratch:
+    def __init__(self, home: bytes) -> None:
+        self._spare = home + b"/spare"
+        self._untouched = b""  # where such a folder now lies
+
+    def make(self, folder: bytes) -> None:
+        untouched, self._untouched = self._untouched, b""
+        if untouched != folder and not (untouched and _move(untouched, folder)):
+            os.mkdir(folder, 0o700)
+            os.utime(folder, (_UNTOUCHED_SINCE, _UNTOUCHED_SINCE))
+
+    def clear(self, folder: bytes) -> bool:
+        """Remove it, unless it is as new. False if something of it stays in the way."""
+        try:
+            found = os.lstat(folder)
+        except OSError:
+            return True
+        if found.st_mode == _MODE and found.st_mtime == _UNTOUCHED_SINCE:
+            self._untouched = folder
+            return True
+        remove_tree(folder)
+        return not os.path.lexists(folder)
+
+    def put_aside(self) -> None:
+        """No task follows at once, so the last one's path must go."""
+        if self._untouched and _move(self._untouched, self._spare):
+            self._untouched = self._spare
 
 
-def make(folder: bytes) -> None:
+def _move(source: bytes, target: bytes) -> bool:
     try:
-        os.rename(_spare_beside(folder), folder)
+        os.rename(source, target)
     except OSError:
-        os.mkdir(folder, 0o700)
-        os.utime(folder, (_UNTOUCHED_SINCE, _UNTOUCHED_SINCE))
-
-
-def remove(folder: bytes) -> None:
-    try:
-        found = os.lstat(folder)
-        if (found.st_mode, found.st_mtime) == (_MODE, _UNTOUCHED_SINCE):
-            os.rename(folder, _spare_beside(folder))
-            return
-    except OSError:
-        pass
-    remove_tree(folder)
+        return False
+    return True

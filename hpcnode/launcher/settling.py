@@ -6,12 +6,8 @@ import stat
 
 from hpcnode.launcher.memory import KernelLimit
 from hpcnode.launcher.protocol import Post
-
-
-class CannotStart(Exception):
-    def __init__(self, cause: str, message: str) -> None:
-        super().__init__(cause, message)
-        self.cause, self.message = cause, message
+from hpcnode.launcher.scratch import Scratch
+from hpcnode.launcher.spawning import CannotStart
 
 
 class Footing:
@@ -19,6 +15,7 @@ class Footing:
 
     def __init__(self, post: Post) -> None:
         self.node, self.home = post.node, os.fsencode(post.home)
+        self.scratch = Scratch(self.home)
         self.cgroup = post.cgroup if _enter_cgroup(post.cgroup) else ""
         self.kernel_limit = KernelLimit.open(self.cgroup)
         account = _find_account(post)

@@ -17,7 +17,8 @@ from hpcnode.launcher import protocol as p
 from hpcnode.launcher.attempt import Attempt
 from hpcnode.launcher.loop import Loop, ignore
 from hpcnode.launcher.remote_shell import RemoteShell
-from hpcnode.launcher.settling import CannotStart, Footing
+from hpcnode.launcher.settling import Footing
+from hpcnode.launcher.spawning import CannotStart
 from hpcnode.launcher.steps import Steps
 
 _WORTH_A_SYNC = 3.0  # A shorter attempt is cheaper to run again after a power cut.
@@ -119,7 +120,10 @@ class Shepherd:
             if self._remote_shell:
                 self._remote_shell.close()
                 self._remote_shell = None
-            self._report(attempt.finish())
+            outcome = attempt.finish()
+            if not attempt.is_cleared:
+                self._train.clear()  # Its instances share the path of their scratch folder.
+            self._report(outcome)
         elif attempt.kills_sent > max(kills, _KILLS_BEFORE_STUCK):
             self._tell((p.STUCK,))  # A process with other rights, which the daemon can kill.
 
@@ -133,6 +137,9 @@ class Shepherd:
                 self._advance(self._attempt)  # It could not start, so no signal will come.
         else:
             self._train.clear()
+            os.chdir("/")
+            if isinstance(self._footing, Footing):
+                self._footing.scratch.put_aside()
             self._tell((p.OUTCOME, is_saved, *outcome))
 
     def _may_go_on(self, outcome: p.Outcome) -> bool:

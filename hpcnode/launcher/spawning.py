@@ -3,17 +3,24 @@
 import errno
 import os
 import shutil
+import signal
 import stat
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from hpcnode.launcher.settling import CannotStart
-
 _PASSING = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE, errno.EMFILE)
 _PAUSES = (0.02, 0.1, 0.4, 1.0)
+# Named, they spare the C library a system call each to ask how they are handled.
+_SIGNALS = tuple(map(int, signal.valid_signals()))
 
 FileAction = tuple[Any, ...]
+
+
+class CannotStart(Exception):
+    def __init__(self, cause: str, message: str) -> None:
+        super().__init__(cause, message)
+        self.cause, self.message = cause, message
 
 
 def show(path: bytes) -> str:
@@ -85,7 +92,9 @@ class Spawner:
             try:
                 if new_session:
                     return os.posix_spawnp(argv[0], argv, env, file_actions=actions, setsid=True)
-                return os.posix_spawnp(argv[0], argv, env, file_actions=actions, setpgroup=0)
+                return os.posix_spawnp(
+                    argv[0], argv, env, file_actions=actions, setpgroup=0, setsigdef=_SIGNALS
+                )
             except OSError as error:
                 if error.errno in _PASSING and tries < len(_PAUSES):
                     time.sleep(_PAUSES[tries])

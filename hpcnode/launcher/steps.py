@@ -14,8 +14,7 @@ from hpcnode.launcher import stepframes as frames
 from hpcnode.launcher.attempt import Attempt
 from hpcnode.launcher.loop import WRITE
 from hpcnode.launcher.protocol import StepOrder, boot_clock
-from hpcnode.launcher.settling import CannotStart
-from hpcnode.launcher.spawning import FileAction
+from hpcnode.launcher.spawning import CannotStart, FileAction
 from hpcnode.launcher.steplink import StepLink
 
 _LAST_READS = 64  # after the exit; bounded, since what it left behind may write for ever

@@ -96,7 +96,6 @@ class Attend(Request[Settings]):
     facts: NodeFacts
     boot_id: str
     spool_id: str
-    now: float
     held: list[Held]
     fault: str = ""
 

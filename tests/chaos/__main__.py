@@ -12,6 +12,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from itertools import accumulate, pairwise
 from pathlib import Path
 from random import Random
 
@@ -55,8 +56,14 @@ class Trial:
 
     def run(self, tasks, blows):
         """One job goes in with each blow, so that every blow meets work and a submission."""
-        sizes = [tasks // blows + (number < tasks % blows) for number in range(blows)]
-        plans = [draw_plan(self.random, f"job{n}", size) for n, size in enumerate(sizes) if size]
+        # Every fifth is a larger sweep of tasks so short that they run in trains.
+        weights = [1 if number % 5 else 4 for number in range(blows)]
+        ends = [0, *(tasks * part // sum(weights) for part in accumulate(weights))]
+        plans = [
+            draw_plan(self.random, f"job{n}", end - start, is_brisk=weights[n] > 1)
+            for n, (start, end) in enumerate(pairwise(ends))
+            if end > start
+        ]
         with ThreadPoolExecutor(_JOBS_AHEAD + 1) as pool:
             flights = []
             for plan in plans:

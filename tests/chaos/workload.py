@@ -8,7 +8,7 @@ from hpcnode.model.states import Cause, State
 # One short append is atomic, so all tasks can share a file.
 _SCRIPT = """
 me=$HPCNODE_JOB_ID.$HPCNODE_TASK_ID.$HPCNODE_INDEX
-echo began $me >> runs
+echo began $me $HPCNODE_SCRATCH >> runs
 {body}
 echo ended $me >> runs
 exit $(( HPCNODE_INDEX % 50 == 7 ? 3 : 0 ))
@@ -50,7 +50,9 @@ class Plan:
         self.id = job.submit().id
 
 
-def draw_plan(random, name, size):
+def draw_plan(random, name, size, *, is_brisk):
+    if is_brisk:
+        return Plan(name, [Sweep("quick", size, rerunnable=True, waits=False)])
     sweeps = []
     while size:
         kind = random.choice(["quick", "quick", "short", "short", "long", "untidy"])
@@ -66,8 +68,10 @@ class Record:
 
     def __init__(self, text):
         self.began, self.ended, self.first_start, self.first_end = Counter(), Counter(), {}, {}
+        self.by_scratch = Counter()  # The instances of a train share that path.
         for number, line in enumerate(text.splitlines()):
-            word, name = line.split()
+            word, name, *scratch = line.split()
+            self.by_scratch.update(scratch)
             (self.began if word == "began" else self.ended)[name] += 1
             (self.first_start if word == "began" else self.first_end).setdefault(name, number)
 
@@ -78,6 +82,7 @@ def judge(client, plans, record, *, exactly_once):
     stored = [(job.id, job.name) for job in client.jobs(limit=None)]
     if difference := set(stored) ^ {(plan.id, plan.name) for plan in plans}:
         return [f"acknowledged and stored jobs differ in {sorted(difference, key=str)}"], counts
+    counts["in trains"] = sum(runs for runs in record.by_scratch.values() if runs > 1)
     for plan in plans:
         rows = list(client.job(plan.id).tasks(expand=True))
         wanted = [(n, i + 1) for n, sweep in enumerate(plan.sweeps, 1) for i in range(sweep.size)]

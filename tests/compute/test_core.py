@@ -19,7 +19,7 @@ ONE = Share(1)
 
 
 def connect(core, affinity=Affinity.NON_EXCLUSIVE_JOBS, now=0.0):
-    attend = core.attend(NodeFacts(cores=1, memory=1), "boot", "spool", now)
+    attend = core.attend(NodeFacts(cores=1, memory=1), "boot", "spool")
     return attend, core.receive(wire.Settings(5, 20, 1, affinity, 1000, 0.5, "c"), now)
 
 

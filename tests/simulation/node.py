@@ -125,7 +125,7 @@ class SimNode:
         self.down.deliver, self._heard = self._receive, self.world.now
         self.head.accept(self.name, self.up, self.down)
         ids = f"boot {self.boots}", f"spool {self.spools}"
-        self.up.send(encode(core.attend(self.facts, *ids, self.clock)))
+        self.up.send(encode(core.attend(self.facts, *ids)))
         self.world.later(self.head.config.params.heartbeat_interval, self._beat, self.up)
 
     def _beat(self, up):
@@ -191,6 +191,7 @@ class SimNode:
             self.world.later(TRAIN_LASTS, lambda: self.core and self._perform(self._halt(train)))
             self.on_train()
             return train
+        return None
 
     def _is_rolling(self, train):
         return train is not None and self.trains.get(train.leader) is train

@@ -1,6 +1,7 @@
 import pytest
 from msgspec import structs
 
+from hpcnode.compute.core import NodeCore
 from hpcnode.compute.devices import Devices
 from hpcnode.head.core import cycle, nodes, results, tasks
 from hpcnode.head.core.state import HeadState
@@ -94,6 +95,13 @@ def count_a_repeated_result(patch):
     patch.setattr(results, "_record", twice)
 
 
+def lose_a_result_of_a_train(patch):
+    post = NodeCore._post
+    patch.setattr(
+        NodeCore, "_post", lambda core, pool, ended, now: post(core, pool, ended[-1:], now)
+    )
+
+
 def never_send_lost_work_again(patch):
     patch.setattr(nodes, "_send_again", lambda *_: None)
 
@@ -110,6 +118,7 @@ def never_send_lost_work_again(patch):
         (backfill_without_a_reservation, 6),
         (count_a_repeated_result, 7),
         (never_send_lost_work_again, 8),
+        (lose_a_result_of_a_train, 8),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
