@@ -95,11 +95,14 @@ def count_a_repeated_result(patch):
     patch.setattr(results, "_record", twice)
 
 
-def lose_a_result_of_a_train(patch):
-    post = NodeCore._post
-    patch.setattr(
-        NodeCore, "_post", lambda core, pool, ended, now: post(core, pool, ended[-1:], now)
-    )
+def repeat_the_leader_in_its_train(patch):
+    couple = NodeCore.couple
+
+    def repeating(core, start, now):
+        train = couple(core, start, now)
+        return train and [*train[:-1], start]
+
+    patch.setattr(NodeCore, "couple", repeating)
 
 
 def never_send_lost_work_again(patch):
@@ -118,7 +121,7 @@ def never_send_lost_work_again(patch):
         (backfill_without_a_reservation, 6),
         (count_a_repeated_result, 7),
         (never_send_lost_work_again, 8),
-        (lose_a_result_of_a_train, 8),
+        (repeat_the_leader_in_its_train, 2),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
