@@ -27,11 +27,12 @@ _ACROSS_NODES = {
     b"HYDRA_ENV": b"none",
     b"HYDRA_RMK": b"user",
     b"OMPI_MCA_plm": b"rsh",
-    b"OMPI_MCA_plm_rsh_agent": _HOME + b"/rsh",
+    # Open MPI's daemons on the other nodes die unless the agent's first word exists there too.
+    b"OMPI_MCA_plm_rsh_agent": b"/bin/sh " + _HOME + b"/rsh",
     b"OMPI_MCA_plm_rsh_no_tree_spawn": b"1",
     b"OMPI_MCA_orte_keep_fqdn_hostnames": b"1",
     b"PRTE_MCA_plm": b"ssh",
-    b"PRTE_MCA_plm_ssh_agent": _HOME + b"/rsh",
+    b"PRTE_MCA_plm_ssh_agent": b"/bin/sh " + _HOME + b"/rsh",
     b"PRTE_MCA_plm_ssh_no_tree_spawn": b"1",
     b"PRTE_MCA_prte_keep_fqdn_hostnames": b"1",
 }

@@ -47,7 +47,9 @@ def two_hosts(new_host, make_module_cluster):
         subprocess.run([*host, "sh", "-c", script], check=True)
     cluster = make_module_cluster(prefix=ash, listen="10.77.0.1:0")
     cluster.add_node("ash", 2, prefix=ash)
-    cluster.add_node("birch", 2, prefix=birch)
+    # As on a real network, the far node cannot see the first one's scratch folder.
+    hide = f'd={cluster.folder}/scratch-ash; mkdir -p $d && mount -t tmpfs none $d && exec "$@"'
+    cluster.add_node("birch", 2, prefix=(*birch, "unshare", "--mount", "sh", "-c", hide, "sh"))
     return cluster
 
 
