@@ -25,7 +25,7 @@ def connect(scheduler: str | os.PathLike[str] | None = None) -> "Cluster":
 
     Nothing is sent until the first request.
     """
-    return InternalCluster(None if scheduler is None else os.fspath(scheduler))
+    return Cluster(None if scheduler is None else os.fspath(scheduler))
 
 
 class Cluster:

@@ -92,9 +92,9 @@ def test_a_remote_user_has_that_users_rights_and_can_send_much(workstation, ada)
         with pytest.raises(NotPermitted):
             api.job(others.id).cancel()
         with pytest.raises(NotPermitted):
-            api.connection.call(wire.MakeLoginToken("root"))
+            api._connection.call(wire.MakeLoginToken("root"))
         with pytest.raises(NotPermitted):
-            api.connection.call(wire.RevokeLogins("root"))
+            api._connection.call(wire.RevokeLogins("root"))
         job = api.create_job(hold=True)
         job.add_task(["echo", "x" * 100_000])
         assert job.submit().view().owner == ada.name
@@ -174,7 +174,7 @@ def test_revoking_ends_connections_tokens_and_the_waiting_jobs_that_came_through
         wait_until(lambda: api.job(running).view().state == "Running")
         done = live.json("cluscfg", "revoke", ada.name)
         assert (done["cancelled"], done["running"]) == ([waiting], [running])
-        standing = api.connection._idle[0]
+        standing = api._connection._idle[0]
         assert "was revoked" in standing.exchange(requests.ViewCluster(), "", PATIENCE).error[1]
         assert "was revoked" in workstation.run("job", "list").stderr
         workstation.out("cluscfg", "setcreds", input=f"{ada.password}\r\n")

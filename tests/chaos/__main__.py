@@ -44,8 +44,8 @@ class Trial:
         door = stack.enter_context(closing(Proxy(cluster.socket, str(folder / "door.sock"))))
         self.submitter = hpcnode.connect(door.address)
         # Commands give up on a head that stays away; this one is to wait for every answer.
-        call = self.submitter.connection.call
-        self.submitter.connection.call = lambda request, **_: call(request, patience=PATIENCE)
+        call = self.submitter._connection.call
+        self.submitter._connection.call = lambda request, **_: call(request, patience=PATIENCE)
         self.havoc = Havoc(cluster, [*proxies, door], self.random, everything=self.everything)
         self.runs = cluster.work / "runs"
         self.runs.touch()

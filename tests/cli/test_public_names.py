@@ -31,7 +31,7 @@ def public(thing):
 def python_names():
     yield "python hpcnode", hpcnode.__all__
     yield "python connect", inspect.signature(hpcnode.connect).parameters
-    cluster = hpcnode.Cluster("/nowhere/head.sock")
+    cluster = hpcnode.connect("/nowhere/head.sock")
     job = cluster.create_job()
     for example in (cluster, job, job.task(1)):
         kind = type(example)

@@ -86,7 +86,7 @@ def test_only_the_owner_may_start_a_step(cluster, spanning, users):
     code = f"""import hpcnode
 from hpcnode.wire.steps import OpenStep, StepSpec
 step = OpenStep({job.id}, {attempt.lease}, 0, "ash", StepSpec(argv=["true"]))
-try: hpcnode.connect({cluster.socket!r}).connection.call(step)
+try: hpcnode.connect({cluster.socket!r})._connection.call(step)
 except hpcnode.NotPermitted as refusal: print(refusal)"""
     python = HPCNODE.replace("bin/hpcnode", "bin/python")
     done = subprocess.run([python, "-c", code], capture_output=True, text=True, **users[0].popen)
