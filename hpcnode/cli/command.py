@@ -163,6 +163,9 @@ class Args:
 
     def connect(self) -> "InternalCluster":
         """A context manager. `cluster.connection.call(request)` sends any request."""
+        from hpcnode.cli.output import note
         from hpcnode.client.cluster import InternalCluster
 
-        return InternalCluster(self.scheduler)
+        cluster = InternalCluster(self.scheduler)
+        cluster.connection.on_outage = note
+        return cluster

@@ -91,7 +91,6 @@ def wait(args: Args) -> int:
     views: list[JobView] = []
     is_delivered = True
     with args.connect() as cluster:
-        cluster.connection.on_outage = output.note
         for target in jobs:
             _remark_if_not_submitted(cluster, target.job, args["timeout"])
             timeout = args["timeout"]
@@ -119,7 +118,6 @@ def print_output(args: Args) -> None:
     target = targets.instances(args.operands[0])
     numbers = target.job, target.task, targets.one_index(target)
     with args.connect() as cluster:
-        cluster.connection.on_outage = output.note
         read = watching.follow_output if args["follow"] else watching.read_output
         pieces = read(cluster.connection, *numbers)
         if args.json:

@@ -1,6 +1,6 @@
 """Printing: JSON for programs, tables on a terminal, and one line a record in a pipe.
 
-Everything here but JSON passes through `printable`, so users' text cannot drive a terminal.
+All text passes through `printable`, or is escaped in JSON, so it cannot drive a terminal.
 """
 
 import sys
@@ -58,9 +58,18 @@ def warn(warnings: Iterable[str]) -> None:
         note(f"hpcnode: warning: {warning}")
 
 
+def _json(value: object) -> bytes:
+    encoded = msgspec.json.encode(value)
+    if encoded.isascii() and b"\x7f" not in encoded:
+        return encoded
+    from hpcnode.formats.controls import spelt_out_in_quotes
+
+    return spelt_out_in_quotes(encoded.decode()).encode()
+
+
 def print_json(value: object) -> None:
     """Structs, datetimes (as RFC 3339), enums, lists and dicts."""
-    encoded = msgspec.json.format(msgspec.json.encode(value), indent=2 if is_terminal() else 0)
+    encoded = msgspec.json.format(_json(value), indent=2 if is_terminal() else 0)
     sys.stdout.flush()
     sys.stdout.buffer.write(encoded + b"\n")
 
@@ -69,7 +78,7 @@ def print_json_array(values: Iterable[object]) -> None:
     """An array that may be too long to hold in memory."""
     write, start, is_for_person = sys.stdout.buffer.write, b"[", is_terminal()
     for value in values:
-        encoded = msgspec.json.encode(value)
+        encoded = _json(value)
         write(start + (msgspec.json.format(encoded) if is_for_person else encoded))
         start = b",\n"
     write(b"[]\n" if start == b"[" else b"]\n")

@@ -131,6 +131,7 @@ def _connect(args: Args) -> Connection:
         fetch.show_progress(what, done, total)
 
     connection = Connection(args.scheduler)
+    connection.on_outage = output.note
     if output.is_terminal(sys.stderr):
         connection.on_transfer = show_progress
     return connection

@@ -139,7 +139,7 @@ class Connection:
                 is_long = late >= _LATE_TRIES or now - (down_since or now) > _DOWN_SECONDS
                 if is_long if patience is None else now - began > patience:
                     raise self._unreachable(error, was_sent) from None
-                if is_long and self.on_outage and not was_told:
+                if (is_long or late) and self.on_outage and not was_told:
                     self.on_outage(f"The head at {self.address} does not answer. Waiting for it.")
                     was_told = True
             finally:

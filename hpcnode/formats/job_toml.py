@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from hpcnode.formats.controls import spelt_out_in_toml
+from hpcnode.formats.controls import spelt_out_in_quotes
 from hpcnode.formats.files import read_lines
 from hpcnode.formats.toml_source import FORMAT_VERSION, Place, TomlSource, fold
 from hpcnode.model import kinds, limits
@@ -30,7 +30,7 @@ def parse_job_toml(text: str, label: str = "the job file", folder: str = "") -> 
     source = TomlSource(text, label)
     source.take_version()
     values = source.values
-    found = source.take(values, "task", "tasks")
+    found = source.take(values, "task")
     if found is None and any(fold(key) in ("command", "script") for key in values):
         return _read_task(source, values, (), folder, needs_command=False)
     job = JobSpec(**_read_terms(source, JobSpec, values, ()))
@@ -118,4 +118,4 @@ def write_job_toml(spec: JobSpec) -> str:
     for task in spec.tasks:
         body = tomli_w.dumps({"task": write_terms(task)}).removeprefix("[task]\n")
         parts.append(f"[[task]]\n{body}")
-    return spelt_out_in_toml("\n".join(parts))
+    return spelt_out_in_quotes("\n".join(parts))

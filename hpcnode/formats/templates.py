@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from hpcnode.formats.controls import spelt_out_in_toml
+from hpcnode.formats.controls import spelt_out_in_quotes
 from hpcnode.formats.files import PathName, decode_text, is_xml, label_of, read_bytes
 from hpcnode.formats.toml_source import FORMAT_VERSION, TomlSource, fold
 from hpcnode.model import kinds, limits
@@ -152,4 +152,4 @@ def write_template_toml(template: Template) -> str:
     import tomli_w
 
     document = {"version": FORMAT_VERSION, **template_document(template)}
-    return spelt_out_in_toml(tomli_w.dumps(document))
+    return spelt_out_in_quotes(tomli_w.dumps(document))

@@ -28,10 +28,6 @@ class Identity:
     issued_at: float
     expires_at: float
 
-    @property
-    def lifetime(self) -> float:
-        return self.expires_at - self.issued_at
-
 
 def new_key() -> bytes:
     key = ec.generate_private_key(ec.SECP256R1())

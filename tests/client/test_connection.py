@@ -67,8 +67,11 @@ def test_a_lost_or_late_reply_is_asked_for_again_with_the_same_key(path):
 
 def test_a_head_that_stays_silent_is_unreachable_and_the_request_may_have_arrived(path):
     ScriptedHead(path, *[stay_silent] * 3)
+    connection, notes = Connection(path, reply_seconds=0.02), []
+    connection.on_outage = notes.append
     with pytest.raises(Unreachable, match=r"does not answer.*may have arrived"):
-        Connection(path, reply_seconds=0.02).call(ListEnv())
+        connection.call(ListEnv())
+    assert notes == [f"The head at {path} does not answer. Waiting for it."]
 
 
 def test_a_head_that_is_down_is_given_up_unless_the_caller_is_waiting(path, monkeypatch):

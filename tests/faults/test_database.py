@@ -62,6 +62,7 @@ HARM = {
     "not ours": (lambda path: change(path, "PRAGMA application_id=1"), "not an hpcnode"),
     "header": (lambda path: overwrite(path, 0, b"garbage!"), "is damaged"),
     "page": (lambda path: overwrite(path, 8192, b"\xff" * 4096), "is damaged"),
+    "table": (lambda path: change(path, "DROP TABLE attempts"), "lacks the table attempts"),
     "cut short": (lambda path: path.write_bytes(path.read_bytes()[:10_000]), "is damaged"),
 }
 

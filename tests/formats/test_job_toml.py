@@ -30,7 +30,7 @@ def test_every_job_reads_back_equal(job):
 
 def test_keys_may_be_options_in_any_case():
     job = parse_job_toml(
-        'Shared = true\nRun-Until-Canceled = true\n[[Tasks]]\nCOMMAND = "a"\ntask_cores = 2\n'
+        'Shared = true\nRun-Until-Canceled = true\n[[Task]]\nCOMMAND = "a"\ntask_cores = 2\n'
         "no_rerunnable = true"
     )
     task = TaskSpec(command="a", cores=Span(2, 2), rerunnable=False)
@@ -75,7 +75,7 @@ FIRST = '[[task]]\ncommand = """\nsweep = "x"\n[[task]]\n"""\nenv.A = "]" # [\n'
         ('stdout = "o"\n[[task]]\ncommand = "a"', "line 1: 'stdout' is a task's term"),
         ('[[task]]\ncommand = "a"\npriority = "Lowest"', "line 3: 'priority' is a job's term"),
         ('[[task]]\ncommand = "a"\ndepend = "b"', "depends on 'b', but no task has that name"),
-        ("[[task]]\n[[tasks]]", "line 2: 'task' and 'tasks' mean the same"),
+        ("[[task]]\n[[Task]]", "line 2: 'task' and 'Task' mean the same"),
         ("shared = true\nexclusive = true", "exclusive is given twice"),
         ("name = “a”", "typographic quotes"),
         ("task = [1]", "A task must be a table"),

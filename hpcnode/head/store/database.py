@@ -3,7 +3,7 @@
 import shutil
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from hpcnode.model.errors import Refused
 T = TypeVar("T")
 Statement = tuple[str, Sequence[Sequence[object]]]  # SQL, and the values of each execution
 
+_TABLES = "SELECT name FROM sqlite_master WHERE type='table'"
 _NOT_DAMAGE = ("full", "I/O error", "unable to open database file", "readonly database", "locked")
 
 
@@ -53,6 +54,13 @@ class _Batching(sqlite3.Connection):
         except BaseException:
             self.rollback()
             raise
+
+
+def _tables_of_format(version: int) -> set[str]:
+    with closing(sqlite3.connect(":memory:")) as model:
+        for script in schema.MIGRATIONS[:version]:
+            model.executescript(script)
+        return {name for (name,) in model.execute(_TABLES)}
 
 
 class Database:
@@ -133,6 +141,9 @@ class Database:
         [(verdict,)] = await connection.execute_fetchall("PRAGMA quick_check(1)")
         if verdict != "ok":
             raise sqlite3.DatabaseError(" ".join(verdict.split()))
+        found = {name for (name,) in await connection.execute_fetchall(_TABLES)}
+        if missing := _tables_of_format(version) - found:
+            raise sqlite3.DatabaseError(f"it lacks the table {min(missing)}")
         await self._connections.pop().close()
         return int(version)
 
