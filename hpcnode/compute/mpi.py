@@ -35,6 +35,8 @@ _ACROSS_NODES = {
     b"PRTE_MCA_plm_ssh_agent": b"/bin/sh " + _HOME + b"/rsh",
     b"PRTE_MCA_plm_ssh_no_tree_spawn": b"1",
     b"PRTE_MCA_prte_keep_fqdn_hostnames": b"1",
+    # It would bind ranks everywhere to the processors that the task has on the first node.
+    b"PRTE_MCA_prte_hetero_nodes": b"1",
 }
 # Two nodes on one machine would choose the same names for their shared memory.
 _ON_ONE_MACHINE = {b"OMPI_MCA_btl": b"^vader,sm"}

@@ -17,7 +17,8 @@ pytestmark = [needs_root, needs_programs("unshare", "nsenter", "ip")]
 slow = pytest.mark.slow
 MPICH = pytest.param("mpich", marks=needs_programs("mpicc.mpich"))
 OPEN_MPI = pytest.param("openmpi", marks=[needs_programs("mpicc.openmpi"), slow])
-both = pytest.mark.parametrize("mpi", [MPICH, OPEN_MPI])
+OPEN_MPI_5 = pytest.param("openmpi5", marks=[needs_programs("mpicc.openmpi5"), slow])
+every_mpi = pytest.mark.parametrize("mpi", [MPICH, OPEN_MPI, OPEN_MPI_5])
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +77,7 @@ def rows(output):
     return sorted(line.split() for line in output.splitlines())
 
 
-@both
+@every_mpi
 def test_an_all_reduce_spans_the_nodes_as_the_owner_with_no_options(two_hosts, users, mpi, program):
     user = users[0]
     words = ("job", "submit", "--wait", "--cores", 4, f"mpiexec.{mpi}", program)
@@ -87,21 +88,21 @@ def test_an_all_reduce_spans_the_nodes_as_the_owner_with_no_options(two_hosts, u
 
 
 @slow
-@both
+@pytest.mark.parametrize("mpi", [MPICH, OPEN_MPI])  # Open MPI 5 does not run over loopback.
 def test_two_roles_on_loopback_and_a_single_node_work_too(one_host, mpi, program):
     for cores, nodes in ((4, 2), (2, 1)):
         ranks = rows(run(one_host, [f"mpiexec.{mpi}", program], cores=cores)[1])
         assert (len(ranks), len({row[3] for row in ranks})) == (cores, nodes)
 
 
-@both
+@every_mpi
 def test_ranks_see_what_the_script_exported_and_their_own_nodes_variables(two_hosts, mpi):
     script = f"export MODULE=loaded; mpiexec.{mpi} sh -c 'echo $HPCNODE_NODE $MODULE'"
     output = run(two_hosts, script, nodes=2, cores=2)[1]
     assert rows(output) == [["ash", "loaded"], ["birch", "loaded"]]
 
 
-@both
+@every_mpi
 def test_binding_stays_within_a_pinned_tasks_cores(two_hosts, mpi, program):
     cpus = sorted(os.sched_getaffinity(0))
     if len(cpus) < 2:
@@ -121,7 +122,7 @@ def test_binding_stays_within_a_pinned_tasks_cores(two_hosts, mpi, program):
     assert len(whole) == 2 and all(row[5] for row in whole)
 
 
-@both
+@every_mpi
 def test_the_rank_that_crashed_is_named(two_hosts, mpi, program):
     task = run(two_hosts, [f"mpiexec.{mpi}", program, "crash"], cores=4)[0]
     assert (task.state, task.exit_code, task.history[0].signal) == ("Failed", 139, 11)
@@ -133,7 +134,7 @@ def start_waiting(cluster, mpi, program, folder):
     return job, [pids_in(folder / str(rank))[0] for rank in range(4)]
 
 
-@both
+@every_mpi
 def test_remote_ranks_die_with_the_task(two_hosts, mpi, program, folder):
     job, pids = start_waiting(two_hosts, mpi, program, folder)
     job.cancel()
@@ -141,7 +142,7 @@ def test_remote_ranks_die_with_the_task(two_hosts, mpi, program, folder):
 
 
 @slow
-@both
+@every_mpi
 def test_an_mpi_job_survives_the_death_of_every_daemon(two_hosts, mpi, program, folder):
     job, _ = start_waiting(two_hosts, mpi, program, folder)
     for daemon in (two_hosts.head, *two_hosts.nodes.values()):
