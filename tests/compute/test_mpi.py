@@ -1,6 +1,7 @@
 """Real MPI programs. Their launchers listen on every address, so they get networks of their own."""
 
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -80,7 +81,7 @@ def rows(output):
 @every_mpi
 def test_an_all_reduce_spans_the_nodes_as_the_owner_with_no_options(two_hosts, users, mpi, program):
     user = users[0]
-    words = ("job", "submit", "--wait", "--cores", 4, f"mpiexec.{mpi}", program)
+    words = ("job", "submit", "--wait", "--cores", 4, shutil.which(f"mpiexec.{mpi}"), program)
     ranks = rows(two_hosts.out(*words, user=user))
     assert [row[:3] for row in ranks] == [[str(rank), "4", "10"] for rank in range(4)]
     assert sorted(row[3] for row in ranks) == ["ash", "ash", "birch", "birch"]
