@@ -336,6 +336,8 @@ class NodeCore:
                 break
             else:
                 effects.append(self._start_next(pool, batch))
+        if self._trains and not pool.waiting and len(pool.running) < pool.slots:
+            self._halt_trains(pool.running.values(), effects)  # They hold what this slot could run.
         self._drop_if_empty(pool)
 
     def _start_next(self, pool: Pool, batch: Batch) -> fx.Start:

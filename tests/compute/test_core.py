@@ -234,6 +234,16 @@ def test_a_stop_halts_the_train_before_it_ends_an_instance_of_it():
     assert core.receive(stop, 0) == [fx.HaltTrain(1, 1), fx.End(1, 5, Cause.CANCELLED, False)]
 
 
+def test_a_slot_that_has_nothing_left_to_run_halts_the_trains_beside_it():
+    core, _ = with_a_train()
+    effects = core.receive(work(1, 2, 0), 0)
+    for position in range(11, 20):
+        assert started(effects) == [(1, position)]
+        assert not only(fx.HaltTrain, effects)
+        effects = core.finished(result(1, position), 0)
+    assert only(fx.HaltTrain, effects) == [fx.HaltTrain(1, 1)]
+
+
 def test_no_train_forms_just_before_the_deadline():
     assert with_a_train(left=0.5)[1] == []
 
