@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from tests.support.users import User
 
 SLOTS = len(os.sched_getaffinity(0))
 MIB = 1 << 20
+STEADY = 0.6  # of a rate; on a shared machine, noise alone moves one by a third
 
 
 @dataclass
@@ -68,6 +69,11 @@ def memory_mib(pid):
     return psutil.Process(pid).memory_info().rss / MIB
 
 
+def peak_memory_mib(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
 class Rig:
     """Root daemons with default settings on the real disk, and an ordinary user."""
 
@@ -88,6 +94,18 @@ class Rig:
     def as_user(self):
         return {"env": self.cluster.env | self.user.env, "cwd": self.user.home, **self.user.popen}
 
+    @contextmanager
+    def connect_as_user(self):
+        """The head knows a local caller by the effective user id, so this process takes that."""
+        with chdir(self.user.home):
+            os.seteuid(self.user.uid)
+            try:
+                with self.cluster.connect() as cluster:
+                    yield cluster
+            finally:
+                os.seteuid(0)
+
+    @contextmanager
     def driver(self, scheduler):
         """A function from a kind of work and its size to the seconds that it takes."""
         script = Path(__file__).with_name("driver.py")
@@ -98,15 +116,17 @@ class Rig:
             text=True,
             **self.as_user,
         )
-        self.stack.callback(process.wait)
-        self.stack.callback(process.kill)
 
         def run(work, size):
             print(work, size, file=process.stdin, flush=True)
             return float(process.stdout.readline())
 
-        run("sweep", 20)
-        return run
+        with process:
+            try:
+                run("sweep", 20)
+                yield run
+            finally:
+                process.kill()
 
 
 @contextmanager

@@ -3,23 +3,28 @@
 import statistics
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from functools import partial
 
-from tests.bench.rig import SLOTS, Finding, interleaved, rig, seconds_of
+from tests.bench.rig import SLOTS, STEADY, Finding, interleaved, rig, seconds_of
 from tests.bench.slurm import slurm_driver
 from tests.support.live import HPCNODE
 
-_SLURM_SIZE = 20
+_SLURM_SIZE = 200
 
 
 def _xargs(bench, size):
+    # Not -n1: given an argument, /bin/true sets up its locale.
     argv = ["xargs", "-I{}", f"-P{SLOTS}", "/bin/true"]
     return seconds_of(subprocess.run, argv, input=b"x\n" * size, check=True, **bench.as_user)
 
 
 def _race(rounds, size, contenders):
-    """`contenders` gives for each a function of the size, and the size that it is run at."""
+    """`contenders` gives for each a function of the size, and the size that it is run at.
+
+    The ratio named "tenth" is hpcnode's rate over its own at a tenth of the size.
+    """
 
     def at(fraction):
         return interleaved(
@@ -27,7 +32,6 @@ def _race(rounds, size, contenders):
             **{
                 name: lambda run=run, count=(own or size) // fraction: count / run(count)
                 for name, (run, own) in contenders.items()
-                if fraction == 1 or not own
             },
         )
 
@@ -38,15 +42,24 @@ def _race(rounds, size, contenders):
         + ("" if name == "hpcnode" else f", **{ratios[name]:.2f} times**")
         for name, sample in full.items()
     )
+    ratios["tenth"] = full["hpcnode"].median / tenth["hpcnode"].median
     return text, ratios, "; ".join(f"{name} {s.median:,.0f}/s" for name, s in tenth.items())
 
 
 @contextmanager
 def _both(work):
-    """Started anew for each kind of work, since HyperQueue slows as ended jobs pile up."""
-    with rig() as bench:
-        drivers = {name: bench.driver(name) for name in ("hpcnode", "HyperQueue")}
-        yield bench, {name: (partial(run, work), 0) for name, run in drivers.items()}
+    """HyperQueue is started anew for each run, since it slows as ended jobs pile up."""
+
+    def theirs(size):
+        with bench.driver("HyperQueue") as run:
+            return run(work, size)
+
+    with rig() as bench, bench.driver("hpcnode") as ours:
+        yield bench, {"hpcnode": (partial(ours, work), 0), "HyperQueue": (theirs, 0)}
+
+
+def _reaches(ratios, **least):
+    return all(ratios[name] >= bound for name, bound in {"tenth": STEADY, **least}.items())
 
 
 def sweep(rounds):
@@ -54,55 +67,57 @@ def sweep(rounds):
         contenders["xargs"] = partial(_xargs, bench), 0
         contenders["Slurm"] = partial(slurm, "sweep"), _SLURM_SIZE
         text, ratios, tenth = _race(rounds, 10_000, contenders)
-    is_met = ratios["HyperQueue"] >= 2 and ratios["xargs"] >= 0.8
+    is_met = _reaches(ratios, HyperQueue=2, xargs=0.8)
     yield Finding("sweep of 10,000", text, "2 times HyperQueue; 0.8 of xargs", is_met, tenth)
 
 
 def distinct_tasks(rounds):
     with _both("distinct") as (_, contenders):
         text, ratios, tenth = _race(rounds, 10_000, contenders)
-    is_met = ratios["HyperQueue"] >= 1
+    is_met = _reaches(ratios, HyperQueue=1)
     yield Finding("10,000 distinct tasks", text, "HyperQueue's rate", is_met, tenth)
 
 
 def chain(rounds):
     with _both("chain") as (_, contenders):
         text, ratios, tenth = _race(rounds, 200, contenders)
-    yield Finding("chain of 200", text, "4 times HyperQueue", ratios["HyperQueue"] >= 4, tenth)
+    yield Finding("chain of 200", text, "4 times HyperQueue", _reaches(ratios, HyperQueue=4), tenth)
 
 
 def small_jobs(rounds):
     with _both("jobs") as (bench, contenders), slurm_driver(bench) as slurm:
         contenders["Slurm"] = partial(slurm, "jobs"), _SLURM_SIZE
         text, ratios, tenth = _race(rounds, 2000, contenders)
-    is_met = ratios["HyperQueue"] >= 0.5 and ratios["Slurm"] >= 10
+    is_met = _reaches(ratios, HyperQueue=0.5, Slurm=10)
     yield Finding("2,000 one-task jobs", text, "0.5 of HyperQueue; 10 times Slurm", is_met, tenth)
 
 
 def one_task(rounds):
-    def typical(measure):
-        return lambda: 1000 * statistics.median(measure() for _ in range(15))
+    def typical(measure, count=15):
+        return lambda: 1000 * statistics.median(measure() for _ in range(count))
 
-    def rested(driver):
-        # Otherwise the second of two tasks in a row would be measured, not one on an idle cluster.
-        subprocess.run(["sleep", "0.1"], check=True)
+    def rested(driver, seconds):
+        time.sleep(seconds)
         return driver("jobs", 1)
 
-    with rig() as bench:
-        ours, theirs = bench.driver("hpcnode"), bench.driver("HyperQueue")
-        times = interleaved(
-            rounds, ours=typical(lambda: rested(ours)), theirs=typical(lambda: rested(theirs))
-        )
-        cold = interleaved(
-            rounds, ours=lambda: 1000 * (subprocess.run(["sleep", "7"]) and ours("jobs", 1))
-        )
+    def compared(times):
         ratio = times["ours"].median / times["theirs"].median
+        ours, theirs = (sample.show(" ms", 1) for sample in times.values())
+        return f"hpcnode {ours}; HyperQueue {theirs}, **{ratio:.2f} times** its time", ratio
+
+    with rig() as bench, bench.driver("hpcnode") as ours, bench.driver("HyperQueue") as theirs:
+        drivers = {"ours": ours, "theirs": theirs}
+        warm = {name: typical(partial(rested, run, 0.1)) for name, run in drivers.items()}
+        # A cluster is idle only once the last task's shepherd has left.
+        cold = {name: typical(partial(rested, run, 5), 3) for name, run in drivers.items()}
+        (soon, soon_ratio), (idle, idle_ratio) = (
+            compared(interleaved(rounds, **measures)) for measures in (warm, cold)
+        )
         yield Finding(
             "one task, idle cluster",
-            f"hpcnode {times['ours'].show(' ms', 1)}; HyperQueue {times['theirs'].show(' ms', 1)}, "
-            f"**{ratio:.2f} times** its time. With no shepherd left: {cold['ours'].show(' ms', 1)}",
+            f"5 s after the last task: {idle}. 0.1 s after it: {soon}",
             "3 times",
-            ratio <= 3,
+            max(idle_ratio, soon_ratio) <= 3,
         )
 
         def process(*argv):
