@@ -6,7 +6,7 @@ import pytest
 
 from hpcnode.launcher import protocol
 from tests.compute.helpers import ended, lines_of, pids_in, shepherd_of, submit
-from tests.support.live import gate, is_alive, wait_until
+from tests.support.live import HPCNODE, gate, is_alive, wait_until
 
 SIZE, ODD = 300, 120
 
@@ -95,3 +95,11 @@ def test_an_instance_that_cannot_start_fails_alone(lone, folder):
         (task.index, task.cause) for task in job.tasks(expand=True) if task.state != "Finished"
     ]
     assert failed == [(ODD, "start_failed")]
+
+
+def test_an_instance_starts_a_step_in_itself_and_no_other(lone, folder):
+    step = f"{HPCNODE} slurm srun --jobid=${{HPCNODE_JOB_ID}}_{ODD} printenv HPCNODE_INDEX > step"
+    job, _ = sweep(lone, folder, step)
+    assert ended(job).state == "Finished", job.output("stderr")
+    assert lines_of(folder / "step") == [str(ODD)]
+    assert reruns(folder) == []
