@@ -16,10 +16,7 @@ def result_of(outcome: Outcome, entry: Entry, node: str) -> Result:
     lease, position, name, code, started, ended, cpu, peak, signal, message, out, err, _ = outcome
     cause = _CAUSES.get(name, Cause.SYSTEM)
     if cause is Cause.OUT_OF_MEMORY:
-        message = (
-            f"It ran out of memory on {node}: the limit is {format_size(entry.memory)}, "
-            f"and its peak was {rough_size(peak)}. Ask for more with --memory."
-        )
+        message = _ran_out(entry, node, f"its peak was {rough_size(peak)}")
     return Result(
         lease,
         position,
@@ -34,6 +31,19 @@ def result_of(outcome: Outcome, entry: Entry, node: str) -> Result:
         Stream(*out) if out else None,
         Stream(*err) if err else None,
     )
+
+
+def _ran_out(entry: Entry, node: str, detail: str) -> str:
+    return (
+        f"It ran out of memory on {node}: the limit is {format_size(entry.memory)}, "
+        f"and {detail}. Ask for more with --memory."
+    )
+
+
+def killed_with_shepherd(entry: Entry, node: str) -> Result:
+    """The kernel kills the largest process, and beside small ones that is the shepherd."""
+    message = _ran_out(entry, node, "files in memory, as in /dev/shm, count too")
+    return stand_in(entry, Cause.OUT_OF_MEMORY, message)
 
 
 def from_earlier_boot(outcome: Outcome) -> Outcome:

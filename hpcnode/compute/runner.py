@@ -18,7 +18,7 @@ from hpcnode.compute.runs import Run
 from hpcnode.compute.shepherds import Shepherd
 from hpcnode.compute.spool import Contents, Entry, Journal, Spool
 from hpcnode.compute.trains import Train
-from hpcnode.launcher import processes
+from hpcnode.launcher import memory, processes
 from hpcnode.launcher import protocol as p
 from hpcnode.model.states import Cause
 from hpcnode.wire.node import Peek, Result
@@ -233,7 +233,7 @@ class Runner:
         if key is None or key != message[2:4]:
             return
         run, shepherd.key = self._runs[key], None
-        if outcome.cause == Cause.NODE_FAULT:
+        if outcome.cause in (Cause.NODE_FAULT, Cause.OUT_OF_MEMORY):
             shepherd.is_reusable = False
         if not is_saved or outcome.cause == Cause.NODE_FAULT:
             self._disks.suspect(self.scratch, outcome.message)
@@ -308,18 +308,21 @@ class Runner:
             except OSError:
                 run.entry.started_at = run.entry.handed_at
         is_lost = run is not None and run.entry.started_at is not None and not run.entry.outcome
+        ran_out = is_lost and bool(post.cgroup) and memory.kills_in(post.cgroup) > 0
         await clear_away(post, pid, was_orderly=not is_lost)
         if run:
-            self._settle_orphan(run, journal)
+            self._settle_orphan(run, journal, ran_out=ran_out)
         journal.release()
 
-    def _settle_orphan(self, run: Run, journal: Journal) -> None:
+    def _settle_orphan(self, run: Run, journal: Journal, *, ran_out: bool) -> None:
         entry, node, run.shepherd = run.entry, self.locale.node, None
         if entry.outcome or entry.started_at is not None:
             self._await_acknowledgement(run.key, journal)
         due, cause = run.limit()
         if entry.outcome:
             self._conclude(run, outcomes.result_of(entry.outcome, entry, node))
+        elif ran_out:
+            self._conclude(run, outcomes.killed_with_shepherd(entry, node))
         elif entry.started_at is None and not run.arrangement:
             self._conclude(run, outcomes.stand_in(entry, Cause.NODE_FAULT), has_started=False)
         elif due <= p.boot_clock():

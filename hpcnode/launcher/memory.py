@@ -25,18 +25,29 @@ class KernelLimit:
             return None
 
     def set(self, limit: int) -> None:
-        if limit != self._limit:
-            os.pwrite(self._limit_file, b"%d" % (limit + _HEADROOM) if limit else b"max", 0)
-            self._limit = limit
         if limit:
+            # What earlier tasks left in /dev/shm or the like stays charged to this cgroup.
+            limit += _HEADROOM + _figures(f"{self._cgroup}/memory.stat").get(b"shmem", 0)
             self.has_killed()
+        if limit != self._limit:
+            os.pwrite(self._limit_file, b"%d" % limit if limit else b"max", 0)
+            self._limit = limit
 
     def has_killed(self) -> bool:
         """Whether the kernel has killed a process for memory since the last call."""
-        words = processes.read_file(f"{self._cgroup}/memory.events").split()
-        before = self._kills
-        self._kills = int(dict(zip(words[::2], words[1::2], strict=False)).get(b"oom_kill", 0))
+        before, self._kills = self._kills, kills_in(self._cgroup)
         return self._kills > before
+
+
+def kills_in(cgroup: str) -> int:
+    """For its own limit. A kill for want of memory on the whole machine counts no `oom`."""
+    events = _figures(f"{cgroup}/memory.events")
+    return min(events.get(b"oom", 0), events.get(b"oom_kill", 0))
+
+
+def _figures(path: str) -> dict[bytes, int]:
+    words = processes.read_file(path).split()
+    return dict(zip(words[::2], map(int, words[1::2]), strict=False))
 
 
 def measure(tree: list[Process], above: int) -> int:
