@@ -3,9 +3,11 @@
 import os
 import platform
 import pwd
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import trio
 
 from hpcnode.model.config import ComputeConfig
 from hpcnode.model.resources import Load, NodeFacts
@@ -67,6 +69,16 @@ def has_account(name: str) -> bool:
 
 def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+async def is_shutting_down() -> bool:
+    """Known only to a service of systemd."""
+    if "INVOCATION_ID" in os.environ:
+        with suppress(OSError), trio.move_on_after(5):
+            asking = ["systemctl", "is-system-running"]
+            said = await trio.run_process(asking, capture_stdout=True, check=False)
+            return said.stdout.strip() == b"stopping"
+    return False
 
 
 def _place(cpu: int) -> tuple[int, int, int]:

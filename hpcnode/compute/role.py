@@ -85,7 +85,7 @@ class _Role:
                         refusal = error
                     finally:
                         with trio.CancelScope(shield=True):
-                            await self._runner.close(end_tasks=isinstance(refusal, Removed))
+                            await self._leave(was_removed=isinstance(refusal, Removed))
                             await self._staging.close()
                         if not self._config.scratch_dir:
                             with suppress(OSError):
@@ -94,6 +94,13 @@ class _Role:
                     inner.cancel_scope.cancel()
                     outer.cancel()
         return refusal
+
+    async def _leave(self, *, was_removed: bool) -> None:
+        if was_removed:
+            await self._runner.close(end_tasks=True, force=True)
+        else:
+            # Tasks left running would lose their mounts, and seem to fail by themselves.
+            await self._runner.close(end_tasks=await machine.is_shutting_down(), force=False)
 
     def _assemble(self, nursery: trio.Nursery) -> None:
         spool, hardware, membership = self._spool, self._machine, self._membership

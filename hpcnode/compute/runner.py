@@ -92,15 +92,16 @@ class Runner:
             (request.lease, request.position) in self._runs
         )
 
-    async def close(self, *, end_tasks: bool) -> None:
+    async def close(self, *, end_tasks: bool, force: bool) -> None:
         """See off the shepherds that have no task. The others go on alone."""
         self._is_closing = True
         for shepherd in list(self._trains):
             self._halt_train(shepherd)
-        for run in list(self._runs.values()) if end_tasks else ():
-            self._end(run, Cause.NODE_LOST, force=True)
+        ending = list(self._runs.values()) if end_tasks else []
+        for run in ending:
+            self._end(run, Cause.NODE_LOST, force)
         self.crew.dismiss_idle()
-        with trio.move_on_after(3):
+        with trio.move_on_after(3 + max((r.entry.grace_period for r in ending), default=0)):
             while any(end_tasks or shepherd.is_dismissed for shepherd in self.crew.members):
                 await trio.sleep(0.005)
         self.crew.cgroups.close()

@@ -152,6 +152,12 @@ class Attempt:
         if force:
             self._kill_at = boot_clock()
 
+    def interrupt(self, message: str) -> None:
+        """A shutdown signals the task too, so an exit that is not yet collected is no answer."""
+        if not self._cause:
+            self._cause, self.message = "system", message
+        self._begin_ending()
+
     def send_signal(self, number: int, to: str) -> None:
         if to == "all":
             processes.send_signal(self.tree(), number)

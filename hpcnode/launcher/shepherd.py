@@ -109,8 +109,7 @@ class Shepherd:
 
     def _advance(self, attempt: Attempt) -> None:
         if self._is_terminated and not attempt.is_ending:
-            attempt.message = f"Its shepherd on {self._post.node} was told to stop."
-            attempt.end("system")
+            attempt.interrupt(f"Its shepherd on {self._post.node} was told to stop.")
         if self._has_seen_mpi:
             self._has_seen_mpi = False
             attempt.expect_ranks()

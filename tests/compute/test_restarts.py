@@ -249,3 +249,34 @@ def test_after_a_reboot_old_results_count_and_what_was_running_runs_again(make_c
     (attempt,) = ended(done).history
     assert attempt.exit_code == 3 and attempt.started_at <= attempt.ended_at
     assert [each.cause for each in ended(cut_off).history] == ["node_lost", "success"]
+
+
+def test_a_shutdown_that_signals_task_and_shepherd_at_once_is_a_system_failure(lone, folder):
+    script = "[ $HPCNODE_ATTEMPT = 2 ] || { echo $$ > pid; exec sleep 600; }"
+    job = submit(lone, script, workdir=str(folder))
+    task = psutil.Process(pids_in(folder / "pid")[0])
+    shepherd = shepherd_of(task.pid)
+    shepherd.suspend()
+    wait_until(lambda: shepherd.status() == psutil.STATUS_STOPPED)
+    for process in (shepherd, task):
+        process.terminate()
+    wait_until(lambda: task.status() == psutil.STATUS_ZOMBIE)
+    shepherd.resume()
+    assert [attempt.cause for attempt in ended(job).history] == ["system", "success"]
+
+
+@pytest.mark.parametrize(("state", "causes"), [("stopping", ["node_lost"]), ("running", [])])
+def test_a_service_ends_its_tasks_only_when_the_machine_goes_down(
+    make_cluster, folder, state, causes
+):
+    (folder / "systemctl").write_text(f"#!/bin/sh\necho {state}\n")
+    (folder / "systemctl").chmod(0o755)
+    cluster = make_cluster()
+    cluster.add_node("ash", 1, prefix=("env", "INVOCATION_ID=1", f"PATH={folder}"))
+    job = submit(cluster, f"echo $$ >> pid; {gate('go')}", workdir=str(folder))
+    [pid] = pids_in(folder / "pid")
+    assert cluster.nodes["ash"].stop() == 0
+    assert is_alive(pid) == (state == "running")
+    (folder / "go").touch()
+    cluster.nodes["ash"].start()
+    assert [attempt.cause for attempt in ended(job).history] == [*causes, "success"]
