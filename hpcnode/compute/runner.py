@@ -373,9 +373,9 @@ class Runner:
                 self._restore(entry, outcomes.result_of(outcome, entry, self.locale.node), journal)
             else:
                 unfinished = entry
-        if post is None:
-            journal.release()
-            return
+        if post is None:  # A power cut can leave a young journal empty, and its folder full.
+            home = f"{self.scratch}/{journal.name}"
+            post = p.Post(journal.name, self.locale.node, "", home, "", journal.mark)
         run = None
         if unfinished and is_this_boot:
             run = Run(unfinished)

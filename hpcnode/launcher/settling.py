@@ -1,8 +1,10 @@
 """A new shepherd's first steps: all that needs the daemon's rights, and then giving them up."""
 
+import fcntl
 import os
 import pwd
 import stat
+from contextlib import suppress
 
 from hpcnode.launcher.memory import KernelLimit
 from hpcnode.launcher.protocol import Post
@@ -27,6 +29,8 @@ class Footing:
                 f"No scratch folder can be made in {os.path.dirname(post.home)} on {post.node}: "
                 f"{error.strerror}.",
             ) from None
+        with suppress(OSError):  # systemd ages files out of /var/tmp, but not from a locked folder.
+            fcntl.flock(os.open(post.home, os.O_RDONLY | os.O_DIRECTORY), fcntl.LOCK_SH)
         if os.geteuid() == 0:
             os.initgroups(account.pw_name, account.pw_gid)
             os.setresgid(account.pw_gid, account.pw_gid, account.pw_gid)

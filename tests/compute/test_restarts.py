@@ -280,3 +280,17 @@ def test_a_service_ends_its_tasks_only_when_the_machine_goes_down(
     (folder / "go").touch()
     cluster.nodes["ash"].start()
     assert [attempt.cause for attempt in ended(job).history] == [*causes, "success"]
+
+
+def test_the_folder_of_a_shepherd_whose_journal_a_power_cut_emptied_is_removed(lone):
+    lone.nodes["ash"].stop()
+    (lone.folder / "node-ash/spool/0123456789ab.journal").touch()
+    left = lone.folder / "scratch-ash/0123456789ab/1.0"
+    left.mkdir(parents=True)
+    lone.nodes["ash"].start()
+    wait_until(lambda: not left.parent.exists() and "0123456789ab.journal" not in spooled(lone))
+
+
+def test_a_running_tasks_folder_is_locked_against_systemds_cleaning(lone):
+    probe = 'flock --nonblock --exclusive "${HPCNODE_SCRATCH%/*}" true; echo $?'
+    assert run(lone, probe)[1] == "1\n"
