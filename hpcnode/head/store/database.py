@@ -1,8 +1,9 @@
 """SQLite from trio. aiosqlite needs asyncio, so it runs behind an anyio portal in one thread."""
 
+import asyncio
 import shutil
 import sqlite3
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -67,14 +68,15 @@ class Database:
     def __init__(self, path: Path, portal: BlockingPortal) -> None:
         self.path = path
         self.copies = path.with_name("copies")  # for `copy`; emptied at each start
-        self._portal = portal
+        self._loop = portal.call(asyncio.get_running_loop)
         self._writing = trio.Lock()
         self._connections: list[aiosqlite.Connection] = []
         self._statements: list[Statement] = []
 
-    async def _run(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def _run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         done, token = trio.Event(), trio.lowlevel.current_trio_token()
-        future = self._portal.start_task_soon(work)
+        # The portal's own way would hold up this thread until the task had been made.
+        future = asyncio.run_coroutine_threadsafe(work(), self._loop)
         future.add_done_callback(lambda _: token.run_sync_soon(done.set))
         # A transaction is never left half done, so it is waited for even under a cancel.
         with trio.CancelScope(shield=True):
