@@ -18,7 +18,7 @@ class Cgroups:
     def __init__(self, name: str) -> None:
         self.root = ""
         self._limits_memory = False
-        parent = _own_cgroup()
+        parent = own_cgroup()
         if parent is None or not os.access(parent / "cgroup.procs", os.W_OK):
             return
         # With systemd's DelegateSubgroup=daemon, the parent is ours and may have controllers.
@@ -44,7 +44,7 @@ class Cgroups:
         remove_cgroup(self.root)
 
 
-def _own_cgroup() -> Path | None:
+def own_cgroup() -> Path | None:
     groups = processes.read_file("/proc/self/cgroup").decode().splitlines()
     own = next((line[3:] for line in groups if line.startswith("0::")), None)
     for line in processes.read_file("/proc/self/mountinfo").decode(errors="replace").splitlines():

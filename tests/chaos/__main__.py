@@ -4,7 +4,6 @@ The seed fixes the workload and the dice. The timing is real, so no two runs are
 """
 
 import argparse
-import os
 import shutil
 import signal
 import sys
@@ -17,7 +16,6 @@ from pathlib import Path
 from random import Random
 
 import hpcnode
-from hpcnode.compute.containment import Cgroups
 from hpcnode.launcher.processes import become_subreaper
 from hpcnode.model.places import parse_address
 from tests.chaos.havoc import Havoc, descendants, send
@@ -49,10 +47,6 @@ class Trial:
         self.havoc = Havoc(cluster, [*proxies, door], self.random, everything=self.everything)
         self.runs = cluster.work / "runs"
         self.runs.touch()
-        self.cgroups = [f"hpcnode-{self._spool_id(name)}" for name in _NODES]
-
-    def _spool_id(self, name):
-        return (self.cluster.folder / f"node-{name}/spool/spool").read_text().split()[1]
 
     def run(self, tasks, blows):
         """One job goes in with each blow, so that every blow meets work and a submission."""
@@ -103,23 +97,14 @@ class Trial:
                 yield f"{daemon.log} shows a fault"
         yield from _remains("processes", descendants)
         yield from _remains("scratch folders", lambda: list(folder.glob("scratch-*/*")))
-        for name in self.cgroups:
-            if (path := self._cgroup(name)) and path.exists():
-                yield f"left: the cgroup {path}"
-
-    @staticmethod
-    def _cgroup(name):
-        sibling = Cgroups(f"{name}-look")
-        sibling.close()
-        return sibling.root and Path(sibling.root).with_name(name)
+        for path in self.cluster.cgroups():
+            yield f"left: the cgroup {path}"
 
     def _clear_away(self):
         while left := descendants():
             for process in left:
                 send(process, signal.SIGKILL)
-        for path in filter(None, map(self._cgroup, getattr(self, "cgroups", ()))):
-            for inner, _, _ in os.walk(path, topdown=False):
-                os.rmdir(inner)
+        self.cluster.remove_cgroups()
 
 
 def _remains(what, look):

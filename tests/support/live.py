@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 import tomli_w
 
+from hpcnode.compute.containment import own_cgroup, remove_cgroup
+
 HPCNODE = str(Path(sys.executable).with_name("hpcnode"))
 PATIENCE = 90
 
@@ -190,8 +192,27 @@ class LiveCluster:
             for daemon in daemons:
                 if daemon.process:
                     daemon.close()
+            self.remove_cgroups()
         for daemon in daemons:
             assert not daemon.process or "Traceback" not in daemon.text(), daemon.text()
+
+    def cgroups(self):
+        """Those of its nodes that exist."""
+        parent = own_cgroup()
+        labels = [label.read_text().split() for label in self.folder.glob("node-*/spool/spool")]
+        paths = [parent / f"hpcnode-{words[1]}" for words in labels if parent and len(words) == 2]
+        return [path for path in paths if path.exists()]
+
+    def remove_cgroups(self):
+        """A node that a test leaves killed cannot do so itself."""
+
+        def are_gone():
+            for path in self.cgroups():
+                for inner, _, _ in os.walk(path, topdown=False):
+                    remove_cgroup(inner)
+            return not self.cgroups()
+
+        wait_until(are_gone, "the nodes' cgroups to empty", seconds=20)
 
     def _cancel_everything(self):
         """Let the nodes take down their own cgroups and scratch folders."""
