@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import trio
 
+from hpcnode.compute import gpus
 from hpcnode.model.config import ComputeConfig
 from hpcnode.model.resources import Load, NodeFacts
 from hpcnode.version import VERSION
@@ -25,7 +26,8 @@ class Machine:
         self.cpus = [usable[core % len(usable)] for core in range(self.cores)]
         domains = sorted({places[cpu][:2] for cpu in self.cpus})
         self.domains = [domains.index(places[cpu][:2]) for cpu in self.cpus]
-        self.gpus = _detect_gpus() if config.gpus is None else config.gpus
+        self.gpus = gpus.detect() if config.gpus is None else config.gpus
+        self.gpus_busy = 0.0
         self._sockets = len({socket for socket, _ in domains})
         self._speed_mhz = _speed_mhz()
         psutil.cpu_percent()  # the first reading only sets the baseline
@@ -49,7 +51,7 @@ class Machine:
     def load(self) -> Load:
         memory = psutil.virtual_memory()
         busy = psutil.cpu_percent() / 100 * (os.cpu_count() or 1)
-        return Load(round(busy, 2), memory.total - memory.available)
+        return Load(round(busy, 2), memory.total - memory.available, self.gpus_busy)
 
 
 def account_name(uid: int) -> str:
@@ -101,18 +103,3 @@ def _speed_mhz() -> int:
     except (OSError, NotImplementedError):
         return 0
     return round(speed.max or speed.current) if speed else 0
-
-
-def _detect_gpus(root: Path = Path("/")) -> list[str]:
-    """Those that the daemon was confined to, or else all NVIDIA's or all AMD's."""
-    for variable in ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
-        if variable in os.environ:
-            return [name for name in os.environ[variable].split(",") if name not in ("", "-1")]
-    count = len(list(root.glob("dev/nvidia[0-9]*")))
-    if not count:
-        for node in root.glob("sys/class/kfd/kfd/topology/nodes/*/gpu_id"):
-            try:
-                count += node.read_text().strip() != "0"
-            except OSError:
-                pass
-    return [str(number) for number in range(count)]

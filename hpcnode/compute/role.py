@@ -7,7 +7,7 @@ from pathlib import Path
 
 import trio
 
-from hpcnode.compute import machine
+from hpcnode.compute import gpus, machine
 from hpcnode.compute.accounts import Guests, Ledger
 from hpcnode.compute.core import NodeCore
 from hpcnode.compute.gateway import serve_gateway
@@ -144,6 +144,8 @@ class _Role:
             await membership.join(self._facts)
         nursery.start_soon(serve_gateway, self._runner.locale.gateway, membership)
         nursery.start_soon(self._keep_renewed)
+        if self._machine.gpus:
+            nursery.start_soon(self._watch_gpus)
         nursery.start_soon(self._follow, reloads)
         task_status.started()
         try:
@@ -157,6 +159,15 @@ class _Role:
     async def _keep_renewed(self) -> None:
         await self._uplink.has_attended.wait()
         await self._membership.keep_renewed()
+
+    async def _watch_gpus(self) -> None:
+        """Only while a task has one, since asking wakes a driver that is at rest."""
+        hardware, core = self._machine, self._uplink.core
+        await self._uplink.has_attended.wait()
+        while True:
+            await trio.sleep(core.settings.heartbeat_interval if core.settings else 1)
+            is_wanted = any(grant.gpus for grant in core.running())
+            hardware.gpus_busy = await gpus.busy(hardware.gpus) if is_wanted else 0.0
 
     async def _follow(self, reloads: trio.abc.ReceiveChannel[ComputeConfig]) -> None:
         async for config in reloads:

@@ -26,6 +26,7 @@ _MPICH = re.compile(
     rb"=\s+(?:RANK \d+ )?PID (\d{1,9}) RUNNING AT (\S+)\n=\s+EXIT CODE: (\d{1,3})\n"
 )
 _MPICH_SIGNAL = re.compile(rb"TERMINATED WITH THE EXIT STRING: .*\(signal \d+\)")
+_MPICH_ABORT = re.compile(rb"Abort\(\d+\) on node \d+")
 _RANK = re.compile(rb"(?:^|\0)PMI_RANK=(\d{1,9})\0")
 
 
@@ -70,7 +71,8 @@ class Ranks:
             rank, host, number = named[-1]
             return self._describe(f"Rank {int(rank)}", host, int(number))
         banners = _MPICH.findall(stdout)
-        if banners and self._first_death:
+        # There is no banner if another rank noticed the death first, and aborted.
+        if self._first_death and (banners or _MPICH_ABORT.search(stderr)):
             rank, number = self._first_death
             return self._describe(f"Rank {rank}", os.uname().nodename.encode(), number)
         for pid, host, status in banners if _MPICH_SIGNAL.search(stdout) else ():

@@ -18,6 +18,7 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     if (argc > 1 && !strcmp(argv[1], "crash")) {
+        MPI_Barrier(MPI_COMM_WORLD); /* or others might fail in MPI_Init, and be first */
         if (rank == 1)
             raise(SIGSEGV);
         sleep(600);
