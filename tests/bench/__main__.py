@@ -42,7 +42,8 @@ if os.readlink("/proc/self/ns/net") == os.environ.setdefault(
 subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 
 for name in options.names or BENCHMARKS:
-    for finding in BENCHMARKS[name](options.rounds):
+    # Run to its end first, since a benchmark may have given up root meanwhile.
+    for finding in list(BENCHMARKS[name](options.rounds)):
         print(report.row(finding), flush=True)
         if not options.no_write:
             report.write_rows([finding])
