@@ -10,11 +10,16 @@ import resource
 import signal
 import socket
 import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from math import inf
 
 from hpcnode.launcher import processes
 from hpcnode.launcher.loop import Loop, ignore
-from hpcnode.launcher.protocol import Post
+from hpcnode.launcher.protocol import Post, boot_clock
 from hpcnode.launcher.shepherd import Shepherd
+
+_SPARE_AFTER = 0.5  # seconds of quiet, so that forking it delays no task
 
 
 class Launcher:
@@ -27,12 +32,18 @@ class Launcher:
         self._unreported: list[str] = []
         self._has_strays = False
         self._is_wanted = True
+        # Forked ahead, so that the first task on an idle node starts sooner.
+        self._spare: tuple[int, socket.socket] | None = None
+        self._spare_due = inf
 
     def serve(self) -> None:
         self._loop.watch(self._daemon.fileno(), self._on_request)
         while self._is_wanted or self._has_strays:
-            self._loop.turn(0.02 if self._has_strays or self._unreported else None)
+            is_pressed = self._has_strays or self._unreported
+            self._loop.turn(0.02 if is_pressed else self._spare_due - boot_clock())
             self._reap()
+            if self._is_wanted and self._spare_due <= boot_clock():
+                self._fork_spare()
             try:
                 while self._unreported and not self._has_strays:
                     self._daemon.send(self._unreported[-1].encode(), socket.MSG_DONTWAIT)
@@ -41,35 +52,54 @@ class Launcher:
                 pass
 
     def _on_request(self) -> None:
-        try:
-            data, descriptors, _, _ = socket.recv_fds(self._daemon, 1 << 16, 3)
-        except ConnectionError:
-            data = b""
+        data, descriptors = _receive(self._daemon)
         if not data:
             self._is_wanted = False
             self._loop.unwatch(self._daemon.fileno())
             return
-        post = Post(*marshal.loads(data))
+        name = Post(*marshal.loads(data)).name
+        self._spare_due = boot_clock() + _SPARE_AFTER
         try:
-            pid = os.fork()
-            if pid == 0:
-                self._become_shepherd(post, descriptors)
-            self._shepherds[pid] = post.name
+            pid = self._use_spare(data, descriptors)
+            self._shepherds[pid or self._fork(lambda: _become_shepherd(data, descriptors))] = name
         except OSError:
-            self._unreported.append(post.name)
+            self._unreported.append(name)
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
 
-    def _become_shepherd(self, post: Post, descriptors: list[int]) -> None:
+    def _use_spare(self, data: bytes, descriptors: list[int]) -> int:
+        """Its pid, or 0 if there is none."""
+        if self._spare:
+            (pid, connection), self._spare = self._spare, None
+            with connection, suppress(OSError):
+                socket.send_fds(connection, [data], descriptors)
+                return pid
+        return 0
+
+    def _fork_spare(self) -> None:
+        def wait() -> None:
+            ours.close()
+            os.getgrouplist("root", 0)  # loads the name services
+            processes.describe(os.getpid())
+            if (request := _receive(theirs))[0]:
+                theirs.close()
+                _become_shepherd(*request)
+
+        self._spare_due = inf
+        with suppress(OSError):
+            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            with theirs:
+                self._spare = self._fork(wait), ours
+
+    def _fork(self, work: Callable[[], None]) -> int:
+        if pid := os.fork():
+            return pid
         status = 1
         try:
             self._daemon.close()
             self._loop.close()
-            listener, journal, tickets = descriptors
-            for descriptor in descriptors:
-                os.set_inheritable(descriptor, False)
-            Shepherd(post, socket.socket(fileno=listener), journal, tickets).serve()
+            work()
             status = 0
         except BaseException:
             traceback.print_exc()
@@ -83,13 +113,32 @@ class Launcher:
                 if name := self._shepherds.pop(pid, None):
                     self._unreported.append(name)
                     self._has_strays |= status != 0
+                elif self._spare and self._spare[0] == pid:
+                    self._spare[1].close()
+                    self._spare = None
         except ChildProcessError:
             self._has_strays = False
         if self._has_strays:
             me, everything = os.getpid(), processes.every_process()
-            strays = {p.pid for p in everything if p.parent == me and p.pid not in self._shepherds}
+            known = {*self._shepherds, self._spare and self._spare[0]}
+            strays = {p.pid for p in everything if p.parent == me and p.pid not in known}
             processes.send_signal(processes.families(strays, everything), signal.SIGKILL)
             self._has_strays = bool(strays)
+
+
+def _receive(connection: socket.socket) -> tuple[bytes, list[int]]:
+    """No data means that the other end has gone."""
+    try:
+        return socket.recv_fds(connection, 1 << 16, 3)[:2]
+    except ConnectionError:
+        return b"", []
+
+
+def _become_shepherd(data: bytes, descriptors: list[int]) -> None:
+    listener, journal, tickets = descriptors
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    Shepherd(Post(*marshal.loads(data)), socket.socket(fileno=listener), journal, tickets).serve()
 
 
 def main(descriptor: int, open_files: int) -> None:
