@@ -275,6 +275,8 @@ def _earliest_start(cluster, waiting, grants, demand, now):
 def _machine_under(machine, holdings):
     here = {job: held for job, held in holdings.items() if machine.name in held.allocation}
     guests = {held.demand.owner for held in here.values()} & machine.strangers
+    # Accounts that are withheld while strays die have no known end, like a job with no limit.
+    accounts = machine.spare_accounts + len(machine.account_holders)
     return replace(
         machine,
         free=machine.capacity - sum((h.allocation[machine.name] for h in here.values()), NOTHING),
@@ -283,5 +285,5 @@ def _machine_under(machine, holdings):
         jobs=set(here),
         exclusive=any(held.demand.exclusive for held in here.values()),
         account_holders=guests,
-        spare_accounts=max(0, machine.accounts - len(guests)),
+        spare_accounts=max(0, accounts - len(guests)),
     )
