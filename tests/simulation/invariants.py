@@ -241,9 +241,19 @@ def checked_plan(decide):
                     start <= promised, 6, f"jobs {later} delay it by {start - promised}", demand.id
                 )
                 break
+            if _earliest_start(_with_all_accounts(cluster), waiting, earlier, demand, now):
+                break  # It is the head, but has no promised time while it waits for strays.
         return decided
 
     return checked
+
+
+def _with_all_accounts(cluster):
+    machines = {
+        name: replace(machine, spare_accounts=machine.accounts - len(machine.account_holders))
+        for name, machine in cluster.machines.items()
+    }
+    return replace(cluster, machines=machines)
 
 
 def _earliest_start(cluster, waiting, grants, demand, now):

@@ -24,8 +24,9 @@ def test_a_job_does_not_grow_around_a_node_that_it_is_releasing(seed):
     assert sum(" starts " in text for _, _, text in run(seed)) < 1000
 
 
-def test_a_reservation_does_not_count_on_an_account_that_strays_may_still_use():
-    assert any("the faults stop" in text for _, _, text in run(12562))
+@pytest.mark.parametrize("seed", [2657, 5202, 9730, 12562])
+def test_a_reservation_does_not_count_on_an_account_that_strays_may_still_use(seed):
+    assert any("the faults stop" in text for _, _, text in run(seed))
 
 
 def test_a_seed_replays_exactly():
