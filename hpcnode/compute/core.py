@@ -179,16 +179,13 @@ class NodeCore:
         # They do not wait here again, since other slots have passed them: see `_keep_order`.
         if rest := RangeSet.of(grant.position for grant in train[len(results) :]):
             self._let_go(lease, rest)
-            self._outbox.give_back(lease, rest)
         return self._settle(now, [])
 
     def never_started(self, lease: int, position: int, now: float) -> list[Effect]:
         """A `Start`, or an adopted attempt, provably ran nothing. It goes back to the head."""
         effects: list[Effect] = []
         self._vacate(lease, position, now, effects)
-        positions = RangeSet.span(position, position + 1)
-        self._let_go(lease, positions)
-        self._outbox.give_back(lease, positions)
+        self._let_go(lease, RangeSet.span(position, position + 1))
         return self._settle(now, effects)
 
     def tick(self, now: float) -> list[Effect]:
@@ -378,9 +375,10 @@ class NodeCore:
             batch.waiting.remove_all(positions)
             pool.waiting -= len(positions)
             self._let_go(batch.lease.id, positions)
-            self._outbox.give_back(batch.lease.id, positions)
 
     def _let_go(self, lease: int, positions: RangeSet) -> None:
+        """These never started, and go back to the head."""
+        self._outbox.give_back(lease, positions)
         held = self._leases[lease].positions
         held.remove_all(positions)
         if not held:

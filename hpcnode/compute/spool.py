@@ -77,7 +77,7 @@ class Journal:
     def write(self, record: p.Message) -> None:
         p.append_record(self.descriptor, self.mark, record)
 
-    def hand(self, entry: Entry, train: Sequence[int] = ()) -> None:
+    def hand(self, entry: Entry, train: Sequence[int]) -> None:
         limits = (entry.runtime, entry.memory, entry.grace_period)
         self.write((p.HANDED, _encode(entry.grant), *limits, entry.handed_at, entry.notes, train))
 
