@@ -14,7 +14,7 @@ _ADD_CPU = (
 )
 _ADD_OUTPUTS = "INSERT INTO outputs (job, task, position, number, streams) VALUES {}"
 _ADD_CHARGES = (
-    "INSERT INTO charges VALUES {} ON CONFLICT DO UPDATE SET"
+    "INSERT INTO charges VALUES {} ON CONFLICT (job, site, node, hour) DO UPDATE SET"
     " attempts=attempts+excluded.attempts,"
     " cpu_seconds=cpu_seconds+excluded.cpu_seconds,"
     " core_seconds=core_seconds+excluded.core_seconds,"
