@@ -1,3 +1,5 @@
-"""The release number."""
+"""The release number, and the newest protocol that this release speaks."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
+# Goes up when a release adds something that an older peer must not silently ignore.
+PROTOCOL = 2

@@ -12,7 +12,7 @@ import trio
 from hpcnode.compute import gpus
 from hpcnode.model.config import ComputeConfig
 from hpcnode.model.resources import Load, NodeFacts
-from hpcnode.version import VERSION
+from hpcnode.version import PROTOCOL, VERSION
 
 
 class Machine:
@@ -46,6 +46,7 @@ class Machine:
             only_user=account_name(os.geteuid()) if os.geteuid() else "",
             containment=containment,
             release=VERSION,
+            protocol=PROTOCOL,
         )
 
     def load(self) -> Load:

@@ -234,9 +234,10 @@ class Uplink:
 
     async def _answer(self, ask: wire.Ask) -> None:
         try:
-            if ask.call.name not in self._handlers:
-                raise Refused(f"This node does not know {ask.call.name}.", "Upgrade it.")
-            kind, handler = self._handlers[ask.call.name]
+            name = ask.call.request_name("the node")
+            if name not in self._handlers:
+                raise Refused(f"This node does not know {name}.", "Upgrade it.")
+            kind, handler = self._handlers[name]
             reply = framing.Reply.of(await handler(framing.decode(ask.call.body, kind)))
         except HpcnodeError as error:
             reply = framing.Reply.of_error(error)

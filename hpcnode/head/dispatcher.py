@@ -41,7 +41,7 @@ class Dispatcher:
 
     async def answer(self, caller: Caller, call: Call) -> tuple[Reply, Then | None]:
         try:
-            handler = registry.HANDLERS.get(call.name)
+            handler = registry.HANDLERS.get(call.request_name("the head"))
             if handler is None:
                 raise Refused(
                     f"This head does not know the request {quoted(call.name)}.", "Upgrade the head."

@@ -52,6 +52,7 @@ class NodeFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     only_user: str = ""  # a daemon that is not root serves this user alone
     containment: str = ""  # in words: what holds process trees and memory limits here
     release: str = ""
+    protocol: int = 1  # the newest that it speaks; the head sends it nothing newer
 
     @property
     def capacity(self) -> Share:

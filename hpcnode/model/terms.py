@@ -28,6 +28,7 @@ class Term:
         opposite: str = "",
         ccs: str = "",
         ccs_unit: str = "",
+        since: int = 1,
     ) -> None:
         self.kind = kind
         self.help = help
@@ -36,6 +37,7 @@ class Term:
         self.opposite = opposite  # the option that sets a flag to false
         self.ccs = ccs.split()  # its spellings in the CCS commands
         self.ccs_unit = ccs_unit  # what a bare number means under those spellings
+        self.since = since  # the first protocol that has it; an older head refuses it
 
     @property
     def option(self) -> str:

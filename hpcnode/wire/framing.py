@@ -1,6 +1,7 @@
 """Bytes on a connection: a preamble from each side, then frames of MessagePack.
 
-The preamble never changes, so that peers of any two releases can tell each other's version.
+The preamble gives the version of the framing alone. What the frames may hold is settled for each
+request by `Call`, and for each node by its `NodeFacts`.
 """
 
 from typing import Any
@@ -9,10 +10,12 @@ from msgspec import Raw, Struct, msgpack
 
 from hpcnode.model import limits
 from hpcnode.model.errors import BadInput, HpcnodeError, Refused, code_of, error_from
+from hpcnode.model.text import quoted
+from hpcnode.version import PROTOCOL, VERSION
 
-PROTOCOL_VERSION = 1
+FRAMING_VERSION = 1
 _MAGIC = b"HPCN"
-PREAMBLE = _MAGIC + PROTOCOL_VERSION.to_bytes(4)
+PREAMBLE = _MAGIC + FRAMING_VERSION.to_bytes(4)
 HEADER_BYTES = 4
 
 encode = msgpack.Encoder().encode
@@ -23,11 +26,26 @@ class ProtocolError(Refused):
 
 
 class Call(Struct, array_like=True):
-    """One request. `key` is the same when a caller repeats a request whose reply was lost."""
+    """One request. `key` is the same when a caller repeats a request whose reply was lost.
+
+    A request that needs protocol N > 1 is named `Name/N`. Release 0.1.0 knows no such name, so it
+    too refuses the request and does not drop the fields that it lacks.
+    """
 
     name: str
     body: Raw
     key: str = ""
+
+    def request_name(self, peer: str) -> str:
+        """The name alone, if this release, which is `peer` to the caller, can serve the request."""
+        name, _, needed = self.name.partition("/")
+        if needed and needed not in map(str, range(1, PROTOCOL + 1)):
+            raise Refused(
+                f"The request needs protocol {quoted(needed)}, "
+                f"but {peer} has release {VERSION}, which speaks 1 to {PROTOCOL}.",
+                f"Upgrade {peer}, or leave out the options that are newer than it.",
+            )
+        return name
 
 
 class Reply(Struct, array_like=True):
@@ -55,7 +73,7 @@ def check_preamble(data: bytes, peer: str) -> None:
     if data != PREAMBLE:
         raise ProtocolError(
             f"{peer} speaks protocol version {int.from_bytes(data[4:])}, "
-            f"and this release speaks version {PROTOCOL_VERSION}.",
+            f"and this release speaks version {FRAMING_VERSION}.",
             "Upgrade the older of the two.",
         )
 

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 from msgspec import Raw, Struct
 
 from hpcnode.model import views
+from hpcnode.model.protocols import protocol_needed
 from hpcnode.model.specs import JobSpec, Origin, TaskList
 from hpcnode.model.states import State
 from hpcnode.model.sweep import Sweep
@@ -22,7 +23,10 @@ class Request(Struct, Generic[R], omit_defaults=True):
         return cls.__orig_bases__[0].__args__[0]  # type: ignore[attr-defined]
 
     def as_call(self, *, key: str = "") -> framing.Call:
-        return framing.Call(type(self).__name__, Raw(framing.encode(self)), key)
+        name, needed = type(self).__name__, protocol_needed(self)
+        if needed > 1:
+            name = f"{name}/{needed}"
+        return framing.Call(name, Raw(framing.encode(self)), key)
 
 
 class Accepted(Struct):

@@ -1,16 +1,20 @@
 import contextlib
+from typing import Annotated
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import Struct
 
 from hpcnode.model import errors, limits
 from hpcnode.model.errors import BadInput, HpcnodeError
+from hpcnode.model.protocols import Since
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.units import Span
 from hpcnode.model.validation import check_job
 from hpcnode.security.tokens import Token, looks_like_token, parse_token
+from hpcnode.version import PROTOCOL
 from hpcnode.wire import framing, requests
 from tests.formats.strategies import jobs
 
@@ -77,3 +81,31 @@ def test_a_token_survives_being_wrapped_and_names_its_use():
 def test_a_damaged_token_is_never_another_token(at, length, insertion):
     with contextlib.suppress(BadInput):
         assert parse_token(str(TOKEN)[:at] + insertion + str(TOKEN)[at + length :], "node") == TOKEN
+
+
+class Inner(Struct):
+    old: int = 0
+    new: Annotated[int | None, Since(2)] = None
+
+
+class Outer(requests.Request[None]):
+    inner: list[Inner] = []
+    newest: Annotated[str, Since(PROTOCOL + 1)] = ""
+
+
+@pytest.mark.parametrize(
+    ("request_", "name"),
+    [
+        (Outer([Inner(old=1)]), "Outer"),
+        (Outer([Inner(), Inner(new=0)]), "Outer/2"),
+    ],
+)
+def test_a_request_asks_for_no_newer_protocol_than_its_fields_need(request_, name):
+    assert request_.as_call().name == name
+    assert request_.as_call().request_name("the head") == "Outer"
+
+
+def test_a_request_from_a_later_release_is_refused_with_the_remedy():
+    with pytest.raises(errors.Refused, match=f"needs protocol .?{PROTOCOL + 1}") as refusal:
+        Outer(newest="x").as_call().request_name("the head")
+    assert refusal.value.remedy.startswith("Upgrade the head")

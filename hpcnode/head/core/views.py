@@ -13,6 +13,7 @@ from hpcnode.model.units import rough_duration
 from hpcnode.model.views import JobView, NodeView, Usage, Why
 from hpcnode.policy.planner import explain, plan
 from hpcnode.policy.types import Reason, total
+from hpcnode.version import PROTOCOL
 
 _WAITS = {
     "after": "finish",
@@ -202,4 +203,8 @@ def node_faults(state: HeadState) -> list[str]:
             faults.append(f"Node {node.name} is Unreachable.")
         elif node.fault or node.record.broken:
             faults.append(f"Node {node.name}: {node.fault or node.record.reason}")
+        elif node.record.facts.release and node.record.facts.protocol < PROTOCOL:
+            faults.append(
+                f"Node {node.name} still has release {node.record.facts.release}: upgrade it."
+            )
     return faults[:50]
