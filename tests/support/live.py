@@ -92,7 +92,8 @@ class Daemon:
 class LiveCluster:
     """`folder` can be entered by every user; `work` can be written by them too."""
 
-    def __init__(self, folder, config=None, *, prefix=(), listen="127.0.0.1:0"):
+    def __init__(self, folder, config=None, *, prefix=(), listen="127.0.0.1:0", program=HPCNODE):
+        self.program = program  # for the head, and for the nodes and commands started from now on
         self.folder = Path(folder)
         self.work = self.folder / "work"
         self.work.mkdir(parents=True)
@@ -110,7 +111,7 @@ class LiveCluster:
             "HPCNODE_SCHEDULER": self.socket,
         }
         self.nodes = {}
-        argv = [*prefix, HPCNODE, "head", "--config", str(self.config_file), "--listen", listen]
+        argv = [*prefix, program, "head", "--config", str(self.config_file), "--listen", listen]
         argv += ["--state-dir", str(self.folder / "head"), "--socket", self.socket]
         self.head = Daemon(argv, self.folder / "head.log", self.env)
 
@@ -135,7 +136,7 @@ class LiveCluster:
         settings = {"scratch_dir": str(self.folder / f"scratch-{name}"), **(config or {})}
         config_file = self.folder / f"{name}.toml"
         config_file.write_text(tomli_w.dumps(settings))
-        argv = [*prefix, HPCNODE, "compute", "--name", name, "--config", str(config_file)]
+        argv = [*prefix, self.program, "compute", "--name", name, "--config", str(config_file)]
         argv += ["--state-dir", str(self.folder / f"node-{name}")]
         argv += ["--cores", str(cores), "--memory", memory]
         argv += ["--join", token or self.out("node", "token", "--approve").strip()]
@@ -153,7 +154,10 @@ class LiveCluster:
     def run(self, *words, user=None, env=None, cwd=None, input=None, text=True):
         """Run `hpcnode WORDS`, whatever its exit status."""
         done = subprocess.run(
-            [HPCNODE, *map(os.fsdecode, (w if isinstance(w, bytes) else str(w) for w in words))],
+            [
+                self.program,
+                *map(os.fsdecode, (w if isinstance(w, bytes) else str(w) for w in words)),
+            ],
             capture_output=True,
             text=text,
             input=input,
