@@ -137,9 +137,8 @@ class Guests:
             with rights_of((account.pw_uid, account.pw_gid)):
                 return os.path.isdir(native_bytes(start.origin.cwd) + b"/.")
 
-        return "@" not in start.job.owner and await trio.to_thread.run_sync(
-            can_enter, abandon_on_cancel=True
-        )
+        is_local = start.job.is_local_name or "@" not in start.job.owner
+        return is_local and await trio.to_thread.run_sync(can_enter, abandon_on_cancel=True)
 
     def _look_up(self, name: str) -> pwd.struct_passwd:
         try:

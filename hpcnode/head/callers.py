@@ -6,14 +6,17 @@ import pwd
 import socket
 import struct
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
 
 import trio
 from msgspec import Struct
 
+from hpcnode.head.core.records import JobRecord
 from hpcnode.head.core.state import HeadState
 from hpcnode.model.errors import LoginNeeded, NotPermitted
+from hpcnode.model.owners import guest_name
 from hpcnode.model.text import printable
 from hpcnode.security.certificates import Identity
 
@@ -45,12 +48,43 @@ class Caller:
     uid: int = -1  # on the head's machine
     address: str = ""  # empty on the local socket
     since: float = field(default_factory=time.monotonic, compare=False)  # when it was identified
+    is_guest: bool = False  # another site's user, whatever account of this site has that name
+
+    def owns(self, record: JobRecord) -> bool:
+        return self.name == record.owner and self.is_guest == record.is_guest
 
     def __str__(self) -> str:
         return f"{self.role.value} {self.name or self.address}"
 
 
-def _look_up(who: int | str) -> tuple[pwd.struct_passwd, frozenset[str]] | None:
+def listed_name(who: str) -> str | None:
+    """A user or an @group as the system spells it. A directory finds other spellings too."""
+    try:
+        if who.startswith("@"):
+            return f"@{grp.getgrnam(who[1:]).gr_name}"
+        return pwd.getpwnam(who).pw_name
+    except (KeyError, ValueError):
+        return None
+
+
+async def has_account(name: str) -> bool:
+    return await trio.to_thread.run_sync(listed_name, name, abandon_on_cancel=True) is not None
+
+
+async def guest(name: str, site: str) -> Caller:
+    is_taken = await has_account(guest_name(name, site))
+    return Caller(Role.USER, guest_name(name, site, is_taken=is_taken), is_guest=True)
+
+
+async def owner_of(record: JobRecord, admin_group: str) -> Caller:
+    """With no groups if it is a guest, or no longer has an account on the head's machine."""
+    if not record.is_guest:
+        with suppress(NotPermitted):
+            return await user(record.owner, admin_group)
+    return Caller(Role.USER, record.owner, is_guest=record.is_guest)
+
+
+def _look_up(who: int | str, admin_group: str) -> tuple[pwd.struct_passwd, frozenset[str]] | None:
     try:
         entry = pwd.getpwuid(who) if isinstance(who, int) else pwd.getpwnam(who)
     except (KeyError, ValueError):
@@ -61,12 +95,16 @@ def _look_up(who: int | str) -> tuple[pwd.struct_passwd, frozenset[str]] | None:
             names.add(grp.getgrgid(gid).gr_name)
         except KeyError:
             continue
+    if admin_group and admin_group not in names:
+        spelt = listed_name(f"@{admin_group}")
+        if spelt and spelt[1:] in names:
+            names.add(admin_group)
     return entry, frozenset(names)
 
 
 async def user(who: int | str, admin_group: str) -> Caller:
     """An account of the head's machine, by id or name. The look-up may be over a slow network."""
-    found = await trio.to_thread.run_sync(_look_up, who, abandon_on_cancel=True)
+    found = await trio.to_thread.run_sync(_look_up, who, admin_group, abandon_on_cancel=True)
     if found is None:
         raise NotPermitted(
             f"The head's machine has no account for user {who}.", "Ask an administrator for one."

@@ -173,7 +173,7 @@ class Head:
 
 
 def check_owner(caller: Caller, record: JobRecord) -> None:
-    if not (caller.admin or caller.name == record.owner):
+    if not (caller.admin or caller.owns(record)):
         raise NotPermitted(
             f"Job {record.id} belongs to {record.owner}.",
             "Only its owner or an administrator may do that.",

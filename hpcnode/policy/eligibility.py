@@ -35,7 +35,7 @@ def objection(machine: Machine, demand: Demand) -> str:
     """Why the node never takes this job, in words that follow its name; empty if it does."""
     if machine.dedicated_to and demand.nodes.app not in machine.dedicated_to:
         return f"runs only {', '.join(sorted(machine.dedicated_to))}"
-    if machine.only_user and machine.only_user not in (demand.owner, demand.owner.split("@")[0]):
+    if machine.only_user and (demand.foreign or machine.only_user != demand.owner):
         return f"serves only {machine.only_user}"
     if not machine.accounts and is_guest(demand, machine):
         return f"has no account for {demand.owner}"

@@ -155,6 +155,7 @@ class JobContext(Struct, array_like=True, gc=False):
     seconds_left: float | None  # of the job's time limit
     runtime: float | None
     secrets: dict[str, str] = {}  # variables that must reach no file, log or command line
+    is_local_name: bool = False  # the owner has an @, but is no user of another site
 
 
 class Member(Struct, frozen=True, array_like=True, gc=False):

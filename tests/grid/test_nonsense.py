@@ -176,8 +176,10 @@ def test_no_damaged_letter_breaks_the_core():
                     outcomes["refused"] += 1
             for effect in cycle.finish_batch(state).effects:
                 if isinstance(effect, Admit):
+                    offer = effect.guest.offer
+                    owner = f"{offer.user}@{effect.guest.site}"
                     outcomes["admitted"] += bool(
-                        hosting.admit(state, effect.guest, effect.guest.offer.spec)
+                        hosting.admit(state, effect.guest, offer.spec, owner)
                     )
             for job in state.jobs.values():
                 assert min(views.job_view(state, job.record).counts.values()) >= 0

@@ -70,7 +70,9 @@ class SimSite(SimCluster):
         if hosting.is_current(self.head.state, guest):
             if self.world.is_faulty and self.world.chance(0.05):
                 hosting.decline(self.head.state, guest, "The filter says no.")
-            elif job := hosting.admit(self.head.state, guest, guest.offer.spec):
+            elif job := hosting.admit(
+                self.head.state, guest, guest.offer.spec, f"{guest.offer.user}@{guest.site}"
+            ):
                 self.world.note(f"{self.name} admits {guest.key} as {job.id}")
             self.head.poke()
 

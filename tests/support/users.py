@@ -16,15 +16,27 @@ def change_accounts(*argv, **options):
 
 
 class User:
-    def __init__(self, folder):
-        self.name = f"hpct{secrets.token_hex(4)}"
-        self.home = str(folder / self.name)
+    def __init__(self, folder, pattern="{}"):
+        plain = f"hpct{secrets.token_hex(4)}"
+        self.name = pattern.format(plain)
+        self.home = str(folder / plain)
         # A random id, so that it owns nothing which an earlier test's account left.
         uid = str(100_000 + secrets.randbelow(900_000_000))
-        change_accounts("useradd", "-lmU", "-u", uid, "-d", self.home, "-s", "/bin/sh", self.name)
+        change_accounts("useradd", "-lmU", "-u", uid, "-d", self.home, "-s", "/bin/sh", plain)
+        if self.name != plain:
+            self._rename(plain, self.name)
+        self._plain = plain
         entry = pwd.getpwnam(self.name)
         self.uid, self.gid = entry.pw_uid, entry.pw_gid
         self.env = {"HOME": self.home, "XDG_CONFIG_HOME": f"{self.home}/.config", "USER": self.name}
+
+    @staticmethod
+    def _rename(old, new):
+        """The account tools refuse names that directories give. The user's group is renamed too."""
+        old, new = (name.replace("\\", "\\\\") for name in (old, new))
+        change_accounts(
+            "sed", "-i", f"s/^{old}:/{new}:/", "/etc/passwd", "/etc/shadow", "/etc/group"
+        )
 
     @property
     def popen(self):
@@ -35,4 +47,6 @@ class User:
         change_accounts("chpasswd", input=f"{self.name}:{password}\n")
 
     def remove(self):
-        change_accounts("userdel", "--force", self.name)
+        if self.name != self._plain:
+            self._rename(self.name, self._plain)
+        change_accounts("userdel", "--force", self._plain)

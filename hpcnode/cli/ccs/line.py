@@ -75,8 +75,13 @@ class Line:
 
 
 def account_of(user: str) -> str:
-    """The name in `DOMAIN\\name`."""
-    return user.rpartition("\\")[2]
+    """`DOMAIN\\name` where a directory gives accounts such names, and otherwise the name in it."""
+    import pwd
+
+    try:
+        return pwd.getpwnam(user).pw_name
+    except (KeyError, ValueError):
+        return user.rpartition("\\")[2] or user
 
 
 def speaks_2003() -> bool:

@@ -45,7 +45,7 @@ _COLUMNS = [
 def read_filter(text: str) -> dict[str, Any]:
     """Fields of `ListJobs`: a number is an id, KEY:VALUE is that, and other words start a name."""
     try:
-        words = shlex.split(text)
+        words = shlex.split(text.replace("\\", "\\\\"))  # as in DOMAIN\name
     except ValueError:
         words = text.split()  # a quote that is still being typed
     fields: dict[str, Any] = {}

@@ -100,7 +100,9 @@ async def _judge(
     spec = asked
     if head.state.params.submission_filter:
         spec = await _filtered(head, asked, existing.id if existing else 0, owner, action, remarks)
-    groups = caller.groups if owner == caller.name else await _groups_of(owner)
+    groups = caller.groups
+    if existing and not caller.owns(existing):
+        groups = (await callers.owner_of(existing, "")).groups
     template = templates.in_force(head.state, spec.template)
     # A priority that an administrator gave the job stays with it, but only in its template.
     is_settled = (
@@ -154,13 +156,6 @@ async def _filtered(
         for task in spec.tasks:
             check_task(task)
     return spec
-
-
-async def _groups_of(owner: str) -> frozenset[str]:
-    try:
-        return (await callers.user(owner, "")).groups
-    except NotPermitted:
-        return frozenset()  # It has no account on the head's machine.
 
 
 def _check_permission(template: Template, owner: str, groups: frozenset[str]) -> None:

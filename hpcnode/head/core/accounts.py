@@ -1,10 +1,12 @@
 """Who is charged for what, and who holds which virtual account."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from hpcnode.head.core.entities import Job, Node
 from hpcnode.head.core.records import Charge, Payer
 from hpcnode.head.core.state import CheckAccounts, HeadState
+from hpcnode.model.errors import Refused
+from hpcnode.model.owners import owner_of_payer
 from hpcnode.model.resources import Share
 from hpcnode.model.views import Usage
 from hpcnode.policy.line import decayed
@@ -63,7 +65,8 @@ def charge(
         usage.longest_seconds = max(usage.longest_seconds, longest)
         state.touch(job)
     if state.params.fair_share:
-        state.put("recent_usage", payer.owner, [_recent(state, payer.owner) + cores, state.now])
+        owner = owner_of_payer(payer.owner)
+        state.put("recent_usage", owner, [_recent(state, owner) + cores, state.now])
     return seconds
 
 
@@ -84,9 +87,19 @@ def recent_usage(state: HeadState) -> dict[str, float] | None:
     return usage
 
 
-def check(state: HeadState, node: Node, owners: list[str]) -> None:
+def refuse_namesake(state: HeadState, owner: str) -> None:
+    """Virtual accounts are held by name, and an account may be made while a guest has its name."""
+    for job in map(state.jobs.get, state.grid.guests):
+        if job and job.record.owner == owner:
+            raise Refused(
+                f"Job {job.id} is of another site's user, who is also called {owner} here.",
+                "Submit again when that user's jobs have ended.",
+            )
+
+
+def check(state: HeadState, node: Node, jobs: Iterable[Job]) -> None:
     """Planning waits a moment for the answer, since it decides who needs a virtual account."""
-    owners = [owner for owner in owners if "@" not in owner]
+    owners = list(dict.fromkeys(job.record.owner for job in jobs if not job.record.is_guest))
     if owners and node.connected and node.record.facts.virtual_accounts:
         state.checking_accounts[node.name] = state.checking_accounts.get(node.name, 0) + 1
         state.plan_from = max(state.plan_from, state.now + _ANSWER_SECONDS)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import structs
 
-from hpcnode.head.core import demands, lifecycle, pools, tasks
+from hpcnode.head.core import accounts, demands, lifecycle, pools, tasks
 from hpcnode.head.core.entities import Job, Task
 from hpcnode.head.core.records import Ending, JobRecord
 from hpcnode.head.core.state import HeadState
@@ -44,15 +44,20 @@ def create(
     admin: bool,
     submit: bool,
     parents: Parents,
+    is_guest: bool = False,
 ) -> Job:
     if state.jobs_of.get(owner, 0) >= state.params.max_jobs_per_user:
         raise Refused(
             f"{owner} has {state.jobs_of[owner]:,} unended jobs, which is the limit.",
             "Wait for some to end, or submit similar ones as one sweep.",
         )
+    is_local_name = "@" in owner and not is_guest
+    if is_local_name:
+        accounts.refuse_namesake(state, owner)
     record = JobRecord(
         id=state.counters.job + 1,
         owner=owner,
+        is_local_name=is_local_name,
         spec=structs.replace(spec, tasks=[]),
         admin=admin,
         arch=origin.arch,

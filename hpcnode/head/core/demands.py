@@ -22,7 +22,7 @@ def build(record: JobRecord, needs: Iterable[Need]) -> Demand:
         needs,
         owner=record.owner,
         admin=record.admin,
-        foreign="@" in record.owner,
+        foreign=record.is_guest,
         arch="" if arch == "any" else arch,
         avoid=frozenset(record.avoid or ()),
     )

@@ -15,6 +15,7 @@ from hpcnode.head.core.records import (
     Progress,
     Setbacks,
 )
+from hpcnode.model.owners import payer_name
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import Load, Share
 from hpcnode.model.specs import Origin, TaskSpec
@@ -155,7 +156,9 @@ class Job:
 
     @property
     def payer(self) -> Payer:
-        return Payer(self.id, self.record.owner, self.record.spec.project or "")
+        record = self.record
+        owner = payer_name(record.owner) if record.is_local_name else record.owner
+        return Payer(self.id, owner, record.spec.project or "")
 
     def task(self, number: int) -> Task:
         return self.tasks[number - 1]

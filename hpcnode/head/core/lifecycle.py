@@ -30,7 +30,7 @@ def enter(state: HeadState, job: Job) -> None:
     state.jobs_of[owner] = state.jobs_of.get(owner, 0) + 1
     if state.jobs_of[owner] == 1:
         for node in state.nodes.values():
-            accounts.check(state, node, [owner])
+            accounts.check(state, node, [job])
 
 
 def leave(state: HeadState, job: Job) -> None:

@@ -102,7 +102,7 @@ def attend(state: HeadState, node: Node, hello: wire.Attend, dialled_at: float) 
         n.connected or n.unreachable for n in state.nodes.values()
     ):
         state.plan_from = 0.0
-    accounts.check(state, node, list(state.jobs_of))
+    accounts.check(state, node, state.jobs.values())
 
 
 def _pools_of(node: Node) -> list[Pool]:

@@ -181,6 +181,7 @@ def _context(state: HeadState, job: Job, node: Node) -> wire.JobContext:
         id=job.id,
         name=spec.name or "",
         owner=record.owner,
+        is_local_name=record.is_local_name,
         account=node.record.tenants.get(record.owner, record.owner),
         template=spec.template or "Default",
         exclusive=spec.is_exclusive,

@@ -27,6 +27,7 @@ class Ending(Struct, frozen=True):
 class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     id: int
     owner: str  # user@site if the job came from another site
+    is_local_name: bool = False  # the owner has an @, but is an account of this site
     spec: JobSpec  # without its tasks
     title: str = ""  # shown where it has no name
     admin: bool = False
@@ -61,6 +62,10 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     most_memory: int = 0  # that one task asks for, as is the next
     most_gpus: int = 0
     avoid: list[str] | None = None  # nodes where its tasks could not start
+
+    @property
+    def is_guest(self) -> bool:
+        return "@" in self.owner and not self.is_local_name
 
 
 class Setbacks(Struct, omit_defaults=True):

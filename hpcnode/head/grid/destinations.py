@@ -9,6 +9,7 @@ from hpcnode.head.grid.mail import mailboxes
 from hpcnode.head.grid.messages import USER_NAME
 from hpcnode.head.grid.records import ANY, LOCAL
 from hpcnode.head.grid.terms import is_listed, read_sites, terms_for
+from hpcnode.model import owners
 from hpcnode.model.errors import NotFound, NotPermitted, Refused, suggest
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import State
@@ -47,9 +48,9 @@ def objection(
     state: HeadState, record: JobRecord, specs: Sequence[TaskSpec], site: str
 ) -> Refused | None:
     spec = record.spec
-    if "@" in record.owner:
+    if record.is_guest:
         return NotPermitted("A job from another site is not passed on.", "Leave out --site.")
-    if not re.match(USER_NAME, record.owner):
+    if owners.ESCAPED_AT in record.owner or not re.match(USER_NAME, owners.to_wire(record.owner)):
         return NotPermitted(f"The name {quoted(record.owner)} cannot be used at another site.")
     if not is_listed(record.owner, terms_for(state.config, site).users):
         return NotPermitted(

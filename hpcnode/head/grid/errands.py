@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING
 import trio
 from msgspec import structs
 
+from hpcnode.head import callers
 from hpcnode.head.admission import pipeline, sealed
-from hpcnode.head.callers import Caller, Role
 from hpcnode.head.files.store import store_of
 from hpcnode.head.grid import hosting, inbox, mail, sending
 from hpcnode.head.grid import messages as m
 from hpcnode.head.grid.records import Guest, Sent
 from hpcnode.head.store import grid as stored
 from hpcnode.head.store.database import StoreFailure
+from hpcnode.model import owners
 from hpcnode.model.errors import HpcnodeError, Unreachable
 from hpcnode.model.states import Priority
 from hpcnode.wire import framing
@@ -69,7 +70,7 @@ async def admit(head: "Head", guest: Guest) -> None:
 async def _admit(head: "Head", guest: Guest) -> None:
     offer = guest.offer
     assert offer is not None
-    caller = Caller(Role.USER, f"{offer.user}@{guest.site}")
+    caller = await callers.guest(owners.from_wire(offer.user), guest.site)
     opened = offer.secrets and head.sealer.open(_purpose(guest.site, offer.job), offer.secrets)
     given = framing.decode(opened, dict[str, str]) if opened else {}
     secrets = sealed.gather(head, offer.spec, given)
@@ -87,7 +88,7 @@ async def _admit(head: "Head", guest: Guest) -> None:
         raise Unreachable(head.engine.fault)
     if hosting.is_current(head.state, guest):
         try:
-            job = hosting.admit(head.state, guest, spec)
+            job = hosting.admit(head.state, guest, spec, caller.name)
         except Exception as error:
             head.engine.distrust(error)
             raise
@@ -102,8 +103,8 @@ async def release_unclaimed(head: "Head") -> None:
         await trio.sleep(_RELEASE_SECONDS)
         try:
             for job_id, record in (await head.records(store.undelivered)).items():
-                site = record.owner.partition("@")[2]
-                if site and site not in mail.mailboxes(head.state):
+                site = owners.split_guest(record.owner)[1]
+                if record.is_guest and site not in mail.mailboxes(head.state):
                     await store.mark_delivered(job_id, None)
         except (Unreachable, StoreFailure):
             continue

@@ -11,6 +11,7 @@ from hpcnode.head.grid import messages as m
 from hpcnode.head.grid.destinations import HOME_TERMS
 from hpcnode.head.grid.records import Admit, Guest
 from hpcnode.head.grid.terms import SiteTerms, is_listed, terms_for
+from hpcnode.model import owners
 from hpcnode.model.errors import HpcnodeError, NotPermitted, Refused
 from hpcnode.model.ranges import RangeSet, Tally
 from hpcnode.model.specs import JobSpec
@@ -78,8 +79,9 @@ def on_offer(state: HeadState, site: str, offer: m.Offer) -> None:
 
 def _check_terms(offer: m.Offer, terms: SiteTerms) -> None:
     spec, remedy = offer.spec, "Ask its administrator."
-    if not is_listed(offer.user, terms.guests):
-        raise NotPermitted(f"It takes no jobs of {offer.user}.", remedy)
+    user = owners.from_wire(offer.user)
+    if not is_listed(user, terms.guests):
+        raise NotPermitted(f"It takes no jobs of {user}.", remedy)
     if spec.immediate or spec.run_until_canceled:
         raise NotPermitted("It takes no immediate or run-until-canceled job from another site.")
     if spec.app and not is_listed(spec.app, terms.apps):
@@ -145,7 +147,7 @@ def decline(state: HeadState, guest: Guest, reason: str = "") -> None:
     mail.post(state, guest.site, m.Declined(guest.home_job, reason[:4000]))
 
 
-def admit(state: HeadState, guest: Guest, spec: JobSpec) -> Job | None:
+def admit(state: HeadState, guest: Guest, spec: JobSpec, owner: str) -> Job | None:
     """Queue the guest with the terms that admission gave it, unless it can never run here."""
     offer = guest.offer
     assert offer is not None
@@ -155,8 +157,10 @@ def admit(state: HeadState, guest: Guest, spec: JobSpec) -> Job | None:
             raise Refused("Its submission filter changed the number of tasks.")
         if not any(machine.accounts for machine in state.machines.values()):
             raise Refused("None of its nodes has virtual accounts for other sites' users.")
-        owner, first = f"{offer.user}@{guest.site}", offer.origins[offer.origin_of[0]]
-        job = commands.create(state, spec, first, owner, admin=False, submit=True, parents={})
+        first = offer.origins[offer.origin_of[0]]
+        job = commands.create(
+            state, spec, first, owner, admin=False, submit=True, parents={}, is_guest=True
+        )
     except HpcnodeError as refusal:
         decline(state, guest, str(refusal))
         return None
@@ -231,8 +235,9 @@ def report(state: HeadState) -> None:
     """Post what this batch did to guests, so that it is committed with the facts themselves."""
     guests, changes = state.grid.guests, state.changes
     for charge in changes.charges:
-        if "@" in charge.owner:
-            _bill(state, charge)
+        user, site = owners.split_guest(charge.owner)
+        if site:
+            _bill(state, charge, owners.to_wire(user), site)
     jobs = [job for job in state.changed_jobs.values() if job.id in guests]
     if not jobs:
         return
@@ -267,8 +272,7 @@ def _within(seconds: float) -> float:
     return min(max(0.0, seconds), 1e13)
 
 
-def _bill(state: HeadState, charge: Charge) -> None:
-    user, _, site = charge.owner.partition("@")
+def _bill(state: HeadState, charge: Charge, user: str, site: str) -> None:
     guest = state.grid.guests.get(charge.job)
     bill = m.Bill(
         guest.home_job if guest else 0, user, charge.project, charge.node, charge.hour,

@@ -14,7 +14,7 @@ from hpcnode.head.grid import mail
 from hpcnode.head.grid import messages as m
 from hpcnode.head.grid.destinations import HOME_TERMS, is_queue
 from hpcnode.head.grid.records import ANY, Collect, Sent
-from hpcnode.model import limits
+from hpcnode.model import limits, owners
 from hpcnode.model.states import Cause, State
 from hpcnode.model.views import Usage
 from hpcnode.wire.framing import encode
@@ -87,7 +87,13 @@ def _offer(job: Job) -> m.Offer:
     ]  # fmt: skip
     origin_of = [numbers[task.origin.key] for task in job.tasks]
     return m.Offer(
-        job.id, record.generation, record.owner, spec, [*origins.values()], origin_of, standings
+        job.id,
+        record.generation,
+        owners.to_wire(record.owner),
+        spec,
+        [*origins.values()],
+        origin_of,
+        standings,
     )
 
 
@@ -254,7 +260,8 @@ def on_bill(state: HeadState, site: str, bill: m.Bill) -> None:
     """A site can bill only users who have sent it work."""
     sent = find(state, site, bill.job)
     job = state.jobs[sent.job] if sent else None
-    if job is None and f"{site} {bill.user}" not in state.table("travellers", bool):
+    user = owners.from_wire(bill.user)
+    if job is None and f"{site} {user}" not in state.table("travellers", bool):
         return
     payer = job.payer if job else None
     # Charges are summed by job, so one that has no job here needs a number of its own.
@@ -262,7 +269,8 @@ def on_bill(state: HeadState, site: str, bill: m.Bill) -> None:
     state.changes.charges.append(
         Charge(
             payer.job if payer else -state.counters.sequence, site, bill.node, bill.hour,
-            payer.owner if payer else bill.user, payer.project if payer else bill.project,
+            payer.owner if payer else owners.payer_name(user),
+            payer.project if payer else bill.project,
             bill.attempts, bill.cpu_seconds, bill.core_seconds, bill.gpu_seconds, bill.peak_memory,
         )
     )  # fmt: skip

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from hpcnode.head import callers
 from hpcnode.head.callers import Caller, Role
 from hpcnode.head.files import outputs
 from hpcnode.head.files.store import DiskFault, store_of
@@ -15,7 +16,7 @@ from hpcnode.model.text import printable, quoted
 from hpcnode.wire import files
 
 
-def _owner(head: Head, caller: Caller, named: str) -> str:
+async def _owner(head: Head, caller: Caller, named: str) -> str:
     """Whose store the caller means, if it may use that one."""
     owner = named or caller.name
     match caller.role:
@@ -25,7 +26,7 @@ def _owner(head: Head, caller: Caller, named: str) -> str:
             pools = head.state.nodes[caller.name].leases.values()
             is_allowed = any(pool.job.record.owner == owner for pool in pools)
         case Role.SITE:
-            is_allowed = owner.endswith(f"@{caller.name}")
+            is_allowed = owner.endswith(f"@{caller.name}") and not await callers.has_account(owner)
         case _:
             raise LoginNeeded("The head does not know who you are.", "Run `hpcnode login`.")
     if not is_allowed:
@@ -35,14 +36,14 @@ def _owner(head: Head, caller: Caller, named: str) -> str:
 
 async def _owner_of_job(head: Head, caller: Caller, job: int) -> str:
     if caller.role is Role.STRANGER:
-        _owner(head, caller, "")
+        await _owner(head, caller, "")
     owner = store_of(head).undelivered.get(job)
     if owner is None or (caller.role is Role.USER and owner != caller.name):
         record = await head.record(job)
         if caller.role is Role.USER:
             check_owner(caller, record)
         owner = record.owner
-    return _owner(head, caller, owner)
+    return await _owner(head, caller, owner)
 
 
 def _is_cancelled(head: Head, caller: Caller, batch: str) -> bool:
@@ -69,15 +70,16 @@ def _telling_users(caller: Caller, gives_up: Callable[[], bool] = bool) -> Itera
 
 @handles(files.PutFiles, Access.ANYONE)
 async def put_files(head: Head, caller: Caller, request: files.PutFiles) -> list[int]:
-    owner = _owner(head, caller, request.owner)
+    owner = await _owner(head, caller, request.owner)
     with _telling_users(caller, lambda: _is_cancelled(head, caller, request.batch)):
         return await store_of(head).put(owner, request.batch[:100], request.pieces)
 
 
 @handles(files.GetFiles, Access.ANYONE)
 async def get_files(head: Head, caller: Caller, request: files.GetFiles) -> list[bytes]:
+    owner = await _owner(head, caller, request.owner)
     with _telling_users(caller):
-        return await store_of(head).get(_owner(head, caller, request.owner), request.spans)
+        return await store_of(head).get(owner, request.spans)
 
 
 @handles(files.KeepOutputs, Access.NODE)

@@ -94,10 +94,7 @@ async def speak_for(head: Head, caller: Caller, request: wire.SpeakFor) -> Then:
             f"Node {node.name} runs no job of {quoted(request.user)}, so it cannot speak for them.",
             "Name the head with --scheduler.",
         )
-    try:
-        user = await callers.user(owner, head.state.config.admin_group)
-    except NotPermitted:
-        user = Caller(Role.USER, owner)  # It has no account on the head's machine.
+    user = await callers.owner_of(pool.job.record, head.state.config.admin_group)
     return Then(caller=replace(user, certificate=caller.certificate, address=caller.address))
 
 

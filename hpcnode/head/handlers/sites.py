@@ -199,5 +199,5 @@ async def peek_guest(head: Head, caller: Caller, request: m.PeekGuest) -> list[O
     job = head.state.jobs.get(guest.job) if guest else None
     if job is None:
         return []
-    owner = Caller(Role.USER, job.record.owner)
+    owner = Caller(Role.USER, job.record.owner, is_guest=True)
     return await peek_output(head, owner, structs.replace(request.peek, job=job.id))

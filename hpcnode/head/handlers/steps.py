@@ -88,7 +88,7 @@ def _locate(job: Job, request: steps.OpenStep) -> tuple[Member, list[Member]]:
 async def open_step(head: Head, caller: Caller, request: steps.OpenStep) -> Then:
     job = await head.job(request.job)
     # Not for other administrators: it would let them run any program as the owner.
-    if caller.name not in (job.record.owner, "root"):
+    if not (caller.owns(job.record) or caller.name == "root"):
         raise NotPermitted(f"Only {job.record.owner} may start processes in job {job.id}.")
     member, members = _locate(job, request)
     through = caller.certificate.name if caller.certificate else None

@@ -1,11 +1,9 @@
 """Requests about job templates."""
 
-import grp
-import pwd
-
 import trio
 from msgspec import structs
 
+from hpcnode.head import callers
 from hpcnode.head.admission import templates
 from hpcnode.head.callers import Caller
 from hpcnode.head.handlers.registry import Access, handles
@@ -36,14 +34,16 @@ def _warn_of_strangers(names: list[str]) -> list[str]:
     """A mistyped name in a denial would keep nobody out."""
     warnings = []
     for who in names[:1000]:
-        try:
-            if who.startswith("@"):
-                grp.getgrnam(who[1:])
-            elif who != rules.EVERYONE and "@" not in who:
-                pwd.getpwnam(who)
-        except (KeyError, ValueError):
-            what = "group" if who.startswith("@") else "user"
-            warnings.append(f"The head's machine has no {what} {quoted(who.removeprefix('@'))}.")
+        what, name = "group" if who.startswith("@") else "user", quoted(who.removeprefix("@"))
+        spelt = callers.listed_name(who)
+        may_be_guest = what == "user" and "@" in who
+        if spelt is None and who != rules.EVERYONE and not may_be_guest:
+            warnings.append(f"The head's machine has no {what} {name}.")
+        elif spelt not in (None, who):
+            warnings.append(
+                f"The head's machine calls the {what} {name} {quoted(spelt)}, "
+                "and only that spelling counts here."
+            )
     return warnings[:20]
 
 

@@ -3,8 +3,8 @@
 from hpcnode.head.store.database import Database
 from hpcnode.wire.sites import ReadUsage, UsageRow
 
-# ?1 is this site's name. An empty site, and an owner with no domain, are this site's.
-_USER = "iif(instr(owner, '@'), owner, owner || '@' || ?1)"
+# ?1 is this site's name. An empty site, and an owner with none (see `payer_name`), are its.
+_USER = "iif(owner LIKE '%@', owner || ?1, iif(instr(owner, '@'), owner, owner || '@' || ?1))"
 _SITE = "iif(site='', ?1, site)"
 USAGE_KEYS = {
     "user": _USER,
@@ -21,12 +21,13 @@ async def usage(database: Database, own_site: str, query: ReadUsage) -> list[Usa
         f"SELECT {USAGE_KEYS[query.by]} AS key, count(DISTINCT iif(job>0, job, NULL)),"
         f" sum(attempts), {sums}, max(peak_memory) FROM charges"
         " WHERE hour>=coalesce(?2, hour) AND hour*3600<coalesce(?3, 1e18)"
-        f" AND ?4 IN ('', {_USER}) AND project=coalesce(?5, project) AND ?6 IN ('', {_SITE})"
+        f" AND (?4='' OR {_USER} IN (?4, ?4 || '@' || ?1))"
+        f" AND project=coalesce(?5, project) AND ?6 IN ('', {_SITE})"
         " GROUP BY key ORDER BY 5 DESC, key",
         own_site,
         query.since and query.since.timestamp() // 3600,
         query.until and query.until.timestamp(),
-        query.user if "@" in query.user or not query.user else f"{query.user}@{own_site}",
+        query.user,
         query.project,
         query.site,
     )
