@@ -16,6 +16,7 @@ from hpcnode.launcher.spawning import CannotStart
 
 _DEFAULT_WARNING = 60.0
 _MOMENT_TO_NOTICE = 1.0  # for a main process whose child was killed for its memory
+_BRIEF_SECONDS = 3.0  # too short for samples to have shown what a task maps
 _KILL_INTERVAL = 0.05
 _CLIENT_SECONDS = 30.0
 
@@ -43,7 +44,7 @@ class Attempt:
         self._mpi_began = self._look_for_ranks_at = inf
         self._status: int | None = None
         self._cause = ""  # set where something other than the exit status decides
-        self._cpu_seconds, self._peak = 0.0, 0
+        self._cpu_seconds, self._meter = 0.0, memory.Meter(recipe.memory)
         self._warned_at: int | None = None  # on the wall clock, to compare with files
         self._job_deadline = order.job_deadline
         self._end_at = self._kill_at = self._warn_at = self._limit_at = inf
@@ -218,11 +219,8 @@ class Attempt:
             if not pid:
                 return True
             self._cpu_seconds += usage.ru_utime + usage.ru_stime
-            peak = usage.ru_maxrss * 1024
-            if peak > self._peak:
-                self._peak = peak
-                if 0 < self.recipe.memory < peak and memory.is_childs_own(peak):
-                    self._ran_out_of_memory()
+            if self._meter.note_exit(usage, is_brief=boot_clock() < self.started + _BRIEF_SECONDS):
+                self._ran_out_of_memory()
             if pid == self._main:
                 self._status = status
             if callback := self._steps.pop(pid, None):
@@ -239,16 +237,14 @@ class Attempt:
         processes.send_signal(tree, signal.SIGCONT)
 
     def _sample_memory(self, now: float) -> None:
-        limit, tree = self.recipe.memory, self.tree()
-        used = memory.measure(tree, min(limit or self._peak, self._peak))
-        self._peak = max(self._peak, used)
+        limit, largest = self.recipe.memory, self._meter.sample(self.tree())
         age = now - self.started
         pause = min(max(age / 20, 0.05), 0.5) if limit else min(age, 15.0)
         # Measuring a large tree takes time, which must stay a small part of the whole.
         self._sample_at = now + max(pause, 50 * (boot_clock() - now) if age > 5 else 0)
-        if 0 < limit < used:
+        if largest:
             self._ran_out_of_memory()
-            processes.send_signal([max(tree, key=lambda p: p.resident)], signal.SIGKILL)
+            processes.send_signal([largest], signal.SIGKILL)
 
     def _ran_out_of_memory(self) -> None:
         self._cause = self._cause or "out_of_memory"
@@ -268,7 +264,7 @@ class Attempt:
                 number, exit_code = -exit_code, 128 - exit_code
         kernel_limit = self.footing.kernel_limit
         if self.recipe.memory and kernel_limit and kernel_limit.has_killed():
-            self._peak = max(self._peak, self.recipe.memory)
+            self._meter.peak = max(self._meter.peak, self.recipe.memory)
             self._ran_out_of_memory()
         cause = self._cause or self._judge(exit_code, number)
         if self._ranks and cause == "exit_code":
@@ -292,7 +288,7 @@ class Attempt:
             self.started,
             ended,
             self._cpu_seconds,
-            self._peak,
+            self._meter.peak,
             number,
             self.message,
             stdout,

@@ -1,6 +1,7 @@
 """Measuring a task's memory, and holding it to its limit."""
 
 import os
+import re
 import resource
 
 from hpcnode.launcher import processes
@@ -8,6 +9,8 @@ from hpcnode.launcher.processes import Process
 
 # The shepherd is in the cgroup too, and the watch should usually act before the kernel does.
 _HEADROOM = 64 << 20
+_SIZE = re.compile(rb"^(\w+):\s+(\d+) kB$", re.MULTILINE)
+_WRITABLE_SHARED = re.compile(rb"^\S+ .w.s .*\n(?:.*\n)*?Pss: +(\d+) kB", re.MULTILINE)
 
 
 class KernelLimit:
@@ -50,15 +53,85 @@ def _figures(path: str) -> dict[bytes, int]:
     return dict(zip(words[::2], map(int, words[1::2]), strict=False))
 
 
-def measure(tree: list[Process], above: int) -> int:
-    """The tree's resident memory. The cheap sum counts shared pages twice, so a figure that is
-    `above` what matters is taken again exactly."""
-    total = sum(process.resident for process in tree)
-    if total > above and len(tree) > 1:
-        return sum(map(processes.proportional_size, tree))
-    return total
+class Meter:
+    """The memory of one process tree that the kernel cannot drop, with shared pages counted once.
+
+    Pages of mapped files are the page cache's, as they would be had the files been read.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self.peak = 0
+        self._limit = limit
+        self._most_discounted = 0  # of one process's resident memory
+
+    def sample(self, tree: list[Process]) -> Process | None:
+        """The largest process, if the tree is over its limit.
+
+        Each figure is an upper bound for the next, which costs more and is taken only if needed.
+        """
+        matters = min(self._limit or self.peak, self.peak)
+        if sum(process.resident for process in tree) <= matters:
+            return None
+        sizes = {process: _quick_size(process) for process in tree}
+        if sum(sizes.values()) > matters and len(tree) > 1:
+            sizes = _shares(sizes, self._limit)
+        if 0 < self._limit < sum(sizes.values()):
+            # Shares grow as sharers exit, so one pass over a changing tree can count a page twice.
+            sizes = _shares(sizes, self._limit)
+        for process, size in sizes.items():
+            if size:  # or else it has exited meanwhile
+                self._most_discounted = max(self._most_discounted, process.resident - size)
+        used = sum(sizes.values())
+        self.peak = max(self.peak, used)
+        return max(sizes, key=sizes.__getitem__) if 0 < self._limit < used else None
+
+    def note_exit(self, usage: resource.struct_rusage, *, is_brief: bool) -> bool:
+        """Whether a process that has ended was surely over the limit.
+
+        The kernel's peak includes mapped files, and the size of whoever spawned the process.
+        Samples tell that part for a long task. For a brief one page faults do: new memory takes
+        one for each page, a file that is read takes one for many, and one that is written shows
+        in the blocks written. In a long task, faults also add up from memory long since freed.
+        """
+        whole = usage.ru_maxrss * 1024
+        if whole <= self.peak:
+            return False
+        own = whole - self._most_discounted
+        if is_brief:
+            own = min(own, usage.ru_minflt * resource.getpagesize() - usage.ru_oublock * 512)
+        self.peak = max(self.peak, own)
+        return is_brief and 0 < self._limit < own and own > 0.8 * whole
 
 
-def is_childs_own(peak: int) -> bool:
-    """The kernel counts a spawned process as having been at least as large as its parent."""
-    return peak > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 + (4 << 20)
+def _sizes(process: Process, file: str) -> dict[bytes, int]:
+    text = processes.read_file(f"/proc/{process.pid}/{file}")
+    return {name: int(size) * 1024 for name, size in _SIZE.findall(text)}
+
+
+def _quick_size(process: Process) -> int:
+    status = _sizes(process, "status")
+    rss, anonymous, shared, locked = (
+        status.get(name, 0) for name in (b"VmRSS", b"RssAnon", b"RssShmem", b"VmLck")
+    )
+    return max(anonymous + shared, min(locked, rss))
+
+
+def _shares(bounds: dict[Process, int], limit: int) -> dict[Process, int]:
+    """Each process's part of the pages that it has in common with others, up to its bound."""
+    shares, spaces = {}, {}
+    for process, bound in bounds.items():
+        rollup = _sizes(process, "smaps_rollup")
+        if b"Pss_Anon" not in rollup:  # It has gone, or is closed to us as a setuid program is.
+            shares[process] = min(bound, _quick_size(process))
+            continue
+        space = spaces[process.pid] = rollup[b"Rss"], rollup[b"Pss_Anon"]
+        if spaces.get(process.parent) == space:
+            continue  # Between vfork and exec, a child shows all of its parent's memory.
+        shared = rollup[b"Pss_Shmem"]
+        if shared and limit:
+            # A file in /dev/shm that is only read may be anyone's, like a database kept there.
+            maps = processes.read_file(f"/proc/{process.pid}/smaps")
+            shared = min(shared, 1024 * sum(map(int, _WRITABLE_SHARED.findall(maps))))
+        private = max(rollup[b"Pss_Anon"] - rollup[b"LazyFree"], 0)
+        shares[process] = min(bound, max(private + shared, rollup[b"Locked"]))
+    return shares

@@ -55,7 +55,8 @@ def every_process() -> list[Process]:
 
 
 def in_cgroup(cgroup: str) -> list[Process]:
-    return _describe_all(map(int, read_file(f"{cgroup}/cgroup.procs").split()))
+    # The kernel may list a process twice.
+    return _describe_all(map(int, dict.fromkeys(read_file(f"{cgroup}/cgroup.procs").split())))
 
 
 def _describe_all(pids: Iterable[int]) -> list[Process]:
@@ -79,15 +80,6 @@ def own_tree(cgroup: str = "") -> list[Process]:
     me = os.getpid()
     found = in_cgroup(cgroup) if cgroup else families([me], every_process())
     return [process for process in found if process.pid != me]
-
-
-def proportional_size(process: Process) -> int:
-    """Resident memory, with each shared page divided among those that share it."""
-    for line in read_file(f"/proc/{process.pid}/smaps_rollup").splitlines():
-        if line.startswith(b"Pss:"):
-            return int(line.split()[1]) * 1024
-    now = describe(process.pid)
-    return now.resident if now else 0
 
 
 def exit_status(pid: int, handle: int) -> int:

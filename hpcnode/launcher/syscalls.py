@@ -1,11 +1,21 @@
-"""Calls that a Python built for an old C library lacks, as conda's does. The kernel has them."""
+"""System calls that Python lacks: always, or when built for an old C library, as conda's is."""
 
 import ctypes
+import errno
 import os
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # the same on x86, Arm, POWER, RISC-V and s390
 _CLOSE_ON_EXEC = 1
+_SETGROUPS = {  # by `uname -m`
+    "x86_64": 116,
+    "aarch64": 159,
+    "riscv64": 159,
+    "loongarch64": 159,
+    "ppc64le": 81,
+    "ppc64": 81,
+    "s390x": 206,
+}
 
 
 def _checked(result: int) -> int:
@@ -26,3 +36,12 @@ def pidfd_open(pid: int) -> int:
 
 def pidfd_send_signal(handle: int, number: int) -> None:
     _checked(_libc.syscall(*map(ctypes.c_long, (_PIDFD_SEND_SIGNAL, handle, number, 0, 0))))
+
+
+def set_thread_groups(groups: list[int]) -> None:
+    """The C library's `setgroups` would change every thread of the process."""
+    number = _SETGROUPS.get(os.uname().machine)
+    if number is None or ctypes.sizeof(ctypes.c_long) != 8:
+        raise OSError(errno.ENOSYS, "A user's groups cannot be taken on with this processor type")
+    array = (ctypes.c_uint * len(groups))(*groups)
+    _checked(_libc.syscall(ctypes.c_long(number), ctypes.c_long(len(groups)), array))

@@ -7,6 +7,7 @@ import errno
 import fcntl
 import hashlib
 import os
+import pwd
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -231,13 +232,17 @@ def _passing_name(digest: str, mode: int) -> str:
 
 @contextmanager
 def rights_of(account: tuple[int, int] | None) -> Iterator[None]:
-    """Have this thread of a root process use files as that user and group, and no other thread."""
+    """Have this thread of a root process use files as that user and group, with the user's
+    further groups and none of the daemon's. No other thread is changed."""
     if account is None or os.geteuid() != 0:
         yield
         return
     import ctypes
 
-    libc = ctypes.CDLL(None)
+    from hpcnode.launcher.syscalls import set_thread_groups
+
+    libc, own_groups = ctypes.CDLL(None), os.getgroups()
+    set_thread_groups(_groups_of(account[0]))
     try:
         for change, number in ((libc.setfsgid, account[1]), (libc.setfsuid, account[0])):
             change(ctypes.c_uint(number))
@@ -247,3 +252,12 @@ def rights_of(account: tuple[int, int] | None) -> Iterator[None]:
     finally:
         libc.setfsuid(0)
         libc.setfsgid(ctypes.c_uint(os.getegid()))
+        set_thread_groups(own_groups)
+
+
+def _groups_of(uid: int) -> list[int]:
+    try:
+        entry = pwd.getpwuid(uid)
+    except KeyError:  # removed since its task began
+        return []
+    return os.getgrouplist(entry.pw_name, entry.pw_gid)

@@ -1,0 +1,86 @@
+"""Which memory counts against `--memory`."""
+
+import os
+import subprocess
+import sys
+import tempfile
+
+import pytest
+
+from hpcnode.launcher import memory, processes
+from hpcnode.model.limits import MIB
+from tests.compute.helpers import run
+from tests.support.needs import needs_programs
+
+MAP = """import mmap, sys, time
+file = open(sys.argv[1], 'r+b')
+pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ | mmap.PROT_WRITE * ({write}))
+for at in range(0, len(pages), 4096):
+    if {write}:
+        pages[at] = 1
+    pages[at]
+time.sleep({stay})
+"""
+
+
+def run_python(cluster, code, *words):
+    return run(cluster, [sys.executable, "-Sc", code, *words], memory="40M")[0]
+
+
+@pytest.mark.parametrize(
+    ("place", "write", "stay"),
+    [
+        ("/var/tmp", False, 0),
+        ("/var/tmp", False, 0.3),
+        ("/var/tmp", True, 0),
+        ("/dev/shm", False, 0.3),
+    ],
+)
+def test_a_mapped_file_is_not_the_tasks_memory(cluster, place, write, stay):
+    with tempfile.NamedTemporaryFile(dir=place) as file:
+        file.write(bytes(60 * MIB))
+        file.flush()
+        os.fsync(file.fileno())
+        task = run_python(cluster, MAP.format(write=write, stay=stay), file.name)
+    assert task.state == "Finished", task.message
+    assert task.history[0].peak_memory_bytes < 40 * MIB
+
+
+@pytest.mark.parametrize("flags", ["MAP_SHARED", "MAP_PRIVATE"])
+def test_mapped_memory_with_no_file_behind_it_counts(cluster, flags):
+    code = f"""import mmap, time
+pages = mmap.mmap(-1, 80 << 20, mmap.{flags})
+for at in range(0, len(pages), 4096):
+    pages[at] = 1
+time.sleep(600)"""
+    assert run_python(cluster, code).cause == "out_of_memory"
+
+
+def test_memory_that_was_given_back_lazily_does_not_count(cluster):
+    code = """import mmap, time
+kept = []
+for _ in range(5):
+    kept.append(mmap.mmap(-1, 20 << 20, mmap.MAP_PRIVATE))
+    for at in range(0, 20 << 20, 4096):
+        kept[-1][at] = 1
+    kept[-1].madvise(mmap.MADV_FREE)
+time.sleep(0.3)"""
+    assert run_python(cluster, code).state == "Finished"
+
+
+@needs_programs("gcc")
+def test_a_child_between_vfork_and_exec_adds_nothing(tmp_path):
+    source = """#include <stdlib.h>
+        #include <string.h>
+        #include <unistd.h>
+        int main() {
+            char *held = memset(malloc(30 << 20), 1, 30 << 20);
+            if (!vfork()) { write(1, held, 1); read(0, held, 1); _exit(0); }
+        }"""
+    subprocess.run(["gcc", "-xc", "-o", tmp_path / "a", "-"], input=source.encode(), check=True)
+    with subprocess.Popen(tmp_path / "a", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        parent.stdout.read(1)
+        tree = processes.families([parent.pid], processes.every_process())
+        meter = memory.Meter(40 * MIB)
+        assert len(tree) == 2 and meter.sample(tree) is None
+        assert 30 * MIB <= meter.peak < 32 * MIB
