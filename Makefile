@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in /usr/bin/python3 python3 python3.14 python3.13 python
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: setup demo test test-slow test-clients soak chaos bench dist dist-standalone lint clean
+.PHONY: setup demo test test-slow test-clients test-oldest soak chaos bench dist dist-standalone lint clean
 
 setup: $(READY)
 
@@ -34,6 +34,19 @@ test-slow: $(READY)
 
 test-clients: $(READY) .venv-clients/ready
 	tests/clients/run $(BIN)/pytest -n 3 tests/clients
+
+# RHEL 9's SQLite, loaded in place of the system's. Needs micromamba and gcc.
+OLD := $(CURDIR)/.venv-sqlite
+$(OLD)/calls.so: tests/support/newer_sqlite_calls.c
+	micromamba create --quiet --yes --always-copy -p $(OLD) -c conda-forge sqlite=3.34
+	gcc -shared -fPIC -o $@ $<
+
+test-oldest: $(READY) $(OLD)/calls.so
+	LD_PRELOAD=$(OLD)/lib/libsqlite3.so.0:$(OLD)/calls.so HPCNODE_TESTS_SQLITE=3.34 \
+		$(BIN)/pytest -n 4 -m "not slow" \
+		tests/appliance/test_oldest.py tests/cli/test_jobs.py tests/client/test_api.py \
+		tests/faults/test_backup.py tests/faults/test_database.py tests/faults/test_full_disk.py \
+		tests/faults/test_earlier_releases.py tests/grid/test_usage.py tests/staging
 
 FIRST ?= 0
 SEEDS ?= 2000

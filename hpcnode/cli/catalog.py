@@ -28,7 +28,7 @@ SECTIONS = {
         "site": ("site", "Link this cluster with others."),
         "account": ("account", "Manage the accounts of users from other sites."),
         "app": ("app", "List the applications that jobs can name."),
-        "config": ("config", "Check and show configuration."),
+        "config": ("config", "Check and show configuration; write out samples."),
         "service": ("service", "Install a role as a systemd service."),
         "backup": ("backup", "Copy the head's state to a file."),
         "restore": ("backup", "Bring the head's state back from a file."),
@@ -48,6 +48,7 @@ VERB_MODULES = {
     **dict.fromkeys(("job submit", "job new", "job add", "job check"), "submit"),
     **dict.fromkeys(("job list", "job view", "job listtasks", "job why"), "job_views"),
     "job fetch": "fetch",
+    "config samples": "samples",
     **dict.fromkeys(
         ("cluscfg setcreds", "cluscfg delcreds", "cluscfg revoke", "cluscfg token"), "login"
     ),

@@ -60,6 +60,7 @@ OBJECTS: dict[str, tuple[str, tuple[str, ...]]] = {
     "tenancy": ("`account who`", _keys(Tenancy)),
     "application": ("`app list`", _keys(AppView)),
     "checked file": ("`config check`", ("file", "role", "warnings")),
+    "samples": ("`config samples`", ("written", "kept")),
     "service": ("`service install`", ("unit", "config", "node", "next")),
     "backup": ("`backup`", ("file", "cluster", "bytes")),
     "restoration": ("`restore`", _keys(Restored)),

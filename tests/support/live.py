@@ -110,6 +110,8 @@ class LiveCluster:
             "XDG_CONFIG_HOME": str(self.folder / "config"),
             "HPCNODE_SCHEDULER": self.socket,
         }
+        if "HPCNODE_TESTS_SQLITE" in os.environ:  # see `make test-oldest`
+            self.env["LD_PRELOAD"] = os.environ["LD_PRELOAD"]
         self.nodes = {}
         argv = [*prefix, program, "head", "--config", str(self.config_file), "--listen", listen]
         argv += ["--state-dir", str(self.folder / "head"), "--socket", self.socket]

@@ -64,7 +64,11 @@ def read_profile(path: str) -> Profile:
     for command, (known, groups) in _COMMANDS.items():
         words = getattr(profile, command)
         if not words and command != "details":
-            raise source.error((), f"It has no {command} command.", "See conf/sites/slurm.toml.")
+            raise source.error(
+                (),
+                f"It has no {command} command.",
+                "See sites/slurm.toml from `hpcnode config samples`.",
+            )
         for name in _PLACEHOLDER.findall(" ".join(words)):
             if name not in known:
                 cause = f"{command} has no placeholder {quoted(name)}."
