@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 
 from hpcnode.cli.config import read_checked, role_of
 from hpcnode.cli.config_doubts import account_doubts, file_doubts
+from hpcnode.cli.remembered import RememberedOptions
 from hpcnode.client.connection import Connection
 from hpcnode.compute.containment import Cgroups
 from hpcnode.compute.membership import Membership
@@ -172,7 +173,8 @@ class Examination:
             except HpcnodeError as error:
                 yield _failed(error)
         for config in self._members():
-            membership = Membership(self._folder(config), config.name, None, config.head)
+            address = RememberedOptions.of(config).apply(config, {}).head
+            membership = Membership(self._folder(config), config.name, None, address)
             self._skew = time.time() - trio.run(_time_at_head, membership)
             yield "ok", f"The head answers the node {membership.name}, and knows its certificate."
 

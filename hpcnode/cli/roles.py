@@ -1,11 +1,13 @@
 """`hpcnode head` and `hpcnode compute`: options, logging, signals and readiness."""
 
 import logging
+import math
 import os
 import signal
 import socket
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import structs
@@ -41,24 +43,50 @@ def _notify(state: str) -> None:
             log.warning(f"systemd could not be told of the state: {error.strerror}.")
 
 
+def _or_refusal(load: Callable[[], Config]) -> Config | HpcnodeError:
+    try:
+        return load()
+    except HpcnodeError as error:
+        return error
+
+
 def _run_role(
-    load: Callable[[], Config],
-    start: Callable[["trio.Nursery", Config, "trio.abc.ReceiveChannel[Config]"], Awaitable[None]],
+    args: Args,
+    read: Callable[[str | None], Config],
+    start: Callable[
+        ["trio.Nursery", Config, "trio.abc.ReceiveChannel[Config | HpcnodeError]"], Awaitable[None]
+    ],
+    *,
+    token: str | None = None,
+    on_reload: Callable[[], None] = lambda: None,
 ) -> None:
     import trio
+
+    from hpcnode.cli.remembered import RememberedOptions
 
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     logging.basicConfig(handlers=[handler])
     logging.raiseExceptions = False  # A log on a full disk must not stop the role.
     log.setLevel(logging.INFO)
-    config = load()
+    in_file = read(args["config"])
+    given = args.terms(type(in_file))
+    options = RememberedOptions.of(structs.replace(in_file, **given), forget=bool(args["forget"]))
+    options.take_token(token)
+    config = options.apply(in_file, given)
+    options.announce(config, given)
+
+    def load() -> Config:
+        changed = options.apply(read(args["config"]), given)
+        options.save()
+        return changed
 
     async def main() -> None:
-        reload, reloads = trio.open_memory_channel[Config](16)
+        reload, reloads = trio.open_memory_channel[Config | HpcnodeError](math.inf)
 
         async def begin(nursery: trio.Nursery) -> None:
             await start(nursery, config, reloads)
+            options.save()
             _notify("READY=1")
 
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
@@ -67,10 +95,8 @@ def _run_role(
                 async for number in signals:
                     if number != signal.SIGHUP:
                         break
-                    try:
-                        await reload.send(load())
-                    except HpcnodeError as error:
-                        log.error(f"The old settings stay in force. {error}")
+                    reload.send_nowait(_or_refusal(load))
+                    on_reload()
                 _notify("STOPPING=1")
                 nursery.cancel_scope.cancel()
         log.info("Stopped. Running tasks go on.")
@@ -91,12 +117,18 @@ def head(args: Args) -> None:
     from hpcnode.formats.config import read_head_config
     from hpcnode.head.role import serve_head
 
-    def load() -> HeadConfig:
-        return structs.replace(read_head_config(args["config"]), **args.terms(HeadConfig))
+    reload_own_node: Callable[[], None] | None = None
+
+    def on_reload() -> None:
+        if reload_own_node:
+            reload_own_node()
 
     async def start(
-        nursery: "trio.Nursery", config: HeadConfig, reloads: "trio.abc.ReceiveChannel[HeadConfig]"
+        nursery: "trio.Nursery",
+        config: HeadConfig,
+        reloads: "trio.abc.ReceiveChannel[HeadConfig | HpcnodeError]",
     ) -> None:
+        nonlocal reload_own_node
         running = await nursery.start(serve_head, config, reloads)
         if running.engine.fault:
             return
@@ -109,9 +141,9 @@ def head(args: Args) -> None:
                 flush=True,
             )
         if args["compute"]:
-            await _start_own_node(nursery, running)
+            reload_own_node = await _start_own_node(nursery, running)
 
-    _run_role(load, start)
+    _run_role(args, read_head_config, start, on_reload=on_reload)
 
 
 async def _token(running: "Head", *, approve: bool, seconds: float) -> str:
@@ -122,41 +154,48 @@ async def _token(running: "Head", *, approve: bool, seconds: float) -> str:
     return str(token)
 
 
-async def _start_own_node(nursery: "trio.Nursery", running: "Head") -> None:
+async def _start_own_node(nursery: "trio.Nursery", running: "Head") -> Callable[[], None]:
+    """Returns what makes the node read its configuration again."""
     import trio
 
     from hpcnode.compute.role import serve_compute
     from hpcnode.formats.config import read_compute_config
 
-    config = structs.replace(read_compute_config(None), state_dir=str(running.folder / "compute"))
+    def load() -> ComputeConfig:
+        return structs.replace(read_compute_config(None), state_dir=str(running.folder / "compute"))
+
+    config = load()
     token = await _token(running, approve=True, seconds=600)
-    sender, reloads = trio.open_memory_channel[ComputeConfig](0)
+    sender, reloads = trio.open_memory_channel[ComputeConfig | HpcnodeError](math.inf)
 
     async def serve(*, task_status: "trio.TaskStatus[None]" = trio.TASK_STATUS_IGNORED) -> None:
         with sender:
             try:
                 await serve_compute(config, token, reloads, task_status=task_status)
             except* HpcnodeError as group:
-                log.error(f"This machine's node has stopped: {group.exceptions[0]}")
+                fault = f"This machine's node has stopped: {group.exceptions[0]}"
+                running.engine.set_fault("own node", fault)
+
+    def reload() -> None:
+        with suppress(trio.ClosedResourceError):
+            sender.send_nowait(_or_refusal(load))
 
     nursery.start_soon(serve)
+    return reload
 
 
 def compute(args: Args) -> None:
     from hpcnode.compute.role import serve_compute
     from hpcnode.formats.config import read_compute_config
 
-    def load() -> ComputeConfig:
-        return structs.replace(read_compute_config(args["config"]), **args.terms(ComputeConfig))
-
     async def start(
         nursery: "trio.Nursery",
         config: ComputeConfig,
-        reloads: "trio.abc.ReceiveChannel[ComputeConfig]",
+        reloads: "trio.abc.ReceiveChannel[ComputeConfig | HpcnodeError]",
     ) -> None:
         await nursery.start(serve_compute, config, args["join"], reloads)
 
-    _run_role(load, start)
+    _run_role(args, read_compute_config, start, token=args["join"])
 
 
 _CONFIG = Option(
@@ -178,6 +217,7 @@ COMMANDS = [
                 HeadConfig, "Options", only=("state_dir", "socket", "listen", "advertise")
             ),
             Option("compute", "Also run a compute node on this machine."),
+            Option("forget", "Drop the --listen and --advertise of earlier starts."),
         ],
         details=_SIGNALS,
         example="hpcnode head --compute",
@@ -194,6 +234,7 @@ COMMANDS = [
             *term_options(
                 ComputeConfig, "Options", only=("state_dir", "name", "cores", "memory", "head")
             ),
+            Option("forget", "Drop the --head, --cores and --memory of earlier starts."),
         ],
         details=_SIGNALS,
         example="hpcnode compute --join hpc1...",

@@ -163,6 +163,7 @@ def _join(args: Args, config: ComputeConfig) -> str:
 
     import trio
 
+    from hpcnode.cli.remembered import RememberedOptions
     from hpcnode.compute.machine import Machine
     from hpcnode.compute.membership import Membership
     from hpcnode.security.files import claim_folder
@@ -189,6 +190,9 @@ def _join(args: Args, config: ComputeConfig) -> str:
         membership = Membership(folder, config.name, token, config.head)
         if membership.has_fresh_token or not membership.has_joined:
             trio.run(join, membership)
+        options = RememberedOptions(folder)
+        options.take_token(args["join"])
+        options.save()
     finally:
         os.close(lock)
     return membership.name

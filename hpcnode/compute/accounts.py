@@ -8,7 +8,7 @@ import logging
 import os
 import pwd
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -74,7 +74,14 @@ class Ledger:
 class Guests:
     name = "guests"
 
-    def __init__(self, nursery: trio.Nursery, runner: Runner, ledger: Ledger) -> None:
+    def __init__(
+        self,
+        nursery: trio.Nursery,
+        runner: Runner,
+        ledger: Ledger,
+        set_fault: Callable[[str, str], None],
+    ) -> None:
+        self._set_fault = set_fault
         self._nursery, self._runner, self._ledger = nursery, runner, ledger
         self._turns: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         self._clean: set[str] = set()
@@ -157,6 +164,7 @@ class Guests:
         folders = [self._runner.scratch]
         await trio.to_thread.run_sync(lambda: wipe(self._look_up(name), folders))
         self._clean.add(name)
+        self._set_fault(f"wipe {name}", "")
 
     async def wipe_vacant(self, request: WipeVacant) -> None:
         for name in self._ledger.stored.guests.keys() - request.held:
@@ -170,4 +178,5 @@ class Guests:
                     await self._ledger.note(name, None)
                 except OSError as error:
                     self._clean.discard(name)
-                    log.error("The virtual account %s cannot be wiped: %s.", name, error)
+                    fault = f"The virtual account {name} cannot be wiped: {error}."
+                    self._set_fault(f"wipe {name}", fault)

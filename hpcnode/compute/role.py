@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import trio
+from msgspec import structs
 
 from hpcnode.compute import gpus, machine
 from hpcnode.compute.accounts import Guests, Ledger
@@ -23,6 +24,7 @@ from hpcnode.launcher.protocol import REMOTE_SHELL
 from hpcnode.model.config import ComputeConfig
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.model.places import check_machine_name, default_state_dir, parse_address
+from hpcnode.model.reloading import refusal_fault, restart_fault
 from hpcnode.model.resources import NodeFacts
 from hpcnode.security.files import claim_folder
 from hpcnode.security.tokens import parse_token
@@ -32,13 +34,15 @@ from hpcnode.wire.steps import IsWell, StartStep
 
 log = logging.getLogger(__name__)
 
+Reloads = trio.abc.ReceiveChannel[ComputeConfig | HpcnodeError]
+
 _NEED_A_RESTART = ("name", "state_dir", "cores", "gpus")
 
 
 async def serve_compute(
     config: ComputeConfig,
     token: str | None,
-    reloads: trio.abc.ReceiveChannel[ComputeConfig],
+    reloads: Reloads,
     *,
     task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
 ) -> None:
@@ -66,10 +70,11 @@ class _Role:
     def __init__(self, config: ComputeConfig, membership: Membership, spool: Spool) -> None:
         self._config, self._membership, self._spool = config, membership, spool
         self._machine = machine.Machine(config)
+        self._faults: dict[str, str] = {}
         self._ledger = Ledger(spool.folder.parent, config.virtual_accounts)
 
     async def serve(
-        self, reloads: trio.abc.ReceiveChannel[ComputeConfig], task_status: trio.TaskStatus[None]
+        self, reloads: Reloads, task_status: trio.TaskStatus[None]
     ) -> HpcnodeError | None:
         """Returns a refusal, so that the caller does not get it inside an exception group."""
         refusal = None
@@ -113,7 +118,7 @@ class _Role:
             core, runner, membership, self._facts, spool.boot_id, spool.id, hardware.load
         )
         uplink.handle(Peek, runner.peek)
-        guests = Guests(nursery, runner, self._ledger)
+        guests = Guests(nursery, runner, self._ledger, self._set_fault)
         uplink.handle(FindStrangers, guests.find_strangers)
         uplink.handle(WipeVacant, guests.wipe_vacant)
         self._staging = Staging(core, runner, membership, spool.id)
@@ -131,12 +136,13 @@ class _Role:
 
     def _facts(self) -> NodeFacts:
         containment = self._runner.crew.cgroups.describe()
-        return self._machine.facts(self._config, self._membership.local_address, containment)
+        facts = self._machine.facts(self._config, self._membership.local_address, containment)
+        return structs.replace(facts, faults=tuple(filter(None, self._faults.values())))
 
     async def _take_part(
         self,
         nursery: trio.Nursery,
-        reloads: trio.abc.ReceiveChannel[ComputeConfig],
+        reloads: Reloads,
         task_status: trio.TaskStatus[None],
     ) -> None:
         membership, uplink = self._membership, self._uplink
@@ -169,22 +175,31 @@ class _Role:
             is_wanted = any(grant.gpus for grant in core.running())
             hardware.gpus_busy = await gpus.busy(hardware.gpus) if is_wanted else 0.0
 
-    async def _follow(self, reloads: trio.abc.ReceiveChannel[ComputeConfig]) -> None:
-        async for config in reloads:
+    async def _follow(self, reloads: Reloads) -> None:
+        at_start = self._config
+        async for loaded in reloads:
             try:
-                self._ledger.set_pool(config.virtual_accounts)
+                if isinstance(loaded, HpcnodeError):
+                    raise loaded
+                self._ledger.set_pool(loaded.virtual_accounts)
             except HpcnodeError as error:
-                log.error("The configuration stays as it was. %s", error)
+                self._set_fault("configuration", refusal_fault(error))
                 continue
-            for name in _NEED_A_RESTART:
-                if getattr(config, name) != getattr(self._config, name):
-                    log.warning("The new value of %s takes effect at the next start.", name)
-            before, self._config = (self._facts(), self._config.head), config
-            self._membership.head = config.head
+            before, self._config = (self._facts(), self._config.head), loaded
+            self._membership.head = loaded.head
             self._runner.scratch = self._scratch()
-            self._runner.locale.checkpoint_dir = config.checkpoint_dir
-            if (self._facts(), config.head) != before:
+            self._runner.locale.checkpoint_dir = loaded.checkpoint_dir
+            self._set_fault("configuration", restart_fault(at_start, loaded, _NEED_A_RESTART))
+            if (self._facts(), loaded.head) != before:
                 self._uplink.attend_again()
+
+    def _set_fault(self, source: str, fault: str) -> None:
+        """Log it, and have `cluscfg view` show it until `source` gives an empty one."""
+        if fault != self._faults.get(source, ""):
+            self._faults[source] = fault
+            if fault:
+                log.error("%s", fault)
+            self._uplink.attend_again()
 
 
 async def _shielded_nursery(task_status: trio.TaskStatus[trio.Nursery]) -> None:

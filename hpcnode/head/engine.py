@@ -81,6 +81,14 @@ class Engine:
         settings.configure(self.state, config)
         self.poke()
 
+    def set_fault(self, source: str, fault: str) -> None:
+        """Log it, and show it in `cluscfg view` until `source` gives an empty one."""
+        if not fault:
+            self.faults.pop(source, None)
+        elif fault != self.faults.get(source):
+            self.faults[source] = fault
+            log.error(fault)
+
     def check_writable(self) -> None:
         if self.fault:
             raise Refused(

@@ -106,6 +106,7 @@ class _Metrics:
             amounts = {"allocated": total - free, "free": free}
             yield _by(name, "What approved nodes have, and how much of it jobs hold.", amounts)
         faults = [head.engine.fault, *head.faults.values(), *views.node_faults(state)]
+        faults += head.sites.faults()
         yield GaugeMetricFamily(
             "hpcnode_faults", "Faults that need an administrator.", sum(map(bool, faults))
         )

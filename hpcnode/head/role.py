@@ -10,9 +10,8 @@ from functools import partial
 from pathlib import Path
 
 import trio
-from msgspec import structs
 
-from hpcnode.head import listening
+from hpcnode.head import listening, reloading
 from hpcnode.head.engine import Engine, RolledBack
 from hpcnode.head.files import serving
 from hpcnode.head.grid.terms import read_sites
@@ -24,17 +23,15 @@ from hpcnode.head.store import reads
 from hpcnode.head.store.database import Database, StoreFailure, open_database
 from hpcnode.model import places
 from hpcnode.model.config import HeadConfig
-from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.security.files import claim_folder
 
 log = logging.getLogger(__name__)
 
-_FIXED_AT_START = ("state_dir", "socket", "listen", "advertise", "metrics")
-
 
 async def serve_head(
     config: HeadConfig,
-    reloads: trio.abc.ReceiveChannel[HeadConfig],
+    reloads: trio.abc.ReceiveChannel[HeadConfig | HpcnodeError],
     *,
     task_status: trio.TaskStatus[Head] = trio.TASK_STATUS_IGNORED,
 ) -> None:
@@ -56,8 +53,7 @@ async def serve_head(
             nursery.start_soon(purge_for_ever, head)
             head.spawn(head.sites.serve)
             task_status.started(head)
-            async for changed in reloads:
-                _reload(head, changed)
+            await reloading.follow(head, reloads)
     finally:
         os.close(lock)
 
@@ -106,18 +102,3 @@ async def _listen(head: Head, config: HeadConfig, nursery: trio.Nursery) -> None
             trio.serve_listeners, partial(server.serve, is_local=is_local), [listener]
         )
     log.info(f"Listening on {places.format_address(host or '*', port)} and {path}.")
-
-
-def _reload(head: Head, config: HeadConfig) -> None:
-    try:
-        read_sites(config)
-    except BadInput as error:
-        log.error(f"The configuration was not reloaded. {error}")
-        return
-    old = head.engine.config
-    for name in _FIXED_AT_START:
-        if getattr(config, name) != getattr(old, name):
-            log.warning(f"The new value of {name} takes effect at the next start.")
-    kept = {name: getattr(old, name) for name in _FIXED_AT_START}
-    head.engine.configure(structs.replace(config, **kept))
-    log.info("Reloaded the configuration.")

@@ -64,8 +64,12 @@ class Head:
         async def guarded() -> None:
             try:
                 await work(*arguments)
-            except Exception:
+            except Exception as error:
                 log.exception("A background task of the head failed.")
+                self.faults["background"] = (
+                    f"A background task of the head failed with {type(error).__name__}. "
+                    "Report the log, and restart the head."
+                )
 
         self.nursery.start_soon(guarded)
 

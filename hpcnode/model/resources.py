@@ -53,6 +53,7 @@ class NodeFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     containment: str = ""  # in words: what holds process trees and memory limits here
     release: str = ""
     protocol: int = 1  # the newest that it speaks; the head sends it nothing newer
+    faults: tuple[str, ...] = ()  # they need an administrator, though the node takes work
 
     @property
     def capacity(self) -> Share:

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +20,7 @@ from msgspec import structs
 from hpcnode.formats.files import read_bytes
 from hpcnode.formats.job_xml import parse_job_xml, write_job_xml
 from hpcnode.head.admission.turns import Turns, part_of
+from hpcnode.head.core import activation
 from hpcnode.model import limits, places
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 REWRITTEN = 1
+PARAMETERS = ("submission_filter", "activation_filter")
 
 _KEPT_BYTES = 1000  # of the output's start, and of its end
 _FILE_VARIABLE = "HPCNODE_JOB_FILE"
@@ -53,12 +55,21 @@ class Question:
     def is_activation(self) -> bool:
         return self.action == "activate"
 
+    @property
+    def parameter(self) -> str:
+        return "activation_filter" if self.is_activation else "submission_filter"
+
 
 @dataclass(frozen=True, slots=True)
 class Answer:
     code: int | None  # `None` if it gave none; `said` then tells why
     said: str
     terms: JobSpec | None = None  # the job as a submission filter rewrote it
+    failure: str = ""  # with no code: why, without what it printed, which may quote the job
+
+
+def _no_answer(failure: str, printed: str = "") -> Answer:
+    return Answer(None, f"{failure} {printed}".rstrip(), failure=failure)
 
 
 class _Workshop:
@@ -102,10 +113,31 @@ async def ask(head: "Head", question: Question) -> Answer:
                 answer = await _ask_in(head, Path(own, "job.xml"), question)
         except OSError as error:
             reason = error.strerror or error
-            answer = Answer(None, f"{quoted(question.program)} could not be run: {reason}.")
+            answer = _no_answer(f"{quoted(question.program)} could not be run: {reason}.")
     if answer.code is None:
         log.warning(f"The filter {printable(question.program)} gave no answer. {answer.said}")
+    _note_health(head, question, answer)
     return answer
+
+
+def _note_health(head: "Head", question: Question, answer: Answer) -> None:
+    if question.program != getattr(head.state.params, question.parameter):
+        return  # It was replaced while it ran.
+    failure, fault = answer.failure, ""
+    if question.is_activation and (answer.code or 0) > activation.FAIL:
+        failure = f"It gave the unknown exit code {answer.code}."
+    if failure:
+        fault = f"The {question.parameter} failed on the last job that it was given. {failure}"
+    head.engine.set_fault(question.parameter, fault)
+
+
+def check_programs(head: "Head", parameters: Iterable[str]) -> None:
+    """Judge these filters anew, since their settings may have changed."""
+    for name in parameters:
+        program, fault = getattr(head.state.params, name), ""
+        if program and not shutil.which(program):
+            fault = f"The {name} {quoted(program, 200)} is not a program that can be run."
+        head.engine.set_fault(name, fault)
 
 
 async def _ask_in(head: "Head", file: Path, question: Question) -> Answer:
@@ -121,17 +153,18 @@ async def _ask_in(head: "Head", file: Path, question: Question) -> Answer:
     code, text = await _run(argv, environment, question.seconds)
     said = _one_line(text)
     if code is None:
-        return Answer(None, f"It timed out after {format_duration(question.seconds)}. {said}")
+        return _no_answer(f"It timed out after {format_duration(question.seconds)}.", said)
     if code < 0:
-        return Answer(None, f"It crashed with signal {-code}. {said}")
+        return _no_answer(f"It crashed with signal {-code}.", said)
     if code == REWRITTEN and _PYTHON_CRASH.search(text):
-        return Answer(None, f"It crashed: {_one_line(text.strip().splitlines()[-1])}")
+        last_line = _one_line(text.strip().splitlines()[-1])
+        return Answer(None, f"It crashed: {last_line}", failure="It crashed.")
     if code != REWRITTEN or question.is_activation:
         return Answer(code, said)
     try:
         return Answer(code, said, await trio.to_thread.run_sync(_read, file, size))
     except BadInput as error:
-        return Answer(None, f"It left a job that cannot be read. {error.cause}")
+        return _no_answer("It left a job that cannot be read.", error.cause)
 
 
 def _write(file: Path, question: Question) -> int:

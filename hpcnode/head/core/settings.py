@@ -23,6 +23,11 @@ def _in_force(config: HeadConfig, overrides: Mapping[str, str]) -> Params:
     return Params(**{**structs.asdict(config.params), **values})
 
 
+def check(state: HeadState, config: HeadConfig) -> None:
+    """Raises if the file's parameters do not go with those that were set."""
+    _in_force(config, state.table("params", str))
+
+
 def configure(state: HeadState, config: HeadConfig) -> None:
     state.config = config
     before = state.params

@@ -207,4 +207,6 @@ def node_faults(state: HeadState) -> list[str]:
             faults.append(
                 f"Node {node.name} still has release {node.record.facts.release}: upgrade it."
             )
+        if node.connected:
+            faults += [f"Node {node.name}: {text[:1000]}" for text in node.record.facts.faults[:5]]
     return faults[:50]

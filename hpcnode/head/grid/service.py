@@ -125,6 +125,14 @@ class Sites:
             log.warning(f"Site {site}: {trouble}")
         self.troubles[site] = trouble
 
+    def faults(self) -> list[str]:
+        state = self._head.state
+        return [
+            f"Site {site} is Unreachable: {self.troubles[site]}"
+            for site in destinations.site_names(state)
+            if site in self.troubles and site not in state.grid.peers
+        ]
+
     async def run_lane(self, site: str, is_for_files: bool, link: Link) -> None:
         head, session, key = self._head, self.new_session(), (site, is_for_files)
         is_barred = trio.current_time() < self._barred_until.get(site, 0.0)

@@ -18,7 +18,7 @@ from hpcnode.model.errors import NotPermitted, Refused
 from hpcnode.version import VERSION
 from hpcnode.wire import backup as wire
 from hpcnode.wire.framing import Reply
-from hpcnode.wire.link import Link
+from hpcnode.wire.link import LINK_ERRORS, Link
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +61,14 @@ async def _send_backup(head: Head, link: Link) -> None:
         for path in sorted(paths):
             await _send_file(link, str(path.relative_to(copy)), path)
         await _send(link, None)
+        head.engine.set_fault("backup", "")
+    except Refused as refusal:
+        head.engine.set_fault("backup", f"The last backup failed. {refusal}")
+        raise
+    except LINK_ERRORS:
+        fault = "The last backup was broken off, as by a full disk at its target. Take another."
+        head.engine.set_fault("backup", fault)
+        raise
     finally:
         if copy:
             with trio.CancelScope(shield=True):
@@ -73,7 +81,8 @@ def _files_in(folder: Path) -> list[Path]:
 
 def _link_files(head: Head, copy: Path) -> list[Path]:
     """Give the state's files second names in `copy`. Returns the databases, which need more."""
-    left_out = ("lock", "lost+found", "compute", "filters", head.database.copies.name)
+    of_this_machine = ("lock", "lost+found", "options.json")
+    left_out = (*of_this_machine, "compute", "filters", head.database.copies.name)
     # Of the head's own node only the identity: its spool is of this machine and this moment.
     sources = [head.folder / "compute" / "membership.json"]
     for entry in head.folder.iterdir():

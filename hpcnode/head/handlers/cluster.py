@@ -4,6 +4,7 @@ import shutil
 from collections import Counter
 from typing import Any
 
+from hpcnode.head.admission import filters
 from hpcnode.head.callers import Caller
 from hpcnode.head.core import settings, views
 from hpcnode.head.handlers.registry import Access, handles
@@ -45,6 +46,7 @@ async def view_cluster(head: Head, caller: Caller, request: r.ViewCluster) -> Cl
         licenses={n: {"total": size, "used": held[n]} for n, size in state.config.licenses.items()},
         faults=[
             *filter(None, (head.engine.fault, *head.faults.values())),
+            *head.sites.faults(),
             *views.node_faults(state),
         ],
         user=caller.name,
@@ -66,6 +68,8 @@ async def set_params(head: Head, caller: Caller, request: r.SetParams) -> dict[s
                 "Give the full path of an executable file.",
             )
     settings.set_params(head.state, request.values)
+    changed = {find_term(Params, key).name for key in request.values}
+    filters.check_programs(head, changed.intersection(filters.PARAMETERS))
     return write_terms(head.state.params)
 
 

@@ -1,0 +1,51 @@
+"""Putting a new configuration in force, and showing what is wrong with it until it is mended."""
+
+import grp
+import logging
+
+import trio
+from msgspec import structs
+
+from hpcnode.head.admission import filters
+from hpcnode.head.core import settings
+from hpcnode.head.grid.terms import read_sites
+from hpcnode.head.service import Head
+from hpcnode.model.config import HeadConfig
+from hpcnode.model.errors import HpcnodeError
+from hpcnode.model.reloading import refusal_fault, restart_fault
+from hpcnode.model.text import quoted
+
+log = logging.getLogger(__name__)
+
+_FIXED_AT_START = ("state_dir", "socket", "listen", "advertise", "metrics")
+
+
+async def follow(head: Head, reloads: trio.abc.ReceiveChannel[HeadConfig | HpcnodeError]) -> None:
+    await _check_names(head)
+    async for loaded in reloads:
+        try:
+            if isinstance(loaded, HpcnodeError):
+                raise loaded
+            read_sites(loaded)
+            settings.check(head.state, loaded)
+        except HpcnodeError as error:
+            head.engine.set_fault("configuration", refusal_fault(error))
+            continue
+        old = head.engine.config
+        head.engine.set_fault("configuration", restart_fault(old, loaded, _FIXED_AT_START))
+        kept = {name: getattr(old, name) for name in _FIXED_AT_START}
+        head.engine.configure(structs.replace(loaded, **kept))
+        await _check_names(head)
+        log.info("Reloaded the configuration.")
+
+
+async def _check_names(head: Head) -> None:
+    """A valid file may name what this machine lacks."""
+    filters.check_programs(head, filters.PARAMETERS)
+    fault = ""
+    if group := head.state.config.admin_group:
+        try:
+            await trio.to_thread.run_sync(grp.getgrnam, group, abandon_on_cancel=True)
+        except (KeyError, ValueError):
+            fault = f"admin_group: there is no group {quoted(group)}. Mend that, and reload."
+    head.engine.set_fault("admin_group", fault)
