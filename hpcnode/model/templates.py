@@ -17,7 +17,7 @@ from hpcnode.model.states import TaskKind
 from hpcnode.model.term_limits import Limit, bounded, breach, check_limit, describe, show
 from hpcnode.model.terms import find_term, given_terms, terms_of
 from hpcnode.model.text import quoted
-from hpcnode.model.units import Span
+from hpcnode.model.units import Span, format_duration
 from hpcnode.model.validation import check_job_terms, check_task
 
 DEFAULT_NAME = "Default"
@@ -30,6 +30,7 @@ _NOT_ON_NODE_TASKS = (
     *_SIZES,
     *_MEMORIES,
     *("gpus", "required_nodes", "depend", "sweep", "retries", "checkpointable", "max_parallel"),
+    "max_checkpoints",
 )
 
 
@@ -166,6 +167,8 @@ def _fill_task(template: Template, task: TaskSpec) -> TaskSpec:
     changes: dict[str, Any] = {}
     for name, limit in template.task_limits.items():
         value = getattr(task, name)
+        if name == "max_checkpoints" and not task.checkpointable:
+            continue
         if name in _SIZES and value:
             changes[name] = _bounded_size(limit, value, 1)
         elif value is None and name not in (*_SIZES, *skipped):
@@ -187,10 +190,20 @@ def _unit_of(job: JobSpec) -> str:
 
 def _task_need(job: JobSpec, unit: str) -> int:
     """The least that the job must hold for its largest task."""
-    needs = [getattr(task, unit).low or 1 for task in job.tasks if getattr(task, unit)]
-    if unit != "sockets":
-        needs += [len(task.required_nodes or ()) for task in job.tasks]
+    needs = [_least(task, unit) for task in job.tasks]
+    if unit != "sockets":  # It holds the required nodes of all its tasks at once.
+        needs.append(len({name for task in job.tasks for name in task.required_nodes or ()}))
     return max([1, *needs])
+
+
+def _least(task: TaskSpec, unit: str) -> int:
+    """The task's least size, which its required nodes and its cores a node or rank may raise."""
+    size = getattr(task, unit)
+    least = max((size and size.low) or 1, len(set(task.required_nodes or ())))
+    if unit == "cores":
+        grain = task.cores_per_node or task.cores_per_rank or 1
+        return max(-(-least // grain), _least(task, "nodes")) * grain
+    return least
 
 
 def _has_max(limits: dict[str, Limit], name: str) -> bool:
@@ -202,6 +215,15 @@ def _binding_sizes(template: Template, unit: str) -> list[str]:
     is_free = template.limits_by_unit and _has_max(template.limits, unit)
     names = [unit, "nodes"] if unit == "cores" and not is_free else [unit]
     return [name for name in names if name in template.limits]
+
+
+def size_maximums(template: Template, job: JobSpec) -> dict[str, int]:
+    """The most that the job may hold, in each unit that binds it."""
+    return {
+        name: int(most)
+        for name in _binding_sizes(template, _unit_of(job))
+        if (most := template.limits[name].max) is not None
+    }
 
 
 def _bounded_size(limit: Limit, size: Span, need: int) -> Span | None:
@@ -235,6 +257,22 @@ def check_limits(template: Template, job: JobSpec) -> None:
         _check_task(template, task)
 
 
+def check_release_time(template: Template, job: JobSpec, usual: float) -> None:
+    """A node release task runs after the job's time limit. All may take the `usual` seconds."""
+    limit = template.limits.get("runtime")
+    if limit is None or limit.max is None or _has_max(template.task_limits, "runtime"):
+        return
+    left = limit.max - (job.runtime or limit.max)
+    allowed = max(left, usual, template.task_defaults.runtime or 0)
+    for task in job.tasks:
+        if task.kind is TaskKind.NODE_RELEASE and (task.runtime or 0) > allowed:
+            raise Refused(
+                f"The template {quoted(template.name)} allows a runtime of "
+                f"{describe(JobSpec, 'runtime', limit)}, which includes node release.",
+                f"Give that task at most {format_duration(allowed)}, or the job less.",
+            )
+
+
 def _check_other_unit(template: Template, holder: type[Struct], name: str, unit: str) -> None:
     """How many cores a node or a socket has is unknown here, so such a size cannot be judged."""
     limits = template.limits if holder is JobSpec else template.task_limits
@@ -256,8 +294,11 @@ def _check_node_groups(template: Template, job: JobSpec) -> None:
 def _check_task(template: Template, task: TaskSpec) -> None:
     skipped = () if _is_basic(task) else _NOT_ON_NODE_TASKS
     for name, limit in template.task_limits.items():
-        if name in skipped:
+        if name in skipped or (name == "max_checkpoints" and not task.checkpointable):
             continue
+        if name in _SIZES and limit.max is not None and (least := _least(task, name)) > limit.max:
+            what = f"a task that comes to {name} = {least}"
+            raise _refusal(template, TaskSpec, name, what, limit)
         value = _task_value(task, name, limit)
         if name in _SIZES and not value:
             unit = _own_unit(task) or "cores"
@@ -269,15 +310,37 @@ def _check_task(template: Template, task: TaskSpec) -> None:
                 most = (task.cores or Span(1, 1)).high if name == "nodes" else 1
                 value = Span(1, most)
         _check_term(template, TaskSpec, name, value, limit)
-    # The job's limits that a task's own term could get round.
+    _check_script(template, task)
+    _check_against_job_limits(template, task)
+    if task.required_nodes:
+        _check_required_nodes(template, task.required_nodes)
+
+
+def _check_script(template: Template, task: TaskSpec) -> None:
+    """A script takes the place of the command, unless the template has its own word on scripts."""
+    limit = template.task_limits.get("command")
+    if task.script is not None and limit and limit.allowed and "script" not in template.task_limits:
+        raise _refusal(template, TaskSpec, "command", "a task with a script", limit)
+
+
+def _check_required_nodes(template: Template, names: list[str]) -> None:
+    if asked := template.limits.get("asked_nodes"):
+        among = [*asked.allowed, *asked.required] if asked.allowed else []
+        limit = Limit(allowed=among, forbidden=asked.forbidden)
+        _check_term(template, TaskSpec, "required_nodes", names, limit)
+    excluded = template.limits.get("excluded_nodes")
+    if excluded and (barred := [name for name in names if name in excluded.required]):
+        what = f"the required node {quoted(barred[0])}"
+        raise _refusal(template, JobSpec, "excluded_nodes", what, excluded)
+
+
+def _check_against_job_limits(template: Template, task: TaskSpec) -> None:
+    """The job's limits that a task's own term could get round."""
     limits = template.limits
     if task.exclusive and (shared := limits.get("exclusive")):
         _check_term(template, TaskSpec, "exclusive", True, shared)
     if task.runtime and _has_max(limits, "runtime"):
         _check_term(template, TaskSpec, "runtime", task.runtime, Limit(max=limits["runtime"].max))
-    if task.required_nodes and (asked := limits.get("asked_nodes")) and asked.allowed:
-        among = Limit(allowed=asked.allowed)
-        _check_term(template, TaskSpec, "required_nodes", task.required_nodes, among)
     for name in _SIZES:
         if getattr(task, name) and name in limits and limits[name].forbidden and name != "cores":
             _check_term(template, TaskSpec, name, getattr(task, name), limits[name])
@@ -291,9 +354,11 @@ def _task_value(task: TaskSpec, name: str, limit: Limit) -> Any:
         return getattr(task, name)
     cores = task.cores or (Span(None, None) if _own_unit(task) else Span(1, 1))
     if name == "memory" and task.memory_per_core:
-        return task.memory_per_core * (task.cores_per_node or cores.high or 0)
-    if name == "memory_per_core" and task.memory:
-        return -(-task.memory // (cores.low or 1))
+        most = max(cores.high, _least(task, "cores")) if cores.high else 0
+        return task.memory_per_core * (task.cores_per_node or most)
+    if name == "memory_per_core" and task.memory:  # which it has on each of its nodes
+        on_one_node = task.cores_per_node or _least(task, "cores") // _least(task, "nodes")
+        return -(-task.memory // on_one_node)
     return None
 
 

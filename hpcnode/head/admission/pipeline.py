@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from hpcnode.head import apps, callers
-from hpcnode.head.admission import filters, templates
+from hpcnode.head.admission import filters, node_limits, templates
 from hpcnode.head.callers import Caller
 from hpcnode.head.core.entities import Job
 from hpcnode.head.core.records import JobRecord
@@ -67,7 +67,12 @@ async def admit_tasks(
 ) -> JobSpec:
     """The terms of a submitted job, with the added tasks alone, as they may be queued."""
     record, spec = job.record, None
-    if not head.state.params.submission_filter:
+    # Required nodes may take the job past its maximum, so then all its tasks count together.
+    has_required_nodes = any(task.required_nodes for task in added) or any(
+        need.required_nodes for need in job.needs
+    )
+    is_limited = bool(templates.in_force(head.state, record.spec.template).limits)
+    if not (head.state.params.submission_filter or (has_required_nodes and is_limited)):
         # The old tasks have passed. They matter only where one of them meets a minimum size.
         try:
             alone = structs.replace(record.spec, tasks=added)
@@ -121,6 +126,8 @@ async def _judge(
         is_fixed = submitted and (action == "add" or submitted.state is State.RUNNING)
         spec = _completed(template, spec, submitted if is_fixed else None, new_tasks)
         rules.check_limits(template, spec)
+        rules.check_release_time(template, spec, head.state.params.node_release_timeout)
+        node_limits.check(head.state, template, spec, owner)
     if spec.immediate:
         raise Refused("A filter or template made the job immediate.", "Tell an administrator.")
     if not (caller.admin or is_settled) and spec.priority == asked.priority:

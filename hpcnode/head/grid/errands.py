@@ -6,7 +6,7 @@ import trio
 from msgspec import structs
 
 from hpcnode.head import callers
-from hpcnode.head.admission import pipeline, sealed
+from hpcnode.head.admission import pipeline, sealed, templates
 from hpcnode.head.files.store import store_of
 from hpcnode.head.grid import hosting, inbox, mail, sending
 from hpcnode.head.grid import messages as m
@@ -16,6 +16,7 @@ from hpcnode.head.store.database import StoreFailure
 from hpcnode.model import owners
 from hpcnode.model.errors import HpcnodeError, Unreachable
 from hpcnode.model.states import Priority
+from hpcnode.model.templates import check_limits
 from hpcnode.wire import framing
 from hpcnode.wire.files import MarkDelivered
 
@@ -84,6 +85,7 @@ async def _admit(head: "Head", guest: Guest) -> None:
     spec = await pipeline.admit(head, caller, asked)
     if is_urgent and spec.priority is None:
         spec = structs.replace(spec, priority=priority)
+        check_limits(templates.in_force(head.state, spec.template), spec)
     if head.engine.fault:
         raise Unreachable(head.engine.fault)
     if hosting.is_current(head.state, guest):
