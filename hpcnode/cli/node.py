@@ -143,7 +143,7 @@ COMMANDS = [
     ),
     Command(
         "node pause",
-        "Start only administrators' jobs on nodes. Running work goes on.",
+        "Start no job on nodes, unless an administrator's names them. Running jobs go on.",
         pause,
         operands="NAME...",
         options=[Option("reason", "Shown beside the node.", kinds.REMARK)],
@@ -158,7 +158,7 @@ COMMANDS = [
     ),
     Command(
         "node remove",
-        "Turn nodes away until they join again with a new token.",
+        "Turn nodes away until they join with a new token, or join and are approved.",
         lambda args: _change(args, "Removed", Cluster.remove_nodes),
         operands="NAME...",
         example="hpcnode node remove ash",

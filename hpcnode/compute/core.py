@@ -77,22 +77,19 @@ class NodeCore:
     def adopt(self, grant: Grant) -> None:
         grant.cores, grant.gpus = self._cores.claim(grant.cores), self._gpus.claim(grant.gpus)
         pool = self._pool(grant.pool, grant.job, grant.share, grant.job_deadline)
-        holding = self._holding(grant.lease, grant.pool, grant.share)
+        holding = self._holding(grant.lease, grant.job, grant.pool, grant.share)
         holding.positions.add(grant.position)
         holding.running[grant.position] = pool.running[grant.lease, grant.position] = grant
 
     def restore(self, grant: Grant, result: wire.Result) -> None:
-        self._holding(grant.lease, grant.pool, grant.share).positions.add(grant.position)
+        self._holding(grant.lease, grant.job, grant.pool, grant.share).positions.add(grant.position)
         self._outbox.add(result, -inf)
 
     # The connection.
 
     def attend(self, facts: NodeFacts, boot_id: str, spool_id: str, fault: str = "") -> wire.Attend:
         self._outbox.start_over()
-        held = [
-            wire.Held(lease, holding.positions.copy(), len(holding.running), holding.share)
-            for lease, holding in self._leases.items()
-        ]
+        held = [holding.on_the_wire(lease) for lease, holding in self._leases.items()]
         return wire.Attend(facts, boot_id, spool_id, held, fault)
 
     def disconnected(self) -> None:
@@ -215,7 +212,7 @@ class NodeCore:
             holding = self._leases.get(lease.id)
             new = lease.positions - holding.positions if holding else lease.positions.copy()
             if new:
-                holding = self._holding(lease.id, work.pool, work.share)
+                holding = self._holding(lease.id, work.job.id, work.pool, work.share)
                 holding.pool = work.pool
                 holding.positions.update(new)
                 holding.batches.append(Batch(lease, work, new))
@@ -391,9 +388,9 @@ class NodeCore:
             self._pools[pool] = self._jobs[job].pools[pool] = Pool(pool, self._jobs[job], share)
         return self._pools[pool]
 
-    def _holding(self, lease: int, pool: int, share: Share) -> Holding:
+    def _holding(self, lease: int, job: int, pool: int, share: Share) -> Holding:
         if lease not in self._leases:
-            self._leases[lease] = Holding(pool, share)
+            self._leases[lease] = Holding(job, pool, share)
         return self._leases[lease]
 
     def _drop_if_empty(self, pool: Pool) -> None:

@@ -78,10 +78,16 @@ class Job:
 class Holding:
     """All of one lease that the node answers for: waiting, running or unacknowledged."""
 
-    __slots__ = ("batches", "pool", "positions", "running", "share")
+    __slots__ = ("batches", "job", "pool", "positions", "running", "share")
 
-    def __init__(self, pool: int, share: Share) -> None:
-        self.pool, self.share = pool, share
+    def __init__(self, job: int, pool: int, share: Share) -> None:
+        self.job, self.pool, self.share = job, pool, share
         self.positions = RangeSet()
         self.running: dict[int, Grant] = {}
         self.batches: list[Batch] = []
+
+    def on_the_wire(self, lease: int) -> wire.Held:
+        held = wire.Held(lease, self.positions.copy(), len(self.running), self.share, self.job)
+        if self.batches:
+            held.owner, held.name = self.batches[0].job.owner, self.batches[0].job.name
+        return held

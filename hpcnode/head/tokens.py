@@ -5,6 +5,7 @@ import secrets
 
 from msgspec import Struct
 
+from hpcnode.head.core.records import NodeRecord
 from hpcnode.head.core.state import HeadState
 from hpcnode.head.service import Head
 from hpcnode.model.errors import BadInput, NotPermitted
@@ -20,9 +21,10 @@ class Grant(Struct, omit_defaults=True):
     expires_at: float
     approve: bool = False
     subject: str = ""  # whom it is for, where that is fixed
+    removed: list[str] = []  # nodes or sites that were removed after it was made
 
 
-def _key(secret: str) -> str:
+def key_of(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
@@ -35,12 +37,12 @@ def issue(
     for key, old in list(state.table("tokens", Grant).items()):
         if old.expires_at < state.now - _REMEMBERED_SECONDS:
             state.put("tokens", key, None)
-    state.put("tokens", _key(secret), Grant(purpose, state.now + seconds, approve, subject))
+    state.put("tokens", key_of(secret), Grant(purpose, state.now + seconds, approve, subject))
     return Token(purpose, head.addresses, head.authority.fingerprint, secret)
 
 
 def check(state: HeadState, purpose: str, secret: str) -> Grant:
-    grant = state.table("tokens", Grant).get(_key(secret))
+    grant = state.table("tokens", Grant).get(key_of(secret))
     remedy = "Ask an administrator for a new one."
     if purpose in ("node", "site"):
         remedy = f"Make a new one on the head with `hpcnode {purpose} token`."
@@ -55,10 +57,32 @@ def check(state: HeadState, purpose: str, secret: str) -> Grant:
 
 def bind(state: HeadState, secret: str, subject: str) -> None:
     """From now on the token is for this subject alone."""
-    grant = state.table("tokens", Grant)[_key(secret)]
+    grant = state.table("tokens", Grant)[key_of(secret)]
     grant.subject = subject
-    state.put("tokens", _key(secret), grant)
+    state.put("tokens", key_of(secret), grant)
+
+
+def note_node_removed(state: HeadState, record: NodeRecord) -> None:
+    """No token made so far approves that node again.
+
+    The machine knows the token that it joined with, and could bring it under another name, so
+    that one approves nobody. Where the record does not say which it was, none does.
+    """
+    for key, grant in list(state.table("tokens", Grant).items()):
+        if grant.purpose == "node" and grant.approve and grant.expires_at >= state.now:
+            if record.token in ("", key):
+                grant.approve = False
+            elif record.name not in grant.removed:
+                grant.removed.append(record.name)
+            state.put("tokens", key, grant)
+
+
+def note_site_removed(state: HeadState, name: str) -> None:
+    for key, grant in list(state.table("tokens", Grant).items()):
+        if grant.purpose == "site" and grant.expires_at >= state.now and name not in grant.removed:
+            grant.removed.append(name)
+            state.put("tokens", key, grant)
 
 
 def revoke(state: HeadState, secret: str) -> None:
-    state.put("tokens", _key(secret), None)
+    state.put("tokens", key_of(secret), None)

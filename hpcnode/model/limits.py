@@ -18,4 +18,5 @@ LARGEST_INDEX = 10**15
 LARGEST_COUNT = 10**9  # cores, nodes, GPUs, retries, licences
 LARGEST_SIZE = 1 << 60
 LONGEST_DURATION = 100 * 365 * 86400.0
+CHECKPOINTS = 20  # requeues of one instance at a checkpoint, unless its task says otherwise
 HANDSHAKE_SECONDS = 10.0

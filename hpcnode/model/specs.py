@@ -69,6 +69,9 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     checkpointable: A[bool | None, Term(k.FLAG,
         "Warn before the time limit, keep a checkpoint folder, and queue again if it then stops.",
         ccs="checkpointable")] = None
+    max_checkpoints: A[int | None, Term(k.count(0, 10_000),
+        "Queue a checkpointable task again at most this often; then it fails.",
+        default=str(limits.CHECKPOINTS), since=2)] = None
     warn_signal: A[str | None, Term(k.SIGNAL, "The signal sent before the time limit.",
         default="USR1 if checkpointable")] = None
     warn_before: A[float | None, Term(k.DURATION, "How long before the limit that signal comes.",

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from hpcnode.model import kinds
+from hpcnode.model import kinds, limits
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.states import Priority
@@ -41,6 +41,7 @@ _MEANT_BY_SILENCE: dict[str, object] = {
     "style": "native",
     "fail_dependent_tasks": True,
     "rerunnable": True,
+    "max_checkpoints": limits.CHECKPOINTS,
 }
 # Left out, these let a job use any node.
 _NODE_LISTS = ("asked_nodes", "node_groups")
@@ -139,7 +140,7 @@ def bounded(holder: type[Struct], name: str, limit: Limit) -> Any:
         return min(fitting, key=lambda p: abs(p.rank - Priority.NORMAL.rank), default=None)
     if kind is kinds.SPAN and limit.max is not None:
         return Span(int(limit.min or 0) or None, int(limit.max))
-    if name in _OPEN_ENDED and limit.max is not None:
+    if name in (*_OPEN_ENDED, "max_checkpoints") and limit.max is not None:
         return kind.read(write_bound(holder, name, limit.max))
     if kind is kinds.FLAG and limit.allowed:
         return kind.read(limit.allowed[0])

@@ -112,6 +112,7 @@ def demand_of(
         memory_mib=job.node_memory,
         arch="" if arch == "any" else arch,
         app=job.app or "",
+        named=frozenset(job.asked_nodes or ()).union(*(need.required_nodes for need in needs)),
         order_by=tuple(key.lower() for key in job.order_by or ()),
     )
     return Demand(

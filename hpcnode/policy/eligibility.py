@@ -42,8 +42,13 @@ def objection(machine: Machine, demand: Demand) -> str:
     return ""
 
 
+def is_paused_for(machine: Machine, demand: Demand) -> bool:
+    """A Paused node takes only an administrator's job that names it, as to try a repair."""
+    return machine.paused and not (demand.admin and machine.name in demand.nodes.named)
+
+
 def is_ready_for(machine: Machine, demand: Demand) -> bool:
-    return machine.available and (demand.admin or not machine.paused)
+    return machine.available and not is_paused_for(machine, demand)
 
 
 def in_preferred_order(wanted: NodeFilter, machines: Iterable[Machine]) -> list[Machine]:

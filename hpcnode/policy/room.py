@@ -5,7 +5,13 @@ from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 
 from hpcnode.model.resources import NOTHING, Share
-from hpcnode.policy.eligibility import in_preferred_order, is_guest, is_ready_for, objection
+from hpcnode.policy.eligibility import (
+    in_preferred_order,
+    is_guest,
+    is_paused_for,
+    is_ready_for,
+    objection,
+)
 from hpcnode.policy.placement import licenses_for
 from hpcnode.policy.sizing import Sizing
 from hpcnode.policy.types import (
@@ -62,7 +68,7 @@ class Room:
 
     def _is_ready(self, machine: Machine, demand: Demand) -> bool:
         if machine.reconnecting and self._is_future:
-            return demand.admin or not machine.paused
+            return not is_paused_for(machine, demand)
         return is_ready_for(machine, demand)
 
     def state(self, machine: Machine) -> tuple[Share, int, bool]:

@@ -47,6 +47,7 @@ class NodeFilter(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
     memory_mib: Span | None = None
     arch: str = ""
     app: str = ""
+    named: frozenset[str] = frozenset()  # by the job itself, as asked or required nodes
     order_by: tuple[str, ...] = ()  # memory, cores, -memory, -cores
 
 
@@ -63,7 +64,7 @@ class Machine:
     groups: frozenset[str] = frozenset()
     available: bool = True  # reachable and without a fault
     reconnecting: bool = False  # not available, yet expected back: reservations count on it
-    paused: bool = False  # takes administrators' jobs only
+    paused: bool = False  # takes only administrators' jobs that name it
     jobs: set[int] = field(default_factory=set)  # that hold part of it
     exclusive: bool = False  # one of those shares it with nobody
     dedicated_to: frozenset[str] = frozenset()  # if any: takes only these applications' jobs

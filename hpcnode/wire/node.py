@@ -78,6 +78,10 @@ class Held(Struct, array_like=True):
     positions: RangeSet
     running: int  # how many of them have processes
     share: Share  # of each
+    # For a head that was restored, and no longer knows the job.
+    job: int = 0
+    owner: str = ""  # empty for what was found in the spool, as is the next
+    name: str = ""
 
 
 class Settings(Message):

@@ -56,13 +56,16 @@ def test_only_the_owner_or_an_administrator_changes_a_job_or_reads_it(cluster, u
 
 
 @pytest.mark.slow
-def test_a_paused_node_starts_only_the_jobs_of_administrators(make_cluster, users):
+def test_a_paused_node_starts_only_an_administrators_job_that_names_it(make_cluster, users):
     admin, plain = users
     cluster = make_cluster({"admin_group": admin.name}, nodes={"elm": 2})
     cluster.out("node", "pause", "elm", user=admin)
-    waiting = cluster.submit("true", user=plain)
-    assert cluster.out("job", "submit", "--wait", "id", "-un", user=admin) == f"{admin.name}\n"
-    assert cluster.json("job", "view", waiting)["state"] == "Queued"
+    waiting = cluster.submit("--asked-nodes", "elm", "true", user=plain)
+    ordinary = cluster.submit("true", user=admin)
+    for option in ("--asked-nodes", "--required-nodes"):
+        said = cluster.out("job", "submit", "--wait", option, "elm", "id", "-un", user=admin)
+        assert said == f"{admin.name}\n"
+    assert {cluster.json("job", "view", job)["state"] for job in (waiting, ordinary)} == {"Queued"}
     cluster.out("node", "resume", "elm", user=admin)
     assert cluster.wait(waiting)["state"] == "Finished"
 

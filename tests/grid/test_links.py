@@ -28,10 +28,12 @@ def test_a_token_links_one_site_and_either_side_can_remove_the_link(make_site):
     assert "already has a site" in refusal(twin, "site", "add", two.out("site", "token").strip())
     assert "Both sites" in refusal(twin, "site", "add", one.out("site", "token").strip())
     waiting = start(one, "true", site="two", hold=True)
+    unused = two.out("site", "token").strip()
     two.out("site", "remove", "one")
     wait_until(lambda: not view_of(one, "two"), "the other side to hear of it")
     assert "no site 'two'" in refusal(one, "job", "modify", waiting, "--release")
     assert "token" in refusal(one, "site", "add", token)
+    assert "removed after this token" in refusal(one, "site", "add", unused)
     link(one, two)
 
 

@@ -154,7 +154,9 @@ def test_a_job_that_the_ready_nodes_cannot_run_blocks_nobody(two):
     large = two.submit(cores=8)
     assert "birch is Paused" in large.why.sentence
     assert two.submit(cores=4).cores == {"ash": 4}
-    assert two.submit(cores=4, owner="root").cores == {"birch": 4}
+    assert not two.submit(cores=4, owner="root").cores
+    assert not two.submit(cores=4, asked_nodes=["birch"]).cores
+    assert two.submit(cores=4, owner="root", asked_nodes=["birch"]).cores == {"birch": 4}
 
 
 def test_growth_and_a_longer_limit_leave_the_reservation_alone():

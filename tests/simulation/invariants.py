@@ -1,4 +1,4 @@
-"""The eight promises, checked against what really happens on the nodes and on the disk.
+"""The nine promises, checked against what really happens on the nodes and on the disk.
 
 1. An acknowledged submission is never lost, and a repeated request makes one job.
 2. An instance has one recorded outcome; a replaced attempt's result changes only the accounts.
@@ -8,11 +8,14 @@
 6. Backfill never delays the job at the head of the queue.
 7. Each attempt's usage is counted once.
 8. When faults stop, everything ends and nothing is left.
+9. Nothing in the head outlives its job: no timer, index, cache or stored item.
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from math import inf
+from weakref import WeakValueDictionary
 
 from msgspec import msgpack
 
@@ -20,11 +23,34 @@ from hpcnode.head.core.records import Progress
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NOTHING
 from hpcnode.model.states import Cause
+from hpcnode.policy.line import Line
 from hpcnode.policy.passes import place_of_short
 from hpcnode.policy.placement import is_short
 from hpcnode.policy.planner import plan
 from hpcnode.policy.types import Holding, total
 from tests.simulation.world import Violation
+
+# What is not about any one job, or is a bounded history. All else must be empty when no job is.
+LASTING = {
+    *("nodes", "machines", "replies", "events", "_items", "_cached"),
+    *("peers", "strikes", "last_tenants", "strangers", "groups", "checking_accounts"),
+}
+# What the batch under way has done so far.
+OF_A_BATCH = {"changed_nodes", "effects"}
+ITEMS_OF_A_JOB = {"pool", "reservation", "sealed", "sent", "guests", "batches"}
+
+
+def contents_of(holder):
+    """The containers among an object's attributes that hold something, by name."""
+    found = {}
+    for name in getattr(holder, "__slots__", None) or vars(holder):
+        value = getattr(holder, name)
+        if isinstance(value, Iterable) and not isinstance(value, str | WeakValueDictionary):
+            entries = value.values() if isinstance(value, dict) else value
+            # An empty container that is kept for each site is nothing.
+            if any(not isinstance(entry, dict | Line) or len(entry) for entry in entries):
+                found[name] = value
+    return {name: value for name, value in found.items() if name not in LASTING | OF_A_BATCH}
 
 
 def require(holds, invariant, text, job=None):
@@ -151,8 +177,32 @@ class Watcher:
         if head.state and head.has_changed:
             head.has_changed = False
             self._check_nodes(head.state)
+            self._check_indexes(head.state)
             for job in head.state.jobs.values():
                 self._check_job(job)
+
+    def _check_indexes(self, state):
+        grid = state.grid
+        indexes = {
+            "timers": state.timers,
+            "dependents": set().union(*state.dependents.values()),
+            "followers": set().union(*grid.followers.values()),
+            "allocation": {*state.holdings, *state.hungry, *state.yielding, *state.vacate},
+            "waiting": {*state.idle, *state.blockers, *state.immediate},
+            "routing": {*grid.line_of, *grid.declined},
+        }
+        for name, jobs in indexes.items():
+            for job in jobs:
+                require(job in state.jobs, 9, f"job {job} has left, and is still in {name}", job)
+
+    def _check_nothing_is_left(self, state):
+        holders = [state, state.grid, *state.nodes.values(), *state.machines.values()]
+        for holder in holders:
+            left = contents_of(holder)
+            require(not left, 9, f"with no job, a {type(holder).__name__} holds {left}")
+        require(not len(state.line), 9, "with no job, the queue is not empty")
+        for (kind, key), value in self.head.disk.items.items():
+            require(value is None or kind not in ITEMS_OF_A_JOB, 9, f"{kind} {key} is still stored")
 
     def _check_nodes(self, state):
         licences = sum((Counter(h.licenses) for h in state.holdings.values()), Counter())
@@ -210,6 +260,7 @@ class Watcher:
             record = disk.record(job)
             is_whole = record.finished + record.failed + record.cancelled == record.size
             require(record.state.has_ended and is_whole, 8, f"it is stored as {record}", job)
+        self._check_nothing_is_left(state)
 
 
 def checked_plan(decide):

@@ -3,7 +3,7 @@ from msgspec import structs
 
 from hpcnode.compute.core import NodeCore
 from hpcnode.compute.devices import Devices
-from hpcnode.head.core import cycle, nodes, results, tasks
+from hpcnode.head.core import cycle, lifecycle, nodes, results, tasks
 from hpcnode.head.core.state import HeadState
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause, State
@@ -114,6 +114,27 @@ def never_send_lost_work_again(patch):
     patch.setattr(nodes, "_send_again", lambda *_: None)
 
 
+def keep_timers(patch):
+    leave = lifecycle.leave
+
+    def forgetful(state, job):
+        leave(state, job)
+        if job.record.deadline and job.record.deadline > state.now:
+            state.wake_at(job.record.deadline, job)
+
+    patch.setattr(lifecycle, "leave", forgetful)
+
+
+def cache_every_job(patch):
+    enter = lifecycle.enter
+
+    def caching(state, job):
+        enter(state, job)
+        vars(state).setdefault("new_cache", {})[job.id] = job
+
+    patch.setattr(lifecycle, "enter", caching)
+
+
 @pytest.mark.parametrize(
     ("plant", "invariant"),
     [
@@ -127,6 +148,8 @@ def never_send_lost_work_again(patch):
         (count_a_repeated_result, 7),
         (never_send_lost_work_again, 8),
         (repeat_the_leader_in_its_train, 2),
+        (keep_timers, 9),
+        (cache_every_job, 9),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

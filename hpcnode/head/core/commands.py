@@ -46,11 +46,7 @@ def create(
     parents: Parents,
     is_guest: bool = False,
 ) -> Job:
-    if state.jobs_of.get(owner, 0) >= state.params.max_jobs_per_user:
-        raise Refused(
-            f"{owner} has {state.jobs_of[owner]:,} unended jobs, which is the limit.",
-            "Wait for some to end, or submit similar ones as one sweep.",
-        )
+    _check_room_for_job(state, owner)
     is_local_name = "@" in owner and not is_guest
     if is_local_name:
         accounts.refuse_namesake(state, owner)
@@ -73,6 +69,14 @@ def create(
     if submit:
         _queue(state, job, parents)
     return job
+
+
+def _check_room_for_job(state: HeadState, owner: str) -> None:
+    if state.jobs_of.get(owner, 0) >= state.params.max_jobs_per_user:
+        raise Refused(
+            f"{owner} has {state.jobs_of[owner]:,} unended jobs, which is the limit.",
+            "Wait for some to end, or submit similar ones as one sweep.",
+        )
 
 
 def _title(specs: list[TaskSpec]) -> str:
@@ -135,6 +139,7 @@ def _set_waits(state: HeadState, job: Job, parents: Parents) -> None:
     record.held_until = spec.hold_until.timestamp() - state.skew if spec.hold_until else None
     if record.held_until is not None:
         state.wake_at(record.held_until, job)
+    lifecycle.stop_waiting(state, job)
     record.waits_for = [
         (other, term)
         for term in lifecycle.JOB_DEPENDENCIES
@@ -339,6 +344,7 @@ def requeue(
     if again or record.state.has_ended:
         _check_fits(state, record, [task.spec for task in again], job.needs)
     if job.id not in state.jobs:
+        _check_room_for_job(state, record.owner)
         lifecycle.enter(state, job)
 
     for task, positions in again.items():

@@ -1,9 +1,8 @@
 """The end of a batch: act on all that happened, and hand over what to commit and what to say."""
 
-import heapq
 from dataclasses import dataclass
 
-from hpcnode.head.core import demands, lifecycle, nodes, pools, reservations
+from hpcnode.head.core import demands, lifecycle, nodes, pools, reservations, restores
 from hpcnode.head.core.records import Changes, Reservation
 from hpcnode.head.core.state import REPLY_MEMORY_SECONDS, Effect, HeadState
 from hpcnode.head.grid import batch as grid
@@ -26,16 +25,16 @@ def next_wake(state: HeadState) -> float:
     moment = min(state.ticked_at + nodes.tick_interval(state), state.grid.wake_at)
     if state.replan:
         moment = min(moment, max(state.plan_from, state.now + 0.05))
-    return min(moment, state.timers[0][0]) if state.timers else moment
+    return min(moment, state.timers.earliest)
 
 
 def finish_batch(state: HeadState) -> Batch:
     if state.now >= state.ticked_at + nodes.tick_interval(state):
         nodes.watch(state)
         _forget_replies(state)
-    while state.timers and state.timers[0][0] <= state.now:
-        if job := state.jobs.get(heapq.heappop(state.timers)[1]):
-            state.touch(job)
+        restores.forget_old(state)
+    for job_id in state.timers.take_due(state.now):
+        state.touch(state.jobs[job_id])
     advance_touched(state)
     for _ in range(_PASSES):
         if not state.replan or state.now < state.plan_from:

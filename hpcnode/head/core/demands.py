@@ -29,7 +29,10 @@ def build(record: JobRecord, needs: Iterable[Need]) -> Demand:
     if record.spec.series:
         demand.max_nodes = 1
         if record.series_node:
-            demand.nodes = structs.replace(demand.nodes, asked=frozenset({record.series_node}))
+            pinned, nodes = frozenset({record.series_node}), demand.nodes
+            # A series must not take a job off the list of nodes that its template holds it to.
+            unasked = pinned - nodes.asked if nodes.asked else frozenset()
+            demand.nodes = structs.replace(nodes, asked=pinned, excluded=nodes.excluded | unasked)
     return demand
 
 

@@ -23,7 +23,7 @@ from hpcnode.model.states import Cause, NodeState, State, TaskKind
 from hpcnode.policy.types import Demand, Holding, Machine, Need
 
 
-class Shape(Struct, frozen=True, cache_hash=True, gc=False):
+class Shape(Struct, frozen=True, cache_hash=True, weakref=True):
     """Instances of one shape can take each other's slots."""
 
     need: Need

@@ -17,6 +17,7 @@ from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause, State, TaskKind
 from hpcnode.model.units import format_duration
 from hpcnode.model.views import JobEvent
+from hpcnode.policy.eligibility import is_paused_for
 from hpcnode.policy.placement import may_grow, surplus
 from hpcnode.policy.types import Allocation
 
@@ -39,6 +40,9 @@ def leave(state: HeadState, job: Job) -> None:
     state.jobs_of[owner] -= 1
     if not state.jobs_of[owner]:
         del state.jobs_of[owner]
+    state.timers.cancel(job.id)
+    state.grid.declined.pop(job.id, None)
+    series.forget(state, job)
 
 
 def set_state(state: HeadState, job: Job, new: State) -> None:
@@ -86,6 +90,16 @@ def follow(state: HeadState, job: Job, parent: JobRecord) -> None:
             job.must_halt = True
         else:
             state.dependents.setdefault(parent.id, set()).add(job.id)
+
+
+def stop_waiting(state: HeadState, job: Job) -> None:
+    """Take the job off the lists of the jobs that it waits for."""
+    for other in dict.fromkeys(other for other, _ in job.record.waits_for or ()):
+        if waiting := state.dependents.get(other):
+            waiting.discard(job.id)
+            if not waiting:
+                del state.dependents[other]
+    job.record.waits_for = None
 
 
 def enqueue(state: HeadState, job: Job, *, keep_place: bool) -> None:
@@ -181,7 +195,8 @@ def halt(state: HeadState, job: Job, ending: Ending, *, graceful: bool = False) 
 def _finalise(state: HeadState, job: Job) -> None:
     record = job.record
     assert record.ending is not None
-    record.ended_at, record.waits_for, record.held_until = state.now, None, None
+    record.ended_at, record.held_until = state.now, None
+    stop_waiting(state, job)
     if record.ending.state is State.FINISHED:
         record.exit_code = 0
     elif culprit := _first_failure(job):
@@ -270,7 +285,8 @@ def _advance_queued(state: HeadState, job: Job) -> None:
     is_free = is_free and series.site_for(state, job) in ("local", "any")
     if job.run:
         job.demand.wants = ()
-        if any(state.nodes[name].is_unfit for name in job.run.holding.allocation):
+        held = [state.nodes[name] for name in job.run.holding.allocation]
+        if any(node.is_unfit or is_paused_for(node.machine, job.demand) for node in held):
             withdraw(state, job)
         elif is_free and not job.run.question:
             ask_activation(state, job)

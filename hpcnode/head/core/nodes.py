@@ -1,6 +1,6 @@
 """Nodes: joining, approval, the one reconciliation, and giving up on them."""
 
-from hpcnode.head.core import accounts, demands, dispatch, pools, reservations, results
+from hpcnode.head.core import accounts, demands, dispatch, pools, reservations, restores, results
 from hpcnode.head.core.entities import Node, Pool, Stray
 from hpcnode.head.core.records import GivenUp, NodeRecord
 from hpcnode.head.core.state import Disconnect, HeadState
@@ -24,7 +24,9 @@ def enter(state: HeadState, record: NodeRecord) -> Node:
     return node
 
 
-def join(state: HeadState, name: str, key_id: str, facts: NodeFacts, *, approve: bool) -> None:
+def join(
+    state: HeadState, name: str, key_id: str, facts: NodeFacts, *, approve: bool, token: str = ""
+) -> None:
     known = state.nodes.get(name)
     if known and known.record.key_id != key_id:
         raise Refused(
@@ -34,7 +36,8 @@ def join(state: HeadState, name: str, key_id: str, facts: NodeFacts, *, approve:
     if known is None:
         approval = NodeState.READY if approve else NodeState.PENDING
         before = dispatch.linger(state)
-        node = enter(state, NodeRecord(name=name, key_id=key_id, facts=facts, approval=approval))
+        record = NodeRecord(name=name, key_id=key_id, token=token, facts=facts, approval=approval)
+        node = enter(state, record)
         state.changed_nodes[name] = node
         state.log(f"Node {name} joined, and is {approval}.")
         if dispatch.linger(state) != before:
@@ -119,6 +122,7 @@ def _stop_strays(state: HeadState, node: Node, held: dict[int, wire.Held]) -> No
             node.strays[entry.lease] = Stray(entry.positions.copy(), share)
             node.machine.free -= share
             state.send(node, wire.Stop(entry.lease, entry.positions, Cause.NODE_LOST))
+    restores.note_unknown_work(state, node.name, (held[lease] for lease in node.strays))
     node.record.given_up = {k: v for k, v in node.record.given_up.items() if k in held}
 
 
@@ -182,7 +186,7 @@ def watch(state: HeadState) -> None:
 
 
 def _give_up(state: HeadState, node: Node, message: str) -> None:
-    node.record.lost = True
+    node.record.lost, node.recalls = True, []
     for pool in _pools_of(node):
         missing = {lease.id: lease.positions.copy() for lease in pool.record.leases.values()}
         for lease_id, positions in missing.items():

@@ -74,6 +74,8 @@ class Setbacks(Struct, omit_defaults=True):
     attempts: Tally = msgspec.field(default_factory=Tally)
     retries: Tally = msgspec.field(default_factory=Tally)
     system_failures: Tally = msgspec.field(default_factory=Tally)
+    checkpoints: Tally = msgspec.field(default_factory=Tally)
+    node_faults: Tally = msgspec.field(default_factory=Tally)  # starts that a full disk prevented
     spent: RangeSet = msgspec.field(default_factory=RangeSet)  # may have started
     bounced: dict[int, list[tuple[str, Cause]]] = {}  # where an instance could not start
     unstartable: int = 0  # instances that could start nowhere
@@ -109,6 +111,7 @@ class LeaseRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     members: list[Member] = []
     companion: bool = False
     number: int = 0  # of the attempt that a companion serves
+    helped_cpu_seconds: float = 0.0  # of companions that ended before this lease
 
 
 class PoolRecord(Struct, kw_only=True, gc=False):
@@ -145,10 +148,11 @@ class GivenUp(Struct):
 class NodeRecord(Struct, kw_only=True, omit_defaults=True):
     name: str
     key_id: str
+    token: str = ""  # the hash of the one that it joined with
     facts: NodeFacts
     approval: NodeState = NodeState.PENDING
     reason: str = ""
-    broken: bool = False  # paused by the head, so it takes not even administrators' jobs
+    broken: bool = False  # paused by the head, so it takes not even a job that names it
     lost: bool = False
     boot_id: str = ""
     spool_id: str = ""

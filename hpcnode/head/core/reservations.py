@@ -26,6 +26,7 @@ def open_run(state: HeadState, job: Job) -> Run:
 def close_run(state: HeadState, job: Job) -> None:
     job.run = None
     state.holdings.pop(job.id, None)
+    state.vacate.pop(job.id, None)
     for jobs in (state.hungry, state.yielding, state.idle, state.blockers, state.immediate):
         jobs.discard(job.id)
     state.changed_reservations[job.id] = job

@@ -6,7 +6,8 @@ from hpcnode.head.core import accounts, demands, pools, reservations, startup_fa
 from hpcnode.head.core.entities import Job, Node, Pool, Task
 from hpcnode.head.core.records import Attempt, Ending, LeaseRecord
 from hpcnode.head.core.state import HeadState
-from hpcnode.model.ranges import RangeSet
+from hpcnode.model import limits
+from hpcnode.model.ranges import RangeSet, Tally
 from hpcnode.model.states import Cause, State, TaskKind
 from hpcnode.model.text import plural
 from hpcnode.model.units import format_duration
@@ -15,6 +16,8 @@ from hpcnode.wire.framing import encode
 
 _NEVER_STARTED = (Cause.START_FAILED, Cause.NODE_FAULT)
 _SYSTEM_FAILURES = (Cause.NODE_LOST, Cause.NODE_FAULT, Cause.SYSTEM)
+# The task itself may be what fills the disk, so that the fault clears each time that it leaves.
+_FREE_NODE_FAULTS = 20
 # A companion that ends like this, unasked, has not said what went wrong.
 _UNASKED = (Cause.SUCCESS, Cause.CANCELLED, Cause.START_FAILED, Cause.NODE_FAULT)
 _SAID = {
@@ -114,9 +117,7 @@ def conclude(
     pools.close(state, pool, lease, RangeSet.of(result.position for result in results))
     if lease.companion:
         [result] = results
-        state.changes.helped.append(
-            (result.cpu_seconds, job.id, task.id, result.position, lease.number)
-        )
+        _count_companion(state, job, lease, result)
         if not lease.stops:
             cause = result.cause
             pools.stop_members(state, lease, Cause.SYSTEM if cause in _UNASKED else cause)
@@ -142,8 +143,8 @@ def conclude(
         state.changes.attempts.append(
             Attempt(
                 job.id, task.id, position, number, joined, cores, started, ended,
-                str(result.cause), result.exit_code, result.signal, result.cpu_seconds,
-                result.peak_memory, message,
+                str(result.cause), result.exit_code, result.signal,
+                result.cpu_seconds + lease.helped_cpu_seconds, result.peak_memory, message,
             )
         )  # fmt: skip
         if result.stdout or result.stderr:
@@ -162,6 +163,18 @@ def conclude(
     else:
         tasks.offer(job, task)
         state.touch(job, task)
+
+
+def _count_companion(state: HeadState, job: Job, lease: LeaseRecord, result: wire.Result) -> None:
+    """The attempt's row exists only once its first node has reported, which may be later."""
+    first = lease.members[0]
+    node = state.nodes.get(first.node)
+    if node and (pool := node.leases.get(first.lease)):
+        pool.record.leases[first.lease].helped_cpu_seconds += result.cpu_seconds
+        state.changed_pools[pool.record.id] = pool
+    else:
+        row = result.cpu_seconds, job.id, lease.task, result.position, lease.number
+        state.changes.helped.append(row)
 
 
 def describe(result: wire.Result, task: Task, node: str) -> str:
@@ -212,10 +225,28 @@ def _judge(
     else:
         if cause is Cause.JOB_TIME_LIMIT:
             job.record.expired = job.record.timed_out = True
+        elif cause is Cause.CHECKPOINT and may_rerun:
+            message += (
+                f" Given up after {plural(_most_checkpoints(task), 'requeue')}, which is its limit."
+                " `hpcnode job requeue` grants as many again, and --max-checkpoints sets another."
+            )
         elif cause in _SYSTEM_FAILURES and task.is_basic:
             failures = plural(setbacks.system_failures.count(position) + 1, "system failure")
             message += f" Given up after {failures}." if may_rerun else " It is not rerunnable."
         tasks.end(state, job, task, one, State.FAILED, cause, message, result.exit_code)
+
+
+def _most_checkpoints(task: Task) -> int:
+    most = task.spec.max_checkpoints
+    return limits.CHECKPOINTS if most is None else most
+
+
+def _spend(tally: Tally, position: int, budget: int) -> bool:
+    """Count one more rerun, unless the budget is used up."""
+    if tally.count(position) >= budget:
+        return False
+    tally.bump(position)
+    return True
 
 
 def _deserves_rerun(
@@ -223,6 +254,8 @@ def _deserves_rerun(
 ) -> bool:
     position, cause, setbacks = result.position, result.cause, task.setbacks
     if cause is Cause.CHECKPOINT:
+        if not _spend(setbacks.checkpoints, position, _most_checkpoints(task)):
+            return False
         deadline, limit = job.record.deadline, task.spec.runtime
         if deadline is not None and not (limit and started + limit < deadline):
             job.record.checkpointed = True
@@ -231,18 +264,13 @@ def _deserves_rerun(
     if may_move and startup_failures.try_elsewhere(state, job, task, position, node, cause):
         job.record.note = f"Task {tasks.label(task, position)} could not start: {result.message}"
         return True
-    if cause is Cause.NODE_FAULT and node.fault:
-        return True  # The node takes no work until it is well, so this cannot spin.
+    is_nodes_fault = cause is Cause.NODE_FAULT and node.fault
+    if is_nodes_fault and _spend(setbacks.node_faults, position, _FREE_NODE_FAULTS):
+        return True
     if cause in _SYSTEM_FAILURES:
-        tally, budget = setbacks.system_failures, state.params.task_retry_count
-    elif cause in (Cause.EXIT_CODE, Cause.SIGNAL):
-        tally, budget = setbacks.retries, task.spec.retries or 0
-    else:
-        return False
-    if tally.count(position) >= budget:
-        return False
-    tally.bump(position)
-    return True
+        return _spend(setbacks.system_failures, position, state.params.task_retry_count)
+    is_bad_exit = cause in (Cause.EXIT_CODE, Cause.SIGNAL)
+    return is_bad_exit and _spend(setbacks.retries, position, task.spec.retries or 0)
 
 
 def _node_task_ended(

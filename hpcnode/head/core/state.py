@@ -1,7 +1,6 @@
 """All that the head knows, what has changed since the last commit, and what it means to say."""
 
 import hashlib
-import heapq
 import sys
 from collections import deque
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from msgspec import msgpack, structs
 
 from hpcnode.head.core.entities import Job, Node, Pool, Shape, SharedOrigin, Task
 from hpcnode.head.core.records import Changes, Counters
+from hpcnode.head.core.timers import Timers
 from hpcnode.head.grid.records import Grid, GridEffect
 from hpcnode.model.config import HeadConfig
 from hpcnode.model.errors import NotFound, suggest
@@ -20,7 +20,7 @@ from hpcnode.model.specs import Origin
 from hpcnode.model.text import quoted
 from hpcnode.model.views import JobEvent
 from hpcnode.policy.line import Line
-from hpcnode.policy.types import Holding, Machine, Reason
+from hpcnode.policy.types import Holding, Machine, Need, Reason
 from hpcnode.wire.framing import encode
 from hpcnode.wire.node import ToNode
 
@@ -94,14 +94,14 @@ class HeadState:
         self.checking_accounts: dict[str, int] = {}  # open questions, by node
         self.plan_from = 0.0
         self.ticked_at = now
-        self.timers: list[tuple[float, int]] = []
+        self.timers = Timers()
         self.questions = 0
         self.sessions = 0
         self.replies: dict[str, tuple[float, bytes]] = {}
         self.events: deque[JobEvent] = deque(maxlen=20_000)
         self.event_sequence = int(now * 1e6)  # so that it rises across restarts
         self.reasons: dict[int, Reason] | None = None  # worked out when someone asks
-        self.shapes: dict[Shape, Shape] = {}
+        self.shapes: WeakValueDictionary[tuple[Need, bool], Shape] = WeakValueDictionary()
         self._origins: WeakValueDictionary[str, SharedOrigin] = WeakValueDictionary()
         self._items: dict[str, dict[str, bytes]] = {}
         self._cached: dict[str, dict[str, Any]] = {}
@@ -147,7 +147,7 @@ class HeadState:
         self.effects.append(Log(text))
 
     def wake_at(self, moment: float, job: Job) -> None:
-        heapq.heappush(self.timers, (moment, job.id))
+        self.timers.set(job.id, moment)
 
     def new_lease_id(self) -> int:
         self.counters.lease += 1

@@ -18,10 +18,8 @@ def make_task(
 
 
 def _shape(state: HeadState, spec: TaskSpec) -> Shape:
-    shape = Shape(need_of_task(spec), spec.rerunnable is not False and not spec.max_parallel)
-    if len(state.shapes) > 10_000:
-        state.shapes.clear()
-    return state.shapes.setdefault(shape, shape)
+    key = need_of_task(spec), spec.rerunnable is not False and not spec.max_parallel
+    return state.shapes.setdefault(key, Shape(*key))
 
 
 def add(state: HeadState, job: Job, specs: list[TaskSpec], origin: SharedOrigin) -> list[Task]:
@@ -234,6 +232,8 @@ def reopen(state: HeadState, job: Job, task: Task, positions: RangeSet) -> None:
     if setbacks := progress.setbacks:
         setbacks.retries.reset(positions)
         setbacks.system_failures.reset(positions)
+        setbacks.checkpoints.reset(positions)
+        setbacks.node_faults.reset(positions)
         setbacks.bounced = {p: at for p, at in setbacks.bounced.items() if p not in positions}
         setbacks.unstartable = 0
     state.touch(job, task)

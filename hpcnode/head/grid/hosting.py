@@ -94,6 +94,7 @@ def _limit_cores(state: HeadState, spec: JobSpec, offered: int) -> int:
     """Give the job a maximum within what its site is offered, and return that."""
     largest = max((machine.capacity.cores for machine in state.machines.values()), default=1)
     least = wanted = 0
+    pinned: dict[tuple[str, ...], int] = {}  # cores on required nodes, which are held all at once
     for task in spec.tasks:
         need = need_of_task(task)
         low, high = need.min_cores, need.max_cores
@@ -101,6 +102,9 @@ def _limit_cores(state: HeadState, spec: JobSpec, offered: int) -> int:
             low = high = largest * max(need.min_nodes, low if need.unit == "socket" else 1)
         least, wanted = max(least, low), wanted + high * len(task.instances or "1")
         task.exclusive = None
+        pinned[need.required_nodes] = max(pinned.get(need.required_nodes, 0), low)
+    least = max(least, sum(cores for names, cores in pinned.items() if names))
+    wanted = max(least, wanted)
     units = spec.sockets or (None if spec.cores else spec.nodes)
     if units:
         least = wanted = max(least, (units.low or 1) * largest)
@@ -243,16 +247,20 @@ def report(state: HeadState) -> None:
         return
     changed: dict[int, list[Task]] = {job.id: [] for job in jobs}
     attempts: dict[int, list[m.AttemptNews]] = {job.id: [] for job in jobs}
+    helped: dict[int, list[m.Helped]] = {job.id: [] for job in jobs}
     for (job_id, _), task in state.changed_tasks.items():
         changed.get(job_id, []).append(task)
     for attempt in changes.attempts:
         if attempt.job in attempts:
             attempts[attempt.job].append(_attempt_news(state, attempt))
+    for cpu_seconds, job_id, *which in changes.helped:
+        if job_id in helped:
+            helped[job_id].append(m.Helped(_within(cpu_seconds), *which))
     # Outputs follow the attempts that they belong to, and the verdict comes last.
     wrote = {row[0] for row in changes.outputs}
     for job in jobs:
         if job.id in wrote or not job.is_done:
-            _tell(state, job, changed.pop(job.id), attempts.pop(job.id), None)
+            _tell(state, job, changed.pop(job.id), attempts.pop(job.id), helped.pop(job.id), None)
     for job_id, task_id, position, number, streams in changes.outputs:
         if guest := guests.get(job_id):
             is_long = len(streams) > _INLINE_BYTES
@@ -263,7 +271,8 @@ def report(state: HeadState) -> None:
     for job in jobs:
         if job.is_done and (ending := job.record.ending):
             verdict = m.Verdict(ending.state, ending.cause, ending.message[:8000], job.id)
-            _tell(state, job, changed.get(job.id, []), attempts.get(job.id, []), verdict)
+            news = changed.get(job.id, []), attempts.get(job.id, []), helped.get(job.id, [])
+            _tell(state, job, *news, verdict)
             forget(state, guests[job.id])
 
 
@@ -296,6 +305,7 @@ def _tell(
     job: Job,
     changed: list[Task],
     attempts: list[m.AttemptNews],
+    helped: list[m.Helped],
     verdict: m.Verdict | None,
 ) -> None:
     record, guest = job.record, state.grid.guests[job.id]
@@ -326,5 +336,7 @@ def _tell(
     started = (record.started_at or state.now) + state.skew if record.nodes_used else None
     is_running = record.state is not State.QUEUED
     nodes, cores = record.nodes_used or [], record.most_cores
-    letter = m.Report(guest.home_job, is_running, started, nodes, cores, news, attempts, verdict)
+    letter = m.Report(
+        guest.home_job, is_running, started, nodes, cores, news, attempts, verdict, helped
+    )
     mail.post(state, guest.site, letter)

@@ -131,6 +131,15 @@ class AttemptNews(Struct, array_like=True):
     message: Text
 
 
+class Helped(Struct, array_like=True):
+    """CPU time of a further node, for an attempt that has been told already."""
+
+    cpu_seconds: Seconds
+    task: Small
+    position: Position
+    number: Small
+
+
 class Verdict(Struct, array_like=True):
     state: State
     cause: Cause
@@ -151,6 +160,7 @@ class Report(Tagged):
     tasks: list[TaskNews]  # those that changed
     attempts: list[AttemptNews]  # each is told once
     verdict: Verdict | None = None  # the job is over there, and its processes are gone
+    helped: list[Helped] = []
 
 
 class Written(Tagged):

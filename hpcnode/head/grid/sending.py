@@ -158,6 +158,10 @@ def on_report(state: HeadState, sent: Sent, report: m.Report) -> None:
         record.most_cores = max(record.most_cores, report.cores)
     if report.attempts:
         _take_attempts(state, job, report.attempts)
+    for late in report.helped:
+        state.changes.helped.append(
+            (late.cpu_seconds, job.id, late.task, late.position, late.number)
+        )
     for news in report.tasks:
         if 1 <= news.task <= len(job.tasks) and job.task(news.task).is_basic:
             _take_news(state, job, job.task(news.task), news)

@@ -95,6 +95,14 @@ def note(state: HeadState, job: Job) -> None:
         wake_followers(state, key)
 
 
+def forget(state: HeadState, job: Job) -> None:
+    """The job is done."""
+    if followers := state.grid.followers.get(_key(job)):
+        followers.discard(job.id)
+        if not followers:
+            del state.grid.followers[_key(job)]
+
+
 def wake_followers(state: HeadState, key: str) -> None:
     for job_id in sorted(state.grid.followers.pop(key, ())):
         if follower := state.jobs.get(job_id):
@@ -104,7 +112,8 @@ def wake_followers(state: HeadState, key: str) -> None:
 def review(state: HeadState) -> None:
     """Now and then: forget old series, and free jobs whose machine or first job has gone."""
     for key, series in list(_table(state).items()):
-        if series.used_at < state.now - state.params.keep_ended_jobs and series.site:
+        is_old = series.used_at < state.now - state.params.keep_ended_jobs
+        if is_old if series.site else series.first not in state.jobs:
             state.put("series", key, None)
     for key in list(state.grid.followers):
         first = state.jobs.get(_table(state)[key].first) if key in _table(state) else None

@@ -6,7 +6,7 @@ from typing import Any
 
 from hpcnode.head.admission import filters
 from hpcnode.head.callers import Caller
-from hpcnode.head.core import settings, views
+from hpcnode.head.core import restores, settings, views
 from hpcnode.head.handlers.registry import Access, handles
 from hpcnode.head.service import Head
 from hpcnode.head.store import reads
@@ -48,6 +48,7 @@ async def view_cluster(head: Head, caller: Caller, request: r.ViewCluster) -> Cl
             *filter(None, (head.engine.fault, *head.faults.values())),
             *head.sites.faults(),
             *views.node_faults(state),
+            *restores.notices(state),
         ],
         user=caller.name,
         is_admin=caller.admin,

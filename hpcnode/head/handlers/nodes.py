@@ -38,7 +38,9 @@ async def join(head: Head, caller: Caller, request: wire.Join) -> wire.Certified
     _check_facts(request.facts)
     certified = certify(head, Role.NODE, request.name, request.public_key)
     key = key_id(request.public_key)
-    nodes.join(head.state, request.name, key, request.facts, approve=grant.approve)
+    approve = grant.approve and request.name not in grant.removed
+    token = tokens.key_of(request.secret)
+    nodes.join(head.state, request.name, key, request.facts, approve=approve, token=token)
     return certified
 
 
@@ -111,6 +113,9 @@ async def change_nodes(head: Head, caller: Caller, request: r.ChangeNodes) -> li
     state = head.state
     chosen = list(dict.fromkeys(state.node(name) for name in request.names))
     nodes.change(state, chosen, request.action, request.reason)
+    if request.action == "remove":
+        for node in chosen:
+            tokens.note_node_removed(state, node.record)
     for node in chosen if request.action in ("resume", "remove") else ():
         if head.engine.quarantine.lift(node.name) and (session := head.nodes.current(node.name, 0)):
             session.close()  # It comes back, and is heard.

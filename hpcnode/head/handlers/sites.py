@@ -128,6 +128,7 @@ async def remove_site(head: Head, caller: Caller, request: wire.RemoveSite) -> N
             "Wait for them (see `hpcnode site jobs`), or end them with --force.",
         )
     inbox.unlink(state, name)
+    tokens.note_site_removed(state, name)
     head.sites.hang_up(name)
 
 
@@ -148,6 +149,11 @@ async def join_site(head: Head, caller: Caller, request: wire.JoinSite) -> Certi
     if state.table("site_keys", str).get(request.name) != key:
         if grant.subject:
             raise Refused("The token has been used.", "Make another with `hpcnode site token`.")
+        if request.name in grant.removed:
+            raise Refused(
+                f"Site {request.name} was removed after this token was made.",
+                "Make another with `hpcnode site token`.",
+            )
         _check_new(state, request.name)
     certified = certify(head, Role.SITE, request.name, request.public_key)
     tokens.bind(state, request.secret, key)
