@@ -9,6 +9,7 @@ import msgspec
 
 from hpcnode.cli import output
 from hpcnode.cli.command import FOLDER, Args, Command, Option
+from hpcnode.cli.oldest import check_system
 from hpcnode.client.connection import Channel
 from hpcnode.model.errors import BadInput, Unreachable
 from hpcnode.model.places import default_state_dir
@@ -105,6 +106,8 @@ def _pack(channel: Channel, label: wire.Label, file: BinaryIO) -> None:
 
 
 def restore(args: Args) -> None:
+    check_system("head")
+
     from hpcnode.formats.config import read_head_config
     from hpcnode.head import backup
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec import structs
 
 from hpcnode.cli.command import FILE, Args, Command, Option, term_options, word
+from hpcnode.cli.oldest import check_system
 from hpcnode.model.config import ComputeConfig, HeadConfig
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.model.text import printable
@@ -114,6 +115,8 @@ def _run_role(
 
 
 def head(args: Args) -> None:
+    check_system("head")
+
     from hpcnode.formats.config import read_head_config
     from hpcnode.head.role import serve_head
 
@@ -185,6 +188,8 @@ async def _start_own_node(nursery: "trio.Nursery", running: "Head") -> Callable[
 
 
 def compute(args: Args) -> None:
+    check_system("compute")
+
     from hpcnode.compute.role import serve_compute
     from hpcnode.formats.config import read_compute_config
 

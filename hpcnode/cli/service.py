@@ -9,6 +9,7 @@ from pathlib import Path
 from hpcnode.cli import output
 from hpcnode.cli.command import FOLDER, Args, Command, Option, term_options, word
 from hpcnode.cli.config import ROLES, read_checked
+from hpcnode.cli.oldest import check_system, check_version
 from hpcnode.cli.shims import own_command
 from hpcnode.model import kinds, places
 from hpcnode.model.config import ComputeConfig
@@ -30,6 +31,8 @@ ExecStart={start}
 ExecReload=/bin/sh -c 'kill -HUP $MAINPID'
 Restart=on-failure
 RestartSec=2
+# Checking or migrating a large database can take longer than the usual 90 seconds.
+TimeoutStartSec=30min
 # Status 2 is a bad configuration, which another start would not mend.
 RestartPreventExitStatus=2
 {settings}
@@ -97,6 +100,9 @@ def install(args: Args) -> None:
     for option in ("join", "name") if role == "head" else ("compute",):
         if args[option]:
             raise BadInput(f"--{option} is not for the {role} role.", "Leave it out.")
+    check_system(role)
+    if systemd_version := _systemd_version():
+        check_version("systemd", str(systemd_version))
     is_system = os.geteuid() == 0
     user_units = Path(places.user_config_dir()).with_name("systemd") / "user"
     name = f"hpcnode-{role}"
@@ -115,7 +121,7 @@ def install(args: Args) -> None:
     program = own_command()
     words = [*program, role, "--config", config_path, *["--compute"] * bool(args["compute"])]
     runs_tasks = role == "compute" or bool(args["compute"])
-    text = unit_text(role, words, runs_tasks=runs_tasks, systemd_version=_systemd_version())
+    text = unit_text(role, words, runs_tasks=runs_tasks, systemd_version=systemd_version)
     node = _join(args, ComputeConfig(**settings)) if role == "compute" else None
     if is_new:
         _write(config_file, sample(role, given))

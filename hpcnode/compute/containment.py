@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -27,6 +28,7 @@ class Cgroups:
             _enable_memory(parent)
         try:
             (parent / name).mkdir(exist_ok=True)
+            (parent / name).chmod(0o755)  # Whatever the umask, shepherds read below it as users.
         except OSError:
             return
         self.root = str(parent / name)
@@ -41,11 +43,12 @@ class Cgroups:
         return self.root and f"{self.root}/{name}"
 
     def close(self) -> None:
-        remove_cgroup(self.root)
+        with suppress(OSError):  # It is in use while tasks go on.
+            os.rmdir(self.root)
 
 
 def own_cgroup() -> Path | None:
-    groups = processes.read_file("/proc/self/cgroup").decode().splitlines()
+    groups = os.fsdecode(processes.read_file("/proc/self/cgroup")).splitlines()
     own = next((line[3:] for line in groups if line.startswith("0::")), None)
     for line in processes.read_file("/proc/self/mountinfo").decode(errors="replace").splitlines():
         if own is not None and " - cgroup2 " in line:
@@ -64,12 +67,10 @@ def _enable_memory(cgroup: Path) -> bool:
 
 
 def remove_cgroup(cgroup: str) -> None:
-    """Unless it is in use. A task that runs as root may have made others inside it."""
-    if cgroup:
-        try:
-            os.rmdir(cgroup)
-        except OSError:
-            pass
+    """With any that a task made inside it, unless they are in use."""
+    for folder, _, _ in os.walk(cgroup, topdown=False):
+        with suppress(OSError):
+            os.rmdir(folder)
 
 
 def survivors(post: Post, session: int, *, was_orderly: bool) -> list[Process]:

@@ -154,5 +154,6 @@ def main(descriptor: int, open_files: int) -> None:
     processes.become_subreaper(b"hpcn-launcher")
     os.set_inheritable(descriptor, False)
     os.chdir("/")
+    os.umask(0o022)  # A shepherd must read its cgroup once it has given up root.
     gc.freeze()  # so that collections in shepherds do not copy the pages which they share
     Launcher(socket.socket(fileno=descriptor)).serve()

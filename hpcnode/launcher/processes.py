@@ -55,8 +55,9 @@ def every_process() -> list[Process]:
 
 
 def in_cgroup(cgroup: str) -> list[Process]:
-    # The kernel may list a process twice.
-    return _describe_all(map(int, dict.fromkeys(read_file(f"{cgroup}/cgroup.procs").split())))
+    """With the cgroups below it. The kernel may list a process twice."""
+    listed = b"".join(read_file(f"{folder}/cgroup.procs") for folder, _, _ in os.walk(cgroup))
+    return _describe_all(map(int, dict.fromkeys(listed.split())))
 
 
 def _describe_all(pids: Iterable[int]) -> list[Process]:
