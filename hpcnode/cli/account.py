@@ -86,7 +86,7 @@ COMMANDS = [
         operands="[NAME]",
         options=[
             Option("at", "Only at this time.", kinds.MOMENT),
-            Option("node", "Only on this node.", kinds.NAME),
+            Option("node", "Only on this node.", kinds.NAME, never_empty=True),
             Option("limit", "The newest so many.", kinds.count(1, 100_000), default=str(_ROWS)),
         ],
         example="hpcnode account who hpcv03 --node ash --at 2030-01-31T18:00",

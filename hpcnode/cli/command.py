@@ -50,6 +50,7 @@ class Option:
         default: str = "",
         group: str = "Options",
         term: tuple[type[Struct], str] | None = None,
+        never_empty: bool = False,
     ) -> None:
         self.name = name
         self.help = help
@@ -59,6 +60,7 @@ class Option:
         self.default = default  # in words, for help
         self.group = group  # the heading that help lists it under
         self.term = term  # the holder and the term that it sets
+        self.never_empty = never_empty  # left out, it would make the command reach further
 
     def hidden(self) -> "Option":
         """The same option, accepted but left out of help."""
@@ -141,6 +143,7 @@ class Args:
         self.values: dict[str, Any] = {}
         self.operands: list[str] = []
         self.command: list[str] = []  # the words of `COMMAND...`, as typed
+        self.warnings: list[str] = []
 
     def __getitem__(self, option: str) -> Any:
         return self.values.get(option)

@@ -158,7 +158,7 @@ COMMANDS = [
         "cluscfg delcreds",
         "Delete the cached login from this machine.",
         lambda args: delete_credentials(args.scheduler, args["user"]),
-        options=[Option("user", "Only if it is this user's.", word("NAME"))],
+        options=[Option("user", "Only if it is this user's.", word("NAME"), never_empty=True)],
         example="hpcnode cluscfg delcreds",
         json=False,
     ),

@@ -1,10 +1,11 @@
 """From words to `Args`, by a command's declaration."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from hpcnode.cli.command import Args, Command, Option
-from hpcnode.model.errors import BadInput, suggest
-from hpcnode.model.kinds import FLAG
+from hpcnode.cli.command import SCHEDULER, Args, Command, Option
+from hpcnode.model.errors import BadInput
+from hpcnode.model.kinds import FLAG, JOB_IDS, NAMES, Kind
 from hpcnode.model.text import quoted
 
 
@@ -41,7 +42,45 @@ def parse(command: Command, words: Sequence[str]) -> Args:
         else:
             args.operands.append(word)
     _check_operands(command, slots, args.operands + args.command[:1])
+    if args.warnings:
+        from hpcnode.cli.output import warn
+
+        warn(dict.fromkeys(args.warnings))
     return args
+
+
+def is_empty(text: str) -> bool:
+    """As when a script's variables are unset: "$A", or "$A,$B"."""
+    return not text.strip(" \t\n,;")
+
+
+def empty_refusal(spelling: str) -> BadInput:
+    return BadInput(f"{spelling} is empty.", "Give it a value, or leave it out.")
+
+
+def empty_warnings(spelling: str, kind: Kind) -> list[str]:
+    """A script may mean an empty list of nodes or dependencies, so that is not refused."""
+    return [f"{spelling} is empty, so it names nothing."] if kind in (NAMES, JOB_IDS) else []
+
+
+def combine(spelling: str, kind: Kind, earlier: Any, value: Any, warnings: list[str]) -> Any:
+    """The value of an option that may have been given before.
+
+    The last one wins, since wrappers put their own defaults first. No value is shown in the
+    warning: it may be a password.
+    """
+    if earlier is None:
+        return value
+    if not kind.repeats:
+        if value != earlier:
+            warnings.append(f"{spelling} is given more than once, and only the last counts.")
+        return value
+    if not isinstance(earlier, dict):
+        return earlier + (value or [])
+    for name, later in (value or {}).items():
+        if earlier.get(name, later) != later:
+            warnings.append(f"{spelling} sets {quoted(name)} twice, and only the last counts.")
+    return earlier | (value or {})
 
 
 def _take_option(args: Args, known: dict[str, Option], word: str, rest: Iterator[str]) -> None:
@@ -58,24 +97,32 @@ def _take_option(args: Args, known: dict[str, Option], word: str, rest: Iterator
         text = "true" if option.kind is FLAG else next(rest, "--")
         if text == "--" or text in known:
             raise BadInput(f"{spelling} needs a value.", f"Write {spelling} {option.kind.metavar}.")
+    if is_empty(text):
+        if option.never_empty:
+            raise empty_refusal(spelling)
+        if option is SCHEDULER:
+            args.warnings.append("--scheduler is empty, so the usual head is used.")
+        elif option.term:
+            args.warnings += empty_warnings(spelling, option.kind)
     try:
         value = option.kind.read(text)
     except BadInput as error:
         raise BadInput(f"{spelling}: {error.cause}", error.remedy) from None
     if spelling == f"--{option.opposite}":
         value = not value
-    earlier = args[option.name]
-    if option.kind.repeats and earlier is not None:
-        value = earlier | value if isinstance(value, dict) else earlier + value
-    args.values[option.name] = value
+    if option.term:  # `job add` has two options for some terms
+        option = next(first for first in args.declared.options if first.term == option.term)
+    named = f"--{option.name} or --{option.opposite}" if option.opposite else f"--{option.name}"
+    args.values[option.name] = combine(named, option.kind, args[option.name], value, args.warnings)
 
 
 def _nearest_option(spelling: str, known: dict[str, Option], command: Command) -> str:
-    # The dashes would make every option look like every other.
-    remedy = suggest(spelling.lstrip("-"), [name[2:] for name in known if name[1] == "-"])
-    if remedy.startswith("Did you mean "):
-        return remedy.replace("mean ", "mean --", 1)
-    return f"`hpcnode {command.name} --help` lists them."
+    from hpcnode.model.vocabulary import option_advice
+
+    names = {name[2:]: name for name in known if name[1] == "-"}
+    is_short_with_number = spelling[2:3].isdigit() and spelling[1] != "-"  # as in -n4
+    word = spelling[1] if is_short_with_number else spelling.lstrip("-")
+    return option_advice(word, names) or f"`hpcnode {command.name} --help` lists them."
 
 
 def _check_operands(command: Command, slots: list[str], given: list[str]) -> None:
@@ -84,6 +131,9 @@ def _check_operands(command: Command, slots: list[str], given: list[str]) -> Non
     if len(given) < len(needed):
         missing = needed[len(given)].removesuffix("...")
         raise BadInput(f"`hpcnode {command.name}` needs {missing}.", example)
+    for slot, word in zip(slots, given, strict=False):
+        if slot.startswith("[") and "COMMAND" not in slot and is_empty(word):
+            raise empty_refusal(slot.strip("[.]"))
     if len(given) > len(slots) and not any("..." in slot for slot in slots):
         raise BadInput(
             f"{quoted(given[len(slots)])} is one word too many for `hpcnode {command.name}`.",

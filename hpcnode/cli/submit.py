@@ -1,5 +1,6 @@
 """Making jobs: `job submit`, `new`, `add` and `check`. A submission must start fast."""
 
+import os
 import re
 import sys
 from typing import Any, TypeVar
@@ -14,11 +15,12 @@ from hpcnode.model import kinds, limits
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import given_terms, terms_of, write_terms
-from hpcnode.model.text import plural
+from hpcnode.model.text import plural, quoted
 from hpcnode.wire.requests import Accepted
 
 Spec = TypeVar("Spec", JobSpec, TaskSpec)
 
+_SCRIPT_START_BYTES = 16384
 _SIZES = ("cores", "nodes", "sockets")
 # An option for a key here also takes the place of these terms in a job file.
 _DISPLACES = {
@@ -71,7 +73,25 @@ def task_terms_from(args: Args) -> dict[str, Any]:
     if args.command:
         are_arguments = "script" in terms or bool(args["app"])
         terms["command"] = command_from(args.command, are_arguments=are_arguments)
+        if not are_arguments:
+            _warn_of_directives(args.command)
     return terms
+
+
+def _warn_of_directives(words: list[str]) -> None:
+    """`job submit ./run.sh` and `job submit bash run.sh` send only the script's name."""
+    path = words[1] if words[1:] and words[0].endswith("sh") and "." not in words[0] else words[0]
+    try:
+        if not os.path.isfile(path):
+            return
+        with open(path, "rb") as file:
+            start = file.read(_SCRIPT_START_BYTES)
+    except OSError:
+        return  # The node may be able to run what we cannot read.
+    if b"\0" not in start:
+        from hpcnode.model.slips import ignored_directives
+
+        output.warn(ignored_directives(start.decode(errors="replace"), quoted(path)))
 
 
 def job_from(args: Args) -> JobSpec:
@@ -210,9 +230,11 @@ def add(args: Args) -> None:
 
 def check(args: Args) -> None:
     from hpcnode.formats.jobfile import read_job_file
+    from hpcnode.model.slips import warnings_for
     from hpcnode.model.states import Priority
 
     spec, warnings = read_job_file(args.operands[0])
+    warnings += dict.fromkeys(warning for task in spec.tasks for warning in warnings_for(task))
     output.warn(warnings)
     counts = [len(task.instances or "1") for task in spec.tasks]
     if not args.json:

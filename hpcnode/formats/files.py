@@ -101,8 +101,13 @@ def read_text(path: PathName, most: int = limits.JOB_FILE_BYTES, what: str = "fi
 
 
 def read_lines(path: PathName) -> list[str]:
-    """The items of a sweep: each line that is not blank, byte for byte, as `portable` text."""
+    """The items of a sweep, byte for byte, as `portable` text.
+
+    They are the lines that are not blank, or what NULs separate, as from `find -print0`.
+    """
     data = read_bytes(path, limits.ITEMS_BYTES, "list of items")
+    if b"\0" in data and not _is_wide_text(data):
+        return _split_at_nuls(data, label_of(path))
     text = portable(decode_text(data, label_of(path), keep_bytes=True))
     if text.rstrip().count("\n") >= limits.SWEEP_SIZE:
         raise BadInput(
@@ -113,6 +118,30 @@ def read_lines(path: PathName) -> list[str]:
     if not lines:
         raise BadInput(f"{label_of(path)} has no lines.", "Write one item on each line.")
     return lines
+
+
+def _is_wide_text(data: bytes) -> bool:
+    """Unmarked UTF-16 has just the bytes of one-letter items with NULs, but for its line ends."""
+    encoding = _encoding_of(data)
+    if encoding in ("utf-16-le", "utf-16-be"):
+        return any(end.encode(encoding) in data for end in "\r\n")
+    return encoding != "utf-8"
+
+
+def _split_at_nuls(data: bytes, label: str) -> list[str]:
+    if data.count(b"\0") > limits.SWEEP_SIZE:
+        raise BadInput(
+            f"{label} has more than {limits.SWEEP_SIZE:,} items.", "Split it over several tasks."
+        )
+    *items, last = portable(data.decode(errors="surrogateescape")).split("\0")
+    if last not in ("", "\n"):
+        items.append(last)
+    if "\n" in last[1:] or not all(item and item[-1] != "\n" for item in items):
+        raise BadInput(
+            f"{label} has NUL characters, but not just one after each item.",
+            "End each item with a NUL, as `find -print0` does, or each with a line end.",
+        )
+    return items
 
 
 def is_xml(data: bytes) -> bool:

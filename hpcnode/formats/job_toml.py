@@ -9,9 +9,9 @@ from hpcnode.formats.controls import spelt_out_in_quotes
 from hpcnode.formats.files import read_lines
 from hpcnode.formats.toml_source import FORMAT_VERSION, Place, TomlSource, fold
 from hpcnode.model import kinds, limits
-from hpcnode.model.errors import BadInput, suggest
+from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec, TaskSpec
-from hpcnode.model.terms import find_term, terms_of, write_terms
+from hpcnode.model.terms import find_term, key_advice, terms_of, write_terms
 from hpcnode.model.text import native_bytes, quoted
 from hpcnode.model.validation import check_job_terms, check_task
 
@@ -100,8 +100,8 @@ def _refuse_stray_key(holder: type[Struct], key: str) -> None:
         try:
             find_term(TaskSpec if is_job else JobSpec, key)
         except BadInput:
-            known = [*terms_of(holder), "task" if is_job else "each_line"]
-            raise BadInput(unknown.cause, suggest(key, known)) from None
+            advice = key_advice(holder, key, ["task" if is_job else "each_line"])
+            raise BadInput(unknown.cause, advice) from None
         if is_job:
             raise BadInput(f"{quoted(key)} is a task's term.", "Move it under [[task]].") from None
         raise BadInput(

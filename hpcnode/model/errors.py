@@ -77,7 +77,11 @@ def suggest(word: str, known: Iterable[str]) -> str:
     import difflib
 
     by_folded = {name.casefold(): name for name in known}
-    nearest = difflib.get_close_matches(word[:100].casefold(), by_folded, n=1)
+    typed = word[:100].casefold()
+    # Whoever names node3 does not mean node2.
+    digits = [*filter(str.isdigit, typed)]
+    alike = [name for name in by_folded if digits in ([], [*filter(str.isdigit, name)])]
+    nearest = difflib.get_close_matches(typed, alike, n=1)
     if nearest:
         return f"Did you mean {by_folded[nearest[0]]}?"
     names = sorted(by_folded.values())

@@ -1,12 +1,12 @@
 """How a term is declared. Options, file keys, templates and the reference all come from these."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
 from msgspec import Struct, structs
 
-from hpcnode.model.errors import BadInput, suggest
+from hpcnode.model.errors import BadInput
 from hpcnode.model.kinds import Kind
 from hpcnode.model.text import quoted
 
@@ -77,7 +77,17 @@ def find_term(holder: type[Struct], key: str) -> Term:
         others = term.ccs if takes_ccs_names else ()
         if folded and folded in map(_fold, (term.name, term.option, *others)):
             return term
-    raise BadInput(f"{quoted(key)} is not a known key here.", suggest(key, terms))
+    raise BadInput(f"{quoted(key)} is not a known key here.", key_advice(holder, key))
+
+
+def key_advice(holder: type[Struct], key: str, others: Iterable[str] = ()) -> str:
+    """The remedy for a key that is neither a term of `holder` nor among `others`."""
+    from hpcnode.model.vocabulary import option_advice
+
+    known = [*terms_of(holder), *others]
+    names = {term.option: term.name for term in terms_of(holder).values() if term.option}
+    advice = option_advice(key, names | {name: name for name in known})
+    return advice or f"Choose from: {', '.join(sorted(known))}."
 
 
 def _fold(key: str) -> str:

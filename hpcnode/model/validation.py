@@ -92,21 +92,6 @@ def _check_expansion(task: TaskSpec) -> None:
         )
 
 
-def warnings_for(task: TaskSpec) -> list[str]:
-    """What is allowed, but is more often a slip than meant."""
-    sweep = task.instances
-    if not sweep or len(sweep) < 2 or task.append or task.style in ("ccs", "literal"):
-        return []
-    if "{index}" in (task.workdir or "") or "{item}" in (task.workdir or "") or task.stage_out:
-        return []
-    return [
-        f"Every instance of the sweep will overwrite {quoted(path)}. "
-        "Put {index} in the name, or use --append."
-        for path in dict.fromkeys((task.stdout, task.stderr))
-        if path and not ("{index}" in path or "{item}" in path or path.startswith("/dev/"))
-    ]
-
-
 def check_origin(origin: Origin) -> None:
     _check_environment(origin.env)
     if "\0" in origin.cwd or any("\0" in entry for entry in origin.env):

@@ -41,6 +41,26 @@ def test_items_keep_their_bytes_and_spaces_and_lose_blank_lines(tmp_path):
     assert list(map(native_bytes, items)) == [b" a ", b"caf\xe9\x0c.txt", b"last"]
 
 
+@pytest.mark.parametrize(
+    ("data", "items"),
+    [
+        (b"1\x002\x003\x00", [b"1", b"2", b"3"]),
+        (b"1\x002\x003", [b"1", b"2", b"3"]),
+        (b"./a\nb\0./caf\xe9\r \0\n", [b"./a\nb", b"./caf\xe9\r "]),
+    ],
+)
+def test_nuls_separate_items_as_find_writes_them(tmp_path, data, items):
+    (tmp_path / "items").write_bytes(data)
+    assert list(map(native_bytes, read_lines(tmp_path / "items"))) == items
+
+
+@pytest.mark.parametrize("data", [b"ab\ncd\0ef\n", b"\x7fELF\0\0\0", "файл\n".encode("utf-16-le")])
+def test_other_nuls_in_a_list_of_items_are_refused(tmp_path, data):
+    (tmp_path / "items").write_bytes(data)
+    with pytest.raises(BadInput, match="NUL"):
+        read_lines(tmp_path / "items")
+
+
 def test_a_dash_is_standard_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"a\r\n")))
     assert read_text("-") == "a\n"

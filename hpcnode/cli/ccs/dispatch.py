@@ -55,8 +55,11 @@ def run(argv: list[str], shim: bool) -> int:
     if native:
         return run_native(native, list(map(_natively, rest)))
     if words and words[0].lower() not in _HELP:
-        known = [name.split()[1] for name in _verbs(tool)]
-        raise BadInput(f"{quoted(words[0])} is not a verb of `{tool}`.", suggest(words[0], known))
+        from hpcnode.model.vocabulary import command_advice
+
+        known = {name.split()[1]: name.split()[1] for name in _verbs(tool)}
+        advice = command_advice(words[0], known, after=tool) or f"`{tool} /?` lists them."
+        raise BadInput(f"{quoted(words[0])} is not a verb of `{tool}`.", advice)
     lines = (f"  {verb.name:<22}{verb.summary}" for verb in _verbs(tool).values())
     print(f"Usage: {tool} VERB [/option[:value] ...]\n", *lines, sep="\n")
     print(f"\n`{tool} VERB /?` lists the options of one.")

@@ -4,13 +4,15 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from hpcnode.cli import catalog, output
 from hpcnode.cli.ccs.spelling import split_option
 from hpcnode.cli.command import Command
-from hpcnode.cli.parsing import spellings
+from hpcnode.cli.parsing import combine, empty_refusal, empty_warnings, is_empty, spellings
 from hpcnode.client.connection import Connection
 from hpcnode.model import kinds
-from hpcnode.model.errors import BadInput, suggest
+from hpcnode.model.errors import BadInput
 from hpcnode.model.kinds import FLAG, Kind
+from hpcnode.model.terms import terms_of
 from hpcnode.model.text import quoted
 
 Options = Mapping[str, Kind]
@@ -20,6 +22,11 @@ FILE = Kind("FILE", str)
 FORMAT = kinds.choice(("list", "table"))
 CREDENTIALS: Options = {"user": Kind("NAME", str), "password": Kind("PASSWORD", str)}
 _EVERYWHERE: Options = {"scheduler": Kind("HOST", str), "help": FLAG, "?": FLAG}
+# Without these, a verb that lists or deletes would reach further.
+_FILTERS = (
+    *("user", "jobname", "project", "projectname", "jobtemplate", "submittime"),
+    *("state", "status", "group", "jobid"),
+)
 
 
 class Verb:
@@ -56,9 +63,13 @@ class Line:
         self.command: list[str] = []
         self.native: list[str] = []  # options in the native spelling, with their values
         self.json = False
+        self.warnings: list[str] = []
 
     def __getitem__(self, name: str) -> Any:
         return self.values.get(name)
+
+    def put(self, name: str, kind: Kind, value: object) -> None:
+        self.values[name] = combine(f"/{name}", kind, self[name], value, self.warnings)
 
     def connect(self) -> Connection:
         connection = Connection(self["scheduler"] or None)
@@ -127,12 +138,13 @@ def _is_option(word: str, known: Iterable[str], native_options: Iterable[str]) -
     if word.startswith("-"):
         return value is not None and word[:2] not in native_options
     # `/app` may be a program that only the nodes have, and `/exclusiv` is a slip.
-    return not os.path.lexists(word) and (value is not None or _nearest(name, known) is not None)
+    return not os.path.lexists(word) and (value is not None or _resembles(name, known))
 
 
-def _nearest(name: str, known: Iterable[str]) -> str | None:
-    remedy = suggest(name, known)
-    return remedy.replace("mean ", "mean /", 1) if remedy.startswith("Did you") else None
+def _resembles(name: str, known: Iterable[str]) -> bool:
+    import difflib
+
+    return bool(difflib.get_close_matches(name[:100], list(known), n=1))
 
 
 def read_line(verb: Verb, words: Sequence[str], native: Command | None, shim: bool) -> Line:
@@ -149,6 +161,7 @@ def read_line(verb: Verb, words: Sequence[str], native: Command | None, shim: bo
         if line["help"] or line["?"]:
             return line
     _check_operands(line)
+    output.warn(dict.fromkeys(line.warnings))
     return line
 
 
@@ -164,28 +177,45 @@ def _take_option(line: Line, word: str) -> None:
     kind = verb.options[name]
     if text is None and kind is not FLAG:
         raise BadInput(f"/{name} needs a value.", f"Write /{name}:{kind.metavar}.")
+    if text is not None and is_empty(text):
+        if name in _FILTERS and verb.name.split()[-1].startswith(("list", "del")):
+            raise empty_refusal(f"/{name}")
+        if verb.name in ("job new", "job submit", "job add"):
+            line.warnings += empty_warnings(f"/{name}", kind)
     try:
         # An empty value comes from a script's unset variable, and gives nothing.
         value = None if text == "" else kind.read("true" if text is None else text)
     except BadInput as error:
         raise BadInput(f"/{name}: {error.cause}", error.remedy) from None
-    if kind.repeats and (earlier := line[name]):
-        value = earlier | (value or {}) if isinstance(earlier, dict) else earlier + (value or [])
-    line.values[name] = value
+    line.put(name, kind, value)
 
 
 def _unknown(verb: Verb, spelling: str) -> BadInput:
+    from hpcnode.model.vocabulary import option_advice
+
     # Only the name is shown: the value of a misspelt /password is a password.
     return BadInput(
         f"{quoted(spelling)} is not an option of `{verb.name}`.",
-        _nearest(spelling.lstrip("/-"), verb.options) or f"`{verb.name} /?` lists them.",
+        option_advice(spelling.lstrip("/-"), _ways_to_write(verb))
+        or f"`{verb.name} /?` lists them.",
     )
+
+
+def _ways_to_write(verb: Verb) -> dict[str, str]:
+    """The verb's options by their CCS and native names, each spelt the CCS way if it can be."""
+    native = catalog.find(*verb.name.split()) if verb.takes_native_options else None
+    known = {}
+    for option in native.options if native else ():
+        in_ccs = terms_of(option.term[0])[option.term[1]].ccs if option.term else []
+        ways = [f"/{name}" for name in in_ccs if name in verb.options]
+        known[option.name] = ways[0] if ways else f"--{option.name}"
+    return known | {name: f"/{name}" for name in verb.options if name != "?"}
 
 
 def _take_native(line: Line, piece: list[str]) -> None:
     spelling, _, text = piece[0].partition("=")
     if spelling == "--scheduler":
-        line.values["scheduler"] = text or piece[-1]
+        line.put("scheduler", WORD, text or piece[-1])
         if line["scheduler"].startswith("--"):
             raise BadInput("--scheduler needs a value.", "Write /scheduler:HOST.")
     elif piece[0] in ("--help", "-h"):

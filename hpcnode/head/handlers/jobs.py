@@ -16,6 +16,7 @@ from hpcnode.head.handlers.registry import Access, TryAgain, handles
 from hpcnode.head.service import Head
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput, HpcnodeError, Refused
+from hpcnode.model.slips import warnings_for
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import State
 from hpcnode.model.terms import find_term, overlay
@@ -24,7 +25,6 @@ from hpcnode.model.validation import (
     check_job_terms,
     check_origin,
     check_task,
-    warnings_for,
 )
 from hpcnode.model.views import JobView
 from hpcnode.wire import requests as r

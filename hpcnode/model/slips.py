@@ -1,0 +1,118 @@
+"""What a task may say, but is more often a slip than meant. Each gives a warning."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from hpcnode.model.specs import TaskSpec
+from hpcnode.model.text import quoted
+
+_DIRECTIVE = r"(?m)^[ \t]*(#SBATCH|#PBS|#BSUB|#\$|#HQ|#[Ff][Ll][Uu][Xx]:|#COBALT|#MSUB)[ \t]+-"
+# Not ${name} of the shell, %{name} of curl, @{name} of git or {{name}} of a template.
+_BRACED = r"(?<![$%@\\{])\{ *([A-Za-z_]\w{0,30}) *(?:[:+%-][\w.%-]{1,12})?\}"
+_HAS_OWN_BRACES = r"\b([gmn]?awk|[jy]q|perl|python[\d.]*|ruby|Rscript|julia|\w*tex|tclsh)\b"
+_SLURM_PATTERN = r"%[0-9]?[AajJx](?![A-Za-z0-9_%])"
+_IN_COMMANDS = ("{index}", "{item}")
+_IN_STAGING = (*_IN_COMMANDS, "{item_stem}", "{optional}")
+_MOST_BRACES = 50
+
+
+def warnings_for(task: TaskSpec) -> list[str]:
+    if task.style == "literal":
+        return []
+    found = [*_overwritten(task), *_unreplaced(task), *_odd_items(task)]
+    if task.script is not None:
+        found += ignored_directives(task.script, "the script")
+        if not task.script.strip():
+            found.append("The script is empty, so the task does nothing.")
+    if (task.warn_before or task.warn_target) and not (task.warn_signal or task.checkpointable):
+        found.append("No warning is sent before the time limit without --warn-signal.")
+    return list(dict.fromkeys(found))
+
+
+def ignored_directives(script: str, label: str) -> list[str]:
+    found = re.search(_DIRECTIVE, script)
+    if not found:
+        return []
+    line = script.count("\n", 0, found.start()) + 1
+    other_way = ", or submit it with `hpcnode slurm sbatch`" if found[1] == "#SBATCH" else ""
+    return [
+        f"The {found[1]} lines of {label}, from line {line}, are ignored. "
+        f"Give what they ask for as options{other_way}."
+    ]
+
+
+def _overwritten(task: TaskSpec) -> Iterator[str]:
+    sweep = task.instances
+    if not sweep or len(sweep) < 2 or task.append or task.style == "ccs":
+        return
+    if _names_instance(task.workdir or "") or task.stage_out:
+        return
+    for path in (task.stdout, task.stderr):
+        if path and not (_names_instance(path) or path.startswith("/dev/")):
+            yield (
+                f"Every instance of the sweep will overwrite {quoted(path)}. "
+                "Put {index} in the name, or use --append."
+            )
+
+
+def _names_instance(text: str) -> bool:
+    return "{index}" in text or "{item}" in text
+
+
+def _unreplaced(task: TaskSpec) -> Iterator[str]:
+    """Placeholders that the task would get as they were typed."""
+    is_sweep = task.instances is not None
+    command = " ".join(task.command) if isinstance(task.command, list) else task.command or ""
+    paths = " ".join(filter(None, (task.workdir, task.stdin, task.stdout, task.stderr)))
+    staged = " ".join((*(task.stage_in or ()), *(task.stage_out or ())))
+    for text, known in ((command, _IN_COMMANDS), (paths, _IN_COMMANDS), (staged, _IN_STAGING)):
+        if "{" in text:
+            yield from _unknown_in(text, known, is_sweep=is_sweep)
+    if "%" in paths and task.style != "ccs" and (found := re.search(_SLURM_PATTERN, paths)):
+        yield f"{found[0]} in a path stays as typed. Only a sweep's {{index}} and {{item}} do not."
+    if not is_sweep:
+        return
+    if task.style == "ccs" and _holds_placeholder(command):
+        yield "In a CCS command {index} and {item} stay as typed. Write * for the index."
+    if any(map(_holds_placeholder, (*(task.env or {}).values(), task.script or ""))):
+        yield (
+            "In variables and scripts {index} and {item} stay as typed. "
+            "Read $HPCNODE_INDEX or $HPCNODE_ITEM there."
+        )
+    if "{}" in command and not _names_instance(command + paths):
+        if not re.search(r"\b(find|xargs|parallel)\b|" + _HAS_OWN_BRACES, command):
+            yield f"{{}} stays as typed. Did you mean {'{item}' if task.items else '{index}'}?"
+
+
+def _holds_placeholder(text: str) -> bool:
+    """In a program of another language, the same braces may well be that language's."""
+    return bool(re.search(r"(?<!\$)\{(index|item)\}", text)) and not re.search(
+        _HAS_OWN_BRACES, text.partition("\n")[0]
+    )
+
+
+def _unknown_in(text: str, known: tuple[str, ...], *, is_sweep: bool) -> Iterator[str]:
+    from hpcnode.model.vocabulary import is_typo
+
+    has_own_braces = bool(re.search(_HAS_OWN_BRACES, text))
+    for found in islice(re.finditer(_BRACED, text), _MOST_BRACES):
+        typed, word = found[0], found[1].lower()
+        if not is_sweep:
+            if typed in _IN_COMMANDS and not has_own_braces:
+                yield f"{typed} stays as typed, as the task has no --sweep or --each-line."
+        elif typed not in known:
+            near = next((name for name in _IN_COMMANDS if is_typo(word, name[1:-1])), None)
+            if near:
+                yield f"{typed} is no placeholder, and stays as typed. Did you mean {near}?"
+            elif not has_own_braces:
+                yield f"{typed} is no placeholder here, and stays as typed. Use {' or '.join(known[:3])}."
+
+
+def _odd_items(task: TaskSpec) -> Iterator[str]:
+    """An item is kept byte for byte, even what cannot be seen in an editor."""
+    for number, item in enumerate(task.items or (), 1):
+        if item[-1:].isspace() or "\r" in item:
+            what = "holds a carriage return" if "\r" in item else "ends in white space"
+            yield f"Item {number:,}, {quoted(item)}, {what}, which is kept as part of it."
+            return
