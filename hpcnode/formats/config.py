@@ -10,9 +10,9 @@ from hpcnode.formats.files import label_of, read_text
 from hpcnode.formats.toml_source import TomlSource
 from hpcnode.model import kinds, limits, places
 from hpcnode.model.config import ComputeConfig, HeadConfig
-from hpcnode.model.errors import BadInput, suggest
+from hpcnode.model.errors import BadInput
 from hpcnode.model.params import Params, read_param
-from hpcnode.model.terms import find_term, terms_of
+from hpcnode.model.terms import find_term, key_advice, terms_of
 from hpcnode.model.text import quoted
 
 _CONFIG_BYTES = 4 * limits.MIB
@@ -98,7 +98,7 @@ def _refuse_stray_key(holder: type[Struct], key: str) -> None:
     elif not is_head and (_knows(HeadConfig, key) or key in _HEAD_TABLES):
         remedy = "It belongs in the head's file."
     else:
-        remedy = suggest(key, [*terms_of(holder), *(_HEAD_TABLES if is_head else ())])
+        remedy = key_advice(holder, key, _HEAD_TABLES if is_head else ())
     raise BadInput(f"{quoted(key)} is not a known key here.", remedy)
 
 

@@ -11,6 +11,7 @@ _DIRECTIVE = r"(?m)^[ \t]*(#SBATCH|#PBS|#BSUB|#\$|#HQ|#[Ff][Ll][Uu][Xx]:|#COBALT
 # Not ${name} of the shell, %{name} of curl, @{name} of git or {{name}} of a template.
 _BRACED = r"(?<![$%@\\{])\{ *([A-Za-z_]\w{0,30}) *(?:[:+%-][\w.%-]{1,12})?\}"
 _HAS_OWN_BRACES = r"\b([gmn]?awk|[jy]q|perl|python[\d.]*|ruby|Rscript|julia|\w*tex|tclsh)\b"
+_USES_BARE = rf"\b(find|xargs|parallel)\b|{_HAS_OWN_BRACES}"
 _SLURM_PATTERN = r"%[0-9]?[AajJx](?![A-Za-z0-9_%])"
 _IN_COMMANDS = ("{index}", "{item}")
 _IN_STAGING = (*_IN_COMMANDS, "{item_stem}", "{optional}")
@@ -80,9 +81,8 @@ def _unreplaced(task: TaskSpec) -> Iterator[str]:
             "In variables and scripts {index} and {item} stay as typed. "
             "Read $HPCNODE_INDEX or $HPCNODE_ITEM there."
         )
-    if "{}" in command and not _names_instance(command + paths):
-        if not re.search(r"\b(find|xargs|parallel)\b|" + _HAS_OWN_BRACES, command):
-            yield f"{{}} stays as typed. Did you mean {'{item}' if task.items else '{index}'}?"
+    if "{}" in command and not (_names_instance(command + paths) or re.search(_USES_BARE, command)):
+        yield f"{{}} stays as typed. Did you mean {'{item}' if task.items else '{index}'}?"
 
 
 def _holds_placeholder(text: str) -> bool:
@@ -106,7 +106,8 @@ def _unknown_in(text: str, known: tuple[str, ...], *, is_sweep: bool) -> Iterato
             if near:
                 yield f"{typed} is no placeholder, and stays as typed. Did you mean {near}?"
             elif not has_own_braces:
-                yield f"{typed} is no placeholder here, and stays as typed. Use {' or '.join(known[:3])}."
+                usable = " or ".join(known[:3])
+                yield f"{typed} is no placeholder here, and stays as typed. Use {usable}."
 
 
 def _odd_items(task: TaskSpec) -> Iterator[str]:
