@@ -46,6 +46,7 @@ def use_as_another_user(machine):
     machine.out("printf '#!/bin/bash\\nmodule\\n' > ~/script", "ada")
     machine.out(f"cd; {module} slurm/sbatch --wait -J through-shims -o out script", "ada")
     assert machine.out("cat ~/out", "ada") == "ran"
+    machine.out("cd; hpcnode config samples conf; test -x conf/filters/limits", "ada")
     assert "through-shims" in machine.out("~/ccs/job list /all", "ada")
     assert "ada" in machine.out("hpcnode usage --by user; hpcnode status --once")
     assert "The totals agree" in machine.out("cd; hpcnode demo --files 10", "ada")
@@ -124,4 +125,6 @@ def test_a_wheel_and_a_git_url_install_and_run(folder, form):
     pins = ["--constraint", REPOSITORY / ".ci" / "requirements.txt", "--no-compile"]
     run(*pip, "--python", folder / "venv/bin/python", "install", *pins, wanted)
     shutil.rmtree(source)
+    run(folder / "venv/bin/hpcnode", "config", "samples", folder / "conf")
+    assert (folder / "conf/filters/limits.toml").is_file()
     assert "The totals agree" in run(folder / "venv/bin/hpcnode", "demo", "--files", 5, cwd=folder)
