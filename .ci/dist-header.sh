@@ -1,8 +1,11 @@
-#!/bin/bash -p
+#!/bin/sh
 # hpcnode with its own Python. A compressed tar archive follows this script. It is unpacked once
-# for each user, into the first of three folders that is that user's own. Variables are avoided
-# or oddly named, since any that the caller has exported would reach its tasks changed.
-# bash, since dash would drop exported functions such as `module`, which jobs must inherit.
+# for each user, into the first of three folders that is that user's own.
+
+# @SAVING@
+PATH=/usr/bin:/bin:$PATH
+[ -z "$LD_PRELOAD" ] && unset LD_LIBRARY_PATH
+unset TAR_OPTIONS GZIP
 
 # Whoever owns a folder on the way could swap the program, so each one is checked.
 own() {
@@ -27,7 +30,7 @@ start() {
     shift
     [ -d "$_hpcnode_tree" ] || unpack "$_hpcnode_tree" || return
     [ -x "$_hpcnode_tree/bin/python3" ] || return
-    exec "$_hpcnode_tree/bin/python3" -I -X "hpcnode_file=$0" -m hpcnode "$@"
+    exec "$_hpcnode_tree/bin/python3" -I -X utf8 -X "hpcnode_file=$0" -m hpcnode "$@"
 }
 
 [ -O "$XDG_CACHE_HOME" ] && start "$XDG_CACHE_HOME/hpcnode" "$@"

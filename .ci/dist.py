@@ -25,6 +25,22 @@ UNUSED = (
     *("site-packages", "__pycache__", "config-3*", "test", "ensurepip", "idlelib", "lib2to3"),
     *("tkinter", "turtle*", "pydoc_data", "_tkinter*", "readline*", "_curses*", "_test*", "nis.*"),
 )
+# pex obeys its own variables and Python's, and takes the first Python on the PATH. In the C
+# locale, Python takes all text for UTF-8, so that bytes pass unchanged.
+BEFORE_PEX = rf"""
+unset _hpcnode_count $(/usr/bin/env |
+    LC_ALL=C /bin/sed -n '/^PEX_ROOT=/d; s/^\(\(PYTHON\|_*PEX\)\w*\)=.*/\1/p')
+if [ -x /usr/bin/{PYTHON} ]; then
+    export PATH=/usr/bin:/bin:$PATH
+    [ -z "$LD_PRELOAD" ] && unset LD_LIBRARY_PATH
+fi
+export PYTHONNOUSERSITE=1 LC_ALL=C
+"""
+
+
+def saving_code():
+    text = (HERE.parent / "hpcnode" / "start.sh").read_text()
+    return text[text.index("# Save the environment") : text.index("# End of saving")]
 
 
 def run(*words):
@@ -46,16 +62,16 @@ def build_pex(work, wheels):
     # A virtual environment and a shell header keep pex's own start-up out of every later start.
     run(
         *(sys.executable, "-m", "pex", "--pex-root", work / "cache", "--pre-resolved-dists"),
-        *(wheels[0].parent, "hpcnode", "--console-script", "hpcnode", "--venv", "--sh-boot"),
+        *(wheels[0].parent, "hpcnode", "--entry-point", "hpcnode", "--venv", "--sh-boot"),
         *("--venv-site-packages-copies", "--runtime-pex-root", "~/.cache/hpcnode/pex"),
         # Without a constraint, the header finds that environment only under the builder's Python.
         *("--interpreter-constraint", f"CPython=={PYTHON.removeprefix('python')}.*"),
         *("--output-file", work / "hpcnode"),
     )
-    # dash would drop exported functions such as `module`, which jobs must inherit.
     built = work / "hpcnode"
-    built.write_bytes(b"#!/bin/bash -p\n" + built.read_bytes().removeprefix(b"#!/bin/sh\n"))
-    return built, f"bash and CPython {PYTHON.removeprefix('python')}"
+    header = f"#!/bin/sh\n{saving_code()}{BEFORE_PEX}"
+    built.write_bytes(header.encode() + built.read_bytes().removeprefix(b"#!/bin/sh\n"))
+    return built, f"coreutils, sed and CPython {PYTHON.removeprefix('python')}"
 
 
 def build_standalone(work, wheels):
@@ -90,12 +106,12 @@ def build_standalone(work, wheels):
     with tarfile.open(work / "payload", "w:gz", compresslevel=6) as archive:
         archive.add(tree, ".")
     payload = (work / "payload").read_bytes()
-    header = (HERE / "dist-header.sh").read_text()
+    header = (HERE / "dist-header.sh").read_text().replace("# @SAVING@\n", saving_code())
     header = header.replace("@DIGEST@", hashlib.sha256(payload).hexdigest()[:20])
     header = header.replace("@LINE@", str(header.count("\n") + 1))
     built = work / "hpcnode-standalone"
     built.write_bytes(header.encode() + payload)
-    return built, "bash, coreutils, tar and gzip"
+    return built, "coreutils, sed, tar and gzip"
 
 
 def main(kind="", folder=HERE.parent / "dist"):

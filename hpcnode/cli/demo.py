@@ -15,9 +15,10 @@ from pathlib import Path
 
 from hpcnode.cli import output, waiting
 from hpcnode.cli.command import Args, Command, Option
+from hpcnode.cli.shims import own_command
 from hpcnode.client.cluster import InternalCluster
 from hpcnode.client.jobs import Job
-from hpcnode.model import kinds
+from hpcnode.model import environment, kinds
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.model.states import NodeState, State
 from hpcnode.model.text import plural
@@ -32,6 +33,8 @@ _TOTAL = "import pathlib; print(sum(int(p.read_text()) for p in pathlib.Path('si
 
 
 def demo(args: Args) -> int:
+    if environment.of_interpreter("LD_LIBRARY_PATH") is None:  # some tasks run this interpreter
+        os.environ.pop("LD_LIBRARY_PATH", None)
     files = _library_sources()[: args["files"]]
     compress = "gzip -9" if shutil.which("gzip") else shlex.join([*_PYTHON, _COMPRESS])
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -150,12 +153,11 @@ def _own_cluster() -> Iterator[tuple[InternalCluster, Path]]:
 
 @contextmanager
 def _role(words: list[str], log_file: Path) -> Iterator["subprocess.Popen[bytes]"]:
-    # A single-file installation is on this process's path only, so the path is handed on.
-    env = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    env = dict(os.environ)
     env.pop("NOTIFY_SOCKET", None)
     with log_file.open("wb") as log:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "hpcnode", *words],
+            [*own_command(), *words],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

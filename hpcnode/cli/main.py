@@ -1,11 +1,13 @@
 """The `hpcnode` command: find the command that the words name, run it, and report errors."""
 
 import gc
+import io
 import os
 import sys
 from importlib import import_module
 
 from hpcnode.cli import catalog
+from hpcnode.model import environment
 from hpcnode.model.errors import BadInput, HpcnodeError, suggest
 from hpcnode.model.text import printable, quoted
 from hpcnode.version import VERSION
@@ -20,6 +22,9 @@ def main(argv: list[str] | None = None) -> int:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # closed by our caller; a socket must not get its number
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    if argv is None:
+        environment.restore()
+        _suit_streams_to_caller()
     try:
         status = _dispatch(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
@@ -37,6 +42,26 @@ def main(argv: list[str] | None = None) -> int:
         report(HpcnodeError(f"{where}{error.strerror or error}."))
         _drop_unwritten_output()
         return 1
+
+
+def _suit_streams_to_caller() -> None:
+    """The interpreter is isolated and takes all text for UTF-8, so that bytes pass unchanged.
+    The caller's terminal may want another encoding."""
+    if not sys.flags.ignore_environment:
+        return
+    from _locale import CODESET, nl_langinfo
+
+    encoding = os.environ.get("PYTHONIOENCODING", "").partition(":")[0] or nl_langinfo(CODESET)
+    for stream in (sys.stdout, sys.stderr):
+        if not isinstance(stream, io.TextIOWrapper):
+            continue
+        if os.environ.get("PYTHONUNBUFFERED"):
+            stream.reconfigure(line_buffering=True)
+        if encoding.upper() not in ("UTF-8", "ANSI_X3.4-1968"):  # the latter is the C locale's
+            try:
+                stream.reconfigure(encoding=encoding, errors="backslashreplace")
+            except (LookupError, ValueError):
+                pass
 
 
 def report(error: HpcnodeError) -> None:

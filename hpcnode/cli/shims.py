@@ -8,7 +8,7 @@ import sys
 from hpcnode.cli import output
 from hpcnode.cli.ccs.spelling import TOOLS
 from hpcnode.cli.command import Args, Command
-from hpcnode.model import kinds
+from hpcnode.model import environment, kinds
 from hpcnode.model.errors import Refused
 from hpcnode.model.text import quoted
 
@@ -20,25 +20,28 @@ _NAMES = {
     ],
 }
 _MARK = b"# Written by `hpcnode shims`.\n"
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
-def _first_line() -> bytes:
-    """dash would drop exported functions such as `module`, which jobs must inherit."""
-    return b"#!/bin/bash -p\n" if os.access("/bin/bash", os.X_OK) else b"#!/bin/sh\n"
+def _saving_code() -> bytes:
+    """The part of our command's script that keeps the caller's environment from the shell."""
+    with open(os.path.join(_PACKAGE, "start.sh"), "rb") as file:
+        text = file.read()
+    return text[text.index(b"# Save the environment") : text.index(b"# End of saving")]
 
 
 def own_command() -> list[str]:
-    """Words that run this installation of hpcnode from any folder, with any PATH."""
-    # A single-file build runs from a cache, and says where it came from. Tasks inherit PEX, so
-    # that counts only for code that pex unpacked.
+    """Words that run this installation of hpcnode from any folder, in any environment."""
+    # The script or single file that started us says where it is. PEX may be inherited, so that
+    # counts only for code that pex unpacked.
     is_pex = os.path.exists(os.path.join(sys.prefix, "PEX-INFO"))
-    single_file = os.environ.get("PEX") if is_pex else sys._xoptions.get("hpcnode_file")
-    if single_file and os.path.isfile(single_file):
-        return [os.path.abspath(single_file)]
+    file = environment.of_interpreter("PEX") if is_pex else sys._xoptions.get("hpcnode_file")
+    if file and os.path.isfile(file):
+        return [os.path.abspath(file)]
     script = os.path.abspath(sys.argv[0])
     if os.path.basename(script) == "hpcnode" and os.access(script, os.X_OK):
         return [script]
-    return [sys.executable, "-P", "-m", "hpcnode"]
+    return [sys.executable, "-I", "-X", "utf8", os.path.join(_PACKAGE, "start.py")]
 
 
 def _is_replaceable(path: str) -> bool:
@@ -61,11 +64,12 @@ def write_shims(args: Args) -> None:
                 "Choose a folder of its own, and put that on your PATH.",
             )
     os.makedirs(folder, exist_ok=True)
+    start = b"#!/bin/sh\n" + _MARK + _saving_code()
     for name, path in paths.items():
         words = shlex.join([*own_command(), family, name.removesuffix(".exe")])
         draft = f"{path}.{os.getpid()}.new"
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777), "wb") as file:
-            file.write(_first_line() + _MARK + os.fsencode(f'exec {words} "$@"\n'))
+            file.write(start + os.fsencode(f'exec {words} "$@"\n'))
         os.replace(draft, path)
     if args.json:
         output.print_json(list(paths.values()))

@@ -10,6 +10,7 @@ import trio
 
 import hpcnode.launcher
 from hpcnode.launcher import protocol
+from hpcnode.model import environment
 
 # A stand-in for the package, so that its own imports do not come along. The path may lie inside
 # an archive.
@@ -18,6 +19,7 @@ _BOOT = (
     "package.__path__ = [sys.argv[1]]; from hpcnode.launcher.main import main; "
     "main(int(sys.argv[2]), int(sys.argv[3]))"
 )
+_NEEDED = ("LD_LIBRARY_PATH", "TZ")
 _OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
@@ -42,7 +44,7 @@ class Launcher:
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno()],
-                    env={k: v for k, v in os.environ.items() if k in ("LD_LIBRARY_PATH", "TZ")},
+                    env={n: v for n in _NEEDED if (v := environment.of_interpreter(n))},
                     start_new_session=True,
                 )
             ours.setblocking(False)
