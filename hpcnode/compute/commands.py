@@ -5,9 +5,11 @@ import re
 from collections.abc import Collection, Mapping
 
 from hpcnode.compute import shellcode
+from hpcnode.launcher import shells
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.states import TaskKind
 from hpcnode.model.text import native_bytes
+from hpcnode.wire.steps import ATTACHED
 
 INDEX = b"#"  # the key of the index, as a number, among an instance's values
 
@@ -43,7 +45,8 @@ class Compiler:
             if self._spec.script is not None:
                 command = _words(command)
             elif self._is_ccs or shellcode.needs_shell(bare):
-                return [b"/bin/sh", b"-c", self._code(command)]
+                is_attached = ATTACHED in (self._spec.extended or ())
+                return [*shells.choose(self._shared, is_attached=is_attached), self._code(command)]
             else:
                 command = command.split()
         code_at = None if self._spec.script is not None else _shell_code_at(command)

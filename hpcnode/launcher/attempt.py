@@ -12,6 +12,7 @@ from hpcnode.launcher.output import Keeper
 from hpcnode.launcher.processes import Process
 from hpcnode.launcher.protocol import Order, Outcome, Recipe, boot_clock
 from hpcnode.launcher.settling import Footing
+from hpcnode.launcher.shells import AddedShell
 from hpcnode.launcher.spawning import CannotStart
 
 _DEFAULT_WARNING = 60.0
@@ -160,15 +161,39 @@ class Attempt:
         self._begin_ending()
 
     def send_signal(self, number: int, to: str) -> None:
+        tree = self.tree()
+        shells = {pid: AddedShell(pid, tree, number) for pid in self._started_here()}
         if to == "all":
-            processes.send_signal(self.tree(), number)
-            return
-        main = [self._main] if self._main and self._status is None else []
-        for pid in main if to == "main" else self._steps:
-            try:
-                os.kill(pid, number)
-            except OSError:
-                pass
+            targets = tree
+        else:
+            named = {self._main} if to == "main" else set(self._steps)
+            named &= shells.keys()
+            targets = list(filter(None, map(processes.describe, named)))
+            for pid in named:  # a shell of ours stands for its programs
+                targets += shells[pid].shells[1:] + shells[pid].programs
+        spared = {process.pid for shell in shells.values() for process in shell.spared()}
+        processes.send_signal((p for p in targets if p.pid not in spared), number)
+
+    def signal_step(self, pid: int, number: int) -> None:
+        """Signal a step's process group, as its client asks."""
+        tree = self.tree()
+        # After these, a shell should start nothing more, or judges for itself whether it should.
+        is_request_to_end = number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if not is_request_to_end and (spared := AddedShell(pid, tree, number).spared()):
+            processes.send_signal((p for p in tree if p.group == pid and p not in spared), number)
+        else:
+            os.killpg(pid, number)
+
+    def _started_here(self) -> set[int]:
+        """The main process and the steps, as far as they live."""
+        return {*self._steps, *([self._main] if self._main and self._status is None else [])}
+
+    def _hand_over(self, pid: int, shell: AddedShell) -> None:
+        if program := shell.retire():
+            if pid == self._main:
+                self._main = program
+            if pid in self._steps:
+                self._steps[program] = self._steps.pop(pid)
 
     def expect_ranks(self) -> None:
         """Something has read a host file."""
@@ -233,6 +258,8 @@ class Attempt:
         self._limit_at = self._warn_at = self._end_at = inf
         self._kill_at = boot_clock() + self.recipe.grace_period
         tree = self.tree()
+        for pid in self._started_here():
+            self._hand_over(pid, AddedShell(pid, tree, signal.SIGTERM))
         processes.send_signal(tree, signal.SIGTERM)
         processes.send_signal(tree, signal.SIGCONT)
 

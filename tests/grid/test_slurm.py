@@ -24,7 +24,7 @@ def slurm(session_folder):
 def home(slurm, make_module_cluster, users):
     profile = tomllib.loads((REPOSITORY / "conf/sites/slurm.toml").read_text())
     (slurm.folder / "profile.toml").write_text(
-        tomli_w.dumps(profile | {"poll": "0.2s", "env": slurm.env})
+        tomli_w.dumps(profile | {"poll": "0.2s", "env": slurm.env | {"FOR_SBATCH": "1"}})
     )
     (slurm.folder / "jobs").mkdir()
     (slurm.folder / "jobs").chmod(0o1777)
@@ -75,6 +75,24 @@ def test_exit_codes_dependencies_and_time_limits_mean_what_they_do_at_home(home)
     causes = [task["cause"] for task in home.json("job", "listtasks", job)]
     assert causes == ["exit_code", "dependency", "time_limit", "success", "success"]
     assert home.out("job", "output", f"{job}.4") == "$HOME; `id`\n"
+
+
+def test_a_job_gets_the_users_variables_and_none_that_we_set_for_slurm(home):
+    script = 'echo "${LC_ALL-unset} ${FOR_SBATCH-unset}"; module'
+    words = ("job", "submit", "--wait", "--site", "iron", "--", "bash", "-c", script)
+    env = {"BASH_FUNC_module%%": "() {  echo ran\n}"}
+    assert home.out(*words, env=env).endswith("unset unset\nran\n")
+    assert home.out(*words, env=env | {"LC_ALL": "C.UTF-8"}).endswith("C.UTF-8 unset\nran\n")
+
+
+def test_a_cancelled_program_has_time_to_save_behind_our_shell(home, folder):
+    folder.chmod(0o777)
+    program = f"trap 'sleep 1; touch {folder}/saved; exit' TERM; touch {folder}/ready; sleep 600"
+    job = home.submit("--site", "iron", f'cd . && sh -c "{program}" > log; touch {folder}/next')
+    wait_until((folder / "ready").exists)
+    home.out("job", "cancel", job)
+    assert home.wait(job)["state"] == "Cancelled"
+    assert sorted(os.listdir(folder)) == ["ready", "saved"]
 
 
 def test_a_job_outlives_the_head_runs_once_and_can_be_cancelled(home, slurm):

@@ -302,7 +302,9 @@ class Driver:
             self._check()
             self._refused(sent, batch, str(refusal))
             return
-        script = task_script(job, task, batch.position, batch.account, batch.limit)
+        script = task_script(
+            job, task, batch.position, batch.account, batch.limit, self._profile.env
+        )
         try:
             await _as(account, place.prepare, script, task.spec.script)
             if staging.stages(task.spec):

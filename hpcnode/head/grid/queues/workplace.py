@@ -10,6 +10,7 @@ Everything here blocks, and is to be called in a thread, with the rights of the 
 import os
 import re
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from shlex import quote
 
@@ -24,6 +25,8 @@ _NOT_PASSED_ON = re.compile(r"HPCNODE_|CCP_|SLURMD?_|SBATCH_|SRUN_|PMIX?_|PWD$|O
 # The names that a shell can export; those five are read-only in some.
 _NAME = re.compile(r"(?!(SHELLOPTS|BASHOPTS|UID|EUID|PPID)\Z)[A-Za-z_][A-Za-z0-9_]*\Z")
 _PERSONAL = ("HOME", "USER", "LOGNAME", "SHELL", "MAIL", "XDG_RUNTIME_DIR")
+# A shell that died of the signal would end the job before its program had saved.
+_AWAIT_PROGRAM = "trap 'exit $?' TERM; "
 
 # The queuing system signals every process. The shell and GNU time sit that out, so that the
 # usage of a cancelled task is known too.
@@ -57,8 +60,11 @@ class Outcome:
     streams: tuple[Stream | None, Stream | None]
 
 
-def task_script(job: Job, task: Task, position: int, account: str, limit: float | None) -> bytes:
-    """Every value is quoted, and an index is a number, so nothing of the user's becomes code."""
+def task_script(
+    job: Job, task: Task, position: int, account: str, limit: float | None, ours: Iterable[str] = ()
+) -> bytes:
+    """Every value is quoted, and an index is a number, so nothing of the user's becomes code.
+    `ours` names the variables that the submit command is given, which it may pass on."""
     spec, origin = task.spec, task.origin.value
     index, _ = staging.instance_at(spec, position)
     shown = "" if index is None else str(index)
@@ -87,7 +93,8 @@ def task_script(job: Job, task: Task, position: int, account: str, limit: float 
             *map(filled, command.split() if isinstance(command, str) else command),
         ]
     elif isinstance(command, str):
-        words = ["/bin/sh", "-c", filled(command, r"(?<!\$)\{(index|item)\}")]
+        code = filled(command, r"(?<!\$)\{(index|item)\}")
+        words = ["/bin/sh", "-c", (_AWAIT_PROGRAM if re.search(r"[;&|<>(\n]", code) else "") + code]
     else:
         words = [filled(word, r"(?<!\$)\{(index|item)\}") for word in command]
     bound = f'"$(command -v timeout)" --foreground -k 5 {limit:.3f}' if limit else ""
@@ -98,11 +105,18 @@ def task_script(job: Job, task: Task, position: int, account: str, limit: float 
     ]
     if spec.stdout and spec.stdout == spec.stderr:
         streams[-1] = "2>&1"
+    # A job's own calls of Slurm need SLURM_CONF.
+    unwanted = [n for n in ("LC_ALL", *ours) if _NAME.match(n) and n not in ("PATH", "SLURM_CONF")]
+    odd = [quote(f"{name}={value}") for name, value in env.items() if not _NAME.match(name)]
+    if not words or "=" in words[0] or "" in env:  # `env` would misread the line
+        odd = []
     lines = [
+        f"unset {' '.join(unwanted)}",
         'cd "${0%/*}/work" || exit 126',
         f"umask {origin.umask & 0o777:03o}",
         'export HPCNODE_SCRATCH="$PWD" HPCNODE_NODE="$(hostname)"',
-        f"set -- {bound}",
+        "unset OLDPWD",
+        f"set -- {bound}" + (f" /usr/bin/env -- {' '.join(odd)}" if odd else ""),
         *(f"export {name}={quote(value)}" for name, value in env.items() if _NAME.match(name)),
         f'exec "$@" {" ".join(map(quote, words))} {" ".join(streams)}',
     ]

@@ -1,0 +1,60 @@
+"""Our commands run in any environment, and leave no trace in the one that a job gets."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import environments
+from tests.support.live import HPCNODE, PATIENCE
+
+TRACES = (b"LC_CTYPE", b"LC_ALL", b"SHLVL", b"_", b"OLDPWD", b"PEX")
+SUBMIT = ["job", "submit", "--wait", "--stdout", "seen", "--", "env", "-0"]
+
+
+def seen_by_job(cluster, folder, words, variables):
+    env = {os.fsencode(name): os.fsencode(value) for name, value in cluster.env.items()} | variables
+    done = subprocess.run(
+        words, env=env, cwd=folder, input=b"", capture_output=True, timeout=PATIENCE
+    )
+    assert done.returncode == 0, done.stderr
+    assert b"import" not in done.stderr and b"warning" not in done.stderr
+    seen = environments.parse((folder / "seen").read_bytes())
+    assert [name for name in seen if name.lower().startswith(b"_hpcnode")] == []
+    return {name: seen[name] for name in (*variables, *TRACES) if name in seen}
+
+
+def test_a_job_gets_a_harmful_environment_byte_for_byte(cluster, folder):
+    variables = environments.harmful(folder)
+    (folder / "link").symlink_to(HPCNODE)
+    assert seen_by_job(cluster, folder, ["./link", *SUBMIT], variables) == variables
+
+
+def test_an_environment_of_nearly_the_largest_size_arrives(cluster, folder):
+    variables = {b"LONG%d" % n: b"%d" % n * 100_000 for n in range(9)}
+    assert seen_by_job(cluster, folder, [HPCNODE, *SUBMIT], variables) == variables
+
+
+def test_the_module_takes_back_what_python_does_to_the_c_locale(cluster, folder):
+    words = [sys.executable, "-m", "hpcnode", *SUBMIT]
+    for variables in ({b"LANG": b"C"}, {b"LANG": b"C", b"LC_CTYPE": b"POSIX"}):
+        assert seen_by_job(cluster, folder, words, variables) == variables
+
+
+@pytest.mark.parametrize("shell", ["/bin/sh", "bash"])
+def test_the_shims_and_a_step_leave_no_trace(cluster, folder, shell):
+    """Where /bin/sh is bash, it is what reads the shims."""
+    cluster.out("shims", "slurm", folder / "bin")
+    variables = environments.harmful(folder)
+    reader = ["bash", "--posix"] if shell == "bash" else []
+    words = [*reader, "bin/srun", "-o", "seen", "env", "-0"]
+    assert seen_by_job(cluster, folder, words, variables) == variables
+
+
+def test_the_roles_run_in_a_harmful_environment(folder):
+    env = os.environb | environments.harmful(folder)
+    done = subprocess.run(
+        [HPCNODE, "demo", "--files", "2"], env=env, cwd=folder, input=b"", capture_output=True
+    )
+    assert b"The totals agree" in done.stdout, done.stderr
