@@ -65,9 +65,22 @@ def test_such_a_user_is_served_like_any_other(pair, make_user, pattern):
     assert list(at_far) == [abroad]
     assert usage(home, "--user", abroad, "--site", "far") == at_far
 
-    home.out("jobtemplate", "deny", "Default", f"@{user.name}")
+    home.out("ccs", "jobtemplate", "deny", "Default", f"@{user.name}")
     refused = home.run("job", "submit", "true", user=user, cwd=user.home)
     assert f"{user.name} may not submit" in refused.stderr
+
+
+def test_such_a_user_logs_in_and_such_a_group_administers(make_cluster, make_user):
+    user = make_user("AD\\{} L@ad.example")
+    user.set_password("correct horse")
+    site = make_cluster({"admin_group": user.name})
+    with site.connect() as cluster:
+        about = cluster.view()
+    afar = {"user": user, "cwd": user.home, "env": {"HPCNODE_SCHEDULER": about.address}}
+    site.out("login", about.address, "--fingerprint", about.fingerprint, **afar)
+    site.out("cluscfg", "setcreds", f"/user:{user.name}", "/password:correct horse", **afar)
+    seen = site.json("cluscfg", "view", **afar)
+    assert (seen["user"], seen["is_admin"]) == (user.name, True)
 
 
 def test_a_guest_and_an_account_of_the_same_name_share_nothing(pair, make_user):

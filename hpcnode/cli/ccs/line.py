@@ -89,6 +89,8 @@ def account_of(user: str) -> str:
     """`DOMAIN\\name` where a directory gives accounts such names, and otherwise the name in it."""
     import pwd
 
+    if user.startswith("@"):
+        return user  # a group
     try:
         return pwd.getpwnam(user).pw_name
     except (KeyError, ValueError):
