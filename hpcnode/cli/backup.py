@@ -151,7 +151,13 @@ COMMANDS = [
         restore,
         operands="FILE",
         options=[
-            Option("state-dir", "An empty or new folder.", FOLDER, default="the head's own"),
+            Option(
+                "state-dir",
+                "An empty or new folder.",
+                FOLDER,
+                default="the head's own",
+                never_empty=True,
+            ),
         ],
         details="Run it as the head's user, before the head starts. Jobs whose tasks might "
         "otherwise run twice are held.",

@@ -8,7 +8,7 @@ from importlib import import_module
 
 from hpcnode.cli import catalog
 from hpcnode.model import environment
-from hpcnode.model.errors import BadInput, HpcnodeError, suggest
+from hpcnode.model.errors import BadInput, HpcnodeError
 from hpcnode.model.text import printable, quoted
 from hpcnode.version import VERSION
 
@@ -164,18 +164,24 @@ def _without_verb(first: str, verb: str, *, is_asked: bool) -> int:
 
     commands = catalog.commands_of(first)
     if verb not in ("", "help"):
+        from hpcnode.model.vocabulary import command_advice
+
         verbs = [command.name.split()[-1] for command in commands]
+        advice = command_advice(verb, {name: name for name in verbs}, after=first)
         raise UnknownWord(
-            f"{quoted(verb)} is not a verb of `hpcnode {first}`.", suggest(verb, verbs)
+            f"{quoted(verb)} is not a verb of `hpcnode {first}`.",
+            advice or f"Choose from: {', '.join(sorted(verbs))}.",
         )
     return _show_help(verbs_help(first, commands), is_asked=is_asked or verb == "help")
 
 
 def _nearest_command(word: str) -> str:
-    if any(command.name == f"job {word}" for command in catalog.commands_of("job")):
-        return f"Did you mean job {word}?"
-    remedy = suggest(word, catalog.FIRST_WORDS)
-    return remedy if remedy.startswith("Did") else "`hpcnode --help` lists them."
+    from hpcnode.model.vocabulary import command_advice
+
+    known = {command.name.split()[1]: command.name for command in catalog.commands_of("job")}
+    known |= {name: name for name in (*catalog.FIRST_WORDS, "ccs", "slurm")}
+    known["version"] = "--version"
+    return command_advice(word, known) or "`hpcnode --help` lists them."
 
 
 def _is_ccs(argv: list[str]) -> bool:

@@ -119,7 +119,7 @@ COMMANDS = [
         "List the nodes.",
         list_nodes,
         operands="[NAME...]",
-        options=[Option("state", "Only those in these states.", _STATES)],
+        options=[Option("state", "Only those in these states.", _STATES, never_empty=True)],
         example="hpcnode node list",
     ),
     Command("node view", "Show a node.", view, operands="NAME", example="hpcnode node view ash"),

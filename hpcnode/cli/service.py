@@ -234,7 +234,9 @@ COMMANDS = [
             Option(
                 "state-dir", "The role's own folder.", FOLDER, term=(ComputeConfig, "state_dir")
             ),
-            Option("root", "Write every file below this folder instead of /.", FOLDER),
+            Option(
+                "root", "Write every file below this folder instead of /.", FOLDER, never_empty=True
+            ),
         ],
         scheduler=False,
         details="""Root gets a system service, and anyone else a user service. The unit runs this
