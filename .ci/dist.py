@@ -86,6 +86,7 @@ def build_standalone(work, wheels):
     shutil.copytree(conda / library, tree / library, ignore=shutil.ignore_patterns(*UNUSED))
     python.parent.mkdir()
     shutil.copy(conda / "bin" / PYTHON, python)
+    python.with_name(PYTHON).symlink_to(python.name)  # as the sample filters name it
     modules = [conda / path.relative_to(tree) for path in tree.rglob("*.so")]
     linked = subprocess.check_output(["ldd", conda / "bin" / PYTHON, *modules], text=True)
     # cryptography's wheel takes libgcc from whoever loads it.
