@@ -10,6 +10,7 @@ from msgspec import structs
 
 from hpcnode.compute import gpus, machine
 from hpcnode.compute.accounts import Guests, Ledger
+from hpcnode.compute.batch_log import BatchLogHook
 from hpcnode.compute.core import NodeCore
 from hpcnode.compute.gateway import serve_gateway
 from hpcnode.compute.members import MembersHook
@@ -122,6 +123,8 @@ class _Role:
         uplink.handle(FindStrangers, guests.find_strangers)
         uplink.handle(WipeVacant, guests.wipe_vacant)
         self._staging = Staging(core, runner, membership, spool.id)
+        # It is first so that it runs last, when the other hooks have settled the cause.
+        runner.hooks.append(BatchLogHook(runner.locale.node))
         runner.hooks += [guests, self._staging]
         desk = StepDesk(nursery, core, runner, membership, lambda: self._facts().address)
         uplink.handle(StartStep, desk.start)

@@ -58,7 +58,8 @@ class Spawner:
 
     def open_output(self, path: bytes, append: bool, beside: int | None = None) -> int:
         """If it is the file that `beside` has open, the two share one position in it."""
-        flags = os.O_WRONLY | os.O_CREAT | os.O_NOCTTY | (os.O_APPEND if append else os.O_TRUNC)
+        # Even an emptied file is appended to, or the task would overwrite what others add to it.
+        flags = os.O_WRONLY | os.O_CREAT | os.O_NOCTTY | os.O_APPEND | (0 if append else os.O_TRUNC)
         try:
             try:
                 descriptor = os.open(path, flags, 0o666)

@@ -65,6 +65,22 @@ class Cause(StrEnum):
     REJECTED = "rejected"
 
 
+class Wait(StrEnum):
+    """What a queued job waits for."""
+
+    HOLD = "hold"
+    START_TIME = "start_time"
+    DEPENDENCY = "dependency"
+    PRIORITY = "priority"  # a job that is ahead of it
+    RESOURCES = "resources"
+    LICENSES = "licenses"
+    NODES_NOT_READY = "nodes_not_ready"
+    TOO_LARGE = "too_large"  # for the cluster as it is, even when idle
+    ACTIVATION = "activation"
+    OTHER_SITE = "other_site"
+    SET_ASIDE = "set_aside"
+
+
 class TaskKind(StrEnum):
     BASIC = "basic"
     NODE_PREP = "node_prep"

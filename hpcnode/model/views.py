@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from hpcnode.model.states import Cause, NodeState, Priority, State
+from hpcnode.model.states import Cause, NodeState, Priority, State, Wait
 
 
 class Usage(Struct, kw_only=True):
@@ -42,6 +42,7 @@ class JobView(Struct, kw_only=True):
     usage: Usage
     memory_bytes: int | None = None  # the largest limit of any task, on each of its nodes
     gpus: int = 0  # likewise
+    waits_for: Wait | None = None  # while it is Queued
 
 
 class AttemptView(Struct, kw_only=True):
@@ -79,6 +80,7 @@ class TaskView(Struct, kw_only=True):
     memory_bytes: int | None = None  # its limit on each of its nodes
     gpus: int = 0
     history: list[AttemptView] = []  # filled by `task view`, unless it is a whole sweep
+    max_parallel: int | None = None  # of a whole sweep
 
 
 class FailureGroup(Struct, kw_only=True):

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 from importlib import import_module
 
@@ -37,11 +38,30 @@ def main(argv: list[str]) -> int:
         return 0
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if name in ("squeue", "sacct", "sinfo", "scontrol"):
+        _check_time_format(name)
     try:
         return int(module.run(words) or 0)
     except HpcnodeError as error:
         complain(name, error)
+        return _error_status(name)
+
+
+def _check_time_format(command: str) -> None:
+    style = os.environ.get("SLURM_TIME_FORMAT", "")
+    if style not in ("", "standard", "relative") and "%" not in style:
+        said = f"SLURM_TIME_FORMAT={quoted(style)} is not standard, relative or a strftime format."
+        complain(command, said, "warning")
+
+
+def _error_status(command: str) -> int:
+    wanted = os.environ.get("SLURM_EXIT_ERROR")
+    if wanted is None or command not in ("sbatch", "srun"):
         return 1
+    if wanted not in map(str, range(1, 256)):
+        complain(command, "SLURM_EXIT_ERROR is not a number from 1 to 255.", "warning")
+        return 1
+    return int(wanted)
 
 
 def complain(command: str, error: object, level: str = "error") -> None:

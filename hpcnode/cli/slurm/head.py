@@ -6,8 +6,9 @@ import sys
 from functools import cached_property
 from typing import TypeVar
 
+from hpcnode.cli.slurm.options import Given
 from hpcnode.client.connection import Connection
-from hpcnode.model.errors import Unreachable
+from hpcnode.model.errors import BadInput, Unreachable
 from hpcnode.wire.requests import Request, ViewCluster
 
 R = TypeVar("R")
@@ -28,6 +29,13 @@ class Head(Connection):
         except Unreachable as error:
             # Nextflow tries again when it sees these words.
             raise Unreachable(f"Socket timed out. {error.cause}", error.remedy) from None
+
+    def check_cluster(self, given: Given) -> None:
+        """A command that is meant for another cluster must not act on this one's jobs."""
+        if given.get("clusters", "all") in ("all", "-1"):
+            return
+        if given.names("clusters") != [self.call(ViewCluster()).name]:
+            raise BadInput(f"{given.label('clusters')} may name only this cluster, or all.")
 
     @cached_property
     def user(self) -> str:

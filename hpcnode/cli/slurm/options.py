@@ -1,6 +1,6 @@
 """Options as getopt_long reads them: -k v, -kv, --key v, --key=v, and --k for a unique start."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
 from hpcnode.model.errors import BadInput
@@ -9,17 +9,23 @@ from hpcnode.model.units import parse_count
 
 T = TypeVar("T")
 
-_LISTS = ("jobs", "states", "state", "user", "name", "format")
-
 
 class Given(dict[str, str]):
     """Values by long name, in the order given. That of a plain flag is empty."""
+
+    def __init__(self, values: Mapping[str, str] | None = None) -> None:
+        super().__init__(values or {})
+        self.variables: dict[str, str] = {}  # for the options that the environment set
+
+    def label(self, name: str) -> str:
+        """The option, as its user wrote it."""
+        return self.variables.get(name, f"--{name}")
 
     def read(self, name: str, parse: Callable[[str], T]) -> T | None:
         try:
             return parse(self[name]) if name in self else None
         except BadInput as error:
-            raise BadInput(f"--{name}: {error.cause}", error.remedy) from None
+            raise BadInput(f"{self.label(name)}: {error.cause}", error.remedy) from None
 
     def count(self, name: str, least: int = 1) -> int | None:
         return self.read(name, lambda text: parse_count(text, least=least))
@@ -27,19 +33,37 @@ class Given(dict[str, str]):
     def names(self, name: str) -> list[str]:
         return [part.strip() for part in self.get(name, "").split(",") if part.strip()]
 
+    def selection(self, name: str) -> list[str] | None:
+        """What a filter lets pass: everything if it is `None`, and nothing if it is empty."""
+        return self.names(name) if name in self else None
+
     def last_of(self, *names: str) -> str | None:
         """Of options that contradict each other, the one that counts."""
         return next((name for name in reversed(self) if name in names), None)
 
-    def put(self, name: str, value: str) -> None:
+    def put(self, name: str, value: str, variable: str | None = None) -> None:
         self.pop(name, None)
+        self.variables.pop(name, None)
         self[name] = value
+        if variable:
+            self.variables[name] = variable
+
+    def overlaid_with(self, other: "Given") -> "Given":
+        both = Given()
+        for source in (self, other):
+            for name, value in source.items():
+                both.put(name, value, source.variables.get(name))
+        return both
 
 
 class Options:
-    """`table` has words such as `J,job-name=`. `=` takes a value, and `?` may have one."""
+    """`table` has words such as `J,job-name=`. `=` takes a value, and `?` may have one.
 
-    def __init__(self, table: str) -> None:
+    An option named in `lists` may be repeated, to add to its value.
+    """
+
+    def __init__(self, table: str, lists: str = "") -> None:
+        self._lists = lists.split()
         self._takes: dict[str, str] = {}
         self._letters: dict[str, str] = {}
         for entry in table.split():
@@ -48,6 +72,12 @@ class Options:
             self._takes[bare] = name[len(bare) :]
             if letter:
                 self._letters[letter] = bare
+
+    def needs_value(self, name: str) -> bool:
+        return self._takes[name] == "="
+
+    def may_have_value(self, name: str) -> bool:
+        return self._takes[name] == "?"
 
     def help(self) -> str:
         letters = {name: f"-{letter}," for letter, name in self._letters.items()}
@@ -71,7 +101,7 @@ class Options:
                 break
             read = self._long if word.startswith("--") else self._short
             for name, value in read(word, rest):
-                joins = anywhere and name in _LISTS and name in given
+                joins = name in self._lists and name in given
                 given.put(name, f"{given[name]},{value}" if joins else value)
         return given, [*operands, *rest]
 

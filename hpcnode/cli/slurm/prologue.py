@@ -7,6 +7,7 @@ import shutil
 from hpcnode.cli.slurm import values
 from hpcnode.cli.slurm.options import Given
 from hpcnode.cli.slurm.terms import Shape, appends
+from hpcnode.model import batch_logs
 from hpcnode.model.specs import JobSpec
 
 # Tasks are spread as `placing.spread` does it. `_s_join` writes counts as in 2(x3),1.
@@ -49,6 +50,7 @@ export SLURM_CLUSTER_NAME="$CCP_CLUSTER_NAME"
 [ "$HPCNODE_ATTEMPT" -gt 1 ] && export SLURM_RESTART_COUNT=$((HPCNODE_ATTEMPT - 1))
 [ -n "$CUDA_VISIBLE_DEVICES" ] && export SLURM_JOB_GPUS="$CUDA_VISIBLE_DEVICES"
 _s_folder() { [ -d "${1%/*}/" ] || [ "${1%/*}" = "$1" ] || mkdir -p -- "${1%/*}"; }
+_s_fail() { printf 'slurmstepd: error: %s\n' "$2" >&2; exit "$1"; }
 """
 # Seeing SLURM_*, both MPI launchers would look for Slurm's own daemons.
 _MPI = """
@@ -60,7 +62,7 @@ _FIELDS = {
     **dict.fromkeys("jJ", "$SLURM_JOB_ID"),
     **dict.fromkeys("nt", "0"),
     "A": "$HPCNODE_JOB_ID",
-    "a": f"${{HPCNODE_INDEX:-{values.NO_INDEX}}}",
+    "a": f"${{HPCNODE_INDEX:-{batch_logs.NO_INDEX}}}",
     "N": "$HPCNODE_NODE",
     "s": "batch",
     "u": "$SLURM_JOB_USER",
@@ -107,7 +109,7 @@ def variables(given: Given, shape: Shape, job: JobSpec) -> str:
         fixed["SLURM_ARRAY_TASK_STEP"] = parts[0].step if len(parts) == 1 else 1
         lines += [
             'export SLURM_ARRAY_JOB_ID="$_s_id" SLURM_ARRAY_TASK_ID="$HPCNODE_INDEX"',
-            f"_s_id=$((_s_id * {values.ELEMENT_FACTOR} + HPCNODE_INDEX))",
+            f"_s_id=$((_s_id * {batch_logs.ELEMENT_FACTOR} + HPCNODE_INDEX))",
         ]
     lines += [f"export {n}={shlex.quote(str(v))}" for n, v in fixed.items() if v is not None]
     lines += [
@@ -131,16 +133,26 @@ def _shims_folder() -> str:
     return os.path.dirname(os.path.abspath(path)) if is_ours else ""
 
 
-def streams(given: Given) -> str:
-    """If a file cannot be opened, the job fails and `hpcnode job output` shows why."""
+def stream_patterns(given: Given) -> dict[str, str]:
     output = given.get("output") or ("slurm-%A_%a.out" if "array" in given else "slurm-%j.out")
-    arrow = ">>" if appends(given) else ">"
+    error = given.get("error") or output
+    return {"input": given.get("input") or "none", "output": output, "error": error}
+
+
+def streams(given: Given) -> str:
+    """If the output file cannot be opened, the job fails and `hpcnode job output` shows why."""
+    paths = {name: _path(pattern) for name, pattern in stream_patterns(given).items()}
+    out, err = '>> "$_s_out"', '2>> "$_s_err"'
+    if not appends(given):
+        # Emptied and then appended to, or the script would overwrite what others add to the file.
+        out, err = f'> "$_s_out" {out}', f'2> "$_s_err" {err}'
     return (
-        f"_s_out={_path(output)} _s_err={_path(given.get('error') or output)}\n"
+        f"_s_in={paths['input']} _s_out={paths['output']} _s_err={paths['error']}\n"
         f'_s_folder "$_s_out"; _s_folder "$_s_err"\n'
-        f'exec < {_path(given.get("input") or "none")} {arrow} "$_s_out" || exit 1\n'
-        f'if [ "$_s_err" -ef "$_s_out" ]; then exec 2>&1; else exec 2{arrow} "$_s_err"; fi'
-        " || exit 1\n"
+        f"exec {out} 2>&1 || exit 1\n"
+        f'[ "$_s_err" -ef "$_s_out" ] || command exec {err} ||\n'
+        f'    _s_fail 1 "Could not open stderr file $_s_err"\n'
+        f'command exec < "$_s_in" || _s_fail 1 "Could not open stdin file $_s_in"\n'
     )
 
 
@@ -148,7 +160,7 @@ def _path(pattern: str) -> str:
     if pattern.lower() == "none":
         return os.devnull
     word = ""
-    for text, letter, width in values.pattern_parts(pattern, _FIELDS):
+    for text, letter, width in batch_logs.pattern_parts(pattern, _FIELDS):
         field = _FIELDS.get(letter, "")
         word += shlex.quote(text) + (f'"$(printf %0{width}d {field})"' if width else f'"{field}"')
     return word
@@ -158,7 +170,10 @@ def script(text: str) -> str:
     """It takes the shell's place, so a signal for the batch shell reaches it."""
     interpreter = text.partition("\n")[0][2:].strip().split(None, 1)
     path = '"$HPCNODE_SCRATCH/slurm_script"'
+    program = shlex.quote(interpreter[0])
     return (
+        f"command -v -- {program} > /dev/null ||\n"
+        f"    _s_fail 127 'execve(): '{program}': No such file or directory'\n"
         f"printf %s {shlex.quote(text)} > {path} && chmod u+x {path} &&\n"
         f'exec {shlex.join(interpreter)} {path} "$@"\n'
     )

@@ -1,7 +1,8 @@
 """Jobs as Slurm lists them: a row for each job, or for each element of an array."""
 
+import pwd
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from itertools import takewhile
 
@@ -11,10 +12,11 @@ from hpcnode.cli.slurm import values
 from hpcnode.cli.slurm.head import Head
 from hpcnode.cli.slurm.options import Given
 from hpcnode.client import watching
+from hpcnode.model import batch_logs
 from hpcnode.model.errors import BadInput, Refused, suggest
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import JobSpec
-from hpcnode.model.states import Cause, State
+from hpcnode.model.states import Cause, State, Wait
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.text import quoted
 from hpcnode.model.views import JobView, TaskView
@@ -63,8 +65,19 @@ _ENDINGS = {
     Cause.SIGNAL: ("FAILED", "NonZeroExitCode"),
     Cause.DEPENDENCY: ("CANCELLED", "DependencyNeverSatisfied"),
 }
-_WAITS = {"held for": "BeginTime", "held": "JobHeldUser", "after job": "Dependency"}
-_WAITS |= {"behind": "Priority"}
+_WAITS = {
+    Wait.HOLD: "JobHeldUser",
+    Wait.START_TIME: "BeginTime",
+    Wait.DEPENDENCY: "Dependency",
+    Wait.PRIORITY: "Priority",
+    Wait.RESOURCES: "Resources",
+    Wait.LICENSES: "Licenses",
+    Wait.NODES_NOT_READY: "ReqNodeNotAvail",
+    Wait.TOO_LARGE: "PartitionConfig",
+    Wait.ACTIVATION: "Prolog",
+    Wait.OTHER_SITE: "FedJobLock",
+    Wait.SET_ASIDE: "SystemFailure",
+}
 
 
 class Terms:
@@ -80,8 +93,12 @@ class Terms:
         except Refused:
             return None
 
+    @property
+    def extended(self) -> dict[str, str]:
+        return (self.spec and self.spec.extended) or {}
+
     def get(self, name: str) -> str:
-        return ((self.spec and self.spec.extended) or {}).get(f"slurm.{name}", "")
+        return self.extended.get(f"slurm.{name}", "")
 
     @property
     def partition(self) -> str:
@@ -89,25 +106,50 @@ class Terms:
 
 
 class Row:
-    def __init__(self, job: JobView, terms: Terms, element: TaskView | None = None) -> None:
-        self.job, self.terms, self.own = job, terms, element or job
+    def __init__(
+        self,
+        job: JobView,
+        terms: Terms,
+        element: TaskView | None = None,
+        array: TaskView | None = None,
+    ) -> None:
+        self.job, self.terms, self.own, self.array = job, terms, element or job, array
         self.index = element.index if element else None
         self.id = f"{job.id}_{self.index}" if element else str(job.id)
         self.state, self.reason = _STATES[self.own.state], "None"
         if self.state == "PENDING":
-            waits = (word for start, word in _WAITS.items() if job.message.startswith(start))
-            self.reason = next(waits, "Resources")
+            self.reason = self._why_pending()
         elif self.state in ("FAILED", "CANCELLED"):
             default = (self.state, "SystemFailure" if self.state == "FAILED" else "None")
             self.state, self.reason = _ENDINGS.get(self.own.cause or Cause.CANCELLED, default)
         self.nodes = [] if self.state == "PENDING" else self.own.nodes
         self.started_at = None if self.state == "PENDING" else self.own.started_at
 
+    def _why_pending(self) -> str:
+        job, array = self.job, self.array
+        if job.state is State.NOT_SUBMITTED:
+            return "JobHeldUser"
+        if job.waits_for:
+            return _WAITS[job.waits_for]
+        if job.state is State.QUEUED:
+            starts = {"held for": "BeginTime", "held": "JobHeldUser", "after job": "Dependency"}
+            starts |= {"behind": "Priority"}
+            return next((w for s, w in starts.items() if job.message.startswith(s)), "Resources")
+        if not array or job.state is not State.RUNNING:
+            return "None"
+        is_throttled = array.max_parallel and array.counts[State.RUNNING] >= array.max_parallel
+        return "JobArrayTaskLimit" if is_throttled else "Resources"
+
     @property
     def number(self) -> int:
-        """What SLURM_JOB_ID holds."""
-        job = self.job.id
-        return job if self.index is None else job * values.ELEMENT_FACTOR + self.index
+        return batch_logs.job_number(self.job.id, self.index)
+
+    def path(self, stream: str) -> str:
+        """Of `input`, `output` or `error`. Empty unless the job came through sbatch."""
+        job, pattern, node = self.job, self.terms.get(stream), next(iter(self.nodes), None)
+        return pattern and batch_logs.batch_path(
+            pattern, self.terms.extended, job.id, self.index, job.owner, node
+        )
 
     @property
     def exit_code(self) -> tuple[int, int]:
@@ -127,6 +169,12 @@ class Row:
         if self.index is None:
             return self.job.runtime_seconds or 0.0
         return values.parse_time(self.terms.get("time") or "0")
+
+    @property
+    def ends_at(self) -> datetime | None:
+        """When it ended, or will at the latest."""
+        limit = timedelta(seconds=self.time_limit)
+        return self.own.ended_at or (self.started_at + limit if self.started_at and limit else None)
 
     @property
     def partition(self) -> str:
@@ -164,15 +212,16 @@ def rows_of(
         first, last = min(part[0] for part in parts), max(part[-1] for part in parts)
         query.after, query.limit = (1, first - 1), min(last - first + 2, query.limit)
         elements = watching.list_tasks(head, query)
-        yield from (Row(job, terms, e) for e in takewhile(lambda e: _index(e) <= last, elements))
+        for element in takewhile(lambda element: _index(element) <= last, elements):
+            yield Row(job, terms, element, tasks[0])
         return
     if folded:
         query.states = [state for state in states or State if state is not State.QUEUED]
         if first_waiting := head.call(replace(query, states=[State.QUEUED], limit=1)):
-            row = Row(job, terms, first_waiting[0])
+            row = Row(job, terms, first_waiting[0], tasks[0])
             row.id = f"{job.id}_[{_waiting(head, tasks[0], first_waiting[0])}]"
             yield row
-    yield from (Row(job, terms, element) for element in watching.list_tasks(head, query))
+    yield from (Row(job, terms, element, tasks[0]) for element in watching.list_tasks(head, query))
 
 
 def _index(element: TaskView) -> int:
@@ -191,7 +240,8 @@ def _waiting(head: Head, array: TaskView, first: TaskView) -> str:
     )
 
 
-def read_states(words: list[str]) -> set[str]:
+def read_states(text: str) -> set[str]:
+    words = text.replace(",", " ").split()
     names = {w: name for name, code in (CODES | _UNUSED_CODES).items() for w in (name, code)}
     for word in words:
         if word.upper() not in (*names, "ALL"):
@@ -199,45 +249,82 @@ def read_states(words: list[str]) -> set[str]:
     return set(CODES) if "ALL" in map(str.upper, words) else {names[w.upper()] for w in words}
 
 
+def users_named(given: Given) -> list[str] | None:
+    """The filter --user, whose entries are names or numeric ids."""
+    users = given.selection("user")
+    return users and [_name_of(user) for user in users]
+
+
+def _name_of(user: str) -> str:
+    try:
+        return pwd.getpwuid(int(user)).pw_name if user.isdecimal() else user
+    except (KeyError, OverflowError, ValueError):
+        return user
+
+
+def check_users(head: Head, given: Given) -> None:
+    """A user of the cluster need not have an account on this machine."""
+    for user in users_named(given) or ():
+        try:
+            pwd.getpwnam(user)
+        except KeyError:
+            if user != head.user and not watching.list_jobs(head, requests.ListJobs(owner=user), 1):
+                raise BadInput(f"Invalid user name: {quoted(user)}.") from None
+
+
+def check_nodes(head: Head, given: Given) -> None:
+    if names := given.read("nodelist", values.parse_hosts):
+        known = {node.name for node in head.call(requests.ListNodes())}
+        if strangers := [name for name in names if name not in known]:
+            raise BadInput(f"Invalid node name {quoted(strangers[0])}.", "`sinfo -N` lists them.")
+
+
 def select(
     head: Head,
     given: Given,
-    ids: list[values.JobId],
+    ids: list[values.JobId] | None,
     states: set[str],
     since: datetime | None = None,
     *,
+    names: list[str] | None = None,
     folded: bool = False,
 ) -> Iterator[Row]:
-    """The rows that pass the filters which squeue, sacct and scancel share."""
-    if given.get("clusters", "all") not in ("all", "-1") and given.names("clusters") != [
-        head.call(requests.ViewCluster()).name
-    ]:
-        raise BadInput("--clusters may name only this cluster, or all.")
-    users = [head.user] if "me" in given else given.names("user")
-    names, accounts, partitions = map(given.names, ("name", "account", "partition"))
-    nodes = set(given.read("nodelist", values.parse_hosts) or ())
+    """The rows that pass the filters which squeue, sacct and scancel share.
+
+    A filter that is `None` lets every job pass, and one that is empty lets none.
+    """
+    head.check_cluster(given)
+    users = [head.user] if given.last_of("user", "me") == "me" else users_named(given)
+    accounts, partitions = given.selection("account"), given.selection("partition")
+    labels = {label: given.names(label) for label in ("qos", "wckey") if label in given}
+    nodes = given.read("nodelist", values.parse_hosts)
+    if not states or [] in (ids, users, names, accounts, partitions, nodes):
+        return
     unended = UNENDED if states <= {"PENDING", "RUNNING"} else []
     by_job: dict[int, list[values.JobId]] = {}
-    for named in ids:
+    for named in ids or ():
         by_job.setdefault(named.job, []).append(named)
     query = requests.ListJobs(
         ids=list(by_job),
         states=unended,
-        owner=users[0] if len(users) == 1 else None,
-        name=names[0] if len(names) == 1 else None,
+        owner=users[0] if users and len(users) == 1 else None,
+        name=names[0] if names and len(names) == 1 else None,
         since=since,
     )
+    wanted_nodes = set(nodes or ())
     for job in watching.list_jobs(head, query, None):
-        facts = ((job.owner, users), (job.name, names), (job.project, accounts))
-        if any(allowed and fact not in allowed for fact, allowed in facts):
+        terms = Terms(head, job.id)
+        facts = [(job.owner, users), (job.name, names), (job.project, accounts)]
+        facts += [(terms.get(label), allowed) for label, allowed in labels.items()]
+        if any(allowed is not None and fact not in allowed for fact, allowed in facts):
             continue
-        if partitions and not _is_in(Terms(head, job.id), partitions):
+        if partitions and not _is_in(terms, partitions):
             continue
         for row in rows_of(head, job, unended, by_job.get(job.id, ()), folded=folded):
             if (
                 row.state in states
                 and (not ids or any(named.covers(row.index) for named in by_job[job.id]))
-                and (not nodes or not nodes.isdisjoint(row.nodes))
+                and (not nodes or not wanted_nodes.isdisjoint(row.nodes))
             ):
                 yield row
 

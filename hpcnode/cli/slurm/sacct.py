@@ -9,7 +9,8 @@ from datetime import datetime
 from hpcnode.cli.slurm import values
 from hpcnode.cli.slurm.head import Head
 from hpcnode.cli.slurm.options import Given, Options
-from hpcnode.cli.slurm.rows import Row, read_states, select
+from hpcnode.cli.slurm.rows import Row, check_users, read_states, select
+from hpcnode.cli.slurm.variables import read_variables
 from hpcnode.model.errors import BadInput, suggest
 from hpcnode.model.text import printable, quoted
 from hpcnode.wire.requests import ViewCluster
@@ -17,7 +18,8 @@ from hpcnode.wire.requests import ViewCluster
 OPTIONS = Options(
     """j,jobs= u,user= a,allusers name= A,account= r,partition= N,nodelist= s,state= M,clusters=
     S,starttime= E,endtime= X,allocations n,noheader p,parsable P,parsable2 delimiter= o,format=
-    b,brief e,helpformat"""
+    b,brief e,helpformat""",
+    lists="jobs state user name format",
 )
 
 _DEFAULT = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
@@ -59,16 +61,23 @@ _FIELDS: dict[str, tuple[int, Callable[[Row], object]]] = {
     "TotalCPU": (10, _of_whole_job(lambda row: _clock(row.job.usage.cpu_seconds))),
     "CPUTime": (10, _of_whole_job(lambda row: _clock(row.job.usage.core_seconds))),
     "MaxRSS": (10, _of_whole_job(lambda row: f"{row.job.usage.peak_memory_bytes >> 10}K")),
+    "StdIn": (20, lambda row: row.path("input")),
+    "StdOut": (20, lambda row: row.path("output")),
+    "StdErr": (20, lambda row: row.path("error")),
 }
 
 
 def run(words: list[str]) -> None:
-    given = OPTIONS.parse_alone(words)
+    from_env = read_variables(
+        "sacct", OPTIONS, "SACCT_FORMAT:format", unsupported="SLURM_BITSTR_LEN"
+    )
+    typed = OPTIONS.parse_alone(words)
+    given = typed if "brief" in typed else from_env.overlaid_with(typed)
     if "helpformat" in given:
         print("\n".join(sorted(_FIELDS)))
         return
-    wanted = given.get("format") or ("JobID,State,ExitCode" if "brief" in given else _DEFAULT)
-    columns = [_column(entry) for entry in re.findall(r"[^,\s]+", wanted)]
+    default = "JobID,State,ExitCode" if "brief" in given else _DEFAULT
+    columns = given.read("format", _columns) or _columns(default)
     with Head() as head:
         rows = _rows(head, given)
         if "noheader" not in given:
@@ -77,6 +86,10 @@ def run(words: list[str]) -> None:
                 _print_line(given, (("-" * abs(width), width) for _, width in columns))
         for row in rows:
             _print_line(given, ((str(_FIELDS[name][1](row)), width) for name, width in columns))
+
+
+def _columns(text: str) -> list[tuple[str, int]]:
+    return [_column(entry) for entry in re.findall(r"[^,\s]+", text)]
 
 
 def _column(entry: str) -> tuple[str, int]:
@@ -93,10 +106,9 @@ def _column(entry: str) -> tuple[str, int]:
 
 
 def _rows(head: Head, given: Given) -> list[Row]:
-    named = values.parse_ids(given.get("jobs", ""))
-    ids = [one for one in named if not one.step]
-    if named and not ids:
-        return []
+    check_users(head, given)
+    named = given.read("jobs", values.parse_ids)
+    ids = named and [one for one in named if not one.step]
     if not (ids or given.keys() & {"user", "allusers"} or head.call(ViewCluster()).is_admin):
         given["me"] = ""
     since = given.read("starttime", values.parse_moment)
@@ -104,7 +116,8 @@ def _rows(head: Head, given: Given) -> list[Row]:
     until: datetime | None = given.read("endtime", values.parse_moment)
     if given.get("endtime") == "now":  # by the head's clock, which may be ahead of this one
         until = None
-    rows = select(head, given, ids, read_states(given.names("state") or ["all"]), since)
+    states = read_states(given.get("state", "all"))
+    rows = select(head, given, ids, states, since, names=given.selection("name"))
     return [row for row in rows if not until or (row.job.submitted_at or until) <= until]
 
 

@@ -7,8 +7,9 @@ import shlex
 from hpcnode.cli.slurm import complain, prologue, terms, values
 from hpcnode.cli.slurm.head import Head
 from hpcnode.cli.slurm.options import Given, Options
+from hpcnode.cli.slurm.variables import read_variables
 from hpcnode.client import submission
-from hpcnode.model import limits
+from hpcnode.model import batch_logs, limits
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.text import portable, quoted
@@ -16,34 +17,31 @@ from hpcnode.model.units import parse_count
 
 OPTIONS = Options(terms.SHARED_OPTIONS + "a,array= wrap= W,wait parsable requeue no-requeue")
 
-_VARIABLES = {
-    "SBATCH_ACCOUNT": "account",
-    "SBATCH_CONSTRAINT": "constraint",
-    "SBATCH_EXPORT": "export",
-    "SBATCH_GPUS": "gpus",
-    "SBATCH_GRES": "gres",
-    "SBATCH_JOB_NAME": "job-name",
-    "SBATCH_MEM_PER_CPU": "mem-per-cpu",
-    "SBATCH_MEM_PER_NODE": "mem",
-    "SBATCH_OUTPUT": "output",
-    "SBATCH_ERROR": "error",
-    "SBATCH_PARTITION": "partition",
-    "SBATCH_QOS": "qos",
-    "SBATCH_TIMELIMIT": "time",
-}
+_VARIABLES = """
+    SBATCH_ACCOUNT:account SBATCH_ARRAY_INX:array SBATCH_CONSTRAINT:constraint
+    SBATCH_CPUS_PER_GPU:cpus-per-gpu SBATCH_DEBUG:verbose SBATCH_ERROR:error
+    SBATCH_EXCLUSIVE:exclusive SBATCH_EXPORT:export SBATCH_GPUS:gpus
+    SBATCH_GPUS_PER_NODE:gpus-per-node SBATCH_GPUS_PER_TASK:gpus-per-task SBATCH_GRES:gres
+    SBATCH_INPUT:input SBATCH_JOB_NAME:job-name SBATCH_MEM_PER_CPU:mem-per-cpu
+    SBATCH_MEM_PER_GPU:mem-per-gpu SBATCH_MEM_PER_NODE:mem SBATCH_REQUEUE:requeue
+    SBATCH_NO_REQUEUE:no-requeue SBATCH_OPEN_MODE:open-mode SBATCH_OUTPUT:output
+    SBATCH_PARTITION:partition SBATCH_QOS:qos SBATCH_SIGNAL:signal SBATCH_TIMELIMIT:time
+    SBATCH_WAIT:wait SBATCH_WCKEY:wckey
+"""
+_UNSUPPORTED = "SLURM_CLUSTERS SLURM_HINT SLURM_UMASK SLURM_STEP_KILLED_MSG_NODE_ID"
+_LONGEST_COMMAND = 4096  # as `scontrol show job` prints it
 
 
 def run(words: list[str]) -> int:
     typed, operands = OPTIONS.parse(words)
     script = _script(typed, operands)
     given = Given() if "wrap" in typed else directives(script)
-    from_env = ((name, os.environ[v]) for v, name in _VARIABLES.items() if os.environ.get(v))
-    for name, value in (*from_env, *typed.items()):
-        given.put(name, value)
+    from_env = read_variables("sbatch", OPTIONS, _VARIABLES, unsupported=_UNSUPPORTED)
+    given = given.overlaid_with(from_env).overlaid_with(typed)
     default = os.path.basename(operands[0]) if operands else "wrap" if "wrap" in typed else "sbatch"
     given["job-name"] = given.get("job-name") or default
     with Head() as head:
-        accepted = submission.create_job(head, _job(given, script, operands[1:], head))
+        accepted = submission.create_job(head, _job(given, script, operands, head))
         number = accepted.job.id
         if "quiet" not in given:
             for warning in (*terms.warnings_for(given), *accepted.warnings):
@@ -92,7 +90,7 @@ def directives(script: str) -> Given:
     return given
 
 
-def _job(given: Given, script: str, arguments: list[str], head: Head) -> JobSpec:
+def _job(given: Given, script: str, operands: list[str], head: Head) -> JobSpec:
     shape = terms.Shape(given)
     job = terms.job_for(given, shape, head)
     task = job.tasks[0]
@@ -103,10 +101,27 @@ def _job(given: Given, script: str, arguments: list[str], head: Head) -> JobSpec
         task.sweep = given.read("array", lambda text: values.parse_indices(text.partition("%")[0]))
         task.max_parallel = given.read("array", _throttle)
         job.runtime, task.runtime = None, job.runtime  # each element has the whole time
+    _record_files(job, given, operands)
     # The arguments are part of the script, since a command may not start with an empty word.
     code = prologue.variables(given, shape, job) + prologue.streams(given)
-    task.script = portable(f"{code}set -- {shlex.join(arguments)}\n{prologue.script(script)}")
+    task.script = portable(f"{code}set -- {shlex.join(operands[1:])}\n{prologue.script(script)}")
     return job
+
+
+def _record_files(job: JobSpec, given: Given, operands: list[str]) -> None:
+    """For scontrol and squeue to show, and for the node to write the log's last line."""
+    patterns = prologue.stream_patterns(given)
+    facts = {f"slurm.{name}": portable(pattern) for name, pattern in patterns.items()}
+    facts[batch_logs.JOB_NAME] = portable(given["job-name"])
+    if operands:
+        command = " ".join((os.path.abspath(operands[0]), *operands[1:]))
+        facts["slurm.command"] = portable(command[:_LONGEST_COMMAND])
+    job.extended = (job.extended or {}) | facts
+    job.tasks[0].extended = {
+        batch_logs.LOG: facts["slurm.error"],
+        batch_logs.WORKDIR: job.extended[batch_logs.WORKDIR],
+        batch_logs.JOB_NAME: facts[batch_logs.JOB_NAME],
+    }
 
 
 def _throttle(array: str) -> int | None:

@@ -7,18 +7,37 @@ from typing import NamedTuple
 
 from hpcnode.cli.slurm import values
 from hpcnode.cli.slurm.head import Head
-from hpcnode.cli.slurm.options import Options
+from hpcnode.cli.slurm.options import Given, Options
 from hpcnode.cli.slurm.tables import Field, Table
+from hpcnode.cli.slurm.variables import read_variables
+from hpcnode.model.errors import BadInput, suggest
 from hpcnode.model.states import NodeState
+from hpcnode.model.text import quoted
 from hpcnode.model.views import NodeView
 from hpcnode.wire.requests import ListNodes
 
 OPTIONS = Options(
-    """p,partition= n,nodes= t,states= N,Node s,summarize a,all e,exact
-    h,noheader o,format= O,Format="""
+    """p,partition= n,nodes= t,states= N,Node s,summarize a,all e,exact M,clusters=
+    h,noheader o,format= O,Format=""",
+    lists="states",
 )
 
 _SHORT = {"allocated": "alloc", "mixed": "mix", "drained": "drain", "draining": "drng"}
+# What each word of --states selects. No node is ever in the states that select nothing.
+_SELECTED = {
+    **dict.fromkeys(("alloc", "allocated"), ("allocated", "mixed", "draining")),
+    **dict.fromkeys(("mix", "mixed"), ("mixed",)),
+    **dict.fromkeys(("drng", "draining"), ("draining",)),
+    **dict.fromkeys(("down", "no_respond"), ("down",)),
+    "drain": ("drained", "draining"),
+    "drained": ("drained",),
+    "idle": ("idle",),
+    "all": ("allocated", "mixed", "draining", "drained", "down", "idle"),
+    **dict.fromkeys(("comp", "completing", "fail", "future", "futr", "maint", "cloud"), ()),
+    **dict.fromkeys(("npc", "perfctrs", "planned", "resv", "reserved", "unk", "unknown"), ()),
+    **dict.fromkeys(("power_down", "powered_down", "powering_down", "powering_up", "reboot"), ()),
+}
+_VARIABLES = "SINFO_FORMAT:format SINFO_PARTITION:partition SLURM_CLUSTERS:clusters"
 _OF_SEVERAL = "DNCAF"  # fields that sum nodes up; the others tell them apart
 
 
@@ -98,24 +117,41 @@ _FIELDS: list[Field[Group]] = [
 ]
 
 
+def _read_states(text: str) -> set[str]:
+    words = text.lower().replace(",", " ").split()
+    for word in words:
+        if word not in _SELECTED:
+            raise BadInput(f"{quoted(word)} is not a node's state.", suggest(word, _SELECTED))
+    return {state for word in words for state in _SELECTED[word]}
+
+
+def _read_options(words: list[str]) -> Given:
+    typed, from_env = OPTIONS.parse_alone(words), read_variables("sinfo", OPTIONS, _VARIABLES)
+    if "summarize" in typed or "Node" in typed:  # Each has a format of its own.
+        from_env.pop("format", None)
+    return from_env.overlaid_with(typed)
+
+
 def run(words: list[str]) -> None:
-    given = OPTIONS.parse_alone(words)
+    given = _read_options(words)
     default = "%13P %.5a %.10l " + ("%.16F  %N" if "summarize" in given else "%.6D %.6t %N")
     table = Table(_FIELDS, given, "%16N %.6D %.13P %6t" if "Node" in given else default)
     telling = [field.value for field in table.fields if field.letter not in _OF_SEVERAL]
-    names, states = given.read("nodes", values.parse_hosts), given.get("states", "").lower()
+    names, states = given.read("nodes", values.parse_hosts), given.read("states", _read_states)
+    wanted = given.selection("partition")
     with Head() as head:
+        head.check_cluster(given)
         found = partitions(head)
     groups: dict[tuple[object, ...], Group] = {}
     for partition, nodes in found.items():
-        if partition not in (given.names("partition") or found):
+        if wanted is not None and partition not in wanted:
             continue
         if not nodes:
             groups[()] = Group(partition, [])
         for node in nodes:
-            if (names and node.name not in names) or (
-                states and not {state_of(node), _short_state(node)} & {*states.split(",")}
-            ):
+            if names is not None and node.name not in names:
+                continue
+            if states is not None and state_of(node) not in states:
                 continue
             key = (*(value(Group(partition, [node])) for value in telling),)
             key += (partition, node.name) if "Node" in given else ()

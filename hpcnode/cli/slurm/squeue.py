@@ -1,19 +1,30 @@
 """Usage: squeue [OPTION...]"""
 
+import sys
 from datetime import UTC, datetime, timedelta
 
-from hpcnode.cli.slurm import values
+from hpcnode.cli.slurm import complain, values
 from hpcnode.cli.slurm.head import Head
-from hpcnode.cli.slurm.options import Options
-from hpcnode.cli.slurm.rows import CODES, Row, read_states, select
+from hpcnode.cli.slurm.options import Given, Options
+from hpcnode.cli.slurm.rows import CODES, Row, check_nodes, check_users, read_states, select
 from hpcnode.cli.slurm.tables import Field, Table
+from hpcnode.cli.slurm.variables import read_variables
+from hpcnode.client import watching
+from hpcnode.model.errors import BadInput
+from hpcnode.wire.requests import ListJobs
 
 OPTIONS = Options(
     """j,jobs= u,user= me n,name= A,account= p,partition= w,nodelist= t,states= M,clusters= a,all
-    h,noheader o,format= O,Format= l,long r,array only-job-state"""
+    h,noheader o,format= O,Format= l,long r,array q,qos= only-job-state""",
+    lists="jobs states user name",
 )
 SHOWN_AFTER_END = 600  # seconds
 
+_VARIABLES = """
+    SQUEUE_ACCOUNT:account SQUEUE_NAMES:name SQUEUE_PARTITION:partition SQUEUE_QOS:qos
+    SQUEUE_STATES:states SQUEUE_USERS:user SQUEUE_ARRAY:array SQUEUE_FORMAT2:Format
+    SQUEUE_FORMAT:format SLURM_CLUSTERS:clusters
+"""
 _DEFAULT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
 
@@ -22,15 +33,13 @@ def _limit(row: Row, used: float = 0.0) -> str:
     return values.format_time(row.time_limit - used) if row.time_limit else "UNLIMITED"
 
 
-def _end(row: Row) -> str:
-    limit = timedelta(seconds=row.time_limit)
-    expected = row.started_at + limit if row.started_at and limit else None
-    return values.format_moment(row.own.ended_at or expected, "N/A")
-
-
 def _place(row: Row) -> str:
     has_reason = row.reason != "None" or not row.nodes
     return f"({row.reason})" if has_reason else ",".join(row.nodes)
+
+
+def _dependency(row: Row) -> str:
+    return (row.state == "PENDING" and row.terms.get("dependency")) or "(null)"
 
 
 FIELDS: list[Field[Row]] = [
@@ -67,19 +76,56 @@ FIELDS: list[Field[Row]] = [
         "V", "SubmitTime", "SUBMIT_TIME", lambda r: values.format_moment(r.job.submitted_at, "N/A")
     ),
     Field("S", "StartTime", "START_TIME", lambda row: values.format_moment(row.started_at, "N/A")),
-    Field("e", "EndTime", "END_TIME", _end),
+    Field("e", "EndTime", "END_TIME", lambda row: values.format_moment(row.ends_at, "N/A")),
     Field("Q", "PriorityLong", "PRIORITY", lambda row: row.job.priority.rank),
     Field("Z", "WorkDir", "WORK_DIR", lambda row: row.terms.get("workdir") or "N/A"),
+    Field("o", "Command", "COMMAND", lambda row: row.terms.get("command") or "(null)"),
+    Field("E", "Dependency", "DEPENDENCY", _dependency),
+    Field("f", "Feature", "FEATURES", lambda row: row.terms.get("constraint") or "(null)"),
+    Field("W", "Licenses", "LICENSES", lambda row: row.terms.get("licenses") or "(null)"),
+    Field("", "NumTasks", "TASKS", lambda row: row.terms.get("tasks") or "N/A"),
+    Field("", "cpus-per-task", "CPUS_PER_TASK", lambda r: r.terms.get("cpus-per-task") or "N/A"),
+    Field("", "StdIn", "STDIN", lambda row: row.path("input") or "N/A"),
+    Field("", "StdOut", "STDOUT", lambda row: row.path("output") or "N/A"),
+    Field("", "StdErr", "STDERR", lambda row: row.path("error") or "N/A"),
 ]
 
 
-def run(words: list[str]) -> None:
-    given = OPTIONS.parse_alone(words)
+def run(words: list[str]) -> int:
+    typed = OPTIONS.parse_alone(words)
+    from_env = read_variables("squeue", OPTIONS, _VARIABLES, unsupported="SLURM_BITSTR_LEN")
+    if "long" in typed:
+        from_env.pop("format", None)
+        from_env.pop("Format", None)
+    given = from_env.overlaid_with(typed)
     table = Table(FIELDS, given, _LONG if "long" in given else _DEFAULT)
-    ids = values.parse_ids(given.get("jobs", ""))
-    states = read_states(given.names("states") or ["PENDING", "RUNNING"])
-    since = None if ids or "name" in given else datetime.now(UTC) - timedelta(0, SHOWN_AFTER_END)
-    # A format means a program, and Nextflow does not expand ranges.
-    folded = given.keys().isdisjoint(("array", "format", "Format"))
+    ids, names = given.read("jobs", values.parse_ids), given.selection("name")
+    states = given.read("states", read_states) if "states" in given else {"PENDING", "RUNNING"}
+    recently = datetime.now(UTC) - timedelta(seconds=SHOWN_AFTER_END)
+    since = None if ids or names else recently
+    # A format on the line means a program, and Nextflow does not expand ranges.
+    folded = "array" not in given and typed.keys().isdisjoint(("format", "Format"))
     with Head() as head:
-        table.print(list(select(head, given, ids, states, since, folded=folded)))
+        _check_filters(head, given)
+        rows = list(select(head, given, ids, states or set(), since, names=names, folded=folded))
+        # As in Slurm, only an id that stands alone has to be known. Tools match these words.
+        if ids and len(ids) == 1 and not rows and _is_forgotten(head, ids[0].job, recently):
+            print("slurm_load_jobs error: Invalid job id specified", file=sys.stderr)
+            return 1
+        if "long" in given and "noheader" not in given:
+            print(datetime.now().ctime())
+        table.print(rows)
+    return 0
+
+
+def _check_filters(head: Head, given: Given) -> None:
+    check_nodes(head, given)
+    try:
+        check_users(head, given)
+    except BadInput as error:
+        complain("squeue", error)  # Slurm goes on, and exits with 0.
+
+
+def _is_forgotten(head: Head, job: int, recently: datetime) -> bool:
+    found = watching.list_jobs(head, ListJobs(ids=[job]), 1)
+    return not found or (found[0].ended_at or recently) < recently

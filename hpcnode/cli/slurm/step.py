@@ -12,6 +12,7 @@ from hpcnode.cli.slurm import complain, placing, terms, values
 from hpcnode.cli.slurm.head import Head
 from hpcnode.cli.slurm.options import Given, not_honoured
 from hpcnode.client import steps
+from hpcnode.model import batch_logs
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.text import portable, quoted
 from hpcnode.wire.requests import ViewJob
@@ -172,8 +173,7 @@ class Step:
 
     @property
     def _job_id(self) -> str:
-        job, index = self._attempt.job, self._index
-        return str(job if index is None else job * values.ELEMENT_FACTOR + index)
+        return str(batch_logs.job_number(self._attempt.job, self._index))
 
     def _paths(self, option: str, folder: str) -> list[str]:
         """For each rank; empty for a stream that stays with srun."""
@@ -184,7 +184,7 @@ class Step:
             return [os.devnull if pattern.lower() == "none" else ""] * len(self.ranks)
         fields = {
             "A": str(self._attempt.job),
-            "a": str(values.NO_INDEX if self._index is None else self._index),
+            "a": str(batch_logs.NO_INDEX if self._index is None else self._index),
             "j": self._job_id,
             "J": f"{self._job_id}.{self._number}",
             "s": str(self._number),
@@ -192,7 +192,7 @@ class Step:
             "x": self._job_env.get("SLURM_JOB_NAME", ""),
         }
         own = ({"t": str(t), "n": str(r.node_id), "N": r.node} for t, r in enumerate(self.ranks))
-        return [os.path.join(folder, values.fill_pattern(pattern, fields | one)) for one in own]
+        return [os.path.join(folder, batch_logs.fill_pattern(pattern, fields | one)) for one in own]
 
     def _shared_variables(self) -> dict[str, str | None]:
         is_all, named = terms.exported(self._given)
@@ -266,7 +266,7 @@ class _Relay:
     def divert(self, rank: int, descriptor: int, path: str, append: bool) -> None:
         if path not in self._files:
             os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-            flags = os.O_WRONLY | os.O_CREAT | (os.O_APPEND if append else os.O_TRUNC)
+            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC)
             self._files[path] = os.open(path, flags, 0o666)
         self._outlets[rank, descriptor] = self._files[path]
 

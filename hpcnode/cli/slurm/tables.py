@@ -26,9 +26,11 @@ class Table(Generic[T]):
         self._start = ""
         self._columns: list[tuple[Field[T], bool, int, str]] = []  # to the right?, width, suffix
         if given.last_of("format", "Format") == "Format":
-            self._read_names(given.names("Format"))
+            given.read("Format", self._read_names)
+        elif "format" in given:
+            given.read("format", self._read_letters)
         else:
-            self._read_letters(given.get("format", default))
+            self._read_letters(default)
 
     def _read_letters(self, text: str) -> None:
         self._start, *parts = re.split(r"%(\.?)([0-9]{0,4})(.?)", text)
@@ -41,10 +43,11 @@ class Table(Generic[T]):
                 )
             self._columns.append((known[letter], bool(right), int(width or 0), suffix))
 
-    def _read_names(self, entries: list[str]) -> None:
+    def _read_names(self, text: str) -> None:
         known = {field.name.lower(): field for field in self._fields}
-        for entry in entries:
+        for entry in filter(None, map(str.lstrip, text.split(","))):
             name, has_size, size = entry.partition(":")
+            name = name.rstrip()
             if name.lower() not in known:
                 remedy = suggest(name, (field.name for field in self._fields))
                 raise BadInput(f"The field {quoted(name)} is not supported by hpcnode.", remedy)

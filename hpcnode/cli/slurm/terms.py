@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import pairwise
 from math import ceil
 
 from hpcnode.cli.slurm import values
@@ -23,6 +24,9 @@ SHARED_OPTIONS = """
     nice? L,licenses= D,chdir= export= i,input= o,output= e,error= open-mode= Q,quiet v,verbose
 """
 _LABELS = ("wckey", "qos", "mail-type", "mail-user")
+_RECORDED = (*_LABELS, "partition", "time", "dependency", "constraint", "licenses")
+# One entry of a list. Commas between a pair of quotes do not end it.
+_ENTRY = re.compile(r"""(?:'[^']*'|"[^"]*"|[^,])+""")
 _DEPENDENCIES = {
     "afterok": "after",
     "afterany": "after_end",
@@ -137,6 +141,8 @@ def job_for(given: Given, shape: Shape, head: Head) -> JobSpec:
         raise not_honoured("exclusive", given["exclusive"], "Use plain --exclusive.")
     if given.get("kill-on-invalid-dep", "yes") != "yes":
         raise not_honoured("kill-on-invalid-dep", given["kill-on-invalid-dep"], "Leave it out.")
+    if given.selection("partition") == []:
+        raise BadInput("--partition names no partition.", "`sinfo` lists them.")
     shape.settle(given)
     task = TaskSpec(style="literal", workdir=portable(given.get("chdir", "")) or None)
     shape.size(task)
@@ -160,9 +166,11 @@ def job_for(given: Given, shape: Shape, head: Head) -> JobSpec:
     given.read("signal", lambda text: _set_warning(task, text))
     given.read("dependency", lambda text: _set_dependencies(job, text, head))
     # What a queued job's view does not tell, kept for squeue and scontrol.
-    asked = {name: given[name] for name in (*_LABELS, "partition", "time") if name in given}
+    asked = {name: given[name] for name in _RECORDED if name in given}
     asked["nodes"] = str(shape.least)
     asked["cpus"] = str((shape.tasks or shape.least * (shape.per_node or 1)) * (shape.cpus or 1))
+    asked["tasks"] = str(shape.tasks or shape.least * (shape.per_node or 1))
+    asked["cpus-per-task"] = str(shape.cpus or 1)
     asked["workdir"] = os.path.abspath(given.get("chdir", "."))
     job.extended = {f"slurm.{name}": portable(value) for name, value in asked.items()}
     return job
@@ -226,9 +234,19 @@ def _set_dependencies(job: JobSpec, text: str, head: Head) -> None:
         setattr(job, term, [*(getattr(job, term) or ()), *parents] or None)
 
 
+def _export_entries(given: Given) -> list[str]:
+    """As in Slurm, quotes round a whole entry go, and those in a value are part of it."""
+    entries = []
+    for entry in map(str.lstrip, _ENTRY.findall(given.get("export", ""))):
+        if whole := re.fullmatch(r"""'([^']*)'|"([^"]*)["]""", entry):
+            entry = whole[1] or whole[2] or ""
+        entries.append(entry if "=" in entry else entry.rstrip())
+    return [entry for entry in entries if entry]
+
+
 def exported(given: Given) -> tuple[bool, dict[str, str]]:
     """Whether --export passes everything on, and the variables that it names."""
-    entries = given.names("export") or ["ALL"]
+    entries = _export_entries(given) or ["ALL"]
     named = {}
     for entry in entries:
         name, has_value, value = entry.partition("=")
@@ -253,4 +271,17 @@ def appends(given: Given, default: bool = False) -> bool:
 
 def warnings_for(given: Given) -> list[str]:
     wants_mail = given.get("mail-type", "NONE").upper() != "NONE"
-    return ["hpcnode sends no mail, so --mail-type is only recorded."] * wants_mail
+    warnings = ["hpcnode sends no mail, so --mail-type is only recorded."] * wants_mail
+    return warnings + export_warnings(given)
+
+
+def export_warnings(given: Given) -> list[str]:
+    """A shell or an #SBATCH line takes one pair of quotes away, and so may have split a value."""
+    for before, entry in pairwise(_export_entries(given)):
+        is_name = "=" in entry or entry in os.environ or entry.upper() in ("ALL", "NONE")
+        if "=" in before and not is_name:
+            return [
+                f"{given.label('export')} takes {quoted(entry)} for a variable, which is not set. "
+                """To keep commas in a value, write --export="NAME='a,b'"."""
+            ]
+    return []

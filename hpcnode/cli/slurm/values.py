@@ -1,22 +1,20 @@
-"""Times, host lists, job ids and file patterns, as Slurm writes them."""
+"""Times, host lists and job ids, as Slurm writes them."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import datetime, time, timedelta
 from itertools import groupby
 from typing import NamedTuple
 
 from hpcnode.model import limits
+from hpcnode.model.batch_logs import ELEMENT_FACTOR
 from hpcnode.model.errors import BadInput
 from hpcnode.model.sweep import Sweep
 from hpcnode.model.text import quoted
 from hpcnode.wire.requests import Instances
 
 ARRAY_SIZE = 4_000_001
-NO_INDEX = 4294967294
-# Scripts name scratch folders by SLURM_JOB_ID, so each element of an array needs its own number.
-# It is the job's id times this, plus the index.
-ELEMENT_FACTOR = 10**9
 ALL_NODES = "ComputeNodes"
 
 _MOST_HOSTS = 100_000
@@ -71,7 +69,21 @@ def parse_moment(text: str, *, ahead: bool = False) -> datetime:
 
 
 def format_moment(moment: datetime | None, missing: str) -> str:
-    return moment.astimezone().strftime("%Y-%m-%dT%H:%M:%S") if moment else missing
+    if not moment:
+        return missing
+    local, style = moment.astimezone(), os.environ.get("SLURM_TIME_FORMAT", "")
+    if style == "relative":
+        return local.strftime(relative_format(local, datetime.now()))
+    return local.strftime(style if "%" in style else "%Y-%m-%dT%H:%M:%S")
+
+
+def relative_format(moment: datetime, now: datetime) -> str:
+    days = (moment.date() - now.date()).days
+    if abs(days) <= 1:
+        return {-1: "Ystday %H:%M", 0: "%H:%M:%S", 1: "Tomorr %H:%M"}[days]
+    if 1 < days < 7:
+        return "%a %H:%M"
+    return "%-d %b %H:%M" if moment.year == now.year else "%-d %b %Y"
 
 
 def parse_hosts(text: str) -> list[str]:
@@ -138,6 +150,11 @@ def parse_ids(text: str) -> list[JobId]:
     return [JobId.parse(word) for word in re.findall(r"(?:\[[^\[\]]*\]|[^,\s])+", text)]
 
 
+def parse_operands(words: list[str]) -> list[JobId]:
+    """An empty word is no id, or a command would go on to act as if none was meant."""
+    return [named for word in words for named in parse_ids(word) or [JobId.parse(word)]]
+
+
 def parse_indices(text: str) -> Sweep:
     from hpcnode.model.sweep import parse_sweep
 
@@ -145,23 +162,3 @@ def parse_indices(text: str) -> Sweep:
     if sweep.index_at(len(sweep) - 1) >= ARRAY_SIZE:
         raise BadInput(f"An array's indices must be below {ARRAY_SIZE:,}.")
     return sweep
-
-
-def pattern_parts(pattern: str, letters: Iterable[str]) -> Iterator[tuple[str, str, int]]:
-    """Plain text, then the letter of a `%4j` (or none) and the digits to pad it to."""
-    if "\\" in pattern:
-        yield pattern.replace("\\", ""), "", 0
-        return
-    at = 0
-    for found in re.finditer(rf"%%|%([0-9]{{0,9}})([{''.join(letters)}])", pattern):
-        text, at = pattern[at : found.start()], found.end()
-        if found[2]:
-            yield text, found[2], min(int(found[1] or 0), 10) * (found[2] in "AaJjnt")
-        else:
-            yield text + "%", "", 0
-    yield pattern[at:], "", 0
-
-
-def fill_pattern(pattern: str, fields: dict[str, str]) -> str:
-    parts = pattern_parts(pattern, fields)
-    return "".join(text + fields.get(letter, "").zfill(width) for text, letter, width in parts)

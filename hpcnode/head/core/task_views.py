@@ -84,6 +84,7 @@ class TaskViewer:
             ended_at=self._state.wall(progress.ended_at),
             memory_bytes=task.spec.memory_limit,
             gpus=task.spec.gpus or 0,
+            max_parallel=task.spec.max_parallel,
         )
 
     def history(self, task: Task, position: int, ended: list[Attempt]) -> list[AttemptView]:

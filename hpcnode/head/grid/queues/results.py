@@ -99,7 +99,9 @@ def judge(
             Cause.SYSTEM,
             f"Job {batch.id} of site {batch.site} ended {how}, before the task did.",
         )
-    return Cause.EXIT_CODE, f"It exited with code {code} on {outcome.node} at site {batch.site}."
+    message = f"It exited with code {code} on {outcome.node} at site {batch.site}."
+    # A job that is cancelled or pre-empted there gets TERM, which looks like any other bad exit.
+    return Cause.EXIT_CODE, message + (f" There, job {batch.id} is {said}." if said else "")
 
 
 def record(
