@@ -50,11 +50,26 @@ SCRIPTS = [
     ("after-good", "echo ran", "-d afterok:1,afternotok:11 after-good"),
     ("after-bad", "echo ran", "-d afterok:11 --kill-on-invalid-dep=yes after-bad"),
     ("cancelled", "echo ran", "-H cancelled && scancel 21"),
+    ("quotes", 'echo "$A|$B|$C"', """--export="ALL,A='a,b','B=c,d',C=z" quotes"""),
+    ("writers", "#SBATCH -o mix\necho a; echo b >> mix; echo c >> /dev/stderr; echo d", "writers"),
     (
         "array",
         "#SBATCH -a 1-5:2%2\nenv | grep ^SLURM_ARRAY | sort\n[ $SLURM_ARRAY_TASK_ID != 3 ]",
         "array",
     ),
+]
+# Lines whose output and exit code must be the same, while the job `$job` is held.
+QUERIES = [
+    "scontrol show job $job | grep -E 'Std|Command|WorkDir' | sort",
+    *(f"squeue -h {option} ''" for option in ("-j", "-u", "-n", "-t", "-p", "-A", "-w")),
+    *(f"scancel -u root {option} ''" for option in ("-n", "-p", "-A", "")),
+    *("squeue -j 999", "squeue -hj 998,999", "squeue -w absent", "squeue -hu absent"),
+    *("scancel 999", "scancel -s USR1 999", "scancel -u absent", "scancel -n held,other"),
+    *("scontrol hold 999", "scontrol requeue $job", "scontrol update JobId=$job"),
+    *("sinfo -hp absent", "sinfo -t asleep", "SINFO_FORMAT=%N sinfo -t IDLE"),
+    "SCANCEL_STATE=RUNNING scancel -u root",
+    "SQUEUE_STATES= squeue -h",
+    "SLURM_TIME_FORMAT=%Y SQUEUE_FORMAT='%j %r %V' SQUEUE_FORMAT2=State squeue -u 0",
 ]
 
 
@@ -77,7 +92,17 @@ def outcome(shell):
         if path.is_file()
     }
     waited = shell.run("sbatch -W -o /dev/null --wrap 'exit 9'").returncode
-    return said, dict(zip(rows, codes, strict=True)), files, waited
+    return said, dict(zip(rows, codes, strict=True)), files, waited, answers(shell)
+
+
+def answers(shell):
+    job = shell.submit("-H -J held -o %x.out -e sub/err -i kept plain one two")
+    runs = {line: shell.run(f"job={job}; {line}") for line in QUERIES}
+    shell.out(f"scancel {job}")
+    return {
+        line: (done.returncode, done.stdout.replace(str(shell.folder), "HERE"))
+        for line, done in runs.items()
+    }
 
 
 def test_ordinary_scripts_give_the_same_results(make_cluster, folder):

@@ -109,7 +109,8 @@ def test_an_element_requeues_itself_and_hears_that_it_worked(shell):
     scontrol requeue $SLURM_JOB_ID
     echo requeued
     """
-    assert shell.batch("-a 5 --open-mode=append", body) == "requeued\nagain 1\n"
+    first, told, again = shell.batch("-a 5 --open-mode=append", body).splitlines()
+    assert (first, again) == ("requeued", "again 1") and told.endswith("DUE TO JOB REQUEUE ***")
 
 
 def test_running_out_of_memory_has_its_own_state(shell):

@@ -37,12 +37,6 @@ def test_a_cancel_is_the_last_line_of_the_file_that_scontrol_names(shell):
     assert shell.read("out") == "bye"
 
 
-def test_a_requeue_is_told_between_the_attempts(shell):
-    body = '[ "$SLURM_RESTART_COUNT" ] && exec echo again; scontrol requeue $SLURM_JOB_ID; sleep 99'
-    *_, said, again = shell.batch("--open-mode=append", body).splitlines()
-    assert said.endswith("DUE TO JOB REQUEUE ***") and again == "again"
-
-
 def test_running_out_of_memory_is_told(shell):
     hog = "python3 -c 'import time; b = b\\\"x\\\" * (300 << 20); time.sleep(100)'"
     shell.run(f'sbatch -W -o out --mem 60 --wrap "{hog}"')
