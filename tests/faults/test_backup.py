@@ -13,7 +13,7 @@ import pytest
 
 from hpcnode.head.backup import restore
 from hpcnode.model.errors import BadInput, NotFound, Refused
-from tests.faults.helpers import QUICK, release, runs, start_gated, submit
+from tests.faults.helpers import QUICK, faults, release, runs, start_gated, submit
 from tests.support.live import HPCNODE, gate, wait_until
 
 
@@ -66,6 +66,11 @@ def test_a_restored_head_goes_on_and_runs_nothing_twice_that_must_not(make_clust
     wait_until(lambda: not os.path.exists(f"/proc/{pid}"), "the unknown task to be ended")
     with pytest.raises(NotFound):
         later.view()
+    named = f"The restore lost job {later.id}, which was made after"
+    assert cluster.head.text().count(named) == 1
+    cluster.head.stop()
+    view = " ".join(cluster.start_head().out("cluscfg", "view").split())
+    assert named in view and view.count("The restore lost") == 1
     fresh = submit(cluster, "true")
     assert fresh.id > later.id + 100_000 and fresh.wait().state == "Finished"
     counts = {name: runs(cluster, name) for name in ("lasts", "once", "again", "queued", "sweep")}
@@ -78,6 +83,22 @@ def test_a_restored_head_goes_on_and_runs_nothing_twice_that_must_not(make_clust
     freshest = submit(cluster, "true")
     assert freshest.id > fresh.id and freshest.wait().state == "Finished"
     assert client.nodes("ash")[0].state == "Ready"
+
+
+def test_each_job_that_a_restore_loses_is_named_with_its_owner(make_cluster):
+    cluster = make_cluster({"params": QUICK}, nodes={"ash": 2})
+    cluster.out("backup", "backup.tar.gz")
+    later = {name: start_gated(cluster, name, job={"name": name}).id for name in ("one", "two")}
+    owner = cluster.connect().view().user
+    cluster.head.kill()
+    release(cluster, "two")  # Its result finds no head, and waits on the node.
+    shutil.rmtree(cluster.folder / "head")
+    restore(cluster.work / "backup.tar.gz", cluster.folder / "head")
+    cluster.start_head()
+    wait_until(lambda: "lost job" in faults(cluster))
+    for name, number in later.items():
+        named = f"lost job {number} '{name}' of {owner}"
+        assert named in faults(cluster) and named in cluster.head.text()
 
 
 @pytest.fixture(scope="module")
