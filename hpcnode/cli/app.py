@@ -11,14 +11,16 @@ def list_apps(args: Args) -> None:
     if args.json:
         output.print_json(apps)
         return
-    output.print_table(
-        ("Name", "Allowed", "In", "Out", "Both", "Dedicated nodes", "Description"),
-        (
-            (a.name, a.allowed, a.inputs, a.outputs, a.both, a.dedicated_nodes, a.description)
-            for a in apps
-        ),
-        wrap=("Description", "Dedicated nodes"),
-    )
+    titles = ["Name", "Allowed", "In", "Out", "Both", "Dedicated nodes", "Description"]
+    rows: list[list[object]] = [
+        [a.name, a.allowed, a.inputs, a.outputs, a.both, a.dedicated_nodes, a.description]
+        for a in apps
+    ]
+    if any(app.site for app in apps):
+        titles.insert(1, "Site")
+        for row, app in zip(rows, apps, strict=True):
+            row.insert(1, app.site or "local")
+    output.print_table(titles, rows, wrap=("Description", "Dedicated nodes"))
     if not apps and output.is_terminal():
         output.note("An administrator defines one as [apps.NAME] in the head's configuration.")
 

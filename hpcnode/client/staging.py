@@ -31,7 +31,7 @@ def send_inputs(
     """The tasks with their application's files, and what `Origin.files` is to be for them."""
     from hpcnode.client.staging_inputs import Inputs
 
-    tasks = _with_app_files(connection, job.app, tasks) if job.app else list(tasks)
+    tasks = _with_app_files(connection, job.app, job.site, tasks) if job.app else list(tasks)
     inputs = Inputs(tasks)
     if not inputs.manifest.groups:
         return tasks, ""
@@ -48,14 +48,19 @@ def send_inputs(
     return tasks, name
 
 
-def _with_app_files(connection: Connection, name: str, tasks: Sequence[TaskSpec]) -> list[TaskSpec]:
+def _with_app_files(
+    connection: Connection, name: str, site: str | None, tasks: Sequence[TaskSpec]
+) -> list[TaskSpec]:
+    """Home's definition, and the inputs of the site that the job must go to."""
     from hpcnode.model.apps import App, with_files
 
-    for view in connection.call(files.ListApps()):
-        if view.name == name and view.allowed:
-            app = App(inputs=view.inputs, outputs=view.outputs, both=view.both)
-            return [with_files(name, app, task) for task in tasks]
-    return list(tasks)  # The head refuses it, unless the job is for a site that has it.
+    views = [v for v in connection.call(files.ListApps()) if v.name == name and v.allowed]
+    chosen = [view for view in views if view.site in ("", site)] or views[:1]
+    for view in chosen:  # With none, the head or the job's site refuses it.
+        # Which outputs another site's has, the head knows once the job has run there.
+        app = App(inputs=view.inputs, outputs=[] if view.site else view.outputs, both=view.both)
+        tasks = [with_files(name, app, task) for task in tasks]
+    return list(tasks)
 
 
 def _report(connection: Connection, what: str, done: int, total: int) -> None:

@@ -40,8 +40,8 @@ def check_job(config: HeadConfig, job: JobSpec, user: str, groups: Collection[st
     for task in job.tasks:
         staging.check_staging(task)
     name = job.app
-    if not name or (name not in config.apps and job.site not in (None, "local", "any")):
-        return
+    if not name or (name not in config.apps and job.site not in (None, "local")):
+        return  # The site that has it judges the rest.
     app = find(config, name)
     if not allows(app, user, groups):
         raise NotPermitted(f"{user} may not use the application {name}.", "Ask an administrator.")

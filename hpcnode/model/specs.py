@@ -96,6 +96,7 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         "literal: nothing in the command is replaced.", default="native")] = None
     extended: A[dict[str, str] | None, Term(k.TABLE, "A free term, which filters see.",
         option="task-term")] = None
+    added_at_home: dict[str, list[str]] | None = None  # as for a job
 
     @property
     def memory_limit(self) -> int | None:
@@ -187,6 +188,8 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         "Whose defaults fill what the template leaves open. Under both CCS ones a dependency "
         "only orders, and under ccs2008 the job is shared.", default="native", option="")] = None
     tasks: TaskList = []
+    # By term, the names that a template or filter put in. The head keeps them from other sites.
+    added_at_home: dict[str, list[str]] | None = None
 
     def with_its_defaults(self) -> "JobSpec":
         """Spell out the defaults that differ from the native ones."""

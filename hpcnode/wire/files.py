@@ -121,6 +121,7 @@ class AppView(Struct, kw_only=True):
     both: list[str]
     dedicated_nodes: list[str]
     allowed: bool  # to the caller
+    site: str = ""  # the linked site that has it; empty for this one
 
 
 class ListApps(Request[list[AppView]]):

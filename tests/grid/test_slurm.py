@@ -127,3 +127,18 @@ def test_what_slurm_or_the_profile_cannot_do_is_refused_with_the_reason(home):
     assert done.returncode == 1 and "cannot honour gpus" in done.stderr
     ended = home.wait(home.submit("--site", "iron", "--memory", "900G", "true"))
     assert ended["cause"] == "rejected" and "sbatch failed" in ended["message"]
+
+
+def test_the_defaults_of_homes_template_stay_at_home(home):
+    (home.work / "homely.toml").write_text(
+        'name = "Homely"\ndefaults.node_groups = ["ComputeNodes"]\nlimits.nodes.max = 2\n'
+        'task_defaults = { required_nodes = ["ash"], retries = 1 }\n'
+    )
+    home.out("jobtemplate", "add", "homely.toml")
+    words = ("--template", "Homely", "--site", "iron")
+    ended = home.wait(home.submit(*words, "true"))
+    assert (ended["state"], ended["site"]) == ("Finished", "iron")
+    ended = home.wait(home.submit(*words, "false"))
+    assert (ended["state"], ended["usage"]["attempts"]) == ("Failed", 1)
+    refused = home.run("job", "submit", *words, "--node-groups", "ComputeNodes", "true")
+    assert "cannot honour node_groups." in refused.stderr

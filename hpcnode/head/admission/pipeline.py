@@ -13,6 +13,9 @@ from hpcnode.head.admission import filters, node_limits, templates
 from hpcnode.head.callers import Caller
 from hpcnode.head.core.entities import Job
 from hpcnode.head.core.records import JobRecord
+from hpcnode.head.core.state import HeadState
+from hpcnode.head.grid import far_apps, local_names
+from hpcnode.head.grid.records import ANY
 from hpcnode.model import templates as rules
 from hpcnode.model.errors import NotPermitted, Refused
 from hpcnode.model.specs import JobSpec, TaskSpec
@@ -102,9 +105,10 @@ async def _judge(
         return asked  # It joins no queue, and must work when the filter does not.
     owner = existing.owner if existing else caller.name
     submitted = existing if existing and existing.submitted_at is not None else None
-    spec = asked
+    is_guest = existing.is_guest if existing else caller.is_guest
+    spec = asked if is_guest else _directed(head.state, asked)
     if head.state.params.submission_filter:
-        spec = await _filtered(head, asked, existing.id if existing else 0, owner, action, remarks)
+        spec = await _filtered(head, spec, existing.id if existing else 0, owner, action, remarks)
     groups = caller.groups
     if existing and not caller.owns(existing):
         groups = (await callers.owner_of(existing, "")).groups
@@ -132,8 +136,26 @@ async def _judge(
         raise Refused("A filter or template made the job immediate.", "Tell an administrator.")
     if not (caller.admin or is_settled) and spec.priority == asked.priority:
         _check_urgency(template, spec.priority)
+    _check_app(head.state, spec, is_guest, remarks)
     apps.check_job(head.state.config, spec, owner, groups)
-    return spec
+    return local_names.marked(asked, spec, existing.spec if existing else None)
+
+
+def _directed(state: HeadState, spec: JobSpec) -> JobSpec:
+    """A job that names no site goes to one that has its application, if home does not."""
+    if spec.site or not spec.app or not far_apps.is_only_elsewhere(state, spec.app):
+        return spec
+    has_default = templates.in_force(state, spec.template).defaults.site
+    return spec if has_default else structs.replace(spec, site=ANY)
+
+
+def _check_app(state: HeadState, spec: JobSpec, is_guest: bool, remarks: list[str] | None) -> None:
+    if spec.app and is_guest:
+        apps.find(state.config, spec.app)  # It is passed on to no third site.
+    elif spec.app:
+        said = far_apps.check_job(state, spec)
+        if remarks is not None:
+            remarks += said
 
 
 async def _filtered(

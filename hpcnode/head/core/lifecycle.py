@@ -12,7 +12,7 @@ from hpcnode.head.core import (
 from hpcnode.head.core.entities import Job, Run, Task
 from hpcnode.head.core.records import Ending, JobRecord
 from hpcnode.head.core.state import AskActivation, HeadState
-from hpcnode.head.grid import series
+from hpcnode.head.grid import far_apps, series
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause, State, TaskKind
 from hpcnode.model.units import format_duration
@@ -283,6 +283,7 @@ def _advance_queued(state: HeadState, job: Job) -> None:
         record.held_until = None
     is_free = not (spec.hold or record.waits_for or record.held_until or record.away)
     is_free = is_free and series.site_for(state, job) in ("local", "any")
+    is_free = is_free and not far_apps.must_leave(state, spec)
     if job.run:
         job.demand.wants = ()
         held = [state.nodes[name] for name in job.run.holding.allocation]

@@ -6,7 +6,7 @@ from hpcnode.head.core import demands
 from hpcnode.head.core.entities import Job, Node
 from hpcnode.head.core.records import JobRecord
 from hpcnode.head.core.state import HeadState
-from hpcnode.head.grid import series
+from hpcnode.head.grid import far_apps, series
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import NodeState, Priority, State
 from hpcnode.model.units import rough_duration
@@ -121,6 +121,8 @@ def own_reason(state: HeadState, job: Job) -> Reason | None:
     if record.waits_for:
         other, term = record.waits_for[0]
         return Reason(f"after job {other}", f"It waits for job {other} to {_WAITS[term]}.")
+    if far_apps.must_leave(state, spec) and record.held_until is None:
+        return Reason("for another site", f"It waits for a site that has {spec.app}.")
     if job.run:
         return Reason("activation filter", "It waits for the activation filter's consent.")
     if record.held_until is not None:

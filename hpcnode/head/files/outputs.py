@@ -6,6 +6,7 @@ from hpcnode.head import apps
 from hpcnode.head.core.entities import Job, Task
 from hpcnode.head.files.catalog import Label, Stored
 from hpcnode.head.files.store import store_of
+from hpcnode.head.grid import far_apps
 from hpcnode.head.service import Head
 from hpcnode.model import staging
 from hpcnode.model.errors import Refused
@@ -21,7 +22,10 @@ def selection_of(head: Head, job: Job, task: Task, position: int) -> staging.Sel
     spec = task.spec
     if job.record.spec.app in head.state.config.apps:
         spec = apps.for_node(head.state.config, job.record.spec, spec, "")
-    return staging.Selection(staging.outputs_of(spec), staging.instance_at(task.spec, position))
+    wanted = staging.outputs_of(spec)
+    if job.record.away and (app := job.record.spec.app):
+        wanted += far_apps.outputs_of(head.state, job.record.away, app, task.spec)
+    return staging.Selection(wanted, staging.instance_at(task.spec, position))
 
 
 async def asked_for(selection: staging.Selection, entries: list[Entry]) -> list[Entry]:

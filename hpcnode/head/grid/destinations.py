@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from hpcnode.head.core.records import JobRecord
 from hpcnode.head.core.state import HeadState
+from hpcnode.head.grid import far_apps
+from hpcnode.head.grid.local_names import without_homes
 from hpcnode.head.grid.mail import mailboxes
 from hpcnode.head.grid.messages import USER_NAME
 from hpcnode.head.grid.records import ANY, LOCAL
@@ -72,9 +74,11 @@ def objection(
 
 
 def _beyond_a_queue(spec: JobSpec, specs: Sequence[TaskSpec]) -> list[str]:
-    found = {name for name, value in given_terms(spec).items() if value} - _QUEUE_JOB_TERMS
+    own = given_terms(without_homes(spec, for_queue=True))
+    found = {name for name, value in own.items() if value} - _QUEUE_JOB_TERMS
     for task in specs:
-        asked = {n for n, value in given_terms(task).items() if value not in _SAYING_NOTHING}
+        own = given_terms(without_homes(task, for_queue=True))
+        asked = {n for n, value in own.items() if value not in _SAYING_NOTHING}
         found |= asked - _QUEUE_TASK_TERMS
     return sorted(found)
 
@@ -83,9 +87,10 @@ _SAYING_NOTHING: tuple[object, ...] = (False, "basic", "native", [], {})
 
 
 def names_nodes(spec: JobSpec, specs: Sequence[TaskSpec]) -> bool:
-    """With `--site any` such names are taken for home's."""
-    return any(getattr(spec, name) for name in _NAMING_NODES) or any(
-        task.required_nodes for task in specs
+    """With `--site any` the names that a user gave are taken for home's."""
+    own = without_homes(spec)
+    return any(getattr(own, name) for name in _NAMING_NODES) or any(
+        task.required_nodes and without_homes(task).required_nodes for task in specs
     )
 
 
@@ -97,6 +102,9 @@ def must_fit_here(state: HeadState, record: JobRecord, specs: Sequence[TaskSpec]
     if spec.site is None or spec.site == LOCAL or record.state is State.RUNNING:
         return True
     sites = site_names(state)
+    if far_apps.must_leave(state, spec) and (having := far_apps.sites_with(state, spec.app)):
+        _check_can_leave(state, record, specs, having)
+        return False
     if spec.site == ANY:
         return names_nodes(spec, specs) or all(objection(state, record, specs, s) for s in sites)
     if spec.site not in sites:
@@ -106,3 +114,18 @@ def must_fit_here(state: HeadState, record: JobRecord, specs: Sequence[TaskSpec]
     if refusal := objection(state, record, specs, spec.site):
         raise refusal
     return False
+
+
+def _check_can_leave(
+    state: HeadState, record: JobRecord, specs: Sequence[TaskSpec], sites: list[str]
+) -> None:
+    """Home lacks the job's application, so one of these sites must take it."""
+    only_there = f"The application {record.spec.app} is only at {', '.join(sites)}."
+    if names_nodes(record.spec, specs):
+        raise Refused(
+            f"{only_there} The job names nodes or node groups, which keeps it here.",
+            f"If those are that site's, give --site {sites[0]}.",
+        )
+    refusals = list(filter(None, (objection(state, record, specs, site) for site in sites)))
+    if len(refusals) == len(sites):
+        raise type(refusals[0])(f"{only_there} {refusals[0].cause}", refusals[0].remedy)

@@ -3,7 +3,7 @@
 from msgspec import msgpack
 
 from hpcnode.head.core.state import HeadState
-from hpcnode.head.grid import batch, hosting, mail, sending
+from hpcnode.head.grid import batch, far_apps, hosting, mail, sending
 from hpcnode.head.grid import messages as m
 from hpcnode.head.grid.records import Mailbox, Peer
 from hpcnode.wire.framing import ProtocolError, decode
@@ -22,6 +22,7 @@ def unlink(state: HeadState, site: str) -> None:
     _abandon(state, site, f"The link between {state.site_name} and {site} was removed.")
     state.put("site_keys", site, None)
     state.put("site_links", site, None)
+    far_apps.forget(state, site)
     disconnected(state, site)
 
 
@@ -71,6 +72,7 @@ def receive(state: HeadState, site: str, message: m.Message) -> None:
         case m.Status(epoch, received, load) if epoch == box.epoch and peer.in_step:
             mail.acknowledge(state, site, min(received, peer.transmitted))
             peer.load, peer.load_covers, state.grid.must_route = load, received, True
+            far_apps.note(state, site, load)
         case m.Parcel(epoch, number, stamp) if epoch == box.epoch and peer.in_step:
             if number > box.received[0] + 1:
                 raise ProtocolError(f"Its parcel {number} came after {box.received[0]}.")

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from itertools import islice
 from math import inf
 
-from msgspec import structs
+from msgspec import convert, structs
 
 from hpcnode.head.core.state import HeadState
 from hpcnode.head.grid import hosting
-from hpcnode.head.grid.messages import Load, Vacancy
+from hpcnode.head.grid.messages import AppFiles, Load, Vacancy
 from hpcnode.head.grid.terms import is_listed, terms_for
 from hpcnode.policy.room import least_cores
 from hpcnode.policy.types import Demand, Machine, cores_in
@@ -61,6 +61,7 @@ def measure(state: HeadState, site: str) -> Load:
             apps = sorted(machine.dedicated_to)
             vacancies.append(Vacancy(machine.arch, free, memory, gpus, is_idle, apps))
     virtual, most = virtual_jobs(state)
+    offered = [app for app in sorted(state.config.apps) if is_listed(app, terms.apps)][:1024]
     return Load(
         cores=cores,
         free_cores=sum(vacancy.cores for vacancy in vacancies),
@@ -69,7 +70,8 @@ def measure(state: HeadState, site: str) -> Load:
         waiting=waiting,
         running_work=_rough(running_work(state)),
         waiting_work=_rough(waiting * mean_work),
-        apps=[app for app in sorted(state.config.apps) if is_listed(app, terms.apps)][:1024],
+        apps=offered,
+        app_files={app: convert(state.config.apps[app], AppFiles) for app in offered},
         virtual_jobs=virtual,
         max_virtual_jobs=most,
     )

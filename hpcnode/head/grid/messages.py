@@ -201,6 +201,15 @@ class Vacancy(Struct, array_like=True):
     dedicated_to: list[Name] = []
 
 
+class AppFiles(Struct, omit_defaults=True):
+    """As much of an application as another site needs to send it a job."""
+
+    description: str = ""
+    inputs: list[str] = []
+    outputs: list[str] = []
+    both: list[str] = []
+
+
 class Load(Struct, kw_only=True, omit_defaults=True):
     """A site as one other site may use it."""
 
@@ -212,6 +221,7 @@ class Load(Struct, kw_only=True, omit_defaults=True):
     running_work: Seconds = 0.0  # core seconds, by time limits
     waiting_work: Seconds = 0.0
     apps: Annotated[list[Name], Meta(max_length=1024)] = []
+    app_files: Annotated[dict[Name, AppFiles], Meta(max_length=1024)] = {}
     virtual_jobs: Small = 0
     max_virtual_jobs: Small = 0
 

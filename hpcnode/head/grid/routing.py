@@ -7,7 +7,7 @@ from hpcnode.head.core import demands, lifecycle
 from hpcnode.head.core.entities import Job
 from hpcnode.head.core.records import Ending
 from hpcnode.head.core.state import HeadState
-from hpcnode.head.grid import destinations, sending, series
+from hpcnode.head.grid import destinations, far_apps, sending, series
 from hpcnode.head.grid.load import Prospect, is_usable, running_work, work_of
 from hpcnode.head.grid.records import ANY, LOCAL
 from hpcnode.model.errors import Refused
@@ -151,7 +151,8 @@ def _spread(state: HeadState, prospects: dict[str, Prospect]) -> None:
         job = state.jobs[demand.id]
         if destinations.names_nodes(job.record.spec, [task.spec for task in job.tasks]):
             continue
-        can_stay = _fits_here(state, job.demand, fits)
+        must_leave = far_apps.must_leave(state, job.record.spec)
+        can_stay = not must_leave and _fits_here(state, job.demand, fits)
         at_home = max(1.0, ahead.get(job.id, work) - gone) / cores if cores and can_stay else inf
         site = _best(state, job, open_sites, at_home * _GAIN)
         if not site and not can_stay and not _best(state, job, prospects, inf):
@@ -192,7 +193,8 @@ def _take_back(state: HeadState, prospects: dict[str, Prospect]) -> None:
     granted = set()
     machines = state.machines.values()
     if settled and any(is_usable(m) and m.free.cores and not m.exclusive for m in machines):
-        away = [state.jobs[sent.job].demand for sent in settled[:_EXAMINED]]
+        jobs = [state.jobs[sent.job] for sent in settled[:_EXAMINED]]
+        away = [job.demand for job in jobs if not far_apps.must_leave(state, job.record.spec)]
         waiting = chain(demands.waiting(state), away)
         granted = {grant.job for grant in plan(demands.cluster(state), waiting, state.now).grants}
     for sent in settled:

@@ -13,6 +13,7 @@ from hpcnode.head.core.state import HeadState
 from hpcnode.head.grid import mail
 from hpcnode.head.grid import messages as m
 from hpcnode.head.grid.destinations import HOME_TERMS, is_queue
+from hpcnode.head.grid.local_names import without_homes
 from hpcnode.head.grid.records import ANY, Collect, Sent
 from hpcnode.model import limits, owners
 from hpcnode.model.states import Cause, State
@@ -47,6 +48,8 @@ def index(state: HeadState, sent: Sent) -> None:
 
 
 def _may_have_outputs(job: Job) -> bool:
+    if job.record.spec.app:
+        return True
     return any(task.spec.stage_out or task.spec.stdout or task.spec.stderr for task in job.tasks)
 
 
@@ -75,7 +78,9 @@ def _offer(job: Job) -> m.Offer:
     origins = {task.origin.key: task.origin.value for task in job.tasks}
     numbers = {key: number for number, key in enumerate(origins)}
     spec = structs.replace(
-        record.spec, tasks=[task.spec for task in job.tasks], **dict.fromkeys(HOME_TERMS)
+        without_homes(record.spec),
+        tasks=[without_homes(task.spec) for task in job.tasks],
+        **dict.fromkeys(HOME_TERMS),
     )
     standings = [
         m.Standing(
