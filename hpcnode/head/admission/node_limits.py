@@ -7,6 +7,7 @@ job's own terms do not show that it keeps to those limits.
 from collections.abc import Mapping
 from dataclasses import replace
 
+from hpcnode.head.callers import Caller
 from hpcnode.head.core.state import HeadState
 from hpcnode.head.grid.records import ANY, LOCAL
 from hpcnode.model import templates as rules
@@ -23,7 +24,7 @@ from hpcnode.policy.types import Allocation, Cluster, Machine, Need, cores_in
 _OF_A_NODE = ("node_groups", "node_cores", "node_memory", "arch")
 
 
-def check(state: HeadState, template: Template, spec: JobSpec, owner: str) -> None:
+def check(state: HeadState, template: Template, spec: JobSpec, owner: Caller) -> None:
     """Raise `Refused` if the job would pass a limit once it is laid on this cluster's nodes."""
     if not (template.limits or template.task_limits):
         return
@@ -78,11 +79,13 @@ def _check_unknown_nodes(template: Template, spec: JobSpec, needs: list[Need]) -
 
 
 def _check_sizes(
-    state: HeadState, template: Template, spec: JobSpec, owner: str, needs: list[Need]
+    state: HeadState, template: Template, spec: JobSpec, owner: Caller, needs: list[Need]
 ) -> None:
     machines = state.machines
     room = Room(Cluster(machines, {}), idle=True, any_state=True)
-    demand = demand_of(0, spec, needs, owner=owner, admin=False, foreign="@" in owner, arch="")
+    demand = demand_of(
+        0, spec, needs, owner=owner.name, admin=False, foreign=owner.is_guest, arch=""
+    )
     demand.licenses = {}
     if maximums := rules.size_maximums(template, spec):
         sizes = _sizes(room.find(demand) or {}, machines)

@@ -109,9 +109,10 @@ async def _judge(
     spec = asked if is_guest else _directed(head.state, asked)
     if head.state.params.submission_filter:
         spec = await _filtered(head, spec, existing.id if existing else 0, owner, action, remarks)
-    groups = caller.groups
+    user = caller
     if existing and not caller.owns(existing):
-        groups = (await callers.owner_of(existing, "")).groups
+        user = await callers.owner_of(existing, "")
+    groups = user.groups
     template = templates.in_force(head.state, spec.template)
     # A priority that an administrator gave the job stays with it, but only in its template.
     is_settled = (
@@ -131,7 +132,7 @@ async def _judge(
         spec = _completed(template, spec, submitted if is_fixed else None, new_tasks)
         rules.check_limits(template, spec)
         rules.check_release_time(template, spec, head.state.params.node_release_timeout)
-        node_limits.check(head.state, template, spec, owner)
+        node_limits.check(head.state, template, spec, user)
     if spec.immediate:
         raise Refused("A filter or template made the job immediate.", "Tell an administrator.")
     if not (caller.admin or is_settled) and spec.priority == asked.priority:
