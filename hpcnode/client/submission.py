@@ -1,11 +1,14 @@
 """Sending work to the head, with the folder, environment and secrets that it starts from."""
 
+import grp
 import os
+import pwd
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from hpcnode.client.connection import Connection
+from hpcnode.launcher import inherited
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.text import portable, quoted
@@ -72,7 +75,9 @@ def make_origin(
     return Origin(
         cwd=portable(_working_directory()),
         env=tuple(portable(f"{name}={value}") for name, value in env.items() if name not in hidden),
-        umask=_umask(),
+        umask=inherited.own_umask(),
+        limits=inherited.own_limits(),
+        group=portable(_chosen_group()),
         host=portable(machine.nodename),
         arch=machine.machine,
     )
@@ -121,12 +126,11 @@ def _working_directory() -> str:
     return real
 
 
-def _umask() -> int:
-    """Asking `os.umask` changes it for a moment, which other threads would feel."""
+def _chosen_group() -> str:
+    """The group of `sg` or `newgrp`. It goes by name, as accounts do."""
+    number = os.getegid()
     try:
-        with open("/proc/self/status", "rb", buffering=0) as status:
-            return int(status.read(512).partition(b"\nUmask:")[2].split()[0], 8)
-    except (OSError, IndexError):
-        mask = os.umask(0o077)
-        os.umask(mask)
-        return mask
+        is_primary = number == pwd.getpwuid(os.geteuid()).pw_gid
+        return "" if is_primary else grp.getgrgid(number).gr_name
+    except KeyError:
+        return ""

@@ -39,15 +39,19 @@ class Crew:
         with suppress(OSError):  # The first task will try again.
             self._launcher.start()
 
-    def take_idle(self, account: str) -> Shepherd | None:
-        idle = self._idle.get(account)
-        return idle.pop() if idle else None
+    def take_idle(self, account: str, group: str) -> Shepherd | None:
+        """One that has given up its rights cannot change its group."""
+        idle = self._idle.get(account, [])
+        for at in reversed(range(len(idle))):
+            if idle[at].post.group == group:
+                return idle.pop(at)
+        return None
 
-    def hire(self, node: str, account: str, scratch: str) -> Shepherd:
+    def hire(self, node: str, account: str, group: str, scratch: str) -> Shepherd:
         """It can be given an order at once. Raises `OSError`."""
         name = secrets.token_hex(6)
         home, cgroup = f"{scratch}/{name}", self.cgroups.path_for(name)
-        post = p.Post(name, node, account, home, cgroup, os.urandom(p.MARK_BYTES))
+        post = p.Post(name, node, account, home, cgroup, os.urandom(p.MARK_BYTES), group)
         journal = self._spool.open_journal(post)
         try:
             listener = journal.listen()

@@ -1,7 +1,6 @@
 """From a lease to what a shepherd needs: one recipe, and an order for each instance."""
 
 import os
-import re
 import signal
 import sys
 from dataclasses import dataclass
@@ -12,16 +11,12 @@ from hpcnode.compute.commands import INDEX, Compiler, fixed
 from hpcnode.compute.effects import Start
 from hpcnode.compute.machine import Machine
 from hpcnode.launcher.protocol import Order, Recipe, boot_clock
+from hpcnode.model import inheritance
+from hpcnode.model.specs import Origin
 from hpcnode.model.text import native_bytes
 from hpcnode.wire.node import Settings
 from hpcnode.wire.steps import ATTACHED
 
-# What described the submitter's own task or machine would mislead this one.
-_STALE = re.compile(
-    rb"HPCNODE_|CCP_|SLURMD?_|PMI_|PMIX_|OMPI_COMM_WORLD_|GPU_DEVICE_ORDINAL$"
-    rb"|(CUDA|ROCR|HIP)_VISIBLE_DEVICES$"
-)
-_PERSONAL = (b"HOME", b"USER", b"LOGNAME", b"SHELL", b"MAIL", b"XDG_RUNTIME_DIR")
 _VARYING = frozenset(
     b"HPCNODE_INDEX HPCNODE_ITEM HPCNODE_ATTEMPT HPCNODE_SCRATCH CCP_TASKINSTANCEID "
     b"CCP_RETRY_COUNT CCP_COREIDS CCP_AFFINITY".split()
@@ -43,13 +38,13 @@ class Locale:
 
 
 @lru_cache(maxsize=16)
-def _inherited(entries: tuple[str, ...]) -> dict[bytes, bytes]:
-    pairs = (native_bytes(entry).partition(b"=") for entry in entries)
-    env = {name: value for name, _, value in pairs if name}
-    if b"HPCNODE_CORES" in env and env.get(b"OMP_NUM_THREADS") == env[b"HPCNODE_CORES"]:
-        del env[b"OMP_NUM_THREADS"]
-    stale = mpi.VARIABLES if b"HPCNODE_JOB_ID" in env else ()
-    return {n: value for n, value in env.items() if not _STALE.match(n) and n not in stale}
+def _inherited(entries: tuple[str, ...], host: str, node: str) -> dict[bytes, bytes]:
+    origin = Origin(env=entries, host=host)
+    env = inheritance.variables(origin)
+    env |= dict.fromkeys(inheritance.host_variables(env, inheritance.submit_hosts(origin)), node)
+    is_from_task = any(entry.startswith("HPCNODE_JOB_ID=") for entry in entries)
+    stale = mpi.VARIABLES if is_from_task else ()
+    return {name: value for name, value in _native(env).items() if name not in stale}
 
 
 def _native(table: dict[str, str]) -> dict[bytes, bytes]:
@@ -72,16 +67,19 @@ class Prepared:
         submitted_in = fixed(native_bytes(start.origin.cwd or "/"))
         self._workdir = os.path.join(submitted_in, compiler.path(spec.workdir or None)).rstrip(b"/")
         self._streams = [compiler.path(path) for path in (spec.stdin, spec.stdout, spec.stderr)]
-        self._umask = start.origin.umask
+        self._origin = start.origin
+        explicit = {*start.job.env, *(spec.env or ()), *start.job.secrets}
+        folders = (name.encode() for name in inheritance.FOLDERS if name not in explicit)
+        self._folders = tuple(name for name in folders if name in self._env)
         self.memory = spec.memory or (spec.memory_per_core or 0) * start.grant.share.cores
         self._placements: dict[tuple[int, ...], tuple[tuple[int, ...], dict[bytes, bytes]]] = {}
 
     def _users_variables(self, start: Start) -> dict[bytes, bytes]:
-        spec, job = self.lease.spec, start.job
-        env = {} if spec.clean_env else _inherited(start.origin.env).copy()
+        spec, job, origin = self.lease.spec, start.job, start.origin
+        env = {} if spec.clean_env else _inherited(origin.env, origin.host, self._locale.node).copy()
         if job.account != job.owner:
-            for name in _PERSONAL:
-                env.pop(name, None)
+            for name in inheritance.OF_THE_ACCOUNT:
+                env.pop(name.encode(), None)
         env[b"CCP_HOME"] = os.fsencode(os.path.join(sys.prefix, ""))
         env[b"CCP_DATA"] = os.fsencode(os.path.join(self._locale.scratch_dir, ""))
         env.update(_native(job.env))
@@ -140,7 +138,9 @@ class Prepared:
         return Recipe(
             env=self._env | self._mpi.variables(home),
             unset=tuple(map(native_bytes, spec.unset_env or ())),
-            umask=self._umask,
+            umask=self._origin.umask,
+            limits=self._origin.limits,
+            folders=self._folders,
             append=bool(spec.append),
             script=script,
             files=self._mpi.files,

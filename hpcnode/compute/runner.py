@@ -152,12 +152,13 @@ class Runner:
         if self._is_closing:
             return  # The head will send it again.
         start, entry.handed_at = arrangement.start, p.boot_clock()
-        shepherd = self.crew.take_idle(arrangement.account)
+        group = start.origin.group if arrangement.account == start.job.owner else ""
+        shepherd = self.crew.take_idle(arrangement.account, group)
         followers = self._core.couple(start, entry.handed_at) if may_lead and shepherd else []
         try:
             if not shepherd:
                 self._keep_watch()
-                shepherd = self.crew.hire(self.locale.node, arrangement.account, self.scratch)
+                shepherd = self.crew.hire(self.locale.node, arrangement.account, group, self.scratch)
             shepherd.journal.hand(entry, [each.grant.position for each in followers])
         except OSError as error:
             if followers:
@@ -169,7 +170,7 @@ class Runner:
             self._conclude(run, outcomes.stand_in(entry, Cause.NODE_FAULT, message))
             return
         prepared = self._prepare(start)
-        scratch = b"%s/%d.%d" % (shepherd.home, *run.key)
+        scratch = shepherd.scratch_of(run.key)
         order = prepared.order(start, scratch, arrangement.workdir)
         order.env.update(arrangement.env)
         data = p.frame((p.RUN, *order))

@@ -49,6 +49,9 @@ class Shepherd:
             self._unsent += data[sent:]
             self._nursery.start_soon(self._send_rest)
 
+    def scratch_of(self, key: tuple[int, int]) -> bytes:
+        return b"%s/%d.%d" % (self.home, *key)
+
     def tell(self, *message: object) -> None:
         self.send(p.frame(message))
 

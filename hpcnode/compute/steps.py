@@ -1,5 +1,6 @@
 """The daemon's part in steps: it joins connections, and places the remote shell's calls."""
 
+import os
 from collections.abc import Callable
 
 import trio
@@ -12,6 +13,7 @@ from hpcnode.compute.shepherds import Shepherd
 from hpcnode.compute.uplink import Dialler
 from hpcnode.launcher import protocol as p
 from hpcnode.launcher import stepframes as frames
+from hpcnode.model import inheritance
 from hpcnode.model.errors import HpcnodeError, Refused, Unreachable
 from hpcnode.model.text import native_bytes, portable
 from hpcnode.wire.link import Link, relay
@@ -64,10 +66,16 @@ class StepDesk:
 
     def on_remote_shell(self, shepherd: Shepherd, message: p.Message) -> None:
         if shepherd.key and (grant := self._core.grant(*shepherd.key)):
-            call, node, command, env = message[1:5]
+            call, node, command, changes = message[1:5]
+            limits, umask = message[5:7] or ({}, None)  # A shepherd of 0.1.0 tells neither.
+            env = {_text(k): None if v is None else _text(v) for k, v in changes.items()}
+            here = (self._runner.locale.node, os.uname().nodename)
+            scratch = _text(shepherd.scratch_of(shepherd.key))
             spec = StepSpec(
                 argv=["/bin/sh", "-c", _text(mpi.call_back_at(command, self._address()))],
-                env={_text(k): None if v is None else _text(v) for k, v in env.items()},
+                env=inheritance.for_step(env, here, scratch),
+                limits=limits,
+                umask=umask,
                 name=f"rsh-{grant.lease}-{call.decode()}",
                 patience=None,
                 anywhere=True,
@@ -138,4 +146,7 @@ def _order_for(request: StartStep) -> p.StepOrder:
         name=spec.name or request.ticket,
         patience=spec.patience,
         anywhere=spec.anywhere,
+        limits=spec.limits,
+        umask=spec.umask,
+        folders=tuple(map(native_bytes, inheritance.FOLDERS)),
     )

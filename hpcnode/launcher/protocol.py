@@ -39,6 +39,7 @@ class Post(NamedTuple):
     home: str  # its own folder, in which the scratch folders are made
     cgroup: str  # empty where there is none
     mark: bytes  # of its journal
+    group: str = ""  # in place of the primary one, if the account belongs to it
 
 
 class Recipe(NamedTuple):
@@ -61,6 +62,8 @@ class Recipe(NamedTuple):
     is_companion: bool
     hosts: dict[str, str]  # the node for each name in the host files
     is_attached: bool  # its command waits for a step to claim it
+    limits: dict[str, int] | None = None
+    folders: tuple[bytes, ...] = ()  # variables that give way to the scratch folder if need be
 
 
 class Order(NamedTuple):
@@ -98,6 +101,9 @@ class StepOrder(NamedTuple):
     name: str
     patience: float | None
     anywhere: bool
+    limits: dict[str, int] | None = None
+    umask: int | None = None
+    folders: tuple[bytes, ...] = ()  # as in a recipe
 
 
 KeptOutput = tuple[bytes, bytes, int] | None  # start, end and the size of all

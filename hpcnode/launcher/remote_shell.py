@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Callable
 
-from hpcnode.launcher import processes, spawning
+from hpcnode.launcher import inherited, processes, spawning
 from hpcnode.launcher import protocol as p
 from hpcnode.launcher.loop import Loop
 
@@ -50,11 +50,12 @@ class RemoteShell:
         try:
             *lines, self._heard = (self._heard + os.read(self._bell, 1 << 16)).split(b"\n")
             for found in filter(None, map(_CALL.fullmatch, lines)):
-                name, changes = found[1], self._changes(int(found[2]))
+                name, pid = found[1], int(found[2])
                 folder = b"%s/%s/" % (self._folder, name)
                 with open(folder + b"node", "rb") as node, open(folder + b"command", "rb") as words:
-                    call = (name, node.read(256).strip(), words.read(1 << 17), changes)
-                self._calls[name] = (p.REMOTE_SHELL, *call)
+                    call = (name, node.read(256).strip(), words.read(1 << 17))
+                handed_down = self._changes(pid), inherited.limits_of(pid), inherited.umask_of(pid)
+                self._calls[name] = (p.REMOTE_SHELL, *call, *handed_down)
                 self._tell(self._calls[name])
         except OSError:
             pass

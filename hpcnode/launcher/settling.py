@@ -1,11 +1,13 @@
 """A new shepherd's first steps: all that needs the daemon's rights, and then giving them up."""
 
 import fcntl
+import grp
 import os
 import pwd
 import stat
 from contextlib import suppress
 
+from hpcnode.launcher import inherited
 from hpcnode.launcher.memory import KernelLimit
 from hpcnode.launcher.protocol import Post
 from hpcnode.launcher.scratch import Scratch
@@ -31,9 +33,11 @@ class Footing:
             ) from None
         with suppress(OSError):  # systemd ages files out of /var/tmp, but not from a locked folder.
             fcntl.flock(os.open(post.home, os.O_RDONLY | os.O_DIRECTORY), fcntl.LOCK_SH)
+        inherited.give_up_precedence()
         if os.geteuid() == 0:
             os.initgroups(account.pw_name, account.pw_gid)
-            os.setresgid(account.pw_gid, account.pw_gid, account.pw_gid)
+            group = _group_for(account, post.group)
+            os.setresgid(group, group, group)
             os.setresuid(account.pw_uid, account.pw_uid, account.pw_uid)
         self.account_env = {
             b"HOME": os.fsencode(account.pw_dir),
@@ -74,6 +78,15 @@ def _find_account(post: Post) -> pwd.struct_passwd:
             f"as '{post.account}'.",
         )
     return account
+
+
+def _group_for(account: pwd.struct_passwd, chosen: str) -> int:
+    """Call it with the account's groups taken on. The submitter's word alone grants nothing."""
+    try:
+        number = grp.getgrnam(chosen).gr_gid if chosen else account.pw_gid
+    except (KeyError, ValueError):
+        return account.pw_gid
+    return number if account.pw_uid == 0 or number in os.getgroups() else account.pw_gid
 
 
 def _make_home(home: str, account: pwd.struct_passwd) -> None:

@@ -12,7 +12,7 @@ import time
 from collections import deque
 from math import inf
 
-from hpcnode.launcher import processes, spawning
+from hpcnode.launcher import inherited, processes, spawning
 from hpcnode.launcher import protocol as p
 from hpcnode.launcher.attempt import Attempt
 from hpcnode.launcher.loop import Loop, ignore
@@ -284,6 +284,7 @@ class Shepherd:
                 if name not in recipe.unset:
                     recipe.env.setdefault(name, value)
         os.umask(recipe.umask & 0o777)
+        self._spawner.task_limits = inherited.changes_for(recipe.limits or {})
 
     def _run(self, order: p.Order) -> None:
         recipe, footing = self._recipe, self._footing
@@ -302,6 +303,8 @@ class Shepherd:
         self._has_seen_mpi |= self._is_deaf_to_mpi
 
     def _make_ready(self, order: p.Order, recipe: p.Recipe, footing: Footing) -> None:
+        for name in inherited.unusable_folders(recipe.folders, recipe.env, order.workdir):
+            order.env[name] = order.scratch
         doing = "write in its scratch folder"
         try:
             if not recipe.files.items() <= self._files.items():

@@ -9,7 +9,7 @@ import termios
 from collections import deque
 from math import inf
 
-from hpcnode.launcher import processes
+from hpcnode.launcher import inherited, processes
 from hpcnode.launcher import stepframes as frames
 from hpcnode.launcher.attempt import Attempt
 from hpcnode.launcher.loop import WRITE
@@ -65,15 +65,22 @@ class Step:
         spawner.enter(folder)
         wanted = {**attempt.env, b"PWD": folder, **order.env}
         env = {name: value for name, value in wanted.items() if value is not None}
-        actions = self._open_terminal(theirs) if order.terminal else []
-        actions += self._open_streams(theirs)
+        # The task's own folders have been judged, or were set on purpose.
+        changed = tuple(name for name in order.folders if env.get(name) != attempt.env.get(name))
+        for name in inherited.unusable_folders(changed, env, folder):
+            env[name] = attempt.order.scratch
+        limits = inherited.changes_for((attempt.recipe.limits or {}) | (order.limits or {}))
         cpus = attempt.order.cpus
+        umask = os.umask((attempt.recipe.umask if order.umask is None else order.umask) & 0o777)
         try:
+            actions = self._open_terminal(theirs) if order.terminal else []
+            actions += self._open_streams(theirs)
             if order.cores and attempt.order.is_pinned:
                 os.sched_setaffinity(0, cpus[order.cores[0] :][: order.cores[1]] or cpus)
             argv = order.argv or attempt.argv
-            self._pid = spawner.spawn(argv, env, actions, new_session=bool(order.terminal))
+            self._pid = spawner.spawn(argv, env, actions, limits, new_session=bool(order.terminal))
         finally:
+            os.umask(umask)
             os.sched_setaffinity(0, cpus)
         attempt.add_step(self._pid, self._on_exit, is_main=not order.argv)
 

@@ -30,6 +30,8 @@ class StepSpec(Struct, kw_only=True, omit_defaults=True):
     # With no connection for this long it is killed. None waits for as long as the task runs.
     patience: float | None = 120.0
     anywhere: bool = False  # start in the scratch folder if the working directory is missing
+    limits: dict[str, int] = {}  # over the task's: see `launcher.inherited`
+    umask: int | None = None  # by default the task's
 
 
 class Attempt(Struct, frozen=True):
