@@ -6,6 +6,7 @@ from collections import Counter
 
 from hpcnode.compute.effects import Start
 from hpcnode.launcher.remote_shell import PROGRAM
+from hpcnode.model import inheritance
 
 _HOME = b"\0"  # stands for the shepherd's folder
 _HOST_LINES = {b"": "{0}\n", b"1": "{0}:{1}\n", b"2": "{0} slots={1}\n", b"3": "{0} {1}\n"}
@@ -14,6 +15,8 @@ _HOST_LINES = {b"": "{0}\n", b"1": "{0}:{1}\n", b"2": "{0} slots={1}\n", b"3": "
 # every task on a node to that node's first cores.
 _ALWAYS = {
     b"HYDRA_HOST_FILE": _HOME + b"/hosts1",
+    b"I_MPI_HYDRA_HOST_FILE": _HOME + b"/hosts1",
+    b"I_MPI_HYDRA_RMK": b"user",  # or it starts a rank for every core, whatever the file says
     b"OMPI_MCA_orte_default_hostfile": _HOME + b"/hosts2",
     b"PRTE_MCA_prte_default_hostfile": _HOME + b"/hosts2",
     b"OMPI_MCA_hwloc_base_binding_policy": b"none",
@@ -26,6 +29,13 @@ _ACROSS_NODES = {
     # on what the task has changed in its environment instead.
     b"HYDRA_ENV": b"none",
     b"HYDRA_RMK": b"user",
+    b"I_MPI_HYDRA_BOOTSTRAP": b"rsh",
+    b"I_MPI_HYDRA_BOOTSTRAP_EXEC": _HOME + b"/rsh",
+    b"I_MPI_HYDRA_BRANCH_COUNT": b"0",  # no tree of launches, as only this node has that program
+    # Intel MPI 2021 overlooks I_MPI_HYDRA_ENV, so its ranks start through a "tool" that does
+    # nothing here, and that `remote_command` completes for each other node.
+    b"I_MPI_HYDRA_ENV": b"none",
+    b"I_MPI_GTOOL": b"/usr/bin/env --:all",
     b"OMPI_MCA_plm": b"rsh",
     # Open MPI's daemons on the other nodes die unless the agent's first word exists there too.
     b"OMPI_MCA_plm_rsh_agent": b"/bin/sh " + _HOME + b"/rsh",
@@ -43,9 +53,24 @@ _ON_ONE_MACHINE = {b"OMPI_MCA_btl": b"^vader,sm"}
 _ON_LOOPBACK = {b"OMPI_MCA_oob_tcp_if_include": b"lo", b"OMPI_MCA_btl_tcp_if_include": b"lo"}
 _AS_ROOT = {b"OMPI_ALLOW_RUN_AS_ROOT": b"1", b"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": b"1"}
 _TOPOLOGY = (b"HWLOC_SYNTHETIC", b"HWLOC_THISSYSTEM")
+# Intel MPI binds ranks unasked, to the same processors in every task that may use them all.
+_UNBOUND = {b"I_MPI_PIN": b"off"}
+
+_IDLE_TOOL = b"--gtool-tool 2 /usr/bin/env -- "
+_OF_EACH_NODE = (
+    *b"HPCNODE_NODE HPCNODE_SCRATCH CCP_COREIDS CCP_AFFINITY HOSTNAME HOST".split(),
+    *b"CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES".split(),
+    *map(str.encode, inheritance.FOLDERS),
+    *_TOPOLOGY,
+)
+# Makes "$@" the arguments with which `env` gives those variables this node's values.
+_OWN_VALUES = b"".join(
+    b'[ "${%s+set}" ] && set -- "$@" "%s=$%s" || set -- -u %s "$@"\n' % ((name,) * 4)
+    for name in _OF_EACH_NODE
+)
 
 # A job that is submitted from inside a task must not inherit these.
-VARIABLES = frozenset((*_ALWAYS, *_ACROSS_NODES, *_ON_ONE_MACHINE, *_ON_LOOPBACK, *_TOPOLOGY))
+VARIABLES = frozenset((*_ALWAYS, *_ACROSS_NODES, *_ON_ONE_MACHINE, *_ON_LOOPBACK, *_TOPOLOGY, *_UNBOUND))
 
 
 class Setup:
@@ -88,6 +113,10 @@ class Setup:
     def variables(self, home: bytes) -> dict[bytes, bytes]:
         return {name: value.replace(_HOME, home) for name, value in self._variables.items()}
 
+    def no_binding(self) -> dict[bytes, bytes]:
+        """For a task that has part of a node, and is not pinned."""
+        return {} if any(name.startswith(b"I_MPI_PIN") for name in self._taken) else _UNBOUND
+
     def binding(self, cpus: tuple[int, ...]) -> dict[bytes, bytes]:
         """For a pinned task. Both launchers bind through hwloc, which overlooks affinity, so it
         is shown a machine that has only these processors."""
@@ -111,9 +140,13 @@ def _is_routable(address: str) -> bool:
     return bool(re.fullmatch(r"[\w.-]+", address)) and not is_loopback(address)
 
 
-def call_back_at(command: bytes, address: str) -> bytes:
-    """MPICH tells its helpers to call it by its host name, which other nodes may not know."""
+def remote_command(command: bytes, address: str) -> bytes:
+    """A launcher's command for another node, made fit to run there. `address` is this node's."""
+    if _IDLE_TOOL in command:
+        tool = b'--gtool-tool $(($# + 1)) /usr/bin/env "$@" '
+        command = _OWN_VALUES + command.replace(_IDLE_TOOL, tool, 1)
     if not _is_routable(address):
         return command
-    pattern = rb"(hydra_pmi_proxy\S* +--control-port +)[^\s:]+:"
-    return re.sub(pattern, lambda found: found[1] + address.encode() + b":", command, count=1)
+    # MPICH and Intel MPI have their helpers call back by a host name that others may not know.
+    pattern = rb"(hydra_pmi_proxy\S* +--control-port +|hydra_bstrap_proxy +--upstream-host +)[^\s:]+"
+    return re.sub(pattern, lambda found: found[1] + address.encode(), command, count=1)

@@ -220,8 +220,11 @@ class Prepared:
         variables = {
             b"CCP_COREIDS": b" ".join(b"%d" % core for core in sorted(cores)),
             b"CCP_AFFINITY": b"%x" % sum(1 << cpu for cpu in set(cpus)),
-            **(self._mpi.binding(cpus) if start.pinned else {}),
         }
+        if start.pinned:
+            variables |= self._mpi.binding(cpus)
+        elif len(cores) < len(machine.cpus):
+            variables |= self._mpi.no_binding()
         self._placements[cores] = cpus, variables
         return cpus, variables
 

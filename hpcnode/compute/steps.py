@@ -72,7 +72,7 @@ class StepDesk:
             here = (self._runner.locale.node, os.uname().nodename)
             scratch = _text(shepherd.scratch_of(shepherd.key))
             spec = StepSpec(
-                argv=["/bin/sh", "-c", _text(mpi.call_back_at(command, self._address()))],
+                argv=["/bin/sh", "-c", _text(mpi.remote_command(command, self._address()))],
                 env=inheritance.for_step(env, here, scratch),
                 limits=limits,
                 umask=umask,
