@@ -44,11 +44,13 @@ def check_together(job: JobSpec, tasks: Sequence[TaskSpec], origin: Origin) -> N
     """A task's arguments and variables share a quarter of its stack limit."""
     stack = origin.limits.get("stack", _USUAL_STACK)
     room = _MOST_ROOM if stack < 0 else min(max(stack // 4, _LEAST_ROOM), _MOST_ROOM)
-    if not all(task.clean_env for task in tasks):
-        check_variables(origin.env)
     inherited = _total(origin.env)
+    too_long = [entry for entry in origin.env if _size(entry) > _MOST]
     shared = _OUR_VARIABLES + _total(entries_of(job.job_env))
     for task in tasks:
+        if too_long and not task.clean_env:
+            gone = {*(task.unset_env or ()), *(task.env or ()), *(job.job_env or ())}
+            check_variables([entry for entry in too_long if entry.partition("=")[0] not in gone])
         item = _longest(task.items or ())
         size = shared + _total((item, *_arguments(task, item), *entries_of(task.env)))
         size += 0 if task.clean_env else inherited
