@@ -68,6 +68,7 @@ _LIMITS = [
     ("Largest index", f"{limits.LARGEST_INDEX:,}"),
     ("Characters in a name", f"{limits.NAME_LENGTH:,}"),
     ("Command", format_size(limits.COMMAND_BYTES)),
+    ("One argument, shell command, item or variable", format_size(limits.EXEC_STRING_BYTES)),
     ("Environment", format_size(limits.ENVIRONMENT_BYTES)),
     ("Script", format_size(limits.SCRIPT_BYTES)),
     ("Job file", format_size(limits.JOB_FILE_BYTES)),

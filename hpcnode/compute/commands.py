@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 
 from hpcnode.compute import shellcode
 from hpcnode.launcher import shells
+from hpcnode.model.shell_syntax import needs_shell
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.states import TaskKind
 from hpcnode.model.text import native_bytes
@@ -44,7 +45,7 @@ class Compiler:
             bare = re.sub(_IN_TEXT, "x", command) if self._has_braces else command
             if self._spec.script is not None:
                 command = _words(command)
-            elif self._is_ccs or shellcode.needs_shell(bare):
+            elif self._is_ccs or needs_shell(bare):
                 is_attached = ATTACHED in (self._spec.extended or ())
                 return [*shells.choose(self._shared, is_attached=is_attached), self._code(command)]
             else:

@@ -7,19 +7,10 @@ quoting at that spot. Should the quoting be misjudged, the value comes out wrong
 import re
 from collections.abc import Callable
 
-_SYNTAX = re.compile(r"""[|&;<>()$`\\"'*?\[\]#~{}!\n]|^\s*\w+=""")
-_BUILT_IN = re.compile(
-    r"\s*(\.|:|alias|break|case|cd|command|continue|eval|exec|exit|export|for|getopts|hash|if|read"
-    r"|readonly|return|set|shift|source|times|trap|type|ulimit|umask|unset|until|wait|while)(\s|$)"
-)
 _HERE_DOCUMENT = re.compile(r"""<<(-?)[ \t]*(?:'([^']+)'|"([^"]+)"|\\(\w+)|(\w+))""")
 
 # Given a placeholder's match, the variable that holds its value; None leaves it as typed.
 Namer = Callable[[re.Match[str]], str | None]
-
-
-def needs_shell(command: str) -> bool:
-    return bool(_SYNTAX.search(command) or _BUILT_IN.match(command))
 
 
 def refer(code: str, placeholder: re.Pattern[str], name_of: Namer, *, as_word: bool) -> str:

@@ -2,12 +2,15 @@
 
 import errno
 import os
+import resource
 import shutil
 import signal
 import stat
 import time
 from collections.abc import Sequence
 from typing import Any
+
+from hpcnode.launcher.inherited import LimitChanges
 
 _PASSING = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE, errno.EMFILE)
 _PAUSES = (0.02, 0.1, 0.4, 1.0)
@@ -30,7 +33,10 @@ def show(path: bytes) -> str:
 class Spawner:
     def __init__(self, node: str) -> None:
         self._node = node
+        self.task_limits: LimitChanges = []  # worked out once for all the instances of a lease
         self._search_path: bytes | None = None
+        # Taken early, so that their numbers lie below any limit on open files.
+        self._low_descriptors = [os.dup(0) for _ in range(3)]
 
     def failure(self, what: str, path: bytes, error: OSError) -> CannotStart:
         cause = "node_fault" if error.errno in _PASSING else "start_failed"
@@ -77,6 +83,7 @@ class Spawner:
         argv: list[bytes],
         env: dict[bytes, bytes],
         actions: Sequence[FileAction],
+        limits: LimitChanges | None = None,
         *,
         new_session: bool = False,
     ) -> int:
@@ -88,14 +95,11 @@ class Spawner:
             # The C library searches this process's PATH, not the one that is passed.
             os.putenv(b"PATH", search_path)
             self._search_path = search_path
+        limits = self.task_limits if limits is None else limits
         tries = 0
         while True:
             try:
-                if new_session:
-                    return os.posix_spawnp(argv[0], argv, env, file_actions=actions, setsid=True)
-                return os.posix_spawnp(
-                    argv[0], argv, env, file_actions=actions, setpgroup=0, setsigdef=_SIGNALS
-                )
+                return self._start(argv, env, actions, limits, new_session)
             except OSError as error:
                 if error.errno in _PASSING and tries < len(_PAUSES):
                     time.sleep(_PAUSES[tries])
@@ -108,6 +112,41 @@ class Spawner:
             except ValueError as error:
                 message = f"The command {show(argv[0])} cannot be run on {self._node}: {error}."
                 raise CannotStart("start_failed", message) from None
+
+    def _start(
+        self,
+        argv: list[bytes],
+        env: dict[bytes, bytes],
+        actions: Sequence[FileAction],
+        limits: LimitChanges,
+        new_session: bool,
+    ) -> int:
+        """`posix_spawn` sets no limits, so this process takes the child's for the moment."""
+        borrowed: list[int] = []
+        try:
+            for number, _, wanted in limits:
+                if number == resource.RLIMIT_NOFILE:
+                    actions = [self._below(wanted[0], action, borrowed) for action in actions]
+                resource.setrlimit(number, wanted)
+            if new_session:
+                return os.posix_spawnp(
+                    argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=_SIGNALS
+                )
+            return os.posix_spawnp(
+                argv[0], argv, env, file_actions=actions, setpgroup=0, setsigdef=_SIGNALS
+            )
+        finally:
+            for number, own, _ in limits:
+                resource.setrlimit(number, own)
+            for descriptor in borrowed:
+                os.dup2(0, descriptor, inheritable=False)
+
+    def _below(self, limit: int, action: FileAction, borrowed: list[int]) -> FileAction:
+        """The C library refuses to hand on a descriptor whose number is past the limit."""
+        if action[0] != os.POSIX_SPAWN_DUP2 or action[1] < limit:
+            return action
+        borrowed.append(self._low_descriptors[len(borrowed)])
+        return action[0], os.dup2(action[1], borrowed[-1], inheritable=False), action[2]
 
     def _explain(self, program: bytes, found: bytes | None, error: OSError) -> CannotStart:
         if error.errno == errno.ENOENT and found and (line := _first_line(found)).startswith(b"#!"):
@@ -122,6 +161,13 @@ class Spawner:
             return CannotStart(
                 "start_failed",
                 f"The program {show(program)} was not found on the PATH on {self._node}.{hint}",
+            )
+        if error.errno == errno.E2BIG:
+            return CannotStart(
+                "start_failed",
+                f"The arguments and variables of {show(program)} are more than Linux on "
+                f"{self._node} passes to a program: 128 KiB each, and a quarter of the stack "
+                "limit in all. Put the data in a file that the task reads.",
             )
         return self.failure("program", program, error)
 

@@ -8,6 +8,7 @@ JOB_FILE_BYTES = 32 * MIB
 ITEMS_BYTES = 48 * MIB
 ENVIRONMENT_BYTES = MIB
 COMMAND_BYTES = 2 * MIB
+EXEC_STRING_BYTES = 128 << 10  # Linux's limit on one argument or variable, with 4 KiB pages
 SCRIPT_BYTES = 8 * MIB
 OUTPUT_BYTES = 8 * MIB  # the most that `output_limit` may be set to
 NAME_LENGTH = 1024

@@ -219,3 +219,5 @@ class Origin(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     host: str = ""
     arch: str = ""
     files: str = ""  # names the stored inputs, where the tasks stage any
+    limits: dict[str, int] = {}  # soft resource limits: see `launcher.inherited`
+    group: str = ""  # the submitter's, where that is not the account's primary one

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from hpcnode.model import limits
+from hpcnode.model import exec_limits, limits
 from hpcnode.model.errors import BadInput, suggest
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import TaskKind
@@ -32,7 +32,7 @@ def check_job_terms(job: JobSpec) -> None:
     for key in job.order_by or ():
         if key.lower().removeprefix("-") not in ("memory", "cores"):
             raise BadInput(f"order_by: {quoted(key)} is unknown.", "Use memory or cores.")
-    _check_environment([f"{name}={value}" for name, value in (job.job_env or {}).items()])
+    _check_variables(job.job_env)
 
 
 def check_task(task: TaskSpec, *, needs_command: bool = True) -> None:
@@ -68,8 +68,9 @@ def check_task(task: TaskSpec, *, needs_command: bool = True) -> None:
                 raise BadInput(f"A {task.kind} task takes no {name}.", "Remove that term.")
     if task.items or task.style == "ccs":
         _check_expansion(task)
+    exec_limits.check_strings(task, _label(task))
     if task.env:
-        _check_environment([f"{name}={value}" for name, value in task.env.items()])
+        _check_variables(task.env)
 
 
 def _check_expansion(task: TaskSpec) -> None:
@@ -96,6 +97,8 @@ def check_origin(origin: Origin) -> None:
     _check_environment(origin.env)
     if "\0" in origin.cwd or any("\0" in entry for entry in origin.env):
         raise BadInput("The submitter's folder or environment holds a NUL character.")
+    if len(origin.group) > limits.NAME_LENGTH or sum(map(len, origin.limits)) > limits.NAME_LENGTH:
+        raise BadInput("The submitter's group or resource limits have too long a name.")
 
 
 def _check_values(spec: Spec) -> None:
@@ -120,6 +123,12 @@ def _check_values(spec: Spec) -> None:
             f"{spec.cores} cores cannot be spread over {spec.nodes} nodes.",
             "Ask for at least one core a node.",
         )
+
+
+def _check_variables(env: dict[str, str] | None) -> None:
+    entries = exec_limits.entries_of(env)
+    _check_environment(entries)
+    exec_limits.check_variables(entries)
 
 
 def _check_environment(entries: Sequence[str]) -> None:

@@ -46,6 +46,7 @@ PAST = {
     "ITEMS_BYTES": (lambda n: job(items=["x" * 1024] * (n // 1024 + 1)), "more than 48 MiB"),
     "ENVIRONMENT_BYTES": (lambda n: job(Origin(env=("BIG=" + "x" * n,))), "1 MiB.*'BIG'"),
     "COMMAND_BYTES": (lambda n: job(command="x" * n), "more than 2 MiB"),
+    "EXEC_STRING_BYTES": (lambda n: job(command=["x" * (n - 1)]), "128 KiB"),
     "SCRIPT_BYTES": (lambda n: job(script="x" * n), "more than 8 MiB"),
     "OUTPUT_BYTES": (lambda n: requests.SetParams({"output_limit": f"{n}B"}), "above 8 MiB"),
     "NAME_LENGTH": (lambda n: job(name="x" * n), "1,?024"),

@@ -106,6 +106,8 @@ def test_a_busy_cluster_is_upgraded_head_first_and_loses_nothing(make_cluster, r
     for cluster.program in (released, HPCNODE):
         check_ordinary_work(cluster, shims)
     assert cluster.json("job", "view", long)["state"] == "Running"
+    # Its shepherd is still the old release's.
+    assert cluster.out("slurm", "srun", f"--jobid={long}", "echo", "step") == "step\n"
     (work / "go").touch()
     cluster.out("job", "submit", "--id", unsubmitted)
     for job, output in {long: "end\n", waiting: "after\n", unsubmitted: "late\n"}.items():

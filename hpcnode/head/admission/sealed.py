@@ -9,7 +9,7 @@ from hpcnode.head.core import lifecycle
 from hpcnode.head.core.entities import Job
 from hpcnode.head.core.records import Ending, JobRecord
 from hpcnode.head.core.state import HeadState
-from hpcnode.model import limits
+from hpcnode.model import exec_limits, limits
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.states import Cause, State
@@ -55,6 +55,7 @@ def gather(head: "Head", spec: JobSpec, given: dict[str, str], job_id: int = 0) 
     secrets = {name: values[name] for name in spec.secret}
     if sum(map(len, secrets.values())) > limits.ENVIRONMENT_BYTES:
         raise BadInput("The job's secrets are larger than 1 MiB.", "Put such data in a file.")
+    exec_limits.check_variables(exec_limits.entries_of(secrets))
     return secrets
 
 

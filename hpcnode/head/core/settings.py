@@ -6,7 +6,7 @@ from msgspec import structs
 
 from hpcnode.head.core import demands, nodes
 from hpcnode.head.core.state import HeadState
-from hpcnode.model import limits
+from hpcnode.model import exec_limits, limits
 from hpcnode.model.config import HeadConfig
 from hpcnode.model.errors import BadInput
 from hpcnode.model.params import Params, read_param
@@ -64,5 +64,6 @@ def set_env(state: HeadState, values: Mapping[str, str]) -> None:
     merged = {**state.table("env", str), **values}
     if sum(len(name) + len(value) for name, value in merged.items()) > limits.ENVIRONMENT_BYTES:
         raise BadInput("The cluster's variables would pass 1 MiB.", "Remove some with NAME=.")
+    exec_limits.check_variables(exec_limits.entries_of(dict(values)))
     for name, value in values.items():
         state.put("env", name, value or None)

@@ -15,6 +15,7 @@ from hpcnode.head.core.state import HeadState
 from hpcnode.head.handlers.registry import Access, TryAgain, handles
 from hpcnode.head.service import Head
 from hpcnode.model import kinds
+from hpcnode.model import exec_limits, inheritance
 from hpcnode.model.errors import BadInput, HpcnodeError, Refused
 from hpcnode.model.slips import warnings_for
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
@@ -29,7 +30,7 @@ from hpcnode.model.validation import (
 from hpcnode.model.views import JobView
 from hpcnode.wire import requests as r
 
-_OF_AN_ACCOUNT = ("HOME=", "USER=", "LOGNAME=", "SHELL=", "MAIL=", "XDG_RUNTIME_DIR=")
+_OF_AN_ACCOUNT = tuple(f"{name}=" for name in inheritance.OF_THE_ACCOUNT)
 
 
 def _origin_for(caller: Caller, origin: Origin) -> Origin:
@@ -117,6 +118,7 @@ async def create_job(head: Head, caller: Caller, request: r.CreateJob) -> r.Acce
         spec = await pipeline.admit(head, caller, spec, remarks=remarks)
     else:
         check_job(spec)
+    exec_limits.check_together(spec, spec.tasks, origin)
     secrets = sealed.gather(head, spec, request.secrets)
     parents = await head.records(commands.parent_ids(spec))
     head.engine.check_writable()
@@ -144,6 +146,7 @@ async def add_tasks(head: Head, caller: Caller, request: r.AddTasks) -> r.Accept
             raise BadInput("There is no task to add.")
         for spec in specs:
             check_task(spec, needs_command=not job.record.spec.app)
+        exec_limits.check_together(job.record.spec, specs, origin)
         if _is_admitted(job):
             before = _Snapshot(job)
             admitted = await pipeline.admit_tasks(head, caller, job, specs, remarks)
