@@ -70,7 +70,9 @@ _OWN_VALUES = b"".join(
 )
 
 # A job that is submitted from inside a task must not inherit these.
-VARIABLES = frozenset((*_ALWAYS, *_ACROSS_NODES, *_ON_ONE_MACHINE, *_ON_LOOPBACK, *_TOPOLOGY, *_UNBOUND))
+VARIABLES = frozenset(
+    (*_ALWAYS, *_ACROSS_NODES, *_ON_ONE_MACHINE, *_ON_LOOPBACK, *_TOPOLOGY, *_UNBOUND)
+)
 
 
 class Setup:
@@ -148,5 +150,7 @@ def remote_command(command: bytes, address: str) -> bytes:
     if not _is_routable(address):
         return command
     # MPICH and Intel MPI have their helpers call back by a host name that others may not know.
-    pattern = rb"(hydra_pmi_proxy\S* +--control-port +|hydra_bstrap_proxy +--upstream-host +)[^\s:]+"
+    pattern = (
+        rb"(hydra_pmi_proxy\S* +--control-port +|hydra_bstrap_proxy +--upstream-host +)[^\s:]+"
+    )
     return re.sub(pattern, lambda found: found[1] + address.encode(), command, count=1)

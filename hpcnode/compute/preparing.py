@@ -76,7 +76,9 @@ class Prepared:
 
     def _users_variables(self, start: Start) -> dict[bytes, bytes]:
         spec, job, origin = self.lease.spec, start.job, start.origin
-        env = {} if spec.clean_env else _inherited(origin.env, origin.host, self._locale.node).copy()
+        env = (
+            {} if spec.clean_env else _inherited(origin.env, origin.host, self._locale.node).copy()
+        )
         if job.account != job.owner:
             for name in inheritance.OF_THE_ACCOUNT:
                 env.pop(name.encode(), None)

@@ -158,7 +158,9 @@ class Runner:
         try:
             if not shepherd:
                 self._keep_watch()
-                shepherd = self.crew.hire(self.locale.node, arrangement.account, group, self.scratch)
+                shepherd = self.crew.hire(
+                    self.locale.node, arrangement.account, group, self.scratch
+                )
             shepherd.journal.hand(entry, [each.grant.position for each in followers])
         except OSError as error:
             if followers:

@@ -1,5 +1,6 @@
 """Real MPI programs. Their launchers listen on every address, so they get networks of their own."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -10,8 +11,10 @@ from pathlib import Path
 import pytest
 
 from tests.compute.helpers import ended, pids_in, run, shepherd_of, submit
+from tests.slurm.shell import Shell
 from tests.support.live import is_alive, wait_until
 from tests.support.needs import needs_programs, needs_root
+from tests.support.probe import CALLER, SESSION, check_handed_down, write_probe
 
 pytestmark = [needs_root, needs_programs("unshare", "nsenter", "ip")]
 
@@ -19,6 +22,8 @@ slow = pytest.mark.slow
 MPICH = pytest.param("mpich", marks=needs_programs("mpicc.mpich"))
 OPEN_MPI = pytest.param("openmpi", marks=[needs_programs("mpicc.openmpi"), slow])
 OPEN_MPI_5 = pytest.param("openmpi5", marks=[needs_programs("mpicc.openmpi5"), slow])
+INTEL = pytest.param("intel", marks=[needs_programs("mpicc.intel"), slow])
+with_intel = pytest.mark.parametrize("mpi", [MPICH, OPEN_MPI, OPEN_MPI_5, INTEL])
 every_mpi = pytest.mark.parametrize("mpi", [MPICH, OPEN_MPI, OPEN_MPI_5])
 
 
@@ -78,7 +83,7 @@ def rows(output):
     return sorted(line.split() for line in output.splitlines())
 
 
-@every_mpi
+@with_intel
 def test_an_all_reduce_spans_the_nodes_as_the_owner_with_no_options(two_hosts, users, mpi, program):
     user = users[0]
     words = ("job", "submit", "--wait", "--cores", 4, shutil.which(f"mpiexec.{mpi}"), program)
@@ -101,6 +106,22 @@ def test_ranks_see_what_the_script_exported_and_their_own_nodes_variables(two_ho
     script = f"export MODULE=loaded; mpiexec.{mpi} sh -c 'echo $HPCNODE_NODE $MODULE'"
     output = run(two_hosts, script, nodes=2, cores=2)[1]
     assert rows(output) == [["ash", "loaded"], ["birch", "loaded"]]
+
+
+@with_intel
+@pytest.mark.parametrize(
+    "submitter", ["hpcnode job submit --wait --cores 4 --script", "sbatch -QW -n4 -o log"]
+)
+def test_ranks_inherit_from_the_script_as_their_own_node_gives_it(two_hosts, mpi, submitter):
+    shell = Shell.on(two_hosts)
+    launch = f"{shutil.which(f'mpiexec.{mpi}')} {write_probe(shell.folder)}"
+    (shell.folder / "job.sh").write_text(f"#!/bin/bash\n{CALLER}\n{launch}\n")
+    said = shell.out(f"{SESSION} touch log; {submitter} job.sh; cat log")
+    reports = [json.loads(line) for line in said.splitlines()]
+    assert sorted(r["env"]["HPCNODE_NODE"] for r in reports) == ["ash", "ash", "birch", "birch"]
+    for report in reports:
+        check_handed_down(report)
+        assert f"/scratch-{report['env']['HPCNODE_NODE']}/" in report["env"]["HPCNODE_SCRATCH"]
 
 
 @every_mpi
@@ -135,7 +156,7 @@ def start_waiting(cluster, mpi, program, folder):
     return job, [pids_in(folder / str(rank))[0] for rank in range(4)]
 
 
-@every_mpi
+@with_intel
 def test_remote_ranks_die_with_the_task(two_hosts, mpi, program, folder):
     job, pids = start_waiting(two_hosts, mpi, program, folder)
     job.cancel()
@@ -173,3 +194,11 @@ def test_a_remote_rank_over_the_memory_limit_is_the_tasks_cause(two_hosts, mpi, 
     script = f"mpiexec.{mpi} sh {folder}/hog; exit 0"
     task = run(two_hosts, script, nodes=2, cores=2, memory="80M")[0]
     assert (task.state, task.cause) == ("Failed", "out_of_memory")
+
+
+@pytest.mark.parametrize("mpi", [INTEL])
+def test_intel_mpi_starts_a_rank_a_core_on_one_node_and_has_no_complaint(two_hosts, mpi, program):
+    for cores in (1, 4):
+        job = submit(two_hosts, [shutil.which(f"mpiexec.{mpi}"), program], cores=cores)
+        assert ended(job).state == "Finished"
+        assert (len(rows(job.output())), job.output("stderr")) == (cores, b"")

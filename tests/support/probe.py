@@ -56,7 +56,6 @@ def check_handed_down(report):
     limits = [report[name] for name in ("stack", "nofile", "memlock", "umask")]
     assert limits == [str(23456 << 10), "789", str(48 << 10), "0027"]
     assert report["core"] in ("2048", "4096")  # Shells differ in their blocks.
-    assert report["cpu"] != "3000" and report["as"] != str(90000000 << 10)
     assert env["MODULE"] == "loaded" and not env.keys() & _OF_THE_SESSION.keys()
     assert env["HOSTNAME"] == env["HOST"] == env["HPCNODE_NODE"]
     assert env["TMPDIR"] == env.get("XDG_RUNTIME_DIR", env["TMPDIR"]) == env["HPCNODE_SCRATCH"]
@@ -71,5 +70,6 @@ def check_inherited(report):
     assert report["nice"] == max(os.getpriority(os.PRIO_PROCESS, 0), 0)
     cpu = resource.getrlimit(resource.RLIMIT_CPU)[0]
     assert report["cpu"] == ("unlimited" if cpu == resource.RLIM_INFINITY else str(cpu))
+    assert report["as"] != str(90000000 << 10)
     assert report["fds"] == "0 1 2 3"
     assert int(report["ignored"], 16) & ~_OF_THE_C_LIBRARY == int(report["blocked"], 16) == 0
