@@ -31,6 +31,7 @@ from hpcnode.wire import checkup, requests
 from hpcnode.wire.link import LINK_ERRORS
 from hpcnode.wire.node import Renew
 
+_MPIS = {"HYDRA": "MPICH", "Open MPI": "Open MPI", "OpenRTE": "Open MPI", "Intel(R)": "Intel MPI"}
 _PATIENCE = 5.0
 _MOST_SKEW = 5.0
 _LITTLE_ROOM, _NO_ROOM = 1 << 30, 16 << 20
@@ -304,12 +305,14 @@ class Examination:
             yield "failed", f"`{program} --version` fails.", remedy
             return
         said = asked.stdout.decode(errors="replace")
-        if not any(name in said for name in ("HYDRA", "Open MPI", "OpenRTE")):
-            yield "warning", f"{program} is neither MPICH's nor Open MPI's.", remedy
+        maker = next((name for sign, name in _MPIS.items() if sign in said), "")
+        if not maker:
+            yield "warning", f"{program} is not MPICH's, Open MPI's or Intel MPI's.", remedy
         if "SLURM_JOBID" in os.environ and "HPCNODE_JOB_ID" not in os.environ:
             message = "SLURM_JOBID is set, so mpiexec would look for Slurm."
             yield "warning", message, "Unset the SLURM_ variables before you submit."
-        yield "ok", f"{program} is {'MPICH' if 'HYDRA' in said else 'Open MPI'}'s."
+        if maker:
+            yield "ok", f"{program} is {maker}'s."
 
 
 async def _time_at_head(membership: Membership) -> float:

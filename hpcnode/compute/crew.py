@@ -51,7 +51,8 @@ class Crew:
         """It can be given an order at once. Raises `OSError`."""
         name = secrets.token_hex(6)
         home, cgroup = f"{scratch}/{name}", self.cgroups.path_for(name)
-        post = p.Post(name, node, account, home, cgroup, os.urandom(p.MARK_BYTES), group)
+        mark, step_fields = os.urandom(p.MARK_BYTES), len(p.StepOrder._fields)
+        post = p.Post(name, node, account, home, cgroup, mark, group, step_fields)
         journal = self._spool.open_journal(post)
         try:
             listener = journal.listen()

@@ -56,7 +56,8 @@ class StepDesk:
                 await head.call(Attach(request.ticket))
             connection = trio.socket.from_stdlib_socket(shepherd.journal.connect())
             async with trio.SocketStream(connection) as stream:
-                await stream.send_all(p.frame((p.STEP, *_order_for(request))))
+                order = _order_for(request)[: shepherd.post.step_fields]
+                await stream.send_all(p.frame((p.STEP, *order)))
                 await relay(head, Link(stream))
         except (HpcnodeError, *OUTAGES):
             pass  # The client opens the step again.

@@ -14,8 +14,7 @@ from hpcnode.head.core.entities import Job
 from hpcnode.head.core.state import HeadState
 from hpcnode.head.handlers.registry import Access, TryAgain, handles
 from hpcnode.head.service import Head
-from hpcnode.model import kinds
-from hpcnode.model import exec_limits, inheritance
+from hpcnode.model import exec_limits, inheritance, kinds
 from hpcnode.model.errors import BadInput, HpcnodeError, Refused
 from hpcnode.model.slips import warnings_for
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
