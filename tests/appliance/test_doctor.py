@@ -112,7 +112,7 @@ def test_a_full_disk_and_missing_cgroups_are_found(well, folder):
 
 
 @pytest.mark.parametrize(
-    ("script", "result", "said"), [("exit 127", "failed", "fails"), ("echo", "warning", "neither")]
+    ("script", "result", "said"), [("exit 127", "failed", "fails"), ("echo", "warning", "is not")]
 )
 def test_a_broken_or_unknown_mpi_is_found(well, folder, script, result, said):
     (folder / "mpiexec").write_text(f"#!/bin/sh\n{script}\n")

@@ -1,5 +1,6 @@
 """Two linked sites, as their users see them. `home` dialled `far`."""
 
+import json
 import os
 import secrets
 
@@ -7,8 +8,10 @@ import pytest
 
 from hpcnode.wire import requests
 from tests.grid.sites import call, link, start, until, usage, view, view_of
+from tests.slurm.shell import Shell
 from tests.support.live import gate, wait_until
 from tests.support.needs import needs_root
+from tests.support.probe import CALLER, SESSION, check_handed_down, write_probe
 
 pytestmark = needs_root
 
@@ -190,3 +193,9 @@ def test_an_unknown_site_is_refused_and_our_own_name_means_here(home):
     done = home.run("job", "submit", "--site", "fra", "true")
     assert done.returncode == 1 and "Did you mean far?" in done.stderr
     assert until(home, start(home, "true", site="home"), "Finished").nodes == ["ash"]
+
+
+def test_limits_and_umask_travel_and_the_login_session_does_not(home):
+    shell = Shell.on(home)
+    line = f"hpcnode job submit --wait --site far --script {write_probe(shell.folder)}"
+    check_handed_down(json.loads(shell.out(f"{CALLER} {SESSION} {line}")))

@@ -1,5 +1,6 @@
 """A real Slurm as a site."""
 
+import json
 import os
 import tomllib
 
@@ -7,8 +8,10 @@ import pytest
 import tomli_w
 
 from tests.grid.sites import usage, view_of, wait_for_site
+from tests.slurm.shell import Shell
 from tests.support.live import gate, wait_until
 from tests.support.needs import REPOSITORY, needs_programs, needs_root
+from tests.support.probe import CALLER, SESSION, check_handed_down, write_probe
 from tests.support.slurm import PrivateSlurm, needs_slurm
 
 pytestmark = [needs_root, needs_slurm, needs_programs("time"), pytest.mark.slow]
@@ -142,3 +145,9 @@ def test_the_defaults_of_homes_template_stay_at_home(home):
     assert (ended["state"], ended["usage"]["attempts"]) == ("Failed", 1)
     refused = home.run("job", "submit", *words, "--node-groups", "ComputeNodes", "true")
     assert "cannot honour node_groups." in refused.stderr
+
+
+def test_limits_and_umask_travel_and_the_login_session_does_not(home):
+    shell = Shell.on(home)
+    line = f"hpcnode job submit --wait --site iron --script {write_probe(shell.folder)}"
+    check_handed_down(json.loads(shell.out(f"{CALLER} {SESSION} {line}")))

@@ -15,16 +15,18 @@ from dataclasses import dataclass
 from shlex import quote
 
 from hpcnode.head.core.entities import Job, Task
-from hpcnode.model import staging
+from hpcnode.model import inheritance, staging
+from hpcnode.model.specs import Origin
 from hpcnode.model.text import native_bytes
 from hpcnode.wire.node import Stream
 
 _WITHDRAWN = "withdrawn"
 
-_NOT_PASSED_ON = re.compile(r"HPCNODE_|CCP_|SLURMD?_|SBATCH_|SRUN_|PMIX?_|PWD$|OLDPWD$|_$")
+_NOT_PASSED_ON = re.compile(r"SBATCH_|SRUN_|PWD$|OLDPWD$|_$")
+# The option of `ulimit` for each, and its unit in a POSIX shell.
+_ULIMIT = {"core": ("c", 512), "memlock": ("l", 1024), "nofile": ("n", 1), "stack": ("s", 1024)}
 # The names that a shell can export; those five are read-only in some.
 _NAME = re.compile(r"(?!(SHELLOPTS|BASHOPTS|UID|EUID|PPID)\Z)[A-Za-z_][A-Za-z0-9_]*\Z")
-_PERSONAL = ("HOME", "USER", "LOGNAME", "SHELL", "MAIL", "XDG_RUNTIME_DIR")
 # A shell that died of the signal would end the job before its program had saved.
 _AWAIT_PROGRAM = "trap 'exit $?' TERM; "
 
@@ -72,10 +74,12 @@ def task_script(
     def filled(text: str, placeholder: str = r"\{(index|item)\}") -> str:
         return text if index is None else re.sub(placeholder, shown, text)
 
-    inherited = (entry.partition("=") for entry in (() if spec.clean_env else origin.env))
-    env = {name: value for name, _, value in inherited if not _NOT_PASSED_ON.match(name)}
-    for name in _PERSONAL if account != job.record.owner else ():
+    inherited = {} if spec.clean_env else inheritance.variables(origin)
+    env = {name: value for name, value in inherited.items() if not _NOT_PASSED_ON.match(name)}
+    for name in inheritance.OF_THE_ACCOUNT if account != job.record.owner else ():
         env.pop(name, None)
+    explicit = {*(job.record.spec.job_env or ()), *(spec.env or ())}
+    localising = _localising({n: v for n, v in env.items() if n not in explicit}, origin)
     cores = str(cores_of(task))
     env = {"OMP_NUM_THREADS": cores, **env, **(job.record.spec.job_env or {}), **(spec.env or {})}
     env |= {
@@ -118,9 +122,32 @@ def task_script(
         "unset OLDPWD",
         f"set -- {bound}" + (f" /usr/bin/env -- {' '.join(odd)}" if odd else ""),
         *(f"export {name}={quote(value)}" for name, value in env.items() if _NAME.match(name)),
+        *localising,
+        *_limiting(origin.limits),
         f'exec "$@" {" ".join(map(quote, words))} {" ".join(streams)}',
     ]
     return native_bytes("\n".join(lines) + "\n")
+
+
+def _localising(inherited: dict[str, str], origin: Origin) -> list[str]:
+    """Lines that give the variables which describe a machine the values of the one at hand."""
+    hosts = inheritance.host_variables(inherited, inheritance.submit_hosts(origin))
+    folders = [name for name in inheritance.FOLDERS if name in inherited]
+    return [
+        *(f'{name}="$HPCNODE_NODE"' for name in hosts),
+        *(f'[ -d "${name}" ] && [ -w "${name}" ] || {name}="$HPCNODE_SCRATCH"' for name in folders),
+    ]
+
+
+def _limiting(limits: dict[str, int]) -> list[str]:
+    """Lines that set the soft limits, each as far as its hard limit allows."""
+    lines = []
+    for name, (option, unit) in _ULIMIT.items():
+        if name in limits:
+            soft, most = limits[name], f'"$(ulimit -H -{option})"'
+            wanted = "unlimited" if soft < 0 else soft // unit
+            lines.append(f"ulimit -S -{option} {wanted} 2>/dev/null || ulimit -S -{option} {most}")
+    return lines
 
 
 def cores_of(task: Task) -> int:
