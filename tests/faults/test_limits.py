@@ -93,7 +93,7 @@ def test_tasks_that_together_or_alone_overfill_a_frame_stop_nobody(make_cluster)
     together.save()
     together.add_task("true", extended={"data": "x" * (33 << 20)})
     assert together.submit().wait(60).state == "Finished"
-    alone = cluster.create_job(job_env={"BIG": "x" * 900_000})
+    alone = cluster.create_job(job_env={f"BIG{n}": "x" * 100_000 for n in range(9)})
     alone.save()
     alone.add_task("true", extended={"data": "x" * (limits.FRAME_BYTES - 500_000)})
     assert alone.submit().wait(60).state == "Failed"
