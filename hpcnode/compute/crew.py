@@ -17,6 +17,7 @@ from hpcnode.launcher import spawning
 from hpcnode.model.limits import MIB
 
 _IDLE_SECONDS = 3.0
+_REUSE_SECONDS = 5.0  # A shepherd keeps the groups that its user had when it was hired.
 _JOURNAL_BYTES = 16 * MIB  # after which a shepherd is replaced, so that its journal can go
 
 
@@ -85,7 +86,8 @@ class Crew:
         return shepherd
 
     def rest(self, shepherd: Shepherd, since: float) -> None:
-        if shepherd.is_reusable and shepherd.journal_bytes < _JOURNAL_BYTES:
+        is_recent = since < shepherd.hired_at + _REUSE_SECONDS
+        if shepherd.is_reusable and is_recent and shepherd.journal_bytes < _JOURNAL_BYTES:
             shepherd.idle_since = since
             self._idle.setdefault(shepherd.post.account, []).append(shepherd)
         else:

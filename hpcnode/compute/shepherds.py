@@ -27,6 +27,7 @@ class Shepherd:
         self.prepared: Prepared | None = None  # whose recipe it has
         self.tickets: Tickets | None = None  # One that was adopted gets no more work.
         self.journal_bytes = 0  # roughly
+        self.hired_at = p.boot_clock()
         self.idle_since = inf
         self.is_reusable = True
         self.is_dismissed = False

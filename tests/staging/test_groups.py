@@ -9,6 +9,7 @@ import pytest
 
 from hpcnode.launcher.syscalls import set_thread_groups
 from hpcnode.wire.folders import rights_of
+from tests.support.live import wait_until
 from tests.support.needs import needs_root
 from tests.support.users import User, change_accounts
 
@@ -65,3 +66,16 @@ def test_files_are_staged_through_a_folder_of_a_further_group(make_cluster, fold
     cluster.out("job", "submit", "--wait", *words, user=user, cwd=user.home)
     with open(f"{user.home}/back") as file:
         assert file.read() == "b"
+
+
+@pytest.mark.slow
+def test_a_user_who_keeps_a_node_busy_still_loses_a_group(make_cluster, member):
+    user, gid = member
+    cluster = make_cluster(nodes={"ash": 1})
+
+    def has_group():
+        return str(gid) in cluster.out("job", "submit", "--wait", "id -G", user=user).split()
+
+    assert has_group()
+    change_accounts("gpasswd", "--delete", user.name, grp.getgrgid(gid).gr_name)
+    wait_until(lambda: not has_group(), "the group to go", seconds=40)
