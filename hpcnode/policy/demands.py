@@ -112,7 +112,7 @@ def demand_of(
         memory_mib=job.node_memory,
         arch="" if arch == "any" else arch,
         app=job.app or "",
-        named=frozenset(job.asked_nodes or ()).union(*(need.required_nodes for need in needs)),
+        named=_named_nodes(job, needs),
         order_by=tuple(key.lower() for key in job.order_by or ()),
     )
     return Demand(
@@ -133,6 +133,13 @@ def demand_of(
         until_canceled=bool(job.run_until_canceled),
         by_node=bool(job.nodes and not job.cores),
     )
+
+
+def _named_nodes(job: JobSpec, needs: tuple[Need, ...]) -> frozenset[str]:
+    """Asked nodes that a template or filter filled in are not the job's own word."""
+    filled_in = (job.added_at_home or {}).get("asked_nodes", ())
+    asked = frozenset(job.asked_nodes or ()).difference(filled_in)
+    return asked.union(*(need.required_nodes for need in needs))
 
 
 def _shared(value: _Value) -> _Value:

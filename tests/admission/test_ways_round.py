@@ -141,3 +141,14 @@ def test_requeue_keeps_to_the_limit_on_a_users_jobs(bench):
         running.requeue()
     finally:
         bench.api.set_params(max_jobs_per_user="")
+
+
+def test_a_templates_list_of_nodes_puts_no_job_on_a_paused_one(bench):
+    bench.template('name = "Bound"\n[limits]\nasked_nodes = { allowed = ["ash"] }')
+    bench.api.pause_nodes("ash")
+    try:
+        ordinary = bench.submit(template="Bound")
+        assert bench.submit(template="Bound", asked_nodes=["ash"]).wait().state == "Finished"
+        assert "ash is Paused" in ordinary.why().message
+    finally:
+        bench.api.resume_nodes("ash")

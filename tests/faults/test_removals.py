@@ -1,6 +1,9 @@
+"""Nodes that an administrator takes out of service."""
+
 import shutil
 
-from tests.faults.helpers import node
+from tests.faults.helpers import node, runs, submit
+from tests.support.live import gate, wait_until
 
 
 def remove_and_wipe(cluster, name):
@@ -29,3 +32,24 @@ def test_a_removed_node_needs_a_later_token_or_approval(make_cluster):
     remove_and_wipe(cluster, "ash")
     cluster.add_node("ash")
     assert node(cluster, "ash").state == "Ready"
+
+
+def test_a_sweep_leaves_a_paused_node_unless_it_has_no_other(make_cluster):
+    cluster = make_cluster(nodes={"ash": 1, "birch": 1})
+    sweep = submit(cluster, f"echo $HPCNODE_NODE >> sweep.runs; {gate('go.{index}')}", sweep="1-6")
+
+    def finish(*indices, then_started):
+        for index in indices:
+            (cluster.work / f"go.{index}").touch()
+        wait_until(lambda: runs(cluster, "sweep") == then_started)
+        return (cluster.work / "sweep.runs").read_text().split()
+
+    finish(then_started=2)
+    cluster.out("node", "pause", "birch")
+    assert finish(1, 2, 3, then_started=4)[2:] == ["ash", "ash"]
+    wait_until(lambda: not node(cluster, "birch").jobs)
+    cluster.out("node", "resume", "birch")
+    assert finish(then_started=5)[4] == "birch"
+    cluster.out("node", "pause", "ash", "birch")
+    finish(4, 5, 6, then_started=6)
+    assert sweep.wait().state == "Finished"

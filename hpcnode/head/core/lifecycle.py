@@ -4,6 +4,7 @@ from hpcnode.head.core import (
     accounts,
     demands,
     dispatch,
+    draining,
     pools,
     reservations,
     startup_failures,
@@ -17,7 +18,6 @@ from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause, State, TaskKind
 from hpcnode.model.units import format_duration
 from hpcnode.model.views import JobEvent
-from hpcnode.policy.eligibility import is_paused_for
 from hpcnode.policy.placement import may_grow, surplus
 from hpcnode.policy.types import Allocation
 
@@ -246,6 +246,7 @@ def advance(state: HeadState, job: Job) -> None:
             state.line.remove(job.id)
         if job.run:
             job.run.holding.demand = job.demand
+            draining.exclude_paused(state, job, job.run)
             for name in job.run.holding.allocation if was_exclusive != job.demand.exclusive else ():
                 reservations.show_exclusivity(state, name)
         state.replan = True
@@ -286,8 +287,8 @@ def _advance_queued(state: HeadState, job: Job) -> None:
     is_free = is_free and not far_apps.must_leave(state, spec)
     if job.run:
         job.demand.wants = ()
-        held = [state.nodes[name] for name in job.run.holding.allocation]
-        if any(node.is_unfit or is_paused_for(node.machine, job.demand) for node in held):
+        is_unfit = any(state.nodes[name].is_unfit for name in job.run.holding.allocation)
+        if is_unfit or draining.paused_nodes(state, job, job.run):
             withdraw(state, job)
         elif is_free and not job.run.question:
             ask_activation(state, job)

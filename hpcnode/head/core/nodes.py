@@ -221,6 +221,10 @@ def change(state: HeadState, nodes: list[Node], action: str, reason: str) -> Non
             record.approval, record.reason, record.broken = NodeState.READY, "", False
             node.strikes = []
         demands.node_changed(state, node)
+    if action in ("pause", "resume"):  # Running jobs leave those nodes, or may come back to them.
+        for job_id in state.holdings:
+            state.jobs[job_id].stale_demand = True
+            state.touch(state.jobs[job_id])
 
 
 def _remove(state: HeadState, node: Node) -> None:

@@ -1,6 +1,6 @@
 """What a job holds of each node, with the tasks that prepare a node and release it."""
 
-from hpcnode.head.core import accounts, pools
+from hpcnode.head.core import accounts, draining, pools
 from hpcnode.head.core.entities import Job, Run
 from hpcnode.head.core.state import HeadState
 from hpcnode.model.resources import NOTHING, Share
@@ -51,6 +51,8 @@ def grant(state: HeadState, job: Job, allocation: Allocation) -> None:
         occupy(state, job, name, share)
     for name in new:
         accounts.move_in(state, job, state.nodes[name])
+    if new and draining.paused_nodes(state, job, run):
+        job.stale_demand = True  # It may now do without them.
     _changed(state, job)
     if job.record.state is State.RUNNING:
         begin_use(state, job, new)

@@ -1,0 +1,38 @@
+"""A running job leaves a Paused node as its instances there end, if it can do without the node.
+
+Otherwise a long sweep would keep the node busy for as long as it lasts.
+"""
+
+from dataclasses import replace
+
+from msgspec import structs
+
+from hpcnode.head.core import pools
+from hpcnode.head.core.entities import Job, Run
+from hpcnode.head.core.state import HeadState
+from hpcnode.policy.eligibility import is_paused_for
+from hpcnode.policy.placement import is_short
+
+
+def paused_nodes(state: HeadState, job: Job, run: Run) -> set[str]:
+    held = run.holding.allocation
+    return {name for name in held if is_paused_for(state.nodes[name].machine, job.demand)}
+
+
+def exclude_paused(state: HeadState, job: Job, run: Run) -> None:
+    """Call it each time that the job's demand is built."""
+    paused = paused_nodes(state, job, run)
+    if not paused or job.record.spec.run_until_canceled:
+        return
+    rest = {
+        name: share
+        for name, share in run.holding.allocation.items()
+        if name not in paused and not state.nodes[name].is_unfit
+    }
+    if not rest or is_short(replace(run.holding, allocation=rest), state.machines):
+        return
+    nodes = job.demand.nodes
+    job.demand.nodes = structs.replace(nodes, excluded=nodes.excluded | paused)
+    for pool in run.pools.values():
+        if pool.record.node in paused:
+            pools.recall(state, pool)
