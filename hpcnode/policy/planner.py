@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain, islice
 from math import inf
 
+from hpcnode.model.states import Wait
 from hpcnode.policy.ledger import Ledger
 from hpcnode.policy.passes import Pass, Verdict
 from hpcnode.policy.reasons import Explainer
@@ -135,6 +136,7 @@ def may_extend(
     if earliest_fit(head, reservation.holding, decision.room, ends)[0] <= reservation.horizon:
         return None
     return Reason(
+        Wait.PRIORITY,
         f"reserved for job {head.id}",
         f"A longer limit would delay job {head.id}, which is first in line and has reserved "
         f"what job {job_id} holds.",

@@ -7,7 +7,7 @@ from math import inf
 
 from msgspec.structs import replace as vary
 
-from hpcnode.model.states import Priority
+from hpcnode.model.states import Priority, Wait
 from hpcnode.model.text import plural, printable
 from hpcnode.model.units import format_duration
 from hpcnode.policy.eligibility import is_ready_for
@@ -47,7 +47,11 @@ class Explainer:
         if key not in self._known:
             if len(self._known) * len(self.room.machines) > _NODES_EXPLAINED and decision.head:
                 first = decision.head.id
-                return Reason(f"behind job {first}", f"Job {first} is ahead of it in the queue.")
+                return Reason(
+                    Wait.PRIORITY,
+                    f"behind job {first}",
+                    f"Job {first} is ahead of it in the queue.",
+                )
             self._known[key] = self._words(demand, verdict)
         return replace(self._known[key])
 
@@ -58,9 +62,12 @@ class Explainer:
         if verdict is Verdict.SHORT:
             reason = self._short(demand)
             reason.sentence += f" Job {head.id} is ahead of it in the queue."
+            if reason.kind is Wait.RESOURCES and self._compete(demand, head):
+                reason.kind = Wait.PRIORITY
             return reason
         if verdict is Verdict.UNSEEN:
             return Reason(
+                Wait.PRIORITY,
                 f"behind job {head.id}",
                 f"What it needs is free, but job {head.id} is first in line, and backfill gave up "
                 "after trying many other jobs.",
@@ -68,12 +75,17 @@ class Explainer:
             )
         if given is Verdict.UNSEEN or self.decision.mode == "fcfs":
             return Reason(
+                Wait.PRIORITY,
                 f"behind job {head.id}",
                 f"What it needs is free, but job {head.id} is first in line, and backfill looks at "
                 f"only {plural(max(self.decision.cluster.lookahead, 0), 'job')} behind that one.",
                 "An administrator can raise backfill_lookahead.",
             )
         return self._reserved(head)
+
+    def _compete(self, one: Demand, other: Demand) -> bool:
+        machines = self.room.machines.values()
+        return any(could_use(one, machine) and could_use(other, machine) for machine in machines)
 
     def _reserved(self, head: Demand) -> Reason:
         reservation = self.decision.reservation
@@ -88,27 +100,33 @@ class Explainer:
             advice = f"It could start now with a higher priority than job {head.id}'s."
         else:
             advice = f"Job {head.id} is about to start."
-        return Reason(f"reserved for job {head.id}", sentence, advice)
+        return Reason(Wait.PRIORITY, f"reserved for job {head.id}", sentence, advice)
 
     def _unfit(self, demand: Demand) -> Reason:
         machines = self.room.machines.values()
         if not machines:
             return Reason(
+                Wait.NODES_NOT_READY,
                 "no nodes",
                 "The cluster has no approved node.",
                 "Start `hpcnode compute` on a machine, and approve it with `hpcnode node approve`.",
             )
         short = shortage_in(self.decision.idle_room, demand)
         if short is None:
-            return self._licenses(demand) or Reason("too large", "No set of nodes suits its tasks.")
+            return self._licenses(demand) or Reason(
+                Wait.TOO_LARGE, "too large", "No set of nodes suits its tasks."
+            )
         away = [m for m in short.candidates if not is_ready_for(m, demand)]
         sentence = f"It needs {short.asked}, which the nodes now Ready cannot give even when idle"
         if not away:
-            return Reason("too large", f"{sentence}.", "Ask for less, or have nodes added.")
+            return Reason(
+                Wait.TOO_LARGE, "too large", f"{sentence}.", "Ask for less, or have nodes added."
+            )
         states = listed(
             f"{m.name} is {'Paused' if m.available else 'out of service'}" for m in away
         )
         return Reason(
+            Wait.NODES_NOT_READY,
             "nodes not ready",
             f"{sentence}: {states}. It holds up no other job.",
             "It starts when they are Ready again, or if it asks for less.",
@@ -128,6 +146,7 @@ class Explainer:
                 holders = [h.demand.id for h in self.decision.running() if h.licenses.get(name)]
                 feature = printable(name)
                 return Reason(
+                    Wait.LICENSES,
                     f"needs {plural(count, 'licence')} of {feature}",
                     f"It needs {plural(count, 'licence')} of {feature}, but {free:,} of {size:,} "
                     f"{_are(free)} free{_held_by(holders)}.",
@@ -146,6 +165,7 @@ class Explainer:
         short = shortage_in(room, demand, holding)
         if short is None:
             return Reason(
+                Wait.RESOURCES,
                 "needs nodes that suit all its tasks",
                 "Its tasks fit the free nodes only if the job holds more than its maximum.",
                 "Raise the job's maximum with --cores or --nodes.",
@@ -163,6 +183,7 @@ class Explainer:
         may_share = demand.exclusive and not any(need.alone for need in demand.needs)
         if may_share and room.find(replace(demand, exclusive=False), holding) is not None:
             return Reason(
+                Wait.RESOURCES,
                 "needs a node to itself",
                 f"It is exclusive, so it needs {short.asked} where no other job runs"
                 f"{_held_by(holders, 'the nodes that it may use are held by')}.",
@@ -171,6 +192,7 @@ class Explainer:
         lacks_account = any(room.lacks_account(demand, room.machines[name]) for name in usable)
         if lacks_account and room.find(replace(demand, foreign=False, owner=""), holding):
             return Reason(
+                Wait.RESOURCES,
                 "needs a virtual account",
                 f"It needs a virtual account, and all are in use{_held_by(holders)}.",
                 "An administrator can add to a node's virtual_accounts.",
@@ -178,7 +200,7 @@ class Explainer:
         sentence = f"It needs {short.asked}, but {_what_is_free(short)}{_held_by(holders)}."
         if any(room.state(room.machines[name])[2] for name in usable):
             sentence += " The nodes of an exclusive job count as full."
-        return Reason(f"needs {short.asked}", sentence, self._advice(demand, short))
+        return Reason(Wait.RESOURCES, f"needs {short.asked}", sentence, self._advice(demand, short))
 
     def _advice(self, demand: Demand, short: Shortage) -> str:
         anywhere = replace(demand, nodes=type(demand.nodes)(arch=demand.nodes.arch))

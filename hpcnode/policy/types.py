@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from hpcnode.model.resources import NOTHING, Share
+from hpcnode.model.states import Wait
 from hpcnode.model.units import Span
 
 UNBOUNDED = 1 << 40
@@ -138,6 +139,7 @@ class Grant:
 class Reason:
     """Why a job waits, from the decision that left it waiting."""
 
+    kind: Wait
     short: str  # a few words, for a list
     sentence: str  # what is short and who holds it
     advice: str = ""  # what change would start it sooner

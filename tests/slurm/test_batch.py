@@ -111,6 +111,8 @@ def test_an_element_requeues_itself_and_hears_that_it_worked(shell):
     """
     first, told, again = shell.batch("-a 5 --open-mode=append", body).splitlines()
     assert (first, again) == ("requeued", "again 1") and told.endswith("DUE TO JOB REQUEUE ***")
+    shown = shell.out("scontrol show job $(sacct -nP -o JobID | tail -1)")
+    assert "Restarts=1" in shown.split()
 
 
 def test_running_out_of_memory_has_its_own_state(shell):

@@ -40,6 +40,8 @@ def test_scontrol_names_the_script_and_the_files(call, idle):
         f"StdOut={folder}/run-1.log",
         f"StdErr={folder}/run-1.log",
         "StdIn=/dev/null",
+        "Requeue=1",
+        "Restarts=0",
         "TimeLimit=00:05:00",
         "StartTime=Unknown",
     }
@@ -49,21 +51,19 @@ def test_scontrol_names_the_script_and_the_files(call, idle):
 @pytest.mark.parametrize("empty", ["", ",", " "])
 def test_an_empty_filter_matches_nothing(call, empty):
     for option in ("-n", "-t", "-p", "-A", "-w", "-u", "-q"):
-        assert option == "-q" or call("sacct", "-n", _OF_SACCT[option], empty)[:2] == (0, "")
         assert call("squeue", "-h", option, empty)[:2] == (0, "")
         status, _, said = call("scancel", "--me", option, empty)
         assert status == (option in ("-t", "-u")) and "is empty" in said
         call("scancel", option, empty, "1")
-    for line in ("squeue -hj", "sacct -nj", "sinfo -hp", "sinfo -hn", "sinfo -ht"):
+    for option in ("-j", "--name", "-s", "-r", "-A", "-N", "-u"):
+        assert call("sacct", "-n", option, empty)[:2] == (0, "")
+    for line in ("squeue -hj", "sinfo -hp", "sinfo -hn", "sinfo -ht"):
         assert call(*line.split(), empty)[:2] == (0, "")
-    for line in ("scancel --me", "scontrol release", "scontrol show job", "srun true --jobid"):
-        words = line.replace(" true", "").split()
-        assert call(*words, empty, *["true"] * ("true" in line))[0] == 1
+    for line in ("scancel --me", "scontrol release", "scontrol show job"):
+        assert call(*line.split(), empty)[0] == 1
+    assert call("srun", "--jobid", empty, "true")[0] == 1
     call("scancel", "--me", SCANCEL_NAME=empty)
     assert call("squeue", "-hj1", "-o%r")[1] == "JobHeldUser\n"
-
-
-_OF_SACCT = {"-n": "--name", "-t": "-s", "-p": "-r", "-A": "-A", "-w": "-N", "-u": "-u"}
 
 
 def test_scancel_spares_what_its_variables_and_its_one_name_leave_out(call):
@@ -146,9 +146,13 @@ def test_a_variable_that_is_not_obeyed_is_named(call, line, variable, value, sta
 
 def test_sbatch_and_srun_obey_their_variables(idle, call):
     shell = idle[1]
-    body = "SLURM_LABELIO=1 srun printenv SLURM_ARRAY_TASK_ID"
-    shell.out(f"SBATCH_WAIT= SBATCH_ARRAY_INX=7 SBATCH_EXCLUSIVE=no sbatch -o out --wrap '{body}'")
-    assert shell.read("out") == "0: 7\n"
+    body = "SLURM_LABELIO=1 srun -K1 -o step printenv SLURM_ARRAY_TASK_ID"
+    variables = "SBATCH_WAIT= SBATCH_ARRAY_INX=7 SBATCH_EXCLUSIVE=no SBATCH_OPEN_MODE=append"
+    shell.out(f"echo first > step; {variables} sbatch --wrap '{body}'")
+    assert shell.read("step") == "first\n0: 7\n"
+    (shell.folder / "pbs").write_text("#!/bin/sh\n#PBS -l nodes=2\n#SBATCH-tnever\n")
+    said = call("sbatch", "pbs")[2]
+    assert "#PBS" in said and "--time" in said
     assert call("sbatch", "--colour", SLURM_EXIT_ERROR="9")[0] == 9
 
 
@@ -165,3 +169,27 @@ def test_quotes_keep_commas_in_an_exported_value(idle, call):
     assert idle[1].batch(export, 'echo "$A|$B|$C|$D"') == "'a,b,c'|d,e|it's |z\n"
     _, job, said = call("sbatch", "--parsable", "-H", "--export=A=a,cut", "--wrap", "true")
     assert "'cut'" in said and call("scancel", job.strip())[0] == 0
+
+
+def test_each_waiting_job_has_its_true_reason(idle, call):
+    cluster, shell = idle
+
+    def submit(line):
+        return call("sbatch", "--parsable", "-Jwhy", *line.split(), "--wrap=sleep 1000")[1].strip()
+
+    array = submit("-a 1-3%1")
+    throttled = "None JobArrayTaskLimit JobArrayTaskLimit"
+    shell.wait_for("squeue -h -n why -o %r", throttled)
+    submit("-L cad")
+    for line in ("-c4", "-c3", "-L cad", f"-d afterok:{array}", "-b now+1hour"):
+        submit(line)
+    shell.wait_for(
+        "squeue -h -n why -o %r",
+        f"{throttled} None Resources Priority Licenses Dependency BeginTime",
+    )
+    call("scancel", "-n", "why")
+    cluster.out("node", "pause", "ash")
+    job = submit("")
+    assert call("squeue", "-hj", job, "-o%r")[1] == "ReqNodeNotAvail\n"
+    call("scancel", job)
+    cluster.out("node", "resume", "ash")

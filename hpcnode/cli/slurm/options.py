@@ -130,6 +130,9 @@ class Options:
             if self._takes[name] == "=":
                 yield name, word[after:] or _value(name, rest)
                 return
+            if self._takes[name] == "?":
+                yield name, word[after:]
+                return
             yield name, ""
 
 

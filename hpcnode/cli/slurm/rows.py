@@ -43,6 +43,14 @@ _UNUSED_CODES = {
     "BOOT_FAIL": "BF",
     "DEADLINE": "DL",
     "REQUEUED": "RQ",
+    "REQUEUE_FED": "RF",
+    "REQUEUE_HOLD": "RH",
+    "RESIZING": "RS",
+    "RESV_DEL_HOLD": "RD",
+    "REVOKED": "RV",
+    "SIGNALING": "SI",
+    "SPECIAL_EXIT": "SE",
+    "STAGE_OUT": "SO",
 }
 _STATES = {
     State.NOT_SUBMITTED: "PENDING",
@@ -131,10 +139,6 @@ class Row:
             return "JobHeldUser"
         if job.waits_for:
             return _WAITS[job.waits_for]
-        if job.state is State.QUEUED:
-            starts = {"held for": "BeginTime", "held": "JobHeldUser", "after job": "Dependency"}
-            starts |= {"behind": "Priority"}
-            return next((w for s, w in starts.items() if job.message.startswith(s)), "Resources")
         if not array or job.state is not State.RUNNING:
             return "None"
         is_throttled = array.max_parallel and array.counts[State.RUNNING] >= array.max_parallel
@@ -158,6 +162,14 @@ class Row:
         if self.own.cause is Cause.SIGNAL:
             return 0, code % 128
         return (code, 0) if self.state in ("COMPLETED", "FAILED") else (0, 0)
+
+    @property
+    def restarts(self) -> int:
+        """As SLURM_RESTART_COUNT has it now, or will have at the next start."""
+        own = self.own
+        if isinstance(own, TaskView):
+            return max(own.attempts - (self.state != "PENDING"), 0)
+        return max(own.usage.attempts - own.state.has_ended, 0)
 
     @property
     def elapsed(self) -> float:

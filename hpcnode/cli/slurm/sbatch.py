@@ -38,6 +38,8 @@ def run(words: list[str]) -> int:
     given = Given() if "wrap" in typed else directives(script)
     from_env = read_variables("sbatch", OPTIONS, _VARIABLES, unsupported=_UNSUPPORTED)
     given = given.overlaid_with(from_env).overlaid_with(typed)
+    if foreign := re.search(r"(?m)^#(PBS|BSUB)\s", script):  # Slurm would obey them.
+        complain("sbatch", f"#{foreign[1]} lines are not read. Write them as #SBATCH.", "warning")
     default = os.path.basename(operands[0]) if operands else "wrap" if "wrap" in typed else "sbatch"
     given["job-name"] = given.get("job-name") or default
     with Head() as head:
@@ -75,7 +77,7 @@ def directives(script: str) -> Given:
     for number, line in enumerate(script.split("\n"), 1):
         if line.strip()[:1] not in ("", "#"):
             break
-        if not re.match(r"#SBATCH(\s|$)", line):
+        if not re.match(r"#SBATCH(\s|-|$)", line):
             continue
         try:
             found, rest = OPTIONS.parse(shlex.split(line[len("#SBATCH") :], comments=True))
@@ -113,6 +115,7 @@ def _record_files(job: JobSpec, given: Given, operands: list[str]) -> None:
     patterns = prologue.stream_patterns(given)
     facts = {f"slurm.{name}": portable(pattern) for name, pattern in patterns.items()}
     facts[batch_logs.JOB_NAME] = portable(given["job-name"])
+    facts["slurm.requeue"] = str(int(job.tasks[0].rerunnable is not False))
     if operands:
         command = " ".join((os.path.abspath(operands[0]), *operands[1:]))
         facts["slurm.command"] = portable(command[:_LONGEST_COMMAND])

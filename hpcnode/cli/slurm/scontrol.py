@@ -141,6 +141,7 @@ def _job(row: Row) -> Record:
         "JobState": row.state,
         "Reason": row.reason,
         "Dependency": shown["Dependency"],
+        "Restarts": row.restarts,
         "ExitCode": "{}:{}".format(*row.exit_code),
         "RunTime": values.format_time(row.elapsed, padded=True),
         "TimeLimit": limit,
@@ -148,6 +149,8 @@ def _job(row: Row) -> Record:
         "StartTime": values.format_moment(row.started_at, "Unknown"),
         "EndTime": values.format_moment(row.ends_at, "Unknown"),
         **{key: shown[key] for key in ("Partition", "NodeList", "BatchHost")},
+        "ReqNodeList": row.terms.get("nodelist") or "(null)",
+        "ExcNodeList": row.terms.get("exclude") or "(null)",
         **{key: shown[key] for key in ("NumNodes", "NumCPUs", "NumTasks")},
         "CPUs/Task": shown["cpus-per-task"],
         "MinMemoryNode": shown["MinMemory"],
@@ -155,7 +158,8 @@ def _job(row: Row) -> Record:
         **{key: shown[key] for key in ("Licenses", "Command", "WorkDir", "Comment")},
     }
     if row.path("output"):
-        record |= {"BatchFlag": 1} | {key: shown[key] for key in ("StdErr", "StdIn", "StdOut")}
+        record |= {"BatchFlag": 1, "Requeue": row.terms.get("requeue")}
+        record |= {key: shown[key] for key in ("StdErr", "StdIn", "StdOut")}
     return record
 
 

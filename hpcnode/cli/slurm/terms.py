@@ -24,7 +24,16 @@ SHARED_OPTIONS = """
     nice? L,licenses= D,chdir= export= i,input= o,output= e,error= open-mode= Q,quiet v,verbose
 """
 _LABELS = ("wckey", "qos", "mail-type", "mail-user")
-_RECORDED = (*_LABELS, "partition", "time", "dependency", "constraint", "licenses")
+_RECORDED = (
+    *_LABELS,
+    "partition",
+    "time",
+    "dependency",
+    "constraint",
+    "licenses",
+    "nodelist",
+    "exclude",
+)
 # One entry of a list. Commas between a pair of quotes do not end it.
 _ENTRY = re.compile(r"""(?:'[^']*'|"[^"]*"|[^,])+""")
 _DEPENDENCIES = {
@@ -265,8 +274,9 @@ def set_environment(task: TaskSpec, given: Given) -> None:
 
 
 def appends(given: Given, default: bool = False) -> bool:
-    mode = given.read("open-mode", kinds.choice(("append", "truncate")).read)
-    return default if mode is None else bool(mode == "append")
+    # A job's own SLURM_OPEN_MODE holds only the first letter.
+    mode = given.read("open-mode", kinds.choice(("append", "truncate", "a", "t")).read)
+    return default if mode is None else mode in ("append", "a")
 
 
 def warnings_for(given: Given) -> list[str]:

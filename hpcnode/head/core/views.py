@@ -8,7 +8,7 @@ from hpcnode.head.core.records import JobRecord
 from hpcnode.head.core.state import HeadState
 from hpcnode.head.grid import far_apps, series
 from hpcnode.model.ranges import RangeSet
-from hpcnode.model.states import NodeState, Priority, State
+from hpcnode.model.states import NodeState, Priority, State, Wait
 from hpcnode.model.units import rough_duration
 from hpcnode.model.views import JobView, NodeView, Usage, Why
 from hpcnode.policy.planner import explain, plan
@@ -56,13 +56,16 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
         allocation = job.run.holding.allocation if job.run and record.state is State.RUNNING else {}
         nodes, cores = list(allocation), total(allocation).cores
         running = sum(len(p) for n, p in running_positions(job).items() if job.task(n).is_basic)
+    waits_for = None
     if record.id in state.set_aside:
         message = _SET_ASIDE
+        waits_for = Wait.SET_ASIDE if record.state is State.QUEUED else None
     elif record.ending:
         message = record.ending.message
     elif job and record.state is State.QUEUED and with_reason:
         reason = own_reason(state, job) or _planned_reasons(state).get(job.id)
         message = reason.short if reason else "behind earlier jobs"
+        waits_for = reason.kind if reason else Wait.PRIORITY
         message += f" ({record.note})" if record.note else ""
     else:
         message = spec.progress_message or ""
@@ -92,6 +95,7 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
         usage=record.usage or Usage(),
         memory_bytes=record.most_memory or None,
         gpus=record.most_gpus,
+        waits_for=waits_for,
     )
 
 
@@ -106,36 +110,62 @@ def own_reason(state: HeadState, job: Job) -> Reason | None:
     """Why a queued job is not before the policy at all."""
     record, spec = job.record, job.record.spec
     if job.id in state.set_aside:
-        return Reason("set aside", _SET_ASIDE)
+        return Reason(Wait.SET_ASIDE, "set aside", _SET_ASIDE)
     if record.away:
-        return Reason(f"at site {record.away}", f"It was sent to site {record.away}.")
+        return Reason(
+            Wait.OTHER_SITE, f"at site {record.away}", f"It was sent to site {record.away}."
+        )
     if (site := state.grid.line_of.get(job.id, "any")) != "any":
-        return Reason(f"for site {site}", f"It is to run at site {site}, and has not gone yet.")
+        return Reason(
+            Wait.OTHER_SITE,
+            f"for site {site}",
+            f"It is to run at site {site}, and has not gone yet.",
+        )
     if spec.series and (leader := series.first_of(state, job)):
         sentence = f"It waits for job {leader} to find the machine of their series."
-        return Reason(f"series of job {leader}", sentence)
+        return Reason(Wait.DEPENDENCY, f"series of job {leader}", sentence)
     if spec.hold:
         return Reason(
-            "held", "It is held.", f"Lift that with `hpcnode job modify {job.id} --release`."
+            Wait.HOLD,
+            "held",
+            "It is held.",
+            f"Lift that with `hpcnode job modify {job.id} --release`.",
         )
     if record.waits_for:
         other, term = record.waits_for[0]
-        return Reason(f"after job {other}", f"It waits for job {other} to {_WAITS[term]}.")
+        return Reason(
+            Wait.DEPENDENCY, f"after job {other}", f"It waits for job {other} to {_WAITS[term]}."
+        )
     if far_apps.must_leave(state, spec) and record.held_until is None:
-        return Reason("for another site", f"It waits for a site that has {spec.app}.")
+        return Reason(
+            Wait.OTHER_SITE, "for another site", f"It waits for a site that has {spec.app}."
+        )
     if job.run:
-        return Reason("activation filter", "It waits for the activation filter's consent.")
+        return Reason(
+            Wait.ACTIVATION, "activation filter", "It waits for the activation filter's consent."
+        )
     if record.held_until is not None:
         left = rough_duration(record.held_until - state.now)
-        return Reason(f"held for {left}", f"It is held for another {left}.", "", record.held_until)
+        return Reason(
+            Wait.START_TIME,
+            f"held for {left}",
+            f"It is held for another {left}.",
+            "",
+            record.held_until,
+        )
     if state.blockers:
         first = min(state.blockers, key=lambda other: demands.place_in_line(state, other))
         if demands.place_in_line(state, first) < demands.place_in_line(state, job.id):
             sentence = f"The activation filter holds the queue behind job {first}."
-            return Reason(f"behind job {first}", sentence)
+            return Reason(Wait.PRIORITY, f"behind job {first}", sentence)
     if not state.machines:
         advice = "Join one with the line from `hpcnode node token`, and approve it."
-        return Reason("no approved node", "The cluster has no approved node yet.", advice)
+        return Reason(
+            Wait.NODES_NOT_READY,
+            "no approved node",
+            "The cluster has no approved node yet.",
+            advice,
+        )
     return None
 
 
