@@ -67,13 +67,13 @@ class RememberedOptions:
 
     def apply(self, in_file: Config, given: Mapping[str, Any]) -> Config:
         """The file's settings, then the remembered options, then those `given` now."""
-        options = {
-            name: option
-            for name, option in self._stored.options.items()
-            if name in _REMEMBERED and option.in_file == getattr(in_file, name, None)
-        }
-        if any(type(option.value) is not type(option.in_file) for option in options.values()):
-            raise self._damaged()
+        options = {}
+        for name, option in self._stored.options.items():
+            if name in _REMEMBERED and (setting := getattr(in_file, name, None)) is not None:
+                if type(option.value) is not type(setting):
+                    raise self._damaged()
+                if option.in_file == setting:
+                    options[name] = option
         for name in given.keys() & _REMEMBERED:
             options[name] = _Option(given[name], getattr(in_file, name))
         self._stored = _Stored(options, self._stored.token_digest)

@@ -1,9 +1,9 @@
 """The socket through which `hpcnode` commands inside tasks reach the head."""
 
-import logging
 import socket
 import struct
 from collections import Counter
+from collections.abc import Callable
 
 import trio
 
@@ -15,12 +15,10 @@ from hpcnode.wire import framing
 from hpcnode.wire.link import LINK_ERRORS, Link, relay
 from hpcnode.wire.node import SpeakFor
 
-log = logging.getLogger(__name__)
-
 _CONNECTIONS_OF_ONE_USER = 1024
 
 
-async def serve_gateway(name: str, head: Dialler) -> None:
+async def serve_gateway(name: str, head: Dialler, set_fault: Callable[[str, str], None]) -> None:
     """Listen on the abstract socket `name`, which is written with a leading @."""
     open_by_uid: Counter[int] = Counter()
 
@@ -39,16 +37,14 @@ async def serve_gateway(name: str, head: Dialler) -> None:
             stream.socket.close()
 
     with trio.socket.socket(socket.AF_UNIX) as listener:
-        has_complained = False
         while True:
             try:
                 await listener.bind("\0" + name.removeprefix("@"))
                 break
             except OSError as error:
-                if not has_complained:
-                    log.warning("Tasks cannot reach the head at %s: %s.", name, error.strerror)
-                has_complained = True
+                set_fault("gateway", f"Tasks cannot reach the head at {name}: {error.strerror}.")
                 await trio.sleep(1)
+        set_fault("gateway", "")
         listener.listen(1024)
         await trio.serve_listeners(serve, [trio.SocketListener(listener)])
 

@@ -151,7 +151,7 @@ class _Role:
         membership, uplink = self._membership, self._uplink
         if not membership.has_joined:
             await membership.join(self._facts)
-        nursery.start_soon(serve_gateway, self._runner.locale.gateway, membership)
+        nursery.start_soon(serve_gateway, self._runner.locale.gateway, membership, self._set_fault)
         nursery.start_soon(self._keep_renewed)
         if self._machine.gpus:
             nursery.start_soon(self._watch_gpus)

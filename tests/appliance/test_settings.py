@@ -149,6 +149,8 @@ def test_a_failed_backup_shows_until_one_works(cluster):
     assert cluster.run("backup", cluster.folder / "backup").returncode
     assert "The last backup failed" in faults(cluster)
     damaged.unlink()
+    assert cluster.run("backup", cluster.folder / "no-folder" / "backup").returncode
+    until_fault(cluster, "The last backup was broken off")
     cluster.out("backup", cluster.folder / "backup")
     until_mended(cluster)
 

@@ -11,7 +11,7 @@ from hpcnode.model.specs import JobSpec, TaskSpec
 
 Spec = TypeVar("Spec", JobSpec, TaskSpec)
 
-_LOCAL_TERMS = {
+_LOCAL_TERMS: dict[type, tuple[str, ...]] = {
     JobSpec: (
         *("asked_nodes", "excluded_nodes", "node_groups", "any_node_group"),
         *("node_cores", "node_memory", "order_by", "license", "project", "extended"),
@@ -19,7 +19,7 @@ _LOCAL_TERMS = {
     TaskSpec: ("required_nodes", "workdir", "extended"),
 }
 # A queuing system cannot honour these, and a job that did not ask for them can do without.
-_NOT_FOR_QUEUES = {
+_NOT_FOR_QUEUES: dict[type, tuple[str, ...]] = {
     JobSpec: ("nodes", "sockets", "fail_on_task_failure"),
     TaskSpec: ("retries", "warn_signal", "warn_before", "warn_target"),
 }
@@ -59,7 +59,7 @@ def _marked(asked: Spec, admitted: Spec) -> Spec:
 
 
 def _terms_kept(spec: Spec, *, for_queue: bool) -> tuple[str, ...]:
-    local = _LOCAL_TERMS[type(spec)]
+    local: tuple[str, ...] = _LOCAL_TERMS[type(spec)]
     return (*local, *_NOT_FOR_QUEUES[type(spec)]) if for_queue else local
 
 

@@ -66,7 +66,7 @@ async def _send_backup(head: Head, link: Link) -> None:
         head.engine.set_fault("backup", f"The last backup failed. {refusal}")
         raise
     except LINK_ERRORS:
-        fault = "The last backup was broken off, as by a full disk at its target. Take another."
+        fault = "The last backup was broken off, or its file could not be written. Take another."
         head.engine.set_fault("backup", fault)
         raise
     finally:

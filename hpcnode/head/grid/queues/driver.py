@@ -132,6 +132,7 @@ class Driver:
                     config, head.sites.kinds[site] = self._state.config, self._profile.name
                 await self._round()
                 head.sites.troubles.pop(site, None)
+                head.faults.pop(f"site {site}", None)
             except RolledBack:
                 pass
             except (HpcnodeError, OSError, StoreFailure) as error:
@@ -139,6 +140,7 @@ class Driver:
                 head.state.grid.peers.pop(site, None)
             except Exception:
                 log.exception(f"Driving site {site} met a fault.")
+                head.faults[f"site {site}"] = f"Driving site {site} meets a fault. Report the log."
             head.engine.poke()
             await trio.sleep(self._profile.poll)
         head.state.grid.peers.pop(site, None)
