@@ -117,7 +117,8 @@ def test_ranks_inherit_from_the_script_as_their_own_node_gives_it(two_hosts, mpi
     launch = f"{shutil.which(f'mpiexec.{mpi}')} {write_probe(shell.folder)}"
     (shell.folder / "job.sh").write_text(f"#!/bin/bash\n{CALLER}\n{launch}\n")
     said = shell.out(f"{SESSION} touch log; {submitter} job.sh; cat log")
-    reports = [json.loads(line) for line in said.splitlines()]
+    # Open MPI 4 now and then warns of a race of its own, in `setpgid`.
+    reports = [json.loads(line) for line in said.splitlines() if "setpgid" not in line]
     assert sorted(r["env"]["HPCNODE_NODE"] for r in reports) == ["ash", "ash", "birch", "birch"]
     for report in reports:
         check_handed_down(report)
