@@ -48,12 +48,12 @@ def list_jobs(args: Args) -> None:
     if args["all"] and args["limit"]:
         raise BadInput("--all and --limit contradict each other.", "Keep one of them.")
     filters = {name: args[name] for name in _FILTERS}
-    is_plain = not any(args[name] for name in (*_FILTERS, "state", "limit", "all"))
+    is_plain = not args["all"] and all(args[n] is None for n in (*_FILTERS, "state", "limit"))
     is_for_screen = output.is_terminal() and not args.json
     limit = args["limit"] or (None if args["all"] else _LISTED)
     with args.connect() as cluster:
         if args["mine"]:
-            if args["owner"]:
+            if args["owner"] is not None:
                 raise BadInput("--mine and --owner contradict each other.", "Keep one of them.")
             filters["owner"] = cluster.view().user
         if is_plain and is_for_screen:
@@ -183,7 +183,7 @@ def why(args: Args) -> None:
         output.say(f"Expected start: {output.cell(answer.expected_start)}.")
 
 
-_STATE = Option("state", "Only those in these states.", STATES)
+_STATE = Option("state", "Only those in these states.", STATES, never_empty=True)
 
 COMMANDS = [
     Command(
