@@ -20,8 +20,18 @@ from hpcnode.wire import requests
 from hpcnode.wire.requests import Accepted, Instances
 
 Word = str | bytes | int | float | PathLike[str]
-STATES = kinds.list_of("STATE,...", kinds.choice(State).read, ",")
 STREAM = kinds.choice(("stdout", "stderr"))
+_ANY_STATES = kinds.list_of("STATE,...", kinds.choice(State).read, ",")
+
+
+def _read_states(value: object) -> list[State]:
+    states: list[State] = _ANY_STATES.read(value)
+    if isinstance(value, str) and not states:
+        raise BadInput("The text that names the states is empty.", "Leave it out for all states.")
+    return states
+
+
+STATES = kinds.Kind(_ANY_STATES.metavar, _read_states, repeats=True)
 
 
 class _Work:
