@@ -74,6 +74,11 @@ class Prepared:
         self.memory = spec.memory or (spec.memory_per_core or 0) * start.grant.share.cores
         self._placements: dict[tuple[int, ...], tuple[tuple[int, ...], dict[bytes, bytes]]] = {}
 
+    @property
+    def names(self) -> list[bytes]:
+        """Of the variables that all its instances share."""
+        return list(self._env)
+
     def _users_variables(self, start: Start) -> dict[bytes, bytes]:
         spec, job, origin = self.lease.spec, start.job, start.origin
         env = (

@@ -12,6 +12,7 @@ from hpcnode.compute.runner import Runner
 from hpcnode.compute.shepherds import Shepherd
 from hpcnode.compute.uplink import Dialler
 from hpcnode.launcher import protocol as p
+from hpcnode.launcher import shells
 from hpcnode.launcher import stepframes as frames
 from hpcnode.model import inheritance
 from hpcnode.model.errors import HpcnodeError, Refused, Unreachable
@@ -72,8 +73,10 @@ class StepDesk:
             env = {_text(k): None if v is None else _text(v) for k, v in changes.items()}
             here = (self._runner.locale.node, os.uname().nodename)
             scratch = _text(shepherd.scratch_of(shepherd.key))
+            names = shepherd.prepared.names if shepherd.prepared else []
+            shell = shells.choose([*names, *changes])
             spec = StepSpec(
-                argv=["/bin/sh", "-c", _text(mpi.remote_command(command, self._address()))],
+                argv=[*map(_text, shell), _text(mpi.remote_command(command, self._address()))],
                 env=inheritance.for_step(env, here, scratch),
                 limits=limits,
                 umask=umask,

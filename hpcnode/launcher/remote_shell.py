@@ -16,7 +16,7 @@ from hpcnode.launcher.loop import Loop
 PROGRAM = b"""#!/bin/sh
 # Usage: rsh NODE COMMAND...  Runs a command on another node of this hpcnode task.
 PATH=/usr/bin:/bin:$PATH
-trap '' USR1 USR2
+trap '' HUP INT QUIT USR1 USR2 ALRM XCPU
 while [ "${1#-}" != "$1" ]; do shift; done
 calls=${0%/*}/calls
 call=$(mktemp -d "$calls/XXXXXXXXXX") && mkfifo "$call/status" || exit 255

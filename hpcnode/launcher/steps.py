@@ -152,7 +152,7 @@ class Step:
     def _signal(self, number: int) -> None:
         try:
             if self._pid:
-                os.killpg(self._pid, number)
+                self.attempt.signal_step(self._pid, number)
         except OSError:
             pass
 

@@ -1,6 +1,7 @@
 """The forms in which hpcnode is installed. Building them needs a package index."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 
 from hpcnode.version import VERSION
 from tests.appliance.machine import Machine
+from tests.support import environments
 from tests.support.needs import REPOSITORY, needs_programs, needs_root
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -52,10 +54,24 @@ def use_as_another_user(machine):
     assert "The totals agree" in machine.out("cd; hpcnode demo --files 10", "ada")
 
 
+def leaves_no_trace(program, cluster, folder, **more):
+    """Directly, and through a shim that it writes."""
+    variables = environments.harmful(folder / "module")
+    env = {os.fsencode(n): os.fsencode(v) for n, v in (cluster.env | more).items()} | variables
+    options = {"env": env, "cwd": folder / "module", "input": ""}
+    run(program, "shims", "slurm", "bin", **options)
+    for words in ([program, "job", "submit", "--wait", "--stdout"], ["bin/srun", "-o"]):
+        run(*words, "seen", "env", "-0", **options)
+        seen = environments.parse((folder / "module" / "seen").read_bytes())
+        assert {name: seen.get(name) for name in variables} == variables
+        added = [n for n in seen.keys() - env.keys() if re.match(rb"_|PEX|PYTHON|LC_|SHLVL", n)]
+        assert (added, seen[b"PATH"]) == ([], env[b"PATH"])
+
+
 @needs_root
 @needs_namespaces
-def test_the_guide_works_with_the_one_file_alone(folder):
-    build("pex", folder)
+def test_the_guide_works_with_the_one_file_alone(folder, cluster):
+    leaves_no_trace(build("pex", folder), cluster, folder, HOME=str(folder))
     with Machine(folder, bare=True) as machine:
         assert machine.out(f"ls -A {REPOSITORY} 2>/dev/null || true") == ""
         said = [""]
@@ -74,8 +90,9 @@ def test_the_guide_works_with_the_one_file_alone(folder):
 @needs_root
 @needs_namespaces
 @needs_programs("micromamba")
-def test_the_standalone_file_needs_no_python_and_unpacks_privately(folder):
+def test_the_standalone_file_needs_no_python_and_unpacks_privately(folder, cluster):
     built = build("standalone", folder)
+    leaves_no_trace(built, cluster, folder, HOME=str(folder))
     (folder / "cut").write_bytes(built.read_bytes()[:3_000_000])
     with Machine(folder, bare=True) as machine:
         machine.out("install dist/hpcnode /usr/local/bin; useradd -lmU eve")
@@ -128,3 +145,13 @@ def test_a_wheel_and_a_git_url_install_and_run(folder, form):
     run(folder / "venv/bin/hpcnode", "config", "samples", folder / "conf")
     assert (folder / "conf/filters/limits.toml").is_file()
     assert "The totals agree" in run(folder / "venv/bin/hpcnode", "demo", "--files", 5, cwd=folder)
+
+
+@pytest.mark.parametrize("option", ["--prefix", "--target"])
+def test_an_installation_outside_its_python_finds_its_packages(folder, cluster, option):
+    """As with `pip install --user`, or for a module."""
+    run(sys.executable, "-m", "venv", "--without-pip", folder / "bare python")
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bare python/bin/python"]
+    pins = ["--constraint", REPOSITORY / ".ci" / "requirements.txt", "--no-compile"]
+    run(*pip, "install", *pins, option, folder / "own place", REPOSITORY)
+    leaves_no_trace(folder / "own place/bin/hpcnode", cluster, folder)

@@ -58,3 +58,17 @@ def test_the_roles_run_in_a_harmful_environment(folder):
         [HPCNODE, "demo", "--files", "2"], env=env, cwd=folder, input=b"", capture_output=True
     )
     assert b"The totals agree" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize("has_odd_names", [True, False])
+def test_a_batch_script_and_its_steps_get_the_environment_as_it_was(cluster, folder, has_odd_names):
+    cluster.out("shims", "slurm", folder / "bin")
+    variables = environments.harmful(folder) | {b"PS2": b"it's \\ $(here)\n\xff"}
+    if not has_odd_names:  # so that /bin/sh runs our code, and not bash
+        variables = {n: v for n, v in variables.items() if n.isascii()}
+        del variables[environments.MODULE], variables[b"odd.name-1"]
+    # cat is the script's interpreter, so that no shell of the user's comes between.
+    for start in ("", "bin/srun "):
+        (folder / "script").write_text(f"#!/usr/bin/env -S {start}cat /proc/self/environ --\n")
+        words = ["bin/sbatch", "--wait", "-o", "seen", "script"]
+        assert seen_by_job(cluster, folder, words, variables) == variables

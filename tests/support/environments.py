@@ -36,4 +36,4 @@ def harmful(folder):
 
 def parse(block):
     """What `env -0` printed."""
-    return dict(entry.split(b"=", 1) for entry in block.split(b"\0") if entry)
+    return dict(entry.split(b"=", 1) for entry in block.split(b"\0")[:-1])

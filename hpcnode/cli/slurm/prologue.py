@@ -4,7 +4,7 @@ import os
 import shlex
 import shutil
 
-from hpcnode.cli.slurm import values
+from hpcnode.cli.slurm import own_shell, values
 from hpcnode.cli.slurm.options import Given
 from hpcnode.cli.slurm.terms import Shape, appends
 from hpcnode.model import batch_logs
@@ -98,9 +98,7 @@ def variables(given: Given, shape: Shape, job: JobSpec) -> str:
         "SLURM_MEM_PER_CPU": task.memory_per_core and max(task.memory_per_core >> 20, 1),
         "SLURM_OPEN_MODE": "a" if appends(given) else None,
     }
-    # dash drops variables with odd names, such as the exported function `module`.
-    is_plain = task.clean_env or all(name.isidentifier() for name in os.environ)
-    lines = ["#!/bin/sh" if is_plain else "#!/bin/bash -p", "_s_id=$HPCNODE_JOB_ID"]
+    lines = ["#!" + " ".join(own_shell.words(task.env or ())), "_s_id=$HPCNODE_JOB_ID"]
     if task.sweep:
         parts = task.sweep.ranges()
         fixed["SLURM_ARRAY_TASK_COUNT"] = len(task.sweep)
@@ -174,6 +172,6 @@ def script(text: str) -> str:
     return (
         f"command -v -- {program} > /dev/null ||\n"
         f"    _s_fail 127 'execve(): '{program}': No such file or directory'\n"
-        f"printf %s {shlex.quote(text)} > {path} && chmod u+x {path} &&\n"
-        f'exec {shlex.join(interpreter)} {path} "$@"\n'
+        f"printf %s {shlex.quote(text)} > {path} && /bin/chmod u+x {path} || exit 1\n"
+        f'set -- {shlex.join(interpreter)} {path} "$@"\n{own_shell.give_way()}'
     )

@@ -6,7 +6,7 @@ import os
 import shlex
 import shutil
 
-from hpcnode.cli.slurm import complain, prologue, terms, values
+from hpcnode.cli.slurm import complain, own_shell, prologue, terms, values
 from hpcnode.cli.slurm.head import Head
 from hpcnode.cli.slurm.options import Given, Options, not_honoured
 from hpcnode.cli.slurm.variables import read_variables, warn_ignored
@@ -143,7 +143,7 @@ def _run_as_job(head: Head, given: Given, command: list[str]) -> int:
         options = [f"--{n}={v}" if v else f"--{n}" for n, v in given.items() if n in _FOR_THE_STEP]
         command = [*own_command(), "slurm", "srun", *options, "--", *command]
     task.warn_target = task.warn_target and "main"
-    task.script = portable(f"{code}exec {shlex.join(command)}\n")
+    task.script = portable(f"{code}set -- {shlex.join(command)}\n{own_shell.give_way()}")
     for warning in terms.warnings_for(given):
         complain("srun", warning, "warning")
     return run_attached(head, job, pty="pty" in given)

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from math import ceil
 
-from hpcnode.cli.slurm import complain, placing, terms, values
+from hpcnode.cli.slurm import complain, own_shell, placing, terms, values
 from hpcnode.cli.slurm.head import Head
 from hpcnode.cli.slurm.options import Given, not_honoured
 from hpcnode.client import steps
@@ -29,7 +29,7 @@ _LONGEST_LINE = 1 << 16
 _OWN_GPUS = """
 CUDA_VISIBLE_DEVICES=$(echo "$CUDA_VISIBLE_DEVICES," | cut -d, -f"$1")
 export ROCR_VISIBLE_DEVICES="$CUDA_VISIBLE_DEVICES" HIP_VISIBLE_DEVICES="$2"
-shift 2; exec "$@"
+shift 2
 """
 
 
@@ -165,7 +165,8 @@ class Step:
         if first + each > held:
             raise Refused(f"The job has too few GPUs on {rank.node} for {each} a task.")
         own = f"{first + 1}-{first + each}"
-        return ["/bin/sh", "-c", _OWN_GPUS, "srun", own, ",".join(map(str, range(each)))]
+        code = _OWN_GPUS + own_shell.give_way()
+        return [*own_shell.words(), "-c", code, "srun", own, ",".join(map(str, range(each)))]
 
     @cached_property
     def _held_gpus(self) -> int:
