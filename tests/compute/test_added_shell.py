@@ -104,3 +104,12 @@ def test_a_signal_to_an_attached_client_is_the_programs_to_handle(cluster, work,
 def test_exported_functions_pass_through_the_shell(cluster):
     said = cluster.out("job", "submit", "--wait", "cd . && bash -c module", env=WITH_FUNCTION)
     assert said.endswith("ran\n")
+
+
+def test_the_remote_shell_passes_functions_on_and_sits_a_signal_out(cluster, work):
+    other = '$(tail -n 1 "$CCP_MPI_HOSTFILE")'
+    command = f"$HYDRA_LAUNCHER_EXEC {other} 'bash -c module && ./saver > log'; exit $?"
+    job = cluster.submit("--nodes", 2, command, cwd=work, env=WITH_FUNCTION)
+    lines_of(work / "ready")
+    cluster.out("job", "signal", job, "USR1")
+    assert (cluster.wait(job)["exit_code"], cluster.out("job", "output", job)) == (7, "ran\n")
