@@ -23,7 +23,6 @@ from hpcnode.model.units import rough_size
 from hpcnode.wire.folders import rights_of
 from hpcnode.wire.node import Result
 
-_OWN_ENDS = (Cause.SUCCESS, Cause.EXIT_CODE, Cause.SIGNAL)
 _DUE_TO = {
     Cause.CANCELLED: "",
     Cause.TIME_LIMIT: " DUE TO TIME LIMIT",
@@ -63,13 +62,19 @@ class BatchLogHook:
         return json.encode(log).decode()
 
     async def after(self, note: str, result: Result) -> Result:
-        if result.cause not in _OWN_ENDS:
+        if not _ended_by_itself(result):
             log = json.decode(note, type=_Log)
             line = last_line(log.job_number, self._node, result)
             # `job view` still tells why, where the log or its owner cannot be found.
             with trio.move_on_after(_WRITE_SECONDS), suppress(OSError, KeyError, ValueError):
                 await trio.to_thread.run_sync(_append, log, line, abandon_on_cancel=True)
         return result
+
+
+def _ended_by_itself(result: Result) -> bool:
+    if result.cause is Cause.SIGNAL:
+        return not result.message  # The shepherd explains a signal that it sent.
+    return result.cause in (Cause.SUCCESS, Cause.EXIT_CODE)
 
 
 def last_line(job_number: int, node: str, result: Result) -> str:

@@ -47,6 +47,7 @@ class Attempt:
         self._cause = ""  # set where something other than the exit status decides
         self._cpu_seconds, self._meter = 0.0, memory.Meter(recipe.memory)
         self._warned_at: int | None = None  # on the wall clock, to compare with files
+        self._signals_sent: set[int] = set()
         self._job_deadline = order.job_deadline
         self._end_at = self._kill_at = self._warn_at = self._limit_at = inf
         self._sample_at = self.started + (0.05 if recipe.memory else 0.5)
@@ -161,6 +162,7 @@ class Attempt:
         self._begin_ending()
 
     def send_signal(self, number: int, to: str) -> None:
+        self._signals_sent.add(number)
         tree = self.tree()
         shells = {pid: AddedShell(pid, tree, number) for pid in self._started_here()}
         if to == "all":
@@ -294,6 +296,8 @@ class Attempt:
             self._meter.peak = max(self._meter.peak, self.recipe.memory)
             self._ran_out_of_memory()
         cause = self._cause or self._judge(exit_code, number)
+        if cause == "signal" and number and number in self._signals_sent:
+            self.message = self._explain_signal(number)
         if self._ranks and cause == "exit_code":
             streams = ((stdout, order.stdout), (stderr, order.stderr))
             paths = ((kept, path and os.path.join(order.workdir, path)) for kept, path in streams)
@@ -322,6 +326,12 @@ class Attempt:
             stderr,
             time.time(),
         )
+
+    def _explain_signal(self, number: int) -> str:
+        is_warning = self._warned_at is not None and number == self.recipe.warn_signal
+        why = "That was the warning of its time limit" if is_warning else "That was sent on request"
+        name = f"{number} ({signal.strsignal(number)})"
+        return f"It was ended by signal {name} on {self.footing.node}. {why}."
 
     def _judge(self, exit_code: int | None, number: int | None) -> str:
         is_success = number is None and exit_code in self.recipe.valid_exit_codes

@@ -88,6 +88,14 @@ def test_a_job_gets_the_users_variables_and_none_that_we_set_for_slurm(home):
     assert home.out(*words, env=env | {"LC_ALL": "C.UTF-8"}).endswith("C.UTF-8 unset\nran\n")
 
 
+def test_several_writers_to_one_file_lose_no_line(home):
+    words = ("job", "submit", "--wait", "--site", "iron")
+    mix = "echo a; echo b >> /dev/stdout; echo c"
+    assert home.out(*words, mix).endswith("a\nb\nc\n")
+    home.out(*words, "--stdout", "out", "--stage-out", "out", mix)
+    assert (home.work / "out").read_text() == "a\nb\nc\n"
+
+
 def test_a_cancelled_program_has_time_to_save_behind_our_shell(home, folder):
     folder.chmod(0o777)
     program = f"trap 'sleep 1; touch {folder}/saved; exit' TERM; touch {folder}/ready; sleep 600"

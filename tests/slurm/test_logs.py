@@ -37,6 +37,28 @@ def test_a_cancel_is_the_last_line_of_the_file_that_scontrol_names(shell):
     assert shell.read("out") == "bye"
 
 
+def test_a_script_that_dies_of_a_signal_of_ours_is_told_so(shell):
+    shell.submit("-o warned -t 1 --signal B:USR1@59 --wrap 'exec sleep 1000'")
+    job = shell.submit("-o sent --wrap 'touch began; exec sleep 1000'")
+    wait_until((shell.folder / "began").exists)
+    shell.out(f"scancel -b -s TERM {job}")
+    assert last_line(shell, "sent").endswith("That was sent on request.")
+    assert last_line(shell, "warned").endswith("That was the warning of its time limit.")
+
+
+@pytest.mark.slow
+def test_a_node_that_was_lost_says_so_when_it_is_back(make_cluster):
+    params = {"heartbeat_interval": "500ms", "node_lost_after": "3s"}
+    cluster = make_cluster({"params": params}, nodes={"ash": 1})
+    shell = Shell.on(cluster)
+    shell.submit(f"--no-requeue -o out {CHATTY}")
+    wait_until((shell.folder / "began").exists)
+    cluster.nodes["ash"].kill()
+    shell.wait_for("squeue -h -t all -o %t", "NF")
+    cluster.add_node("ash", 1)
+    assert last_line(shell, "out").endswith("DUE TO NODE FAILURE ***")
+
+
 def test_running_out_of_memory_is_told(shell):
     hog = "python3 -c 'import time; b = b\\\"x\\\" * (300 << 20); time.sleep(100)'"
     shell.run(f'sbatch -W -o out --mem 60 --wrap "{hog}"')

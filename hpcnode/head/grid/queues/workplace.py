@@ -43,7 +43,7 @@ if /usr/bin/time -f %M -o "$place/peak" env --default-signal=TERM true 2>/dev/nu
         env --default-signal=TERM sh "$place/task.sh")
 else
     sh "$place/task.sh"
-fi >"$place/stdout" 2>"$place/stderr" </dev/null
+fi >>"$place/stdout" 2>>"$place/stderr" </dev/null
 status=$?
 times >"$place/times"
 echo "$status $(date +%s.%N)" >"$place/ending" && mv "$place/ending" "$place/ended"
@@ -102,11 +102,9 @@ def task_script(
     else:
         words = [filled(word, r"(?<!\$)\{(index|item)\}") for word in command]
     bound = f'"$(command -v timeout)" --foreground -k 5 {limit:.3f}' if limit else ""
-    streams = [
-        f"{sign}{quote(filled(path))}"
-        for sign, path in (("<", spec.stdin), (">", spec.stdout), ("2>", spec.stderr))
-        if path
-    ]
+    # An output file is emptied and then appended to, since the task may add to it by name too.
+    forms = (("<{0}", spec.stdin), (">{0} >>{0}", spec.stdout), ("2>{0} 2>>{0}", spec.stderr))
+    streams = [form.format(quote(filled(path))) for form, path in forms if path]
     if spec.stdout and spec.stdout == spec.stderr:
         streams[-1] = "2>&1"
     # A job's own calls of Slurm need SLURM_CONF.
