@@ -130,6 +130,7 @@ def _run_as_job(head: Head, given: Given, command: list[str]) -> int:
     job = terms.job_for(given, shape, head)
     task = job.tasks[0]
     terms.set_environment(task, given)
+    job.extended = (job.extended or {}) | {"slurm.command": portable(command[0])}
     code = prologue.variables(given, shape, job)
     is_single = (shape.tasks or shape.per_node or 1) == 1 and not (
         shape.nodes and shape.nodes.high != 1
