@@ -12,7 +12,8 @@ from hpcnode.cli.slurm import complain, own_shell, placing, terms, values
 from hpcnode.cli.slurm.head import Head
 from hpcnode.cli.slurm.options import Given, not_honoured
 from hpcnode.client import steps
-from hpcnode.model import batch_logs
+from hpcnode.launcher import inherited
+from hpcnode.model import batch_logs, inheritance
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.text import portable, quoted
 from hpcnode.wire.requests import ViewJob
@@ -22,6 +23,7 @@ from hpcnode.wire.steps import StepSpec
 _OF_THE_NODE = re.compile(
     r"HPCNODE_|CCP_|HWLOC_(SYNTHETIC|THISSYSTEM)$|HYDRA_(HOST_FILE|LAUNCHER_EXEC)$|PWD$"
     r"|\w+_MCA_\w+_(default_hostfile|agent)$|(CUDA|ROCR|HIP)_VISIBLE_DEVICES$"
+    r"|I_MPI_HYDRA_(HOST_FILE|BOOTSTRAP_EXEC)$"
 )
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _LONGEST_LINE = 1 << 16
@@ -107,6 +109,7 @@ class Step:
         users = Counter(
             p for pair in zip(paths["output"], paths["error"], strict=True) for p in {*pair}
         )
+        limits, umask = inherited.own_limits(), inherited.own_umask()
         placed = []
         for number, rank in enumerate(self.ranks):
             spec = StepSpec(
@@ -115,6 +118,8 @@ class Step:
                 cwd=portable(folder),
                 stdin=portable(paths["input"][number]),
                 append=append,
+                limits=limits,
+                umask=umask,
                 cores=self._binding(rank),
             )
             for descriptor, name, stream in ((1, "output", "stdout"), (2, "error", "stderr")):
@@ -203,6 +208,8 @@ class Step:
         if not self._is_own:  # the caller's variables describe another machine
             env = {}
         env = {name: value for name, value in env.items() if not _OF_THE_NODE.match(name)}
+        here = (self._job_env.get("HPCNODE_NODE", ""), os.uname().nodename)
+        env = inheritance.for_step(env, here, self._job_env.get("HPCNODE_SCRATCH", ""))
         names = ",".join(name for name, _ in self._attempt.nodes)
         ours = {
             **dict.fromkeys(("JOB_ID", "JOBID"), self._job_id),
