@@ -3,12 +3,12 @@
 # before its first line. The shims and the one-file builds begin with a copy of the next part.
 
 # Save the environment as the kernel holds it, untouched by this shell. hpcnode puts it back.
-set +eu
+{ set +aeuvx; } 2>/dev/null # bash takes these from SHELLOPTS
 if [ "${_HPCNODE_SAVED%:*}" != $$ ]; then
     { _hpcnode_text=$(/usr/bin/base64 -w 120000); } 2>/dev/null </proc/self/environ
     if [ ${#_hpcnode_text} -gt 120000 ]; then # there may be no room for long values twice
-        unset $(LC_ALL=C /bin/sed -zn 's/^\([A-Za-z]\w*\)=.\{999\}.*/\1/p' /proc/$$/environ |
-            /usr/bin/tr '\0' ' ') _hpcnode_count
+        unset $(LC_ALL=C /bin/sed -Ezn '/^(LD_|\w*PATH=)/d; s/^([A-Za-z]\w*)=.{999}.*/\1/p' \
+            /proc/$$/environ | /usr/bin/tr '\0' ' ') _hpcnode_count
     fi
     _hpcnode_count=0
     for _hpcnode_part in $_hpcnode_text; do

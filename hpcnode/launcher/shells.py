@@ -22,16 +22,21 @@ _NOT_FATAL = (signal.SIGCONT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _SECONDS_TO_DIE = 0.25
 
 
-def choose(names: Collection[bytes], *, is_attached: bool = False) -> tuple[bytes, ...]:
-    """The words before a command string, given the names in its environment.
+def wants_bash(names: Collection[bytes], *, is_attached: bool = False) -> bool:
+    """Whether dash will not do for a command string with these names in its environment.
 
     dash drops names that it cannot use, such as the exported function `module`, and dies of a
     Ctrl-C that its program handles. bash does neither, but would change an exported SHELLOPTS.
     """
-    if not is_attached and all(n.isascii() and n.decode().isidentifier() for n in names):
-        return SH
-    is_sh_bash = os.path.basename(os.path.realpath(SH[0])) == b"bash"
-    return SH if is_sh_bash or b"SHELLOPTS" in names or not os.access(BASH[0], os.X_OK) else BASH
+    is_plain = all(name.isascii() and name.decode().isidentifier() for name in names)
+    return (is_attached or not is_plain) and b"SHELLOPTS" not in names
+
+
+def choose(names: Collection[bytes], *, is_attached: bool = False) -> tuple[bytes, ...]:
+    """The words before a command string on this machine."""
+    if wants_bash(names, is_attached=is_attached) and os.access(BASH[0], os.X_OK):
+        return SH if os.path.samefile(SH[0], BASH[0]) else BASH
+    return SH
 
 
 class AddedShell:

@@ -113,3 +113,12 @@ def test_the_remote_shell_passes_functions_on_and_sits_a_signal_out(cluster, wor
     lines_of(work / "ready")
     cluster.out("job", "signal", job, "USR1")
     assert (cluster.wait(job)["exit_code"], cluster.out("job", "output", job)) == (7, "ran\n")
+
+
+def test_the_shell_of_a_wrapped_batch_job_sits_a_signal_out(cluster, work):
+    words = ("slurm", "sbatch", "--parsable", "-o", "out")
+    wrap = "--wrap=bash -c module && ./saver > log"
+    job = int(cluster.out(*words, wrap, cwd=work, env=WITH_FUNCTION))
+    lines_of(work / "ready")
+    cluster.out("slurm", "scancel", "--batch", "--signal=USR1", job)
+    assert (cluster.wait(job)["exit_code"], (work / "out").read_text()) == (7, "ran\n")

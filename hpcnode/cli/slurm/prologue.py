@@ -164,6 +164,18 @@ def _path(pattern: str) -> str:
     return word
 
 
+def wrapped(command: str, job: JobSpec) -> str:
+    """For --wrap. It runs as any command string does, so its shell is not in a signal's way."""
+    from hpcnode.launcher import shells
+
+    names = [os.fsencode(name) for name in (*os.environ, *(job.tasks[0].env or ()))]
+    sh, bash = (b" ".join(words).decode() for words in (shells.SH, shells.BASH))
+    code = f"set -- {sh}\n"
+    if shells.wants_bash(names):
+        code += f"[ /bin/sh -ef /bin/bash ] || set -- {bash}\n"
+    return f'{code}set -- "$@" -- {shlex.quote(command)} slurm_script\n{own_shell.give_way()}'
+
+
 def script(text: str) -> str:
     """It takes the shell's place, so a signal for the batch shell reaches it."""
     interpreter = text.partition("\n")[0][2:].strip().split(None, 1)

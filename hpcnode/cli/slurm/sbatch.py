@@ -106,7 +106,11 @@ def _job(given: Given, script: str, operands: list[str], head: Head) -> JobSpec:
     _record_files(job, given, operands)
     # The arguments are part of the script, since a command may not start with an empty word.
     code = prologue.variables(given, shape, job) + prologue.streams(given)
-    task.script = portable(f"{code}set -- {shlex.join(operands[1:])}\n{prologue.script(script)}")
+    if "wrap" in given:
+        code += prologue.wrapped(given["wrap"], job)
+    else:
+        code += f"set -- {shlex.join(operands[1:])}\n{prologue.script(script)}"
+    task.script = portable(code)
     return job
 
 
