@@ -203,3 +203,9 @@ def test_intel_mpi_starts_a_rank_a_core_on_one_node_and_has_no_complaint(two_hos
         job = submit(two_hosts, [shutil.which(f"mpiexec.{mpi}"), program], cores=cores)
         assert ended(job).state == "Finished"
         assert (len(rows(job.output())), job.output("stderr")) == (cores, b"")
+
+
+@with_intel
+def test_a_batch_job_on_one_node_does_not_take_the_cluster_for_slurm(two_hosts, mpi, program):
+    said = Shell.on(two_hosts).batch("-N1 -n2", f"{shutil.which(f'mpiexec.{mpi}')} {program}")
+    assert [row[:3] for row in rows(said)] == [["0", "2", "3"], ["1", "2", "3"]]

@@ -52,9 +52,10 @@ export SLURM_CLUSTER_NAME="$CCP_CLUSTER_NAME"
 _s_folder() { [ -d "${1%/*}/" ] || [ "${1%/*}" = "$1" ] || mkdir -p -- "${1%/*}"; }
 _s_fail() { printf 'slurmstepd: error: %s\n' "$2" >&2; exit "$1"; }
 """
-# Seeing SLURM_*, both MPI launchers would look for Slurm's own daemons.
+# Seeing SLURM_*, the MPI launchers would look for Slurm's own daemons.
 _MPI = """
 export HYDRA_RMK="${HYDRA_RMK-user}" HYDRA_LAUNCHER="${HYDRA_LAUNCHER-fork}"
+export I_MPI_HYDRA_BOOTSTRAP="${I_MPI_HYDRA_BOOTSTRAP-fork}"
 export OMPI_MCA_ras="${OMPI_MCA_ras-^slurm}" OMPI_MCA_plm="${OMPI_MCA_plm-^slurm}"
 export PRTE_MCA_ras="${PRTE_MCA_ras-^slurm}" PRTE_MCA_plm="${PRTE_MCA_plm-^slurm}"
 """
