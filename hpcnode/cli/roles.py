@@ -168,7 +168,9 @@ async def _start_own_node(nursery: "trio.Nursery", running: "Head") -> Callable[
         return structs.replace(read_compute_config(None), state_dir=str(running.folder / "compute"))
 
     config = load()
-    token = await _token(running, approve=True, seconds=600)
+    # If it has joined before and needs the token, it was removed, which a restart must not undo.
+    is_new = not (running.folder / "compute" / "membership.json").exists()
+    token = await _token(running, approve=is_new, seconds=600)
     sender, reloads = trio.open_memory_channel[ComputeConfig | HpcnodeError](math.inf)
 
     async def serve(*, task_status: "trio.TaskStatus[None]" = trio.TASK_STATUS_IGNORED) -> None:

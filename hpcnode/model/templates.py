@@ -28,9 +28,8 @@ _MEMORIES = ("memory", "memory_per_core")
 _NO_DEFAULT = ("template", "command", "script", "sweep", "items", "depend", "kind", "style")
 _NOT_ON_NODE_TASKS = (
     *_SIZES,
-    *_MEMORIES,
     *("gpus", "required_nodes", "depend", "sweep", "retries", "checkpointable", "max_parallel"),
-    "max_checkpoints",
+    *("max_checkpoints", "memory_per_core"),
 )
 
 

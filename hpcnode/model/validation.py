@@ -14,7 +14,7 @@ from hpcnode.model.units import Span
 Spec = TypeVar("Spec", JobSpec, TaskSpec)
 
 _NOT_FOR_NODE_TASKS = (
-    *("cores", "nodes", "sockets", "memory", "gpus", "depend", "required_nodes"),
+    *("cores", "nodes", "sockets", "memory_per_core", "gpus", "depend", "required_nodes"),
     *("sweep", "items", "retries", "checkpointable"),
 )
 

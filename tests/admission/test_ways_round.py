@@ -1,5 +1,7 @@
 """No term and no later change takes a job past a template or the limit on a user's jobs."""
 
+import sys
+
 import pytest
 
 from hpcnode.model.errors import Refused
@@ -126,6 +128,15 @@ def test_a_release_task_does_not_double_the_time_limit(bench):
     with pytest.raises(Refused, match="at most 20m"):
         job.add_task("true", kind="node_release", runtime="1h")
     job.add_task("true", kind="node_release", runtime="20m")
+
+
+def test_a_node_task_is_held_to_the_limit_on_memory(bench):
+    bench.template('name = "Bound"\n[task_limits]\nmemory = { max = "50M" }')
+    job = bench.submit(template="Bound", hold=True)
+    greedy = [sys.executable, "-c", "import time; kept = b'x' * (300 << 20); time.sleep(600)"]
+    job.add_task(greedy, kind="node_prep", workdir=str(bench.live.work))
+    job.modify(hold=False)
+    assert job.wait(60).cause == "out_of_memory"
 
 
 def test_requeue_keeps_to_the_limit_on_a_users_jobs(bench):

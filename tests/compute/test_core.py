@@ -104,7 +104,7 @@ def test_unacknowledged_results_are_held_and_sent_again():
     core.receive(work(1, 2, 2), 0)
     core.finished(result(1, 0), 0)
     attend, effects = connect(core)
-    assert attend.held == [wire.Held(1, RangeSet.span(0, 2), 1, ONE)]
+    assert attend.held == [wire.Held(1, RangeSet.span(0, 2), 1, ONE, job=1, owner="u")]
     assert effects == [wire.Report(2, 0, [result(1, 0)])]
     assert core.receive(work(1, 2, 2), 0) == []
     assert core.receive(wire.Ack(2), 0) == [fx.Forget([result(1, 0)])]

@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from tests.faults.helpers import node, runs, submit
 from tests.support.live import gate, wait_until
 
@@ -32,6 +34,19 @@ def test_a_removed_node_needs_a_later_token_or_approval(make_cluster):
     remove_and_wipe(cluster, "ash")
     cluster.add_node("ash")
     assert node(cluster, "ash").state == "Ready"
+
+
+@pytest.mark.slow
+def test_a_restart_does_not_bring_back_the_heads_own_node_unapproved(make_cluster):
+    cluster = make_cluster()
+    cluster.head.stop()
+    cluster.head.argv.append("--compute")
+    client = cluster.start_head().connect()
+    [name] = wait_until(lambda: [each.name for each in client.nodes()], "its node")
+    cluster.wait_for_node(name, "Ready")
+    client.remove_nodes(name)
+    cluster.head.stop()
+    cluster.start_head().wait_for_node(name, "Pending")
 
 
 def test_a_sweep_leaves_a_paused_node_unless_it_has_no_other(make_cluster):
