@@ -166,15 +166,12 @@ class Attempt:
         tree = self.tree()
         shells = {pid: AddedShell(pid, tree, number) for pid in self._started_here()}
         if to == "all":
-            targets = tree
-        else:
-            named = {self._main} if to == "main" else set(self._steps)
-            named &= shells.keys()
-            targets = list(filter(None, map(processes.describe, named)))
-            for pid in named:  # a shell of ours stands for its programs
-                targets += shells[pid].shells[1:] + shells[pid].programs
-        spared = {process.pid for shell in shells.values() for process in shell.spared()}
-        processes.send_signal((p for p in targets if p.pid not in spared), number)
+            spared = {process for shell in shells.values() for process in shell.spared()}
+            processes.send_signal((p for p in tree if p not in spared), number)
+            return
+        for pid in shells.keys() & ([self._main] if to == "main" else self._steps):
+            targets = shells[pid].meant() or filter(None, [processes.describe(pid)])
+            processes.send_signal(targets, number)
 
     def signal_step(self, pid: int, number: int) -> None:
         """Signal a step's process group, as its client asks."""

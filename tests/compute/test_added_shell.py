@@ -48,6 +48,7 @@ def start(cluster, work, command, env=None):
     [
         ("cd . && ./saver > log", "all", None),
         ("cd . && ./saver > log", "main", WITH_FUNCTION),
+        ("./saver | sh -c 'cat; exit 7'", "main", None),
         ("(./saver; exit $?) > log & wait $!", "all", None),
     ],
 )
