@@ -56,10 +56,5 @@ def quoted(value: object, most: int = 80) -> str:
     return f"'{printable(text[:most])}{'...' if len(text) > most else ''}'"
 
 
-def split_outside_quotes(text: str, separator: str) -> list[str]:
-    """The parts that are not empty, with their quotes. A quote with no partner is plain text."""
-    return re.findall(rf"""(?:'[^']*'|"[^"]*"|[^{re.escape(separator)}])+""", text)
-
-
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

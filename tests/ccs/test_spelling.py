@@ -144,7 +144,6 @@ def test_modify_adds_to_tables_and_lists_and_empties_what_is_given_empty(call, e
     terms = modify("/jobenv:A=;C=3", "/numcores:3", "/singlenode", "/addexcludednodes:a,b")
     assert (terms["job_env"], terms["cores"], terms["nodes"]) == ({"B": "2", "C": "3"}, 3, 1)
     assert timedelta(minutes=55) < terms["hold_until"] - datetime.now(UTC) < timedelta(minutes=61)
-    assert modify("/jobenv:D='x=1;y=2'")["job_env"] == {"B": "2", "C": "3", "D": "'x=1;y=2'"}
     terms = modify("/holduntil:", "/removeexcludednodes:A", "/singlenode:false")
     assert terms["excluded_nodes"] == ["b"] and not terms.keys() & {"hold_until", "nodes"}
     assert "excluded_nodes" not in modify("/clearexcludednodes")

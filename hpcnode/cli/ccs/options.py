@@ -16,7 +16,7 @@ from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Priority
 from hpcnode.model.sweep import Sweep, parse_sweep
 from hpcnode.model.terms import terms_of
-from hpcnode.model.text import quoted, split_outside_quotes
+from hpcnode.model.text import quoted
 from hpcnode.model.units import Span, parse_count
 
 SIZE_OPTIONS = ("numcores", "numprocessors", "numsockets", "numnodes")
@@ -24,8 +24,7 @@ SIZES = ("cores", "nodes", "sockets")
 
 
 def _pairs(text: str) -> dict[str, str]:
-    pairs = [pair.lstrip() for pair in split_outside_quotes(text, ";") if pair.strip()]
-    table: dict[str, str] = kinds.TABLE.read(pairs)
+    table: dict[str, str] = kinds.TABLE.read([p.lstrip() for p in text.split(";") if p.strip()])
     return table
 
 

@@ -12,7 +12,7 @@ from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Priority, State
-from hpcnode.model.text import portable, quoted, split_outside_quotes
+from hpcnode.model.text import portable, quoted
 from hpcnode.model.units import Span, parse_count, parse_size, parse_span
 from hpcnode.wire.requests import ListJobs
 
@@ -34,6 +34,8 @@ _RECORDED = (
     "nodelist",
     "exclude",
 )
+# One entry of a list. Commas between a pair of quotes do not end it.
+_ENTRY = re.compile(r"""(?:'[^']*'|"[^"]*"|[^,])+""")
 _DEPENDENCIES = {
     "afterok": "after",
     "afterany": "after_end",
@@ -244,7 +246,7 @@ def _set_dependencies(job: JobSpec, text: str, head: Head) -> None:
 def _export_entries(given: Given) -> list[str]:
     """As in Slurm, quotes round a whole entry go, and those in a value are part of it."""
     entries = []
-    for entry in map(str.lstrip, split_outside_quotes(given.get("export", ""), ",")):
+    for entry in map(str.lstrip, _ENTRY.findall(given.get("export", ""))):
         if whole := re.fullmatch(r"""'([^']*)'|"([^"]*)["]""", entry):
             entry = whole[1] or whole[2] or ""
         entries.append(entry if "=" in entry else entry.rstrip())
