@@ -72,9 +72,9 @@ _NO_EQUIVALENT = {
 _COMMANDS = {
     "job submit": "sbatch qsub bsub condor-submit batch sub enqueue create start",
     "job list": "squeue qstat bjobs condor-q jobs queue ls ps history",
-    "job view": "info show describe inspect status stat get scontrol",
+    "job view": "info show describe inspect status stat stats get scontrol",
     "job output": "log logs cat tail peek bpeek stdout stderr attach",
-    "job cancel": "scancel qdel bkill condor-rm kill stop abort terminate",
+    "job cancel": "scancel qdel bkill condor-rm kill stop abort terminate rm remove del delete",
     "job modify": "qalter bmod alter update edit set",
     "job modify JOB --hold": "hold qhold bstop condor-hold",
     "job modify JOB --release": "release unhold qrls bresume condor-release",
@@ -160,6 +160,8 @@ def option_advice(word: str, known: Mapping[str, str]) -> str:
 
 def command_advice(word: str, known: Mapping[str, str], *, after: str = "") -> str:
     """For the first word of a command, or for the verb `after` that word. Empty if none fits."""
+    if word in known:
+        return _question([known[word]])
     meanings = _meanings(word, _COMMANDS)
     fitting = [ours for ours in meanings if not after or ours.split()[0] == after][:1]
     if fitting and word in _OF_SLURM:

@@ -150,6 +150,8 @@ def test_an_empty_value_does_not_stand_for_all(no_head, capsys, line):
         ("logs", "Did you mean job output?"),
         ("logout", "Did you mean login --forget?"),
         ("squeue", "Did you mean job list or slurm squeue?"),
+        ("rm 1", "Did you mean job cancel?"),
+        ("add 1 a", "Did you mean job add?"),
         ("job kill 1", "Did you mean job cancel?"),
         ("job release 1", "Did you mean job modify JOB --release?"),
         ("node drain n1", "Did you mean node pause?"),
