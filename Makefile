@@ -46,7 +46,8 @@ test-oldest: $(READY) $(OLD)/calls.so
 		$(BIN)/pytest -n 4 -m "not slow" \
 		tests/appliance/test_oldest.py tests/cli/test_jobs.py tests/client/test_api.py \
 		tests/faults/test_backup.py tests/faults/test_database.py tests/faults/test_full_disk.py \
-		tests/faults/test_earlier_releases.py tests/grid/test_usage.py tests/staging
+		tests/faults/test_earlier_releases.py tests/faults/test_quotas.py \
+		tests/grid/test_usage.py tests/staging
 
 FIRST ?= 0
 SEEDS ?= 2000

@@ -9,7 +9,7 @@ from hpcnode.cli.command import Args, Command, Option, term_options
 from hpcnode.client import submission, watching
 from hpcnode.client.cluster import InternalCluster
 from hpcnode.client.connection import FOR_EVER
-from hpcnode.client.jobs import STREAM
+from hpcnode.client.jobs import ATTEMPT, STREAM
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec
@@ -60,6 +60,23 @@ def finish(args: Args) -> int:
     return targets.act_on_each(args, _jobs(args), act, "Finished")
 
 
+def delete(args: Args) -> int:
+    if bool(args["mine"]) == bool(args.operands):
+        raise BadInput("Name either jobs or --mine.", f"For example: {args.declared.example}")
+    jobs = _jobs(args)
+    if args["mine"]:
+        with args.connect() as cluster:
+            ended = [state for state in State if state.has_ended]
+            own = cluster.jobs(owner=cluster.view().user, states=ended, limit=None)
+        jobs = [Instances(job.id) for job in own]
+
+    def act(cluster: InternalCluster, target: Instances) -> JobView:
+        return cluster.job(target.job).delete(record=bool(args["record"]))
+
+    done = "Deleted" if args["record"] else "Deleted the output and files of"
+    return targets.act_on_each(args, jobs, act, done, as_array=bool(args["mine"]))
+
+
 def modify(args: Args) -> int:
     terms = args.terms(JobSpec)
     clear = [find_term(JobSpec, key).name for key in args["clear"] or ()]
@@ -100,6 +117,8 @@ def wait(args: Args) -> int:
             is_delivered &= fetch.after_wait(cluster.connection, views[-1])
             if not args.json:
                 output.say(waiting.verdict(views[-1]))
+                if views[-1].output_note:
+                    output.note(views[-1].output_note)
     if args.json:
         output.print_json(views if len(views) > 1 else views[0])
     return int(any(view.state is not State.FINISHED for view in views) or not is_delivered)
@@ -118,13 +137,20 @@ def print_output(args: Args) -> None:
     target = targets.instances(args.operands[0])
     numbers = target.job, target.task, targets.one_index(target)
     with args.connect() as cluster:
-        read = watching.follow_output if args["follow"] else watching.read_output
-        pieces = read(cluster.connection, *numbers)
+        attempt = args["attempt"]
+        if args["follow"] and attempt:
+            pieces = watching.follow_attempt(cluster.connection, *numbers, attempt)
+        elif args["follow"]:
+            pieces = watching.follow_output(cluster.connection, *numbers)
+        else:
+            pieces = watching.read_output(cluster.connection, *numbers, attempt=attempt)
         if args.json:
             output.print_json_array(_as_json(pieces, args["stream"]))
             return
         written = waiting.write_output(pieces, only=args["stream"], label=bool(args["label"]))
-        if not written and output.is_terminal():
+        if not written and (note := cluster.job(target.job).view().output_note):
+            output.note(note)
+        elif not written and output.is_terminal():
             output.note("No output. What a task sends to a file is not kept by the head.")
 
 
@@ -163,6 +189,7 @@ COMMANDS = [
         options=[
             Option("follow", "Go on printing until it ends.", short="f"),
             Option("stream", "Print only this stream, on standard output.", STREAM),
+            Option("attempt", "Print this attempt of each task, and not the last.", ATTEMPT),
             Option("label", "Start each line with its task and index."),
         ],
         example="hpcnode job output 7 --follow\nhpcnode job output 7.1.20 --stream stderr",
@@ -174,6 +201,17 @@ COMMANDS = [
         operands="JOB...",
         options=CANCEL_OPTIONS,
         example="hpcnode job cancel 7 8",
+    ),
+    Command(
+        "job delete",
+        "Delete the kept output and staged files of ended jobs, fetched or not.",
+        delete,
+        operands="[JOB...]",
+        options=[
+            Option("mine", "All your ended jobs."),
+            Option("record", "Forget the jobs as well. Their usage is kept."),
+        ],
+        example="hpcnode job delete 7 8",
     ),
     Command(
         "job finish",

@@ -11,7 +11,13 @@ from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.states import Priority, State
 from hpcnode.model.text import quoted
-from hpcnode.model.units import format_duration, format_size, parse_duration, rough_duration
+from hpcnode.model.units import (
+    format_duration,
+    format_size,
+    parse_duration,
+    rough_duration,
+    rough_size,
+)
 from hpcnode.model.views import AttemptView, JobView, TaskView
 
 _LISTED = 1000
@@ -142,6 +148,8 @@ def view(args: Args) -> None:
             "Started": job.started_at,
             "Ended": job.ended_at,
             "Elapsed": elapsed(job),
+            "Output": f"{rough_size(job.output_bytes)} kept" if job.output_bytes else None,
+            "Note": job.output_note,
         }
     )
     review.print_comparisons(comparisons)

@@ -53,6 +53,8 @@ def act_on_each(
     targets: Sequence[Instances],
     act: Callable[[InternalCluster, Instances], JobView],
     done: str,
+    *,
+    as_array: bool = False,
 ) -> int:
     """One that is refused does not stop the rest. JSON is the job, or an array for several."""
     views = []
@@ -65,6 +67,7 @@ def act_on_each(
                 continue
             if not args.json:
                 output.say(f"{done} {label(target)}.")
-    if args.json and (views or len(targets) > 1):
-        output.print_json(views if len(targets) > 1 else views[0])
+    as_array = as_array or len(targets) > 1
+    if args.json and (views or as_array):
+        output.print_json(views if as_array else views[0])
     return int(len(views) < len(targets))

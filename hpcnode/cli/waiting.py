@@ -128,6 +128,7 @@ def write_output(pieces: Iterable[Output], *, only: str | None = None, label: bo
     """Write each stream to ours of that name, or `only` one to stdout. True if there was any."""
     ends: dict[watching.Stream, int] = {}
     open_line: dict[str, watching.Stream] = {}  # whose line is unfinished on each of our streams
+    has_explained = False
     for piece in pieces:
         if only and piece.stream != only:
             continue
@@ -135,10 +136,12 @@ def write_output(pieces: Iterable[Output], *, only: str | None = None, label: bo
         name = f"{piece.task_id}" + ("" if piece.index is None else f".{piece.index}")
         if piece.offset > ends.get(stream, piece.offset):
             gap = piece.offset - ends[stream]
-            output.note(
-                f"hpcnode: {gap:,} bytes of task {name}'s {piece.stream} were not kept. "
-                f"--{piece.stream} FILE keeps everything."
-            )
+            lost = f"hpcnode: {gap:,} bytes of task {name}'s {piece.stream} were not kept."
+            if not piece.gap_reason:
+                output.note(f"{lost} --{piece.stream} FILE keeps everything.")
+            else:
+                output.note(lost if has_explained else f"{lost} {piece.gap_reason}")
+                has_explained = True
         ends[stream] = piece.offset + len(piece.data)
         if len(ends) > 10_000:  # far more than run at once, so the oldest has ended
             del ends[next(iter(ends))]

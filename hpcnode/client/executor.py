@@ -171,6 +171,8 @@ class ClusterExecutor(Executor):
         ):
             has_gap |= piece.stream == "stdout" and piece.offset != len(streams["stdout"])
             streams[piece.stream] += piece.data
+            if piece.gap_reason and piece.stream == "stdout":
+                raise Refused(f"The result of job {view.id} was not kept.", piece.gap_reason)
         if has_gap:
             raise Refused(
                 f"The result of job {view.id} is larger than the cluster's output_limit.",

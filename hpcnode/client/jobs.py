@@ -20,6 +20,7 @@ from hpcnode.wire import requests
 from hpcnode.wire.requests import Accepted, Instances
 
 Word = str | bytes | int | float | PathLike[str]
+ATTEMPT = kinds.count(1)
 STREAM = kinds.choice(("stdout", "stderr"))
 _ANY_STATES = kinds.list_of("STATE,...", kinds.choice(State).read, ",")
 
@@ -42,6 +43,9 @@ class _Work:
     def _target(self) -> Instances:
         raise NotImplementedError
 
+    def _warn(self, warning: str) -> None:
+        raise NotImplementedError
+
     def _numbers(self) -> tuple[int, int | None, int | None]:
         target = self._target()
         if target.indices and len(target.indices) > 1:
@@ -61,11 +65,20 @@ class _Work:
         """Send a signal, such as "USR1", to all its processes."""
         self._connection.call(requests.SendSignal(self._target(), kinds.SIGNAL.read(signal)))
 
-    def output(self, stream: str = "stdout") -> bytes:
-        """What was kept of "stdout" or "stderr" so far, in order of task and index."""
+    def output(self, stream: str = "stdout", *, attempt: int | None = None) -> bytes:
+        """What was kept of "stdout" or "stderr" so far, in order of task and index.
+
+        It is that of each task's last attempt, or of the one numbered `attempt`, from 1.
+        """
         wanted = STREAM.read(stream)
-        pieces = watching.read_output(self._connection, *self._numbers())
-        return b"".join(piece.data for piece in pieces if piece.stream == wanted)
+        number = None if attempt is None else ATTEMPT.read(attempt)
+        kept = []
+        for piece in watching.read_output(self._connection, *self._numbers(), attempt=number):
+            if piece.stream == wanted:
+                kept.append(piece.data)
+                if piece.gap_reason:
+                    self._warn(f"Not all output was kept. {piece.gap_reason}")
+        return b"".join(kept)
 
     def follow(self) -> Iterator[Output]:
         """Pieces of both streams as they are written, from the start until it ends."""
@@ -92,6 +105,10 @@ class Job(_Work):
 
     def _target(self) -> Instances:
         return Instances(self.id)
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings[-1:]:
+            self.warnings.append(warning)
 
     def _accept(self, accepted: Accepted) -> Accepted:
         self._id_or_draft = accepted.job.id
@@ -139,6 +156,10 @@ class Job(_Work):
         """End the job as Finished, stopping whatever still runs."""
         request = requests.Cancel(self._target(), kinds.NAME.read(message), finish=True)
         return self._connection.call(request)
+
+    def delete(self, *, record: bool = False) -> JobView:
+        """Delete an ended job's kept output and staged files; with `record`, the job as well."""
+        return self._connection.call(requests.DeleteJob(self.id, bool(record)))
 
     def view(self) -> JobView:
         return self._connection.call(requests.ViewJob(self.id))
@@ -203,6 +224,9 @@ class Task(_Work):
 
     def _target(self) -> Instances:
         return Instances(self.job.id, self.id, self._indices)
+
+    def _warn(self, warning: str) -> None:
+        self.job._warn(warning)
 
     def instances(self, indices: int | str | Iterable[int]) -> "Task":
         """Only these indices of the sweep: 7, "1-9:2", a range or a list."""

@@ -98,11 +98,12 @@ def read_output(
     task: int | None = None,
     index: int | None = None,
     *,
+    attempt: int | None = None,
     with_running: bool = True,
     patience: float | None = None,
 ) -> Iterator[Output]:
-    """The last attempt of each ended instance, in order; then what running ones have written."""
-    request = requests.ReadOutput(job, task, index)
+    """Each instance's last ended attempt, or this one; then what running ones have written."""
+    request = requests.ReadOutput(job, task, index, attempt=attempt)
     while True:
         page = connection.call(request, patience=patience)
         yield from page.pieces
@@ -110,7 +111,8 @@ def read_output(
             break
         request = replace(request, cursor=page.cursor)
     if with_running:
-        yield from connection.call(requests.PeekOutput(job, task, index), patience=patience)
+        running = connection.call(requests.PeekOutput(job, task, index), patience=patience)
+        yield from (piece for piece in running if attempt in (None, piece.attempt))
 
 
 def follow_output(
@@ -147,8 +149,17 @@ def follow_output(
         pause = 0.1 if pieces else min(pause + 0.1, 0.5)
 
 
+def follow_attempt(
+    connection: Connection, job: int, task: int | None, index: int | None, attempt: int
+) -> Iterator[Output]:
+    """As `follow_output`, for the attempts of one number. Raises if none came about."""
+    pieces = follow_output(connection, job, task, index)
+    yield from (piece for piece in pieces if piece.attempt == attempt)
+    connection.call(requests.ReadOutput(job, task, index, attempt=attempt))
+
+
 def _unseen_part(piece: Output, seen: dict[Stream, int]) -> Iterator[Output]:
     skip = max(0, seen.get(stream_of(piece), 0) - piece.offset)
-    if skip < len(piece.data):
+    if skip < len(piece.data) or (piece.gap_reason and not skip):
         seen[stream_of(piece)] = piece.offset + len(piece.data)
         yield replace(piece, offset=piece.offset + skip, data=piece.data[skip:])

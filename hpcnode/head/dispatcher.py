@@ -78,13 +78,15 @@ class Dispatcher:
                 if key in head.state.replies:
                     data = head.state.replies[key][1]
                 else:
+                    if handler.frees and engine.fault:
+                        await engine.settled()  # It may be about to turn to its reserve.
                     if handler.writes:
-                        engine.check_writable()
+                        engine.check_writable(frees=handler.frees)
                     value = await self._guarded(handler, caller, request)
                     if isinstance(value, Then):
                         then, value = value, value.value
                     if handler.writes:
-                        engine.check_writable()
+                        engine.check_still_writable(frees=handler.frees)
                     data = framing.encode(value)
                     if key:
                         head.state.remember_reply(key, data)

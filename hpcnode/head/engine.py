@@ -1,9 +1,10 @@
 """Apply a batch, commit once, then speak. If a commit fails, go back to what is stored."""
 
 import logging
-import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 import trio
 
@@ -16,6 +17,7 @@ from hpcnode.head.grid.records import Transmit
 from hpcnode.head.quarantine import Quarantine
 from hpcnode.head.store import reads, writes
 from hpcnode.head.store.database import Database, StoreFailure
+from hpcnode.head.store.reserve import free_bytes
 from hpcnode.model.config import HeadConfig
 from hpcnode.model.errors import Refused
 
@@ -24,10 +26,15 @@ log = logging.getLogger(__name__)
 _PROBE_SECONDS = 0.5
 _LONGEST_PAUSE = 8.0
 _PROBE_BYTES = 256 << 10
+_FULL = "the disk is full"
 
 
 class RolledBack(Exception):
     """What was done since the last commit has been undone."""
+
+
+def _cannot_write(folder: Path, cause: str) -> str:
+    return f"The head cannot write to {folder}: {cause}."
 
 
 def _gathering_seconds(state: HeadState, spoke_to_sites_at: float) -> float:
@@ -46,14 +53,16 @@ class Engine:
     def __init__(self, database: Database, config: HeadConfig, stored: Stored) -> None:
         self.database = database
         self.config = config
-        self.fault = ""  # while set, nothing may change
+        self.fault = ""  # while set, nothing may change, but for the next
+        self.is_on_reserve = False  # the disk is full, and cancels and deletions are served
         self.faults: dict[str, str] = {}  # what needs an administrator, by who noticed it
         self.quarantine = Quarantine(self.faults)
         self.perform: Callable[[Effect], None] = lambda effect: None
         self.on_commit: list[Callable[[Changes, float], None]] = []  # and the seconds it took
-        self.on_reset: list[Callable[[], None]] = []  # the state has been replaced
+        self.on_reset: list[Callable[[], None]] = []  # peers must say again what went unheard
         self._clock = SteadyClock(stored)
         self._state = recovery.recover(config, stored, self._clock.now())
+        self._state.free_bytes = free_bytes(database.path.parent)
         self.quarantine.impose(self._state)
         self._clock.align(self._state)
         self._wake = trio.Event()
@@ -89,8 +98,18 @@ class Engine:
             self.faults[source] = fault
             log.error(fault)
 
-    def check_writable(self) -> None:
-        if self.fault:
+    @property
+    def is_read_only(self) -> bool:
+        return bool(self.fault) and not self.is_on_reserve
+
+    def check_writable(self, *, frees: bool = False) -> None:
+        """A change that `frees` is a cancel or a deletion."""
+        if self.is_on_reserve and not frees:
+            raise Refused(
+                f"{self.fault} Only cancels and deletions are accepted; running tasks go on.",
+                "Make room there, as `hpcnode job delete` does. Service resumes by itself.",
+            )
+        if self.is_read_only:
             raise Refused(
                 f"{self.fault} Nothing new is accepted meanwhile; running tasks go on.",
                 "Make room if its disk is full, or else see its log. Service resumes by itself.",
@@ -98,7 +117,7 @@ class Engine:
 
     async def settled(self, *, hurry: bool = True) -> None:
         """Wait until all that has been done so far is on disk."""
-        if self.fault:
+        if self.is_read_only:
             if self._writing:
                 await self._writing.done.wait()
                 raise RolledBack
@@ -124,7 +143,7 @@ class Engine:
                 continue
             self._writing = None
             commit.done.set()
-            if self._log_holds_secrets:
+            if self._log_holds_secrets and not self.is_on_reserve:
                 await self._empty_log()
             state = self.state
             gather_until = trio.current_time() + _gathering_seconds(state, self._spoke_to_sites_at)
@@ -139,11 +158,12 @@ class Engine:
         state = self.state
         if self._defect:
             raise self._defect
+        self._watch_disk(state)
         self._clock.align(state)
         batch = cycle.finish_batch(state)
         if batch.changes:
             began = time.monotonic()
-            await writes.commit(self.database, batch.changes)
+            await writes.commit(self.database, batch.changes, from_reserve=self.is_on_reserve)
             seconds = time.monotonic() - began
             self._log_holds_secrets |= batch.changes.erases_secrets
             if batch.changes.erases_secrets:
@@ -155,6 +175,37 @@ class Engine:
             if isinstance(effect, Transmit) and not isinstance(effect.message, Status):
                 self._spoke_to_sites_at = state.now
         cycle.committed(state, batch.changes)
+
+    def _watch_disk(self, state: HeadState) -> None:
+        """A disk counts as full a little early, before results would lose their output to it."""
+        reserve = self.database.reserve
+        if state.counters.job or self.is_on_reserve:  # Before, there is nothing to cancel.
+            reserve.fill()
+        free = free_bytes(self.database.path.parent)
+        if self.is_on_reserve and reserve.is_whole and free >= reserve.size // 2:
+            self.is_on_reserve = state.disk_is_full = False
+            self._resume()
+        elif not self.is_on_reserve and free < reserve.size // 4:
+            raise StoreFailure(_FULL)
+        state.free_bytes = 0 if self.is_on_reserve else free
+
+    def _turn_to_reserve(self) -> None:
+        self.is_on_reserve = self._state.disk_is_full = True
+        self._state.free_bytes, self._defect = 0, None
+        for listener in self.on_reset:
+            listener()
+
+    def _resume(self) -> None:
+        self.fault, self._defect, self._recovered_at = "", None, trio.current_time()
+        log.info("The head can write again.")
+        for listener in self.on_reset:
+            listener()
+
+    def check_still_writable(self, *, frees: bool) -> None:
+        """After a handler, which may have made its change as the disk became full."""
+        if self.is_on_reserve and not frees:
+            self.distrust(StoreFailure(_FULL))
+        self.check_writable(frees=frees)
 
     def distrust(self, error: Exception, *, may_recur: bool = False) -> None:
         """A handler broke off midway, so memory may be inconsistent and must not be stored.
@@ -172,11 +223,11 @@ class Engine:
             pass  # Tried again after the next batch.
 
     async def _roll_back(self, commit: _Commit, error: Exception) -> None:
-        folder = self.database.path.parent
+        folder, is_full = self.database.path.parent, False
+        was_on_reserve, self.is_on_reserve = self.is_on_reserve, False
         if isinstance(error, StoreFailure):
-            is_full = shutil.disk_usage(folder).free < _PROBE_BYTES or "full" in str(error)
-            cause = "the disk is full" if is_full else error
-            self.fault = f"The head cannot write to {folder}: {cause}."
+            is_full = was_on_reserve or free_bytes(folder) < _PROBE_BYTES or "full" in str(error)
+            self.fault = _cannot_write(folder, _FULL if is_full else str(error))
             log.error(self.fault)
         else:
             self.fault = "The head met a fault of its own, and is going back to its last commit."
@@ -185,30 +236,39 @@ class Engine:
         is_over = error is self._defect and not self._may_recur
         if not (is_over or isinstance(error, StoreFailure)):
             is_over = self.quarantine.blame(self.state, error)
+        if is_full and not was_on_reserve:
+            self._turn_to_reserve()
         for waiting in (commit, self._next):
             waiting.failed = True
             waiting.done.set()
         self._next, self._writing = _Commit(), None
+        if self.is_on_reserve:
+            with suppress(StoreFailure, OSError):
+                await self.database.trim_log()
+            return
         # A batch may need more room than the probe, and then fails again as soon as it returns.
         is_relapse = not is_over and trio.current_time() - self._recovered_at < _LONGEST_PAUSE
         self._pause = min(2 * self._pause, _LONGEST_PAUSE) if is_relapse else _PROBE_SECONDS
-        while True:
+        await trio.sleep(self._pause)
+        while not (is_full or await self._can_write()):
             await trio.sleep(self._pause)
-            try:
-                await self.database.empty_log()
-            except StoreFailure:
-                pass  # It needs room itself; the probe decides.
-            try:
-                await writes.probe(self.database, _PROBE_BYTES)
-                break
-            except StoreFailure:
-                continue
+            is_full = free_bytes(folder) < _PROBE_BYTES
         # Once more, so that the nodes' time to reconnect starts now.
         await self._reload()
-        self.fault, self._defect, self._recovered_at = "", None, trio.current_time()
-        log.info("The head can write again.")
-        for listener in self.on_reset:
-            listener()
+        if is_full:
+            self.fault, self._recovered_at = _cannot_write(folder, _FULL), trio.current_time()
+            self._turn_to_reserve()
+        else:
+            self._resume()
+
+    async def _can_write(self) -> bool:
+        with suppress(StoreFailure):  # It needs room itself; the probe decides.
+            await self.database.empty_log()
+        try:
+            await writes.probe(self.database, _PROBE_BYTES)
+        except StoreFailure:
+            return False
+        return True
 
     async def _reload(self) -> None:
         while True:
@@ -221,5 +281,6 @@ class Engine:
         sessions = self._state.sessions
         self._state = recovery.recover(self.config, stored, self._clock.now())
         self._state.sessions = sessions
+        self._state.free_bytes = free_bytes(self.database.path.parent)
         self.quarantine.impose(self._state)
         self._clock.align(self._state)

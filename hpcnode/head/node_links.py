@@ -11,7 +11,7 @@ import trio
 from msgspec import msgpack
 
 from hpcnode.head import figures
-from hpcnode.head.core import nodes, results
+from hpcnode.head.core import nodes, results, storage
 from hpcnode.head.engine import Engine
 from hpcnode.model.errors import NotFound, Refused
 from hpcnode.wire import framing
@@ -137,7 +137,7 @@ class NodeLinks:
             session.send(_PONG)
         state = engine.state
         node = state.nodes.get(session.name)
-        if engine.fault or not (node and node.connected and node.session == session.number):
+        if engine.is_read_only or not (node and node.connected and node.session == session.number):
             return
         node.last_seen = state.now
         try:
@@ -145,6 +145,8 @@ class NodeLinks:
                 if figures.drop_absurd(message) and not session.was_absurd:
                     session.was_absurd = True
                     log.warning(f"Node {node.name} reports impossible figures; they count as 0.")
+                if state.disk_is_full:
+                    message = storage.only_of_cancelled(node, message)
                 results.on_report(state, node, engine.quarantine.screen(node, message))
             else:
                 nodes.heartbeat(state, node, message)

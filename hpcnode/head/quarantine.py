@@ -20,7 +20,6 @@ from hpcnode.wire import node as wire
 log = logging.getLogger(__name__)
 
 _RECURS_WITHIN_SECONDS = 3600.0
-_NO_SEQUENCE = 0  # No report has it, so its acknowledgement releases nothing.
 
 
 def _in_hand(error: Exception) -> Iterator[int | str]:
@@ -107,7 +106,7 @@ class Quarantine:
         for result in report.results:
             job = job_of(result.lease)
             if job in self._aside:
-                sequence = _NO_SEQUENCE
+                sequence = wire.NO_SEQUENCE
             elif job in self._written_off and node.leases[result.lease].job.record.ending:
                 returned.append((result.lease, RangeSet.of([result.position])))
             else:

@@ -47,6 +47,7 @@ class Head:
         self.sites = Sites(self)
         self.addresses: list[str] = []  # as tokens give them
         self.purging: set[int] = set()
+        self.may_have_unused_origins = False
         self.faults = engine.faults
         self._waiters: dict[int | None, set[trio.Event]] = {}
         self._loading: list[set[int]] = []
@@ -113,6 +114,8 @@ class Head:
                 event.set()
             for changed in self._loading:
                 changed.add(row[0])
+        for changed in self._loading:
+            changed.update(changes.forgotten)
         for event in self._waiters.pop(None, ()) if changes.jobs else ():
             event.set()
 
@@ -170,8 +173,8 @@ class Head:
         if 0 < job_id <= self.state.counters.job:
             return NotFound(
                 f"Job {job_id} is no longer kept.",
-                "`keep_ended_jobs` sets how long ended jobs are. A restore drops those that "
-                "were made after its backup.",
+                "`keep_ended_jobs` sets how long ended jobs are, unless they are deleted. "
+                "A restore drops those that were made after its backup.",
             )
         return NotFound(f"There is no job {job_id}.", "See `hpcnode job list`.")
 

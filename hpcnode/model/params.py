@@ -60,6 +60,10 @@ class Params(Struct, frozen=True, kw_only=True):
         "How long certificates last. They renew at half of it.")] = 365 * DAY
     login_lifetime: A[float, Term(k.DURATION, "How long a cached login lasts.")] = 90 * DAY
     file_quota: A[int, Term(k.SIZE, "Staged files that the head stores for one user.")] = 100 << 30
+    output_quota: A[int, Term(k.SIZE,
+        "Output that the head keeps for one user, if its disk allows.")] = 20 << 30
+    record_quota: A[int, Term(k.SIZE,
+        "One user's jobs, scripts, environments and attempts, likewise.")] = 20 << 30
 
     def __post_init__(self) -> None:
         for name, least in _LEAST_SECONDS.items():

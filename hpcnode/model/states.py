@@ -79,6 +79,7 @@ class Wait(StrEnum):
     ACTIVATION = "activation"
     OTHER_SITE = "other_site"
     SET_ASIDE = "set_aside"
+    STORAGE = "storage"  # room on the head, or in its owner's quota
 
 
 class TaskKind(StrEnum):

@@ -42,6 +42,8 @@ class JobView(Struct, kw_only=True):
     usage: Usage
     memory_bytes: int | None = None  # the largest limit of any task, on each of its nodes
     gpus: int = 0  # likewise
+    output_bytes: int = 0  # kept on the head
+    output_note: str = ""  # why output is missing, if a quota cut it or it was deleted
     waits_for: Wait | None = None  # while it is Queued
 
 
@@ -164,3 +166,4 @@ class Output(Struct, kw_only=True):
     stream: str  # "stdout" or "stderr"
     offset: int
     data: bytes
+    gap_reason: str = ""  # why bytes before it are missing, if `output_limit` is not the cause

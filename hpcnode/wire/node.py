@@ -110,6 +110,7 @@ class Stream(Struct, array_like=True, gc=False):
     head: bytes
     tail: bytes = b""
     size: int = 0  # of all that was written
+    cut_by: str = ""  # the limit for which a head dropped more of it
 
 
 class Result(Struct, array_like=True, gc=False):
@@ -125,6 +126,9 @@ class Result(Struct, array_like=True, gc=False):
     message: str = ""  # a sentence, where cause and exit code do not say it all
     stdout: Stream | None = None
     stderr: Stream | None = None
+
+
+NO_SEQUENCE = 0  # No report has it, so its acknowledgement releases nothing.
 
 
 class Report(Message):

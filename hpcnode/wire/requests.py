@@ -1,12 +1,12 @@
 """Requests about jobs, nodes and settings. A class's name is its name on the wire."""
 
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 from msgspec import Raw, Struct
 
 from hpcnode.model import views
-from hpcnode.model.protocols import protocol_needed
+from hpcnode.model.protocols import Since, protocol_needed
 from hpcnode.model.specs import JobSpec, Origin, TaskList
 from hpcnode.model.states import State
 from hpcnode.model.sweep import Sweep
@@ -80,6 +80,13 @@ class Cancel(Request[views.JobView]):
     force: bool = False  # no grace period and no node release task
     graceful: bool = False  # running tasks may end by themselves
     finish: bool = False  # end as Finished
+
+
+class DeleteJob(Request[views.JobView]):
+    """Delete an ended job's output and staged files, and `with_record` the job as well."""
+
+    job: int
+    with_record: bool = False
 
 
 class Requeue(Request[Accepted]):
@@ -173,6 +180,7 @@ class ReadOutput(Request[OutputPage]):
     index: int | None = None
     as_ended: bool = False
     cursor: list[int] = []
+    attempt: Annotated[int | None, Since(2)] = None  # only the attempts of this number
 
 
 class PeekOutput(Request[list[views.Output]]):

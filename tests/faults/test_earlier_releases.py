@@ -2,7 +2,9 @@
 
 import shutil
 import socket
+import sqlite3
 import tarfile
+from contextlib import closing
 
 import pytest
 
@@ -53,3 +55,9 @@ def test_the_state_of_an_earlier_release_opens_and_its_work_goes_on(make_cluster
     assert (running.wait().state, running.task(1).view().attempts) == ("Finished", 2)
     assert (queued.wait().state, queued.output()) == ("Finished", b"sesame a\n")
     assert (staged.wait().state, staged.output()) == ("Finished", b"staged\n")
+
+    sweep.delete()
+    finished.delete(record=True)
+    assert (sweep.output(), client.jobs()[0].name) == (b"", "sweep")
+    with closing(sqlite3.connect(f"file:{state}/head.db?mode=ro", uri=True)) as database:
+        assert database.execute("PRAGMA auto_vacuum").fetchall() == [(2,)], "it cannot shrink"

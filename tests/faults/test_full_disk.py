@@ -1,3 +1,4 @@
+import os
 import shutil
 import signal
 
@@ -5,16 +6,16 @@ import pytest
 
 from hpcnode.model.errors import Refused
 from tests.faults.helpers import QUICK, faults, node, release, runs, start_gated, submit
-from tests.support.live import wait_until
+from tests.support.live import is_alive, wait_until
 from tests.support.needs import needs_root
 
 pytestmark = needs_root
 
 
-def move_onto(small_disk, daemon, folder):
+def move_onto(small_disk, daemon, folder, size="4m"):
     daemon.stop()
     folder.rename(aside := folder.with_name("aside"))
-    disk = small_disk(folder)
+    disk = small_disk(folder, size)
     shutil.copytree(aside, folder, dirs_exist_ok=True)
     return disk
 
@@ -64,6 +65,60 @@ def test_a_head_with_a_full_disk_refuses_work_loses_none_and_resumes(
     assert {job.wait().state for job in (goes_on, *accepted)} == {"Finished"}
     assert [runs(cluster, name) for name in ("first", "second", "late")] == [1, 1, len(accepted)]
     assert len(cluster.connect().jobs()) == len(accepted) + 3
+
+
+@pytest.mark.parametrize(
+    "restart", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["running", "killed"]
+)
+def test_cancels_and_deletions_work_on_a_disk_with_no_free_byte(small_disk, make_cluster, restart):
+    cluster = make_cluster({"params": QUICK})
+    disk = move_onto(small_disk, cluster.head, cluster.folder / "head", "200m")
+    cluster.start_head().add_node("ash", 4)
+    # It has more to delete than the reserve holds.
+    large = submit(cluster, "head -c 1M /dev/urandom", sweep="1-30")
+    assert large.wait().output_bytes == 30 << 20
+    (cluster.work / "in").mkdir()
+    for number in range(200):
+        (cluster.work / f"in/{number}").write_bytes(os.urandom(100_000))
+    staged = cluster.submit("--hold", "--stage-in", "in", "true")
+    running = submit(cluster, "echo $$ > pid.new; mv pid.new pid; exec sleep 1000")
+    ends_meanwhile = start_gated(cluster, "first", "echo kept; touch first.done")
+    wait_until((cluster.work / "pid").exists)
+
+    def fill():
+        disk.fill()
+        submit_until_refused(cluster)
+        disk.fill()  # Again, with whatever the head has given back.
+        assert shutil.disk_usage(disk.path).free == 0
+
+    if restart:
+        cluster.head.kill()
+        disk.fill()
+        cluster.start_head()
+    fill()
+    release(cluster, "first")
+    wait_until((cluster.work / "first.done").exists)
+    cluster.out("job", "cancel", running.id)
+    assert running.wait(60).state == "Cancelled"
+    assert not is_alive(int((cluster.work / "pid").read_text()))
+    fill()
+    cluster.out("job", "cancel", staged)
+    fill()
+    cluster.out("job", "delete", "--record", staged)
+    assert shutil.disk_usage(disk.path).free > 15 << 20
+    assert (ends_meanwhile.wait(60).state, ends_meanwhile.output()) == ("Finished", b"kept\n")
+
+    fill()
+    cluster.out("job", "delete", large.id)
+    assert shutil.disk_usage(disk.path).free > 25 << 20
+    wait_until(lambda: not faults(cluster), "the fault to clear")
+    assert cluster.out("job", "submit", "--wait", "echo", "hi") == "hi\n"
+    cluster.head.kill()
+    client = cluster.start_head().connect()
+    assert (client.job(running.id).view().state, client.job(large.id).output()) == (
+        "Cancelled",
+        b"",
+    )
 
 
 @pytest.mark.slow

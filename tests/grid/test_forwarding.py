@@ -98,6 +98,20 @@ def test_tasks_attempts_and_output_of_a_sweep_are_seen_at_home_and_it_can_be_req
     ]
 
 
+def test_each_attempts_output_comes_home_and_so_does_the_reason_for_a_cut(home, far):
+    command = "echo try $HPCNODE_ATTEMPT; seq 5000; [ $HPCNODE_ATTEMPT = 2 ]"
+    far.out("cluscfg", "setparams", "output_quota=1")
+    try:
+        cut = home.run("job", "submit", "--wait", "--site", "far", "seq 5000")
+    finally:
+        far.out("cluscfg", "setparams", "output_quota=")
+    assert (cut.returncode, cut.stdout) == (0, "") and "output_quota at far" in cut.stderr
+    job = home.submit("--site", "far", "--retries", "1", command)
+    assert home.wait(job)["state"] == "Finished"
+    assert home.out("job", "output", job, "--attempt", "1").startswith("try 1\n1\n")
+    assert home.out("job", "output", job).startswith("try 2\n1\n")
+
+
 def test_a_running_job_is_watched_listed_and_cancelled_from_home(home, far, closed):
     job = start(home, f"echo so far; {gate(closed())}", site="far")
     assert until(home, job, "Running").counts["Running"] == 1

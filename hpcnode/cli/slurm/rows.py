@@ -83,6 +83,7 @@ _WAITS = {
     Wait.NODES_NOT_READY: "ReqNodeNotAvail",
     Wait.TOO_LARGE: "PartitionConfig",
     Wait.ACTIVATION: "Prolog",
+    Wait.STORAGE: "AssociationResourceLimit",
     Wait.OTHER_SITE: "FedJobLock",
     Wait.SET_ASIDE: "SystemFailure",
 }

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, msgpack, structs
 
 from hpcnode.head.callers import Caller, Credential
-from hpcnode.head.core import lifecycle
+from hpcnode.head.core import lifecycle, storage
 from hpcnode.head.core.entities import Job
 from hpcnode.head.core.records import Ending, JobRecord
 from hpcnode.head.core.state import HeadState
@@ -71,6 +71,7 @@ def keep(head: "Head", record: JobRecord, caller: Caller, secrets: dict[str, str
     if credential and not old.login:
         new.login = head.sealer.seal(f"login of job {record.id}", msgpack.encode(credential))
     if new != old:
+        storage.charge(head.state, record, records=len(new.secrets) - len(old.secrets))
         head.state.put("sealed", str(record.id), msgpack.encode(new))
 
 

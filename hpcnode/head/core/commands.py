@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import structs
 
-from hpcnode.head.core import accounts, demands, lifecycle, pools, tasks
+from hpcnode.head.core import accounts, demands, lifecycle, pools, storage, tasks
 from hpcnode.head.core.entities import Job, Task
 from hpcnode.head.core.records import Ending, JobRecord
 from hpcnode.head.core.state import HeadState
@@ -20,10 +20,12 @@ from hpcnode.policy.demands import need_of_task
 from hpcnode.policy.planner import check_fits, may_extend
 from hpcnode.policy.types import Need
 from hpcnode.wire import node as wire
+from hpcnode.wire.framing import encode
 from hpcnode.wire.requests import Cancel, Instances, SendSignal
 
 Parents = Mapping[int, JobRecord]  # the jobs named by `after` and its like
 
+_SHORT_TERMS_BYTES = 1024
 _CHANGEABLE_WHILE_RUNNING = frozenset(
     {"name", "project", "comment", "priority", "runtime", "run_until_canceled", "extended"}
     | {"progress", "progress_message", "excluded_nodes", "fail_on_task_failure"}
@@ -50,6 +52,8 @@ def create(
     is_local_name = "@" in owner and not is_guest
     if is_local_name:
         accounts.refuse_namesake(state, owner)
+    size = storage.size_of_job(state, spec, origin)
+    storage.check_room(state, owner, size)
     record = JobRecord(
         id=state.counters.job + 1,
         owner=owner,
@@ -62,6 +66,7 @@ def create(
     if submit:
         _check_runnable(state, record, spec.tasks, parents)
     state.counters.job += 1
+    storage.charge(state, record, records=size)
     job = Job(record, demands.build(record, ()))
     lifecycle.enter(state, job)
     tasks.add(state, job, spec.tasks, state.share_origin(origin))
@@ -162,6 +167,9 @@ def add_tasks(state: HeadState, job: Job, specs: list[TaskSpec], origin: Origin)
         check_task_set([*(task.spec for task in job.tasks), *specs])
     if record.state is not State.NOT_SUBMITTED:
         _check_fits(state, record, specs, job.needs)
+    size = storage.size_of_tasks(state, specs, origin)
+    storage.check_room(state, record.owner, size)
+    storage.charge(state, record, records=size)
     record.title = record.title or _title(specs)
     added = tasks.add(state, job, specs, state.share_origin(origin))
     _queue_growth_last(state, job)
@@ -198,9 +206,18 @@ def submit(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
     check_unsubmitted(job)
     terms = structs.replace(spec, tasks=[])
     _check_runnable(state, structs.replace(record, spec=terms), spec.tasks, parents)
+    _charge_for(state, record, terms)
     record.spec = terms
     tasks.replace_specs(state, job, spec.tasks)
     _queue(state, job, parents)
+
+
+def _charge_for(state: HeadState, record: JobRecord, terms: JobSpec) -> None:
+    """Short terms pass in any case, so that a job can still be held or report its progress."""
+    size = storage.growth(record, terms)
+    if len(encode(terms)) > _SHORT_TERMS_BYTES:
+        storage.check_room(state, record.owner, size)
+    storage.charge(state, record, records=size)
 
 
 def modify(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
@@ -219,6 +236,7 @@ def modify(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
     if record.state is not State.NOT_SUBMITTED:
         specs = [task.spec for task in job.tasks] if spec.immediate else []
         _check_fits(state, proposed, specs, job.needs)
+    _charge_for(state, record, spec)
     if record.state is State.QUEUED:
         lifecycle.withdraw(state, job)
     record.spec, job.stale_demand = spec, True

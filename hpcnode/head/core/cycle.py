@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from hpcnode.head.core import demands, lifecycle, nodes, pools, reservations, restores
+from hpcnode.head.core import demands, lifecycle, nodes, pools, reservations, restores, storage
 from hpcnode.head.core.records import Changes, Reservation
-from hpcnode.head.core.state import REPLY_MEMORY_SECONDS, Effect, HeadState
+from hpcnode.head.core.state import MOST_REPLIES, REPLY_MEMORY_SECONDS, Effect, HeadState
 from hpcnode.head.grid import batch as grid
 from hpcnode.model.states import State
 from hpcnode.policy.planner import plan
@@ -23,7 +23,7 @@ class Batch:
 def next_wake(state: HeadState) -> float:
     """When a batch is due even if nothing happens."""
     moment = min(state.ticked_at + nodes.tick_interval(state), state.grid.wake_at)
-    if state.replan:
+    if state.replan and not state.disk_is_full:
         moment = min(moment, max(state.plan_from, state.now + 0.05))
     return min(moment, state.timers.earliest)
 
@@ -32,12 +32,13 @@ def finish_batch(state: HeadState) -> Batch:
     if state.now >= state.ticked_at + nodes.tick_interval(state):
         nodes.watch(state)
         _forget_replies(state)
+        storage.wake_waiting(state)
         restores.forget_old(state)
     for job_id in state.timers.take_due(state.now):
         state.touch(state.jobs[job_id])
     advance_touched(state)
     for _ in range(_PASSES):
-        if not state.replan or state.now < state.plan_from:
+        if not state.replan or state.now < state.plan_from or state.disk_is_full:
             break
         _plan(state)
     grid.decide(state)
@@ -103,7 +104,7 @@ def _displace_if_stuck(state: HeadState, job_id: int) -> None:
 def _forget_replies(state: HeadState) -> None:
     old: list[str] = []
     for key, (at, _) in state.replies.items():
-        if at > state.now - REPLY_MEMORY_SECONDS and len(state.replies) - len(old) <= 50_000:
+        if at > state.now - REPLY_MEMORY_SECONDS and len(state.replies) - len(old) <= MOST_REPLIES:
             break
         old.append(key)
     for key in old:
@@ -135,6 +136,8 @@ def _take_changes(state: HeadState) -> Changes:
     for name in state.changed_nodes:
         node = state.nodes.get(name)
         items.append(("node", name, encode(node.record) if node else None))
+    items += [("storage", owner, encode(sums)) for owner, sums in state.changed_storage.items()]
+    state.changed_storage = {}
     if changes:
         state.counters.now = state.now
         items.append(("counters", "", encode(state.counters)))

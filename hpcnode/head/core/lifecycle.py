@@ -8,6 +8,7 @@ from hpcnode.head.core import (
     pools,
     reservations,
     startup_failures,
+    storage,
     tasks,
 )
 from hpcnode.head.core.entities import Job, Run, Task
@@ -283,12 +284,17 @@ def _advance_queued(state: HeadState, job: Job) -> None:
     if record.held_until is not None and record.held_until <= state.now:
         record.held_until = None
     is_free = not (spec.hold or record.waits_for or record.held_until or record.away)
+    is_free = is_free and not storage.must_wait(state, job)
     is_free = is_free and series.site_for(state, job) in ("local", "any")
     is_free = is_free and not far_apps.must_leave(state, spec)
     if job.run:
         job.demand.wants = ()
         is_unfit = any(state.nodes[name].is_unfit for name in job.run.holding.allocation)
-        if is_unfit or draining.paused_nodes(state, job, job.run):
+        if (
+            is_unfit
+            or draining.paused_nodes(state, job, job.run)
+            or job.id in state.over_quota.get(record.owner, ())
+        ):
             withdraw(state, job)
         elif is_free and not job.run.question:
             ask_activation(state, job)

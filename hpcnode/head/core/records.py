@@ -67,6 +67,19 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     def is_guest(self) -> bool:
         return "@" in self.owner and not self.is_local_name
 
+    record_bytes: int = 0  # charged to its owner, as are the next two
+    output_bytes: int = 0
+    end_bytes: int = 0  # output that was kept past the quota
+    output_note: str = ""  # why output is missing
+
+
+class StoredBytes(Struct, array_like=True):
+    """The sums over one user's jobs."""
+
+    records: int = 0
+    output: int = 0
+    ends: int = 0
+
 
 class Setbacks(Struct, omit_defaults=True):
     """Kept only for tasks that have had an attempt end badly."""
@@ -222,6 +235,7 @@ class Changes:
     # whether it begins or ends, node, account, owner, job, when on the wall clock
     tenancies: list[tuple[bool, str, str, str, int, float]] = field(default_factory=list)
     replies: list[tuple[str, float, bytes]] = field(default_factory=list)
+    forgotten: list[int] = field(default_factory=list)  # jobs
     erases_secrets: bool = False
 
     def __bool__(self) -> bool:

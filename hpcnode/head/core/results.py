@@ -2,7 +2,15 @@
 
 import signal
 
-from hpcnode.head.core import accounts, demands, pools, reservations, startup_failures, tasks
+from hpcnode.head.core import (
+    accounts,
+    demands,
+    pools,
+    reservations,
+    startup_failures,
+    storage,
+    tasks,
+)
 from hpcnode.head.core.entities import Job, Node, Pool, Task
 from hpcnode.head.core.records import Attempt, Ending, LeaseRecord
 from hpcnode.head.core.state import HeadState
@@ -12,7 +20,6 @@ from hpcnode.model.states import Cause, State, TaskKind
 from hpcnode.model.text import plural
 from hpcnode.model.units import format_duration
 from hpcnode.wire import node as wire
-from hpcnode.wire.framing import encode
 
 _NEVER_STARTED = (Cause.START_FAILED, Cause.NODE_FAULT)
 _SYSTEM_FAILURES = (Cause.NODE_LOST, Cause.NODE_FAULT, Cause.SYSTEM)
@@ -140,7 +147,9 @@ def conclude(
         message = (
             result.message if result.cause is Cause.SUCCESS else describe(result, task, node.name)
         )
-        state.changes.attempts.append(
+        storage.keep_attempt(
+            state,
+            job,
             Attempt(
                 job.id, task.id, position, number, joined, cores, started, ended,
                 str(result.cause), result.exit_code, result.signal,
@@ -148,8 +157,8 @@ def conclude(
             )
         )  # fmt: skip
         if result.stdout or result.stderr:
-            streams = encode((result.stdout, result.stderr))
-            state.changes.outputs.append((job.id, task.id, position, number, streams))
+            streams = result.stdout, result.stderr
+            storage.keep_output(state, job, task.id, position, number, streams)
         if is_plain and result.cause is Cause.SUCCESS:
             succeeded.append(position)
         else:
@@ -163,6 +172,7 @@ def conclude(
     else:
         tasks.offer(job, task)
         state.touch(job, task)
+        storage.stop_if_exhausted(state, job)
 
 
 def _count_companion(state: HeadState, job: Job, lease: LeaseRecord, result: wire.Result) -> None:

@@ -11,9 +11,10 @@ from weakref import WeakValueDictionary
 from msgspec import msgpack, structs
 
 from hpcnode.head.core.entities import Job, Node, Pool, Shape, SharedOrigin, Task
-from hpcnode.head.core.records import Changes, Counters
+from hpcnode.head.core.records import Changes, Counters, StoredBytes
 from hpcnode.head.core.timers import Timers
 from hpcnode.head.grid.records import Grid, GridEffect
+from hpcnode.model import limits
 from hpcnode.model.config import HeadConfig
 from hpcnode.model.errors import NotFound, suggest
 from hpcnode.model.specs import Origin
@@ -27,6 +28,7 @@ from hpcnode.wire.node import ToNode
 T = TypeVar("T")
 
 REPLY_MEMORY_SECONDS = 3600.0
+MOST_REPLIES = 50_000
 _LAST_MOMENT = datetime(9999, 12, 30, tzinfo=UTC).timestamp()  # every time zone can show it
 
 
@@ -69,6 +71,10 @@ class Log:
 Effect = Send | Disconnect | AskActivation | CheckAccounts | Log | GridEffect
 
 
+def _key_of(origin: bytes) -> str:
+    return hashlib.sha256(origin).hexdigest()[:32]
+
+
 class HeadState:
     def __init__(self, config: HeadConfig, now: float) -> None:
         self.config = config
@@ -92,6 +98,9 @@ class HeadState:
         self.immediate: set[int] = set()
         self.set_aside: set[int | str] = set()  # jobs and nodes in quarantine: let be as they are
         self.checking_accounts: dict[str, int] = {}  # open questions, by node
+        self.free_bytes = limits.LARGEST_SIZE  # on the head's disk, as last measured
+        self.disk_is_full = False
+        self.over_quota: dict[str, set[int]] = {}  # the jobs that wait for it, by owner
         self.plan_from = 0.0
         self.ticked_at = now
         self.timers = Timers()
@@ -115,6 +124,7 @@ class HeadState:
         self.changed_tasks: dict[tuple[int, int], Task] = {}
         self.changed_pools: dict[int, Pool] = {}
         self.changed_nodes: dict[str, Node] = {}
+        self.changed_storage: dict[str, StoredBytes] = {}
         self.changes = Changes()
         self.effects: list[Effect] = []
 
@@ -157,13 +167,18 @@ class HeadState:
         """One copy serves all the tasks that came with the same environment."""
         if not key:
             data = encode(origin)
-            key = hashlib.sha256(data).hexdigest()[:32]
+            key = _key_of(data)
             self.changes.origins.append((key, data))
         shared = self._origins.get(key)
         if shared is None:
             origin = structs.replace(origin, env=tuple(map(sys.intern, origin.env)))
             shared = self._origins[key] = SharedOrigin(key, origin)
         return shared
+
+    def size_if_new(self, origin: Origin) -> int:
+        """What `share_origin` would add to the store, as far as memory can tell."""
+        data = encode(origin)
+        return 0 if _key_of(data) in self._origins else len(data)
 
     def table(self, kind: str, value_type: type[T]) -> dict[str, T]:
         """Small stored values of one kind, by key. Change them only through `put`."""

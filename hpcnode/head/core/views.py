@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from hpcnode.head.core import demands
+from hpcnode.head.core import demands, storage
 from hpcnode.head.core.entities import Job, Node
 from hpcnode.head.core.records import JobRecord
 from hpcnode.head.core.state import HeadState
@@ -95,6 +95,8 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
         usage=record.usage or Usage(),
         memory_bytes=record.most_memory or None,
         gpus=record.most_gpus,
+        output_bytes=record.output_bytes + record.end_bytes,
+        output_note=record.output_note,
         waits_for=waits_for,
     )
 
@@ -140,6 +142,8 @@ def own_reason(state: HeadState, job: Job) -> Reason | None:
         return Reason(
             Wait.OTHER_SITE, "for another site", f"It waits for a site that has {spec.app}."
         )
+    if reason := storage.reason_to_wait(state, job):
+        return reason
     if job.run:
         return Reason(
             Wait.ACTIVATION, "activation filter", "It waits for the activation filter's consent."

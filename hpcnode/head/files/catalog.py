@@ -7,9 +7,9 @@ import errno
 import hashlib
 import shutil
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import msgpack
 
@@ -21,7 +21,8 @@ from hpcnode.wire.files import Entry
 VERSION = 1
 SMALL_BYTES = 128 << 10
 _PAGE_ROWS, _PAGE_BYTES = 2000, 1 << 20
-_SPARE_BYTES = 256 << 20
+_SPARE_BYTES = 32 << 20
+_ROW_BYTES = 4096  # Deleting a row may change a page of its own.
 
 _SCHEMA = f"""
 BEGIN;
@@ -89,10 +90,10 @@ class NoRoom(Exception):
         self.used, self.wanted = used, wanted
 
 
-def check_space(folder: Path, size: int) -> None:
-    """The queue shares this disk, and stops for everyone if one user's files fill it."""
+def check_space(folder: Path, size: int, used: int = 0) -> None:
+    """An owner who has `used` bytes may fill half of what the others leave, and not the queue's."""
     total, _, free = shutil.disk_usage(folder)
-    room = max(free - min(_SPARE_BYTES, total // 4), 0)
+    room = max(min(free - min(_SPARE_BYTES, total // 4), (free - used) // 2), 0)
     if total and size > room:
         reason = (
             f"{rough_size(size)} of files do not fit in the {rough_size(room)} that it can spare"
@@ -162,7 +163,8 @@ class Catalog:
         self._charge(owner, sum(sizes[digest] for digest in new), quota)
         self._charge(owner, -sum(sizes[digest] for digest in set(new) - set(entered)), quota)
         if entered:
-            check_space(self._folder, sum(sizes[digest] for digest in entered))
+            size = sum(sizes[digest] for digest in entered)
+            check_space(self._folder, size, self._used[owner] - size)
         self._db.executemany(
             "INSERT INTO contents VALUES (?,?,?,?)", [(owner, d, sizes[d], now) for d in entered]
         )
@@ -207,7 +209,7 @@ class Catalog:
             size = len(data) if entries else 0
             self._charge(owner, size - (earlier[2] if earlier else 0), quota)
             if size:
-                check_space(self._folder, size)
+                check_space(self._folder, size, self._used[owner] - size)
             self._db.execute(
                 "INSERT OR REPLACE INTO parcels VALUES (NULL,?,?,?,?,?,?,?,?,?,?,?,?,?)",
                 (*label, size, None if entries else now, data),
@@ -257,7 +259,7 @@ class Catalog:
         self, owner: str, manifests: set[str], pinned: set[str], before: float, now: float
     ) -> list[Path]:
         """Drop what was last of use `before`. Returns the folders of large files to remove."""
-        db, needed = self._db, pinned | manifests
+        db = self._db
         db.execute(
             "DELETE FROM parcels WHERE owner=? AND delivered_at<? AND size>0", (owner, before)
         )
@@ -266,10 +268,7 @@ class Catalog:
             "DELETE FROM parcels WHERE owner=? AND size=0 AND delivered_at<?",
             (owner, min(before, now - 3600)),
         )
-        for digest in manifests:
-            needed.update(self._named_by(owner, digest))
-        for (data,) in db.execute("SELECT entries FROM parcels WHERE owner=? AND size>0", (owner,)):
-            needed.update(transfer.stored_sizes(msgpack.decode(data, type=list[Entry])))
+        needed = self._needed(owner, manifests) | pinned
         self._touch(owner, needed, now, unless_since=now)
         query = "SELECT digest, size FROM contents WHERE owner=? AND used_at<?"
         unused = [row for row in db.execute(query, (owner, before)) if row[0] not in needed]
@@ -283,6 +282,48 @@ class Catalog:
         db.commit()
         self._used.pop(owner, None)
         return removed
+
+    def _needed(self, owner: str, manifests: set[str]) -> set[str]:
+        """What these manifests of inputs, and all of the owner's parcels, are made of."""
+        needed = set(manifests)
+        for digest in manifests:
+            needed.update(self._named_by(owner, digest))
+        query = "SELECT entries FROM parcels WHERE owner=? AND size>0"
+        for (data,) in self._db.execute(query, (owner,)):
+            needed.update(transfer.stored_sizes(msgpack.decode(data, type=list[Entry])))
+        return needed
+
+    def delete(
+        self, owner: str, job: int, inputs: set[str], manifests: set[str], pinned: set[str]
+    ) -> list[Path]:
+        """Drop a job's outputs and `inputs`, but for what others need. Returns as `purge` does."""
+        own = self._needed(owner, inputs)
+        parcels = self._db.execute("SELECT size, id FROM parcels WHERE job=?", (job,)).fetchall()
+        self._delete_in_steps(["DELETE FROM parcels WHERE id=?"], parcels)
+        unused = own - self._needed(owner, manifests) - pinned
+        sizes = {digest: self._size_of(owner, digest) or 0 for digest in unused}
+        removed = [self.place_of(owner, d) for d, size in sizes.items() if size > SMALL_BYTES]
+        for place in removed:
+            shutil.rmtree(place, ignore_errors=True)
+        self._delete_in_steps(
+            [f"DELETE FROM {table} WHERE owner=? AND digest=?" for table in ("contents", "small")],
+            [(min(size, SMALL_BYTES), owner, digest) for digest, size in sizes.items()],
+        )
+        self._used.pop(owner, None)
+        return removed
+
+    def _delete_in_steps(self, statements: list[str], rows: Sequence[Sequence[Any]]) -> None:
+        """A row is a size and the statements' values. What is freed first goes through the log."""
+        step, pending = min(32 << 20, shutil.disk_usage(self._folder).free // 8), 0
+        for count, (size, *values) in enumerate(rows, 1):
+            for sql in statements:
+                self._db.execute(sql, values)
+            pending += size + _ROW_BYTES
+            if pending >= step or count == len(rows):
+                self._db.commit()
+                self._db.execute("PRAGMA busy_timeout=200")  # A backup may be reading.
+                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+                pending = 0
 
     def _named_by(self, owner: str, digest: str) -> Iterable[str]:
         try:

@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 import trio
 from msgspec import Struct, msgpack
 
+from hpcnode.head.core.entities import Job
 from hpcnode.head.core.records import Changes
 from hpcnode.head.files.catalog import (
     SMALL_BYTES,
@@ -289,6 +290,23 @@ class Store:
             self.undelivered = await self._ask(Catalog.undelivered)
 
     async def _purge(self, owner: str, before: float) -> None:
+        await self._remove(
+            owner, lambda catalog, *needed: catalog.purge(owner, *needed, before, time.time())
+        )
+
+    async def delete(self, job: Job) -> None:
+        """Its outputs, delivered or not, and the inputs that no unended job shares."""
+        owner, inputs = job.record.owner, {task.origin.value.files for task in job.tasks} - {""}
+        if self._catalog:
+            await self._remove(
+                owner, lambda catalog, *needed: catalog.delete(owner, job.id, inputs, *needed)
+            )
+            self.undelivered.pop(job.id, None)
+
+    async def _remove(
+        self, owner: str, remove: Callable[[Catalog, set[str], set[str]], list[Path]]
+    ) -> None:
+        """`remove` is given the manifests and the pinned contents that are still needed."""
         async with self._turn:
             self._recent.clear()
             now = trio.current_time()
@@ -301,8 +319,7 @@ class Store:
                 for task in job.tasks
             }
             removed = await trio.to_thread.run_sync(
-                self._work,
-                lambda catalog: catalog.purge(owner, manifests - {""}, pinned, before, time.time()),
+                self._work, lambda catalog: remove(catalog, manifests - {""}, pinned)
             )
             for place in removed:
                 self._end_upload(place)

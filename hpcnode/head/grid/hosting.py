@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from hpcnode.head.core import commands, lifecycle, tasks
+from hpcnode.head.core import commands, lifecycle, storage, tasks
 from hpcnode.head.core.entities import Job, Task
 from hpcnode.head.core.records import Attempt, Charge, Ending
 from hpcnode.head.core.state import HeadState
@@ -169,6 +169,7 @@ def admit(state: HeadState, guest: Guest, spec: JobSpec, owner: str) -> Job | No
         decline(state, guest, str(refusal))
         return None
     if len(offer.origins) > 1:
+        storage.charge(state, job.record, records=sum(map(state.size_if_new, offer.origins)))
         shared = [state.share_origin(origin) for origin in offer.origins]
         for task, number in zip(job.tasks, offer.origin_of, strict=True):
             task.origin = shared[number]

@@ -6,11 +6,11 @@ word, a `Declined` or a verdict, clears it. That is why a job never runs in two 
 
 from msgspec import structs
 
-from hpcnode.head.core import lifecycle, tasks
+from hpcnode.head.core import lifecycle, storage, tasks
 from hpcnode.head.core.entities import Job, Task
 from hpcnode.head.core.records import Attempt, Charge, Ending
 from hpcnode.head.core.state import HeadState
-from hpcnode.head.grid import mail
+from hpcnode.head.grid import mail, steering
 from hpcnode.head.grid import messages as m
 from hpcnode.head.grid.destinations import HOME_TERMS, is_queue
 from hpcnode.head.grid.local_names import without_homes
@@ -18,7 +18,9 @@ from hpcnode.head.grid.records import ANY, Collect, Sent
 from hpcnode.model import limits, owners
 from hpcnode.model.states import Cause, State
 from hpcnode.model.views import Usage
-from hpcnode.wire.framing import encode
+from hpcnode.wire.framing import decode, encode
+from hpcnode.wire.node import Stream
+from hpcnode.wire.requests import Cancel, Instances
 
 _LARGEST_OFFER = limits.FRAME_BYTES - 2 * limits.MIB
 _NEVER_STARTED = (Cause.START_FAILED, Cause.NODE_FAULT)
@@ -180,6 +182,17 @@ def on_report(state: HeadState, sent: Sent, report: m.Report) -> None:
             conclude(state, sent)
     elif not record.state.has_ended and record.state is not mirrored:
         lifecycle.set_state(state, job, mirrored)
+    if report.attempts and not report.verdict:
+        _cancel_if_exhausted(state, job)
+
+
+def _cancel_if_exhausted(state: HeadState, job: Job) -> None:
+    """Another site cannot be made to wait, and would go on sending attempts."""
+    record = job.record
+    if job.open_instances and not record.ending and storage.is_exhausted(state, record.owner):
+        message = storage.why_exhausted(state, record.owner)
+        ending = Ending(State.CANCELLED, Cause.CANCELLED, message)
+        steering.cancel(state, job, Cancel(Instances(job.id), message), record.owner, ending, {})
 
 
 def _on_our_clock(state: HeadState, job: Job, moment: float) -> float:
@@ -206,7 +219,9 @@ def _take_attempts(state: HeadState, job: Job, attempts: list[m.AttemptNews]) ->
                 task.setbacks.spent.add(position)
         ended = _on_our_clock(state, job, news.ended)
         seconds = min(ended, max(0.0, news.ended - news.started))
-        state.changes.attempts.append(
+        storage.keep_attempt(
+            state,
+            job,
             Attempt(
                 job.id, task.id, position, news.number, news.nodes, news.cores, ended - seconds,
                 ended, news.cause.value, news.exit_code, news.signal, news.cpu_seconds,
@@ -261,8 +276,9 @@ def on_written(state: HeadState, sent: Sent, written: m.Written) -> None:
     if written.streams and 1 <= written.task <= len(job.tasks):
         task = job.task(written.task)
         if written.position < task.progress.size:
-            row = job.id, task.id, written.position, written.number, written.streams
-            state.changes.outputs.append(row)
+            streams = decode(written.streams, tuple[Stream | None, Stream | None])
+            storage.keep_output(state, job, task.id, written.position, written.number, streams)
+            state.touch(job)
 
 
 def on_bill(state: HeadState, site: str, bill: m.Bill) -> None:

@@ -63,7 +63,8 @@ async def _send_backup(head: Head, link: Link) -> None:
         await _send(link, None)
         head.engine.set_fault("backup", "")
     except Refused as refusal:
-        head.engine.set_fault("backup", f"The last backup failed. {refusal}")
+        if not head.engine.fault:  # That names the cause already, and clears with it.
+            head.engine.set_fault("backup", f"The last backup failed. {refusal}")
         raise
     except LINK_ERRORS:
         fault = "The last backup was broken off, or its file could not be written. Take another."

@@ -206,7 +206,7 @@ async def modify_job(head: Head, caller: Caller, request: r.ModifyJob) -> r.Acce
     return _accepted(head, job, remarks)
 
 
-@handles(r.Cancel, Access.USER, writes=True)
+@handles(r.Cancel, Access.USER, writes=True, frees=True)
 async def cancel(head: Head, caller: Caller, request: r.Cancel) -> JobView:
     job = await head.own_job(caller, request.target.job)
     commands.cancel(head.state, job, request, caller.name)

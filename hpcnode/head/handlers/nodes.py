@@ -61,7 +61,7 @@ async def renew_lapsed(head: Head, caller: Caller, request: wire.RenewLapsed) ->
 async def attend(head: Head, caller: Caller, request: wire.Attend) -> Then:
     _check_facts(request.facts)
     state, number = head.state, 0
-    if not head.engine.fault and caller.name not in state.set_aside:
+    if not head.engine.is_read_only and caller.name not in state.set_aside:
         node = state.nodes[caller.name]
         try:
             nodes.attend(state, node, request, caller.since)

@@ -3,15 +3,16 @@
 import trio
 
 from hpcnode.head.callers import Caller
-from hpcnode.head.core import commands
+from hpcnode.head.core import commands, storage, views
 from hpcnode.head.core.entities import Job, Task
 from hpcnode.head.handlers.queries import position_of
 from hpcnode.head.handlers.registry import Access, handles
 from hpcnode.head.service import Head
 from hpcnode.head.store import reads
-from hpcnode.model.errors import HpcnodeError
+from hpcnode.model.errors import HpcnodeError, NotFound
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause
+from hpcnode.model.text import plural
 from hpcnode.model.views import FailureGroup, Output
 from hpcnode.wire import node as wire
 from hpcnode.wire import requests as r
@@ -47,21 +48,49 @@ async def read_output(head: Head, caller: Caller, request: r.ReadOutput) -> r.Ou
         as_ended=request.as_ended,
         cursor=request.cursor,
         most_bytes=_PAGE_BYTES,
+        attempt=request.attempt,
     )
+    if request.attempt is not None and not (rows or request.cursor or request.as_ended):
+        await _check_attempt(head, job, request, position)
     pieces, cursor = [], request.cursor
     for row_id, task_id, position, attempt, streams in rows:
         cursor = [row_id] if request.as_ended else [task_id, position]
         index = _index(job.task(task_id), position)
         for name, kept in zip(_STREAMS, streams, strict=True):
-            parts = ((0, kept.head), (kept.size - len(kept.tail), kept.tail)) if kept else ()
             pieces += [
                 Output(
-                    task_id=task_id, index=index, attempt=attempt, stream=name, offset=at, data=data
+                    task_id=task_id, index=index, attempt=attempt, stream=name,
+                    offset=offset, data=data, gap_reason=reason,
                 )
-                for at, data in parts
-                if data
-            ]
+                for offset, data, reason in _parts(kept)
+            ]  # fmt: skip
     return r.OutputPage(pieces, cursor, more)
+
+
+def _parts(kept: wire.Stream | None) -> list[tuple[int, bytes, str]]:
+    """Offset, bytes and the reason for a gap before them. Empty ones mark the ends of a gap."""
+    if kept is None:
+        return []
+    reason = storage.explain_cut(kept.cut_by) if kept.cut_by else ""
+    parts = [(0, kept.head, ""), (kept.size - len(kept.tail), kept.tail, reason)]
+    return [part for part in parts if part[1] or reason]
+
+
+async def _check_attempt(head: Head, job: Job, request: r.ReadOutput, position: int | None) -> None:
+    """An attempt that wrote nothing must not look like one that never was."""
+    most = await reads.most_attempts(head.database, job.id, request.task, position)
+    for task_id, positions in views.running_positions(job).items():
+        if request.task in (None, task_id):
+            running = (each for each in positions if position in (None, each))
+            most = max([most, *map(job.task(task_id).attempt_number, running)])
+    if not 1 <= (request.attempt or 0) <= most:
+        numbers = (job.id, request.task, request.index)
+        name = ".".join(str(number) for number in numbers if number is not None)
+        raise NotFound(
+            f"{'Task' if request.task else 'Job'} {name} has no attempt {request.attempt}; "
+            f"it has had {plural(most, 'attempt')}.",
+            "`hpcnode task view` lists them.",
+        )
 
 
 @handles(r.PeekOutput, Access.USER)

@@ -42,6 +42,7 @@ class Handler:
     access: Access
     writes: bool
     remembered: bool
+    frees: bool
 
     def check(self, caller: Caller) -> None:
         if caller.role is Role.STRANGER and self.access in (Access.USER, Access.ADMIN):
@@ -72,18 +73,24 @@ HANDLERS: dict[str, Handler] = {}
 
 
 def handles(
-    request: type[Request[Any]], access: Access, *, writes: bool = False, remembered: bool = True
+    request: type[Request[Any]],
+    access: Access,
+    *,
+    writes: bool = False,
+    remembered: bool = True,
+    frees: bool = False,
 ) -> Callable[[F], F]:
     """Register `async def handler(head, caller, request)`.
 
     A handler that `writes` makes its changes after its last `await`, so that they are committed
     together with its reply. That reply is `remembered` for a caller who repeats the request,
     unless it holds a secret. No reply leaves before the state that it shows is on disk.
+    One that `frees` cores or room is served from the reserve when the disk is full.
     """
 
     def register(function: F) -> F:
         HANDLERS[request.__name__] = Handler(
-            request, function, access, writes, writes and remembered
+            request, function, access, writes, writes and remembered, frees
         )
         return function
 

@@ -1,10 +1,11 @@
 """SQLite from trio. aiosqlite needs asyncio, so it runs behind an anyio portal in one thread."""
 
 import asyncio
+import logging
 import shutil
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, closing, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,11 +14,16 @@ import trio
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from hpcnode.head.store import schema
+from hpcnode.head.store.reserve import Reserve, free_bytes
 from hpcnode.model.errors import Refused
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Statement = tuple[str, Sequence[Sequence[object]]]  # SQL, and the values of each execution
 
+_PAGE_BYTES = 4096
+_INCREMENTAL = 2
 _TABLES = "SELECT name FROM sqlite_master WHERE type='table'"
 _NOT_DAMAGE = ("full", "I/O error", "unable to open database file", "readonly database", "locked")
 
@@ -68,6 +74,7 @@ class Database:
     def __init__(self, path: Path, portal: BlockingPortal) -> None:
         self.path = path
         self.copies = path.with_name("copies")  # for `copy`; emptied at each start
+        self.reserve = Reserve(path.parent)
         self._loop = portal.call(asyncio.get_running_loop)
         self._writing = trio.Lock()
         self._connections: list[aiosqlite.Connection] = []
@@ -106,9 +113,14 @@ class Database:
             self.path.touch(0o600)
         shutil.rmtree(self.copies, ignore_errors=True)
         self._writer = await self._connect()
+        if not version:
+            await self._writer.execute("PRAGMA auto_vacuum=INCREMENTAL")
         # Deleted bytes are zeroed, so that erased secrets do not linger in free pages.
         await self._writer.executescript(
             "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON;"
+            # The reserve must have room for all that a checkpoint adds to the database.
+            f"PRAGMA wal_autocheckpoint={self.reserve.size // 4 // _PAGE_BYTES};"
+            f"PRAGMA journal_size_limit={self.reserve.size // 2};"
         )
         for number, script in enumerate(schema.MIGRATIONS[version:], version + 1):
             try:
@@ -122,8 +134,27 @@ class Database:
                     f"It stays whole, at format {number - 1}.",
                     "Check the disk's free space, or run the earlier release.",
                 ) from None
+        await self._make_shrinkable()
         self._reader = await self._connect("?mode=ro")
         await self._reader.execute_fetchall("PRAGMA user_version")
+
+    async def _number(self, pragma: str) -> int:
+        [(value,)] = await self._writer.execute_fetchall(f"PRAGMA {pragma}")
+        return int(value)
+
+    async def _make_shrinkable(self) -> None:
+        """A file of release 0.1.0 only reuses its free pages, until it is rewritten once."""
+        if await self._number("auto_vacuum") == _INCREMENTAL:
+            return
+        pages = await self._number("page_count") - await self._number("freelist_count")
+        if free_bytes(self.path.parent) < 3 * pages * _PAGE_BYTES:
+            log.warning(f"{self.path} cannot shrink until a start finds the room to rewrite it.")
+            return
+        try:
+            await self._writer.executescript("PRAGMA auto_vacuum=INCREMENTAL; VACUUM")
+            await self._checkpoint()
+        except sqlite3.Error as error:
+            log.warning(f"{self.path} cannot shrink, since it could not be rewritten: {error}.")
 
     async def _inspect(self) -> int:
         """The stored version. Read-only, so that a file which is refused stays as it was."""
@@ -167,28 +198,86 @@ class Database:
 
         return await self._run(work)
 
-    async def write(self, statements: Sequence[Statement]) -> None:
-        """One transaction, on disk when this returns."""
+    @asynccontextmanager
+    async def _turn_to_write(self, *, from_reserve: bool) -> AsyncIterator[None]:
         async with self._writing:
+            with self.reserve.released() if from_reserve else nullcontext(False) as is_released:
+                try:
+                    yield
+                finally:
+                    if is_released:  # The next write then reuses the log, and does not grow it.
+                        with suppress(StoreFailure):
+                            await self._run(lambda: self._checkpoint("RESTART"))
+
+    async def write(self, statements: Sequence[Statement], *, from_reserve: bool = False) -> None:
+        """One transaction, on disk when this returns."""
+        async with self._turn_to_write(from_reserve=from_reserve):
             self._statements[:] = [statement for statement in statements if statement[1]]
             try:
                 await self._run(self._writer.commit)
             finally:
                 self._statements.clear()
 
-    async def empty_log(self) -> bool:
-        """Move the write-ahead log into the database and cut it. False if a reader prevents it."""
+    def _pages_at_a_time(self) -> int:
+        """Each changed page goes through the log, so freeing room first takes some."""
+        return max(16, min(2048, free_bytes(self.path.parent) // _PAGE_BYTES // 4))
+
+    async def delete(self, table: str, key: str, where: str, *values: object) -> None:
+        """Delete any number of rows, a few in each transaction. It works on a full disk."""
 
         async def work() -> bool:
-            await self._writer.execute("PRAGMA busy_timeout=200")
+            most = self._pages_at_a_time()
+            some = f"SELECT {key} FROM {table} WHERE {where} LIMIT {most}"
+            # Zeroing would take as much room in the log as is freed; `shrink` removes the pages.
+            await self._writer.execute_fetchall("PRAGMA secure_delete=FAST")
             try:
-                rows = await self._writer.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
-                return not next(iter(rows))[0]
+                sql = f"DELETE FROM {table} WHERE ({key}) IN ({some})"
+                return (await self._writer.execute(sql, values)).rowcount == most
             finally:
-                await self._writer.execute("PRAGMA busy_timeout=10000")
+                await self._writer.execute_fetchall("PRAGMA secure_delete=ON")
 
+        await self._in_steps(work)
+
+    async def shrink(self) -> None:
+        """Give free pages back to the file system."""
+
+        async def work() -> bool:
+            before = await self._number("freelist_count")
+            await self._writer.executescript(
+                f"PRAGMA incremental_vacuum({self._pages_at_a_time()})"
+            )
+            if 0 < await self._number("freelist_count") < before:
+                return True
+            await self._checkpoint()
+            return False
+
+        await self._in_steps(work)
+
+    async def _in_steps(self, step: Callable[[], Coroutine[Any, Any, bool]]) -> None:
+        """Others' commits pass between the steps."""
+        has_more = True
+        while has_more:
+            async with self._turn_to_write(from_reserve=True):
+                has_more = await self._run(step)
+
+    async def _checkpoint(self, mode: str = "TRUNCATE") -> bool:
+        await self._writer.execute("PRAGMA busy_timeout=200")
+        try:
+            rows = await self._writer.execute_fetchall(f"PRAGMA wal_checkpoint({mode})")
+            return not next(iter(rows))[0]
+        finally:
+            await self._writer.execute("PRAGMA busy_timeout=10000")
+
+    async def empty_log(self) -> bool:
+        """Move the write-ahead log into the database and cut it. False if a reader prevents it."""
         async with self._writing:
-            return await self._run(work)
+            return await self._run(self._checkpoint)
+
+    async def trim_log(self) -> None:
+        """One large commit may itself be what has filled the disk."""
+        if Path(f"{self.path}-wal").stat().st_size > self.reserve.size:
+            async with self._turn_to_write(from_reserve=True):
+                await self._run(self._checkpoint)
 
     async def copy(self, source: Path, target: Path) -> None:
         """A consistent copy of any SQLite file, on a connection for which nothing waits."""

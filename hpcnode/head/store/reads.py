@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from msgspec import msgpack
@@ -76,6 +77,16 @@ async def job_record(database: Database, job: int) -> JobRecord | None:
     return _job(rows[0][0]) if rows else None
 
 
+async def sound_records(database: Database, jobs: list[int]) -> list[JobRecord]:
+    """Those of these jobs' records that are not damaged."""
+    sql = "SELECT record FROM jobs WHERE id IN (SELECT value FROM json_each(?))"
+    records = []
+    for (data,) in await database.read(sql, json.dumps(jobs)):
+        with suppress(DamagedRecord):
+            records.append(_job(data))
+    return records
+
+
 async def job_records(database: Database, query: ListJobs, since: float | None) -> list[JobRecord]:
     terms: list[str] = ["id<?"]
     values: list[object] = [min(query.before_id or _LAST, _LAST)]
@@ -141,6 +152,22 @@ async def last_bad_attempts(database: Database, job: int) -> list[Any]:
     )
 
 
+async def most_attempts(
+    database: Database, job: int, task: int | None, position: int | None
+) -> int:
+    """The highest number among the ended attempts of a job, a task or an instance."""
+    terms, values = _of_instances(job, task, position)
+    sql = f"SELECT coalesce(max(number), 0) FROM attempts WHERE {' AND '.join(terms)}"
+    [(number,)] = await database.read(sql, *values)
+    return int(number)
+
+
+def _of_instances(job: int, task: int | None, position: int | None) -> tuple[list[str], list[int]]:
+    given = {"job=?": job, "task=?": task, "position=?": position}
+    terms = {term: value for term, value in given.items() if value is not None}
+    return list(terms), list(terms.values())
+
+
 async def outputs(
     database: Database,
     job: int,
@@ -150,15 +177,15 @@ async def outputs(
     as_ended: bool,
     cursor: Sequence[int],
     most_bytes: int,
+    attempt: int | None = None,
 ) -> tuple[list[OutputRow], bool]:
     """A page of kept output, and whether there may be more."""
-    terms, values = ["job=?"], [job]
-    for column, value in (("task", task), ("position", position)):
-        if value is not None:
-            terms.append(f"{column}=?")
-            values.append(value)
+    terms, values = _of_instances(job, task, position)
     order, width = ("id", 1) if as_ended else ("task, position", 2)
-    if not as_ended:
+    if attempt is not None:
+        terms.append("number=?")
+        values.append(min(attempt, _LAST))
+    elif not as_ended:
         terms.append(_IS_LAST)
     if len(cursor) == width:
         terms.append(f"({order}) > ({','.join('?' * width)})")

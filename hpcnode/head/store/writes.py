@@ -1,12 +1,12 @@
 """A batch's changes as one transaction, and the purge of old jobs."""
 
+import json
 from collections.abc import Sequence
 from itertools import chain, groupby
 
 from hpcnode.head.core.records import Changes
 from hpcnode.head.store.database import Database, Statement
 
-_PURGE_ROWS = 5000
 _BULK_ROWS = 64
 _ADD_CPU = (
     "UPDATE attempts SET cpu_seconds=cpu_seconds+?"
@@ -48,7 +48,7 @@ def _in_bulk(sql: str, rows: Sequence[Sequence[object]]) -> list[Statement]:
     return [*statements, (sql.format(one), rows)]
 
 
-async def commit(database: Database, changes: Changes) -> None:
+async def commit(database: Database, changes: Changes, *, from_reserve: bool = False) -> None:
     items = {(kind, key): value for kind, key, value in changes.items}
     kept = [(*key, value) for key, value in items.items() if value is not None]
     removed = [key for key, value in items.items() if value is None]
@@ -69,7 +69,9 @@ async def commit(database: Database, changes: Changes) -> None:
                 for begins, rows in groupby(changes.tenancies, key=lambda row: row[0])
             ),
             *_in_bulk("INSERT INTO replies VALUES {}", changes.replies),
-        ]
+            ("DELETE FROM jobs WHERE id=?", [(job,) for job in changes.forgotten]),
+        ],
+        from_reserve=from_reserve,
     )
 
 
@@ -94,35 +96,34 @@ async def still_purgeable(database: Database, ended_before: float, jobs: list[in
     return [job for (job,) in rows]
 
 
+async def delete_output(database: Database, job: int) -> None:
+    await database.delete("outputs", "id", "job=?", job)
+    await database.shrink()
+
+
 async def purge(database: Database, jobs: list[int]) -> None:
-    """Charges and tenancies outlive their jobs. A large sweep goes in pieces, between commits."""
-    ids = [(job,) for job in jobs]
-    large = await database.read(
-        f"SELECT job FROM attempts WHERE job IN ({','.join('?' * len(jobs))})"
-        " GROUP BY job HAVING count(*)>?",
-        *jobs,
-        _PURGE_ROWS,
-    )
-    for (job,) in large:
-        for table, key in (("outputs", "id"), ("attempts", "job,task,position,number")):
-            some = f"SELECT {key} FROM {table} WHERE job=? LIMIT {_PURGE_ROWS}"
-            while await database.read(f"SELECT 1 FROM {table} WHERE job=? LIMIT 1", job):
-                await database.write([(f"DELETE FROM {table} WHERE ({key}) IN ({some})", [(job,)])])
-    tables = ("outputs", "attempts", "progress", "tasks")
-    await database.write(
-        [
-            *((f"DELETE FROM {table} WHERE job=?", ids) for table in tables),
-            ("DELETE FROM jobs WHERE id=?", ids),
-        ]
-    )
+    """All but the jobs' own rows, which go with a batch. Charges and tenancies outlive them."""
+    for table, key in (
+        ("outputs", "id"),
+        ("attempts", "job,task,position,number"),
+        ("tasks", "rowid"),
+        ("progress", "job,task"),
+    ):
+        among = "job IN (SELECT value FROM json_each(?))"
+        await database.delete(table, key, among, json.dumps(jobs))
+    await database.shrink()
 
 
 async def purge_origins(database: Database) -> None:
-    await database.write(
-        [("DELETE FROM origins WHERE key NOT IN (SELECT origin FROM tasks)", [()])]
-    )
+    await database.delete("origins", "rowid", "key NOT IN (SELECT origin FROM tasks)")
+    await database.shrink()
 
 
-async def purge_replies(database: Database, before: float) -> None:
-    if await database.read("SELECT 1 FROM (SELECT at FROM replies LIMIT 1) WHERE at<?", before):
-        await database.write([("DELETE FROM replies WHERE at<?", [(before,)])])
+async def purge_replies(database: Database, before: float, most: int) -> None:
+    """Those that are older, and all but the `most` newest. Rows are in the order of time."""
+    surplus = "rowid<=(SELECT max(rowid) FROM replies)-?"
+    if await database.read(f"SELECT 1 FROM replies WHERE {surplus} LIMIT 1", most):
+        await database.delete("replies", "rowid", surplus, most)
+    oldest = "SELECT 1 FROM (SELECT at FROM replies LIMIT 1) WHERE at<?"
+    if await database.read(oldest, before - 60):  # so that each sweep finds a minute's worth
+        await database.delete("replies", "rowid", "at<?", before)
