@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import environments
 from tests.support.live import HPCNODE, PATIENCE
+from tests.support.needs import needs_programs
 
 TRACES = (b"LC_CTYPE", b"LC_ALL", b"SHLVL", b"_", b"OLDPWD", b"PEX")
 SUBMIT = ["job", "submit", "--wait", "--stdout", "seen", "--", "env", "-0"]
@@ -72,3 +73,29 @@ def test_a_batch_script_and_its_steps_get_the_environment_as_it_was(cluster, fol
         (folder / "script").write_text(f"#!/usr/bin/env -S {start}cat /proc/self/environ --\n")
         words = ["bin/sbatch", "--wait", "-o", "seen", "script"]
         assert seen_by_job(cluster, folder, words, variables) == variables
+
+
+@needs_programs("localedef")
+def test_bytes_pass_unchanged_in_a_locale_that_is_not_utf8(cluster, folder):
+    (folder / "map").write_text(
+        "<code_set_name> ISO-8859-1\nCHARMAP\n"
+        + "".join(f"<U{n:04X}> \\x{n:02x}\n" for n in range(256))
+        + "END CHARMAP\n"
+    )
+    (folder / "source").write_text("LC_CTYPE\nEND LC_CTYPE\n")
+    make = ["localedef", "-c", "-i", "./source", "-f", "./map", "./latin"]
+    subprocess.run(make, cwd=folder, capture_output=True)
+    variables = {b"LOCPATH": bytes(folder), b"LANG": b"latin", b"WORD": b"caf\xe9"}
+    probe = [sys.executable, "-c", "import sys; print(sys.getfilesystemencoding())"]
+    assert subprocess.check_output(probe, env=variables) == b"iso8859-1\n"
+    assert seen_by_job(cluster, folder, [HPCNODE, *SUBMIT], variables) == variables
+
+
+def test_a_wrapped_step_runs_in_a_harmful_environment(cluster, folder):
+    cluster.out("shims", "slurm", folder / "bin")
+    variables = environments.harmful(folder)
+    words = ["bin/sbatch", "--wait", "-o", "seen", "--wrap", "bin/srun env -0"]
+    seen = seen_by_job(cluster, folder, words, variables)
+    for name in (b"PYTHONPATH", b"PYTHONHOME", b"LD_LIBRARY_PATH", environments.MODULE):
+        assert seen[name] == variables[name]
+    assert b"LC_CTYPE" not in seen
