@@ -25,11 +25,16 @@ Statement = tuple[str, Sequence[Sequence[object]]]  # SQL, and the values of eac
 _PAGE_BYTES = 4096
 _INCREMENTAL = 2
 _TABLES = "SELECT name FROM sqlite_master WHERE type='table'"
-_NOT_DAMAGE = ("full", "I/O error", "unable to open database file", "readonly database", "locked")
+# SQLite's other codes are about the disk, rights, locks or memory.
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
 class StoreFailure(Exception):
     """A read or a commit failed. The text is SQLite's."""
+
+    def __init__(self, text: str, *, is_damage: bool = False) -> None:
+        super().__init__(text)
+        self.is_damage = is_damage
 
 
 class DamagedRecord(StoreFailure, ValueError):
@@ -91,7 +96,9 @@ class Database:
         try:
             return future.result()
         except sqlite3.Error as error:
-            raise StoreFailure(str(error)) from None
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)  # Ours have none.
+            # An extended code holds its kind in the low byte.
+            raise StoreFailure(str(error), is_damage=code & 0xFF in _DAMAGE) from None
 
     async def _connect(self, options: str = "") -> aiosqlite.Connection:
         uri = f"{self.path.absolute().as_uri()}{options}"
@@ -298,7 +305,7 @@ async def open_database(path: Path) -> AsyncIterator[Database]:
                 await database._run(database._open)
             except (StoreFailure, OSError) as error:
                 cause = f"{path} cannot be opened: {error}. It was left untouched."
-                if isinstance(error, OSError) or str(error).endswith(_NOT_DAMAGE):
+                if isinstance(error, OSError) or not error.is_damage:
                     remedy = "Check the disk's free space and the folder's rights."
                     raise Refused(cause, remedy) from None
                 remedy = "It is damaged. Move the folder aside and run `hpcnode restore FILE`."
