@@ -128,3 +128,34 @@ def test_deleting_a_job_takes_its_files_and_leaves_those_that_others_need(make_c
     cluster.out("job", "modify", waiting, "--release")
     cluster.wait(waiting)
     assert cluster.out("job", "output", waiting) == f"{MB}\n"
+
+
+@needs_root
+def test_a_user_who_has_taken_every_share_leaves_room_for_another(small_disk, make_cluster, users):
+    cluster = make_cluster({"params": QUICK})
+    move_onto(small_disk, cluster.head, cluster.folder / "head", "60m")
+    cluster.start_head().add_node("ash", 4)
+    greedy, other = users
+
+    def accepted(*words):
+        """How many are, each with a file of its own."""
+        for count in range(60):
+            (cluster.work / "big").write_text(f"#!/bin/sh\n#{os.urandom(2 * MB).hex()}\n")
+            done = cluster.run("job", "submit", "--hold", *words, user=greedy)
+            if done.returncode:
+                return count, done.stderr
+        raise AssertionError("none was refused")
+
+    count, refusal = accepted("--stage-in", "big", "true")
+    assert count > 1 and "do not fit" in refusal
+    count, refusal = accepted("--script", "big")
+    assert count > 0 and "free disk space" in refusal
+    flood = cluster.submit("--sweep", "1-40", f"head -c {MB} /dev/zero", user=greedy)
+    assert cluster.wait(flood)["output_note"]
+
+    (cluster.work / "in").write_bytes(os.urandom(MB))
+    words = ("job", "submit", "--wait", "--stage-in", "in", "wc -c < in; seq 100000")
+    assert cluster.out(*words, user=other).split()[::100_000] == [str(MB), "100000"]
+    refused = cluster.run("job", "delete", flood, user=other)
+    assert refused.returncode == 1 and "belongs to" in refused.stderr
+    assert faults(cluster) == "" and cluster.wait(flood)["output_bytes"] > MB

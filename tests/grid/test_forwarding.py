@@ -100,7 +100,7 @@ def test_tasks_attempts_and_output_of_a_sweep_are_seen_at_home_and_it_can_be_req
 
 def test_each_attempts_output_comes_home_and_so_does_the_reason_for_a_cut(home, far):
     command = "echo try $HPCNODE_ATTEMPT; seq 5000; [ $HPCNODE_ATTEMPT = 2 ]"
-    far.out("cluscfg", "setparams", "output_quota=1")
+    far.out("cluscfg", "setparams", "output_quota=1B")
     try:
         cut = home.run("job", "submit", "--wait", "--site", "far", "seq 5000")
     finally:
@@ -110,6 +110,20 @@ def test_each_attempts_output_comes_home_and_so_does_the_reason_for_a_cut(home, 
     assert home.wait(job)["state"] == "Finished"
     assert home.out("job", "output", job, "--attempt", "1").startswith("try 1\n1\n")
     assert home.out("job", "output", job).startswith("try 2\n1\n")
+    home.out("job", "delete", job)
+    assert (home.out("job", "output", job), home.wait(job)["state"]) == ("", "Finished")
+
+
+def test_a_job_whose_attempts_pass_the_quota_at_home_is_cancelled(home, closed):
+    job = home.submit("--site", "far", "--sweep", "1-100000", gate(opened := closed()))
+    until(home, job, "Running")
+    home.out("cluscfg", "setparams", "record_quota=1B")
+    try:
+        opened.touch()
+        ended = home.wait(job)
+    finally:
+        home.out("cluscfg", "setparams", "record_quota=")
+    assert ended["state"] == "Cancelled" and "record_quota" in ended["message"]
 
 
 def test_a_running_job_is_watched_listed_and_cancelled_from_home(home, far, closed):

@@ -21,7 +21,7 @@ from hpcnode.wire.files import Entry
 VERSION = 1
 SMALL_BYTES = 128 << 10
 _PAGE_ROWS, _PAGE_BYTES = 2000, 1 << 20
-_SPARE_BYTES = 32 << 20
+_SPARE_BYTES = 8 << 20
 _ROW_BYTES = 4096  # Deleting a row may change a page of its own.
 
 _SCHEMA = f"""
@@ -93,7 +93,7 @@ class NoRoom(Exception):
 def check_space(folder: Path, size: int, used: int = 0) -> None:
     """An owner who has `used` bytes may fill half of what the others leave, and not the queue's."""
     total, _, free = shutil.disk_usage(folder)
-    room = max(min(free - min(_SPARE_BYTES, total // 4), (free - used) // 2), 0)
+    room = max(min(free - min(_SPARE_BYTES, total // 16), (free - used) // 2), 0)
     if total and size > room:
         reason = (
             f"{rough_size(size)} of files do not fit in the {rough_size(room)} that it can spare"

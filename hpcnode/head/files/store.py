@@ -140,6 +140,8 @@ class Store:
                 answer.set_exception(error)
 
     async def _within_quota(self, owner: str, work: Callable[[Catalog, int], T]) -> T:
+        if self._engine.is_on_reserve:  # Room that shows now is only lent to a cancel or deletion.
+            raise DiskFault(self._engine.fault, "Make room there, as `hpcnode job delete` does.")
         quota = self._engine.state.params.file_quota
         try:
             return await self._ask(lambda catalog: work(catalog, quota))
