@@ -4,15 +4,15 @@ from dataclasses import fields
 
 from msgspec import Struct
 
-from hpcnode.cli.clusrun import Outcome
-from hpcnode.cli.doctor_checks import Finding
+from hpcnode.cli.admin.clusrun import Outcome
+from hpcnode.cli.setup.doctor_checks import Finding
 from hpcnode.head.backup import Restored
 from hpcnode.model import views
-from hpcnode.policy.replay import Figures
-from hpcnode.wire.accounts import Tenancy
-from hpcnode.wire.admission import Revocation
-from hpcnode.wire.files import AppView
-from hpcnode.wire.sites import SiteView, UsageRow
+from hpcnode.protocol.accounts import Tenancy
+from hpcnode.protocol.admission import Revocation
+from hpcnode.protocol.files import AppView
+from hpcnode.protocol.sites import SiteView, UsageRow
+from hpcnode.scheduler.replay import Figures
 
 
 def _keys(view: type[Struct], *more: str) -> tuple[str, ...]:

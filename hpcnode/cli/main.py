@@ -6,7 +6,7 @@ import os
 import sys
 from importlib import import_module
 
-from hpcnode.cli import catalog
+from hpcnode.cli.framework import catalog
 from hpcnode.model import environment
 from hpcnode.model.errors import BadInput, HpcnodeError
 from hpcnode.model.text import printable, quoted
@@ -80,9 +80,9 @@ def _drop_unwritten_output() -> None:
 
 def _dispatch(argv: list[str]) -> int:
     if argv[:1] in (["ccs"], ["slurm"]):
-        return int(import_module(f"hpcnode.cli.{argv[0]}").main(argv[1:]))
+        return int(import_module(f"hpcnode.cli.compat.{argv[0]}").main(argv[1:]))
     if argv[:1] == ["__complete"]:
-        from hpcnode.cli.completion import candidates
+        from hpcnode.cli.framework.completion import candidates
 
         sys.stdout.writelines(f"{word}\n" for word in candidates(argv[1:]))
         return 0
@@ -93,7 +93,7 @@ def _dispatch(argv: list[str]) -> int:
         print(f"hpcnode {VERSION}")
         return 0
     if not words:
-        from hpcnode.cli.help import overview
+        from hpcnode.cli.framework.help import overview
 
         return _show_help(overview(), is_asked=_asks_help(early))
     if words[0].lower() not in catalog.FIRST_WORDS:
@@ -110,7 +110,7 @@ def _run(first: str, early: list[str], words: list[str]) -> int:
     # Imports make many objects and no garbage, so looking for it would only slow the start.
     gc.disable()
     try:
-        from hpcnode.cli.parsing import UnknownWord, parse
+        from hpcnode.cli.framework.parsing import UnknownWord, parse
 
         command = catalog.find(first, verb)
     finally:
@@ -125,7 +125,7 @@ def _run(first: str, early: list[str], words: list[str]) -> int:
             return _run_ccs(first, early + between, rest)
         raise
     if args["help"]:
-        from hpcnode.cli.help import command_help
+        from hpcnode.cli.framework.help import command_help
 
         return _show_help(command_help(command), is_asked=True)
     return command.run(args) or 0
@@ -159,8 +159,8 @@ def _show_help(text: str, *, is_asked: bool) -> int:
 
 
 def _without_verb(first: str, verb: str, *, is_asked: bool) -> int:
-    from hpcnode.cli.help import verbs_help
-    from hpcnode.cli.parsing import UnknownWord
+    from hpcnode.cli.framework.help import verbs_help
+    from hpcnode.cli.framework.parsing import UnknownWord
 
     commands = catalog.commands_of(first)
     if verb not in ("", "help"):
@@ -187,10 +187,10 @@ def _nearest_command(word: str) -> str:
 def _is_ccs(argv: list[str]) -> bool:
     if argv[0] not in _HAVE_CCS_SPELLING:
         return False
-    return bool(import_module("hpcnode.cli.ccs.spelling").is_ccs_line(argv))
+    return bool(import_module("hpcnode.cli.compat.ccs.spelling").is_ccs_line(argv))
 
 
 def _run_ccs(first: str, global_options: list[str], rest: list[str]) -> int:
     verbs = 0 if first == "clusrun" else 1
     argv = [first, *rest[:verbs], *global_options, *rest[verbs:]]
-    return int(import_module("hpcnode.cli.ccs").main(argv, shim=False))
+    return int(import_module("hpcnode.cli.compat.ccs").main(argv, shim=False))

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct, structs
 
-from hpcnode.cli import catalog, help, json_objects, submit
-from hpcnode.cli.command import HELP, JSON, SCHEDULER, Command
+from hpcnode.cli import json_objects
+from hpcnode.cli.framework import catalog, help
+from hpcnode.cli.framework.command import HELP, JSON, SCHEDULER, Command
+from hpcnode.cli.jobs import submit
 from hpcnode.model import kinds, limits
-from hpcnode.model.config import ComputeConfig, HeadConfig
-from hpcnode.model.params import Params
+from hpcnode.model.settings.config import ComputeConfig, HeadConfig
+from hpcnode.model.settings.params import Params
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Cause, NodeState, State
 from hpcnode.model.terms import Term, terms_of

@@ -12,7 +12,7 @@ from hpcnode.model import kinds
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.terms import overlay, read_terms
 from hpcnode.model.views import ClusterView, JobEvent, JobView, NodeView
-from hpcnode.wire import requests
+from hpcnode.protocol import requests
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

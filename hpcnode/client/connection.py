@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from hpcnode.client.locating import find_head, is_local, open_local
 from hpcnode.model.errors import HpcnodeError, LoginNeeded, Unreachable
-from hpcnode.wire import framing
-from hpcnode.wire.requests import Request
+from hpcnode.protocol import framing
+from hpcnode.protocol.requests import Request
 
 if TYPE_CHECKING:
     from _socket import socket

@@ -26,7 +26,7 @@ from hpcnode.model.states import State
 from hpcnode.model.terms import read_terms, terms_of
 from hpcnode.model.text import portable
 from hpcnode.model.views import JobView
-from hpcnode.wire import requests
+from hpcnode.protocol import requests
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -9,15 +9,15 @@ from msgspec.structs import replace
 from hpcnode.client import staging, submission, watching
 from hpcnode.client.connection import Connection
 from hpcnode.model import kinds
+from hpcnode.model.checks.validation import check_task
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import State
 from hpcnode.model.sweep import Sweep
 from hpcnode.model.terms import find_term, given_terms, overlay, read_terms
-from hpcnode.model.validation import check_task
 from hpcnode.model.views import FailureGroup, JobView, Output, TaskView, Why
-from hpcnode.wire import requests
-from hpcnode.wire.requests import Accepted, Instances
+from hpcnode.protocol import requests
+from hpcnode.protocol.requests import Accepted, Instances
 
 Word = str | bytes | int | float | PathLike[str]
 ATTEMPT = kinds.count(1)

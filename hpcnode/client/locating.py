@@ -38,7 +38,7 @@ def is_local(address: str) -> bool:
 
 
 def _default_socket() -> str:
-    from hpcnode.model import places
+    from hpcnode.model.settings import places
 
     own = places.default_socket()
     return own if _is_socket(own) else places.SYSTEM_SOCKET

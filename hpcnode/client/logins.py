@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import msgspec
 
-from hpcnode.model import places
 from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.settings import places
 
 _VERSION = 1
 _MOST_BYTES = 1 << 20

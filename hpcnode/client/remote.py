@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, TypeVar
 from hpcnode.client import logins
 from hpcnode.client.connection import Channel
 from hpcnode.client.logins import PinnedHead
-from hpcnode.model import limits, places
+from hpcnode.model import limits
 from hpcnode.model.errors import BadInput, LoginNeeded, NotPermitted, Refused, Unreachable
+from hpcnode.model.settings import places
 from hpcnode.model.text import portable, printable, quoted
-from hpcnode.wire.requests import Request
+from hpcnode.protocol.requests import Request
 
 if TYPE_CHECKING:
     from ssl import SSLContext, SSLSocket
 
-    from hpcnode.wire.admission import Login
+    from hpcnode.protocol.admission import Login
 
 R = TypeVar("R")
 
@@ -50,7 +51,7 @@ def open_channel(address: str) -> Channel:
     An `OSError` means that the head is down, and the caller tries again. Anything that trying
     again cannot mend, such as a wrong certificate, is an `HpcnodeError`.
     """
-    from hpcnode.wire.admission import SignIn
+    from hpcnode.protocol.admission import SignIn
 
     head = pinned(address)
     credential = _unremembered.get(head.authority, head.credential)
@@ -198,7 +199,7 @@ def _cache(head: PinnedHead, user: str, credential: bytes) -> None:
 
 def log_in(address: str, user: str, password: str, *, remember: bool = False) -> str:
     """Act as `user` on this process's new connections; with `remember`, on all. Gives the name."""
-    from hpcnode.wire.admission import CheckPassword
+    from hpcnode.protocol.admission import CheckPassword
 
     head = pinned(address)
     login = obtain(head, CheckPassword(portable(user), portable(password)))

@@ -12,8 +12,8 @@ from hpcnode.model.errors import BadInput, NotPermitted, Refused
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.text import native_bytes, portable, quoted
 from hpcnode.model.views import JobView
-from hpcnode.wire import files
-from hpcnode.wire.files import Entry, Parcel, Piece, Span
+from hpcnode.protocol import files
+from hpcnode.protocol.files import Entry, Parcel, Piece, Span
 
 _PATIENCE = 600.0  # A transfer that is under way outlasts a restart of the head.
 _SECONDS_A_BYTE = 1 / (20 << 20)  # The head may have to check all that it got before a break.
@@ -52,7 +52,7 @@ def _with_app_files(
     connection: Connection, name: str, site: str | None, tasks: Sequence[TaskSpec]
 ) -> list[TaskSpec]:
     """Home's definition, and the inputs of the site that the job must go to."""
-    from hpcnode.model.apps import App, with_files
+    from hpcnode.model.settings.apps import App, with_files
 
     views = [v for v in connection.call(files.ListApps()) if v.name == name and v.allowed]
     chosen = [view for view in views if view.site in ("", site)] or views[:1]
@@ -75,7 +75,7 @@ def _copy(
     source: Callable[[list[Span]], list[bytes]],
     sink: Callable[[list[Piece]], list[int]],
 ) -> None:
-    from hpcnode.wire.transfer import Copy, is_question
+    from hpcnode.staging.transfer import Copy, is_question
 
     copy = Copy(sizes)
     try:
@@ -172,8 +172,8 @@ def _path(folder: str, entry: Entry) -> str:
 
 
 def _write(connection: Connection, job: int, owner: str, folder: str, entries: list[Entry]) -> None:
-    from hpcnode.wire.folders import Folder
-    from hpcnode.wire.packing import Unpacker
+    from hpcnode.staging.folders import Folder
+    from hpcnode.staging.packing import Unpacker
 
     def get(spans: list[Span]) -> list[bytes]:
         return connection.call(files.GetFiles(spans, owner), patience=_PATIENCE)

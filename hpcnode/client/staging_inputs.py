@@ -12,10 +12,11 @@ from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.staging import Wanted
 from hpcnode.model.text import native_bytes, portable, quoted
-from hpcnode.wire import framing, transfer
-from hpcnode.wire.files import MANIFEST_VERSION, Entry, Manifest, Span
-from hpcnode.wire.folders import check_path, opened
-from hpcnode.wire.packing import Describer
+from hpcnode.protocol import framing
+from hpcnode.protocol.files import MANIFEST_VERSION, Entry, Manifest, Span
+from hpcnode.staging import transfer
+from hpcnode.staging.folders import check_path, opened
+from hpcnode.staging.packing import Describer
 
 _READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
 

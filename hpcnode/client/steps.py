@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from hpcnode.client.connection import FOR_EVER, Connection
 from hpcnode.launcher import stepframes as frames
 from hpcnode.model.errors import HpcnodeError, Unreachable
-from hpcnode.wire.requests import Request, WaitJob
-from hpcnode.wire.steps import Attempt, FindAttempt, OpenStep, StepSpec, Tether
+from hpcnode.protocol.requests import Request, WaitJob
+from hpcnode.protocol.steps import Attempt, FindAttempt, OpenStep, StepSpec, Tether
 
 if TYPE_CHECKING:
     from _socket import socket

@@ -12,8 +12,8 @@ from hpcnode.launcher import inherited
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.text import portable, quoted
-from hpcnode.wire import requests
-from hpcnode.wire.requests import Accepted, Instances
+from hpcnode.protocol import requests
+from hpcnode.protocol.requests import Accepted, Instances
 
 Environment = Mapping[str, str]
 

@@ -9,7 +9,7 @@ from hpcnode.client.connection import FOR_EVER, Connection
 from hpcnode.model.errors import TimedOut, Unreachable
 from hpcnode.model.units import rough_duration
 from hpcnode.model.views import JobEvent, JobView, Output, TaskView
-from hpcnode.wire import requests
+from hpcnode.protocol import requests
 
 _LONGEST_POLL = 30.0
 _LARGEST_JOB_PAGE = 10_000

@@ -8,30 +8,30 @@ from pathlib import Path
 import trio
 from msgspec import structs
 
-from hpcnode.compute import gpus, machine
-from hpcnode.compute.accounts import Guests, Ledger
-from hpcnode.compute.batch_log import BatchLogHook
-from hpcnode.compute.core import NodeCore
-from hpcnode.compute.gateway import serve_gateway
-from hpcnode.compute.members import MembersHook
-from hpcnode.compute.membership import Membership
-from hpcnode.compute.preparing import Locale
-from hpcnode.compute.runner import Runner
-from hpcnode.compute.spool import Spool
-from hpcnode.compute.staging import Staging
+from hpcnode.compute.accounts.guests import Guests, Ledger
+from hpcnode.compute.connection.gateway import serve_gateway
+from hpcnode.compute.connection.members import MembersHook
+from hpcnode.compute.connection.membership import Membership
+from hpcnode.compute.connection.uplink import Removed, Uplink
+from hpcnode.compute.files.batch_log import BatchLogHook
+from hpcnode.compute.files.staging import Staging
+from hpcnode.compute.hardware import gpus, machine
+from hpcnode.compute.launch.preparing import Locale
+from hpcnode.compute.state.core import NodeCore
 from hpcnode.compute.steps import StepDesk
-from hpcnode.compute.uplink import Removed, Uplink
+from hpcnode.compute.supervisor.runner import Runner
+from hpcnode.compute.supervisor.spool import Spool
 from hpcnode.launcher.protocol import REMOTE_SHELL
-from hpcnode.model.config import ComputeConfig
 from hpcnode.model.errors import HpcnodeError
-from hpcnode.model.places import check_machine_name, default_state_dir, parse_address
-from hpcnode.model.reloading import refusal_fault, restart_fault
 from hpcnode.model.resources import NodeFacts
+from hpcnode.model.settings.config import ComputeConfig
+from hpcnode.model.settings.places import check_machine_name, default_state_dir, parse_address
+from hpcnode.model.settings.reloading import refusal_fault, restart_fault
+from hpcnode.protocol.accounts import WipeVacant
+from hpcnode.protocol.node import FindStrangers, Peek
+from hpcnode.protocol.steps import IsWell, StartStep
 from hpcnode.security.files import claim_folder
 from hpcnode.security.tokens import parse_token
-from hpcnode.wire.accounts import WipeVacant
-from hpcnode.wire.node import FindStrangers, Peek
-from hpcnode.wire.steps import IsWell, StartStep
 
 log = logging.getLogger(__name__)
 

@@ -5,21 +5,21 @@ from collections.abc import Callable
 
 import trio
 
-from hpcnode.compute import mpi
-from hpcnode.compute.core import NodeCore
-from hpcnode.compute.members import OUTAGES
-from hpcnode.compute.runner import Runner
-from hpcnode.compute.shepherds import Shepherd
-from hpcnode.compute.uplink import Dialler
+from hpcnode.compute.connection.members import OUTAGES
+from hpcnode.compute.connection.uplink import Dialler
+from hpcnode.compute.launch import mpi
+from hpcnode.compute.state.core import NodeCore
+from hpcnode.compute.supervisor.runner import Runner
+from hpcnode.compute.supervisor.shepherds import Shepherd
 from hpcnode.launcher import protocol as p
 from hpcnode.launcher import shells
 from hpcnode.launcher import stepframes as frames
 from hpcnode.model import inheritance
 from hpcnode.model.errors import HpcnodeError, Refused, Unreachable
 from hpcnode.model.text import native_bytes, portable
-from hpcnode.wire.link import Link, relay
-from hpcnode.wire.node import Attach, SpeakFor
-from hpcnode.wire.steps import OpenStep, StartStep, StepSpec
+from hpcnode.protocol.link import Link, relay
+from hpcnode.protocol.node import Attach, SpeakFor
+from hpcnode.protocol.steps import OpenStep, StartStep, StepSpec
 
 _KEPT_BYTES = 1 << 20  # of each stream of a remote shell
 _NO_SHELL = 255  # as ssh exits when it cannot run the command

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from hpcnode.client.connection import Connection
 from hpcnode.model.errors import HpcnodeError, Unreachable
-from hpcnode.wire.overview import Snapshot, WatchOverview
-from hpcnode.wire.requests import Request
+from hpcnode.protocol.overview import Snapshot, WatchOverview
+from hpcnode.protocol.requests import Request
 
 R = TypeVar("R")
 

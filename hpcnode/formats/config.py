@@ -8,10 +8,11 @@ from msgspec import Struct
 
 from hpcnode.formats.files import label_of, read_text
 from hpcnode.formats.toml_source import TomlSource
-from hpcnode.model import kinds, limits, places
-from hpcnode.model.config import ComputeConfig, HeadConfig
+from hpcnode.model import kinds, limits
 from hpcnode.model.errors import BadInput
-from hpcnode.model.params import Params, read_param
+from hpcnode.model.settings import places
+from hpcnode.model.settings.config import ComputeConfig, HeadConfig
+from hpcnode.model.settings.params import Params, read_param
 from hpcnode.model.terms import find_term, key_advice, terms_of
 from hpcnode.model.text import quoted
 
@@ -43,7 +44,7 @@ def read_head_config(path: str | None) -> HeadConfig:
 
 
 def _app_table(name: str, table: dict[str, Any]) -> dict[str, object]:
-    from hpcnode.model.apps import normal_table
+    from hpcnode.model.settings.apps import normal_table
 
     return normal_table(name, table)
 

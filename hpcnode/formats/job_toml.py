@@ -9,11 +9,11 @@ from hpcnode.formats.controls import spelt_out_in_quotes
 from hpcnode.formats.files import read_lines
 from hpcnode.formats.toml_source import FORMAT_VERSION, Place, TomlSource, fold
 from hpcnode.model import kinds, limits
+from hpcnode.model.checks.validation import check_job_terms, check_task
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import find_term, key_advice, terms_of, write_terms
 from hpcnode.model.text import native_bytes, quoted
-from hpcnode.model.validation import check_job_terms, check_task
 
 
 def parse_job_toml(text: str, label: str = "the job file", folder: str = "") -> JobSpec | TaskSpec:

@@ -4,10 +4,10 @@ import os
 
 from hpcnode.formats.files import PathName, decode_text, is_xml, label_of, read_bytes
 from hpcnode.formats.job_toml import parse_job_toml
+from hpcnode.model.checks.validation import check_job, check_task
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import given_terms
-from hpcnode.model.validation import check_job, check_task
 
 
 def read_job_file(path: PathName) -> tuple[JobSpec, list[str]]:

@@ -15,9 +15,9 @@ from hpcnode.formats.job_xml.attributes import (
 from hpcnode.formats.job_xml.vendor import read_attribute
 from hpcnode.formats.xml_tree import attributes_of, children, name_of, parse_xml
 from hpcnode.model import kinds
+from hpcnode.model.checks.term_limits import Limit, read_choices
 from hpcnode.model.errors import BadInput, suggest
 from hpcnode.model.specs import JobSpec, TaskSpec
-from hpcnode.model.term_limits import Limit, read_choices
 from hpcnode.model.terms import terms_of
 from hpcnode.model.text import quoted
 from hpcnode.model.units import Span, parse_count

@@ -9,10 +9,8 @@ from hpcnode.formats.controls import spelt_out_in_quotes
 from hpcnode.formats.files import PathName, decode_text, is_xml, label_of, read_bytes
 from hpcnode.formats.toml_source import FORMAT_VERSION, TomlSource, fold
 from hpcnode.model import kinds, limits
-from hpcnode.model.errors import BadInput, suggest
-from hpcnode.model.specs import JobSpec, TaskSpec
-from hpcnode.model.templates import Permission, Template, check_template
-from hpcnode.model.term_limits import (
+from hpcnode.model.checks.templates import Permission, Template, check_template
+from hpcnode.model.checks.term_limits import (
     BOUNDS,
     Limit,
     check_limit,
@@ -20,6 +18,8 @@ from hpcnode.model.term_limits import (
     read_choices,
     write_bound,
 )
+from hpcnode.model.errors import BadInput, suggest
+from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import find_term, write_terms
 from hpcnode.model.text import quoted
 

@@ -14,15 +14,15 @@ import trio
 from msgspec import Struct, msgpack, structs
 
 from hpcnode.head.core import restores
-from hpcnode.head.core.records import Counters, JobRecord, NodeRecord, Stored
+from hpcnode.head.state.records import Counters, JobRecord, NodeRecord, Stored
 from hpcnode.head.store import reads
 from hpcnode.head.store.database import DamagedDatabase, NewerDatabase, StoreFailure, open_database
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.states import State
 from hpcnode.model.text import quoted
+from hpcnode.protocol import backup as wire
+from hpcnode.protocol.framing import encode
 from hpcnode.security.files import claim_folder, sync_folder
-from hpcnode.wire import backup as wire
-from hpcnode.wire.framing import encode
 
 _DATABASE = "head.db"
 _ESSENTIAL = (_DATABASE, "authority.pem", "seal.key")

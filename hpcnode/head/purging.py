@@ -3,10 +3,10 @@
 import trio
 
 from hpcnode.head.core import storage
-from hpcnode.head.core.state import MOST_REPLIES, REPLY_MEMORY_SECONDS
-from hpcnode.head.engine import RolledBack
 from hpcnode.head.files.store import store_of
-from hpcnode.head.service import Head
+from hpcnode.head.runtime.engine import RolledBack
+from hpcnode.head.runtime.service import Head
+from hpcnode.head.state.head_state import MOST_REPLIES, REPLY_MEMORY_SECONDS
 from hpcnode.head.store import reads, writes
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.model.errors import Refused

@@ -11,19 +11,20 @@ from pathlib import Path
 
 import trio
 
-from hpcnode.head import listening, reloading
-from hpcnode.head.engine import Engine, RolledBack
+from hpcnode.head import reloading
+from hpcnode.head.api.server import Server
 from hpcnode.head.files import serving
-from hpcnode.head.grid.terms import read_sites
-from hpcnode.head.overview import lookout_of
+from hpcnode.head.forwarding.terms import read_sites
+from hpcnode.head.monitoring.overview import lookout_of
 from hpcnode.head.purging import purge_for_ever
-from hpcnode.head.server import Server
-from hpcnode.head.service import Head
+from hpcnode.head.runtime import listening
+from hpcnode.head.runtime.engine import Engine, RolledBack
+from hpcnode.head.runtime.service import Head
 from hpcnode.head.store import reads
 from hpcnode.head.store.database import Database, StoreFailure, open_database
-from hpcnode.model import places
-from hpcnode.model.config import HeadConfig
 from hpcnode.model.errors import HpcnodeError, Refused
+from hpcnode.model.settings import places
+from hpcnode.model.settings.config import HeadConfig
 from hpcnode.security.files import claim_folder
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,9 @@ async def serve_head(
             lookout_of(head)
             await nursery.start(serving.serve, head)
             if config.metrics:
-                from hpcnode.head import metrics  # prometheus_client loads only when it is on
+                from hpcnode.head.monitoring import (
+                    metrics,  # prometheus_client loads only when it is on
+                )
 
                 await nursery.start(metrics.serve, head)
             await _listen(head, config, nursery)

@@ -3,8 +3,8 @@
 import ctypes
 import os
 
-from hpcnode.model.config import HeadConfig
 from hpcnode.model.errors import Refused
+from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.text import native_bytes, quoted
 
 _FOLDERS = ("/etc/pam.d", "/usr/lib/pam.d", "/usr/etc/pam.d")

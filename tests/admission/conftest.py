@@ -7,7 +7,7 @@ import pytest
 import hpcnode
 from hpcnode.client import remote
 from hpcnode.formats.templates import read_template_file
-from hpcnode.wire.admission import DeleteTemplate, ListTemplates, PutTemplate
+from hpcnode.protocol.admission import DeleteTemplate, ListTemplates, PutTemplate
 from tests.support.live import LiveCluster
 from tests.support.users import User
 

@@ -14,9 +14,9 @@ import pytest
 import hpcnode
 from hpcnode.client import logins, remote
 from hpcnode.model.errors import BadInput, LoginNeeded, NotPermitted, Refused
+from hpcnode.protocol import admission as wire
+from hpcnode.protocol import requests
 from hpcnode.security import passwords
-from hpcnode.wire import admission as wire
-from hpcnode.wire import requests
 from tests.support.live import HPCNODE, PATIENCE, gate, wait_until
 from tests.support.users import change_accounts
 

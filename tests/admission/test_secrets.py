@@ -11,7 +11,7 @@ from msgspec import msgpack
 from hpcnode.client import logins
 from hpcnode.model.errors import Refused
 from hpcnode.model.specs import JobSpec
-from hpcnode.wire import requests
+from hpcnode.protocol import requests
 from tests.support.live import gate, wait_until
 
 

@@ -8,7 +8,7 @@ import pytest
 from hpcnode.formats.job_xml import write_job_xml
 from hpcnode.model.errors import Refused
 from hpcnode.model.specs import JobSpec
-from hpcnode.wire import requests
+from hpcnode.protocol import requests
 from tests.support.live import wait_until
 from tests.support.needs import REPOSITORY
 

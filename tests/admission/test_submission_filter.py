@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from hpcnode.model.errors import NotPermitted, Refused
-from hpcnode.wire import requests
+from hpcnode.protocol import requests
 from tests.support.live import gate, is_alive, wait_until
 
 R2 = "{http://schemas.microsoft.com/HPCS2008R2/scheduler/}"

@@ -2,8 +2,8 @@ import pytest
 
 import hpcnode
 from hpcnode.model.errors import BadInput, NotFound, Refused
-from hpcnode.wire import requests
-from hpcnode.wire.admission import DeleteTemplate
+from hpcnode.protocol import requests
+from hpcnode.protocol.admission import DeleteTemplate
 from tests.support.live import gate, wait_until
 
 SHORT = """

@@ -1,4 +1,4 @@
-from hpcnode.head.admission.throttle import Throttle, place_of
+from hpcnode.head.auth.throttle import Throttle, place_of
 
 
 def fail(throttle, times, user="ada", place="a", now=0.0):

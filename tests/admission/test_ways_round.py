@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from hpcnode.model.errors import Refused
-from hpcnode.wire import requests
+from hpcnode.protocol import requests
 from tests.admission.conftest import Bench
 from tests.support.live import gate, wait_until
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hpcnode.compute.containment import Cgroups
+from hpcnode.compute.supervisor.containment import Cgroups
 from tests.support.live import PATIENCE, wait_until
 from tests.support.needs import REPOSITORY
 

@@ -4,10 +4,10 @@ import tomllib
 
 import pytest
 
-from hpcnode.cli.config_sample import sample
 from hpcnode.cli.main import main
-from hpcnode.model.config import ComputeConfig, HeadConfig
-from hpcnode.model.params import Params
+from hpcnode.cli.setup.config_sample import sample
+from hpcnode.model.settings.config import ComputeConfig, HeadConfig
+from hpcnode.model.settings.params import Params
 from hpcnode.model.terms import terms_of
 from tests.support.live import wait_until
 from tests.support.needs import REPOSITORY
@@ -27,7 +27,7 @@ def command(tmp_path, capfd):
 )
 def test_the_examples_in_conf_are_current_and_have_every_key(role, holders):
     text = (REPOSITORY / "conf" / f"{role}.toml").read_text()
-    assert text == sample(role), f"run: python -m hpcnode.cli.config_sample {role} > conf/..."
+    assert text == sample(role), f"run: python -m hpcnode.cli.setup.config_sample {role} > conf/..."
     assert not [key for holder in holders for key in terms_of(holder) if f"\n#{key} =" not in text]
 
 

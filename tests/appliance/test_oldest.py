@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from hpcnode.cli import oldest, service
 from hpcnode.cli.main import main
+from hpcnode.cli.setup import oldest, service
 from tests.compute.helpers import run
 from tests.support.live import HPCNODE, PATIENCE
 from tests.support.needs import REPOSITORY, needs_programs

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from msgspec import structs
 
-from hpcnode.cli import service
 from hpcnode.cli.main import main
-from hpcnode.cli.service import unit_text
+from hpcnode.cli.setup import service
+from hpcnode.cli.setup.service import unit_text
 from hpcnode.model.errors import Refused
 from hpcnode.security.tokens import parse_token
 from tests.appliance.machine import Machine

@@ -7,9 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from hpcnode.cli.remembered import RememberedOptions
-from hpcnode.model.config import ComputeConfig
+from hpcnode.cli.setup.remembered import RememberedOptions
 from hpcnode.model.errors import BadInput
+from hpcnode.model.settings.config import ComputeConfig
 from tests.faults.helpers import faults
 from tests.support.live import LiveCluster, wait_until
 

@@ -22,9 +22,9 @@ import psutil
 from msgspec import structs
 
 import hpcnode
-from hpcnode.model.places import parse_address
+from hpcnode.model.settings.places import parse_address
+from hpcnode.protocol import sites as wire
 from hpcnode.security.tokens import parse_token
-from hpcnode.wire import sites as wire
 from tests.chaos.proxy import Proxy
 from tests.grid.sites import call, site_maker, wait_for_site
 from tests.support.live import LiveCluster

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import trio
 
-from hpcnode.compute import effects as fx
-from hpcnode.compute.core import NodeCore
-from hpcnode.compute.membership import Membership
-from hpcnode.compute.uplink import Uplink
+from hpcnode.compute.connection.membership import Membership
+from hpcnode.compute.connection.uplink import Uplink
+from hpcnode.compute.state import effects as fx
+from hpcnode.compute.state.core import NodeCore
 from hpcnode.launcher.protocol import boot_clock
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.states import Cause
+from hpcnode.protocol.node import Result
 from hpcnode.security.tokens import parse_token
-from hpcnode.wire.node import Result
 
 FACTS = NodeFacts(cores=64, memory=256 << 30)
 ends = []  # a heap: when, a tie-breaker, the node, the attempt, and when it began

@@ -11,12 +11,12 @@ from hpcnode.formats.swf import read_trace
 from hpcnode.model.resources import Share
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.units import Span
-from hpcnode.policy.demands import demand_of, need_of_task
-from hpcnode.policy.ledger import Ledger
-from hpcnode.policy.line import Line
-from hpcnode.policy.planner import MODES, plan
-from hpcnode.policy.replay import figures_of, replay
-from hpcnode.policy.types import Cluster, Machine
+from hpcnode.scheduler.demands import demand_of, need_of_task
+from hpcnode.scheduler.ledger import Ledger
+from hpcnode.scheduler.planner import MODES, plan
+from hpcnode.scheduler.queue import Line
+from hpcnode.scheduler.replay import figures_of, replay
+from hpcnode.scheduler.types import Cluster, Machine
 from tests.support.needs import SHARED
 
 

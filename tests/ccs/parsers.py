@@ -1,7 +1,7 @@
 """Reading output as CCS users' scripts do."""
 
 from hpcnode.model.terms import write_terms
-from hpcnode.wire import requests
+from hpcnode.protocol import requests
 
 
 def fields(text):

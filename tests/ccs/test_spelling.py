@@ -6,9 +6,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from hpcnode.cli.ccs import dispatch
-from hpcnode.cli.ccs.shell_line import join_for_shell
-from hpcnode.cli.ccs.spelling import TOOLS, is_ccs_line
+from hpcnode.cli.compat.ccs import dispatch
+from hpcnode.cli.compat.ccs.shell_line import join_for_shell
+from hpcnode.cli.compat.ccs.spelling import TOOLS, is_ccs_line
 from hpcnode.client.connection import Connection
 from hpcnode.formats.ccs_values import parse_runtime
 from hpcnode.model.errors import Unreachable

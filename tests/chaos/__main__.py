@@ -17,7 +17,7 @@ from random import Random
 
 import hpcnode
 from hpcnode.launcher.processes import become_subreaper
-from hpcnode.model.places import parse_address
+from hpcnode.model.settings.places import parse_address
 from tests.chaos.havoc import Havoc, descendants, send
 from tests.chaos.proxy import Proxy
 from tests.chaos.workload import Record, draw_plan, judge

@@ -9,10 +9,12 @@ import sys
 
 import pytest
 
-from hpcnode.cli import catalog, reference, submit
-from hpcnode.cli.completion import candidates
+from hpcnode.cli import reference
+from hpcnode.cli.framework import catalog
+from hpcnode.cli.framework.completion import candidates
+from hpcnode.cli.framework.parsing import parse
+from hpcnode.cli.jobs import submit
 from hpcnode.cli.main import main
-from hpcnode.cli.parsing import parse
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import terms_of
 from hpcnode.model.units import Span

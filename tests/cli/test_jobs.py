@@ -228,7 +228,7 @@ def test_a_secret_reaches_tasks_added_later_and_must_be_given_again_to_requeue(
 
 
 def test_a_list_that_is_cut_keeps_the_newest_and_says_so(cli, folder, monkeypatch):
-    monkeypatch.setattr("hpcnode.cli.job_views._LISTED", 2)
+    monkeypatch.setattr("hpcnode.cli.jobs.job_views._LISTED", 2)
     jobs = [cli.submit("--hold", "--project", folder.name, "true") for _ in range(3)]
     done = cli("job", "list", "--project", folder.name)
     assert [int(line.split()[0]) for line in done.stdout.splitlines()[1:]] == jobs[1:]

@@ -9,14 +9,14 @@ from collections import defaultdict
 from pathlib import Path
 
 import hpcnode
-from hpcnode.cli import catalog
+from hpcnode.cli.framework import catalog
+from hpcnode.cli.framework.parsing import spellings
 from hpcnode.cli.json_objects import OBJECTS
-from hpcnode.cli.parsing import spellings
-from hpcnode.head.grid.queues.profile import Profile
-from hpcnode.head.grid.terms import SiteTerms
-from hpcnode.model.apps import App
-from hpcnode.model.config import ComputeConfig, HeadConfig
-from hpcnode.model.params import Params
+from hpcnode.head.federation.queues.profile import Profile
+from hpcnode.head.forwarding.terms import SiteTerms
+from hpcnode.model.settings.apps import App
+from hpcnode.model.settings.config import ComputeConfig, HeadConfig
+from hpcnode.model.settings.params import Params
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Cause, NodeState, Priority, State
 from hpcnode.model.terms import terms_of

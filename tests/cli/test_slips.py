@@ -4,12 +4,13 @@ import shlex
 
 import pytest
 
-from hpcnode.cli import catalog, submit
+from hpcnode.cli.framework import catalog
+from hpcnode.cli.framework.parsing import parse
+from hpcnode.cli.jobs import submit
 from hpcnode.cli.main import main
-from hpcnode.cli.parsing import parse
 from hpcnode.model import vocabulary
+from hpcnode.model.checks.slips import warnings_for
 from hpcnode.model.errors import BadInput, suggest
-from hpcnode.model.slips import warnings_for
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import read_terms
 

@@ -12,7 +12,7 @@ from hpcnode.client import watching
 from hpcnode.client.connection import Connection
 from hpcnode.client.submission import create_job, make_origin
 from hpcnode.model.specs import JobSpec, TaskSpec
-from hpcnode.wire import requests
+from hpcnode.protocol import requests
 from tests.support.live import gate, wait_until
 from tests.support.needs import REPOSITORY
 

@@ -11,8 +11,8 @@ from hpcnode.client import connection as connection_module
 from hpcnode.client.connection import FOR_EVER, Connection
 from hpcnode.client.locating import find_head
 from hpcnode.model.errors import NotFound, Refused, Unreachable
-from hpcnode.wire import framing
-from hpcnode.wire.requests import ListEnv
+from hpcnode.protocol import framing
+from hpcnode.protocol.requests import ListEnv
 
 
 class ScriptedHead:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from hpcnode.compute.containment import own_cgroup
+from hpcnode.compute.supervisor.containment import own_cgroup
 from tests.compute.helpers import ended, lines_of, submit
 from tests.support.live import wait_until
 from tests.support.needs import needs_root
@@ -33,7 +33,7 @@ def test_a_users_task_is_watched_whatever_the_daemons_umask(strict, users):
 
 
 def test_a_cgroup_that_a_task_makes_is_watched_and_removed(strict):
-    find = "from hpcnode.compute.containment import own_cgroup; print(own_cgroup())"
+    find = "from hpcnode.compute.supervisor.containment import own_cgroup; print(own_cgroup())"
     script = f"""inner=$({sys.executable} -c '{find}')/inner; mkdir $inner; echo $inner > inner
         echo $$ > $inner/cgroup.procs; exec {HOG}"""
     assert ended(submit(strict, script, memory="60M")).cause == "out_of_memory"

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpcnode.compute.commands import INDEX, Compiler
+from hpcnode.compute.launch.commands import INDEX, Compiler
 from hpcnode.launcher import protocol
 from hpcnode.model.specs import TaskSpec
 

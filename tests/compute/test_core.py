@@ -5,15 +5,15 @@ from math import inf
 
 import pytest
 
-from hpcnode.compute import effects as fx
-from hpcnode.compute import reports
-from hpcnode.compute.core import NodeCore
-from hpcnode.compute.devices import Devices
+from hpcnode.compute.state import effects as fx
+from hpcnode.compute.state import reports
+from hpcnode.compute.state.core import NodeCore
+from hpcnode.compute.state.devices import Devices
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NodeFacts, Share
 from hpcnode.model.specs import Origin, TaskSpec
 from hpcnode.model.states import Affinity, Cause
-from hpcnode.wire import node as wire
+from hpcnode.protocol import node as wire
 
 ONE = Share(1)
 

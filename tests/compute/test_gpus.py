@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from hpcnode.compute import gpus
+from hpcnode.compute.hardware import gpus
 from tests.compute.helpers import ended, submit
 from tests.support.live import gate, wait_until
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from hpcnode.compute import outcomes
+from hpcnode.compute.supervisor import outcomes
 from hpcnode.launcher.protocol import Outcome, boot_clock
 from hpcnode.security.certificates import identity_of
 from hpcnode.security.tokens import Token, parse_token

@@ -14,7 +14,7 @@ import pytest
 
 from hpcnode.client import steps
 from hpcnode.model.errors import Refused
-from hpcnode.wire.steps import StepSpec
+from hpcnode.protocol.steps import StepSpec
 from tests.compute.helpers import ended, lines_of, pids_in, submit
 from tests.support.live import HPCNODE, PATIENCE, gate, is_alive, wait_until
 
@@ -84,7 +84,7 @@ def test_what_a_step_leaves_ends_with_the_task(spanning, folder):
 def test_only_the_owner_may_start_a_step(cluster, spanning, users):
     job, _, attempt = spanning
     code = f"""import hpcnode
-from hpcnode.wire.steps import OpenStep, StepSpec
+from hpcnode.protocol.steps import OpenStep, StepSpec
 step = OpenStep({job.id}, {attempt.lease}, 0, "ash", StepSpec(argv=["true"]))
 try: hpcnode.connect({cluster.socket!r})._connection.call(step)
 except hpcnode.NotPermitted as refusal: print(refusal)"""

@@ -7,7 +7,7 @@ from hpcnode.client.connection import Connection
 from hpcnode.formats.jobfile import read_job_file
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import read_terms
-from hpcnode.wire import requests as r
+from hpcnode.protocol import requests as r
 from tests.console.piloting import in_shell, managing
 from tests.support.live import gate, wait_until
 

@@ -6,14 +6,14 @@ from itertools import pairwise
 import pytest
 import trio
 
-from hpcnode.head import glances, overview
 from hpcnode.head.core import commands
-from hpcnode.head.overview import History, lookout_of
+from hpcnode.head.monitoring import overview, summaries
+from hpcnode.head.monitoring.overview import History, lookout_of
 from hpcnode.head.role import serve_head
-from hpcnode.model.config import HeadConfig
+from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
-from hpcnode.wire.framing import decode
-from hpcnode.wire.overview import Snapshot
+from hpcnode.protocol.framing import decode
+from hpcnode.protocol.overview import Snapshot
 
 pytestmark = pytest.mark.anyio
 
@@ -26,13 +26,13 @@ def anyio_backend():
 @pytest.fixture
 def looks(monkeypatch):
     """When each snapshot was made."""
-    times, add_nodes = [], glances.add_nodes
+    times, add_nodes = [], summaries.add_nodes
 
     def counted(*arguments):
         times.append(trio.current_time())
         add_nodes(*arguments)
 
-    monkeypatch.setattr(glances, "add_nodes", counted)
+    monkeypatch.setattr(summaries, "add_nodes", counted)
     return times
 
 

@@ -18,8 +18,8 @@ from hpcnode.console.status.frame import frame
 from hpcnode.console.status.sections import time_left
 from hpcnode.model.resources import Load, Share
 from hpcnode.model.states import NodeState
-from hpcnode.wire.overview import JobGlance, NodeGlance, Overview
-from hpcnode.wire.sites import SiteView
+from hpcnode.protocol.overview import JobGlance, NodeGlance, Overview
+from hpcnode.protocol.sites import SiteView
 from tests.support.live import HPCNODE, wait_until
 
 NOW = 1_900_000_000.0

@@ -8,9 +8,9 @@ import runpy
 import sys
 from pathlib import Path
 
-from hpcnode.head.admission import sealed
+from hpcnode.head.auth import sealed
 from hpcnode.head.core import dispatch, nodes, results
-from hpcnode.policy.passes import Pass
+from hpcnode.scheduler.passes import Pass
 
 PLACES = {
     "planning": (Pass, "_grant", lambda _, demand, *rest: "cursed" if demand.id == 1 else ""),

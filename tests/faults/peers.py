@@ -10,11 +10,11 @@ import pytest
 
 from hpcnode.client.connection import Channel
 from hpcnode.model.errors import HpcnodeError
-from hpcnode.model.places import parse_address
 from hpcnode.model.resources import NodeFacts
+from hpcnode.model.settings.places import parse_address
+from hpcnode.protocol import node as wire
 from hpcnode.security import certificates, tls
 from hpcnode.security.tokens import parse_token
-from hpcnode.wire import node as wire
 
 FACTS = NodeFacts(cores=1, memory=1 << 30, arch="none")
 

@@ -11,8 +11,8 @@ from hpcnode.model.errors import Refused
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NOTHING
 from hpcnode.model.states import Cause
-from hpcnode.wire import framing
-from hpcnode.wire import node as wire
+from hpcnode.protocol import framing
+from hpcnode.protocol import node as wire
 from tests.faults.helpers import QUICK, faults, node, release, runs, start_gated, submit
 from tests.faults.peers import FACTS, Network, ask
 from tests.support.live import wait_until

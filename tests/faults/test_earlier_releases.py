@@ -8,8 +8,8 @@ from contextlib import closing
 
 import pytest
 
-from hpcnode.wire.admission import ListTemplates
-from hpcnode.wire.sites import ReadUsage
+from hpcnode.protocol.admission import ListTemplates
+from hpcnode.protocol.sites import ReadUsage
 from tests.support.needs import REPOSITORY, needs_root
 
 FIXTURES = sorted((REPOSITORY / "tests/fixtures").glob("state-*.tar.gz"))

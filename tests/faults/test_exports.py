@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hpcnode.cli import output
+from hpcnode.cli.framework import output
 from hpcnode.formats.job_toml import write_job_toml
 from hpcnode.formats.job_xml import write_job_xml
 from hpcnode.formats.jobfile import read_job_file

@@ -15,7 +15,7 @@ from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.sweep import Sweep
 from hpcnode.model.units import Span
-from hpcnode.wire import framing, requests
+from hpcnode.protocol import framing, requests
 from tests.faults.helpers import submit
 from tests.faults.peers import Network, ask, local, refusal
 from tests.support.live import wait_until
@@ -62,7 +62,8 @@ TRIED_BELOW = {"STRANGER_FRAME_BYTES", "JOB_FILE_BYTES", "HANDSHAKE_SECONDS"}
 
 
 def test_every_limit_is_tried():
-    assert {name for name in vars(limits) if name.isupper()} - {"MIB"} == {*PAST, *TRIED_BELOW}
+    not_on_input = {"MIB", "CHECKPOINTS"}
+    assert {name for name in vars(limits) if name.isupper()} - not_on_input == {*PAST, *TRIED_BELOW}
 
 
 @pytest.mark.parametrize("name", PAST)

@@ -12,7 +12,7 @@ import pytest
 from hpcnode.client.connection import Connection
 from hpcnode.model.errors import NotFound
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
-from hpcnode.wire import requests
+from hpcnode.protocol import requests
 from tests.chaos.proxy import Proxy
 from tests.faults.helpers import QUICK, faults, node, release, runs, start_gated, submit
 from tests.support.live import HPCNODE, wait_until

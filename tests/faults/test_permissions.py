@@ -6,15 +6,24 @@ from contextlib import contextmanager
 import pytest
 from msgspec import structs
 
-from hpcnode.head.grid import messages as grid
-from hpcnode.head.handlers import registry
+from hpcnode.head.runtime import registry
+from hpcnode.model.checks.templates import DEFAULT
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
-from hpcnode.model.templates import DEFAULT
+from hpcnode.protocol import (
+    accounts,
+    admission,
+    backup,
+    checkup,
+    files,
+    grid,
+    overview,
+    sites,
+    steps,
+)
+from hpcnode.protocol import node as wire
+from hpcnode.protocol import requests as r
 from hpcnode.security import certificates
 from hpcnode.security.tokens import parse_token
-from hpcnode.wire import accounts, admission, backup, checkup, files, overview, sites, steps
-from hpcnode.wire import node as wire
-from hpcnode.wire import requests as r
 from tests.faults.helpers import QUICK
 from tests.faults.peers import FACTS, Network, ask, local
 from tests.support.live import gate, wait_until
@@ -73,6 +82,7 @@ def table(s):
         r.SubmitJob: (OWNER | ADMIN, (draft,)),
         r.Cancel: (OWNER | ADMIN, (r.Instances(draft),)),
         r.Requeue: (OWNER | ADMIN, (r.Instances(draft),)),
+        r.DeleteJob: (OWNER | ADMIN, (draft,)),
         steps.Tether: (OWNER | ADMIN, (draft,)),
         steps.FindAttempt: (OWNER | ADMIN, (job,)),
         steps.OpenStep: (OWNER, (job, s.lease, 0, "ash", steps.StepSpec(argv=["true"]))),

@@ -9,10 +9,10 @@ from msgspec import structs
 
 from hpcnode.client.connection import Connection
 from hpcnode.model.errors import LoginNeeded, NotPermitted, Refused
+from hpcnode.protocol import framing, requests
+from hpcnode.protocol import node as wire
 from hpcnode.security import certificates, tls
 from hpcnode.security.tokens import parse_token
-from hpcnode.wire import framing, requests
-from hpcnode.wire import node as wire
 from tests.faults.helpers import QUICK, refusal_of, release, start_gated, start_role, submit
 from tests.faults.peers import Network, ask, opened, refusal
 from tests.support.live import is_alive, wait_until
@@ -175,7 +175,7 @@ def test_a_node_that_meets_a_head_of_another_version_says_so_and_keeps_its_tasks
         wait_until(lambda: "speaks protocol version 99" in node.text())
         listener.shutdown(socket.SHUT_RDWR)
     assert node.stop() == 0
-    del node.argv[-2:]
+    node.argv[-2:] = ["--forget"]
     node.start()
     release(head, "upgrade")
     assert job.wait().state == "Finished"

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
-from hpcnode.wire import requests
-from hpcnode.wire.files import ListOutputs
+from hpcnode.protocol import requests
+from hpcnode.protocol.files import ListOutputs
 from tests.faults.helpers import submit
 from tests.faults.peers import Network, ask, local, refusal
 from tests.support.live import HPCNODE, gate, wait_until

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from hpcnode.model import kinds
+from hpcnode.model.checks.validation import check_job, check_job_terms, check_task
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import terms_of
-from hpcnode.model.validation import check_job, check_job_terms, check_task
 
 AWKWARD = " \t\r\n\x01\x7f\x85\"'<>&;,:=*%\\{}[]#aZ9é\ufffe\u2028\udcff\U0010ffff"
 texts = st.text(st.sampled_from(AWKWARD), max_size=6) | st.sampled_from(["a", "b", "Default"])

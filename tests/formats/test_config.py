@@ -3,9 +3,9 @@ import re
 import pytest
 
 from hpcnode.formats.config import read_compute_config, read_head_config, write_config
-from hpcnode.model import places
-from hpcnode.model.config import ComputeConfig, HeadConfig
 from hpcnode.model.errors import BadInput
+from hpcnode.model.settings import places
+from hpcnode.model.settings.config import ComputeConfig, HeadConfig
 from tests.support.needs import REPOSITORY
 
 

@@ -7,13 +7,13 @@ from hypothesis import given
 
 from hpcnode.formats.job_toml import parse_job_toml
 from hpcnode.formats.templates import read_template_file, write_template_toml
-from hpcnode.model import templates
+from hpcnode.model.checks import templates
+from hpcnode.model.checks.templates import DEFAULT, Template, allows, apply_defaults, check_limits
+from hpcnode.model.checks.validation import check_job
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.specs import TaskSpec
-from hpcnode.model.templates import DEFAULT, Template, allows, apply_defaults, check_limits
 from hpcnode.model.terms import write_terms
 from hpcnode.model.units import Span
-from hpcnode.model.validation import check_job
 from tests.formats.strategies import damaged, jobs
 from tests.support.needs import REPOSITORY
 

@@ -4,8 +4,8 @@ import json
 import secrets
 from contextlib import ExitStack
 
-from hpcnode.wire import requests
-from hpcnode.wire import sites as wire
+from hpcnode.protocol import requests
+from hpcnode.protocol import sites as wire
 from tests.support.live import HPCNODE, wait_until
 from tests.support.users import change_accounts
 

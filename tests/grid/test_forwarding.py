@@ -6,7 +6,7 @@ import secrets
 
 import pytest
 
-from hpcnode.wire import requests
+from hpcnode.protocol import requests
 from tests.grid.sites import call, link, start, until, usage, view, view_of
 from tests.slurm.shell import Shell
 from tests.support.live import gate, wait_until

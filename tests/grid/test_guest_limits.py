@@ -3,8 +3,8 @@
 import pytest
 
 from hpcnode.client import steps
-from hpcnode.wire import requests
-from hpcnode.wire.steps import StepSpec
+from hpcnode.protocol import requests
+from hpcnode.protocol.steps import StepSpec
 from tests.grid.sites import call, link, start, until
 from tests.support.live import wait_until
 from tests.support.needs import needs_root

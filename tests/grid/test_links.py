@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from hpcnode.wire import requests
+from hpcnode.protocol import requests
 from tests.grid.sites import call, link, start, until, usage, view, view_of, wait_for_site
 from tests.support.live import gate, wait_until
 from tests.support.needs import needs_root

@@ -2,11 +2,11 @@
 
 import pytest
 
-from hpcnode.head.grid import far_apps
-from hpcnode.head.grid.local_names import marked, without_homes
-from hpcnode.head.grid.messages import AppFiles
+from hpcnode.head.forwarding import far_apps
+from hpcnode.head.forwarding.local_names import marked, without_homes
 from hpcnode.model.specs import JobSpec
-from hpcnode.wire import requests
+from hpcnode.protocol import requests
+from hpcnode.protocol.grid import AppFiles
 from tests.grid.sites import call, link, start, until, usage, wait_for_site
 from tests.support.live import gate
 from tests.support.needs import needs_root

@@ -7,25 +7,27 @@ import pytest
 import trio
 from msgspec import msgpack
 
-from hpcnode.head.core import commands, cycle, nodes, recovery, views
-from hpcnode.head.core.records import Stored
-from hpcnode.head.grid import dialling, hosting, inbox, mail, sending
-from hpcnode.head.grid import messages as m
-from hpcnode.head.grid.records import Admit
-from hpcnode.model.config import HeadConfig
+from hpcnode.head.core import commands, cycle, nodes, recovery
+from hpcnode.head.federation import dialling
+from hpcnode.head.forwarding import hosting, inbox, outbox, sending
+from hpcnode.head.state.records import Stored
+from hpcnode.head.state.sites import Admit
+from hpcnode.head.views import job_views
 from hpcnode.model.errors import HpcnodeError, NotPermitted
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NodeFacts
+from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import Cause, State
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.units import Span
+from hpcnode.protocol import files, framing, requests
+from hpcnode.protocol import grid as m
+from hpcnode.protocol import sites as wire
+from hpcnode.protocol.link import LINK_ERRORS
+from hpcnode.protocol.node import Answer, Ask, Pong
 from hpcnode.security import certificates
 from hpcnode.security.tokens import parse_token
-from hpcnode.wire import files, framing, requests
-from hpcnode.wire import sites as wire
-from hpcnode.wire.link import LINK_ERRORS
-from hpcnode.wire.node import Answer, Ask, Pong
 from tests.grid.sites import call, start, until, usage, view, view_of
 from tests.support.live import wait_until
 
@@ -159,14 +161,14 @@ def test_no_damaged_letter_breaks_the_core():
         )
         inbox.link(state, "odd")
         inbox.connected(state, "odd", 1)
-        epoch = mail.mailboxes(state)["odd"].epoch
+        epoch = outbox.mailboxes(state)["odd"].epoch
         inbox.receive(state, "odd", m.Hello(epoch, 0, 0.0))
         ours = commands.create(state, spec, Origin(), "bo", admin=False, submit=True, parents={})
         sending.send(state, ours, "odd")
         for letter in letters:
             data = bytearray(msgpack.encode(letter))
             data[dice.randrange(len(data))] = dice.choice((0, 1, 3, 5, 127, 192, 255))
-            number = mail.mailboxes(state)["odd"].received[0] + 1
+            number = outbox.mailboxes(state)["odd"].received[0] + 1
             for version in (bytes(data), msgpack.encode(letter)):
                 try:
                     inbox.receive(state, "odd", m.Parcel(epoch, number, 1.0, version))
@@ -182,5 +184,5 @@ def test_no_damaged_letter_breaks_the_core():
                         hosting.admit(state, effect.guest, offer.spec, owner)
                     )
             for job in state.jobs.values():
-                assert min(views.job_view(state, job.record).counts.values()) >= 0
+                assert min(job_views.job_view(state, job.record).counts.values()) >= 0
     assert min(outcomes[name] for name in ("applied", "refused", "admitted")) > 200

@@ -1,8 +1,8 @@
 import pytest
 
+from hpcnode.model.checks.validation import check_task
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import TaskSpec
-from hpcnode.model.validation import check_task
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,12 @@ import re
 import pytest
 
 from hpcnode.model import limits
+from hpcnode.model.checks.validation import check_job
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import TaskKind
 from hpcnode.model.sweep import Sweep, parse_sweep
 from hpcnode.model.units import Span
-from hpcnode.model.validation import check_job
 
 
 def task(name=None, *depend, **terms):

@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpcnode.model import limits, places, units
-from hpcnode.model.config import ComputeConfig
+from hpcnode.model import limits, units
 from hpcnode.model.errors import BadInput
-from hpcnode.model.params import Params, read_param
+from hpcnode.model.settings import places
+from hpcnode.model.settings.config import ComputeConfig
+from hpcnode.model.settings.params import Params, read_param
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import find_term, terms_of
 from hpcnode.model.text import native_bytes, portable, printable

@@ -7,15 +7,15 @@ from hypothesis import strategies as st
 from msgspec import Struct
 
 from hpcnode.model import errors, limits
+from hpcnode.model.checks.validation import check_job
 from hpcnode.model.errors import BadInput, HpcnodeError
-from hpcnode.model.protocols import Since
+from hpcnode.model.since import Since
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.units import Span
-from hpcnode.model.validation import check_job
+from hpcnode.protocol import framing, requests
 from hpcnode.security.tokens import Token, looks_like_token, parse_token
 from hpcnode.version import PROTOCOL
-from hpcnode.wire import framing, requests
 from tests.formats.strategies import jobs
 
 TOKEN = Token("node", ["127.0.0.1:5800"], bytes(range(32)), "secret")

@@ -3,9 +3,9 @@
 from unittest import mock
 
 from hpcnode.head.core import cycle, nodes
-from hpcnode.model.config import HeadConfig
-from hpcnode.model.params import Params
 from hpcnode.model.resources import NodeFacts
+from hpcnode.model.settings.config import HeadConfig
+from hpcnode.model.settings.params import Params
 from tests.simulation.head import SimHead
 from tests.simulation.invariants import Watcher, checked_plan
 from tests.simulation.node import SimNode

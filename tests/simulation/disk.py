@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec import msgpack
 
-from hpcnode.head.core.records import JobRecord, Progress, Stored, StoredTask
+from hpcnode.head.state.records import JobRecord, Progress, Stored, StoredTask
 from hpcnode.model.specs import Origin, TaskSpec
 
 

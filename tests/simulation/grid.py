@@ -14,11 +14,11 @@ from itertools import combinations, count
 from msgspec import msgpack, structs
 
 from hpcnode.head.core import cycle
-from hpcnode.head.grid import hosting, inbox, mail, sending
-from hpcnode.head.grid.messages import Message
-from hpcnode.head.grid.records import Admit, Collect, Transmit
+from hpcnode.head.forwarding import hosting, inbox, outbox, sending
+from hpcnode.head.state.sites import Admit, Collect, Transmit
 from hpcnode.model.states import Cause
-from hpcnode.wire.framing import encode
+from hpcnode.protocol.framing import encode
+from hpcnode.protocol.grid import Message
 from tests.simulation.cluster import STORM_SECONDS, SimCluster, run, weather
 from tests.simulation.invariants import require
 from tests.simulation.world import Wire
@@ -142,7 +142,7 @@ class SimSite(SimCluster):
 
     def has_nothing_to_say(self):
         state = self.head.state
-        return not (mail.outbox(state) or hosting.all_guests(state) or sending.all_sent(state))
+        return not (outbox.outbox(state) or hosting.all_guests(state) or sending.all_sent(state))
 
 
 class SimLink:

@@ -3,10 +3,10 @@
 from msgspec import msgpack
 
 from hpcnode.head.core import accounts, activation, cycle, nodes, recovery, results
-from hpcnode.head.core import state as effects
+from hpcnode.head.state import head_state as effects
 from hpcnode.model.errors import HpcnodeError
-from hpcnode.wire import node as wire
-from hpcnode.wire.framing import encode
+from hpcnode.protocol import node as wire
+from hpcnode.protocol.framing import encode
 from tests.simulation.disk import Disk
 
 EPOCH = 1_900_000_000.0

@@ -19,15 +19,15 @@ from weakref import WeakValueDictionary
 
 from msgspec import msgpack
 
-from hpcnode.head.core.records import Progress
+from hpcnode.head.state.records import Progress
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NOTHING
 from hpcnode.model.states import Cause
-from hpcnode.policy.line import Line
-from hpcnode.policy.passes import place_of_short
-from hpcnode.policy.placement import is_short
-from hpcnode.policy.planner import plan
-from hpcnode.policy.types import Holding, total
+from hpcnode.scheduler.passes import place_of_short
+from hpcnode.scheduler.placement import is_short
+from hpcnode.scheduler.planner import plan
+from hpcnode.scheduler.queue import Line
+from hpcnode.scheduler.types import Holding, total
 from tests.simulation.world import Violation
 
 # What is not about any one job, or is a bounded history. All else must be empty when no job is.

@@ -5,13 +5,13 @@ from math import inf
 
 from msgspec import msgpack, structs
 
-from hpcnode.compute import effects as fx
-from hpcnode.compute.core import NodeCore
+from hpcnode.compute.state import effects as fx
+from hpcnode.compute.state.core import NodeCore
 from hpcnode.launcher.protocol import TRAIN_LASTS
 from hpcnode.model.resources import Load
 from hpcnode.model.states import Cause
-from hpcnode.wire import node as wire
-from hpcnode.wire.framing import encode
+from hpcnode.protocol import node as wire
+from hpcnode.protocol.framing import encode
 from tests.simulation.world import Wire
 
 _read = msgpack.Decoder(wire.ToNode).decode

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from hpcnode.head.grid import hosting, mail, sending
+from hpcnode.head.forwarding import hosting, outbox, sending
 from tests.simulation.cluster import run
 from tests.simulation.grid import linked_sites
 from tests.simulation.world import Violation
@@ -24,7 +24,7 @@ def test_the_same_holds_for_many_more_seeds():
 
 def take_back_without_confirmation(patch):
     def hasty(state, sent):
-        mail.post(state, sent.site, sending.m.Recall(sent.job))
+        outbox.post(state, sent.site, sending.m.Recall(sent.job))
         sending.on_declined(state, sent, "")
 
     patch.setattr(sending, "recall", hasty)

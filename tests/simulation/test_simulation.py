@@ -1,13 +1,13 @@
 import pytest
 from msgspec import structs
 
-from hpcnode.compute.core import NodeCore
-from hpcnode.compute.devices import Devices
+from hpcnode.compute.state.core import NodeCore
+from hpcnode.compute.state.devices import Devices
 from hpcnode.head.core import cycle, lifecycle, nodes, results, tasks
-from hpcnode.head.core.state import HeadState
+from hpcnode.head.state.head_state import HeadState
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause, State
-from hpcnode.policy.planner import plan
+from hpcnode.scheduler.planner import plan
 from tests.simulation.cluster import run
 from tests.simulation.head import SimHead
 from tests.simulation.world import Violation

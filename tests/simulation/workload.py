@@ -2,15 +2,16 @@
 
 from msgspec import structs
 
-from hpcnode.head.core import commands, nodes, views
-from hpcnode.head.core.task_views import TaskViewer
+from hpcnode.head.core import commands, nodes
+from hpcnode.head.views import job_views
+from hpcnode.head.views.task_views import TaskViewer
+from hpcnode.model.checks.validation import check_job
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import Priority, TaskKind
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.units import Span
-from hpcnode.model.validation import check_job
-from hpcnode.wire.requests import Cancel, Instances
+from hpcnode.protocol.requests import Cancel, Instances
 from tests.simulation.world import Violation
 
 OWNERS = ("root", "ann", "bo", "cy")
@@ -174,8 +175,8 @@ class Workload:
 
     def look(self, number):
         def act(head, job):
-            view = views.job_view(head.state, job.record)
-            views.why(head.state, job.record)
+            view = job_views.job_view(head.state, job.record)
+            job_views.why(head.state, job.record)
             viewer = TaskViewer(head.state, job)
             times = [t for t in (view.submitted_at, view.started_at, view.ended_at) if t]
             counts = [n for v in (view, *map(viewer.whole, job.tasks)) for n in v.counts.values()]

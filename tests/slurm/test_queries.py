@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from hpcnode.cli.slurm import main, values
+from hpcnode.cli.compat.slurm import main, values
 from tests.slurm.shell import Shell
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hpcnode.cli.slurm import main, placing, prologue, sbatch, terms, values
+from hpcnode.cli.compat.slurm import main, placing, prologue, sbatch, terms, values
 from hpcnode.model.errors import BadInput
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from hpcnode.compute.accounts_pool import check_pool
-from hpcnode.compute.accounts_wiping import processes_of, wipe
+from hpcnode.compute.accounts.unix_accounts import check_pool
+from hpcnode.compute.accounts.wiping import processes_of, wipe
 from hpcnode.model.errors import BadInput
 from tests.support.live import gate, is_alive, wait_until
 from tests.support.needs import needs_programs, needs_root
@@ -132,7 +132,7 @@ def test_clearing_a_folder_never_enters_what_is_mounted_in_it(hotel, folder):
         (folder / path).mkdir(parents=True)
     for path in ("private/litter", "elsewhere/kept"):
         (folder / path).touch()
-    code = "from hpcnode.compute.accounts_wiping import remove_folder as r; r('private')"
+    code = "from hpcnode.compute.accounts.wiping import remove_folder as r; r('private')"
     script = 'mount --bind elsewhere "private/a mount" && exec "$@"'
     argv = ["unshare", "--mount", "sh", "-c", script, "-", sys.executable, "-c", code]
     subprocess.run(argv, cwd=folder, capture_output=True)

@@ -8,7 +8,7 @@ import pytest
 
 import hpcnode
 from hpcnode.formats.config import read_head_config
-from hpcnode.model.apps import read_app, with_files
+from hpcnode.model.settings.apps import read_app, with_files
 from hpcnode.model.specs import TaskSpec
 from tests.support.needs import REPOSITORY, needs_programs
 

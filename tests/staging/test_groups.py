@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hpcnode.launcher.syscalls import set_thread_groups
-from hpcnode.wire.folders import rights_of
+from hpcnode.staging.folders import rights_of
 from tests.support.live import wait_until
 from tests.support.needs import needs_root
 from tests.support.users import User, change_accounts

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from hpcnode.head.files.outputs import asked_for
 from hpcnode.model.errors import Refused
 from hpcnode.model.staging import Selection
-from hpcnode.wire.files import Entry
-from hpcnode.wire.folders import Folder
-from hpcnode.wire.packing import Unpacker, collect
-from hpcnode.wire.transfer import digest_of
+from hpcnode.protocol.files import Entry
+from hpcnode.staging.folders import Folder
+from hpcnode.staging.packing import Unpacker, collect
+from hpcnode.staging.transfer import digest_of
 
 TREE = ["a.x", ".h", "b", "d/a.x", "d/.h", "d/d/b", "d/d/d/a.x", ".d/a.x"]
 PARTS = st.sampled_from(["*", "**", "*.x", "d", "?", ".*", "a.x", "[bd]"])

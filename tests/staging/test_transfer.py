@@ -11,8 +11,8 @@ import pytest
 
 import hpcnode
 from hpcnode.client.connection import Connection
-from hpcnode.wire import files
-from hpcnode.wire.transfer import digest_of
+from hpcnode.protocol import files
+from hpcnode.staging.transfer import digest_of
 from tests.support.live import wait_until
 from tests.support.needs import REPOSITORY
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import tomli_w
 
-from hpcnode.compute.containment import own_cgroup, remove_cgroup
+from hpcnode.compute.supervisor.containment import own_cgroup, remove_cgroup
 
 HPCNODE = str(Path(sys.executable).with_name("hpcnode"))
 PATIENCE = 90
@@ -224,7 +224,7 @@ class LiveCluster:
         """Let the nodes take down their own cgroups and scratch folders."""
         from hpcnode.client.connection import Connection
         from hpcnode.model.errors import HpcnodeError
-        from hpcnode.wire import requests
+        from hpcnode.protocol import requests
 
         if not self.head.process or self.head.process.poll() is not None:
             return

@@ -8,9 +8,9 @@ import pytest
 from msgspec import defstruct
 
 from hpcnode.model.errors import Refused
-from hpcnode.model.protocols import Since
+from hpcnode.model.since import Since
+from hpcnode.protocol import requests
 from hpcnode.version import PROTOCOL, VERSION
-from hpcnode.wire import requests
 from tests.grid import sites
 from tests.support.live import HPCNODE, gate, wait_until
 from tests.support.needs import needs_root

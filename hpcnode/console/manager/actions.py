@@ -10,8 +10,8 @@ from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.terms import given_terms
-from hpcnode.wire import requests
-from hpcnode.wire.requests import Instances
+from hpcnode.protocol import requests
+from hpcnode.protocol.requests import Instances
 
 _MODIFIABLE = [
     ("name", "Name", ""),

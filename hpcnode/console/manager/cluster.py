@@ -15,13 +15,13 @@ from hpcnode.console.manager.widgets import Lines, Table
 from hpcnode.console.status.frame import frame
 from hpcnode.console.status.nodes import as_people_count
 from hpcnode.formats.templates import write_template_toml
-from hpcnode.model.params import Params
+from hpcnode.model.settings.params import Params
 from hpcnode.model.terms import terms_of
 from hpcnode.model.units import rough_size
 from hpcnode.model.views import NodeView
-from hpcnode.wire import requests
-from hpcnode.wire.admission import ListTemplates
-from hpcnode.wire.overview import NodeGlance
+from hpcnode.protocol import requests
+from hpcnode.protocol.admission import ListTemplates
+from hpcnode.protocol.overview import NodeGlance
 
 
 class StatusPage(Page, can_focus=True):

@@ -21,10 +21,10 @@ from hpcnode.console.manager.remote import Action, Remote
 from hpcnode.console.manager.widgets import CommandLine, Fields, Lines, Table, Tick, text_box
 from hpcnode.formats.job_toml import write_job_toml
 from hpcnode.formats.jobfile import read_job_file
+from hpcnode.model.checks.validation import check_job
 from hpcnode.model.errors import BadInput, HpcnodeError
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.text import quoted
-from hpcnode.model.validation import check_job
 
 MOST_TASKS = 500
 

@@ -24,8 +24,8 @@ from hpcnode.model.sweep import Sweep
 from hpcnode.model.text import plural
 from hpcnode.model.units import rough_duration, rough_size
 from hpcnode.model.views import AttemptView, JobView, TaskView
-from hpcnode.wire import requests
-from hpcnode.wire.requests import Instances
+from hpcnode.protocol import requests
+from hpcnode.protocol.requests import Instances
 
 _PAGE = 200
 _ATTEMPTS = 4

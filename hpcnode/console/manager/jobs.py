@@ -17,7 +17,7 @@ from hpcnode.console.manager.pages import JobPage
 from hpcnode.console.manager.widgets import Lines, Table, Tick, text_box
 from hpcnode.model.states import State
 from hpcnode.model.views import JobView
-from hpcnode.wire.requests import Instances, ListJobs
+from hpcnode.protocol.requests import Instances, ListJobs
 
 _PAGE = 200
 _STATES = {

@@ -6,7 +6,7 @@ from hpcnode.client.connection import Connection
 from hpcnode.client.watching import Stream, stream_of
 from hpcnode.console import drawing as d
 from hpcnode.model.views import Output
-from hpcnode.wire import requests
+from hpcnode.protocol import requests
 
 _KEPT_BYTES = 32 << 10
 _LINES = 300

@@ -11,8 +11,8 @@ from hpcnode.console.manager import actions
 from hpcnode.console.manager.form import JobForm, check_size
 from hpcnode.console.manager.remote import Remote
 from hpcnode.model.errors import HpcnodeError, Unreachable
-from hpcnode.wire import requests
-from hpcnode.wire.requests import Instances
+from hpcnode.protocol import requests
+from hpcnode.protocol.requests import Instances
 
 _PAUSE = 1.0  # between reloads that only the cluster asked for
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 from hpcnode.client.connection import Connection
 from hpcnode.console.feed import Feed, SilentConnection, first_snapshot
 from hpcnode.console.manager.lines import Speller
-from hpcnode.wire.requests import Request, ViewCluster
+from hpcnode.protocol.requests import Request, ViewCluster
 
 R = TypeVar("R")
 

@@ -13,7 +13,7 @@ from hpcnode.console.status.sections import Section
 from hpcnode.model.states import NodeState
 from hpcnode.model.text import plural
 from hpcnode.model.units import rough_size
-from hpcnode.wire.overview import Overview
+from hpcnode.protocol.overview import Overview
 
 _WIDE = 140
 _TALL = 36

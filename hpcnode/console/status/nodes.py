@@ -10,7 +10,7 @@ from hpcnode.console.drawing import Cell, Column, plain
 from hpcnode.console.status.sections import Section, heading, table
 from hpcnode.model.states import NodeState
 from hpcnode.model.units import rough_size
-from hpcnode.wire.overview import NodeGlance, Overview
+from hpcnode.protocol.overview import NodeGlance, Overview
 
 # The worst first: a cell that stands for several nodes shows the worst of them.
 _MARKS = {NodeState.UNREACHABLE: "×", NodeState.PENDING: "?", NodeState.PAUSED: "p"}

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from hpcnode.console import drawing as d
 from hpcnode.console.drawing import Cell, Column, plain
-from hpcnode.wire.overview import JobGlance, Overview
-from hpcnode.wire.sites import SiteView
+from hpcnode.protocol.overview import JobGlance, Overview
+from hpcnode.protocol.sites import SiteView
 
 
 @dataclass(frozen=True, slots=True)

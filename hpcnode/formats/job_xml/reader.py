@@ -16,12 +16,12 @@ from hpcnode.formats.job_xml.groups import depend_by_groups
 from hpcnode.formats.job_xml.vendor import Terms, Written
 from hpcnode.formats.xml_tree import attributes_of, children, name_of, namespace_of, parse_xml
 from hpcnode.model import limits
+from hpcnode.model.checks.validation import check_job_terms, check_task
 from hpcnode.model.errors import BadInput, suggest
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import TaskKind
 from hpcnode.model.terms import find_term, terms_of
 from hpcnode.model.text import quoted
-from hpcnode.model.validation import check_job_terms, check_task
 
 _OWN = f"{{{table.OWN_NAMESPACE}}}"
 _MOST_WARNINGS = 20

@@ -8,13 +8,13 @@ import trio
 from msgspec import structs
 
 from hpcnode.head.admission import filters
-from hpcnode.head.admission.turns import part_of
 from hpcnode.head.core import activation, demands, lifecycle
-from hpcnode.head.core.entities import Job, Run
-from hpcnode.head.core.state import AskActivation, HeadState
+from hpcnode.head.runtime.limiter import part_of
+from hpcnode.head.state.entities import Job, Run
+from hpcnode.head.state.head_state import AskActivation, HeadState
 
 if TYPE_CHECKING:
-    from hpcnode.head.service import Head
+    from hpcnode.head.runtime.service import Head
 
 
 # How long a yes waits for the answers about jobs ahead of it, from when those were asked.

@@ -19,16 +19,17 @@ from msgspec import structs
 
 from hpcnode.formats.files import read_bytes
 from hpcnode.formats.job_xml import parse_job_xml, write_job_xml
-from hpcnode.head.admission.turns import Turns, part_of
 from hpcnode.head.core import activation
-from hpcnode.model import limits, places
+from hpcnode.head.runtime.limiter import Turns, part_of
+from hpcnode.model import limits
 from hpcnode.model.errors import BadInput
+from hpcnode.model.settings import places
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.text import printable, quoted
 from hpcnode.model.units import format_duration
 
 if TYPE_CHECKING:
-    from hpcnode.head.service import Head
+    from hpcnode.head.runtime.service import Head
 
 log = logging.getLogger(__name__)
 

@@ -7,19 +7,19 @@ job's own terms do not show that it keeps to those limits.
 from collections.abc import Mapping
 from dataclasses import replace
 
-from hpcnode.head.callers import Caller
-from hpcnode.head.core.state import HeadState
-from hpcnode.head.grid.records import ANY, LOCAL
-from hpcnode.model import templates as rules
+from hpcnode.head.runtime.callers import Caller
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.sites import ANY, LOCAL
+from hpcnode.model.checks import templates as rules
+from hpcnode.model.checks.templates import Template
+from hpcnode.model.checks.term_limits import Limit, describe
 from hpcnode.model.errors import Refused, suggest
 from hpcnode.model.specs import JobSpec, TaskSpec
-from hpcnode.model.templates import Template
-from hpcnode.model.term_limits import Limit, describe
 from hpcnode.model.text import plural, quoted
-from hpcnode.policy.demands import demand_of, need_of_task
-from hpcnode.policy.eligibility import socket_cores
-from hpcnode.policy.room import Room
-from hpcnode.policy.types import Allocation, Cluster, Machine, Need, cores_in
+from hpcnode.scheduler.availability import Room
+from hpcnode.scheduler.demands import demand_of, need_of_task
+from hpcnode.scheduler.eligibility import socket_cores
+from hpcnode.scheduler.types import Allocation, Cluster, Machine, Need, cores_in
 
 _OF_A_NODE = ("node_groups", "node_cores", "node_memory", "arch")
 

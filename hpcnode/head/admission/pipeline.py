@@ -8,25 +8,25 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from hpcnode.head import apps, callers
-from hpcnode.head.admission import filters, node_limits, templates
-from hpcnode.head.callers import Caller
-from hpcnode.head.core.entities import Job
-from hpcnode.head.core.records import JobRecord
-from hpcnode.head.core.state import HeadState
-from hpcnode.head.grid import far_apps, local_names
-from hpcnode.head.grid.records import ANY
-from hpcnode.model import templates as rules
+from hpcnode.head.admission import apps, filters, node_limits, templates
+from hpcnode.head.forwarding import far_apps, local_names
+from hpcnode.head.runtime import callers
+from hpcnode.head.runtime.callers import Caller
+from hpcnode.head.state.entities import Job
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import JobRecord
+from hpcnode.head.state.sites import ANY
+from hpcnode.model.checks import templates as rules
+from hpcnode.model.checks.templates import Permission, Template
+from hpcnode.model.checks.validation import check_job, check_job_terms, check_task
 from hpcnode.model.errors import NotPermitted, Refused
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Priority, State
-from hpcnode.model.templates import Permission, Template
 from hpcnode.model.terms import terms_of
 from hpcnode.model.text import quoted
-from hpcnode.model.validation import check_job, check_job_terms, check_task
 
 if TYPE_CHECKING:
-    from hpcnode.head.service import Head
+    from hpcnode.head.runtime.service import Head
 
 PROGRESS = frozenset({"progress", "progress_message"})
 

@@ -1,8 +1,8 @@
 """The cluster's job templates, as the head stores them. Names ignore case."""
 
-from hpcnode.head.core.state import HeadState
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.model.checks.templates import DEFAULT, DEFAULT_NAME, Template, with_fallback
 from hpcnode.model.errors import NotFound, suggest
-from hpcnode.model.templates import DEFAULT, DEFAULT_NAME, Template, with_fallback
 from hpcnode.model.text import quoted
 
 _KIND = "templates"

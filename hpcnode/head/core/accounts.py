@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 
-from hpcnode.head.core.entities import Job, Node
-from hpcnode.head.core.records import Charge, Payer
-from hpcnode.head.core.state import CheckAccounts, HeadState
+from hpcnode.head.state.entities import Job, Node
+from hpcnode.head.state.head_state import CheckAccounts, HeadState
+from hpcnode.head.state.records import Charge, Payer
 from hpcnode.model.errors import Refused
 from hpcnode.model.owners import owner_of_payer
 from hpcnode.model.resources import Share
 from hpcnode.model.views import Usage
-from hpcnode.policy.line import decayed
-from hpcnode.policy.types import total
-from hpcnode.wire.node import Result
+from hpcnode.protocol.node import Result
+from hpcnode.scheduler.queue import decayed
+from hpcnode.scheduler.types import total
 
 _ANSWER_SECONDS = 2.0
 

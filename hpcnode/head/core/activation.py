@@ -1,8 +1,8 @@
 """What the activation filter's answer means for a job that holds its allocation."""
 
 from hpcnode.head.core import lifecycle
-from hpcnode.head.core.records import Ending
-from hpcnode.head.core.state import HeadState
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import Ending
 from hpcnode.model.states import Cause, State
 
 START, BLOCK_QUEUE, KEEP_RESOURCES, HOLD, FAIL = range(5)

@@ -5,23 +5,23 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from hpcnode.head.core import accounts, demands, lifecycle, pools, storage, tasks
-from hpcnode.head.core.entities import Job, Task
-from hpcnode.head.core.records import Ending, JobRecord
-from hpcnode.head.core.state import HeadState
-from hpcnode.head.grid import destinations, steering
+from hpcnode.head.forwarding import destinations, steering
+from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import Ending, JobRecord
+from hpcnode.model.checks.validation import check_task_set
 from hpcnode.model.errors import BadInput, NotFound, Refused
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import Cause, State, TaskKind
 from hpcnode.model.terms import terms_of
 from hpcnode.model.text import plural
-from hpcnode.model.validation import check_task_set
-from hpcnode.policy.demands import need_of_task
-from hpcnode.policy.planner import check_fits, may_extend
-from hpcnode.policy.types import Need
-from hpcnode.wire import node as wire
-from hpcnode.wire.framing import encode
-from hpcnode.wire.requests import Cancel, Instances, SendSignal
+from hpcnode.protocol import node as wire
+from hpcnode.protocol.framing import encode
+from hpcnode.protocol.requests import Cancel, Instances, SendSignal
+from hpcnode.scheduler.demands import need_of_task
+from hpcnode.scheduler.planner import check_fits, may_extend
+from hpcnode.scheduler.types import Need
 
 Parents = Mapping[int, JobRecord]  # the jobs named by `after` and its like
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from hpcnode.head.core import demands, lifecycle, nodes, pools, reservations, restores, storage
-from hpcnode.head.core.records import Changes, Reservation
-from hpcnode.head.core.state import MOST_REPLIES, REPLY_MEMORY_SECONDS, Effect, HeadState
-from hpcnode.head.grid import batch as grid
+from hpcnode.head.forwarding import batch as grid
+from hpcnode.head.state.head_state import MOST_REPLIES, REPLY_MEMORY_SECONDS, Effect, HeadState
+from hpcnode.head.state.records import Changes, Reservation
 from hpcnode.model.states import State
-from hpcnode.policy.planner import plan
-from hpcnode.wire.framing import encode
+from hpcnode.protocol.framing import encode
+from hpcnode.scheduler.planner import plan
 
 # A pass can make work for the next. The rest waits for the next batch, so that none is endless.
 _PASSES = 8

@@ -6,12 +6,12 @@ from fnmatch import fnmatchcase
 from msgspec import structs
 
 from hpcnode.head.core import accounts
-from hpcnode.head.core.entities import Node
-from hpcnode.head.core.records import JobRecord
-from hpcnode.head.core.state import HeadState
+from hpcnode.head.state.entities import Node
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import JobRecord
 from hpcnode.model.states import NodeState
-from hpcnode.policy.demands import demand_of
-from hpcnode.policy.types import Cluster, Demand, Need
+from hpcnode.scheduler.demands import demand_of
+from hpcnode.scheduler.types import Cluster, Demand, Need
 
 
 def build(record: JobRecord, needs: Iterable[Need]) -> Demand:

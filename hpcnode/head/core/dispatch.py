@@ -3,12 +3,12 @@
 import math
 
 from hpcnode.head.core import pools, tasks
-from hpcnode.head.core.entities import Job, Offers, Pool, Run, Shape
-from hpcnode.head.core.state import HeadState
+from hpcnode.head.state.entities import Job, Offers, Pool, Run, Shape
+from hpcnode.head.state.head_state import HeadState
 from hpcnode.model.resources import NOTHING, Share
 from hpcnode.model.states import Cause, State
-from hpcnode.policy.placement import place_task, slot_share
-from hpcnode.policy.types import Need
+from hpcnode.scheduler.placement import place_task, slot_share
+from hpcnode.scheduler.types import Need
 
 # Beside a task this long, the round trip that leasing ahead saves is not worth having.
 _LONG_SECONDS = 20.0

@@ -8,10 +8,10 @@ from dataclasses import replace
 from msgspec import structs
 
 from hpcnode.head.core import pools
-from hpcnode.head.core.entities import Job, Run
-from hpcnode.head.core.state import HeadState
-from hpcnode.policy.eligibility import is_paused_for
-from hpcnode.policy.placement import is_short
+from hpcnode.head.state.entities import Job, Run
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.scheduler.eligibility import is_paused_for
+from hpcnode.scheduler.placement import is_short
 
 
 def paused_nodes(state: HeadState, job: Job, run: Run) -> set[str]:

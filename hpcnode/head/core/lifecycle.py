@@ -11,16 +11,16 @@ from hpcnode.head.core import (
     storage,
     tasks,
 )
-from hpcnode.head.core.entities import Job, Run, Task
-from hpcnode.head.core.records import Ending, JobRecord
-from hpcnode.head.core.state import AskActivation, HeadState
-from hpcnode.head.grid import far_apps, series
+from hpcnode.head.forwarding import far_apps, series
+from hpcnode.head.state.entities import Job, Run, Task
+from hpcnode.head.state.head_state import AskActivation, HeadState
+from hpcnode.head.state.records import Ending, JobRecord
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause, State, TaskKind
 from hpcnode.model.units import format_duration
 from hpcnode.model.views import JobEvent
-from hpcnode.policy.placement import may_grow, surplus
-from hpcnode.policy.types import Allocation
+from hpcnode.scheduler.placement import may_grow, surplus
+from hpcnode.scheduler.types import Allocation
 
 JOB_DEPENDENCIES = ("after", "after_end", "after_failure", "after_start")
 

@@ -1,16 +1,16 @@
 """Nodes: joining, approval, the one reconciliation, and giving up on them."""
 
 from hpcnode.head.core import accounts, demands, dispatch, pools, reservations, restores, results
-from hpcnode.head.core.entities import Node, Pool, Stray
-from hpcnode.head.core.records import GivenUp, NodeRecord
-from hpcnode.head.core.state import Disconnect, HeadState
+from hpcnode.head.state.entities import Node, Pool, Stray
+from hpcnode.head.state.head_state import Disconnect, HeadState
+from hpcnode.head.state.records import GivenUp, NodeRecord
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NOTHING, NodeFacts
 from hpcnode.model.states import Cause, NodeState
 from hpcnode.model.units import rough_duration
-from hpcnode.policy.types import Machine
-from hpcnode.wire import node as wire
+from hpcnode.protocol import node as wire
+from hpcnode.scheduler.types import Machine
 
 # A pause of the head's own that is longer than this is not held against the nodes.
 _STALL_SECONDS = 1.0

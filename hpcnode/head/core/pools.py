@@ -2,17 +2,17 @@
 
 from msgspec import structs
 
-from hpcnode.head import apps
+from hpcnode.head.admission import apps
 from hpcnode.head.core import tasks
-from hpcnode.head.core.entities import Job, Node, Pool, Run, Shape, Task
-from hpcnode.head.core.records import LeaseRecord, PoolRecord
-from hpcnode.head.core.state import HeadState
+from hpcnode.head.state.entities import Job, Node, Pool, Run, Shape, Task
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import LeaseRecord, PoolRecord
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NOTHING, Share
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.states import Cause, TaskKind
-from hpcnode.wire import node as wire
-from hpcnode.wire.framing import encode
+from hpcnode.protocol import node as wire
+from hpcnode.protocol.framing import encode
 
 _WORK_BYTES = 8 << 20  # a larger lease travels alone
 _TOO_LARGE = "This task is too large to send to a node. Put its data in a file."

@@ -12,8 +12,9 @@ from hpcnode.head.core import (
     settings,
     tasks,
 )
-from hpcnode.head.core.entities import Job
-from hpcnode.head.core.records import (
+from hpcnode.head.state.entities import Job
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import (
     Counters,
     JobRecord,
     NodeRecord,
@@ -21,8 +22,7 @@ from hpcnode.head.core.records import (
     Reservation,
     Stored,
 )
-from hpcnode.head.core.state import HeadState
-from hpcnode.model.config import HeadConfig
+from hpcnode.model.settings.config import HeadConfig
 
 # Nodes come back one by one. Planning with the first few would let small jobs jump the queue.
 _RECONNECT_SECONDS = 3.0

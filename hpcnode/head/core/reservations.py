@@ -1,12 +1,12 @@
 """What a job holds of each node, with the tasks that prepare a node and release it."""
 
 from hpcnode.head.core import accounts, draining, pools
-from hpcnode.head.core.entities import Job, Run
-from hpcnode.head.core.state import HeadState
+from hpcnode.head.state.entities import Job, Run
+from hpcnode.head.state.head_state import HeadState
 from hpcnode.model.resources import NOTHING, Share
 from hpcnode.model.states import State, TaskKind
-from hpcnode.policy.placement import licenses_for
-from hpcnode.policy.types import Allocation, Holding, total
+from hpcnode.scheduler.placement import licenses_for
+from hpcnode.scheduler.types import Allocation, Holding, total
 
 PREPARING = "preparing"
 RELEASING = "releasing"

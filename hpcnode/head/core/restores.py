@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from hpcnode.head.core.state import HeadState
+from hpcnode.head.state.head_state import HeadState
 from hpcnode.model.text import printable, quoted
-from hpcnode.wire.node import Held
+from hpcnode.protocol.node import Held
 
 KIND = "restore"
 _LOST = "lost_by_restore"

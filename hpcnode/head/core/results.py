@@ -11,15 +11,15 @@ from hpcnode.head.core import (
     storage,
     tasks,
 )
-from hpcnode.head.core.entities import Job, Node, Pool, Task
-from hpcnode.head.core.records import Attempt, Ending, LeaseRecord
-from hpcnode.head.core.state import HeadState
+from hpcnode.head.state.entities import Job, Node, Pool, Task
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import Attempt, Ending, LeaseRecord
 from hpcnode.model import limits
 from hpcnode.model.ranges import RangeSet, Tally
 from hpcnode.model.states import Cause, State, TaskKind
 from hpcnode.model.text import plural
 from hpcnode.model.units import format_duration
-from hpcnode.wire import node as wire
+from hpcnode.protocol import node as wire
 
 _NEVER_STARTED = (Cause.START_FAILED, Cause.NODE_FAULT)
 _SYSTEM_FAILURES = (Cause.NODE_LOST, Cause.NODE_FAULT, Cause.SYSTEM)

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from hpcnode.head.core import demands, nodes
-from hpcnode.head.core.state import HeadState
-from hpcnode.model import exec_limits, limits
-from hpcnode.model.config import HeadConfig
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.model import limits
+from hpcnode.model.checks import exec_limits
 from hpcnode.model.errors import BadInput
-from hpcnode.model.params import Params, read_param
+from hpcnode.model.settings.config import HeadConfig
+from hpcnode.model.settings.params import Params, read_param
 from hpcnode.model.terms import find_term, terms_of
 from hpcnode.model.text import quoted
 

@@ -5,11 +5,11 @@ from collections.abc import Collection
 from msgspec import structs
 
 from hpcnode.head.core import demands, pools
-from hpcnode.head.core.entities import Job, Node, Strike, Task
-from hpcnode.head.core.state import HeadState
+from hpcnode.head.state.entities import Job, Node, Strike, Task
+from hpcnode.head.state.head_state import HeadState
 from hpcnode.model.errors import Refused
 from hpcnode.model.states import Cause, NodeState
-from hpcnode.policy.planner import check_fits
+from hpcnode.scheduler.planner import check_fits
 
 _NODES_TRIED = 3
 _UNSTARTABLE = 3  # instances that start nowhere, before a task that never ran stops being moved

@@ -7,16 +7,16 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
-from hpcnode.head.core.entities import Job, Node
-from hpcnode.head.core.records import Attempt, JobRecord, StoredBytes
-from hpcnode.head.core.state import HeadState
+from hpcnode.head.state.entities import Job, Node
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import Attempt, JobRecord, StoredBytes
 from hpcnode.model.errors import Refused
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import Cause, State, Wait
 from hpcnode.model.units import rough_size
-from hpcnode.policy.types import Reason
-from hpcnode.wire import node as wire
-from hpcnode.wire.framing import encode
+from hpcnode.protocol import node as wire
+from hpcnode.protocol.framing import encode
+from hpcnode.scheduler.types import Reason
 
 Streams = tuple[wire.Stream | None, wire.Stream | None]
 

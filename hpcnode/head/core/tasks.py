@@ -1,14 +1,14 @@
 """Instances of tasks: which could run now, how they end, and what follows for dependents."""
 
-from hpcnode.head.core.entities import Group, Job, Offers, Shape, SharedOrigin, Task
-from hpcnode.head.core.records import Progress
-from hpcnode.head.core.state import HeadState
+from hpcnode.head.state.entities import Group, Job, Offers, Shape, SharedOrigin, Task
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import Progress
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.states import Cause, State, TaskKind
 from hpcnode.model.text import quoted
-from hpcnode.policy.demands import need_of_task
-from hpcnode.wire.framing import encode
+from hpcnode.protocol.framing import encode
+from hpcnode.scheduler.demands import need_of_task
 
 
 def make_task(

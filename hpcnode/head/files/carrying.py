@@ -11,19 +11,19 @@ from typing import TypeVar
 
 import trio
 
-from hpcnode.head.core.entities import Job, Task
 from hpcnode.head.files import outputs
 from hpcnode.head.files.catalog import Label
 from hpcnode.head.files.store import store_of
-from hpcnode.head.service import Head
+from hpcnode.head.runtime.service import Head
+from hpcnode.head.state.entities import Job, Task
 from hpcnode.model import staging
 from hpcnode.model.errors import Refused
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.text import quoted
-from hpcnode.wire import packing, transfer
-from hpcnode.wire.files import Entry, ListOutputs, MarkDelivered, Span
-from hpcnode.wire.folders import Folder, rights_of
-from hpcnode.wire.transfer import Peer, Sink, Source
+from hpcnode.protocol.files import Entry, ListOutputs, MarkDelivered, Span
+from hpcnode.staging import packing, transfer
+from hpcnode.staging.folders import Folder, rights_of
+from hpcnode.staging.transfer import Peer, Sink, Source
 
 T = TypeVar("T")
 Path = str | os.PathLike[str]

@@ -15,8 +15,8 @@ from msgspec import msgpack
 
 from hpcnode.model.errors import NotFound, Refused
 from hpcnode.model.units import rough_size
-from hpcnode.wire import transfer
-from hpcnode.wire.files import Entry
+from hpcnode.protocol.files import Entry
+from hpcnode.staging import transfer
 
 VERSION = 1
 SMALL_BYTES = 128 << 10

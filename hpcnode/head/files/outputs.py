@@ -2,18 +2,18 @@
 
 import trio
 
-from hpcnode.head import apps
-from hpcnode.head.core.entities import Job, Task
+from hpcnode.head.admission import apps
 from hpcnode.head.files.catalog import Label, Stored
 from hpcnode.head.files.store import store_of
-from hpcnode.head.grid import far_apps
-from hpcnode.head.service import Head
+from hpcnode.head.forwarding import far_apps
+from hpcnode.head.runtime.service import Head
+from hpcnode.head.state.entities import Job, Task
 from hpcnode.model import staging
 from hpcnode.model.errors import Refused
 from hpcnode.model.text import quoted
-from hpcnode.wire.files import Entry, Parcel, ParcelPage
-from hpcnode.wire.folders import check_path
-from hpcnode.wire.transfer import digest_of
+from hpcnode.protocol.files import Entry, Parcel, ParcelPage
+from hpcnode.staging.folders import check_path
+from hpcnode.staging.transfer import digest_of
 
 _QUICK_ENTRIES = 200
 

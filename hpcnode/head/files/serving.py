@@ -4,11 +4,11 @@ import logging
 
 import trio
 
-from hpcnode.head.core.records import Changes
 from hpcnode.head.files.store import Store, store_of
-from hpcnode.head.service import Head
+from hpcnode.head.runtime.service import Head
+from hpcnode.head.state.records import Changes
 from hpcnode.model.errors import HpcnodeError, Refused
-from hpcnode.wire.accounts import WipeVacant
+from hpcnode.protocol.accounts import WipeVacant
 
 log = logging.getLogger(__name__)
 

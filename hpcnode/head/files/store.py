@@ -16,8 +16,6 @@ from weakref import WeakKeyDictionary
 import trio
 from msgspec import Struct, msgpack
 
-from hpcnode.head.core.entities import Job
-from hpcnode.head.core.records import Changes
 from hpcnode.head.files.catalog import (
     SMALL_BYTES,
     Catalog,
@@ -27,16 +25,18 @@ from hpcnode.head.files.catalog import (
     check_space,
     gone,
 )
+from hpcnode.head.state.entities import Job
+from hpcnode.head.state.records import Changes
 from hpcnode.model.errors import BadInput, Refused, Unreachable
 from hpcnode.model.units import format_size, rough_size
+from hpcnode.protocol.files import CHUNK_BYTES, MOST_SPANS, Entry, Piece, Span
 from hpcnode.security.files import sync_folder
-from hpcnode.wire import transfer
-from hpcnode.wire.files import CHUNK_BYTES, MOST_SPANS, Entry, Piece, Span
-from hpcnode.wire.folders import Arriving, Folder
+from hpcnode.staging import transfer
+from hpcnode.staging.folders import Arriving, Folder
 
 if TYPE_CHECKING:
-    from hpcnode.head.engine import Engine
-    from hpcnode.head.service import Head
+    from hpcnode.head.runtime.engine import Engine
+    from hpcnode.head.runtime.service import Head
 
 T = TypeVar("T")
 _Errand = tuple[Callable[[Catalog], Any], Future[Any]]

@@ -1,7 +1,7 @@
 """Queries of the accounts, and of what other sites are sent."""
 
 from hpcnode.head.store.database import Database
-from hpcnode.wire.sites import ReadUsage, UsageRow
+from hpcnode.protocol.sites import ReadUsage, UsageRow
 
 # ?1 is this site's name. An empty site, and an owner with none (see `payer_name`), are its.
 _USER = "iif(owner LIKE '%@', owner || ?1, iif(instr(owner, '@'), owner, owner || '@' || ?1))"

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 from msgspec import msgpack
 
-from hpcnode.head.core.records import Attempt, JobRecord, Progress, Stored, StoredTask
+from hpcnode.head.state.records import Attempt, JobRecord, Progress, Stored, StoredTask
 from hpcnode.head.store.database import DamagedRecord, Database
 from hpcnode.model.specs import Origin, TaskSpec
-from hpcnode.wire.node import Stream
-from hpcnode.wire.requests import ListJobs
+from hpcnode.protocol.node import Stream
+from hpcnode.protocol.requests import ListJobs
 
 T = TypeVar("T")
 

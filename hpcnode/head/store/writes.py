@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from itertools import chain, groupby
 
-from hpcnode.head.core.records import Changes
+from hpcnode.head.state.records import Changes
 from hpcnode.head.store.database import Database, Statement
 
 _BULK_ROWS = 64

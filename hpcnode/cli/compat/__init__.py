@@ -1,0 +1,1 @@
+"""Other schedulers' command lines, translated onto ours."""

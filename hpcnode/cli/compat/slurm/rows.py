@@ -1,0 +1,346 @@
+"""Jobs as Slurm lists them: a row for each job, or for each element of an array."""
+
+import pwd
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from itertools import takewhile
+
+from msgspec.structs import replace
+
+from hpcnode.cli.compat.slurm import values
+from hpcnode.cli.compat.slurm.head import Head
+from hpcnode.cli.compat.slurm.options import Given
+from hpcnode.client import watching
+from hpcnode.model import batch_logs
+from hpcnode.model.errors import BadInput, Refused, suggest
+from hpcnode.model.ranges import RangeSet
+from hpcnode.model.specs import JobSpec
+from hpcnode.model.states import Cause, State, Wait
+from hpcnode.model.sweep import parse_sweep
+from hpcnode.model.text import quoted
+from hpcnode.model.views import JobView, TaskView
+from hpcnode.protocol import requests
+
+UNENDED = [State.NOT_SUBMITTED, State.QUEUED, State.RUNNING]
+CODES = {
+    "PENDING": "PD",
+    "RUNNING": "R",
+    "COMPLETED": "CD",
+    "FAILED": "F",
+    "CANCELLED": "CA",
+    "TIMEOUT": "TO",
+    "OUT_OF_MEMORY": "OOM",
+    "NODE_FAIL": "NF",
+}
+# A filter may name these, though no job is ever in them.
+_UNUSED_CODES = {
+    "COMPLETING": "CG",
+    "CONFIGURING": "CF",
+    "SUSPENDED": "S",
+    "STOPPED": "ST",
+    "PREEMPTED": "PR",
+    "BOOT_FAIL": "BF",
+    "DEADLINE": "DL",
+    "REQUEUED": "RQ",
+    "REQUEUE_FED": "RF",
+    "REQUEUE_HOLD": "RH",
+    "RESIZING": "RS",
+    "RESV_DEL_HOLD": "RD",
+    "REVOKED": "RV",
+    "SIGNALING": "SI",
+    "SPECIAL_EXIT": "SE",
+    "STAGE_OUT": "SO",
+}
+_STATES = {
+    State.NOT_SUBMITTED: "PENDING",
+    State.QUEUED: "PENDING",
+    State.RUNNING: "RUNNING",
+    State.FINISHED: "COMPLETED",
+    State.FAILED: "FAILED",
+    State.CANCELLED: "CANCELLED",
+}
+# PSI/J stops at a reason that it does not know, such as Slurm's own OutOfMemory.
+_ENDINGS = {
+    Cause.TIME_LIMIT: ("TIMEOUT", "TimeLimit"),
+    Cause.JOB_TIME_LIMIT: ("TIMEOUT", "TimeLimit"),
+    Cause.OUT_OF_MEMORY: ("OUT_OF_MEMORY", "NonZeroExitCode"),
+    Cause.NODE_LOST: ("NODE_FAIL", "NodeDown"),
+    Cause.NODE_FAULT: ("NODE_FAIL", "NodeDown"),
+    Cause.SYSTEM: ("NODE_FAIL", "SystemFailure"),
+    Cause.START_FAILED: ("FAILED", "JobLaunchFailure"),
+    Cause.EXIT_CODE: ("FAILED", "NonZeroExitCode"),
+    Cause.SIGNAL: ("FAILED", "NonZeroExitCode"),
+    Cause.DEPENDENCY: ("CANCELLED", "DependencyNeverSatisfied"),
+}
+_WAITS = {
+    Wait.HOLD: "JobHeldUser",
+    Wait.START_TIME: "BeginTime",
+    Wait.DEPENDENCY: "Dependency",
+    Wait.PRIORITY: "Priority",
+    Wait.RESOURCES: "Resources",
+    Wait.LICENSES: "Licenses",
+    Wait.NODES_NOT_READY: "ReqNodeNotAvail",
+    Wait.TOO_LARGE: "PartitionConfig",
+    Wait.ACTIVATION: "Prolog",
+    Wait.STORAGE: "AssociationResourceLimit",
+    Wait.OTHER_SITE: "FedJobLock",
+    Wait.SET_ASIDE: "SystemFailure",
+}
+
+
+class Terms:
+    """What a job asked for. It is fetched only if shown, and only its owner may see it."""
+
+    def __init__(self, head: Head, job: int) -> None:
+        self._head, self._job = head, job
+
+    @cached_property
+    def spec(self) -> JobSpec | None:
+        try:
+            return self._head.call(requests.ExportJob(self._job, with_tasks=False))
+        except Refused:
+            return None
+
+    @property
+    def extended(self) -> dict[str, str]:
+        return (self.spec and self.spec.extended) or {}
+
+    def get(self, name: str) -> str:
+        return self.extended.get(f"slurm.{name}", "")
+
+    @property
+    def partition(self) -> str:
+        return self.get("partition") or (values.ALL_NODES if self.spec else "N/A")
+
+
+class Row:
+    def __init__(
+        self,
+        job: JobView,
+        terms: Terms,
+        element: TaskView | None = None,
+        array: TaskView | None = None,
+    ) -> None:
+        self.job, self.terms, self.own, self.array = job, terms, element or job, array
+        self.index = element.index if element else None
+        self.id = f"{job.id}_{self.index}" if element else str(job.id)
+        self.state, self.reason = _STATES[self.own.state], "None"
+        if self.state == "PENDING":
+            self.reason = self._why_pending()
+        elif self.state in ("FAILED", "CANCELLED"):
+            default = (self.state, "SystemFailure" if self.state == "FAILED" else "None")
+            self.state, self.reason = _ENDINGS.get(self.own.cause or Cause.CANCELLED, default)
+        self.nodes = [] if self.state == "PENDING" else self.own.nodes
+        self.started_at = None if self.state == "PENDING" else self.own.started_at
+
+    def _why_pending(self) -> str:
+        job, array = self.job, self.array
+        if job.state is State.NOT_SUBMITTED:
+            return "JobHeldUser"
+        if job.waits_for:
+            return _WAITS[job.waits_for]
+        if not array or job.state is not State.RUNNING:
+            return "None"
+        is_throttled = array.max_parallel and array.counts[State.RUNNING] >= array.max_parallel
+        return "JobArrayTaskLimit" if is_throttled else "Resources"
+
+    @property
+    def number(self) -> int:
+        return batch_logs.job_number(self.job.id, self.index)
+
+    def path(self, stream: str) -> str:
+        """Of `input`, `output` or `error`. Empty unless the job came through sbatch."""
+        job, pattern, node = self.job, self.terms.get(stream), next(iter(self.nodes), None)
+        return pattern and batch_logs.batch_path(
+            pattern, self.terms.extended, job.id, self.index, job.owner, node
+        )
+
+    @property
+    def exit_code(self) -> tuple[int, int]:
+        """The code and the signal."""
+        code = self.own.exit_code or 0
+        if self.own.cause is Cause.SIGNAL:
+            return 0, code % 128
+        return (code, 0) if self.state in ("COMPLETED", "FAILED") else (0, 0)
+
+    @property
+    def restarts(self) -> int:
+        """As SLURM_RESTART_COUNT has it now, or will have at the next start."""
+        own = self.own
+        if isinstance(own, TaskView):
+            return max(own.attempts - (self.state != "PENDING"), 0)
+        return max(own.usage.attempts - own.state.has_ended, 0)
+
+    @property
+    def elapsed(self) -> float:
+        end = self.own.ended_at or datetime.now(UTC)
+        return max((end - self.started_at).total_seconds(), 0) if self.started_at else 0.0
+
+    @property
+    def time_limit(self) -> float:
+        if self.index is None:
+            return self.job.runtime_seconds or 0.0
+        return values.parse_time(self.terms.get("time") or "0")
+
+    @property
+    def ends_at(self) -> datetime | None:
+        """When it ended, or will at the latest."""
+        limit = timedelta(seconds=self.time_limit)
+        return self.own.ended_at or (self.started_at + limit if self.started_at and limit else None)
+
+    @property
+    def partition(self) -> str:
+        return self.terms.partition
+
+    @property
+    def node_count(self) -> str:
+        return str(len(self.nodes) or self.terms.get("nodes") or "N/A")
+
+    @property
+    def cpus(self) -> str:
+        return str((self.index is None and self.job.cores) or self.terms.get("cpus") or "N/A")
+
+
+def rows_of(
+    head: Head,
+    job: JobView,
+    states: Sequence[State] = (),
+    named: Sequence[values.JobId] = (),
+    *,
+    folded: bool = False,
+) -> Iterator[Row]:
+    """`states` and `named` only save work: other rows may come too.
+
+    With `folded`, the waiting elements of an array make one row.
+    """
+    terms = Terms(head, job.id)
+    tasks = head.call(requests.ListTasks(job.id, limit=2)) if job.is_sweep else []
+    if len(tasks) != 1 or not tasks[0].sweep:
+        yield Row(job, terms)
+        return
+    query = requests.ListTasks(job.id, expand=True, states=list(states))
+    parts = [part for one in named if one.indices for part in one.indices.ranges()]
+    if named and all(one.indices for one in named):
+        first, last = min(part[0] for part in parts), max(part[-1] for part in parts)
+        query.after, query.limit = (1, first - 1), min(last - first + 2, query.limit)
+        elements = watching.list_tasks(head, query)
+        for element in takewhile(lambda element: _index(element) <= last, elements):
+            yield Row(job, terms, element, tasks[0])
+        return
+    if folded:
+        query.states = [state for state in states or State if state is not State.QUEUED]
+        if first_waiting := head.call(replace(query, states=[State.QUEUED], limit=1)):
+            row = Row(job, terms, first_waiting[0], tasks[0])
+            row.id = f"{job.id}_[{_waiting(head, tasks[0], first_waiting[0])}]"
+            yield row
+    yield from (Row(job, terms, element, tasks[0]) for element in watching.list_tasks(head, query))
+
+
+def _index(element: TaskView) -> int:
+    return element.index or 0
+
+
+def _waiting(head: Head, array: TaskView, first: TaskView) -> str:
+    sweep = parse_sweep(array.sweep or "")
+    tail = RangeSet.span(len(sweep) - array.counts[State.QUEUED], len(sweep))
+    if tail and sweep.index_at(tail.first()) == first.index:  # so none need be listed
+        return sweep.text_at(tail)
+    query = requests.ListTasks(array.job_id, expand=True, states=[State.QUEUED])
+    indices = RangeSet.of(map(_index, (first, *watching.list_tasks(head, query))))
+    return ",".join(
+        f"{low}-{high - 1}" if high - low > 1 else str(low) for low, high in indices.runs()
+    )
+
+
+def read_states(text: str) -> set[str]:
+    words = text.replace(",", " ").split()
+    names = {w: name for name, code in (CODES | _UNUSED_CODES).items() for w in (name, code)}
+    for word in words:
+        if word.upper() not in (*names, "ALL"):
+            raise BadInput(f"{quoted(word)} is not a job's state.", suggest(word, CODES))
+    return set(CODES) if "ALL" in map(str.upper, words) else {names[w.upper()] for w in words}
+
+
+def users_named(given: Given) -> list[str] | None:
+    """The filter --user, whose entries are names or numeric ids."""
+    users = given.selection("user")
+    return users and [_name_of(user) for user in users]
+
+
+def _name_of(user: str) -> str:
+    try:
+        return pwd.getpwuid(int(user)).pw_name if user.isdecimal() else user
+    except (KeyError, OverflowError, ValueError):
+        return user
+
+
+def check_users(head: Head, given: Given) -> None:
+    """A user of the cluster need not have an account on this machine."""
+    for user in users_named(given) or ():
+        try:
+            pwd.getpwnam(user)
+        except KeyError:
+            if user != head.user and not watching.list_jobs(head, requests.ListJobs(owner=user), 1):
+                raise BadInput(f"Invalid user name: {quoted(user)}.") from None
+
+
+def check_nodes(head: Head, given: Given) -> None:
+    if names := given.read("nodelist", values.parse_hosts):
+        known = {node.name for node in head.call(requests.ListNodes())}
+        if strangers := [name for name in names if name not in known]:
+            raise BadInput(f"Invalid node name {quoted(strangers[0])}.", "`sinfo -N` lists them.")
+
+
+def select(
+    head: Head,
+    given: Given,
+    ids: list[values.JobId] | None,
+    states: set[str],
+    since: datetime | None = None,
+    *,
+    names: list[str] | None = None,
+    folded: bool = False,
+) -> Iterator[Row]:
+    """The rows that pass the filters which squeue, sacct and scancel share.
+
+    A filter that is `None` lets every job pass, and one that is empty lets none.
+    """
+    head.check_cluster(given)
+    users = [head.user] if given.last_of("user", "me") == "me" else users_named(given)
+    accounts, partitions = given.selection("account"), given.selection("partition")
+    labels = {label: given.names(label) for label in ("qos", "wckey") if label in given}
+    nodes = given.read("nodelist", values.parse_hosts)
+    if not states or [] in (ids, users, names, accounts, partitions, nodes):
+        return
+    unended = UNENDED if states <= {"PENDING", "RUNNING"} else []
+    by_job: dict[int, list[values.JobId]] = {}
+    for named in ids or ():
+        by_job.setdefault(named.job, []).append(named)
+    query = requests.ListJobs(
+        ids=list(by_job),
+        states=unended,
+        owner=users[0] if users and len(users) == 1 else None,
+        name=names[0] if names and len(names) == 1 else None,
+        since=since,
+    )
+    wanted_nodes = set(nodes or ())
+    for job in watching.list_jobs(head, query, None):
+        terms = Terms(head, job.id)
+        facts = [(job.owner, users), (job.name, names), (job.project, accounts)]
+        facts += [(terms.get(label), allowed) for label, allowed in labels.items()]
+        if any(allowed is not None and fact not in allowed for fact, allowed in facts):
+            continue
+        if partitions and not _is_in(terms, partitions):
+            continue
+        for row in rows_of(head, job, unended, by_job.get(job.id, ()), folded=folded):
+            if (
+                row.state in states
+                and (not ids or any(named.covers(row.index) for named in by_job[job.id]))
+                and (not nodes or not wanted_nodes.isdisjoint(row.nodes))
+            ):
+                yield row
+
+
+def _is_in(job: Terms, partitions: list[str]) -> bool:
+    return values.ALL_NODES in partitions or not {*partitions}.isdisjoint(job.partition.split(","))

@@ -1,0 +1,144 @@
+"""Usage: sbatch [OPTION...] [SCRIPT [ARGUMENT...]]"""
+
+import os
+import re
+import shlex
+
+from hpcnode.cli.compat.slurm import complain, prologue, terms, values
+from hpcnode.cli.compat.slurm.head import Head
+from hpcnode.cli.compat.slurm.options import Given, Options
+from hpcnode.cli.compat.slurm.variables import read_variables
+from hpcnode.client import submission
+from hpcnode.model import batch_logs, limits
+from hpcnode.model.errors import BadInput
+from hpcnode.model.specs import JobSpec
+from hpcnode.model.text import portable, quoted
+from hpcnode.model.units import parse_count
+
+OPTIONS = Options(terms.SHARED_OPTIONS + "a,array= wrap= W,wait parsable requeue no-requeue")
+
+_VARIABLES = """
+    SBATCH_ACCOUNT:account SBATCH_ARRAY_INX:array SBATCH_CONSTRAINT:constraint
+    SBATCH_CPUS_PER_GPU:cpus-per-gpu SBATCH_DEBUG:verbose SBATCH_ERROR:error
+    SBATCH_EXCLUSIVE:exclusive SBATCH_EXPORT:export SBATCH_GPUS:gpus
+    SBATCH_GPUS_PER_NODE:gpus-per-node SBATCH_GPUS_PER_TASK:gpus-per-task SBATCH_GRES:gres
+    SBATCH_INPUT:input SBATCH_JOB_NAME:job-name SBATCH_MEM_PER_CPU:mem-per-cpu
+    SBATCH_MEM_PER_GPU:mem-per-gpu SBATCH_MEM_PER_NODE:mem SBATCH_REQUEUE:requeue
+    SBATCH_NO_REQUEUE:no-requeue SBATCH_OPEN_MODE:open-mode SBATCH_OUTPUT:output
+    SBATCH_PARTITION:partition SBATCH_QOS:qos SBATCH_SIGNAL:signal SBATCH_TIMELIMIT:time
+    SBATCH_WAIT:wait SBATCH_WCKEY:wckey
+"""
+_UNSUPPORTED = "SLURM_CLUSTERS SLURM_HINT SLURM_UMASK SLURM_STEP_KILLED_MSG_NODE_ID"
+_LONGEST_COMMAND = 4096  # as `scontrol show job` prints it
+
+
+def run(words: list[str]) -> int:
+    typed, operands = OPTIONS.parse(words)
+    script = _script(typed, operands)
+    given = Given() if "wrap" in typed else directives(script)
+    from_env = read_variables("sbatch", OPTIONS, _VARIABLES, unsupported=_UNSUPPORTED)
+    given = given.overlaid_with(from_env).overlaid_with(typed)
+    if foreign := re.search(r"(?m)^#(PBS|BSUB)\s", script):  # Slurm would obey them.
+        complain("sbatch", f"#{foreign[1]} lines are not read. Write them as #SBATCH.", "warning")
+    default = os.path.basename(operands[0]) if operands else "wrap" if "wrap" in typed else "sbatch"
+    given["job-name"] = given.get("job-name") or default
+    with Head() as head:
+        accepted = submission.create_job(head, _job(given, script, operands, head))
+        number = accepted.job.id
+        if "quiet" not in given:
+            for warning in (*terms.warnings_for(given), *accepted.warnings):
+                complain("sbatch", warning, "warning")
+        if "parsable" in given or "quiet" not in given:
+            print(number if "parsable" in given else f"Submitted batch job {number}", flush=True)
+        return _wait(head, number) if "wait" in given else 0
+
+
+def _script(typed: Given, operands: list[str]) -> str:
+    if "wrap" in typed:
+        if operands:
+            raise BadInput("--wrap takes the place of a script.", "Quote the whole command.")
+        return f"#!/bin/sh\n{typed['wrap']}\n"
+    from hpcnode.formats import files
+
+    path = operands[0] if operands else "-"
+    data = files.read_bytes(path, limits.SCRIPT_BYTES // 2, "script")
+    script = files.decode_text(data, files.label_of(path), keep_bytes=True)
+    if not re.match(r"#![ \t]*\S", script):
+        raise BadInput(
+            f"{files.label_of(path)} does not look like a batch script.",
+            "Its first line must name an interpreter, as in #!/bin/sh. For a command, use --wrap.",
+        )
+    return script
+
+
+def directives(script: str) -> Given:
+    """The #SBATCH lines before the first command."""
+    given = Given()
+    for number, line in enumerate(script.split("\n"), 1):
+        if line.strip()[:1] not in ("", "#"):
+            break
+        if not re.match(r"#SBATCH(\s|-|$)", line):
+            continue
+        try:
+            found, rest = OPTIONS.parse(shlex.split(line[len("#SBATCH") :], comments=True))
+            if rest or "wrap" in found:
+                raise BadInput(f"{quoted([*rest, '--wrap'][0])} is not an option for a script.")
+        except ValueError as error:
+            raise BadInput(f"Line {number} of the script: {error}.") from None
+        except BadInput as error:
+            raise BadInput(f"Line {number} of the script: {error.cause}", error.remedy) from None
+        for name, value in found.items():
+            given.put(name, value)
+    return given
+
+
+def _job(given: Given, script: str, operands: list[str], head: Head) -> JobSpec:
+    shape = terms.Shape(given)
+    job = terms.job_for(given, shape, head)
+    task = job.tasks[0]
+    terms.set_environment(task, given)
+    if given.last_of("requeue", "no-requeue") == "no-requeue":
+        task.rerunnable = False
+    if "array" in given:
+        task.sweep = given.read("array", lambda text: values.parse_indices(text.partition("%")[0]))
+        task.max_parallel = given.read("array", _throttle)
+        job.runtime, task.runtime = None, job.runtime  # each element has the whole time
+    _record_files(job, given, operands)
+    # The arguments are part of the script, since a command may not start with an empty word.
+    code = prologue.variables(given, shape, job) + prologue.streams(given)
+    if "wrap" in given:
+        code += prologue.wrapped(given["wrap"], job)
+    else:
+        code += f"set -- {shlex.join(operands[1:])}\n{prologue.script(script)}"
+    task.script = portable(code)
+    return job
+
+
+def _record_files(job: JobSpec, given: Given, operands: list[str]) -> None:
+    """For scontrol and squeue to show, and for the node to write the log's last line."""
+    patterns = prologue.stream_patterns(given)
+    facts = {f"slurm.{name}": portable(pattern) for name, pattern in patterns.items()}
+    facts[batch_logs.JOB_NAME] = portable(given["job-name"])
+    facts["slurm.requeue"] = str(int(job.tasks[0].rerunnable is not False))
+    if operands:
+        command = " ".join((os.path.abspath(operands[0]), *operands[1:]))
+        facts["slurm.command"] = portable(command[:_LONGEST_COMMAND])
+    job.extended = (job.extended or {}) | facts
+    job.tasks[0].extended = {
+        batch_logs.LOG: facts["slurm.error"],
+        batch_logs.WORKDIR: job.extended[batch_logs.WORKDIR],
+        batch_logs.JOB_NAME: facts[batch_logs.JOB_NAME],
+    }
+
+
+def _throttle(array: str) -> int | None:
+    return parse_count(array.partition("%")[2] or "0") or None
+
+
+def _wait(head: Head, job: int) -> int:
+    """The highest exit code of the job's scripts; 1 for one that was ended in another way."""
+    from hpcnode.cli.compat.slurm.rows import rows_of
+    from hpcnode.client.watching import wait_for_job
+
+    rows = rows_of(head, wait_for_job(head, job))
+    return max(row.exit_code[0] or int(row.state != "COMPLETED") for row in rows)

@@ -1,0 +1,205 @@
+"""Usage: scontrol show config | hostnames [LIST] | job [ID] | node [LIST] | partition [NAME]
+scontrol requeue | hold | release ID...
+scontrol update JobId=ID [TimeLimit=TIME] [JobName=NAME] [Comment=TEXT] [Account=NAME]
+scontrol ping"""
+
+import os
+import pwd
+from collections.abc import Iterator
+
+from hpcnode.cli.compat.slurm import RELEASE, complain, sinfo, squeue, values
+from hpcnode.cli.compat.slurm.head import Head, outlive
+from hpcnode.cli.compat.slurm.options import Given, Options
+from hpcnode.cli.compat.slurm.rows import CODES, Row, select
+from hpcnode.cli.compat.slurm.variables import read_variables
+from hpcnode.client import submission
+from hpcnode.model.errors import BadInput, NotFound, Refused
+from hpcnode.model.specs import JobSpec
+from hpcnode.model.text import portable, printable, quoted
+from hpcnode.protocol import requests
+
+OPTIONS = Options("o,oneliner a,all d,details M,clusters=")
+
+Record = dict[str, object]
+
+_UNSUPPORTED = "SLURM_BITSTR_LEN"
+_CHANGEABLE = {"jobname": "name", "name": "name", "comment": "comment", "account": "project"}
+
+
+def run(words: list[str]) -> int:
+    typed, operands = OPTIONS.parse(words, anywhere=True)
+    from_env = read_variables(
+        "scontrol", OPTIONS, "SLURM_CLUSTERS:clusters", unsupported=_UNSUPPORTED
+    )
+    given = from_env.overlaid_with(typed)
+    verb, rest = operands[0].lower() if operands else "", operands[1:]
+    with Head() as head:
+        head.check_cluster(given)
+        if verb == "show" and rest:
+            entity, has_name, name = rest[0].partition("=")
+            names = [name] if has_name else rest[1:]
+            _show(head, entity.lower(), ",".join(names) if names else None, "oneliner" in given)
+        elif verb in ("requeue", "hold", "uhold", "release") and rest:
+            return max(_change(head, verb, named) for named in values.parse_operands(rest))
+        elif verb == "update":
+            _update(head, rest)
+        elif verb == "ping":
+            print(f"Slurmctld(primary) at {head.call(requests.ViewCluster()).name} is UP")
+        else:
+            raise _unsupported(" ".join(operands))
+    return 0
+
+
+def _change(head: Head, verb: str, named: values.JobId) -> int:
+    """The exit status. One job that cannot be changed does not keep the others from it."""
+    try:
+        if verb == "requeue":
+            outlive(named.job)
+            submission.requeue(head, named.target)
+        else:
+            head.call(requests.ModifyJob(_whole(named), JobSpec(hold=verb != "release")))
+    except Refused as error:
+        is_unknown = isinstance(error, NotFound)
+        complain("scontrol", f"Invalid job id specified. {error}" if is_unknown else error)
+        return 1
+    return 0
+
+
+def _unsupported(what: str) -> BadInput:
+    return BadInput(f"{quoted(what)} is not supported by hpcnode.", "--help lists what is.")
+
+
+def _whole(named: values.JobId) -> int:
+    if named.indices or named.step:
+        raise BadInput("Only a whole job or array can be changed.", f"Name it as {named.job}.")
+    return named.job
+
+
+def _update(head: Head, pairs: list[str]) -> None:
+    given = {key.lower(): value for key, _, value in (pair.partition("=") for pair in pairs)}
+    if "jobid" not in given:
+        raise _unsupported(" ".join(("update", *pairs)))
+    job, changes = _whole(values.JobId.parse(given.pop("jobid"))), JobSpec()
+    if not given:
+        raise BadInput("No changes specified.", "--help lists those that can be made.")
+    for key, value in given.items():
+        if key in _CHANGEABLE:
+            setattr(changes, _CHANGEABLE[key], portable(value))
+        elif key == "timelimit" and not head.call(requests.ViewJob(job)).is_sweep:
+            changes.runtime = values.parse_time(value)
+        else:
+            raise _unsupported(f"{key}={value}")
+    head.call(requests.ModifyJob(job, changes))
+
+
+def _show(head: Head, entity: str, name: str | None, is_one_line: bool) -> None:
+    if entity in ("hostname", "hostnames"):
+        if (hosts := os.environ.get("SLURM_JOB_NODELIST") if name is None else name) is None:
+            raise BadInput("The host list is empty.", "Give one, or call this inside a job.")
+        for host in values.parse_hosts(hosts):
+            print(printable(host))
+    elif entity in ("config", "conf"):
+        settings = {
+            "ClusterName": head.call(requests.ViewCluster()).name,
+            "MaxArraySize": values.ARRAY_SIZE,
+            "MinJobAge": f"{squeue.SHOWN_AFTER_END} sec",
+            "SLURM_VERSION": RELEASE,
+        }
+        print("\n".join(printable(f"{key:24}= {value}") for key, value in settings.items()))
+    else:
+        kinds = {"job": _jobs, "jobid": _jobs, "node": _nodes, "partition": _partitions}
+        if entity.removesuffix("s") not in kinds:
+            raise _unsupported(f"show {entity}")
+        if name is not None and not name.strip(", "):
+            raise BadInput(f"The {entity} to show is empty.", "Name one, or leave it out for all.")
+        for record in kinds[entity.removesuffix("s")](head, name or ""):
+            pairs = [printable(f"{key}={value}") for key, value in record.items()]
+            print(" ".join(pairs) if is_one_line else "\n   ".join(pairs) + "\n")
+
+
+def _jobs(head: Head, name: str) -> Iterator[Record]:
+    ids = values.parse_ids(name)
+    rows = list(select(head, Given(), ids or None, set(CODES) if ids else {"PENDING", "RUNNING"}))
+    if ids and not rows:
+        raise NotFound(f"Invalid job id specified: {quoted(name)}.")
+    return map(_job, rows)
+
+
+def _job(row: Row) -> Record:
+    shown = {field.name: field.value(row) for field in squeue.FIELDS}
+    record: Record = {"JobId": row.number}
+    if row.index is not None:
+        record |= {"ArrayJobId": row.job.id, "ArrayTaskId": row.index}
+    if row.array and row.array.max_parallel:
+        record["ArrayTaskThrottle"] = row.array.max_parallel
+    limit = values.format_time(row.time_limit, padded=True) if row.time_limit else "UNLIMITED"
+    record |= {
+        "JobName": row.job.name,
+        "UserId": _with_number(row.job.owner),
+        "Account": shown["Account"],
+        "QOS": shown["QOS"],
+        "JobState": row.state,
+        "Reason": row.reason,
+        "Dependency": shown["Dependency"],
+        "Restarts": row.restarts,
+        "ExitCode": "{}:{}".format(*row.exit_code),
+        "RunTime": values.format_time(row.elapsed, padded=True),
+        "TimeLimit": limit,
+        "SubmitTime": values.format_moment(row.job.submitted_at, "Unknown"),
+        "StartTime": values.format_moment(row.started_at, "Unknown"),
+        "EndTime": values.format_moment(row.ends_at, "Unknown"),
+        **{key: shown[key] for key in ("Partition", "NodeList", "BatchHost")},
+        "ReqNodeList": row.terms.get("nodelist") or "(null)",
+        "ExcNodeList": row.terms.get("exclude") or "(null)",
+        **{key: shown[key] for key in ("NumNodes", "NumCPUs", "NumTasks")},
+        "CPUs/Task": shown["cpus-per-task"],
+        "MinMemoryNode": shown["MinMemory"],
+        "Features": shown["Feature"],
+        **{key: shown[key] for key in ("Licenses", "Command", "WorkDir", "Comment")},
+    }
+    if row.path("output"):
+        record |= {"BatchFlag": 1, "Requeue": row.terms.get("requeue")}
+        record |= {key: shown[key] for key in ("StdErr", "StdIn", "StdOut")}
+    return record
+
+
+def _with_number(user: str) -> str:
+    try:
+        return f"{user}({pwd.getpwnam(user).pw_uid})"
+    except KeyError:
+        return user
+
+
+def _nodes(head: Head, names: str) -> Iterator[Record]:
+    for node in head.call(requests.ListNodes(values.parse_hosts(names))):
+        yield {
+            "NodeName": node.name,
+            "Arch": node.arch,
+            "CPUAlloc": node.cores_used,
+            "CPUTot": node.cores,
+            "AvailableFeatures": sinfo.features(node),
+            "Gres": sinfo.gres(node),
+            "NodeAddr": node.address,
+            "RealMemory": node.memory_bytes >> 20,
+            "AllocMem": node.memory_used_bytes >> 20,
+            "State": sinfo.state_of(node).upper(),
+            "Partitions": ",".join(node.groups),
+        }
+
+
+def _partitions(head: Head, name: str) -> Iterator[Record]:
+    found = sinfo.partitions(head)
+    if name and name not in found:
+        raise NotFound(f"Partition {quoted(name)} not found.", "`sinfo` lists them.")
+    for partition in [name] if name else found:
+        nodes = found[partition]
+        yield {
+            "PartitionName": partition,
+            "Default": "YES" if partition == values.ALL_NODES else "NO",
+            "MaxNodes": "UNLIMITED",
+            "MaxTime": "UNLIMITED",
+            "Nodes": ",".join(node.name for node in nodes),
+            "State": "UP",
+            "TotalCPUs": sum(node.cores for node in nodes),
+            "TotalNodes": len(nodes),
+        }

@@ -1,0 +1,161 @@
+"""Usage: sinfo [OPTION...]
+
+Each node group is a partition, and the default one holds every node."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from hpcnode.cli.compat.slurm import values
+from hpcnode.cli.compat.slurm.head import Head
+from hpcnode.cli.compat.slurm.options import Given, Options
+from hpcnode.cli.compat.slurm.tables import Field, Table
+from hpcnode.cli.compat.slurm.variables import read_variables
+from hpcnode.model.errors import BadInput, suggest
+from hpcnode.model.states import NodeState
+from hpcnode.model.text import quoted
+from hpcnode.model.views import NodeView
+from hpcnode.protocol.requests import ListNodes
+
+OPTIONS = Options(
+    """p,partition= n,nodes= t,states= N,Node s,summarize a,all e,exact M,clusters=
+    h,noheader o,format= O,Format=""",
+    lists="states",
+)
+
+_SHORT = {"allocated": "alloc", "mixed": "mix", "drained": "drain", "draining": "drng"}
+# What each word of --states selects. No node is ever in the states that select nothing.
+_SELECTED = {
+    **dict.fromkeys(("alloc", "allocated"), ("allocated", "mixed", "draining")),
+    **dict.fromkeys(("mix", "mixed"), ("mixed",)),
+    **dict.fromkeys(("drng", "draining"), ("draining",)),
+    **dict.fromkeys(("down", "no_respond"), ("down",)),
+    "drain": ("drained", "draining"),
+    "drained": ("drained",),
+    "idle": ("idle",),
+    "all": ("allocated", "mixed", "draining", "drained", "down", "idle"),
+    **dict.fromkeys(("comp", "completing", "fail", "future", "futr", "maint", "cloud"), ()),
+    **dict.fromkeys(("npc", "perfctrs", "planned", "resv", "reserved", "unk", "unknown"), ()),
+    **dict.fromkeys(("power_down", "powered_down", "powering_down", "powering_up", "reboot"), ()),
+}
+_VARIABLES = "SINFO_FORMAT:format SINFO_PARTITION:partition SLURM_CLUSTERS:clusters"
+_OF_SEVERAL = "DNCAF"  # fields that sum nodes up; the others tell them apart
+
+
+class Group(NamedTuple):
+    partition: str
+    nodes: list[NodeView]
+
+
+def partitions(head: Head) -> dict[str, list[NodeView]]:
+    found: dict[str, list[NodeView]] = {values.ALL_NODES: []}
+    for node in head.call(ListNodes()):
+        for group in node.groups if node.state is not NodeState.PENDING else ():
+            found.setdefault(group, []).append(node)
+    return found
+
+
+def state_of(node: NodeView) -> str:
+    if node.state is NodeState.PAUSED:
+        return "draining" if node.cores_used else "drained"
+    if node.state is not NodeState.READY:
+        return "down"
+    return "allocated" if node.cores_used >= node.cores else "mixed" if node.cores_used else "idle"
+
+
+def _short_state(node: NodeView) -> str:
+    return _SHORT.get(state_of(node), state_of(node))
+
+
+def features(node: NodeView) -> str:
+    return ",".join(group for group in node.groups if group != values.ALL_NODES) or "(null)"
+
+
+def gres(node: NodeView) -> str:
+    return f"gpu:{node.gpus}" if node.gpus else "(null)"
+
+
+def _tally(group: Group, *, cores: bool, figures: int = 4) -> str:
+    """Allocated, idle, other and total."""
+    used = idle = total = 0
+    for node in group.nodes:
+        size, busy = (node.cores, node.cores_used) if cores else (1, min(node.cores_used, 1))
+        used, total = used + busy, total + size
+        idle += size - busy if node.state is NodeState.READY else 0
+    return "/".join(map(str, (used, idle, total - used - idle, total)[:figures]))
+
+
+def _each(value: Callable[[NodeView], object]) -> Callable[[Group], object]:
+    return lambda group: value(group.nodes[0]) if group.nodes else "n/a"
+
+
+_FIELDS: list[Field[Group]] = [
+    Field(
+        "P",
+        "Partition",
+        "PARTITION",
+        lambda g: g.partition + "*" * (g.partition == values.ALL_NODES),
+    ),
+    Field("R", "PartitionName", "PARTITION", lambda group: group.partition),
+    Field("a", "Available", "AVAIL", lambda _: "up"),
+    Field("l", "Time", "TIMELIMIT", lambda _: "infinite"),
+    Field("D", "Nodes", "NODES", lambda group: len(group.nodes)),
+    Field("N", "NodeList", "NODELIST", lambda group: ",".join(n.name for n in group.nodes)),
+    Field("C", "CPUsState", "CPUS(A/I/O/T)", lambda group: _tally(group, cores=True)),
+    Field("F", "NodeAIOT", "NODES(A/I/O/T)", lambda group: _tally(group, cores=False)),
+    Field("A", "NodeAI", "NODES(A/I)", lambda group: _tally(group, cores=False, figures=2)),
+    Field("n", "NodeHost", "HOSTNAMES", _each(lambda node: node.name)),
+    Field("o", "NodeAddr", "NODE_ADDR", _each(lambda node: node.address)),
+    Field("t", "StateCompact", "STATE", _each(_short_state)),
+    Field("T", "StateLong", "STATE", _each(state_of)),
+    Field("c", "CPUs", "CPUS", _each(lambda node: node.cores)),
+    Field("X", "Sockets", "SOCKETS", _each(lambda node: node.sockets)),
+    Field("O", "CPUsLoad", "CPU_LOAD", _each(lambda node: f"{node.cores_busy:.2f}")),
+    Field("m", "Memory", "MEMORY", _each(lambda node: node.memory_bytes >> 20)),
+    Field("G", "Gres", "GRES", _each(gres)),
+    Field("f", "Features", "AVAIL_FEATURES", _each(features)),
+    Field("E", "Reason", "REASON", _each(lambda node: node.message or "none")),
+]
+
+
+def _read_states(text: str) -> set[str]:
+    words = text.lower().replace(",", " ").split()
+    for word in words:
+        if word not in _SELECTED:
+            raise BadInput(f"{quoted(word)} is not a node's state.", suggest(word, _SELECTED))
+    return {state for word in words for state in _SELECTED[word]}
+
+
+def _read_options(words: list[str]) -> Given:
+    typed, from_env = OPTIONS.parse_alone(words), read_variables("sinfo", OPTIONS, _VARIABLES)
+    if "summarize" in typed or "Node" in typed:  # Each has a format of its own.
+        from_env.pop("format", None)
+    return from_env.overlaid_with(typed)
+
+
+def run(words: list[str]) -> None:
+    given = _read_options(words)
+    default = "%13P %.5a %.10l " + ("%.16F  %N" if "summarize" in given else "%.6D %.6t %N")
+    table = Table(_FIELDS, given, "%16N %.6D %.13P %6t" if "Node" in given else default)
+    telling = [field.value for field in table.fields if field.letter not in _OF_SEVERAL]
+    names, states = given.read("nodes", values.parse_hosts), given.read("states", _read_states)
+    wanted = given.selection("partition")
+    with Head() as head:
+        head.check_cluster(given)
+        found = partitions(head)
+    groups: dict[tuple[object, ...], Group] = {}
+    for partition, nodes in found.items():
+        if wanted is not None and partition not in wanted:
+            continue
+        if not nodes:
+            groups[()] = Group(partition, [])
+        for node in nodes:
+            if names is not None and node.name not in names:
+                continue
+            if states is not None and state_of(node) not in states:
+                continue
+            key = (*(value(Group(partition, [node])) for value in telling),)
+            key += (partition, node.name) if "Node" in given else ()
+            alike = groups.setdefault(key, Group(partition, [])).nodes
+            if node not in alike:
+                alike.append(node)
+    table.print(groups.values())

@@ -1,0 +1,131 @@
+"""Usage: squeue [OPTION...]"""
+
+import sys
+from datetime import UTC, datetime, timedelta
+
+from hpcnode.cli.compat.slurm import complain, values
+from hpcnode.cli.compat.slurm.head import Head
+from hpcnode.cli.compat.slurm.options import Given, Options
+from hpcnode.cli.compat.slurm.rows import CODES, Row, check_nodes, check_users, read_states, select
+from hpcnode.cli.compat.slurm.tables import Field, Table
+from hpcnode.cli.compat.slurm.variables import read_variables
+from hpcnode.client import watching
+from hpcnode.model.errors import BadInput
+from hpcnode.protocol.requests import ListJobs
+
+OPTIONS = Options(
+    """j,jobs= u,user= me n,name= A,account= p,partition= w,nodelist= t,states= M,clusters= a,all
+    h,noheader o,format= O,Format= l,long r,array q,qos= only-job-state""",
+    lists="jobs states user name",
+)
+SHOWN_AFTER_END = 600  # seconds
+
+_VARIABLES = """
+    SQUEUE_ACCOUNT:account SQUEUE_NAMES:name SQUEUE_PARTITION:partition SQUEUE_QOS:qos
+    SQUEUE_STATES:states SQUEUE_USERS:user SQUEUE_ARRAY:array SQUEUE_FORMAT2:Format
+    SQUEUE_FORMAT:format SLURM_CLUSTERS:clusters
+"""
+_DEFAULT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
+_LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
+
+
+def _limit(row: Row, used: float = 0.0) -> str:
+    return values.format_time(row.time_limit - used) if row.time_limit else "UNLIMITED"
+
+
+def _place(row: Row) -> str:
+    has_reason = row.reason != "None" or not row.nodes
+    return f"({row.reason})" if has_reason else ",".join(row.nodes)
+
+
+def _dependency(row: Row) -> str:
+    return (row.state == "PENDING" and row.terms.get("dependency")) or "(null)"
+
+
+FIELDS: list[Field[Row]] = [
+    Field("i", "JobArrayID", "JOBID", lambda row: row.id),
+    Field("A", "JobID", "JOBID", lambda row: row.number),
+    Field("F", "ArrayJobID", "ARRAY_JOB_ID", lambda row: row.job.id),
+    Field("K", "ArrayTaskID", "ARRAY_TASK_ID", lambda r: "N/A" if r.index is None else r.index),
+    Field("j", "Name", "NAME", lambda row: row.job.name),
+    Field("u", "UserName", "USER", lambda row: row.job.owner),
+    Field("a", "Account", "ACCOUNT", lambda row: row.job.project or "(null)"),
+    Field("k", "Comment", "COMMENT", lambda row: row.job.comment or "(null)"),
+    Field("q", "QOS", "QOS", lambda row: row.terms.get("qos") or "(null)"),
+    Field("w", "WCKey", "WCKEY", lambda row: row.terms.get("wckey") or "(null)"),
+    Field("P", "Partition", "PARTITION", lambda row: row.partition),
+    Field("t", "StateCompact", "ST", lambda row: CODES[row.state]),
+    Field("T", "State", "STATE", lambda row: row.state),
+    Field("r", "Reason", "REASON", lambda row: row.reason),
+    Field("R", "ReasonList", "NODELIST(REASON)", _place),
+    Field("N", "NodeList", "NODELIST", lambda row: ",".join(row.nodes)),
+    Field("B", "BatchHost", "EXEC_HOST", lambda row: [*row.nodes, "n/a"][0]),
+    Field("D", "NumNodes", "NODES", lambda row: row.node_count),
+    Field("C", "NumCPUs", "CPUS", lambda row: row.cpus),
+    Field("m", "MinMemory", "MIN_MEMORY", lambda row: f"{(row.own.memory_bytes or 0) >> 20}M"),
+    Field(
+        "b",
+        "tres-per-node",
+        "TRES_PER_NODE",
+        lambda r: f"gres:gpu:{r.own.gpus}" if r.own.gpus else "N/A",
+    ),
+    Field("M", "TimeUsed", "TIME", lambda row: values.format_time(row.elapsed)),
+    Field("l", "TimeLimit", "TIME_LIMIT", _limit),
+    Field("L", "TimeLeft", "TIME_LEFT", lambda row: _limit(row, row.elapsed)),
+    Field(
+        "V", "SubmitTime", "SUBMIT_TIME", lambda r: values.format_moment(r.job.submitted_at, "N/A")
+    ),
+    Field("S", "StartTime", "START_TIME", lambda row: values.format_moment(row.started_at, "N/A")),
+    Field("e", "EndTime", "END_TIME", lambda row: values.format_moment(row.ends_at, "N/A")),
+    Field("Q", "PriorityLong", "PRIORITY", lambda row: row.job.priority.rank),
+    Field("Z", "WorkDir", "WORK_DIR", lambda row: row.terms.get("workdir") or "N/A"),
+    Field("o", "Command", "COMMAND", lambda row: row.terms.get("command") or "(null)"),
+    Field("E", "Dependency", "DEPENDENCY", _dependency),
+    Field("f", "Feature", "FEATURES", lambda row: row.terms.get("constraint") or "(null)"),
+    Field("W", "Licenses", "LICENSES", lambda row: row.terms.get("licenses") or "(null)"),
+    Field("", "NumTasks", "TASKS", lambda row: row.terms.get("tasks") or "N/A"),
+    Field("", "cpus-per-task", "CPUS_PER_TASK", lambda r: r.terms.get("cpus-per-task") or "N/A"),
+    Field("", "StdIn", "STDIN", lambda row: row.path("input") or "N/A"),
+    Field("", "StdOut", "STDOUT", lambda row: row.path("output") or "N/A"),
+    Field("", "StdErr", "STDERR", lambda row: row.path("error") or "N/A"),
+]
+
+
+def run(words: list[str]) -> int:
+    typed = OPTIONS.parse_alone(words)
+    from_env = read_variables("squeue", OPTIONS, _VARIABLES, unsupported="SLURM_BITSTR_LEN")
+    if "long" in typed:
+        from_env.pop("format", None)
+        from_env.pop("Format", None)
+    given = from_env.overlaid_with(typed)
+    table = Table(FIELDS, given, _LONG if "long" in given else _DEFAULT)
+    ids, names = given.read("jobs", values.parse_ids), given.selection("name")
+    states = given.read("states", read_states) if "states" in given else {"PENDING", "RUNNING"}
+    recently = datetime.now(UTC) - timedelta(seconds=SHOWN_AFTER_END)
+    since = None if ids or names else recently
+    # A format on the line means a program, and Nextflow does not expand ranges.
+    folded = "array" not in given and typed.keys().isdisjoint(("format", "Format"))
+    with Head() as head:
+        _check_filters(head, given)
+        rows = list(select(head, given, ids, states or set(), since, names=names, folded=folded))
+        # As in Slurm, only an id that stands alone has to be known. Tools match these words.
+        if ids and len(ids) == 1 and not rows and _is_forgotten(head, ids[0].job, recently):
+            print("slurm_load_jobs error: Invalid job id specified", file=sys.stderr)
+            return 1
+        if "long" in given and "noheader" not in given:
+            print(datetime.now().ctime())
+        table.print(rows)
+    return 0
+
+
+def _check_filters(head: Head, given: Given) -> None:
+    check_nodes(head, given)
+    try:
+        check_users(head, given)
+    except BadInput as error:
+        complain("squeue", error)  # Slurm goes on, and exits with 0.
+
+
+def _is_forgotten(head: Head, job: int, recently: datetime) -> bool:
+    found = watching.list_jobs(head, ListJobs(ids=[job]), 1)
+    return not found or (found[0].ended_at or recently) < recently

@@ -1,0 +1,150 @@
+"""Usage: srun [OPTION...] COMMAND...
+
+Inside a job it starts ranks on the job's nodes. Outside, it makes a job for them first."""
+
+import os
+import shlex
+import shutil
+
+from hpcnode.cli.compat.slurm import complain, own_shell, prologue, terms, values
+from hpcnode.cli.compat.slurm.head import Head
+from hpcnode.cli.compat.slurm.options import Given, Options, not_honoured
+from hpcnode.cli.compat.slurm.variables import read_variables, warn_ignored
+from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.text import portable, quoted
+
+_STEP_OPTIONS = """
+    l,label u,unbuffered K,kill-on-bad-exit? mpi= cpu-bind= cpu_bind= m,distribution= r,relative=
+    O,overcommit overlap exact pty jobid=
+"""
+OPTIONS = Options(terms.SHARED_OPTIONS + _STEP_OPTIONS)
+
+_FOR_THE_RANKS = ("input", "output", "error", "open-mode", "label", "unbuffered")
+_FOR_THE_STEP = (
+    *_FOR_THE_RANKS,
+    *("kill-on-bad-exit", "mpi", "cpu-bind", "cpu_bind", "relative", "cpus-per-task"),
+)
+_STEP_VARIABLES = """
+    SLURM_CPU_BIND:cpu-bind SRUN_CPUS_PER_TASK:cpus-per-task SLURM_DEBUG:verbose
+    SLURM_DISTRIBUTION:distribution SLURM_EXACT:exact SLURM_EXCLUSIVE:exclusive
+    SLURM_EXPORT_ENV:export SRUN_EXPORT_ENV:export SLURM_KILL_BAD_EXIT:kill-on-bad-exit
+    SLURM_LABELIO:label SLURM_MPI_TYPE:mpi SLURM_OPEN_MODE:open-mode SLURM_OVERCOMMIT:overcommit
+    SLURM_OVERLAP:overlap SLURM_REMOTE_CWD:chdir SLURM_WORKING_DIR:chdir SLURM_STDERRMODE:error
+    SLURM_STDINMODE:input SLURM_STDOUTMODE:output SLURM_TIMELIMIT:time SLURM_UNBUFFEREDIO:unbuffered
+"""
+# Inside a job, these describe what it already holds.
+_JOB_VARIABLES = """
+    SLURM_ACCOUNT:account SLURM_CONSTRAINT:constraint SLURM_CPUS_PER_GPU:cpus-per-gpu
+    SLURM_DEPENDENCY:dependency SLURM_GPUS:gpus SLURM_GPUS_PER_NODE:gpus-per-node
+    SLURM_GPUS_PER_TASK:gpus-per-task SLURM_GRES:gres SLURM_JOB_NAME:job-name SLURM_NNODES:nodes
+    SLURM_JOB_NUM_NODES:nodes SLURM_MEM_PER_CPU:mem-per-cpu SLURM_MEM_PER_GPU:mem-per-gpu
+    SLURM_MEM_PER_NODE:mem SLURM_NPROCS:ntasks SLURM_NTASKS:ntasks
+    SLURM_NTASKS_PER_GPU:ntasks-per-gpu SLURM_NTASKS_PER_NODE:ntasks-per-node
+    SLURM_PARTITION:partition SLURM_QOS:qos SLURM_SIGNAL:signal SLURM_WCKEY:wckey
+"""
+_UNSUPPORTED = """
+    SLURM_ACCTG_FREQ SLURM_BCAST SLURM_BCAST_EXCLUDE SLURM_BURST_BUFFER SLURM_CLUSTERS
+    SLURM_COMPRESS SLURM_CORE_SPEC SLURM_CPU_FREQ_REQ SLURM_DELAY_BOOT SLURM_DISABLE_STATUS
+    SLURM_DIST_PLANESIZE SLURM_EPILOG SLURM_EXIT_IMMEDIATE SLURM_GPU_BIND SLURM_GPU_FREQ
+    SLURM_GRES_FLAGS SLURM_HINT SLURM_IMMEDIATE SLURM_MEM_BIND SLURM_NETWORK SLURM_NO_KILL
+    SLURM_NTASKS_PER_CORE SLURM_NTASKS_PER_SOCKET SLURM_POWER SLURM_PROFILE SLURM_PROLOG
+    SLURM_REQ_SWITCH SLURM_RESERVATION SLURM_RESV_PORTS SLURM_SEND_LIBS SLURM_SPREAD_JOB
+    SLURM_SRUN_REDUCE_TASK_EXIT_MSG SLURM_STEP_KILLED_MSG_NODE_ID SLURM_TASK_EPILOG
+    SLURM_TASK_PROLOG SLURM_TEST_EXEC SLURM_THREAD_SPEC SLURM_THREADS SLURM_THREADS_PER_CORE
+    SLURM_UMASK SLURM_USE_MIN_NODES SLURM_WAIT SLURM_WAIT4SWITCH
+"""
+_BINDINGS = {"q", "quiet", "no", "none", "cores", "core", "threads", "thread"}
+
+
+def run(words: list[str]) -> int:
+    given, command = OPTIONS.parse(words)
+    if not command:
+        raise BadInput("No command was given.", "For a shell, use `srun --pty bash`.")
+    _check(given)
+    given.read("jobid", values.JobId.parse)  # An empty one must not lead to another job.
+    named = given.get("jobid") or os.environ.get("SLURM_JOB_ID") or _own_job()
+    given = _from_environment(is_step=bool(named)).overlaid_with(given)
+    with Head() as head:
+        if not named:
+            return _run_as_job(head, given, command)
+        from hpcnode.cli.compat.slurm.step import Step
+
+        for warning in terms.export_warnings(given):
+            complain("srun", warning, "warning")
+        step = Step(head, values.JobId.parse(named), given)
+        if len(step.ranks) > 1 and "mpi" not in given:
+            _refuse_mpi_program(command[0])
+        return step.run(command)
+
+
+def _from_environment(*, is_step: bool) -> Given:
+    table = _STEP_VARIABLES + ("SLURM_STEP_GRES:gres" if is_step else _JOB_VARIABLES)
+    given = read_variables("srun", OPTIONS, table, unsupported=_UNSUPPORTED)
+    # A module may have set one for every srun, so a value that cannot be honoured stops none.
+    for name, value in list(given.items()):
+        try:
+            _check(Given({name: value}))
+        except BadInput:
+            warn_ignored("srun", f"{given.label(name)}={quoted(value)}")
+            del given[name]
+    return given
+
+
+def _own_job() -> str:
+    """Snakemake removes SLURM_* before it calls srun, and a native job never had them."""
+    job, index = os.environ.get("HPCNODE_JOB_ID", ""), os.environ.get("HPCNODE_INDEX")
+    return f"{job}_{index}" if job and index else job
+
+
+def _check(given: Given) -> None:
+    if given.get("mpi", "none") != "none":
+        raise not_honoured("mpi", given["mpi"], "Start an MPI program with mpiexec.")
+    for name in ("cpu-bind", "cpu_bind"):
+        if not _BINDINGS.issuperset(given.names(name)):
+            raise not_honoured(name, given[name], "Use cores or none.")
+    if set(given.get("distribution", "block").split(":")) - {"block", "*"}:
+        raise not_honoured("distribution", given["distribution"], "Ranks are laid out in blocks.")
+
+
+def _refuse_mpi_program(program: str) -> None:
+    """With no process manager to talk to, each rank would run alone as rank 0."""
+    try:
+        with open(shutil.which(program) or program, "rb") as file:
+            start = file.read(4 << 20)
+    except OSError:
+        return
+    if start[:4] == b"\x7fELF" and (b"\0libmpi.so" in start or b"\0libmpich.so" in start):
+        raise Refused(
+            f"{quoted(program)} is an MPI program, whose ranks srun cannot join here.",
+            "Start it with mpiexec, or pass --mpi=none for separate copies.",
+        )
+
+
+def _run_as_job(head: Head, given: Given, command: list[str]) -> int:
+    from hpcnode.cli.jobs.interactive import run_attached
+
+    if "overcommit" in given:
+        raise BadInput("--overcommit is supported only inside a job.")
+    given["job-name"] = given.get("job-name") or os.path.basename(command[0])
+    shape = terms.Shape(given)
+    job = terms.job_for(given, shape, head)
+    task = job.tasks[0]
+    terms.set_environment(task, given)
+    job.extended = (job.extended or {}) | {"slurm.command": portable(command[0])}
+    code = prologue.variables(given, shape, job)
+    is_single = (shape.tasks or shape.per_node or 1) == 1 and not (
+        shape.nodes and shape.nodes.high != 1
+    )
+    if "pty" in given or (is_single and given.keys().isdisjoint(_FOR_THE_RANKS)):
+        code += 'export SLURM_STEP_ID=0 SLURM_STEPID=0 SLURM_NTASKS="${SLURM_NTASKS-1}"\n'
+    else:
+        from hpcnode.cli.setup.shims import own_command
+
+        # The ranks are started from the first node, as in a batch job.
+        options = [f"--{n}={v}" if v else f"--{n}" for n, v in given.items() if n in _FOR_THE_STEP]
+        command = [*own_command(), "slurm", "srun", *options, "--", *command]
+    task.warn_target = task.warn_target and "main"
+    task.script = portable(f"{code}set -- {shlex.join(command)}\n{own_shell.give_way()}")
+    for warning in terms.warnings_for(given):
+        complain("srun", warning, "warning")
+    return run_attached(head, job, pty="pty" in given)

@@ -1,0 +1,297 @@
+"""One call of srun inside a job: its ranks, their variables and their streams."""
+
+import os
+import re
+import signal
+from collections import Counter
+from contextlib import ExitStack
+from functools import cached_property
+from math import ceil
+
+from hpcnode.cli.compat.slurm import complain, own_shell, placing, terms, values
+from hpcnode.cli.compat.slurm.head import Head
+from hpcnode.cli.compat.slurm.options import Given, not_honoured
+from hpcnode.client import steps
+from hpcnode.launcher import inherited
+from hpcnode.model import batch_logs, inheritance
+from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.text import portable, quoted
+from hpcnode.protocol.requests import ViewJob
+from hpcnode.protocol.steps import StepSpec
+
+# Each node gives these its own values.
+_OF_THE_NODE = re.compile(
+    r"HPCNODE_|CCP_|HWLOC_(SYNTHETIC|THISSYSTEM)$|HYDRA_(HOST_FILE|LAUNCHER_EXEC)$|PWD$"
+    r"|\w+_MCA_\w+_(default_hostfile|agent)$|(CUDA|ROCR|HIP)_VISIBLE_DEVICES$"
+    r"|I_MPI_HYDRA_(HOST_FILE|BOOTSTRAP_EXEC)$"
+)
+_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+_LONGEST_LINE = 1 << 16
+# Only the rank's node knows which GPUs the job has there. $1 picks from them.
+_OWN_GPUS = """
+CUDA_VISIBLE_DEVICES=$(echo "$CUDA_VISIBLE_DEVICES," | cut -d, -f"$1")
+export ROCR_VISIBLE_DEVICES="$CUDA_VISIBLE_DEVICES" HIP_VISIBLE_DEVICES="$2"
+shift 2
+"""
+
+
+class Step:
+    def __init__(self, head: Head, named: values.JobId, given: Given) -> None:
+        self._head, self._given = head, given
+        self._index = named.indices.index_at(0) if named.indices else None
+        is_own = os.environ.get("HPCNODE_JOB_ID") == str(named.job)
+        task = int(os.environ.get("HPCNODE_TASK_ID", 1)) if is_own else None
+        self._attempt = steps.find_attempt(head, named.job, task, self._index)
+        index = "" if self._index is None else str(self._index)
+        self._is_own = is_own and os.environ.get("HPCNODE_INDEX", "") == index
+        self._job_env = Given(os.environ if self._is_own else {})
+        self._shape = terms.Shape(given)
+        self._cpus = self._shape.cpus or self._job_env.count("SLURM_CPUS_PER_TASK")
+        self._wish = self._read_wish()
+        nodes = self._attempt.nodes
+        if "overcommit" in given:
+            nodes = [(name, self._wish.tasks * self._wish.cpus) for name, _ in nodes]
+        self.ranks = placing.place_alone(self._wish, nodes)
+        self._number = 0
+
+    def _read_wish(self) -> placing.Wish:
+        shape, given, env = self._shape, self._given, self._job_env
+        names = [name for name, _ in self._attempt.nodes]
+        if strangers := [name for name in shape.listed if name not in names]:
+            raise Refused(f"Node {quoted(strangers[0])} is not one of the job's.")
+        excluded = given.read("exclude", values.parse_hosts) or ()
+        allowed = names[given.count("relative", 0) or 0 :]
+        allowed = [n for n in allowed if n not in excluded and n in (shape.listed or names)]
+        most = min((shape.nodes and shape.nodes.high) or len(allowed), len(allowed))
+        if shape.per_node:
+            tasks = shape.tasks or shape.per_node * most
+        else:
+            tasks = shape.tasks or env.count("SLURM_NTASKS") or most
+        per_node = shape.per_node or env.count("SLURM_NTASKS_PER_NODE")
+        if per_node and not shape.per_node:  # the job's figure gives way to the step's own
+            per_node = max(per_node, ceil(tasks / max(most, 1)))
+        if "pty" in given:
+            tasks = 1
+        least = min(shape.least, tasks)
+        return placing.Wish(allowed, max(tasks, 1), self._cpus or 1, per_node, least, most)
+
+    def run(self, command: list[str]) -> int:
+        given, scratch = self._given, self._job_env.get("HPCNODE_SCRATCH", "")
+        if os.path.isdir(scratch):
+            ledger = placing.Ledger(scratch, self._attempt.nodes)
+            is_nested = "SLURM_STEP_ID" in os.environ  # it would wait for its own parent's cores
+            if not is_nested and given.keys().isdisjoint(("overlap", "overcommit")):
+                self.ranks = ledger.take(self._wish)
+            self._number = ledger.next_step()
+        if seconds := given.read("time", values.parse_time):
+            signal.signal(signal.SIGALRM, _end_at_time_limit)
+            signal.alarm(min(int(seconds), 2**31 - 1))
+        with ExitStack() as stack:
+            endings = self._run_ranks(command, stack)
+        for ending in sorted(endings):
+            if ending.exit_code and "quiet" not in given:
+                how = signal.strsignal(ending.signal) if ending.signal else ending.message
+                how = how or f"Exited with exit code {ending.exit_code}"
+                complain("srun", f"{ending.node}: task {ending.rank}: {how}")
+        return max(ending.exit_code for ending in endings)
+
+    def _run_ranks(self, command: list[str], stack: ExitStack) -> list[steps.Ending]:
+        given, shared = self._given, self._shared_variables()
+        append = terms.appends(given, self._job_env.get("SLURM_OPEN_MODE") == "a")
+        relay = _Relay(given, len(self.ranks))
+        stack.callback(relay.flush)
+        folder = given.get("chdir", "")
+        if self._is_own:
+            folder = os.path.abspath(folder)
+        paths = {name: self._paths(name, folder) for name in ("input", "output", "error")}
+        paths["error"] = paths["error"] if "error" in given else paths["output"]
+        # Ranks that opened one file on several nodes would overwrite each other.
+        users = Counter(
+            p for pair in zip(paths["output"], paths["error"], strict=True) for p in {*pair}
+        )
+        limits, umask = inherited.own_limits(), inherited.own_umask()
+        placed = []
+        for number, rank in enumerate(self.ranks):
+            spec = StepSpec(
+                argv=[portable(word) for word in (*self._gpu_binding(rank), *command)],
+                env=shared | self._own_variables(number, rank),
+                cwd=portable(folder),
+                stdin=portable(paths["input"][number]),
+                append=append,
+                limits=limits,
+                umask=umask,
+                cores=self._binding(rank),
+            )
+            for descriptor, name, stream in ((1, "output", "stdout"), (2, "error", "stderr")):
+                path = paths[name][number]
+                if path and users[path] == 1 and "label" not in given:
+                    setattr(spec, stream, portable(path))
+                elif path:
+                    relay.divert(number, descriptor, path, append)
+            placed.append((rank.node, spec))
+        forward: tuple[int, ...] = _PASSED_ON
+        if "pty" in given:
+            from hpcnode.cli.jobs.interactive import raw_terminal
+
+            placed[0][1].terminal, forward = steps.terminal_size(), (*forward, signal.SIGWINCH)
+            stack.enter_context(raw_terminal(os.isatty(0)))
+        return steps.run_steps(
+            self._head,
+            self._attempt,
+            placed,
+            stdin=None if paths["input"][0] else 0,
+            on_output=relay.write,
+            forward=forward,
+            stop_on_failure=given.get("kill-on-bad-exit", "0") != "0",
+        )
+
+    def _binding(self, rank: placing.Rank) -> tuple[int, int] | None:
+        given = self._given
+        is_exact = self._cpus or "exact" in given or "exclusive" in given
+        is_free = {"no", "none"} & {*given.names("cpu-bind"), *given.names("cpu_bind")}
+        is_bound = is_exact and not is_free and "overcommit" not in given
+        return (rank.first_core, self._wish.cpus) if is_bound else None
+
+    def _gpu_binding(self, rank: placing.Rank) -> list[str]:
+        """The words to put before the command, for a rank that gets only some of the GPUs."""
+        option, each = self._shape.asked_gpus(self._given)
+        if not option and (asked := self._job_env.get("SLURM_GPUS_PER_TASK")):
+            option, each = self._shape.asked_gpus(Given({"gpus-per-task": asked}))
+        if not each:
+            return ["env", "CUDA_VISIBLE_DEVICES=", "ROCR_VISIBLE_DEVICES="] if option else []
+        held = self._held_gpus
+        if option != "gpus-per-task":
+            nodes = self.ranks[-1].node_id + 1 if option == "gpus" else 1
+            if ceil(each / nodes) != held:
+                remedy = f"A step gets all {held} on each node, or some with --gpus-per-task."
+                raise not_honoured(option, self._given[option], remedy)
+            return []
+        first = rank.first_core // self._wish.cpus * each
+        if first + each > held:
+            raise Refused(f"The job has too few GPUs on {rank.node} for {each} a task.")
+        own = f"{first + 1}-{first + each}"
+        code = _OWN_GPUS + own_shell.give_way()
+        return [*own_shell.words(), "-c", code, "srun", own, ",".join(map(str, range(each)))]
+
+    @cached_property
+    def _held_gpus(self) -> int:
+        return self._head.call(ViewJob(self._attempt.job)).gpus
+
+    @property
+    def _job_id(self) -> str:
+        return str(batch_logs.job_number(self._attempt.job, self._index))
+
+    def _paths(self, option: str, folder: str) -> list[str]:
+        """For each rank; empty for a stream that stays with srun."""
+        pattern = self._given.get(option, "")
+        if option == "input" and pattern.lower() == "all":
+            raise BadInput("--input=all is not supported by hpcnode.", "Name a file.")
+        if pattern.lower() in ("", "all", "0", "none"):
+            return [os.devnull if pattern.lower() == "none" else ""] * len(self.ranks)
+        fields = {
+            "A": str(self._attempt.job),
+            "a": str(batch_logs.NO_INDEX if self._index is None else self._index),
+            "j": self._job_id,
+            "J": f"{self._job_id}.{self._number}",
+            "s": str(self._number),
+            "u": self._job_env.get("SLURM_JOB_USER") or self._head.user,
+            "x": self._job_env.get("SLURM_JOB_NAME", ""),
+        }
+        own = ({"t": str(t), "n": str(r.node_id), "N": r.node} for t, r in enumerate(self.ranks))
+        return [os.path.join(folder, batch_logs.fill_pattern(pattern, fields | one)) for one in own]
+
+    def _shared_variables(self) -> dict[str, str | None]:
+        is_all, named = terms.exported(self._given)
+        counts = Counter(rank.node for rank in self.ranks)
+        env: dict[str, str | None] = dict.fromkeys((*_names_at_start(self._job_env), *os.environ))
+        env |= {n: v for n, v in os.environ.items() if is_all or n.startswith("SLURM_")}
+        if not self._is_own:  # the caller's variables describe another machine
+            env = {}
+        env = {name: value for name, value in env.items() if not _OF_THE_NODE.match(name)}
+        here = (self._job_env.get("HPCNODE_NODE", ""), os.uname().nodename)
+        env = inheritance.for_step(env, here, self._job_env.get("HPCNODE_SCRATCH", ""))
+        names = ",".join(name for name, _ in self._attempt.nodes)
+        ours = {
+            **dict.fromkeys(("JOB_ID", "JOBID"), self._job_id),
+            **dict.fromkeys(("JOB_NODELIST", "NODELIST"), names),
+            **dict.fromkeys(("STEP_ID", "STEPID"), self._number),
+            **dict.fromkeys(("NTASKS", "NPROCS", "STEP_NUM_TASKS"), len(self.ranks)),
+            **dict.fromkeys(("NNODES", "STEP_NUM_NODES"), len(counts)),
+            **dict.fromkeys(
+                ("TASKS_PER_NODE", "STEP_TASKS_PER_NODE"), values.format_counts(counts.values())
+            ),
+            "JOB_NUM_NODES": len(self._attempt.nodes),
+            "STEP_NODELIST": ",".join(counts),
+            "CPUS_PER_TASK": self._cpus,
+            "NTASKS_PER_NODE": self._wish.per_node,
+            "TASK_PID": None,
+            "JOB_GPUS": None,
+        }
+        env |= named | {f"SLURM_{n}": None if v is None else str(v) for n, v in ours.items()}
+        return {portable(name): value and portable(value) for name, value in env.items()}
+
+    def _own_variables(self, number: int, rank: placing.Rank) -> dict[str, str | None]:
+        first = number - rank.local_id
+        beside = sum(other.node == rank.node for other in self.ranks)
+        return {
+            "SLURM_PROCID": str(number),
+            "SLURM_LOCALID": str(rank.local_id),
+            "SLURM_NODEID": str(rank.node_id),
+            "SLURM_GTIDS": ",".join(map(str, range(first, first + beside))),
+            "SLURM_CPUS_ON_NODE": str(dict(self._attempt.nodes)[rank.node]),
+            "SLURMD_NODENAME": rank.node,
+        }
+
+
+def _names_at_start(job_env: Given) -> list[str]:
+    """The variables that the batch script began with, so that its `unset` holds for the ranks."""
+    try:
+        with open(f"/proc/{int(job_env['SLURM_TASK_PID'])}/environ", "rb") as file:
+            entries = file.read().split(b"\0")
+    except (OSError, KeyError, ValueError):
+        return []
+    return [os.fsdecode(entry.partition(b"=")[0]) for entry in entries if entry]
+
+
+def _end_at_time_limit(*_: object) -> None:
+    complain("srun", "The step reached its time limit.")
+    signal.raise_signal(signal.SIGTERM)
+    # Leaving `run_steps` kills the ranks that have not obeyed.
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.alarm(30)
+
+
+class _Relay:
+    """Writes the ranks' output in whole lines, so that those of two ranks are never mixed."""
+
+    def __init__(self, given: Given, ranks: int) -> None:
+        self._digits = len(str(ranks - 1)) if "label" in given else 0
+        self._is_direct = not self._digits and ("unbuffered" in given or ranks == 1)
+        self._files: dict[str, int] = {}
+        self._outlets: dict[tuple[int, int], int] = {}
+        self._unended: dict[tuple[int, int], bytes] = {}
+
+    def divert(self, rank: int, descriptor: int, path: str, append: bool) -> None:
+        if path not in self._files:
+            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC)
+            self._files[path] = os.open(path, flags, 0o666)
+        self._outlets[rank, descriptor] = self._files[path]
+
+    def write(self, rank: int, descriptor: int, data: bytes) -> None:
+        data = self._unended.pop((rank, descriptor), b"") + data
+        if not self._is_direct:
+            whole, end, rest = data.rpartition(b"\n")
+            if len(rest) < _LONGEST_LINE:
+                data, self._unended[rank, descriptor] = whole + end, rest
+        self._emit(rank, descriptor, data)
+
+    def flush(self) -> None:
+        for (rank, descriptor), data in sorted(self._unended.items()):
+            self._emit(rank, descriptor, data)
+
+    def _emit(self, rank: int, descriptor: int, data: bytes) -> None:
+        if self._digits and data:
+            lines = data.removesuffix(b"\n").split(b"\n")
+            data = b"".join(b"%*d: %s\n" % (self._digits, rank, line) for line in lines)
+        steps.write_through(rank, self._outlets.get((rank, descriptor), descriptor), data)

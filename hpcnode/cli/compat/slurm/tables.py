@@ -1,0 +1,74 @@
+"""The two kinds of format that squeue and sinfo take: `%.8i %j` and `JobID:.8,Name`."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from hpcnode.cli.compat.slurm.options import Given
+from hpcnode.model.errors import BadInput, suggest
+from hpcnode.model.text import printable, quoted
+
+T = TypeVar("T")
+
+_NAMED_WIDTH = 20
+
+
+class Field(NamedTuple, Generic[T]):
+    letter: str
+    name: str
+    heading: str
+    value: Callable[[T], object]
+
+
+class Table(Generic[T]):
+    def __init__(self, fields: Sequence[Field[T]], given: Given, default: str) -> None:
+        self._fields, self._has_heading = fields, "noheader" not in given
+        self._start = ""
+        self._columns: list[tuple[Field[T], bool, int, str]] = []  # to the right?, width, suffix
+        if given.last_of("format", "Format") == "Format":
+            given.read("Format", self._read_names)
+        elif "format" in given:
+            given.read("format", self._read_letters)
+        else:
+            self._read_letters(default)
+
+    def _read_letters(self, text: str) -> None:
+        self._start, *parts = re.split(r"%(\.?)([0-9]{0,4})(.?)", text)
+        known = {field.letter: field for field in self._fields if field.letter}
+        for right, width, letter, suffix in zip(*[iter(parts)] * 4, strict=True):
+            if letter not in known:
+                raise BadInput(
+                    f"The field {quoted('%' + letter)} is not supported by hpcnode.",
+                    f"These are: {' '.join('%' + letter for letter in sorted(known))}",
+                )
+            self._columns.append((known[letter], bool(right), int(width or 0), suffix))
+
+    def _read_names(self, text: str) -> None:
+        known = {field.name.lower(): field for field in self._fields}
+        for entry in filter(None, map(str.lstrip, text.split(","))):
+            name, has_size, size = entry.partition(":")
+            name = name.rstrip()
+            if name.lower() not in known:
+                remedy = suggest(name, (field.name for field in self._fields))
+                raise BadInput(f"The field {quoted(name)} is not supported by hpcnode.", remedy)
+            _, right, width, suffix = re.split(r"^(\.?)([0-9]{0,4})", size)
+            if not has_size:  # A long value must not run into the next: programs count the words.
+                width, suffix = str(_NAMED_WIDTH - 1), " "
+            self._columns.append((known[name.lower()], bool(right), int(width or 0), suffix))
+
+    @property
+    def fields(self) -> list[Field[T]]:
+        return [column[0] for column in self._columns]
+
+    def print(self, rows: Iterable[T]) -> None:
+        if self._has_heading:
+            self._print_line(field.heading for field in self.fields)
+        for row in rows:
+            self._print_line(str(field.value(row)) for field in self.fields)
+
+    def _print_line(self, cells: Iterable[str]) -> None:
+        line = self._start
+        for cell, (_, right, width, suffix) in zip(cells, self._columns, strict=True):
+            cell = printable(cell)[: width or None]
+            line += (cell.rjust(width) if right else cell.ljust(width)) + suffix
+        print(line)

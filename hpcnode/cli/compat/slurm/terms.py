@@ -1,0 +1,297 @@
+"""From the options that sbatch and srun share to a job of one task."""
+
+import os
+import re
+from itertools import pairwise
+from math import ceil
+
+from hpcnode.cli.compat.slurm import values
+from hpcnode.cli.compat.slurm.head import Head
+from hpcnode.cli.compat.slurm.options import Given, not_honoured
+from hpcnode.model import kinds
+from hpcnode.model.errors import BadInput
+from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.states import Priority, State
+from hpcnode.model.text import portable, quoted
+from hpcnode.model.units import Span, parse_count, parse_size, parse_span
+from hpcnode.protocol.requests import ListJobs
+
+SHARED_OPTIONS = """
+    J,job-name= A,account= comment= wckey= q,qos= mail-type= mail-user= p,partition= C,constraint=
+    w,nodelist= x,exclude= N,nodes= n,ntasks= c,cpus-per-task= ntasks-per-node= tasks-per-node=
+    mem= mem-per-cpu= mem-per-gpu= gres= G,gpus= gpus-per-node= gpus-per-task= cpus-per-gpu=
+    ntasks-per-gpu= exclusive? t,time= signal= d,dependency= kill-on-invalid-dep= b,begin= H,hold
+    nice? L,licenses= D,chdir= export= i,input= o,output= e,error= open-mode= Q,quiet v,verbose
+"""
+_LABELS = ("wckey", "qos", "mail-type", "mail-user")
+_RECORDED = (
+    *_LABELS,
+    "partition",
+    "time",
+    "dependency",
+    "constraint",
+    "licenses",
+    "nodelist",
+    "exclude",
+)
+# One entry of a list. Commas between a pair of quotes do not end it.
+_ENTRY = re.compile(r"""(?:'[^']*'|"[^"]*"|[^,])+""")
+_DEPENDENCIES = {
+    "afterok": "after",
+    "afterany": "after_end",
+    "afternotok": "after_failure",
+    "after": "after_start",
+}
+
+
+class Shape:
+    """The tasks, CPUs, nodes and GPUs that were asked for. `None` is left open."""
+
+    def __init__(self, given: Given) -> None:
+        self.tasks = given.count("ntasks")
+        self.cpus = given.count("cpus-per-task")
+        self.per_node = given.count("ntasks-per-node") or given.count("tasks-per-node")
+        self.nodes = given.read("nodes", parse_span)
+        self.listed = given.read("nodelist", values.parse_hosts) or []
+        self.is_whole = False
+        self.gpus = 0  # on each node
+        self.models: list[str] = []
+        if self.listed and not self.nodes:
+            count = min(len(self.listed), self.tasks or len(self.listed))
+            self.nodes = Span(count, count)
+        if self.tasks and self.nodes:
+            low, high = (min(n or self.tasks, self.tasks) for n in (self.least, self.nodes.high))
+            self.nodes = Span(low, high)
+
+    @property
+    def least(self) -> int:
+        """Nodes."""
+        return (self.nodes and self.nodes.low) or 1
+
+    def settle(self, given: Given) -> None:
+        """Decide what a new job takes."""
+        if self.tasks and self.per_node:
+            needed = ceil(self.tasks / self.per_node)
+            if self.nodes and (self.nodes.high or needed) < needed:
+                raise BadInput(
+                    f"{self.tasks} tasks do not fit on {self.nodes} nodes at {self.per_node} each.",
+                    "Change --ntasks, --nodes or --ntasks-per-node.",
+                )
+            self.nodes = Span(max(needed, self.least), max(needed, self.least))
+        self._settle_gpus(given)
+        if not self.tasks:
+            self.nodes = self.nodes or Span(1, 1)
+            self.is_whole = "exclusive" in given and not self.per_node
+
+    def asked_gpus(self, given: Given) -> tuple[str, int]:
+        """The option that asks for GPUs, if any, and its count."""
+        name = given.last_of("gres", "gpus", "gpus-per-node", "gpus-per-task") or ""
+        return name, given.read(name, self._read_gres if name == "gres" else self._read) or 0
+
+    def _settle_gpus(self, given: Given) -> None:
+        name, count = self.asked_gpus(given)
+        if not count:
+            for other in ("cpus-per-gpu", "ntasks-per-gpu", "mem-per-gpu"):
+                if other in given:
+                    raise BadInput(f"--{other} needs GPUs.", "Ask for them with --gpus.")
+            return
+        if name in ("gpus", "gpus-per-task") or "cpus-per-gpu" in given:
+            self.nodes = Span(self.least, self.least)
+        on_node = ceil(self.tasks / self.least) if self.tasks else self.per_node or 1
+        if name == "gpus-per-task":
+            self.gpus, self.per_node = count * on_node, on_node
+        else:
+            self.gpus = ceil(count / self.least) if name == "gpus" else count
+        if (each := given.count("ntasks-per-gpu")) and not self.tasks:
+            self.per_node = on_node = each * self.gpus
+        elif each and on_node != each * self.gpus:
+            raise BadInput("--ntasks-per-gpu does not agree with --ntasks.", "Keep one of them.")
+        if each := given.count("cpus-per-gpu"):
+            if self.cpus:
+                raise BadInput("--cpus-per-gpu and --cpus-per-task are both given.", "Keep one.")
+            self.cpus = ceil(each * self.gpus / on_node)
+
+    def _read(self, text: str) -> int:
+        model, _, count = text.rpartition(":")
+        if count[:1].isalpha() and not model:
+            model, count = count, "1"
+        self.models = [model] if model else []
+        return parse_count(count)
+
+    def _read_gres(self, text: str) -> int:
+        kind, _, rest = text.partition(":")
+        if text.lower() == "none":
+            return 0
+        if kind != "gpu" or "," in rest:
+            raise BadInput(f"{quoted(text)} is not supported.", "Only gpu[:MODEL][:N] is.")
+        return self._read(rest or "1")
+
+    def size(self, task: TaskSpec) -> None:
+        cpus = task.cores_per_rank = self.cpus or 1
+        task.nodes, task.gpus = self.nodes, self.gpus or None
+        if self.is_whole:
+            task.cores = Span(self.least * cpus, None)
+        elif self.tasks and not self.per_node:
+            task.cores = Span(self.tasks * cpus, self.tasks * cpus)
+        else:
+            on_node = ceil(self.tasks / self.least) if self.tasks else self.per_node or 1
+            task.cores_per_node = on_node * cpus
+        if len(self.listed) == self.least:
+            task.required_nodes = self.listed
+        elif 0 < len(self.listed) < self.least:
+            raise BadInput(
+                "--nodelist names fewer nodes than the job takes.", "Name them all, or none."
+            )
+
+
+def job_for(given: Given, shape: Shape, head: Head) -> JobSpec:
+    """The job, with a task that has all but its script."""
+    if given.get("exclusive"):
+        raise not_honoured("exclusive", given["exclusive"], "Use plain --exclusive.")
+    if given.get("kill-on-invalid-dep", "yes") != "yes":
+        raise not_honoured("kill-on-invalid-dep", given["kill-on-invalid-dep"], "Leave it out.")
+    if given.selection("partition") == []:
+        raise BadInput("--partition names no partition.", "`sinfo` lists them.")
+    shape.settle(given)
+    task = TaskSpec(style="literal", workdir=portable(given.get("chdir", "")) or None)
+    shape.size(task)
+    job = JobSpec(
+        name=portable(given["job-name"]),
+        project=portable(given.get("account", "")) or None,
+        comment=portable(given.get("comment", "")) or None,
+        exclusive="exclusive" in given,
+        asked_nodes=shape.listed or None,
+        excluded_nodes=given.read("exclude", values.parse_hosts) or None,
+        runtime=given.read("time", values.parse_time),
+        hold="hold" in given or None,
+        hold_until=given.read("begin", lambda text: values.parse_moment(text, ahead=True)),
+        license=given.read("licenses", kinds.LICENSES.read),
+        priority=given.read("nice", _priority),
+        site="local",  # A template may default to another, where the output file would be lost.
+        tasks=[task],
+    )
+    _set_groups(job, given, shape.models)
+    _set_memory(job, given, shape)
+    given.read("signal", lambda text: _set_warning(task, text))
+    given.read("dependency", lambda text: _set_dependencies(job, text, head))
+    # What a queued job's view does not tell, kept for squeue and scontrol.
+    asked = {name: given[name] for name in _RECORDED if name in given}
+    asked["nodes"] = str(shape.least)
+    asked["cpus"] = str((shape.tasks or shape.least * (shape.per_node or 1)) * (shape.cpus or 1))
+    asked["tasks"] = str(shape.tasks or shape.least * (shape.per_node or 1))
+    asked["cpus-per-task"] = str(shape.cpus or 1)
+    asked["workdir"] = os.path.abspath(given.get("chdir", "."))
+    job.extended = {f"slurm.{name}": portable(value) for name, value in asked.items()}
+    return job
+
+
+def _priority(nice: str) -> Priority | None:
+    number = parse_count(nice or "100", least=-(2**31), most=2**31)
+    return Priority.BELOW_NORMAL if number > 0 else Priority.ABOVE_NORMAL if number else None
+
+
+def _set_groups(job: JobSpec, given: Given, models: list[str]) -> None:
+    """Partitions, features and GPU models are all node groups."""
+    constraint = given.get("constraint", "")
+    if not re.fullmatch(r"[\w.|-]*|[\w.&,-]*", constraint):
+        raise not_honoured("constraint", constraint, "Write A&B or A|B, with node groups.")
+    wanted = [given.names("partition"), models]
+    wanted += [part.split("|") for part in re.split("[&,]", constraint) if part]
+    choices = [groups for groups in wanted if groups and values.ALL_NODES not in groups]
+    job.node_groups = [portable(group) for groups in choices for group in groups] or None
+    if any(len(groups) > 1 for groups in choices):
+        if len(choices) > 1:
+            raise BadInput(
+                "A choice of partitions or features cannot be combined with another of them.",
+                "Name one in --partition and --constraint.",
+            )
+        job.any_node_group = True
+
+
+def _set_memory(job: JobSpec, given: Given, shape: Shape) -> None:
+    task, name = job.tasks[0], given.last_of("mem", "mem-per-cpu", "mem-per-gpu")
+    size = given.read(name, parse_size) if name else None
+    if size == 0:  # all that the node has
+        job.exclusive = True
+    elif name == "mem-per-cpu":
+        task.memory_per_core = size
+    elif size:
+        task.memory = size * (shape.gpus if name == "mem-per-gpu" else 1)
+
+
+def _set_warning(task: TaskSpec, text: str) -> None:
+    name, _, seconds = text.removeprefix("B:").partition("@")
+    task.warn_signal = kinds.SIGNAL.read(name)
+    task.warn_before = float(parse_count(seconds or "60", most=65535))
+    task.warn_target = "main" if text.startswith("B:") else "steps"
+
+
+def _set_dependencies(job: JobSpec, text: str, head: Head) -> None:
+    for part in filter(None, text.split(",")):
+        found = re.fullmatch(r"(?:(\w+):)??([0-9]{1,9}(?::[0-9]{1,9})*)", part)
+        term = _DEPENDENCIES.get(found[1] or "afterany") if found else None
+        if found and term:
+            parents = [int(number) for number in found[2].split(":")]
+        elif part == "singleton":
+            query = ListJobs(states=[State.QUEUED, State.RUNNING], owner=head.user, name=job.name)
+            term, parents = "after_end", [other.id for other in head.call(query)]
+        else:
+            raise BadInput(
+                f"{quoted(part)} is not supported by hpcnode.",
+                f"Use singleton, or one of {', '.join(_DEPENDENCIES)} with the ids of whole jobs.",
+            )
+        setattr(job, term, [*(getattr(job, term) or ()), *parents] or None)
+
+
+def _export_entries(given: Given) -> list[str]:
+    """As in Slurm, quotes round a whole entry go, and those in a value are part of it."""
+    entries = []
+    for entry in map(str.lstrip, _ENTRY.findall(given.get("export", ""))):
+        if whole := re.fullmatch(r"""'([^']*)'|"([^"]*)["]""", entry):
+            entry = whole[1] or whole[2] or ""
+        entries.append(entry if "=" in entry else entry.rstrip())
+    return [entry for entry in entries if entry]
+
+
+def exported(given: Given) -> tuple[bool, dict[str, str]]:
+    """Whether --export passes everything on, and the variables that it names."""
+    entries = _export_entries(given) or ["ALL"]
+    named = {}
+    for entry in entries:
+        name, has_value, value = entry.partition("=")
+        if has_value or name in os.environ:
+            named[name] = value if has_value else os.environ[name]
+    return any(entry.upper() == "ALL" for entry in entries), named
+
+
+def set_environment(task: TaskSpec, given: Given) -> None:
+    is_all, named = exported(given)
+    task.clean_env = not is_all or None
+    task.env = {portable(name): portable(value) for name, value in named.items()} or None
+    # hpcnode would give every rank of srun as many threads as the job has cores on the node.
+    if "OMP_NUM_THREADS" not in (named.keys() | (os.environ if is_all else ())):
+        task.unset_env = ["OMP_NUM_THREADS"]
+
+
+def appends(given: Given, default: bool = False) -> bool:
+    # A job's own SLURM_OPEN_MODE holds only the first letter.
+    mode = given.read("open-mode", kinds.choice(("append", "truncate", "a", "t")).read)
+    return default if mode is None else mode in ("append", "a")
+
+
+def warnings_for(given: Given) -> list[str]:
+    wants_mail = given.get("mail-type", "NONE").upper() != "NONE"
+    warnings = ["hpcnode sends no mail, so --mail-type is only recorded."] * wants_mail
+    return warnings + export_warnings(given)
+
+
+def export_warnings(given: Given) -> list[str]:
+    """A shell or an #SBATCH line takes one pair of quotes away, and so may have split a value."""
+    for before, entry in pairwise(_export_entries(given)):
+        is_name = "=" in entry or entry in os.environ or entry.upper() in ("ALL", "NONE")
+        if "=" in before and not is_name:
+            return [
+                f"{given.label('export')} takes {quoted(entry)} for a variable, which is not set. "
+                """To keep commas in a value, write --export="NAME='a,b'"."""
+            ]
+    return []

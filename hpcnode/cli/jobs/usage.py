@@ -1,0 +1,116 @@
+"""`usage`: what jobs have used, as a table, JSON or CSV."""
+
+import csv
+import re
+import sys
+from datetime import UTC, datetime, timedelta
+
+from msgspec import structs
+
+from hpcnode.cli.framework import output
+from hpcnode.cli.framework.command import Args, Command, Option
+from hpcnode.model import kinds
+from hpcnode.model.errors import BadInput
+from hpcnode.model.text import printable, quoted
+from hpcnode.model.units import parse_duration, rough_size
+from hpcnode.protocol.sites import ReadUsage, UsageRow
+
+_BAR_CELLS = 20
+
+
+def _read_time(value: object) -> datetime:
+    text = str(value).strip()
+    try:
+        if re.fullmatch(r"\d{4}-\d\d", text):
+            text += "-01"
+        if text[-1:].isalpha() and text[-1] not in "zZ":
+            return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
+        moment: datetime = kinds.MOMENT.read(text)
+        return moment
+    except (BadInput, OverflowError):
+        raise BadInput(
+            f"{quoted(value)} is not a date.",
+            "Write 2030-01-31, 2030-01-31T18:00, or 7d for a week ago.",
+        ) from None
+
+
+def report(args: Args) -> None:
+    if args["csv"] and args.json:
+        raise BadInput("Both --csv and --json are given.", "Keep one of them.")
+    if args["since"] and args["until"] and args["since"] >= args["until"]:
+        raise BadInput("--since is not before --until.", "Swap them.")
+    by = args["by"] or "user"
+    request = ReadUsage(
+        by, args["since"], args["until"], args["user"] or "", args["project"], args["site"] or ""
+    )
+    with args.connect() as cluster:
+        rows = cluster.connection.call(request)
+    if args.json:
+        output.print_json(rows)
+    elif args["csv"]:
+        _print_csv(rows)
+    elif rows or not output.is_terminal():
+        _print_table(by, rows)
+    else:
+        output.say("Nothing was used in that time.")
+
+
+def _as_text(key: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, and may split one at a semicolon."""
+    return re.sub(r"""(^|;)(?=[\s"]*[-+=@＝＋－＠])""", r"\1'", printable(key))
+
+
+def _print_csv(rows: list[UsageRow]) -> None:
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(encoding="utf-8")
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(UsageRow.__struct_fields__)
+    for row in rows:
+        key, *numbers = structs.astuple(row)
+        writer.writerow(
+            [_as_text(key), *(f"{n:f}" if isinstance(n, float) else n for n in numbers)]
+        )
+
+
+def _clock(seconds: float) -> str:
+    minutes, tenths = divmod(round(seconds * 10), 600)
+    return f"{minutes // 60}:{minutes % 60:02}:{tenths / 10:04.1f}"
+
+
+def _print_table(by: str, rows: list[UsageRow]) -> None:
+    whole = sum(row.core_seconds for row in rows) or 1.0
+    most = max((row.core_seconds for row in rows), default=0.0) or 1.0
+    block = "█" if sys.stdout.encoding.lower().startswith("utf") else "#"
+
+    def cells(row: UsageRow) -> list[object]:
+        bar = block * round(_BAR_CELLS * row.core_seconds / most)
+        times = _clock(row.cpu_seconds), _clock(row.core_seconds)
+        gpu = _clock(row.gpu_seconds) if row.gpu_seconds else None
+        share = f"{row.core_seconds / whole:4.0%} {bar}".rstrip()
+        return [row.key, row.jobs, *times, gpu, rough_size(row.peak_memory_bytes), share]
+
+    headings = (by.capitalize(), "Jobs", "CPU time", "Core time", "GPU time", "Peak", "Share")
+    output.print_table(headings, map(cells, rows), cut=("Share",))
+
+
+_TIME = kinds.Kind("DATE", _read_time)
+_BY = kinds.choice(("user", "project", "node", "site"))
+
+COMMANDS = [
+    Command(
+        "usage",
+        "Report the time that jobs have used, here and at other sites.",
+        report,
+        options=[
+            Option("by", "What each row stands for.", _BY, default="user"),
+            Option("since", "From this date, or this long ago, such as 7d.", _TIME),
+            Option("until", "Up to this date.", _TIME),
+            Option("user", "Only this user or user@site.", kinds.NAME, never_empty=True),
+            Option("project", "Only this project.", kinds.NAME),
+            Option("site", "Only what ran at this site.", kinds.NAME, never_empty=True),
+            Option("csv", "Print CSV that is safe to open in a spreadsheet."),
+        ],
+        details="An attempt counts in the hour in which it ended. The bars show core time.",
+        example="hpcnode usage --by project --since 30d\nhpcnode usage --site poznan --csv",
+    )
+]

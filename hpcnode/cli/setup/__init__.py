@@ -1,0 +1,1 @@
+"""The commands that set up, start and try an installation."""

@@ -1,0 +1,52 @@
+"""What a valid configuration names and this machine lacks."""
+
+import grp
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from hpcnode.model.errors import HpcnodeError, Refused
+from hpcnode.model.settings.config import ComputeConfig, HeadConfig
+from hpcnode.model.settings.places import default_state_dir
+from hpcnode.model.text import quoted
+
+
+def file_doubts(config: HeadConfig | ComputeConfig) -> Iterator[HpcnodeError]:
+    if isinstance(config, ComputeConfig):
+        return
+    from hpcnode.head.federation.queues.profile import read_profile
+    from hpcnode.head.forwarding.terms import read_sites
+
+    for name in ("submission_filter", "activation_filter"):
+        path = getattr(config.params, name)
+        if path and not (os.path.isfile(path) and os.access(path, os.X_OK)):
+            yield Refused(
+                f"{name}: {quoted(path, 200)} is not a program that can be run.",
+                "Correct the path, or make the file executable.",
+            )
+    for name, terms in read_sites(config).items():
+        try:
+            if terms.profile:
+                read_profile(terms.profile)
+        except HpcnodeError as error:
+            yield Refused(f"[sites.{name}] profile: {error.cause}", error.remedy)
+
+
+def account_doubts(config: HeadConfig | ComputeConfig) -> Iterator[HpcnodeError]:
+    from hpcnode.compute.accounts.guests import Ledger
+    from hpcnode.security.passwords import choose_service
+
+    try:
+        if isinstance(config, ComputeConfig):
+            Ledger(Path(config.state_dir or default_state_dir("compute")), config.virtual_accounts)
+        else:
+            choose_service(config.pam_service)
+    except HpcnodeError as error:
+        yield error
+    try:
+        if isinstance(config, HeadConfig) and config.admin_group:
+            grp.getgrnam(config.admin_group)
+    except (KeyError, ValueError):
+        yield Refused(
+            "admin_group names no group of this machine.", "Make it with groupadd, or correct it."
+        )

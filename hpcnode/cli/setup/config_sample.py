@@ -1,0 +1,95 @@
+"""A role's commented configuration, made from the declarations of its keys.
+
+`python -m hpcnode.cli.setup.config_sample head > conf/head.toml` renews the copy in the repository.
+"""
+
+import sys
+import textwrap
+from collections.abc import Mapping
+
+import tomli_w
+from msgspec import Struct
+
+from hpcnode.model.settings.config import ComputeConfig, HeadConfig
+from hpcnode.model.settings.params import Params
+from hpcnode.model.terms import terms_of
+
+# For keys whose default is no value that could be written.
+_EXAMPLES: dict[str, object] = {
+    "site_name": "poznan",
+    "socket": "/run/hpcnode/head.sock",
+    "listen": "0.0.0.0:5800",
+    "advertise": "head.example.org",
+    "admin_group": "hpcadmin",
+    "metrics": "127.0.0.1:9580",
+    "submission_filter": "/etc/hpcnode/filters/project",
+    "activation_filter": "/etc/hpcnode/filters/licence",
+    "name": "node01",
+    "head": "head.example.org:5800",
+    "address": "10.1.0.11",
+    "cores": 30,
+    "memory": "120G",
+    "gpus": ["0", "3"],
+    "groups": ["bigmem"],
+    "scratch_dir": "/scratch/hpcnode",
+    "checkpoint_dir": "/shared/checkpoints",
+    "virtual_accounts": ["hpcv01", "hpcv02"],
+}
+_PARAMS = """\
+# Each parameter is shown with its default. `hpcnode cluscfg setparams` overrides this table.
+# Durations carry a unit: 90s, 10m, 1h30m, 2d.
+[params]
+"""
+_TABLES = """\
+# Counted pools, which a job draws on with `--license abaqus:2`.
+[licenses]
+#abaqus = 4
+
+# Names or patterns. A node may also name its own groups.
+[node_groups]
+#bigmem = ["fat01", "fat02"]
+#gpu = ["gpu*"]
+
+# An application is a table [apps.NAME]: see docs/files.md.
+# What another site may do here is a table [sites.NAME]: see docs/grid.md.
+"""
+
+
+def sample(role: str, given: Mapping[str, object] | None = None) -> str:
+    """Every key is switched off, but for the top-level ones that are `given`."""
+    opening = _comment(
+        f"hpcnode's {role} role reads this as /etc/hpcnode/{role}.toml, or as "
+        f"~/.config/hpcnode/{role}.toml when root does not run it. Every key is optional. Remove "
+        "the # before one to switch it on, check the file with `hpcnode config check`, and reload."
+    )
+    examples = {**_EXAMPLES, "state_dir": f"/var/lib/hpcnode/{role}"}
+    if role == "compute":
+        return "\n".join([opening, *_keys(ComputeConfig(), examples, given or {})])
+    settings, params = _keys(HeadConfig(), examples, given or {}), _keys(Params(), examples, {})
+    return "\n".join([opening, *settings, _PARAMS, *params, _TABLES])
+
+
+def _keys(
+    defaults: Struct, examples: Mapping[str, object], given: Mapping[str, object]
+) -> list[str]:
+    entries = []
+    for name, term in terms_of(type(defaults)).items():
+        value = given.get(name, examples.get(name))
+        if value is None:
+            value = term.kind.write(getattr(defaults, name))
+        default = term.default or "none" * (name in examples)
+        line = tomli_w.dumps({name: value}, indent=0).replace(",\n]", "]").replace(",\n", ", ")
+        entries.append(
+            _comment(term.help + f" Default: {default}." * bool(default))
+            + "#" * (name not in given)
+            + line.replace("[\n", "[")
+        )
+    return entries
+
+
+def _comment(text: str) -> str:
+    return "".join(f"# {line}\n" for line in textwrap.wrap(text, 98, break_on_hyphens=False))
+
+
+if __name__ == "__main__":
+    sys.stdout.write(sample(sys.argv[1]))

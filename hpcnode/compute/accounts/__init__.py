@@ -1,0 +1,1 @@
+"""Virtual accounts: lending them to guests, and wiping them in between."""

@@ -1,0 +1,244 @@
+"""The standing connection to the head, and the loop that feeds the core.
+
+It knows processes only through a `Runner`, so it can also drive pretended ones.
+"""
+
+import logging
+import random
+from collections import deque
+from collections.abc import Awaitable, Callable
+from math import inf
+from typing import Any, Protocol
+
+import trio
+from msgspec import msgpack
+
+from hpcnode.compute.state.core import NodeCore
+from hpcnode.compute.state.effects import Action, Effect, Key
+from hpcnode.launcher.protocol import boot_clock
+from hpcnode.model import limits
+from hpcnode.model.errors import HpcnodeError, LoginNeeded, NotPermitted, Refused
+from hpcnode.model.resources import Load, NodeFacts
+from hpcnode.protocol import framing
+from hpcnode.protocol import node as wire
+from hpcnode.protocol.link import LINK_ERRORS, Link
+from hpcnode.protocol.requests import Request
+
+log = logging.getLogger(__name__)
+
+_decode = msgpack.Decoder(wire.ToNode).decode
+_LONGEST_PAUSE = 2.0
+
+
+class Runner(Protocol):
+    def perform(self, action: Action) -> None:
+        """Never blocks. News goes to `Uplink.finished` and `Uplink.never_started`."""
+
+
+class Dialler(Protocol):
+    async def dial(self) -> Link:
+        """A greeted connection that shows the node's certificate."""
+
+    async def renew_lapsed(self) -> None: ...
+
+
+class Removed(NotPermitted):
+    """The head no longer counts this node as a member."""
+
+
+class Uplink:
+    def __init__(
+        self,
+        core: NodeCore,
+        runner: Runner,
+        head: Dialler,
+        facts: Callable[[], NodeFacts],
+        boot_id: str,
+        spool_id: str,
+        load: Callable[[], Load] = Load,
+    ) -> None:
+        self.core = core
+        self.has_attended = trio.Event()
+        self._runner, self._head, self._facts, self._load = runner, head, facts, load
+        self._boot_id, self._spool_id = boot_id, spool_id
+        self._handlers: dict[str, tuple[type[Any], Callable[[Any], Awaitable[object]]]] = {}
+        self._fault = ""
+        self._effects: deque[Effect] = deque()
+        self._is_applying = False
+        self._outgoing: list[bytes] = []
+        self._has_outgoing = trio.lowlevel.ParkingLot()
+        self._session: trio.CancelScope | None = None
+        self._last_heard = 0.0
+        self._timer = trio.CancelScope()
+        self._timer_at = inf
+
+    def handle(self, kind: type[Request[Any]], handler: Callable[[Any], Awaitable[object]]) -> None:
+        """Answer the head's `Ask` for this kind of request. Each runs in a task of its own."""
+        self._handlers[kind.__name__] = (kind, handler)
+
+    def finished(self, result: wire.Result) -> None:
+        self._apply(self.core.finished(result, boot_clock()))
+
+    def never_started(self, lease: int, position: int) -> None:
+        self._apply(self.core.never_started(lease, position, boot_clock()))
+
+    def train_halted(self, leader: Key, results: list[wire.Result]) -> None:
+        self._apply(self.core.train_halted(leader, results, boot_clock()))
+
+    def set_fault(self, fault: str) -> None:
+        if fault != self._fault:
+            log.warning("%s", fault or "The node can take work again.")
+            self._fault = fault
+            self._send(wire.Heartbeat(self._load(), fault))
+
+    def attend_again(self) -> None:
+        """Tell the head new facts."""
+        if self._session:
+            self._session.cancel()
+
+    async def run(self) -> None:
+        """Keep in touch with the head until cancelled. Raises `Removed`."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._keep_time)
+            reason = await self._keep_dialling()
+            nursery.cancel_scope.cancel()
+        raise reason
+
+    def _apply(self, effects: list[Effect]) -> None:
+        self._effects += effects
+        # A runner may answer at once. Queueing keeps the order of effects, and the stack flat.
+        if self._is_applying:
+            return
+        self._is_applying = True
+        try:
+            while self._effects:
+                effect = self._effects.popleft()
+                if isinstance(effect, wire.Report):
+                    self._send(effect)
+                else:
+                    self._runner.perform(effect)
+        finally:
+            self._is_applying = False
+        if (wake_at := self.core.wake_at) < self._timer_at:
+            self._timer_at = wake_at
+            self._timer.deadline = trio.current_time() + max(wake_at - boot_clock(), 0)
+
+    async def _keep_time(self) -> None:
+        while True:
+            self._timer, self._timer_at = trio.CancelScope(), inf
+            self._apply(self.core.tick(boot_clock()))
+            with self._timer:
+                await trio.sleep_forever()
+
+    def _send(self, message: wire.ToHead) -> None:
+        if self._session:
+            self._outgoing.append(framing.frame(message))
+            self._has_outgoing.unpark_all()
+
+    async def _keep_dialling(self) -> Removed:
+        pause, last_trouble, has_lapsed = 0.0, "", False
+        while True:
+            began = trio.current_time()
+            try:
+                if has_lapsed:
+                    has_lapsed = False
+                    await self._head.renew_lapsed()
+                trouble = await self._attend()
+                last_trouble = ""
+                if trio.current_time() - began > _LONGEST_PAUSE:
+                    pause = 0.0
+            except LoginNeeded as error:
+                trouble, has_lapsed = str(error), True
+            except NotPermitted as error:
+                return Removed(error.cause, error.remedy)
+            except (HpcnodeError, trio.TooSlowError, *LINK_ERRORS) as error:
+                trouble = str(error) or "The head did not answer."
+            if trouble != last_trouble:
+                log.warning("%s Trying again; running tasks go on.", trouble)
+            last_trouble = trouble
+            pause = min(max(pause * 1.3, 0.05), _LONGEST_PAUSE)
+            await trio.sleep(pause * random.uniform(0.5, 1))
+
+    async def _attend(self) -> str:
+        """Serve one connection, and say how it ended."""
+        link = await self._head.dial()
+        try:
+            fault = self._fault
+            attend = self.core.attend(self._facts(), self._boot_id, self._spool_id, fault)
+            with trio.fail_after(3 * limits.HANDSHAKE_SECONDS):
+                settings = await link.call(attend)
+            log.info("Connected to the head of %s.", settings.cluster_name)
+            self.has_attended.set()
+            ending: str | HpcnodeError = "The connection to the head was closed."
+            async with trio.open_nursery() as nursery:
+                self._session, self._last_heard = nursery.cancel_scope, trio.current_time()
+                if fault != self._fault:
+                    self._send(wire.Heartbeat(self._load(), self._fault))
+                self._apply(self.core.receive(settings, boot_clock()))
+                nursery.start_soon(self._write, link, nursery.cancel_scope)
+                ending = await self._read(link, nursery)
+                nursery.cancel_scope.cancel()
+            if isinstance(ending, HpcnodeError):
+                raise ending
+            return ending
+        finally:
+            self._session = None
+            self._outgoing.clear()
+            self.core.disconnected()
+            await link.close()
+
+    async def _read(self, link: Link, nursery: trio.Nursery) -> str | HpcnodeError:
+        beating = self._start_beating(nursery)
+        while True:
+            try:
+                message = _decode(await link.receive_body())
+            except LINK_ERRORS:
+                return "The connection to the head was lost."
+            except (ValueError, framing.ProtocolError) as error:
+                return f"A message from the head could not be read: {error}."
+            self._last_heard = trio.current_time()
+            if isinstance(message, wire.Dismissed):
+                return NotPermitted(message.reason)
+            if isinstance(message, wire.Ask):
+                nursery.start_soon(self._answer, message)
+            elif not isinstance(message, wire.Pong):
+                self._apply(self.core.receive(message, boot_clock()))
+            if isinstance(message, wire.Settings):
+                beating.cancel()
+                beating = self._start_beating(nursery)
+
+    async def _write(self, link: Link, session: trio.CancelScope) -> None:
+        try:
+            while True:
+                while not self._outgoing:
+                    await self._has_outgoing.park()
+                data = b"".join(self._outgoing)
+                self._outgoing.clear()
+                await link.stream.send_all(data)
+        except LINK_ERRORS:
+            # The reader may yet find a `Dismissed` that came before the break.
+            session.deadline = trio.current_time() + 1
+
+    def _start_beating(self, nursery: trio.Nursery) -> trio.CancelScope:
+        async def beat(settings: wire.Settings) -> None:
+            with scope:
+                while trio.current_time() - self._last_heard < settings.unreachable_after:
+                    self._send(wire.Heartbeat(self._load(), self._fault))
+                    await trio.sleep(settings.heartbeat_interval)
+                nursery.cancel_scope.cancel()
+
+        assert self.core.settings
+        scope = trio.CancelScope()
+        nursery.start_soon(beat, self.core.settings)
+        return scope
+
+    async def _answer(self, ask: wire.Ask) -> None:
+        try:
+            name = ask.call.request_name("the node")
+            if name not in self._handlers:
+                raise Refused(f"This node does not know {name}.", "Upgrade it.")
+            kind, handler = self._handlers[name]
+            reply = framing.Reply.of(await handler(framing.decode(ask.call.body, kind)))
+        except HpcnodeError as error:
+            reply = framing.Reply.of_error(error)
+        self._send(wire.Answer(ask.id, reply))

@@ -1,0 +1,277 @@
+"""An attempt's private folder: its inputs before it starts, and its outputs before its result.
+
+The daemon works in that folder with the account's rights, and follows no link there.
+"""
+
+import os
+import pwd
+import re
+import secrets
+import stat
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
+from typing import TypeVar
+
+import msgspec
+import trio
+from msgspec import Struct, structs
+
+from hpcnode.compute.accounts.wiping import remove_folder
+from hpcnode.compute.connection.uplink import Dialler
+from hpcnode.compute.files.input_cache import InputCache
+from hpcnode.compute.files.transfer_links import TransferLinks
+from hpcnode.compute.state.core import NodeCore
+from hpcnode.compute.state.effects import Start
+from hpcnode.compute.supervisor.hooks import Arrangement, SetupFailed
+from hpcnode.compute.supervisor.runner import Runner
+from hpcnode.model import staging
+from hpcnode.model.errors import HpcnodeError, NotFound, Refused
+from hpcnode.model.states import Cause
+from hpcnode.model.text import quoted
+from hpcnode.protocol.files import Entry, KeepOutputs
+from hpcnode.protocol.node import Result
+from hpcnode.staging import packing, transfer
+from hpcnode.staging.folders import Folder, opened, rights_of
+
+T = TypeVar("T")
+Account = tuple[int, int]  # user and group
+
+_TIDY_SECONDS = 20.0
+
+
+class _Note(Struct):
+    """All that `after` needs, also in a daemon that was restarted meanwhile."""
+
+    folder: str
+    owner: str
+    account: Account
+    outputs: list[str]
+    instance: staging.Instance
+    version: int = 1
+
+
+class Staging:
+    name = "staging"
+
+    def __init__(self, core: NodeCore, runner: Runner, head: Dialler, spool_id: str) -> None:
+        self._core, self._runner, self._spool_id = core, runner, spool_id
+        self._node = runner.locale.node
+        self._head = TransferLinks(head)
+        self._cache = InputCache(self._head)
+        self._claims: dict[str, dict[str, str]] = {}  # on the cache, by private folder
+
+    @property
+    def _area(self) -> str:
+        return f"{self._runner.scratch}/staged-{self._spool_id}"
+
+    def concerns(self, start: Start) -> bool:
+        return staging.stages(start.lease.spec) or start.job.account != start.job.owner
+
+    async def before(self, arrangement: Arrangement) -> str:
+        start, spec = arrangement.start, arrangement.start.lease.spec
+        outputs = [] if start.lease.companion else staging.outputs_of(spec)
+        if spec.checkpointable and not self._runner.locale.checkpoint_dir:
+            self._refuse_to_lose_checkpoints(arrangement)
+        # A guest's home is wiped, so files that it names by relative paths have to go back.
+        is_needed = arrangement.is_uprooted and (outputs or not arrangement.workdir)
+        if not (staging.stages(spec) or is_needed):
+            return ""
+        area, grant = self._area, start.grant
+        folder = f"{area}/{grant.lease}.{grant.position}.{secrets.token_hex(4)}"
+        try:
+            account = await self._furnish(area, folder, arrangement)
+        except BaseException as error:
+            await self._clear(folder)
+            if isinstance(error, OSError):
+                what = "The private folder" if error.filename in (None, folder) else "The input"
+                name = quoted(error.filename or folder, 200)
+                message = f"{what} {name} cannot be made on {self._node}: {error.strerror}."
+                raise SetupFailed(Cause.NODE_FAULT, message) from None
+            if isinstance(error, HpcnodeError):
+                message = f"Its inputs could not be brought to {self._node}. {error}"
+                raise SetupFailed(Cause.TRANSFER, message) from None
+            raise
+        arrangement.workdir = arrangement.env[b"HPCNODE_SCRATCH"] = os.fsencode(folder)
+        note = _Note(folder, start.job.owner, account, outputs, (start.index, start.item))
+        return msgspec.json.encode(note).decode()
+
+    def _refuse_to_lose_checkpoints(self, arrangement: Arrangement) -> None:
+        if arrangement.is_uprooted or staging.stages(arrangement.start.lease.spec):
+            raise SetupFailed(
+                Cause.START_FAILED,
+                f"Its checkpoints would be lost with its private folder on {self._node}. "
+                "Ask an administrator to set checkpoint_dir there.",
+            )
+
+    async def _furnish(self, area: str, folder: str, arrangement: Arrangement) -> Account:
+        start, spec = arrangement.start, arrangement.start.lease.spec
+        owner, files = start.job.owner, start.origin.files
+        entries, shared = [], {}
+        if staging.stages(spec) and staging.inputs_of(spec):
+            manifest = await self._cache.manifest(owner, files) if files else None
+            entries = transfer.inputs_for(manifest, spec, (start.index, start.item))
+            fixed = [text for text in staging.inputs_of(spec) if not staging.varies(text)]
+            for_all = structs.replace(spec, stage_in=fixed, stdin=None)
+            shared = transfer.stored_sizes(transfer.inputs_for(manifest, for_all, (None, None)))
+        with closing(packing.Unpacker(Folder(folder), entries, durable=False)) as unpacker:
+
+            def begin() -> Account:
+                account = self._find_account(arrangement.account)
+                _make_private(area, folder, account)
+                with rights_of(account):
+                    unpacker.write_carried()
+                return account
+
+            account = await trio.to_thread.run_sync(begin)
+            if shared := {d: size for d, size in unpacker.sizes.items() if d in shared}:
+                cache = f"{area}/cache"
+                paths = self._claims[folder] = self._cache.claim(cache, owner, shared)
+                await self._cache.fill(cache, owner, files, paths, shared)
+                try:
+                    await trio.to_thread.run_sync(_copy_cached, paths, unpacker, account)
+                except (Refused, FileNotFoundError):
+                    self._cache.distrust(paths)
+                    raise OSError(0, "its cached inputs were damaged or removed") from None
+            sink = partial(_as, account, unpacker.put)
+            await transfer.copy(unpacker.sizes, transfer.source_at(self._head, owner), sink)
+        return account
+
+    def _find_account(self, name: str) -> Account:
+        if os.geteuid() != 0:
+            return os.geteuid(), os.getegid()  # The shepherd refuses any other.
+        try:
+            entry = pwd.getpwnam(name)
+        except (KeyError, ValueError):
+            message = f"There is no account {quoted(name)} on {self._node}."
+            raise SetupFailed(Cause.START_FAILED, f"{message} Ask an administrator.") from None
+        return entry.pw_uid, entry.pw_gid
+
+    async def after(self, note: str, result: Result) -> Result:
+        if not note:
+            return result
+        terms, problem = msgspec.json.decode(note, type=_Note), ""
+        if terms.outputs and result.exit_code is not None:
+            problem = await self._send_outputs(terms, result)
+        await self._clear(terms.folder)
+        if problem and result.cause is Cause.SUCCESS:
+            return structs.replace(result, cause=Cause.TRANSFER, message=problem)
+        return result
+
+    async def _send_outputs(self, note: _Note, result: Result) -> str:
+        """After a restart the folder may be gone, and then the head repeats its first answer."""
+        folder, selection = Folder(note.folder), staging.Selection(note.outputs, note.instance)
+        batch = f"{result.lease}.{result.position}"
+        try:
+            entries, problem = await _as(
+                note.account, packing.collect, folder, selection, note.account[0], _heed_cancel
+            )
+        except (OSError, HpcnodeError) as error:
+            entries, problem = [], f"Its outputs could not be read. {error}"
+        paths = {entry.digest: entry.path for entry in entries}
+        source = partial(_as, note.account, packing.read_spans, folder, paths)
+        small: list[Entry] = [entry for entry in entries if entry.data is not None]
+
+        async def offer(offered: list[Entry]) -> str:
+            sink = transfer.sink_at(self._head, note.owner, batch)
+            await transfer.copy(transfer.stored_sizes(offered), source, sink)
+            keep = KeepOutputs(result.lease, result.position, offered, problem)
+            return await self._head.call(keep)
+
+        for offered in (entries, small, []):  # Past the quota, a short log still helps.
+            try:
+                with suppress(NotFound):  # A head short of room may drop what came first.
+                    return await offer(offered)
+                return await offer(offered)
+            except HpcnodeError as refusal:
+                if offered is entries:
+                    problem = f"Its outputs could not be stored. {refusal}"
+        return problem
+
+    async def _clear(self, folder: str) -> None:
+        self._cache.release(self._claims.pop(folder, {}))
+        with trio.move_on_after(5, shield=True):
+            await trio.to_thread.run_sync(_remove, folder, abandon_on_cancel=True)
+
+    async def keep_tidy(self) -> None:
+        """A crash can leave a folder that no attempt's note names."""
+        try:
+            while True:
+                area = self._area
+                if (names := await trio.to_thread.run_sync(_list_own, area)) is not None:
+                    for name in names:
+                        key = re.fullmatch(r"(\d+)\.(\d+)\.\w+", name)
+                        if key and not self._core.holds(int(key[1]), int(key[2])):
+                            await self._clear(f"{area}/{name}")
+                    await self._cache.tidy(f"{area}/cache")
+                await self._head.close_if_unused()
+                await trio.sleep(_TIDY_SECONDS)
+        finally:
+            await self._head.close_idle()
+
+    async def close(self) -> None:
+        """Leave nothing but the folders of tasks that go on, and transfers to be resumed."""
+        area = self._area
+        if _list_own(area) is not None:
+            await self._cache.tidy(f"{area}/cache", idle_seconds=0)
+            for folder in (f"{area}/cache", area):
+                with suppress(OSError):
+                    os.rmdir(folder)
+
+
+async def _as(account: Account, work: Callable[..., T], *values: object) -> T:
+    def run() -> T:
+        with rights_of(account):
+            return work(*values)
+
+    return await trio.to_thread.run_sync(run)
+
+
+def _heed_cancel(_: int) -> None:
+    trio.from_thread.check_cancelled()
+
+
+def _copy_cached(paths: dict[str, str], unpacker: packing.Unpacker, account: Account) -> None:
+    for digest, path in paths.items():
+        with opened(path, os.O_RDONLY) as source, rights_of(account):
+            unpacker.copy_in(digest, source, _heed_cancel)
+
+
+def _is_own(area: str) -> bool:
+    """The default scratch folder lies in /var/tmp, where anyone could have come first."""
+    root = os.path.dirname(area)
+    link, found, inner = os.lstat(root), os.stat(root), os.lstat(area)
+    is_open = found.st_mode & stat.S_IWOTH and not found.st_mode & stat.S_ISVTX
+    owners = {link.st_uid, found.st_uid, inner.st_uid}
+    return stat.S_ISDIR(inner.st_mode) and not is_open and owners <= {0, os.geteuid()}
+
+
+def _list_own(area: str) -> list[str] | None:
+    try:
+        return os.listdir(area) if _is_own(area) else None
+    except OSError:
+        return None
+
+
+def _make_private(area: str, folder: str, account: Account) -> None:
+    try:
+        if not os.path.lexists(area):
+            for path, mode in ((os.path.dirname(area), 0o755), (area, 0o711)):
+                if not os.path.lexists(path):
+                    os.makedirs(path, mode, exist_ok=True)
+                    with opened(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW) as made:
+                        os.fchmod(made, mode)  # whatever the daemon's umask
+        if not _is_own(area):
+            raise PermissionError(1, "another user controls the scratch folder")
+        os.mkdir(folder, 0o700)
+        os.chown(folder, *account, follow_symlinks=False)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, folder) from None
+
+
+def _remove(folder: str) -> None:
+    try:
+        if _is_own(os.path.dirname(folder)):
+            remove_folder(folder)
+    except OSError:
+        pass  # `keep_tidy` tries again.

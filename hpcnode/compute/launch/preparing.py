@@ -1,0 +1,241 @@
+"""From a lease to what a shepherd needs: one recipe, and an order for each instance."""
+
+import os
+import signal
+import sys
+from dataclasses import dataclass
+from functools import lru_cache
+
+from hpcnode.compute.hardware.machine import Machine
+from hpcnode.compute.launch import mpi
+from hpcnode.compute.launch.commands import INDEX, Compiler, fixed
+from hpcnode.compute.state.effects import Start
+from hpcnode.launcher.protocol import Order, Recipe, boot_clock
+from hpcnode.model import inheritance
+from hpcnode.model.specs import Origin
+from hpcnode.model.text import native_bytes
+from hpcnode.protocol.node import Settings
+from hpcnode.protocol.steps import ATTACHED
+
+_VARYING = frozenset(
+    b"HPCNODE_INDEX HPCNODE_ITEM HPCNODE_ATTEMPT HPCNODE_SCRATCH CCP_TASKINSTANCEID "
+    b"CCP_RETRY_COUNT CCP_COREIDS CCP_AFFINITY".split()
+)
+_PATH_VARIABLES = (b"CCP_STDIN", b"CCP_STDOUT", b"CCP_STDERR")
+_CCS_NO_LIMIT = 2**31 - 1
+_LONGEST_VARIABLE = 100_000
+
+
+@dataclass
+class Locale:
+    """What every task on this node is told about it."""
+
+    node: str
+    machine: Machine
+    gateway: str
+    checkpoint_dir: str
+    scratch_dir: str
+
+
+@lru_cache(maxsize=16)
+def _inherited(entries: tuple[str, ...], host: str, node: str) -> dict[bytes, bytes]:
+    origin = Origin(env=entries, host=host)
+    env = inheritance.variables(origin)
+    env |= dict.fromkeys(inheritance.host_variables(env, inheritance.submit_hosts(origin)), node)
+    is_from_task = any(entry.startswith("HPCNODE_JOB_ID=") for entry in entries)
+    stale = mpi.VARIABLES if is_from_task else ()
+    return {name: value for name, value in _native(env).items() if name not in stale}
+
+
+def _native(table: dict[str, str]) -> dict[bytes, bytes]:
+    return {native_bytes(name): native_bytes(value) for name, value in table.items()}
+
+
+class Prepared:
+    """A lease, worked out as far as it can be without knowing the instance."""
+
+    def __init__(self, start: Start, settings: Settings, locale: Locale) -> None:
+        self.lease, self.settings, self._locale = start.lease, settings, locale
+        spec = self.lease.spec
+        members = [(m.node, m.cores) for m in self.lease.members]
+        self._nodes = members or [(locale.node, start.grant.share.cores)]
+        self._env = self._users_variables(start)
+        self._mpi = mpi.Setup(start, locale.node, self._env)
+        self._env.update(self._our_variables(start))
+        compiler = Compiler(spec, start.index is not None, self._env, _VARYING)
+        self._argv = compiler.argv()
+        submitted_in = fixed(native_bytes(start.origin.cwd or "/"))
+        self._workdir = os.path.join(submitted_in, compiler.path(spec.workdir or None)).rstrip(b"/")
+        self._streams = [compiler.path(path) for path in (spec.stdin, spec.stdout, spec.stderr)]
+        self._origin = start.origin
+        explicit = {*start.job.env, *(spec.env or ()), *start.job.secrets}
+        folders = (name.encode() for name in inheritance.FOLDERS if name not in explicit)
+        self._folders = tuple(name for name in folders if name in self._env)
+        self.memory = spec.memory or (spec.memory_per_core or 0) * start.grant.share.cores
+        self._placements: dict[tuple[int, ...], tuple[tuple[int, ...], dict[bytes, bytes]]] = {}
+
+    @property
+    def names(self) -> list[bytes]:
+        """Of the variables that all its instances share."""
+        return list(self._env)
+
+    def _users_variables(self, start: Start) -> dict[bytes, bytes]:
+        spec, job, origin = self.lease.spec, start.job, start.origin
+        env = (
+            {} if spec.clean_env else _inherited(origin.env, origin.host, self._locale.node).copy()
+        )
+        if job.account != job.owner:
+            for name in inheritance.OF_THE_ACCOUNT:
+                env.pop(name.encode(), None)
+        env[b"CCP_HOME"] = os.fsencode(os.path.join(sys.prefix, ""))
+        env[b"CCP_DATA"] = os.fsencode(os.path.join(self._locale.scratch_dir, ""))
+        env.update(_native(job.env))
+        env.update(_native(spec.env or {}))
+        threads = spec.cores_per_rank if (spec.cores_per_rank or 1) > 1 else start.grant.share.cores
+        if threads:
+            env.setdefault(b"OMP_NUM_THREADS", b"%d" % threads)
+        if start.grant.gpus:
+            env.setdefault(b"CUDA_DEVICE_ORDER", b"PCI_BUS_ID")
+        for unwanted in spec.unset_env or ():
+            env.pop(native_bytes(unwanted), None)
+        env.update(_native(job.secrets))
+        return env
+
+    def _our_variables(self, start: Start) -> dict[bytes, bytes]:
+        lease, job, locale = self.lease, start.job, self._locale
+        cores = str(sum(count for _, count in self._nodes))
+        ccs_nodes = " ".join([str(len(self._nodes)), *(f"{n} {c}" for n, c in self._nodes)])
+        if len(ccs_nodes) > _LONGEST_VARIABLE:
+            ccs_nodes = "Overflow"
+        ours = {
+            "HPCNODE_JOB_ID": str(job.id),
+            "HPCNODE_TASK_ID": str(lease.task_id),
+            "HPCNODE_NODE": locale.node,
+            "HPCNODE_NODES": ",".join(f"{name}:{count}" for name, count in self._nodes),
+            "HPCNODE_CORES": cores,
+            "HPCNODE_SCHEDULER": locale.gateway,
+            "CCP_SCHEDULER": locale.gateway,
+            "CCP_CLUSTER_NAME": self.settings.cluster_name,
+            "CCP_JOBID": str(job.id),
+            "CCP_JOBNAME": job.name,
+            "CCP_JOBTYPE": "Batch",
+            "CCP_JOBTEMPLATE": job.template,
+            "CCP_TASKID": str(lease.task_id),
+            "CCP_TASKSYSTEMID": str(lease.id),
+            "CCP_TASKCONTEXT": f"{job.id}.{lease.id}",
+            "CCP_NODES": ccs_nodes,
+            "CCP_NODES_CORES": ccs_nodes,
+            "CCP_NUMCPUS": cores,
+            "CCP_RUNTIME": str(round(lease.spec.runtime or job.runtime or _CCS_NO_LIMIT)),
+            "CCP_RERUNNABLE": str(lease.spec.rerunnable is not False),
+            "CCP_EXCLUSIVE": str(bool(lease.spec.exclusive)),
+            "CCP_ENVLIST": ",".join({**job.env, **(lease.spec.env or {})})[:_LONGEST_VARIABLE],
+            "CCP_MPI_WORKDIR": lease.spec.workdir or start.origin.cwd,
+            "CUDA_VISIBLE_DEVICES": "",
+            "ROCR_VISIBLE_DEVICES": "",
+        }
+        if lease.spec.required_nodes:
+            ours["CCP_REQUIREDNODES"] = ",".join(lease.spec.required_nodes)
+        return _native(ours)
+
+    def recipe(self, home: bytes) -> Recipe:
+        lease, spec = self.lease, self.lease.spec
+        warning = spec.warn_signal or ("USR1" if spec.checkpointable else "")
+        script = None if spec.script is None else native_bytes(spec.script)
+        return Recipe(
+            env=self._env | self._mpi.variables(home),
+            unset=tuple(map(native_bytes, spec.unset_env or ())),
+            umask=self._origin.umask,
+            limits=self._origin.limits,
+            folders=self._folders,
+            append=bool(spec.append),
+            script=script,
+            files=self._mpi.files,
+            valid_exit_codes=tuple(spec.valid_exit_codes or (0,)),
+            runtime=spec.runtime or 0.0,
+            memory=self.memory,
+            grace_period=self.settings.grace_period,
+            output_limit=self.settings.output_limit,
+            warn_signal=signal_number(warning),
+            warn_before=spec.warn_before,
+            warn_target=spec.warn_target or "all",
+            is_companion=lease.companion,
+            hosts=self._mpi.hosts,
+            is_attached=ATTACHED in (spec.extended or ()) and not lease.companion,
+        )
+
+    def order(self, start: Start, scratch: bytes, workdir: bytes = b"") -> Order:
+        """`workdir` takes the place of the task's own."""
+        grant, spec = start.grant, self.lease.spec
+        position = grant.position
+        earlier = self.lease.earlier_attempts.get(position, 0)
+        index = b"" if start.index is None else b"%d" % start.index
+        cpus, placement = self._placements.get(grant.cores) or self._place(start)
+        env = {
+            b"HPCNODE_INDEX": index,
+            b"HPCNODE_ITEM": index if start.item is None else native_bytes(start.item),
+            b"HPCNODE_ATTEMPT": b"%d" % (earlier + 1),
+            b"HPCNODE_SCRATCH": scratch,
+            b"CCP_TASKINSTANCEID": b"%d" % (position + 1) if index else b"0",
+            b"CCP_RETRY_COUNT": b"%d" % earlier,
+            **placement,
+        }
+        values = {**env, INDEX: position + 1 if start.index is None else start.index}
+        if workdir:
+            env[b"HPCNODE_SHEPHERD"] = scratch  # the trace, where a hook moves the scratch folder
+        workdir = env[b"PWD"] = env[b"CCP_WORKDIR"] = workdir or self._workdir % values or b"/"
+        streams = [form and form % values for form in self._streams]
+        if any(streams):
+            env.update(pair for pair in zip(_PATH_VARIABLES, streams, strict=True) if pair[1])
+        if grant.gpus:
+            devices = native_bytes(",".join(self._locale.machine.gpus[n] for n in grant.gpus))
+            env[b"CUDA_VISIBLE_DEVICES"] = env[b"ROCR_VISIBLE_DEVICES"] = devices
+            # HIP counts within what ROCR shows, and would otherwise read CUDA's variable.
+            env[b"HIP_VISIBLE_DEVICES"] = b",".join(b"%d" % n for n in range(len(grant.gpus)))
+        if spec.runtime or grant.job_deadline is not None:
+            left = [spec.runtime] if spec.runtime else []
+            if grant.job_deadline is not None:
+                left.append(grant.job_deadline - boot_clock())
+            env[b"HPCNODE_SECONDS_LEFT"] = b"%d" % max(min(left), 0)
+        checkpoints = b""
+        if spec.checkpointable:
+            base = os.fsencode(self._locale.checkpoint_dir or ".hpcnode-checkpoints")
+            name = b"%d.%d%s" % (start.job.id, self.lease.task_id, index and b"." + index)
+            checkpoints = env[b"HPCNODE_CHECKPOINT_DIR"] = os.path.join(workdir, base, name)
+        argv = [form % values for form in self._argv]
+        stdin, stdout, stderr = streams
+        return Order(
+            grant.lease,
+            position,
+            argv,
+            env,
+            scratch,
+            workdir,
+            stdin,
+            stdout,
+            stderr,
+            checkpoints,
+            cpus,
+            grant.job_deadline,
+            start.pinned,
+        )
+
+    def _place(self, start: Start) -> tuple[tuple[int, ...], dict[bytes, bytes]]:
+        machine, cores = self._locale.machine, start.grant.cores
+        own = tuple(machine.cpus[core] for core in cores)
+        cpus = own if start.pinned else machine.allowed_cpus
+        variables = {
+            b"CCP_COREIDS": b" ".join(b"%d" % core for core in sorted(cores)),
+            b"CCP_AFFINITY": b"%x" % sum(1 << cpu for cpu in set(cpus)),
+        }
+        if start.pinned:
+            variables |= self._mpi.binding(cpus)
+        elif len(cores) < len(machine.cpus):
+            variables |= self._mpi.no_binding()
+        self._placements[cores] = cpus, variables
+        return cpus, variables
+
+
+def signal_number(name: str) -> int:
+    """0 for a name that this machine does not know."""
+    return int(getattr(signal, f"SIG{name.removeprefix('SIG')}", 0)) if name.isalnum() else 0

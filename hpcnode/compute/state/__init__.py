@@ -1,0 +1,1 @@
+"""The node's state machine: no I/O, clock or `await`."""

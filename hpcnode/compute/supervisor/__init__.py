@@ -1,0 +1,1 @@
+"""Carries out the core's effects with shepherds, and remembers them in the spool."""

@@ -1,0 +1,46 @@
+"""Telling the head when the node's disks can take no more, and when they can again."""
+
+import errno
+import os
+from collections.abc import Callable
+
+import trio
+
+from hpcnode.compute.supervisor.spool import Spool
+
+_LEAST_BYTES, _LEAST_FILES = 64 << 10, 8
+
+
+class DiskWatch:
+    def __init__(self, nursery: trio.Nursery, spool: Spool, tell: Callable[[str], None]) -> None:
+        self._nursery, self._spool, self._tell = nursery, spool, tell
+        self._is_probing = False
+
+    def suspect(self, scratch: str, message: str = "") -> None:
+        """A write has failed. The head hears of a full disk before the result that it caused."""
+        if not self._is_probing:
+            self._is_probing = True
+            is_full = os.strerror(errno.ENOSPC) in message
+            self._tell(self._spool.trouble() or message * is_full)
+            self._nursery.start_soon(self._until_well, scratch)
+
+    async def _until_well(self, scratch: str) -> None:
+        while fault := await trio.to_thread.run_sync(
+            self._trouble, scratch, abandon_on_cancel=True
+        ):
+            self._tell(fault)
+            await trio.sleep(1)
+        self._tell("")
+        self._is_probing = False
+
+    def _trouble(self, scratch: str) -> str:
+        try:
+            room = os.statvfs(scratch if os.path.isdir(scratch) else os.path.dirname(scratch))
+            if (
+                room.f_bavail * room.f_frsize < _LEAST_BYTES
+                or room.f_favail < _LEAST_FILES <= room.f_files
+            ):
+                return f"The scratch folder {scratch} is full."
+        except OSError:
+            pass
+        return self._spool.trouble()

@@ -1,0 +1,52 @@
+"""The daemon's record of one attempt, from its start or adoption until its result is handed on."""
+
+import signal
+from dataclasses import dataclass
+from math import inf
+
+import trio
+
+from hpcnode.compute.state.effects import Key
+from hpcnode.compute.supervisor.hooks import Arrangement
+from hpcnode.compute.supervisor.shepherds import Shepherd
+from hpcnode.compute.supervisor.spool import Entry
+from hpcnode.model.states import Cause
+
+_PATIENCE = 2.0  # past the grace period
+
+
+@dataclass(slots=True)
+class Run:
+    entry: Entry
+    arrangement: Arrangement | None = None  # None for one that was adopted
+    shepherd: Shepherd | None = None
+    waiting: trio.CancelScope | None = None  # around whatever comes before the handing over
+    stop_cause: Cause | None = None
+    stopped_at: float = inf
+    woken_at: float = inf
+    tries: int = 0
+
+    @property
+    def key(self) -> Key:
+        return self.entry.grant.lease, self.entry.grant.position
+
+    def limit(self) -> tuple[float, Cause]:
+        """When it should have begun to end, and why."""
+        entry, deadline = self.entry, self.entry.grant.job_deadline
+        return min(
+            (self.stopped_at, self.stop_cause or Cause.SYSTEM),
+            (entry.handed_at + (entry.runtime or inf), Cause.TIME_LIMIT),
+            (inf if deadline is None else deadline, Cause.JOB_TIME_LIMIT),
+        )
+
+    def enforce(self, now: float) -> None:
+        """A shepherd that is overdue may have been stopped, so it is woken. Or it may hang on a
+        user's path, so next it is killed."""
+        allowed = self.entry.grace_period + _PATIENCE
+        if not self.shepherd or now < self.limit()[0] + allowed:
+            self.woken_at = inf
+        elif self.woken_at == inf:
+            self.woken_at = now
+            self.shepherd.signal(signal.SIGCONT)
+        elif now > self.woken_at + allowed:
+            self.shepherd.kill()

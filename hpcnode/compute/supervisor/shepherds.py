@@ -1,0 +1,125 @@
+"""The daemon's hold on one shepherd."""
+
+import secrets
+import signal
+import socket
+from collections.abc import Callable
+from math import inf
+from typing import Any
+
+import trio
+
+from hpcnode.compute.launch.preparing import Prepared
+from hpcnode.compute.supervisor.batches import Tickets
+from hpcnode.compute.supervisor.spool import Journal
+from hpcnode.launcher import processes
+from hpcnode.launcher import protocol as p
+
+
+class Shepherd:
+    def __init__(
+        self, post: p.Post, journal: Journal, connection: socket.socket, nursery: trio.Nursery
+    ) -> None:
+        self.post, self.journal = post, journal
+        self.home = post.home.encode(errors="surrogateescape")
+        self.pid = self.start_time = 0
+        self.key: tuple[int, int] | None = None  # of the attempt that it has
+        self.prepared: Prepared | None = None  # whose recipe it has
+        self.tickets: Tickets | None = None  # One that was adopted gets no more work.
+        self.journal_bytes = 0  # roughly
+        self.hired_at = p.boot_clock()
+        self.idle_since = inf
+        self.is_reusable = True
+        self.is_dismissed = False
+        self._connection, self._nursery = connection, nursery
+        self._unsent = bytearray()
+        self._questions: dict[int, trio.MemorySendChannel[Any]] = {}
+
+    def send(self, data: bytes) -> None:
+        """Never blocks. If the shepherd has died, `listen` finds that out."""
+        if self._unsent:
+            self._unsent += data
+            return
+        try:
+            sent = self._connection.send(data)
+        except BlockingIOError:
+            sent = 0
+        except OSError:
+            return
+        if sent < len(data):
+            self._unsent += data[sent:]
+            self._nursery.start_soon(self._send_rest)
+
+    def scratch_of(self, key: tuple[int, int]) -> bytes:
+        return b"%s/%d.%d" % (self.home, *key)
+
+    def tell(self, *message: object) -> None:
+        self.send(p.frame(message))
+
+    async def ask(self, kind: int, *details: object) -> Any:
+        """Its answer, or None if it gives none in time."""
+        ticket = secrets.randbits(60)
+        self._questions[ticket], answers = trio.open_memory_channel[Any](1)
+        try:
+            self.tell(kind, ticket, *details)
+            with trio.move_on_after(2):
+                return await answers.receive()
+        finally:
+            del self._questions[ticket]
+
+    def signal(self, number: int) -> None:
+        if self.pid:
+            processes.signal_exactly(self.pid, self.start_time, number)
+
+    def kill(self) -> None:
+        """With its children: one that hangs before its exec holds the shepherd's socket open."""
+        family = processes.families([self.pid], processes.every_process()) if self.pid else []
+        if family and family[0].start_time == self.start_time:
+            for process in family:
+                processes.signal_exactly(process.pid, process.start_time, signal.SIGKILL)
+
+    def dismiss(self) -> None:
+        """It exits as soon as it has no attempt."""
+        self.is_dismissed = True
+        try:
+            self._connection.shutdown(socket.SHUT_WR)
+        except OSError:
+            pass
+
+    async def _send_rest(self) -> None:
+        try:
+            while self._unsent:
+                await trio.lowlevel.wait_writable(self._connection)
+                del self._unsent[: self._connection.send(self._unsent)]
+        except (OSError, ValueError, trio.ClosedResourceError):
+            self._unsent.clear()
+
+    async def listen(self, on_message: Callable[["Shepherd", p.Message], None]) -> None:
+        """Returns when the shepherd has exited."""
+        connection, frames = self._connection, p.FrameReader()
+        wait_readable, descriptor = trio.lowlevel.wait_readable, connection.fileno()
+        try:
+            while True:
+                await wait_readable(descriptor)
+                try:
+                    data = connection.recv(1 << 16)
+                except BlockingIOError:
+                    continue
+                except OSError:
+                    return
+                if not data:
+                    return
+                self.journal_bytes += len(data) + 150
+                frames.buffer += data
+                while frames.buffer and (message := frames.next()):
+                    if message[0] == p.HELLO:
+                        self.pid, self.start_time = message[1:3]
+                    elif message[0] == p.UNFIT:
+                        self.is_reusable = False
+                    elif message[0] != p.ANSWER:
+                        on_message(self, message)
+                    elif message[1] in self._questions:
+                        self._questions[message[1]].send_nowait(message[2])
+        finally:
+            trio.lowlevel.notify_closing(descriptor)
+            connection.close()

@@ -1,0 +1,225 @@
+"""The node's memory across restarts: one journal for each shepherd.
+
+The daemon writes HANDED before it gives a shepherd an attempt. The shepherd writes STARTED before
+the spawn, and OUTCOME when the tree is empty. The daemon writes FORGOTTEN once the head has the
+result. HANDED also lists the positions of the attempt's train, and each OUTCOME hands over the
+next of those. No command, environment or secret is ever written here.
+"""
+
+import os
+import re
+import secrets
+import socket
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec import msgpack, structs
+
+from hpcnode.compute.state.effects import Grant, Key
+from hpcnode.launcher import protocol as p
+from hpcnode.model.errors import Refused
+from hpcnode.security.files import write_private
+
+VERSION = 1
+_ROOM_BYTES = 256 << 10
+_encode = msgpack.Encoder().encode
+
+
+@dataclass(slots=True)
+class Entry:
+    """What the spool knows of one attempt."""
+
+    grant: Grant
+    runtime: float
+    memory: int
+    grace_period: float
+    handed_at: float
+    notes: dict[str, str]  # what each hook wants to be reminded of
+    started_at: float | None = None
+    outcome: p.Outcome | None = None
+
+    def follower(self, grant: Grant) -> "Entry":
+        """For another instance of the same train."""
+        return Entry(grant, self.runtime, self.memory, self.grace_period, self.handed_at, {})
+
+
+@dataclass(slots=True)
+class Contents:
+    post: p.Post | None = None
+    boot_id: str = ""
+    pid: int = 0
+    start_time: int = 0
+    entries: dict[Key, Entry] = field(default_factory=dict)  # those not yet forgotten
+
+    @property
+    def has_unstarted(self) -> bool:
+        return any(e.started_at is None and not e.outcome for e in self.entries.values())
+
+
+class Journal:
+    def __init__(self, spool: "Spool", name: str, mark: bytes) -> None:
+        self.name, self.mark = name, mark
+        self.path = spool.folder / f"{name}.journal"
+        self.unacknowledged = 0
+        self.is_in_use = True  # by a shepherd, or by the clearing up after one
+        # A socket's path has to be short, whatever the state folder's is.
+        self._socket_path = f"/proc/self/fd/{spool.descriptor}/{name}.socket"
+        self._descriptor: int | None = None
+
+    @property
+    def descriptor(self) -> int:
+        if self._descriptor is None:
+            self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        return self._descriptor
+
+    def write(self, record: p.Message) -> None:
+        p.append_record(self.descriptor, self.mark, record)
+
+    def hand(self, entry: Entry, train: Sequence[int]) -> None:
+        limits = (entry.runtime, entry.memory, entry.grace_period)
+        self.write((p.HANDED, _encode(entry.grant), *limits, entry.handed_at, entry.notes, train))
+
+    def size(self) -> int:
+        return os.fstat(self.descriptor).st_size
+
+    def outcomes_from(self, offset: int) -> dict[int, p.Outcome]:
+        """By position."""
+        data = os.pread(self.descriptor, self.size() - offset, offset)
+        records = p.read_records(data, self.mark)
+        return {each[2]: p.Outcome(*each[1:]) for each in records if each[0] == p.OUTCOME}
+
+    def forget(self, keys: list[Key]) -> None:
+        self.unacknowledged -= len(keys)
+        if self.is_in_use or self.unacknowledged:
+            try:
+                self.write((p.FORGOTTEN, keys))
+            except OSError:
+                pass  # At worst a restart reports them again, which the head expects.
+        if not self.is_in_use:
+            self.release()
+
+    def release(self) -> None:
+        """Its shepherd is gone. The file goes too, once the head has all its results."""
+        self.is_in_use = False
+        self.close()
+        try:
+            Path(self._socket_path).unlink(missing_ok=True)
+            if not self.unacknowledged:
+                self.path.unlink(missing_ok=True)
+        except OSError:
+            pass
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    def listen(self) -> socket.socket:
+        listener = socket.socket(socket.AF_UNIX)
+        try:
+            listener.bind(self._socket_path)
+            listener.listen(4096)
+        except OSError:
+            listener.close()
+            raise
+        return listener
+
+    def connect(self) -> socket.socket:
+        """Raises `ConnectionRefusedError` or `FileNotFoundError` if the shepherd is gone."""
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.setblocking(False)
+            connection.connect(self._socket_path)
+        except OSError:
+            connection.close()
+            raise
+        return connection
+
+    def read(self) -> Contents:
+        contents = Contents()
+        entries = contents.entries
+        train: deque[int] = deque()
+        upcoming: dict[Key, Entry] = {}  # at most one: the shepherd may have taken its ticket
+        for kind, *fields in p.read_records(self.path.read_bytes(), self.mark):
+            if kind == p.OPENED:
+                contents.boot_id, contents.post = fields[0], p.Post(*fields[1:])
+            elif kind == p.HELLO:
+                contents.pid, contents.start_time = fields[:2]
+            elif kind == p.HANDED:
+                grant = msgpack.decode(fields[0], type=Grant)
+                entries[grant.lease, grant.position] = Entry(grant, *fields[1:6])
+                train, upcoming = deque(fields[6]), {}
+            elif kind == p.FORGOTTEN:
+                for key in fields[0]:
+                    entries.pop(key, None)
+            elif entry := upcoming.pop(key := (fields[0], fields[1]), None) or entries.get(key):
+                entries[key] = entry
+                if kind == p.STARTED:
+                    entry.started_at = fields[2]
+                elif kind == p.OUTCOME:
+                    entry.outcome = p.Outcome(*fields)
+                    if train:
+                        grant = structs.replace(entry.grant, position=train.popleft())
+                        upcoming = {(grant.lease, grant.position): entry.follower(grant)}
+        entries |= upcoming
+        return contents
+
+
+class Spool:
+    def __init__(self, state_dir: Path, boot_id: str) -> None:
+        self.folder, self.boot_id = state_dir / "spool", boot_id
+        label = self.folder / "spool"
+        try:
+            self.folder.mkdir(0o700, exist_ok=True)
+            found = re.match(rb"(\d{1,9}) (\w+)\n", label.read_bytes()) if label.exists() else None
+            if found and int(found[1]) > VERSION:
+                raise Refused(f"{self.folder} is from a newer release.", "Upgrade hpcnode here.")
+            # A new id tells the head that what this node was given may be lost.
+            self.id = found[2].decode() if found else secrets.token_hex(8)
+            if not found:
+                write_private(label, f"{VERSION} {self.id}\n".encode())
+            self.descriptor = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            raise Refused(
+                f"{self.folder} cannot be used: {error.strerror}.",
+                "Make room there, or name another folder with --state-dir.",
+            ) from None
+
+    def open_journal(self, post: p.Post) -> Journal:
+        journal = Journal(self, post.name, post.mark)
+        try:
+            journal.write((p.OPENED, self.boot_id, *post))
+        except OSError:
+            journal.release()
+            raise
+        return journal
+
+    def read(self) -> list[tuple[Journal, Contents]]:
+        found = []
+        for path in sorted(self.folder.glob("*.journal")):
+            with path.open("rb") as file:
+                journal = Journal(self, path.stem, file.read(p.MARK_BYTES))
+            found.append((journal, journal.read()))
+        # An attempt whose shepherd died before starting it may be in a later journal too.
+        latest: dict[Key, Entry] = {}
+        for _, contents in found:
+            for key, entry in contents.entries.items():
+                if key not in latest or entry.handed_at > latest[key].handed_at:
+                    latest[key] = entry
+        for _, contents in found:
+            contents.entries = {k: e for k, e in contents.entries.items() if latest[k] is e}
+        return found
+
+    def trouble(self) -> str:
+        """Why nothing can be written here, if that is so."""
+        probe = self.folder / "probe"
+        try:
+            try:
+                probe.write_bytes(bytes(_ROOM_BYTES))
+            finally:
+                probe.unlink(missing_ok=True)
+        except OSError as error:
+            return f"The spool {self.folder} cannot be written: {error.strerror}."
+        return ""

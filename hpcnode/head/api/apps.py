@@ -1,0 +1,37 @@
+"""The list of applications."""
+
+from hpcnode.head.admission import apps
+from hpcnode.head.forwarding import destinations, far_apps
+from hpcnode.head.forwarding.terms import is_listed, terms_for
+from hpcnode.head.runtime.callers import Caller
+from hpcnode.head.runtime.registry import Access, handles
+from hpcnode.head.runtime.service import Head
+from hpcnode.model.settings.apps import App
+from hpcnode.protocol.files import AppView, ListApps
+
+
+@handles(ListApps, Access.USER)
+async def list_apps(head: Head, caller: Caller, request: ListApps) -> list[AppView]:
+    """Home's come first, since a client takes the first of a name."""
+    state, views = head.state, []
+    for name in apps.names(state.config):
+        app = apps.find(state.config, name)
+        views.append(_view(name, app, "", apps.allows(app, caller.name, caller.groups)))
+    for site in destinations.site_names(state):
+        allowed = is_listed(caller.name, terms_for(state.config, site).users)
+        for name, files in far_apps.offered_by(state, site).items():
+            views.append(_view(name, far_apps.trusted(files), site, allowed))
+    return views
+
+
+def _view(name: str, app: App, site: str, allowed: bool) -> AppView:
+    return AppView(
+        name=name,
+        description=app.description,
+        inputs=app.inputs,
+        outputs=app.outputs,
+        both=app.both,
+        dedicated_nodes=app.dedicated_nodes,
+        allowed=allowed,
+        site=site,
+    )

@@ -1,0 +1,86 @@
+"""Requests about the cluster as a whole."""
+
+import shutil
+from collections import Counter
+from typing import Any
+
+from hpcnode.head.admission import filters
+from hpcnode.head.core import restores, settings
+from hpcnode.head.runtime.callers import Caller
+from hpcnode.head.runtime.registry import Access, handles
+from hpcnode.head.runtime.service import Head
+from hpcnode.head.store import reads
+from hpcnode.head.views import job_views
+from hpcnode.model.errors import Refused
+from hpcnode.model.settings.params import Params
+from hpcnode.model.states import NodeState, State
+from hpcnode.model.terms import find_term, write_terms
+from hpcnode.model.text import quoted
+from hpcnode.model.views import ClusterView
+from hpcnode.protocol import requests as r
+from hpcnode.security.tls import show_fingerprint
+from hpcnode.version import VERSION
+
+
+@handles(r.ViewCluster, Access.USER)
+async def view_cluster(head: Head, caller: Caller, request: r.ViewCluster) -> ClusterView:
+    await head.engine.settled()
+    jobs = await reads.job_counts(head.database)
+    state = head.state
+    nodes = Counter(node.state for node in state.nodes.values())
+    machines = state.machines.values()
+    held: Counter[str] = Counter()
+    for holding in state.holdings.values():
+        held.update(holding.licenses)
+    now = state.wall(state.now)
+    assert now is not None
+    return ClusterView(
+        name=state.site_name,
+        release=VERSION,
+        address=head.addresses[0],
+        fingerprint=show_fingerprint(head.authority.fingerprint),
+        time=now,
+        nodes={each.value: nodes[each] for each in NodeState},
+        cores=sum(m.capacity.cores for m in machines),
+        cores_used=sum(m.capacity.cores - (0 if m.exclusive else m.free.cores) for m in machines),
+        jobs={each.value: jobs.get(each, 0) for each in State},
+        licenses={n: {"total": size, "used": held[n]} for n, size in state.config.licenses.items()},
+        faults=[
+            *filter(None, (head.engine.fault, *head.faults.values())),
+            *head.sites.faults(),
+            *job_views.node_faults(state),
+            *restores.notices(state),
+        ],
+        user=caller.name,
+        is_admin=caller.admin,
+    )
+
+
+@handles(r.ListParams, Access.USER)
+async def list_params(head: Head, caller: Caller, request: r.ListParams) -> dict[str, Any]:
+    return write_terms(head.state.params)
+
+
+@handles(r.SetParams, Access.ADMIN, writes=True)
+async def set_params(head: Head, caller: Caller, request: r.SetParams) -> dict[str, Any]:
+    for key, path in request.values.items():
+        if find_term(Params, key).name.endswith("_filter") and path and not shutil.which(path):
+            raise Refused(
+                f"{quoted(path)} is not a program on the head, so it cannot be a filter.",
+                "Give the full path of an executable file.",
+            )
+    settings.set_params(head.state, request.values)
+    changed = {find_term(Params, key).name for key in request.values}
+    filters.check_programs(head, changed.intersection(filters.PARAMETERS))
+    return write_terms(head.state.params)
+
+
+@handles(r.ListEnv, Access.USER)
+async def list_env(head: Head, caller: Caller, request: r.ListEnv) -> dict[str, str]:
+    return dict(head.state.table("env", str))
+
+
+@handles(r.SetEnv, Access.ADMIN, writes=True)
+async def set_env(head: Head, caller: Caller, request: r.SetEnv) -> dict[str, str]:
+    settings.set_env(head.state, request.values)
+    return dict(head.state.table("env", str))

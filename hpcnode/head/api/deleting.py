@@ -1,0 +1,52 @@
+"""The request that deletes what is kept of an ended job."""
+
+import trio
+
+from hpcnode.head import purging
+from hpcnode.head.core import lifecycle, storage
+from hpcnode.head.files.store import DiskFault, store_of
+from hpcnode.head.runtime.callers import Caller
+from hpcnode.head.runtime.registry import Access, TryAgain, handles
+from hpcnode.head.runtime.service import Head
+from hpcnode.head.store import writes
+from hpcnode.head.store.database import StoreFailure
+from hpcnode.head.views import job_views
+from hpcnode.model.errors import Refused
+from hpcnode.model.views import JobView
+from hpcnode.protocol import requests as r
+
+_ENDING_SECONDS = 10.0
+
+
+@handles(r.DeleteJob, Access.USER, writes=True, frees=True)
+async def delete_job(head: Head, caller: Caller, request: r.DeleteJob) -> JobView:
+    storage.check_deletable(await head.own_job(caller, request.job), with_record=False)
+    # What was just cancelled has yet to hand in its output.
+    with trio.move_on_after(_ENDING_SECONDS):
+        while (live := head.state.jobs.get(request.job)) and not live.is_done:
+            await head.changed(request.job)
+    await head.engine.settled()
+    job = await head.job(request.job)
+    storage.check_deletable(job, with_record=request.with_record)
+    kept = job.record.output_bytes + job.record.end_bytes
+    try:
+        with head.database.reserve.released():
+            await store_of(head).delete(job)
+        if request.with_record:
+            if not await purging.forget(head, [job.id]):
+                raise TryAgain
+            return job_views.job_view(head.state, job.record)
+        await writes.delete_output(head.database, job.id)
+    except (StoreFailure, DiskFault) as error:
+        raise Refused(
+            f"Job {job.id} could not be deleted in full: {error}",
+            "An administrator should make some room on the head's disk. Then try again.",
+        ) from None
+    job = await head.job(job.id)
+    if job.record.output_bytes + job.record.end_bytes > kept or not job.record.state.has_ended:
+        raise TryAgain
+    head.engine.check_writable(frees=True)
+    if job.id not in head.state.jobs:
+        lifecycle.enter(head.state, job)
+    storage.output_deleted(head.state, job, caller.name)
+    return job_views.job_view(head.state, job.record)

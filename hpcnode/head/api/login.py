@@ -1,0 +1,77 @@
+"""Requests that make, use and revoke the logins of remote users."""
+
+from hpcnode.head.auth import logins, sealed, tokens
+from hpcnode.head.core import commands
+from hpcnode.head.runtime import callers
+from hpcnode.head.runtime.callers import Caller
+from hpcnode.head.runtime.registry import Access, Then, handles
+from hpcnode.head.runtime.service import Head
+from hpcnode.model.errors import NotFound, NotPermitted
+from hpcnode.model.states import State
+from hpcnode.model.text import quoted
+from hpcnode.protocol import admission as wire
+from hpcnode.protocol import requests as r
+from hpcnode.security.tokens import Token
+
+
+@handles(wire.CheckPassword, Access.ANYONE)
+async def check_password(head: Head, caller: Caller, request: wire.CheckPassword) -> wire.Login:
+    user = await logins.by_password(head, request.user, request.password, caller.address)
+    return logins.issue(head, user, caller.address)
+
+
+@handles(wire.RedeemToken, Access.ANYONE, writes=True, remembered=False)
+async def redeem_token(head: Head, caller: Caller, request: wire.RedeemToken) -> wire.Login:
+    grant = tokens.check(head.state, "login", request.secret)
+    user = await logins.open_account(head, grant.subject, caller.address)
+    tokens.check(head.state, "login", request.secret)  # Someone may have used it meanwhile.
+    head.engine.check_writable()
+    tokens.revoke(head.state, request.secret)
+    return logins.issue(head, user, caller.address)
+
+
+@handles(wire.SignIn, Access.ANYONE)
+async def sign_in(head: Head, caller: Caller, request: wire.SignIn) -> Then:
+    return Then(caller=await logins.by_credential(head, request.credential, caller.address))
+
+
+async def _account(head: Head, name: str) -> str:
+    try:
+        return (await callers.user(name, "")).name
+    except NotPermitted:
+        raise NotFound(
+            f"This head serves no user {quoted(name)}.", "Name an account of the head's machine."
+        ) from None
+
+
+@handles(wire.MakeLoginToken, Access.ADMIN, writes=True, remembered=False)
+async def make_login_token(head: Head, caller: Caller, request: wire.MakeLoginToken) -> str:
+    if not request.user:
+        return str(Token("login", head.addresses, head.authority.fingerprint, ""))
+    name = await _account(head, request.user)
+    head.engine.check_writable()
+    head.state.log(f"{caller.name} made a login token for {name}.")
+    return str(tokens.issue(head, "login", request.seconds, subject=name))
+
+
+@handles(wire.RevokeLogins, Access.USER, writes=True)
+async def revoke_logins(head: Head, caller: Caller, request: wire.RevokeLogins) -> wire.Revocation:
+    if not (caller.admin or caller.name == request.user):
+        raise NotPermitted("Only administrators may revoke another user's logins.")
+    name = await _account(head, request.user)
+    head.engine.check_writable()
+    state = head.state
+    logins.revoke(head, name)
+    for key, grant in list(state.table("tokens", tokens.Grant).items()):
+        if (grant.purpose, grant.subject) == ("login", name):
+            state.put("tokens", key, None)
+    done = wire.Revocation(name, [], [])
+    for job in sealed.jobs_through_login(state, name):
+        if job.record.state is State.RUNNING:
+            done.running.append(job.id)
+        else:
+            cancel = r.Cancel(r.Instances(job.id), "the login that it came through was revoked.")
+            commands.cancel(state, job, cancel, caller.name)
+            done.cancelled.append(job.id)
+    state.log(f"{caller.name} revoked the logins of {name}.")
+    return done

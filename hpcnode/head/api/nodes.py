@@ -1,0 +1,130 @@
+"""Requests from nodes, and about them."""
+
+import time
+from dataclasses import replace
+from functools import partial
+
+from hpcnode.head.auth import tokens
+from hpcnode.head.core import nodes
+from hpcnode.head.runtime import callers
+from hpcnode.head.runtime.callers import Caller, Role
+from hpcnode.head.runtime.registry import Access, Then, handles
+from hpcnode.head.runtime.service import Head
+from hpcnode.head.views import job_views
+from hpcnode.model.errors import BadInput, NotPermitted, Refused
+from hpcnode.model.resources import NodeFacts
+from hpcnode.model.settings.places import check_machine_name
+from hpcnode.model.text import quoted
+from hpcnode.model.views import NodeView
+from hpcnode.protocol import node as wire
+from hpcnode.protocol import requests as r
+from hpcnode.security.certificates import key_id
+
+
+def certify(head: Head, role: Role, name: str, public_key: bytes) -> wire.Certified:
+    seconds = head.state.params.certificate_lifetime
+    certificate = head.authority.issue(role.value, name, public_key, seconds)
+    return wire.Certified(certificate, head.authority.pem, time.time())
+
+
+def _check_facts(facts: NodeFacts) -> None:
+    counts = (facts.cores - 1, facts.sockets - 1, facts.gpus)
+    if not (all(0 <= count < 1 << 20 for count in counts) and 0 <= facts.memory < 1 << 60):
+        raise BadInput("The node's count of cores, sockets, GPUs or memory is out of range.")
+
+
+@handles(wire.Join, Access.ANYONE, writes=True, remembered=False)
+async def join(head: Head, caller: Caller, request: wire.Join) -> wire.Certified:
+    grant = tokens.check(head.state, "node", request.secret)
+    check_machine_name(request.name)
+    _check_facts(request.facts)
+    certified = certify(head, Role.NODE, request.name, request.public_key)
+    key = key_id(request.public_key)
+    approve = grant.approve and request.name not in grant.removed
+    token = tokens.key_of(request.secret)
+    nodes.join(head.state, request.name, key, request.facts, approve=approve, token=token)
+    return certified
+
+
+@handles(wire.Renew, Access.MEMBER)
+async def renew(head: Head, caller: Caller, request: wire.Renew) -> wire.Certified:
+    assert caller.certificate is not None
+    return certify(head, caller.role, caller.name, caller.certificate.public_key)
+
+
+@handles(wire.RenewLapsed, Access.ANYONE)
+async def renew_lapsed(head: Head, caller: Caller, request: wire.RenewLapsed) -> wire.Certified:
+    role = Role.SITE if request.role == Role.SITE.value else Role.NODE
+    callers.check_member(head.state, role, request.name, key_id(request.public_key))
+    return certify(head, role, request.name, request.public_key)
+
+
+@handles(wire.Attend, Access.NODE)
+async def attend(head: Head, caller: Caller, request: wire.Attend) -> Then:
+    _check_facts(request.facts)
+    state, number = head.state, 0
+    if not head.engine.is_read_only and caller.name not in state.set_aside:
+        node = state.nodes[caller.name]
+        try:
+            nodes.attend(state, node, request, caller.since)
+        except Refused:
+            raise
+        except Exception as error:
+            head.engine.distrust(error, may_recur=True)
+            raise Refused("The head met a fault of its own.", "See its log.") from None
+        number = node.session
+    session = head.nodes.open(caller.name, number)
+    return Then(
+        nodes.settings(state),
+        use=partial(head.nodes.serve, session),
+        otherwise=partial(head.nodes.forget, session),
+    )
+
+
+@handles(wire.Attach, Access.NODE)
+async def attach(head: Head, caller: Caller, request: wire.Attach) -> Then:
+    return Then(use=head.nodes.expecting(caller.name, request.channel).lend)
+
+
+@handles(wire.SpeakFor, Access.NODE)
+async def speak_for(head: Head, caller: Caller, request: wire.SpeakFor) -> Then:
+    node = head.state.nodes[caller.name]
+    for pool in node.leases.values():
+        owner = pool.job.record.owner
+        if node.record.tenants.get(owner, owner) == request.user:
+            break
+    else:
+        raise NotPermitted(
+            f"Node {node.name} runs no job of {quoted(request.user)}, so it cannot speak for them.",
+            "Name the head with --scheduler.",
+        )
+    user = await callers.owner_of(pool.job.record, head.state.config.admin_group)
+    return Then(caller=replace(user, certificate=caller.certificate, address=caller.address))
+
+
+@handles(r.ListNodes, Access.USER)
+async def list_nodes(head: Head, caller: Caller, request: r.ListNodes) -> list[NodeView]:
+    state = head.state
+    return [
+        job_views.node_view(state, state.node(name))
+        for name in request.names or sorted(state.nodes)
+    ]
+
+
+@handles(r.ChangeNodes, Access.ADMIN, writes=True)
+async def change_nodes(head: Head, caller: Caller, request: r.ChangeNodes) -> list[NodeView]:
+    state = head.state
+    chosen = list(dict.fromkeys(state.node(name) for name in request.names))
+    nodes.change(state, chosen, request.action, request.reason)
+    if request.action == "remove":
+        for node in chosen:
+            tokens.note_node_removed(state, node.record)
+    for node in chosen if request.action in ("resume", "remove") else ():
+        if head.engine.quarantine.lift(node.name) and (session := head.nodes.current(node.name, 0)):
+            session.close()  # It comes back, and is heard.
+    return [job_views.node_view(state, node) for node in chosen]
+
+
+@handles(r.MakeNodeToken, Access.ADMIN, writes=True, remembered=False)
+async def make_node_token(head: Head, caller: Caller, request: r.MakeNodeToken) -> str:
+    return str(tokens.issue(head, "node", request.seconds, approve=request.approve))

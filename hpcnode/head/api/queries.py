@@ -1,0 +1,162 @@
+"""Requests that read jobs and tasks."""
+
+from bisect import bisect_right
+
+import trio
+from msgspec import structs
+
+from hpcnode.head.api.jobs import whole_spec
+from hpcnode.head.core import commands
+from hpcnode.head.runtime.callers import Caller
+from hpcnode.head.runtime.registry import Access, handles
+from hpcnode.head.runtime.service import Head, check_owner
+from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.store import reads
+from hpcnode.head.views import job_views
+from hpcnode.head.views.task_views import TaskViewer
+from hpcnode.model.ranges import RangeSet
+from hpcnode.model.specs import JobSpec
+from hpcnode.model.states import State
+from hpcnode.model.sweep import Sweep
+from hpcnode.model.views import JobEvent, JobView, TaskView, Why
+from hpcnode.protocol import requests as r
+
+_LONGEST_WAIT = 600.0
+_PAGE_ROWS = 10_000
+
+
+def _bounded(seconds: float) -> float:
+    return min(seconds, _LONGEST_WAIT) if seconds > 0 else 0.0
+
+
+@handles(r.ListJobs, Access.USER)
+async def list_jobs(head: Head, caller: Caller, request: r.ListJobs) -> list[JobView]:
+    await head.engine.settled()
+    since = request.since.timestamp() - head.state.skew if request.since else None
+    records = await reads.job_records(head.database, request, since)
+    state = head.state
+    return [job_views.job_view(state, record) for record in records]
+
+
+@handles(r.ViewJob, Access.USER)
+async def view_job(head: Head, caller: Caller, request: r.ViewJob) -> JobView:
+    record = await head.record(request.job)
+    return job_views.job_view(head.state, record)
+
+
+@handles(r.WhyJob, Access.USER)
+async def why_job(head: Head, caller: Caller, request: r.WhyJob) -> Why:
+    await head.engine.settled()
+    record = await head.record(request.job)
+    return await head.sites.why(record, job_views.why(head.state, record))
+
+
+def _is_going_down(state: HeadState, job: Job) -> bool:
+    """Whether it still has something on a node that can be reached."""
+    if job.run is None:
+        return bool(job.record.generation) and job.record.away in state.grid.peers
+    names = {*job.run.holding.allocation, *(pool.record.node for pool in job.run.pools.values())}
+    return not all(state.nodes[name].unreachable for name in names)
+
+
+@handles(r.WaitJob, Access.USER)
+async def wait_job(head: Head, caller: Caller, request: r.WaitJob) -> tuple[JobView, bool]:
+    deadline = trio.current_time() + _bounded(request.seconds)
+    held = head.state.jobs.get(request.job)
+    while True:
+        state = head.state
+        job = state.jobs.get(request.job)
+        # A job that has just left memory is as it was last seen, so it need not be read back.
+        record = (
+            held.record if held and not job and held.is_done else await head.record(request.job)
+        )
+        held = job = head.state.jobs.get(request.job)
+        is_over = record.state.has_ended and not (job and _is_going_down(head.state, job))
+        is_over |= request.until_started and record.state is State.RUNNING
+        if is_over or trio.current_time() >= deadline:
+            return job_views.job_view(head.state, record), is_over
+        with trio.move_on_at(deadline):
+            await head.changed(request.job)
+
+
+@handles(r.ReadEvents, Access.USER)
+async def read_events(
+    head: Head, caller: Caller, request: r.ReadEvents
+) -> tuple[int, list[JobEvent]]:
+    if request.after is None:
+        return head.state.event_sequence, []
+    with trio.move_on_after(_bounded(request.seconds)):
+        while not head.state.events or head.state.events[-1].sequence <= request.after:
+            await head.changed(None)
+    events = list(head.state.events)
+    news = events[bisect_right(events, request.after, key=lambda event: event.sequence) :]
+    return news[-1].sequence if news else request.after, news
+
+
+@handles(r.ExportJob, Access.USER)
+async def export_job(head: Head, caller: Caller, request: r.ExportJob) -> JobSpec:
+    if request.with_tasks:
+        return whole_spec(await head.own_job(caller, request.job))
+    record = await head.record(request.job)
+    check_owner(caller, record)
+    return record.spec
+
+
+def position_of(job: Job, task: Task, index: int) -> int:
+    target = r.Instances(job.id, task.id, Sweep.of([range(index, index + 1)]))
+    return commands.choose(job, target)[task].first()
+
+
+async def _instances(
+    head: Head, job: Job, viewer: TaskViewer, task: Task, by_state: dict[State, RangeSet]
+) -> list[TaskView]:
+    states = {position: state for state, positions in by_state.items() for position in positions}
+    await head.engine.settled()
+    ended = await reads.attempts(head.database, job.id, task.id, list(RangeSet.of(states).runs()))
+    return [viewer.instance(task, p, states[p], ended.get(p, [])) for p in sorted(states)]
+
+
+@handles(r.ViewTask, Access.USER)
+async def view_task(head: Head, caller: Caller, request: r.ViewTask) -> TaskView:
+    job = await head.job(request.job)
+    task, viewer = commands.find_task(job, request.task), TaskViewer(head.state, job)
+    if request.index is None and (task.spec.instances or not task.is_basic):
+        return viewer.whole(task)
+    position = 0 if request.index is None else position_of(job, task, request.index)
+    whole, one = viewer.whole(task), RangeSet.of([position])
+    by_state = {state: one & held for state, held in viewer.positions_by_state(task).items()}
+    [view] = await _instances(head, job, viewer, task, by_state)
+    return view if task.spec.instances else structs.replace(whole, history=view.history)
+
+
+@handles(r.ListTasks, Access.USER)
+async def list_tasks(head: Head, caller: Caller, request: r.ListTasks) -> list[TaskView]:
+    job = await head.job(request.job)
+    viewer = TaskViewer(head.state, job)
+    after_task, after_index = request.after or (0, -1)
+    chosen = job.tasks if request.task is None else [commands.find_task(job, request.task)]
+    limit = min(request.limit, _PAGE_ROWS)
+    rows: list[TaskView] = []
+    for task in [task for task in chosen if task.id >= after_task]:
+        sweep = task.spec.instances
+        if len(rows) >= limit:
+            break
+        if not (sweep and request.expand):
+            view = viewer.whole(task)
+            if task.id > after_task and (not request.states or view.state in request.states):
+                rows.append(view)
+            continue
+        by_state = viewer.positions_by_state(task)
+        wanted = RangeSet()
+        for state in request.states or by_state:
+            wanted.update(by_state.get(state, RangeSet()))
+        if task.id == after_task:
+            skipped = bisect_right(range(len(sweep)), after_index, key=sweep.index_at)
+            wanted.remove_all(RangeSet.span(0, skipped))
+        page = wanted.take(limit - len(rows))
+        by_state = {state: page & positions for state, positions in by_state.items()}
+        for view in await _instances(head, job, viewer, task, by_state):
+            view.history = []
+            rows.append(view)
+    return rows

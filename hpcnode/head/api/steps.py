@@ -1,0 +1,178 @@
+"""Requests that start processes inside a running attempt. The head only joins the two ends."""
+
+from contextlib import suppress
+
+import trio
+
+from hpcnode.head.api.queries import position_of
+from hpcnode.head.core import commands
+from hpcnode.head.runtime.callers import Caller
+from hpcnode.head.runtime.engine import RolledBack
+from hpcnode.head.runtime.node_links import NodeSilent
+from hpcnode.head.runtime.registry import Access, Then, handles
+from hpcnode.head.runtime.service import Head
+from hpcnode.head.state.entities import Job, Pool
+from hpcnode.head.state.records import LeaseRecord
+from hpcnode.model.errors import HpcnodeError, NotFound, NotPermitted, Refused, Unreachable
+from hpcnode.model.states import Cause
+from hpcnode.model.text import quoted
+from hpcnode.protocol import requests as r
+from hpcnode.protocol import steps
+from hpcnode.protocol.link import LINK_ERRORS, Link, relay
+from hpcnode.protocol.node import Member
+
+
+def _members(pool: Pool, lease: LeaseRecord) -> list[Member]:
+    return lease.members or [Member(pool.record.node, "", pool.record.share.cores, lease.id)]
+
+
+@handles(steps.FindAttempt, Access.USER)
+async def find_attempt(
+    head: Head, caller: Caller, request: steps.FindAttempt
+) -> steps.Attempt | None:
+    job = await head.own_job(caller, request.job)
+    if job.record.state.has_ended:
+        raise Refused(f"Job {job.id} has ended.")
+    task = None if request.task is None else commands.find_task(job, request.task)
+    if task and task.has_ended:
+        raise Refused(f"Task {job.id}.{task.id} has ended.")
+    if request.index is not None and not task and len(job.tasks) == 1:
+        task = job.tasks[0]
+    only = position_of(job, task, request.index) if task and request.index is not None else None
+    found = [
+        steps.Attempt(
+            job.id, lease.id, position, [(m.node, m.cores) for m in _members(pool, lease)]
+        )
+        for pool, lease, position in _running(job, only)
+        if (lease.task == task.id if task else job.task(lease.task).is_basic)
+    ]
+    if len(found) > 1:
+        raise Refused(
+            f"Job {job.id} has {len(found):,} instances running.", "Name the task and its index."
+        )
+    if not found and task and only is not None and only not in task.progress.pending:
+        raise Refused(f"Instance {job.id}.{task.id}.{request.index} has ended.")
+    return found[0] if found else None
+
+
+def _running(job: Job, only: int | None) -> list[tuple[Pool, LeaseRecord, int]]:
+    """An instance that is named may have started on its node before the head has heard of it."""
+    if only is not None:
+        leased = job.leases()
+        return [(p, x, only) for p, x in leased if only in x.positions and not x.companion]
+    return [
+        (pool, lease, position)
+        for pool in (job.run.pools.values() if job.run else ())
+        for lease, positions in pool.running()
+        if not lease.companion
+        for position in positions
+    ]
+
+
+def _locate(job: Job, request: steps.OpenStep) -> tuple[Member, list[Member]]:
+    for pool, lease in job.leases():
+        if lease.id == request.lease and request.position in lease.positions:
+            members = _members(pool, lease)
+            named = [member for member in members if member.node == request.node]
+            named += [member for member in members if member.address == request.node]
+            if not named:
+                raise NotFound(
+                    f"{quoted(request.node)} is not one of the task's nodes.",
+                    f"They are: {', '.join(member.node for member in members[:20])}.",
+                )
+            return named[0], members
+    raise Refused(f"That attempt of job {job.id} has ended.")
+
+
+@handles(steps.OpenStep, Access.USER)
+async def open_step(head: Head, caller: Caller, request: steps.OpenStep) -> Then:
+    job = await head.job(request.job)
+    # Not for other administrators: it would let them run any program as the owner.
+    if not (caller.owns(job.record) or caller.name == "root"):
+        raise NotPermitted(f"Only {job.record.owner} may start processes in job {job.id}.")
+    member, members = _locate(job, request)
+    through = caller.certificate.name if caller.certificate else None
+    if job.record.spec.app and request.spec.argv and all(m.node != through for m in members):
+        raise NotPermitted(f"Job {job.id} may run only its application.")
+    await head.engine.settled()  # so that the node has been sent the lease
+    sender, receiver = trio.open_memory_channel[Link | HpcnodeError](1)
+    is_over = trio.Event()
+
+    async def hold_channel() -> None:
+        try:
+            async with head.nodes.channel(member.node) as meeting:
+                start = steps.StartStep(member.lease, request.position, request.spec, meeting.key)
+                await head.nodes.ask(member.node, start, 30.0)
+                sender.send_nowait(await meeting.link())
+                with trio.move_on_after(60):
+                    await is_in_use.wait()
+                if is_in_use.is_set():
+                    await is_over.wait()
+        except NodeSilent as silence:
+            sender.send_nowait(Unreachable(silence.cause))
+        except HpcnodeError as refusal:
+            sender.send_nowait(refusal)
+
+    async def join_ends(client: Link) -> None:
+        is_in_use.set()
+        try:
+            assert isinstance(node, Link)
+            await relay(client, node)
+        finally:
+            is_over.set()
+
+    is_in_use = trio.Event()
+    head.spawn(hold_channel)
+    node = await receiver.receive()
+    if isinstance(node, HpcnodeError):
+        raise node
+    return Then(use=join_ends)
+
+
+@handles(steps.Tether, Access.USER)
+async def tether(head: Head, caller: Caller, request: steps.Tether) -> Then:
+    await head.own_job(caller, request.job)
+
+    async def cancel_on_close(link: Link) -> None:
+        try:
+            while await link.receive_bytes():
+                pass
+        except LINK_ERRORS:
+            pass
+        while True:
+            if not head.engine.fault:
+                job = head.state.jobs.get(request.job)
+                if job and not (job.record.state.has_ended or job.record.ending):
+                    cancel = r.Cancel(r.Instances(job.id), "Its client went away.")
+                    with suppress(Refused):
+                        commands.cancel(head.state, job, cancel, caller.name)
+                with suppress(RolledBack):
+                    return await head.engine.settled()
+            await trio.sleep(1)  # Nobody else will ask again once the head can write.
+
+    return Then(use=cancel_on_close)
+
+
+@handles(steps.ConsultMembers, Access.NODE)
+async def consult_members(
+    head: Head, caller: Caller, request: steps.ConsultMembers
+) -> Cause | None:
+    pool = head.state.nodes[caller.name].leases.get(request.lease)
+    if pool is None:
+        return None
+    lease = pool.record.leases[request.lease]
+    if lease.stops:
+        return lease.stops[0][1]
+    position, doubtful = lease.positions.first(), {member.node for member in lease.members[1:]}
+
+    async def ask(member: Member) -> None:
+        with suppress(HpcnodeError):
+            if await head.nodes.ask(member.node, steps.IsWell(member.lease, position)):
+                doubtful.discard(member.node)
+
+    async with trio.open_nursery() as nursery:
+        for member in lease.members[1:]:
+            nursery.start_soon(ask, member)
+    if doubtful:
+        raise Unreachable(f"Node {min(doubtful)} has yet to say how its part of a task ended.")
+    return None

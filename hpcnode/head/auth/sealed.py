@@ -1,0 +1,113 @@
+"""A job's login and secrets: sealed while stored, opened at dispatch, erased when it is done."""
+
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, msgpack, structs
+
+from hpcnode.head.core import lifecycle, storage
+from hpcnode.head.runtime.callers import Caller, Credential
+from hpcnode.head.state.entities import Job
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import Ending, JobRecord
+from hpcnode.model import limits
+from hpcnode.model.checks import exec_limits
+from hpcnode.model.errors import BadInput
+from hpcnode.model.specs import JobSpec
+from hpcnode.model.states import Cause, State
+from hpcnode.model.text import quoted
+from hpcnode.protocol.node import JobContext
+
+if TYPE_CHECKING:
+    from hpcnode.head.runtime.service import Head
+
+
+class _Envelope(Struct, omit_defaults=True):
+    """Each part is sealed for its job alone, and starts with its format's version."""
+
+    login: bytes = b""
+    secrets: bytes = b""
+
+
+def _envelope(state: HeadState, job_id: int) -> _Envelope:
+    stored = state.table("sealed", bytes).get(str(job_id))
+    return msgpack.decode(stored, type=_Envelope) if stored else _Envelope()
+
+
+def secrets_of(head: "Head", job_id: int) -> dict[str, str]:
+    """Empty if there are none, or if this head's key did not seal them."""
+    sealed = _envelope(head.state, job_id).secrets
+    data = sealed and head.sealer.open(f"secrets of job {job_id}", sealed)
+    return msgpack.decode(data, type=dict[str, str]) if data else {}
+
+
+def gather(head: "Head", spec: JobSpec, given: dict[str, str], job_id: int = 0) -> dict[str, str]:
+    """The value of each secret that the job names, from the request or from before."""
+    if not spec.secret:
+        return {}
+    values = given if given.keys() >= set(spec.secret) else secrets_of(head, job_id) | given
+    for name in spec.secret:
+        if "=" in name:
+            raise BadInput("A secret is given with a value.", "Export it, and give only its name.")
+        if name not in values or "\0" in values[name]:
+            raise BadInput(
+                f"The secret {quoted(name)} has no value here.",
+                "The job's owner must set that variable, and try again.",
+            )
+    secrets = {name: values[name] for name in spec.secret}
+    if sum(map(len, secrets.values())) > limits.ENVIRONMENT_BYTES:
+        raise BadInput("The job's secrets are larger than 1 MiB.", "Put such data in a file.")
+    exec_limits.check_variables(exec_limits.entries_of(secrets))
+    return secrets
+
+
+def keep(head: "Head", record: JobRecord, caller: Caller, secrets: dict[str, str]) -> None:
+    """Store these secrets, and the owner's login if the request came through one."""
+    credential = caller.credential if caller.name == record.owner else None
+    if not (secrets or credential):
+        return
+    old = _envelope(head.state, record.id)
+    new = structs.replace(old)
+    if secrets:
+        new.secrets = head.sealer.seal(f"secrets of job {record.id}", msgpack.encode(secrets))
+    if credential and not old.login:
+        new.login = head.sealer.seal(f"login of job {record.id}", msgpack.encode(credential))
+    if new != old:
+        storage.charge(head.state, record, records=len(new.secrets) - len(old.secrets))
+        head.state.put("sealed", str(record.id), msgpack.encode(new))
+
+
+def jobs_through_login(state: HeadState, owner: str) -> list[Job]:
+    """The owner's unended jobs that were made or changed from another machine."""
+    jobs = (state.jobs.get(int(key)) for key in state.table("sealed", bytes))
+    return [
+        job
+        for job in jobs
+        if job and job.record.owner == owner and not job.record.state.has_ended
+        if _envelope(state, job.id).login
+    ]
+
+
+def for_dispatch(head: "Head", context: JobContext) -> JobContext:
+    """The context with its secrets. The node learns whose job it is, and nothing of the login."""
+    if str(context.id) not in head.state.table("sealed", bytes):
+        return context
+    envelope, secrets = _envelope(head.state, context.id), secrets_of(head, context.id)
+    if (envelope.secrets and not secrets) or not _is_owners(head, context, envelope.login):
+        _fail(head, context.id)
+        return structs.replace(context, account="")  # as nobody, so the node starts nothing
+    return structs.replace(context, secrets=secrets)
+
+
+def _is_owners(head: "Head", context: JobContext, login: bytes) -> bool:
+    if not login:
+        return True
+    data = head.sealer.open(f"login of job {context.id}", login)
+    return data is not None and msgpack.decode(data, type=Credential).user == context.owner
+
+
+def _fail(head: "Head", job_id: int) -> None:
+    job = head.state.jobs.get(job_id)
+    if job and not job.record.state.has_ended:
+        message = "Its login or secrets cannot be opened: the head's key has changed. Requeue it."
+        lifecycle.halt(head.state, job, Ending(State.FAILED, Cause.REJECTED, message, True))
+        head.engine.poke()

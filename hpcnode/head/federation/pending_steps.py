@@ -1,0 +1,140 @@
+"""The steps of forwarding that have to wait: for admission, for files, or for the store."""
+
+from typing import TYPE_CHECKING
+
+import trio
+from msgspec import structs
+
+from hpcnode.head.admission import pipeline, templates
+from hpcnode.head.auth import sealed
+from hpcnode.head.files.store import store_of
+from hpcnode.head.forwarding import hosting, inbox, outbox, sending
+from hpcnode.head.runtime import callers
+from hpcnode.head.state.sites import Guest, Sent
+from hpcnode.head.store import grid as stored
+from hpcnode.head.store.database import StoreFailure
+from hpcnode.model import owners
+from hpcnode.model.checks.templates import check_limits
+from hpcnode.model.errors import HpcnodeError, Unreachable
+from hpcnode.model.states import Priority
+from hpcnode.protocol import framing
+from hpcnode.protocol import grid as m
+from hpcnode.protocol.files import MarkDelivered
+
+if TYPE_CHECKING:
+    from hpcnode.head.runtime.service import Head
+
+_RETRY_SECONDS = 0.5
+_RELEASE_SECONDS = 3600.0
+
+
+def _purpose(site: str, job: int) -> str:
+    return f"secrets of job {job} of site {site}"
+
+
+async def complete(head: "Head", parcel: m.Parcel) -> m.Parcel:
+    """Fill in what the outbox must not hold: secrets, and long output."""
+    letter = inbox.read_letter(parcel.letter)
+    if isinstance(letter, m.Offer):
+        letter.secrets = framing.encode(sealed.secrets_of(head, letter.job))
+    elif isinstance(letter, m.Written):
+        try:
+            letter.streams = await stored.output_of(
+                head.database, letter.stored_as, letter.task, letter.position, letter.number
+            )
+        except StoreFailure as error:
+            raise Unreachable(f"Our database cannot be read: {error}.") from None
+    return structs.replace(
+        parcel, letter=framing.encode(letter), is_partial=isinstance(letter, m.Offer)
+    )
+
+
+def seal(head: "Head", site: str, parcel: m.Parcel) -> m.Parcel:
+    """An offer is stored until it is admitted, so its secrets are sealed as it comes in."""
+    letter = inbox.read_letter(parcel.letter)
+    if isinstance(letter, m.Offer):
+        letter.secrets = head.sealer.seal(_purpose(site, letter.job), letter.secrets)
+    return structs.replace(parcel, letter=framing.encode(letter))
+
+
+async def admit(head: "Head", guest: Guest) -> None:
+    while hosting.is_current(head.state, guest):
+        try:
+            await _admit(head, guest)
+        except (Unreachable, StoreFailure):
+            await trio.sleep(_RETRY_SECONDS)
+        except HpcnodeError as refusal:
+            if hosting.is_current(head.state, guest):
+                hosting.decline(head.state, guest, str(refusal))
+    head.engine.poke()
+
+
+async def _admit(head: "Head", guest: Guest) -> None:
+    offer = guest.offer
+    assert offer is not None
+    caller = await callers.guest(owners.from_wire(offer.user), guest.site)
+    opened = offer.secrets and head.sealer.open(_purpose(guest.site, offer.job), offer.secrets)
+    given = framing.decode(opened, dict[str, str]) if opened else {}
+    secrets = sealed.gather(head, offer.spec, given)
+    if any(origin.files for origin in offer.origins):
+        lane = await head.sites.file_lane(guest.site)
+        await lane.call(m.SendInputs(offer.job, caller.name))
+    # A guest is no administrator. If it still has a high priority, `max_priority` allows that.
+    priority = offer.spec.priority
+    is_urgent = priority is not None and priority.rank > Priority.NORMAL.rank
+    asked = structs.replace(offer.spec, priority=None) if is_urgent else offer.spec
+    spec = await pipeline.admit(head, caller, asked)
+    if is_urgent and spec.priority is None:
+        spec = structs.replace(spec, priority=priority)
+        check_limits(templates.in_force(head.state, spec.template), spec)
+    if head.engine.fault:
+        raise Unreachable(head.engine.fault)
+    if hosting.is_current(head.state, guest):
+        try:
+            job = hosting.admit(head.state, guest, spec, caller.name)
+        except Exception as error:
+            head.engine.distrust(error)
+            raise
+        if job:
+            sealed.keep(head, job.record, caller, secrets)
+
+
+async def release_unclaimed(head: "Head") -> None:
+    """Outputs are kept until they are delivered, and a site that was removed will never ask."""
+    store = store_of(head)
+    while True:
+        await trio.sleep(_RELEASE_SECONDS)
+        try:
+            for job_id, record in (await head.records(store.undelivered)).items():
+                site = owners.split_guest(record.owner)[1]
+                if record.is_guest and site not in outbox.mailboxes(head.state):
+                    await store.mark_delivered(job_id, None)
+        except (Unreachable, StoreFailure):
+            continue
+
+
+async def collect(head: "Head", sent: Sent) -> None:
+    from hpcnode.head.files import carrying
+
+    def is_current() -> bool:
+        return sending.find(head.state, sent.site, sent.job) is sent
+
+    assert sent.verdict is not None
+    far_job, trouble = sent.verdict.far_job, ""
+    while is_current() and carrying.expects_outputs(head.state.jobs[sent.job]):
+        try:
+            lane = await head.sites.file_lane(sent.site)
+            if trouble:
+                await lane.call(MarkDelivered(far_job, None))
+            elif is_current():
+                await carrying.pull_outputs(head, lane, head.state.jobs[sent.job], far_job)
+            break
+        except (Unreachable, StoreFailure):
+            await trio.sleep(_RETRY_SECONDS)
+        except HpcnodeError as error:
+            if trouble:
+                break
+            trouble = str(error)
+    if is_current():
+        sending.conclude(head.state, sent, trouble)
+        head.engine.poke()

@@ -1,0 +1,166 @@
+"""What a queuing system did, put into the words that a linked head would use. Pure."""
+
+from msgspec import Struct
+
+from hpcnode.head.core import lifecycle
+from hpcnode.head.federation.queues.profile import Profile
+from hpcnode.head.federation.queues.workplace import Outcome, cores_of
+from hpcnode.head.forwarding import sending
+from hpcnode.head.forwarding.load import GUESSED_SECONDS
+from hpcnode.head.state.entities import Job
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import Ending
+from hpcnode.head.state.sites import Sent
+from hpcnode.model.ranges import RangeSet
+from hpcnode.model.states import Cause, State
+from hpcnode.model.units import format_duration
+from hpcnode.protocol import grid as m
+from hpcnode.protocol.framing import encode
+
+Row = dict[str, str]
+
+
+class Batch(Struct, omit_defaults=True):
+    """One instance as a job of the queuing system. It is stored before it is submitted."""
+
+    tag: str
+    site: str
+    folder: str
+    account: str
+    job: int
+    task: int
+    position: int
+    limit: float | None = None
+    id: str = ""  # the queuing system's
+    node: str = ""  # set once it has been seen running
+    refusals: int = 0
+    is_done: bool = False  # only its folder is left
+
+
+def _number(row: Row, name: str, otherwise: int) -> int:
+    text = row.get(name, "")
+    return int(text) if text.isdecimal() and len(text) < 9 else otherwise
+
+
+def load_of(profile: Profile, arch: str, jobs: list[Row], nodes: list[Row]) -> m.Load:
+    nodes = list({node["name"]: node for node in nodes}.values())
+    vacancies = [
+        # Only a job that says so has a node to itself there, so every node counts as idle.
+        m.Vacancy(arch, free, _number(node, "memory_mib", 1 << 30) << 20, 0, True)
+        for node in nodes
+        if (free := _number(node, "free", 0))
+    ]
+    waiting = [job for job in jobs if job["state"] in profile.waiting]
+    cores, free_cores = sum(_number(n, "cores", 0) for n in nodes), sum(v.cores for v in vacancies)
+    return m.Load(
+        cores=cores,
+        free_cores=free_cores,
+        vacancies=sorted(vacancies, key=lambda vacancy: -vacancy.cores)[:256],
+        archs=[arch],
+        waiting=len(waiting),
+        running_work=max(0, cores - free_cores) * GUESSED_SECONDS,
+        waiting_work=sum(_number(job, "cores", 1) for job in waiting) * GUESSED_SECONDS,
+    )
+
+
+def note_running(state: HeadState, sent: Sent, batch: Batch, node: str) -> None:
+    job = state.jobs[sent.job]
+    batch.node, job.record.note = node or sent.site, ""
+    state.put("batches", batch.tag, batch)
+    running = _running(job, batch.task) | RangeSet.of([batch.position])
+    news = m.TaskNews(batch.task, RangeSet(), RangeSet(), RangeSet(), running)
+    cores, now = cores_of(job.task(batch.task)), state.now + state.skew
+    sending.on_report(state, sent, m.Report(job.id, True, now, [batch.node], cores, [news], []))
+
+
+def _running(job: Job, task: int) -> RangeSet:
+    return (job.record.running_away or {}).get(task, RangeSet())
+
+
+def judge(
+    profile: Profile, job: Job, batch: Batch, outcome: Outcome, said: str
+) -> tuple[Cause, str]:
+    """`said` is the queuing system's word for how its job ended, if that was asked."""
+    task, code = job.task(batch.task), outcome.exit_code
+    if code in (task.spec.valid_exit_codes or (0,)):
+        return Cause.SUCCESS, ""
+    if batch.position not in task.progress.pending:
+        return Cause.CANCELLED, "It was cancelled."
+    is_late = batch.limit and code in (124, 137) and outcome.ended - outcome.began >= batch.limit
+    if is_late or said in profile.out_of_time:
+        if batch.limit and batch.limit != task.spec.runtime:
+            return Cause.JOB_TIME_LIMIT, "The job ran past its time limit."
+        return Cause.TIME_LIMIT, f"It ran past its time limit at site {batch.site}."
+    if said in profile.out_of_memory:
+        return Cause.OUT_OF_MEMORY, f"It ran out of memory at site {batch.site}."
+    if code is None:
+        how = f"as {said}" if said else "without a word"
+        return (
+            Cause.SYSTEM,
+            f"Job {batch.id} of site {batch.site} ended {how}, before the task did.",
+        )
+    message = f"It exited with code {code} on {outcome.node} at site {batch.site}."
+    # A job that is cancelled or pre-empted there gets TERM, which looks like any other bad exit.
+    return Cause.EXIT_CODE, message + (f" There, job {batch.id} is {said}." if said else "")
+
+
+def record(
+    state: HeadState, sent: Sent, batch: Batch, outcome: Outcome, cause: Cause, message: str
+) -> None:
+    """The attempt, its output and its bill go into one commit with the batch's end."""
+    job = state.jobs[sent.job]
+    task, one = job.task(batch.task), RangeSet.of([batch.position])
+    number, cores = task.attempt_number(batch.position), cores_of(task)
+    node, seconds = batch.node or outcome.node or sent.site, max(0.0, outcome.ended - outcome.began)
+    attempt = m.AttemptNews(
+        task.id, batch.position, number, node, cores, outcome.began, outcome.ended, cause,
+        outcome.exit_code, None, outcome.cpu_seconds, outcome.peak_memory, message,
+    )  # fmt: skip
+    finished, failed = (one, RangeSet()) if cause is Cause.SUCCESS else (RangeSet(), one)
+    running = _running(job, task.id) - one
+    news = m.TaskNews(
+        task.id, finished, failed, RangeSet(), running, cause, outcome.exit_code, message
+    )
+    if cause is Cause.JOB_TIME_LIMIT:
+        end_if_late(state, job, at_once=True)
+    report = m.Report(job.id, True, outcome.began, [node], cores, [news], [attempt])
+    sending.on_report(state, sent, report)
+    if any(outcome.streams):
+        streams = encode(outcome.streams)
+        sending.on_written(state, sent, m.Written(job.id, task.id, batch.position, number, streams))
+    hour = int((state.now + state.skew) // 3600)
+    bill = m.Bill(
+        job.id, job.record.owner, "", node, hour, 1, outcome.cpu_seconds, seconds * cores, 0.0,
+        outcome.peak_memory,
+    )  # fmt: skip
+    sending.on_bill(state, sent.site, bill)
+    close(state, batch)
+
+
+def close(state: HeadState, batch: Batch) -> None:
+    batch.is_done = True
+    state.put("batches", batch.tag, batch)
+
+
+def seconds_left(state: HeadState, job: Job) -> float | None:
+    record = job.record
+    if not record.spec.runtime:
+        return None
+    return record.spec.runtime - (state.now - (record.started_at or state.now))
+
+
+def end_if_late(state: HeadState, job: Job, *, at_once: bool = False) -> None:
+    left = seconds_left(state, job)
+    if left is not None and (at_once or left <= 0) and not job.record.state.has_ended:
+        message = (
+            f"The job reached its time limit of {format_duration(job.record.spec.runtime or 0)}."
+        )
+        lifecycle.halt(state, job, Ending(State.CANCELLED, Cause.JOB_TIME_LIMIT, message))
+
+
+def finish(state: HeadState, sent: Sent) -> None:
+    """Nothing of the job is left at the queuing system."""
+    job = state.jobs[sent.job]
+    ending = job.record.ending or lifecycle.verdict(job)
+    verdict = m.Verdict(ending.state, ending.cause, ending.message)
+    sending.on_report(state, sent, m.Report(job.id, False, None, [], 0, [], [], verdict))

@@ -1,0 +1,245 @@
+"""The grid's shell: it keeps the lanes open, feeds the pure part, and does what that asks."""
+
+import logging
+import time
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+import trio
+from msgspec import structs
+
+from hpcnode.head.federation import dialling, pending_steps
+from hpcnode.head.federation.dialling import Dialled
+from hpcnode.head.federation.links import Lane
+from hpcnode.head.forwarding import destinations, inbox, outbox
+from hpcnode.head.runtime.callers import Caller, Role
+from hpcnode.head.state.records import JobRecord
+from hpcnode.head.state.sites import Admit, Collect, GridEffect, Transmit
+from hpcnode.model.errors import HpcnodeError, LoginNeeded, Unreachable
+from hpcnode.model.text import printable
+from hpcnode.model.units import rough_duration
+from hpcnode.model.views import Output, Why
+from hpcnode.protocol import grid as m
+from hpcnode.protocol.framing import Call, ProtocolError, Reply
+from hpcnode.protocol.link import Link
+from hpcnode.protocol.requests import PeekOutput, Request
+from hpcnode.protocol.sites import OpenLane
+
+if TYPE_CHECKING:
+    from hpcnode.head.runtime.service import Head
+
+log = logging.getLogger(__name__)
+R = TypeVar("R")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
+_QUESTION_SECONDS = 3.0
+_BARRED_SECONDS = 600.0
+
+
+class Sites:
+    def __init__(self, head: "Head") -> None:
+        self.troubles: dict[str, str] = {}  # why a site is not connected
+        self.kinds: dict[str, str] = {}  # of queuing systems
+        self._head = head
+        self._lanes: dict[tuple[str, bool], Lane] = {}  # by site, and whether it is for files
+        self._dialling: set[tuple[str, bool]] = set()
+        self._barred_until: dict[str, float] = {}
+        self._sessions = 0
+        self._lane_opened = trio.Event()
+        head.engine.on_reset.append(self._drop_all)
+
+    async def serve(self) -> None:
+        # Both are loaded here, because they need the head that holds this object.
+        from hpcnode.head.federation.queues import driver
+        from hpcnode.head.runtime.dispatcher import Dispatcher
+
+        self._dispatcher = Dispatcher(self._head)
+        self.dial_all()
+        self._head.spawn(pending_steps.release_unclaimed, self._head)
+        await driver.serve(self._head)
+
+    def new_session(self) -> int:
+        self._sessions += 1
+        return self._sessions
+
+    def perform(self, effect: GridEffect) -> None:
+        match effect:
+            case Transmit(site, session, message):
+                lane = self._lanes.get((site, False))
+                if lane and lane.session == session:
+                    lane.send(message)
+            case Admit(guest):
+                self._head.spawn(pending_steps.admit, self._head, guest)
+            case Collect(sent):
+                self._head.spawn(pending_steps.collect, self._head, sent)
+
+    def dial_all(self) -> None:
+        for site in self._head.state.table("site_links", Dialled):
+            for key in ((site, False), (site, True)):
+                if key not in self._dialling:
+                    self._dialling.add(key)
+                    self._head.spawn(self._keep_dialling, *key)
+
+    def hang_up(self, site: str) -> None:
+        for is_for_files in (False, True):
+            if lane := self._lanes.pop((site, is_for_files), None):
+                if not is_for_files:
+                    lane.send(m.Farewell())
+                lane.close(after=1.0)
+        self.troubles.pop(site, None)
+
+    def _drop_all(self) -> None:
+        for lane in self._lanes.values():
+            lane.close()
+
+    async def _keep_dialling(self, site: str, is_for_files: bool) -> None:
+        head, pause = self._head, _FIRST_PAUSE
+        try:
+            while dialled := head.state.table("site_links", Dialled).get(site):
+                began = trio.current_time()
+                try:
+                    await self._dial(site, dialled, is_for_files)
+                except HpcnodeError as error:
+                    if isinstance(error, LoginNeeded):
+                        dialled.renew_at = 0.0
+                    self.complain(site, str(error))
+                has_stood = trio.current_time() - began > _LONGEST_PAUSE
+                pause = _FIRST_PAUSE if has_stood else min(pause * 1.5, _LONGEST_PAUSE)
+                await trio.sleep(pause)
+        finally:
+            self._dialling.discard((site, is_for_files))
+
+    async def _dial(self, site: str, dialled: Dialled, is_for_files: bool) -> None:
+        head = self._head
+        key = dialling.own_key(head)
+        if time.time() >= dialled.renew_at:
+            await dialling.renew(dialled, key)
+            if head.state.table("site_links", Dialled).get(site) is dialled:
+                head.state.put("site_links", site, dialled)
+        async with dialling.connect(dialled, key) as link:
+            await dialling.call(link, OpenLane(is_for_files))
+            await self.run_lane(site, is_for_files, link)
+
+    def complain(self, site: str, trouble: str) -> None:
+        trouble = printable(trouble[:500])
+        if self.troubles.get(site) != trouble:
+            log.warning(f"Site {site}: {trouble}")
+        self.troubles[site] = trouble
+
+    def faults(self) -> list[str]:
+        state = self._head.state
+        return [
+            f"Site {site} is Unreachable: {self.troubles[site]}"
+            for site in destinations.site_names(state)
+            if site in self.troubles and site not in state.grid.peers
+        ]
+
+    async def run_lane(self, site: str, is_for_files: bool, link: Link) -> None:
+        head, session, key = self._head, self.new_session(), (site, is_for_files)
+        is_barred = trio.current_time() < self._barred_until.get(site, 0.0)
+        if head.engine.fault or is_barred or site not in outbox.mailboxes(head.state):
+            return
+        lane = Lane(
+            link,
+            session,
+            receive=partial(self._receive, site, session),
+            answer=partial(self._answer, site),
+            complete=partial(pending_steps.complete, head),
+        )
+        if old := self._lanes.get(key):
+            old.close()
+        self._lanes[key] = lane
+        if not is_for_files:
+            inbox.connected(head.state, site, session)
+            head.engine.poke()
+        self._lane_opened.set()
+        self._lane_opened = trio.Event()
+        try:
+            await lane.run()
+        finally:
+            if self._lanes.get(key) is lane:
+                del self._lanes[key]
+                if not is_for_files:
+                    inbox.disconnected(head.state, site)
+        if not is_for_files and key not in self._lanes and site in outbox.mailboxes(head.state):
+            self.complain(site, lane.trouble)
+
+    def _receive(self, site: str, session: int, message: m.Message) -> None:
+        head = self._head
+        state, engine = head.state, head.engine
+        peer = state.grid.peers.get(site)
+        if engine.fault or peer is None or peer.session != session:
+            raise Unreachable("The connection was replaced.")
+        if isinstance(message, m.Parcel) and message.is_partial:
+            message = pending_steps.seal(head, site, message)
+        had_load = peer.load is not None
+        try:
+            inbox.receive(state, site, message)
+        except ProtocolError:
+            raise
+        except Exception as error:
+            # Going back to the last commit costs local users a moment, so it must be rare.
+            engine.distrust(error)
+            self._barred_until[site] = trio.current_time() + _BARRED_SECONDS
+            raise ProtocolError("What it sent met a fault here; see the log.") from None
+        if isinstance(message, m.Farewell):
+            log.info(f"Site {site} has removed the link.")
+            self.hang_up(site)
+        elif peer.load and not had_load:
+            log.info(f"Site {site} is connected.")
+            self.troubles.pop(site, None)
+        engine.poke()
+
+    async def _answer(self, site: str, call: Call) -> Reply:
+        if site not in outbox.mailboxes(self._head.state):
+            return Reply.of_error(Unreachable("The link was removed."))
+        reply, _ = await self._dispatcher.answer(Caller(Role.SITE, site), call)
+        return reply
+
+    async def file_lane(self, site: str) -> Lane:
+        """Raises `Unreachable` if there is none in a moment."""
+        with trio.move_on_after(_QUESTION_SECONDS):
+            while (site, True) not in self._lanes:
+                await self._lane_opened.wait()
+            return self._lanes[site, True]
+        raise Unreachable(f"Site {site} is not connected.")
+
+    async def _ask(self, site: str, request: Request[R]) -> R | None:
+        if lane := self._lanes.get((site, False)):
+            with trio.move_on_after(_QUESTION_SECONDS):
+                try:
+                    return await lane.call(request)
+                except HpcnodeError:
+                    pass
+        return None
+
+    async def peek(self, record: JobRecord, request: PeekOutput) -> list[Output]:
+        """What running attempts of a job that is away have written."""
+        state = self._head.state
+        if destinations.is_queue(state, record.away):
+            from hpcnode.head.federation.queues import driver
+
+            with trio.move_on_after(_QUESTION_SECONDS):
+                return await driver.peek(self._head, state.jobs[record.id], request)
+        return await self._ask(record.away, m.PeekGuest(request)) or []
+
+    async def why(self, record: JobRecord, known: Why) -> Why:
+        """`known`, with what only the other site or the link can tell."""
+        head = self._head
+        site = record.away or head.state.grid.line_of.get(record.id, "")
+        if site in ("", "any") or record.state.has_ended:
+            return known
+        if site not in head.state.grid.peers:
+            said = f"Site {site} cannot be reached now. {self.troubles.get(site, '')}".rstrip()
+            return structs.replace(known, message=f"{known.message} {said}")
+        answer = await self._ask(site, m.WhyGuest(record.id)) if record.away else None
+        if not answer or not answer[0]:
+            return known
+        reason, seconds = answer
+        message = f"{known.message} There it waits: {reason}."
+        if seconds is None:
+            return Why(message=message)
+        message += f" It is expected to start in {rough_duration(seconds)}."
+        return Why(
+            message=message, expected_start=head.state.wall(head.state.now + min(seconds, 1e9))
+        )

@@ -1,0 +1,36 @@
+"""What users see of the other sites."""
+
+from collections import Counter
+
+from hpcnode.head.forwarding import destinations, hosting, sending
+from hpcnode.head.runtime.service import Head
+from hpcnode.protocol.grid import Load
+from hpcnode.protocol.sites import SiteView
+
+
+def site_views(head: Head) -> dict[str, SiteView]:
+    state, found = head.state, {}
+    sent = Counter(each.site for each in sending.all_sent(state).values())
+    received = Counter(each.site for each in hosting.all_guests(state).values())
+    for name in destinations.site_names(state):
+        peer = state.grid.peers.get(name)
+        load = peer.load if peer else None
+        message = head.sites.troubles.get(name, "" if load else "It has not been heard from yet.")
+        if load and not load.cores:
+            message = "It offers no cores now."
+        is_queue, shown = destinations.is_queue(state, name), load or Load()
+        found[name] = SiteView(
+            name=name,
+            kind=head.sites.kinds.get(name, "") if is_queue else "hpcnode",
+            state="Ready" if load else "Unreachable",
+            cores=shown.cores,
+            cores_free=shown.free_cores,
+            jobs_waiting=shown.waiting,
+            jobs_sent=sent[name],
+            jobs_received=received[name],
+            virtual_jobs=shown.virtual_jobs,
+            max_virtual_jobs=shown.max_virtual_jobs,
+            apps=shown.apps,
+            message=message,
+        )
+    return found

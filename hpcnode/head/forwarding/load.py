@@ -1,0 +1,151 @@
+"""How busy a site is, and how soon a job should start there."""
+
+from dataclasses import dataclass
+from itertools import islice
+from math import inf
+
+from msgspec import convert, structs
+
+from hpcnode.head.forwarding import hosting
+from hpcnode.head.forwarding.terms import is_listed, terms_for
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.protocol.grid import AppFiles, Load, Vacancy
+from hpcnode.scheduler.availability import least_cores
+from hpcnode.scheduler.types import Demand, Machine, cores_in
+
+# A job with no time limit is taken to need this long, or this much longer.
+GUESSED_SECONDS = 3600.0
+_COUNTED_JOBS = 256
+_MOST_WORK = 1e12
+
+
+def work_of(demand: Demand) -> float:
+    return max(1, least_cores(demand)) * (demand.runtime or GUESSED_SECONDS)
+
+
+def is_usable(machine: Machine) -> bool:
+    return machine.available and not machine.paused
+
+
+def running_work(state: HeadState) -> float:
+    work = 0.0
+    for holding in state.holdings.values():
+        cores = cores_in(holding.allocation)
+        if holding.demand.exclusive:
+            cores = sum(state.nodes[name].machine.capacity.cores for name in holding.allocation)
+        left = GUESSED_SECONDS if holding.ends_at is None else holding.ends_at - state.now
+        work += cores * max(left, 1.0)
+    return work
+
+
+def measure(state: HeadState, site: str) -> Load:
+    """This site, as far as it is open to that one."""
+    terms = terms_for(state.config, site)
+    machines = [m for m in state.machines.values() if m.accounts and is_usable(m)]
+    front = [work_of(demand) for demand in islice(state.line.ordered(), _COUNTED_JOBS)]
+    admitting = sum(guest.site == site for guest in state.grid.admitting.values())
+    waiting = len(state.line) + admitting + len(state.grid.arrivals.get(site, ()))
+    mean_work = sum(front) / len(front) if front else GUESSED_SECONDS
+    cores = room = sum(machine.capacity.cores for machine in machines)
+    if terms.cores is not None:
+        cores, room = min(cores, terms.cores), terms.cores - hosting.cores_taken(state, site)
+    vacancies = []
+    for machine in sorted(machines, key=lambda machine: -machine.free.cores)[:256]:
+        free = min(room, 0 if machine.exclusive else machine.free.cores)
+        holds = any(owner.endswith(f"@{site}") for owner in machine.account_holders)
+        if free > 0 and (machine.spare_accounts or holds):
+            room -= free
+            # Under a limit of cores, guests share nodes.
+            is_idle = not machine.jobs or terms.cores is not None
+            memory, gpus = max(0, machine.free.memory), max(0, machine.free.gpus)
+            apps = sorted(machine.dedicated_to)
+            vacancies.append(Vacancy(machine.arch, free, memory, gpus, is_idle, apps))
+    virtual, most = virtual_jobs(state)
+    offered = [app for app in sorted(state.config.apps) if is_listed(app, terms.apps)][:1024]
+    return Load(
+        cores=cores,
+        free_cores=sum(vacancy.cores for vacancy in vacancies),
+        vacancies=vacancies,
+        archs=sorted({machine.arch for machine in machines})[:64],
+        waiting=waiting,
+        running_work=_rough(running_work(state)),
+        waiting_work=_rough(waiting * mean_work),
+        apps=offered,
+        app_files={app: convert(state.config.apps[app], AppFiles) for app in offered},
+        virtual_jobs=virtual,
+        max_virtual_jobs=most,
+    )
+
+
+def _rough(work: float) -> float:
+    """Two digits, so that the mere passing of time is seldom news."""
+    return float(f"{min(work, _MOST_WORK):.2g}")
+
+
+def virtual_jobs(state: HeadState) -> tuple[int, int]:
+    """Jobs that run under virtual accounts now, and the size of all the pools."""
+    jobs = {
+        job_id
+        for node in state.nodes.values()
+        if node.record.tenants
+        for job_id in node.machine.jobs
+        if state.jobs[job_id].record.owner in node.record.tenants
+    }
+    return len(jobs), sum(machine.accounts for machine in state.machines.values())
+
+
+@dataclass(slots=True)
+class Prospect:
+    """A site's last word on its load, with the jobs that have been sent there since."""
+
+    load: Load
+    vacancies: list[Vacancy]
+    waiting_work: float
+
+    @classmethod
+    def of(cls, load: Load) -> "Prospect":
+        return cls(load, [structs.replace(each) for each in load.vacancies], load.waiting_work)
+
+    def wait(self, demand: Demand) -> float:
+        """Seconds until the job should start; infinite if it never would."""
+        load, wanted = self.load, demand.nodes
+        if not load.cores or least_cores(demand) > load.cores:
+            return inf
+        if wanted.app and wanted.app not in load.apps:
+            return inf
+        if wanted.arch and wanted.arch not in load.archs:
+            return inf
+        ahead = 0.0 if self._places(demand) else max(load.running_work, GUESSED_SECONDS / 60)
+        return (ahead + self.waiting_work) / load.cores
+
+    def add(self, demand: Demand) -> None:
+        places, cores = self._places(demand), least_cores(demand)
+        for place in places:
+            taken = place.cores if demand.exclusive else min(place.cores, cores)
+            place.cores, place.is_idle, cores = place.cores - taken, False, cores - taken
+            place.memory -= max(need.memory for need in demand.needs)
+            place.gpus -= max(need.gpus for need in demand.needs)
+        if not places:
+            self.waiting_work += work_of(demand)
+
+    def _places(self, demand: Demand) -> list[Vacancy]:
+        if not demand.needs:
+            return []
+        cores, wanted = least_cores(demand), demand.nodes
+        nodes = max(need.min_nodes for need in demand.needs)
+        memory = max(need.memory + need.memory_per_core for need in demand.needs)
+        gpus = max(need.gpus for need in demand.needs)
+        found = []
+        for place in self.vacancies:
+            if (
+                place.cores > 0
+                and (place.is_idle or not demand.exclusive)
+                and (place.memory >= memory and place.gpus >= gpus)
+                and wanted.arch in ("", place.arch)
+                and (not place.dedicated_to or wanted.app in place.dedicated_to)
+            ):
+                found.append(place)
+                cores -= place.cores
+                if cores <= 0 and len(found) >= nodes:
+                    return found
+        return []

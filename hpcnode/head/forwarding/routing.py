@@ -1,0 +1,209 @@
+"""Which waiting jobs go to which site, and which are taken back."""
+
+from itertools import chain, islice
+from math import inf
+
+from hpcnode.head.core import demands, lifecycle
+from hpcnode.head.forwarding import destinations, far_apps, sending, series
+from hpcnode.head.forwarding.load import Prospect, is_usable, running_work, work_of
+from hpcnode.head.state.entities import Job
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import Ending
+from hpcnode.head.state.sites import ANY, LOCAL
+from hpcnode.model.errors import Refused
+from hpcnode.model.states import Cause, State
+from hpcnode.scheduler.planner import check_fits, plan
+from hpcnode.scheduler.queue import Line
+from hpcnode.scheduler.types import Demand
+
+_EXAMINED = 500
+_MOST_PINNED = 1000  # unstarted at one site; the rest wait at home
+_GAIN = 0.8  # moving costs something, so the wait elsewhere must be at most this part
+_SETTLING_SECONDS = 1.0  # a site that has just been given a job gets this long to start it
+_MOVING_ON_SECONDS = 15.0
+_DECLINED_SECONDS = 600.0
+
+
+def review(state: HeadState, job: Job) -> None:
+    """Keep the job in the line for its site just while it is free to go."""
+    grid, record, spec = state.grid, job.record, job.record.spec
+    if old := grid.line_of.pop(job.id, None):
+        grid.lines[old].remove(job.id)
+    if record.state.has_ended:
+        grid.declined.pop(job.id, None)
+    if record.state is not State.QUEUED or record.away or record.ending or job.run:
+        return
+    if spec.site in (None, LOCAL) or spec.hold or record.waits_for or record.held_until:
+        return
+    if (site := series.site_for(state, job)) not in ("", LOCAL):
+        grid.lines.setdefault(site, Line()).add(job.demand, record.sequence)
+        grid.line_of[job.id] = site
+        grid.must_route |= site != old
+
+
+def route(state: HeadState) -> None:
+    prospects = _prospects(state)
+    for site, line in state.grid.lines.items():
+        if site != ANY and len(line):
+            _send_pinned(state, site, line, prospects.get(site))
+    # Just after a start, home's nodes are not all back, and it would look full.
+    if prospects and state.now >= state.plan_from:
+        _take_back(state, prospects)
+        if len(state.grid.lines.get(ANY, ())):
+            _spread(state, prospects)
+
+
+def _prospects(state: HeadState) -> dict[str, Prospect]:
+    prospects = {}
+    for site, peer in sorted(state.grid.peers.items()):
+        if peer.in_step and peer.load:
+            prospects[site] = Prospect.of(peer.load)
+            for sent in state.grid.unstarted.get(site, {}).values():
+                if sent.number > peer.load_covers:
+                    prospects[site].add(state.jobs[sent.job].demand)
+    return prospects
+
+
+def _unstarted(state: HeadState, site: str) -> int:
+    return len(state.grid.unstarted.get(site, ()))
+
+
+def _objection(state: HeadState, job: Job, site: str) -> Refused | None:
+    peer, arch = state.grid.peers.get(site), job.demand.nodes.arch
+    # A linked head checks this itself, and knows of the nodes that are down just now.
+    load = peer.load if peer and destinations.is_queue(state, site) else None
+    if arch and load and arch not in load.archs:
+        return Refused(f"Site {site} has no {arch} nodes.", "Name another with --arch.")
+    return destinations.objection(state, job.record, [task.spec for task in job.tasks], site)
+
+
+def _fail(state: HeadState, job: Job, message: str) -> None:
+    lifecycle.halt(state, job, Ending(State.FAILED, Cause.REJECTED, message))
+
+
+def _send_pinned(state: HeadState, site: str, line: Line, prospect: Prospect | None) -> None:
+    if site not in destinations.site_names(state):
+        for demand in list(line.ordered()):
+            job = state.jobs[demand.id]
+            if job.record.spec.site == ANY:
+                state.touch(job)  # Its series starts anew.
+            else:
+                _fail(state, job, f"Site {site} is no longer linked with this one.")
+    elif prospect:
+        for demand in list(islice(line.ordered(), max(0, _MOST_PINNED - _unstarted(state, site)))):
+            job = state.jobs[demand.id]
+            if refusal := _objection(state, job, site):
+                _fail(state, job, str(refusal))
+            elif site in state.grid.declined.get(job.id, ()):
+                _fail(state, job, job.record.note)
+            else:
+                sending.send(state, job, site)
+                prospect.add(demand)
+
+
+def _open_sites(state: HeadState, prospects: dict[str, Prospect]) -> dict[str, Prospect]:
+    """A long queue elsewhere would rest on stale guesses, so each site gets only a few rounds."""
+    return {
+        site: prospect
+        for site, prospect in prospects.items()
+        if _unstarted(state, site) < 4 * prospect.load.cores + 8
+    }
+
+
+def _best(state: HeadState, job: Job, prospects: dict[str, Prospect], below: float | None) -> str:
+    """The site with the shortest wait under `below`, and the most room among equals."""
+    declined = state.grid.declined.get(job.id, {})
+    waits = sorted(
+        (prospect.wait(job.demand), -sum(place.cores for place in prospect.vacancies), site)
+        for site, prospect in prospects.items()
+        if declined.get(site, -inf) < state.now - _DECLINED_SECONDS
+    )
+    for wait, _, site in waits:
+        if (below is None or wait < below) and not _objection(state, job, site):
+            return site
+    return ""
+
+
+def _fits_here(state: HeadState, demand: Demand, known: dict[object, bool]) -> bool:
+    sizes = demand.max_cores, demand.max_nodes, demand.max_sockets
+    key = demand.needs, demand.nodes, demand.owner, sizes, tuple(demand.licenses.items())
+    if key not in known:
+        try:
+            check_fits(demand, state.machines, state.config.licenses)
+            known[key] = True
+        except Refused:
+            known[key] = False
+    return known[key]
+
+
+def _spread(state: HeadState, prospects: dict[str, Prospect]) -> None:
+    """Home has just planned, so whatever is still in its line would wait."""
+    open_sites = _open_sites(state, prospects)
+    if not open_sites:
+        return
+    cores = sum(m.capacity.cores for m in state.machines.values() if is_usable(m))
+    work, ahead = running_work(state) + 1.0, {}
+    for demand in islice(demands.waiting(state), 2 * _EXAMINED):
+        ahead[demand.id] = work
+        work += work_of(demand)
+    gone, fits = 0.0, dict[object, bool]()
+    for demand in list(islice(state.grid.lines[ANY].ordered(), _EXAMINED)):
+        job = state.jobs[demand.id]
+        if destinations.names_nodes(job.record.spec, [task.spec for task in job.tasks]):
+            continue
+        must_leave = far_apps.must_leave(state, job.record.spec)
+        can_stay = not must_leave and _fits_here(state, job.demand, fits)
+        at_home = max(1.0, ahead.get(job.id, work) - gone) / cores if cores and can_stay else inf
+        site = _best(state, job, open_sites, at_home * _GAIN)
+        if not site and not can_stay and not _best(state, job, prospects, inf):
+            # No site looks able. Their own admission knows, and the job fails if all refuse.
+            site = _best(state, job, open_sites, None)
+        if site:
+            sending.send(state, job, site)
+            prospects[site].add(job.demand)
+            gone += work_of(demand)
+            if not (open_sites := _open_sites(state, open_sites)):
+                return
+        elif not can_stay and _all_declined(state, job):
+            _fail(state, job, f"Neither this site nor another can run it. {job.record.note}")
+
+
+def _all_declined(state: HeadState, job: Job) -> bool:
+    declined = state.grid.declined.get(job.id)
+    return declined is not None and all(
+        site in declined or _objection(state, job, site) for site in destinations.site_names(state)
+    )
+
+
+def _take_back(state: HeadState, prospects: dict[str, Prospect]) -> None:
+    grid = state.grid
+    movable = []
+    for site in prospects:
+        for sent in grid.unstarted.get(site, {}).values():
+            record = state.jobs[sent.job].record
+            is_bound = record.spec.series and series.site_for(state, state.jobs[sent.job]) != ANY
+            if record.spec.site == ANY and record.state is State.QUEUED and not is_bound:
+                movable.append(sent)
+    # Those already on their way back come first, so that the same room is not counted twice.
+    movable.sort(key=lambda sent: (not sent.recalled, demands.place_in_line(state, sent.job)))
+    settled = [s for s in movable if s.recalled or s.at <= state.now - _SETTLING_SECONDS]
+    if len(settled) < len(movable):
+        grid.wake_at = min(grid.wake_at, state.now + _SETTLING_SECONDS)
+        grid.must_route = True
+    granted = set()
+    machines = state.machines.values()
+    if settled and any(is_usable(m) and m.free.cores and not m.exclusive for m in machines):
+        jobs = [state.jobs[sent.job] for sent in settled[:_EXAMINED]]
+        away = [job.demand for job in jobs if not far_apps.must_leave(state, job.record.spec)]
+        waiting = chain(demands.waiting(state), away)
+        granted = {grant.job for grant in plan(demands.cluster(state), waiting, state.now).grants}
+    for sent in settled:
+        job = state.jobs[sent.job]
+        other = ""
+        if sent.job not in granted and sent.at <= state.now - _MOVING_ON_SECONDS:
+            others = {site: each for site, each in prospects.items() if site != sent.site}
+            other = _best(state, job, others, 1e-9)
+            if other:
+                others[other].add(job.demand)
+        if (other or sent.job in granted) and not sent.recalled:
+            sending.recall(state, sent)

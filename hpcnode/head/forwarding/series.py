@@ -1,0 +1,121 @@
+"""One user's series of jobs runs on one machine: the one that its first job starts on."""
+
+from hpcnode.head.core import demands
+from hpcnode.head.forwarding.destinations import site_names
+from hpcnode.head.state.entities import Job
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import Ending
+from hpcnode.head.state.sites import ANY, LOCAL, Series
+from hpcnode.model.errors import Refused
+from hpcnode.model.states import Cause, State
+from hpcnode.scheduler.planner import check_fits
+
+
+def _table(state: HeadState) -> dict[str, Series]:
+    return state.table("series", Series)
+
+
+def _key(job: Job) -> str:
+    return f"{job.record.owner} {job.record.spec.series}"
+
+
+def _stands(state: HeadState, job: Job, series: Series) -> bool:
+    if not series.site:
+        first = state.jobs.get(series.first)
+        return first is not None and _key(first) == _key(job) and _may_yet_start(first)
+    if series.site == LOCAL:
+        return series.node in state.machines
+    return series.site in site_names(state)
+
+
+def _may_yet_start(job: Job) -> bool:
+    record = job.record
+    is_held = record.spec.hold or record.waits_for or record.held_until
+    return not (record.state.has_ended or is_held)
+
+
+def site_for(state: HeadState, job: Job) -> str:
+    """Where a job that is otherwise free to start may do so; empty while it has to wait."""
+    record = job.record
+    wanted = record.spec.site or LOCAL
+    if not record.spec.series:
+        return wanted
+    series = _table(state).get(_key(job))
+    if series is None or not _stands(state, job, series):
+        series = Series(job.id, state.now)
+        state.put("series", _key(job), series)
+    if not series.site and series.first != job.id:
+        state.grid.followers.setdefault(_key(job), set()).add(job.id)
+        return ""
+    site = series.site if wanted == ANY and series.site else wanted
+    node = series.node if site == LOCAL else ""
+    if node != record.series_node:
+        record.series_node, job.stale_demand = node, True
+        state.touch(job)
+    if site == LOCAL and not _fits(state, job):
+        return ""
+    return site
+
+
+def _fits(state: HeadState, job: Job) -> bool:
+    """A job that its series' machine could never run fails, or it would wait for ever."""
+    try:
+        check_fits(demands.build(job.record, job.needs), state.machines, state.config.licenses)
+    except Refused as refusal:
+        message = f"Its series keeps to {job.record.series_node or 'one machine'}. {refusal}"
+        job.record.ending, job.must_halt = Ending(State.FAILED, Cause.REJECTED, message), True
+        state.touch(job)
+        return False
+    return True
+
+
+def first_of(state: HeadState, job: Job) -> int:
+    """The job that this one waits to follow, or 0."""
+    series = _table(state).get(_key(job))
+    return series.first if series and not series.site and series.first != job.id else 0
+
+
+def note(state: HeadState, job: Job) -> None:
+    """Called with each job of a series that has changed."""
+    record, key = job.record, _key(job)
+    series = _table(state).get(key)
+    if series is None:
+        return
+    if record.state is not State.QUEUED and record.nodes_used:
+        nodes = list(job.run.holding.allocation) if job.run else []
+        if not series.site or (series.site != LOCAL and series.site != record.away and nodes):
+            series.site = record.away or LOCAL
+            series.node = "" if record.away else (nodes or record.nodes_used)[-1]
+        if job.run and not record.series_node and series.site == LOCAL:
+            record.series_node, job.stale_demand = series.node, True
+            state.touch(job)
+        series.used_at = state.now
+        state.put("series", key, series)
+    if series.site or not _stands(state, job, series):
+        wake_followers(state, key)
+
+
+def forget(state: HeadState, job: Job) -> None:
+    """The job is done."""
+    if followers := state.grid.followers.get(_key(job)):
+        followers.discard(job.id)
+        if not followers:
+            del state.grid.followers[_key(job)]
+
+
+def wake_followers(state: HeadState, key: str) -> None:
+    for job_id in sorted(state.grid.followers.pop(key, ())):
+        if follower := state.jobs.get(job_id):
+            state.touch(follower)
+
+
+def review(state: HeadState) -> None:
+    """Now and then: forget old series, and free jobs whose machine or first job has gone."""
+    for key, series in list(_table(state).items()):
+        is_old = series.used_at < state.now - state.params.keep_ended_jobs
+        if is_old if series.site else series.first not in state.jobs:
+            state.put("series", key, None)
+    for key in list(state.grid.followers):
+        first = state.jobs.get(_table(state)[key].first) if key in _table(state) else None
+        if first is None or _key(first) != key:
+            wake_followers(state, key)

@@ -1,0 +1,64 @@
+"""What users may do to a job that another site has."""
+
+from collections.abc import Set
+
+from hpcnode.head.core import lifecycle
+from hpcnode.head.forwarding import outbox
+from hpcnode.head.forwarding.destinations import is_queue
+from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import Ending
+from hpcnode.model.errors import Refused
+from hpcnode.model.ranges import RangeSet
+from hpcnode.protocol.grid import Steer
+from hpcnode.protocol.requests import Cancel, SendSignal
+
+_KEPT_AT_HOME = frozenset({"name", "comment", "progress", "progress_message"})
+
+
+def refuse_if_away(job: Job, what: str) -> None:
+    if job.record.generation:
+        raise Refused(
+            f"Job {job.id} is at site {job.record.away}, so {what}.",
+            f"Wait for it with `hpcnode job wait {job.id}`, or cancel it first.",
+        )
+
+
+def check_change(job: Job, changed: Set[str]) -> None:
+    if fixed := sorted(changed - _KEPT_AT_HOME):
+        refuse_if_away(job, f"{' and '.join(fixed)} cannot change")
+
+
+def cancel(
+    state: HeadState,
+    job: Job,
+    request: Cancel,
+    by: str,
+    ending: Ending,
+    chosen: dict[Task, RangeSet],
+) -> None:
+    """It takes effect at home at once, and at the site as soon as that can be told."""
+    record, is_whole = job.record, request.target.task is None
+    if request.graceful and record.running_away:
+        running = record.running_away
+        chosen = {task: some - running.get(task.id, RangeSet()) for task, some in chosen.items()}
+        lifecycle.cut_short(state, job, chosen, ending)
+    elif is_whole:
+        lifecycle.halt(state, job, ending)
+    elif not lifecycle.cut_short(state, job, chosen, ending):
+        raise Refused(f"Task {job.id}.{request.target.task} has nothing left to cancel there.")
+    record.running_away = {
+        task: rest
+        for task, positions in (record.running_away or {}).items()
+        if (rest := positions & job.task(task).progress.pending)
+    } or None
+    outbox.post(state, record.away, Steer(job.id, by, cancel=request))
+
+
+def signal(state: HeadState, job: Job, request: SendSignal) -> None:
+    record = job.record
+    if is_queue(state, record.away):
+        refuse_if_away(job, "it cannot be sent a signal")
+    if not record.running_away:
+        raise Refused(f"Nothing of job {job.id} that was named is running.")
+    outbox.post(state, record.away, Steer(job.id, "", signal=request))

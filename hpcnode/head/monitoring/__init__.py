@@ -1,0 +1,1 @@
+"""What watchers see: the live screens' snapshot, and the metrics."""

@@ -1,0 +1,212 @@
+"""One snapshot for all live screens, made only while one of them is asking."""
+
+import os
+import time
+from collections import deque
+from itertools import islice
+from math import inf
+from weakref import WeakKeyDictionary
+
+import trio
+from msgspec import Raw, structs
+
+from hpcnode.head.federation.site_views import site_views
+from hpcnode.head.monitoring import summaries
+from hpcnode.head.runtime.service import Head
+from hpcnode.head.state.records import Changes, JobRecord
+from hpcnode.head.store import reads
+from hpcnode.head.views import job_views
+from hpcnode.model.states import Cause, State
+from hpcnode.protocol.framing import encode
+from hpcnode.protocol.overview import JobGlance, Overview, Snapshot
+from hpcnode.protocol.requests import ListJobs
+
+_LEAST_PAUSE = 0.5
+_QUIET_PAUSE = 2.0  # loads and faults change with no commit, so they are looked at this often
+_PAUSE_PER_COST = 20  # so that screens take at most a twentieth of the head's time
+_SAMPLE_SECONDS = 1.0
+_HISTORY_POINTS = 120
+_HISTORY_STEPS = (1.0, 5.0, 15.0, 30.0)
+_RATE_SECONDS = 10.0
+_FAILURES = 20
+_SITES = 40
+_RECENT_SECONDS = 86400.0
+_BAD = [State.FAILED, State.CANCELLED]
+
+
+def _is_failure(record: JobRecord) -> bool:
+    """A job that its time limit ended is Cancelled, though nobody wanted that."""
+    was_stopped = record.ending is not None and record.ending.cause is not Cause.CANCELLED
+    return record.state is State.FAILED or was_stopped
+
+
+class History:
+    """The share of cores that were allocated, and how many attempts had ended, at each sample."""
+
+    def __init__(self) -> None:
+        most = int(_HISTORY_POINTS * _HISTORY_STEPS[-1] / _SAMPLE_SECONDS) + 1
+        self._samples: deque[tuple[float, float, int]] = deque(maxlen=most)
+
+    def add(self, at: float, share: float, ended: int) -> None:
+        self._samples.append((at, share, ended))
+
+    def points(self, now: float) -> tuple[list[int], float]:
+        """Mean per cent in each whole step, and the step, which grows with the head's age."""
+        first = self._samples[0][0]
+        step = next(
+            (s for s in _HISTORY_STEPS if now - first <= 2 * s * _HISTORY_POINTS),
+            _HISTORY_STEPS[-1],
+        )
+        end = until = now // step * step
+        sums = [0.0] * max(0, min(_HISTORY_POINTS, int((end - first) // step)))
+        start = end - step * len(sums)
+        for at, share, _ in reversed(self._samples):
+            while until > max(at, start):
+                slot = -int((start - until) // step) - 1
+                since = max(at, start + slot * step)
+                sums[slot] += share * (until - since)
+                until = since
+            if at <= start:
+                break
+        return [round(100 * total / step) for total in sums], step
+
+    def rate(self, now: float, ended: int) -> float:
+        since, before = now - _RATE_SECONDS, ended
+        for at, _, before in reversed(self._samples):  # noqa: B007
+            if at <= since:
+                break
+        return round((ended - before) / _RATE_SECONDS, 1)
+
+
+class Lookout:
+    """It follows commits, so that a snapshot never has to walk the queue."""
+
+    def __init__(self, head: Head) -> None:
+        self._head = head
+        self._ids: dict[str, dict[int, None]] = {}  # of Queued and Running jobs, oldest first
+        self._failed: dict[int, None] = {}
+        self._history = History()
+        self._paces = summaries.Paces()
+        self._ended = 0
+        self._is_sampling = False
+        self._stirred = trio.Event()  # by a commit since the snapshot
+        self._making = trio.Lock()
+        self._overview: Overview | None = None
+        self._version, self._encoded = "", Raw()
+        self._fresh_until = self._quiet_until = -inf
+        self._start_over()
+        head.engine.on_commit.append(self._committed)
+        head.engine.on_reset.append(self._start_over)
+
+    def _start_over(self) -> None:
+        self._ids = {State.QUEUED: {}, State.RUNNING: {}}
+        for job in self._head.state.jobs.values():
+            self._ids.get(job.record.state, {})[job.id] = None
+        self._sample()
+        self._stirred.set()
+
+    def _committed(self, changes: Changes, _: float) -> None:
+        for row in changes.jobs:
+            job_id, state = row[0], row[5]
+            for kept, ids in self._ids.items():
+                if kept == state:
+                    ids[job_id] = None
+                else:
+                    ids.pop(job_id, None)
+            job = self._head.state.jobs.get(job_id) if state in _BAD else None
+            if job and _is_failure(job.record):
+                self._failed[job_id] = None
+                if len(self._failed) > _FAILURES:
+                    del self._failed[next(iter(self._failed))]
+        self._ended += len(changes.attempts)
+        self._stirred.set()
+        if not self._is_sampling:
+            self._is_sampling = True
+            self._head.spawn(self._sample_soon)
+
+    async def _sample_soon(self) -> None:
+        await trio.sleep(_SAMPLE_SECONDS)
+        self._is_sampling = False
+        self._sample()
+
+    def _sample(self) -> None:
+        state = self._head.state
+        self._history.add(state.now, summaries.allocated_share(state), self._ended)
+
+    async def next_after(self, seen: str, deadline: float) -> Raw | None:
+        """The encoded snapshot as soon as its version is not `seen`, or None at the deadline."""
+        while True:
+            async with self._making:
+                now = trio.current_time()
+                if now >= (self._fresh_until if self._stirred.is_set() else self._quiet_until):
+                    await self._make()
+            # A newcomer waits for what was committed before it came, such as its own submission.
+            if not seen and self._stirred.is_set() and self._fresh_until > trio.current_time():
+                seen = self._version
+                await trio.sleep_until(self._fresh_until)
+                continue
+            if self._version != seen:
+                return self._encoded
+            if trio.current_time() >= deadline:
+                return None
+            stirred, fresh_until = self._stirred, self._fresh_until
+            with trio.move_on_at(min(deadline, self._quiet_until)):
+                await stirred.wait()
+                await trio.sleep_until(fresh_until)
+
+    async def _make(self) -> None:
+        failed = await self._recent_failures()
+        began = time.process_time()
+        was_stirred, stirred = self._stirred.is_set(), self._stirred
+        overview = self._look([summaries.failure(self._head.state, record) for record in failed])
+        if was_stirred or overview != self._overview:
+            state = self._head.state
+            self._overview, self._version = overview, os.urandom(8).hex()
+            self._encoded = Raw(encode(Snapshot(self._version, state.now + state.skew, overview)))
+            self._stirred = trio.Event()
+            stirred.set()
+        pause = max(_LEAST_PAUSE, _PAUSE_PER_COST * (time.process_time() - began))
+        self._fresh_until = trio.current_time() + pause
+        self._quiet_until = trio.current_time() + max(pause, _QUIET_PAUSE)
+
+    async def _recent_failures(self) -> list[JobRecord]:
+        """Those seen to fail, and for the time before this head started, the newest stored."""
+        found: dict[int, JobRecord] = {}
+        for ids in ([], list(self._failed)) if self._failed else ([],):
+            query = ListJobs(ids=ids, states=_BAD if ids else [State.FAILED], limit=_FAILURES)
+            found |= {r.id: r for r in await reads.job_records(self._head.database, query, None)}
+        since = self._head.state.now - _RECENT_SECONDS
+        recent = [r for r in found.values() if (r.ended_at or 0) > since and _is_failure(r)]
+        return sorted(recent, key=lambda record: -(record.ended_at or 0))[:_FAILURES]
+
+    def _look(self, failures: list[JobGlance]) -> Overview:
+        head, state = self._head, self._head.state
+        running, queued = self._ids[State.RUNNING], self._ids[State.QUEUED]
+        faults = [head.engine.fault, *head.faults.values(), *job_views.node_faults(state)]
+        overview = Overview(
+            name=state.site_name,
+            running_count=len(running),
+            running=summaries.running(state, running, self._paces),
+            waiting_count=len(queued),
+            waiting=summaries.waiting(state, queued),
+            failures=failures,
+            sites=[
+                structs.replace(site, apps=[], message=summaries.brief(site.message))
+                for site in islice(site_views(head).values(), _SITES)
+            ],
+            faults=[summaries.brief(fault, 240) for fault in faults if fault][:60],
+            rate=self._history.rate(state.now, self._ended),
+        )
+        overview.history, overview.history_step = self._history.points(state.now)
+        summaries.add_nodes(state, overview)
+        return overview
+
+
+_lookouts: WeakKeyDictionary[Head, Lookout] = WeakKeyDictionary()
+
+
+def lookout_of(head: Head) -> Lookout:
+    """Its history begins with the first call."""
+    if head not in _lookouts:
+        _lookouts[head] = Lookout(head)
+    return _lookouts[head]

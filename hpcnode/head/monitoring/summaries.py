@@ -1,0 +1,132 @@
+"""The parts of the live screens' snapshot. None costs more for a longer queue."""
+
+from collections import Counter, deque
+from collections.abc import Iterable
+from itertools import chain, islice
+from math import inf
+
+from hpcnode.head.core import demands
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import JobRecord
+from hpcnode.head.views import job_views
+from hpcnode.model.resources import Load, Share
+from hpcnode.model.states import NodeState
+from hpcnode.protocol.overview import JobGlance, NodeGlance, Overview
+from hpcnode.scheduler.planner import forecast, plan
+from hpcnode.scheduler.types import Machine, cores_in
+
+MOST_JOBS = 40
+MOST_NODES = 4096
+_FORECAST_WORK = 4000  # nodes and jobs looked at
+_PACE_SECONDS = 30.0
+_PACE_INSTANCES = 20  # fewer than this in that time say less than the mean since the start
+_IN_SERVICE = (NodeState.READY, NodeState.PAUSED)
+
+
+def brief(text: str, most: int = 120) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def _allocated_cores(machine: Machine) -> int:
+    return machine.capacity.cores - (0 if machine.exclusive else machine.free.cores)
+
+
+def allocated_share(state: HeadState) -> float:
+    machines = [node.machine for node in state.nodes.values() if node.state in _IN_SERVICE]
+    return sum(map(_allocated_cores, machines)) / (sum(m.capacity.cores for m in machines) or 1)
+
+
+def add_nodes(state: HeadState, overview: Overview) -> None:
+    nodes = []
+    for name, node in sorted(state.nodes.items()):
+        machine = node.machine
+        held = machine.capacity - machine.free
+        allocated = Share(_allocated_cores(machine), held.memory, held.gpus)
+        used = Load() if node.unreachable else node.load
+        message = brief(node.fault or node.record.reason, 60)
+        capacity, jobs = node.record.facts.capacity, len(machine.jobs)
+        nodes.append(NodeGlance(name, node.state, capacity, allocated, used, jobs, message))
+    serving = [node for node in nodes if node.state in _IN_SERVICE]
+    overview.capacity = sum((node.capacity for node in serving), Share())
+    overview.allocated = sum((node.allocated for node in serving), Share())
+    overview.used = Load(
+        sum(node.used.cores for node in serving),
+        sum(node.used.memory for node in serving),
+        sum(node.used.gpus for node in serving),
+    )
+    overview.node_counts = dict(Counter(node.state for node in nodes))
+    overview.nodes = nodes[:MOST_NODES]
+
+
+def _glance(state: HeadState, record: JobRecord, at: float | None, message: str) -> JobGlance:
+    return JobGlance(
+        id=record.id,
+        name=brief(record.spec.name or record.title),
+        owner=brief(record.owner),
+        at=(state.now if at is None else at) + state.skew,
+        message=brief(message),
+        site=record.away,
+        size=record.size,
+        ended=record.finished + record.failed + record.cancelled,
+        failed=record.failed,
+    )
+
+
+def _records(state: HeadState, ids: Iterable[int]) -> list[JobRecord]:
+    return [state.jobs[i].record for i in islice(ids, MOST_JOBS) if i in state.jobs]
+
+
+def failure(state: HeadState, record: JobRecord) -> JobGlance:
+    return _glance(state, record, record.ended_at, record.ending.message if record.ending else "")
+
+
+class Paces:
+    """How many instances each shown job had ended at the last snapshots."""
+
+    def __init__(self) -> None:
+        self._marks: dict[tuple[int, float | None], deque[tuple[float, int]]] = {}
+
+    def keep_only(self, records: list[JobRecord]) -> None:
+        keys = [(record.id, record.started_at) for record in records]
+        self._marks = {key: self._marks.get(key, deque()) for key in keys}
+
+    def rate(self, record: JobRecord, ended: int, now: float) -> float:
+        marks = self._marks[record.id, record.started_at]
+        marks.append((now, ended))
+        while marks[0][0] < now - _PACE_SECONDS:
+            marks.popleft()
+        since, before = marks[0]
+        if ended - before < _PACE_INSTANCES:
+            since, before = record.started_at or now, 0
+        return (ended - before) / max(now - since, 0.5)
+
+
+def running(state: HeadState, ids: Iterable[int], paces: Paces) -> list[JobGlance]:
+    records, shown = _records(state, ids), []
+    paces.keep_only(records)
+    for record in records:
+        glance = _glance(state, record, record.started_at, record.spec.progress_message or "")
+        if holding := state.holdings.get(record.id):
+            glance.cores, glance.nodes = cores_in(holding.allocation), len(holding.allocation)
+        glance.percent = record.spec.progress
+        glance.rate = paces.rate(record, glance.ended, state.now)
+        glance.due = None if record.deadline is None else record.deadline + state.skew
+        shown.append(glance)
+    return shown
+
+
+def waiting(state: HeadState, queued: Iterable[int]) -> list[JobGlance]:
+    """The front of the line, and then jobs that are held or wait for others."""
+    cluster, front = demands.cluster(state), list(islice(demands.waiting(state), MOST_JOBS))
+    reasons = plan(cluster, front, state.now, explain=True).reasons if front else {}
+    expected = forecast(cluster, front, state.now, _FORECAST_WORK) if front else ()
+    starts = {job: start for job, start in expected if start != inf}
+    in_front = dict.fromkeys(demand.id for demand in front)
+    shown = []
+    for record in _records(state, chain(in_front, (i for i in queued if i not in in_front))):
+        reason = job_views.own_reason(state, state.jobs[record.id]) or reasons.get(record.id)
+        glance = _glance(state, record, record.submitted_at, reason.short if reason else "starting")
+        start = (reason and reason.expected_start) or starts.get(record.id)
+        glance.due = None if start is None else start + state.skew
+        shown.append(glance)
+    return shown

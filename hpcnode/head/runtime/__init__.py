@@ -1,0 +1,1 @@
+"""The running head: its engine, its dispatcher and its connections to nodes."""

@@ -1,0 +1,176 @@
+"""Who is speaking: the kernel, a certificate or a sealed login says so, never a mere claim."""
+
+import grp
+import os
+import pwd
+import socket
+import struct
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import Enum
+
+import trio
+from msgspec import Struct
+
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import JobRecord
+from hpcnode.model.errors import LoginNeeded, NotPermitted
+from hpcnode.model.owners import guest_name
+from hpcnode.model.text import printable
+from hpcnode.security.certificates import Identity
+
+
+class Role(Enum):
+    STRANGER = "stranger"
+    USER = "user"
+    NODE = "node"
+    SITE = "site"
+
+
+class Credential(Struct, frozen=True):
+    """What a sealed login holds. The password is not needed again, so it is not among it."""
+
+    user: str
+    uid: int  # a later account of the same name is someone else
+    revocations: int  # how often the user's logins had been revoked when it was made
+    issued_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    role: Role
+    name: str = ""
+    admin: bool = False
+    groups: frozenset[str] = frozenset()
+    certificate: Identity | None = None  # the connection's, even when a node speaks for a user
+    credential: Credential | None = None  # a remote user's
+    uid: int = -1  # on the head's machine
+    address: str = ""  # empty on the local socket
+    since: float = field(default_factory=time.monotonic, compare=False)  # when it was identified
+    is_guest: bool = False  # another site's user, whatever account of this site has that name
+
+    def owns(self, record: JobRecord) -> bool:
+        return self.name == record.owner and self.is_guest == record.is_guest
+
+    def __str__(self) -> str:
+        return f"{self.role.value} {self.name or self.address}"
+
+
+def listed_name(who: str) -> str | None:
+    """A user or an @group as the system spells it. A directory finds other spellings too."""
+    try:
+        if who.startswith("@"):
+            return f"@{grp.getgrnam(who[1:]).gr_name}"
+        return pwd.getpwnam(who).pw_name
+    except (KeyError, ValueError):
+        return None
+
+
+async def has_account(name: str) -> bool:
+    return await trio.to_thread.run_sync(listed_name, name, abandon_on_cancel=True) is not None
+
+
+async def guest(name: str, site: str) -> Caller:
+    is_taken = await has_account(guest_name(name, site))
+    return Caller(Role.USER, guest_name(name, site, is_taken=is_taken), is_guest=True)
+
+
+async def owner_of(record: JobRecord, admin_group: str) -> Caller:
+    """With no groups if it is a guest, or no longer has an account on the head's machine."""
+    if not record.is_guest:
+        with suppress(NotPermitted):
+            return await user(record.owner, admin_group)
+    return Caller(Role.USER, record.owner, is_guest=record.is_guest)
+
+
+def _look_up(who: int | str, admin_group: str) -> tuple[pwd.struct_passwd, frozenset[str]] | None:
+    try:
+        entry = pwd.getpwuid(who) if isinstance(who, int) else pwd.getpwnam(who)
+    except (KeyError, ValueError):
+        return None
+    names = set()
+    for gid in os.getgrouplist(entry.pw_name, entry.pw_gid):
+        try:
+            names.add(grp.getgrgid(gid).gr_name)
+        except KeyError:
+            continue
+    if admin_group and admin_group not in names:
+        spelt = listed_name(f"@{admin_group}")
+        if spelt and spelt[1:] in names:
+            names.add(admin_group)
+    return entry, frozenset(names)
+
+
+async def user(who: int | str, admin_group: str) -> Caller:
+    """An account of the head's machine, by id or name. The look-up may be over a slow network."""
+    found = await trio.to_thread.run_sync(_look_up, who, admin_group, abandon_on_cancel=True)
+    if found is None:
+        raise NotPermitted(
+            f"The head's machine has no account for user {who}.", "Ask an administrator for one."
+        )
+    entry, groups = found
+    is_own = entry.pw_uid in (0, os.geteuid())
+    if os.geteuid() != 0 and not is_own:
+        raise NotPermitted(
+            "This head was started by another user, and serves only that user.",
+            "Start your own, or have root run one for everyone.",
+        )
+    return Caller(
+        Role.USER, entry.pw_name, is_own or admin_group in groups, groups, uid=entry.pw_uid
+    )
+
+
+def peer_uid(stream: trio.SocketStream) -> int:
+    credentials = stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
+    return int(struct.unpack("iII", credentials)[1])
+
+
+def check_member(state: HeadState, role: Role, name: str, key_id: str) -> None:
+    """A certificate counts only while its key is the one on record."""
+    if role is Role.NODE:
+        node = state.nodes.get(name)
+        on_record = node.record.key_id if node else None
+    else:
+        on_record = state.table("site_keys", str).get(name)
+    if on_record != key_id:
+        raise NotPermitted(
+            f"{role.value.capitalize()} {printable(name[:63])} was removed from this cluster.",
+            f"Join it again with a new token from `hpcnode {role.value} token`.",
+        )
+
+
+def revocations(state: HeadState, name: str) -> int:
+    return state.table("revocations", int).get(name, 0)
+
+
+def check_credential(state: HeadState, credential: Credential) -> None:
+    remedy = "Log in again with `hpcnode cluscfg setcreds`, or with a new token."
+    if credential.revocations != revocations(state, credential.user):
+        raise LoginNeeded(f"The login of {credential.user} was revoked.", remedy)
+    if state.now > credential.issued_at + state.params.login_lifetime:
+        raise LoginNeeded(f"The login of {credential.user} has expired.", remedy)
+
+
+def check_certificate(state: HeadState, caller: Caller) -> None:
+    """Before each request, so that a removal, a revocation or a job's end takes effect at once."""
+    if caller.credential:
+        check_credential(state, caller.credential)
+    identity = caller.certificate
+    if identity is None:
+        return
+    role = Role.SITE if identity.role == Role.SITE.value else Role.NODE
+    check_member(state, role, identity.name, identity.key_id)
+    if role is Role.NODE and caller.role is Role.USER:
+        pools = state.nodes[identity.name].leases.values()
+        if all(pool.job.record.owner != caller.name for pool in pools):
+            raise NotPermitted(f"Node {identity.name} runs no job of {caller.name} any more.")
+
+
+def check_lifetime(identity: Identity) -> None:
+    """Once a connection: one that stands is not cut for it."""
+    if time.time() > identity.expires_at:
+        raise LoginNeeded(
+            f"The certificate of {identity.role} {identity.name} has expired by the head's clock.",
+            "It is renewed by itself; if this lasts, check the head's clock.",
+        )

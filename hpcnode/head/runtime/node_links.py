@@ -1,0 +1,212 @@
+"""The standing connections of nodes. Each has one writer, so that none can stall the head."""
+
+import logging
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import trio
+from msgspec import msgpack
+
+from hpcnode.head.core import nodes, results, storage
+from hpcnode.head.runtime import figures
+from hpcnode.head.runtime.engine import Engine
+from hpcnode.model.errors import NotFound, Refused
+from hpcnode.protocol import framing
+from hpcnode.protocol import node as wire
+from hpcnode.protocol.link import LINK_ERRORS, Link
+from hpcnode.protocol.requests import Request
+
+log = logging.getLogger(__name__)
+R = TypeVar("R")
+
+_QUEUE_BYTES = 256 << 20
+_PONG = framing.frame(wire.Pong())
+_read_message = msgpack.Decoder(wire.ToHead).decode
+
+
+@dataclass(eq=False)
+class Session:
+    name: str
+    number: int  # 0: the head cannot write, or has set it aside, and only keeps it company
+    queue: list[bytes] = field(default_factory=list)
+    queued_bytes: int = 0
+    has_news: trio.Event = field(default_factory=trio.Event)
+    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+    closing: bool = False
+    was_absurd: bool = False
+    questions: dict[int, trio.MemorySendChannel[framing.Reply]] = field(default_factory=dict)
+
+    def send(self, data: bytes) -> None:
+        self.queue.append(data)
+        self.queued_bytes += len(data)
+        self.has_news.set()
+        if self.queued_bytes > _QUEUE_BYTES:
+            self.scope.cancel()  # Reconciliation makes good what it misses.
+
+    def close(self) -> None:
+        """After what is queued, or in a moment if the node does not take it."""
+        self.closing = True
+        self.has_news.set()
+        self.scope.deadline = trio.current_time() + 2
+
+
+@dataclass(eq=False)
+class _Channel:
+    node: str
+    link: Link | None = None
+    arrived: trio.Event = field(default_factory=trio.Event)
+    finished: trio.Event = field(default_factory=trio.Event)
+
+
+class NodeLinks:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._sessions: dict[str, Session] = {}
+        self._channels: dict[str, _Channel] = {}
+        self._asked = 0
+        engine.on_reset.append(self._drop_all)
+
+    def open(self, name: str, number: int) -> Session:
+        """Called as the node's `Attend` is applied, so that no older message comes after it."""
+        if old := self._sessions.get(name):
+            old.scope.cancel()
+        session = self._sessions[name] = Session(name, number)
+        return session
+
+    def current(self, name: str, number: int) -> Session | None:
+        session = self._sessions.get(name)
+        return session if session and session.number == number else None
+
+    def _drop_all(self) -> None:
+        for session in self._sessions.values():
+            session.scope.cancel()
+        self._sessions = {}
+
+    async def serve(self, session: Session, link: Link) -> None:
+        try:
+            with session.scope:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._write, session, link)
+                    await self._read(session, link)
+                    session.scope.cancel()
+        finally:
+            self.forget(session)
+
+    def forget(self, session: Session) -> None:
+        for answer in session.questions.values():
+            answer.close()
+        if self._sessions.get(session.name) is session:
+            del self._sessions[session.name]
+            state = self._engine.state
+            node = state.nodes.get(session.name)
+            if node and node.connected and node.session == session.number:
+                nodes.disconnected(state, node)
+
+    async def _write(self, session: Session, link: Link) -> None:
+        try:
+            while session.queue or not session.closing:
+                if not session.queue:
+                    await session.has_news.wait()
+                    session.has_news = trio.Event()
+                    continue
+                data, session.queue, session.queued_bytes = b"".join(session.queue), [], 0
+                await link.stream.send_all(data)
+        except LINK_ERRORS:
+            pass
+        session.scope.cancel()
+
+    async def _read(self, session: Session, link: Link) -> None:
+        try:
+            while True:
+                self._apply(session, _read_message(await link.receive_body()))
+        except LINK_ERRORS:
+            pass
+        except (ValueError, RecursionError, framing.ProtocolError) as error:
+            log.warning(f"Node {session.name} sent what cannot be read: {error}")
+
+    def _apply(self, session: Session, message: wire.ToHead) -> None:
+        engine = self._engine
+        if isinstance(message, wire.Answer):
+            if answer := session.questions.pop(message.id, None):
+                answer.send_nowait(message.reply)
+            return
+        if isinstance(message, wire.Heartbeat):
+            session.send(_PONG)
+        state = engine.state
+        node = state.nodes.get(session.name)
+        if engine.is_read_only or not (node and node.connected and node.session == session.number):
+            return
+        node.last_seen = state.now
+        try:
+            if isinstance(message, wire.Report):
+                if figures.drop_absurd(message) and not session.was_absurd:
+                    session.was_absurd = True
+                    log.warning(f"Node {node.name} reports impossible figures; they count as 0.")
+                if state.disk_is_full:
+                    message = storage.only_of_cancelled(node, message)
+                results.on_report(state, node, engine.quarantine.screen(node, message))
+            else:
+                nodes.heartbeat(state, node, message)
+        except Exception as error:
+            engine.distrust(error, may_recur=True)
+        if state.effects:
+            engine.poke()
+
+    async def ask(self, name: str, request: Request[R], seconds: float = 10.0) -> R:
+        """Have the node's shell answer a request."""
+        if session := self._sessions.get(name):
+            self._asked += 1
+            number = self._asked
+            session.questions[number], answer = trio.open_memory_channel[framing.Reply](1)
+            session.send(framing.frame(wire.Ask(number, request.as_call())))
+            try:
+                with trio.move_on_after(seconds):
+                    async for reply in answer:
+                        value: R = reply.result(request.reply_type())
+                        return value
+            finally:
+                session.questions.pop(number, None)
+        raise NodeSilent(f"Node {name} does not answer.", "See `hpcnode node list`, and try again.")
+
+    @asynccontextmanager
+    async def channel(self, name: str) -> AsyncIterator["Rendezvous"]:
+        """A new connection from a node: tell it `.key` with `ask`, then await `.link()`."""
+        key = secrets.token_hex(16)
+        channel = self._channels[key] = _Channel(name)
+        try:
+            yield Rendezvous(key, channel)
+        finally:
+            del self._channels[key]
+            channel.finished.set()
+
+    def expecting(self, name: str, key: str) -> "Rendezvous":
+        channel = self._channels.get(key)
+        if channel is None or channel.node != name or channel.link:
+            raise NotFound("Nobody waits for that connection any more.")
+        return Rendezvous(key, channel)
+
+
+class NodeSilent(Refused):
+    """The node is not connected, or did not answer in time."""
+
+
+class Rendezvous:
+    def __init__(self, key: str, channel: _Channel) -> None:
+        self.key = key
+        self._channel = channel
+
+    async def link(self, seconds: float = 15.0) -> Link:
+        with trio.move_on_after(seconds):
+            await self._channel.arrived.wait()
+        if self._channel.link is None:
+            raise NodeSilent(f"Node {self._channel.node} did not call back.", "Try again.")
+        return self._channel.link
+
+    async def lend(self, link: Link) -> None:
+        """Hand over the node's connection, and keep it open while it is used."""
+        self._channel.link = link
+        self._channel.arrived.set()
+        await self._channel.finished.wait()

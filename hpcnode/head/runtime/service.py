@@ -1,0 +1,188 @@
+"""The running head, as handlers and background loops see it."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
+
+import trio
+from msgspec import structs
+
+from hpcnode.head.admission import activation
+from hpcnode.head.auth import sealed
+from hpcnode.head.core import accounts, pools, recovery
+from hpcnode.head.federation.service import Sites
+from hpcnode.head.runtime.callers import Caller
+from hpcnode.head.runtime.engine import Engine
+from hpcnode.head.runtime.node_links import NodeLinks
+from hpcnode.head.state.entities import Job
+from hpcnode.head.state.head_state import (
+    AskActivation,
+    CheckAccounts,
+    Disconnect,
+    Effect,
+    HeadState,
+    Log,
+    Send,
+)
+from hpcnode.head.state.records import Changes, JobRecord
+from hpcnode.head.state.sites import Admit, Collect, Transmit
+from hpcnode.head.store import reads
+from hpcnode.model.errors import BadInput, HpcnodeError, NotFound, NotPermitted
+from hpcnode.protocol import framing
+from hpcnode.protocol import node as wire
+from hpcnode.security.certificates import Authority
+from hpcnode.security.sealing import Sealer
+
+log = logging.getLogger(__name__)
+
+
+class Head:
+    def __init__(self, folder: Path, engine: Engine, nursery: trio.Nursery) -> None:
+        self.folder = folder
+        self.engine = engine
+        self.database = engine.database
+        self.nursery = nursery
+        self.authority = Authority(folder / "authority.pem")
+        self.sealer = Sealer(folder / "seal.key")
+        self.nodes = NodeLinks(engine)
+        self.sites = Sites(self)
+        self.addresses: list[str] = []  # as tokens give them
+        self.purging: set[int] = set()
+        self.may_have_unused_origins = False
+        self.faults = engine.faults
+        self._waiters: dict[int | None, set[trio.Event]] = {}
+        self._loading: list[set[int]] = []
+        engine.perform = self._perform
+        engine.on_commit.append(self._wake_waiters)
+
+    @property
+    def state(self) -> HeadState:
+        """The state, at this moment. Fetch it anew after every `await`."""
+        return self.engine.state
+
+    def spawn(self, work: Callable[..., Awaitable[object]], *arguments: object) -> None:
+        """Run beside the head. A fault in it is logged, and stops nothing else."""
+
+        async def guarded() -> None:
+            try:
+                await work(*arguments)
+            except Exception as error:
+                log.exception("A background task of the head failed.")
+                self.faults["background"] = (
+                    f"A background task of the head failed with {type(error).__name__}. "
+                    "Report the log, and restart the head."
+                )
+
+        self.nursery.start_soon(guarded)
+
+    def _perform(self, effect: Effect) -> None:
+        match effect:
+            case Send(name, number, message):
+                if session := self.nodes.current(name, number):
+                    session.send(self._framed(message))
+            case Disconnect(name, number):
+                if session := self.nodes.current(name, number):
+                    session.close()
+            case AskActivation():
+                self.spawn(activation.ask, self, effect)
+            case CheckAccounts():
+                self.spawn(self._check_accounts, effect)
+            case Transmit() | Admit() | Collect():
+                self.sites.perform(effect)
+            case Log(text):
+                log.info(text)
+
+    def _framed(self, message: wire.ToNode) -> bytes:
+        if not isinstance(message, wire.Work):
+            return framing.frame(message)
+        work = structs.replace(message, job=sealed.for_dispatch(self, message.job))
+        try:
+            return framing.frame(work)
+        except BadInput:  # The lease is stored, so it would fail again after every roll-back.
+            return framing.frame(pools.failing_instead(work))
+
+    async def _check_accounts(self, question: CheckAccounts) -> None:
+        try:
+            strangers = await self.nodes.ask(question.node, wire.FindStrangers(question.owners))
+        except HpcnodeError:
+            strangers = []
+        accounts.checked(self.state, question.node, question.owners, strangers)
+        self.engine.poke()
+
+    def _wake_waiters(self, changes: Changes, _: float) -> None:
+        for row in changes.jobs:
+            for event in self._waiters.pop(row[0], ()):
+                event.set()
+            for changed in self._loading:
+                changed.add(row[0])
+        for changed in self._loading:
+            changed.update(changes.forgotten)
+        for event in self._waiters.pop(None, ()) if changes.jobs else ():
+            event.set()
+
+    async def changed(self, job_id: int | None) -> None:
+        """Wait for the next commit that touches this job, or with `None` any job."""
+        event = trio.Event()
+        waiters = self._waiters.setdefault(job_id, set())
+        waiters.add(event)
+        try:
+            await event.wait()
+        finally:
+            waiters.discard(event)
+            if not waiters and self._waiters.get(job_id) is waiters:
+                del self._waiters[job_id]
+
+    async def record(self, job_id: int) -> JobRecord:
+        found = (await self.records([job_id])).get(job_id)
+        if found is None:
+            raise self._no_job(job_id)
+        return found
+
+    async def records(self, ids: Iterable[int]) -> dict[int, JobRecord]:
+        """Those of these jobs that exist, as they are at the moment of returning."""
+        wanted = set(ids)
+        stored: dict[int, JobRecord | None] = {}
+        while missing := [i for i in wanted if i not in self.state.jobs and i not in stored]:
+            job_id = missing.pop()
+            stored[job_id] = await reads.job_record(self.database, job_id) if job_id > 0 else None
+        live = self.state.jobs
+        found = {i: live[i].record if i in live else stored[i] for i in wanted}
+        return {job_id: record for job_id, record in found.items() if record}
+
+    async def job(self, job_id: int) -> Job:
+        """A job with its tasks. One that is done is read from the store, and not kept."""
+        while job_id not in self.state.jobs:
+            changed: set[int] = set()
+            self._loading.append(changed)
+            try:
+                stored = await reads.whole_job(self.database, max(job_id, 0))
+            finally:
+                self._loading[:] = [other for other in self._loading if other is not changed]
+            if job_id in changed or job_id in self.state.jobs:
+                continue
+            if not stored.jobs or job_id in self.purging:
+                raise self._no_job(job_id)
+            return recovery.job_from(self.state, stored.jobs[0], stored)
+        return self.state.jobs[job_id]
+
+    async def own_job(self, caller: Caller, job_id: int) -> Job:
+        job = await self.job(job_id)
+        check_owner(caller, job.record)
+        return job
+
+    def _no_job(self, job_id: int) -> NotFound:
+        if 0 < job_id <= self.state.counters.job:
+            return NotFound(
+                f"Job {job_id} is no longer kept.",
+                "`keep_ended_jobs` sets how long ended jobs are, unless they are deleted. "
+                "A restore drops those that were made after its backup.",
+            )
+        return NotFound(f"There is no job {job_id}.", "See `hpcnode job list`.")
+
+
+def check_owner(caller: Caller, record: JobRecord) -> None:
+    if not (caller.admin or caller.owns(record)):
+        raise NotPermitted(
+            f"Job {record.id} belongs to {record.owner}.",
+            "Only its owner or an administrator may do that.",
+        )

@@ -1,0 +1,223 @@
+"""Jobs, tasks, pools and nodes in memory: a stored record, and what can be worked out from it."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from hpcnode.head.state.records import (
+    JobRecord,
+    LeaseRecord,
+    NodeRecord,
+    Payer,
+    PoolRecord,
+    Progress,
+    Setbacks,
+)
+from hpcnode.model.owners import payer_name
+from hpcnode.model.ranges import RangeSet
+from hpcnode.model.resources import Load, Share
+from hpcnode.model.specs import Origin, TaskSpec
+from hpcnode.model.states import Cause, NodeState, State, TaskKind
+from hpcnode.scheduler.types import Demand, Holding, Machine, Need
+
+
+class Shape(Struct, frozen=True, cache_hash=True, weakref=True):
+    """Instances of one shape can take each other's slots."""
+
+    need: Need
+    ahead: bool  # may wait on a node for a slot
+
+
+@dataclass(slots=True, weakref_slot=True)
+class SharedOrigin:
+    key: str
+    value: Origin
+
+
+@dataclass(slots=True, eq=False)
+class Task:
+    id: int
+    spec: TaskSpec
+    origin: SharedOrigin
+    progress: Progress
+    shape: Shape
+    leased: int = 0
+    offered: int = 0  # instances that could be leased now
+
+    @property
+    def is_basic(self) -> bool:
+        return self.spec.kind is None or self.spec.kind is TaskKind.BASIC
+
+    @property
+    def has_ended(self) -> bool:
+        return self.progress.ended == self.progress.size
+
+    @property
+    def setbacks(self) -> Setbacks:
+        if self.progress.setbacks is None:
+            self.progress.setbacks = Setbacks()
+        return self.progress.setbacks
+
+    def attempt_number(self, position: int) -> int:
+        setbacks = self.progress.setbacks
+        return setbacks.attempts.count(position) + 1 if setbacks else 1
+
+
+@dataclass(slots=True)
+class Group:
+    """The tasks that bear one name, and those that wait for them."""
+
+    unended: int = 0
+    culprit: Task | None = None  # one that ended badly
+    dependents: list[Task] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Offers:
+    """Tasks of one shape that could be leased now, first come first."""
+
+    count: int = 0
+    tasks: OrderedDict[int, Task] = field(default_factory=OrderedDict)
+
+
+@dataclass(slots=True, eq=False)
+class Pool:
+    record: PoolRecord
+    job: "Job"
+    shape: Shape | None  # None if it serves one lease alone
+    outstanding: int = 0
+    recalling: bool = False
+
+    @property
+    def queued(self) -> int:
+        return self.outstanding - self.record.slots
+
+    def running(self) -> Iterator[tuple[LeaseRecord, RangeSet]]:
+        """The node starts instances in order, so the first `slots` of them are running."""
+        left = self.record.slots
+        for lease in self.record.leases.values():
+            if left <= 0:
+                return
+            positions = lease.positions.copy().take(left)
+            left -= len(positions)
+            yield lease, positions
+
+
+@dataclass(slots=True)
+class Run:
+    """What a job has only while it holds an allocation."""
+
+    holding: Holding
+    pools: dict[int, Pool] = field(default_factory=dict)
+    shared_pools: dict[tuple[str, Shape], Pool] = field(default_factory=dict)
+    low_pools: dict[int, Pool] = field(default_factory=dict)  # may want more work
+    phases: dict[str, str] = field(default_factory=dict)
+    nodes_used: set[str] = field(default_factory=set)
+    mean_seconds: float | None = None
+    backfilled: bool = False
+    question: int = 0  # the activation question that is open, if any
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    record: JobRecord
+    demand: Demand
+    tasks: list[Task] = field(default_factory=list)
+    groups: dict[str, Group] = field(default_factory=dict)
+    needs: dict[Need, int] = field(default_factory=dict)  # unended tasks of each
+    offers: dict[Shape, Offers] = field(default_factory=dict)
+    node_tasks: dict[TaskKind, Task] | None = None
+    run: Run | None = None
+    stale_demand: bool = True
+    must_halt: bool = False  # its ending is decided, and its instances are yet to be stopped
+
+    @property
+    def id(self) -> int:
+        return self.record.id
+
+    @property
+    def open_instances(self) -> int:
+        record = self.record
+        return record.size - record.finished - record.failed - record.cancelled
+
+    @property
+    def is_done(self) -> bool:
+        """Ended, with no process or reservation left."""
+        return self.record.state.has_ended and self.run is None and not self.record.generation
+
+    @property
+    def may_start_tasks(self) -> bool:
+        record = self.record
+        return record.state is State.RUNNING and not (
+            record.ending or record.expired or record.checkpointed or record.displaced
+        )
+
+    @property
+    def payer(self) -> Payer:
+        record = self.record
+        owner = payer_name(record.owner) if record.is_local_name else record.owner
+        return Payer(self.id, owner, record.spec.project or "")
+
+    def task(self, number: int) -> Task:
+        return self.tasks[number - 1]
+
+    def node_task(self, kind: TaskKind) -> Task | None:
+        return self.node_tasks.get(kind) if self.node_tasks else None
+
+    def leases(self) -> list[tuple[Pool, LeaseRecord]]:
+        pools = self.run.pools.values() if self.run else ()
+        return [(pool, lease) for pool in pools for lease in pool.record.leases.values()]
+
+
+@dataclass(slots=True)
+class Stray:
+    """Processes that the head does not want. They keep their cores until they are gone."""
+
+    positions: RangeSet
+    share: Share
+
+
+@dataclass(slots=True)
+class Strike:
+    """An instance could not start on a node, and then ran on another."""
+
+    job: int
+    owner: str
+    trusted: bool
+    cause: Cause
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    record: NodeRecord
+    machine: Machine
+    last_seen: float
+    connected: bool = False
+    session: int = 0
+    unreachable: bool = False
+    fault: str = ""
+    load: Load = field(default_factory=Load)
+    dialled_at: float = -1.0  # orders its connections, since an old greeting may come late
+    leases: dict[int, Pool] = field(default_factory=dict)
+    recalls: list[Pool] = field(default_factory=list)  # its next report answers these
+    strays: dict[int, Stray] = field(default_factory=dict)
+    strikes: list[Strike] = field(default_factory=list)
+    last_tenants: dict[str, str] = field(default_factory=dict)  # by virtual account
+    last_start_failure: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def state(self) -> NodeState:
+        if self.unreachable and self.record.approval is not NodeState.PENDING:
+            return NodeState.UNREACHABLE
+        return self.record.approval
+
+    @property
+    def is_unfit(self) -> bool:
+        """Not expected to take work soon, unlike a node that only has to reconnect."""
+        return bool(self.unreachable or self.fault or self.record.broken)

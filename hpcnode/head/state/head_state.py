@@ -1,0 +1,207 @@
+"""All that the head knows, what has changed since the last commit, and what it means to say."""
+
+import hashlib
+import sys
+from collections import deque
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from msgspec import msgpack, structs
+
+from hpcnode.head.state.entities import Job, Node, Pool, Shape, SharedOrigin, Task
+from hpcnode.head.state.records import Changes, Counters, StoredBytes
+from hpcnode.head.state.sites import Grid, GridEffect
+from hpcnode.head.state.timers import Timers
+from hpcnode.model import limits
+from hpcnode.model.errors import NotFound, suggest
+from hpcnode.model.settings.config import HeadConfig
+from hpcnode.model.specs import Origin
+from hpcnode.model.text import quoted
+from hpcnode.model.views import JobEvent
+from hpcnode.protocol.framing import encode
+from hpcnode.protocol.node import ToNode
+from hpcnode.scheduler.queue import Line
+from hpcnode.scheduler.types import Holding, Machine, Need, Reason
+
+T = TypeVar("T")
+
+REPLY_MEMORY_SECONDS = 3600.0
+MOST_REPLIES = 50_000
+_LAST_MOMENT = datetime(9999, 12, 30, tzinfo=UTC).timestamp()  # every time zone can show it
+
+
+@dataclass(slots=True)
+class Send:
+    node: str
+    session: int  # a message is for the connection that stood when it was decided
+    message: ToNode
+
+
+@dataclass(slots=True)
+class Disconnect:
+    node: str
+    session: int
+
+
+@dataclass(slots=True)
+class AskActivation:
+    """Run the activation filter, and answer with `activation.answered`."""
+
+    job: int
+    question: int
+    backfilled: bool
+    cores: int
+
+
+@dataclass(slots=True)
+class CheckAccounts:
+    """Ask a node which of these owners have no account; answer with `accounts.checked`."""
+
+    node: str
+    owners: list[str]
+
+
+@dataclass(slots=True)
+class Log:
+    text: str
+
+
+Effect = Send | Disconnect | AskActivation | CheckAccounts | Log | GridEffect
+
+
+def _key_of(origin: bytes) -> str:
+    return hashlib.sha256(origin).hexdigest()[:32]
+
+
+class HeadState:
+    def __init__(self, config: HeadConfig, now: float) -> None:
+        self.config = config
+        self.params = config.params
+        self.now = now
+        self.skew = 0.0  # the wall clock less the steady one
+        self.counters = Counters()
+        self.jobs: dict[int, Job] = {}  # all that are not done, and done ones until committed
+        self.jobs_of: dict[str, int] = {}  # how many of them each owner has
+        self.dependents: dict[int, set[int]] = {}
+        self.line = Line()
+        self.grid = Grid()
+        self.nodes: dict[str, Node] = {}
+        self.machines: dict[str, Machine] = {}
+        self.holdings: dict[int, Holding] = {}
+        self.hungry: set[int] = set()
+        self.yielding: set[int] = set()
+        self.vacate: dict[int, frozenset[str]] = {}  # the nodes wanted from each of those
+        self.idle: set[int] = set()  # running, with work to do and nothing started
+        self.blockers: set[int] = set()  # the activation filter holds the queue behind these
+        self.immediate: set[int] = set()
+        self.set_aside: set[int | str] = set()  # jobs and nodes in quarantine: let be as they are
+        self.checking_accounts: dict[str, int] = {}  # open questions, by node
+        self.free_bytes = limits.LARGEST_SIZE  # on the head's disk, as last measured
+        self.disk_is_full = False
+        self.over_quota: dict[str, set[int]] = {}  # the jobs that wait for it, by owner
+        self.plan_from = 0.0
+        self.ticked_at = now
+        self.timers = Timers()
+        self.questions = 0
+        self.sessions = 0
+        self.replies: dict[str, tuple[float, bytes]] = {}
+        self.events: deque[JobEvent] = deque(maxlen=20_000)
+        self.event_sequence = int(now * 1e6)  # so that it rises across restarts
+        self.reasons: dict[int, Reason] | None = None  # worked out when someone asks
+        self.shapes: WeakValueDictionary[tuple[Need, bool], Shape] = WeakValueDictionary()
+        self._origins: WeakValueDictionary[str, SharedOrigin] = WeakValueDictionary()
+        self._items: dict[str, dict[str, bytes]] = {}
+        self._cached: dict[str, dict[str, Any]] = {}
+
+        # What this batch has done. Dicts keep order, so that a replay is exact.
+        self.replan = True
+        self.machines_stale = False
+        self.touched: dict[int, Job] = {}
+        self.changed_jobs: dict[int, Job] = {}
+        self.changed_reservations: dict[int, Job] = {}
+        self.changed_tasks: dict[tuple[int, int], Task] = {}
+        self.changed_pools: dict[int, Pool] = {}
+        self.changed_nodes: dict[str, Node] = {}
+        self.changed_storage: dict[str, StoredBytes] = {}
+        self.changes = Changes()
+        self.effects: list[Effect] = []
+
+    @property
+    def site_name(self) -> str:
+        return self.config.site_name or self.table("cluster", str).get("name", "cluster")
+
+    def wall(self, moment: float | None) -> datetime | None:
+        if moment is None:
+            return None
+        return datetime.fromtimestamp(min(moment + self.skew, _LAST_MOMENT), UTC)
+
+    def node(self, name: str) -> Node:
+        if name not in self.nodes:
+            raise NotFound(f"There is no node {quoted(name)}.", suggest(name, self.nodes))
+        return self.nodes[name]
+
+    def touch(self, job: Job, task: Task | None = None) -> None:
+        """Store the job, and look at it again before the batch ends."""
+        self.touched[job.id] = self.changed_jobs[job.id] = job
+        if task:
+            self.changed_tasks[job.id, task.id] = task
+
+    def send(self, node: Node, message: ToNode) -> None:
+        """What a node misses while away is made good when it reconnects."""
+        if node.connected:
+            self.effects.append(Send(node.name, node.session, message))
+
+    def log(self, text: str) -> None:
+        self.effects.append(Log(text))
+
+    def wake_at(self, moment: float, job: Job) -> None:
+        self.timers.set(job.id, moment)
+
+    def new_lease_id(self) -> int:
+        self.counters.lease += 1
+        return self.counters.lease
+
+    def share_origin(self, origin: Origin, key: str = "") -> SharedOrigin:
+        """One copy serves all the tasks that came with the same environment."""
+        if not key:
+            data = encode(origin)
+            key = _key_of(data)
+            self.changes.origins.append((key, data))
+        shared = self._origins.get(key)
+        if shared is None:
+            origin = structs.replace(origin, env=tuple(map(sys.intern, origin.env)))
+            shared = self._origins[key] = SharedOrigin(key, origin)
+        return shared
+
+    def size_if_new(self, origin: Origin) -> int:
+        """What `share_origin` would add to the store, as far as memory can tell."""
+        data = encode(origin)
+        return 0 if _key_of(data) in self._origins else len(data)
+
+    def table(self, kind: str, value_type: type[T]) -> dict[str, T]:
+        """Small stored values of one kind, by key. Change them only through `put`."""
+        if kind not in self._cached:
+            stored = self._items.pop(kind, {})
+            self._cached[kind] = {k: msgpack.decode(v, type=value_type) for k, v in stored.items()}
+        return self._cached[kind]
+
+    def put(self, kind: str, key: str, value: object) -> None:
+        """Store a value with the next commit. `None` removes it."""
+        data = None if value is None else encode(value)
+        self.changes.items.append((kind, key, data))
+        if data is None:
+            self._cached.get(kind, {}).pop(key, None)
+            self._items.get(kind, {}).pop(key, None)
+        elif kind in self._cached:
+            self._cached[kind][key] = value
+        else:
+            self.load_item(kind, key, data)
+
+    def load_item(self, kind: str, key: str, data: bytes) -> None:
+        self._items.setdefault(kind, {})[key] = data
+
+    def remember_reply(self, key: str, reply: bytes) -> None:
+        self.replies[key] = (self.now, reply)
+        self.changes.replies.append((key, self.now, reply))

@@ -1,0 +1,261 @@
+"""What the head stores. Fields are stored by name: add them with defaults, and rename none.
+
+Times are on the head's steady clock, which counts seconds like the wall clock but never steps.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from hpcnode.model.ranges import RangeSet, Tally
+from hpcnode.model.resources import NodeFacts, Share
+from hpcnode.model.specs import JobSpec, Origin, TaskSpec
+from hpcnode.model.states import Cause, NodeState, State
+from hpcnode.model.views import Usage
+from hpcnode.protocol.node import Member
+
+
+class Ending(Struct, frozen=True):
+    state: State
+    cause: Cause
+    message: str = ""
+    force: bool = False
+
+
+class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
+    id: int
+    owner: str  # user@site if the job came from another site
+    is_local_name: bool = False  # the owner has an @, but is an account of this site
+    spec: JobSpec  # without its tasks
+    title: str = ""  # shown where it has no name
+    admin: bool = False
+    arch: str = ""
+    state: State = State.NOT_SUBMITTED
+    sequence: int = 0  # its place among jobs of its priority
+    submitted_at: float | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    deadline: float | None = None
+    held_until: float | None = None
+    waits_for: list[tuple[int, str]] | None = None  # another job, and the term that names it
+    away: str = ""  # the site that has it, or ran it
+    generation: int = 0  # not 0 for as long as that site may be running it
+    running_away: dict[int, RangeSet] | None = None  # what runs there, by task
+    series_node: str = ""  # the machine of its series
+    ending: Ending | None = None  # decided, though processes may remain
+    expired: bool = False  # its time is up, and the nodes are ending what runs
+    timed_out: bool = False
+    checkpointed: bool = False  # it goes back to the queue once nothing runs
+    displaced: bool = False  # likewise, and to its old place
+    note: str = ""
+    exit_code: int | None = None
+    is_sweep: bool = False
+    size: int = 0  # instances, as are the next three
+    finished: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    usage: Usage | None = None
+    nodes_used: list[str] | None = None
+    most_cores: int = 0
+    most_memory: int = 0  # that one task asks for, as is the next
+    most_gpus: int = 0
+    avoid: list[str] | None = None  # nodes where its tasks could not start
+
+    @property
+    def is_guest(self) -> bool:
+        return "@" in self.owner and not self.is_local_name
+
+    record_bytes: int = 0  # charged to its owner, as are the next two
+    output_bytes: int = 0
+    end_bytes: int = 0  # output that was kept past the quota
+    output_note: str = ""  # why output is missing
+
+
+class StoredBytes(Struct, array_like=True):
+    """The sums over one user's jobs."""
+
+    records: int = 0
+    output: int = 0
+    ends: int = 0
+
+
+class Setbacks(Struct, omit_defaults=True):
+    """Kept only for tasks that have had an attempt end badly."""
+
+    attempts: Tally = msgspec.field(default_factory=Tally)
+    retries: Tally = msgspec.field(default_factory=Tally)
+    system_failures: Tally = msgspec.field(default_factory=Tally)
+    checkpoints: Tally = msgspec.field(default_factory=Tally)
+    node_faults: Tally = msgspec.field(default_factory=Tally)  # starts that a full disk prevented
+    spent: RangeSet = msgspec.field(default_factory=RangeSet)  # may have started
+    bounced: dict[int, list[tuple[str, Cause]]] = {}  # where an instance could not start
+    unstartable: int = 0  # instances that could start nowhere
+
+
+class Progress(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """A position that is in none of these sets, and in no lease, has Finished."""
+
+    size: int
+    pending: RangeSet
+    failed: RangeSet
+    cancelled: RangeSet
+    ended: int = 0
+    attempts: int = 0
+    setbacks: Setbacks | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    # Of the first instance that ended badly, or else of the last attempt.
+    cause: Cause | None = None
+    exit_code: int | None = None
+    message: str = ""
+    nodes: tuple[str, ...] = ()
+
+
+class LeaseRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
+    id: int
+    task: int
+    positions: RangeSet  # those with no recorded result
+    granted_at: float
+    stops: list[tuple[RangeSet, Cause, bool]] = []  # repeated to a node that reconnects
+    decided: RangeSet | None = None  # were given their outcome while they still ran
+    redo: RangeSet | None = None  # go back to the queue, whatever their result
+    members: list[Member] = []
+    companion: bool = False
+    number: int = 0  # of the attempt that a companion serves
+    helped_cpu_seconds: float = 0.0  # of companions that ended before this lease
+
+
+class PoolRecord(Struct, kw_only=True, gc=False):
+    id: int
+    job: int
+    node: str
+    share: Share
+    is_shared: bool  # by all the job's instances of one shape on this node
+    slots: int
+    leases: dict[int, LeaseRecord]
+
+
+class Reservation(Struct, omit_defaults=True):
+    allocation: dict[str, Share]
+    licenses: dict[str, int] = {}
+    phases: dict[str, str] = {}  # nodes that are "preparing" or "releasing"
+    behind: int = 0  # as `Holding.behind`
+
+
+class Payer(Struct, frozen=True, array_like=True):
+    job: int
+    owner: str
+    project: str
+
+
+class GivenUp(Struct):
+    """A lease of a lost node. Results that come after all are charged, and nothing more."""
+
+    payer: Payer
+    share: Share
+    positions: RangeSet
+
+
+class NodeRecord(Struct, kw_only=True, omit_defaults=True):
+    name: str
+    key_id: str
+    token: str = ""  # the hash of the one that it joined with
+    facts: NodeFacts
+    approval: NodeState = NodeState.PENDING
+    reason: str = ""
+    broken: bool = False  # paused by the head, so it takes not even a job that names it
+    lost: bool = False
+    boot_id: str = ""
+    spool_id: str = ""
+    given_up: dict[int, GivenUp] = {}
+    tenants: dict[str, str] = {}  # owner -> the virtual account that it holds here
+
+
+class Counters(Struct):
+    job: int = 0
+    lease: int = 0
+    sequence: int = 0
+    now: float = 0.0
+
+
+class Attempt(NamedTuple):
+    job: int
+    task: int
+    position: int
+    number: int
+    nodes: str  # joined by commas; the first ran the command
+    cores: int
+    started: float
+    ended: float
+    cause: str
+    exit_code: int | None
+    signal: int | None
+    cpu_seconds: float
+    peak_memory: int
+    message: str
+
+
+class Charge(NamedTuple):
+    """Usage to add to a job's account for one node and hour."""
+
+    job: int
+    site: str
+    node: str
+    hour: int  # on the wall clock
+    owner: str
+    project: str
+    attempts: int
+    cpu_seconds: float
+    core_seconds: float
+    gpu_seconds: float
+    peak_memory: int
+
+
+@dataclass(slots=True)
+class Changes:
+    """One transaction. It holds only bytes and numbers, so the core may move on meanwhile.
+
+    Where a row's last value is `None`, the row is deleted.
+    """
+
+    # id, owner, name, project, template, state, ended at, whether still in memory, record
+    jobs: list[tuple[int, str, str, str, str, str, float | None, bool, bytes]] = field(
+        default_factory=list
+    )
+    origins: list[tuple[str, bytes]] = field(default_factory=list)
+    tasks: list[tuple[int, int, str, bytes]] = field(default_factory=list)  # job, id, origin, spec
+    progress: list[tuple[int, int, bytes]] = field(default_factory=list)
+    items: list[tuple[str, str, bytes | None]] = field(default_factory=list)  # kind, key, value
+    attempts: list[Attempt] = field(default_factory=list)
+    helped: list[tuple[float, int, int, int, int]] = field(default_factory=list)  # CPU, attempt
+    outputs: list[tuple[int, int, int, int, bytes]] = field(default_factory=list)
+    charges: list[Charge] = field(default_factory=list)
+    # whether it begins or ends, node, account, owner, job, when on the wall clock
+    tenancies: list[tuple[bool, str, str, str, int, float]] = field(default_factory=list)
+    replies: list[tuple[str, float, bytes]] = field(default_factory=list)
+    forgotten: list[int] = field(default_factory=list)  # jobs
+    erases_secrets: bool = False
+
+    def __bool__(self) -> bool:
+        return any(getattr(self, name) for name in self.__slots__)
+
+
+@dataclass(slots=True)
+class StoredTask:
+    id: int
+    origin: str
+    spec: TaskSpec
+    progress: Progress
+
+
+@dataclass(slots=True)
+class Stored:
+    """Jobs with all that they need, and at a start everything else too."""
+
+    jobs: list[JobRecord] = field(default_factory=list)
+    tasks: dict[int, list[StoredTask]] = field(default_factory=dict)  # by job, in order of id
+    origins: dict[str, Origin] = field(default_factory=dict)
+    items: list[tuple[str, str, bytes]] = field(default_factory=list)
+    replies: list[tuple[str, float, bytes]] = field(default_factory=list)

@@ -1,0 +1,116 @@
+"""What a head keeps about other sites. Structs are stored by field name; the rest is rebuilt."""
+
+from dataclasses import dataclass, field
+from math import inf
+
+from msgspec import Struct
+
+from hpcnode.head.state.entities import Job
+from hpcnode.protocol.grid import Load, Message, Offer, Steer, Verdict
+from hpcnode.scheduler.queue import Line
+
+ANY = "any"
+LOCAL = "local"
+
+
+class Mailbox(Struct, omit_defaults=True):
+    """One for each linked site. Letters of another epoch are void."""
+
+    epoch: int
+    sent: int = 0
+    acknowledged: tuple[int, float] = (0, 0.0)  # a parcel's number and stamp, as is the next
+    received: tuple[int, float] = (0, 0.0)
+
+
+class Sent(Struct, omit_defaults=True):
+    """A job of ours that another site has, or may have."""
+
+    job: int
+    site: str
+    generation: int
+    at: float
+    number: int = 0  # of the parcel that offered it, or else the generation
+    started: bool = False
+    recalled: bool = False
+    verdict: Verdict | None = None  # it is over there, and its files are on their way
+
+
+class Guest(Struct, omit_defaults=True):
+    """A job of another site's."""
+
+    site: str
+    home_job: int
+    generation: int
+    cores: int  # counted against what that site is offered
+    offer: Offer | None  # until it is admitted
+    job: int = 0  # its id here
+    steering: list[Steer] = []  # came before it was admitted
+
+    @property
+    def key(self) -> str:
+        return f"{self.site} {self.home_job}"
+
+
+class Series(Struct, omit_defaults=True):
+    """The first job of a series finds the machine, and the others wait to follow it."""
+
+    first: int
+    used_at: float
+    site: str = ""  # empty until that job starts; then a site's name, or "local"
+    node: str = ""
+
+
+@dataclass(slots=True)
+class Peer:
+    """A site that is connected now."""
+
+    session: int
+    in_step: bool = False  # it has said which parcel it has last, and that one is ours
+    transmitted: int = 0
+    load: Load | None = None
+    load_covers: int = 0  # the last of our parcels that `load` takes into account
+    told: object = None  # our last status
+    told_at: float = -inf
+
+
+@dataclass(slots=True)
+class Grid:
+    is_indexed: bool = False
+    wake_at: float = inf
+    routed_at: float = -inf
+    reviewed_at: float = -inf
+    must_route: bool = False
+    unreviewed: list[Job] = field(default_factory=list)
+    peers: dict[str, Peer] = field(default_factory=dict)
+    lines: dict[str, Line] = field(default_factory=dict)  # jobs free to go, by `spec.site`
+    line_of: dict[int, str] = field(default_factory=dict)
+    unstarted: dict[str, dict[int, Sent]] = field(default_factory=dict)  # by site, then job
+    declined: dict[int, dict[str, float]] = field(default_factory=dict)  # when, by job and site
+    guests: dict[int, Guest] = field(default_factory=dict)  # by their id here
+    arrivals: dict[str, dict[int, Guest]] = field(default_factory=dict)  # not yet being admitted
+    admitting: dict[str, Guest] = field(default_factory=dict)  # by key
+    followers: dict[str, set[int]] = field(default_factory=dict)  # by series
+
+
+@dataclass(slots=True)
+class Transmit:
+    site: str
+    session: int
+    message: Message
+
+
+@dataclass(slots=True)
+class Admit:
+    """Fetch a guest's files and judge it; answer with `hosting.admit` or `hosting.decline`."""
+
+    guest: Guest
+
+
+@dataclass(slots=True)
+class Collect:
+    """Fetch a job's output files, and answer with `sending.conclude`."""
+
+    sent: Sent
+
+
+GridEffect = Transmit | Admit | Collect

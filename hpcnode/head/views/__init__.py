@@ -1,0 +1,1 @@
+"""What the shell and users read of the state. Nothing here changes it."""

@@ -1,0 +1,248 @@
+"""Jobs, nodes and the cluster as users see them."""
+
+from datetime import datetime
+
+from hpcnode.head.core import demands, storage
+from hpcnode.head.forwarding import far_apps, series
+from hpcnode.head.state.entities import Job, Node
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import JobRecord
+from hpcnode.model.ranges import RangeSet
+from hpcnode.model.states import NodeState, Priority, State, Wait
+from hpcnode.model.units import rough_duration
+from hpcnode.model.views import JobView, NodeView, Usage, Why
+from hpcnode.scheduler.planner import explain, plan
+from hpcnode.scheduler.types import Reason, total
+from hpcnode.version import PROTOCOL
+
+_WAITS = {
+    "after": "finish",
+    "after_end": "end",
+    "after_failure": "fail",
+    "after_start": "start",
+}
+_SET_ASIDE = (
+    "The head has set it aside after a fault of its own. What runs goes on, but nothing more is "
+    "started or recorded. Tell an administrator, or cancel it."
+)
+
+
+def running_positions(job: Job) -> dict[int, RangeSet]:
+    """By task id."""
+    running = {n: some.copy() for n, some in (job.record.running_away or {}).items()}
+    for pool in job.run.pools.values() if job.run else ():
+        for lease, positions in pool.running():
+            if not lease.companion:
+                undecided = positions - lease.decided if lease.decided else positions
+                running.setdefault(lease.task, RangeSet()).update(undecided)
+    return running
+
+
+def count_states(
+    job_state: State, size: int, finished: int, failed: int, cancelled: int, running: int
+) -> dict[str, int]:
+    waiting = size - finished - failed - cancelled - running
+    unsubmitted = waiting if job_state is State.NOT_SUBMITTED else 0
+    counts = (unsubmitted, waiting - unsubmitted, running, finished, failed, cancelled)
+    return {state.value: count for state, count in zip(State, counts, strict=True)}
+
+
+def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -> JobView:
+    spec, job = record.spec, state.jobs.get(record.id)
+    nodes, cores, running = record.nodes_used or [], record.most_cores, 0
+    if record.running_away:
+        running = sum(map(len, record.running_away.values()))
+    if job and not record.state.has_ended and not record.away:
+        allocation = job.run.holding.allocation if job.run and record.state is State.RUNNING else {}
+        nodes, cores = list(allocation), total(allocation).cores
+        running = sum(len(p) for n, p in running_positions(job).items() if job.task(n).is_basic)
+    waits_for = None
+    if record.id in state.set_aside:
+        message = _SET_ASIDE
+        waits_for = Wait.SET_ASIDE if record.state is State.QUEUED else None
+    elif record.ending:
+        message = record.ending.message
+    elif job and record.state is State.QUEUED and with_reason:
+        reason = own_reason(state, job) or _planned_reasons(state).get(job.id)
+        message = reason.short if reason else "behind earlier jobs"
+        waits_for = reason.kind if reason else Wait.PRIORITY
+        message += f" ({record.note})" if record.note else ""
+    else:
+        message = spec.progress_message or ""
+    return JobView(
+        id=record.id,
+        name=spec.name or record.title,
+        owner=record.owner,
+        state=record.state,
+        priority=spec.priority or Priority.NORMAL,
+        project=spec.project or "",
+        template=spec.template or "Default",
+        comment=spec.comment or "",
+        site=record.away,
+        nodes=nodes,
+        cores=cores,
+        runtime_seconds=spec.runtime or None,
+        submitted_at=state.wall(record.submitted_at),
+        started_at=state.wall(record.started_at),
+        ended_at=state.wall(record.ended_at),
+        counts=count_states(
+            record.state, record.size, record.finished, record.failed, record.cancelled, running
+        ),
+        message=message,
+        cause=record.ending.cause if record.ending and record.state.has_ended else None,
+        exit_code=record.exit_code,
+        is_sweep=record.is_sweep,
+        usage=record.usage or Usage(),
+        memory_bytes=record.most_memory or None,
+        gpus=record.most_gpus,
+        output_bytes=record.output_bytes + record.end_bytes,
+        output_note=record.output_note,
+        waits_for=waits_for,
+    )
+
+
+def _planned_reasons(state: HeadState) -> dict[int, Reason]:
+    if state.reasons is None:
+        cluster, waiting = demands.cluster(state), demands.waiting(state)
+        state.reasons = plan(cluster, waiting, state.now, explain=True).reasons
+    return state.reasons
+
+
+def own_reason(state: HeadState, job: Job) -> Reason | None:
+    """Why a queued job is not before the policy at all."""
+    record, spec = job.record, job.record.spec
+    if job.id in state.set_aside:
+        return Reason(Wait.SET_ASIDE, "set aside", _SET_ASIDE)
+    if record.away:
+        return Reason(
+            Wait.OTHER_SITE, f"at site {record.away}", f"It was sent to site {record.away}."
+        )
+    if (site := state.grid.line_of.get(job.id, "any")) != "any":
+        return Reason(
+            Wait.OTHER_SITE,
+            f"for site {site}",
+            f"It is to run at site {site}, and has not gone yet.",
+        )
+    if spec.series and (leader := series.first_of(state, job)):
+        sentence = f"It waits for job {leader} to find the machine of their series."
+        return Reason(Wait.DEPENDENCY, f"series of job {leader}", sentence)
+    if spec.hold:
+        return Reason(
+            Wait.HOLD,
+            "held",
+            "It is held.",
+            f"Lift that with `hpcnode job modify {job.id} --release`.",
+        )
+    if record.waits_for:
+        other, term = record.waits_for[0]
+        return Reason(
+            Wait.DEPENDENCY, f"after job {other}", f"It waits for job {other} to {_WAITS[term]}."
+        )
+    if far_apps.must_leave(state, spec) and record.held_until is None:
+        return Reason(
+            Wait.OTHER_SITE, "for another site", f"It waits for a site that has {spec.app}."
+        )
+    if reason := storage.reason_to_wait(state, job):
+        return reason
+    if job.run:
+        return Reason(
+            Wait.ACTIVATION, "activation filter", "It waits for the activation filter's consent."
+        )
+    if record.held_until is not None:
+        left = rough_duration(record.held_until - state.now)
+        return Reason(
+            Wait.START_TIME,
+            f"held for {left}",
+            f"It is held for another {left}.",
+            "",
+            record.held_until,
+        )
+    if state.blockers:
+        first = min(state.blockers, key=lambda other: demands.place_in_line(state, other))
+        if demands.place_in_line(state, first) < demands.place_in_line(state, job.id):
+            sentence = f"The activation filter holds the queue behind job {first}."
+            return Reason(Wait.PRIORITY, f"behind job {first}", sentence)
+    if not state.machines:
+        advice = "Join one with the line from `hpcnode node token`, and approve it."
+        return Reason(
+            Wait.NODES_NOT_READY,
+            "no approved node",
+            "The cluster has no approved node yet.",
+            advice,
+        )
+    return None
+
+
+def why(state: HeadState, record: JobRecord) -> Why:
+    job = state.jobs.get(record.id)
+    if record.id in state.set_aside:
+        return Why(message=_SET_ASIDE)
+    if record.state is State.NOT_SUBMITTED:
+        advice = f"Submit it with `hpcnode job submit --id {record.id}`."
+        return Why(message=f"Job {record.id} has not been submitted. {advice}")
+    if job is None or record.state is not State.QUEUED:
+        said = record.ending.message if record.ending else ""
+        return Why(message=f"Job {record.id} is not waiting: it is {record.state}. {said}".rstrip())
+    reason = own_reason(state, job) or explain(
+        demands.cluster(state), demands.waiting(state), job.id, state.now
+    )
+    if reason is None:
+        return Why(message=f"Job {job.id} is about to start.", expected_start=state.wall(state.now))
+    parts = [reason.sentence, record.note]
+    start: datetime | None = None
+    if reason.expected_start is not None:
+        start = state.wall(max(reason.expected_start, state.now))
+        left = rough_duration(max(0.0, reason.expected_start - state.now))
+        parts.append(f"It is expected to start in {left}.")
+    return Why(message=" ".join(filter(None, (*parts, reason.advice))), expected_start=start)
+
+
+def node_view(state: HeadState, node: Node) -> NodeView:
+    facts, machine, record = node.record.facts, node.machine, node.record
+    used = machine.capacity - machine.free
+    message = node.fault or record.reason
+    if node.name in state.set_aside:
+        message = "The head has set it aside. See `hpcnode cluscfg view`."
+    elif node.state is NodeState.PENDING:
+        message = f"Approve it with `hpcnode node approve {node.name}`."
+    return NodeView(
+        name=node.name,
+        state=node.state,
+        cores=facts.cores,
+        cores_used=facts.cores if machine.exclusive else used.cores,
+        memory_bytes=facts.memory,
+        memory_used_bytes=used.memory,
+        gpus=facts.gpus,
+        gpus_used=used.gpus,
+        cores_busy=node.load.cores,
+        memory_busy_bytes=node.load.memory,
+        gpus_busy=node.load.gpus,
+        sockets=facts.sockets,
+        speed_mhz=facts.speed_mhz,
+        arch=facts.arch,
+        address=facts.address,
+        groups=sorted(machine.groups),
+        jobs=sorted(machine.jobs),
+        virtual_jobs=sum(state.jobs[j].record.owner in record.tenants for j in machine.jobs),
+        max_virtual_jobs=len(facts.virtual_accounts),
+        containment=facts.containment,
+        release=facts.release,
+        message=message,
+        last_seen_at=state.wall(node.last_seen) if node.dialled_at >= 0 else None,
+    )
+
+
+def node_faults(state: HeadState) -> list[str]:
+    faults = []
+    for node in state.nodes.values():
+        if node.state is NodeState.UNREACHABLE:
+            faults.append(f"Node {node.name} is Unreachable.")
+        elif node.fault or node.record.broken:
+            faults.append(f"Node {node.name}: {node.fault or node.record.reason}")
+        elif node.record.facts.release and node.record.facts.protocol < PROTOCOL:
+            faults.append(
+                f"Node {node.name} still has release {node.record.facts.release}: upgrade it."
+            )
+        if node.connected:
+            faults += [f"Node {node.name}: {text[:1000]}" for text in node.record.facts.faults[:5]]
+    return faults[:50]

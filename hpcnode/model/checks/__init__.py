@@ -1,0 +1,1 @@
+"""What a job must keep to: validation, warnings about slips, and templates' limits."""

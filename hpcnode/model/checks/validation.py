@@ -1,0 +1,183 @@
+"""Checks on a job that need no cluster. The head repeats them on whatever it is sent."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from hpcnode.model import limits
+from hpcnode.model.checks import exec_limits
+from hpcnode.model.errors import BadInput, suggest
+from hpcnode.model.specs import JobSpec, Origin, TaskSpec
+from hpcnode.model.states import TaskKind
+from hpcnode.model.terms import given_terms, terms_of
+from hpcnode.model.text import quoted
+from hpcnode.model.units import Span
+
+Spec = TypeVar("Spec", JobSpec, TaskSpec)
+
+_NOT_FOR_NODE_TASKS = (
+    *("cores", "nodes", "sockets", "memory_per_core", "gpus", "depend", "required_nodes"),
+    *("sweep", "items", "retries", "checkpointable"),
+)
+
+
+def check_job(job: JobSpec) -> None:
+    """Raise `BadInput` unless the job and its tasks make sense together."""
+    check_job_terms(job)
+    for task in job.tasks:
+        check_task(task, needs_command=not job.app)
+    check_task_set(job.tasks)
+
+
+def check_job_terms(job: JobSpec) -> None:
+    _check_values(job)
+    for key in job.order_by or ():
+        if key.lower().removeprefix("-") not in ("memory", "cores"):
+            raise BadInput(f"order_by: {quoted(key)} is unknown.", "Use memory or cores.")
+    _check_variables(job.job_env)
+
+
+def check_task(task: TaskSpec, *, needs_command: bool = True) -> None:
+    _check_values(task)
+    if needs_command and task.command is None and task.script is None:
+        raise BadInput(f"{_label(task)} has no command.", "Give it a program to run.")
+    for what, text, most in (
+        ("command", task.command, limits.COMMAND_BYTES),
+        ("script", task.script, limits.SCRIPT_BYTES),
+        ("list of items", task.items, limits.ITEMS_BYTES),
+    ):
+        if text and (len(text) if isinstance(text, str) else sum(map(len, text))) > most:
+            raise BadInput(
+                f"{_label(task)} has a {what} of more than {most >> 20} MiB.",
+                "Put the data in a file that the task reads.",
+            )
+    if task.items is not None and not 0 < len(task.items) <= limits.SWEEP_SIZE:
+        raise BadInput(
+            f"{_label(task)} has {len(task.items):,} items.",
+            f"Give it from 1 to {limits.SWEEP_SIZE:,} lines.",
+        )
+    for one, other in (("sweep", "items"), ("memory", "memory_per_core")):
+        if getattr(task, one) is not None and getattr(task, other) is not None:
+            raise BadInput(f"{_label(task)} has both {one} and {other}.", "Keep one of them.")
+    if task.retries and task.rerunnable is False:
+        raise BadInput(
+            f"{_label(task)} has retries, but is not rerunnable, so it starts at most once.",
+            "Keep one of the two terms.",
+        )
+    if task.kind not in (None, TaskKind.BASIC):
+        for name in _NOT_FOR_NODE_TASKS:
+            if getattr(task, name):
+                raise BadInput(f"A {task.kind} task takes no {name}.", "Remove that term.")
+    if task.items or task.style == "ccs":
+        _check_expansion(task)
+    exec_limits.check_strings(task, _label(task))
+    if task.env:
+        _check_variables(task.env)
+
+
+def _check_expansion(task: TaskSpec) -> None:
+    """The node fills in items and variables, which must not blow a small task up."""
+    words = task.command if isinstance(task.command, list) else [task.command or ""]
+    paths = [path or "" for path in (task.workdir, task.stdin, task.stdout, task.stderr)]
+    size = 0
+    if task.items:
+        size += sum(text.count("{item}") for text in (*words, *paths)) * max(map(len, task.items))
+    if task.style == "ccs":
+        # In a command line, the shell looks variables up.
+        is_line = isinstance(task.command, str) and task.script is None
+        texts = paths if is_line else (*words, *paths)
+        size += sum(text.count("%") // 2 for text in texts) * limits.ENVIRONMENT_BYTES
+    if size > limits.FRAME_BYTES:
+        raise BadInput(
+            f"{_label(task)} names its item or variables so often that it could pass "
+            f"{limits.FRAME_BYTES >> 20} MiB.",
+            "Read them from the environment in a script.",
+        )
+
+
+def check_origin(origin: Origin) -> None:
+    _check_environment(origin.env)
+    if "\0" in origin.cwd or any("\0" in entry for entry in origin.env):
+        raise BadInput("The submitter's folder or environment holds a NUL character.")
+    if len(origin.group) > limits.NAME_LENGTH or sum(map(len, origin.limits)) > limits.NAME_LENGTH:
+        raise BadInput("The submitter's group or resource limits have too long a name.")
+
+
+def _check_values(spec: Spec) -> None:
+    """A spec built by hand, or by another program, must obey the same rules as a typed one."""
+    terms = terms_of(type(spec))
+    for name, value in given_terms(spec).items():
+        term = terms[name]
+        try:
+            if name == "sweep" or isinstance(value, Span):
+                if term.read(value) != value:
+                    raise ValueError
+            elif isinstance(value, int | float) and not value >= 0:
+                raise ValueError
+            else:
+                term.read(term.kind.write(value))
+        except (ValueError, OverflowError, IndexError):
+            raise BadInput(f"{name} has a value that is out of range.") from None
+    if spec.sockets and (spec.cores or spec.nodes):
+        raise BadInput("A size is given in sockets and in cores or nodes.", "Keep one unit.")
+    if spec.cores and spec.nodes and (spec.nodes.low or 1) > (spec.cores.high or 1 << 62):
+        raise BadInput(
+            f"{spec.cores} cores cannot be spread over {spec.nodes} nodes.",
+            "Ask for at least one core a node.",
+        )
+
+
+def _check_variables(env: dict[str, str] | None) -> None:
+    entries = exec_limits.entries_of(env)
+    _check_environment(entries)
+    exec_limits.check_variables(entries)
+
+
+def _check_environment(entries: Sequence[str]) -> None:
+    if sum(map(len, entries)) > limits.ENVIRONMENT_BYTES:
+        largest = max(entries, key=len).partition("=")[0]
+        raise BadInput(
+            f"The environment is larger than {limits.ENVIRONMENT_BYTES >> 20} MiB.",
+            f"Unset what the job does not need; the largest variable is {quoted(largest)}.",
+        )
+
+
+def _label(task: TaskSpec) -> str:
+    return f"Task {quoted(task.name)}" if task.name else "A task"
+
+
+def check_task_set(tasks: Sequence[TaskSpec]) -> None:
+    """Refuse too many tasks, unknown dependencies and cycles."""
+    if len(tasks) > limits.TASKS_IN_JOB:
+        raise BadInput(
+            f"The job has {len(tasks):,} tasks; the limit is {limits.TASKS_IN_JOB:,}.",
+            "Use a sweep, or several jobs.",
+        )
+    for kind in (TaskKind.NODE_PREP, TaskKind.NODE_RELEASE):
+        if sum(task.kind is kind for task in tasks) > 1:
+            raise BadInput(f"The job has more than one {kind} task.", "Join them in one script.")
+    needs: dict[str, set[str]] = {}
+    for task in tasks:
+        if task.name and task.kind in (None, TaskKind.BASIC):
+            needs.setdefault(task.name, set()).update(task.depend or ())
+    for task in tasks:
+        for name in task.depend or ():
+            if name not in needs:
+                raise BadInput(
+                    f"{_label(task)} depends on {quoted(name)}, but no task has that name.",
+                    suggest(name, needs) if needs else "Name that task with --task-name.",
+                )
+    if any(needs.values()):
+        _refuse_cycle(needs)
+
+
+def _refuse_cycle(needs: dict[str, set[str]]) -> None:
+    from graphlib import CycleError, TopologicalSorter
+
+    try:
+        TopologicalSorter(needs).prepare()
+    except CycleError as error:
+        cycle = " -> ".join(map(quoted, error.args[1][::-1][:12]))
+        raise BadInput(
+            f"The tasks depend on each other in a cycle: {cycle}.",
+            "Remove one of those dependencies.",
+        ) from None

@@ -1,0 +1,1 @@
+"""What administrators set: configuration, parameters, applications and default paths."""

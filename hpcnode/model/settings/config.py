@@ -1,0 +1,59 @@
+"""The configuration files of the two roles. `formats.config` reads them."""
+
+from typing import Annotated as A
+
+from msgspec import Struct, field
+
+from hpcnode.model import kinds as k
+from hpcnode.model.settings.params import Params
+from hpcnode.model.terms import Term
+
+DEFAULT_PORT = 5800
+
+# fmt: off
+
+
+class HeadConfig(Struct, frozen=True, kw_only=True):
+    site_name: A[str, Term(k.NAME, "The domain in user@domain, and this site's name elsewhere.",
+        default="the host's name at the first start")] = ""
+    state_dir: A[str, Term(k.PATH, "The folder of the queue and the certificates.",
+        default="/var/lib/hpcnode/head, or ~/.local/state/hpcnode/head")] = ""
+    socket: A[str, Term(k.PATH, "The socket for users of this machine.",
+        default="/run/hpcnode/head.sock, or ~/.local/state/hpcnode/head.sock")] = ""
+    listen: A[str, Term(k.ADDRESS, "Where nodes, other sites and remote users connect.",
+        default=f"every address, port {DEFAULT_PORT}")] = ""
+    advertise: A[str, Term(k.ADDRESS, "The address to write into tokens.",
+        default="the listening address, or this host's name and addresses")] = ""
+    admin_group: A[str, Term(k.NAME, "Members of this Unix group are administrators.")] = ""
+    pam_service: A[str, Term(k.NAME, "The PAM service that checks passwords.")] = "hpcnode"
+    metrics: A[str, Term(k.ADDRESS, "Where to serve Prometheus metrics.", default="off")] = ""
+    params: Params = field(default_factory=Params)
+    licenses: dict[str, int] = {}
+    node_groups: dict[str, list[str]] = {}  # group -> node names or patterns
+    # Tables whose keys the grid layer declares and checks.
+    apps: dict[str, dict[str, object]] = {}
+    sites: dict[str, dict[str, object]] = {}
+
+
+class ComputeConfig(Struct, frozen=True, kw_only=True):
+    name: A[str, Term(k.NAME, "The node's name.", default="the host's name")] = ""
+    state_dir: A[str, Term(k.PATH, "The folder of the spool and the node's certificate.",
+        default="/var/lib/hpcnode/compute, or ~/.local/state/hpcnode/compute")] = ""
+    head: A[str, Term(k.ADDRESS, "The head's address, if it has moved.",
+        default="as in the token")] = ""
+    address: A[str, Term(k.NAME, "The address at which other nodes reach this one, for MPI.",
+        default="the one used to reach the head")] = ""
+    cores: A[int, Term(k.count(1, 65536), "Cores to offer.", default="all")] = 0
+    memory: A[int, Term(k.SIZE, "Memory to offer.", default="all")] = 0
+    gpus: A[list[str] | None, Term(k.DEVICES, "How many GPUs to offer, or their ids.",
+        default="those detected")] = None
+    groups: A[list[str], Term(k.NAMES, "Node groups that this node is in.")] = []
+    scratch_dir: A[str, Term(k.PATH, "Where tasks' private folders are made.",
+        default="a folder under /var/tmp")] = ""
+    checkpoint_dir: A[str, Term(k.PATH, "Where checkpoint folders are made.",
+        default=".hpcnode-checkpoints in the task's working directory")] = ""
+    virtual_accounts: A[list[str], Term(k.NAMES,
+        "Unix accounts for owners who have none here.")] = []
+
+
+# fmt: on

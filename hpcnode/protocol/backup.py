@@ -1,0 +1,29 @@
+"""Taking a backup from a running head."""
+
+from msgspec import Struct
+
+from hpcnode.protocol.requests import Request
+
+VERSION = 1
+LABEL = "hpcnode-backup.json"
+
+
+class Label(Struct):
+    """The first member of a backup, which is a gzipped tar file of the state folder."""
+
+    version: int
+    release: str = ""
+    cluster: str = ""
+    made_at: float = 0.0  # on the head's wall clock
+
+
+class MakeBackup(Request[Label]):
+    """After the reply come more `Reply` frames: a `Member`, its bytes in pieces, and so on.
+
+    `None` in place of a member says that the backup is whole.
+    """
+
+
+class Member(Struct, array_like=True):
+    name: str  # within the state folder
+    size: int

@@ -1,0 +1,240 @@
+"""Requests about jobs, nodes and settings. A class's name is its name on the wire."""
+
+from datetime import datetime
+from typing import Annotated, Any, Generic, TypeVar
+
+from msgspec import Raw, Struct
+
+from hpcnode.model import views
+from hpcnode.model.since import Since, protocol_needed
+from hpcnode.model.specs import JobSpec, Origin, TaskList
+from hpcnode.model.states import State
+from hpcnode.model.sweep import Sweep
+from hpcnode.protocol import framing
+
+R = TypeVar("R")
+
+
+class Request(Struct, Generic[R], omit_defaults=True):
+    """`Request[R]` is answered with an `R`, or with an error."""
+
+    @classmethod
+    def reply_type(cls) -> Any:
+        return cls.__orig_bases__[0].__args__[0]  # type: ignore[attr-defined]
+
+    def as_call(self, *, key: str = "") -> framing.Call:
+        name, needed = type(self).__name__, protocol_needed(self)
+        if needed > 1:
+            name = f"{name}/{needed}"
+        return framing.Call(name, Raw(framing.encode(self)), key)
+
+
+class Accepted(Struct):
+    job: views.JobView
+    task_ids: list[int] = []  # of the tasks that `AddTasks` added
+    warnings: list[str] = []
+
+
+class CreateJob(Request[Accepted]):
+    """Make a job, and queue it unless `submit` is false. `secrets` holds the named values."""
+
+    spec: JobSpec
+    origin: Origin
+    submit: bool = True
+    secrets: dict[str, str] = {}
+
+
+class AddTasks(Request[Accepted]):
+    job: int
+    tasks: TaskList
+    origin: Origin
+
+
+class SubmitJob(Request[Accepted]):
+    """Queue a job that is Not_Submitted, with the terms that `changes` gives put in place."""
+
+    job: int
+    changes: JobSpec | None = None
+    secrets: dict[str, str] = {}
+
+
+class ModifyJob(Request[Accepted]):
+    job: int
+    changes: JobSpec
+    clear: list[str] = []  # terms to leave out from now on
+
+
+class Instances(Struct, frozen=True):
+    """A whole job, one task, or some indices of a sweep."""
+
+    job: int
+    task: int | None = None
+    indices: Sweep | None = None
+
+
+class Cancel(Request[views.JobView]):
+    """Refused if nothing in `target` is left to cancel."""
+
+    target: Instances
+    message: str = ""
+    force: bool = False  # no grace period and no node release task
+    graceful: bool = False  # running tasks may end by themselves
+    finish: bool = False  # end as Finished
+
+
+class DeleteJob(Request[views.JobView]):
+    """Delete an ended job's output and staged files, and `with_record` the job as well."""
+
+    job: int
+    with_record: bool = False
+
+
+class Requeue(Request[Accepted]):
+    """What Finished stays done. The secrets of an ended job were erased, so they come again."""
+
+    target: Instances
+    failed_only: bool = False
+    secrets: dict[str, str] = {}
+
+
+class SendSignal(Request[None]):
+    target: Instances
+    signal: str
+    to: str = "all"  # as the term `warn_target`
+
+
+class ListJobs(Request[list[views.JobView]]):
+    """The newest `limit` jobs that match, by rising id. Empty lists match everything."""
+
+    ids: list[int] = []
+    states: list[State] = []
+    owner: str | None = None
+    name: str | None = None
+    name_prefix: str | None = None
+    project: str | None = None
+    template: str | None = None
+    since: datetime | None = None  # not ended before this
+    before_id: int | None = None  # for paging
+    limit: int = 1000  # at most 10,000
+
+
+class ViewJob(Request[views.JobView]):
+    job: int
+
+
+class WaitJob(Request[tuple[views.JobView, bool]]):
+    """Answers when the job has ended and its processes are gone (true), or after `seconds`."""
+
+    job: int
+    seconds: float = 30.0
+    until_started: bool = False  # answer true as soon as it has left the queue
+
+
+class ExportJob(Request[JobSpec]):
+    """The terms as admitted. Owner and administrators only."""
+
+    job: int
+    with_tasks: bool = True
+
+
+class WhyJob(Request[views.Why]):
+    job: int
+
+
+class ListTasks(Request[list[views.TaskView]]):
+    """A page of rows, after the row whose (task id, index or -1) is `after`."""
+
+    job: int
+    task: int | None = None
+    expand: bool = False
+    states: list[State] = []
+    after: tuple[int, int] | None = None
+    limit: int = 10_000
+
+
+class ViewTask(Request[views.TaskView]):
+    job: int
+    task: int
+    index: int | None = None
+
+
+class ListFailures(Request[list[views.FailureGroup]]):
+    job: int
+
+
+class OutputPage(Struct):
+    pieces: list[views.Output]
+    cursor: list[int]  # pass it back for what follows
+    more: bool
+
+
+class ReadOutput(Request[OutputPage]):
+    """Kept output of ended attempts.
+
+    By default the last attempt of each instance, in order of task and index. With `as_ended`,
+    every attempt in the order of ending, so the cursor also finds those that end later.
+    """
+
+    job: int
+    task: int | None = None
+    index: int | None = None
+    as_ended: bool = False
+    cursor: list[int] = []
+    attempt: Annotated[int | None, Since(2)] = None  # only the attempts of this number
+
+
+class PeekOutput(Request[list[views.Output]]):
+    """Output so far of (the first 64) running attempts, past what the caller has `seen`."""
+
+    job: int
+    task: int | None = None
+    index: int | None = None
+    seen: list[tuple[int, int | None, int, str, int]] = []  # task, index, attempt, stream, offset
+
+
+class ReadEvents(Request[tuple[int, list[views.JobEvent]]]):
+    """The next cursor, and events after `after` (None: from now), waiting up to `seconds`."""
+
+    after: int | None = None
+    seconds: float = 30.0
+
+
+class ListNodes(Request[list[views.NodeView]]):
+    names: list[str] = []  # an unknown one is NotFound
+
+
+class ChangeNodes(Request[list[views.NodeView]]):
+    """`action` is approve, pause, resume or remove."""
+
+    names: list[str]
+    action: str
+    reason: str = ""
+
+
+class MakeNodeToken(Request[str]):
+    approve: bool = False
+    seconds: float = 86400.0
+
+
+class ViewCluster(Request[views.ClusterView]):
+    pass
+
+
+class ListParams(Request[dict[str, Any]]):
+    """Every parameter, as a TOML value."""
+
+
+class SetParams(Request[dict[str, Any]]):
+    """Names may be CCS names. An empty value goes back to the configuration file's."""
+
+    values: dict[str, str]
+
+
+class ListEnv(Request[dict[str, str]]):
+    pass
+
+
+class SetEnv(Request[dict[str, str]]):
+    """An empty value removes the variable."""
+
+    values: dict[str, str]

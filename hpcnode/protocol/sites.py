@@ -1,0 +1,96 @@
+"""Requests about other sites and about usage, and those that open a link between two heads."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from hpcnode.model.views import JobView
+from hpcnode.protocol.node import Certified
+from hpcnode.protocol.requests import Request
+
+
+class SiteView(Struct, kw_only=True):
+    """Cores and applications are those that the site offers to this one."""
+
+    name: str
+    kind: str  # "hpcnode", or the name in a queuing system's profile
+    state: str  # Ready or Unreachable
+    cores: int
+    cores_free: int
+    jobs_waiting: int  # there, of all its users
+    jobs_sent: int  # ours that it has now
+    jobs_received: int  # its own that we have now
+    virtual_jobs: int
+    max_virtual_jobs: int
+    apps: list[str]
+    message: str
+
+
+class UsageRow(Struct, kw_only=True):
+    key: str
+    jobs: int
+    attempts: int
+    cpu_seconds: float
+    core_seconds: float
+    gpu_seconds: float
+    peak_memory_bytes: int
+
+
+class ListSites(Request[list[SiteView]]):
+    pass
+
+
+class VirtualJob(Struct):
+    job: JobView
+    site: str  # where it came from or went to; empty for a local user with no account on its node
+    direction: str  # sent, received or local
+    home_id: int
+    accounts: list[str]  # ACCOUNT@NODE, for those that it runs under here
+
+
+class ListVirtualJobs(Request[list[VirtualJob]]):
+    site: str = ""
+
+
+class MakeSiteToken(Request[str]):
+    seconds: float = 86400.0
+
+
+class AddSite(Request[SiteView]):
+    token: str
+
+
+class RemoveSite(Request[None]):
+    name: str
+    force: bool = False
+
+
+class ReadUsage(Request[list[UsageRow]]):
+    """Usage is kept by the hour, so both bounds take in the whole hour that they fall in."""
+
+    by: str = "user"
+    since: datetime | None = None
+    until: datetime | None = None
+    user: str = ""
+    project: str | None = None
+    site: str = ""
+
+
+class NameSite(Request[str]):
+    """The name of the site that made this token, which stays unused."""
+
+    secret: str
+
+
+class JoinSite(Request[Certified]):
+    """Uses the token up. Repeating it with the same key is harmless."""
+
+    secret: str
+    name: str
+    public_key: bytes
+
+
+class OpenLane(Request[None]):
+    """After the reply, both sides may send. Files have a lane of their own."""
+
+    is_for_files: bool

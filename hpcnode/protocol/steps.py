@@ -1,0 +1,90 @@
+"""Steps: processes started inside a running attempt, on any of its nodes.
+
+After the reply to `OpenStep`, the connection leads to the step's shepherd and carries the frames
+of `launcher.stepframes`.
+"""
+
+from msgspec import Struct
+
+from hpcnode.model.states import Cause
+from hpcnode.protocol.requests import Request
+
+# A task with this free term does not start its command until a step claims it. The prefix
+# keeps it apart from the terms that users make up.
+ATTACHED = "hpcnode.attached"
+
+
+class StepSpec(Struct, kw_only=True, omit_defaults=True):
+    """Text is `portable`. A stream with no path is relayed."""
+
+    argv: list[str] = []  # empty claims the command of an attached task
+    env: dict[str, str | None] = {}  # over the attempt's on that node; None removes
+    cwd: str = ""  # by default the task's working directory
+    stdin: str = ""
+    stdout: str = ""
+    stderr: str = ""
+    append: bool = False
+    terminal: tuple[int, int] | None = None  # rows and columns of a pseudo-terminal
+    cores: tuple[int, int] | None = None  # if pinned, the first and count of the attempt's there
+    name: str = ""  # unique; opening a step again resumes it, and never runs it twice
+    # With no connection for this long it is killed. None waits for as long as the task runs.
+    patience: float | None = 120.0
+    anywhere: bool = False  # start in the scratch folder if the working directory is missing
+    limits: dict[str, int] = {}  # over the task's: see `launcher.inherited`
+    umask: int | None = None  # by default the task's
+
+
+class Attempt(Struct, frozen=True):
+    job: int
+    lease: int
+    position: int
+    nodes: list[tuple[str, int]]  # name and cores; the first runs the command
+
+
+class FindAttempt(Request[Attempt | None]):
+    """The one running attempt that matches, or None while there is none but may yet be."""
+
+    job: int
+    task: int | None = None
+    index: int | None = None
+
+
+class OpenStep(Request[None]):
+    """`node` is a name, or the address of one of the attempt's nodes."""
+
+    job: int
+    lease: int
+    position: int
+    node: str
+    spec: StepSpec
+
+
+class Tether(Request[None]):
+    """The job is cancelled when the caller closes this connection, unless it has ended."""
+
+    job: int
+
+
+class StartStep(Request[None]):
+    """Asked of a node, which dials the head back with `ticket`."""
+
+    lease: int
+    position: int
+    spec: StepSpec
+    ticket: str
+
+
+class ConsultMembers(Request[Cause | None]):
+    """From the first node of a task whose command has failed: did one of the others cause it?
+
+    None if they are all well. `Unreachable` while that is not yet known.
+    """
+
+    lease: int
+
+
+class IsWell(Request[bool]):
+    """Asked of a node: whether nothing has gone wrong with this attempt there."""
+
+    lease: int
+    position: int

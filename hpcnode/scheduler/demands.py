@@ -1,0 +1,183 @@
+"""From a job's terms to what allocation cares about."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.states import Priority
+from hpcnode.model.units import Span
+from hpcnode.scheduler.types import UNBOUNDED, Demand, Need, NodeFilter
+
+_Value = TypeVar("_Value")
+_NO_LICENSES: Mapping[str, int] = {}
+_ONE_CORE = Span(1, 1)
+
+
+def need_of_task(task: TaskSpec) -> Need:
+    """What one instance of the task must have."""
+    return _need(
+        task.cores,
+        task.nodes,
+        task.sockets,
+        task.cores_per_rank or 1,
+        task.cores_per_node or 0,
+        task.memory or 0,
+        task.memory_per_core or 0,
+        task.gpus or 0,
+        tuple(dict.fromkeys(task.required_nodes)) if task.required_nodes else (),
+        bool(task.exclusive),
+    )
+
+
+def _bounds(span: Span) -> tuple[int, int]:
+    return span.low or 1, span.high or UNBOUNDED
+
+
+@lru_cache(maxsize=4096)
+def _need(
+    cores: Span | None,
+    nodes: Span | None,
+    sockets: Span | None,
+    step: int = 1,
+    per_node: int = 0,
+    memory: int = 0,
+    memory_per_core: int = 0,
+    gpus: int = 0,
+    required: tuple[str, ...] = (),
+    alone: bool = False,
+) -> Need:
+    min_nodes, max_nodes = _bounds(nodes) if nodes else (1, 0)
+    low, high = _bounds(sockets or cores or _ONE_CORE)
+    unit = "socket" if sockets else "node" if nodes and not cores and not per_node else "core"
+    if required:
+        min_nodes = len(required)
+        max_nodes = min_nodes if unit == "node" else 0
+    if unit == "core":
+        grain = per_node or step
+        if per_node and nodes and not cores and not required:
+            high = min(max_nodes * per_node, UNBOUNDED)
+        low = max(-(-low // grain), min_nodes) * grain
+        high = high if high == UNBOUNDED else max(high // grain * grain, low)
+    else:
+        step, per_node = 1, 0
+        if unit == "socket":
+            low, high = max(low, min_nodes), max(high, min_nodes)
+    return Need(
+        min_cores=low,
+        max_cores=high,
+        min_nodes=min_nodes,
+        max_nodes=max_nodes,
+        unit=unit,
+        core_step=step,
+        cores_per_node=per_node,
+        memory=memory,
+        memory_per_core=memory_per_core,
+        gpus=gpus,
+        required_nodes=required,
+        alone=alone,
+    )
+
+
+def demand_of(
+    job_id: int,
+    job: JobSpec,
+    task_needs: Iterable[Need],
+    *,
+    owner: str,
+    admin: bool,
+    foreign: bool,
+    arch: str,
+    avoid: frozenset[str] = frozenset(),
+) -> Demand:
+    """The job's demand, with no wants. `task_needs` are those of its unended tasks."""
+    needs = _hardest_first(tuple(task_needs))
+    max_cores, max_nodes, max_sockets = (
+        span.high or UNBOUNDED if span else UNBOUNDED
+        for span in (job.cores, job.nodes, job.sockets)
+    )
+    for need in needs:
+        if need.required_nodes:
+            max_nodes = max(max_nodes, need.min_nodes)
+            max_cores = max(max_cores, need.min_cores)
+    own = _reservation(job.cores, job.nodes, job.sockets, bool(job.run_until_canceled))
+    nodes = NodeFilter(
+        asked=frozenset(job.asked_nodes or ()),
+        excluded=avoid.union(job.excluded_nodes or ()),
+        groups=frozenset(job.node_groups or ()),
+        any_group=bool(job.any_node_group),
+        cores=job.node_cores,
+        memory_mib=job.node_memory,
+        arch="" if arch == "any" else arch,
+        app=job.app or "",
+        named=_named_nodes(job, needs),
+        order_by=tuple(key.lower() for key in job.order_by or ()),
+    )
+    return Demand(
+        id=job_id,
+        needs=_shared((*needs, own)) if own else needs,
+        max_cores=max_cores,
+        max_nodes=max_nodes,
+        max_sockets=max_sockets,
+        owner=owner,
+        foreign=foreign,
+        admin=admin,
+        rank=(job.priority or Priority.NORMAL).rank,
+        runtime=job.runtime or None,
+        # An exclusive task shares its nodes with no other job's tasks either.
+        exclusive=job.is_exclusive or any(need.alone for need in needs),
+        licenses=job.license or _NO_LICENSES,
+        nodes=_shared(nodes),
+        until_canceled=bool(job.run_until_canceled),
+        by_node=bool(job.nodes and not job.cores),
+    )
+
+
+def _named_nodes(job: JobSpec, needs: tuple[Need, ...]) -> frozenset[str]:
+    """Asked nodes that a template or filter filled in are not the job's own word."""
+    filled_in = (job.added_at_home or {}).get("asked_nodes", ())
+    asked = frozenset(job.asked_nodes or ()).difference(filled_in)
+    return asked.union(*(need.required_nodes for need in needs))
+
+
+def _shared(value: _Value) -> _Value:
+    """One copy for all the queued jobs that are alike."""
+    return _first_seen(value)  # type: ignore[return-value]
+
+
+@lru_cache(maxsize=4096)
+def _first_seen(value: object) -> object:
+    return value
+
+
+def _hardest_first(needs: tuple[Need, ...]) -> tuple[Need, ...]:
+    """Easier needs then fall inside what the harder ones took."""
+    if len(needs) > 1:
+        # Tasks that differ only in memory are common, and the largest stands for them all.
+        largest = {replace(n, memory=0): n for n in sorted(needs, key=lambda need: need.memory)}
+        needs = tuple(sorted(largest.values(), key=_hardness, reverse=True))
+    return _shared(needs)
+
+
+def _hardness(need: Need) -> tuple[object, ...]:
+    memory = need.memory + need.memory_per_core * need.min_cores
+    whole = need.unit != "core"
+    return need.required_nodes, need.gpus, need.min_nodes, whole, need.min_cores, memory, repr(need)
+
+
+@lru_cache(maxsize=4096)
+def _reservation(
+    cores: Span | None, nodes: Span | None, sockets: Span | None, until_canceled: bool
+) -> Need | None:
+    if not until_canceled and not any(span and span.low for span in (cores, nodes, sockets)):
+        return None
+    need = _need(cores, nodes, sockets)
+    max_cores, max_nodes = need.max_cores, need.max_nodes or UNBOUNDED
+    # An open maximum follows the tasks, or one idle job would take the whole cluster.
+    if not until_canceled or max_cores == UNBOUNDED:
+        max_cores = need.min_cores
+    if need.unit == "node" and (not until_canceled or max_nodes == UNBOUNDED):
+        max_nodes = need.min_nodes
+    return replace(need, max_cores=max_cores, max_nodes=max_nodes, reserve=True)

@@ -1,0 +1,63 @@
+"""The order in which waiting jobs are offered to the planner."""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterator, Mapping
+from heapq import merge
+
+from hpcnode.scheduler.types import Demand
+
+# Sequence, job id and demand. The first two differ between any two entries.
+_Entry = tuple[int, int, Demand]
+
+
+class Line:
+    """Waiting jobs by priority, then by sequence. Do not change it while reading `ordered`."""
+
+    def __init__(self) -> None:
+        # The rank and owner are noted, so that a demand which has since changed is still found.
+        self._places: dict[int, tuple[int, str, int]] = {}
+        self._by_rank: dict[int, list[_Entry]] = {}
+        self._by_owner: dict[int, dict[str, list[_Entry]]] = {}
+
+    def __contains__(self, job_id: int) -> bool:
+        return job_id in self._places
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def add(self, demand: Demand, sequence: int) -> None:
+        """Put the job at its place, leaving any place that it had."""
+        self.remove(demand.id)
+        self._places[demand.id] = demand.rank, demand.owner, sequence
+        entry = (sequence, demand.id, demand)
+        insort(self._by_rank.setdefault(demand.rank, []), entry)
+        insort(self._by_owner.setdefault(demand.rank, {}).setdefault(demand.owner, []), entry)
+
+    def remove(self, job_id: int) -> None:
+        """Take the job out, if it is in."""
+        if job_id in self._places:
+            rank, owner, sequence = self._places.pop(job_id)
+            owners = self._by_owner[rank]
+            for entries in (self._by_rank[rank], owners[owner]):
+                del entries[bisect_left(entries, (sequence, job_id))]
+            if not owners[owner]:
+                del owners[owner]
+
+    def ordered(self, usage: Mapping[str, float] | None = None) -> Iterator[Demand]:
+        """With `usage`, owners who have used less go first within each priority."""
+        for rank in sorted(self._by_rank, reverse=True):
+            if usage is None:
+                for entry in self._by_rank[rank]:
+                    yield entry[2]
+                continue
+            alike: dict[float, list[list[_Entry]]] = {}
+            for owner, entries in self._by_owner[rank].items():
+                alike.setdefault(usage.get(owner, 0.0), []).append(entries)
+            for used in sorted(alike):
+                for entry in merge(*alike[used]):
+                    yield entry[2]
+
+
+def decayed(value: float, seconds: float, half_life: float) -> float:
+    """What past usage counts for after `seconds`."""
+    return float(value * 0.5 ** (max(seconds, 0.0) / half_life))

@@ -1,0 +1,1 @@
+"""Staged files as every role handles them: safe folders, packing and resumable transfers."""
