@@ -45,7 +45,7 @@ async def _purge(head: Head) -> None:
 
 async def forget(head: Head, jobs: list[int]) -> bool:
     """Remove those of these jobs that are done. Returns whether there was any."""
-    jobs = [job for job in jobs if job not in head.state.jobs and job not in head.purging]
+    jobs = [job for job in jobs if job not in head.state.jobs.by_id and job not in head.purging]
     if not jobs:
         return False
     head.purging.update(jobs)

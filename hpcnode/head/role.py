@@ -74,7 +74,7 @@ async def _recover(database: Database, config: HeadConfig) -> Engine:
     finally:
         gc.enable()
     gc.set_threshold(20_000, 20, 20)
-    if engine.state.nodes and not (database.path.parent / "authority.pem").exists():
+    if engine.state.nodes.by_name and not (database.path.parent / "authority.pem").exists():
         raise Refused(
             f"{database.path.parent} has lost authority.pem, so no node would trust this head.",
             "Put that file back, or restore the head from a backup.",

@@ -105,7 +105,7 @@ async def test_a_snapshot_looks_at_no_more_jobs_for_a_longer_queue(folder):
     async with running_head(folder) as head:
         for count in (100, 2000):
             await submit(head, count, name="x" * 1000)
-            jobs = head.state.jobs = Counting(head.state.jobs)
+            jobs = head.state.jobs.by_id = Counting(head.state.jobs.by_id)
             encoded = await lookout_of(head).next_after("", trio.current_time())
             costs.append(jobs.reads)
             assert len(encoded) < 12_000

@@ -183,6 +183,6 @@ def test_no_damaged_letter_breaks_the_core():
                     outcomes["admitted"] += bool(
                         hosting.admit(state, effect.guest, offer.spec, owner)
                     )
-            for job in state.jobs.values():
+            for job in state.jobs.by_id.values():
                 assert min(job_views.job_view(state, job.record).counts.values()) >= 0
     assert min(outcomes[name] for name in ("applied", "refused", "admitted")) > 200

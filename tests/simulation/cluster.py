@@ -102,9 +102,9 @@ class SimCluster:
         state = self.head.state
         return (
             state
-            and not state.jobs
+            and not state.jobs.by_id
             and not self.workload.open_requests
-            and all(node.connected and not node.strays for node in state.nodes.values())
+            and all(node.connected and not node.strays for node in state.nodes.by_name.values())
             and all(node.core and node.core.is_idle for node in self.nodes)
         )
 

@@ -83,7 +83,7 @@ class SimSite(SimCluster):
 
     def receive(self, other, session, data):
         state = self.head.state
-        peer = state.grid.peers.get(other)
+        peer = state.sites.peers.get(other)
         if peer and peer.session == session:
             if data is None:
                 inbox.disconnected(state, other)

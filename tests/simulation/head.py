@@ -3,7 +3,7 @@
 from msgspec import msgpack
 
 from hpcnode.head.core import accounts, activation, cycle, nodes, recovery, results
-from hpcnode.head.state import head_state as effects
+from hpcnode.head.state import effects
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.protocol import node as wire
 from hpcnode.protocol.framing import encode
@@ -97,7 +97,7 @@ class SimHead:
         state = self.state
         cycle.committed(state, batch.changes)
         self._is_writing = False
-        is_due = self._replies or state.touched or not cycle.is_quiet(state)
+        is_due = self._replies or state.jobs.touched or not cycle.is_quiet(state)
         self.poke(0.0 if is_due else max(0.0, cycle.next_wake(state) - state.now) + 1e-4)
 
     def speak(self, batch, replies):
@@ -131,8 +131,8 @@ class SimHead:
         self.poke()
 
     def job(self, number):
-        if number in self.state.jobs:
-            return self.state.jobs[number]
+        if number in self.state.jobs.by_id:
+            return self.state.jobs.by_id[number]
         stored = self.disk.load([number])
         return recovery.job_from(self.state, stored.jobs[0], stored)
 
@@ -142,8 +142,8 @@ class SimHead:
             self.later(self.world.delay(), self._serve, key, action, answer)
 
     def _serve(self, key, action, answer):
-        if key in self.state.replies:
-            value = msgpack.decode(self.state.replies[key][1])
+        if key in self.state.access.replies:
+            value = msgpack.decode(self.state.access.replies[key][1])
         else:
             try:
                 value = action(self)
@@ -168,7 +168,7 @@ class SimHead:
 
     def _receive(self, name, down, session, data):
         state = self.state
-        node = state.nodes[name]
+        node = state.nodes.by_name[name]
         if data is not None and not session:
             self._attend(node, down, session, _read_hello(data))
         elif not (node.connected and session == [node.session]):
@@ -185,7 +185,7 @@ class SimHead:
                 nodes.heartbeat(state, node, message)
                 if (name, node.session) in self._sessions:
                     down.send(encode(wire.Pong()))
-        if state.effects or state.touched:
+        if state.effects or state.jobs.touched:
             self.poke()
 
     def _attend(self, node, down, session, hello):

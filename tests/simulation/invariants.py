@@ -178,37 +178,49 @@ class Watcher:
             head.has_changed = False
             self._check_nodes(head.state)
             self._check_indexes(head.state)
-            for job in head.state.jobs.values():
+            for job in head.state.jobs.by_id.values():
                 self._check_job(job)
 
     def _check_indexes(self, state):
-        grid = state.grid
+        grid = state.sites
         indexes = {
-            "timers": state.timers,
-            "dependents": set().union(*state.dependents.values()),
+            "timers": state.jobs.timers,
+            "dependents": set().union(*state.jobs.dependents.values()),
             "followers": set().union(*grid.followers.values()),
-            "allocation": {*state.holdings, *state.hungry, *state.yielding, *state.vacate},
-            "waiting": {*state.idle, *state.blockers, *state.immediate},
+            "allocation": {
+                *state.queue.allocations,
+                *state.queue.wants_more,
+                *state.queue.yielding,
+                *state.queue.vacate,
+            },
+            "waiting": {*state.queue.idle, *state.queue.blockers, *state.jobs.immediate},
             "routing": {*grid.line_of, *grid.declined},
         }
         for name, jobs in indexes.items():
             for job in jobs:
-                require(job in state.jobs, 9, f"job {job} has left, and is still in {name}", job)
+                require(
+                    job in state.jobs.by_id, 9, f"job {job} has left, and is still in {name}", job
+                )
 
     def _check_nothing_is_left(self, state):
-        holders = [state, state.grid, *state.nodes.values(), *state.machines.values()]
+        holders = [
+            state,
+            state.sites,
+            *state.nodes.by_name.values(),
+            *state.nodes.machines.values(),
+        ]
         for holder in holders:
             left = contents_of(holder)
             require(not left, 9, f"with no job, a {type(holder).__name__} holds {left}")
-        require(not len(state.line), 9, "with no job, the queue is not empty")
+        require(not len(state.queue.waiting), 9, "with no job, the queue is not empty")
         for (kind, key), value in self.head.disk.items.items():
             require(value is None or kind not in ITEMS_OF_A_JOB, 9, f"{kind} {key} is still stored")
 
     def _check_nodes(self, state):
-        licences = sum((Counter(h.licenses) for h in state.holdings.values()), Counter())
+        licences = sum((Counter(h.licenses) for h in state.queue.allocations.values()), Counter())
         require(not licences - Counter(state.config.licenses), 4, f"{licences} are held")
-        for name, node in state.nodes.items():
-            holders = {j: h for j, h in state.holdings.items() if name in h.allocation}
+        for name, node in state.nodes.by_name.items():
+            holders = {j: h for j, h in state.queue.allocations.items() if name in h.allocation}
             held = sum((h.allocation[name] for h in holders.values()), NOTHING)
             strays = sum((stray.share for stray in node.strays.values()), NOTHING)
             machine = node.machine
@@ -216,7 +228,7 @@ class Watcher:
             require(machine.free + held + strays == machine.capacity, 4, f"{name}'s books differ")
             require(machine.jobs == holders.keys(), 4, f"{name}'s holders differ")
             is_alone = len(holders) < 2 or not any(
-                state.jobs[job].record.spec.is_exclusive for job in holders
+                state.jobs.by_id[job].record.spec.is_exclusive for job in holders
             )
             require(is_alone, 4, f"an exclusive job shares {name}")
             accounts = list(node.record.tenants.values())
@@ -246,13 +258,13 @@ class Watcher:
 
     def check_all_ended(self, nodes):
         state, disk = self.head.state, self.head.disk
-        for job in state.jobs.values():
+        for job in state.jobs.by_id.values():
             raise Violation(8, f"job {job.id} never ends: {job.record} {job.run}", job.id)
         for node in nodes:
-            machine = state.nodes[node.name].machine
+            machine = state.nodes.by_name[node.name].machine
             is_clear = not node.running and node.core.is_idle and machine.free == machine.capacity
             require(
-                is_clear and not state.nodes[node.name].record.tenants,
+                is_clear and not state.nodes.by_name[node.name].record.tenants,
                 8,
                 f"{node.name} is not idle",
             )

@@ -32,7 +32,7 @@ def take_back_without_confirmation(patch):
 
 def bill_only_while_connected(patch):
     bill = hosting._bill
-    patch.setattr(hosting, "_bill", lambda state, *rest: state.grid.peers and bill(state, *rest))
+    patch.setattr(hosting, "_bill", lambda state, *rest: state.sites.peers and bill(state, *rest))
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def accept_a_stale_result(patch):
 
     def credulous(state, node, lease, late):
         given_up = node.record.given_up.get(lease)
-        job = given_up and state.jobs.get(given_up.payer.job)
+        job = given_up and state.jobs.by_id.get(given_up.payer.job)
         if job and len(job.tasks) == 1:
             positions = RangeSet.of(result.position for result in late)
             tasks.end(state, job, job.tasks[0], positions, State.FINISHED, Cause.SUCCESS)

@@ -188,7 +188,9 @@ class Workload:
     def change_node(self, name, action):
         self.ask(
             f"{action} {name}",
-            lambda head, _: nodes.change(head.state, [head.state.nodes[name]], action, "") or 0,
+            lambda head, _: (
+                nodes.change(head.state, [head.state.nodes.by_name[name]], action, "") or 0
+            ),
         )
 
     def tidy_up(self):
@@ -196,10 +198,12 @@ class Workload:
 
         def act(head, _):
             state = head.state
-            nodes.change(state, list(state.nodes.values()), "resume", "")
-            for job in list(state.jobs.values()):
+            nodes.change(state, list(state.nodes.by_name.values()), "resume", "")
+            for job in list(state.jobs.by_id.values()):
                 record, spec = job.record, job.record.spec
-                is_orphan = any(other not in state.jobs for other, _ in record.waits_for or ())
+                is_orphan = any(
+                    other not in state.jobs.by_id for other, _ in record.waits_for or ()
+                )
                 if not record.state.has_ended and (
                     spec.run_until_canceled or spec.hold or is_orphan
                 ):
@@ -210,7 +214,7 @@ class Workload:
 
 
 def parents_of(head, spec):
-    live = head.state.jobs
+    live = head.state.jobs.by_id
     found = {
         n: live[n].record if n in live else head.disk.record(n) for n in commands.parent_ids(spec)
     }

@@ -10,8 +10,9 @@ from msgspec import structs
 from hpcnode.head.admission import filters
 from hpcnode.head.core import activation, demands, lifecycle
 from hpcnode.head.runtime.limiter import part_of
+from hpcnode.head.state.effects import AskActivation
 from hpcnode.head.state.entities import Job, Run
-from hpcnode.head.state.head_state import AskActivation, HeadState
+from hpcnode.head.state.head_state import HeadState
 
 if TYPE_CHECKING:
     from hpcnode.head.runtime.service import Head
@@ -71,7 +72,7 @@ def _resource_count(state: HeadState, job: Job, run: Run) -> int:
         return len(allocation)
     if not spec.sockets:
         return sum(share.cores for share in allocation.values())
-    facts = {name: state.nodes[name].record.facts for name in allocation}
+    facts = {name: state.nodes.by_name[name].record.facts for name in allocation}
     return sum(-(-s.cores * facts[n].sockets // facts[n].cores) for n, s in allocation.items())
 
 
@@ -96,14 +97,14 @@ async def ask(head: "Head", question: AskActivation) -> None:
 
 
 def _awaiting(state: HeadState, question: AskActivation) -> Job | None:
-    job = state.jobs.get(question.job)
+    job = state.jobs.by_id.get(question.job)
     return job if job and job.run and job.run.question == question.question else None
 
 
 def _withdraw_if_blocked(state: HeadState, question: AskActivation) -> None:
     if job := _awaiting(state, question):
         place = demands.place_in_line(state, job.id)
-        if any(demands.place_in_line(state, other) < place for other in state.blockers):
+        if any(demands.place_in_line(state, other) < place for other in state.queue.blockers):
             lifecycle.withdraw(state, job)
             state.touch(job)
 

@@ -33,11 +33,11 @@ def check(state: HeadState, template: Template, spec: JobSpec, owner: Caller) ->
     if spec.site not in (None, LOCAL, ANY, state.site_name):
         # That site holds the job to its maximum, except on required nodes.
         _check_unknown_nodes(template, spec, [need for need in needs if need.required_nodes])
-    elif not state.machines:
-        _check_required(template, required, state.machines)
+    elif not state.nodes.machines:
+        _check_required(template, required, state.nodes.machines)
         _check_unknown_nodes(template, spec, needs)
     elif required or spec.site == ANY:  # Any other job is held to its maximum as it is queued.
-        _check_required(template, required, state.machines)
+        _check_required(template, required, state.nodes.machines)
         _check_sizes(state, template, spec, owner, needs)
 
 
@@ -81,7 +81,7 @@ def _check_unknown_nodes(template: Template, spec: JobSpec, needs: list[Need]) -
 def _check_sizes(
     state: HeadState, template: Template, spec: JobSpec, owner: Caller, needs: list[Need]
 ) -> None:
-    machines = state.machines
+    machines = state.nodes.machines
     room = Room(Cluster(machines, {}), idle=True, any_state=True)
     demand = demand_of(
         0, spec, needs, owner=owner.name, admin=False, foreign=owner.is_guest, arch=""

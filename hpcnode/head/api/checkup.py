@@ -49,7 +49,7 @@ async def find_missing_accounts(
             reasons[name] = "no answer"
 
     async with trio.open_nursery() as nursery:
-        for node in head.state.nodes.values():
+        for node in head.state.nodes.by_name.values():
             facts = node.record.facts
             if facts.only_user not in ("", user):
                 reasons[node.name] = f"it serves only {facts.only_user}"

@@ -27,10 +27,10 @@ async def view_cluster(head: Head, caller: Caller, request: r.ViewCluster) -> Cl
     await head.engine.settled()
     jobs = await reads.job_counts(head.database)
     state = head.state
-    nodes = Counter(node.state for node in state.nodes.values())
-    machines = state.machines.values()
+    nodes = Counter(node.state for node in state.nodes.by_name.values())
+    machines = state.nodes.machines.values()
     held: Counter[str] = Counter()
-    for holding in state.holdings.values():
+    for holding in state.queue.allocations.values():
         held.update(holding.licenses)
     now = state.wall(state.now)
     assert now is not None

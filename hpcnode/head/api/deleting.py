@@ -23,7 +23,7 @@ async def delete_job(head: Head, caller: Caller, request: r.DeleteJob) -> JobVie
     storage.check_deletable(await head.own_job(caller, request.job), with_record=False)
     # What was just cancelled has yet to hand in its output.
     with trio.move_on_after(_ENDING_SECONDS):
-        while (live := head.state.jobs.get(request.job)) and not live.is_done:
+        while (live := head.state.jobs.by_id.get(request.job)) and not live.is_done:
             await head.changed(request.job)
     await head.engine.settled()
     job = await head.job(request.job)
@@ -46,7 +46,7 @@ async def delete_job(head: Head, caller: Caller, request: r.DeleteJob) -> JobVie
     if job.record.output_bytes + job.record.end_bytes > kept or not job.record.state.has_ended:
         raise TryAgain
     head.engine.check_writable(frees=True)
-    if job.id not in head.state.jobs:
+    if job.id not in head.state.jobs.by_id:
         lifecycle.enter(head.state, job)
     storage.output_deleted(head.state, job, caller.name)
     return job_views.job_view(head.state, job.record)

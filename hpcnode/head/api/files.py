@@ -23,7 +23,7 @@ async def _owner(head: Head, caller: Caller, named: str) -> str:
         case Role.USER:
             is_allowed = caller.admin or owner == caller.name
         case Role.NODE:
-            pools = head.state.nodes[caller.name].leases.values()
+            pools = head.state.nodes.by_name[caller.name].leases.values()
             is_allowed = any(pool.job.record.owner == owner for pool in pools)
         case Role.SITE:
             is_allowed = owner.endswith(f"@{caller.name}") and not await callers.has_account(owner)
@@ -52,7 +52,7 @@ def _is_cancelled(head: Head, caller: Caller, batch: str) -> bool:
     if not found or caller.role is not Role.NODE:
         return False
     lease, position = int(found[1]), int(found[2])
-    pool = head.state.nodes[caller.name].leases.get(lease)
+    pool = head.state.nodes.by_name[caller.name].leases.get(lease)
     stops = pool.record.leases[lease].stops if pool else ()
     return any(position in positions and cause is Cause.CANCELLED for positions, cause, _ in stops)
 
@@ -84,7 +84,10 @@ async def get_files(head: Head, caller: Caller, request: files.GetFiles) -> list
 
 @handles(files.KeepOutputs, Access.NODE)
 async def keep_outputs(head: Head, caller: Caller, request: files.KeepOutputs) -> str:
-    position, pool = request.position, head.state.nodes[caller.name].leases.get(request.lease)
+    position, pool = (
+        request.position,
+        head.state.nodes.by_name[caller.name].leases.get(request.lease),
+    )
     if not pool or position not in pool.record.leases[request.lease].positions:
         return ""  # The attempt was recorded or replaced, so these change nothing.
     job, task = pool.job, pool.job.task(pool.record.leases[request.lease].task)

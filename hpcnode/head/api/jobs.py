@@ -44,7 +44,7 @@ def _accepted(head: Head, job: Job, warnings: list[str] | None = None) -> r.Acce
     cycle.advance_touched(state)
     warnings = warnings or []
     is_local = job.record.spec.site in (None, "local")
-    if job.record.state is State.QUEUED and is_local and not state.machines:
+    if job.record.state is State.QUEUED and is_local and not state.nodes.machines:
         warnings.append(f"The cluster has no approved node yet, so job {job.id} will wait.")
     return r.Accepted(job_views.job_view(state, job.record, with_reason=False), [], warnings)
 
@@ -75,7 +75,7 @@ class _Snapshot:
         while True:
             parents = await head.records(commands.parent_ids(spec))
             job = await head.job(self._id)
-            live = head.state.jobs
+            live = head.state.jobs.by_id
             if all(other.state.has_ended or number in live for number, other in parents.items()):
                 break
         record = job.record

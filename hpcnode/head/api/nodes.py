@@ -64,7 +64,7 @@ async def attend(head: Head, caller: Caller, request: wire.Attend) -> Then:
     _check_facts(request.facts)
     state, number = head.state, 0
     if not head.engine.is_read_only and caller.name not in state.set_aside:
-        node = state.nodes[caller.name]
+        node = state.nodes.by_name[caller.name]
         try:
             nodes.attend(state, node, request, caller.since)
         except Refused:
@@ -88,7 +88,7 @@ async def attach(head: Head, caller: Caller, request: wire.Attach) -> Then:
 
 @handles(wire.SpeakFor, Access.NODE)
 async def speak_for(head: Head, caller: Caller, request: wire.SpeakFor) -> Then:
-    node = head.state.nodes[caller.name]
+    node = head.state.nodes.by_name[caller.name]
     for pool in node.leases.values():
         owner = pool.job.record.owner
         if node.record.tenants.get(owner, owner) == request.user:
@@ -107,7 +107,7 @@ async def list_nodes(head: Head, caller: Caller, request: r.ListNodes) -> list[N
     state = head.state
     return [
         job_views.node_view(state, state.node(name))
-        for name in request.names or sorted(state.nodes)
+        for name in request.names or sorted(state.nodes.by_name)
     ]
 
 

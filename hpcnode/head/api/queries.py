@@ -55,23 +55,23 @@ async def why_job(head: Head, caller: Caller, request: r.WhyJob) -> Why:
 def _is_going_down(state: HeadState, job: Job) -> bool:
     """Whether it still has something on a node that can be reached."""
     if job.run is None:
-        return bool(job.record.generation) and job.record.away in state.grid.peers
+        return bool(job.record.generation) and job.record.away in state.sites.peers
     names = {*job.run.holding.allocation, *(pool.record.node for pool in job.run.pools.values())}
-    return not all(state.nodes[name].unreachable for name in names)
+    return not all(state.nodes.by_name[name].unreachable for name in names)
 
 
 @handles(r.WaitJob, Access.USER)
 async def wait_job(head: Head, caller: Caller, request: r.WaitJob) -> tuple[JobView, bool]:
     deadline = trio.current_time() + _bounded(request.seconds)
-    held = head.state.jobs.get(request.job)
+    held = head.state.jobs.by_id.get(request.job)
     while True:
         state = head.state
-        job = state.jobs.get(request.job)
+        job = state.jobs.by_id.get(request.job)
         # A job that has just left memory is as it was last seen, so it need not be read back.
         record = (
             held.record if held and not job and held.is_done else await head.record(request.job)
         )
-        held = job = head.state.jobs.get(request.job)
+        held = job = head.state.jobs.by_id.get(request.job)
         is_over = record.state.has_ended and not (job and _is_going_down(head.state, job))
         is_over |= request.until_started and record.state is State.RUNNING
         if is_over or trio.current_time() >= deadline:
@@ -85,11 +85,11 @@ async def read_events(
     head: Head, caller: Caller, request: r.ReadEvents
 ) -> tuple[int, list[JobEvent]]:
     if request.after is None:
-        return head.state.event_sequence, []
+        return head.state.jobs.event_sequence, []
     with trio.move_on_after(_bounded(request.seconds)):
-        while not head.state.events or head.state.events[-1].sequence <= request.after:
+        while not head.state.jobs.events or head.state.jobs.events[-1].sequence <= request.after:
             await head.changed(None)
-    events = list(head.state.events)
+    events = list(head.state.jobs.events)
     news = events[bisect_right(events, request.after, key=lambda event: event.sequence) :]
     return news[-1].sequence if news else request.after, news
 

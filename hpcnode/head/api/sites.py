@@ -62,15 +62,17 @@ async def list_virtual_jobs(
     if request.site:
         _check_known(state, request.site)
     accounts: dict[int, list[str]] = {}
-    for node in state.nodes.values():
+    for node in state.nodes.by_name.values():
         for job_id in node.machine.jobs if node.record.tenants else ():
-            if account := node.record.tenants.get(state.jobs[job_id].record.owner):
+            if account := node.record.tenants.get(state.jobs.by_id[job_id].record.owner):
                 accounts.setdefault(job_id, []).append(f"{account}@{node.name}")
     ways = {job_id: ("", "local", job_id) for job_id in accounts}
     ways |= {s.job: (s.site, "sent", s.job) for s in sending.all_sent(state).values()}
-    ways |= {g.job: (g.site, "received", g.home_job) for g in state.grid.guests.values()}
+    ways |= {g.job: (g.site, "received", g.home_job) for g in state.sites.guests.values()}
     return [
-        wire.VirtualJob(job_views.job_view(state, state.jobs[n].record), *way, accounts.get(n, []))
+        wire.VirtualJob(
+            job_views.job_view(state, state.jobs.by_id[n].record), *way, accounts.get(n, [])
+        )
         for n, way in sorted(ways.items())
         if request.site in ("", way[0])
     ]
@@ -175,7 +177,7 @@ async def send_inputs(head: Head, caller: Caller, request: m.SendInputs) -> None
 
     if not sending.find(head.state, caller.name, request.job):
         raise NotFound(f"Job {request.job} was not sent there.")
-    job = head.state.jobs[request.job]
+    job = head.state.jobs.by_id[request.job]
     lane = await head.sites.file_lane(caller.name)
     owner = job.record.owner
     for files in dict.fromkeys(task.origin.value.files for task in job.tasks):
@@ -188,10 +190,10 @@ async def why_guest(head: Head, caller: Caller, request: m.WhyGuest) -> tuple[st
     state = head.state
     guest = hosting.all_guests(state).get(f"{caller.name} {request.job}")
     if guest and guest.offer:
-        if guest.key in state.grid.admitting:
+        if guest.key in state.sites.admitting:
             return "for its files and for admission", None
         return "behind earlier jobs, within the cores that are offered to us", None
-    job = state.jobs.get(guest.job) if guest else None
+    job = state.jobs.by_id.get(guest.job) if guest else None
     if job is None or job.record.state is not State.QUEUED:
         return "", None
     reason = explain(demands.cluster(state), demands.waiting(state), job.id, state.now)
@@ -204,7 +206,7 @@ async def why_guest(head: Head, caller: Caller, request: m.WhyGuest) -> tuple[st
 @handles(m.PeekGuest, Access.SITE)
 async def peek_guest(head: Head, caller: Caller, request: m.PeekGuest) -> list[Output]:
     guest = hosting.all_guests(head.state).get(f"{caller.name} {request.peek.job}")
-    job = head.state.jobs.get(guest.job) if guest else None
+    job = head.state.jobs.by_id.get(guest.job) if guest else None
     if job is None:
         return []
     owner = Caller(Role.USER, job.record.owner, is_guest=True)

@@ -141,7 +141,7 @@ async def tether(head: Head, caller: Caller, request: steps.Tether) -> Then:
             pass
         while True:
             if not head.engine.fault:
-                job = head.state.jobs.get(request.job)
+                job = head.state.jobs.by_id.get(request.job)
                 if job and not (job.record.state.has_ended or job.record.ending):
                     cancel = r.Cancel(r.Instances(job.id), "Its client went away.")
                     with suppress(Refused):
@@ -157,7 +157,7 @@ async def tether(head: Head, caller: Caller, request: steps.Tether) -> Then:
 async def consult_members(
     head: Head, caller: Caller, request: steps.ConsultMembers
 ) -> Cause | None:
-    pool = head.state.nodes[caller.name].leases.get(request.lease)
+    pool = head.state.nodes.by_name[caller.name].leases.get(request.lease)
     if pool is None:
         return None
     lease = pool.record.leases[request.lease]

@@ -94,7 +94,7 @@ async def delete_template(head: Head, caller: Caller, request: wire.DeleteTempla
         )
     users = [
         job.id
-        for job in state.jobs.values()
+        for job in state.jobs.by_id.values()
         if job.record.spec.template == template.name
         and job.record.state in (State.QUEUED, State.RUNNING)
     ]

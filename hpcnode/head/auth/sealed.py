@@ -78,7 +78,7 @@ def keep(head: "Head", record: JobRecord, caller: Caller, secrets: dict[str, str
 
 def jobs_through_login(state: HeadState, owner: str) -> list[Job]:
     """The owner's unended jobs that were made or changed from another machine."""
-    jobs = (state.jobs.get(int(key)) for key in state.table("sealed", bytes))
+    jobs = (state.jobs.by_id.get(int(key)) for key in state.table("sealed", bytes))
     return [
         job
         for job in jobs
@@ -106,7 +106,7 @@ def _is_owners(head: "Head", context: JobContext, login: bytes) -> bool:
 
 
 def _fail(head: "Head", job_id: int) -> None:
-    job = head.state.jobs.get(job_id)
+    job = head.state.jobs.by_id.get(job_id)
     if job and not job.record.state.has_ended:
         message = "Its login or secrets cannot be opened: the head's key has changed. Requeue it."
         lifecycle.halt(head.state, job, Ending(State.FAILED, Cause.REJECTED, message, True))

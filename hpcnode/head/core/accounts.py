@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from hpcnode.head.state.effects import CheckAccounts
 from hpcnode.head.state.entities import Job, Node
-from hpcnode.head.state.head_state import CheckAccounts, HeadState
+from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Charge, Payer
 from hpcnode.model.errors import Refused
 from hpcnode.model.owners import owner_of_payer
@@ -55,7 +56,7 @@ def charge(
             peak,
         )
     )
-    if job := state.jobs.get(payer.job):
+    if job := state.jobs.by_id.get(payer.job):
         usage = job.record.usage = job.record.usage or Usage()
         usage.attempts += attempts
         usage.cpu_seconds += cpu
@@ -79,9 +80,9 @@ def recent_usage(state: HeadState) -> dict[str, float] | None:
     """Core seconds by owner, for fair share. What runs now is not charged yet, but counts."""
     if not state.params.fair_share:
         return None
-    usage = {owner: _recent(state, owner) for owner in state.jobs_of}
-    for job_id, holding in state.holdings.items():
-        job = state.jobs[job_id]
+    usage = {owner: _recent(state, owner) for owner in state.jobs.count_of}
+    for job_id, holding in state.queue.allocations.items():
+        job = state.jobs.by_id[job_id]
         since = min((lease.granted_at for _, lease in job.leases()), default=state.now)
         usage[job.record.owner] += total(holding.allocation).cores * (state.now - since + 1)
     return usage
@@ -89,7 +90,7 @@ def recent_usage(state: HeadState) -> dict[str, float] | None:
 
 def refuse_namesake(state: HeadState, owner: str) -> None:
     """Virtual accounts are held by name, and an account may be made while a guest has its name."""
-    for job in map(state.jobs.get, state.grid.guests):
+    for job in map(state.jobs.by_id.get, state.sites.guests):
         if job and job.record.owner == owner:
             raise Refused(
                 f"Job {job.id} is of another site's user, who is also called {owner} here.",
@@ -101,21 +102,23 @@ def check(state: HeadState, node: Node, jobs: Iterable[Job]) -> None:
     """Planning waits a moment for the answer, since it decides who needs a virtual account."""
     owners = list(dict.fromkeys(job.record.owner for job in jobs if not job.record.is_guest))
     if owners and node.connected and node.record.facts.virtual_accounts:
-        state.checking_accounts[node.name] = state.checking_accounts.get(node.name, 0) + 1
-        state.plan_from = max(state.plan_from, state.now + _ANSWER_SECONDS)
+        state.nodes.checking_accounts[node.name] = (
+            state.nodes.checking_accounts.get(node.name, 0) + 1
+        )
+        state.queue.plan_from = max(state.queue.plan_from, state.now + _ANSWER_SECONDS)
         state.effects.append(CheckAccounts(node.name, owners))
 
 
 def checked(state: HeadState, name: str, owners: list[str], strangers: list[str]) -> None:
-    if node := state.nodes.get(name):
+    if node := state.nodes.by_name.get(name):
         node.machine.strangers.difference_update(owners)
         node.machine.strangers.update(strangers)
-    open_questions = state.checking_accounts.pop(name, 0) - 1
+    open_questions = state.nodes.checking_accounts.pop(name, 0) - 1
     if open_questions > 0:
-        state.checking_accounts[name] = open_questions
-    if not state.checking_accounts:
-        state.plan_from = 0.0
-    state.replan = True
+        state.nodes.checking_accounts[name] = open_questions
+    if not state.nodes.checking_accounts:
+        state.queue.plan_from = 0.0
+    state.queue.replan = True
 
 
 def move_in(state: HeadState, job: Job, node: Node) -> None:
@@ -132,7 +135,7 @@ def move_in(state: HeadState, job: Job, node: Node) -> None:
             free, key=lambda account: (last.get(account) != owner, account in last)
         )
         last[tenants[owner]] = owner
-        state.changed_nodes[node.name] = node
+        state.nodes.changed[node.name] = node
         show_accounts(node)
     _note_tenancy(state, node, owner, job.id, begins=True)
 
@@ -146,18 +149,18 @@ def move_out(state: HeadState, job: Job, node: Node) -> None:
     owner = job.record.owner
     if owner in node.record.tenants:
         _note_tenancy(state, node, owner, job.id, begins=False)
-        if all(state.jobs[other].record.owner != owner for other in node.machine.jobs):
+        if all(state.jobs.by_id[other].record.owner != owner for other in node.machine.jobs):
             del node.record.tenants[owner]
-            state.changed_nodes[node.name] = node
+            state.nodes.changed[node.name] = node
             show_accounts(node)
 
 
 def drop_absent_tenants(state: HeadState, node: Node) -> None:
     """A restart forgets what was held for jobs that had not started."""
-    present = {state.jobs[job_id].record.owner for job_id in node.machine.jobs}
+    present = {state.jobs.by_id[job_id].record.owner for job_id in node.machine.jobs}
     for owner in [owner for owner in node.record.tenants if owner not in present]:
         del node.record.tenants[owner]
-        state.changed_nodes[node.name] = node
+        state.nodes.changed[node.name] = node
     show_accounts(node)
 
 

@@ -10,15 +10,15 @@ START, BLOCK_QUEUE, KEEP_RESOURCES, HOLD, FAIL = range(5)
 
 def answered(state: HeadState, job_id: int, question: int, code: int | None, said: str) -> None:
     """`code` is the filter's exit code; `None` if it crashed or timed out."""
-    job = state.jobs.get(job_id)
+    job = state.jobs.by_id.get(job_id)
     if job is None or job.run is None or job.run.question != question:
         return
     record, run = job.record, job.run
     run.question = 0
     state.touch(job)
-    if job_id in state.blockers:
-        state.blockers.discard(job_id)
-        state.replan = True
+    if job_id in state.queue.blockers:
+        state.queue.blockers.discard(job_id)
+        state.queue.replan = True
     if code == START:
         lifecycle.start(state, job)
         return
@@ -34,4 +34,4 @@ def answered(state: HeadState, job_id: int, question: int, code: int | None, sai
     if code == HOLD or run.backfilled:
         lifecycle.withdraw(state, job)
     elif code == BLOCK_QUEUE:
-        state.blockers.add(job_id)
+        state.queue.blockers.add(job_id)

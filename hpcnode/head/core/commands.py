@@ -77,9 +77,9 @@ def create(
 
 
 def _check_room_for_job(state: HeadState, owner: str) -> None:
-    if state.jobs_of.get(owner, 0) >= state.params.max_jobs_per_user:
+    if state.jobs.count_of.get(owner, 0) >= state.params.max_jobs_per_user:
         raise Refused(
-            f"{owner} has {state.jobs_of[owner]:,} unended jobs, which is the limit.",
+            f"{owner} has {state.jobs.count_of[owner]:,} unended jobs, which is the limit.",
             "Wait for some to end, or submit similar ones as one sweep.",
         )
 
@@ -108,13 +108,13 @@ def _check_parents(state: HeadState, record: JobRecord, parents: Parents) -> Non
             raise NotFound(f"There is no job {other} to wait for.", "See `hpcnode job list`.")
     seen: set[int] = set()
     # Only a job that others already wait for can close a circle.
-    while todo and (record.id in todo or record.id in state.dependents):
+    while todo and (record.id in todo or record.id in state.jobs.dependents):
         other = todo.pop()
         if other == record.id:
             raise BadInput(f"Job {record.id} would wait for itself.", "Remove that dependency.")
-        if other not in seen and other in state.jobs:
+        if other not in seen and other in state.jobs.by_id:
             seen.add(other)
-            todo += [waited for waited, _ in state.jobs[other].record.waits_for or ()]
+            todo += [waited for waited, _ in state.jobs.by_id[other].record.waits_for or ()]
 
 
 def _check_fits(
@@ -128,7 +128,7 @@ def _check_fits(
     elif not record.generation and destinations.must_fit_here(state, record, specs):
         all_needs = dict.fromkeys((*needs, *map(need_of_task, specs)))
         demand = demands.build(structs.replace(record, avoid=None), all_needs)
-        check_fits(demand, state.machines, state.config.licenses)
+        check_fits(demand, state.nodes.machines, state.config.licenses)
 
 
 def _queue(state: HeadState, job: Job, parents: Parents) -> None:
@@ -184,7 +184,7 @@ def _queue_growth_last(state: HeadState, job: Job) -> None:
     """What a running job comes to need must not break the reservation of one that waits."""
     if job.run:
         job.run.holding.behind = state.counters.job
-        state.changed_reservations[job.id] = job
+        state.jobs.changed_allocations[job.id] = job
 
 
 def _refuse_if_ending(job: Job, remedy: str) -> None:
@@ -253,7 +253,9 @@ def modify(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
     if record.state is State.RUNNING and "runtime" in changed:
         lifecycle.set_deadline(state, job)
         for name in dict.fromkeys(pool.record.node for pool, _ in job.leases()):
-            state.send(state.nodes[name], wire.SetDeadline(job.id, pools.seconds_left(state, job)))
+            state.send(
+                state.nodes.by_name[name], wire.SetDeadline(job.id, pools.seconds_left(state, job))
+            )
 
 
 def _check_running_change(state: HeadState, job: Job, spec: JobSpec, changed: set[str]) -> None:
@@ -265,7 +267,7 @@ def _check_running_change(state: HeadState, job: Job, spec: JobSpec, changed: se
         )
     if "runtime" in changed and record.deadline is not None and record.started_at is not None:
         ends_at = record.started_at + spec.runtime if spec.runtime else None
-        if (ends_at is None or ends_at > record.deadline) and job.id in state.holdings:
+        if (ends_at is None or ends_at > record.deadline) and job.id in state.queue.allocations:
             cluster, waiting = demands.cluster(state), demands.waiting(state)
             if reason := may_extend(cluster, waiting, job.id, ends_at, state.now):
                 raise Refused(reason.sentence, reason.advice)
@@ -323,7 +325,9 @@ def send_signal(state: HeadState, job: Job, target: Instances, signal: str, to: 
     sent = False
     for pool, lease in job.leases():
         if positions := lease.positions & chosen.get(job.task(lease.task), RangeSet()):
-            state.send(state.nodes[pool.record.node], wire.Signal(lease.id, positions, signal, to))
+            state.send(
+                state.nodes.by_name[pool.record.node], wire.Signal(lease.id, positions, signal, to)
+            )
             sent = True
     if not sent:
         raise Refused(f"Nothing of job {job.id} that was named is running.")
@@ -361,7 +365,7 @@ def requeue(
         _check_parents(state, record, parents)
     if again or record.state.has_ended:
         _check_fits(state, record, [task.spec for task in again], job.needs)
-    if job.id not in state.jobs:
+    if job.id not in state.jobs.by_id:
         _check_room_for_job(state, record.owner)
         lifecycle.enter(state, job)
 
@@ -375,7 +379,7 @@ def requeue(
             lease.redo = positions | (lease.redo or RangeSet())
             lease.decided = lease.decided - positions if lease.decided else None
             pools.stop(state, pool, lease, positions, Cause.REQUEUED)
-            state.changed_pools[pool.record.id] = pool
+            state.jobs.changed_pools[pool.record.id] = pool
     if record.state.has_ended and job.run is None:
         _queue(state, job, parents)
     elif record.state.has_ended:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from hpcnode.head.core import demands, lifecycle, nodes, pools, reservations, restores, storage
 from hpcnode.head.forwarding import batch as grid
-from hpcnode.head.state.head_state import MOST_REPLIES, REPLY_MEMORY_SECONDS, Effect, HeadState
+from hpcnode.head.state.effects import Effect
+from hpcnode.head.state.head_state import MOST_REPLIES, REPLY_MEMORY_SECONDS, HeadState
 from hpcnode.head.state.records import Changes, Reservation
 from hpcnode.model.states import State
 from hpcnode.protocol.framing import encode
@@ -22,23 +23,23 @@ class Batch:
 
 def next_wake(state: HeadState) -> float:
     """When a batch is due even if nothing happens."""
-    moment = min(state.ticked_at + nodes.tick_interval(state), state.grid.wake_at)
-    if state.replan and not state.disk_is_full:
-        moment = min(moment, max(state.plan_from, state.now + 0.05))
-    return min(moment, state.timers.earliest)
+    moment = min(state.nodes.ticked_at + nodes.tick_interval(state), state.sites.wake_at)
+    if state.queue.replan and not state.usage.disk_is_full:
+        moment = min(moment, max(state.queue.plan_from, state.now + 0.05))
+    return min(moment, state.jobs.timers.earliest)
 
 
 def finish_batch(state: HeadState) -> Batch:
-    if state.now >= state.ticked_at + nodes.tick_interval(state):
+    if state.now >= state.nodes.ticked_at + nodes.tick_interval(state):
         nodes.watch(state)
         _forget_replies(state)
         storage.wake_waiting(state)
         restores.forget_old(state)
-    for job_id in state.timers.take_due(state.now):
-        state.touch(state.jobs[job_id])
+    for job_id in state.jobs.timers.take_due(state.now):
+        state.touch(state.jobs.by_id[job_id])
     advance_touched(state)
     for _ in range(_PASSES):
-        if not state.replan or state.now < state.plan_from or state.disk_is_full:
+        if not state.queue.replan or state.now < state.queue.plan_from or state.usage.disk_is_full:
             break
         _plan(state)
     grid.decide(state)
@@ -49,72 +50,82 @@ def finish_batch(state: HeadState) -> Batch:
 
 
 def advance_touched(state: HeadState) -> None:
-    while state.touched:
-        touched, state.touched = state.touched, {}
+    while state.jobs.touched:
+        touched, state.jobs.touched = state.jobs.touched, {}
         for job in touched.values():
             if job.id not in state.set_aside:
                 lifecycle.advance(state, job)
-    if state.replan:
-        state.reasons = None
+    if state.queue.replan:
+        state.queue.reasons = None
 
 
 def _plan(state: HeadState) -> None:
-    state.replan = False
-    if not (len(state.line) or state.hungry or state.yielding or state.idle):
+    state.queue.replan = False
+    if not (
+        len(state.queue.waiting)
+        or state.queue.wants_more
+        or state.queue.yielding
+        or state.queue.idle
+    ):
         return
     decided = plan(demands.cluster(state), demands.waiting(state), state.now)
-    moved = {job for job in decided.yielding if decided.vacate.get(job) != state.vacate.get(job)}
-    for job_id in sorted(decided.yielding ^ state.yielding | moved):
-        run = pools.run_of(state.jobs[job_id])
-        state.touch(state.jobs[job_id])
+    moved = {
+        job for job in decided.yielding if decided.vacate.get(job) != state.queue.vacate.get(job)
+    }
+    for job_id in sorted(decided.yielding ^ state.queue.yielding | moved):
+        run = pools.run_of(state.jobs.by_id[job_id])
+        state.touch(state.jobs.by_id[job_id])
         for pool in run.pools.values() if job_id in decided.yielding else ():
             pools.recall(state, pool)
-    state.yielding, state.vacate = decided.yielding, decided.vacate
+    state.queue.yielding, state.queue.vacate = decided.yielding, decided.vacate
     granted = set()
     for grant in decided.grants:
-        job = state.jobs[grant.job]
+        job = state.jobs.by_id[grant.job]
         granted.add(job.id)
         if job.run:
             reservations.grant(state, job, grant.allocation)
             continue
-        state.line.remove(job.id)
+        state.queue.waiting.remove(job.id)
         reservations.open_run(state, job).backfilled = grant.backfilled
         reservations.grant(state, job, grant.allocation)
         if not state.params.activation_filter:
             lifecycle.start(state, job)
-    for job_id in sorted(state.idle - granted):
+    for job_id in sorted(state.queue.idle - granted):
         _displace_if_stuck(state, job_id)
     # The plan has seen its own grants.
-    state.replan = False
-    state.reasons = None
+    state.queue.replan = False
+    state.queue.reasons = None
     advance_touched(state)
 
 
 def _displace_if_stuck(state: HeadState, job_id: int) -> None:
     """A job that can run nothing in what it holds waits in its old place, holding nothing."""
-    job = state.jobs[job_id]
+    job = state.jobs.by_id[job_id]
     allocation = pools.run_of(job).holding.allocation
     if job.record.spec.run_until_canceled and allocation:
         return
-    if all(state.nodes[name].connected for name in allocation):
+    if all(state.nodes.by_name[name].connected for name in allocation):
         job.record.displaced = True
         state.touch(job)
 
 
 def _forget_replies(state: HeadState) -> None:
     old: list[str] = []
-    for key, (at, _) in state.replies.items():
-        if at > state.now - REPLY_MEMORY_SECONDS and len(state.replies) - len(old) <= MOST_REPLIES:
+    for key, (at, _) in state.access.replies.items():
+        if (
+            at > state.now - REPLY_MEMORY_SECONDS
+            and len(state.access.replies) - len(old) <= MOST_REPLIES
+        ):
             break
         old.append(key)
     for key in old:
-        del state.replies[key]
+        del state.access.replies[key]
 
 
 def _take_changes(state: HeadState) -> Changes:
     changes, state.changes = state.changes, Changes()
     items = changes.items
-    for job in state.changed_jobs.values():
+    for job in state.jobs.changed.values():
         record, spec = job.record, job.record.spec
         changes.jobs.append(
             (
@@ -123,43 +134,45 @@ def _take_changes(state: HeadState) -> Changes:
                 *(not job.is_done, encode(record)),
             )
         )
-    changes.progress = [(*key, encode(task.progress)) for key, task in state.changed_tasks.items()]
-    for job in state.changed_reservations.values():
+    changes.progress = [
+        (*key, encode(task.progress)) for key, task in state.jobs.changed_tasks.items()
+    ]
+    for job in state.jobs.changed_allocations.values():
         # What is held only for the activation filter's answer is planned anew after a restart.
         run = job.run if job.record.state is not State.QUEUED else None
         held = run and Reservation(
             run.holding.allocation, run.holding.licenses, run.phases, run.holding.behind
         )
         items.append(("reservation", str(job.id), encode(held) if held else None))
-    for pool_id, pool in state.changed_pools.items():
+    for pool_id, pool in state.jobs.changed_pools.items():
         items.append(("pool", str(pool_id), encode(pool.record) if pool.outstanding else None))
-    for name in state.changed_nodes:
-        node = state.nodes.get(name)
+    for name in state.nodes.changed:
+        node = state.nodes.by_name.get(name)
         items.append(("node", name, encode(node.record) if node else None))
-    items += [("storage", owner, encode(sums)) for owner, sums in state.changed_storage.items()]
-    state.changed_storage = {}
+    items += [("storage", owner, encode(sums)) for owner, sums in state.usage.changed.items()]
+    state.usage.changed = {}
     if changes:
         state.counters.now = state.now
         items.append(("counters", "", encode(state.counters)))
-    state.changed_jobs, state.changed_tasks, state.changed_reservations = {}, {}, {}
-    state.changed_pools, state.changed_nodes = {}, {}
+    state.jobs.changed, state.jobs.changed_tasks, state.jobs.changed_allocations = {}, {}, {}
+    state.jobs.changed_pools, state.nodes.changed = {}, {}
     return changes
 
 
 def committed(state: HeadState, changes: Changes) -> None:
     """Jobs that are done leave memory, now that they can be read from the store."""
     for row in changes.jobs:
-        job = state.jobs.get(row[0])
-        if job and job.is_done and job.id not in state.changed_jobs:
+        job = state.jobs.by_id.get(row[0])
+        if job and job.is_done and job.id not in state.jobs.changed:
             lifecycle.leave(state, job)
 
 
 def is_quiet(state: HeadState) -> bool:
     """Whether nothing has changed since the last batch."""
     return not (
-        state.changed_jobs
-        or state.changed_pools
-        or state.changed_nodes
+        state.jobs.changed
+        or state.jobs.changed_pools
+        or state.nodes.changed
         or state.effects
         or state.changes
     )

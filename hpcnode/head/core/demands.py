@@ -48,11 +48,11 @@ def show_node(state: HeadState, node: Node) -> None:
     machine, record, facts, config = node.machine, node.record, node.record.facts, state.config
     is_listed = record.approval is not NodeState.PENDING
     if (machine.capacity, machine.speed) != (facts.capacity, facts.speed_mhz) or is_listed != (
-        node.name in state.machines
+        node.name in state.nodes.machines
     ):
-        state.machines_stale = True
+        state.nodes.machines_stale = True
         if is_listed:
-            state.machines[node.name] = machine
+            state.nodes.machines[node.name] = machine
     machine.free += facts.capacity - machine.capacity
     machine.capacity, machine.speed = facts.capacity, facts.speed_mhz
     machine.sockets, machine.arch, machine.only_user = facts.sockets, facts.arch, facts.only_user
@@ -64,42 +64,42 @@ def show_node(state: HeadState, node: Node) -> None:
     machine.available = is_listed and node.connected and not node.is_unfit
     machine.reconnecting = is_listed and not node.connected and not node.is_unfit
     accounts.show_accounts(node)
-    state.replan = True
+    state.queue.replan = True
 
 
 def node_changed(state: HeadState, node: Node) -> None:
     """Store the node, and look again at every job that it matters to."""
     show_node(state, node)
-    state.changed_nodes[node.name] = node
-    for job_id in sorted(node.machine.jobs | state.immediate):
-        state.touch(state.jobs[job_id])
+    state.nodes.changed[node.name] = node
+    for job_id in sorted(node.machine.jobs | state.jobs.immediate):
+        state.touch(state.jobs.by_id[job_id])
 
 
 def cluster(state: HeadState) -> Cluster:
-    if state.machines_stale:
-        state.machines_stale = False
+    if state.nodes.machines_stale:
+        state.nodes.machines_stale = False
         machines = sorted(
-            state.machines.values(), key=lambda m: (-m.capacity.memory, -m.speed, m.name)
+            state.nodes.machines.values(), key=lambda m: (-m.capacity.memory, -m.speed, m.name)
         )
-        state.machines = {machine.name: machine for machine in machines}
+        state.nodes.machines = {machine.name: machine for machine in machines}
     return Cluster(
-        machines=state.machines,
-        holdings=state.holdings,
-        hungry=sorted(state.hungry, key=lambda job_id: place_in_line(state, job_id)),
+        machines=state.nodes.machines,
+        holdings=state.queue.allocations,
+        hungry=sorted(state.queue.wants_more, key=lambda job_id: place_in_line(state, job_id)),
         licenses=state.config.licenses,
         lookahead=state.params.backfill_lookahead,
     )
 
 
 def place_in_line(state: HeadState, job_id: int) -> tuple[int, int]:
-    job = state.jobs[job_id]
+    job = state.jobs.by_id[job_id]
     return -job.demand.rank, job.record.sequence
 
 
 def waiting(state: HeadState) -> Iterable[Demand]:
     """The jobs that may be started, in order."""
-    ordered = state.line.ordered(accounts.recent_usage(state))
-    if not state.blockers:
+    ordered = state.queue.waiting.ordered(accounts.recent_usage(state))
+    if not state.queue.blockers:
         return ordered
-    cut = min(place_in_line(state, job_id) for job_id in state.blockers)
+    cut = min(place_in_line(state, job_id) for job_id in state.queue.blockers)
     return (demand for demand in ordered if place_in_line(state, demand.id) < cut)

@@ -18,7 +18,7 @@ _MOST_AHEAD = 4096
 
 def linger(state: HeadState) -> float:
     """The more nodes there are, the fewer reports a second each may send."""
-    return min(2.0, 0.25 + len(state.nodes) // 50 * 0.1)
+    return min(2.0, 0.25 + len(state.nodes.by_name) // 50 * 0.1)
 
 
 def fill(state: HeadState, job: Job) -> None:
@@ -30,9 +30,11 @@ def fill(state: HeadState, job: Job) -> None:
     for shape, offers in list(job.offers.items()):
         if not run.holding.spare:
             break
-        share = slot_share(shape.need, state.machines, job.demand)
+        share = slot_share(shape.need, state.nodes.machines, job.demand)
         if share is None:
-            while offers.count and (where := place_task(shape.need, run.holding, state.machines)):
+            while offers.count and (
+                where := place_task(shape.need, run.holding, state.nodes.machines)
+            ):
                 pools.start_alone(state, job, next(iter(offers.tasks.values())), where)
             continue
         for name, spare in list(run.holding.spare.items()):
@@ -50,7 +52,7 @@ def fill(state: HeadState, job: Job) -> None:
 
 
 def _is_usable(state: HeadState, job: Job, name: str) -> bool:
-    return state.nodes[name].machine.available and name not in job.demand.nodes.excluded
+    return state.nodes.by_name[name].machine.available and name not in job.demand.nodes.excluded
 
 
 def _lease(state: HeadState, pool: Pool, offers: Offers, count: int) -> None:
@@ -68,7 +70,7 @@ def _lease_ahead(state: HeadState, job: Job, run: Run) -> None:
     """Queue short instances on the nodes, so that no slot waits for the head."""
     low, run.low_pools = run.low_pools, {}
     mean = run.mean_seconds
-    if mean is None or mean > _LONG_SECONDS or job.id in state.yielding:
+    if mean is None or mean > _LONG_SECONDS or job.id in state.queue.yielding:
         return
     depth = min(_MOST_AHEAD_A_SLOT, math.ceil(4 * linger(state) / max(mean, 1e-4)))
     for pool in low.values():
@@ -86,7 +88,7 @@ def recall_for_idle_slots(state: HeadState, job: Job) -> None:
     idle: dict[Shape, int] = {}
     busy = [pool for pool in run.pools.values() if pool.queued > 0]
     for pool in sorted(busy, key=lambda pool: (not pool.recalling, -pool.queued)):
-        if pool.shape and state.nodes[pool.record.node].connected:
+        if pool.shape and state.nodes.by_name[pool.record.node].connected:
             if pool.shape not in idle:
                 idle[pool.shape] = _idle_slots(state, job, pool.record.share)
             if idle[pool.shape] > 0:
@@ -116,7 +118,7 @@ def wants(job: Job) -> tuple[tuple[Need, int], ...]:
 def _fill_immediate(state: HeadState, job: Job) -> None:
     for task in [task for offers in job.offers.values() for task in offers.tasks.values()]:
         name = (task.spec.required_nodes or [""])[0]
-        node = state.nodes.get(name)
+        node = state.nodes.by_name.get(name)
         if node is None or node.unreachable:
             pending, message = task.progress.pending.copy(), f"Node {name} cannot be reached."
             tasks.end(state, job, task, pending, State.FAILED, Cause.NODE_LOST, message)

@@ -16,7 +16,7 @@ from hpcnode.scheduler.placement import is_short
 
 def paused_nodes(state: HeadState, job: Job, run: Run) -> set[str]:
     held = run.holding.allocation
-    return {name for name in held if is_paused_for(state.nodes[name].machine, job.demand)}
+    return {name for name in held if is_paused_for(state.nodes.by_name[name].machine, job.demand)}
 
 
 def exclude_paused(state: HeadState, job: Job, run: Run) -> None:
@@ -27,9 +27,9 @@ def exclude_paused(state: HeadState, job: Job, run: Run) -> None:
     rest = {
         name: share
         for name, share in run.holding.allocation.items()
-        if name not in paused and not state.nodes[name].is_unfit
+        if name not in paused and not state.nodes.by_name[name].is_unfit
     }
-    if not rest or is_short(replace(run.holding, allocation=rest), state.machines):
+    if not rest or is_short(replace(run.holding, allocation=rest), state.nodes.machines):
         return
     nodes = job.demand.nodes
     job.demand.nodes = structs.replace(nodes, excluded=nodes.excluded | paused)

@@ -12,8 +12,9 @@ from hpcnode.head.core import (
     tasks,
 )
 from hpcnode.head.forwarding import far_apps, series
+from hpcnode.head.state.effects import AskActivation
 from hpcnode.head.state.entities import Job, Run, Task
-from hpcnode.head.state.head_state import AskActivation, HeadState
+from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending, JobRecord
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause, State, TaskKind
@@ -28,21 +29,21 @@ JOB_DEPENDENCIES = ("after", "after_end", "after_failure", "after_start")
 def enter(state: HeadState, job: Job) -> None:
     """Take a job into memory."""
     owner = job.record.owner
-    state.jobs[job.id] = job
-    state.jobs_of[owner] = state.jobs_of.get(owner, 0) + 1
-    if state.jobs_of[owner] == 1:
-        for node in state.nodes.values():
+    state.jobs.by_id[job.id] = job
+    state.jobs.count_of[owner] = state.jobs.count_of.get(owner, 0) + 1
+    if state.jobs.count_of[owner] == 1:
+        for node in state.nodes.by_name.values():
             accounts.check(state, node, [job])
 
 
 def leave(state: HeadState, job: Job) -> None:
     owner = job.record.owner
-    del state.jobs[job.id]
-    state.jobs_of[owner] -= 1
-    if not state.jobs_of[owner]:
-        del state.jobs_of[owner]
-    state.timers.cancel(job.id)
-    state.grid.declined.pop(job.id, None)
+    del state.jobs.by_id[job.id]
+    state.jobs.count_of[owner] -= 1
+    if not state.jobs.count_of[owner]:
+        del state.jobs.count_of[owner]
+    state.jobs.timers.cancel(job.id)
+    state.sites.declined.pop(job.id, None)
     series.forget(state, job)
 
 
@@ -50,12 +51,12 @@ def set_state(state: HeadState, job: Job, new: State) -> None:
     record = job.record
     record.state = new
     state.touch(job)
-    state.event_sequence += 1
+    state.jobs.event_sequence += 1
     at = state.wall(state.now)
     assert at is not None
-    state.events.append(
+    state.jobs.events.append(
         JobEvent(
-            sequence=state.event_sequence,
+            sequence=state.jobs.event_sequence,
             at=at,
             job_id=job.id,
             name=record.spec.name or record.title,
@@ -64,8 +65,8 @@ def set_state(state: HeadState, job: Job, new: State) -> None:
             message=record.ending.message if record.ending else "",
         )
     )
-    for child_id in sorted(state.dependents.pop(job.id, ())):
-        if child := state.jobs.get(child_id):
+    for child_id in sorted(state.jobs.dependents.pop(job.id, ())):
+        if child := state.jobs.by_id.get(child_id):
             state.touch(child)
             follow(state, child, record)
 
@@ -90,16 +91,16 @@ def follow(state: HeadState, job: Job, parent: JobRecord) -> None:
             record.ending = Ending(State.CANCELLED, Cause.DEPENDENCY, message)
             job.must_halt = True
         else:
-            state.dependents.setdefault(parent.id, set()).add(job.id)
+            state.jobs.dependents.setdefault(parent.id, set()).add(job.id)
 
 
 def stop_waiting(state: HeadState, job: Job) -> None:
     """Take the job off the lists of the jobs that it waits for."""
     for other in dict.fromkeys(other for other, _ in job.record.waits_for or ()):
-        if waiting := state.dependents.get(other):
+        if waiting := state.jobs.dependents.get(other):
             waiting.discard(job.id)
             if not waiting:
-                del state.dependents[other]
+                del state.jobs.dependents[other]
     job.record.waits_for = None
 
 
@@ -119,7 +120,7 @@ def start(state: HeadState, job: Job) -> None:
     record.started_at, record.note, run.question = state.now, "", 0
     set_deadline(state, job)
     set_state(state, job, State.RUNNING)
-    state.changed_reservations[job.id] = job
+    state.jobs.changed_allocations[job.id] = job
     reservations.begin_use(state, job, list(run.holding.allocation))
 
 
@@ -134,8 +135,8 @@ def set_deadline(state: HeadState, job: Job) -> None:
 
 def ask_activation(state: HeadState, job: Job) -> None:
     run, runtime = pools.run_of(job), job.record.spec.runtime
-    state.questions += 1
-    run.question = state.questions
+    state.queue.questions += 1
+    run.question = state.queue.questions
     run.holding.ends_at = state.now + runtime if runtime else None
     cores = sum(share.cores for share in run.holding.allocation.values())
     state.effects.append(AskActivation(job.id, run.question, run.backfilled, cores))
@@ -169,7 +170,7 @@ def cut_short(
             pools.stop(state, pool, lease, positions, Cause.CANCELLED, force=ending.force)
             cut[task].update(positions - (lease.decided or RangeSet()))
             lease.decided = positions | (lease.decided or RangeSet())
-            state.changed_pools[pool.record.id] = pool
+            state.jobs.changed_pools[pool.record.id] = pool
     outcome = tasks.unfinished_as(ending.state)
     for task, positions in cut.items():
         tasks.end(state, job, task, positions, outcome, ending.cause, ending.message)
@@ -243,21 +244,21 @@ def advance(state: HeadState, job: Job) -> None:
         startup_failures.reconsider(state, job)
         was_exclusive = job.demand.exclusive
         job.demand, job.stale_demand = demands.build(record, job.needs), False
-        if job.id in state.line:
-            state.line.remove(job.id)
+        if job.id in state.queue.waiting:
+            state.queue.waiting.remove(job.id)
         if job.run:
             job.run.holding.demand = job.demand
             draining.exclude_paused(state, job, job.run)
             for name in job.run.holding.allocation if was_exclusive != job.demand.exclusive else ():
                 reservations.show_exclusivity(state, name)
-        state.replan = True
+        state.queue.replan = True
     if job.run and record.state is not State.QUEUED:
         _advance_run(state, job, job.run)
     if record.state is State.QUEUED and not job.stale_demand:
         _advance_queued(state, job)
-    elif job.id in state.line:
-        state.line.remove(job.id)
-        state.replan = True
+    elif job.id in state.queue.waiting:
+        state.queue.waiting.remove(job.id)
+        state.queue.replan = True
     if job.is_done and str(job.id) in state.table("sealed", bytes):
         state.put("sealed", str(job.id), None)
         state.changes.erases_secrets = True
@@ -289,11 +290,11 @@ def _advance_queued(state: HeadState, job: Job) -> None:
     is_free = is_free and not far_apps.must_leave(state, spec)
     if job.run:
         job.demand.wants = ()
-        is_unfit = any(state.nodes[name].is_unfit for name in job.run.holding.allocation)
+        is_unfit = any(state.nodes.by_name[name].is_unfit for name in job.run.holding.allocation)
         if (
             is_unfit
             or draining.paused_nodes(state, job, job.run)
-            or job.id in state.over_quota.get(record.owner, ())
+            or job.id in state.usage.over_quota.get(record.owner, ())
         ):
             withdraw(state, job)
         elif is_free and not job.run.question:
@@ -303,12 +304,12 @@ def _advance_queued(state: HeadState, job: Job) -> None:
         start(state, job)
     elif is_free:
         job.demand.wants = dispatch.wants(job)
-        if job.id not in state.line:
-            state.line.add(job.demand, record.sequence)
-        state.replan = True
-    elif job.id in state.line:
-        state.line.remove(job.id)
-        state.replan = True
+        if job.id not in state.queue.waiting:
+            state.queue.waiting.add(job.demand, record.sequence)
+        state.queue.replan = True
+    elif job.id in state.queue.waiting:
+        state.queue.waiting.remove(job.id)
+        state.queue.replan = True
 
 
 def _advance_run(state: HeadState, job: Job, run: Run) -> None:
@@ -321,10 +322,10 @@ def _advance_run(state: HeadState, job: Job, run: Run) -> None:
     barred = {
         name: share
         for name, share in holding.spare.items()
-        if name in excluded or state.nodes[name].is_unfit
+        if name in excluded or state.nodes.by_name[name].is_unfit
     }
     reservations.give_back(state, job, barred)
-    if job.id in state.yielding and holding.spare:
+    if job.id in state.queue.yielding and holding.spare:
         reservations.give_back(state, job, _surplus(state, job, run))
     dispatch.fill(state, job)
     if job.record.spec.immediate:
@@ -334,31 +335,35 @@ def _advance_run(state: HeadState, job: Job, run: Run) -> None:
         reservations.give_back(state, job, _surplus(state, job, run))
         dispatch.recall_for_idle_slots(state, job)
     if run.phases:  # Growth would count on a node that is not yet, or no longer, of use.
-        state.hungry.discard(job.id)
-    elif may_grow(holding, state.machines):
-        if job.id not in state.hungry or any(n > before.get(need, 0) for need, n in demand.wants):
-            state.replan = True
-        state.hungry.add(job.id)
+        state.queue.wants_more.discard(job.id)
+    elif may_grow(holding, state.nodes.machines):
+        if job.id not in state.queue.wants_more or any(
+            n > before.get(need, 0) for need, n in demand.wants
+        ):
+            state.queue.replan = True
+        state.queue.wants_more.add(job.id)
     else:
-        state.hungry.discard(job.id)
+        state.queue.wants_more.discard(job.id)
     if not run.pools and (demand.wants or not holding.allocation):
-        state.idle.add(job.id)
-        state.replan = True
+        state.queue.idle.add(job.id)
+        state.queue.replan = True
     else:
-        state.idle.discard(job.id)
+        state.queue.idle.discard(job.id)
 
 
 def _surplus(state: HeadState, job: Job, run: Run) -> Allocation:
-    vacate = state.vacate.get(job.id, frozenset())
-    return surplus(run.holding, state.machines, yielding=job.id in state.yielding, vacate=vacate)
+    vacate = state.queue.vacate.get(job.id, frozenset())
+    return surplus(
+        run.holding, state.nodes.machines, yielding=job.id in state.queue.yielding, vacate=vacate
+    )
 
 
 def _wind_down(state: HeadState, job: Job, run: Run) -> None:
     """Give everything back as it comes free; then end, or queue again."""
     record = job.record
     job.demand.needs = job.demand.wants = ()
-    state.hungry.discard(job.id)
-    state.idle.discard(job.id)
+    state.queue.wants_more.discard(job.id)
+    state.queue.idle.discard(job.id)
     for pool in run.pools.values():
         pools.recall(state, pool)
     reservations.give_back(state, job, run.holding.spare)

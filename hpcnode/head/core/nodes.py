@@ -1,8 +1,9 @@
 """Nodes: joining, approval, the one reconciliation, and giving up on them."""
 
 from hpcnode.head.core import accounts, demands, dispatch, pools, reservations, restores, results
+from hpcnode.head.state.effects import Disconnect
 from hpcnode.head.state.entities import Node, Pool, Stray
-from hpcnode.head.state.head_state import Disconnect, HeadState
+from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import GivenUp, NodeRecord
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.ranges import RangeSet
@@ -19,7 +20,9 @@ _MOST_LEASES = 1 << 60
 
 def enter(state: HeadState, record: NodeRecord) -> Node:
     machine = Machine(record.name, NOTHING, NOTHING)
-    node = state.nodes[record.name] = Node(record, machine, state.now, unreachable=record.lost)
+    node = state.nodes.by_name[record.name] = Node(
+        record, machine, state.now, unreachable=record.lost
+    )
     demands.show_node(state, node)
     return node
 
@@ -27,7 +30,7 @@ def enter(state: HeadState, record: NodeRecord) -> Node:
 def join(
     state: HeadState, name: str, key_id: str, facts: NodeFacts, *, approve: bool, token: str = ""
 ) -> None:
-    known = state.nodes.get(name)
+    known = state.nodes.by_name.get(name)
     if known and known.record.key_id != key_id:
         raise Refused(
             f"The cluster already has a node called {name}.",
@@ -38,7 +41,7 @@ def join(
         before = dispatch.linger(state)
         record = NodeRecord(name=name, key_id=key_id, token=token, facts=facts, approval=approval)
         node = enter(state, record)
-        state.changed_nodes[name] = node
+        state.nodes.changed[name] = node
         state.log(f"Node {name} joined, and is {approval}.")
         if dispatch.linger(state) != before:
             send_settings(state)
@@ -58,7 +61,7 @@ def settings(state: HeadState) -> wire.Settings:
 
 
 def send_settings(state: HeadState) -> None:
-    for node in state.nodes.values():
+    for node in state.nodes.by_name.values():
         state.send(node, settings(state))
 
 
@@ -74,8 +77,8 @@ def attend(state: HeadState, node: Node, hello: wire.Attend, dialled_at: float) 
     record.boot_id, record.spool_id, record.facts = hello.boot_id, hello.spool_id, hello.facts
     node.connected, node.unreachable, record.lost = True, False, False
     node.last_seen, node.dialled_at, node.fault = state.now, dialled_at, hello.fault
-    state.sessions += 1
-    node.session, node.recalls = state.sessions, []
+    state.nodes.sessions += 1
+    node.session, node.recalls = state.nodes.sessions, []
     held = {entry.lease: entry for entry in hello.held}
     # A state folder that was put back from a snapshot has forgotten the ids given out since.
     state.counters.lease = max([state.counters.lease, *(n for n in held if n < _MOST_LEASES)])
@@ -101,11 +104,11 @@ def attend(state: HeadState, node: Node, hello: wire.Attend, dialled_at: float) 
     for job in dict.fromkeys(pool.job for pool in _pools_of(node)):
         state.send(node, wire.SetDeadline(job.id, pools.seconds_left(state, job)))
     demands.node_changed(state, node)
-    if not state.checking_accounts and all(
-        n.connected or n.unreachable for n in state.nodes.values()
+    if not state.nodes.checking_accounts and all(
+        n.connected or n.unreachable for n in state.nodes.by_name.values()
     ):
-        state.plan_from = 0.0
-    accounts.check(state, node, state.jobs.values())
+        state.queue.plan_from = 0.0
+    accounts.check(state, node, state.jobs.by_id.values())
 
 
 def _pools_of(node: Node) -> list[Pool]:
@@ -164,9 +167,9 @@ def tick_interval(state: HeadState) -> float:
 
 def watch(state: HeadState) -> None:
     """Notice silence."""
-    stall = state.now - state.ticked_at - tick_interval(state)
-    state.ticked_at = state.now
-    for node in state.nodes.values():
+    stall = state.now - state.nodes.ticked_at - tick_interval(state)
+    state.nodes.ticked_at = state.now
+    for node in state.nodes.by_name.values():
         if node.name in state.set_aside:
             node.last_seen = state.now  # The head is not listening, so its work stands.
         if stall > min(_STALL_SECONDS, state.params.heartbeat_interval):
@@ -194,8 +197,8 @@ def _give_up(state: HeadState, node: Node, message: str) -> None:
             node.record.given_up[lease_id] = given_up
         results.lose(state, node, pool, missing, message)
     for job_id in sorted(node.machine.jobs):
-        reservations.vacate(state, state.jobs[job_id], node.name)
-    for job in state.jobs.values():
+        reservations.vacate(state, state.jobs.by_id[job_id], node.name)
+    for job in state.jobs.by_id.values():
         if job.record.avoid:
             job.stale_demand = True
             state.touch(job)
@@ -222,9 +225,9 @@ def change(state: HeadState, nodes: list[Node], action: str, reason: str) -> Non
             node.strikes = []
         demands.node_changed(state, node)
     if action in ("pause", "resume"):  # Running jobs leave those nodes, or may come back to them.
-        for job_id in state.holdings:
-            state.jobs[job_id].stale_demand = True
-            state.touch(state.jobs[job_id])
+        for job_id in state.queue.allocations:
+            state.jobs.by_id[job_id].stale_demand = True
+            state.touch(state.jobs.by_id[job_id])
 
 
 def _remove(state: HeadState, node: Node) -> None:
@@ -233,5 +236,5 @@ def _remove(state: HeadState, node: Node) -> None:
     node.connected, node.unreachable = False, True
     _give_up(state, node, f"Node {node.name} was removed.")
     state.log(f"Node {node.name} was removed.")
-    del state.nodes[node.name]
-    state.machines.pop(node.name, None)
+    del state.nodes.by_name[node.name]
+    state.nodes.machines.pop(node.name, None)

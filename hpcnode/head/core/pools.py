@@ -69,7 +69,7 @@ def lease(
     )
     pool.record.leases[record.id] = record
     enter_lease(state, pool, record)
-    state.changed_pools[pool.record.id] = pool
+    state.jobs.changed_pools[pool.record.id] = pool
     if task.progress.started_at is None:
         task.progress.started_at = state.now
     state.touch(pool.job, task)
@@ -79,7 +79,7 @@ def lease(
 def enter_lease(state: HeadState, pool: Pool, record: LeaseRecord) -> None:
     count = len(record.positions)
     pool.outstanding += count
-    state.nodes[pool.record.node].leases[record.id] = pool
+    state.nodes.by_name[pool.record.node].leases[record.id] = pool
     if not record.companion:
         pool.job.task(record.task).leased += count
 
@@ -93,7 +93,7 @@ def close(state: HeadState, pool: Pool, record: LeaseRecord, positions: RangeSet
         job.task(record.task).leased -= count
     if not record.positions:
         del pool.record.leases[record.id]
-        del state.nodes[pool.record.node].leases[record.id]
+        del state.nodes.by_name[pool.record.node].leases[record.id]
     if pool.queued < 0:
         add_slots(pool, pool.queued)
     if not pool.outstanding:
@@ -103,7 +103,7 @@ def close(state: HeadState, pool: Pool, record: LeaseRecord, positions: RangeSet
             del run.shared_pools[pool.record.node, pool.shape]
     elif pool.shape:
         run.low_pools[pool.record.id] = pool
-    state.changed_pools[pool.record.id] = pool
+    state.jobs.changed_pools[pool.record.id] = pool
     state.touch(job)
 
 
@@ -121,16 +121,17 @@ def stop(
             positions = positions - earlier
     if positions:
         record.stops.append((positions.copy(), cause, force))
-        state.changed_pools[pool.record.id] = pool
+        state.jobs.changed_pools[pool.record.id] = pool
         state.send(
-            state.nodes[pool.record.node], wire.Stop(record.id, positions.copy(), cause, force)
+            state.nodes.by_name[pool.record.node],
+            wire.Stop(record.id, positions.copy(), cause, force),
         )
 
 
 def stop_members(state: HeadState, record: LeaseRecord, cause: Cause) -> None:
     """Stop the other parts of a task that spans nodes."""
     for member in record.members:
-        node = state.nodes.get(member.node)
+        node = state.nodes.by_name.get(member.node)
         if node and member.lease != record.id and (pool := node.leases.get(member.lease)):
             other = pool.record.leases[member.lease]
             stop(state, pool, other, other.positions, cause)
@@ -138,7 +139,7 @@ def stop_members(state: HeadState, record: LeaseRecord, cause: Cause) -> None:
 
 def recall(state: HeadState, pool: Pool) -> None:
     if pool.queued > 0 and not pool.recalling:
-        node = state.nodes[pool.record.node]
+        node = state.nodes.by_name[pool.record.node]
         pool.recalling = True
         node.recalls.append(pool)
         state.send(node, wire.Recall(pool.record.id))
@@ -151,7 +152,7 @@ def seconds_left(state: HeadState, job: Job) -> float | None:
 
 def send_work(state: HeadState, pool: Pool, parts: list[tuple[LeaseRecord, RangeSet]]) -> None:
     job, record = pool.job, pool.record
-    node = state.nodes[record.node]
+    node = state.nodes.by_name[record.node]
     context = _context(state, job, node)
     work, size = None, 0
     for held, positions in parts:
@@ -226,7 +227,7 @@ def start_alone(state: HeadState, job: Job, task: Task, placement: dict[str, Sha
         parts.append((pool, lease(state, pool, task, positions.copy(), companion=bool(parts))))
     if len(parts) > 1:
         members = [
-            wire.Member(name, state.nodes[name].record.facts.address, share.cores, held.id)
+            wire.Member(name, state.nodes.by_name[name].record.facts.address, share.cores, held.id)
             for (name, share), (_, held) in zip(placement.items(), parts, strict=True)
         ]
         for _, held in parts:

@@ -50,31 +50,31 @@ def recover(config: HeadConfig, stored: Stored, now: float) -> HeadState:
     settings.configure(state, config)
     for data in own["counters"].values():
         state.counters = msgpack.decode(data, type=Counters)
-    state.replies = {key: (at, reply) for key, at, reply in stored.replies}
+    state.access.replies = {key: (at, reply) for key, at, reply in stored.replies}
     for _, data in sorted(own["node"].items()):
         nodes.enter(state, msgpack.decode(data, type=NodeRecord))
     for record in stored.jobs:
         _enter_job(state, job_from(state, record, stored), own["reservation"].get(str(record.id)))
     for _, data in sorted(own["pool"].items(), key=lambda item: int(item[0])):
         _enter_pool(state, msgpack.decode(data, type=PoolRecord))
-    for job in state.jobs.values():
+    for job in state.jobs.by_id.values():
         for task in job.tasks if job.run else ():
             if task.leased and task.is_basic:
                 tasks.offer(job, task)
-    for node in state.nodes.values():
+    for node in state.nodes.by_name.values():
         accounts.drop_absent_tenants(state, node)
-    if any(not node.unreachable for node in state.nodes.values()):
-        state.plan_from = now + min(_RECONNECT_SECONDS, state.params.unreachable_after)
-    state.changed_reservations = {}
+    if any(not node.unreachable for node in state.nodes.by_name.values()):
+        state.queue.plan_from = now + min(_RECONNECT_SECONDS, state.params.unreachable_after)
+    state.jobs.changed_allocations = {}
     return state
 
 
 def _enter_job(state: HeadState, job: Job, reservation: bytes | None) -> None:
     record = job.record
     lifecycle.enter(state, job)
-    state.touched[job.id] = job
+    state.jobs.touched[job.id] = job
     for other, _ in record.waits_for or ():
-        state.dependents.setdefault(other, set()).add(job.id)
+        state.jobs.dependents.setdefault(other, set()).add(job.id)
     for moment in (record.deadline, record.held_until):
         if moment is not None:
             state.wake_at(moment, job)
@@ -88,7 +88,7 @@ def _enter_job(state: HeadState, job: Job, reservation: bytes | None) -> None:
 
 
 def _enter_pool(state: HeadState, record: PoolRecord) -> None:
-    job = state.jobs[record.job]
+    job = state.jobs.by_id[record.job]
     task = job.task(next(iter(record.leases.values())).task)
     pool = pools.enter_pool(job, record, task.shape if record.is_shared else None)
     pools.change_spare(job, record.node, record.share * -record.slots)

@@ -16,26 +16,32 @@ def open_run(state: HeadState, job: Job) -> Run:
     job.run = Run(Holding(job.demand, {}, job.record.deadline))
     job.run.nodes_used.update(job.record.nodes_used or ())
     if job.record.spec.immediate:
-        state.immediate.add(job.id)
+        state.jobs.immediate.add(job.id)
     else:
-        state.holdings[job.id] = job.run.holding
-    state.changed_reservations[job.id] = job
+        state.queue.allocations[job.id] = job.run.holding
+    state.jobs.changed_allocations[job.id] = job
     return job.run
 
 
 def close_run(state: HeadState, job: Job) -> None:
     job.run = None
-    state.holdings.pop(job.id, None)
-    state.vacate.pop(job.id, None)
-    for jobs in (state.hungry, state.yielding, state.idle, state.blockers, state.immediate):
+    state.queue.allocations.pop(job.id, None)
+    state.queue.vacate.pop(job.id, None)
+    for jobs in (
+        state.queue.wants_more,
+        state.queue.yielding,
+        state.queue.idle,
+        state.queue.blockers,
+        state.jobs.immediate,
+    ):
         jobs.discard(job.id)
-    state.changed_reservations[job.id] = job
-    state.replan = True
+    state.jobs.changed_allocations[job.id] = job
+    state.queue.replan = True
 
 
 def occupy(state: HeadState, job: Job, name: str, share: Share) -> None:
     """Enter a share in the books of the job and of the node."""
-    run, machine = pools.run_of(job), state.nodes[name].machine
+    run, machine = pools.run_of(job), state.nodes.by_name[name].machine
     run.holding.allocation[name] = run.holding.allocation.get(name, NOTHING) + share
     machine.free -= share
     machine.jobs.add(job.id)
@@ -50,7 +56,7 @@ def grant(state: HeadState, job: Job, allocation: Allocation) -> None:
     for name, share in allocation.items():
         occupy(state, job, name, share)
     for name in new:
-        accounts.move_in(state, job, state.nodes[name])
+        accounts.move_in(state, job, state.nodes.by_name[name])
     if new and draining.paused_nodes(state, job, run):
         job.stale_demand = True  # It may now do without them.
     _changed(state, job)
@@ -77,7 +83,7 @@ def _run_node_task(state: HeadState, job: Job, name: str, kind: TaskKind) -> Non
     task.progress.size += 1
     task.progress.ended_at = None
     pools.start_alone(state, job, task, {name: NOTHING})
-    state.changed_reservations[job.id] = job
+    state.jobs.changed_allocations[job.id] = job
 
 
 def node_task_ended(state: HeadState, job: Job, name: str) -> None:
@@ -98,7 +104,7 @@ def give_back(state: HeadState, job: Job, surplus: Allocation) -> None:
         and not (ending and ending.force)
     )
     for name, share in list(surplus.items()):
-        node = state.nodes[name]
+        node = state.nodes.by_name[name]
         if share != run.holding.allocation[name]:
             run.holding.allocation[name] -= share
             node.machine.free += share
@@ -112,7 +118,7 @@ def give_back(state: HeadState, job: Job, surplus: Allocation) -> None:
 
 def vacate(state: HeadState, job: Job, name: str) -> None:
     """Leave a node on which the job has no pool."""
-    run, node = pools.run_of(job), state.nodes[name]
+    run, node = pools.run_of(job), state.nodes.by_name[name]
     node.machine.free += run.holding.allocation.pop(name)
     run.holding.spare.pop(name, None)
     run.phases.pop(name, None)
@@ -123,14 +129,14 @@ def vacate(state: HeadState, job: Job, name: str) -> None:
 
 
 def show_exclusivity(state: HeadState, name: str) -> None:
-    machine = state.nodes[name].machine
-    machine.exclusive = any(state.jobs[other].demand.exclusive for other in machine.jobs)
+    machine = state.nodes.by_name[name].machine
+    machine.exclusive = any(state.jobs.by_id[other].demand.exclusive for other in machine.jobs)
 
 
 def _changed(state: HeadState, job: Job) -> None:
     holding = pools.run_of(job).holding
     if job.demand.licenses:
         holding.licenses = licenses_for(job.demand, holding.allocation)
-    state.changed_reservations[job.id] = job
+    state.jobs.changed_allocations[job.id] = job
     state.touch(job)
-    state.replan = True
+    state.queue.replan = True

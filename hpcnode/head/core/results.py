@@ -81,7 +81,7 @@ def _forget(state: HeadState, node: Node, lease_id: int, positions: RangeSet) ->
         given_up.positions.remove_all(positions)
         if not given_up.positions:
             del node.record.given_up[lease_id]
-        state.changed_nodes[node.name] = node
+        state.nodes.changed[node.name] = node
     if stray := node.strays.get(lease_id):
         stray.positions.remove_all(positions)
         if not stray.positions:
@@ -178,10 +178,10 @@ def conclude(
 def _count_companion(state: HeadState, job: Job, lease: LeaseRecord, result: wire.Result) -> None:
     """The attempt's row exists only once its first node has reported, which may be later."""
     first = lease.members[0]
-    node = state.nodes.get(first.node)
+    node = state.nodes.by_name.get(first.node)
     if node and (pool := node.leases.get(first.lease)):
         pool.record.leases[first.lease].helped_cpu_seconds += result.cpu_seconds
-        state.changed_pools[pool.record.id] = pool
+        state.jobs.changed_pools[pool.record.id] = pool
     else:
         row = result.cpu_seconds, job.id, lease.task, result.position, lease.number
         state.changes.helped.append(row)

@@ -33,12 +33,12 @@ def configure(state: HeadState, config: HeadConfig) -> None:
     state.config = config
     before = state.params
     state.params = _in_force(config, state.table("params", str))
-    for node in state.nodes.values():
+    for node in state.nodes.by_name.values():
         demands.show_node(state, node)
         if state.params.heartbeat_interval < before.heartbeat_interval:
             node.last_seen = state.now if node.connected else node.last_seen
     nodes.send_settings(state)
-    state.replan = True
+    state.queue.replan = True
 
 
 def set_params(state: HeadState, values: Mapping[str, str]) -> None:

@@ -33,7 +33,9 @@ def avoid(state: HeadState, job: Job, name: str) -> bool:
 
 def _fits_without(state: HeadState, job: Job, names: list[str]) -> bool:
     rest = {
-        n: m for n, m in state.machines.items() if not state.nodes[n].is_unfit and n not in names
+        n: m
+        for n, m in state.nodes.machines.items()
+        if not state.nodes.by_name[n].is_unfit and n not in names
     }
     demand = demands.build(job.record, job.needs)
     demand.nodes = structs.replace(demand.nodes, asked=demand.nodes.asked.intersection(rest))
@@ -75,7 +77,7 @@ def ran_elsewhere(state: HeadState, job: Job, task: Task, position: int, there: 
     """The instance could start after all, which counts against the nodes that failed it."""
     record = job.record
     for name, cause in task.setbacks.bounced.pop(position):
-        node = state.nodes.get(name)
+        node = state.nodes.by_name.get(name)
         if node is None or node is there:
             continue
         trusted = record.admin or cause is Cause.NODE_FAULT
@@ -83,7 +85,7 @@ def ran_elsewhere(state: HeadState, job: Job, task: Task, position: int, there: 
         if sum(strike.job == job.id for strike in node.strikes) < _STRIKES:
             _forgive(job, [name])
         # A job that fails on most nodes says more about itself than about them.
-        elif 2 * len(record.avoid or ()) > len(state.machines):
+        elif 2 * len(record.avoid or ()) > len(state.nodes.machines):
             continue
         # One user's word is not enough: a folder may exist on some nodes only.
         witnessed = len({s.owner for s in node.strikes}) > 1 or any(s.trusted for s in node.strikes)

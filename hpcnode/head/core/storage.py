@@ -34,7 +34,7 @@ def _stored_for(state: HeadState, owner: str) -> StoredBytes:
 
 def _allowance(state: HeadState, quota: int, used: int) -> int:
     """A third of what the others leave: however many users take theirs, there is room for more."""
-    return min(quota, (state.free_bytes + used) // 3)
+    return min(quota, (state.usage.free_bytes + used) // 3)
 
 
 def _name_limit(name: str, quota: int, allowance: int) -> str:
@@ -48,14 +48,14 @@ def charge(
 ) -> None:
     """The caller touches the job."""
     stored = state.table("storage", StoredBytes).setdefault(record.owner, StoredBytes())
-    state.changed_storage[record.owner] = stored
+    state.usage.changed[record.owner] = stored
     stored.records += records
     stored.output += output
     stored.ends += ends
     record.record_bytes += records
     record.output_bytes += output
     record.end_bytes += ends
-    state.free_bytes = max(0, state.free_bytes - max(0, records + output + ends))
+    state.usage.free_bytes = max(0, state.usage.free_bytes - max(0, records + output + ends))
 
 
 # Records of jobs, tasks and attempts.
@@ -114,14 +114,14 @@ def must_wait(state: HeadState, job: Job) -> bool:
     record = job.record
     if record.spec.immediate or not is_exhausted(state, record.owner):
         return False
-    state.over_quota.setdefault(record.owner, set()).add(job.id)
+    state.usage.over_quota.setdefault(record.owner, set()).add(job.id)
     return True
 
 
 def wake_waiting(state: HeadState) -> None:
-    for owner in [owner for owner in state.over_quota if not is_exhausted(state, owner)]:
-        for job_id in sorted(state.over_quota.pop(owner)):
-            if job := state.jobs.get(job_id):
+    for owner in [owner for owner in state.usage.over_quota if not is_exhausted(state, owner)]:
+        for job_id in sorted(state.usage.over_quota.pop(owner)):
+            if job := state.jobs.by_id.get(job_id):
                 state.touch(job)
 
 
@@ -132,11 +132,11 @@ def why_exhausted(state: HeadState, owner: str) -> str:
 
 def reason_to_wait(state: HeadState, job: Job) -> Reason | None:
     owner = job.record.owner
-    if state.disk_is_full:
+    if state.usage.disk_is_full:
         return Reason(
             Wait.STORAGE, "the head's disk is full", "Nothing starts while the head's disk is full."
         )
-    if job.id in state.over_quota.get(owner, ()):
+    if job.id in state.usage.over_quota.get(owner, ()):
         return Reason(Wait.STORAGE, "record quota", why_exhausted(state, owner), _FREE_RECORDS)
     return None
 

@@ -19,7 +19,7 @@ def make_task(
 
 def _shape(state: HeadState, spec: TaskSpec) -> Shape:
     key = need_of_task(spec), spec.rerunnable is not False and not spec.max_parallel
-    return state.shapes.setdefault(key, Shape(*key))
+    return state.jobs.shapes.setdefault(key, Shape(*key))
 
 
 def add(state: HeadState, job: Job, specs: list[TaskSpec], origin: SharedOrigin) -> list[Task]:

@@ -121,13 +121,13 @@ async def collect(head: "Head", sent: Sent) -> None:
 
     assert sent.verdict is not None
     far_job, trouble = sent.verdict.far_job, ""
-    while is_current() and carrying.expects_outputs(head.state.jobs[sent.job]):
+    while is_current() and carrying.expects_outputs(head.state.jobs.by_id[sent.job]):
         try:
             lane = await head.sites.file_lane(sent.site)
             if trouble:
                 await lane.call(MarkDelivered(far_job, None))
             elif is_current():
-                await carrying.pull_outputs(head, lane, head.state.jobs[sent.job], far_job)
+                await carrying.pull_outputs(head, lane, head.state.jobs.by_id[sent.job], far_job)
             break
         except (Unreachable, StoreFailure):
             await trio.sleep(_RETRY_SECONDS)

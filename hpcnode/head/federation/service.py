@@ -131,7 +131,7 @@ class Sites:
         return [
             f"Site {site} is Unreachable: {self.troubles[site]}"
             for site in destinations.site_names(state)
-            if site in self.troubles and site not in state.grid.peers
+            if site in self.troubles and site not in state.sites.peers
         ]
 
     async def run_lane(self, site: str, is_for_files: bool, link: Link) -> None:
@@ -167,7 +167,7 @@ class Sites:
     def _receive(self, site: str, session: int, message: m.Message) -> None:
         head = self._head
         state, engine = head.state, head.engine
-        peer = state.grid.peers.get(site)
+        peer = state.sites.peers.get(site)
         if engine.fault or peer is None or peer.session != session:
             raise Unreachable("The connection was replaced.")
         if isinstance(message, m.Parcel) and message.is_partial:
@@ -220,16 +220,16 @@ class Sites:
             from hpcnode.head.federation.queues import driver
 
             with trio.move_on_after(_QUESTION_SECONDS):
-                return await driver.peek(self._head, state.jobs[record.id], request)
+                return await driver.peek(self._head, state.jobs.by_id[record.id], request)
         return await self._ask(record.away, m.PeekGuest(request)) or []
 
     async def why(self, record: JobRecord, known: Why) -> Why:
         """`known`, with what only the other site or the link can tell."""
         head = self._head
-        site = record.away or head.state.grid.line_of.get(record.id, "")
+        site = record.away or head.state.sites.line_of.get(record.id, "")
         if site in ("", "any") or record.state.has_ended:
             return known
-        if site not in head.state.grid.peers:
+        if site not in head.state.sites.peers:
             said = f"Site {site} cannot be reached now. {self.troubles.get(site, '')}".rstrip()
             return structs.replace(known, message=f"{known.message} {said}")
         answer = await self._ask(site, m.WhyGuest(record.id)) if record.away else None

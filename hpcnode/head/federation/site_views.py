@@ -13,7 +13,7 @@ def site_views(head: Head) -> dict[str, SiteView]:
     sent = Counter(each.site for each in sending.all_sent(state).values())
     received = Counter(each.site for each in hosting.all_guests(state).values())
     for name in destinations.site_names(state):
-        peer = state.grid.peers.get(name)
+        peer = state.sites.peers.get(name)
         load = peer.load if peer else None
         message = head.sites.troubles.get(name, "" if load else "It has not been heard from yet.")
         if load and not load.cores:

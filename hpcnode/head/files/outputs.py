@@ -54,7 +54,7 @@ def label_of(
 
 
 async def page_of(head: Head, job: int, after: tuple[int, int] | None) -> ParcelPage:
-    store, is_done = store_of(head), job not in head.state.jobs
+    store, is_done = store_of(head), job not in head.state.jobs.by_id
     stored, has_more = await store.parcels(job, after or (0, 0))
     counting = await _counting(head, job, stored)
     if is_done and len(counting) < len(stored):

@@ -66,7 +66,7 @@ async def _report_vacancies(head: Head) -> None:
     while True:
         await trio.sleep(_PAUSE)
         state = head.state
-        for node in () if head.engine.fault else state.nodes.values():
+        for node in () if head.engine.fault else state.nodes.by_name.values():
             has_pool = node.record.facts.virtual_accounts
             if has_pool and node.connected and told.get(node.name) != node.session:
                 told[node.name] = node.session

@@ -316,7 +316,7 @@ class Store:
             pinned = {d for batch in self._batches.values() for d in batch.digests.get(owner, ())}
             manifests = {
                 task.origin.value.files
-                for job in self._engine.state.jobs.values()
+                for job in self._engine.state.jobs.by_id.values()
                 if job.record.owner == owner and not job.is_done
                 for task in job.tasks
             }

@@ -14,23 +14,23 @@ _REVIEW_SECONDS = 5.0
 
 def build_indexes(state: HeadState) -> None:
     """Once after each recovery."""
-    if state.grid.is_indexed:
+    if state.sites.is_indexed:
         return
-    state.grid.is_indexed = True
+    state.sites.is_indexed = True
     for sent in sending.all_sent(state).values():
         sending.index(state, sent)
         if sent.verdict:
             state.effects.append(Collect(sent))
     for guest in hosting.all_guests(state).values():
         hosting.index(state, guest)
-    state.grid.unreviewed = [job for job in state.jobs.values() if job.record.spec.site]
+    state.sites.unreviewed = [job for job in state.jobs.by_id.values() if job.record.spec.site]
 
 
 def decide(state: HeadState) -> None:
     """After home's own plan. It may touch jobs."""
     build_indexes(state)
-    grid = state.grid
-    jobs, grid.unreviewed = (*grid.unreviewed, *state.changed_jobs.values()), []
+    grid = state.sites
+    jobs, grid.unreviewed = (*grid.unreviewed, *state.jobs.changed.values()), []
     for job in jobs:
         spec = job.record.spec
         if job.id in state.set_aside:
@@ -44,9 +44,9 @@ def decide(state: HeadState) -> None:
     if state.now >= grid.reviewed_at + _REVIEW_SECONDS:
         grid.reviewed_at, grid.must_route = state.now, True
         series.review(state)
-    grid.must_route |= bool(jobs or state.changed_nodes)
+    grid.must_route |= bool(jobs or state.nodes.changed)
     if grid.must_route and (grid.line_of or any(grid.unstarted.values())):
-        due = max(grid.routed_at + _PAUSE_SECONDS, min(state.plan_from, state.now + 1))
+        due = max(grid.routed_at + _PAUSE_SECONDS, min(state.queue.plan_from, state.now + 1))
         if state.now >= due:
             grid.routed_at, grid.must_route = state.now, False
             routing.route(state)
@@ -56,8 +56,8 @@ def decide(state: HeadState) -> None:
 
 def speak(state: HeadState) -> None:
     """Last of all. It changes no job's state."""
-    grid = state.grid
-    for job in [job for job in state.changed_jobs.values() if job.record.spec.site]:
+    grid = state.sites
+    for job in [job for job in state.jobs.changed.values() if job.record.spec.site]:
         if job.id not in state.set_aside:
             routing.review(state, job)
     if grid.must_route and grid.line_of:
@@ -76,7 +76,7 @@ def _write_to(state: HeadState, site: str, peer: Peer) -> None:
     """Letters that arrive together cost the other side one commit, so they wait for company."""
     due = peer.told_at + 2 * _PAUSE_SECONDS
     if state.now < due:
-        state.grid.wake_at = min(state.grid.wake_at, due)
+        state.sites.wake_at = min(state.sites.wake_at, due)
         return
     box, before = outbox.mailboxes(state)[site], peer.transmitted
     outbox.flush(state, site, peer)

@@ -34,18 +34,18 @@ def all_guests(state: HeadState) -> dict[str, Guest]:
 
 def is_current(state: HeadState, guest: Guest) -> bool:
     """Whether a guest that was being admitted still is, after an `await`."""
-    return state.grid.admitting.get(guest.key) is guest
+    return state.sites.admitting.get(guest.key) is guest
 
 
 def index(state: HeadState, guest: Guest) -> None:
     if guest.offer:
-        state.grid.arrivals.setdefault(guest.site, {})[guest.home_job] = guest
+        state.sites.arrivals.setdefault(guest.site, {})[guest.home_job] = guest
     else:
-        state.grid.guests[guest.job] = guest
+        state.sites.guests[guest.job] = guest
 
 
 def forget(state: HeadState, guest: Guest) -> None:
-    grid = state.grid
+    grid = state.sites
     grid.arrivals.get(guest.site, {}).pop(guest.home_job, None)
     grid.admitting.pop(guest.key, None)
     grid.guests.pop(guest.job, None)
@@ -62,7 +62,7 @@ def on_offer(state: HeadState, site: str, offer: m.Offer) -> None:
         for origin in offer.origins:
             check_origin(origin)
         _check_terms(offer, terms)
-        if len(state.grid.arrivals.get(site, ())) >= _MOST_ARRIVALS:
+        if len(state.sites.arrivals.get(site, ())) >= _MOST_ARRIVALS:
             raise Refused(f"It has {_MOST_ARRIVALS:,} of this site's jobs yet to admit.")
         cores = _limit_cores(state, offer.spec, terms.cores) if terms.cores is not None else 0
     except HpcnodeError as refusal:
@@ -92,7 +92,7 @@ def _check_terms(offer: m.Offer, terms: SiteTerms) -> None:
 
 def _limit_cores(state: HeadState, spec: JobSpec, offered: int) -> int:
     """Give the job a maximum within what its site is offered, and return that."""
-    largest = max((machine.capacity.cores for machine in state.machines.values()), default=1)
+    largest = max((machine.capacity.cores for machine in state.nodes.machines.values()), default=1)
     least = wanted = 0
     pinned: dict[tuple[str, ...], int] = {}  # cores on required nodes, which are held all at once
     for task in spec.tasks:
@@ -125,12 +125,12 @@ def _limit_cores(state: HeadState, spec: JobSpec, offered: int) -> int:
 
 
 def cores_taken(state: HeadState, site: str) -> int:
-    present = (*state.grid.guests.values(), *state.grid.admitting.values())
+    present = (*state.sites.guests.values(), *state.sites.admitting.values())
     return sum(guest.cores for guest in present if guest.site == site)
 
 
 def begin_admissions(state: HeadState) -> None:
-    grid = state.grid
+    grid = state.sites
     for site, arrivals in grid.arrivals.items():
         if not arrivals or site not in grid.peers:
             continue
@@ -159,7 +159,7 @@ def admit(state: HeadState, guest: Guest, spec: JobSpec, owner: str) -> Job | No
     try:
         if len(spec.tasks) != len(offer.origin_of):
             raise Refused("Its submission filter changed the number of tasks.")
-        if not any(machine.accounts for machine in state.machines.values()):
+        if not any(machine.accounts for machine in state.nodes.machines.values()):
             raise Refused("None of its nodes has virtual accounts for other sites' users.")
         first = offer.origins[offer.origin_of[0]]
         job = commands.create(
@@ -178,7 +178,7 @@ def admit(state: HeadState, guest: Guest, spec: JobSpec, owner: str) -> Job | No
         if 1 <= standing.task <= len(job.tasks):
             _resume(state, job, job.task(standing.task), standing)
     steering, guest.steering, guest.offer, guest.job = guest.steering, [], None, job.id
-    del state.grid.admitting[guest.key]
+    del state.sites.admitting[guest.key]
     state.put("guests", guest.key, guest)
     index(state, guest)
     for steer in steering:
@@ -203,7 +203,7 @@ def _resume(state: HeadState, job: Job, task: Task, standing: m.Standing) -> Non
 
 
 def on_recall(state: HeadState, guest: Guest) -> None:
-    job = state.jobs.get(guest.job)
+    job = state.jobs.by_id.get(guest.job)
     if guest.offer:
         decline(state, guest)
     elif job and job.record.state is State.QUEUED and not job.record.nodes_used:
@@ -213,7 +213,7 @@ def on_recall(state: HeadState, guest: Guest) -> None:
 
 
 def on_steer(state: HeadState, guest: Guest, steer: m.Steer) -> None:
-    cancel, signal, job = steer.cancel, steer.signal, state.jobs.get(guest.job)
+    cancel, signal, job = steer.cancel, steer.signal, state.jobs.by_id.get(guest.job)
     if guest.offer and cancel and cancel.target.task is None:
         decline(state, guest)
     elif guest.offer:
@@ -230,7 +230,7 @@ def on_steer(state: HeadState, guest: Guest, steer: m.Steer) -> None:
 
 
 def evict(state: HeadState, guest: Guest, message: str) -> None:
-    job = state.jobs.get(guest.job)
+    job = state.jobs.by_id.get(guest.job)
     if job and not job.record.state.has_ended:
         lifecycle.halt(state, job, Ending(State.CANCELLED, Cause.CANCELLED, message))
     forget(state, guest)
@@ -238,18 +238,18 @@ def evict(state: HeadState, guest: Guest, message: str) -> None:
 
 def report(state: HeadState) -> None:
     """Post what this batch did to guests, so that it is committed with the facts themselves."""
-    guests, changes = state.grid.guests, state.changes
+    guests, changes = state.sites.guests, state.changes
     for charge in changes.charges:
         user, site = owners.split_guest(charge.owner)
         if site:
             _bill(state, charge, owners.to_wire(user), site)
-    jobs = [job for job in state.changed_jobs.values() if job.id in guests]
+    jobs = [job for job in state.jobs.changed.values() if job.id in guests]
     if not jobs:
         return
     changed: dict[int, list[Task]] = {job.id: [] for job in jobs}
     attempts: dict[int, list[m.AttemptNews]] = {job.id: [] for job in jobs}
     helped: dict[int, list[m.Helped]] = {job.id: [] for job in jobs}
-    for (job_id, _), task in state.changed_tasks.items():
+    for (job_id, _), task in state.jobs.changed_tasks.items():
         changed.get(job_id, []).append(task)
     for attempt in changes.attempts:
         if attempt.job in attempts:
@@ -283,7 +283,7 @@ def _within(seconds: float) -> float:
 
 
 def _bill(state: HeadState, charge: Charge, user: str, site: str) -> None:
-    guest = state.grid.guests.get(charge.job)
+    guest = state.sites.guests.get(charge.job)
     bill = m.Bill(
         guest.home_job if guest else 0, user, charge.project, charge.node, charge.hour,
         charge.attempts, _within(charge.cpu_seconds), _within(charge.core_seconds),
@@ -309,7 +309,7 @@ def _tell(
     helped: list[m.Helped],
     verdict: m.Verdict | None,
 ) -> None:
-    record, guest = job.record, state.grid.guests[job.id]
+    record, guest = job.record, state.sites.guests[job.id]
     if not (record.nodes_used or verdict):
         return
     leased: dict[int, RangeSet] = {}

@@ -38,24 +38,24 @@ def _abandon(state: HeadState, site: str, message: str) -> None:
 def _begin_epoch(state: HeadState, site: str, epoch: int) -> None:
     _abandon(state, site, f"The records of {state.site_name} and {site} no longer agree.")
     state.put("mailboxes", site, Mailbox(epoch))
-    state.grid.peers[site] = Peer(state.grid.peers[site].session)
+    state.sites.peers[site] = Peer(state.sites.peers[site].session)
     outbox.greet(state, site)
 
 
 def connected(state: HeadState, site: str, session: int) -> None:
-    state.grid.peers[site] = Peer(session)
+    state.sites.peers[site] = Peer(session)
     outbox.greet(state, site)
 
 
 def disconnected(state: HeadState, site: str) -> None:
-    state.grid.peers.pop(site, None)
-    state.grid.must_route = True
+    state.sites.peers.pop(site, None)
+    state.sites.must_route = True
 
 
 def receive(state: HeadState, site: str, message: m.Message) -> None:
     """Raises `ProtocolError` on nonsense, and has then changed nothing."""
     batch.build_indexes(state)
-    box, peer = outbox.mailboxes(state)[site], state.grid.peers[site]
+    box, peer = outbox.mailboxes(state)[site], state.sites.peers[site]
     match message:
         case m.Farewell():
             unlink(state, site)
@@ -64,14 +64,14 @@ def receive(state: HeadState, site: str, message: m.Message) -> None:
                 _begin_epoch(state, site, epoch)
             if outbox.is_ours(state, site, number, stamp):
                 outbox.acknowledge(state, site, number)
-                peer = state.grid.peers[site]
+                peer = state.sites.peers[site]
                 peer.in_step, peer.transmitted = True, number
             else:
                 state.log(f"Site {site} or this one has lost records; the link starts anew.")
                 _begin_epoch(state, site, epoch + 1)
         case m.Status(epoch, received, load) if epoch == box.epoch and peer.in_step:
             outbox.acknowledge(state, site, min(received, peer.transmitted))
-            peer.load, peer.load_covers, state.grid.must_route = load, received, True
+            peer.load, peer.load_covers, state.sites.must_route = load, received, True
             far_apps.note(state, site, load)
         case m.Parcel(epoch, number, stamp) if epoch == box.epoch and peer.in_step:
             if number > box.received[0] + 1:

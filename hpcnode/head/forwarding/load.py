@@ -29,10 +29,12 @@ def is_usable(machine: Machine) -> bool:
 
 def running_work(state: HeadState) -> float:
     work = 0.0
-    for holding in state.holdings.values():
+    for holding in state.queue.allocations.values():
         cores = cores_in(holding.allocation)
         if holding.demand.exclusive:
-            cores = sum(state.nodes[name].machine.capacity.cores for name in holding.allocation)
+            cores = sum(
+                state.nodes.by_name[name].machine.capacity.cores for name in holding.allocation
+            )
         left = GUESSED_SECONDS if holding.ends_at is None else holding.ends_at - state.now
         work += cores * max(left, 1.0)
     return work
@@ -41,10 +43,10 @@ def running_work(state: HeadState) -> float:
 def measure(state: HeadState, site: str) -> Load:
     """This site, as far as it is open to that one."""
     terms = terms_for(state.config, site)
-    machines = [m for m in state.machines.values() if m.accounts and is_usable(m)]
-    front = [work_of(demand) for demand in islice(state.line.ordered(), _COUNTED_JOBS)]
-    admitting = sum(guest.site == site for guest in state.grid.admitting.values())
-    waiting = len(state.line) + admitting + len(state.grid.arrivals.get(site, ()))
+    machines = [m for m in state.nodes.machines.values() if m.accounts and is_usable(m)]
+    front = [work_of(demand) for demand in islice(state.queue.waiting.ordered(), _COUNTED_JOBS)]
+    admitting = sum(guest.site == site for guest in state.sites.admitting.values())
+    waiting = len(state.queue.waiting) + admitting + len(state.sites.arrivals.get(site, ()))
     mean_work = sum(front) / len(front) if front else GUESSED_SECONDS
     cores = room = sum(machine.capacity.cores for machine in machines)
     if terms.cores is not None:
@@ -86,12 +88,12 @@ def virtual_jobs(state: HeadState) -> tuple[int, int]:
     """Jobs that run under virtual accounts now, and the size of all the pools."""
     jobs = {
         job_id
-        for node in state.nodes.values()
+        for node in state.nodes.by_name.values()
         if node.record.tenants
         for job_id in node.machine.jobs
-        if state.jobs[job_id].record.owner in node.record.tenants
+        if state.jobs.by_id[job_id].record.owner in node.record.tenants
     }
-    return len(jobs), sum(machine.accounts for machine in state.machines.values())
+    return len(jobs), sum(machine.accounts for machine in state.nodes.machines.values())
 
 
 @dataclass(slots=True)

@@ -33,7 +33,7 @@ def post(state: HeadState, site: str, letter: Letter, *, is_partial: bool = Fals
 
 
 def transmit(state: HeadState, site: str, message: Message) -> None:
-    if peer := state.grid.peers.get(site):
+    if peer := state.sites.peers.get(site):
         state.effects.append(Transmit(site, peer.session, message))
 
 

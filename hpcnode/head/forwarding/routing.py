@@ -26,7 +26,7 @@ _DECLINED_SECONDS = 600.0
 
 def review(state: HeadState, job: Job) -> None:
     """Keep the job in the line for its site just while it is free to go."""
-    grid, record, spec = state.grid, job.record, job.record.spec
+    grid, record, spec = state.sites, job.record, job.record.spec
     if old := grid.line_of.pop(job.id, None):
         grid.lines[old].remove(job.id)
     if record.state.has_ended:
@@ -43,33 +43,33 @@ def review(state: HeadState, job: Job) -> None:
 
 def route(state: HeadState) -> None:
     prospects = _prospects(state)
-    for site, line in state.grid.lines.items():
+    for site, line in state.sites.lines.items():
         if site != ANY and len(line):
             _send_pinned(state, site, line, prospects.get(site))
     # Just after a start, home's nodes are not all back, and it would look full.
-    if prospects and state.now >= state.plan_from:
+    if prospects and state.now >= state.queue.plan_from:
         _take_back(state, prospects)
-        if len(state.grid.lines.get(ANY, ())):
+        if len(state.sites.lines.get(ANY, ())):
             _spread(state, prospects)
 
 
 def _prospects(state: HeadState) -> dict[str, Prospect]:
     prospects = {}
-    for site, peer in sorted(state.grid.peers.items()):
+    for site, peer in sorted(state.sites.peers.items()):
         if peer.in_step and peer.load:
             prospects[site] = Prospect.of(peer.load)
-            for sent in state.grid.unstarted.get(site, {}).values():
+            for sent in state.sites.unstarted.get(site, {}).values():
                 if sent.number > peer.load_covers:
-                    prospects[site].add(state.jobs[sent.job].demand)
+                    prospects[site].add(state.jobs.by_id[sent.job].demand)
     return prospects
 
 
 def _unstarted(state: HeadState, site: str) -> int:
-    return len(state.grid.unstarted.get(site, ()))
+    return len(state.sites.unstarted.get(site, ()))
 
 
 def _objection(state: HeadState, job: Job, site: str) -> Refused | None:
-    peer, arch = state.grid.peers.get(site), job.demand.nodes.arch
+    peer, arch = state.sites.peers.get(site), job.demand.nodes.arch
     # A linked head checks this itself, and knows of the nodes that are down just now.
     load = peer.load if peer and destinations.is_queue(state, site) else None
     if arch and load and arch not in load.archs:
@@ -84,17 +84,17 @@ def _fail(state: HeadState, job: Job, message: str) -> None:
 def _send_pinned(state: HeadState, site: str, line: Line, prospect: Prospect | None) -> None:
     if site not in destinations.site_names(state):
         for demand in list(line.ordered()):
-            job = state.jobs[demand.id]
+            job = state.jobs.by_id[demand.id]
             if job.record.spec.site == ANY:
                 state.touch(job)  # Its series starts anew.
             else:
                 _fail(state, job, f"Site {site} is no longer linked with this one.")
     elif prospect:
         for demand in list(islice(line.ordered(), max(0, _MOST_PINNED - _unstarted(state, site)))):
-            job = state.jobs[demand.id]
+            job = state.jobs.by_id[demand.id]
             if refusal := _objection(state, job, site):
                 _fail(state, job, str(refusal))
-            elif site in state.grid.declined.get(job.id, ()):
+            elif site in state.sites.declined.get(job.id, ()):
                 _fail(state, job, job.record.note)
             else:
                 sending.send(state, job, site)
@@ -112,7 +112,7 @@ def _open_sites(state: HeadState, prospects: dict[str, Prospect]) -> dict[str, P
 
 def _best(state: HeadState, job: Job, prospects: dict[str, Prospect], below: float | None) -> str:
     """The site with the shortest wait under `below`, and the most room among equals."""
-    declined = state.grid.declined.get(job.id, {})
+    declined = state.sites.declined.get(job.id, {})
     waits = sorted(
         (prospect.wait(job.demand), -sum(place.cores for place in prospect.vacancies), site)
         for site, prospect in prospects.items()
@@ -129,7 +129,7 @@ def _fits_here(state: HeadState, demand: Demand, known: dict[object, bool]) -> b
     key = demand.needs, demand.nodes, demand.owner, sizes, tuple(demand.licenses.items())
     if key not in known:
         try:
-            check_fits(demand, state.machines, state.config.licenses)
+            check_fits(demand, state.nodes.machines, state.config.licenses)
             known[key] = True
         except Refused:
             known[key] = False
@@ -141,14 +141,14 @@ def _spread(state: HeadState, prospects: dict[str, Prospect]) -> None:
     open_sites = _open_sites(state, prospects)
     if not open_sites:
         return
-    cores = sum(m.capacity.cores for m in state.machines.values() if is_usable(m))
+    cores = sum(m.capacity.cores for m in state.nodes.machines.values() if is_usable(m))
     work, ahead = running_work(state) + 1.0, {}
     for demand in islice(demands.waiting(state), 2 * _EXAMINED):
         ahead[demand.id] = work
         work += work_of(demand)
     gone, fits = 0.0, dict[object, bool]()
-    for demand in list(islice(state.grid.lines[ANY].ordered(), _EXAMINED)):
-        job = state.jobs[demand.id]
+    for demand in list(islice(state.sites.lines[ANY].ordered(), _EXAMINED)):
+        job = state.jobs.by_id[demand.id]
         if destinations.names_nodes(job.record.spec, [task.spec for task in job.tasks]):
             continue
         must_leave = far_apps.must_leave(state, job.record.spec)
@@ -169,19 +169,21 @@ def _spread(state: HeadState, prospects: dict[str, Prospect]) -> None:
 
 
 def _all_declined(state: HeadState, job: Job) -> bool:
-    declined = state.grid.declined.get(job.id)
+    declined = state.sites.declined.get(job.id)
     return declined is not None and all(
         site in declined or _objection(state, job, site) for site in destinations.site_names(state)
     )
 
 
 def _take_back(state: HeadState, prospects: dict[str, Prospect]) -> None:
-    grid = state.grid
+    grid = state.sites
     movable = []
     for site in prospects:
         for sent in grid.unstarted.get(site, {}).values():
-            record = state.jobs[sent.job].record
-            is_bound = record.spec.series and series.site_for(state, state.jobs[sent.job]) != ANY
+            record = state.jobs.by_id[sent.job].record
+            is_bound = (
+                record.spec.series and series.site_for(state, state.jobs.by_id[sent.job]) != ANY
+            )
             if record.spec.site == ANY and record.state is State.QUEUED and not is_bound:
                 movable.append(sent)
     # Those already on their way back come first, so that the same room is not counted twice.
@@ -191,14 +193,14 @@ def _take_back(state: HeadState, prospects: dict[str, Prospect]) -> None:
         grid.wake_at = min(grid.wake_at, state.now + _SETTLING_SECONDS)
         grid.must_route = True
     granted = set()
-    machines = state.machines.values()
+    machines = state.nodes.machines.values()
     if settled and any(is_usable(m) and m.free.cores and not m.exclusive for m in machines):
-        jobs = [state.jobs[sent.job] for sent in settled[:_EXAMINED]]
+        jobs = [state.jobs.by_id[sent.job] for sent in settled[:_EXAMINED]]
         away = [job.demand for job in jobs if not far_apps.must_leave(state, job.record.spec)]
         waiting = chain(demands.waiting(state), away)
         granted = {grant.job for grant in plan(demands.cluster(state), waiting, state.now).grants}
     for sent in settled:
-        job = state.jobs[sent.job]
+        job = state.jobs.by_id[sent.job]
         other = ""
         if sent.job not in granted and sent.at <= state.now - _MOVING_ON_SECONDS:
             others = {site: each for site, each in prospects.items() if site != sent.site}

@@ -42,7 +42,7 @@ def _store(state: HeadState, sent: Sent) -> None:
 
 
 def index(state: HeadState, sent: Sent) -> None:
-    unstarted = state.grid.unstarted.setdefault(sent.site, {})
+    unstarted = state.sites.unstarted.setdefault(sent.site, {})
     if sent.started or sent.verdict:
         unstarted.pop(sent.job, None)
     else:
@@ -71,7 +71,7 @@ def send(state: HeadState, job: Job, site: str) -> None:
     if f"{site} {record.owner}" not in state.table("travellers", bool):
         state.put("travellers", f"{site} {record.owner}", True)
     _store(state, sent)
-    state.line.remove(job.id)
+    state.queue.waiting.remove(job.id)
     state.touch(job)
 
 
@@ -111,10 +111,10 @@ def recall(state: HeadState, sent: Sent) -> None:
 
 
 def _close(state: HeadState, sent: Sent) -> Job:
-    job = state.jobs[sent.job]
+    job = state.jobs.by_id[sent.job]
     job.record.generation, job.record.running_away = 0, None
     state.put("sent", str(sent.job), None)
-    state.grid.unstarted.get(sent.site, {}).pop(sent.job, None)
+    state.sites.unstarted.get(sent.site, {}).pop(sent.job, None)
     state.touch(job)
     return job
 
@@ -134,7 +134,7 @@ def on_declined(state: HeadState, sent: Sent, reason: str) -> None:
     record.away = ""
     if reason:
         record.note = f"Site {sent.site} refused it: {reason}"
-        state.grid.declined.setdefault(job.id, {})[sent.site] = state.now
+        state.sites.declined.setdefault(job.id, {})[sent.site] = state.now
 
 
 def give_up(state: HeadState, sent: Sent, message: str) -> None:
@@ -151,7 +151,7 @@ def give_up(state: HeadState, sent: Sent, message: str) -> None:
 def on_report(state: HeadState, sent: Sent, report: m.Report) -> None:
     if sent.verdict:
         return
-    job = state.jobs[sent.job]
+    job = state.jobs.by_id[sent.job]
     record = job.record
     state.touch(job)
     if report.started_at is not None:
@@ -272,7 +272,7 @@ def conclude(state: HeadState, sent: Sent, trouble: str = "") -> None:
 
 
 def on_written(state: HeadState, sent: Sent, written: m.Written) -> None:
-    job = state.jobs[sent.job]
+    job = state.jobs.by_id[sent.job]
     if written.streams and 1 <= written.task <= len(job.tasks):
         task = job.task(written.task)
         if written.position < task.progress.size:
@@ -284,7 +284,7 @@ def on_written(state: HeadState, sent: Sent, written: m.Written) -> None:
 def on_bill(state: HeadState, site: str, bill: m.Bill) -> None:
     """A site can bill only users who have sent it work."""
     sent = find(state, site, bill.job)
-    job = state.jobs[sent.job] if sent else None
+    job = state.jobs.by_id[sent.job] if sent else None
     user = owners.from_wire(bill.user)
     if job is None and f"{site} {user}" not in state.table("travellers", bool):
         return

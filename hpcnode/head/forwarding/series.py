@@ -21,10 +21,10 @@ def _key(job: Job) -> str:
 
 def _stands(state: HeadState, job: Job, series: Series) -> bool:
     if not series.site:
-        first = state.jobs.get(series.first)
+        first = state.jobs.by_id.get(series.first)
         return first is not None and _key(first) == _key(job) and _may_yet_start(first)
     if series.site == LOCAL:
-        return series.node in state.machines
+        return series.node in state.nodes.machines
     return series.site in site_names(state)
 
 
@@ -45,7 +45,7 @@ def site_for(state: HeadState, job: Job) -> str:
         series = Series(job.id, state.now)
         state.put("series", _key(job), series)
     if not series.site and series.first != job.id:
-        state.grid.followers.setdefault(_key(job), set()).add(job.id)
+        state.sites.followers.setdefault(_key(job), set()).add(job.id)
         return ""
     site = series.site if wanted == ANY and series.site else wanted
     node = series.node if site == LOCAL else ""
@@ -60,7 +60,9 @@ def site_for(state: HeadState, job: Job) -> str:
 def _fits(state: HeadState, job: Job) -> bool:
     """A job that its series' machine could never run fails, or it would wait for ever."""
     try:
-        check_fits(demands.build(job.record, job.needs), state.machines, state.config.licenses)
+        check_fits(
+            demands.build(job.record, job.needs), state.nodes.machines, state.config.licenses
+        )
     except Refused as refusal:
         message = f"Its series keeps to {job.record.series_node or 'one machine'}. {refusal}"
         job.record.ending, job.must_halt = Ending(State.FAILED, Cause.REJECTED, message), True
@@ -97,15 +99,15 @@ def note(state: HeadState, job: Job) -> None:
 
 def forget(state: HeadState, job: Job) -> None:
     """The job is done."""
-    if followers := state.grid.followers.get(_key(job)):
+    if followers := state.sites.followers.get(_key(job)):
         followers.discard(job.id)
         if not followers:
-            del state.grid.followers[_key(job)]
+            del state.sites.followers[_key(job)]
 
 
 def wake_followers(state: HeadState, key: str) -> None:
-    for job_id in sorted(state.grid.followers.pop(key, ())):
-        if follower := state.jobs.get(job_id):
+    for job_id in sorted(state.sites.followers.pop(key, ())):
+        if follower := state.jobs.by_id.get(job_id):
             state.touch(follower)
 
 
@@ -113,9 +115,9 @@ def review(state: HeadState) -> None:
     """Now and then: forget old series, and free jobs whose machine or first job has gone."""
     for key, series in list(_table(state).items()):
         is_old = series.used_at < state.now - state.params.keep_ended_jobs
-        if is_old if series.site else series.first not in state.jobs:
+        if is_old if series.site else series.first not in state.jobs.by_id:
             state.put("series", key, None)
-    for key in list(state.grid.followers):
-        first = state.jobs.get(_table(state)[key].first) if key in _table(state) else None
+    for key in list(state.sites.followers):
+        first = state.jobs.by_id.get(_table(state)[key].first) if key in _table(state) else None
         if first is None or _key(first) != key:
             wake_followers(state, key)

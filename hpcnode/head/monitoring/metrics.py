@@ -82,13 +82,13 @@ class _Metrics:
         jobs: Tally[State] = Tally()
         instances: Tally[State] = Tally()
         oldest = state.now
-        for job in state.jobs.values():
+        for job in state.jobs.by_id.values():
             record = job.record
             jobs[record.state] += 1
             instances[record.state] += job.open_instances
             if record.state is State.QUEUED and record.submitted_at:
                 oldest = min(oldest, record.submitted_at)
-        nodes = Tally(node.state for node in state.nodes.values())
+        nodes = Tally(node.state for node in state.nodes.by_name.values())
         yield _by("jobs", "Jobs that have not ended.", {s.value: jobs[s] for s in _LIVE_STATES})
         yield _by(
             "open_tasks",
@@ -99,7 +99,7 @@ class _Metrics:
         yield GaugeMetricFamily(
             "hpcnode_longest_wait_seconds", "The age of the oldest queued job.", state.now - oldest
         )
-        machines = state.machines.values()
+        machines = state.nodes.machines.values()
         for name, field in (("cores", "cores"), ("memory_bytes", "memory"), ("gpus", "gpus")):
             total = sum(getattr(machine.capacity, field) for machine in machines)
             free = sum(getattr(m.free, field) for m in machines if not m.exclusive)

@@ -100,7 +100,7 @@ class Lookout:
 
     def _start_over(self) -> None:
         self._ids = {State.QUEUED: {}, State.RUNNING: {}}
-        for job in self._head.state.jobs.values():
+        for job in self._head.state.jobs.by_id.values():
             self._ids.get(job.record.state, {})[job.id] = None
         self._sample()
         self._stirred.set()
@@ -113,7 +113,7 @@ class Lookout:
                     ids[job_id] = None
                 else:
                     ids.pop(job_id, None)
-            job = self._head.state.jobs.get(job_id) if state in _BAD else None
+            job = self._head.state.jobs.by_id.get(job_id) if state in _BAD else None
             if job and _is_failure(job.record):
                 self._failed[job_id] = None
                 if len(self._failed) > _FAILURES:

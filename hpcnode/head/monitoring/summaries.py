@@ -32,13 +32,13 @@ def _allocated_cores(machine: Machine) -> int:
 
 
 def allocated_share(state: HeadState) -> float:
-    machines = [node.machine for node in state.nodes.values() if node.state in _IN_SERVICE]
+    machines = [node.machine for node in state.nodes.by_name.values() if node.state in _IN_SERVICE]
     return sum(map(_allocated_cores, machines)) / (sum(m.capacity.cores for m in machines) or 1)
 
 
 def add_nodes(state: HeadState, overview: Overview) -> None:
     nodes = []
-    for name, node in sorted(state.nodes.items()):
+    for name, node in sorted(state.nodes.by_name.items()):
         machine = node.machine
         held = machine.capacity - machine.free
         allocated = Share(_allocated_cores(machine), held.memory, held.gpus)
@@ -73,7 +73,7 @@ def _glance(state: HeadState, record: JobRecord, at: float | None, message: str)
 
 
 def _records(state: HeadState, ids: Iterable[int]) -> list[JobRecord]:
-    return [state.jobs[i].record for i in islice(ids, MOST_JOBS) if i in state.jobs]
+    return [state.jobs.by_id[i].record for i in islice(ids, MOST_JOBS) if i in state.jobs.by_id]
 
 
 def failure(state: HeadState, record: JobRecord) -> JobGlance:
@@ -106,7 +106,7 @@ def running(state: HeadState, ids: Iterable[int], paces: Paces) -> list[JobGlanc
     paces.keep_only(records)
     for record in records:
         glance = _glance(state, record, record.started_at, record.spec.progress_message or "")
-        if holding := state.holdings.get(record.id):
+        if holding := state.queue.allocations.get(record.id):
             glance.cores, glance.nodes = cores_in(holding.allocation), len(holding.allocation)
         glance.percent = record.spec.progress
         glance.rate = paces.rate(record, glance.ended, state.now)
@@ -124,7 +124,7 @@ def waiting(state: HeadState, queued: Iterable[int]) -> list[JobGlance]:
     in_front = dict.fromkeys(demand.id for demand in front)
     shown = []
     for record in _records(state, chain(in_front, (i for i in queued if i not in in_front))):
-        reason = job_views.own_reason(state, state.jobs[record.id]) or reasons.get(record.id)
+        reason = job_views.own_reason(state, state.jobs.by_id[record.id]) or reasons.get(record.id)
         glance = _glance(state, record, record.submitted_at, reason.short if reason else "starting")
         start = (reason and reason.expected_start) or starts.get(record.id)
         glance.due = None if start is None else start + state.skew

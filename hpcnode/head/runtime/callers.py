@@ -129,7 +129,7 @@ def peer_uid(stream: trio.SocketStream) -> int:
 def check_member(state: HeadState, role: Role, name: str, key_id: str) -> None:
     """A certificate counts only while its key is the one on record."""
     if role is Role.NODE:
-        node = state.nodes.get(name)
+        node = state.nodes.by_name.get(name)
         on_record = node.record.key_id if node else None
     else:
         on_record = state.table("site_keys", str).get(name)
@@ -162,7 +162,7 @@ def check_certificate(state: HeadState, caller: Caller) -> None:
     role = Role.SITE if identity.role == Role.SITE.value else Role.NODE
     check_member(state, role, identity.name, identity.key_id)
     if role is Role.NODE and caller.role is Role.USER:
-        pools = state.nodes[identity.name].leases.values()
+        pools = state.nodes.by_name[identity.name].leases.values()
         if all(pool.job.record.owner != caller.name for pool in pools):
             raise NotPermitted(f"Node {identity.name} runs no job of {caller.name} any more.")
 

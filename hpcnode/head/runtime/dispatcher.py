@@ -74,8 +74,8 @@ class Dispatcher:
         for _ in range(_TRIES):
             then = None
             try:
-                if key in head.state.replies:
-                    data = head.state.replies[key][1]
+                if key in head.state.access.replies:
+                    data = head.state.access.replies[key][1]
                 else:
                     if handler.frees and engine.fault:
                         await engine.settled()  # It may be about to turn to its reserve.

@@ -5,13 +5,17 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import trio
 
+from hpcnode.head.apply import apply
 from hpcnode.head.core import cycle, recovery, settings
+from hpcnode.head.events import Event
 from hpcnode.head.runtime.clock import SteadyClock
 from hpcnode.head.runtime.quarantine import Quarantine
-from hpcnode.head.state.head_state import Effect, HeadState
+from hpcnode.head.state.effects import Effect
+from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Changes, Stored
 from hpcnode.head.state.sites import Transmit
 from hpcnode.head.store import reads, writes
@@ -22,6 +26,7 @@ from hpcnode.model.settings.config import HeadConfig
 from hpcnode.protocol.grid import Status
 
 log = logging.getLogger(__name__)
+R = TypeVar("R")
 
 _PROBE_SECONDS = 0.5
 _LONGEST_PAUSE = 8.0
@@ -40,7 +45,7 @@ def _cannot_write(folder: Path, cause: str) -> str:
 def _gathering_seconds(state: HeadState, spoke_to_sites_at: float) -> float:
     """News from nodes and sites waits this long after a commit, since each has a fixed cost."""
     least = 0.025 if state.now < spoke_to_sites_at + 0.1 else 0.001
-    return min(0.1, least + len(state.nodes) // 10 * 0.001)
+    return min(0.1, least + len(state.nodes.by_name) // 10 * 0.001)
 
 
 class _Commit:
@@ -62,7 +67,7 @@ class Engine:
         self.on_reset: list[Callable[[], None]] = []  # peers must say again what went unheard
         self._clock = SteadyClock(stored)
         self._state = recovery.recover(config, stored, self._clock.now())
-        self._state.free_bytes = free_bytes(database.path.parent)
+        self._state.usage.free_bytes = free_bytes(database.path.parent)
         self.quarantine.impose(self._state)
         self._clock.align(self._state)
         self._wake = trio.Event()
@@ -80,6 +85,13 @@ class Engine:
         """The state, at this moment. Fetch it anew after every `await`."""
         self._state.now = self._clock.now()
         return self._state
+
+    def apply(self, event: Event[R]) -> R:
+        """Change the state. `settled` tells when the change is on disk."""
+        result = apply(self.state, event)
+        if not cycle.is_quiet(self._state):
+            self.poke()
+        return result
 
     def poke(self) -> None:
         """Something has changed: end the batch."""
@@ -147,7 +159,7 @@ class Engine:
                 await self._empty_log()
             state = self.state
             gather_until = trio.current_time() + _gathering_seconds(state, self._spoke_to_sites_at)
-            if not state.touched:
+            if not state.jobs.touched:
                 with trio.move_on_after(max(0.0, cycle.next_wake(state) - state.now)):
                     await self._wake.wait()
             if not self._is_awaited.is_set():
@@ -183,15 +195,15 @@ class Engine:
             reserve.fill()
         free = free_bytes(self.database.path.parent)
         if self.is_on_reserve and reserve.is_whole and free >= reserve.size // 2:
-            self.is_on_reserve = state.disk_is_full = False
+            self.is_on_reserve = state.usage.disk_is_full = False
             self._resume()
         elif not self.is_on_reserve and free < reserve.size // 4:
             raise StoreFailure(_FULL)
-        state.free_bytes = 0 if self.is_on_reserve else free
+        state.usage.free_bytes = 0 if self.is_on_reserve else free
 
     def _turn_to_reserve(self) -> None:
-        self.is_on_reserve = self._state.disk_is_full = True
-        self._state.free_bytes, self._defect = 0, None
+        self.is_on_reserve = self._state.usage.disk_is_full = True
+        self._state.usage.free_bytes, self._defect = 0, None
         for listener in self.on_reset:
             listener()
 
@@ -278,9 +290,9 @@ class Engine:
             except StoreFailure as error:
                 log.error(f"The head cannot read its database: {error}.")
                 await trio.sleep(5)
-        sessions = self._state.sessions
+        sessions = self._state.nodes.sessions
         self._state = recovery.recover(self.config, stored, self._clock.now())
-        self._state.sessions = sessions
-        self._state.free_bytes = free_bytes(self.database.path.parent)
+        self._state.nodes.sessions = sessions
+        self._state.usage.free_bytes = free_bytes(self.database.path.parent)
         self.quarantine.impose(self._state)
         self._clock.align(self._state)

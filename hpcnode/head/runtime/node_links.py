@@ -101,7 +101,7 @@ class NodeLinks:
         if self._sessions.get(session.name) is session:
             del self._sessions[session.name]
             state = self._engine.state
-            node = state.nodes.get(session.name)
+            node = state.nodes.by_name.get(session.name)
             if node and node.connected and node.session == session.number:
                 nodes.disconnected(state, node)
 
@@ -136,7 +136,7 @@ class NodeLinks:
         if isinstance(message, wire.Heartbeat):
             session.send(_PONG)
         state = engine.state
-        node = state.nodes.get(session.name)
+        node = state.nodes.by_name.get(session.name)
         if engine.is_read_only or not (node and node.connected and node.session == session.number):
             return
         node.last_seen = state.now
@@ -145,7 +145,7 @@ class NodeLinks:
                 if figures.drop_absurd(message) and not session.was_absurd:
                     session.was_absurd = True
                     log.warning(f"Node {node.name} reports impossible figures; they count as 0.")
-                if state.disk_is_full:
+                if state.usage.disk_is_full:
                     message = storage.only_of_cancelled(node, message)
                 results.on_report(state, node, engine.quarantine.screen(node, message))
             else:

@@ -10,8 +10,9 @@ import traceback
 from collections.abc import Iterator
 from math import inf
 
+from hpcnode.head.state.effects import Disconnect
 from hpcnode.head.state.entities import Job, Node, Pool
-from hpcnode.head.state.head_state import Disconnect, HeadState
+from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
 from hpcnode.model.ranges import RangeSet
 from hpcnode.protocol import node as wire
@@ -54,7 +55,8 @@ class Quarantine:
         suspects = [
             suspect
             for suspect in _in_hand(error)
-            if (suspect in state.jobs or suspect in state.nodes) and suspect not in self._aside
+            if (suspect in state.jobs.by_id or suspect in state.nodes.by_name)
+            and suspect not in self._aside
         ]
         if not suspects:
             return False
@@ -71,9 +73,9 @@ class Quarantine:
         """On each state that is built from the store."""
         state.set_aside = self._aside
         for name in self._aside:
-            if isinstance(name, str) and name in state.nodes:
-                state.nodes[name].unreachable = True
-                state.nodes[name].machine.reconnecting = False
+            if isinstance(name, str) and name in state.nodes.by_name:
+                state.nodes.by_name[name].unreachable = True
+                state.nodes.by_name[name].machine.reconnecting = False
 
     def lift(self, suspect: int | str) -> bool:
         """Whether it was set aside."""
@@ -87,7 +89,7 @@ class Quarantine:
         self._written_off.add(job.id)
         for pool, lease in job.leases():
             # Its results will pass for instances that never started, and yet they may have.
-            task, node = job.task(lease.task), state.nodes[pool.record.node]
+            task, node = job.task(lease.task), state.nodes.by_name[pool.record.node]
             if task.spec.rerunnable is False:
                 task.setbacks.spent.update(lease.positions)
                 state.touch(job, task)

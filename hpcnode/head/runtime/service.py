@@ -14,16 +14,9 @@ from hpcnode.head.federation.service import Sites
 from hpcnode.head.runtime.callers import Caller
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.runtime.node_links import NodeLinks
+from hpcnode.head.state.effects import AskActivation, CheckAccounts, Disconnect, Effect, Log, Send
 from hpcnode.head.state.entities import Job
-from hpcnode.head.state.head_state import (
-    AskActivation,
-    CheckAccounts,
-    Disconnect,
-    Effect,
-    HeadState,
-    Log,
-    Send,
-)
+from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Changes, JobRecord
 from hpcnode.head.state.sites import Admit, Collect, Transmit
 from hpcnode.head.store import reads
@@ -142,28 +135,28 @@ class Head:
         """Those of these jobs that exist, as they are at the moment of returning."""
         wanted = set(ids)
         stored: dict[int, JobRecord | None] = {}
-        while missing := [i for i in wanted if i not in self.state.jobs and i not in stored]:
+        while missing := [i for i in wanted if i not in self.state.jobs.by_id and i not in stored]:
             job_id = missing.pop()
             stored[job_id] = await reads.job_record(self.database, job_id) if job_id > 0 else None
-        live = self.state.jobs
+        live = self.state.jobs.by_id
         found = {i: live[i].record if i in live else stored[i] for i in wanted}
         return {job_id: record for job_id, record in found.items() if record}
 
     async def job(self, job_id: int) -> Job:
         """A job with its tasks. One that is done is read from the store, and not kept."""
-        while job_id not in self.state.jobs:
+        while job_id not in self.state.jobs.by_id:
             changed: set[int] = set()
             self._loading.append(changed)
             try:
                 stored = await reads.whole_job(self.database, max(job_id, 0))
             finally:
                 self._loading[:] = [other for other in self._loading if other is not changed]
-            if job_id in changed or job_id in self.state.jobs:
+            if job_id in changed or job_id in self.state.jobs.by_id:
                 continue
             if not stored.jobs or job_id in self.purging:
                 raise self._no_job(job_id)
             return recovery.job_from(self.state, stored.jobs[0], stored)
-        return self.state.jobs[job_id]
+        return self.state.jobs.by_id[job_id]
 
     async def own_job(self, caller: Caller, job_id: int) -> Job:
         job = await self.job(job_id)

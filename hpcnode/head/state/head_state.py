@@ -2,73 +2,33 @@
 
 import hashlib
 import sys
-from collections import deque
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from msgspec import msgpack, structs
 
-from hpcnode.head.state.entities import Job, Node, Pool, Shape, SharedOrigin, Task
-from hpcnode.head.state.records import Changes, Counters, StoredBytes
-from hpcnode.head.state.sites import Grid, GridEffect
-from hpcnode.head.state.timers import Timers
-from hpcnode.model import limits
+from hpcnode.head.state.access import Access
+from hpcnode.head.state.effects import Effect, Log, Send
+from hpcnode.head.state.entities import Job, Node, SharedOrigin, Task
+from hpcnode.head.state.jobs import Jobs
+from hpcnode.head.state.nodes import Nodes
+from hpcnode.head.state.queue import Queue
+from hpcnode.head.state.records import Changes, Counters
+from hpcnode.head.state.sites import Grid
+from hpcnode.head.state.usage import StorageUse
 from hpcnode.model.errors import NotFound, suggest
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.specs import Origin
 from hpcnode.model.text import quoted
-from hpcnode.model.views import JobEvent
 from hpcnode.protocol.framing import encode
 from hpcnode.protocol.node import ToNode
-from hpcnode.scheduler.queue import Line
-from hpcnode.scheduler.types import Holding, Machine, Need, Reason
 
 T = TypeVar("T")
 
 REPLY_MEMORY_SECONDS = 3600.0
 MOST_REPLIES = 50_000
 _LAST_MOMENT = datetime(9999, 12, 30, tzinfo=UTC).timestamp()  # every time zone can show it
-
-
-@dataclass(slots=True)
-class Send:
-    node: str
-    session: int  # a message is for the connection that stood when it was decided
-    message: ToNode
-
-
-@dataclass(slots=True)
-class Disconnect:
-    node: str
-    session: int
-
-
-@dataclass(slots=True)
-class AskActivation:
-    """Run the activation filter, and answer with `activation.answered`."""
-
-    job: int
-    question: int
-    backfilled: bool
-    cores: int
-
-
-@dataclass(slots=True)
-class CheckAccounts:
-    """Ask a node which of these owners have no account; answer with `accounts.checked`."""
-
-    node: str
-    owners: list[str]
-
-
-@dataclass(slots=True)
-class Log:
-    text: str
-
-
-Effect = Send | Disconnect | AskActivation | CheckAccounts | Log | GridEffect
 
 
 def _key_of(origin: bytes) -> str:
@@ -82,49 +42,16 @@ class HeadState:
         self.now = now
         self.skew = 0.0  # the wall clock less the steady one
         self.counters = Counters()
-        self.jobs: dict[int, Job] = {}  # all that are not done, and done ones until committed
-        self.jobs_of: dict[str, int] = {}  # how many of them each owner has
-        self.dependents: dict[int, set[int]] = {}
-        self.line = Line()
-        self.grid = Grid()
-        self.nodes: dict[str, Node] = {}
-        self.machines: dict[str, Machine] = {}
-        self.holdings: dict[int, Holding] = {}
-        self.hungry: set[int] = set()
-        self.yielding: set[int] = set()
-        self.vacate: dict[int, frozenset[str]] = {}  # the nodes wanted from each of those
-        self.idle: set[int] = set()  # running, with work to do and nothing started
-        self.blockers: set[int] = set()  # the activation filter holds the queue behind these
-        self.immediate: set[int] = set()
+        self.jobs = Jobs(event_sequence=int(now * 1e6))  # so that it rises across restarts
+        self.nodes = Nodes(ticked_at=now)
+        self.queue = Queue()
+        self.usage = StorageUse()
+        self.access = Access()
+        self.sites = Grid()
         self.set_aside: set[int | str] = set()  # jobs and nodes in quarantine: let be as they are
-        self.checking_accounts: dict[str, int] = {}  # open questions, by node
-        self.free_bytes = limits.LARGEST_SIZE  # on the head's disk, as last measured
-        self.disk_is_full = False
-        self.over_quota: dict[str, set[int]] = {}  # the jobs that wait for it, by owner
-        self.plan_from = 0.0
-        self.ticked_at = now
-        self.timers = Timers()
-        self.questions = 0
-        self.sessions = 0
-        self.replies: dict[str, tuple[float, bytes]] = {}
-        self.events: deque[JobEvent] = deque(maxlen=20_000)
-        self.event_sequence = int(now * 1e6)  # so that it rises across restarts
-        self.reasons: dict[int, Reason] | None = None  # worked out when someone asks
-        self.shapes: WeakValueDictionary[tuple[Need, bool], Shape] = WeakValueDictionary()
         self._origins: WeakValueDictionary[str, SharedOrigin] = WeakValueDictionary()
         self._items: dict[str, dict[str, bytes]] = {}
         self._cached: dict[str, dict[str, Any]] = {}
-
-        # What this batch has done. Dicts keep order, so that a replay is exact.
-        self.replan = True
-        self.machines_stale = False
-        self.touched: dict[int, Job] = {}
-        self.changed_jobs: dict[int, Job] = {}
-        self.changed_reservations: dict[int, Job] = {}
-        self.changed_tasks: dict[tuple[int, int], Task] = {}
-        self.changed_pools: dict[int, Pool] = {}
-        self.changed_nodes: dict[str, Node] = {}
-        self.changed_storage: dict[str, StoredBytes] = {}
         self.changes = Changes()
         self.effects: list[Effect] = []
 
@@ -138,15 +65,15 @@ class HeadState:
         return datetime.fromtimestamp(min(moment + self.skew, _LAST_MOMENT), UTC)
 
     def node(self, name: str) -> Node:
-        if name not in self.nodes:
-            raise NotFound(f"There is no node {quoted(name)}.", suggest(name, self.nodes))
-        return self.nodes[name]
+        if name not in self.nodes.by_name:
+            raise NotFound(f"There is no node {quoted(name)}.", suggest(name, self.nodes.by_name))
+        return self.nodes.by_name[name]
 
     def touch(self, job: Job, task: Task | None = None) -> None:
         """Store the job, and look at it again before the batch ends."""
-        self.touched[job.id] = self.changed_jobs[job.id] = job
+        self.jobs.touched[job.id] = self.jobs.changed[job.id] = job
         if task:
-            self.changed_tasks[job.id, task.id] = task
+            self.jobs.changed_tasks[job.id, task.id] = task
 
     def send(self, node: Node, message: ToNode) -> None:
         """What a node misses while away is made good when it reconnects."""
@@ -157,7 +84,7 @@ class HeadState:
         self.effects.append(Log(text))
 
     def wake_at(self, moment: float, job: Job) -> None:
-        self.timers.set(job.id, moment)
+        self.jobs.timers.set(job.id, moment)
 
     def new_lease_id(self) -> int:
         self.counters.lease += 1
@@ -203,5 +130,5 @@ class HeadState:
         self._items.setdefault(kind, {})[key] = data
 
     def remember_reply(self, key: str, reply: bytes) -> None:
-        self.replies[key] = (self.now, reply)
+        self.access.replies[key] = (self.now, reply)
         self.changes.replies.append((key, self.now, reply))

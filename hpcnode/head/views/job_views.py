@@ -48,7 +48,7 @@ def count_states(
 
 
 def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -> JobView:
-    spec, job = record.spec, state.jobs.get(record.id)
+    spec, job = record.spec, state.jobs.by_id.get(record.id)
     nodes, cores, running = record.nodes_used or [], record.most_cores, 0
     if record.running_away:
         running = sum(map(len, record.running_away.values()))
@@ -102,10 +102,10 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
 
 
 def _planned_reasons(state: HeadState) -> dict[int, Reason]:
-    if state.reasons is None:
+    if state.queue.reasons is None:
         cluster, waiting = demands.cluster(state), demands.waiting(state)
-        state.reasons = plan(cluster, waiting, state.now, explain=True).reasons
-    return state.reasons
+        state.queue.reasons = plan(cluster, waiting, state.now, explain=True).reasons
+    return state.queue.reasons
 
 
 def own_reason(state: HeadState, job: Job) -> Reason | None:
@@ -117,7 +117,7 @@ def own_reason(state: HeadState, job: Job) -> Reason | None:
         return Reason(
             Wait.OTHER_SITE, f"at site {record.away}", f"It was sent to site {record.away}."
         )
-    if (site := state.grid.line_of.get(job.id, "any")) != "any":
+    if (site := state.sites.line_of.get(job.id, "any")) != "any":
         return Reason(
             Wait.OTHER_SITE,
             f"for site {site}",
@@ -157,12 +157,12 @@ def own_reason(state: HeadState, job: Job) -> Reason | None:
             "",
             record.held_until,
         )
-    if state.blockers:
-        first = min(state.blockers, key=lambda other: demands.place_in_line(state, other))
+    if state.queue.blockers:
+        first = min(state.queue.blockers, key=lambda other: demands.place_in_line(state, other))
         if demands.place_in_line(state, first) < demands.place_in_line(state, job.id):
             sentence = f"The activation filter holds the queue behind job {first}."
             return Reason(Wait.PRIORITY, f"behind job {first}", sentence)
-    if not state.machines:
+    if not state.nodes.machines:
         advice = "Join one with the line from `hpcnode node token`, and approve it."
         return Reason(
             Wait.NODES_NOT_READY,
@@ -174,7 +174,7 @@ def own_reason(state: HeadState, job: Job) -> Reason | None:
 
 
 def why(state: HeadState, record: JobRecord) -> Why:
-    job = state.jobs.get(record.id)
+    job = state.jobs.by_id.get(record.id)
     if record.id in state.set_aside:
         return Why(message=_SET_ASIDE)
     if record.state is State.NOT_SUBMITTED:
@@ -223,7 +223,7 @@ def node_view(state: HeadState, node: Node) -> NodeView:
         address=facts.address,
         groups=sorted(machine.groups),
         jobs=sorted(machine.jobs),
-        virtual_jobs=sum(state.jobs[j].record.owner in record.tenants for j in machine.jobs),
+        virtual_jobs=sum(state.jobs.by_id[j].record.owner in record.tenants for j in machine.jobs),
         max_virtual_jobs=len(facts.virtual_accounts),
         containment=facts.containment,
         release=facts.release,
@@ -234,7 +234,7 @@ def node_view(state: HeadState, node: Node) -> NodeView:
 
 def node_faults(state: HeadState) -> list[str]:
     faults = []
-    for node in state.nodes.values():
+    for node in state.nodes.by_name.values():
         if node.state is NodeState.UNREACHABLE:
             faults.append(f"Node {node.name} is Unreachable.")
         elif node.fault or node.record.broken:

@@ -137,13 +137,13 @@ class Driver:
                 pass
             except (HpcnodeError, OSError, StoreFailure) as error:
                 head.sites.complain(site, str(error))
-                head.state.grid.peers.pop(site, None)
+                head.state.sites.peers.pop(site, None)
             except Exception:
                 log.exception(f"Driving site {site} met a fault.")
                 head.faults[f"site {site}"] = f"Driving site {site} meets a fault. Report the log."
             head.engine.poke()
             await trio.sleep(self._profile.poll)
-        head.state.grid.peers.pop(site, None)
+        head.state.sites.peers.pop(site, None)
 
     def _check(self) -> None:
         """After every `await`: records that were read before a roll-back must not be stored."""
@@ -157,8 +157,8 @@ class Driver:
         nodes = await run(profile, "nodes", None)
         self._check()
         load = results.load_of(profile, profile.arch or os.uname().machine, rows, nodes)
-        state.grid.peers[site] = Peer(0, True, load=load, load_covers=submitted_up_to)
-        state.grid.must_route = True
+        state.sites.peers[site] = Peer(0, True, load=load, load_covers=submitted_up_to)
+        state.sites.must_route = True
         self._head.engine.poke()
         by_id, by_tag = {row["id"]: row for row in rows}, {row["tag"]: row for row in rows}
         of_job: dict[int, list[Batch]] = {}
@@ -187,7 +187,7 @@ class Driver:
         )
 
     async def _tend(self, sent: Sent, batch: Batch, row: Row | None) -> None:
-        state, job = self._state, self._state.jobs[sent.job]
+        state, job = self._state, self._state.jobs.by_id[sent.job]
         account, place = await _account(batch.account), Workplace(batch.folder, batch.tag)
         self._check()
         if row and not batch.id:
@@ -223,7 +223,7 @@ class Driver:
         self._check()
 
     async def _gather(self, sent: Sent, batch: Batch, account: pwd.struct_passwd) -> None:
-        head, job, said = self._head, self._state.jobs[sent.job], ""
+        head, job, said = self._head, self._state.jobs.by_id[sent.job], ""
         task, place = job.task(batch.task), Workplace(batch.folder, batch.tag)
         never_ran = await _as(account, place.withdraw)
         now, limit = head.state.now + head.state.skew, head.state.params.output_limit
@@ -249,7 +249,7 @@ class Driver:
         results.record(head.state, sent, batch, outcome, cause, message)
 
     async def _advance(self, sent: Sent, batches: list[Batch]) -> None:
-        state, job = self._head.state, self._state.jobs.get(sent.job)
+        state, job = self._head.state, self._state.jobs.by_id.get(sent.job)
         if job is None or sending.find(state, self._site, sent.job) is not sent:
             return
         if job.open_instances and not batches:
@@ -296,7 +296,7 @@ class Driver:
 
     async def _submit(self, sent: Sent, batch: Batch) -> None:
         self._check()
-        head, job = self._head, self._state.jobs[sent.job]
+        head, job = self._head, self._state.jobs.by_id[sent.job]
         task, place = job.task(batch.task), Workplace(batch.folder, batch.tag)
         try:
             account = await _account(batch.account)

@@ -64,7 +64,7 @@ def load_of(profile: Profile, arch: str, jobs: list[Row], nodes: list[Row]) -> m
 
 
 def note_running(state: HeadState, sent: Sent, batch: Batch, node: str) -> None:
-    job = state.jobs[sent.job]
+    job = state.jobs.by_id[sent.job]
     batch.node, job.record.note = node or sent.site, ""
     state.put("batches", batch.tag, batch)
     running = _running(job, batch.task) | RangeSet.of([batch.position])
@@ -108,7 +108,7 @@ def record(
     state: HeadState, sent: Sent, batch: Batch, outcome: Outcome, cause: Cause, message: str
 ) -> None:
     """The attempt, its output and its bill go into one commit with the batch's end."""
-    job = state.jobs[sent.job]
+    job = state.jobs.by_id[sent.job]
     task, one = job.task(batch.task), RangeSet.of([batch.position])
     number, cores = task.attempt_number(batch.position), cores_of(task)
     node, seconds = batch.node or outcome.node or sent.site, max(0.0, outcome.ended - outcome.began)
@@ -160,7 +160,7 @@ def end_if_late(state: HeadState, job: Job, *, at_once: bool = False) -> None:
 
 def finish(state: HeadState, sent: Sent) -> None:
     """Nothing of the job is left at the queuing system."""
-    job = state.jobs[sent.job]
+    job = state.jobs.by_id[sent.job]
     ending = job.record.ending or lifecycle.verdict(job)
     verdict = m.Verdict(ending.state, ending.cause, ending.message)
     sending.on_report(state, sent, m.Report(job.id, False, None, [], 0, [], [], verdict))

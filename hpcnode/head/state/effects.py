@@ -1,0 +1,45 @@
+"""What the core asks of the shell. It is carried out only after the commit behind it."""
+
+from dataclasses import dataclass
+
+from hpcnode.head.state.sites import GridEffect
+from hpcnode.protocol.node import ToNode
+
+
+@dataclass(slots=True)
+class Send:
+    node: str
+    session: int  # a message is for the connection that stood when it was decided
+    message: ToNode
+
+
+@dataclass(slots=True)
+class Disconnect:
+    node: str
+    session: int
+
+
+@dataclass(slots=True)
+class AskActivation:
+    """Run the activation filter, and answer with `activation.answered`."""
+
+    job: int
+    question: int
+    backfilled: bool
+    cores: int
+
+
+@dataclass(slots=True)
+class CheckAccounts:
+    """Ask a node which of these owners have no account; answer with `accounts.checked`."""
+
+    node: str
+    owners: list[str]
+
+
+@dataclass(slots=True)
+class Log:
+    text: str
+
+
+Effect = Send | Disconnect | AskActivation | CheckAccounts | Log | GridEffect

@@ -1,0 +1,32 @@
+"""The jobs in memory, and their indexes."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
+
+from hpcnode.head.state.entities import Job, Pool, Shape, Task
+from hpcnode.head.state.timers import Timers
+from hpcnode.model.views import JobEvent
+from hpcnode.scheduler.types import Need
+
+
+@dataclass(slots=True)
+class Jobs:
+    event_sequence: int
+    events: deque[JobEvent] = field(default_factory=lambda: deque(maxlen=20_000))
+    # All that are not done, and done ones until they are committed.
+    by_id: dict[int, Job] = field(default_factory=dict)
+    count_of: dict[str, int] = field(default_factory=dict)  # how many of them each owner has
+    dependents: dict[int, set[int]] = field(default_factory=dict)
+    immediate: set[int] = field(default_factory=set)
+    timers: Timers = field(default_factory=Timers)
+    shapes: WeakValueDictionary[tuple[Need, bool], Shape] = field(
+        default_factory=WeakValueDictionary
+    )
+
+    # What this batch has done. Dicts keep order, so that a replay is exact.
+    touched: dict[int, Job] = field(default_factory=dict)
+    changed: dict[int, Job] = field(default_factory=dict)
+    changed_allocations: dict[int, Job] = field(default_factory=dict)
+    changed_tasks: dict[tuple[int, int], Task] = field(default_factory=dict)
+    changed_pools: dict[int, Pool] = field(default_factory=dict)

@@ -1,0 +1,17 @@
+"""The nodes, and what the scheduler is shown of them."""
+
+from dataclasses import dataclass, field
+
+from hpcnode.head.state.entities import Node
+from hpcnode.scheduler.types import Machine
+
+
+@dataclass(slots=True)
+class Nodes:
+    ticked_at: float  # when their heartbeats were last looked at
+    by_name: dict[str, Node] = field(default_factory=dict)
+    machines: dict[str, Machine] = field(default_factory=dict)
+    machines_stale: bool = False
+    checking_accounts: dict[str, int] = field(default_factory=dict)  # open questions, by node
+    sessions: int = 0
+    changed: dict[str, Node] = field(default_factory=dict)  # in this batch

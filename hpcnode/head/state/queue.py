@@ -1,0 +1,21 @@
+"""Who waits and who holds what. It is rebuilt from the jobs, so none of it is stored."""
+
+from dataclasses import dataclass, field
+
+from hpcnode.scheduler.queue import Line
+from hpcnode.scheduler.types import Holding, Reason
+
+
+@dataclass(slots=True)
+class Queue:
+    waiting: Line = field(default_factory=Line)
+    allocations: dict[int, Holding] = field(default_factory=dict)
+    wants_more: set[int] = field(default_factory=set)
+    yielding: set[int] = field(default_factory=set)
+    vacate: dict[int, frozenset[str]] = field(default_factory=dict)  # nodes wanted from those
+    idle: set[int] = field(default_factory=set)  # running, with work to do and nothing started
+    blockers: set[int] = field(default_factory=set)  # the activation filter holds all behind these
+    questions: int = 0  # asked of the activation filter
+    replan: bool = True
+    plan_from: float = 0.0
+    reasons: dict[int, Reason] | None = None  # worked out when someone asks
