@@ -1,7 +1,7 @@
 """Requests about jobs, nodes and settings. A class's name is its name on the wire."""
 
 from datetime import datetime
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from msgspec import Raw, Struct
 
@@ -18,12 +18,18 @@ R = TypeVar("R")
 class Request(Struct, Generic[R], omit_defaults=True):
     """`Request[R]` is answered with an `R`, or with an error."""
 
+    WIRE_NAME: ClassVar[str] = ""  # for a class that was released under another name
+
+    @classmethod
+    def wire_name(cls) -> str:
+        return cls.WIRE_NAME or cls.__name__
+
     @classmethod
     def reply_type(cls) -> Any:
         return cls.__orig_bases__[0].__args__[0]  # type: ignore[attr-defined]
 
     def as_call(self, *, key: str = "") -> framing.Call:
-        name, needed = type(self).__name__, protocol_needed(self)
+        name, needed = self.wire_name(), protocol_needed(self)
         if needed > 1:
             name = f"{name}/{needed}"
         return framing.Call(name, Raw(framing.encode(self)), key)

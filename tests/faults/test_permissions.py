@@ -190,7 +190,7 @@ class Blank:
 
 def test_every_request_has_a_row():
     registry.load_all()
-    assert {request.__name__ for request in table(Blank)} == set(registry.HANDLERS)
+    assert {request.wire_name() for request in table(Blank)} == set(registry.HANDLERS)
 
 
 @pytest.fixture

@@ -74,7 +74,7 @@ class Uplink:
 
     def handle(self, kind: type[Request[Any]], handler: Callable[[Any], Awaitable[object]]) -> None:
         """Answer the head's `Ask` for this kind of request. Each runs in a task of its own."""
-        self._handlers[kind.__name__] = (kind, handler)
+        self._handlers[kind.wire_name()] = (kind, handler)
 
     def finished(self, result: wire.Result) -> None:
         self._apply(self.core.finished(result, boot_clock()))

@@ -89,7 +89,7 @@ def handles(
     """
 
     def register(function: F) -> F:
-        HANDLERS[request.__name__] = Handler(
+        HANDLERS[request.wire_name()] = Handler(
             request, function, access, writes, writes and remembered, frees
         )
         return function
