@@ -7,7 +7,7 @@ job's own terms do not show that it keeps to those limits.
 from collections.abc import Mapping
 from dataclasses import replace
 
-from hpcnode.head.runtime.callers import Caller
+from hpcnode.head.state.callers import Caller
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.sites import ANY, LOCAL
 from hpcnode.model.checks import templates as rules

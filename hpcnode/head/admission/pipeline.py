@@ -11,7 +11,7 @@ from msgspec import structs
 from hpcnode.head.admission import apps, filters, node_limits, templates
 from hpcnode.head.forwarding import far_apps, local_names
 from hpcnode.head.runtime import callers
-from hpcnode.head.runtime.callers import Caller
+from hpcnode.head.state.callers import Caller
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord

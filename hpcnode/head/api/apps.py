@@ -3,9 +3,9 @@
 from hpcnode.head.admission import apps
 from hpcnode.head.forwarding import destinations, far_apps
 from hpcnode.head.forwarding.terms import is_listed, terms_for
-from hpcnode.head.runtime.callers import Caller
 from hpcnode.head.runtime.registry import Access, handles
 from hpcnode.head.runtime.service import Head
+from hpcnode.head.state.callers import Caller
 from hpcnode.model.settings.apps import App
 from hpcnode.protocol.files import AppView, ListApps
 

@@ -3,6 +3,7 @@
 import logging
 import resource
 import ssl
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,10 +13,10 @@ import trio
 
 from hpcnode.head.auth import logins
 from hpcnode.head.runtime import callers
-from hpcnode.head.runtime.callers import Caller, Role
 from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.registry import Then
 from hpcnode.head.runtime.service import Head
+from hpcnode.head.state.callers import Caller, Role
 from hpcnode.model import limits
 from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.protocol import framing
@@ -100,7 +101,9 @@ class Server:
             return Caller(Role.STRANGER, address=address)
         identity = certificates.identity_of(certificate)
         role = Role.SITE if identity.role == Role.SITE.value else Role.NODE
-        caller = Caller(role, identity.name, certificate=identity, address=address)
+        caller = Caller(
+            role, identity.name, certificate=identity, address=address, since=time.monotonic()
+        )
         callers.check_certificate(self._head.state, caller)
         callers.check_lifetime(identity)
         return caller

@@ -14,9 +14,9 @@ from hpcnode.head.federation.dialling import Dialled
 from hpcnode.head.federation.site_views import site_views
 from hpcnode.head.forwarding import destinations, hosting, inbox, outbox, sending
 from hpcnode.head.forwarding.terms import check_site_name
-from hpcnode.head.runtime.callers import Caller, Role
 from hpcnode.head.runtime.registry import Access, Then, handles
 from hpcnode.head.runtime.service import Head
+from hpcnode.head.state.callers import Caller, Role
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.views import job_views
 from hpcnode.model.errors import NotFound, Refused, Unreachable, suggest

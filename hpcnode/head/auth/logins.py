@@ -12,8 +12,8 @@ from msgspec import msgpack
 
 from hpcnode.head.auth.throttle import Throttle, place_of
 from hpcnode.head.runtime import callers
-from hpcnode.head.runtime.callers import Caller, Credential
 from hpcnode.head.runtime.limiter import Turns, part_of
+from hpcnode.head.state.callers import Caller, Credential
 from hpcnode.model.errors import LoginNeeded, NotPermitted, Refused
 from hpcnode.protocol.admission import Login
 from hpcnode.security import passwords

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, msgpack, structs
 
 from hpcnode.head.core import lifecycle, storage
-from hpcnode.head.runtime.callers import Caller, Credential
+from hpcnode.head.state.callers import Caller, Credential
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending, JobRecord

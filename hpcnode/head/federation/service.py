@@ -12,7 +12,7 @@ from hpcnode.head.federation import dialling, pending_steps
 from hpcnode.head.federation.dialling import Dialled
 from hpcnode.head.federation.links import Lane
 from hpcnode.head.forwarding import destinations, inbox, outbox
-from hpcnode.head.runtime.callers import Caller, Role
+from hpcnode.head.state.callers import Caller, Role
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.state.sites import Admit, Collect, GridEffect, Transmit
 from hpcnode.model.errors import HpcnodeError, LoginNeeded, Unreachable

@@ -6,10 +6,10 @@ import trio
 from msgspec import Raw
 
 from hpcnode.head.runtime import callers, registry
-from hpcnode.head.runtime.callers import Caller
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.registry import Handler, Then, TryAgain
 from hpcnode.head.runtime.service import Head
+from hpcnode.head.state.callers import Caller, Role
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.model.text import quoted
@@ -58,7 +58,7 @@ class Dispatcher:
                 if key:
                     self._in_progress.pop(key).set()
         except HpcnodeError as error:
-            if caller.role is not callers.Role.USER:
+            if caller.role is not Role.USER:
                 self.complain(f"Turned away {caller}: {error.cause}")
             return Reply.of_error(error), None
         except StoreFailure as error:
@@ -89,7 +89,7 @@ class Dispatcher:
                     data = framing.encode(value)
                     if key:
                         head.state.remember_reply(key, data)
-                await engine.settled(hurry=caller.role is callers.Role.USER)
+                await engine.settled(hurry=caller.role is Role.USER)
                 return Reply(Raw(data)), then
             except (RolledBack, TryAgain):
                 if then and then.otherwise:

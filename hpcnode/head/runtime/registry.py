@@ -8,7 +8,7 @@ from enum import Enum
 from typing import Any, TypeVar
 
 from hpcnode.head import api
-from hpcnode.head.runtime.callers import Caller, Role
+from hpcnode.head.state.callers import Caller, Role
 from hpcnode.model.errors import LoginNeeded, NotPermitted
 from hpcnode.protocol.link import Link
 from hpcnode.protocol.requests import Request

@@ -11,16 +11,16 @@ from hpcnode.head.admission import activation
 from hpcnode.head.auth import sealed
 from hpcnode.head.core import accounts, pools, recovery
 from hpcnode.head.federation.service import Sites
-from hpcnode.head.runtime.callers import Caller
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.runtime.node_links import NodeLinks
+from hpcnode.head.state.callers import Caller, check_owner
 from hpcnode.head.state.effects import AskActivation, CheckAccounts, Disconnect, Effect, Log, Send
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Changes, JobRecord
 from hpcnode.head.state.sites import Admit, Collect, Transmit
 from hpcnode.head.store import reads
-from hpcnode.model.errors import BadInput, HpcnodeError, NotFound, NotPermitted
+from hpcnode.model.errors import BadInput, HpcnodeError, NotFound
 from hpcnode.protocol import framing
 from hpcnode.protocol import node as wire
 from hpcnode.security.certificates import Authority
@@ -171,11 +171,3 @@ class Head:
                 "A restore drops those that were made after its backup.",
             )
         return NotFound(f"There is no job {job_id}.", "See `hpcnode job list`.")
-
-
-def check_owner(caller: Caller, record: JobRecord) -> None:
-    if not (caller.admin or caller.owns(record)):
-        raise NotPermitted(
-            f"Job {record.id} belongs to {record.owner}.",
-            "Only its owner or an administrator may do that.",
-        )
