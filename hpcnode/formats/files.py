@@ -1,21 +1,14 @@
 """Reading the files that people give us, however their editor saved them."""
 
-import codecs
 import os
 import sys
+from json import detect_encoding
 
 from hpcnode.model import limits
 from hpcnode.model.errors import BadInput
 from hpcnode.model.text import portable, printable
 from hpcnode.model.units import rough_size
 
-# UTF-32 first: its little-endian mark starts with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _DOS_END_OF_FILE = "\x1a"
 
 PathName = str | os.PathLike[str]
@@ -54,32 +47,19 @@ def _too_large(path: PathName, most: int, what: str) -> BadInput:
     )
 
 
-def _encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    head = data[:64]
-    if len(head) >= 4 and len(data) % 2 == 0:
-        even, odd = head[::2].count(0), head[1::2].count(0)
-        if odd > len(head) // 4 and not even:
-            return "utf-16-le"
-        if even > len(head) // 4 and not odd:
-            return "utf-16-be"
-    return "utf-8"
-
-
 def decode_text(data: bytes, label: str, *, keep_bytes: bool = False) -> str:
     """Text with no byte-order mark and with LF line ends.
 
     Bytes that are not UTF-8 are refused, or with `keep_bytes` kept as the system keeps them.
     """
-    encoding = _encoding_of(data)
+    encoding = detect_encoding(data)
     try:
         text = data.decode(encoding, "surrogateescape" if keep_bytes else "strict")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(
-            f"{label}, line {line}: the text is not {encoding.upper()}.", "Save the file as UTF-8."
+            f"{label}, line {line}: the text is not {error.encoding.upper()}.",
+            "Save the file as UTF-8.",
         ) from None
     text = text.lstrip("\ufeff").removesuffix(_DOS_END_OF_FILE)
     if "\r" in text:
@@ -90,7 +70,8 @@ def decode_text(data: bytes, label: str, *, keep_bytes: bool = False) -> str:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise BadInput(
-            f"{label}, line {line}: there is a NUL character.", "Check that this is a text file."
+            f"{label}, line {line}: there is a NUL character.",
+            "Check that it is text, and save it as UTF-8.",
         )
     return text
 
@@ -122,10 +103,10 @@ def read_lines(path: PathName) -> list[str]:
 
 def _is_wide_text(data: bytes) -> bool:
     """Unmarked UTF-16 has just the bytes of one-letter items with NULs, but for its line ends."""
-    encoding = _encoding_of(data)
+    encoding = detect_encoding(data)
     if encoding in ("utf-16-le", "utf-16-be"):
         return any(end.encode(encoding) in data for end in "\r\n")
-    return encoding != "utf-8"
+    return not encoding.startswith("utf-8")
 
 
 def _split_at_nuls(data: bytes, label: str) -> list[str]:
@@ -139,7 +120,7 @@ def _split_at_nuls(data: bytes, label: str) -> list[str]:
     if "\n" in last[1:] or not all(item and item[-1] != "\n" for item in items):
         raise BadInput(
             f"{label} has NUL characters, but not just one after each item.",
-            "End each item with a NUL, as `find -print0` does, or each with a line end.",
+            "End each item with a NUL, as `find -print0` does, or save lines of text as UTF-8.",
         )
     return items
 

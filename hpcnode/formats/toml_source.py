@@ -4,6 +4,7 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -16,14 +17,10 @@ FORMAT_VERSION = 1
 
 Place = tuple[str | int, ...]  # keys from the top of the file, and positions in `[[arrays]]`
 
-_PART = r"""[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'"""
-_KEY = rf"(?:{_PART})(?:[ \t]*\.[ \t]*(?:{_PART}))*+"
-_STATEMENT = rf"\s*+(?:(?P<open>\[\[?)[ \t]*(?P<table>{_KEY})[ \t]*\]\]?|(?P<key>{_KEY})[ \t]*=)"
-_VALUE_PIECE = (
-    r'''(?s)"""(?:[^"\\]|\\.|"(?!""))*+"{3,5}|"(?:[^"\\]|\\.)*+"'''
-    r"""|'''.*?'{3,5}|'[^']*'|#[^\n]*|[][{}\n]"""
+# The standard parser takes time and memory that grow with the square of a key's depth.
+_TOO_DEEP_KEY = (
+    r"""(?m)^[ \t\[]*+(?:(?>[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*+\.[ \t]*+){32}"""
 )
-_DEEPEST_KEY = 32
 
 
 class TomlSource:
@@ -33,10 +30,8 @@ class TomlSource:
         self.values = self._parse()
 
     def _parse(self) -> dict[str, Any]:
-        # The standard parser takes time and memory that grow with the square of a key's depth.
-        deep_key = rf"(?m)^[ \t\[]*+(?:(?>{_PART})[ \t]*+\.[ \t]*+){{{_DEEPEST_KEY}}}"
         try:
-            if re.search(deep_key, self.text):
+            if re.search(_TOO_DEEP_KEY, self.text):
                 raise RecursionError
             return tomllib.loads(self.text)
         except RecursionError:
@@ -45,6 +40,7 @@ class TomlSource:
             raise self._syntax_error(str(error)) from None
 
     def _syntax_error(self, message: str) -> BadInput:
+        # Before Python 3.14 the error has its line in its text alone.
         match = re.fullmatch(r"(?s)(.*) \(at (?:line (\d+), column \d+|end of document)\)", message)
         lines = self.text.rstrip().split("\n")
         number = min(int(match[2]), len(lines)) if match and match[2] else len(lines)
@@ -52,12 +48,12 @@ class TomlSource:
         line = lines[number - 1].strip()
         if re.search("[“”‘’\xa0]", line):
             remedy = "Replace typographic quotes and no-break spaces with plain ones."
-        elif "overwrite" in problem or "twice" in problem:
-            remedy = "Give each key once."
         elif "\\" in line:
             remedy = "Text with backslashes goes in 'single quotes'."
         else:
-            remedy = 'The file is TOML: write key = "value", with text in quotes.'
+            remedy = (
+                'The file is TOML: write key = "value", with text in quotes. Give each key once.'
+            )
         return BadInput(f"{self.label}, line {number}: {problem} in {quoted(line)}.", remedy)
 
     def error(self, place: Place, cause: str, remedy: str = "") -> BadInput:
@@ -131,32 +127,45 @@ class TomlSource:
         return self.text.count("\n", 0, best_offset) + 1 if best_offset >= 0 else 0
 
     def _places(self) -> Iterator[tuple[Place, int]]:
-        statement, piece = re.compile(_STATEMENT), re.compile(_VALUE_PIECE)
+        """Each key and table with its offset. tomllib keeps no positions, so a lexer finds them."""
+        from pygments.lexers.configs import TOMLLexer
+        from pygments.token import Keyword, Operator
+
+        # The lexer misreads a multi-line string whose text ends in a quote. Offsets must stay.
+        text = re.sub(r'(?<!")("{1,2})(?="""(?!"))', lambda run: "t" * len(run[1]), self.text)
         table: Place = ()
-        counts: dict[Place, int] = {}
-        offset = 0
-        while offset < len(self.text):
-            if match := statement.match(self.text, offset):
-                offset = match.end()
-                parts = [p.strip("\"'") for p in re.findall(_PART, match["key"] or match["table"])]
-                if match["key"]:
-                    yield (*table, *parts), offset
-                else:
-                    table = ()
-                    for part in parts:
-                        table = (*table, counts[table], part) if table in counts else (*table, part)
-                    if match["open"] == "[[":
-                        counts[table] = counts.get(table, -1) + 1
-                        table = (*table, counts[table])
-                    yield table, offset
-            depth = 0
-            for token in piece.finditer(self.text, offset):
-                offset = token.end()
-                depth += (token[0] in "[{") - (token[0] in "]}")
-                if token[0] == "\n" and depth <= 0:
-                    break
-            else:
-                return
+        last_of_array: dict[Place, int] = {}
+        for offset, kind, token in TOMLLexer().get_tokens_unprocessed(text):
+            is_key = kind is Operator
+            if not (is_key or (kind is Keyword and token in ("]", "]]"))):
+                continue
+            before = self.text[self.text.rfind("\n", 0, offset) + 1 : offset]
+            try:
+                parts = _key_parts(before.strip().lstrip("["))
+            except tomllib.TOMLDecodeError:
+                return  # The lexer has lost its way; the message does without a line.
+            if is_key:
+                yield (*table, *parts), offset
+                continue
+            table = ()
+            for part in parts:
+                if table in last_of_array:
+                    table = (*table, last_of_array[table])
+                table = (*table, part)
+            if token == "]]":
+                last_of_array[table] = last_of_array.get(table, -1) + 1
+                table = (*table, last_of_array[table])
+            yield table, offset
+
+
+@lru_cache(maxsize=1024)
+def _key_parts(dotted_key: str) -> tuple[str, ...]:
+    parts: list[str] = []
+    value = tomllib.loads(f"{dotted_key} = 0")
+    while value:
+        ((part, value),) = value.items()
+        parts.append(part)
+    return tuple(parts)
 
 
 def fold(key: str) -> str:

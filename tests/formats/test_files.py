@@ -27,7 +27,7 @@ XML = '<?xml version="1.0" encoding="utf-8"?>\n<Job Name="żółw">\n<Tasks/>\n<
 
 @pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
 @pytest.mark.parametrize(
-    ("text", "read"), [(TOML, read_job_file), (XML, read_job_file), ("żółw\nb c\n", read_lines)]
+    ("text", "read"), [(TOML, read_job_file), (XML, read_job_file), ("a żółw\nb c\n", read_lines)]
 )
 def test_a_file_means_the_same_however_it_was_saved(tmp_path, save, text, read):
     (tmp_path / "clean").write_text(text)
@@ -93,3 +93,20 @@ def test_a_file_past_the_limit_is_refused_even_if_it_never_ends(tmp_path):
         read_job_file(tmp_path / "huge")
     with pytest.raises(BadInput, match="larger than the limit of 1 KiB"):
         read_text("/dev/zero", most=1024)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        '"""echo "a=1""""',
+        '""""a" = 1"""',
+        '"""\n[[task]]\nwrong = 1\n"""',
+        "'''echo 'a''''",
+        '[ # ]\n"a=",\n]',
+    ],
+)
+def test_a_wrong_key_is_found_on_its_line_whatever_stands_before_it(tmp_path, command):
+    text = f"[[task]]\ncommand = {command}\n[[task]]\ncommand = 'b'\n'wrong' = 1"
+    (tmp_path / "job.toml").write_text(text)
+    with pytest.raises(BadInput, match=f"line {len(text.splitlines())}: 'wrong'"):
+        read_job_file(tmp_path / "job.toml")
