@@ -8,11 +8,11 @@ from msgspec import structs
 
 from hpcnode.head.admission import filters
 from hpcnode.head.core import settings
-from hpcnode.head.forwarding.terms import read_sites
 from hpcnode.head.runtime.service import Head
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.settings.reloading import refusal_fault, restart_fault
+from hpcnode.model.settings.sites import read_sites
 from hpcnode.model.text import quoted
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,6 @@ import trio
 from hpcnode.head import reloading
 from hpcnode.head.api.server import Server
 from hpcnode.head.files import serving
-from hpcnode.head.forwarding.terms import read_sites
 from hpcnode.head.monitoring.overview import lookout_of
 from hpcnode.head.purging import purge_for_ever
 from hpcnode.head.runtime import listening
@@ -25,6 +24,7 @@ from hpcnode.head.store.database import Database, StoreFailure, open_database
 from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.model.settings import places
 from hpcnode.model.settings.config import HeadConfig
+from hpcnode.model.settings.sites import read_sites
 from hpcnode.security.files import claim_folder
 
 log = logging.getLogger(__name__)

@@ -1,6 +1,6 @@
 """What two heads say to each other. The types' bounds are the first defence against nonsense.
 
-Letters name a job by its id at home. Their times are on the sender's wall clock.
+Messages name a job by its id at home. Their times are on the sender's wall clock.
 """
 
 from itertools import pairwise
@@ -69,13 +69,15 @@ class Offer(Tagged):
             raise ValueError("tasks and their origins do not match")
 
 
-class Recall(Tagged):
+class RecallJob(Tagged, tag="Recall"):
     """Give the job back, unless it has started."""
 
     job: Count
 
 
-class Steer(Tagged):
+class JobControl(Tagged, tag="Steer"):
+    """Cancel the job or some of its instances, or send them a signal."""
+
     job: Count
     by: Name
     cancel: Cancel | None = None
@@ -131,7 +133,7 @@ class AttemptNews(Struct, array_like=True):
     message: Text
 
 
-class Helped(Struct, array_like=True):
+class LateCpuTime(Struct, array_like=True):
     """CPU time of a further node, for an attempt that has been told already."""
 
     cpu_seconds: Seconds
@@ -140,7 +142,7 @@ class Helped(Struct, array_like=True):
     number: Small
 
 
-class Verdict(Struct, array_like=True):
+class JobVerdict(Struct, array_like=True):
     state: State
     cause: Cause
     message: Text
@@ -151,7 +153,7 @@ class Verdict(Struct, array_like=True):
             raise ValueError("a verdict does not end the job")
 
 
-class Report(Tagged):
+class JobReport(Tagged, tag="Report"):
     job: Count
     is_running: bool
     started_at: Moment | None
@@ -159,11 +161,11 @@ class Report(Tagged):
     cores: Small
     tasks: list[TaskNews]  # those that changed
     attempts: list[AttemptNews]  # each is told once
-    verdict: Verdict | None = None  # the job is over there, and its processes are gone
-    helped: list[Helped] = []
+    verdict: JobVerdict | None = None  # the job is over there, and its processes are gone
+    helped: list[LateCpuTime] = []
 
 
-class Written(Tagged):
+class AttemptOutput(Tagged, tag="Written"):
     """An attempt's kept output. Long output waits in the store, and is filled in as it is sent."""
 
     job: Count
@@ -187,7 +189,7 @@ class Bill(Tagged):
     peak_memory: Count
 
 
-Letter = Offer | Recall | Steer | Declined | Report | Written | Bill
+JobMessage = Offer | RecallJob | JobControl | Declined | JobReport | AttemptOutput | Bill
 
 
 class Vacancy(Struct, array_like=True):
@@ -210,7 +212,7 @@ class AppFiles(Struct, omit_defaults=True):
     both: list[str] = []
 
 
-class Load(Struct, kw_only=True, omit_defaults=True):
+class SiteLoad(Struct, kw_only=True, omit_defaults=True):
     """A site as one other site may use it."""
 
     cores: Small = 0
@@ -227,32 +229,34 @@ class Load(Struct, kw_only=True, omit_defaults=True):
 
 
 class Hello(Tagged):
-    """Names the last parcel that the sender has applied."""
+    """Names the last envelope that the sender has applied."""
 
     epoch: Count
     number: Count
     stamp: Moment
 
 
-class Parcel(Tagged):
+class Envelope(Tagged, tag="Parcel"):
+    """A `JobMessage`, numbered so that it is applied in order and once."""
+
     epoch: Count
     number: Count
-    stamp: Moment  # tells it from a parcel of the same number that a restored backup forgot
-    letter: bytes
+    stamp: Moment  # tells it from an envelope of the same number that a restored backup forgot
+    message: bytes
     is_partial: bool = False  # something is to be filled in as it is sent
 
 
 class Status(Tagged):
     epoch: Count
-    received: Count  # parcels up to this one are on the sender's disk, and counted in `load`
-    load: Load
+    received: Count  # envelopes up to this one are on the sender's disk, and counted in `load`
+    load: SiteLoad
 
 
 class Farewell(Tagged):
     """The link was removed."""
 
 
-Message = Hello | Parcel | Status | Farewell
+LinkMessage = Hello | Envelope | Status | Farewell
 
 
 class SendInputs(Request[None]):

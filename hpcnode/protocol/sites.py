@@ -90,7 +90,9 @@ class JoinSite(Request[Certified]):
     public_key: bytes
 
 
-class OpenLane(Request[None]):
-    """After the reply, both sides may send. Files have a lane of their own."""
+class OpenSiteLink(Request[None]):
+    """After the reply, both sides may send. Files have a link of their own."""
+
+    WIRE_NAME = "OpenLane"
 
     is_for_files: bool

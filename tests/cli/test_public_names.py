@@ -13,10 +13,10 @@ from hpcnode.cli.framework import catalog
 from hpcnode.cli.framework.parsing import spellings
 from hpcnode.cli.json_objects import OBJECTS
 from hpcnode.head.federation.queues.profile import Profile
-from hpcnode.head.forwarding.terms import SiteTerms
 from hpcnode.model.settings.apps import App
 from hpcnode.model.settings.config import ComputeConfig, HeadConfig
 from hpcnode.model.settings.params import Params
+from hpcnode.model.settings.sites import SiteTerms
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Cause, NodeState, Priority, State
 from hpcnode.model.terms import terms_of

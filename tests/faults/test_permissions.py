@@ -114,7 +114,7 @@ def table(s):
         files.KeepOutputs: (NODES, (0, 0, [])),
         steps.ConsultMembers: (NODES, (s.lease,)),
         wire.Renew: (NODES | SITE, ()),
-        sites.OpenLane: (SITE, (True,)),
+        sites.OpenSiteLink: (SITE, (True,)),
         grid.SendInputs: (SITE, (job, owner)),
         grid.WhyGuest: (SITE, (job,)),
         grid.PeekGuest: (SITE, (r.PeekOutput(job),)),

@@ -1,9 +1,9 @@
 import pytest
 
 from hpcnode.head.federation.queues.profile import read_profile
-from hpcnode.head.forwarding.terms import read_sites
 from hpcnode.model.errors import BadInput
 from hpcnode.model.settings.config import HeadConfig
+from hpcnode.model.settings.sites import read_sites
 from tests.grid.sites import start, until, view_of
 from tests.support.live import wait_until
 from tests.support.needs import REPOSITORY

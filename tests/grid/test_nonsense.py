@@ -9,10 +9,10 @@ from msgspec import msgpack
 
 from hpcnode.head.core import commands, cycle, nodes, recovery
 from hpcnode.head.federation import dialling
-from hpcnode.head.forwarding import hosting, inbox, outbox, sending
+from hpcnode.head.forwarding import hosting, inbox, sending
 from hpcnode.head.state.records import Stored
 from hpcnode.head.state.sites import Admit
-from hpcnode.head.views import job_views
+from hpcnode.head.views import job_views, sites
 from hpcnode.model.errors import HpcnodeError, NotPermitted
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NodeFacts
@@ -43,21 +43,21 @@ class Pretender:
         async with dialling.connect(self.dialled) as link:
             self.dialled.take(await link.call(join))
 
-    def say(self, *letters, raw=b"", ask=None):
+    def say(self, *messages, raw=b"", ask=None):
         """Returns the answer to `ask`, or None if the head hung up."""
-        return trio.run(self._say, letters, raw, ask or m.WhyGuest(0))
+        return trio.run(self._say, messages, raw, ask or m.WhyGuest(0))
 
-    async def _say(self, letters, raw, ask):
+    async def _say(self, messages, raw, ask):
         async with dialling.connect(self.dialled, self.key) as link:
-            await link.call(wire.OpenLane(False))
+            await link.call(wire.OpenSiteLink(False))
             hello = await link.receive(m.Hello)
             await link.send(m.Hello(hello.epoch, 0, 0.0))
             try:
-                for number, letter in enumerate(letters, hello.number + 1):
-                    await link.send(m.Parcel(hello.epoch, number, 1.0, msgpack.encode(letter)))
+                for number, message in enumerate(messages, hello.number + 1):
+                    await link.send(m.Envelope(hello.epoch, number, 1.0, msgpack.encode(message)))
                 await link.stream.send_all(raw + framing.frame(Ask(1, ask.as_call())))
                 while not isinstance(
-                    frame := await link.receive(m.Message | Answer | Pong), Answer
+                    frame := await link.receive(m.LinkMessage | Answer | Pong), Answer
                 ):
                     pass
                 return frame.reply
@@ -92,7 +92,7 @@ def backwards_report():
 
 
 @pytest.mark.parametrize(
-    "letter",
+    "message",
     [
         offer("root@home"),
         bill(1, "root", float("nan")),
@@ -100,10 +100,10 @@ def backwards_report():
         backwards_report(),
         7,
     ],
-    ids=["another site's user", "not a number", "negative time", "malformed set", "no letter"],
+    ids=["another site's user", "not a number", "negative time", "malformed set", "no message"],
 )
-def test_a_letter_that_makes_no_sense_ends_the_connection_and_nothing_else(home, odd, letter):
-    assert odd.say(letter) is None
+def test_a_message_that_makes_no_sense_ends_the_connection_and_nothing_else(home, odd, message):
+    assert odd.say(message) is None
     wait_until(lambda: "could not be read" in view_of(home, "odd").message)
     assert until(home, start(home, "true"), "Finished").nodes == ["ash"]
     assert odd.say() is not None
@@ -118,10 +118,12 @@ def test_random_bytes_end_the_connection(odd):
 
 def test_a_site_has_no_say_over_jobs_bills_or_files_that_are_not_its_own(home, odd):
     job = start(home, "true", hold=True)
-    verdict = m.Verdict(State.FINISHED, Cause.SUCCESS, "")
+    verdict = m.JobVerdict(State.FINISHED, Cause.SUCCESS, "")
     cancel = requests.Cancel(requests.Instances(job))
-    report = m.Report(job, True, 1.0, [], 1, [], [], verdict)
-    assert odd.say(report, bill(job, "root"), m.Steer(job, "root", cancel), offer(immediate=True))
+    report = m.JobReport(job, True, 1.0, [], 1, [], [], verdict)
+    assert odd.say(
+        report, bill(job, "root"), m.JobControl(job, "root", cancel), offer(immediate=True)
+    )
     assert view(home, job).state == "Queued"
     assert usage(home, "--site", "odd") == {}
     assert not call(home, requests.ListJobs(owner="ann@odd"))
@@ -137,20 +139,20 @@ def test_a_site_has_no_say_over_jobs_bills_or_files_that_are_not_its_own(home, o
         odd.say(ask=m.SendInputs(job, "root@home")).result(object)
 
 
-def test_no_damaged_letter_breaks_the_core():
+def test_no_damaged_message_breaks_the_core():
     """Each is refused as unreadable, or applied; anything else would roll the head back."""
     dice, some = random.Random(1), RangeSet([0, 2])
     sweep, target = parse_sweep("1-4"), requests.Instances(1, 1, parse_sweep("2-3"))
     spec = JobSpec(tasks=[TaskSpec(command="true", sweep=sweep, cores=Span(1, 2))], runtime=9.0)
     attempt = m.AttemptNews(1, 1, 1, "n", 1, 5.0, 9.0, Cause.SIGNAL, 9, 9, 1.0, 1, "")
     news = m.TaskNews(1, some, RangeSet([2, 3]), RangeSet(), RangeSet([3, 4]))
-    letters = [
+    messages = [
         m.Offer(1, 1, "ann", spec, [Origin()], [0], [m.Standing(1, 4, some, some, some, [some])]),
-        m.Steer(1, "ann", requests.Cancel(target), requests.SendSignal(target, "USR1")),
-        m.Report(1, True, 5.0, ["n"], 1, [news], [attempt]),
-        m.Written(1, 1, 1, 1, msgpack.encode([[b"x"], None])),
+        m.JobControl(1, "ann", requests.Cancel(target), requests.SendSignal(target, "USR1")),
+        m.JobReport(1, True, 5.0, ["n"], 1, [news], [attempt]),
+        m.AttemptOutput(1, 1, 1, 1, msgpack.encode([[b"x"], None])),
         bill(1, "bo"),
-        m.Report(1, True, 5.0, [], 1, [], [], m.Verdict(State.FAILED, Cause.SIGNAL, "")),
+        m.JobReport(1, True, 5.0, [], 1, [], [], m.JobVerdict(State.FAILED, Cause.SIGNAL, "")),
     ]
     outcomes = Counter()
     for _ in range(600):
@@ -159,19 +161,19 @@ def test_no_damaged_letter_breaks_the_core():
         nodes.join(
             state, "n", "", NodeFacts(cores=2, memory=1, virtual_accounts=("v",)), approve=True
         )
-        inbox.link(state, "odd")
+        inbox.add_link(state, "odd")
         inbox.connected(state, "odd", 1)
-        epoch = outbox.mailboxes(state)["odd"].epoch
+        epoch = sites.links(state)["odd"].epoch
         inbox.receive(state, "odd", m.Hello(epoch, 0, 0.0))
         ours = commands.create(state, spec, Origin(), "bo", admin=False, submit=True, parents={})
         sending.send(state, ours, "odd")
-        for letter in letters:
-            data = bytearray(msgpack.encode(letter))
+        for message in messages:
+            data = bytearray(msgpack.encode(message))
             data[dice.randrange(len(data))] = dice.choice((0, 1, 3, 5, 127, 192, 255))
-            number = outbox.mailboxes(state)["odd"].received[0] + 1
-            for version in (bytes(data), msgpack.encode(letter)):
+            number = sites.links(state)["odd"].received[0] + 1
+            for version in (bytes(data), msgpack.encode(message)):
                 try:
-                    inbox.receive(state, "odd", m.Parcel(epoch, number, 1.0, version))
+                    inbox.receive(state, "odd", m.Envelope(epoch, number, 1.0, version))
                     outcomes["applied" if version == data else "mended"] += 1
                     break
                 except framing.ProtocolError:

@@ -16,14 +16,15 @@ from msgspec import msgpack, structs
 from hpcnode.head.core import cycle
 from hpcnode.head.forwarding import hosting, inbox, outbox, sending
 from hpcnode.head.state.sites import Admit, Collect, Transmit
+from hpcnode.head.views import sites as site_views
 from hpcnode.model.states import Cause
 from hpcnode.protocol.framing import encode
-from hpcnode.protocol.grid import Message
+from hpcnode.protocol.grid import LinkMessage
 from tests.simulation.cluster import STORM_SECONDS, SimCluster, run, weather
 from tests.simulation.invariants import require
 from tests.simulation.world import Wire
 
-_read = msgpack.Decoder(Message).decode
+_read = msgpack.Decoder(LinkMessage).decode
 
 
 class SimSite(SimCluster):
@@ -34,7 +35,7 @@ class SimSite(SimCluster):
         self.wires = {}  # by the other site and the session
         head = self.head
         for other in others:
-            inbox.link(head.state, other)
+            inbox.add_link(head.state, other)
         head.disk.apply(cycle.finish_batch(head.state).changes)
         head.on_effect |= {
             Transmit: self._transmit,
@@ -67,7 +68,7 @@ class SimSite(SimCluster):
             wire.send(encode(effect.message))
 
     def _admit(self, guest):
-        if hosting.is_current(self.head.state, guest):
+        if site_views.is_being_admitted(self.head.state, guest):
             if self.world.is_faulty and self.world.chance(0.05):
                 hosting.decline(self.head.state, guest, "The filter says no.")
             elif job := hosting.admit(
@@ -77,7 +78,7 @@ class SimSite(SimCluster):
             self.head.poke()
 
     def _collect(self, sent):
-        if sending.find(self.head.state, sent.site, sent.job) is sent:
+        if site_views.find_sent(self.head.state, sent.site, sent.job) is sent:
             sending.conclude(self.head.state, sent)
             self.head.poke()
 
@@ -142,7 +143,9 @@ class SimSite(SimCluster):
 
     def has_nothing_to_say(self):
         state = self.head.state
-        return not (outbox.outbox(state) or hosting.all_guests(state) or sending.all_sent(state))
+        return not (
+            outbox.outbox(state) or site_views.all_guests(state) or site_views.all_sent(state)
+        )
 
 
 class SimLink:
@@ -225,7 +228,7 @@ def linked_sites(world):
     for ends in combinations(sites, 2):
         SimLink(world, ends, sessions)
     weather(world, sites, lambda: all(site.has_nothing_to_say() for site in sites))
-    require(all(site.has_nothing_to_say() for site in sites), 8, "letters or guests are left")
+    require(all(site.has_nothing_to_say() for site in sites), 8, "messages or guests are left")
     world.note(f"{ledger.check()} instances succeeded away from home")
 
 

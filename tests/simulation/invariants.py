@@ -194,7 +194,7 @@ class Watcher:
                 *state.queue.vacate,
             },
             "waiting": {*state.queue.idle, *state.queue.blockers, *state.jobs.immediate},
-            "routing": {*grid.line_of, *grid.declined},
+            "routing": {*grid.queue_of, *grid.declined},
         }
         for name, jobs in indexes.items():
             for job in jobs:

@@ -24,7 +24,7 @@ def test_the_same_holds_for_many_more_seeds():
 
 def take_back_without_confirmation(patch):
     def hasty(state, sent):
-        outbox.post(state, sent.site, sending.m.Recall(sent.job))
+        outbox.post(state, sent.site, sending.m.RecallJob(sent.job))
         sending.on_declined(state, sent, "")
 
     patch.setattr(sending, "recall", hasty)

@@ -63,8 +63,8 @@ def read_checked(path: str, role: str | None) -> HeadConfig | ComputeConfig:
     source = _source(path)
     if (role or _guess_role(path, source)) == "compute":
         return read_compute_config(path)
-    from hpcnode.head.forwarding.terms import SiteTerms, read_sites
     from hpcnode.model.settings.apps import App
+    from hpcnode.model.settings.sites import SiteTerms, read_sites
 
     _check_entries(source, "apps", App)
     sites = _check_entries(source, "sites", SiteTerms)

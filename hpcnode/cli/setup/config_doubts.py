@@ -15,7 +15,7 @@ def file_doubts(config: HeadConfig | ComputeConfig) -> Iterator[HpcnodeError]:
     if isinstance(config, ComputeConfig):
         return
     from hpcnode.head.federation.queues.profile import read_profile
-    from hpcnode.head.forwarding.terms import read_sites
+    from hpcnode.model.settings.sites import read_sites
 
     for name in ("submission_filter", "activation_filter"):
         path = getattr(config.params, name)

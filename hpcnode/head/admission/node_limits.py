@@ -9,11 +9,11 @@ from dataclasses import replace
 
 from hpcnode.head.state.callers import Caller
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.sites import ANY, LOCAL
 from hpcnode.model.checks import templates as rules
 from hpcnode.model.checks.templates import Template
 from hpcnode.model.checks.term_limits import Limit, describe
 from hpcnode.model.errors import Refused, suggest
+from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.text import plural, quoted
 from hpcnode.scheduler.availability import Room

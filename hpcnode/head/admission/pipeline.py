@@ -9,17 +9,18 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from hpcnode.head.admission import apps, filters, node_limits, templates
-from hpcnode.head.forwarding import far_apps, local_names
 from hpcnode.head.runtime import callers
 from hpcnode.head.state.callers import Caller
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.state.sites import ANY
+from hpcnode.head.views import far_apps
+from hpcnode.model import local_names
 from hpcnode.model.checks import templates as rules
 from hpcnode.model.checks.templates import Permission, Template
 from hpcnode.model.checks.validation import check_job, check_job_terms, check_task
 from hpcnode.model.errors import NotPermitted, Refused
+from hpcnode.model.settings.sites import ANY
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Priority, State
 from hpcnode.model.terms import terms_of

@@ -1,12 +1,12 @@
 """The list of applications."""
 
 from hpcnode.head.admission import apps
-from hpcnode.head.forwarding import destinations, far_apps
-from hpcnode.head.forwarding.terms import is_listed, terms_for
 from hpcnode.head.runtime.registry import Access, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Caller
+from hpcnode.head.views import far_apps, sites
 from hpcnode.model.settings.apps import App
+from hpcnode.model.settings.sites import is_listed, terms_for
 from hpcnode.protocol.files import AppView, ListApps
 
 
@@ -17,7 +17,7 @@ async def list_apps(head: Head, caller: Caller, request: ListApps) -> list[AppVi
     for name in apps.names(state.config):
         app = apps.find(state.config, name)
         views.append(_view(name, app, "", apps.allows(app, caller.name, caller.groups)))
-    for site in destinations.site_names(state):
+    for site in sites.site_names(state):
         allowed = is_listed(caller.name, terms_for(state.config, site).users)
         for name, files in far_apps.offered_by(state, site).items():
             views.append(_view(name, far_apps.trusted(files), site, allowed))

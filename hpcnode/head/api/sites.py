@@ -12,14 +12,14 @@ from hpcnode.head.core import demands
 from hpcnode.head.federation import dialling
 from hpcnode.head.federation.dialling import Dialled
 from hpcnode.head.federation.site_views import site_views
-from hpcnode.head.forwarding import destinations, hosting, inbox, outbox, sending
-from hpcnode.head.forwarding.terms import check_site_name
+from hpcnode.head.forwarding import inbox
 from hpcnode.head.runtime.registry import Access, Then, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Caller, Role
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.views import job_views
+from hpcnode.head.views import job_views, sites
 from hpcnode.model.errors import NotFound, Refused, Unreachable, suggest
+from hpcnode.model.settings.sites import check_site_name
 from hpcnode.model.states import State
 from hpcnode.model.text import plural, quoted
 from hpcnode.model.views import Output
@@ -32,7 +32,7 @@ from hpcnode.security.tokens import parse_token
 
 
 def _check_known(state: HeadState, name: str) -> None:
-    if name not in (known := destinations.site_names(state)):
+    if name not in (known := sites.site_names(state)):
         raise NotFound(f"There is no site {quoted(name)}.", suggest(name, known))
 
 
@@ -42,7 +42,7 @@ def _check_new(state: HeadState, name: str) -> None:
         raise Refused(
             f"Both sites are called {name}.", "Set site_name in the configuration of one of them."
         )
-    if name in destinations.site_names(state):
+    if name in sites.site_names(state):
         raise Refused(
             f"Site {state.site_name} already has a site called {name}.",
             f"To link them anew, first run `hpcnode site remove {name}` at {state.site_name}.",
@@ -67,7 +67,7 @@ async def list_virtual_jobs(
             if account := node.record.tenants.get(state.jobs.by_id[job_id].record.owner):
                 accounts.setdefault(job_id, []).append(f"{account}@{node.name}")
     ways = {job_id: ("", "local", job_id) for job_id in accounts}
-    ways |= {s.job: (s.site, "sent", s.job) for s in sending.all_sent(state).values()}
+    ways |= {s.job: (s.site, "sent", s.job) for s in sites.all_sent(state).values()}
     ways |= {g.job: (g.site, "received", g.home_job) for g in state.sites.guests.values()}
     return [
         wire.VirtualJob(
@@ -104,7 +104,7 @@ async def add_site(head: Head, caller: Caller, request: wire.AddSite) -> wire.Si
         raise Refused(error.cause, error.remedy) from None
     _check_new(head.state, name)
     head.state.put("site_links", name, dialled)
-    inbox.link(head.state, name)
+    inbox.add_link(head.state, name)
     await head.engine.settled()
     head.sites.dial_all()
     # The link is stored. Waiting a moment for its load only makes the answer more useful.
@@ -119,7 +119,7 @@ async def add_site(head: Head, caller: Caller, request: wire.AddSite) -> wire.Si
 async def remove_site(head: Head, caller: Caller, request: wire.RemoveSite) -> None:
     state, name = head.state, request.name
     _check_known(state, name)
-    if name not in outbox.mailboxes(state):
+    if name not in sites.links(state):
         raise Refused(
             f"Site {name} comes from the head's configuration.",
             f"Remove [sites.{name}] there, and send the head SIGHUP.",
@@ -131,7 +131,7 @@ async def remove_site(head: Head, caller: Caller, request: wire.RemoveSite) -> N
             f"and we have {view.jobs_received:,} of its.",
             "Wait for them (see `hpcnode site jobs`), or end them with --force.",
         )
-    inbox.unlink(state, name)
+    inbox.remove_link(state, name)
     tokens.note_site_removed(state, name)
     head.sites.hang_up(name)
 
@@ -162,33 +162,33 @@ async def join_site(head: Head, caller: Caller, request: wire.JoinSite) -> Certi
     certified = certify(head, Role.SITE, request.name, request.public_key)
     tokens.bind(state, request.secret, key)
     state.put("site_keys", request.name, key)
-    inbox.link(state, request.name)
+    inbox.add_link(state, request.name)
     return certified
 
 
-@handles(wire.OpenLane, Access.SITE)
-async def open_lane(head: Head, caller: Caller, request: wire.OpenLane) -> Then:
-    return Then(use=partial(head.sites.run_lane, caller.name, request.is_for_files))
+@handles(wire.OpenSiteLink, Access.SITE)
+async def open_site_link(head: Head, caller: Caller, request: wire.OpenSiteLink) -> Then:
+    return Then(use=partial(head.sites.run_link, caller.name, request.is_for_files))
 
 
 @handles(m.SendInputs, Access.SITE)
 async def send_inputs(head: Head, caller: Caller, request: m.SendInputs) -> None:
     from hpcnode.head.files import carrying
 
-    if not sending.find(head.state, caller.name, request.job):
+    if not sites.find_sent(head.state, caller.name, request.job):
         raise NotFound(f"Job {request.job} was not sent there.")
     job = head.state.jobs.by_id[request.job]
-    lane = await head.sites.file_lane(caller.name)
+    link = await head.sites.file_link(caller.name)
     owner = job.record.owner
     for files in dict.fromkeys(task.origin.value.files for task in job.tasks):
-        await carrying.push_inputs(head, lane, owner, files, request.owner)
+        await carrying.push_inputs(head, link, owner, files, request.owner)
 
 
 @handles(m.WhyGuest, Access.SITE)
 async def why_guest(head: Head, caller: Caller, request: m.WhyGuest) -> tuple[str, float | None]:
     """Only the short reason, since the long one names this site's users."""
     state = head.state
-    guest = hosting.all_guests(state).get(f"{caller.name} {request.job}")
+    guest = sites.all_guests(state).get(f"{caller.name} {request.job}")
     if guest and guest.offer:
         if guest.key in state.sites.admitting:
             return "for its files and for admission", None
@@ -205,7 +205,7 @@ async def why_guest(head: Head, caller: Caller, request: m.WhyGuest) -> tuple[st
 
 @handles(m.PeekGuest, Access.SITE)
 async def peek_guest(head: Head, caller: Caller, request: m.PeekGuest) -> list[Output]:
-    guest = hosting.all_guests(head.state).get(f"{caller.name} {request.peek.job}")
+    guest = sites.all_guests(head.state).get(f"{caller.name} {request.peek.job}")
     job = head.state.jobs.by_id.get(guest.job) if guest else None
     if job is None:
         return []

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from hpcnode.head.core import accounts, demands, lifecycle, pools, storage, tasks
-from hpcnode.head.forwarding import destinations, steering
+from hpcnode.head.forwarding import steering
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending, JobRecord
+from hpcnode.head.views import destinations
 from hpcnode.model.checks.validation import check_task_set
 from hpcnode.model.errors import BadInput, NotFound, Refused
 from hpcnode.model.ranges import RangeSet

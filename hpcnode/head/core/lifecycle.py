@@ -7,15 +7,16 @@ from hpcnode.head.core import (
     draining,
     pools,
     reservations,
+    series,
     startup_failures,
     storage,
     tasks,
 )
-from hpcnode.head.forwarding import far_apps, series
 from hpcnode.head.state.effects import AskActivation
 from hpcnode.head.state.entities import Job, Run, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending, JobRecord
+from hpcnode.head.views import far_apps
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause, State, TaskKind
 from hpcnode.model.units import format_duration

@@ -10,14 +10,14 @@ from msgspec import msgpack
 from hpcnode.model.errors import HpcnodeError, Unreachable
 from hpcnode.protocol import framing
 from hpcnode.protocol.framing import HEADER_BYTES, Call, ProtocolError, Reply
-from hpcnode.protocol.grid import Hello, Message, Parcel
+from hpcnode.protocol.grid import Envelope, Hello, LinkMessage
 from hpcnode.protocol.link import LINK_ERRORS, Link
 from hpcnode.protocol.node import Answer, Ask, Pong
 from hpcnode.protocol.requests import Request
 
 R = TypeVar("R")
 
-Frame = Message | Ask | Answer | Pong
+Frame = LinkMessage | Ask | Answer | Pong
 
 _PING_SECONDS = 4.0
 _SILENCE_SECONDS = 20.0
@@ -38,15 +38,15 @@ def _decode(body: bytearray) -> Frame:
     return frame
 
 
-class Lane:
+class SiteLink:
     def __init__(
         self,
         link: Link,
         session: int,
         *,
-        receive: Callable[[Message], None],
+        receive: Callable[[LinkMessage], None],
         answer: Callable[[Call], Awaitable[Reply]],
-        complete: Callable[[Parcel], Awaitable[Parcel]],
+        complete: Callable[[Envelope], Awaitable[Envelope]],
     ) -> None:
         self.session = session
         self.trouble = "The connection was closed."
@@ -118,7 +118,7 @@ class Lane:
             data = bytearray() if self._queue else bytearray(framing.frame(Pong()))
             while self._queue and len(data) < _WRITE_BYTES:
                 frame = self._queue.popleft()
-                if isinstance(frame, Parcel) and frame.is_partial:
+                if isinstance(frame, Envelope) and frame.is_partial:
                     frame = await self._complete(frame)
                 data += framing.frame(frame)
             await self._link.stream.send_all(data)

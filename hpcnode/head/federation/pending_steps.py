@@ -8,11 +8,12 @@ from msgspec import structs
 from hpcnode.head.admission import pipeline, templates
 from hpcnode.head.auth import sealed
 from hpcnode.head.files.store import store_of
-from hpcnode.head.forwarding import hosting, inbox, outbox, sending
+from hpcnode.head.forwarding import hosting, inbox, sending
 from hpcnode.head.runtime import callers
 from hpcnode.head.state.sites import Guest, Sent
 from hpcnode.head.store import grid as stored
 from hpcnode.head.store.database import StoreFailure
+from hpcnode.head.views import sites
 from hpcnode.model import owners
 from hpcnode.model.checks.templates import check_limits
 from hpcnode.model.errors import HpcnodeError, Unreachable
@@ -32,39 +33,39 @@ def _purpose(site: str, job: int) -> str:
     return f"secrets of job {job} of site {site}"
 
 
-async def complete(head: "Head", parcel: m.Parcel) -> m.Parcel:
+async def complete(head: "Head", envelope: m.Envelope) -> m.Envelope:
     """Fill in what the outbox must not hold: secrets, and long output."""
-    letter = inbox.read_letter(parcel.letter)
-    if isinstance(letter, m.Offer):
-        letter.secrets = framing.encode(sealed.secrets_of(head, letter.job))
-    elif isinstance(letter, m.Written):
+    message = inbox.read_message(envelope.message)
+    if isinstance(message, m.Offer):
+        message.secrets = framing.encode(sealed.secrets_of(head, message.job))
+    elif isinstance(message, m.AttemptOutput):
         try:
-            letter.streams = await stored.output_of(
-                head.database, letter.stored_as, letter.task, letter.position, letter.number
+            message.streams = await stored.output_of(
+                head.database, message.stored_as, message.task, message.position, message.number
             )
         except StoreFailure as error:
             raise Unreachable(f"Our database cannot be read: {error}.") from None
     return structs.replace(
-        parcel, letter=framing.encode(letter), is_partial=isinstance(letter, m.Offer)
+        envelope, message=framing.encode(message), is_partial=isinstance(message, m.Offer)
     )
 
 
-def seal(head: "Head", site: str, parcel: m.Parcel) -> m.Parcel:
+def seal(head: "Head", site: str, envelope: m.Envelope) -> m.Envelope:
     """An offer is stored until it is admitted, so its secrets are sealed as it comes in."""
-    letter = inbox.read_letter(parcel.letter)
-    if isinstance(letter, m.Offer):
-        letter.secrets = head.sealer.seal(_purpose(site, letter.job), letter.secrets)
-    return structs.replace(parcel, letter=framing.encode(letter))
+    message = inbox.read_message(envelope.message)
+    if isinstance(message, m.Offer):
+        message.secrets = head.sealer.seal(_purpose(site, message.job), message.secrets)
+    return structs.replace(envelope, message=framing.encode(message))
 
 
 async def admit(head: "Head", guest: Guest) -> None:
-    while hosting.is_current(head.state, guest):
+    while sites.is_being_admitted(head.state, guest):
         try:
             await _admit(head, guest)
         except (Unreachable, StoreFailure):
             await trio.sleep(_RETRY_SECONDS)
         except HpcnodeError as refusal:
-            if hosting.is_current(head.state, guest):
+            if sites.is_being_admitted(head.state, guest):
                 hosting.decline(head.state, guest, str(refusal))
     head.engine.poke()
 
@@ -77,8 +78,8 @@ async def _admit(head: "Head", guest: Guest) -> None:
     given = framing.decode(opened, dict[str, str]) if opened else {}
     secrets = sealed.gather(head, offer.spec, given)
     if any(origin.files for origin in offer.origins):
-        lane = await head.sites.file_lane(guest.site)
-        await lane.call(m.SendInputs(offer.job, caller.name))
+        link = await head.sites.file_link(guest.site)
+        await link.call(m.SendInputs(offer.job, caller.name))
     # A guest is no administrator. If it still has a high priority, `max_priority` allows that.
     priority = offer.spec.priority
     is_urgent = priority is not None and priority.rank > Priority.NORMAL.rank
@@ -89,7 +90,7 @@ async def _admit(head: "Head", guest: Guest) -> None:
         check_limits(templates.in_force(head.state, spec.template), spec)
     if head.engine.fault:
         raise Unreachable(head.engine.fault)
-    if hosting.is_current(head.state, guest):
+    if sites.is_being_admitted(head.state, guest):
         try:
             job = hosting.admit(head.state, guest, spec, caller.name)
         except Exception as error:
@@ -107,7 +108,7 @@ async def release_unclaimed(head: "Head") -> None:
         try:
             for job_id, record in (await head.records(store.undelivered)).items():
                 site = owners.split_guest(record.owner)[1]
-                if record.is_guest and site not in outbox.mailboxes(head.state):
+                if record.is_guest and site not in sites.links(head.state):
                     await store.mark_delivered(job_id, None)
         except (Unreachable, StoreFailure):
             continue
@@ -117,17 +118,17 @@ async def collect(head: "Head", sent: Sent) -> None:
     from hpcnode.head.files import carrying
 
     def is_current() -> bool:
-        return sending.find(head.state, sent.site, sent.job) is sent
+        return sites.find_sent(head.state, sent.site, sent.job) is sent
 
     assert sent.verdict is not None
     far_job, trouble = sent.verdict.far_job, ""
     while is_current() and carrying.expects_outputs(head.state.jobs.by_id[sent.job]):
         try:
-            lane = await head.sites.file_lane(sent.site)
+            link = await head.sites.file_link(sent.site)
             if trouble:
-                await lane.call(MarkDelivered(far_job, None))
+                await link.call(MarkDelivered(far_job, None))
             elif is_current():
-                await carrying.pull_outputs(head, lane, head.state.jobs.by_id[sent.job], far_job)
+                await carrying.pull_outputs(head, link, head.state.jobs.by_id[sent.job], far_job)
             break
         except (Unreachable, StoreFailure):
             await trio.sleep(_RETRY_SECONDS)

@@ -1,4 +1,4 @@
-"""The grid's shell: it keeps the lanes open, feeds the pure part, and does what that asks."""
+"""The grid's shell: it keeps the links open, feeds the pure part, and does what that asks."""
 
 import logging
 import time
@@ -10,11 +10,12 @@ from msgspec import structs
 
 from hpcnode.head.federation import dialling, pending_steps
 from hpcnode.head.federation.dialling import Dialled
-from hpcnode.head.federation.links import Lane
-from hpcnode.head.forwarding import destinations, inbox, outbox
+from hpcnode.head.federation.links import SiteLink
+from hpcnode.head.forwarding import inbox
 from hpcnode.head.state.callers import Caller, Role
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.state.sites import Admit, Collect, GridEffect, Transmit
+from hpcnode.head.views import sites
 from hpcnode.model.errors import HpcnodeError, LoginNeeded, Unreachable
 from hpcnode.model.text import printable
 from hpcnode.model.units import rough_duration
@@ -23,7 +24,7 @@ from hpcnode.protocol import grid as m
 from hpcnode.protocol.framing import Call, ProtocolError, Reply
 from hpcnode.protocol.link import Link
 from hpcnode.protocol.requests import PeekOutput, Request
-from hpcnode.protocol.sites import OpenLane
+from hpcnode.protocol.sites import OpenSiteLink
 
 if TYPE_CHECKING:
     from hpcnode.head.runtime.service import Head
@@ -41,11 +42,11 @@ class Sites:
         self.troubles: dict[str, str] = {}  # why a site is not connected
         self.kinds: dict[str, str] = {}  # of queuing systems
         self._head = head
-        self._lanes: dict[tuple[str, bool], Lane] = {}  # by site, and whether it is for files
+        self._links: dict[tuple[str, bool], SiteLink] = {}  # by site, and whether it is for files
         self._dialling: set[tuple[str, bool]] = set()
         self._barred_until: dict[str, float] = {}
         self._sessions = 0
-        self._lane_opened = trio.Event()
+        self._link_opened = trio.Event()
         head.engine.on_reset.append(self._drop_all)
 
     async def serve(self) -> None:
@@ -65,9 +66,9 @@ class Sites:
     def perform(self, effect: GridEffect) -> None:
         match effect:
             case Transmit(site, session, message):
-                lane = self._lanes.get((site, False))
-                if lane and lane.session == session:
-                    lane.send(message)
+                link = self._links.get((site, False))
+                if link and link.session == session:
+                    link.send(message)
             case Admit(guest):
                 self._head.spawn(pending_steps.admit, self._head, guest)
             case Collect(sent):
@@ -82,15 +83,15 @@ class Sites:
 
     def hang_up(self, site: str) -> None:
         for is_for_files in (False, True):
-            if lane := self._lanes.pop((site, is_for_files), None):
+            if link := self._links.pop((site, is_for_files), None):
                 if not is_for_files:
-                    lane.send(m.Farewell())
-                lane.close(after=1.0)
+                    link.send(m.Farewell())
+                link.close(after=1.0)
         self.troubles.pop(site, None)
 
     def _drop_all(self) -> None:
-        for lane in self._lanes.values():
-            lane.close()
+        for link in self._links.values():
+            link.close()
 
     async def _keep_dialling(self, site: str, is_for_files: bool) -> None:
         head, pause = self._head, _FIRST_PAUSE
@@ -117,8 +118,8 @@ class Sites:
             if head.state.table("site_links", Dialled).get(site) is dialled:
                 head.state.put("site_links", site, dialled)
         async with dialling.connect(dialled, key) as link:
-            await dialling.call(link, OpenLane(is_for_files))
-            await self.run_lane(site, is_for_files, link)
+            await dialling.call(link, OpenSiteLink(is_for_files))
+            await self.run_link(site, is_for_files, link)
 
     def complain(self, site: str, trouble: str) -> None:
         trouble = printable(trouble[:500])
@@ -130,47 +131,47 @@ class Sites:
         state = self._head.state
         return [
             f"Site {site} is Unreachable: {self.troubles[site]}"
-            for site in destinations.site_names(state)
+            for site in sites.site_names(state)
             if site in self.troubles and site not in state.sites.peers
         ]
 
-    async def run_lane(self, site: str, is_for_files: bool, link: Link) -> None:
+    async def run_link(self, site: str, is_for_files: bool, connection: Link) -> None:
         head, session, key = self._head, self.new_session(), (site, is_for_files)
         is_barred = trio.current_time() < self._barred_until.get(site, 0.0)
-        if head.engine.fault or is_barred or site not in outbox.mailboxes(head.state):
+        if head.engine.fault or is_barred or site not in sites.links(head.state):
             return
-        lane = Lane(
-            link,
+        link = SiteLink(
+            connection,
             session,
             receive=partial(self._receive, site, session),
             answer=partial(self._answer, site),
             complete=partial(pending_steps.complete, head),
         )
-        if old := self._lanes.get(key):
+        if old := self._links.get(key):
             old.close()
-        self._lanes[key] = lane
+        self._links[key] = link
         if not is_for_files:
             inbox.connected(head.state, site, session)
             head.engine.poke()
-        self._lane_opened.set()
-        self._lane_opened = trio.Event()
+        self._link_opened.set()
+        self._link_opened = trio.Event()
         try:
-            await lane.run()
+            await link.run()
         finally:
-            if self._lanes.get(key) is lane:
-                del self._lanes[key]
+            if self._links.get(key) is link:
+                del self._links[key]
                 if not is_for_files:
                     inbox.disconnected(head.state, site)
-        if not is_for_files and key not in self._lanes and site in outbox.mailboxes(head.state):
-            self.complain(site, lane.trouble)
+        if not is_for_files and key not in self._links and site in sites.links(head.state):
+            self.complain(site, link.trouble)
 
-    def _receive(self, site: str, session: int, message: m.Message) -> None:
+    def _receive(self, site: str, session: int, message: m.LinkMessage) -> None:
         head = self._head
         state, engine = head.state, head.engine
         peer = state.sites.peers.get(site)
         if engine.fault or peer is None or peer.session != session:
             raise Unreachable("The connection was replaced.")
-        if isinstance(message, m.Parcel) and message.is_partial:
+        if isinstance(message, m.Envelope) and message.is_partial:
             message = pending_steps.seal(head, site, message)
         had_load = peer.load is not None
         try:
@@ -191,24 +192,24 @@ class Sites:
         engine.poke()
 
     async def _answer(self, site: str, call: Call) -> Reply:
-        if site not in outbox.mailboxes(self._head.state):
+        if site not in sites.links(self._head.state):
             return Reply.of_error(Unreachable("The link was removed."))
         reply, _ = await self._dispatcher.answer(Caller(Role.SITE, site), call)
         return reply
 
-    async def file_lane(self, site: str) -> Lane:
+    async def file_link(self, site: str) -> SiteLink:
         """Raises `Unreachable` if there is none in a moment."""
         with trio.move_on_after(_QUESTION_SECONDS):
-            while (site, True) not in self._lanes:
-                await self._lane_opened.wait()
-            return self._lanes[site, True]
+            while (site, True) not in self._links:
+                await self._link_opened.wait()
+            return self._links[site, True]
         raise Unreachable(f"Site {site} is not connected.")
 
     async def _ask(self, site: str, request: Request[R]) -> R | None:
-        if lane := self._lanes.get((site, False)):
+        if link := self._links.get((site, False)):
             with trio.move_on_after(_QUESTION_SECONDS):
                 try:
-                    return await lane.call(request)
+                    return await link.call(request)
                 except HpcnodeError:
                     pass
         return None
@@ -216,7 +217,7 @@ class Sites:
     async def peek(self, record: JobRecord, request: PeekOutput) -> list[Output]:
         """What running attempts of a job that is away have written."""
         state = self._head.state
-        if destinations.is_queue(state, record.away):
+        if sites.is_queue(state, record.away):
             from hpcnode.head.federation.queues import driver
 
             with trio.move_on_after(_QUESTION_SECONDS):
@@ -226,7 +227,7 @@ class Sites:
     async def why(self, record: JobRecord, known: Why) -> Why:
         """`known`, with what only the other site or the link can tell."""
         head = self._head
-        site = record.away or head.state.sites.line_of.get(record.id, "")
+        site = record.away or head.state.sites.queue_of.get(record.id, "")
         if site in ("", "any") or record.state.has_ended:
             return known
         if site not in head.state.sites.peers:

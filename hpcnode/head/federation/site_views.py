@@ -2,23 +2,23 @@
 
 from collections import Counter
 
-from hpcnode.head.forwarding import destinations, hosting, sending
 from hpcnode.head.runtime.service import Head
-from hpcnode.protocol.grid import Load
+from hpcnode.head.views import sites
+from hpcnode.protocol.grid import SiteLoad
 from hpcnode.protocol.sites import SiteView
 
 
 def site_views(head: Head) -> dict[str, SiteView]:
     state, found = head.state, {}
-    sent = Counter(each.site for each in sending.all_sent(state).values())
-    received = Counter(each.site for each in hosting.all_guests(state).values())
-    for name in destinations.site_names(state):
+    sent = Counter(each.site for each in sites.all_sent(state).values())
+    received = Counter(each.site for each in sites.all_guests(state).values())
+    for name in sites.site_names(state):
         peer = state.sites.peers.get(name)
         load = peer.load if peer else None
         message = head.sites.troubles.get(name, "" if load else "It has not been heard from yet.")
         if load and not load.cores:
             message = "It offers no cores now."
-        is_queue, shown = destinations.is_queue(state, name), load or Load()
+        is_queue, shown = sites.is_queue(state, name), load or SiteLoad()
         found[name] = SiteView(
             name=name,
             kind=head.sites.kinds.get(name, "") if is_queue else "hpcnode",

@@ -5,9 +5,9 @@ import trio
 from hpcnode.head.admission import apps
 from hpcnode.head.files.catalog import Label, Stored
 from hpcnode.head.files.store import store_of
-from hpcnode.head.forwarding import far_apps
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.views import far_apps
 from hpcnode.model import staging
 from hpcnode.model.errors import Refused
 from hpcnode.model.text import quoted

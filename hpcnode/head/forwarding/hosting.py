@@ -4,16 +4,17 @@ from msgspec import structs
 
 from hpcnode.head.core import commands, lifecycle, storage, tasks
 from hpcnode.head.forwarding import outbox
-from hpcnode.head.forwarding.destinations import HOME_TERMS
-from hpcnode.head.forwarding.terms import SiteTerms, is_listed, terms_for
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Attempt, Charge, Ending
 from hpcnode.head.state.sites import Admit, Guest
+from hpcnode.head.views import sites
+from hpcnode.head.views.destinations import HOME_TERMS
 from hpcnode.model import owners
 from hpcnode.model.checks.validation import check_job, check_origin
 from hpcnode.model.errors import HpcnodeError, NotPermitted, Refused
 from hpcnode.model.ranges import RangeSet, Tally
+from hpcnode.model.settings.sites import SiteTerms, is_listed, terms_for
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.states import Cause, Priority, State
 from hpcnode.model.text import quoted
@@ -24,17 +25,8 @@ from hpcnode.scheduler.demands import need_of_task
 
 _ADMITTED_AT_ONCE = 32
 _MOST_ARRIVALS = 5000
-_MOST_STEERING = 10_000
+_MOST_CONTROLS = 10_000
 _INLINE_BYTES = 4096
-
-
-def all_guests(state: HeadState) -> dict[str, Guest]:
-    return state.table("guests", Guest)
-
-
-def is_current(state: HeadState, guest: Guest) -> bool:
-    """Whether a guest that was being admitted still is, after an `await`."""
-    return state.sites.admitting.get(guest.key) is guest
 
 
 def index(state: HeadState, guest: Guest) -> None:
@@ -53,7 +45,7 @@ def forget(state: HeadState, guest: Guest) -> None:
 
 
 def on_offer(state: HeadState, site: str, offer: m.Offer) -> None:
-    if f"{site} {offer.job}" in all_guests(state):
+    if f"{site} {offer.job}" in sites.all_guests(state):
         return
     terms = terms_for(state.config, site)
     offer.spec = structs.replace(offer.spec, **dict.fromkeys(HOME_TERMS))
@@ -181,8 +173,8 @@ def admit(state: HeadState, guest: Guest, spec: JobSpec, owner: str) -> Job | No
     del state.sites.admitting[guest.key]
     state.put("guests", guest.key, guest)
     index(state, guest)
-    for steer in steering:
-        on_steer(state, guest, steer)
+    for control in steering:
+        on_control(state, guest, control)
     return job
 
 
@@ -212,17 +204,17 @@ def on_recall(state: HeadState, guest: Guest) -> None:
         decline(state, guest)
 
 
-def on_steer(state: HeadState, guest: Guest, steer: m.Steer) -> None:
-    cancel, signal, job = steer.cancel, steer.signal, state.jobs.by_id.get(guest.job)
+def on_control(state: HeadState, guest: Guest, control: m.JobControl) -> None:
+    cancel, signal, job = control.cancel, control.signal, state.jobs.by_id.get(guest.job)
     if guest.offer and cancel and cancel.target.task is None:
         decline(state, guest)
     elif guest.offer:
-        guest.steering = [*guest.steering, steer][:_MOST_STEERING]
+        guest.steering = [*guest.steering, control][:_MOST_CONTROLS]
         state.put("guests", guest.key, guest)
     elif job:
         try:
             if cancel:
-                commands.cancel(state, job, cancel, f"{steer.by}@{guest.site}")
+                commands.cancel(state, job, cancel, f"{control.by}@{guest.site}")
             elif signal:
                 commands.send_signal(state, job, signal.target, signal.signal, signal.to)
         except HpcnodeError:
@@ -248,7 +240,7 @@ def report(state: HeadState) -> None:
         return
     changed: dict[int, list[Task]] = {job.id: [] for job in jobs}
     attempts: dict[int, list[m.AttemptNews]] = {job.id: [] for job in jobs}
-    helped: dict[int, list[m.Helped]] = {job.id: [] for job in jobs}
+    helped: dict[int, list[m.LateCpuTime]] = {job.id: [] for job in jobs}
     for (job_id, _), task in state.jobs.changed_tasks.items():
         changed.get(job_id, []).append(task)
     for attempt in changes.attempts:
@@ -256,7 +248,7 @@ def report(state: HeadState) -> None:
             attempts[attempt.job].append(_attempt_news(state, attempt))
     for cpu_seconds, job_id, *which in changes.helped:
         if job_id in helped:
-            helped[job_id].append(m.Helped(_within(cpu_seconds), *which))
+            helped[job_id].append(m.LateCpuTime(_within(cpu_seconds), *which))
     # Outputs follow the attempts that they belong to, and the verdict comes last.
     wrote = {row[0] for row in changes.outputs}
     for job in jobs:
@@ -265,20 +257,20 @@ def report(state: HeadState) -> None:
     for job_id, task_id, position, number, streams in changes.outputs:
         if guest := guests.get(job_id):
             is_long = len(streams) > _INLINE_BYTES
-            written = m.Written(guest.home_job, task_id, position, number, streams)
+            written = m.AttemptOutput(guest.home_job, task_id, position, number, streams)
             if is_long:
                 written.streams, written.stored_as = b"", job_id
             outbox.post(state, guest.site, written, is_partial=is_long)
     for job in jobs:
         if job.is_done and (ending := job.record.ending):
-            verdict = m.Verdict(ending.state, ending.cause, ending.message[:8000], job.id)
+            verdict = m.JobVerdict(ending.state, ending.cause, ending.message[:8000], job.id)
             news = changed.get(job.id, []), attempts.get(job.id, []), helped.get(job.id, [])
             _tell(state, job, *news, verdict)
             forget(state, guests[job.id])
 
 
 def _within(seconds: float) -> float:
-    """A letter that the other side cannot read would block all those behind it."""
+    """A message that the other side cannot read would block all those behind it."""
     return min(max(0.0, seconds), 1e13)
 
 
@@ -306,8 +298,8 @@ def _tell(
     job: Job,
     changed: list[Task],
     attempts: list[m.AttemptNews],
-    helped: list[m.Helped],
-    verdict: m.Verdict | None,
+    helped: list[m.LateCpuTime],
+    verdict: m.JobVerdict | None,
 ) -> None:
     record, guest = job.record, state.sites.guests[job.id]
     if not (record.nodes_used or verdict):
@@ -337,7 +329,7 @@ def _tell(
     started = (record.started_at or state.now) + state.skew if record.nodes_used else None
     is_running = record.state is not State.QUEUED
     nodes, cores = record.nodes_used or [], record.most_cores
-    letter = m.Report(
+    message = m.JobReport(
         guest.home_job, is_running, started, nodes, cores, news, attempts, verdict, helped
     )
-    outbox.post(state, guest.site, letter)
+    outbox.post(state, guest.site, message)

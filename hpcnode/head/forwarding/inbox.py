@@ -2,48 +2,49 @@
 
 from msgspec import msgpack
 
-from hpcnode.head.forwarding import batch, far_apps, hosting, outbox, sending
+from hpcnode.head.forwarding import batch, hosting, outbox, sending
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.sites import Mailbox, Peer
+from hpcnode.head.state.sites import ConnectedSite, LinkRecord, Offered
+from hpcnode.head.views import far_apps, sites
 from hpcnode.protocol import grid as m
 from hpcnode.protocol.framing import ProtocolError, decode
 from hpcnode.protocol.node import Stream
 
-_read_letter = msgpack.Decoder(m.Letter).decode
+_read_message = msgpack.Decoder(m.JobMessage).decode
 
 
-def link(state: HeadState, site: str) -> None:
+def add_link(state: HeadState, site: str) -> None:
     """The epoch is the time, so that a link made anew outranks what one side has kept of it."""
-    if site not in outbox.mailboxes(state):
-        state.put("mailboxes", site, Mailbox(int((state.now + state.skew) * 1000)))
+    if site not in sites.links(state):
+        state.put("mailboxes", site, LinkRecord(int((state.now + state.skew) * 1000)))
 
 
-def unlink(state: HeadState, site: str) -> None:
+def remove_link(state: HeadState, site: str) -> None:
     _abandon(state, site, f"The link between {state.site_name} and {site} was removed.")
     state.put("site_keys", site, None)
     state.put("site_links", site, None)
-    far_apps.forget(state, site)
+    state.put("site_apps", site, None)
     disconnected(state, site)
 
 
 def _abandon(state: HeadState, site: str, message: str) -> None:
     batch.build_indexes(state)
-    for sent in [sent for sent in sending.all_sent(state).values() if sent.site == site]:
+    for sent in [sent for sent in sites.all_sent(state).values() if sent.site == site]:
         sending.give_up(state, sent, f"{message} The job may have run there.")
-    for guest in [guest for guest in hosting.all_guests(state).values() if guest.site == site]:
+    for guest in [guest for guest in sites.all_guests(state).values() if guest.site == site]:
         hosting.evict(state, guest, message)
     outbox.empty(state, site)
 
 
 def _begin_epoch(state: HeadState, site: str, epoch: int) -> None:
     _abandon(state, site, f"The records of {state.site_name} and {site} no longer agree.")
-    state.put("mailboxes", site, Mailbox(epoch))
-    state.sites.peers[site] = Peer(state.sites.peers[site].session)
+    state.put("mailboxes", site, LinkRecord(epoch))
+    state.sites.peers[site] = ConnectedSite(state.sites.peers[site].session)
     outbox.greet(state, site)
 
 
 def connected(state: HeadState, site: str, session: int) -> None:
-    state.sites.peers[site] = Peer(session)
+    state.sites.peers[site] = ConnectedSite(session)
     outbox.greet(state, site)
 
 
@@ -52,15 +53,15 @@ def disconnected(state: HeadState, site: str) -> None:
     state.sites.must_route = True
 
 
-def receive(state: HeadState, site: str, message: m.Message) -> None:
+def receive(state: HeadState, site: str, received: m.LinkMessage) -> None:
     """Raises `ProtocolError` on nonsense, and has then changed nothing."""
     batch.build_indexes(state)
-    box, peer = outbox.mailboxes(state)[site], state.sites.peers[site]
-    match message:
+    link, peer = sites.links(state)[site], state.sites.peers[site]
+    match received:
         case m.Farewell():
-            unlink(state, site)
-        case m.Hello(epoch, number, stamp) if epoch >= box.epoch:
-            if epoch > box.epoch:
+            remove_link(state, site)
+        case m.Hello(epoch, number, stamp) if epoch >= link.epoch:
+            if epoch > link.epoch:
                 _begin_epoch(state, site, epoch)
             if outbox.is_ours(state, site, number, stamp):
                 outbox.acknowledge(state, site, number)
@@ -69,45 +70,51 @@ def receive(state: HeadState, site: str, message: m.Message) -> None:
             else:
                 state.log(f"Site {site} or this one has lost records; the link starts anew.")
                 _begin_epoch(state, site, epoch + 1)
-        case m.Status(epoch, received, load) if epoch == box.epoch and peer.in_step:
-            outbox.acknowledge(state, site, min(received, peer.transmitted))
-            peer.load, peer.load_covers, state.sites.must_route = load, received, True
-            far_apps.note(state, site, load)
-        case m.Parcel(epoch, number, stamp) if epoch == box.epoch and peer.in_step:
-            if number > box.received[0] + 1:
-                raise ProtocolError(f"Its parcel {number} came after {box.received[0]}.")
-            if number > box.received[0]:
-                letter = read_letter(message.letter)
-                box.received = number, stamp
-                state.put("mailboxes", site, box)
-                _apply(state, site, letter)
+        case m.Status(epoch, applied, load) if epoch == link.epoch and peer.in_step:
+            outbox.acknowledge(state, site, min(applied, peer.transmitted))
+            peer.load, peer.load_covers, state.sites.must_route = load, applied, True
+            _note_apps(state, site, load)
+        case m.Envelope(epoch, number, stamp) if epoch == link.epoch and peer.in_step:
+            if number > link.received[0] + 1:
+                raise ProtocolError(f"Its envelope {number} came after {link.received[0]}.")
+            if number > link.received[0]:
+                message = read_message(received.message)
+                link.received = number, stamp
+                state.put("mailboxes", site, link)
+                _apply(state, site, message)
 
 
-def read_letter(data: bytes) -> m.Letter:
+def read_message(data: bytes) -> m.JobMessage:
     try:
-        letter: m.Letter = _read_letter(data)
+        message: m.JobMessage = _read_message(data)
     except (ValueError, RecursionError, OverflowError) as error:
-        raise ProtocolError(f"A letter could not be read: {str(error)[:200]}.") from None
-    if isinstance(letter, m.Written) and letter.streams:
-        decode(letter.streams, tuple[Stream | None, Stream | None])
-    return letter
+        raise ProtocolError(f"A message could not be read: {str(error)[:200]}.") from None
+    if isinstance(message, m.AttemptOutput) and message.streams:
+        decode(message.streams, tuple[Stream | None, Stream | None])
+    return message
 
 
-def _apply(state: HeadState, site: str, letter: m.Letter) -> None:
-    sent = sending.find(state, site, letter.job)
-    guest = hosting.all_guests(state).get(f"{site} {letter.job}")
-    match letter:
+def _apply(state: HeadState, site: str, message: m.JobMessage) -> None:
+    sent = sites.find_sent(state, site, message.job)
+    guest = sites.all_guests(state).get(f"{site} {message.job}")
+    match message:
         case m.Offer():
-            hosting.on_offer(state, site, letter)
-        case m.Recall() if guest:
+            hosting.on_offer(state, site, message)
+        case m.RecallJob() if guest:
             hosting.on_recall(state, guest)
-        case m.Steer() if guest:
-            hosting.on_steer(state, guest, letter)
+        case m.JobControl() if guest:
+            hosting.on_control(state, guest, message)
         case m.Declined() if sent:
-            sending.on_declined(state, sent, letter.reason)
-        case m.Report() if sent:
-            sending.on_report(state, sent, letter)
-        case m.Written() if sent:
-            sending.on_written(state, sent, letter)
+            sending.on_declined(state, sent, message.reason)
+        case m.JobReport() if sent:
+            sending.on_report(state, sent, message)
+        case m.AttemptOutput() if sent:
+            sending.on_output(state, sent, message)
         case m.Bill():
-            sending.on_bill(state, site, letter)
+            sending.on_bill(state, site, message)
+
+
+def _note_apps(state: HeadState, site: str, load: m.SiteLoad) -> None:
+    offered = {name: load.app_files.get(name) for name in load.apps}
+    if offered != far_apps.offered_by(state, site):
+        state.put("site_apps", site, Offered(offered) if offered else None)

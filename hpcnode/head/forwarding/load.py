@@ -7,9 +7,9 @@ from math import inf
 from msgspec import convert, structs
 
 from hpcnode.head.forwarding import hosting
-from hpcnode.head.forwarding.terms import is_listed, terms_for
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.protocol.grid import AppFiles, Load, Vacancy
+from hpcnode.model.settings.sites import is_listed, terms_for
+from hpcnode.protocol.grid import AppFiles, SiteLoad, Vacancy
 from hpcnode.scheduler.availability import least_cores
 from hpcnode.scheduler.types import Demand, Machine, cores_in
 
@@ -40,7 +40,7 @@ def running_work(state: HeadState) -> float:
     return work
 
 
-def measure(state: HeadState, site: str) -> Load:
+def measure(state: HeadState, site: str) -> SiteLoad:
     """This site, as far as it is open to that one."""
     terms = terms_for(state.config, site)
     machines = [m for m in state.nodes.machines.values() if m.accounts and is_usable(m)]
@@ -64,7 +64,7 @@ def measure(state: HeadState, site: str) -> Load:
             vacancies.append(Vacancy(machine.arch, free, memory, gpus, is_idle, apps))
     virtual, most = virtual_jobs(state)
     offered = [app for app in sorted(state.config.apps) if is_listed(app, terms.apps)][:1024]
-    return Load(
+    return SiteLoad(
         cores=cores,
         free_cores=sum(vacancy.cores for vacancy in vacancies),
         vacancies=vacancies,
@@ -97,15 +97,15 @@ def virtual_jobs(state: HeadState) -> tuple[int, int]:
 
 
 @dataclass(slots=True)
-class Prospect:
+class LoadEstimate:
     """A site's last word on its load, with the jobs that have been sent there since."""
 
-    load: Load
+    load: SiteLoad
     vacancies: list[Vacancy]
     waiting_work: float
 
     @classmethod
-    def of(cls, load: Load) -> "Prospect":
+    def of(cls, load: SiteLoad) -> "LoadEstimate":
         return cls(load, [structs.replace(each) for each in load.vacancies], load.waiting_work)
 
     def wait(self, demand: Demand) -> float:

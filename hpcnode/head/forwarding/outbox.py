@@ -1,72 +1,69 @@
-"""Letters between two sites: stored with what caused them, and applied in order, once each.
+"""Messages between two sites: stored with what caused them, and applied in order, once each.
 
-A letter is in the outbox from the commit that decided it until the other side has committed
+A message is in the outbox from the commit that decided it until the other side has committed
 what it means. So neither side's logic has to think about loss, repeats or overtaking.
 """
 
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.sites import Mailbox, Peer, Transmit
+from hpcnode.head.state.sites import ConnectedSite, Transmit
+from hpcnode.head.views import sites
 from hpcnode.protocol.framing import encode
-from hpcnode.protocol.grid import Hello, Letter, Message, Parcel
+from hpcnode.protocol.grid import Envelope, Hello, JobMessage, LinkMessage
 
 _IN_FLIGHT = 4096
 
 
-def mailboxes(state: HeadState) -> dict[str, Mailbox]:
-    return state.table("mailboxes", Mailbox)
+def outbox(state: HeadState) -> dict[str, Envelope]:
+    return state.table("outbox", Envelope)
 
 
-def outbox(state: HeadState) -> dict[str, Parcel]:
-    return state.table("outbox", Parcel)
-
-
-def post(state: HeadState, site: str, letter: Letter, *, is_partial: bool = False) -> int:
-    """Returns the parcel's number, or 0 if no head is linked under that name."""
-    box = mailboxes(state).get(site)
-    if box is None:
+def post(state: HeadState, site: str, message: JobMessage, *, is_partial: bool = False) -> int:
+    """Returns the envelope's number, or 0 if no head is linked under that name."""
+    link = sites.links(state).get(site)
+    if link is None:
         return 0
-    box.sent += 1
-    parcel = Parcel(box.epoch, box.sent, state.now, encode(letter), is_partial)
-    state.put("outbox", f"{site} {box.sent}", parcel)
-    state.put("mailboxes", site, box)
-    return box.sent
+    link.sent += 1
+    envelope = Envelope(link.epoch, link.sent, state.now, encode(message), is_partial)
+    state.put("outbox", f"{site} {link.sent}", envelope)
+    state.put("mailboxes", site, link)
+    return link.sent
 
 
-def transmit(state: HeadState, site: str, message: Message) -> None:
+def transmit(state: HeadState, site: str, message: LinkMessage) -> None:
     if peer := state.sites.peers.get(site):
         state.effects.append(Transmit(site, peer.session, message))
 
 
 def greet(state: HeadState, site: str) -> None:
-    box = mailboxes(state)[site]
-    transmit(state, site, Hello(box.epoch, *box.received))
+    link = sites.links(state)[site]
+    transmit(state, site, Hello(link.epoch, *link.received))
 
 
-def flush(state: HeadState, site: str, peer: Peer) -> None:
-    box = mailboxes(state)[site]
-    while peer.transmitted < min(box.sent, box.acknowledged[0] + _IN_FLIGHT):
+def flush(state: HeadState, site: str, peer: ConnectedSite) -> None:
+    link = sites.links(state)[site]
+    while peer.transmitted < min(link.sent, link.acknowledged[0] + _IN_FLIGHT):
         peer.transmitted += 1
         transmit(state, site, outbox(state)[f"{site} {peer.transmitted}"])
 
 
 def is_ours(state: HeadState, site: str, number: int, stamp: float) -> bool:
-    """Whether the other side can go on from this parcel. It cannot after a restored backup."""
-    parcel = outbox(state).get(f"{site} {number}")
-    if parcel is None:
-        return (number, stamp) == mailboxes(state)[site].acknowledged
-    return parcel.stamp == stamp
+    """Whether the other side can go on from this envelope. It cannot after a restored backup."""
+    envelope = outbox(state).get(f"{site} {number}")
+    if envelope is None:
+        return (number, stamp) == sites.links(state)[site].acknowledged
+    return envelope.stamp == stamp
 
 
 def acknowledge(state: HeadState, site: str, number: int) -> None:
-    box = mailboxes(state)[site]
-    if box.acknowledged[0] < number <= box.sent:
+    link = sites.links(state)[site]
+    if link.acknowledged[0] < number <= link.sent:
         stamp = outbox(state)[f"{site} {number}"].stamp
-        for done in range(box.acknowledged[0] + 1, number + 1):
+        for done in range(link.acknowledged[0] + 1, number + 1):
             state.put("outbox", f"{site} {done}", None)
-        box.acknowledged = number, stamp
-        state.put("mailboxes", site, box)
+        link.acknowledged = number, stamp
+        state.put("mailboxes", site, link)
 
 
 def empty(state: HeadState, site: str) -> None:
-    acknowledge(state, site, mailboxes(state)[site].sent)
+    acknowledge(state, site, sites.links(state)[site].sent)
     state.put("mailboxes", site, None)

@@ -3,14 +3,15 @@
 from itertools import chain, islice
 from math import inf
 
-from hpcnode.head.core import demands, lifecycle
-from hpcnode.head.forwarding import destinations, far_apps, sending, series
-from hpcnode.head.forwarding.load import Prospect, is_usable, running_work, work_of
+from hpcnode.head.core import demands, lifecycle, series
+from hpcnode.head.forwarding import sending
+from hpcnode.head.forwarding.load import LoadEstimate, is_usable, running_work, work_of
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
-from hpcnode.head.state.sites import ANY, LOCAL
+from hpcnode.head.views import destinations, far_apps, sites
 from hpcnode.model.errors import Refused
+from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.states import Cause, State
 from hpcnode.scheduler.planner import check_fits, plan
 from hpcnode.scheduler.queue import Line
@@ -27,8 +28,8 @@ _DECLINED_SECONDS = 600.0
 def review(state: HeadState, job: Job) -> None:
     """Keep the job in the line for its site just while it is free to go."""
     grid, record, spec = state.sites, job.record, job.record.spec
-    if old := grid.line_of.pop(job.id, None):
-        grid.lines[old].remove(job.id)
+    if old := grid.queue_of.pop(job.id, None):
+        grid.queues[old].remove(job.id)
     if record.state.has_ended:
         grid.declined.pop(job.id, None)
     if record.state is not State.QUEUED or record.away or record.ending or job.run:
@@ -36,32 +37,32 @@ def review(state: HeadState, job: Job) -> None:
     if spec.site in (None, LOCAL) or spec.hold or record.waits_for or record.held_until:
         return
     if (site := series.site_for(state, job)) not in ("", LOCAL):
-        grid.lines.setdefault(site, Line()).add(job.demand, record.sequence)
-        grid.line_of[job.id] = site
+        grid.queues.setdefault(site, Line()).add(job.demand, record.sequence)
+        grid.queue_of[job.id] = site
         grid.must_route |= site != old
 
 
 def route(state: HeadState) -> None:
-    prospects = _prospects(state)
-    for site, line in state.sites.lines.items():
+    estimates = _estimates(state)
+    for site, line in state.sites.queues.items():
         if site != ANY and len(line):
-            _send_pinned(state, site, line, prospects.get(site))
+            _send_pinned(state, site, line, estimates.get(site))
     # Just after a start, home's nodes are not all back, and it would look full.
-    if prospects and state.now >= state.queue.plan_from:
-        _take_back(state, prospects)
-        if len(state.sites.lines.get(ANY, ())):
-            _spread(state, prospects)
+    if estimates and state.now >= state.queue.plan_from:
+        _take_back(state, estimates)
+        if len(state.sites.queues.get(ANY, ())):
+            _spread(state, estimates)
 
 
-def _prospects(state: HeadState) -> dict[str, Prospect]:
-    prospects = {}
+def _estimates(state: HeadState) -> dict[str, LoadEstimate]:
+    estimates = {}
     for site, peer in sorted(state.sites.peers.items()):
         if peer.in_step and peer.load:
-            prospects[site] = Prospect.of(peer.load)
+            estimates[site] = LoadEstimate.of(peer.load)
             for sent in state.sites.unstarted.get(site, {}).values():
                 if sent.number > peer.load_covers:
-                    prospects[site].add(state.jobs.by_id[sent.job].demand)
-    return prospects
+                    estimates[site].add(state.jobs.by_id[sent.job].demand)
+    return estimates
 
 
 def _unstarted(state: HeadState, site: str) -> int:
@@ -71,7 +72,7 @@ def _unstarted(state: HeadState, site: str) -> int:
 def _objection(state: HeadState, job: Job, site: str) -> Refused | None:
     peer, arch = state.sites.peers.get(site), job.demand.nodes.arch
     # A linked head checks this itself, and knows of the nodes that are down just now.
-    load = peer.load if peer and destinations.is_queue(state, site) else None
+    load = peer.load if peer and sites.is_queue(state, site) else None
     if arch and load and arch not in load.archs:
         return Refused(f"Site {site} has no {arch} nodes.", "Name another with --arch.")
     return destinations.objection(state, job.record, [task.spec for task in job.tasks], site)
@@ -81,15 +82,15 @@ def _fail(state: HeadState, job: Job, message: str) -> None:
     lifecycle.halt(state, job, Ending(State.FAILED, Cause.REJECTED, message))
 
 
-def _send_pinned(state: HeadState, site: str, line: Line, prospect: Prospect | None) -> None:
-    if site not in destinations.site_names(state):
+def _send_pinned(state: HeadState, site: str, line: Line, estimate: LoadEstimate | None) -> None:
+    if site not in sites.site_names(state):
         for demand in list(line.ordered()):
             job = state.jobs.by_id[demand.id]
             if job.record.spec.site == ANY:
                 state.touch(job)  # Its series starts anew.
             else:
                 _fail(state, job, f"Site {site} is no longer linked with this one.")
-    elif prospect:
+    elif estimate:
         for demand in list(islice(line.ordered(), max(0, _MOST_PINNED - _unstarted(state, site)))):
             job = state.jobs.by_id[demand.id]
             if refusal := _objection(state, job, site):
@@ -98,24 +99,26 @@ def _send_pinned(state: HeadState, site: str, line: Line, prospect: Prospect | N
                 _fail(state, job, job.record.note)
             else:
                 sending.send(state, job, site)
-                prospect.add(demand)
+                estimate.add(demand)
 
 
-def _open_sites(state: HeadState, prospects: dict[str, Prospect]) -> dict[str, Prospect]:
+def _open_sites(state: HeadState, estimates: dict[str, LoadEstimate]) -> dict[str, LoadEstimate]:
     """A long queue elsewhere would rest on stale guesses, so each site gets only a few rounds."""
     return {
-        site: prospect
-        for site, prospect in prospects.items()
-        if _unstarted(state, site) < 4 * prospect.load.cores + 8
+        site: estimate
+        for site, estimate in estimates.items()
+        if _unstarted(state, site) < 4 * estimate.load.cores + 8
     }
 
 
-def _best(state: HeadState, job: Job, prospects: dict[str, Prospect], below: float | None) -> str:
+def _best(
+    state: HeadState, job: Job, estimates: dict[str, LoadEstimate], below: float | None
+) -> str:
     """The site with the shortest wait under `below`, and the most room among equals."""
     declined = state.sites.declined.get(job.id, {})
     waits = sorted(
-        (prospect.wait(job.demand), -sum(place.cores for place in prospect.vacancies), site)
-        for site, prospect in prospects.items()
+        (estimate.wait(job.demand), -sum(place.cores for place in estimate.vacancies), site)
+        for site, estimate in estimates.items()
         if declined.get(site, -inf) < state.now - _DECLINED_SECONDS
     )
     for wait, _, site in waits:
@@ -136,9 +139,9 @@ def _fits_here(state: HeadState, demand: Demand, known: dict[object, bool]) -> b
     return known[key]
 
 
-def _spread(state: HeadState, prospects: dict[str, Prospect]) -> None:
+def _spread(state: HeadState, estimates: dict[str, LoadEstimate]) -> None:
     """Home has just planned, so whatever is still in its line would wait."""
-    open_sites = _open_sites(state, prospects)
+    open_sites = _open_sites(state, estimates)
     if not open_sites:
         return
     cores = sum(m.capacity.cores for m in state.nodes.machines.values() if is_usable(m))
@@ -147,7 +150,7 @@ def _spread(state: HeadState, prospects: dict[str, Prospect]) -> None:
         ahead[demand.id] = work
         work += work_of(demand)
     gone, fits = 0.0, dict[object, bool]()
-    for demand in list(islice(state.sites.lines[ANY].ordered(), _EXAMINED)):
+    for demand in list(islice(state.sites.queues[ANY].ordered(), _EXAMINED)):
         job = state.jobs.by_id[demand.id]
         if destinations.names_nodes(job.record.spec, [task.spec for task in job.tasks]):
             continue
@@ -155,12 +158,12 @@ def _spread(state: HeadState, prospects: dict[str, Prospect]) -> None:
         can_stay = not must_leave and _fits_here(state, job.demand, fits)
         at_home = max(1.0, ahead.get(job.id, work) - gone) / cores if cores and can_stay else inf
         site = _best(state, job, open_sites, at_home * _GAIN)
-        if not site and not can_stay and not _best(state, job, prospects, inf):
+        if not site and not can_stay and not _best(state, job, estimates, inf):
             # No site looks able. Their own admission knows, and the job fails if all refuse.
             site = _best(state, job, open_sites, None)
         if site:
             sending.send(state, job, site)
-            prospects[site].add(job.demand)
+            estimates[site].add(job.demand)
             gone += work_of(demand)
             if not (open_sites := _open_sites(state, open_sites)):
                 return
@@ -171,14 +174,14 @@ def _spread(state: HeadState, prospects: dict[str, Prospect]) -> None:
 def _all_declined(state: HeadState, job: Job) -> bool:
     declined = state.sites.declined.get(job.id)
     return declined is not None and all(
-        site in declined or _objection(state, job, site) for site in destinations.site_names(state)
+        site in declined or _objection(state, job, site) for site in sites.site_names(state)
     )
 
 
-def _take_back(state: HeadState, prospects: dict[str, Prospect]) -> None:
+def _take_back(state: HeadState, estimates: dict[str, LoadEstimate]) -> None:
     grid = state.sites
     movable = []
-    for site in prospects:
+    for site in estimates:
         for sent in grid.unstarted.get(site, {}).values():
             record = state.jobs.by_id[sent.job].record
             is_bound = (
@@ -203,7 +206,7 @@ def _take_back(state: HeadState, prospects: dict[str, Prospect]) -> None:
         job = state.jobs.by_id[sent.job]
         other = ""
         if sent.job not in granted and sent.at <= state.now - _MOVING_ON_SECONDS:
-            others = {site: each for site, each in prospects.items() if site != sent.site}
+            others = {site: each for site, each in estimates.items() if site != sent.site}
             other = _best(state, job, others, 1e-9)
             if other:
                 others[other].add(job.demand)

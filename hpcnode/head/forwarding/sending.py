@@ -8,13 +8,15 @@ from msgspec import structs
 
 from hpcnode.head.core import lifecycle, storage, tasks
 from hpcnode.head.forwarding import outbox, steering
-from hpcnode.head.forwarding.destinations import HOME_TERMS, is_queue
-from hpcnode.head.forwarding.local_names import without_homes
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Attempt, Charge, Ending
-from hpcnode.head.state.sites import ANY, Collect, Sent
+from hpcnode.head.state.sites import Collect, Sent
+from hpcnode.head.views import sites
+from hpcnode.head.views.destinations import HOME_TERMS
 from hpcnode.model import limits, owners
+from hpcnode.model.local_names import without_homes
+from hpcnode.model.settings.sites import ANY
 from hpcnode.model.states import Cause, State
 from hpcnode.model.views import Usage
 from hpcnode.protocol import grid as m
@@ -24,16 +26,6 @@ from hpcnode.protocol.requests import Cancel, Instances
 
 _LARGEST_OFFER = limits.FRAME_BYTES - 2 * limits.MIB
 _NEVER_STARTED = (Cause.START_FAILED, Cause.NODE_FAULT)
-
-
-def all_sent(state: HeadState) -> dict[str, Sent]:
-    return state.table("sent", Sent)
-
-
-def find(state: HeadState, site: str, job_id: int) -> Sent | None:
-    """A site is listened to only about the jobs that it was given."""
-    sent = all_sent(state).get(str(job_id))
-    return sent if sent and sent.site == site else None
 
 
 def _store(state: HeadState, sent: Sent) -> None:
@@ -60,7 +52,7 @@ def send(state: HeadState, job: Job, site: str) -> None:
     state.counters.sequence += 1
     record.away, record.generation, record.note = site, state.counters.sequence, ""
     sent = Sent(job.id, site, record.generation, state.now)
-    if is_queue(state, site):
+    if sites.is_queue(state, site):
         sent.number = sent.generation
     else:
         offer = _offer(job)
@@ -106,7 +98,7 @@ def _offer(job: Job) -> m.Offer:
 
 def recall(state: HeadState, sent: Sent) -> None:
     sent.recalled = True
-    outbox.post(state, sent.site, m.Recall(sent.job))
+    outbox.post(state, sent.site, m.RecallJob(sent.job))
     _store(state, sent)
 
 
@@ -148,7 +140,7 @@ def give_up(state: HeadState, sent: Sent, message: str) -> None:
         lifecycle.halt(state, job, Ending(State.FAILED, Cause.SYSTEM, message))
 
 
-def on_report(state: HeadState, sent: Sent, report: m.Report) -> None:
+def on_report(state: HeadState, sent: Sent, report: m.JobReport) -> None:
     if sent.verdict:
         return
     job = state.jobs.by_id[sent.job]
@@ -176,7 +168,7 @@ def on_report(state: HeadState, sent: Sent, report: m.Report) -> None:
     if report.verdict:
         sent.verdict = report.verdict
         _store(state, sent)
-        if _may_have_outputs(job) and not is_queue(state, sent.site):
+        if _may_have_outputs(job) and not sites.is_queue(state, sent.site):
             state.effects.append(Collect(sent))
         else:
             conclude(state, sent)
@@ -271,7 +263,7 @@ def conclude(state: HeadState, sent: Sent, trouble: str = "") -> None:
     lifecycle.halt(state, job, ending)
 
 
-def on_written(state: HeadState, sent: Sent, written: m.Written) -> None:
+def on_output(state: HeadState, sent: Sent, written: m.AttemptOutput) -> None:
     job = state.jobs.by_id[sent.job]
     if written.streams and 1 <= written.task <= len(job.tasks):
         task = job.task(written.task)
@@ -283,7 +275,7 @@ def on_written(state: HeadState, sent: Sent, written: m.Written) -> None:
 
 def on_bill(state: HeadState, site: str, bill: m.Bill) -> None:
     """A site can bill only users who have sent it work."""
-    sent = find(state, site, bill.job)
+    sent = sites.find_sent(state, site, bill.job)
     job = state.jobs.by_id[sent.job] if sent else None
     user = owners.from_wire(bill.user)
     if job is None and f"{site} {user}" not in state.table("travellers", bool):

@@ -4,13 +4,13 @@ from collections.abc import Set
 
 from hpcnode.head.core import lifecycle
 from hpcnode.head.forwarding import outbox
-from hpcnode.head.forwarding.destinations import is_queue
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
+from hpcnode.head.views.sites import is_queue
 from hpcnode.model.errors import Refused
 from hpcnode.model.ranges import RangeSet
-from hpcnode.protocol.grid import Steer
+from hpcnode.protocol.grid import JobControl
 from hpcnode.protocol.requests import Cancel, SendSignal
 
 _KEPT_AT_HOME = frozenset({"name", "comment", "progress", "progress_message"})
@@ -52,7 +52,7 @@ def cancel(
         for task, positions in (record.running_away or {}).items()
         if (rest := positions & job.task(task).progress.pending)
     } or None
-    outbox.post(state, record.away, Steer(job.id, by, cancel=request))
+    outbox.post(state, record.away, JobControl(job.id, by, cancel=request))
 
 
 def signal(state: HeadState, job: Job, request: SendSignal) -> None:
@@ -61,4 +61,4 @@ def signal(state: HeadState, job: Job, request: SendSignal) -> None:
         refuse_if_away(job, "it cannot be sent a signal")
     if not record.running_away:
         raise Refused(f"Nothing of job {job.id} that was named is running.")
-    outbox.post(state, record.away, Steer(job.id, "", signal=request))
+    outbox.post(state, record.away, JobControl(job.id, "", signal=request))

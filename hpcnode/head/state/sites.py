@@ -6,19 +6,16 @@ from math import inf
 from msgspec import Struct
 
 from hpcnode.head.state.entities import Job
-from hpcnode.protocol.grid import Load, Message, Offer, Steer, Verdict
+from hpcnode.protocol.grid import AppFiles, JobControl, JobVerdict, LinkMessage, Offer, SiteLoad
 from hpcnode.scheduler.queue import Line
 
-ANY = "any"
-LOCAL = "local"
 
-
-class Mailbox(Struct, omit_defaults=True):
-    """One for each linked site. Letters of another epoch are void."""
+class LinkRecord(Struct, omit_defaults=True):
+    """One for each linked site. Messages of another epoch are void."""
 
     epoch: int
     sent: int = 0
-    acknowledged: tuple[int, float] = (0, 0.0)  # a parcel's number and stamp, as is the next
+    acknowledged: tuple[int, float] = (0, 0.0)  # an envelope's number and stamp, as is the next
     received: tuple[int, float] = (0, 0.0)
 
 
@@ -29,10 +26,10 @@ class Sent(Struct, omit_defaults=True):
     site: str
     generation: int
     at: float
-    number: int = 0  # of the parcel that offered it, or else the generation
+    number: int = 0  # of the envelope that offered it, or else the generation
     started: bool = False
     recalled: bool = False
-    verdict: Verdict | None = None  # it is over there, and its files are on their way
+    verdict: JobVerdict | None = None  # it is over there, and its files are on their way
 
 
 class Guest(Struct, omit_defaults=True):
@@ -44,7 +41,7 @@ class Guest(Struct, omit_defaults=True):
     cores: int  # counted against what that site is offered
     offer: Offer | None  # until it is admitted
     job: int = 0  # its id here
-    steering: list[Steer] = []  # came before it was admitted
+    steering: list[JobControl] = []  # came before it was admitted
 
     @property
     def key(self) -> str:
@@ -60,15 +57,19 @@ class Series(Struct, omit_defaults=True):
     node: str = ""
 
 
+class Offered(Struct):
+    apps: dict[str, AppFiles | None]  # `None` from a release that tells only their names
+
+
 @dataclass(slots=True)
-class Peer:
+class ConnectedSite:
     """A site that is connected now."""
 
     session: int
-    in_step: bool = False  # it has said which parcel it has last, and that one is ours
+    in_step: bool = False  # it has said which envelope it has last, and that one is ours
     transmitted: int = 0
-    load: Load | None = None
-    load_covers: int = 0  # the last of our parcels that `load` takes into account
+    load: SiteLoad | None = None
+    load_covers: int = 0  # the last of our envelopes that `load` takes into account
     told: object = None  # our last status
     told_at: float = -inf
 
@@ -81,9 +82,9 @@ class Grid:
     reviewed_at: float = -inf
     must_route: bool = False
     unreviewed: list[Job] = field(default_factory=list)
-    peers: dict[str, Peer] = field(default_factory=dict)
-    lines: dict[str, Line] = field(default_factory=dict)  # jobs free to go, by `spec.site`
-    line_of: dict[int, str] = field(default_factory=dict)
+    peers: dict[str, ConnectedSite] = field(default_factory=dict)
+    queues: dict[str, Line] = field(default_factory=dict)  # jobs free to go, by `spec.site`
+    queue_of: dict[int, str] = field(default_factory=dict)
     unstarted: dict[str, dict[int, Sent]] = field(default_factory=dict)  # by site, then job
     declined: dict[int, dict[str, float]] = field(default_factory=dict)  # when, by job and site
     guests: dict[int, Guest] = field(default_factory=dict)  # by their id here
@@ -96,7 +97,7 @@ class Grid:
 class Transmit:
     site: str
     session: int
-    message: Message
+    message: LinkMessage
 
 
 @dataclass(slots=True)

@@ -3,10 +3,10 @@
 from datetime import datetime
 
 from hpcnode.head.core import demands, storage
-from hpcnode.head.forwarding import far_apps, series
 from hpcnode.head.state.entities import Job, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
+from hpcnode.head.views import far_apps, series
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import NodeState, Priority, State, Wait
 from hpcnode.model.units import rough_duration
@@ -117,7 +117,7 @@ def own_reason(state: HeadState, job: Job) -> Reason | None:
         return Reason(
             Wait.OTHER_SITE, f"at site {record.away}", f"It was sent to site {record.away}."
         )
-    if (site := state.sites.line_of.get(job.id, "any")) != "any":
+    if (site := state.sites.queue_of.get(job.id, "any")) != "any":
         return Reason(
             Wait.OTHER_SITE,
             f"for site {site}",

@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from hpcnode.head.core import lifecycle
+from hpcnode.head.federation.queues.instance_folder import ScriptResult, cores_of
 from hpcnode.head.federation.queues.profile import Profile
-from hpcnode.head.federation.queues.workplace import Outcome, cores_of
 from hpcnode.head.forwarding import sending
 from hpcnode.head.forwarding.load import GUESSED_SECONDS
 from hpcnode.head.state.entities import Job
@@ -20,7 +20,7 @@ from hpcnode.protocol.framing import encode
 Row = dict[str, str]
 
 
-class Batch(Struct, omit_defaults=True):
+class QueueJob(Struct, omit_defaults=True):
     """One instance as a job of the queuing system. It is stored before it is submitted."""
 
     tag: str
@@ -42,7 +42,7 @@ def _number(row: Row, name: str, otherwise: int) -> int:
     return int(text) if text.isdecimal() and len(text) < 9 else otherwise
 
 
-def load_of(profile: Profile, arch: str, jobs: list[Row], nodes: list[Row]) -> m.Load:
+def load_of(profile: Profile, arch: str, jobs: list[Row], nodes: list[Row]) -> m.SiteLoad:
     nodes = list({node["name"]: node for node in nodes}.values())
     vacancies = [
         # Only a job that says so has a node to itself there, so every node counts as idle.
@@ -52,7 +52,7 @@ def load_of(profile: Profile, arch: str, jobs: list[Row], nodes: list[Row]) -> m
     ]
     waiting = [job for job in jobs if job["state"] in profile.waiting]
     cores, free_cores = sum(_number(n, "cores", 0) for n in nodes), sum(v.cores for v in vacancies)
-    return m.Load(
+    return m.SiteLoad(
         cores=cores,
         free_cores=free_cores,
         vacancies=sorted(vacancies, key=lambda vacancy: -vacancy.cores)[:256],
@@ -63,14 +63,16 @@ def load_of(profile: Profile, arch: str, jobs: list[Row], nodes: list[Row]) -> m
     )
 
 
-def note_running(state: HeadState, sent: Sent, batch: Batch, node: str) -> None:
+def note_running(state: HeadState, sent: Sent, queue_job: QueueJob, node: str) -> None:
     job = state.jobs.by_id[sent.job]
-    batch.node, job.record.note = node or sent.site, ""
-    state.put("batches", batch.tag, batch)
-    running = _running(job, batch.task) | RangeSet.of([batch.position])
-    news = m.TaskNews(batch.task, RangeSet(), RangeSet(), RangeSet(), running)
-    cores, now = cores_of(job.task(batch.task)), state.now + state.skew
-    sending.on_report(state, sent, m.Report(job.id, True, now, [batch.node], cores, [news], []))
+    queue_job.node, job.record.note = node or sent.site, ""
+    state.put("batches", queue_job.tag, queue_job)
+    running = _running(job, queue_job.task) | RangeSet.of([queue_job.position])
+    news = m.TaskNews(queue_job.task, RangeSet(), RangeSet(), RangeSet(), running)
+    cores, now = cores_of(job.task(queue_job.task)), state.now + state.skew
+    sending.on_report(
+        state, sent, m.JobReport(job.id, True, now, [queue_job.node], cores, [news], [])
+    )
 
 
 def _running(job: Job, task: int) -> RangeSet:
@@ -78,42 +80,52 @@ def _running(job: Job, task: int) -> RangeSet:
 
 
 def judge(
-    profile: Profile, job: Job, batch: Batch, outcome: Outcome, said: str
+    profile: Profile, job: Job, queue_job: QueueJob, outcome: ScriptResult, said: str
 ) -> tuple[Cause, str]:
     """`said` is the queuing system's word for how its job ended, if that was asked."""
-    task, code = job.task(batch.task), outcome.exit_code
+    task, code = job.task(queue_job.task), outcome.exit_code
     if code in (task.spec.valid_exit_codes or (0,)):
         return Cause.SUCCESS, ""
-    if batch.position not in task.progress.pending:
+    if queue_job.position not in task.progress.pending:
         return Cause.CANCELLED, "It was cancelled."
-    is_late = batch.limit and code in (124, 137) and outcome.ended - outcome.began >= batch.limit
+    is_late = (
+        queue_job.limit and code in (124, 137) and outcome.ended - outcome.began >= queue_job.limit
+    )
     if is_late or said in profile.out_of_time:
-        if batch.limit and batch.limit != task.spec.runtime:
+        if queue_job.limit and queue_job.limit != task.spec.runtime:
             return Cause.JOB_TIME_LIMIT, "The job ran past its time limit."
-        return Cause.TIME_LIMIT, f"It ran past its time limit at site {batch.site}."
+        return Cause.TIME_LIMIT, f"It ran past its time limit at site {queue_job.site}."
     if said in profile.out_of_memory:
-        return Cause.OUT_OF_MEMORY, f"It ran out of memory at site {batch.site}."
+        return Cause.OUT_OF_MEMORY, f"It ran out of memory at site {queue_job.site}."
     if code is None:
         how = f"as {said}" if said else "without a word"
         return (
             Cause.SYSTEM,
-            f"Job {batch.id} of site {batch.site} ended {how}, before the task did.",
+            f"Job {queue_job.id} of site {queue_job.site} ended {how}, before the task did.",
         )
-    message = f"It exited with code {code} on {outcome.node} at site {batch.site}."
+    message = f"It exited with code {code} on {outcome.node} at site {queue_job.site}."
     # A job that is cancelled or pre-empted there gets TERM, which looks like any other bad exit.
-    return Cause.EXIT_CODE, message + (f" There, job {batch.id} is {said}." if said else "")
+    return Cause.EXIT_CODE, message + (f" There, job {queue_job.id} is {said}." if said else "")
 
 
 def record(
-    state: HeadState, sent: Sent, batch: Batch, outcome: Outcome, cause: Cause, message: str
+    state: HeadState,
+    sent: Sent,
+    queue_job: QueueJob,
+    outcome: ScriptResult,
+    cause: Cause,
+    message: str,
 ) -> None:
-    """The attempt, its output and its bill go into one commit with the batch's end."""
+    """The attempt, its output and its bill go into one commit with the queue_job's end."""
     job = state.jobs.by_id[sent.job]
-    task, one = job.task(batch.task), RangeSet.of([batch.position])
-    number, cores = task.attempt_number(batch.position), cores_of(task)
-    node, seconds = batch.node or outcome.node or sent.site, max(0.0, outcome.ended - outcome.began)
+    task, one = job.task(queue_job.task), RangeSet.of([queue_job.position])
+    number, cores = task.attempt_number(queue_job.position), cores_of(task)
+    node, seconds = (
+        queue_job.node or outcome.node or sent.site,
+        max(0.0, outcome.ended - outcome.began),
+    )
     attempt = m.AttemptNews(
-        task.id, batch.position, number, node, cores, outcome.began, outcome.ended, cause,
+        task.id, queue_job.position, number, node, cores, outcome.began, outcome.ended, cause,
         outcome.exit_code, None, outcome.cpu_seconds, outcome.peak_memory, message,
     )  # fmt: skip
     finished, failed = (one, RangeSet()) if cause is Cause.SUCCESS else (RangeSet(), one)
@@ -123,23 +135,25 @@ def record(
     )
     if cause is Cause.JOB_TIME_LIMIT:
         end_if_late(state, job, at_once=True)
-    report = m.Report(job.id, True, outcome.began, [node], cores, [news], [attempt])
+    report = m.JobReport(job.id, True, outcome.began, [node], cores, [news], [attempt])
     sending.on_report(state, sent, report)
     if any(outcome.streams):
         streams = encode(outcome.streams)
-        sending.on_written(state, sent, m.Written(job.id, task.id, batch.position, number, streams))
+        sending.on_output(
+            state, sent, m.AttemptOutput(job.id, task.id, queue_job.position, number, streams)
+        )
     hour = int((state.now + state.skew) // 3600)
     bill = m.Bill(
         job.id, job.record.owner, "", node, hour, 1, outcome.cpu_seconds, seconds * cores, 0.0,
         outcome.peak_memory,
     )  # fmt: skip
     sending.on_bill(state, sent.site, bill)
-    close(state, batch)
+    close(state, queue_job)
 
 
-def close(state: HeadState, batch: Batch) -> None:
-    batch.is_done = True
-    state.put("batches", batch.tag, batch)
+def close(state: HeadState, queue_job: QueueJob) -> None:
+    queue_job.is_done = True
+    state.put("batches", queue_job.tag, queue_job)
 
 
 def seconds_left(state: HeadState, job: Job) -> float | None:
@@ -162,5 +176,5 @@ def finish(state: HeadState, sent: Sent) -> None:
     """Nothing of the job is left at the queuing system."""
     job = state.jobs.by_id[sent.job]
     ending = job.record.ending or lifecycle.verdict(job)
-    verdict = m.Verdict(ending.state, ending.cause, ending.message)
-    sending.on_report(state, sent, m.Report(job.id, False, None, [], 0, [], [], verdict))
+    verdict = m.JobVerdict(ending.state, ending.cause, ending.message)
+    sending.on_report(state, sent, m.JobReport(job.id, False, None, [], 0, [], [], verdict))

@@ -3,34 +3,19 @@ site that is down can take its files along while it waits."""
 
 from contextlib import suppress
 
-from msgspec import Struct
-
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.sites import ANY, LOCAL
+from hpcnode.head.state.sites import Offered
 from hpcnode.model import staging
 from hpcnode.model.errors import BadInput, NotFound, suggest
 from hpcnode.model.settings.apps import App, with_files
+from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.text import quoted
-from hpcnode.protocol.grid import AppFiles, Load
-
-
-class Offered(Struct):
-    apps: dict[str, AppFiles | None]  # `None` from a release that tells only their names
+from hpcnode.protocol.grid import AppFiles
 
 
 def _table(state: HeadState) -> dict[str, Offered]:
     return state.table("site_apps", Offered)
-
-
-def note(state: HeadState, site: str, load: Load) -> None:
-    offered = {name: load.app_files.get(name) for name in load.apps}
-    if offered != offered_by(state, site):
-        state.put("site_apps", site, Offered(offered) if offered else None)
-
-
-def forget(state: HeadState, site: str) -> None:
-    state.put("site_apps", site, None)
 
 
 def offered_by(state: HeadState, site: str) -> dict[str, AppFiles | None]:

@@ -52,7 +52,7 @@ exit "$status"
 
 
 @dataclass(slots=True)
-class Outcome:
+class ScriptResult:
     node: str
     began: float
     ended: float
@@ -152,7 +152,7 @@ def cores_of(task: Task) -> int:
     return task.shape.need.min_cores
 
 
-class Workplace:
+class InstanceFolder:
     def __init__(self, folder: str, tag: str) -> None:
         self.path = os.path.join(folder, tag)
         self.work = os.path.join(self.path, "work")
@@ -212,7 +212,7 @@ class Workplace:
         half = limit // 2
         return Stream(start[: limit - half], self.read(name, -half, half)[0], size)
 
-    def outcome(self, now: float, output_limit: int) -> Outcome:
+    def outcome(self, now: float, output_limit: int) -> ScriptResult:
         number = r"\d{1,12}(?:\.\d+)?"
         began = re.match(number, self._text("began"))
         ended = re.match(rf"(\d{{1,3}}) ({number})", self._text("ended"))
@@ -221,7 +221,7 @@ class Workplace:
         streams = self._stream("stdout", output_limit), self._stream("stderr", output_limit)
         if not began:
             streams = None, self._stream("queue.log", output_limit)
-        return Outcome(
+        return ScriptResult(
             node=self._text("node")[:63],
             began=min(float(began[0]), 1e10) if began else now,
             ended=min(float(ended[2]), 1e10) if ended else now,

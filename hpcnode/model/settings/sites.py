@@ -5,13 +5,15 @@ from typing import Annotated as A
 
 from msgspec import Struct
 
-from hpcnode.head.state.sites import ANY, LOCAL
 from hpcnode.model import kinds as k
 from hpcnode.model.errors import BadInput
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.settings.places import check_machine_name
 from hpcnode.model.states import Priority
 from hpcnode.model.terms import Term, read_terms
+
+ANY = "any"
+LOCAL = "local"
 
 # fmt: off
 

@@ -1,28 +1,22 @@
 """One user's series of jobs runs on one machine: the one that its first job starts on."""
 
 from hpcnode.head.core import demands
-from hpcnode.head.forwarding.destinations import site_names
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
-from hpcnode.head.state.sites import ANY, LOCAL, Series
+from hpcnode.head.state.sites import Series
+from hpcnode.head.views.series import all_series, key_of
+from hpcnode.head.views.sites import site_names
 from hpcnode.model.errors import Refused
+from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.states import Cause, State
 from hpcnode.scheduler.planner import check_fits
-
-
-def _table(state: HeadState) -> dict[str, Series]:
-    return state.table("series", Series)
-
-
-def _key(job: Job) -> str:
-    return f"{job.record.owner} {job.record.spec.series}"
 
 
 def _stands(state: HeadState, job: Job, series: Series) -> bool:
     if not series.site:
         first = state.jobs.by_id.get(series.first)
-        return first is not None and _key(first) == _key(job) and _may_yet_start(first)
+        return first is not None and key_of(first) == key_of(job) and _may_yet_start(first)
     if series.site == LOCAL:
         return series.node in state.nodes.machines
     return series.site in site_names(state)
@@ -40,12 +34,12 @@ def site_for(state: HeadState, job: Job) -> str:
     wanted = record.spec.site or LOCAL
     if not record.spec.series:
         return wanted
-    series = _table(state).get(_key(job))
+    series = all_series(state).get(key_of(job))
     if series is None or not _stands(state, job, series):
         series = Series(job.id, state.now)
-        state.put("series", _key(job), series)
+        state.put("series", key_of(job), series)
     if not series.site and series.first != job.id:
-        state.sites.followers.setdefault(_key(job), set()).add(job.id)
+        state.sites.followers.setdefault(key_of(job), set()).add(job.id)
         return ""
     site = series.site if wanted == ANY and series.site else wanted
     node = series.node if site == LOCAL else ""
@@ -71,16 +65,10 @@ def _fits(state: HeadState, job: Job) -> bool:
     return True
 
 
-def first_of(state: HeadState, job: Job) -> int:
-    """The job that this one waits to follow, or 0."""
-    series = _table(state).get(_key(job))
-    return series.first if series and not series.site and series.first != job.id else 0
-
-
 def note(state: HeadState, job: Job) -> None:
     """Called with each job of a series that has changed."""
-    record, key = job.record, _key(job)
-    series = _table(state).get(key)
+    record, key = job.record, key_of(job)
+    series = all_series(state).get(key)
     if series is None:
         return
     if record.state is not State.QUEUED and record.nodes_used:
@@ -99,10 +87,10 @@ def note(state: HeadState, job: Job) -> None:
 
 def forget(state: HeadState, job: Job) -> None:
     """The job is done."""
-    if followers := state.sites.followers.get(_key(job)):
+    if followers := state.sites.followers.get(key_of(job)):
         followers.discard(job.id)
         if not followers:
-            del state.sites.followers[_key(job)]
+            del state.sites.followers[key_of(job)]
 
 
 def wake_followers(state: HeadState, key: str) -> None:
@@ -113,11 +101,13 @@ def wake_followers(state: HeadState, key: str) -> None:
 
 def review(state: HeadState) -> None:
     """Now and then: forget old series, and free jobs whose machine or first job has gone."""
-    for key, series in list(_table(state).items()):
+    for key, series in list(all_series(state).items()):
         is_old = series.used_at < state.now - state.params.keep_ended_jobs
         if is_old if series.site else series.first not in state.jobs.by_id:
             state.put("series", key, None)
     for key in list(state.sites.followers):
-        first = state.jobs.by_id.get(_table(state)[key].first) if key in _table(state) else None
-        if first is None or _key(first) != key:
+        first = (
+            state.jobs.by_id.get(all_series(state)[key].first) if key in all_series(state) else None
+        )
+        if first is None or key_of(first) != key:
             wake_followers(state, key)

@@ -3,15 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from hpcnode.head.forwarding import far_apps
-from hpcnode.head.forwarding.local_names import without_homes
-from hpcnode.head.forwarding.outbox import mailboxes
-from hpcnode.head.forwarding.terms import is_listed, read_sites, terms_for
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.state.sites import ANY, LOCAL
+from hpcnode.head.views import far_apps
+from hpcnode.head.views.sites import is_queue, site_names
 from hpcnode.model import owners
 from hpcnode.model.errors import NotFound, NotPermitted, Refused, suggest
+from hpcnode.model.local_names import without_homes
+from hpcnode.model.settings.sites import ANY, LOCAL, is_listed, terms_for
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import State
 from hpcnode.model.terms import given_terms
@@ -34,16 +33,6 @@ _QUEUE_TASK_TERMS = frozenset(
     | {"rerunnable", "valid_exit_codes", "sweep", "max_parallel", "stage_in", "stage_out"}
     | {"stdin", "stdout", "stderr", "extended"}
 )
-
-
-def site_names(state: HeadState) -> list[str]:
-    queues = [name for name, terms in read_sites(state.config).items() if terms.profile]
-    return sorted({*mailboxes(state), *queues})
-
-
-def is_queue(state: HeadState, site: str) -> bool:
-    """Whether it is another queuing system, and not a linked head."""
-    return bool(terms_for(state.config, site).profile) and site not in mailboxes(state)
 
 
 def objection(

@@ -1,0 +1,19 @@
+"""Series: jobs of one user that all run on one machine."""
+
+from hpcnode.head.state.entities import Job
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.sites import Series
+
+
+def all_series(state: HeadState) -> dict[str, Series]:
+    return state.table("series", Series)
+
+
+def key_of(job: Job) -> str:
+    return f"{job.record.owner} {job.record.spec.series}"
+
+
+def first_of(state: HeadState, job: Job) -> int:
+    """The job that this one waits to follow, or 0."""
+    series = all_series(state).get(key_of(job))
+    return series.first if series and not series.site and series.first != job.id else 0
