@@ -20,7 +20,7 @@ from hpcnode.head.runtime import listening
 from hpcnode.head.runtime.engine import Engine, RolledBack
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.store import reads
-from hpcnode.head.store.database import Database, StoreFailure, open_database
+from hpcnode.head.store.database import DiskDatabase, StoreFailure, open_database
 from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.model.settings import places
 from hpcnode.model.settings.config import HeadConfig
@@ -61,7 +61,7 @@ async def serve_head(
         os.close(lock)
 
 
-async def _recover(database: Database, config: HeadConfig) -> Engine:
+async def _recover(database: DiskDatabase, config: HeadConfig) -> Engine:
     # Loading makes many objects and no garbage; looking for it would take most of the time.
     gc.disable()
     try:

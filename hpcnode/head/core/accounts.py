@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from hpcnode.head.state.commit import TenancyChange
 from hpcnode.head.state.effects import CheckAccounts
 from hpcnode.head.state.entities import Job, Node
 from hpcnode.head.state.head_state import HeadState
@@ -142,7 +143,7 @@ def move_in(state: HeadState, job: Job, node: Node) -> None:
 
 def _note_tenancy(state: HeadState, node: Node, owner: str, job_id: int, *, begins: bool) -> None:
     account, now = node.record.tenants[owner], state.now + state.skew
-    state.changes.tenancies.append((begins, node.name, account, owner, job_id, now))
+    state.changes.tenancies.append(TenancyChange(begins, node.name, account, owner, job_id, now))
 
 
 def move_out(state: HeadState, job: Job, node: Node) -> None:

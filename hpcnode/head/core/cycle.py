@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from hpcnode.head.core import demands, lifecycle, nodes, pools, reservations, restores, storage
 from hpcnode.head.forwarding import batch as grid
+from hpcnode.head.state.commit import Commit, ItemRow, ProgressRow, job_row
 from hpcnode.head.state.effects import Effect
 from hpcnode.head.state.head_state import MOST_REPLIES, REPLY_MEMORY_SECONDS, HeadState
-from hpcnode.head.state.records import Changes, Reservation
+from hpcnode.head.state.records import Reservation
 from hpcnode.model.states import State
 from hpcnode.protocol.framing import encode
 from hpcnode.scheduler.planner import plan
@@ -17,7 +18,7 @@ _PASSES = 8
 
 @dataclass(slots=True)
 class Batch:
-    changes: Changes
+    changes: Commit
     effects: list[Effect]  # to be carried out only after the commit
 
 
@@ -122,20 +123,13 @@ def _forget_replies(state: HeadState) -> None:
         del state.access.replies[key]
 
 
-def _take_changes(state: HeadState) -> Changes:
-    changes, state.changes = state.changes, Changes()
+def _take_changes(state: HeadState) -> Commit:
+    changes, state.changes = state.changes, Commit()
     items = changes.items
     for job in state.jobs.changed.values():
-        record, spec = job.record, job.record.spec
-        changes.jobs.append(
-            (
-                *(job.id, record.owner, spec.name or record.title, spec.project or ""),
-                *(spec.template or "Default", record.state.value, record.ended_at),
-                *(not job.is_done, encode(record)),
-            )
-        )
+        changes.jobs.append(job_row(job.record, is_live=not job.is_done))
     changes.progress = [
-        (*key, encode(task.progress)) for key, task in state.jobs.changed_tasks.items()
+        ProgressRow(*key, encode(task.progress)) for key, task in state.jobs.changed_tasks.items()
     ]
     for job in state.jobs.changed_allocations.values():
         # What is held only for the activation filter's answer is planned anew after a restart.
@@ -143,26 +137,30 @@ def _take_changes(state: HeadState) -> Changes:
         held = run and Reservation(
             run.holding.allocation, run.holding.licenses, run.phases, run.holding.behind
         )
-        items.append(("reservation", str(job.id), encode(held) if held else None))
+        items.append(ItemRow("reservation", str(job.id), encode(held) if held else None))
     for pool_id, pool in state.jobs.changed_pools.items():
-        items.append(("pool", str(pool_id), encode(pool.record) if pool.outstanding else None))
+        items.append(
+            ItemRow("pool", str(pool_id), encode(pool.record) if pool.outstanding else None)
+        )
     for name in state.nodes.changed:
         node = state.nodes.by_name.get(name)
-        items.append(("node", name, encode(node.record) if node else None))
-    items += [("storage", owner, encode(sums)) for owner, sums in state.usage.changed.items()]
+        items.append(ItemRow("node", name, encode(node.record) if node else None))
+    items += [
+        ItemRow("storage", owner, encode(sums)) for owner, sums in state.usage.changed.items()
+    ]
     state.usage.changed = {}
     if changes:
         state.counters.now = state.now
-        items.append(("counters", "", encode(state.counters)))
+        changes.number(state.counters)
     state.jobs.changed, state.jobs.changed_tasks, state.jobs.changed_allocations = {}, {}, {}
     state.jobs.changed_pools, state.nodes.changed = {}, {}
     return changes
 
 
-def committed(state: HeadState, changes: Changes) -> None:
+def committed(state: HeadState, changes: Commit) -> None:
     """Jobs that are done leave memory, now that they can be read from the store."""
     for row in changes.jobs:
-        job = state.jobs.by_id.get(row[0])
+        job = state.jobs.by_id.get(row.id)
         if job and job.is_done and job.id not in state.jobs.changed:
             lifecycle.leave(state, job)
 

@@ -11,6 +11,7 @@ from hpcnode.head.core import (
     storage,
     tasks,
 )
+from hpcnode.head.state.commit import CompanionCpu
 from hpcnode.head.state.entities import Job, Node, Pool, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Attempt, Ending, LeaseRecord
@@ -183,7 +184,7 @@ def _count_companion(state: HeadState, job: Job, lease: LeaseRecord, result: wir
         pool.record.leases[first.lease].helped_cpu_seconds += result.cpu_seconds
         state.jobs.changed_pools[pool.record.id] = pool
     else:
-        row = result.cpu_seconds, job.id, lease.task, result.position, lease.number
+        row = CompanionCpu(result.cpu_seconds, job.id, lease.task, result.position, lease.number)
         state.changes.helped.append(row)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
+from hpcnode.head.state.commit import StreamsRow
 from hpcnode.head.state.entities import Job, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Attempt, JobRecord, StoredBytes
@@ -179,7 +180,7 @@ def keep_output(
         if stream and stream.cut_by:  # here, or at the site that ran it
             record.output_note = f"Not all output was kept. {explain_cut(stream.cut_by)}"
     data = encode(streams)
-    state.changes.outputs.append((job.id, task, position, number, data))
+    state.changes.outputs.append(StreamsRow(job.id, task, position, number, data))
     charge(state, record, records=_ROW_BYTES + len(data) - _size(streams))
 
 

@@ -1,5 +1,6 @@
 """Instances of tasks: which could run now, how they end, and what follows for dependents."""
 
+from hpcnode.head.state.commit import TaskRow
 from hpcnode.head.state.entities import Group, Job, Offers, Shape, SharedOrigin, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Progress
@@ -35,7 +36,7 @@ def add(state: HeadState, job: Job, specs: list[TaskSpec], origin: SharedOrigin)
         job.tasks.append(task)
         job.record.size += size
         job.record.is_sweep |= sweep is not None
-        state.changes.tasks.append((job.id, task.id, origin.key, encode(spec)))
+        state.changes.tasks.append(TaskRow(job.id, task.id, origin.key, encode(spec)))
         state.touch(job, task)
         added.append(task)
     link(state, job, added)
@@ -47,7 +48,7 @@ def replace_specs(state: HeadState, job: Job, specs: list[TaskSpec]) -> None:
     for task, spec in zip(job.tasks, specs, strict=True):
         if spec != task.spec:
             task.spec, task.shape = spec, _shape(state, spec)
-            state.changes.tasks.append((job.id, task.id, task.origin.key, encode(spec)))
+            state.changes.tasks.append(TaskRow(job.id, task.id, task.origin.key, encode(spec)))
     relink(state, job)
 
 

@@ -6,7 +6,7 @@ import trio
 
 from hpcnode.head.files.store import Store, store_of
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.records import Changes
+from hpcnode.head.state.commit import Commit
 from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.protocol.accounts import WipeVacant
 
@@ -51,7 +51,7 @@ async def _report_vacancies(head: Head) -> None:
     """Only the head knows that an account is given up: its job may just have no task running."""
     told: dict[str, int] = {}  # in which of its sessions each node last heard the whole truth
 
-    def note_changes(changes: Changes, _: float) -> None:
+    def note_changes(changes: Commit, _: float) -> None:
         for begins, node, *_rest in changes.tenancies:
             if not begins:
                 told.pop(node, None)

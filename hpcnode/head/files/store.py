@@ -25,8 +25,8 @@ from hpcnode.head.files.catalog import (
     check_space,
     gone,
 )
+from hpcnode.head.state.commit import Commit
 from hpcnode.head.state.entities import Job
-from hpcnode.head.state.records import Changes
 from hpcnode.model.errors import BadInput, Refused, Unreachable
 from hpcnode.model.units import format_size, rough_size
 from hpcnode.protocol.files import CHUNK_BYTES, MOST_SPANS, Entry, Piece, Span
@@ -270,7 +270,7 @@ class Store:
         ):
             self.undelivered.pop(job, None)
 
-    def _note_attempts(self, changes: Changes, _: float) -> None:
+    def _note_attempts(self, changes: Commit, _: float) -> None:
         if len(self.last_attempts) > _MOST_ATTEMPTS:
             self.last_attempts.clear()
         for attempt in changes.attempts if self._catalog else ():
@@ -281,7 +281,7 @@ class Store:
 
     # Purging.
 
-    def _release_submitted(self, changes: Changes, _: float) -> None:
+    def _release_submitted(self, changes: Commit, _: float) -> None:
         for _key, origin in changes.origins if self._batches else ():
             self._batches.pop(msgpack.decode(origin, type=_HasFiles).files, None)
 

@@ -4,6 +4,7 @@ from msgspec import structs
 
 from hpcnode.head.core import commands, lifecycle, storage, tasks
 from hpcnode.head.forwarding import outbox
+from hpcnode.head.state.commit import TaskRow
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Attempt, Charge, Ending
@@ -165,7 +166,7 @@ def admit(state: HeadState, guest: Guest, spec: JobSpec, owner: str) -> Job | No
         shared = [state.share_origin(origin) for origin in offer.origins]
         for task, number in zip(job.tasks, offer.origin_of, strict=True):
             task.origin = shared[number]
-            state.changes.tasks.append((job.id, task.id, task.origin.key, encode(task.spec)))
+            state.changes.tasks.append(TaskRow(job.id, task.id, task.origin.key, encode(task.spec)))
     for standing in offer.standings:
         if 1 <= standing.task <= len(job.tasks):
             _resume(state, job, job.task(standing.task), standing)
@@ -250,7 +251,7 @@ def report(state: HeadState) -> None:
         if job_id in helped:
             helped[job_id].append(m.LateCpuTime(_within(cpu_seconds), *which))
     # Outputs follow the attempts that they belong to, and the verdict comes last.
-    wrote = {row[0] for row in changes.outputs}
+    wrote = {row.job for row in changes.outputs}
     for job in jobs:
         if job.id in wrote or not job.is_done:
             _tell(state, job, changed.pop(job.id), attempts.pop(job.id), helped.pop(job.id), None)

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from hpcnode.head.core import lifecycle, storage, tasks
 from hpcnode.head.forwarding import outbox, steering
+from hpcnode.head.state.commit import CompanionCpu
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Attempt, Charge, Ending
@@ -159,7 +160,7 @@ def on_report(state: HeadState, sent: Sent, report: m.JobReport) -> None:
         _take_attempts(state, job, report.attempts)
     for late in report.helped:
         state.changes.helped.append(
-            (late.cpu_seconds, job.id, late.task, late.position, late.number)
+            CompanionCpu(late.cpu_seconds, job.id, late.task, late.position, late.number)
         )
     for news in report.tasks:
         if 1 <= news.task <= len(job.tasks) and job.task(news.task).is_basic:

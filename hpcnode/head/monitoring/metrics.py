@@ -13,7 +13,7 @@ from prometheus_client.exposition import generate_latest
 
 from hpcnode.head.runtime import listening
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.records import Changes
+from hpcnode.head.state.commit import Commit
 from hpcnode.head.views import job_views
 from hpcnode.model.errors import Refused
 from hpcnode.model.settings import places
@@ -65,14 +65,14 @@ class _Metrics:
         self._page, self._fresh_until = b"", -inf
         head.engine.on_commit.append(self._committed)
 
-    def _committed(self, changes: Changes, seconds: float) -> None:
+    def _committed(self, changes: Commit, seconds: float) -> None:
         self._commits.observe(seconds)
         for cause, count in Tally(attempt.cause for attempt in changes.attempts).items():
             self._attempts.labels(cause).inc(count)
         # The clock never goes back, so a start is new if it is later than all committed before.
         counted_until = self._last_start
         for row in changes.jobs:
-            times = self._read_times(row[-1])
+            times = self._read_times(row.record)
             if times.started_at and times.submitted_at and times.started_at > counted_until:
                 self._waits.observe(max(0.0, times.started_at - times.submitted_at))
                 self._last_start = max(self._last_start, times.started_at)

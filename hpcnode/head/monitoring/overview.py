@@ -13,7 +13,8 @@ from msgspec import Raw, structs
 from hpcnode.head.federation.site_views import site_views
 from hpcnode.head.monitoring import summaries
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.records import Changes, JobRecord
+from hpcnode.head.state.commit import Commit
+from hpcnode.head.state.records import JobRecord
 from hpcnode.head.store import reads
 from hpcnode.head.views import job_views
 from hpcnode.model.states import Cause, State
@@ -105,9 +106,9 @@ class Lookout:
         self._sample()
         self._stirred.set()
 
-    def _committed(self, changes: Changes, _: float) -> None:
+    def _committed(self, changes: Commit, _: float) -> None:
         for row in changes.jobs:
-            job_id, state = row[0], row[5]
+            job_id, state = row.id, row.state
             for kept, ids in self._ids.items():
                 if kept == state:
                     ids[job_id] = None

@@ -14,12 +14,13 @@ from hpcnode.head.core import cycle, recovery, settings
 from hpcnode.head.events import Event
 from hpcnode.head.runtime.clock import SteadyClock
 from hpcnode.head.runtime.quarantine import Quarantine
+from hpcnode.head.state.commit import Commit
 from hpcnode.head.state.effects import Effect
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.records import Changes, Stored
+from hpcnode.head.state.records import Stored
 from hpcnode.head.state.sites import Transmit
 from hpcnode.head.store import reads, writes
-from hpcnode.head.store.database import Database, StoreFailure
+from hpcnode.head.store.database import DiskDatabase, StoreFailure
 from hpcnode.head.store.reserve import free_bytes
 from hpcnode.model.errors import Refused
 from hpcnode.model.settings.config import HeadConfig
@@ -48,14 +49,14 @@ def _gathering_seconds(state: HeadState, spoke_to_sites_at: float) -> float:
     return min(0.1, least + len(state.nodes.by_name) // 10 * 0.001)
 
 
-class _Commit:
+class _CommitOutcome:
     def __init__(self) -> None:
         self.done = trio.Event()
         self.failed = False
 
 
 class Engine:
-    def __init__(self, database: Database, config: HeadConfig, stored: Stored) -> None:
+    def __init__(self, database: DiskDatabase, config: HeadConfig, stored: Stored) -> None:
         self.database = database
         self.config = config
         self.fault = ""  # while set, nothing may change, but for the next
@@ -63,7 +64,7 @@ class Engine:
         self.faults: dict[str, str] = {}  # what needs an administrator, by who noticed it
         self.quarantine = Quarantine(self.faults)
         self.perform: Callable[[Effect], None] = lambda effect: None
-        self.on_commit: list[Callable[[Changes, float], None]] = []  # and the seconds it took
+        self.on_commit: list[Callable[[Commit, float], None]] = []  # and the seconds it took
         self.on_reset: list[Callable[[], None]] = []  # peers must say again what went unheard
         self._clock = SteadyClock(stored)
         self._state = recovery.recover(config, stored, self._clock.now())
@@ -73,8 +74,8 @@ class Engine:
         self._wake = trio.Event()
         self._is_awaited = trio.Event()  # a caller waits for the next commit
         self._spoke_to_sites_at = 0.0
-        self._next = _Commit()
-        self._writing: _Commit | None = None
+        self._next = _CommitOutcome()
+        self._writing: _CommitOutcome | None = None
         self._defect: Exception | None = None
         self._may_recur = True
         self._log_holds_secrets = True  # it may, after a crash
@@ -146,7 +147,7 @@ class Engine:
 
     async def run(self) -> None:
         while True:
-            commit, self._next, self._wake = self._next, _Commit(), trio.Event()
+            commit, self._next, self._wake = self._next, _CommitOutcome(), trio.Event()
             self._writing, self._is_awaited = commit, trio.Event()
             try:
                 await self._turn()
@@ -234,7 +235,7 @@ class Engine:
         except StoreFailure:
             pass  # Tried again after the next batch.
 
-    async def _roll_back(self, commit: _Commit, error: Exception) -> None:
+    async def _roll_back(self, commit: _CommitOutcome, error: Exception) -> None:
         folder, is_full = self.database.path.parent, False
         was_on_reserve, self.is_on_reserve = self.is_on_reserve, False
         if isinstance(error, StoreFailure):
@@ -253,7 +254,7 @@ class Engine:
         for waiting in (commit, self._next):
             waiting.failed = True
             waiting.done.set()
-        self._next, self._writing = _Commit(), None
+        self._next, self._writing = _CommitOutcome(), None
         if self.is_on_reserve:
             with suppress(StoreFailure, OSError):
                 await self.database.trim_log()

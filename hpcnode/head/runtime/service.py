@@ -14,10 +14,11 @@ from hpcnode.head.federation.service import Sites
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.runtime.node_links import NodeLinks
 from hpcnode.head.state.callers import Caller, check_owner
+from hpcnode.head.state.commit import Commit
 from hpcnode.head.state.effects import AskActivation, CheckAccounts, Disconnect, Effect, Log, Send
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.records import Changes, JobRecord
+from hpcnode.head.state.records import JobRecord
 from hpcnode.head.state.sites import Admit, Collect, Transmit
 from hpcnode.head.store import reads
 from hpcnode.model.errors import BadInput, HpcnodeError, NotFound
@@ -102,12 +103,12 @@ class Head:
         accounts.checked(self.state, question.node, question.owners, strangers)
         self.engine.poke()
 
-    def _wake_waiters(self, changes: Changes, _: float) -> None:
+    def _wake_waiters(self, changes: Commit, _: float) -> None:
         for row in changes.jobs:
-            for event in self._waiters.pop(row[0], ()):
+            for event in self._waiters.pop(row.id, ()):
                 event.set()
             for changed in self._loading:
-                changed.add(row[0])
+                changed.add(row.id)
         for changed in self._loading:
             changed.update(changes.forgotten)
         for event in self._waiters.pop(None, ()) if changes.jobs else ():

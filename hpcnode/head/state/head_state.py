@@ -9,12 +9,13 @@ from weakref import WeakValueDictionary
 from msgspec import msgpack, structs
 
 from hpcnode.head.state.access import Access
+from hpcnode.head.state.commit import Commit, ItemRow, OriginRow, ReplyRow
 from hpcnode.head.state.effects import Effect, Log, Send
 from hpcnode.head.state.entities import Job, Node, SharedOrigin, Task
 from hpcnode.head.state.jobs import Jobs
 from hpcnode.head.state.nodes import Nodes
 from hpcnode.head.state.queue import Queue
-from hpcnode.head.state.records import Changes, Counters
+from hpcnode.head.state.records import Counters
 from hpcnode.head.state.sites import Grid
 from hpcnode.head.state.usage import StorageUse
 from hpcnode.model.errors import NotFound, suggest
@@ -52,7 +53,7 @@ class HeadState:
         self._origins: WeakValueDictionary[str, SharedOrigin] = WeakValueDictionary()
         self._items: dict[str, dict[str, bytes]] = {}
         self._cached: dict[str, dict[str, Any]] = {}
-        self.changes = Changes()
+        self.changes = Commit()
         self.effects: list[Effect] = []
 
     @property
@@ -95,7 +96,7 @@ class HeadState:
         if not key:
             data = encode(origin)
             key = _key_of(data)
-            self.changes.origins.append((key, data))
+            self.changes.origins.append(OriginRow(key, data))
         shared = self._origins.get(key)
         if shared is None:
             origin = structs.replace(origin, env=tuple(map(sys.intern, origin.env)))
@@ -117,7 +118,7 @@ class HeadState:
     def put(self, kind: str, key: str, value: object) -> None:
         """Store a value with the next commit. `None` removes it."""
         data = None if value is None else encode(value)
-        self.changes.items.append((kind, key, data))
+        self.changes.items.append(ItemRow(kind, key, data))
         if data is None:
             self._cached.get(kind, {}).pop(key, None)
             self._items.get(kind, {}).pop(key, None)
@@ -131,4 +132,4 @@ class HeadState:
 
     def remember_reply(self, key: str, reply: bytes) -> None:
         self.access.replies[key] = (self.now, reply)
-        self.changes.replies.append((key, self.now, reply))
+        self.changes.replies.append(ReplyRow(key, self.now, reply))

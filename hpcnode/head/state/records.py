@@ -178,6 +178,8 @@ class Counters(Struct):
     lease: int = 0
     sequence: int = 0
     now: float = 0.0
+    commit: int = 0  # the last one's sequence number
+    term: int = 1  # of the head that leads
 
 
 class Attempt(NamedTuple):
@@ -211,35 +213,6 @@ class Charge(NamedTuple):
     core_seconds: float
     gpu_seconds: float
     peak_memory: int
-
-
-@dataclass(slots=True)
-class Changes:
-    """One transaction. It holds only bytes and numbers, so the core may move on meanwhile.
-
-    Where a row's last value is `None`, the row is deleted.
-    """
-
-    # id, owner, name, project, template, state, ended at, whether still in memory, record
-    jobs: list[tuple[int, str, str, str, str, str, float | None, bool, bytes]] = field(
-        default_factory=list
-    )
-    origins: list[tuple[str, bytes]] = field(default_factory=list)
-    tasks: list[tuple[int, int, str, bytes]] = field(default_factory=list)  # job, id, origin, spec
-    progress: list[tuple[int, int, bytes]] = field(default_factory=list)
-    items: list[tuple[str, str, bytes | None]] = field(default_factory=list)  # kind, key, value
-    attempts: list[Attempt] = field(default_factory=list)
-    helped: list[tuple[float, int, int, int, int]] = field(default_factory=list)  # CPU, attempt
-    outputs: list[tuple[int, int, int, int, bytes]] = field(default_factory=list)
-    charges: list[Charge] = field(default_factory=list)
-    # whether it begins or ends, node, account, owner, job, when on the wall clock
-    tenancies: list[tuple[bool, str, str, str, int, float]] = field(default_factory=list)
-    replies: list[tuple[str, float, bytes]] = field(default_factory=list)
-    forgotten: list[int] = field(default_factory=list)  # jobs
-    erases_secrets: bool = False
-
-    def __bool__(self) -> bool:
-        return any(getattr(self, name) for name in self.__slots__)
 
 
 @dataclass(slots=True)

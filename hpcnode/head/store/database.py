@@ -14,13 +14,13 @@ import trio
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from hpcnode.head.store import schema
+from hpcnode.head.store.interface import Statement, transact
 from hpcnode.head.store.reserve import Reserve, free_bytes
 from hpcnode.model.errors import Refused
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Statement = tuple[str, Sequence[Sequence[object]]]  # SQL, and the values of each execution
 
 _PAGE_BYTES = 4096
 _INCREMENTAL = 2
@@ -58,14 +58,7 @@ class _Batching(sqlite3.Connection):
     statements: list[Statement]
 
     def commit(self) -> None:
-        try:
-            self.execute("BEGIN IMMEDIATE")
-            for sql, rows in self.statements:
-                self.executemany(sql, rows)
-            super().commit()
-        except BaseException:
-            self.rollback()
-            raise
+        transact(self, self.statements)
 
 
 def _tables_of_format(version: int) -> set[str]:
@@ -75,7 +68,7 @@ def _tables_of_format(version: int) -> set[str]:
         return {name for (name,) in model.execute(_TABLES)}
 
 
-class Database:
+class DiskDatabase:
     def __init__(self, path: Path, portal: BlockingPortal) -> None:
         self.path = path
         self.copies = path.with_name("copies")  # for `copy`; emptied at each start
@@ -297,9 +290,9 @@ class Database:
 
 
 @asynccontextmanager
-async def open_database(path: Path) -> AsyncIterator[Database]:
+async def open_database(path: Path) -> AsyncIterator[DiskDatabase]:
     with start_blocking_portal("asyncio") as portal:
-        database = Database(path, portal)
+        database = DiskDatabase(path, portal)
         try:
             try:
                 await database._run(database._open)

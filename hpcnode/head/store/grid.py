@@ -1,6 +1,6 @@
 """Queries of the accounts, and of what other sites are sent."""
 
-from hpcnode.head.store.database import Database
+from hpcnode.head.store.interface import Database
 from hpcnode.protocol.sites import ReadUsage, UsageRow
 
 # ?1 is this site's name. An empty site, and an owner with none (see `payer_name`), are its.

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from msgspec import msgpack
 
 from hpcnode.head.state.records import Attempt, JobRecord, Progress, Stored, StoredTask
-from hpcnode.head.store.database import DamagedRecord, Database
+from hpcnode.head.store.database import DamagedRecord
+from hpcnode.head.store.interface import Database
 from hpcnode.model.specs import Origin, TaskSpec
 from hpcnode.protocol.node import Stream
 from hpcnode.protocol.requests import ListJobs

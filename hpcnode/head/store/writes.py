@@ -4,8 +4,9 @@ import json
 from collections.abc import Sequence
 from itertools import chain, groupby
 
-from hpcnode.head.state.records import Changes
-from hpcnode.head.store.database import Database, Statement
+from hpcnode.head.state.commit import Commit
+from hpcnode.head.store.database import DiskDatabase
+from hpcnode.head.store.interface import Database, Statement
 
 _BULK_ROWS = 64
 _ADD_CPU = (
@@ -48,31 +49,32 @@ def _in_bulk(sql: str, rows: Sequence[Sequence[object]]) -> list[Statement]:
     return [*statements, (sql.format(one), rows)]
 
 
-async def commit(database: Database, changes: Changes, *, from_reserve: bool = False) -> None:
+async def commit(database: Database, changes: Commit, *, from_reserve: bool = False) -> None:
+    await database.write(statements_of(changes), from_reserve=from_reserve)
+
+
+def statements_of(changes: Commit) -> list[Statement]:
     items = {(kind, key): value for kind, key, value in changes.items}
     kept = [(*key, value) for key, value in items.items() if value is not None]
     removed = [key for key, value in items.items() if value is None]
-    await database.write(
-        [
-            *_in_bulk("INSERT OR REPLACE INTO jobs VALUES {}", changes.jobs),
-            ("INSERT OR IGNORE INTO origins VALUES (?,?)", list(dict(changes.origins).items())),
-            *_in_bulk("INSERT OR REPLACE INTO tasks VALUES {}", changes.tasks),
-            *_in_bulk("INSERT OR REPLACE INTO progress VALUES {}", changes.progress),
-            *_in_bulk("INSERT OR REPLACE INTO items VALUES {}", kept),
-            ("DELETE FROM items WHERE kind=? AND key=?", removed),
-            *_in_bulk("INSERT OR REPLACE INTO attempts VALUES {}", changes.attempts),
-            (_ADD_CPU, changes.helped),
-            *_in_bulk(_ADD_OUTPUTS, changes.outputs),
-            *_in_bulk(_ADD_CHARGES, changes.charges),
-            *(
-                (_BEGIN_TENANCY if begins else _END_TENANCY, [row[1:] for row in rows])
-                for begins, rows in groupby(changes.tenancies, key=lambda row: row[0])
-            ),
-            *_in_bulk("INSERT INTO replies VALUES {}", changes.replies),
-            ("DELETE FROM jobs WHERE id=?", [(job,) for job in changes.forgotten]),
-        ],
-        from_reserve=from_reserve,
-    )
+    return [
+        *_in_bulk("INSERT OR REPLACE INTO jobs VALUES {}", changes.jobs),
+        ("INSERT OR IGNORE INTO origins VALUES (?,?)", list(dict(changes.origins).items())),
+        *_in_bulk("INSERT OR REPLACE INTO tasks VALUES {}", changes.tasks),
+        *_in_bulk("INSERT OR REPLACE INTO progress VALUES {}", changes.progress),
+        *_in_bulk("INSERT OR REPLACE INTO items VALUES {}", kept),
+        ("DELETE FROM items WHERE kind=? AND key=?", removed),
+        *_in_bulk("INSERT OR REPLACE INTO attempts VALUES {}", changes.attempts),
+        (_ADD_CPU, changes.helped),
+        *_in_bulk(_ADD_OUTPUTS, changes.outputs),
+        *_in_bulk(_ADD_CHARGES, changes.charges),
+        *(
+            (_BEGIN_TENANCY if begins else _END_TENANCY, [row[1:] for row in rows])
+            for begins, rows in groupby(changes.tenancies, key=lambda row: row[0])
+        ),
+        *_in_bulk("INSERT INTO replies VALUES {}", changes.replies),
+        ("DELETE FROM jobs WHERE id=?", [(job,) for job in changes.forgotten]),
+    ]
 
 
 async def probe(database: Database, size: int) -> None:
@@ -96,12 +98,12 @@ async def still_purgeable(database: Database, ended_before: float, jobs: list[in
     return [job for (job,) in rows]
 
 
-async def delete_output(database: Database, job: int) -> None:
+async def delete_output(database: DiskDatabase, job: int) -> None:
     await database.delete("outputs", "id", "job=?", job)
     await database.shrink()
 
 
-async def purge(database: Database, jobs: list[int]) -> None:
+async def purge(database: DiskDatabase, jobs: list[int]) -> None:
     """All but the jobs' own rows, which go with a batch. Charges and tenancies outlive them."""
     for table, key in (
         ("outputs", "id"),
@@ -114,12 +116,12 @@ async def purge(database: Database, jobs: list[int]) -> None:
     await database.shrink()
 
 
-async def purge_origins(database: Database) -> None:
+async def purge_origins(database: DiskDatabase) -> None:
     await database.delete("origins", "rowid", "key NOT IN (SELECT origin FROM tasks)")
     await database.shrink()
 
 
-async def purge_replies(database: Database, before: float, most: int) -> None:
+async def purge_replies(database: DiskDatabase, before: float, most: int) -> None:
     """Those that are older, and all but the `most` newest. Rows are in the order of time."""
     surplus = "rowid<=(SELECT max(rowid) FROM replies)-?"
     if await database.read(f"SELECT 1 FROM replies WHERE {surplus} LIMIT 1", most):

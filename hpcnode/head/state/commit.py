@@ -1,0 +1,123 @@
+"""All that the head stores is in a `Commit`. The same ones, in order, give the same database."""
+
+from typing import NamedTuple
+
+from msgspec import Struct, structs
+
+from hpcnode.head.state.records import Attempt, Charge, Counters, JobRecord
+from hpcnode.protocol.framing import encode
+
+
+class JobRow(NamedTuple):
+    id: int
+    owner: str
+    name: str
+    project: str
+    template: str
+    state: str
+    ended_at: float | None
+    is_live: bool  # it is still in memory, and is loaded at a start
+    record: bytes
+
+
+class OriginRow(NamedTuple):
+    key: str
+    value: bytes
+
+
+class TaskRow(NamedTuple):
+    job: int
+    id: int
+    origin: str
+    spec: bytes
+
+
+class ProgressRow(NamedTuple):
+    job: int
+    task: int
+    value: bytes
+
+
+class ItemRow(NamedTuple):
+    kind: str
+    key: str
+    value: bytes | None  # `None` removes the item
+
+
+class CompanionCpu(NamedTuple):
+    """CPU time to add to an attempt that was recorded before its companion ended."""
+
+    cpu_seconds: float
+    job: int
+    task: int
+    position: int
+    number: int
+
+
+class StreamsRow(NamedTuple):
+    """What an attempt printed."""
+
+    job: int
+    task: int
+    position: int
+    number: int
+    streams: bytes
+
+
+class TenancyChange(NamedTuple):
+    begins: bool  # or else it ends
+    node: str
+    account: str
+    owner: str
+    job: int
+    at: float  # on the wall clock
+
+
+class ReplyRow(NamedTuple):
+    key: str
+    at: float
+    value: bytes
+
+
+class Commit(Struct, omit_defaults=True):
+    """One transaction. Nothing in it changes later, so the core may move on while it is written."""
+
+    sequence: int = 0  # one more than the commit before; 0 while it is being gathered
+    term: int = 0
+    jobs: list[JobRow] = []
+    origins: list[OriginRow] = []
+    tasks: list[TaskRow] = []
+    progress: list[ProgressRow] = []
+    items: list[ItemRow] = []
+    attempts: list[Attempt] = []
+    helped: list[CompanionCpu] = []
+    outputs: list[StreamsRow] = []
+    charges: list[Charge] = []
+    tenancies: list[TenancyChange] = []
+    replies: list[ReplyRow] = []
+    forgotten: list[int] = []  # jobs
+    erases_secrets: bool = False
+
+    def __bool__(self) -> bool:
+        return any(structs.astuple(self))
+
+    def number(self, counters: Counters) -> None:
+        """Make it the next in the sequence. The counters, stored with it, then name it."""
+        counters.commit += 1
+        self.sequence, self.term = counters.commit, counters.term
+        self.items.append(ItemRow("counters", "", encode(counters)))
+
+
+def job_row(record: JobRecord, *, is_live: bool) -> JobRow:
+    spec = record.spec
+    return JobRow(
+        record.id,
+        record.owner,
+        spec.name or record.title,
+        spec.project or "",
+        spec.template or "Default",
+        record.state.value,
+        record.ended_at,
+        is_live,
+        encode(record),
+    )
