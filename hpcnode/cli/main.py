@@ -7,9 +7,10 @@ import sys
 from importlib import import_module
 
 from hpcnode.cli.framework import catalog
+from hpcnode.cli.framework.errors import report
 from hpcnode.model import environment
 from hpcnode.model.errors import BadInput, HpcnodeError
-from hpcnode.model.text import printable, quoted
+from hpcnode.model.text import quoted
 from hpcnode.version import VERSION
 
 _HAVE_CCS_SPELLING = ("job", "task", "node", "cluscfg", "jobtemplate", "clusrun")
@@ -62,12 +63,6 @@ def _suit_streams_to_caller() -> None:
                 stream.reconfigure(encoding=encoding, errors="backslashreplace")
             except (LookupError, ValueError):
                 pass
-
-
-def report(error: HpcnodeError) -> None:
-    lines = [f"hpcnode: {error.cause}", error.remedy]
-    text = "\n".join(printable(part) for line in lines if line for part in line.split("\n"))
-    print(text, file=sys.stderr)
 
 
 def _drop_unwritten_output() -> None:
@@ -187,7 +182,7 @@ def _nearest_command(word: str) -> str:
 def _is_ccs(argv: list[str]) -> bool:
     if argv[0] not in _HAVE_CCS_SPELLING:
         return False
-    return bool(import_module("hpcnode.cli.compat.ccs.spelling").is_ccs_line(argv))
+    return bool(import_module("hpcnode.cli.compat.ccs.detection").is_ccs_line(argv))
 
 
 def _run_ccs(first: str, global_options: list[str], rest: list[str]) -> int:

@@ -42,12 +42,13 @@ class Inputs:
                 _join(shared, self._find(Wanted(text)), {})
         varying = list(filter(staging.varies, texts))
         outputs = [text for text in staging.outputs_of(task) if task.items and "{item" in text]
-        for instance in staging.instances_of(task) if varying or outputs else ():
-            own: dict[str, str | None] = {}
-            for text in varying:
-                _join(own, self._find(Wanted(text, instance)), shared)
-            for text in outputs:
-                staging.check_inside(Wanted(text, instance).name)
+        if varying or outputs:
+            for instance in staging.instances_of(task):
+                own: dict[str, str | None] = {}
+                for text in varying:
+                    _join(own, self._find(Wanted(text, instance)), shared)
+                for text in outputs:
+                    staging.check_inside(Wanted(text, instance).name)
 
     def _find(self, wanted: Wanted) -> dict[str, str | None]:
         if wanted.key not in self._found:

@@ -140,64 +140,91 @@ def run_steps(
     TERM, and KILL two seconds later. Restarts of the head and the nodes lose no byte; after one,
     `on_resumed` is called.
     """
-    steps = dict(enumerate(_Step(connection, attempt, node, spec) for node, spec in placed))
-    endings: list[Ending] = []
+    group = _StepGroup(on_output, on_resumed)
+    for rank, (node, spec) in enumerate(placed):
+        group.steps[rank] = _Step(connection, attempt, node, spec)
     kill_at = FOR_EVER
+    try:
+        with _signals_as_bytes(forward) as signals:
+            group.start(stdin)
+            while group.steps:
+                has_failed = any(ending.exit_code for ending in group.endings)
+                if stop_on_failure and has_failed and kill_at == FOR_EVER:
+                    group.tell_all(frames.SIGNAL, bytes([signal.SIGTERM]))
+                    kill_at = time.monotonic() + 2
+                elif time.monotonic() >= kill_at:
+                    group.tell_all(frames.SIGNAL, bytes([signal.SIGKILL]))
+                    kill_at += 2
+                group.relay(signals, forward, kill_at)
+    finally:
+        group.tell_all(frames.SIGNAL, bytes([signal.SIGKILL]))
+        for step in group.steps.values():
+            step.close()
+    return group.endings
 
-    def tell_all(kind: int, data: bytes) -> None:
-        for step in steps.values():
+
+class _StepGroup:
+    """The steps of one call that still run, by rank, and how the others ended."""
+
+    def __init__(
+        self, on_output: Callable[[int, int, bytes], None], on_resumed: Callable[[], None] | None
+    ) -> None:
+        self.steps: dict[int, _Step] = {}
+        self.endings: list[Ending] = []
+        self._on_output = on_output
+        self._on_resumed = on_resumed
+        self._stdin: int | None = None
+
+    def start(self, stdin: int | None) -> None:
+        self._stdin = stdin
+        for rank, step in list(self.steps.items()):
+            if rank or stdin is None:
+                step.talk.say(frames.INPUT, b"")
+            self._serve(rank)
+
+    def tell_all(self, kind: int, data: bytes) -> None:
+        for step in self.steps.values():
             step.talk.say(kind, data)
 
-    def serve(rank: int) -> None:
-        step, before = steps[rank], steps[rank].stream
+    def relay(self, signals: int | None, forward: Collection[int], until: float) -> None:
+        """Wait for input, signals or output, and pass on what has come."""
+        first = self.steps.get(0)
+        feeding = self._stdin if first and first.talk.wants_input else None
+        ranks = {step.stream.fileno(): n for n, step in self.steps.items() if step.stream}
+        for step in self.steps.values():
+            step.flush()
+        for descriptor in _readable([feeding, signals, *ranks], until):
+            if first and descriptor == feeding:
+                data = _read_input(descriptor)
+                first.talk.say(frames.INPUT, data)
+                if not data:
+                    self._stdin = None
+            elif descriptor == signals:
+                for number in set(forward).intersection(os.read(descriptor, 256)):
+                    self.tell_all(*_frame_for(number))
+            else:
+                self._serve(ranks[descriptor])
+
+    def _serve(self, rank: int) -> None:
+        step = self.steps[rank]
+        before = step.stream
         try:
-            news = step.read() if before else []
-            if not before:
+            if before:
+                news = step.read()
+            else:
                 step.connect()
+                news = []
         except HpcnodeError as error:
             lost = " Its last output may be missing." if before else ""
             news = [(frames.FAILED, f"{error}{lost}".encode())]
-        if on_resumed and before and step.stream not in (None, before):
-            on_resumed()
+        if self._on_resumed and before and step.stream not in (None, before):
+            self._on_resumed()
         for kind, data in news:
             if kind in (frames.STDOUT, frames.STDERR):
-                on_output(rank, 1 if kind == frames.STDOUT else 2, data)
+                self._on_output(rank, 1 if kind == frames.STDOUT else 2, data)
             elif kind in (frames.EXIT, frames.FAILED):
-                endings.append(_ending(rank, step.node, kind, data))
-                steps.pop(rank).close()
-
-    try:
-        with _signals_as_bytes(forward) as signals:
-            for rank in list(steps):
-                if rank or stdin is None:
-                    steps[rank].talk.say(frames.INPUT, b"")
-                serve(rank)
-            while steps:
-                if stop_on_failure and kill_at == FOR_EVER and any(e.exit_code for e in endings):
-                    tell_all(frames.SIGNAL, bytes([signal.SIGTERM]))
-                    kill_at = time.monotonic() + 2
-                elif time.monotonic() >= kill_at:
-                    tell_all(frames.SIGNAL, bytes([signal.SIGKILL]))
-                    kill_at += 2
-                feeding = stdin if 0 in steps and steps[0].talk.wants_input else None
-                ranks = {step.stream.fileno(): n for n, step in steps.items() if step.stream}
-                for step in steps.values():
-                    step.flush()
-                for descriptor in _readable([feeding, signals, *ranks], kill_at):
-                    if descriptor == feeding:
-                        data = _read_input(descriptor)
-                        steps[0].talk.say(frames.INPUT, data)
-                        stdin = stdin if data else None
-                    elif descriptor == signals:
-                        for number in set(forward).intersection(os.read(descriptor, 256)):
-                            tell_all(*_frame_for(number))
-                    else:
-                        serve(ranks[descriptor])
-    finally:
-        tell_all(frames.SIGNAL, bytes([signal.SIGKILL]))
-        for step in steps.values():
-            step.close()
-    return endings
+                self.endings.append(_ending(rank, step.node, kind, data))
+                self.steps.pop(rank).close()
 
 
 def _ending(rank: int, node: str, kind: int, data: bytes) -> Ending:

@@ -164,15 +164,20 @@ def _read_plain(attribute: Attribute, item: Item) -> tuple[Any, Limit]:
     return default, Limit(allowed=[] if is_any_flag else allowed, required=required)
 
 
+def _minimum(item: Item) -> int | None:
+    """A minimum of 1 limits nothing."""
+    count = _number(item, "minval")
+    return None if count == 1 else count
+
+
 def _read_range(items: dict[str, Item], term: str, name: str) -> tuple[Span | None, Limit]:
     low, high = items.get(f"Min{name}", {}), items.get(f"Max{name}", {})
     sides = [_number(low, "default"), _number(high, "default")]
-    for number, side in enumerate(("Min", "Max") if term in UNITS else ()):
-        if kinds.FLAG.read(items.get(f"AutoCalculate{side}", {}).get("default", "false")):
-            sides[number] = None
-    least, high_min = (
-        None if (count := _number(item, "minval")) == 1 else count for item in (low, high)
-    )
+    if term in UNITS:
+        for number, side in enumerate(("Min", "Max")):
+            if kinds.FLAG.read(items.get(f"AutoCalculate{side}", {}).get("default", "false")):
+                sides[number] = None
+    least, high_min = _minimum(low), _minimum(high)
     limit = Limit(
         min=least, max=_number(high, "maxval"), low_max=_number(low, "maxval"), high_min=high_min
     )

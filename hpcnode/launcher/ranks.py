@@ -75,10 +75,11 @@ class Ranks:
         if self._first_death and (banners or _MPICH_ABORT.search(stderr)):
             rank, number = self._first_death
             return self._describe(f"Rank {rank}", os.uname().nodename.encode(), number)
-        for pid, host, status in banners if _MPICH_SIGNAL.search(stdout) else ():
-            # It often names a rank that it killed itself, in place of the one that failed.
-            if (number := int(status) & 127) not in CONSEQUENCES:
-                return self._describe(f"A rank (process {int(pid)})", host, number)
+        if _MPICH_SIGNAL.search(stdout):
+            for pid, host, status in banners:
+                # It often names a rank that it killed itself, in place of the one that failed.
+                if (number := int(status) & 127) not in CONSEQUENCES:
+                    return self._describe(f"A rank (process {int(pid)})", host, number)
         return None
 
     def _describe(self, who: str, host: bytes, number: int) -> Casualty | None:

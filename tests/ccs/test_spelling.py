@@ -7,8 +7,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hpcnode.cli.compat.ccs import dispatch
+from hpcnode.cli.compat.ccs.detection import is_ccs_line
 from hpcnode.cli.compat.ccs.shell_line import join_for_shell
-from hpcnode.cli.compat.ccs.spelling import TOOLS, is_ccs_line
+from hpcnode.cli.compat.ccs.spelling import TOOLS
 from hpcnode.client.connection import Connection
 from hpcnode.formats.ccs_values import parse_runtime
 from hpcnode.model.errors import Unreachable

@@ -30,14 +30,14 @@ SECTIONS = {
         "app": ("admin.app", "List the applications that jobs can name."),
         "config": ("setup.config", "Check and show configuration; write out samples."),
         "service": ("setup.service", "Install a role as a systemd service."),
-        "backup": ("admin.backup", "Copy the head's state to a file."),
-        "restore": ("admin.backup", "Bring the head's state back from a file."),
+        "backup": ("setup.backup", "Copy the head's state to a file."),
+        "restore": ("setup.backup", "Bring the head's state back from a file."),
     },
     "Tools": {
         "demo": ("setup.demo", "Start a small cluster here and run real work on it."),
         "doctor": ("setup.doctor", "Check what usually goes wrong."),
         "simulate": ("setup.simulate", "Replay a workload trace through the scheduling policy."),
-        "shims": ("setup.shims", "Write the CCS or Slurm command names into a folder."),
+        "shims": ("compat.shims", "Write the CCS or Slurm command names into a folder."),
         "completion": ("framework.completion", "Print the completion script for a shell."),
     },
 }

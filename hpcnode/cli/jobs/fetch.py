@@ -72,7 +72,7 @@ def _summary(delivery: staging.Delivery) -> str:
 
 def after_wait(connection: Connection, job: JobView) -> bool:
     """Deliver what an ended job has left. False if that failed, which it has then said."""
-    from hpcnode.cli.main import report
+    from hpcnode.cli.framework.errors import report
 
     _watch(connection)
     try:

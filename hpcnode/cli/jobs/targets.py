@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Args
-from hpcnode.cli.main import report
+from hpcnode.cli.framework.errors import report
 from hpcnode.client.cluster import InternalCluster
 from hpcnode.client.jobs import Job, Task
 from hpcnode.model.errors import BadInput, Refused

@@ -1,1 +1,1 @@
-"""The commands that set up, start and try an installation."""
+"""The commands that set up, start, check and back up an installation."""

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Args, Command, Option
+from hpcnode.cli.framework.installation import own_command
 from hpcnode.cli.jobs import waiting
-from hpcnode.cli.setup.shims import own_command
 from hpcnode.client.cluster import InternalCluster
 from hpcnode.client.jobs import Job
 from hpcnode.model import environment, kinds

@@ -255,9 +255,10 @@ def _pass_to_tasks(job: JobSpec, given: dict[str, str]) -> None:
                     f"hpcnode does not honour {name} in a job with no tasks.",
                     f"Remove it, and give each task --{term.replace('_', '-')}.",
                 )
-            for task in job.tasks if value != default else ():
-                if getattr(task, term) is None and task.kind in (None, TaskKind.BASIC):
-                    setattr(task, term, value)
+            if value != default:
+                for task in job.tasks:
+                    if getattr(task, term) is None and task.kind in (None, TaskKind.BASIC):
+                        setattr(task, term, value)
 
 
 def _take_from_tasks(job: JobSpec, attributes: list[dict[str, str]]) -> None:

@@ -252,8 +252,9 @@ def check_limits(template: Template, job: JobSpec) -> None:
             continue
         _check_term(template, JobSpec, name, value, limit)
     _check_node_groups(template, job)
-    for task in job.tasks if template.limits or template.task_limits else ():
-        _check_task(template, task)
+    if template.limits or template.task_limits:
+        for task in job.tasks:
+            _check_task(template, task)
 
 
 def check_release_time(template: Template, job: JobSpec, usual: float) -> None:

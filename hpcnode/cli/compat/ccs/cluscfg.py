@@ -110,6 +110,14 @@ def set_variables(line: Line) -> None:
         _print_json(line, connection.call(request))
 
 
+def set_credentials(line: Line) -> None:
+    credentials.store(line["scheduler"], line["user"], line["password"])
+
+
+def delete_credentials(line: Line) -> None:
+    credentials.forget(line["scheduler"], line["user"])
+
+
 VERBS = [
     Verb("cluscfg view", "Show the cluster's counters.", view),
     Verb("cluscfg listparams", "List the parameters.", list_params),
@@ -118,11 +126,11 @@ VERBS = [
     Verb("cluscfg listenvs", "List the variables that every task gets.", list_variables),
     Verb("cluscfg setenvs", "Set such variables.", set_variables, "NAME=VALUE..."),
     Verb("cluscfg setenv", "The older name of setenvs.", set_variables, "NAME=VALUE..."),
-    Verb("cluscfg setcreds", "Cache your login.", credentials.store, options=CREDENTIALS),
+    Verb("cluscfg setcreds", "Cache your login.", set_credentials, options=CREDENTIALS),
     Verb(
         "cluscfg delcreds",
         "Forget your cached login.",
-        credentials.forget,
+        delete_credentials,
         options={"user": CREDENTIALS["user"]},
     ),
 ]

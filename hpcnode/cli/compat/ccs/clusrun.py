@@ -60,10 +60,11 @@ def run(line: Line) -> int:
     with line.connect() as connection:
         nodes = _chosen_nodes(line, connection)
         outcomes = clusrun.run_on(connection, nodes, TaskSpec(**terms), is_live=is_live)
-    for outcome in outcomes if line["outputdir"] else ():
-        with open(os.path.join(line["outputdir"], f"{outcome.node}.txt"), "wb") as file:
-            file.write(outcome.stdout + outcome.stderr)
-        outcome.stdout = outcome.stderr = b""
+    if line["outputdir"]:
+        for outcome in outcomes:
+            with open(os.path.join(line["outputdir"], f"{outcome.node}.txt"), "wb") as file:
+                file.write(outcome.stdout + outcome.stderr)
+            outcome.stdout = outcome.stderr = b""
     if line.json or not line.shim:
         return clusrun.report(outcomes, as_json=line.json)
     _print_blocks(outcomes)

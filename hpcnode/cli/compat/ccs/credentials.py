@@ -1,6 +1,6 @@
 """`/user` and `/password`, and the cache of them."""
 
-from hpcnode.cli.compat.ccs.line import Line, account_of
+from hpcnode.cli.compat.ccs.accounts import account_of
 from hpcnode.client import remote
 from hpcnode.client.connection import Connection
 from hpcnode.client.locating import is_local
@@ -28,14 +28,13 @@ def act_as(connection: Connection, user: str | None, password: str | None) -> No
         remote.log_in(address, account, password)
 
 
-def store(line: Line) -> None:
+def store(address: str | None, user: str | None, password: str | None) -> None:
     from hpcnode.cli.admin.login import set_credentials
 
-    password = None if line["password"] == _ASK else line["password"]
-    set_credentials(line["scheduler"], account_of(line["user"] or "") or None, password)
+    set_credentials(address, account_of(user or "") or None, None if password == _ASK else password)
 
 
-def forget(line: Line) -> None:
+def forget(address: str | None, user: str | None) -> None:
     from hpcnode.cli.admin.login import delete_credentials
 
-    delete_credentials(line["scheduler"], account_of(line["user"] or "") or None)
+    delete_credentials(address, account_of(user or "") or None)

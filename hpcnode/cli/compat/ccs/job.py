@@ -4,7 +4,8 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from hpcnode.cli.compat.ccs import ids, printing, submit, task
-from hpcnode.cli.compat.ccs.line import FORMAT, Line, Verb, account_of
+from hpcnode.cli.compat.ccs.accounts import account_of
+from hpcnode.cli.compat.ccs.line import FORMAT, Line, Verb
 from hpcnode.cli.compat.ccs.printing import STATES, Record
 from hpcnode.cli.framework import output
 from hpcnode.client import watching

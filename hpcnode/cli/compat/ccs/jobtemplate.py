@@ -1,8 +1,9 @@
 """The `jobtemplate` tool. The verbs that change a template are the native ones."""
 
 from hpcnode.cli.compat.ccs import printing
+from hpcnode.cli.compat.ccs.accounts import account_of
 from hpcnode.cli.compat.ccs.dispatch import run_native
-from hpcnode.cli.compat.ccs.line import FORMAT, WORD, Line, Verb, account_of
+from hpcnode.cli.compat.ccs.line import FORMAT, WORD, Line, Verb
 from hpcnode.cli.compat.ccs.printing import Record
 from hpcnode.cli.framework import catalog
 from hpcnode.model import kinds

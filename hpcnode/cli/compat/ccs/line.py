@@ -91,18 +91,6 @@ class Line:
             raise BadInput(f"{' and '.join(given)} do not go together.", "Keep one of them.")
 
 
-def account_of(user: str) -> str:
-    """`DOMAIN\\name` where a directory gives accounts such names, and otherwise the name in it."""
-    import pwd
-
-    if user.startswith("@"):
-        return user  # a group
-    try:
-        return pwd.getpwnam(user).pw_name
-    except (KeyError, ValueError):
-        return user.rpartition("\\")[2] or user
-
-
 def speaks_2003() -> bool:
     return os.environ.get("HPCNODE_CCS_GENERATION") == "2003"
 
@@ -213,10 +201,11 @@ def _ways_to_write(verb: Verb) -> dict[str, str]:
     """The verb's options by their CCS and native names, each spelt the CCS way if it can be."""
     native = catalog.find(*verb.name.split()) if verb.takes_native_options else None
     known = {}
-    for option in native.options if native else ():
-        in_ccs = terms_of(option.term[0])[option.term[1]].ccs if option.term else []
-        ways = [f"/{name}" for name in in_ccs if name in verb.options]
-        known[option.name] = ways[0] if ways else f"--{option.name}"
+    if native:
+        for option in native.options:
+            in_ccs = terms_of(option.term[0])[option.term[1]].ccs if option.term else []
+            ways = [f"/{name}" for name in in_ccs if name in verb.options]
+            known[option.name] = ways[0] if ways else f"--{option.name}"
     return known | {name: f"/{name}" for name in verb.options if name != "?"}
 
 

@@ -139,9 +139,10 @@ def change(line: Line, verb: str) -> None:
         raise BadInput(f"`node {verb}` needs either a node's name or /all.", "Give one of the two.")
     with line.connect() as connection:
         nodes = connection.call(requests.ListNodes(ids.node_names(names, connection)))
-        for node in nodes if names and verb != "approve" else ():
-            if not _actions([node], verb):
-                raise Refused(f"The node {node.name} is {_summary(node)['State']} already.")
+        if names and verb != "approve":
+            for node in nodes:
+                if not _actions([node], verb):
+                    raise Refused(f"The node {node.name} is {_summary(node)['State']} already.")
         # /all is for nodes that are in the cluster. Only `approve` lets every newcomer in.
         if not names and verb != "approve":
             nodes = [node for node in nodes if node.state is not NodeState.PENDING]

@@ -4,12 +4,6 @@ import re
 
 # Each has a module of its name here, with a list `VERBS`.
 TOOLS = ("job", "task", "node", "cluscfg", "clusrun", "jobtemplate")
-_ONLY_IN_CCS = {
-    "job": ("clone",),
-    "task": ("finish",),
-    "node": ("online", "offline", "listcores"),
-    "cluscfg": ("setenvs", "listparams"),
-}
 
 
 def split_option(word: str) -> tuple[str, str | None] | None:
@@ -19,15 +13,3 @@ def split_option(word: str) -> tuple[str, str | None] | None:
     """
     match = re.fullmatch(r"(?s)(?:/([A-Za-z]+|\?)|-([A-Za-z]{2,}|\?))(?:[:=](.*))?", word)
     return ((match[1] or match[2]).lower(), match[3]) if match else None
-
-
-def is_ccs_line(argv: list[str]) -> bool:
-    """Whether `hpcnode ARGV` has a CCS verb, or a CCS option before its command."""
-    tool, *words = argv
-    if words and words[0].lower() in _ONLY_IN_CCS.get(tool, ()):
-        return True
-    if tool not in TOOLS or not any(map(split_option, words)):
-        return False
-    from hpcnode.cli.compat.ccs.dispatch import has_ccs_option
-
-    return has_ccs_option(tool, words)

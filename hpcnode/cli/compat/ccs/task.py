@@ -8,8 +8,8 @@ from hpcnode.cli.compat.ccs import ids, printing
 from hpcnode.cli.compat.ccs.line import Line, Verb
 from hpcnode.cli.compat.ccs.printing import Record
 from hpcnode.cli.framework import output
+from hpcnode.cli.framework.errors import report
 from hpcnode.cli.jobs import targets
-from hpcnode.cli.main import report
 from hpcnode.client import submission, watching
 from hpcnode.client.connection import Connection
 from hpcnode.model.errors import NotPermitted, Refused

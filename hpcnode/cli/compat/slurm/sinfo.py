@@ -49,8 +49,9 @@ class Group(NamedTuple):
 def partitions(head: Head) -> dict[str, list[NodeView]]:
     found: dict[str, list[NodeView]] = {values.ALL_NODES: []}
     for node in head.call(ListNodes()):
-        for group in node.groups if node.state is not NodeState.PENDING else ():
-            found.setdefault(group, []).append(node)
+        if node.state is not NodeState.PENDING:
+            for group in node.groups:
+                found.setdefault(group, []).append(node)
     return found
 
 

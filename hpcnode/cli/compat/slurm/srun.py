@@ -138,7 +138,7 @@ def _run_as_job(head: Head, given: Given, command: list[str]) -> int:
     if "pty" in given or (is_single and given.keys().isdisjoint(_FOR_THE_RANKS)):
         code += 'export SLURM_STEP_ID=0 SLURM_STEPID=0 SLURM_NTASKS="${SLURM_NTASKS-1}"\n'
     else:
-        from hpcnode.cli.setup.shims import own_command
+        from hpcnode.cli.framework.installation import own_command
 
         # The ranks are started from the first node, as in a batch job.
         options = [f"--{n}={v}" if v else f"--{n}" for n, v in given.items() if n in _FOR_THE_STEP]

@@ -3,13 +3,12 @@
 import os
 import shlex
 import shutil
-import sys
 
-import hpcnode
 from hpcnode.cli.compat.ccs.spelling import TOOLS
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Args, Command
-from hpcnode.model import environment, kinds
+from hpcnode.cli.framework.installation import PACKAGE, own_command
+from hpcnode.model import kinds
 from hpcnode.model.errors import Refused
 from hpcnode.model.text import quoted
 
@@ -21,28 +20,13 @@ _NAMES = {
     ],
 }
 _MARK = b"# Written by `hpcnode shims`.\n"
-_PACKAGE = os.path.dirname(os.path.abspath(hpcnode.__file__))
 
 
 def _saving_code() -> bytes:
     """The part of our command's script that keeps the caller's environment from the shell."""
-    with open(os.path.join(_PACKAGE, "start.sh"), "rb") as file:
+    with open(os.path.join(PACKAGE, "start.sh"), "rb") as file:
         text = file.read()
     return text[text.index(b"# Save the environment") : text.index(b"# End of saving")]
-
-
-def own_command() -> list[str]:
-    """Words that run this installation of hpcnode from any folder, in any environment."""
-    # The script or single file that started us says where it is. PEX may be inherited, so that
-    # counts only for code that pex unpacked.
-    is_pex = os.path.exists(os.path.join(sys.prefix, "PEX-INFO"))
-    file = environment.of_interpreter("PEX") if is_pex else sys._xoptions.get("hpcnode_file")
-    if file and os.path.isfile(file):
-        return [os.path.abspath(file)]
-    script = os.path.abspath(sys.argv[0])
-    if os.path.basename(script) == "hpcnode" and os.access(script, os.X_OK):
-        return [script]
-    return [sys.executable, "-I", "-X", "utf8", os.path.join(_PACKAGE, "start.py")]
 
 
 def _is_replaceable(path: str) -> bool:
