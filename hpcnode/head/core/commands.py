@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import structs
 
-from hpcnode.head.core import accounts, demands, lifecycle, pools, storage, tasks
-from hpcnode.head.forwarding import steering
+from hpcnode.head.core import accounts, demands, lifecycle, pools, remote_jobs, storage, tasks
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending, JobRecord
@@ -158,7 +157,7 @@ def _set_waits(state: HeadState, job: Job, parents: Parents) -> None:
 def add_tasks(state: HeadState, job: Job, specs: list[TaskSpec], origin: Origin) -> list[Task]:
     record = job.record
     _refuse_if_ending(job, "Submit a new job for these tasks.")
-    steering.refuse_if_away(job, "no task can be added")
+    remote_jobs.refuse_if_away(job, "no task can be added")
     is_node_task = any(spec.kind not in (None, TaskKind.BASIC) for spec in specs)
     if is_node_task and record.state is State.RUNNING:
         raise Refused(
@@ -228,7 +227,7 @@ def modify(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
     spec = structs.replace(spec, tasks=[])
     changed = {name for name in terms_of(JobSpec) if getattr(spec, name) != getattr(old, name)}
     changes_waits = not changed.isdisjoint((*lifecycle.JOB_DEPENDENCIES, "hold_until"))
-    steering.check_change(job, changed)
+    remote_jobs.check_change(job, changed)
     proposed = structs.replace(record, spec=spec)
     if record.state is State.RUNNING:
         _check_running_change(state, job, spec, changed)
@@ -308,7 +307,7 @@ def cancel(state: HeadState, job: Job, request: Cancel, by: str) -> None:
     message = f"{verb} by {by}{': ' + request.message[:1000] if request.message else '.'}"
     ending = Ending(outcome, Cause.CANCELLED, message, request.force)
     if job.record.generation:
-        steering.cancel(state, job, request, by, ending, choose(job, request.target))
+        remote_jobs.cancel(state, job, request, by, ending, choose(job, request.target))
         return
     if request.target.task is None:
         lifecycle.halt(state, job, ending, graceful=request.graceful)
@@ -321,7 +320,7 @@ def cancel(state: HeadState, job: Job, request: Cancel, by: str) -> None:
 def send_signal(state: HeadState, job: Job, target: Instances, signal: str, to: str) -> None:
     chosen = choose(job, target)
     if job.record.generation:
-        steering.signal(state, job, SendSignal(target, signal, to))
+        remote_jobs.signal(state, job, SendSignal(target, signal, to))
         return
     sent = False
     for pool, lease in job.leases():
@@ -338,7 +337,7 @@ def requeue(
     state: HeadState, job: Job, target: Instances, *, failed_only: bool, parents: Parents
 ) -> list[str]:
     """Run again what ended badly, and restart what runs. Returns warnings."""
-    steering.refuse_if_away(job, "it cannot be requeued yet")
+    remote_jobs.refuse_if_away(job, "it cannot be requeued yet")
     record = job.record
     if record.state is State.NOT_SUBMITTED:
         raise Refused(f"Job {job.id} was never submitted.", f"Use `job submit --id {job.id}`.")

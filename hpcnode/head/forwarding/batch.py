@@ -32,6 +32,8 @@ def decide(state: HeadState) -> None:
     """After home's own plan. It may touch jobs."""
     build_indexes(state)
     grid = state.sites
+    if grid.passed_on:
+        sending.post_controls(state)
     jobs, grid.unreviewed = (*grid.unreviewed, *state.jobs.changed.values()), []
     for job in jobs:
         spec = job.record.spec
@@ -75,7 +77,7 @@ def speak(state: HeadState) -> None:
 
 
 def _write_to(state: HeadState, site: str, peer: ConnectedSite) -> None:
-    """Messages that arrive together cost the other side one commit, so they wait for company."""
+    """Messages that arrive together cost the other side one commit, so they are gathered."""
     due = peer.told_at + 2 * _PAUSE_SECONDS
     if state.now < due:
         state.sites.wake_at = min(state.sites.wake_at, due)

@@ -8,7 +8,7 @@ from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.sites import ConnectedSite, Transmit
 from hpcnode.head.views import sites
 from hpcnode.protocol.framing import encode
-from hpcnode.protocol.grid import Envelope, Hello, JobMessage, LinkMessage
+from hpcnode.protocol.grid import Envelope, Hello, JobMessage, LinkMessage, Status
 
 _IN_FLIGHT = 4096
 
@@ -32,6 +32,8 @@ def post(state: HeadState, site: str, message: JobMessage, *, is_partial: bool =
 def transmit(state: HeadState, site: str, message: LinkMessage) -> None:
     if peer := state.sites.peers.get(site):
         state.effects.append(Transmit(site, peer.session, message))
+        if not isinstance(message, Status):
+            state.sites.spoke_at = state.now
 
 
 def greet(state: HeadState, site: str) -> None:

@@ -6,8 +6,8 @@ word, a `Declined` or a verdict, clears it. That is why a job never runs in two 
 
 from msgspec import structs
 
-from hpcnode.head.core import lifecycle, storage, tasks
-from hpcnode.head.forwarding import outbox, steering
+from hpcnode.head.core import lifecycle, remote_jobs, storage, tasks
+from hpcnode.head.forwarding import outbox
 from hpcnode.head.state.commit import CompanionCpu
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
@@ -185,7 +185,7 @@ def _cancel_if_exhausted(state: HeadState, job: Job) -> None:
     if job.open_instances and not record.ending and storage.is_exhausted(state, record.owner):
         message = storage.why_exhausted(state, record.owner)
         ending = Ending(State.CANCELLED, Cause.CANCELLED, message)
-        steering.cancel(state, job, Cancel(Instances(job.id), message), record.owner, ending, {})
+        remote_jobs.cancel(state, job, Cancel(Instances(job.id), message), record.owner, ending, {})
 
 
 def _on_our_clock(state: HeadState, job: Job, moment: float) -> float:
@@ -300,3 +300,14 @@ def on_bill(state: HeadState, site: str, bill: m.Bill) -> None:
         usage.gpu_seconds += bill.gpu_seconds
         usage.peak_memory_bytes = max(usage.peak_memory_bytes, bill.peak_memory)
         state.touch(job)
+
+
+def post_controls(state: HeadState) -> None:
+    """Tell sites of the cancels and signals that users have asked for in this batch."""
+    for each in state.sites.passed_on:
+        if isinstance(each.request, Cancel):
+            control = m.JobControl(each.job, each.by, cancel=each.request)
+        else:
+            control = m.JobControl(each.job, each.by, signal=each.request)
+        outbox.post(state, each.site, control)
+    state.sites.passed_on.clear()

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from hpcnode.head.state.entities import Job
 from hpcnode.protocol.grid import AppFiles, JobControl, JobVerdict, LinkMessage, Offer, SiteLoad
+from hpcnode.protocol.requests import Cancel, SendSignal
 from hpcnode.scheduler.queue import Line
 
 
@@ -75,12 +76,24 @@ class ConnectedSite:
 
 
 @dataclass(slots=True)
+class PassedOn:
+    """A user's request about a job that another site has."""
+
+    site: str
+    job: int
+    request: Cancel | SendSignal
+    by: str
+
+
+@dataclass(slots=True)
 class Grid:
     is_indexed: bool = False
     wake_at: float = inf
     routed_at: float = -inf
     reviewed_at: float = -inf
+    spoke_at: float = -inf  # when a site was last told more than our load
     must_route: bool = False
+    passed_on: list[PassedOn] = field(default_factory=list)  # in this batch
     unreviewed: list[Job] = field(default_factory=list)
     peers: dict[str, ConnectedSite] = field(default_factory=dict)
     queues: dict[str, Line] = field(default_factory=dict)  # jobs free to go, by `spec.site`

@@ -1,16 +1,15 @@
-"""What users may do to a job that another site has."""
+"""What users may do to a job that is placed elsewhere. Its site is told at the batch's end."""
 
 from collections.abc import Set
 
 from hpcnode.head.core import lifecycle
-from hpcnode.head.forwarding import outbox
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
+from hpcnode.head.state.sites import PassedOn
 from hpcnode.head.views.sites import is_queue
 from hpcnode.model.errors import Refused
 from hpcnode.model.ranges import RangeSet
-from hpcnode.protocol.grid import JobControl
 from hpcnode.protocol.requests import Cancel, SendSignal
 
 _KEPT_AT_HOME = frozenset({"name", "comment", "progress", "progress_message"})
@@ -52,7 +51,7 @@ def cancel(
         for task, positions in (record.running_away or {}).items()
         if (rest := positions & job.task(task).progress.pending)
     } or None
-    outbox.post(state, record.away, JobControl(job.id, by, cancel=request))
+    _pass_on(state, job, request, by)
 
 
 def signal(state: HeadState, job: Job, request: SendSignal) -> None:
@@ -61,4 +60,9 @@ def signal(state: HeadState, job: Job, request: SendSignal) -> None:
         refuse_if_away(job, "it cannot be sent a signal")
     if not record.running_away:
         raise Refused(f"Nothing of job {job.id} that was named is running.")
-    outbox.post(state, record.away, JobControl(job.id, "", signal=request))
+    _pass_on(state, job, request, "")
+
+
+def _pass_on(state: HeadState, job: Job, request: Cancel | SendSignal, by: str) -> None:
+    state.sites.passed_on.append(PassedOn(job.record.away, job.id, request, by))
+    state.touch(job)
