@@ -4,7 +4,7 @@ from dataclasses import fields
 
 from msgspec import Struct
 
-from hpcnode.cli.admin.clusrun import Outcome
+from hpcnode.cli.admin.clusrun import NodeOutcome
 from hpcnode.cli.setup.doctor_checks import Finding
 from hpcnode.head.backup import Restored
 from hpcnode.model import views
@@ -50,7 +50,7 @@ OBJECTS: dict[str, tuple[str, tuple[str, ...]]] = {
         "`jobtemplate`; beside the keys of its file",
         ("name", "description", "created_at", "changed_at"),
     ),
-    "outcome": ("`clusrun`, for each node", _keys(Outcome)),
+    "outcome": ("`clusrun`, for each node", _keys(NodeOutcome)),
     "site": ("`site list`, `add`; `remove` gives only the name", _keys(SiteView)),
     "virtual job": (
         "`site jobs`: a job, with these too; `direction` is `sent`, `received` or `local`",

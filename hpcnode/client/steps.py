@@ -23,7 +23,7 @@ _OPENING_SECONDS = 60.0
 _NOT_STARTED = 127
 
 
-class Ending(NamedTuple):
+class StepExit(NamedTuple):
     rank: int  # the step's place in the list that was given
     node: str
     exit_code: int  # 128 + the signal, if one ended it; 127 if it did not start or was lost
@@ -131,7 +131,7 @@ def run_steps(
     forward: Collection[int] = (),
     stop_on_failure: bool = False,
     on_resumed: Callable[[], None] | None = None,
-) -> list[Ending]:
+) -> list[StepExit]:
     """Run each step on its node, and return their endings in the order in which they came.
 
     The descriptor `stdin` feeds the first step, and the others read nothing. `on_output` gets the
@@ -170,7 +170,7 @@ class _StepGroup:
         self, on_output: Callable[[int, int, bytes], None], on_resumed: Callable[[], None] | None
     ) -> None:
         self.steps: dict[int, _Step] = {}
-        self.endings: list[Ending] = []
+        self.endings: list[StepExit] = []
         self._on_output = on_output
         self._on_resumed = on_resumed
         self._stdin: int | None = None
@@ -227,11 +227,11 @@ class _StepGroup:
                 self.steps.pop(rank).close()
 
 
-def _ending(rank: int, node: str, kind: int, data: bytes) -> Ending:
+def _ending(rank: int, node: str, kind: int, data: bytes) -> StepExit:
     if kind == frames.FAILED:
-        return Ending(rank, node, _NOT_STARTED, None, data.decode(errors="replace"))
+        return StepExit(rank, node, _NOT_STARTED, None, data.decode(errors="replace"))
     exit_code, number = frames.PAIR.unpack(data)
-    return Ending(rank, node, exit_code, number or None, "")
+    return StepExit(rank, node, exit_code, number or None, "")
 
 
 def _readable(descriptors: list[int | None], until: float) -> list[int]:

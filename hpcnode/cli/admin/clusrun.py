@@ -23,7 +23,7 @@ from hpcnode.protocol import requests
 _EVERY_NODE = "computenodes"  # HPC Server's own group
 
 
-class Outcome(Struct):
+class NodeOutcome(Struct):
     node: str
     succeeded: bool = False
     exit_code: int | None = None
@@ -74,11 +74,11 @@ def choose_nodes(
 
 def run_on(
     connection: Connection, nodes: list[NodeView], task: TaskSpec, *, is_live: bool = False
-) -> list[Outcome]:
+) -> list[NodeOutcome]:
     """Run `task` once on each node. `is_live` prints output as it comes, instead of keeping it."""
     if not nodes:
         raise Refused("No node is chosen.", "`hpcnode node list` shows the nodes.")
-    outcomes = [Outcome(node.name, message=f"The node is {node.state}.") for node in nodes]
+    outcomes = [NodeOutcome(node.name, message=f"The node is {node.state}.") for node in nodes]
     usable = {node.name for node in nodes if node.state in (NodeState.READY, NodeState.PAUSED)}
     by_task = dict(enumerate((one for one in outcomes if one.node in usable), 1))
     if not by_task:
@@ -106,7 +106,7 @@ def run_on(
     return outcomes
 
 
-def _collect_output(connection: Connection, job: int, by_task: dict[int, Outcome]) -> None:
+def _collect_output(connection: Connection, job: int, by_task: dict[int, NodeOutcome]) -> None:
     ends: dict[watching.Stream, int] = {}
     for piece in watching.read_output(connection, job, with_running=False, patience=FOR_EVER):
         outcome, stream = by_task[piece.task_id], watching.stream_of(piece)
@@ -116,7 +116,7 @@ def _collect_output(connection: Connection, job: int, by_task: dict[int, Outcome
         setattr(outcome, piece.stream, getattr(outcome, piece.stream) + mark + piece.data)
 
 
-def _print_live(connection: Connection, job: int, by_task: dict[int, Outcome]) -> None:
+def _print_live(connection: Connection, job: int, by_task: dict[int, NodeOutcome]) -> None:
     unfinished: dict[tuple[int, str], bytes] = {}
 
     def show(task: int, stream: str, lines: Iterable[bytes]) -> None:
@@ -139,12 +139,12 @@ def write_lines(data: bytes, file: TextIO) -> None:
         file.buffer.flush()
 
 
-def report(outcomes: list[Outcome], *, as_json: bool) -> int:
+def report(outcomes: list[NodeOutcome], *, as_json: bool) -> int:
     """Print each distinct result once, under the nodes that gave it, and return the exit status."""
     if as_json:
         output.print_json([_as_json(outcome) for outcome in outcomes])
     else:
-        groups: dict[tuple[object, ...], list[Outcome]] = {}
+        groups: dict[tuple[object, ...], list[NodeOutcome]] = {}
         for one in outcomes:
             groups.setdefault((one.exit_code, one.message, one.stdout, one.stderr), []).append(one)
         for group in sorted(groups.values(), key=len, reverse=True):
@@ -155,12 +155,12 @@ def report(outcomes: list[Outcome], *, as_json: bool) -> int:
     return int(failed > 0)
 
 
-def _as_json(outcome: Outcome) -> dict[str, object]:
+def _as_json(outcome: NodeOutcome) -> dict[str, object]:
     streams = {"stdout": outcome.stdout, "stderr": outcome.stderr}
     return asdict(outcome) | {k: data.decode(errors="replace") for k, data in streams.items()}
 
 
-def _print_group(group: list[Outcome]) -> None:
+def _print_group(group: list[NodeOutcome]) -> None:
     first = group[0]
     verdict = first.message or f"exit {first.exit_code}"
     output.say(f"--- {','.join(one.node for one in group)}: {printable(verdict)}")

@@ -66,7 +66,7 @@ def run_attached(connection: Connection, job: JobSpec, *, pty: bool) -> int:
 
 def _attach(
     connection: Connection, job: int, pty: bool, on_resumed: Callable[[], None]
-) -> steps.Ending | None:
+) -> steps.StepExit | None:
     """None if the job ended before its command could start."""
     view, has_started = connection.call(requests.WaitJob(job, 1.0, True), patience=FOR_EVER)
     if not has_started:

@@ -78,11 +78,13 @@ def _command(task: TaskSpec) -> list[str] | None:
     return None if len(task.command) == 1 and has_shell_syntax(task.command[0]) else task.command
 
 
-class Speller:
+class CommandWriter:
     """Every line names the head that the manager was told to use, if it was told."""
 
     def __init__(self, scheduler: str | None) -> None:
-        self._start = ["hpcnode", *(option("scheduler", scheduler) if scheduler else ())]
+        self._start = ["hpcnode"]
+        if scheduler:
+            self._start += option("scheduler", scheduler)
 
     def line(self, *words: object) -> str:
         return join(*self._start, *words)

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from hpcnode.client.connection import Connection
 from hpcnode.console.feed import Feed, SilentConnection, first_snapshot
-from hpcnode.console.manager.lines import Speller
+from hpcnode.console.manager.lines import CommandWriter
 from hpcnode.protocol.requests import Request, ViewCluster
 
 R = TypeVar("R")
@@ -24,7 +24,7 @@ class Action:
     perform: Callable[[Connection], object]
 
 
-class Remote(Speller):
+class Remote(CommandWriter):
     def __init__(self, scheduler: str | None) -> None:
         """It asks for a login, if one is needed, while the terminal is still free."""
         super().__init__(scheduler)

@@ -86,7 +86,8 @@ def _name_apart(members: dict[str, list[TaskSpec]], awaited: set[str]) -> list[s
             if old:
                 renamed[old].add(new_names[old])
     for old, names in renamed.items():
-        names.update([old] if homes[old] - awaited else ())
+        if homes[old] - awaited:
+            names.add(old)
     total = 0
     for task in (task for tasks in members.values() for task in tasks if task.depend):
         task.depend = [new for old in task.depend or () for new in sorted(renamed.get(old, [old]))]

@@ -13,7 +13,7 @@ from hpcnode.formats.job_xml import attributes as table
 from hpcnode.formats.job_xml import vendor
 from hpcnode.formats.job_xml.attributes import UNITS, Generation
 from hpcnode.formats.job_xml.groups import depend_by_groups
-from hpcnode.formats.job_xml.vendor import Terms, Written
+from hpcnode.formats.job_xml.vendor import ElementContent, Terms
 from hpcnode.formats.xml_tree import attributes_of, children, name_of, namespace_of, parse_xml
 from hpcnode.model import limits
 from hpcnode.model.checks.validation import check_job_terms, check_task
@@ -123,7 +123,7 @@ class _Reader:
         extended = _pairs(element, "ExtendedTerms") | _pairs(element, "CustomProperties")
         said = vendor.from_vendor(
             holder,
-            Written(given, variables, extended),
+            ElementContent(given, variables, extended),
             mixed_units=f"{_OWN}MixedUnits" in element.attrib,
             job_unit=job_unit,
         )

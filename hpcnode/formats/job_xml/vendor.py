@@ -25,7 +25,7 @@ _ATTRIBUTES: dict[type[Struct], dict[str, table.Attribute]] = {
 _UNIT = kinds.choice((*UNITS.values(), "Processor"))
 
 
-class Written(NamedTuple):
+class ElementContent(NamedTuple):
     """What a `Job` or `Task` element holds, apart from its tasks."""
 
     attributes: dict[str, str]
@@ -37,7 +37,7 @@ def _variables_term(holder: type[Struct]) -> str:
     return "job_env" if holder is JobSpec else "env"
 
 
-def to_vendor(holder: type[Struct], terms: Terms, generation: Generation) -> Written:
+def to_vendor(holder: type[Struct], terms: Terms, generation: Generation) -> ElementContent:
     found = {
         attribute.name: (attribute.write or table.plain_text)(terms[attribute.term])
         for attribute in _ATTRIBUTES[holder].values()
@@ -55,7 +55,7 @@ def to_vendor(holder: type[Struct], terms: Terms, generation: Generation) -> Wri
         if holder is TaskSpec:
             found |= _write_type(terms, generation)
     has_variables = holder is TaskSpec or generation is Generation.R2
-    return Written(
+    return ElementContent(
         {name: xml_safe(value) for name, value in found.items()},
         _safe_table(terms.get(_variables_term(holder), {}) if has_variables else {}),
         _safe_table(terms.get("extended", {})),
@@ -91,7 +91,11 @@ def _write_type(terms: Terms, generation: Generation) -> dict[str, str]:
 
 
 def from_vendor(
-    holder: type[Struct], written: Written, *, mixed_units: bool = False, job_unit: str = "cores"
+    holder: type[Struct],
+    written: ElementContent,
+    *,
+    mixed_units: bool = False,
+    job_unit: str = "cores",
 ) -> Terms:
     """The terms that the vendor's attributes give. `mixed_units`: both cores and nodes count."""
     given = {name.lower(): text for name, text in written.attributes.items() if text.strip()}
@@ -211,7 +215,9 @@ def foreign_defaults(holder: type[Struct], generation: Generation) -> Terms:
     return {"defaults": "ccs2003" if generation is Generation.CCS_2003 else "ccs2008"}
 
 
-def round_trip(holder: type[Struct], terms: Terms, generation: Generation) -> tuple[Written, Terms]:
+def round_trip(
+    holder: type[Struct], terms: Terms, generation: Generation
+) -> tuple[ElementContent, Terms]:
     """The vendor's form of `terms`, and what that says when read again.
 
     A term whose vendor form could not be read, such as a licence with a colon in its name, is

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from hpcnode.cli.compat.ccs import credentials, ids, printing
-from hpcnode.cli.compat.ccs.line import CREDENTIALS, Line, Verb
+from hpcnode.cli.compat.ccs.line import CREDENTIALS, CcsLine, Verb
 from hpcnode.cli.framework import output
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
@@ -34,7 +34,7 @@ _PARAMS_NOT_HONOURED = {
 }
 
 
-def view(line: Line) -> None:
+def view(line: CcsLine) -> None:
     with line.connect() as connection:
         about = connection.call(requests.ViewCluster())
     if line.json:
@@ -65,7 +65,7 @@ def _in_ccs_unit(term: Term, value: object) -> object:
     return f"{term.read(value) / term.read(f'1{term.ccs_unit}'):.10g}"
 
 
-def list_params(line: Line) -> None:
+def list_params(line: CcsLine) -> None:
     with line.connect() as connection:
         params = connection.call(requests.ListParams())
     if line.json:
@@ -80,12 +80,12 @@ def list_params(line: Line) -> None:
     )
 
 
-def _print_json(line: Line, settings: Mapping[str, object]) -> None:
+def _print_json(line: CcsLine, settings: Mapping[str, object]) -> None:
     if line.json:
         output.print_json(settings)
 
 
-def set_params(line: Line) -> None:
+def set_params(line: CcsLine) -> None:
     values = kinds.TABLE.read(line.operands)
     for name in ids.as_known(values, _PARAMS_NOT_HONOURED):
         if name in _PARAMS_NOT_HONOURED:
@@ -94,7 +94,7 @@ def set_params(line: Line) -> None:
         _print_json(line, connection.call(requests.SetParams(values)))
 
 
-def list_variables(line: Line) -> None:
+def list_variables(line: CcsLine) -> None:
     with line.connect() as connection:
         variables = connection.call(requests.ListEnv())
     _print_json(line, variables)
@@ -102,7 +102,7 @@ def list_variables(line: Line) -> None:
         output.say(f"{name}={value}")
 
 
-def set_variables(line: Line) -> None:
+def set_variables(line: CcsLine) -> None:
     values = kinds.TABLE.read(line.operands)
     with line.connect() as connection:
         names = ids.as_known(values, connection.call(requests.ListEnv()))
@@ -110,11 +110,11 @@ def set_variables(line: Line) -> None:
         _print_json(line, connection.call(request))
 
 
-def set_credentials(line: Line) -> None:
+def set_credentials(line: CcsLine) -> None:
     credentials.store(line["scheduler"], line["user"], line["password"])
 
 
-def delete_credentials(line: Line) -> None:
+def delete_credentials(line: CcsLine) -> None:
     credentials.forget(line["scheduler"], line["user"])
 
 

@@ -5,9 +5,9 @@ import sys
 from typing import Any
 
 from hpcnode.cli.admin import clusrun
-from hpcnode.cli.admin.clusrun import Outcome
+from hpcnode.cli.admin.clusrun import NodeOutcome
 from hpcnode.cli.compat.ccs import ids, options
-from hpcnode.cli.compat.ccs.line import CREDENTIALS, FILE, WORD, Line, Verb
+from hpcnode.cli.compat.ccs.line import CREDENTIALS, FILE, WORD, CcsLine, Verb
 from hpcnode.cli.compat.ccs.node import NODE_STATES, is_in_state
 from hpcnode.cli.compat.ccs.shell_line import join_for_shell
 from hpcnode.cli.framework import output
@@ -23,7 +23,7 @@ from hpcnode.protocol import requests
 _RULE = "-" * 26
 
 
-def _chosen_nodes(line: Line, connection: Connection) -> list[NodeView]:
+def _chosen_nodes(line: CcsLine, connection: Connection) -> list[NodeView]:
     line.at_most_one("all", "nodes")
     nodes = clusrun.choose_nodes(
         connection, line["nodes"] or [], line["nodegroup"] or [], line["exclude"] or []
@@ -45,7 +45,7 @@ def _chosen_nodes(line: Line, connection: Connection) -> list[NodeView]:
     return nodes
 
 
-def run(line: Line) -> int:
+def run(line: CcsLine) -> int:
     line.at_most_one("interleaved", "sorted")
     line.at_most_one("interleaved", "outputdir")
     clusrun.refuse_empty_choice({f"/{n}": line[n] for n in _CHOOSERS if n in line.values})
@@ -71,7 +71,7 @@ def run(line: Line) -> int:
     return int(not all(outcome.succeeded for outcome in outcomes))
 
 
-def _print_blocks(outcomes: list[Outcome]) -> None:
+def _print_blocks(outcomes: list[NodeOutcome]) -> None:
     for outcome in outcomes:
         verdict = "failed" if outcome.exit_code is None else f"returns {outcome.exit_code}"
         output.say(f"{_RULE} {outcome.node} {verdict} {_RULE}")

@@ -34,8 +34,9 @@ def has_ccs_option(tool: str, words: list[str]) -> bool:
     verb, native, rest = _find(tool, words)
     declared = verb or native
     known = {*verb.options, *verb.refused} if verb else {"scheduler", "help", "?"}
-    found = pieces(rest, declared.operands, known, native) if declared else ()
-    return any(role == "option" for role, _ in found)
+    if declared is None:
+        return False
+    return any(role == "option" for role, _ in pieces(rest, declared.operands, known, native))
 
 
 def run(argv: list[str], shim: bool) -> int:

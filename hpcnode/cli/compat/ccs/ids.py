@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from hpcnode.cli.compat.ccs.line import Line
+from hpcnode.cli.compat.ccs.line import CcsLine
 from hpcnode.cli.jobs import targets
 from hpcnode.client.connection import Connection
 from hpcnode.model.errors import BadInput, NotFound
@@ -25,7 +25,7 @@ def job_id(word: str, connection: Connection) -> int:
     return targets.job_id(_expanded(word, connection))
 
 
-def task_target(line: Line, word: str, connection: Connection) -> Instances:
+def task_target(line: CcsLine, word: str, connection: Connection) -> Instances:
     """Under the CCS names, the third number is a position in the sweep, counted from 1."""
     target = targets.instances(_expanded(word, connection), needs_task=True)
     position = targets.one_index(target)
@@ -44,7 +44,7 @@ def task_target(line: Line, word: str, connection: Connection) -> Instances:
     return Instances(target.job, target.task, Sweep.of([range(index, index + 1)]))
 
 
-def targets_of(line: Line, connection: Connection) -> list[Instances]:
+def targets_of(line: CcsLine, connection: Connection) -> list[Instances]:
     """The operands as tasks for the `task` tool, and otherwise as jobs."""
     if line.verb.name.startswith("task "):
         return [task_target(line, word, connection) for word in line.operands]

@@ -5,7 +5,7 @@ from functools import partial
 
 from hpcnode.cli.compat.ccs import ids, printing, submit, task
 from hpcnode.cli.compat.ccs.accounts import account_of
-from hpcnode.cli.compat.ccs.line import FORMAT, Line, Verb
+from hpcnode.cli.compat.ccs.line import FORMAT, CcsLine, Verb
 from hpcnode.cli.compat.ccs.printing import STATES, Record
 from hpcnode.cli.framework import output
 from hpcnode.client import watching
@@ -35,7 +35,7 @@ def _summary(job: JobView) -> dict[str, object]:
     }
 
 
-def list_jobs(line: Line) -> None:
+def list_jobs(line: CcsLine) -> None:
     line.at_most_one("state", "status")
     states = line["state"] if line["state"] is not None else line["status"]
     if states is None:
@@ -97,7 +97,7 @@ def _description(job: JobView, spec: JobSpec | None) -> Record:
     }
 
 
-def view(line: Line) -> None:
+def view(line: CcsLine) -> None:
     with line.connect() as connection:
         job = connection.call(requests.ViewJob(ids.job_id(line.operands[0], connection)))
         if line.json:
@@ -123,7 +123,7 @@ def view(line: Line) -> None:
         )
 
 
-def list_tasks(line: Line) -> None:
+def list_tasks(line: CcsLine) -> None:
     line.at_most_one("state", "status")
     states = line["state"] if line["state"] is not None else line["status"]
     with line.connect() as connection:
@@ -133,7 +133,7 @@ def list_tasks(line: Line) -> None:
         if line.json:
             output.print_json_array(rows)
             return
-        describer = task.Describer(connection, job, by_position=line.shim)
+        describer = task.TaskDetails(connection, job, by_position=line.shim)
         columns = ("Task Id", "State", "Name", "Exit Code", "Allocated Nodes")
         printing.print_records(map(describer.summary, rows), line["format"] or "list", columns)
 

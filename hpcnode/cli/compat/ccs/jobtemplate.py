@@ -3,7 +3,7 @@
 from hpcnode.cli.compat.ccs import printing
 from hpcnode.cli.compat.ccs.accounts import account_of
 from hpcnode.cli.compat.ccs.dispatch import run_native
-from hpcnode.cli.compat.ccs.line import FORMAT, WORD, Line, Verb
+from hpcnode.cli.compat.ccs.line import FORMAT, WORD, CcsLine, Verb
 from hpcnode.cli.compat.ccs.printing import Record
 from hpcnode.cli.framework import catalog
 from hpcnode.model import kinds
@@ -14,7 +14,7 @@ from hpcnode.model.terms import given_terms
 from hpcnode.protocol.admission import ListTemplates
 
 
-def _natively(line: Line, operands: list[str] | None = None, *options: str) -> int:
+def _natively(line: CcsLine, operands: list[str] | None = None, *options: str) -> int:
     command = catalog.find(*line.verb.name.split())
     assert command is not None
     words = [f"--{name}={line[name]}" for name in ("scheduler", *options) if line[name] is not None]
@@ -32,7 +32,7 @@ def _summary(template: Template) -> Record:
     }
 
 
-def list_templates(line: Line) -> int | None:
+def list_templates(line: CcsLine) -> int | None:
     if line.json:
         return _natively(line)
     with line.connect() as connection:
@@ -42,7 +42,7 @@ def list_templates(line: Line) -> int | None:
     return None
 
 
-def view(line: Line) -> int | None:
+def view(line: CcsLine) -> int | None:
     if line.json:
         return _natively(line)
     with line.connect() as connection:
@@ -68,7 +68,7 @@ def _details(template: Template) -> Record:
     return record
 
 
-def change_access(line: Line) -> int:
+def change_access(line: CcsLine) -> int:
     name, *users = line.operands
     return _natively(line, [name, *map(account_of, users)], "perm", "replace")
 

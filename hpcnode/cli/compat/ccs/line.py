@@ -42,7 +42,7 @@ class Verb:
         self,
         name: str,
         summary: str,
-        run: Callable[["Line"], int | None],
+        run: Callable[["CcsLine"], int | None],
         operands: str = "",
         options: Options | None = None,
         refused: Mapping[str, str] | None = None,
@@ -58,7 +58,7 @@ class Verb:
         self.takes_native_options = takes_native_options
 
 
-class Line:
+class CcsLine:
     """A command line as read. `line["name"]` is the value of `/name`, or None if not given."""
 
     def __init__(self, verb: Verb, shim: bool) -> None:
@@ -143,8 +143,8 @@ def _resembles(name: str, known: Iterable[str]) -> bool:
     return bool(difflib.get_close_matches(name[:100], list(known), n=1))
 
 
-def read_line(verb: Verb, words: Sequence[str], native: Command | None, shim: bool) -> Line:
-    line = Line(verb, shim)
+def read_line(verb: Verb, words: Sequence[str], native: Command | None, shim: bool) -> CcsLine:
+    line = CcsLine(verb, shim)
     for role, piece in pieces(words, verb.operands, {*verb.options, *verb.refused}, native):
         if role == "option":
             _take_option(line, piece[0])
@@ -161,7 +161,7 @@ def read_line(verb: Verb, words: Sequence[str], native: Command | None, shim: bo
     return line
 
 
-def _take_option(line: Line, word: str) -> None:
+def _take_option(line: CcsLine, word: str) -> None:
     verb = line.verb
     name, text = split_option(word) or ("", None)
     if name in verb.refused:
@@ -209,7 +209,7 @@ def _ways_to_write(verb: Verb) -> dict[str, str]:
     return known | {name: f"/{name}" for name in verb.options if name != "?"}
 
 
-def _take_native(line: Line, piece: list[str]) -> None:
+def _take_native(line: CcsLine, piece: list[str]) -> None:
     spelling, _, text = piece[0].partition("=")
     if spelling == "--scheduler":
         line.put("scheduler", WORD, text or piece[-1])
@@ -225,7 +225,7 @@ def _take_native(line: Line, piece: list[str]) -> None:
         raise _unknown(line.verb, spelling.partition(":")[0])
 
 
-def _check_operands(line: Line) -> None:
+def _check_operands(line: CcsLine) -> None:
     verb = line.verb
     slots = verb.operands.split()
     needed = [slot for slot in slots if not slot.startswith("[")]

@@ -5,7 +5,7 @@ from functools import partial
 
 from hpcnode.cli.admin.clusrun import in_groups
 from hpcnode.cli.compat.ccs import ids, printing
-from hpcnode.cli.compat.ccs.line import FORMAT, Line, Verb, speaks_2003
+from hpcnode.cli.compat.ccs.line import FORMAT, CcsLine, Verb, speaks_2003
 from hpcnode.cli.compat.ccs.printing import Record
 from hpcnode.cli.framework import output
 from hpcnode.model import kinds
@@ -54,7 +54,7 @@ def _summary(node: NodeView) -> dict[str, object]:
     }
 
 
-def list_nodes(line: Line) -> None:
+def list_nodes(line: CcsLine) -> None:
     with line.connect() as connection:
         nodes = in_groups(connection.call(requests.ListNodes()), line["group"] or [])
     nodes = [node for node in nodes if is_in_state(node, line["state"])]
@@ -65,7 +65,7 @@ def list_nodes(line: Line) -> None:
         printing.print_records(map(_summary, nodes), line["format"] or "table", columns)
 
 
-def view(line: Line) -> None:
+def view(line: CcsLine) -> None:
     with line.connect() as connection:
         (node,) = connection.call(requests.ListNodes(ids.node_names(line.operands, connection)))
     if line.json:
@@ -97,7 +97,7 @@ def _cores_of(node: NodeView) -> Iterator[Record]:
         }
 
 
-def list_cores(line: Line) -> None:
+def list_cores(line: CcsLine) -> None:
     states = set(line["state"] or ["All"])
     for state in states & {"ReadyForTask", "TaskRunning"}:
         raise BadInput(f"hpcnode does not honour /state:{state}.", "Use JobScheduled.")
@@ -133,7 +133,7 @@ def _actions(nodes: list[NodeView], verb: str) -> dict[str, list[str]]:
     return actions
 
 
-def change(line: Line, verb: str) -> None:
+def change(line: CcsLine, verb: str) -> None:
     names = NAMES.read(",".join(line.operands))
     if bool(names) == bool(line["all"]):
         raise BadInput(f"`node {verb}` needs either a node's name or /all.", "Give one of the two.")

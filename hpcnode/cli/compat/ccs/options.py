@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from hpcnode.cli.compat.ccs.line import Line, Options
+from hpcnode.cli.compat.ccs.line import CcsLine, Options
 from hpcnode.cli.framework import output
 from hpcnode.formats import ccs_values
 from hpcnode.model import kinds, limits
@@ -104,7 +104,7 @@ ONLY_FOR_TASKS = dict.fromkeys(
 )
 
 
-def _terms(line: Line, holder: type[Struct]) -> dict[str, Any]:
+def _terms(line: CcsLine, holder: type[Struct]) -> dict[str, Any]:
     line.at_most_one(*SIZE_OPTIONS)
     line.at_most_one("askednodes", "requestednodes")
     return {
@@ -115,7 +115,7 @@ def _terms(line: Line, holder: type[Struct]) -> dict[str, Any]:
     }
 
 
-def job_terms(line: Line) -> dict[str, Any]:
+def job_terms(line: CcsLine) -> dict[str, Any]:
     """An empty value in a table stands for a name to remove."""
     terms = _terms(line, JobSpec)
     if rule := line["nodegroupop"]:
@@ -128,7 +128,7 @@ def job_terms(line: Line) -> dict[str, Any]:
     return terms
 
 
-def task_terms(line: Line, *, beside_job: bool) -> dict[str, Any]:
+def task_terms(line: CcsLine, *, beside_job: bool) -> dict[str, Any]:
     """`beside_job`: the options that jobs have too are the job's."""
     terms = _terms(line, TaskSpec)
     if beside_job:

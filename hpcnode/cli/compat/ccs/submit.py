@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hpcnode.cli.compat.ccs import ids, options
-from hpcnode.cli.compat.ccs.line import CREDENTIALS, FILE, WORD, Line, Verb, speaks_2003
+from hpcnode.cli.compat.ccs.line import CREDENTIALS, FILE, WORD, CcsLine, Verb, speaks_2003
 from hpcnode.cli.compat.ccs.options import (
     JOB_OPTIONS,
     NEVER_HONOURED,
@@ -32,7 +32,7 @@ from hpcnode.protocol.requests import Accepted
 Terms = dict[str, Any]
 
 
-def _native_args(line: Line, *operands: str) -> Args:
+def _native_args(line: CcsLine, *operands: str) -> Args:
     command = catalog.find(*line.verb.name.split())
     assert isinstance(command, Command)
     return parse(command, [*line.native, "--", *operands, *line.command])
@@ -49,7 +49,7 @@ def _put(args: Args, holder: type[Struct], terms: Terms) -> None:
         args.values[by_term[holder, name]] = value
 
 
-def _put_job_terms(line: Line, args: Args) -> None:
+def _put_job_terms(line: CcsLine, args: Args) -> None:
     terms = options.job_terms(line)
     for name in terms.keys() & {"job_env", "extended"}:
         terms[name] = options.with_table_changes(None, terms[name])
@@ -58,7 +58,7 @@ def _put_job_terms(line: Line, args: Args) -> None:
         args.values["file"] = line["jobfile"]
 
 
-def _with_ccs_meaning(line: Line, task: TaskSpec) -> TaskSpec:
+def _with_ccs_meaning(line: CcsLine, task: TaskSpec) -> TaskSpec:
     """The task made from this line's command, or changed by its /parametric."""
     if task.script is not None or task.style is not None:
         return task
@@ -67,7 +67,7 @@ def _with_ccs_meaning(line: Line, task: TaskSpec) -> TaskSpec:
     return replace(task, style="ccs") if line["parametric"] else task
 
 
-def _size_changes(line: Line, job: JobSpec, given: Terms) -> Terms:
+def _size_changes(line: CcsLine, job: JobSpec, given: Terms) -> Terms:
     """A CCS size is in one unit, which takes the place of any other."""
     sizes = {name: getattr(job, name) for name in SIZES}
     if any(line[option] for option in options.SIZE_OPTIONS):
@@ -81,7 +81,7 @@ def _size_changes(line: Line, job: JobSpec, given: Terms) -> Terms:
     return {name: size for name, size in sizes.items() if size != getattr(job, name)}
 
 
-def _finish_job(line: Line, args: Args, job: JobSpec, connection: Connection) -> JobSpec:
+def _finish_job(line: CcsLine, args: Args, job: JobSpec, connection: Connection) -> JobSpec:
     job = replace(job, **_size_changes(line, job, args.terms(JobSpec)))
     if line.shim and job.defaults is None:
         job = replace(job, defaults="ccs2003")
@@ -108,7 +108,7 @@ def _with_known_names(job: JobSpec, connection: Connection) -> JobSpec:
     return replace(job, tasks=tasks, **changes)
 
 
-def _announce(line: Line, accepted: Accepted, sentence: str, name: str = "") -> None:
+def _announce(line: CcsLine, accepted: Accepted, sentence: str, name: str = "") -> None:
     """Under `hpcnode` itself a pipe gets just the id, as it does with native options."""
     output.warn(accepted.warnings)
     if line.json:
@@ -118,7 +118,7 @@ def _announce(line: Line, accepted: Accepted, sentence: str, name: str = "") -> 
         output.say(sentence if line.shim or output.is_terminal() else name or str(accepted.job.id))
 
 
-def _announce_new(line: Line, accepted: Accepted, connection: Connection) -> None:
+def _announce_new(line: CcsLine, accepted: Accepted, connection: Connection) -> None:
     ids.remember_job(accepted.job.id, connection)
     # Only scripts of 2003 say /askednodes, and they look for that release's words.
     is_2003 = line.shim and (speaks_2003() or line["askednodes"])
@@ -127,7 +127,7 @@ def _announce_new(line: Line, accepted: Accepted, connection: Connection) -> Non
     )
 
 
-def new(line: Line) -> None:
+def new(line: CcsLine) -> None:
     args = _native_args(line)
     _put_job_terms(line, args)
     job = native.job_from(args) if args["file"] else JobSpec(**args.terms(JobSpec))
@@ -136,14 +136,14 @@ def new(line: Line) -> None:
         _announce_new(line, submission.create_job(connection, job, submit=False), connection)
 
 
-def clone(line: Line) -> None:
+def clone(line: CcsLine) -> None:
     with line.connect() as connection:
         job = connection.call(requests.ExportJob(ids.job_id(line.operands[0], connection)))
         job = replace(job, progress=None, progress_message=None)
         _announce_new(line, submission.create_job(connection, job, submit=False), connection)
 
 
-def _one_task(line: Line, args: Args, path: str | None) -> TaskSpec:
+def _one_task(line: CcsLine, args: Args, path: str | None) -> TaskSpec:
     """The task of that file, if one is named, with this line's options and command over it."""
     terms = native.task_terms_from(args)
     task = TaskSpec()
@@ -162,7 +162,7 @@ def _one_task(line: Line, args: Args, path: str | None) -> TaskSpec:
     return task
 
 
-def add(line: Line) -> None:
+def add(line: CcsLine) -> None:
     args = _native_args(line, line.operands[0])
     _put(args, TaskSpec, options.task_terms(line, beside_job=False))
     task = _one_task(line, args, line["taskfile"] or args["file"])
@@ -174,7 +174,7 @@ def add(line: Line) -> None:
     _announce(line, accepted, f"Task {name} added.", name)
 
 
-def submit(line: Line) -> int:
+def submit(line: CcsLine) -> int:
     args = _native_args(line)
     _put_job_terms(line, args)
     _put(args, TaskSpec, options.task_terms(line, beside_job=True))
@@ -214,7 +214,7 @@ def submit(line: Line) -> int:
 
 
 def _changes(
-    line: Line, job_id: int, given: Terms, connection: Connection
+    line: CcsLine, job_id: int, given: Terms, connection: Connection
 ) -> tuple[JobSpec, list[str]]:
     """The terms to set in a job that the head holds, and those to leave out from now on."""
     job = connection.call(requests.ExportJob(job_id, with_tasks=False))
@@ -235,7 +235,7 @@ def _changes(
     return _with_known_names(JobSpec(**terms), connection), clear
 
 
-def modify(line: Line) -> None:
+def modify(line: CcsLine) -> None:
     line.at_most_one("addexcludednodes", "removeexcludednodes", "clearexcludednodes")
     if not line.native and line.values.keys() <= {"scheduler"}:
         raise BadInput("No change is given.", "For example: job modify 7 /priority:Lowest")

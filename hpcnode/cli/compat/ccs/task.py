@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cache, partial
 
 from hpcnode.cli.compat.ccs import ids, printing
-from hpcnode.cli.compat.ccs.line import Line, Verb
+from hpcnode.cli.compat.ccs.line import CcsLine, Verb
 from hpcnode.cli.compat.ccs.printing import Record
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.errors import report
@@ -33,7 +33,7 @@ _PROPERTY_NAMES = {
     "depend": "DependsOn",
     "license": "SoftwareLicense",
     "after": "ParentJobIds",
-    "command": "CommandLine",
+    "command": "CcsLine",
     "cores": "NumCores",
     "nodes": "NumNodes",
     "sockets": "NumSockets",
@@ -59,7 +59,7 @@ def _with_index(name: str, index: int) -> str:
     return re.sub(r"\^([*^])|\*+", lambda stars: stars[1] or f"{index:0{len(stars[0])}}", name)
 
 
-class Describer:
+class TaskDetails:
     """Puts the terms of a job's tasks beside their state, if the caller may see them."""
 
     def __init__(self, connection: Connection, job: int, *, by_position: bool) -> None:
@@ -103,7 +103,7 @@ class Describer:
         }
 
 
-def view(line: Line) -> None:
+def view(line: CcsLine) -> None:
     with line.connect() as connection:
         target = ids.task_target(line, line.operands[0], connection)
         task = connection.call(
@@ -112,7 +112,7 @@ def view(line: Line) -> None:
         if line.json:
             output.print_json(task)
             return
-        describer = Describer(connection, target.job, by_position=line.shim)
+        describer = TaskDetails(connection, target.job, by_position=line.shim)
         is_whole_sweep = task.sweep is not None and task.index is None
         cpu_seconds = sum(attempt.cpu_seconds for attempt in task.history)
         record = describer.summary(task) | {
@@ -141,7 +141,7 @@ def _output_tail(connection: Connection, task: TaskView, *, with_running: bool) 
     return tail.decode(errors="backslashreplace")
 
 
-def act_on_each(line: Line, act: Callable[[Connection, Instances], JobView]) -> int:
+def act_on_each(line: CcsLine, act: Callable[[Connection, Instances], JobView]) -> int:
     """On each job or task that the operands name. One that is refused does not stop the rest."""
     views = []
     with line.connect() as connection:
@@ -156,13 +156,13 @@ def act_on_each(line: Line, act: Callable[[Connection, Instances], JobView]) -> 
     return int(len(views) < len(named))
 
 
-def end(line: Line, *, finish: bool) -> int:
+def end(line: CcsLine, *, finish: bool) -> int:
     line.at_most_one("force", "graceful")
     how = line["message"] or "", bool(line["force"]), bool(line["graceful"]), finish
     return act_on_each(line, lambda head, target: head.call(requests.Cancel(target, *how)))
 
 
-def requeue(line: Line) -> int:
+def requeue(line: CcsLine) -> int:
     return act_on_each(line, lambda head, target: submission.requeue(head, target).job)
 
 

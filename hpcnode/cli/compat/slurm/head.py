@@ -16,7 +16,7 @@ R = TypeVar("R")
 _RESTART_SECONDS = 30.0
 
 
-class Head(Connection):
+class HeadConnection(Connection):
     def __init__(self) -> None:
         super().__init__()
         self._has_existed = True  # A head that is restarting may have no socket for a moment.

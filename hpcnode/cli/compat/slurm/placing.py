@@ -15,7 +15,7 @@ Nodes = list[tuple[str, int]]  # names and cores
 Cores = dict[str, list[int]]  # by node
 
 
-class Wish(NamedTuple):
+class StepRequest(NamedTuple):
     allowed: list[str]
     tasks: int
     cpus: int
@@ -41,7 +41,7 @@ def spread(tasks: int, slots: list[int]) -> list[int]:
     return counts
 
 
-def place(wish: Wish, free: Cores) -> list[Rank] | None:
+def place(wish: StepRequest, free: Cores) -> list[Rank] | None:
     starts = {node: _runs(free[node], wish.cpus)[: wish.per_node] for node in wish.allowed}
     nodes = [node for node in wish.allowed if starts[node]]
     chosen = nodes[: min(wish.most_nodes, wish.tasks)]
@@ -70,7 +70,7 @@ def _runs(cores: list[int], length: int) -> list[int]:
     return starts
 
 
-def place_alone(wish: Wish, nodes: Nodes) -> list[Rank]:
+def place_alone(wish: StepRequest, nodes: Nodes) -> list[Rank]:
     """As if no other step ran."""
     if ranks := place(wish, {name: list(range(cores)) for name, cores in nodes}):
         return ranks
@@ -83,7 +83,7 @@ def place_alone(wish: Wish, nodes: Nodes) -> list[Rank]:
     )
 
 
-class Ledger:
+class StepCores:
     """The steps of one job share a file. Its length counts them, and a locked byte is a core in
     use, so a step that is killed frees its cores."""
 
@@ -107,7 +107,7 @@ class Ledger:
             os.ftruncate(self._file, number + 1)
         return number
 
-    def take(self, wish: Wish) -> list[Rank]:
+    def take(self, wish: StepRequest) -> list[Rank]:
         """Wait for the cores, and hold them until this process ends."""
         pause = 0.01
         while True:

@@ -6,7 +6,7 @@ import shutil
 
 from hpcnode.cli.compat.slurm import own_shell, values
 from hpcnode.cli.compat.slurm.options import Given
-from hpcnode.cli.compat.slurm.terms import Shape, appends
+from hpcnode.cli.compat.slurm.terms import TaskLayout, appends
 from hpcnode.model import batch_logs
 from hpcnode.model.specs import JobSpec
 
@@ -82,7 +82,7 @@ _AS_GIVEN = {
 }
 
 
-def variables(given: Given, shape: Shape, job: JobSpec) -> str:
+def variables(given: Given, shape: TaskLayout, job: JobSpec) -> str:
     """The start of the job's script."""
     task = job.tasks[0]
     fixed: dict[str, object] = {

@@ -9,7 +9,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from hpcnode.cli.compat.slurm import values
-from hpcnode.cli.compat.slurm.head import Head
+from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given
 from hpcnode.client import watching
 from hpcnode.model import batch_logs
@@ -92,7 +92,7 @@ _WAITS = {
 class Terms:
     """What a job asked for. It is fetched only if shown, and only its owner may see it."""
 
-    def __init__(self, head: Head, job: int) -> None:
+    def __init__(self, head: HeadConnection, job: int) -> None:
         self._head, self._job = head, job
 
     @cached_property
@@ -203,7 +203,7 @@ class Row:
 
 
 def rows_of(
-    head: Head,
+    head: HeadConnection,
     job: JobView,
     states: Sequence[State] = (),
     named: Sequence[values.JobId] = (),
@@ -241,7 +241,7 @@ def _index(element: TaskView) -> int:
     return element.index or 0
 
 
-def _waiting(head: Head, array: TaskView, first: TaskView) -> str:
+def _waiting(head: HeadConnection, array: TaskView, first: TaskView) -> str:
     sweep = parse_sweep(array.sweep or "")
     tail = RangeSet.span(len(sweep) - array.counts[State.QUEUED], len(sweep))
     if tail and sweep.index_at(tail.first()) == first.index:  # so none need be listed
@@ -275,7 +275,7 @@ def _name_of(user: str) -> str:
         return user
 
 
-def check_users(head: Head, given: Given) -> None:
+def check_users(head: HeadConnection, given: Given) -> None:
     """A user of the cluster need not have an account on this machine."""
     for user in users_named(given) or ():
         try:
@@ -285,7 +285,7 @@ def check_users(head: Head, given: Given) -> None:
                 raise BadInput(f"Invalid user name: {quoted(user)}.") from None
 
 
-def check_nodes(head: Head, given: Given) -> None:
+def check_nodes(head: HeadConnection, given: Given) -> None:
     if names := given.read("nodelist", values.parse_hosts):
         known = {node.name for node in head.call(requests.ListNodes())}
         if strangers := [name for name in names if name not in known]:
@@ -293,7 +293,7 @@ def check_nodes(head: Head, given: Given) -> None:
 
 
 def select(
-    head: Head,
+    head: HeadConnection,
     given: Given,
     ids: list[values.JobId] | None,
     states: set[str],

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from hpcnode.cli.compat.slurm import values
-from hpcnode.cli.compat.slurm.head import Head
+from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given, Options
 from hpcnode.cli.compat.slurm.rows import Row, check_users, read_states, select
 from hpcnode.cli.compat.slurm.variables import read_variables
@@ -78,7 +78,7 @@ def run(words: list[str]) -> None:
         return
     default = "JobID,State,ExitCode" if "brief" in given else _DEFAULT
     columns = given.read("format", _columns) or _columns(default)
-    with Head() as head:
+    with HeadConnection() as head:
         rows = _rows(head, given)
         if "noheader" not in given:
             _print_line(given, columns)
@@ -105,7 +105,7 @@ def _column(entry: str) -> tuple[str, int]:
     return name, int(found[2] or 0) or _FIELDS[name][0]
 
 
-def _rows(head: Head, given: Given) -> list[Row]:
+def _rows(head: HeadConnection, given: Given) -> list[Row]:
     check_users(head, given)
     named = given.read("jobs", values.parse_ids)
     ids = named and [one for one in named if not one.step]

@@ -5,7 +5,7 @@ import re
 import shlex
 
 from hpcnode.cli.compat.slurm import complain, prologue, terms, values
-from hpcnode.cli.compat.slurm.head import Head
+from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given, Options
 from hpcnode.cli.compat.slurm.variables import read_variables
 from hpcnode.client import submission
@@ -42,7 +42,7 @@ def run(words: list[str]) -> int:
         complain("sbatch", f"#{foreign[1]} lines are not read. Write them as #SBATCH.", "warning")
     default = os.path.basename(operands[0]) if operands else "wrap" if "wrap" in typed else "sbatch"
     given["job-name"] = given.get("job-name") or default
-    with Head() as head:
+    with HeadConnection() as head:
         accepted = submission.create_job(head, _job(given, script, operands, head))
         number = accepted.job.id
         if "quiet" not in given:
@@ -92,8 +92,8 @@ def directives(script: str) -> Given:
     return given
 
 
-def _job(given: Given, script: str, operands: list[str], head: Head) -> JobSpec:
-    shape = terms.Shape(given)
+def _job(given: Given, script: str, operands: list[str], head: HeadConnection) -> JobSpec:
+    shape = terms.TaskLayout(given)
     job = terms.job_for(given, shape, head)
     task = job.tasks[0]
     terms.set_environment(task, given)
@@ -135,7 +135,7 @@ def _throttle(array: str) -> int | None:
     return parse_count(array.partition("%")[2] or "0") or None
 
 
-def _wait(head: Head, job: int) -> int:
+def _wait(head: HeadConnection, job: int) -> int:
     """The highest exit code of the job's scripts; 1 for one that was ended in another way."""
     from hpcnode.cli.compat.slurm.rows import rows_of
     from hpcnode.client.watching import wait_for_job

@@ -3,7 +3,7 @@
 import os
 
 from hpcnode.cli.compat.slurm import complain, values
-from hpcnode.cli.compat.slurm.head import Head, outlive
+from hpcnode.cli.compat.slurm.head import HeadConnection, outlive
 from hpcnode.cli.compat.slurm.options import Given, Options
 from hpcnode.cli.compat.slurm.rows import check_users, read_states, select
 from hpcnode.cli.compat.slurm.variables import read_variables
@@ -38,7 +38,7 @@ def run(words: list[str]) -> int:
         raise BadInput("A single step cannot be cancelled.", "Signal its srun, or cancel the job.")
     to = "all" if "full" in given else "main" if "batch" in given else "steps"
     status = 0
-    with Head() as head:
+    with HeadConnection() as head:
         head.check_cluster(given)
         for target in _matching(head, given, ids) if is_filtered else (i.target for i in ids):
             try:
@@ -77,7 +77,9 @@ def _check_filters(given: Given, ids: list[values.JobId]) -> None:
         complain("scancel", said, "warning")
 
 
-def _matching(head: Head, given: Given, ids: list[values.JobId]) -> list[requests.Instances]:
+def _matching(
+    head: HeadConnection, given: Given, ids: list[values.JobId]
+) -> list[requests.Instances]:
     check_users(head, given)
     if not ids and "user" not in given and not head.call(requests.ViewCluster()).is_admin:
         given["me"] = ""

@@ -8,7 +8,7 @@ import pwd
 from collections.abc import Iterator
 
 from hpcnode.cli.compat.slurm import RELEASE, complain, sinfo, squeue, values
-from hpcnode.cli.compat.slurm.head import Head, outlive
+from hpcnode.cli.compat.slurm.head import HeadConnection, outlive
 from hpcnode.cli.compat.slurm.options import Given, Options
 from hpcnode.cli.compat.slurm.rows import CODES, Row, select
 from hpcnode.cli.compat.slurm.variables import read_variables
@@ -33,7 +33,7 @@ def run(words: list[str]) -> int:
     )
     given = from_env.overlaid_with(typed)
     verb, rest = operands[0].lower() if operands else "", operands[1:]
-    with Head() as head:
+    with HeadConnection() as head:
         head.check_cluster(given)
         if verb == "show" and rest:
             entity, has_name, name = rest[0].partition("=")
@@ -50,7 +50,7 @@ def run(words: list[str]) -> int:
     return 0
 
 
-def _change(head: Head, verb: str, named: values.JobId) -> int:
+def _change(head: HeadConnection, verb: str, named: values.JobId) -> int:
     """The exit status. One job that cannot be changed does not keep the others from it."""
     try:
         if verb == "requeue":
@@ -75,7 +75,7 @@ def _whole(named: values.JobId) -> int:
     return named.job
 
 
-def _update(head: Head, pairs: list[str]) -> None:
+def _update(head: HeadConnection, pairs: list[str]) -> None:
     given = {key.lower(): value for key, _, value in (pair.partition("=") for pair in pairs)}
     if "jobid" not in given:
         raise _unsupported(" ".join(("update", *pairs)))
@@ -92,7 +92,7 @@ def _update(head: Head, pairs: list[str]) -> None:
     head.call(requests.ModifyJob(job, changes))
 
 
-def _show(head: Head, entity: str, name: str | None, is_one_line: bool) -> None:
+def _show(head: HeadConnection, entity: str, name: str | None, is_one_line: bool) -> None:
     if entity in ("hostname", "hostnames"):
         if (hosts := os.environ.get("SLURM_JOB_NODELIST") if name is None else name) is None:
             raise BadInput("The host list is empty.", "Give one, or call this inside a job.")
@@ -117,7 +117,7 @@ def _show(head: Head, entity: str, name: str | None, is_one_line: bool) -> None:
             print(" ".join(pairs) if is_one_line else "\n   ".join(pairs) + "\n")
 
 
-def _jobs(head: Head, name: str) -> Iterator[Record]:
+def _jobs(head: HeadConnection, name: str) -> Iterator[Record]:
     ids = values.parse_ids(name)
     rows = list(select(head, Given(), ids or None, set(CODES) if ids else {"PENDING", "RUNNING"}))
     if ids and not rows:
@@ -170,7 +170,7 @@ def _with_number(user: str) -> str:
         return user
 
 
-def _nodes(head: Head, names: str) -> Iterator[Record]:
+def _nodes(head: HeadConnection, names: str) -> Iterator[Record]:
     for node in head.call(requests.ListNodes(values.parse_hosts(names))):
         yield {
             "NodeName": node.name,
@@ -187,7 +187,7 @@ def _nodes(head: Head, names: str) -> Iterator[Record]:
         }
 
 
-def _partitions(head: Head, name: str) -> Iterator[Record]:
+def _partitions(head: HeadConnection, name: str) -> Iterator[Record]:
     found = sinfo.partitions(head)
     if name and name not in found:
         raise NotFound(f"Partition {quoted(name)} not found.", "`sinfo` lists them.")

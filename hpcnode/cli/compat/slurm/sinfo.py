@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hpcnode.cli.compat.slurm import values
-from hpcnode.cli.compat.slurm.head import Head
+from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given, Options
-from hpcnode.cli.compat.slurm.tables import Field, Table
+from hpcnode.cli.compat.slurm.tables import Field, FormatTable
 from hpcnode.cli.compat.slurm.variables import read_variables
 from hpcnode.model.errors import BadInput, suggest
 from hpcnode.model.states import NodeState
@@ -41,12 +41,12 @@ _VARIABLES = "SINFO_FORMAT:format SINFO_PARTITION:partition SLURM_CLUSTERS:clust
 _OF_SEVERAL = "DNCAF"  # fields that sum nodes up; the others tell them apart
 
 
-class Group(NamedTuple):
+class PartitionRow(NamedTuple):
     partition: str
     nodes: list[NodeView]
 
 
-def partitions(head: Head) -> dict[str, list[NodeView]]:
+def partitions(head: HeadConnection) -> dict[str, list[NodeView]]:
     found: dict[str, list[NodeView]] = {values.ALL_NODES: []}
     for node in head.call(ListNodes()):
         if node.state is not NodeState.PENDING:
@@ -75,7 +75,7 @@ def gres(node: NodeView) -> str:
     return f"gpu:{node.gpus}" if node.gpus else "(null)"
 
 
-def _tally(group: Group, *, cores: bool, figures: int = 4) -> str:
+def _tally(group: PartitionRow, *, cores: bool, figures: int = 4) -> str:
     """Allocated, idle, other and total."""
     used = idle = total = 0
     for node in group.nodes:
@@ -85,11 +85,11 @@ def _tally(group: Group, *, cores: bool, figures: int = 4) -> str:
     return "/".join(map(str, (used, idle, total - used - idle, total)[:figures]))
 
 
-def _each(value: Callable[[NodeView], object]) -> Callable[[Group], object]:
+def _each(value: Callable[[NodeView], object]) -> Callable[[PartitionRow], object]:
     return lambda group: value(group.nodes[0]) if group.nodes else "n/a"
 
 
-_FIELDS: list[Field[Group]] = [
+_FIELDS: list[Field[PartitionRow]] = [
     Field(
         "P",
         "Partition",
@@ -136,27 +136,28 @@ def _read_options(words: list[str]) -> Given:
 def run(words: list[str]) -> None:
     given = _read_options(words)
     default = "%13P %.5a %.10l " + ("%.16F  %N" if "summarize" in given else "%.6D %.6t %N")
-    table = Table(_FIELDS, given, "%16N %.6D %.13P %6t" if "Node" in given else default)
+    table = FormatTable(_FIELDS, given, "%16N %.6D %.13P %6t" if "Node" in given else default)
     telling = [field.value for field in table.fields if field.letter not in _OF_SEVERAL]
     names, states = given.read("nodes", values.parse_hosts), given.read("states", _read_states)
     wanted = given.selection("partition")
-    with Head() as head:
+    with HeadConnection() as head:
         head.check_cluster(given)
         found = partitions(head)
-    groups: dict[tuple[object, ...], Group] = {}
+    groups: dict[tuple[object, ...], PartitionRow] = {}
     for partition, nodes in found.items():
         if wanted is not None and partition not in wanted:
             continue
         if not nodes:
-            groups[()] = Group(partition, [])
+            groups[()] = PartitionRow(partition, [])
         for node in nodes:
             if names is not None and node.name not in names:
                 continue
             if states is not None and state_of(node) not in states:
                 continue
-            key = (*(value(Group(partition, [node])) for value in telling),)
-            key += (partition, node.name) if "Node" in given else ()
-            alike = groups.setdefault(key, Group(partition, [])).nodes
+            key = (*(value(PartitionRow(partition, [node])) for value in telling),)
+            if "Node" in given:
+                key += (partition, node.name)
+            alike = groups.setdefault(key, PartitionRow(partition, [])).nodes
             if node not in alike:
                 alike.append(node)
     table.print(groups.values())

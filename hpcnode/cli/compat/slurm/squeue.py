@@ -4,10 +4,10 @@ import sys
 from datetime import UTC, datetime, timedelta
 
 from hpcnode.cli.compat.slurm import complain, values
-from hpcnode.cli.compat.slurm.head import Head
+from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given, Options
 from hpcnode.cli.compat.slurm.rows import CODES, Row, check_nodes, check_users, read_states, select
-from hpcnode.cli.compat.slurm.tables import Field, Table
+from hpcnode.cli.compat.slurm.tables import Field, FormatTable
 from hpcnode.cli.compat.slurm.variables import read_variables
 from hpcnode.client import watching
 from hpcnode.model.errors import BadInput
@@ -98,14 +98,14 @@ def run(words: list[str]) -> int:
         from_env.pop("format", None)
         from_env.pop("Format", None)
     given = from_env.overlaid_with(typed)
-    table = Table(FIELDS, given, _LONG if "long" in given else _DEFAULT)
+    table = FormatTable(FIELDS, given, _LONG if "long" in given else _DEFAULT)
     ids, names = given.read("jobs", values.parse_ids), given.selection("name")
     states = given.read("states", read_states) if "states" in given else {"PENDING", "RUNNING"}
     recently = datetime.now(UTC) - timedelta(seconds=SHOWN_AFTER_END)
     since = None if ids or names else recently
     # A format on the line means a program, and Nextflow does not expand ranges.
     folded = "array" not in given and typed.keys().isdisjoint(("format", "Format"))
-    with Head() as head:
+    with HeadConnection() as head:
         _check_filters(head, given)
         rows = list(select(head, given, ids, states or set(), since, names=names, folded=folded))
         # As in Slurm, only an id that stands alone has to be known. Tools match these words.
@@ -118,7 +118,7 @@ def run(words: list[str]) -> int:
     return 0
 
 
-def _check_filters(head: Head, given: Given) -> None:
+def _check_filters(head: HeadConnection, given: Given) -> None:
     check_nodes(head, given)
     try:
         check_users(head, given)
@@ -126,6 +126,6 @@ def _check_filters(head: Head, given: Given) -> None:
         complain("squeue", error)  # Slurm goes on, and exits with 0.
 
 
-def _is_forgotten(head: Head, job: int, recently: datetime) -> bool:
+def _is_forgotten(head: HeadConnection, job: int, recently: datetime) -> bool:
     found = watching.list_jobs(head, ListJobs(ids=[job]), 1)
     return not found or (found[0].ended_at or recently) < recently

@@ -7,7 +7,7 @@ import shlex
 import shutil
 
 from hpcnode.cli.compat.slurm import complain, own_shell, prologue, terms, values
-from hpcnode.cli.compat.slurm.head import Head
+from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given, Options, not_honoured
 from hpcnode.cli.compat.slurm.variables import read_variables, warn_ignored
 from hpcnode.model.errors import BadInput, Refused
@@ -64,14 +64,14 @@ def run(words: list[str]) -> int:
     given.read("jobid", values.JobId.parse)  # An empty one must not lead to another job.
     named = given.get("jobid") or os.environ.get("SLURM_JOB_ID") or _own_job()
     given = _from_environment(is_step=bool(named)).overlaid_with(given)
-    with Head() as head:
+    with HeadConnection() as head:
         if not named:
             return _run_as_job(head, given, command)
-        from hpcnode.cli.compat.slurm.step import Step
+        from hpcnode.cli.compat.slurm.step import SrunStep
 
         for warning in terms.export_warnings(given):
             complain("srun", warning, "warning")
-        step = Step(head, values.JobId.parse(named), given)
+        step = SrunStep(head, values.JobId.parse(named), given)
         if len(step.ranks) > 1 and "mpi" not in given:
             _refuse_mpi_program(command[0])
         return step.run(command)
@@ -120,13 +120,13 @@ def _refuse_mpi_program(program: str) -> None:
         )
 
 
-def _run_as_job(head: Head, given: Given, command: list[str]) -> int:
+def _run_as_job(head: HeadConnection, given: Given, command: list[str]) -> int:
     from hpcnode.cli.jobs.interactive import run_attached
 
     if "overcommit" in given:
         raise BadInput("--overcommit is supported only inside a job.")
     given["job-name"] = given.get("job-name") or os.path.basename(command[0])
-    shape = terms.Shape(given)
+    shape = terms.TaskLayout(given)
     job = terms.job_for(given, shape, head)
     task = job.tasks[0]
     terms.set_environment(task, given)

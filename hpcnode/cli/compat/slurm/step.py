@@ -9,7 +9,7 @@ from functools import cached_property
 from math import ceil
 
 from hpcnode.cli.compat.slurm import complain, own_shell, placing, terms, values
-from hpcnode.cli.compat.slurm.head import Head
+from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given, not_honoured
 from hpcnode.client import steps
 from hpcnode.launcher import inherited
@@ -35,8 +35,8 @@ shift 2
 """
 
 
-class Step:
-    def __init__(self, head: Head, named: values.JobId, given: Given) -> None:
+class SrunStep:
+    def __init__(self, head: HeadConnection, named: values.JobId, given: Given) -> None:
         self._head, self._given = head, given
         self._index = named.indices.index_at(0) if named.indices else None
         is_own = os.environ.get("HPCNODE_JOB_ID") == str(named.job)
@@ -45,7 +45,7 @@ class Step:
         index = "" if self._index is None else str(self._index)
         self._is_own = is_own and os.environ.get("HPCNODE_INDEX", "") == index
         self._job_env = Given(os.environ if self._is_own else {})
-        self._shape = terms.Shape(given)
+        self._shape = terms.TaskLayout(given)
         self._cpus = self._shape.cpus or self._job_env.count("SLURM_CPUS_PER_TASK")
         self._wish = self._read_wish()
         nodes = self._attempt.nodes
@@ -54,7 +54,7 @@ class Step:
         self.ranks = placing.place_alone(self._wish, nodes)
         self._number = 0
 
-    def _read_wish(self) -> placing.Wish:
+    def _read_wish(self) -> placing.StepRequest:
         shape, given, env = self._shape, self._given, self._job_env
         names = [name for name, _ in self._attempt.nodes]
         if strangers := [name for name in shape.listed if name not in names]:
@@ -73,12 +73,12 @@ class Step:
         if "pty" in given:
             tasks = 1
         least = min(shape.least, tasks)
-        return placing.Wish(allowed, max(tasks, 1), self._cpus or 1, per_node, least, most)
+        return placing.StepRequest(allowed, max(tasks, 1), self._cpus or 1, per_node, least, most)
 
     def run(self, command: list[str]) -> int:
         given, scratch = self._given, self._job_env.get("HPCNODE_SCRATCH", "")
         if os.path.isdir(scratch):
-            ledger = placing.Ledger(scratch, self._attempt.nodes)
+            ledger = placing.StepCores(scratch, self._attempt.nodes)
             is_nested = "SLURM_STEP_ID" in os.environ  # it would wait for its own parent's cores
             if not is_nested and given.keys().isdisjoint(("overlap", "overcommit")):
                 self.ranks = ledger.take(self._wish)
@@ -95,7 +95,7 @@ class Step:
                 complain("srun", f"{ending.node}: task {ending.rank}: {how}")
         return max(ending.exit_code for ending in endings)
 
-    def _run_ranks(self, command: list[str], stack: ExitStack) -> list[steps.Ending]:
+    def _run_ranks(self, command: list[str], stack: ExitStack) -> list[steps.StepExit]:
         given, shared = self._given, self._shared_variables()
         append = terms.appends(given, self._job_env.get("SLURM_OPEN_MODE") == "a")
         relay = _Relay(given, len(self.ranks))

@@ -20,7 +20,7 @@ class Field(NamedTuple, Generic[T]):
     value: Callable[[T], object]
 
 
-class Table(Generic[T]):
+class FormatTable(Generic[T]):
     def __init__(self, fields: Sequence[Field[T]], given: Given, default: str) -> None:
         self._fields, self._has_heading = fields, "noheader" not in given
         self._start = ""

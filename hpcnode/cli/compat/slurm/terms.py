@@ -6,7 +6,7 @@ from itertools import pairwise
 from math import ceil
 
 from hpcnode.cli.compat.slurm import values
-from hpcnode.cli.compat.slurm.head import Head
+from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given, not_honoured
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
@@ -44,7 +44,7 @@ _DEPENDENCIES = {
 }
 
 
-class Shape:
+class TaskLayout:
     """The tasks, CPUs, nodes and GPUs that were asked for. `None` is left open."""
 
     def __init__(self, given: Given) -> None:
@@ -144,7 +144,7 @@ class Shape:
             )
 
 
-def job_for(given: Given, shape: Shape, head: Head) -> JobSpec:
+def job_for(given: Given, shape: TaskLayout, head: HeadConnection) -> JobSpec:
     """The job, with a task that has all but its script."""
     if given.get("exclusive"):
         raise not_honoured("exclusive", given["exclusive"], "Use plain --exclusive.")
@@ -208,7 +208,7 @@ def _set_groups(job: JobSpec, given: Given, models: list[str]) -> None:
         job.any_node_group = True
 
 
-def _set_memory(job: JobSpec, given: Given, shape: Shape) -> None:
+def _set_memory(job: JobSpec, given: Given, shape: TaskLayout) -> None:
     task, name = job.tasks[0], given.last_of("mem", "mem-per-cpu", "mem-per-gpu")
     size = given.read(name, parse_size) if name else None
     if size == 0:  # all that the node has
@@ -226,7 +226,7 @@ def _set_warning(task: TaskSpec, text: str) -> None:
     task.warn_target = "main" if text.startswith("B:") else "steps"
 
 
-def _set_dependencies(job: JobSpec, text: str, head: Head) -> None:
+def _set_dependencies(job: JobSpec, text: str, head: HeadConnection) -> None:
     for part in filter(None, text.split(",")):
         found = re.fullmatch(r"(?:(\w+):)??([0-9]{1,9}(?::[0-9]{1,9})*)", part)
         term = _DEPENDENCIES.get(found[1] or "afterany") if found else None
@@ -269,7 +269,8 @@ def set_environment(task: TaskSpec, given: Given) -> None:
     task.clean_env = not is_all or None
     task.env = {portable(name): portable(value) for name, value in named.items()} or None
     # hpcnode would give every rank of srun as many threads as the job has cores on the node.
-    if "OMP_NUM_THREADS" not in (named.keys() | (os.environ if is_all else ())):
+    is_inherited = is_all and "OMP_NUM_THREADS" in os.environ
+    if not is_inherited and "OMP_NUM_THREADS" not in named:
         task.unset_env = ["OMP_NUM_THREADS"]
 
 
