@@ -2,15 +2,20 @@
 
 from typing import TypeVar
 
-from hpcnode.head.core import cycle
-from hpcnode.head.core.handlers import HANDLERS
+from hpcnode.head.core import cycle, replies
+from hpcnode.head.core.handlers import HANDLERS, REQUEST_HANDLERS
 from hpcnode.head.events import Event
 from hpcnode.head.state.head_state import HeadState
+
+__all__ = ["REQUEST_HANDLERS", "apply"]
 
 R = TypeVar("R")
 
 # Every module that takes events. A new feature adds its own here.
-FEATURES = (cycle,)
+FEATURES = (
+    cycle,
+    replies,
+)
 
 
 def apply(state: HeadState, event: Event[R]) -> R:

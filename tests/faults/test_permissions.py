@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pytest
 from msgspec import structs
 
+from hpcnode.head.api import load_handlers
 from hpcnode.head.runtime import registry
 from hpcnode.model.checks.templates import DEFAULT
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
@@ -189,7 +190,7 @@ class Blank:
 
 
 def test_every_request_has_a_row():
-    registry.load_all()
+    load_handlers()
     assert {request.wire_name() for request in table(Blank)} == set(registry.HANDLERS)
 
 

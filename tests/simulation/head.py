@@ -2,7 +2,9 @@
 
 from msgspec import msgpack
 
+from hpcnode.head.apply import apply
 from hpcnode.head.core import accounts, activation, cycle, nodes, recovery, results
+from hpcnode.head.events.requests import RequestAnswered
 from hpcnode.head.state import effects
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.protocol import node as wire
@@ -152,7 +154,7 @@ class SimHead:
                 answer(None)
                 return
             cycle.advance_touched(self.state)
-            self.state.remember_reply(key, encode(value))
+            apply(self.state, RequestAnswered(key, encode(value)))
             self.has_changed = True
         self._replies.append(lambda: answer(value))
         self.poke()

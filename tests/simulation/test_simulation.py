@@ -4,7 +4,8 @@ from msgspec import structs
 from hpcnode.compute.state.core import NodeCore
 from hpcnode.compute.state.devices import Devices
 from hpcnode.head.core import cycle, lifecycle, nodes, results, tasks
-from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.core.handlers import HANDLERS
+from hpcnode.head.events.requests import RequestAnswered
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause, State
 from hpcnode.scheduler.planner import plan
@@ -45,7 +46,7 @@ def speak_before_the_commit(patch):
 
 
 def forget_request_keys(patch):
-    patch.setattr(HeadState, "remember_reply", lambda *_: None)
+    patch.setitem(HANDLERS, RequestAnswered, lambda *_: None)
 
 
 def accept_a_stale_result(patch):

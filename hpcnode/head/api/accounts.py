@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime
 
-from hpcnode.head.runtime.registry import Access, handles
+from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Caller
+from hpcnode.head.state.callers import Access, Caller
 from hpcnode.protocol.accounts import ListTenancies, Tenancy
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import trio
 
-from hpcnode.head.runtime.registry import Access, Then, handles
+from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Caller
+from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.model.errors import NotPermitted, Refused
 from hpcnode.protocol import backup as wire

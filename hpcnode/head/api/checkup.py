@@ -6,9 +6,9 @@ import trio
 from msgspec import structs
 
 from hpcnode.formats.config import write_config
-from hpcnode.head.runtime.registry import Access, handles
+from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Caller
+from hpcnode.head.state.callers import Access, Caller
 from hpcnode.model.errors import HpcnodeError, NotPermitted
 from hpcnode.model.settings import places
 from hpcnode.protocol import checkup

@@ -6,9 +6,9 @@ from typing import Any
 
 from hpcnode.head.admission import filters
 from hpcnode.head.core import restores, settings
-from hpcnode.head.runtime.registry import Access, handles
+from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Caller
+from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.store import reads
 from hpcnode.head.views import job_views
 from hpcnode.model.errors import Refused

@@ -5,9 +5,9 @@ import trio
 from hpcnode.head import purging
 from hpcnode.head.core import lifecycle, storage
 from hpcnode.head.files.store import DiskFault, store_of
-from hpcnode.head.runtime.registry import Access, TryAgain, handles
+from hpcnode.head.runtime.registry import TryAgain, handles
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Caller
+from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.store import writes
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.head.views import job_views

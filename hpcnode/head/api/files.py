@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from hpcnode.head.files import outputs
 from hpcnode.head.files.store import DiskFault, store_of
 from hpcnode.head.runtime import callers
-from hpcnode.head.runtime.registry import Access, handles
+from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Caller, Role, check_owner
+from hpcnode.head.state.callers import Access, Caller, Role, check_owner
 from hpcnode.model.errors import LoginNeeded, NotPermitted, Refused
 from hpcnode.model.states import Cause
 from hpcnode.model.text import printable, quoted

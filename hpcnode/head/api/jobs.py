@@ -10,9 +10,9 @@ from hpcnode.head.admission.pipeline import whole_spec as whole_spec
 from hpcnode.head.auth import sealed
 from hpcnode.head.core import commands, cycle, tasks
 from hpcnode.head.runtime.limiter import Turns, part_of
-from hpcnode.head.runtime.registry import Access, TryAgain, handles
+from hpcnode.head.runtime.registry import TryAgain, handles
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Caller
+from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.views import job_views

@@ -3,9 +3,9 @@
 from hpcnode.head.auth import logins, sealed, tokens
 from hpcnode.head.core import commands
 from hpcnode.head.runtime import callers
-from hpcnode.head.runtime.registry import Access, Then, handles
+from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Caller
+from hpcnode.head.state.callers import Access, Caller
 from hpcnode.model.errors import NotFound, NotPermitted
 from hpcnode.model.states import State
 from hpcnode.model.text import quoted

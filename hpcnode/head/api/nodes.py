@@ -7,9 +7,9 @@ from functools import partial
 from hpcnode.head.auth import tokens
 from hpcnode.head.core import nodes
 from hpcnode.head.runtime import callers
-from hpcnode.head.runtime.registry import Access, Then, handles
+from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Caller, Role
+from hpcnode.head.state.callers import Access, Caller, Role
 from hpcnode.head.views import job_views
 from hpcnode.model.errors import BadInput, NotPermitted, Refused
 from hpcnode.model.resources import NodeFacts

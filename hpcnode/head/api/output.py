@@ -4,9 +4,9 @@ import trio
 
 from hpcnode.head.api.queries import position_of
 from hpcnode.head.core import commands, storage
-from hpcnode.head.runtime.registry import Access, handles
+from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Caller
+from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.store import reads
 from hpcnode.head.views import job_views

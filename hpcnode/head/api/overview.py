@@ -4,9 +4,9 @@ import trio
 from msgspec import Raw
 
 from hpcnode.head.monitoring.overview import lookout_of
-from hpcnode.head.runtime.registry import Access, handles
+from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Caller
+from hpcnode.head.state.callers import Access, Caller
 from hpcnode.protocol.overview import WatchOverview
 
 _LONGEST_WAIT = 60.0

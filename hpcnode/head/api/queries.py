@@ -7,9 +7,9 @@ from msgspec import structs
 
 from hpcnode.head.api.jobs import whole_spec
 from hpcnode.head.core import commands
-from hpcnode.head.runtime.registry import Access, handles
+from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Caller, check_owner
+from hpcnode.head.state.callers import Access, Caller, check_owner
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.store import reads

@@ -13,9 +13,9 @@ from hpcnode.head.federation import dialling
 from hpcnode.head.federation.dialling import Dialled
 from hpcnode.head.federation.site_views import site_views
 from hpcnode.head.forwarding import inbox
-from hpcnode.head.runtime.registry import Access, Then, handles
+from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Caller, Role
+from hpcnode.head.state.callers import Access, Caller, Role
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.views import job_views, sites
 from hpcnode.model.errors import NotFound, Refused, Unreachable, suggest

@@ -8,9 +8,9 @@ from hpcnode.head.api.queries import position_of
 from hpcnode.head.core import commands
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.node_links import NodeSilent
-from hpcnode.head.runtime.registry import Access, Then, handles
+from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Caller
+from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.entities import Job, Pool
 from hpcnode.head.state.records import LeaseRecord
 from hpcnode.model.errors import HpcnodeError, NotFound, NotPermitted, Refused, Unreachable

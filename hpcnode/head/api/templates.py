@@ -5,9 +5,9 @@ from msgspec import structs
 
 from hpcnode.head.admission import templates
 from hpcnode.head.runtime import callers
-from hpcnode.head.runtime.registry import Access, handles
+from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Caller
+from hpcnode.head.state.callers import Access, Caller
 from hpcnode.model import kinds
 from hpcnode.model.checks import templates as rules
 from hpcnode.model.checks.templates import Permission, Template

@@ -1,8 +1,8 @@
 """The report of what jobs have used."""
 
-from hpcnode.head.runtime.registry import Access, handles
+from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Caller
+from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.store import grid
 from hpcnode.model import kinds
 from hpcnode.protocol.sites import ReadUsage, UsageRow

@@ -2,11 +2,20 @@
 
 from dataclasses import dataclass
 
-from hpcnode.head.core import demands, lifecycle, nodes, pools, reservations, restores, storage
+from hpcnode.head.core import (
+    demands,
+    lifecycle,
+    nodes,
+    pools,
+    replies,
+    reservations,
+    restores,
+    storage,
+)
 from hpcnode.head.forwarding import batch as grid
 from hpcnode.head.state.commit import Commit, ItemRow, ProgressRow, job_row
 from hpcnode.head.state.effects import Effect
-from hpcnode.head.state.head_state import MOST_REPLIES, REPLY_MEMORY_SECONDS, HeadState
+from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Reservation
 from hpcnode.model.states import State
 from hpcnode.protocol.framing import encode
@@ -33,7 +42,7 @@ def next_wake(state: HeadState) -> float:
 def finish_batch(state: HeadState) -> Batch:
     if state.now >= state.nodes.ticked_at + nodes.tick_interval(state):
         nodes.watch(state)
-        _forget_replies(state)
+        replies.forget_old(state)
         storage.wake_waiting(state)
         restores.forget_old(state)
     for job_id in state.jobs.timers.take_due(state.now):
@@ -108,19 +117,6 @@ def _displace_if_stuck(state: HeadState, job_id: int) -> None:
     if all(state.nodes.by_name[name].connected for name in allocation):
         job.record.displaced = True
         state.touch(job)
-
-
-def _forget_replies(state: HeadState) -> None:
-    old: list[str] = []
-    for key, (at, _) in state.access.replies.items():
-        if (
-            at > state.now - REPLY_MEMORY_SECONDS
-            and len(state.access.replies) - len(old) <= MOST_REPLIES
-        ):
-            break
-        old.append(key)
-    for key in old:
-        del state.access.replies[key]
 
 
 def _take_changes(state: HeadState) -> Commit:

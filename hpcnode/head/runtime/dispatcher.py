@@ -5,11 +5,12 @@ import logging
 import trio
 from msgspec import Raw
 
+from hpcnode.head.events.requests import RequestAnswered
 from hpcnode.head.runtime import callers, registry
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.registry import Handler, Then, TryAgain
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Caller, Role
+from hpcnode.head.state.callers import Caller, Role, check_access
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.model.text import quoted
@@ -24,7 +25,6 @@ _COMPLAINTS_A_MINUTE = 30
 
 class Dispatcher:
     def __init__(self, head: Head) -> None:
-        registry.load_all()
         self._head = head
         self._complaints = (0.0, 0)
         self._in_progress: dict[str, trio.Event] = {}
@@ -46,7 +46,7 @@ class Dispatcher:
                     f"This head does not know the request {quoted(call.name)}.", "Upgrade the head."
                 )
             callers.check_certificate(self._head.state, caller)
-            handler.check(caller)
+            check_access(caller, handler.access)
             key = f"{caller.name} {call.key[:64]}" if call.key and handler.remembered else ""
             while key in self._in_progress:
                 await self._in_progress[key].wait()
@@ -88,7 +88,7 @@ class Dispatcher:
                         engine.check_still_writable(frees=handler.frees)
                     data = framing.encode(value)
                     if key:
-                        head.state.remember_reply(key, data)
+                        engine.apply(RequestAnswered(key, data))
                 await engine.settled(hurry=caller.role is Role.USER)
                 return Reply(Raw(data)), then
             except (RolledBack, TryAgain):

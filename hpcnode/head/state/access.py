@@ -4,6 +4,6 @@ from dataclasses import dataclass, field
 
 
 @dataclass(slots=True)
-class Access:
+class AccessState:
     # When each request was answered, and how, for a caller who repeats it.
     replies: dict[str, tuple[float, bytes]] = field(default_factory=dict)

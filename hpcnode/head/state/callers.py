@@ -6,7 +6,7 @@ from enum import Enum
 from msgspec import Struct
 
 from hpcnode.head.state.records import JobRecord
-from hpcnode.model.errors import NotPermitted
+from hpcnode.model.errors import LoginNeeded, NotPermitted
 from hpcnode.security.certificates import Identity
 
 
@@ -15,6 +15,25 @@ class Role(Enum):
     USER = "user"
     NODE = "node"
     SITE = "site"
+
+
+class Access(Enum):
+    ANYONE = "anyone"
+    USER = "users"  # where a request names a job, its handler checks the owner
+    ADMIN = "administrators"
+    NODE = "nodes"
+    SITE = "other sites"
+    MEMBER = "nodes and other sites"
+
+
+_ROLES = {
+    Access.ANYONE: tuple(Role),
+    Access.USER: (Role.USER,),
+    Access.ADMIN: (Role.USER,),
+    Access.NODE: (Role.NODE,),
+    Access.SITE: (Role.SITE,),
+    Access.MEMBER: (Role.NODE, Role.SITE),
+}
 
 
 class Credential(Struct, frozen=True):
@@ -51,4 +70,15 @@ def check_owner(caller: Caller, record: JobRecord) -> None:
         raise NotPermitted(
             f"Job {record.id} belongs to {record.owner}.",
             "Only its owner or an administrator may do that.",
+        )
+
+
+def check_access(caller: Caller, access: Access) -> None:
+    if caller.role is Role.STRANGER and access in (Access.USER, Access.ADMIN):
+        raise LoginNeeded("The head does not know who you are.", "Run `hpcnode login`.")
+    is_short = access is Access.ADMIN and not caller.admin
+    if caller.role not in _ROLES[access] or is_short:
+        raise NotPermitted(
+            f"That request is for {access.value} only.",
+            "Ask an administrator." if is_short else "",
         )

@@ -8,8 +8,8 @@ from weakref import WeakValueDictionary
 
 from msgspec import msgpack, structs
 
-from hpcnode.head.state.access import Access
-from hpcnode.head.state.commit import Commit, ItemRow, OriginRow, ReplyRow
+from hpcnode.head.state.access import AccessState
+from hpcnode.head.state.commit import Commit, ItemRow, OriginRow
 from hpcnode.head.state.effects import Effect, Log, Send
 from hpcnode.head.state.entities import Job, Node, SharedOrigin, Task
 from hpcnode.head.state.jobs import Jobs
@@ -47,7 +47,7 @@ class HeadState:
         self.nodes = Nodes(ticked_at=now)
         self.queue = Queue()
         self.usage = StorageUse()
-        self.access = Access()
+        self.access = AccessState()
         self.sites = Grid()
         self.set_aside: set[int | str] = set()  # jobs and nodes in quarantine: let be as they are
         self._origins: WeakValueDictionary[str, SharedOrigin] = WeakValueDictionary()
@@ -129,7 +129,3 @@ class HeadState:
 
     def load_item(self, kind: str, key: str, data: bytes) -> None:
         self._items.setdefault(kind, {})[key] = data
-
-    def remember_reply(self, key: str, reply: bytes) -> None:
-        self.access.replies[key] = (self.now, reply)
-        self.changes.replies.append(ReplyRow(key, self.now, reply))
