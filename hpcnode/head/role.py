@@ -14,7 +14,7 @@ import trio
 from hpcnode.head import reloading
 from hpcnode.head.api.server import Server
 from hpcnode.head.files import serving
-from hpcnode.head.monitoring.overview import lookout_of
+from hpcnode.head.monitoring.overview import summary_cache_of
 from hpcnode.head.purging import purge_for_ever
 from hpcnode.head.runtime import listening
 from hpcnode.head.runtime.engine import Engine, RolledBack
@@ -44,7 +44,7 @@ async def serve_head(
     try:
         async with open_database(folder / "head.db") as database, trio.open_nursery() as nursery:
             head = Head(folder, await _recover(database, config), nursery)
-            lookout_of(head)
+            summary_cache_of(head)
             await nursery.start(serving.serve, head)
             if config.metrics:
                 from hpcnode.head.monitoring import (

@@ -6,7 +6,7 @@ Messages name a job by its id at home. Their times are on the sender's wall cloc
 from itertools import pairwise
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from hpcnode.model import kinds, limits
 from hpcnode.model.errors import BadInput
@@ -39,7 +39,7 @@ class Tagged(Struct, tag=True, array_like=True):
     """New fields go last and have defaults, so that older peers can ignore them."""
 
 
-class Standing(Struct, array_like=True):
+class PriorProgress(Struct, array_like=True):
     """How far a task has come, for a job that is sent after a requeue."""
 
     task: Small
@@ -60,7 +60,7 @@ class Offer(Tagged):
     spec: JobSpec
     origins: list[Origin]
     origin_of: list[Small]  # for each task
-    standings: list[Standing]
+    prior_progress: list[PriorProgress]
     secrets: bytes = b""  # in the clear only on the connection
 
     def __post_init__(self) -> None:
@@ -103,7 +103,7 @@ class Declined(Tagged):
     reason: Text = ""  # empty if home asked for it
 
 
-class TaskNews(Struct, array_like=True):
+class TaskUpdate(Struct, array_like=True):
     task: Small
     finished: RangeSet
     failed: RangeSet
@@ -117,7 +117,7 @@ class TaskNews(Struct, array_like=True):
         _check_sets(self.finished, self.failed, self.cancelled, self.running)
 
 
-class AttemptNews(Struct, array_like=True):
+class AttemptReport(Struct, array_like=True):
     task: Small
     position: Position
     number: Small
@@ -142,7 +142,7 @@ class LateCpuTime(Struct, array_like=True):
     number: Small
 
 
-class JobVerdict(Struct, array_like=True):
+class JobOutcome(Struct, array_like=True):
     state: State
     cause: Cause
     message: Text
@@ -150,7 +150,7 @@ class JobVerdict(Struct, array_like=True):
 
     def __post_init__(self) -> None:
         if not self.state.has_ended:
-            raise ValueError("a verdict does not end the job")
+            raise ValueError("an outcome does not end the job")
 
 
 class JobReport(Tagged, tag="Report"):
@@ -159,10 +159,10 @@ class JobReport(Tagged, tag="Report"):
     started_at: Moment | None
     nodes: Annotated[list[Name], Meta(max_length=100_000)]
     cores: Small
-    tasks: list[TaskNews]  # those that changed
-    attempts: list[AttemptNews]  # each is told once
-    verdict: JobVerdict | None = None  # the job is over there, and its processes are gone
-    helped: list[LateCpuTime] = []
+    tasks: list[TaskUpdate]  # those that changed
+    attempts: list[AttemptReport]  # each is told once
+    outcome: JobOutcome | None = None  # the job is over there, and its processes are gone
+    late_cpu_times: list[LateCpuTime] = []
 
 
 class AttemptOutput(Tagged, tag="Written"):
@@ -176,7 +176,7 @@ class AttemptOutput(Tagged, tag="Written"):
     stored_as: Count = 0  # the job's id at the far site
 
 
-class Bill(Tagged):
+class UsageReport(Tagged, tag="Bill"):
     job: Count  # 0: it has no number at home, or was closed before this usage was known
     user: User
     project: Name
@@ -189,10 +189,10 @@ class Bill(Tagged):
     peak_memory: Count
 
 
-JobMessage = Offer | RecallJob | JobControl | Declined | JobReport | AttemptOutput | Bill
+JobMessage = Offer | RecallJob | JobControl | Declined | JobReport | AttemptOutput | UsageReport
 
 
-class Vacancy(Struct, array_like=True):
+class FreeNode(Struct, array_like=True):
     """What is free of one node."""
 
     arch: Name
@@ -217,7 +217,9 @@ class SiteLoad(Struct, kw_only=True, omit_defaults=True):
 
     cores: Small = 0
     free_cores: Small = 0
-    vacancies: Annotated[list[Vacancy], Meta(max_length=256)] = []
+    free_nodes: Annotated[list[FreeNode], Meta(max_length=256)] = field(
+        default_factory=list, name="vacancies"
+    )
     archs: Annotated[list[Name], Meta(max_length=64)] = []
     waiting: Count = 0  # jobs
     running_work: Seconds = 0.0  # core seconds, by time limits

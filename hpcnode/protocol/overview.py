@@ -11,7 +11,7 @@ from hpcnode.protocol.requests import Request
 from hpcnode.protocol.sites import SiteView
 
 
-class NodeGlance(Struct, array_like=True, gc=False):
+class NodeSummary(Struct, array_like=True, gc=False):
     name: str
     state: NodeState
     capacity: Share
@@ -21,7 +21,7 @@ class NodeGlance(Struct, array_like=True, gc=False):
     message: str = ""
 
 
-class JobGlance(Struct, kw_only=True, omit_defaults=True, gc=False):
+class JobSummary(Struct, kw_only=True, omit_defaults=True, gc=False):
     id: int
     name: str
     owner: str
@@ -44,12 +44,12 @@ class Overview(Struct, kw_only=True):
     allocated: Share = Share()
     used: Load = Load()
     node_counts: dict[NodeState, int] = {}
-    nodes: list[NodeGlance] = []
+    nodes: list[NodeSummary] = []
     running_count: int = 0
-    running: list[JobGlance] = []
+    running: list[JobSummary] = []
     waiting_count: int = 0
-    waiting: list[JobGlance] = []
-    failures: list[JobGlance] = []
+    waiting: list[JobSummary] = []
+    failures: list[JobSummary] = []
     sites: list[SiteView] = []
     faults: list[str] = []
     rate: float = 0.0  # attempts that end in a second

@@ -18,7 +18,7 @@ from hpcnode.console.status.frame import frame
 from hpcnode.console.status.sections import time_left
 from hpcnode.model.resources import Load, Share
 from hpcnode.model.states import NodeState
-from hpcnode.protocol.overview import JobGlance, NodeGlance, Overview
+from hpcnode.protocol.overview import JobSummary, NodeSummary, Overview
 from hpcnode.protocol.sites import SiteView
 from tests.support.live import HPCNODE, wait_until
 
@@ -27,16 +27,16 @@ GIB = 1 << 30
 
 
 def busy(nodes, jobs, name="work"):
-    glances = [
-        NodeGlance(
+    summaries = [
+        NodeSummary(
             f"n{n}", NodeState.READY, Share(8, 16 * GIB, 2), Share(n % 9, GIB, 1), Load(2, GIB)
         )
         for n in range(nodes)
     ]
-    for node in glances[-1:]:
+    for node in summaries[-1:]:
         node.state, node.message = NodeState.UNREACHABLE, name
     shown = [
-        JobGlance(
+        JobSummary(
             id=n, name=name, owner=name, at=NOW - 60, message=name, size=100, ended=40, rate=2
         )
         for n in range(min(jobs, 40))
@@ -60,7 +60,7 @@ def busy(nodes, jobs, name="work"):
         capacity=Share(8 * nodes, 16 * GIB * nodes, 2 * nodes),
         allocated=Share(4 * nodes, GIB, 1),
         node_counts={NodeState.READY: nodes - 1, NodeState.UNREACHABLE: 1} if nodes else {},
-        nodes=glances,
+        nodes=summaries,
         running=shown,
         running_count=jobs,
         waiting=shown,
@@ -108,7 +108,7 @@ def test_a_bar_tells_used_from_allocated_from_free():
 
 
 def test_time_left_follows_the_pace_unless_the_limit_comes_first():
-    job = JobGlance(id=1, name="", owner="", at=NOW - 10, size=100, ended=40, rate=2)
+    job = JobSummary(id=1, name="", owner="", at=NOW - 10, size=100, ended=40, rate=2)
     assert time_left(job, NOW) == "~30s"
     job.due = NOW + 20
     assert time_left(job, NOW) == "≤20s"

@@ -73,9 +73,9 @@ def test_a_job_runs_under_a_pool_account_and_its_files_and_bill_come_home(pair, 
     assert (one.work / "out.bin").read_bytes() == data * 2
     job = one.json("job", "list", "--all")[-1]
     assert (job["site"], job["nodes"], job["state"]) == (other.name, [node], "Finished")
-    bill = usage(one, "--project", project)
-    assert bill == usage(other, "--project", project)
-    assert bill[f"root@{one.name}"]["core_seconds"] > 0
+    usage_report = usage(one, "--project", project)
+    assert usage_report == usage(other, "--project", project)
+    assert usage_report[f"root@{one.name}"]["core_seconds"] > 0
     assert list(usage(one, "--by", "node", "--project", project)) == [f"{node}@{other.name}"]
 
 

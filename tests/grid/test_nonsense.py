@@ -11,7 +11,7 @@ from hpcnode.head.core import commands, cycle, nodes, recovery
 from hpcnode.head.federation import dialling
 from hpcnode.head.forwarding import hosting, inbox, sending
 from hpcnode.head.state.records import Stored
-from hpcnode.head.state.sites import Admit
+from hpcnode.head.state.sites import AdmitGuest
 from hpcnode.head.views import job_views, sites
 from hpcnode.model.errors import HpcnodeError, NotPermitted
 from hpcnode.model.ranges import RangeSet
@@ -38,7 +38,9 @@ class Pretender:
         trio.run(self._join, parse_token(call(site, wire.MakeSiteToken()), "site"))
 
     async def _join(self, token):
-        self.dialled = dialling.Dialled(token.addresses, await dialling.fetch_authority(token), "")
+        self.dialled = dialling.DialledSite(
+            token.addresses, await dialling.fetch_authority(token), ""
+        )
         join = wire.JoinSite(token.secret, "odd", certificates.public_key_of(self.key))
         async with dialling.connect(self.dialled) as link:
             self.dialled.take(await link.call(join))
@@ -82,8 +84,8 @@ def offer(user="ann", **terms):
     )
 
 
-def bill(job, user, seconds=1.0):
-    return m.Bill(job, user, "", "n", 1, 1, seconds, seconds, 0.0, 0)
+def usage_report(job, user, seconds=1.0):
+    return m.UsageReport(job, user, "", "n", 1, 1, seconds, seconds, 0.0, 0)
 
 
 def backwards_report():
@@ -95,8 +97,8 @@ def backwards_report():
     "message",
     [
         offer("root@home"),
-        bill(1, "root", float("nan")),
-        bill(1, "root", -1.0),
+        usage_report(1, "root", float("nan")),
+        usage_report(1, "root", -1.0),
         backwards_report(),
         7,
     ],
@@ -118,11 +120,11 @@ def test_random_bytes_end_the_connection(odd):
 
 def test_a_site_has_no_say_over_jobs_bills_or_files_that_are_not_its_own(home, odd):
     job = start(home, "true", hold=True)
-    verdict = m.JobVerdict(State.FINISHED, Cause.SUCCESS, "")
+    outcome = m.JobOutcome(State.FINISHED, Cause.SUCCESS, "")
     cancel = requests.Cancel(requests.Instances(job))
-    report = m.JobReport(job, True, 1.0, [], 1, [], [], verdict)
+    report = m.JobReport(job, True, 1.0, [], 1, [], [], outcome)
     assert odd.say(
-        report, bill(job, "root"), m.JobControl(job, "root", cancel), offer(immediate=True)
+        report, usage_report(job, "root"), m.JobControl(job, "root", cancel), offer(immediate=True)
     )
     assert view(home, job).state == "Queued"
     assert usage(home, "--site", "odd") == {}
@@ -144,15 +146,17 @@ def test_no_damaged_message_breaks_the_core():
     dice, some = random.Random(1), RangeSet([0, 2])
     sweep, target = parse_sweep("1-4"), requests.Instances(1, 1, parse_sweep("2-3"))
     spec = JobSpec(tasks=[TaskSpec(command="true", sweep=sweep, cores=Span(1, 2))], runtime=9.0)
-    attempt = m.AttemptNews(1, 1, 1, "n", 1, 5.0, 9.0, Cause.SIGNAL, 9, 9, 1.0, 1, "")
-    news = m.TaskNews(1, some, RangeSet([2, 3]), RangeSet(), RangeSet([3, 4]))
+    attempt = m.AttemptReport(1, 1, 1, "n", 1, 5.0, 9.0, Cause.SIGNAL, 9, 9, 1.0, 1, "")
+    news = m.TaskUpdate(1, some, RangeSet([2, 3]), RangeSet(), RangeSet([3, 4]))
     messages = [
-        m.Offer(1, 1, "ann", spec, [Origin()], [0], [m.Standing(1, 4, some, some, some, [some])]),
+        m.Offer(
+            1, 1, "ann", spec, [Origin()], [0], [m.PriorProgress(1, 4, some, some, some, [some])]
+        ),
         m.JobControl(1, "ann", requests.Cancel(target), requests.SendSignal(target, "USR1")),
         m.JobReport(1, True, 5.0, ["n"], 1, [news], [attempt]),
         m.AttemptOutput(1, 1, 1, 1, msgpack.encode([[b"x"], None])),
-        bill(1, "bo"),
-        m.JobReport(1, True, 5.0, [], 1, [], [], m.JobVerdict(State.FAILED, Cause.SIGNAL, "")),
+        usage_report(1, "bo"),
+        m.JobReport(1, True, 5.0, [], 1, [], [], m.JobOutcome(State.FAILED, Cause.SIGNAL, "")),
     ]
     outcomes = Counter()
     for _ in range(600):
@@ -179,7 +183,7 @@ def test_no_damaged_message_breaks_the_core():
                 except framing.ProtocolError:
                     outcomes["refused"] += 1
             for effect in cycle.finish_batch(state).effects:
-                if isinstance(effect, Admit):
+                if isinstance(effect, AdmitGuest):
                     offer = effect.guest.offer
                     owner = f"{offer.user}@{effect.guest.site}"
                     outcomes["admitted"] += bool(

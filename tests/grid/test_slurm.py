@@ -57,10 +57,10 @@ def test_files_go_both_ways_and_usage_comes_back(home, slurm, users):
     )
     assert said.count(f"{users[0].name} main a 'b' $c\n") == 2
     assert [(home.work / f"out.{n}").read_bytes() for n in (1, 2)] == [data, data * 2]
-    bill = usage(home, "--by", "node", "--project", "both")["slurm1@iron"]
-    assert (bill["jobs"], bill["attempts"]) == (1, 2)
-    assert 0.05 < bill["cpu_seconds"] < bill["core_seconds"] + 0.1
-    assert bill["peak_memory_bytes"] > 100_000
+    usage_report = usage(home, "--by", "node", "--project", "both")["slurm1@iron"]
+    assert (usage_report["jobs"], usage_report["attempts"]) == (1, 2)
+    assert 0.05 < usage_report["cpu_seconds"] < usage_report["core_seconds"] + 0.1
+    assert usage_report["peak_memory_bytes"] > 100_000
     wait_until(lambda: not os.listdir(slurm.folder / "jobs"), "the folders to be removed")
 
 

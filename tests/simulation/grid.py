@@ -15,7 +15,7 @@ from msgspec import msgpack, structs
 
 from hpcnode.head.core import cycle
 from hpcnode.head.forwarding import hosting, inbox, outbox, sending
-from hpcnode.head.state.sites import Admit, Collect, Transmit
+from hpcnode.head.state.sites import AdmitGuest, FetchOutputs, SendToSite
 from hpcnode.head.views import sites as site_views
 from hpcnode.model.states import Cause
 from hpcnode.protocol.framing import encode
@@ -38,9 +38,9 @@ class SimSite(SimCluster):
             inbox.add_link(head.state, other)
         head.disk.apply(cycle.finish_batch(head.state).changes)
         head.on_effect |= {
-            Transmit: self._transmit,
-            Admit: lambda effect: head.later(world.delay(), self._admit, effect.guest),
-            Collect: lambda effect: head.later(world.delay(), self._collect, effect.sent),
+            SendToSite: self._transmit,
+            AdmitGuest: lambda effect: head.later(world.delay(), self._admit, effect.guest),
+            FetchOutputs: lambda effect: head.later(world.delay(), self._collect, effect.sent),
         }
         head.on_commit[:] = [self._committing]
         self._extend(self.workload, "job", self._with_a_site)
@@ -78,7 +78,7 @@ class SimSite(SimCluster):
             self.head.poke()
 
     def _collect(self, sent):
-        if site_views.find_sent(self.head.state, sent.site, sent.job) is sent:
+        if site_views.find_forwarded(self.head.state, sent.site, sent.job) is sent:
             sending.conclude(self.head.state, sent)
             self.head.poke()
 
@@ -144,7 +144,7 @@ class SimSite(SimCluster):
     def has_nothing_to_say(self):
         state = self.head.state
         return not (
-            outbox.outbox(state) or site_views.all_guests(state) or site_views.all_sent(state)
+            outbox.outbox(state) or site_views.guest_jobs(state) or site_views.forwarded_jobs(state)
         )
 
 

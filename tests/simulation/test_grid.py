@@ -31,8 +31,12 @@ def take_back_without_confirmation(patch):
 
 
 def bill_only_while_connected(patch):
-    bill = hosting._bill
-    patch.setattr(hosting, "_bill", lambda state, *rest: state.sites.peers and bill(state, *rest))
+    usage_report = hosting._report_usage
+    patch.setattr(
+        hosting,
+        "_report_usage",
+        lambda state, *rest: state.sites.peers and usage_report(state, *rest),
+    )
 
 
 @pytest.mark.parametrize(

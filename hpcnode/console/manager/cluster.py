@@ -21,7 +21,7 @@ from hpcnode.model.units import rough_size
 from hpcnode.model.views import NodeView
 from hpcnode.protocol import requests
 from hpcnode.protocol.admission import ListTemplates
-from hpcnode.protocol.overview import NodeGlance
+from hpcnode.protocol.overview import NodeSummary
 
 
 class StatusPage(Page, can_focus=True):
@@ -75,7 +75,7 @@ class NodesPage(Page):
             self.app.push_screen(actions.change_node(self.remote, name, verb))
 
 
-def _node_row(node: NodeGlance, bar: int) -> list[Cell]:
+def _node_row(node: NodeSummary, bar: int) -> list[Cell]:
     has, given, used = node.capacity, node.allocated, node.used
     return [
         *(node.name, d.state_text(node.state), d.gauge(used.cores, given.cores, has.cores, bar)),

@@ -10,7 +10,7 @@ from hpcnode.console.drawing import Cell, Column, plain
 from hpcnode.console.status.sections import Section, heading, table
 from hpcnode.model.states import NodeState
 from hpcnode.model.units import rough_size
-from hpcnode.protocol.overview import NodeGlance, Overview
+from hpcnode.protocol.overview import NodeSummary, Overview
 
 # The worst first: a cell that stands for several nodes shows the worst of them.
 _MARKS = {NodeState.UNREACHABLE: "×", NodeState.PENDING: "?", NodeState.PAUSED: "p"}
@@ -46,11 +46,11 @@ def section(overview: Overview, width: int) -> Section:
     )
 
 
-def as_people_count(node: NodeGlance) -> str:
+def as_people_count(node: NodeSummary) -> str:
     return re.sub(r"[0-9]+", lambda number: number[0].zfill(8), node.name)
 
 
-def _rows(nodes: list[NodeGlance], width: int) -> list[Text]:
+def _rows(nodes: list[NodeSummary], width: int) -> list[Text]:
     has_gpus = any(node.capacity.gpus for node in nodes)
     bar = max(6, min(24, (width - 50) // (2 + has_gpus) - (4 if width >= 120 else 1)))
     columns = [
@@ -94,8 +94,8 @@ def _heading(overview: Overview, fold: int = 0) -> Text:
     return heading("Nodes", Text.assemble(counts, scale))
 
 
-def _columns(nodes: list[NodeGlance], abreast: int, name_width: int) -> list[Text]:
-    def entry(node: NodeGlance) -> Text:
+def _columns(nodes: list[NodeSummary], abreast: int, name_width: int) -> list[Text]:
+    def entry(node: NodeSummary) -> Text:
         bar = d.gauge(node.used.cores, node.allocated.cores, node.capacity.cores, _SMALL_BAR)
         shown = bar if node.state is NodeState.READY else d.state_text(node.state)
         return Text(" ").join((d.fitted(node.name, name_width), d.fitted(shown, _SMALL_BAR)))
@@ -104,7 +104,7 @@ def _columns(nodes: list[NodeGlance], abreast: int, name_width: int) -> list[Tex
     return [Text("   ").join(map(entry, nodes[row::height])) for row in range(height)]
 
 
-def _cell(nodes: list[NodeGlance]) -> tuple[str, str]:
+def _cell(nodes: list[NodeSummary]) -> tuple[str, str]:
     states = {node.state for node in nodes}
     for state, mark in _MARKS.items():
         if state in states:
@@ -118,7 +118,7 @@ def _cell(nodes: list[NodeGlance]) -> tuple[str, str]:
     ], f"dim {d.ACCENT}"
 
 
-def _grid(nodes: list[NodeGlance], cells: int, fold: int, label_width: int) -> list[Text]:
+def _grid(nodes: list[NodeSummary], cells: int, fold: int, label_width: int) -> list[Text]:
     lines = []
     for first in range(0, len(nodes), cells * fold):
         line = d.fitted(plain(nodes[first].name, "dim"), label_width)

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from hpcnode.console import drawing as d
 from hpcnode.console.drawing import Cell, Column, plain
-from hpcnode.protocol.overview import JobGlance, Overview
+from hpcnode.protocol.overview import JobSummary, Overview
 from hpcnode.protocol.sites import SiteView
 
 
@@ -45,12 +45,12 @@ def listing(
     return lambda height: table(title, columns, rows[: height - 1], width, total)
 
 
-def _named(jobs: list[JobGlance]) -> list[tuple[Text, JobGlance]]:
+def _named(jobs: list[JobSummary]) -> list[tuple[Text, JobSummary]]:
     digits = max((len(str(job.id)) for job in jobs), default=0)
     return [(Text.assemble((f"{j.id:>{digits}} ", "dim"), plain(j.name)), j) for j in jobs]
 
 
-def _progress(job: JobGlance, now: float, width: int) -> tuple[Cell, Cell]:
+def _progress(job: JobSummary, now: float, width: int) -> tuple[Cell, Cell]:
     if job.size > 1:
         counts = Text(f"{d.compact(job.ended)}/{d.compact(job.size)}")
         return d.progress(job.ended, job.failed, job.size, width), counts
@@ -59,7 +59,7 @@ def _progress(job: JobGlance, now: float, width: int) -> tuple[Cell, Cell]:
     return plain(f"for {d.span(now - job.at)}", "dim"), None
 
 
-def time_left(job: JobGlance, now: float) -> str:
+def time_left(job: JobSummary, now: float) -> str:
     """An estimate from its pace (~), unless its time limit (≤) comes sooner."""
     limit = None if job.due is None else job.due - now
     estimate = None
@@ -103,7 +103,7 @@ def running(overview: Overview, now: float, width: int) -> Section:
     )
 
 
-def _start(job: JobGlance, now: float) -> Cell:
+def _start(job: JobSummary, now: float) -> Cell:
     if job.due is None:
         return plain("unknown", "dim")
     return "soon" if job.due <= now + 1 else f"in {d.span(job.due - now)}"

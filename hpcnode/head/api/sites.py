@@ -10,7 +10,7 @@ from hpcnode.head.api.output import peek_output
 from hpcnode.head.auth import tokens
 from hpcnode.head.core import demands
 from hpcnode.head.federation import dialling
-from hpcnode.head.federation.dialling import Dialled
+from hpcnode.head.federation.dialling import DialledSite
 from hpcnode.head.federation.site_views import site_views
 from hpcnode.head.forwarding import inbox
 from hpcnode.head.runtime.registry import Then, handles
@@ -67,7 +67,7 @@ async def list_virtual_jobs(
             if account := node.record.tenants.get(state.jobs.by_id[job_id].record.owner):
                 accounts.setdefault(job_id, []).append(f"{account}@{node.name}")
     ways = {job_id: ("", "local", job_id) for job_id in accounts}
-    ways |= {s.job: (s.site, "sent", s.job) for s in sites.all_sent(state).values()}
+    ways |= {s.job: (s.site, "sent", s.job) for s in sites.forwarded_jobs(state).values()}
     ways |= {g.job: (g.site, "received", g.home_job) for g in state.sites.guests.values()}
     return [
         wire.VirtualJob(
@@ -93,7 +93,7 @@ async def add_site(head: Head, caller: Caller, request: wire.AddSite) -> wire.Si
     await head.engine.settled()
     try:
         authority = await dialling.fetch_authority(token)
-        dialled = Dialled(token.addresses, authority, head.state.site_name)
+        dialled = DialledSite(token.addresses, authority, head.state.site_name)
         async with dialling.connect(dialled) as link:
             name = await dialling.call(link, wire.NameSite(token.secret))
             _check_new(head.state, name)
@@ -175,7 +175,7 @@ async def open_site_link(head: Head, caller: Caller, request: wire.OpenSiteLink)
 async def send_inputs(head: Head, caller: Caller, request: m.SendInputs) -> None:
     from hpcnode.head.files import carrying
 
-    if not sites.find_sent(head.state, caller.name, request.job):
+    if not sites.find_forwarded(head.state, caller.name, request.job):
         raise NotFound(f"Job {request.job} was not sent there.")
     job = head.state.jobs.by_id[request.job]
     link = await head.sites.file_link(caller.name)
@@ -188,7 +188,7 @@ async def send_inputs(head: Head, caller: Caller, request: m.SendInputs) -> None
 async def why_guest(head: Head, caller: Caller, request: m.WhyGuest) -> tuple[str, float | None]:
     """Only the short reason, since the long one names this site's users."""
     state = head.state
-    guest = sites.all_guests(state).get(f"{caller.name} {request.job}")
+    guest = sites.guest_jobs(state).get(f"{caller.name} {request.job}")
     if guest and guest.offer:
         if guest.key in state.sites.admitting:
             return "for its files and for admission", None
@@ -205,7 +205,7 @@ async def why_guest(head: Head, caller: Caller, request: m.WhyGuest) -> tuple[st
 
 @handles(m.PeekGuest, Access.SITE)
 async def peek_guest(head: Head, caller: Caller, request: m.PeekGuest) -> list[Output]:
-    guest = sites.all_guests(head.state).get(f"{caller.name} {request.peek.job}")
+    guest = sites.guest_jobs(head.state).get(f"{caller.name} {request.peek.job}")
     job = head.state.jobs.by_id.get(guest.job) if guest else None
     if job is None:
         return []

@@ -6,7 +6,7 @@ from hpcnode.head.core import lifecycle
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
-from hpcnode.head.state.sites import PassedOn
+from hpcnode.head.state.sites import PendingControl
 from hpcnode.head.views.sites import is_queue
 from hpcnode.model.errors import Refused
 from hpcnode.model.ranges import RangeSet
@@ -64,5 +64,5 @@ def signal(state: HeadState, job: Job, request: SendSignal) -> None:
 
 
 def _pass_on(state: HeadState, job: Job, request: Cancel | SendSignal, by: str) -> None:
-    state.sites.passed_on.append(PassedOn(job.record.away, job.id, request, by))
+    state.sites.pending_controls.append(PendingControl(job.record.away, job.id, request, by))
     state.touch(job)

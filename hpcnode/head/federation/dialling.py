@@ -29,7 +29,7 @@ _PURPOSE = "key for other sites"
 _PATIENCE = limits.HANDSHAKE_SECONDS
 
 
-class Dialled(Struct):
+class DialledSite(Struct):
     """Stored for each site that we dial."""
 
     addresses: list[str]
@@ -96,7 +96,7 @@ async def fetch_authority(token: Token) -> str:
 
 
 @asynccontextmanager
-async def connect(site: Dialled, key: bytes = b"") -> AsyncIterator[Link]:
+async def connect(site: DialledSite, key: bytes = b"") -> AsyncIterator[Link]:
     """With `key` we show our certificate; without it we come as a stranger."""
     with open(syscalls.memfd_create("identity"), "wb", buffering=0) as identity:
         identity.write(key + site.certificate)
@@ -132,7 +132,7 @@ async def call(link: Link, request: Request[R]) -> R:
         raise Unreachable("Its head did not answer.", "Try again.") from None
 
 
-async def renew(site: Dialled, key: bytes) -> None:
+async def renew(site: DialledSite, key: bytes) -> None:
     request = RenewLapsed(site.our_name, certificates.public_key_of(key), "site")
     async with connect(site) as link:
         site.take(await call(link, request))

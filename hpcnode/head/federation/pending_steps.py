@@ -10,7 +10,7 @@ from hpcnode.head.auth import sealed
 from hpcnode.head.files.store import store_of
 from hpcnode.head.forwarding import hosting, inbox, sending
 from hpcnode.head.runtime import callers
-from hpcnode.head.state.sites import Guest, Sent
+from hpcnode.head.state.sites import ForwardedJob, GuestJob
 from hpcnode.head.store import grid as stored
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.head.views import sites
@@ -58,7 +58,7 @@ def seal(head: "Head", site: str, envelope: m.Envelope) -> m.Envelope:
     return structs.replace(envelope, message=framing.encode(message))
 
 
-async def admit(head: "Head", guest: Guest) -> None:
+async def admit(head: "Head", guest: GuestJob) -> None:
     while sites.is_being_admitted(head.state, guest):
         try:
             await _admit(head, guest)
@@ -70,7 +70,7 @@ async def admit(head: "Head", guest: Guest) -> None:
     head.engine.poke()
 
 
-async def _admit(head: "Head", guest: Guest) -> None:
+async def _admit(head: "Head", guest: GuestJob) -> None:
     offer = guest.offer
     assert offer is not None
     caller = await callers.guest(owners.from_wire(offer.user), guest.site)
@@ -114,14 +114,14 @@ async def release_unclaimed(head: "Head") -> None:
             continue
 
 
-async def collect(head: "Head", sent: Sent) -> None:
+async def collect(head: "Head", sent: ForwardedJob) -> None:
     from hpcnode.head.files import carrying
 
     def is_current() -> bool:
-        return sites.find_sent(head.state, sent.site, sent.job) is sent
+        return sites.find_forwarded(head.state, sent.site, sent.job) is sent
 
-    assert sent.verdict is not None
-    far_job, trouble = sent.verdict.far_job, ""
+    assert sent.outcome is not None
+    far_job, trouble = sent.outcome.far_job, ""
     while is_current() and carrying.expects_outputs(head.state.jobs.by_id[sent.job]):
         try:
             link = await head.sites.file_link(sent.site)

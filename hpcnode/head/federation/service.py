@@ -9,12 +9,12 @@ import trio
 from msgspec import structs
 
 from hpcnode.head.federation import dialling, pending_steps
-from hpcnode.head.federation.dialling import Dialled
+from hpcnode.head.federation.dialling import DialledSite
 from hpcnode.head.federation.links import SiteLink
 from hpcnode.head.forwarding import inbox
 from hpcnode.head.state.callers import Caller, Role
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.state.sites import Admit, Collect, GridEffect, Transmit
+from hpcnode.head.state.sites import AdmitGuest, FetchOutputs, SendToSite, SiteEffect
 from hpcnode.head.views import sites
 from hpcnode.model.errors import HpcnodeError, LoginNeeded, Unreachable
 from hpcnode.model.text import printable
@@ -37,7 +37,7 @@ _QUESTION_SECONDS = 3.0
 _BARRED_SECONDS = 600.0
 
 
-class Sites:
+class SiteLinks:
     def __init__(self, head: "Head") -> None:
         self.troubles: dict[str, str] = {}  # why a site is not connected
         self.kinds: dict[str, str] = {}  # of queuing systems
@@ -63,19 +63,19 @@ class Sites:
         self._sessions += 1
         return self._sessions
 
-    def perform(self, effect: GridEffect) -> None:
+    def perform(self, effect: SiteEffect) -> None:
         match effect:
-            case Transmit(site, session, message):
+            case SendToSite(site, session, message):
                 link = self._links.get((site, False))
                 if link and link.session == session:
                     link.send(message)
-            case Admit(guest):
+            case AdmitGuest(guest):
                 self._head.spawn(pending_steps.admit, self._head, guest)
-            case Collect(sent):
+            case FetchOutputs(sent):
                 self._head.spawn(pending_steps.collect, self._head, sent)
 
     def dial_all(self) -> None:
-        for site in self._head.state.table("site_links", Dialled):
+        for site in self._head.state.table("site_links", DialledSite):
             for key in ((site, False), (site, True)):
                 if key not in self._dialling:
                     self._dialling.add(key)
@@ -96,7 +96,7 @@ class Sites:
     async def _keep_dialling(self, site: str, is_for_files: bool) -> None:
         head, pause = self._head, _FIRST_PAUSE
         try:
-            while dialled := head.state.table("site_links", Dialled).get(site):
+            while dialled := head.state.table("site_links", DialledSite).get(site):
                 began = trio.current_time()
                 try:
                     await self._dial(site, dialled, is_for_files)
@@ -110,12 +110,12 @@ class Sites:
         finally:
             self._dialling.discard((site, is_for_files))
 
-    async def _dial(self, site: str, dialled: Dialled, is_for_files: bool) -> None:
+    async def _dial(self, site: str, dialled: DialledSite, is_for_files: bool) -> None:
         head = self._head
         key = dialling.own_key(head)
         if time.time() >= dialled.renew_at:
             await dialling.renew(dialled, key)
-            if head.state.table("site_links", Dialled).get(site) is dialled:
+            if head.state.table("site_links", DialledSite).get(site) is dialled:
                 head.state.put("site_links", site, dialled)
         async with dialling.connect(dialled, key) as link:
             await dialling.call(link, OpenSiteLink(is_for_files))

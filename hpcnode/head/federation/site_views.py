@@ -10,8 +10,8 @@ from hpcnode.protocol.sites import SiteView
 
 def site_views(head: Head) -> dict[str, SiteView]:
     state, found = head.state, {}
-    sent = Counter(each.site for each in sites.all_sent(state).values())
-    received = Counter(each.site for each in sites.all_guests(state).values())
+    sent = Counter(each.site for each in sites.forwarded_jobs(state).values())
+    received = Counter(each.site for each in sites.guest_jobs(state).values())
     for name in sites.site_names(state):
         peer = state.sites.peers.get(name)
         load = peer.load if peer else None

@@ -8,7 +8,7 @@ from hpcnode.head.state.commit import TaskRow
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Attempt, Charge, Ending
-from hpcnode.head.state.sites import Admit, Guest
+from hpcnode.head.state.sites import AdmitGuest, GuestJob
 from hpcnode.head.views import sites
 from hpcnode.head.views.destinations import HOME_TERMS
 from hpcnode.model import owners
@@ -30,14 +30,14 @@ _MOST_CONTROLS = 10_000
 _INLINE_BYTES = 4096
 
 
-def index(state: HeadState, guest: Guest) -> None:
+def index(state: HeadState, guest: GuestJob) -> None:
     if guest.offer:
         state.sites.arrivals.setdefault(guest.site, {})[guest.home_job] = guest
     else:
         state.sites.guests[guest.job] = guest
 
 
-def forget(state: HeadState, guest: Guest) -> None:
+def forget(state: HeadState, guest: GuestJob) -> None:
     grid = state.sites
     grid.arrivals.get(guest.site, {}).pop(guest.home_job, None)
     grid.admitting.pop(guest.key, None)
@@ -46,7 +46,7 @@ def forget(state: HeadState, guest: Guest) -> None:
 
 
 def on_offer(state: HeadState, site: str, offer: m.Offer) -> None:
-    if f"{site} {offer.job}" in sites.all_guests(state):
+    if f"{site} {offer.job}" in sites.guest_jobs(state):
         return
     terms = terms_for(state.config, site)
     offer.spec = structs.replace(offer.spec, **dict.fromkeys(HOME_TERMS))
@@ -65,7 +65,7 @@ def on_offer(state: HeadState, site: str, offer: m.Offer) -> None:
     wanted = offer.spec.priority
     if (wanted or Priority.NORMAL).rank > terms.max_priority.rank:
         offer.spec.priority = terms.max_priority
-    guest = Guest(site, offer.job, offer.generation, cores, offer)
+    guest = GuestJob(site, offer.job, offer.generation, cores, offer)
     state.put("guests", guest.key, guest)
     index(state, guest)
 
@@ -136,15 +136,15 @@ def begin_admissions(state: HeadState) -> None:
                 break
             taken, busy = taken + guest.cores, busy + 1
             grid.admitting[guest.key] = arrivals.pop(guest.home_job)
-            state.effects.append(Admit(guest))
+            state.effects.append(AdmitGuest(guest))
 
 
-def decline(state: HeadState, guest: Guest, reason: str = "") -> None:
+def decline(state: HeadState, guest: GuestJob, reason: str = "") -> None:
     forget(state, guest)
     outbox.post(state, guest.site, m.Declined(guest.home_job, reason[:4000]))
 
 
-def admit(state: HeadState, guest: Guest, spec: JobSpec, owner: str) -> Job | None:
+def admit(state: HeadState, guest: GuestJob, spec: JobSpec, owner: str) -> Job | None:
     """Queue the guest with the terms that admission gave it, unless it can never run here."""
     offer = guest.offer
     assert offer is not None
@@ -167,35 +167,40 @@ def admit(state: HeadState, guest: Guest, spec: JobSpec, owner: str) -> Job | No
         for task, number in zip(job.tasks, offer.origin_of, strict=True):
             task.origin = shared[number]
             state.changes.tasks.append(TaskRow(job.id, task.id, task.origin.key, encode(task.spec)))
-    for standing in offer.standings:
-        if 1 <= standing.task <= len(job.tasks):
-            _resume(state, job, job.task(standing.task), standing)
-    steering, guest.steering, guest.offer, guest.job = guest.steering, [], None, job.id
+    for prior in offer.prior_progress:
+        if 1 <= prior.task <= len(job.tasks):
+            _resume(state, job, job.task(prior.task), prior)
+    early_controls, guest.early_controls, guest.offer, guest.job = (
+        guest.early_controls,
+        [],
+        None,
+        job.id,
+    )
     del state.sites.admitting[guest.key]
     state.put("guests", guest.key, guest)
     index(state, guest)
-    for control in steering:
+    for control in early_controls:
         on_control(state, guest, control)
     return job
 
 
-def _resume(state: HeadState, job: Job, task: Task, standing: m.Standing) -> None:
+def _resume(state: HeadState, job: Job, task: Task, prior: m.PriorProgress) -> None:
     progress = task.progress
     if not task.is_basic:
-        progress.size = progress.ended = standing.size
+        progress.size = progress.ended = prior.size
         return
-    task.setbacks.attempts = Tally(standing.attempts)
+    task.setbacks.attempts = Tally(prior.attempts)
     for outcome, positions in (
-        (State.FAILED, standing.failed),
-        (State.CANCELLED, standing.cancelled),
-        (State.FINISHED, progress.pending - standing.pending),
+        (State.FAILED, prior.failed),
+        (State.CANCELLED, prior.cancelled),
+        (State.FINISHED, progress.pending - prior.pending),
     ):
         cause = Cause.SUCCESS if outcome is State.FINISHED else Cause.CANCELLED
         message = "" if outcome is State.FINISHED else "It had ended so before the job came here."
         tasks.end(state, job, task, positions & progress.pending, outcome, cause, message)
 
 
-def on_recall(state: HeadState, guest: Guest) -> None:
+def on_recall(state: HeadState, guest: GuestJob) -> None:
     job = state.jobs.by_id.get(guest.job)
     if guest.offer:
         decline(state, guest)
@@ -205,12 +210,12 @@ def on_recall(state: HeadState, guest: Guest) -> None:
         decline(state, guest)
 
 
-def on_control(state: HeadState, guest: Guest, control: m.JobControl) -> None:
+def on_control(state: HeadState, guest: GuestJob, control: m.JobControl) -> None:
     cancel, signal, job = control.cancel, control.signal, state.jobs.by_id.get(guest.job)
     if guest.offer and cancel and cancel.target.task is None:
         decline(state, guest)
     elif guest.offer:
-        guest.steering = [*guest.steering, control][:_MOST_CONTROLS]
+        guest.early_controls = [*guest.early_controls, control][:_MOST_CONTROLS]
         state.put("guests", guest.key, guest)
     elif job:
         try:
@@ -222,7 +227,7 @@ def on_control(state: HeadState, guest: Guest, control: m.JobControl) -> None:
             pass  # What it names has ended meanwhile, and home is about to hear of that.
 
 
-def evict(state: HeadState, guest: Guest, message: str) -> None:
+def evict(state: HeadState, guest: GuestJob, message: str) -> None:
     job = state.jobs.by_id.get(guest.job)
     if job and not job.record.state.has_ended:
         lifecycle.halt(state, job, Ending(State.CANCELLED, Cause.CANCELLED, message))
@@ -235,18 +240,18 @@ def report(state: HeadState) -> None:
     for charge in changes.charges:
         user, site = owners.split_guest(charge.owner)
         if site:
-            _bill(state, charge, owners.to_wire(user), site)
+            _report_usage(state, charge, owners.to_wire(user), site)
     jobs = [job for job in state.jobs.changed.values() if job.id in guests]
     if not jobs:
         return
     changed: dict[int, list[Task]] = {job.id: [] for job in jobs}
-    attempts: dict[int, list[m.AttemptNews]] = {job.id: [] for job in jobs}
+    attempts: dict[int, list[m.AttemptReport]] = {job.id: [] for job in jobs}
     helped: dict[int, list[m.LateCpuTime]] = {job.id: [] for job in jobs}
     for (job_id, _), task in state.jobs.changed_tasks.items():
         changed.get(job_id, []).append(task)
     for attempt in changes.attempts:
         if attempt.job in attempts:
-            attempts[attempt.job].append(_attempt_news(state, attempt))
+            attempts[attempt.job].append(_attempt_report(state, attempt))
     for cpu_seconds, job_id, *which in changes.helped:
         if job_id in helped:
             helped[job_id].append(m.LateCpuTime(_within(cpu_seconds), *which))
@@ -254,7 +259,9 @@ def report(state: HeadState) -> None:
     wrote = {row.job for row in changes.outputs}
     for job in jobs:
         if job.id in wrote or not job.is_done:
-            _tell(state, job, changed.pop(job.id), attempts.pop(job.id), helped.pop(job.id), None)
+            _post_report(
+                state, job, changed.pop(job.id), attempts.pop(job.id), helped.pop(job.id), None
+            )
     for job_id, task_id, position, number, streams in changes.outputs:
         if guest := guests.get(job_id):
             is_long = len(streams) > _INLINE_BYTES
@@ -264,9 +271,9 @@ def report(state: HeadState) -> None:
             outbox.post(state, guest.site, written, is_partial=is_long)
     for job in jobs:
         if job.is_done and (ending := job.record.ending):
-            verdict = m.JobVerdict(ending.state, ending.cause, ending.message[:8000], job.id)
+            verdict = m.JobOutcome(ending.state, ending.cause, ending.message[:8000], job.id)
             news = changed.get(job.id, []), attempts.get(job.id, []), helped.get(job.id, [])
-            _tell(state, job, *news, verdict)
+            _post_report(state, job, *news, verdict)
             forget(state, guests[job.id])
 
 
@@ -275,32 +282,32 @@ def _within(seconds: float) -> float:
     return min(max(0.0, seconds), 1e13)
 
 
-def _bill(state: HeadState, charge: Charge, user: str, site: str) -> None:
+def _report_usage(state: HeadState, charge: Charge, user: str, site: str) -> None:
     guest = state.sites.guests.get(charge.job)
-    bill = m.Bill(
+    usage_report = m.UsageReport(
         guest.home_job if guest else 0, user, charge.project, charge.node, charge.hour,
         charge.attempts, _within(charge.cpu_seconds), _within(charge.core_seconds),
         _within(charge.gpu_seconds), max(0, min(charge.peak_memory, 1 << 60)),
     )  # fmt: skip
-    outbox.post(state, site, bill)
+    outbox.post(state, site, usage_report)
 
 
-def _attempt_news(state: HeadState, a: Attempt) -> m.AttemptNews:
+def _attempt_report(state: HeadState, a: Attempt) -> m.AttemptReport:
     started, ended = max(0.0, a.started + state.skew), max(0.0, a.ended + state.skew)
-    return m.AttemptNews(
+    return m.AttemptReport(
         a.task, a.position, a.number, a.nodes, a.cores, started, ended, Cause(a.cause),
         a.exit_code, a.signal, _within(a.cpu_seconds), max(0, min(a.peak_memory, 1 << 60)),
         a.message[:8000],
     )  # fmt: skip
 
 
-def _tell(
+def _post_report(
     state: HeadState,
     job: Job,
     changed: list[Task],
-    attempts: list[m.AttemptNews],
+    attempts: list[m.AttemptReport],
     helped: list[m.LateCpuTime],
-    verdict: m.JobVerdict | None,
+    verdict: m.JobOutcome | None,
 ) -> None:
     record, guest = job.record, state.sites.guests[job.id]
     if not (record.nodes_used or verdict):
@@ -321,7 +328,7 @@ def _tell(
         for others in (leased.get(task.id, RangeSet()), progress.failed, progress.cancelled):
             finished.remove_all(others)
         news.append(
-            m.TaskNews(
+            m.TaskUpdate(
                 task.id, finished, progress.failed, progress.cancelled,
                 running.get(task.id, RangeSet()), progress.cause, progress.exit_code,
                 progress.message[:8000],

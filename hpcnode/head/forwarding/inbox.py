@@ -4,7 +4,7 @@ from msgspec import msgpack
 
 from hpcnode.head.forwarding import batch, hosting, outbox, sending
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.sites import ConnectedSite, LinkRecord, Offered
+from hpcnode.head.state.sites import ConnectedSite, LinkRecord, SiteApps
 from hpcnode.head.views import far_apps, sites
 from hpcnode.protocol import grid as m
 from hpcnode.protocol.framing import ProtocolError, decode
@@ -29,9 +29,9 @@ def remove_link(state: HeadState, site: str) -> None:
 
 def _abandon(state: HeadState, site: str, message: str) -> None:
     batch.build_indexes(state)
-    for sent in [sent for sent in sites.all_sent(state).values() if sent.site == site]:
+    for sent in [sent for sent in sites.forwarded_jobs(state).values() if sent.site == site]:
         sending.give_up(state, sent, f"{message} The job may have run there.")
-    for guest in [guest for guest in sites.all_guests(state).values() if guest.site == site]:
+    for guest in [guest for guest in sites.guest_jobs(state).values() if guest.site == site]:
         hosting.evict(state, guest, message)
     outbox.empty(state, site)
 
@@ -66,15 +66,15 @@ def receive(state: HeadState, site: str, received: m.LinkMessage) -> None:
             if outbox.is_ours(state, site, number, stamp):
                 outbox.acknowledge(state, site, number)
                 peer = state.sites.peers[site]
-                peer.in_step, peer.transmitted = True, number
+                peer.is_synced, peer.transmitted = True, number
             else:
                 state.log(f"Site {site} or this one has lost records; the link starts anew.")
                 _begin_epoch(state, site, epoch + 1)
-        case m.Status(epoch, applied, load) if epoch == link.epoch and peer.in_step:
+        case m.Status(epoch, applied, load) if epoch == link.epoch and peer.is_synced:
             outbox.acknowledge(state, site, min(applied, peer.transmitted))
             peer.load, peer.load_covers, state.sites.must_route = load, applied, True
             _note_apps(state, site, load)
-        case m.Envelope(epoch, number, stamp) if epoch == link.epoch and peer.in_step:
+        case m.Envelope(epoch, number, stamp) if epoch == link.epoch and peer.is_synced:
             if number > link.received[0] + 1:
                 raise ProtocolError(f"Its envelope {number} came after {link.received[0]}.")
             if number > link.received[0]:
@@ -95,8 +95,8 @@ def read_message(data: bytes) -> m.JobMessage:
 
 
 def _apply(state: HeadState, site: str, message: m.JobMessage) -> None:
-    sent = sites.find_sent(state, site, message.job)
-    guest = sites.all_guests(state).get(f"{site} {message.job}")
+    sent = sites.find_forwarded(state, site, message.job)
+    guest = sites.guest_jobs(state).get(f"{site} {message.job}")
     match message:
         case m.Offer():
             hosting.on_offer(state, site, message)
@@ -110,11 +110,11 @@ def _apply(state: HeadState, site: str, message: m.JobMessage) -> None:
             sending.on_report(state, sent, message)
         case m.AttemptOutput() if sent:
             sending.on_output(state, sent, message)
-        case m.Bill():
-            sending.on_bill(state, site, message)
+        case m.UsageReport():
+            sending.on_usage(state, site, message)
 
 
 def _note_apps(state: HeadState, site: str, load: m.SiteLoad) -> None:
     offered = {name: load.app_files.get(name) for name in load.apps}
     if offered != far_apps.offered_by(state, site):
-        state.put("site_apps", site, Offered(offered) if offered else None)
+        state.put("site_apps", site, SiteApps(offered) if offered else None)

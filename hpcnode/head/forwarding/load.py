@@ -9,7 +9,7 @@ from msgspec import convert, structs
 from hpcnode.head.forwarding import hosting
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.model.settings.sites import is_listed, terms_for
-from hpcnode.protocol.grid import AppFiles, SiteLoad, Vacancy
+from hpcnode.protocol.grid import AppFiles, FreeNode, SiteLoad
 from hpcnode.scheduler.availability import least_cores
 from hpcnode.scheduler.types import Demand, Machine, cores_in
 
@@ -51,7 +51,7 @@ def measure(state: HeadState, site: str) -> SiteLoad:
     cores = room = sum(machine.capacity.cores for machine in machines)
     if terms.cores is not None:
         cores, room = min(cores, terms.cores), terms.cores - hosting.cores_taken(state, site)
-    vacancies = []
+    free_nodes = []
     for machine in sorted(machines, key=lambda machine: -machine.free.cores)[:256]:
         free = min(room, 0 if machine.exclusive else machine.free.cores)
         holds = any(owner.endswith(f"@{site}") for owner in machine.account_holders)
@@ -61,13 +61,13 @@ def measure(state: HeadState, site: str) -> SiteLoad:
             is_idle = not machine.jobs or terms.cores is not None
             memory, gpus = max(0, machine.free.memory), max(0, machine.free.gpus)
             apps = sorted(machine.dedicated_to)
-            vacancies.append(Vacancy(machine.arch, free, memory, gpus, is_idle, apps))
+            free_nodes.append(FreeNode(machine.arch, free, memory, gpus, is_idle, apps))
     virtual, most = virtual_jobs(state)
     offered = [app for app in sorted(state.config.apps) if is_listed(app, terms.apps)][:1024]
     return SiteLoad(
         cores=cores,
-        free_cores=sum(vacancy.cores for vacancy in vacancies),
-        vacancies=vacancies,
+        free_cores=sum(free_node.cores for free_node in free_nodes),
+        free_nodes=free_nodes,
         archs=sorted({machine.arch for machine in machines})[:64],
         waiting=waiting,
         running_work=_rough(running_work(state)),
@@ -101,12 +101,12 @@ class LoadEstimate:
     """A site's last word on its load, with the jobs that have been sent there since."""
 
     load: SiteLoad
-    vacancies: list[Vacancy]
+    free_nodes: list[FreeNode]
     waiting_work: float
 
     @classmethod
     def of(cls, load: SiteLoad) -> "LoadEstimate":
-        return cls(load, [structs.replace(each) for each in load.vacancies], load.waiting_work)
+        return cls(load, [structs.replace(each) for each in load.free_nodes], load.waiting_work)
 
     def wait(self, demand: Demand) -> float:
         """Seconds until the job should start; infinite if it never would."""
@@ -130,7 +130,7 @@ class LoadEstimate:
         if not places:
             self.waiting_work += work_of(demand)
 
-    def _places(self, demand: Demand) -> list[Vacancy]:
+    def _places(self, demand: Demand) -> list[FreeNode]:
         if not demand.needs:
             return []
         cores, wanted = least_cores(demand), demand.nodes
@@ -138,7 +138,7 @@ class LoadEstimate:
         memory = max(need.memory + need.memory_per_core for need in demand.needs)
         gpus = max(need.gpus for need in demand.needs)
         found = []
-        for place in self.vacancies:
+        for place in self.free_nodes:
             if (
                 place.cores > 0
                 and (place.is_idle or not demand.exclusive)

@@ -5,7 +5,7 @@ what it means. So neither side's logic has to think about loss, repeats or overt
 """
 
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.sites import ConnectedSite, Transmit
+from hpcnode.head.state.sites import ConnectedSite, SendToSite
 from hpcnode.head.views import sites
 from hpcnode.protocol.framing import encode
 from hpcnode.protocol.grid import Envelope, Hello, JobMessage, LinkMessage, Status
@@ -31,7 +31,7 @@ def post(state: HeadState, site: str, message: JobMessage, *, is_partial: bool =
 
 def transmit(state: HeadState, site: str, message: LinkMessage) -> None:
     if peer := state.sites.peers.get(site):
-        state.effects.append(Transmit(site, peer.session, message))
+        state.effects.append(SendToSite(site, peer.session, message))
         if not isinstance(message, Status):
             state.sites.spoke_at = state.now
 

@@ -27,19 +27,19 @@ _DECLINED_SECONDS = 600.0
 
 def review(state: HeadState, job: Job) -> None:
     """Keep the job in the line for its site just while it is free to go."""
-    grid, record, spec = state.sites, job.record, job.record.spec
-    if old := grid.queue_of.pop(job.id, None):
-        grid.queues[old].remove(job.id)
+    federation, record, spec = state.sites, job.record, job.record.spec
+    if old := federation.queue_of.pop(job.id, None):
+        federation.queues[old].remove(job.id)
     if record.state.has_ended:
-        grid.declined.pop(job.id, None)
+        federation.declined.pop(job.id, None)
     if record.state is not State.QUEUED or record.away or record.ending or job.run:
         return
     if spec.site in (None, LOCAL) or spec.hold or record.waits_for or record.held_until:
         return
     if (site := series.site_for(state, job)) not in ("", LOCAL):
-        grid.queues.setdefault(site, Line()).add(job.demand, record.sequence)
-        grid.queue_of[job.id] = site
-        grid.must_route |= site != old
+        federation.queues.setdefault(site, Line()).add(job.demand, record.sequence)
+        federation.queue_of[job.id] = site
+        federation.must_route |= site != old
 
 
 def route(state: HeadState) -> None:
@@ -57,7 +57,7 @@ def route(state: HeadState) -> None:
 def _estimates(state: HeadState) -> dict[str, LoadEstimate]:
     estimates = {}
     for site, peer in sorted(state.sites.peers.items()):
-        if peer.in_step and peer.load:
+        if peer.is_synced and peer.load:
             estimates[site] = LoadEstimate.of(peer.load)
             for sent in state.sites.unstarted.get(site, {}).values():
                 if sent.number > peer.load_covers:
@@ -117,7 +117,7 @@ def _best(
     """The site with the shortest wait under `below`, and the most room among equals."""
     declined = state.sites.declined.get(job.id, {})
     waits = sorted(
-        (estimate.wait(job.demand), -sum(place.cores for place in estimate.vacancies), site)
+        (estimate.wait(job.demand), -sum(place.cores for place in estimate.free_nodes), site)
         for site, estimate in estimates.items()
         if declined.get(site, -inf) < state.now - _DECLINED_SECONDS
     )
@@ -179,10 +179,10 @@ def _all_declined(state: HeadState, job: Job) -> bool:
 
 
 def _take_back(state: HeadState, estimates: dict[str, LoadEstimate]) -> None:
-    grid = state.sites
+    federation = state.sites
     movable = []
     for site in estimates:
-        for sent in grid.unstarted.get(site, {}).values():
+        for sent in federation.unstarted.get(site, {}).values():
             record = state.jobs.by_id[sent.job].record
             is_bound = (
                 record.spec.series and series.site_for(state, state.jobs.by_id[sent.job]) != ANY
@@ -193,8 +193,8 @@ def _take_back(state: HeadState, estimates: dict[str, LoadEstimate]) -> None:
     movable.sort(key=lambda sent: (not sent.recalled, demands.place_in_line(state, sent.job)))
     settled = [s for s in movable if s.recalled or s.at <= state.now - _SETTLING_SECONDS]
     if len(settled) < len(movable):
-        grid.wake_at = min(grid.wake_at, state.now + _SETTLING_SECONDS)
-        grid.must_route = True
+        federation.wake_at = min(federation.wake_at, state.now + _SETTLING_SECONDS)
+        federation.must_route = True
     granted = set()
     machines = state.nodes.machines.values()
     if settled and any(is_usable(m) and m.free.cores and not m.exclusive for m in machines):

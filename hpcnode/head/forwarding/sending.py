@@ -12,7 +12,7 @@ from hpcnode.head.state.commit import CompanionCpu
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Attempt, Charge, Ending
-from hpcnode.head.state.sites import Collect, Sent
+from hpcnode.head.state.sites import FetchOutputs, ForwardedJob
 from hpcnode.head.views import sites
 from hpcnode.head.views.destinations import HOME_TERMS
 from hpcnode.model import limits, owners
@@ -29,14 +29,14 @@ _LARGEST_OFFER = limits.FRAME_BYTES - 2 * limits.MIB
 _NEVER_STARTED = (Cause.START_FAILED, Cause.NODE_FAULT)
 
 
-def _store(state: HeadState, sent: Sent) -> None:
+def _store(state: HeadState, sent: ForwardedJob) -> None:
     state.put("sent", str(sent.job), sent)
     index(state, sent)
 
 
-def index(state: HeadState, sent: Sent) -> None:
+def index(state: HeadState, sent: ForwardedJob) -> None:
     unstarted = state.sites.unstarted.setdefault(sent.site, {})
-    if sent.started or sent.verdict:
+    if sent.started or sent.outcome:
         unstarted.pop(sent.job, None)
     else:
         unstarted[sent.job] = sent
@@ -52,7 +52,7 @@ def send(state: HeadState, job: Job, site: str) -> None:
     record = job.record
     state.counters.sequence += 1
     record.away, record.generation, record.note = site, state.counters.sequence, ""
-    sent = Sent(job.id, site, record.generation, state.now)
+    sent = ForwardedJob(job.id, site, record.generation, state.now)
     if sites.is_queue(state, site):
         sent.number = sent.generation
     else:
@@ -77,8 +77,8 @@ def _offer(job: Job) -> m.Offer:
         tasks=[without_homes(task.spec) for task in job.tasks],
         **dict.fromkeys(HOME_TERMS),
     )
-    standings = [
-        m.Standing(
+    prior_progress = [
+        m.PriorProgress(
             task.id, p.size, p.pending, p.failed, p.cancelled,
             p.setbacks.attempts.levels if p.setbacks else [],
         )
@@ -93,17 +93,17 @@ def _offer(job: Job) -> m.Offer:
         spec,
         [*origins.values()],
         origin_of,
-        standings,
+        prior_progress,
     )
 
 
-def recall(state: HeadState, sent: Sent) -> None:
+def recall(state: HeadState, sent: ForwardedJob) -> None:
     sent.recalled = True
     outbox.post(state, sent.site, m.RecallJob(sent.job))
     _store(state, sent)
 
 
-def _close(state: HeadState, sent: Sent) -> Job:
+def _close(state: HeadState, sent: ForwardedJob) -> Job:
     job = state.jobs.by_id[sent.job]
     job.record.generation, job.record.running_away = 0, None
     state.put("sent", str(sent.job), None)
@@ -112,8 +112,8 @@ def _close(state: HeadState, sent: Sent) -> Job:
     return job
 
 
-def on_declined(state: HeadState, sent: Sent, reason: str) -> None:
-    if sent.started or sent.verdict:
+def on_declined(state: HeadState, sent: ForwardedJob, reason: str) -> None:
+    if sent.started or sent.outcome:
         give_up(state, sent, f"Site {sent.site} gave the job back after starting it.")
         return
     job = _close(state, sent)
@@ -130,7 +130,7 @@ def on_declined(state: HeadState, sent: Sent, reason: str) -> None:
         state.sites.declined.setdefault(job.id, {})[sent.site] = state.now
 
 
-def give_up(state: HeadState, sent: Sent, message: str) -> None:
+def give_up(state: HeadState, sent: ForwardedJob, message: str) -> None:
     """Nobody can say whether the job ran, so it fails, and is not run again unasked."""
     job = _close(state, sent)
     for task in job.tasks:
@@ -141,8 +141,8 @@ def give_up(state: HeadState, sent: Sent, message: str) -> None:
         lifecycle.halt(state, job, Ending(State.FAILED, Cause.SYSTEM, message))
 
 
-def on_report(state: HeadState, sent: Sent, report: m.JobReport) -> None:
-    if sent.verdict:
+def on_report(state: HeadState, sent: ForwardedJob, report: m.JobReport) -> None:
+    if sent.outcome:
         return
     job = state.jobs.by_id[sent.job]
     record = job.record
@@ -158,24 +158,24 @@ def on_report(state: HeadState, sent: Sent, report: m.JobReport) -> None:
         record.most_cores = max(record.most_cores, report.cores)
     if report.attempts:
         _take_attempts(state, job, report.attempts)
-    for late in report.helped:
+    for late in report.late_cpu_times:
         state.changes.helped.append(
             CompanionCpu(late.cpu_seconds, job.id, late.task, late.position, late.number)
         )
     for news in report.tasks:
         if 1 <= news.task <= len(job.tasks) and job.task(news.task).is_basic:
-            _take_news(state, job, job.task(news.task), news)
+            _take_update(state, job, job.task(news.task), news)
     mirrored = State.RUNNING if report.is_running else State.QUEUED
-    if report.verdict:
-        sent.verdict = report.verdict
+    if report.outcome:
+        sent.outcome = report.outcome
         _store(state, sent)
         if _may_have_outputs(job) and not sites.is_queue(state, sent.site):
-            state.effects.append(Collect(sent))
+            state.effects.append(FetchOutputs(sent))
         else:
             conclude(state, sent)
     elif not record.state.has_ended and record.state is not mirrored:
         lifecycle.set_state(state, job, mirrored)
-    if report.attempts and not report.verdict:
+    if report.attempts and not report.outcome:
         _cancel_if_exhausted(state, job)
 
 
@@ -192,7 +192,7 @@ def _on_our_clock(state: HeadState, job: Job, moment: float) -> float:
     return max(job.record.submitted_at or 0.0, min(state.now, moment - state.skew))
 
 
-def _take_attempts(state: HeadState, job: Job, attempts: list[m.AttemptNews]) -> None:
+def _take_attempts(state: HeadState, job: Job, attempts: list[m.AttemptReport]) -> None:
     usage = job.record.usage = job.record.usage or Usage()
     for news in attempts:
         if not 1 <= news.task <= len(job.tasks):
@@ -228,7 +228,7 @@ def _take_attempts(state: HeadState, job: Job, attempts: list[m.AttemptNews]) ->
         state.touch(job, task)
 
 
-def _take_news(state: HeadState, job: Job, task: Task, news: m.TaskNews) -> None:
+def _take_update(state: HeadState, job: Job, task: Task, news: m.TaskUpdate) -> None:
     """An instance keeps its first outcome, so one that was cancelled here stays so."""
     record, progress = job.record, task.progress
     for outcome, positions in (
@@ -248,14 +248,14 @@ def _take_news(state: HeadState, job: Job, task: Task, news: m.TaskNews) -> None
     record.running_away = running or None
 
 
-def conclude(state: HeadState, sent: Sent, trouble: str = "") -> None:
+def conclude(state: HeadState, sent: ForwardedJob, trouble: str = "") -> None:
     """End a job whose verdict and files are in. `trouble` says why its files are not."""
-    assert sent.verdict is not None
+    assert sent.outcome is not None
     job = _close(state, sent)
     record = job.record
     if record.state.has_ended:
         return
-    ending = Ending(sent.verdict.state, sent.verdict.cause, sent.verdict.message)
+    ending = Ending(sent.outcome.state, sent.outcome.cause, sent.outcome.message)
     if trouble:
         message = f"Its files did not come back from site {sent.site}. {trouble}"
         ending = Ending(State.FAILED, Cause.TRANSFER, message)
@@ -264,7 +264,7 @@ def conclude(state: HeadState, sent: Sent, trouble: str = "") -> None:
     lifecycle.halt(state, job, ending)
 
 
-def on_output(state: HeadState, sent: Sent, written: m.AttemptOutput) -> None:
+def on_output(state: HeadState, sent: ForwardedJob, written: m.AttemptOutput) -> None:
     job = state.jobs.by_id[sent.job]
     if written.streams and 1 <= written.task <= len(job.tasks):
         task = job.task(written.task)
@@ -274,11 +274,11 @@ def on_output(state: HeadState, sent: Sent, written: m.AttemptOutput) -> None:
             state.touch(job)
 
 
-def on_bill(state: HeadState, site: str, bill: m.Bill) -> None:
+def on_usage(state: HeadState, site: str, used: m.UsageReport) -> None:
     """A site can bill only users who have sent it work."""
-    sent = sites.find_sent(state, site, bill.job)
+    sent = sites.find_forwarded(state, site, used.job)
     job = state.jobs.by_id[sent.job] if sent else None
-    user = owners.from_wire(bill.user)
+    user = owners.from_wire(used.user)
     if job is None and f"{site} {user}" not in state.table("travellers", bool):
         return
     payer = job.payer if job else None
@@ -286,28 +286,28 @@ def on_bill(state: HeadState, site: str, bill: m.Bill) -> None:
     state.counters.sequence += job is None
     state.changes.charges.append(
         Charge(
-            payer.job if payer else -state.counters.sequence, site, bill.node, bill.hour,
+            payer.job if payer else -state.counters.sequence, site, used.node, used.hour,
             payer.owner if payer else owners.payer_name(user),
-            payer.project if payer else bill.project,
-            bill.attempts, bill.cpu_seconds, bill.core_seconds, bill.gpu_seconds, bill.peak_memory,
+            payer.project if payer else used.project,
+            used.attempts, used.cpu_seconds, used.core_seconds, used.gpu_seconds, used.peak_memory,
         )
     )  # fmt: skip
     if job:
         usage = job.record.usage = job.record.usage or Usage()
-        usage.attempts += bill.attempts
-        usage.cpu_seconds += bill.cpu_seconds
-        usage.core_seconds += bill.core_seconds
-        usage.gpu_seconds += bill.gpu_seconds
-        usage.peak_memory_bytes = max(usage.peak_memory_bytes, bill.peak_memory)
+        usage.attempts += used.attempts
+        usage.cpu_seconds += used.cpu_seconds
+        usage.core_seconds += used.core_seconds
+        usage.gpu_seconds += used.gpu_seconds
+        usage.peak_memory_bytes = max(usage.peak_memory_bytes, used.peak_memory)
         state.touch(job)
 
 
 def post_controls(state: HeadState) -> None:
     """Tell sites of the cancels and signals that users have asked for in this batch."""
-    for each in state.sites.passed_on:
+    for each in state.sites.pending_controls:
         if isinstance(each.request, Cancel):
             control = m.JobControl(each.job, each.by, cancel=each.request)
         else:
             control = m.JobControl(each.job, each.by, signal=each.request)
         outbox.post(state, each.site, control)
-    state.sites.passed_on.clear()
+    state.sites.pending_controls.clear()

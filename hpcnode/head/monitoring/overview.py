@@ -19,7 +19,7 @@ from hpcnode.head.store import reads
 from hpcnode.head.views import job_views
 from hpcnode.model.states import Cause, State
 from hpcnode.protocol.framing import encode
-from hpcnode.protocol.overview import JobGlance, Overview, Snapshot
+from hpcnode.protocol.overview import JobSummary, Overview, Snapshot
 from hpcnode.protocol.requests import ListJobs
 
 _LEAST_PAUSE = 0.5
@@ -79,7 +79,7 @@ class History:
         return round((ended - before) / _RATE_SECONDS, 1)
 
 
-class Lookout:
+class SummaryCache:
     """It follows commits, so that a snapshot never has to walk the queue."""
 
     def __init__(self, head: Head) -> None:
@@ -87,10 +87,10 @@ class Lookout:
         self._ids: dict[str, dict[int, None]] = {}  # of Queued and Running jobs, oldest first
         self._failed: dict[int, None] = {}
         self._history = History()
-        self._paces = summaries.Paces()
+        self._rates = summaries.CompletionRates()
         self._ended = 0
         self._is_sampling = False
-        self._stirred = trio.Event()  # by a commit since the snapshot
+        self._changed = trio.Event()  # by a commit since the snapshot
         self._making = trio.Lock()
         self._overview: Overview | None = None
         self._version, self._encoded = "", Raw()
@@ -104,7 +104,7 @@ class Lookout:
         for job in self._head.state.jobs.by_id.values():
             self._ids.get(job.record.state, {})[job.id] = None
         self._sample()
-        self._stirred.set()
+        self._changed.set()
 
     def _committed(self, changes: Commit, _: float) -> None:
         for row in changes.jobs:
@@ -120,7 +120,7 @@ class Lookout:
                 if len(self._failed) > _FAILURES:
                     del self._failed[next(iter(self._failed))]
         self._ended += len(changes.attempts)
-        self._stirred.set()
+        self._changed.set()
         if not self._is_sampling:
             self._is_sampling = True
             self._head.spawn(self._sample_soon)
@@ -139,10 +139,10 @@ class Lookout:
         while True:
             async with self._making:
                 now = trio.current_time()
-                if now >= (self._fresh_until if self._stirred.is_set() else self._quiet_until):
+                if now >= (self._fresh_until if self._changed.is_set() else self._quiet_until):
                     await self._make()
             # A newcomer waits for what was committed before it came, such as its own submission.
-            if not seen and self._stirred.is_set() and self._fresh_until > trio.current_time():
+            if not seen and self._changed.is_set() and self._fresh_until > trio.current_time():
                 seen = self._version
                 await trio.sleep_until(self._fresh_until)
                 continue
@@ -150,22 +150,24 @@ class Lookout:
                 return self._encoded
             if trio.current_time() >= deadline:
                 return None
-            stirred, fresh_until = self._stirred, self._fresh_until
+            changed, fresh_until = self._changed, self._fresh_until
             with trio.move_on_at(min(deadline, self._quiet_until)):
-                await stirred.wait()
+                await changed.wait()
                 await trio.sleep_until(fresh_until)
 
     async def _make(self) -> None:
         failed = await self._recent_failures()
         began = time.process_time()
-        was_stirred, stirred = self._stirred.is_set(), self._stirred
-        overview = self._look([summaries.failure(self._head.state, record) for record in failed])
-        if was_stirred or overview != self._overview:
+        has_changed, changed = self._changed.is_set(), self._changed
+        overview = self._overview_now(
+            [summaries.failure(self._head.state, record) for record in failed]
+        )
+        if has_changed or overview != self._overview:
             state = self._head.state
             self._overview, self._version = overview, os.urandom(8).hex()
             self._encoded = Raw(encode(Snapshot(self._version, state.now + state.skew, overview)))
-            self._stirred = trio.Event()
-            stirred.set()
+            self._changed = trio.Event()
+            changed.set()
         pause = max(_LEAST_PAUSE, _PAUSE_PER_COST * (time.process_time() - began))
         self._fresh_until = trio.current_time() + pause
         self._quiet_until = trio.current_time() + max(pause, _QUIET_PAUSE)
@@ -180,14 +182,14 @@ class Lookout:
         recent = [r for r in found.values() if (r.ended_at or 0) > since and _is_failure(r)]
         return sorted(recent, key=lambda record: -(record.ended_at or 0))[:_FAILURES]
 
-    def _look(self, failures: list[JobGlance]) -> Overview:
+    def _overview_now(self, failures: list[JobSummary]) -> Overview:
         head, state = self._head, self._head.state
         running, queued = self._ids[State.RUNNING], self._ids[State.QUEUED]
         faults = [head.engine.fault, *head.faults.values(), *job_views.node_faults(state)]
         overview = Overview(
             name=state.site_name,
             running_count=len(running),
-            running=summaries.running(state, running, self._paces),
+            running=summaries.running(state, running, self._rates),
             waiting_count=len(queued),
             waiting=summaries.waiting(state, queued),
             failures=failures,
@@ -203,11 +205,11 @@ class Lookout:
         return overview
 
 
-_lookouts: WeakKeyDictionary[Head, Lookout] = WeakKeyDictionary()
+_caches: WeakKeyDictionary[Head, SummaryCache] = WeakKeyDictionary()
 
 
-def lookout_of(head: Head) -> Lookout:
+def summary_cache_of(head: Head) -> SummaryCache:
     """Its history begins with the first call."""
-    if head not in _lookouts:
-        _lookouts[head] = Lookout(head)
-    return _lookouts[head]
+    if head not in _caches:
+        _caches[head] = SummaryCache(head)
+    return _caches[head]

@@ -11,7 +11,7 @@ from hpcnode.head.state.records import JobRecord
 from hpcnode.head.views import job_views
 from hpcnode.model.resources import Load, Share
 from hpcnode.model.states import NodeState
-from hpcnode.protocol.overview import JobGlance, NodeGlance, Overview
+from hpcnode.protocol.overview import JobSummary, NodeSummary, Overview
 from hpcnode.scheduler.planner import forecast, plan
 from hpcnode.scheduler.types import Machine, cores_in
 
@@ -45,7 +45,7 @@ def add_nodes(state: HeadState, overview: Overview) -> None:
         used = Load() if node.unreachable else node.load
         message = brief(node.fault or node.record.reason, 60)
         capacity, jobs = node.record.facts.capacity, len(machine.jobs)
-        nodes.append(NodeGlance(name, node.state, capacity, allocated, used, jobs, message))
+        nodes.append(NodeSummary(name, node.state, capacity, allocated, used, jobs, message))
     serving = [node for node in nodes if node.state in _IN_SERVICE]
     overview.capacity = sum((node.capacity for node in serving), Share())
     overview.allocated = sum((node.allocated for node in serving), Share())
@@ -58,8 +58,8 @@ def add_nodes(state: HeadState, overview: Overview) -> None:
     overview.nodes = nodes[:MOST_NODES]
 
 
-def _glance(state: HeadState, record: JobRecord, at: float | None, message: str) -> JobGlance:
-    return JobGlance(
+def _summary_of(state: HeadState, record: JobRecord, at: float | None, message: str) -> JobSummary:
+    return JobSummary(
         id=record.id,
         name=brief(record.spec.name or record.title),
         owner=brief(record.owner),
@@ -76,11 +76,13 @@ def _records(state: HeadState, ids: Iterable[int]) -> list[JobRecord]:
     return [state.jobs.by_id[i].record for i in islice(ids, MOST_JOBS) if i in state.jobs.by_id]
 
 
-def failure(state: HeadState, record: JobRecord) -> JobGlance:
-    return _glance(state, record, record.ended_at, record.ending.message if record.ending else "")
+def failure(state: HeadState, record: JobRecord) -> JobSummary:
+    return _summary_of(
+        state, record, record.ended_at, record.ending.message if record.ending else ""
+    )
 
 
-class Paces:
+class CompletionRates:
     """How many instances each shown job had ended at the last snapshots."""
 
     def __init__(self) -> None:
@@ -101,21 +103,21 @@ class Paces:
         return (ended - before) / max(now - since, 0.5)
 
 
-def running(state: HeadState, ids: Iterable[int], paces: Paces) -> list[JobGlance]:
+def running(state: HeadState, ids: Iterable[int], rates: CompletionRates) -> list[JobSummary]:
     records, shown = _records(state, ids), []
-    paces.keep_only(records)
+    rates.keep_only(records)
     for record in records:
-        glance = _glance(state, record, record.started_at, record.spec.progress_message or "")
+        summary = _summary_of(state, record, record.started_at, record.spec.progress_message or "")
         if holding := state.queue.allocations.get(record.id):
-            glance.cores, glance.nodes = cores_in(holding.allocation), len(holding.allocation)
-        glance.percent = record.spec.progress
-        glance.rate = paces.rate(record, glance.ended, state.now)
-        glance.due = None if record.deadline is None else record.deadline + state.skew
-        shown.append(glance)
+            summary.cores, summary.nodes = cores_in(holding.allocation), len(holding.allocation)
+        summary.percent = record.spec.progress
+        summary.rate = rates.rate(record, summary.ended, state.now)
+        summary.due = None if record.deadline is None else record.deadline + state.skew
+        shown.append(summary)
     return shown
 
 
-def waiting(state: HeadState, queued: Iterable[int]) -> list[JobGlance]:
+def waiting(state: HeadState, queued: Iterable[int]) -> list[JobSummary]:
     """The front of the line, and then jobs that are held or wait for others."""
     cluster, front = demands.cluster(state), list(islice(demands.waiting(state), MOST_JOBS))
     reasons = plan(cluster, front, state.now, explain=True).reasons if front else {}
@@ -125,8 +127,10 @@ def waiting(state: HeadState, queued: Iterable[int]) -> list[JobGlance]:
     shown = []
     for record in _records(state, chain(in_front, (i for i in queued if i not in in_front))):
         reason = job_views.own_reason(state, state.jobs.by_id[record.id]) or reasons.get(record.id)
-        glance = _glance(state, record, record.submitted_at, reason.short if reason else "starting")
+        summary = _summary_of(
+            state, record, record.submitted_at, reason.short if reason else "starting"
+        )
         start = (reason and reason.expected_start) or starts.get(record.id)
-        glance.due = None if start is None else start + state.skew
-        shown.append(glance)
+        summary.due = None if start is None else start + state.skew
+        shown.append(summary)
     return shown

@@ -18,7 +18,7 @@ from hpcnode.head.state.commit import Commit
 from hpcnode.head.state.effects import Effect
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Stored
-from hpcnode.head.state.sites import Transmit
+from hpcnode.head.state.sites import SendToSite
 from hpcnode.head.store import reads, writes
 from hpcnode.head.store.database import DiskDatabase, StoreFailure
 from hpcnode.head.store.reserve import free_bytes
@@ -185,7 +185,7 @@ class Engine:
                 listener(batch.changes, seconds)
         for effect in batch.effects:
             self.perform(effect)
-            if isinstance(effect, Transmit) and not isinstance(effect.message, Status):
+            if isinstance(effect, SendToSite) and not isinstance(effect.message, Status):
                 self._spoke_to_sites_at = state.now
         cycle.committed(state, batch.changes)
 

@@ -10,7 +10,7 @@ from msgspec import structs
 from hpcnode.head.admission import activation
 from hpcnode.head.auth import sealed
 from hpcnode.head.core import accounts, pools, recovery
-from hpcnode.head.federation.service import Sites
+from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.runtime.node_links import NodeLinks
 from hpcnode.head.state.callers import Caller, check_owner
@@ -19,7 +19,7 @@ from hpcnode.head.state.effects import AskActivation, CheckAccounts, Disconnect,
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.state.sites import Admit, Collect, Transmit
+from hpcnode.head.state.sites import AdmitGuest, FetchOutputs, SendToSite
 from hpcnode.head.store import reads
 from hpcnode.model.errors import BadInput, HpcnodeError, NotFound
 from hpcnode.protocol import framing
@@ -39,7 +39,7 @@ class Head:
         self.authority = Authority(folder / "authority.pem")
         self.sealer = Sealer(folder / "seal.key")
         self.nodes = NodeLinks(engine)
-        self.sites = Sites(self)
+        self.sites = SiteLinks(self)
         self.addresses: list[str] = []  # as tokens give them
         self.purging: set[int] = set()
         self.may_have_unused_origins = False
@@ -81,7 +81,7 @@ class Head:
                 self.spawn(activation.ask, self, effect)
             case CheckAccounts():
                 self.spawn(self._check_accounts, effect)
-            case Transmit() | Admit() | Collect():
+            case SendToSite() | AdmitGuest() | FetchOutputs():
                 self.sites.perform(effect)
             case Log(text):
                 log.info(text)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hpcnode.head.state.sites import GridEffect
+from hpcnode.head.state.sites import SiteEffect
 from hpcnode.protocol.node import ToNode
 
 
@@ -42,4 +42,4 @@ class Log:
     text: str
 
 
-Effect = Send | Disconnect | AskActivation | CheckAccounts | Log | GridEffect
+Effect = Send | Disconnect | AskActivation | CheckAccounts | Log | SiteEffect

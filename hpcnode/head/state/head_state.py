@@ -16,7 +16,7 @@ from hpcnode.head.state.jobs import Jobs
 from hpcnode.head.state.nodes import Nodes
 from hpcnode.head.state.queue import Queue
 from hpcnode.head.state.records import Counters
-from hpcnode.head.state.sites import Grid
+from hpcnode.head.state.sites import Sites
 from hpcnode.head.state.usage import StorageUse
 from hpcnode.model.errors import NotFound, suggest
 from hpcnode.model.settings.config import HeadConfig
@@ -48,7 +48,7 @@ class HeadState:
         self.queue = Queue()
         self.usage = StorageUse()
         self.access = AccessState()
-        self.sites = Grid()
+        self.sites = Sites()
         self.set_aside: set[int | str] = set()  # jobs and nodes in quarantine: let be as they are
         self._origins: WeakValueDictionary[str, SharedOrigin] = WeakValueDictionary()
         self._items: dict[str, dict[str, bytes]] = {}

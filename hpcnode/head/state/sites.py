@@ -3,10 +3,19 @@
 from dataclasses import dataclass, field
 from math import inf
 
+import msgspec
 from msgspec import Struct
 
 from hpcnode.head.state.entities import Job
-from hpcnode.protocol.grid import AppFiles, JobControl, JobVerdict, LinkMessage, Offer, SiteLoad
+from hpcnode.protocol.grid import (
+    AppFiles,
+    JobControl,
+    JobOutcome,
+    LinkMessage,
+    Offer,
+    SiteLoad,
+    Status,
+)
 from hpcnode.protocol.requests import Cancel, SendSignal
 from hpcnode.scheduler.queue import Line
 
@@ -20,7 +29,7 @@ class LinkRecord(Struct, omit_defaults=True):
     received: tuple[int, float] = (0, 0.0)
 
 
-class Sent(Struct, omit_defaults=True):
+class ForwardedJob(Struct, omit_defaults=True):
     """A job of ours that another site has, or may have."""
 
     job: int
@@ -30,10 +39,11 @@ class Sent(Struct, omit_defaults=True):
     number: int = 0  # of the envelope that offered it, or else the generation
     started: bool = False
     recalled: bool = False
-    verdict: JobVerdict | None = None  # it is over there, and its files are on their way
+    # Set when it has ended there, and its files are on their way.
+    outcome: JobOutcome | None = msgspec.field(default=None, name="verdict")
 
 
-class Guest(Struct, omit_defaults=True):
+class GuestJob(Struct, omit_defaults=True):
     """A job of another site's."""
 
     site: str
@@ -42,7 +52,8 @@ class Guest(Struct, omit_defaults=True):
     cores: int  # counted against what that site is offered
     offer: Offer | None  # until it is admitted
     job: int = 0  # its id here
-    steering: list[JobControl] = []  # came before it was admitted
+    # Cancels and signals that came before it was admitted.
+    early_controls: list[JobControl] = msgspec.field(default_factory=list, name="steering")
 
     @property
     def key(self) -> str:
@@ -58,7 +69,7 @@ class Series(Struct, omit_defaults=True):
     node: str = ""
 
 
-class Offered(Struct):
+class SiteApps(Struct):
     apps: dict[str, AppFiles | None]  # `None` from a release that tells only their names
 
 
@@ -67,16 +78,16 @@ class ConnectedSite:
     """A site that is connected now."""
 
     session: int
-    in_step: bool = False  # it has said which envelope it has last, and that one is ours
+    is_synced: bool = False  # it has said which envelope it has last, and that one is ours
     transmitted: int = 0
     load: SiteLoad | None = None
     load_covers: int = 0  # the last of our envelopes that `load` takes into account
-    told: object = None  # our last status
-    told_at: float = -inf
+    last_status: Status | None = None  # that we sent it
+    status_sent_at: float = -inf
 
 
 @dataclass(slots=True)
-class PassedOn:
+class PendingControl:
     """A user's request about a job that another site has."""
 
     site: str
@@ -86,45 +97,45 @@ class PassedOn:
 
 
 @dataclass(slots=True)
-class Grid:
+class Sites:
     is_indexed: bool = False
     wake_at: float = inf
     routed_at: float = -inf
     reviewed_at: float = -inf
     spoke_at: float = -inf  # when a site was last told more than our load
     must_route: bool = False
-    passed_on: list[PassedOn] = field(default_factory=list)  # in this batch
+    pending_controls: list[PendingControl] = field(default_factory=list)  # in this batch
     unreviewed: list[Job] = field(default_factory=list)
     peers: dict[str, ConnectedSite] = field(default_factory=dict)
     queues: dict[str, Line] = field(default_factory=dict)  # jobs free to go, by `spec.site`
     queue_of: dict[int, str] = field(default_factory=dict)
-    unstarted: dict[str, dict[int, Sent]] = field(default_factory=dict)  # by site, then job
+    unstarted: dict[str, dict[int, ForwardedJob]] = field(default_factory=dict)  # by site, then job
     declined: dict[int, dict[str, float]] = field(default_factory=dict)  # when, by job and site
-    guests: dict[int, Guest] = field(default_factory=dict)  # by their id here
-    arrivals: dict[str, dict[int, Guest]] = field(default_factory=dict)  # not yet being admitted
-    admitting: dict[str, Guest] = field(default_factory=dict)  # by key
+    guests: dict[int, GuestJob] = field(default_factory=dict)  # by their id here
+    arrivals: dict[str, dict[int, GuestJob]] = field(default_factory=dict)  # not yet being admitted
+    admitting: dict[str, GuestJob] = field(default_factory=dict)  # by key
     followers: dict[str, set[int]] = field(default_factory=dict)  # by series
 
 
 @dataclass(slots=True)
-class Transmit:
+class SendToSite:
     site: str
     session: int
     message: LinkMessage
 
 
 @dataclass(slots=True)
-class Admit:
+class AdmitGuest:
     """Fetch a guest's files and judge it; answer with `hosting.admit` or `hosting.decline`."""
 
-    guest: Guest
+    guest: GuestJob
 
 
 @dataclass(slots=True)
-class Collect:
+class FetchOutputs:
     """Fetch a job's output files, and answer with `sending.conclude`."""
 
-    sent: Sent
+    sent: ForwardedJob
 
 
-GridEffect = Transmit | Admit | Collect
+SiteEffect = SendToSite | AdmitGuest | FetchOutputs

@@ -4,7 +4,7 @@ site that is down can take its files along while it waits."""
 from contextlib import suppress
 
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.sites import Offered
+from hpcnode.head.state.sites import SiteApps
 from hpcnode.model import staging
 from hpcnode.model.errors import BadInput, NotFound, suggest
 from hpcnode.model.settings.apps import App, with_files
@@ -14,8 +14,8 @@ from hpcnode.model.text import quoted
 from hpcnode.protocol.grid import AppFiles
 
 
-def _table(state: HeadState) -> dict[str, Offered]:
-    return state.table("site_apps", Offered)
+def _table(state: HeadState) -> dict[str, SiteApps]:
+    return state.table("site_apps", SiteApps)
 
 
 def offered_by(state: HeadState, site: str) -> dict[str, AppFiles | None]:

@@ -1,7 +1,7 @@
 """What the head knows of other sites, and of the jobs that it has exchanged with them."""
 
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.sites import Guest, LinkRecord, Sent
+from hpcnode.head.state.sites import ForwardedJob, GuestJob, LinkRecord
 from hpcnode.model.settings.sites import read_sites, terms_for
 
 
@@ -19,20 +19,20 @@ def is_queue(state: HeadState, site: str) -> bool:
     return bool(terms_for(state.config, site).profile) and site not in links(state)
 
 
-def all_sent(state: HeadState) -> dict[str, Sent]:
-    return state.table("sent", Sent)
+def forwarded_jobs(state: HeadState) -> dict[str, ForwardedJob]:
+    return state.table("sent", ForwardedJob)
 
 
-def find_sent(state: HeadState, site: str, job_id: int) -> Sent | None:
+def find_forwarded(state: HeadState, site: str, job_id: int) -> ForwardedJob | None:
     """A site is listened to only about the jobs that it was given."""
-    sent = all_sent(state).get(str(job_id))
+    sent = forwarded_jobs(state).get(str(job_id))
     return sent if sent and sent.site == site else None
 
 
-def all_guests(state: HeadState) -> dict[str, Guest]:
-    return state.table("guests", Guest)
+def guest_jobs(state: HeadState) -> dict[str, GuestJob]:
+    return state.table("guests", GuestJob)
 
 
-def is_being_admitted(state: HeadState, guest: Guest) -> bool:
+def is_being_admitted(state: HeadState, guest: GuestJob) -> bool:
     """Whether a guest that was being admitted still is, after an `await`."""
     return state.sites.admitting.get(guest.key) is guest

@@ -28,7 +28,7 @@ from hpcnode.head.forwarding import sending
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.entities import Job
-from hpcnode.head.state.sites import ConnectedSite, Sent
+from hpcnode.head.state.sites import ConnectedSite, ForwardedJob
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.head.views import sites
 from hpcnode.model import staging
@@ -54,7 +54,7 @@ async def serve(head: Head) -> None:
 
     async def drive(site: str) -> None:
         try:
-            await Driver(head, site).run()
+            await QueueDriver(head, site).run()
         finally:
             driven.discard(site)
 
@@ -66,7 +66,7 @@ async def serve(head: Head) -> None:
             for site in [s for s in names if sites.is_queue(state, s) and s not in driven]:
                 driven.add(site)
                 head.spawn(drive, site)
-            for sent in [s for s in sites.all_sent(state).values() if s.site not in names]:
+            for sent in [s for s in sites.forwarded_jobs(state).values() if s.site not in names]:
                 message = f"Site {sent.site} is no longer configured. The job may have run there."
                 sending.give_up(state, sent, message)
                 head.engine.poke()
@@ -126,7 +126,7 @@ async def peek(head: Head, job: Job, request: PeekOutput) -> list[Output]:
     return found
 
 
-class Driver:
+class QueueDriver:
     def __init__(self, head: Head, site: str) -> None:
         self._head, self._site = head, site
         self._profile = Profile()
@@ -176,7 +176,7 @@ class Driver:
         for queue_job in _queue_jobs(self._head).values():
             if queue_job.site == site and not queue_job.is_done:
                 of_job.setdefault(queue_job.job, []).append(queue_job)
-        for sent in [sent for sent in sites.all_sent(state).values() if sent.site == site]:
+        for sent in [sent for sent in sites.forwarded_jobs(state).values() if sent.site == site]:
             queue_jobs = of_job.pop(sent.job, [])
             for queue_job in queue_jobs:
                 await self._tend(
@@ -198,12 +198,12 @@ class Driver:
         submitted = {
             queue_job.job for queue_job in _queue_jobs(self._head).values() if queue_job.id
         }
-        sent = sites.all_sent(self._state).values()
+        sent = sites.forwarded_jobs(self._state).values()
         return max(
             (s.number for s in sent if s.site == self._site and s.job in submitted), default=0
         )
 
-    async def _tend(self, sent: Sent, queue_job: QueueJob, row: Row | None) -> None:
+    async def _tend(self, sent: ForwardedJob, queue_job: QueueJob, row: Row | None) -> None:
         state, job = self._state, self._state.jobs.by_id[sent.job]
         account, place = (
             await _account(queue_job.account),
@@ -242,7 +242,9 @@ class Driver:
             pass  # It has just ended; or it is still listed, and is cancelled in the next round.
         self._check()
 
-    async def _gather(self, sent: Sent, queue_job: QueueJob, account: pwd.struct_passwd) -> None:
+    async def _gather(
+        self, sent: ForwardedJob, queue_job: QueueJob, account: pwd.struct_passwd
+    ) -> None:
         head, job, said = self._head, self._state.jobs.by_id[sent.job], ""
         task, place = job.task(queue_job.task), InstanceFolder(queue_job.folder, queue_job.tag)
         never_ran = await _as(account, place.withdraw)
@@ -268,9 +270,9 @@ class Driver:
             cause, message = Cause.TRANSFER, problem
         results.record(head.state, sent, queue_job, outcome, cause, message)
 
-    async def _advance(self, sent: Sent, queue_jobs: list[QueueJob]) -> None:
+    async def _advance(self, sent: ForwardedJob, queue_jobs: list[QueueJob]) -> None:
         state, job = self._head.state, self._state.jobs.by_id.get(sent.job)
-        if job is None or sites.find_sent(state, self._site, sent.job) is not sent:
+        if job is None or sites.find_forwarded(state, self._site, sent.job) is not sent:
             return
         if job.open_instances and not queue_jobs:
             results.end_if_late(state, job)
@@ -291,7 +293,9 @@ class Driver:
             if not queue_job.is_done:
                 await self._submit(sent, queue_job)
 
-    def _next_queue_jobs(self, sent: Sent, job: Job, queue_jobs: list[QueueJob]) -> list[QueueJob]:
+    def _next_queue_jobs(
+        self, sent: ForwardedJob, job: Job, queue_jobs: list[QueueJob]
+    ) -> list[QueueJob]:
         state, terms = self._state, terms_for(self._state.config, self._site)
         there, fresh = (
             {(queue_job.task, queue_job.position) for queue_job in queue_jobs},
@@ -319,7 +323,7 @@ class Driver:
                 fresh.append(queue_job)
         return fresh
 
-    async def _submit(self, sent: Sent, queue_job: QueueJob) -> None:
+    async def _submit(self, sent: ForwardedJob, queue_job: QueueJob) -> None:
         self._check()
         head, job = self._head, self._state.jobs.by_id[sent.job]
         task, place = job.task(queue_job.task), InstanceFolder(queue_job.folder, queue_job.tag)
@@ -366,7 +370,7 @@ class Driver:
                 self._refused(sent, queue_job, said)
         head.state.put("batches", queue_job.tag, queue_job)
 
-    def _refused(self, sent: Sent, queue_job: QueueJob, reason: str) -> None:
+    def _refused(self, sent: ForwardedJob, queue_job: QueueJob, reason: str) -> None:
         state = self._head.state
         others = [
             b for b in _queue_jobs(self._head).values() if b.job == sent.job and not b.is_done

@@ -10,7 +10,7 @@ from hpcnode.head.forwarding.load import GUESSED_SECONDS
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
-from hpcnode.head.state.sites import Sent
+from hpcnode.head.state.sites import ForwardedJob
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause, State
 from hpcnode.model.units import format_duration
@@ -44,18 +44,18 @@ def _number(row: Row, name: str, otherwise: int) -> int:
 
 def load_of(profile: Profile, arch: str, jobs: list[Row], nodes: list[Row]) -> m.SiteLoad:
     nodes = list({node["name"]: node for node in nodes}.values())
-    vacancies = [
+    free_nodes = [
         # Only a job that says so has a node to itself there, so every node counts as idle.
-        m.Vacancy(arch, free, _number(node, "memory_mib", 1 << 30) << 20, 0, True)
+        m.FreeNode(arch, free, _number(node, "memory_mib", 1 << 30) << 20, 0, True)
         for node in nodes
         if (free := _number(node, "free", 0))
     ]
     waiting = [job for job in jobs if job["state"] in profile.waiting]
-    cores, free_cores = sum(_number(n, "cores", 0) for n in nodes), sum(v.cores for v in vacancies)
+    cores, free_cores = sum(_number(n, "cores", 0) for n in nodes), sum(v.cores for v in free_nodes)
     return m.SiteLoad(
         cores=cores,
         free_cores=free_cores,
-        vacancies=sorted(vacancies, key=lambda vacancy: -vacancy.cores)[:256],
+        free_nodes=sorted(free_nodes, key=lambda free_node: -free_node.cores)[:256],
         archs=[arch],
         waiting=len(waiting),
         running_work=max(0, cores - free_cores) * GUESSED_SECONDS,
@@ -63,12 +63,12 @@ def load_of(profile: Profile, arch: str, jobs: list[Row], nodes: list[Row]) -> m
     )
 
 
-def note_running(state: HeadState, sent: Sent, queue_job: QueueJob, node: str) -> None:
+def note_running(state: HeadState, sent: ForwardedJob, queue_job: QueueJob, node: str) -> None:
     job = state.jobs.by_id[sent.job]
     queue_job.node, job.record.note = node or sent.site, ""
     state.put("batches", queue_job.tag, queue_job)
     running = _running(job, queue_job.task) | RangeSet.of([queue_job.position])
-    news = m.TaskNews(queue_job.task, RangeSet(), RangeSet(), RangeSet(), running)
+    news = m.TaskUpdate(queue_job.task, RangeSet(), RangeSet(), RangeSet(), running)
     cores, now = cores_of(job.task(queue_job.task)), state.now + state.skew
     sending.on_report(
         state, sent, m.JobReport(job.id, True, now, [queue_job.node], cores, [news], [])
@@ -110,7 +110,7 @@ def judge(
 
 def record(
     state: HeadState,
-    sent: Sent,
+    sent: ForwardedJob,
     queue_job: QueueJob,
     outcome: ScriptResult,
     cause: Cause,
@@ -124,13 +124,13 @@ def record(
         queue_job.node or outcome.node or sent.site,
         max(0.0, outcome.ended - outcome.began),
     )
-    attempt = m.AttemptNews(
+    attempt = m.AttemptReport(
         task.id, queue_job.position, number, node, cores, outcome.began, outcome.ended, cause,
         outcome.exit_code, None, outcome.cpu_seconds, outcome.peak_memory, message,
     )  # fmt: skip
     finished, failed = (one, RangeSet()) if cause is Cause.SUCCESS else (RangeSet(), one)
     running = _running(job, task.id) - one
-    news = m.TaskNews(
+    news = m.TaskUpdate(
         task.id, finished, failed, RangeSet(), running, cause, outcome.exit_code, message
     )
     if cause is Cause.JOB_TIME_LIMIT:
@@ -143,11 +143,11 @@ def record(
             state, sent, m.AttemptOutput(job.id, task.id, queue_job.position, number, streams)
         )
     hour = int((state.now + state.skew) // 3600)
-    bill = m.Bill(
+    usage_report = m.UsageReport(
         job.id, job.record.owner, "", node, hour, 1, outcome.cpu_seconds, seconds * cores, 0.0,
         outcome.peak_memory,
     )  # fmt: skip
-    sending.on_bill(state, sent.site, bill)
+    sending.on_usage(state, sent.site, usage_report)
     close(state, queue_job)
 
 
@@ -172,9 +172,9 @@ def end_if_late(state: HeadState, job: Job, *, at_once: bool = False) -> None:
         lifecycle.halt(state, job, Ending(State.CANCELLED, Cause.JOB_TIME_LIMIT, message))
 
 
-def finish(state: HeadState, sent: Sent) -> None:
+def finish(state: HeadState, sent: ForwardedJob) -> None:
     """Nothing of the job is left at the queuing system."""
     job = state.jobs.by_id[sent.job]
     ending = job.record.ending or lifecycle.verdict(job)
-    verdict = m.JobVerdict(ending.state, ending.cause, ending.message)
+    verdict = m.JobOutcome(ending.state, ending.cause, ending.message)
     sending.on_report(state, sent, m.JobReport(job.id, False, None, [], 0, [], [], verdict))
