@@ -3,29 +3,35 @@
 from msgspec import Struct
 
 
-class Share(Struct, frozen=True, array_like=True, gc=False):
+class Resources(Struct, frozen=True, array_like=True, gc=False):
     """Part of one node. Memory is in bytes."""
 
     cores: int = 0
     memory: int = 0
     gpus: int = 0
 
-    def __add__(self, other: "Share") -> "Share":
-        return Share(self.cores + other.cores, self.memory + other.memory, self.gpus + other.gpus)
+    def __add__(self, other: "Resources") -> "Resources":
+        return Resources(
+            self.cores + other.cores, self.memory + other.memory, self.gpus + other.gpus
+        )
 
-    def __sub__(self, other: "Share") -> "Share":
-        return Share(self.cores - other.cores, self.memory - other.memory, self.gpus - other.gpus)
+    def __sub__(self, other: "Resources") -> "Resources":
+        return Resources(
+            self.cores - other.cores, self.memory - other.memory, self.gpus - other.gpus
+        )
 
-    def __mul__(self, times: int) -> "Share":
-        return Share(self.cores * times, self.memory * times, self.gpus * times)
+    def __mul__(self, how_many_fit: int) -> "Resources":
+        return Resources(
+            self.cores * how_many_fit, self.memory * how_many_fit, self.gpus * how_many_fit
+        )
 
     def __bool__(self) -> bool:
         return bool(self.cores or self.memory or self.gpus)
 
-    def holds(self, other: "Share") -> bool:
+    def contains(self, other: "Resources") -> bool:
         return self.cores >= other.cores and self.memory >= other.memory and self.gpus >= other.gpus
 
-    def times(self, piece: "Share", most: int) -> int:
+    def how_many_fit(self, piece: "Resources", most: int) -> int:
         """How many of `piece` fit in this, up to `most`."""
         if piece.cores:
             most = min(most, self.cores // piece.cores)
@@ -36,7 +42,7 @@ class Share(Struct, frozen=True, array_like=True, gc=False):
         return max(most, 0)
 
 
-NOTHING = Share()
+NOTHING = Resources()
 
 
 class NodeFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -56,8 +62,8 @@ class NodeFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     faults: tuple[str, ...] = ()  # they need an administrator, though the node takes work
 
     @property
-    def capacity(self) -> Share:
-        return Share(self.cores, self.memory, self.gpus)
+    def capacity(self) -> Resources:
+        return Resources(self.cores, self.memory, self.gpus)
 
 
 class Load(Struct, frozen=True, array_like=True):

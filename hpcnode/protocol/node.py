@@ -12,7 +12,7 @@ Times that a node reports are on its own boot clock, beside that clock's `now`.
 from msgspec import Struct
 
 from hpcnode.model.ranges import RangeSet
-from hpcnode.model.resources import Load, NodeFacts, Share
+from hpcnode.model.resources import Load, NodeFacts, Resources
 from hpcnode.model.specs import Origin, TaskSpec
 from hpcnode.model.states import Affinity, Cause
 from hpcnode.protocol.framing import Call, Reply
@@ -77,7 +77,7 @@ class Held(Struct, array_like=True):
     lease: int
     positions: RangeSet
     running: int  # how many of them have processes
-    share: Share  # of each
+    share: Resources  # of each
     # For a head that was restored, and no longer knows the job.
     job: int = 0
     owner: str = ""  # empty for what was found in the spool, as is the next
@@ -196,7 +196,7 @@ class Work(Message):
 
     pool: int
     slots: int
-    share: Share  # of each slot; no cores means that it runs beside everything, unpinned
+    share: Resources  # of each slot; no cores means that it runs beside everything, unpinned
     job: JobContext
     origins: dict[str, Origin]
     leases: list[Lease]

@@ -5,7 +5,7 @@ Times are seconds since 1970 on the head's clock.
 
 from msgspec import Struct
 
-from hpcnode.model.resources import Load, Share
+from hpcnode.model.resources import Load, Resources
 from hpcnode.model.states import NodeState
 from hpcnode.protocol.requests import Request
 from hpcnode.protocol.sites import SiteView
@@ -14,8 +14,8 @@ from hpcnode.protocol.sites import SiteView
 class NodeSummary(Struct, array_like=True, gc=False):
     name: str
     state: NodeState
-    capacity: Share
-    allocated: Share
+    capacity: Resources
+    allocated: Resources
     used: Load
     jobs: int = 0
     message: str = ""
@@ -40,8 +40,8 @@ class JobSummary(Struct, kw_only=True, omit_defaults=True, gc=False):
 
 class Overview(Struct, kw_only=True):
     name: str
-    capacity: Share = Share()  # of the nodes that are Ready or Paused, as are the next two
-    allocated: Share = Share()
+    capacity: Resources = Resources()  # of the nodes that are Ready or Paused, as are the next two
+    allocated: Resources = Resources()
     used: Load = Load()
     node_counts: dict[NodeState, int] = {}
     nodes: list[NodeSummary] = []

@@ -9,16 +9,16 @@ from msgspec.structs import replace
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Priority
 from hpcnode.model.units import Span
-from hpcnode.scheduler.types import UNBOUNDED, Demand, Need, NodeFilter
+from hpcnode.scheduler.types import UNBOUNDED, Demand, NodeFilter, Requirement
 
 _Value = TypeVar("_Value")
 _NO_LICENSES: Mapping[str, int] = {}
 _ONE_CORE = Span(1, 1)
 
 
-def need_of_task(task: TaskSpec) -> Need:
+def requirement_of(task: TaskSpec) -> Requirement:
     """What one instance of the task must have."""
-    return _need(
+    return _requirement(
         task.cores,
         task.nodes,
         task.sockets,
@@ -37,7 +37,7 @@ def _bounds(span: Span) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=4096)
-def _need(
+def _requirement(
     cores: Span | None,
     nodes: Span | None,
     sockets: Span | None,
@@ -47,8 +47,8 @@ def _need(
     memory_per_core: int = 0,
     gpus: int = 0,
     required: tuple[str, ...] = (),
-    alone: bool = False,
-) -> Need:
+    exclusive: bool = False,
+) -> Requirement:
     min_nodes, max_nodes = _bounds(nodes) if nodes else (1, 0)
     low, high = _bounds(sockets or cores or _ONE_CORE)
     unit = "socket" if sockets else "node" if nodes and not cores and not per_node else "core"
@@ -65,7 +65,7 @@ def _need(
         step, per_node = 1, 0
         if unit == "socket":
             low, high = max(low, min_nodes), max(high, min_nodes)
-    return Need(
+    return Requirement(
         min_cores=low,
         max_cores=high,
         min_nodes=min_nodes,
@@ -77,14 +77,14 @@ def _need(
         memory_per_core=memory_per_core,
         gpus=gpus,
         required_nodes=required,
-        alone=alone,
+        exclusive=exclusive,
     )
 
 
 def demand_of(
     job_id: int,
     job: JobSpec,
-    task_needs: Iterable[Need],
+    task_requirements: Iterable[Requirement],
     *,
     owner: str,
     admin: bool,
@@ -92,17 +92,17 @@ def demand_of(
     arch: str,
     avoid: frozenset[str] = frozenset(),
 ) -> Demand:
-    """The job's demand, with no wants. `task_needs` are those of its unended tasks."""
-    needs = _hardest_first(tuple(task_needs))
+    """The job's demand, with no wants. `task_requirements` are those of its unended tasks."""
+    requirements = _hardest_first(tuple(task_requirements))
     max_cores, max_nodes, max_sockets = (
         span.high or UNBOUNDED if span else UNBOUNDED
         for span in (job.cores, job.nodes, job.sockets)
     )
-    for need in needs:
-        if need.required_nodes:
-            max_nodes = max(max_nodes, need.min_nodes)
-            max_cores = max(max_cores, need.min_cores)
-    own = _reservation(job.cores, job.nodes, job.sockets, bool(job.run_until_canceled))
+    for requirement in requirements:
+        if requirement.required_nodes:
+            max_nodes = max(max_nodes, requirement.min_nodes)
+            max_cores = max(max_cores, requirement.min_cores)
+    own = _job_requirement(job.cores, job.nodes, job.sockets, bool(job.run_until_canceled))
     nodes = NodeFilter(
         asked=frozenset(job.asked_nodes or ()),
         excluded=avoid.union(job.excluded_nodes or ()),
@@ -112,12 +112,12 @@ def demand_of(
         memory_mib=job.node_memory,
         arch="" if arch == "any" else arch,
         app=job.app or "",
-        named=_named_nodes(job, needs),
+        named=_named_nodes(job, requirements),
         order_by=tuple(key.lower() for key in job.order_by or ()),
     )
     return Demand(
         id=job_id,
-        needs=_shared((*needs, own)) if own else needs,
+        requirements=_interned((*requirements, own)) if own else requirements,
         max_cores=max_cores,
         max_nodes=max_nodes,
         max_sockets=max_sockets,
@@ -127,22 +127,22 @@ def demand_of(
         rank=(job.priority or Priority.NORMAL).rank,
         runtime=job.runtime or None,
         # An exclusive task shares its nodes with no other job's tasks either.
-        exclusive=job.is_exclusive or any(need.alone for need in needs),
+        exclusive=job.is_exclusive or any(requirement.exclusive for requirement in requirements),
         licenses=job.license or _NO_LICENSES,
-        nodes=_shared(nodes),
+        nodes=_interned(nodes),
         until_canceled=bool(job.run_until_canceled),
         by_node=bool(job.nodes and not job.cores),
     )
 
 
-def _named_nodes(job: JobSpec, needs: tuple[Need, ...]) -> frozenset[str]:
+def _named_nodes(job: JobSpec, requirements: tuple[Requirement, ...]) -> frozenset[str]:
     """Asked nodes that a template or filter filled in are not the job's own word."""
     filled_in = (job.added_at_home or {}).get("asked_nodes", ())
     asked = frozenset(job.asked_nodes or ()).difference(filled_in)
-    return asked.union(*(need.required_nodes for need in needs))
+    return asked.union(*(requirement.required_nodes for requirement in requirements))
 
 
-def _shared(value: _Value) -> _Value:
+def _interned(value: _Value) -> _Value:
     """One copy for all the queued jobs that are alike."""
     return _first_seen(value)  # type: ignore[return-value]
 
@@ -152,32 +152,43 @@ def _first_seen(value: object) -> object:
     return value
 
 
-def _hardest_first(needs: tuple[Need, ...]) -> tuple[Need, ...]:
+def _hardest_first(requirements: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
     """Easier needs then fall inside what the harder ones took."""
-    if len(needs) > 1:
+    if len(requirements) > 1:
         # Tasks that differ only in memory are common, and the largest stands for them all.
-        largest = {replace(n, memory=0): n for n in sorted(needs, key=lambda need: need.memory)}
-        needs = tuple(sorted(largest.values(), key=_hardness, reverse=True))
-    return _shared(needs)
+        largest = {
+            replace(n, memory=0): n
+            for n in sorted(requirements, key=lambda requirement: requirement.memory)
+        }
+        requirements = tuple(sorted(largest.values(), key=_hardness, reverse=True))
+    return _interned(requirements)
 
 
-def _hardness(need: Need) -> tuple[object, ...]:
-    memory = need.memory + need.memory_per_core * need.min_cores
-    whole = need.unit != "core"
-    return need.required_nodes, need.gpus, need.min_nodes, whole, need.min_cores, memory, repr(need)
+def _hardness(requirement: Requirement) -> tuple[object, ...]:
+    memory = requirement.memory + requirement.memory_per_core * requirement.min_cores
+    whole = requirement.unit != "core"
+    return (
+        requirement.required_nodes,
+        requirement.gpus,
+        requirement.min_nodes,
+        whole,
+        requirement.min_cores,
+        memory,
+        repr(requirement),
+    )
 
 
 @lru_cache(maxsize=4096)
-def _reservation(
+def _job_requirement(
     cores: Span | None, nodes: Span | None, sockets: Span | None, until_canceled: bool
-) -> Need | None:
+) -> Requirement | None:
     if not until_canceled and not any(span and span.low for span in (cores, nodes, sockets)):
         return None
-    need = _need(cores, nodes, sockets)
-    max_cores, max_nodes = need.max_cores, need.max_nodes or UNBOUNDED
+    requirement = _requirement(cores, nodes, sockets)
+    max_cores, max_nodes = requirement.max_cores, requirement.max_nodes or UNBOUNDED
     # An open maximum follows the tasks, or one idle job would take the whole cluster.
     if not until_canceled or max_cores == UNBOUNDED:
-        max_cores = need.min_cores
-    if need.unit == "node" and (not until_canceled or max_nodes == UNBOUNDED):
-        max_nodes = need.min_nodes
-    return replace(need, max_cores=max_cores, max_nodes=max_nodes, reserve=True)
+        max_cores = requirement.min_cores
+    if requirement.unit == "node" and (not until_canceled or max_nodes == UNBOUNDED):
+        max_nodes = requirement.min_nodes
+    return replace(requirement, max_cores=max_cores, max_nodes=max_nodes, job_level=True)

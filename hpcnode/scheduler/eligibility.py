@@ -2,93 +2,99 @@
 
 from collections.abc import Iterable
 
-from hpcnode.model.resources import Share
+from hpcnode.model.resources import Resources
 from hpcnode.model.units import Span
-from hpcnode.scheduler.types import Demand, Machine, Need, NodeFilter
+from hpcnode.scheduler.types import Demand, NodeFilter, NodeInfo, Requirement
 
 
-def matches(wanted: NodeFilter, machine: Machine) -> bool:
+def matches(wanted: NodeFilter, node: NodeInfo) -> bool:
     """Whether the job's own terms allow the node."""
-    if machine.name in wanted.excluded or (wanted.asked and machine.name not in wanted.asked):
+    if node.name in wanted.excluded or (wanted.asked and node.name not in wanted.asked):
         return False
-    if wanted.arch and machine.arch and wanted.arch != machine.arch:
+    if wanted.arch and node.arch and wanted.arch != node.arch:
         return False
     if wanted.groups and not (
-        wanted.groups & machine.groups if wanted.any_group else wanted.groups <= machine.groups
+        wanted.groups & node.groups if wanted.any_group else wanted.groups <= node.groups
     ):
         return False
-    if wanted.cores and not _within(machine.capacity.cores, wanted.cores):
+    if wanted.cores and not _within(node.capacity.cores, wanted.cores):
         return False
-    return not wanted.memory_mib or _within(machine.capacity.memory >> 20, wanted.memory_mib)
+    return not wanted.memory_mib or _within(node.capacity.memory >> 20, wanted.memory_mib)
 
 
 def _within(amount: int, span: Span) -> bool:
     return (span.low or 0) <= amount <= (span.high or amount)
 
 
-def is_guest(demand: Demand, machine: Machine) -> bool:
+def is_guest(demand: Demand, node: NodeInfo) -> bool:
     """Whether the owner needs a virtual account there."""
-    return demand.foreign or demand.owner in machine.strangers
+    return demand.foreign or demand.owner in node.unknown_users
 
 
-def objection(machine: Machine, demand: Demand) -> str:
+def why_barred(node: NodeInfo, demand: Demand) -> str:
     """Why the node never takes this job, in words that follow its name; empty if it does."""
-    if machine.dedicated_to and demand.nodes.app not in machine.dedicated_to:
-        return f"runs only {', '.join(sorted(machine.dedicated_to))}"
-    if machine.only_user and (demand.foreign or machine.only_user != demand.owner):
-        return f"serves only {machine.only_user}"
-    if not machine.accounts and is_guest(demand, machine):
+    if node.dedicated_to and demand.nodes.app not in node.dedicated_to:
+        return f"runs only {', '.join(sorted(node.dedicated_to))}"
+    if node.only_user and (demand.foreign or node.only_user != demand.owner):
+        return f"serves only {node.only_user}"
+    if not node.accounts and is_guest(demand, node):
         return f"has no account for {demand.owner}"
     return ""
 
 
-def is_paused_for(machine: Machine, demand: Demand) -> bool:
+def is_paused_for(node: NodeInfo, demand: Demand) -> bool:
     """A Paused node takes only an administrator's job that names it, as to try a repair."""
-    return machine.paused and not (demand.admin and machine.name in demand.nodes.named)
+    return node.paused and not (demand.admin and node.name in demand.nodes.named)
 
 
-def is_ready_for(machine: Machine, demand: Demand) -> bool:
-    return machine.available and not is_paused_for(machine, demand)
+def is_ready_for(node: NodeInfo, demand: Demand) -> bool:
+    return node.available and not is_paused_for(node, demand)
 
 
-def in_preferred_order(wanted: NodeFilter, machines: Iterable[Machine]) -> list[Machine]:
-    def key(machine: Machine) -> list[int]:
+def in_preferred_order(wanted: NodeFilter, nodes: Iterable[NodeInfo]) -> list[NodeInfo]:
+    def key(node: NodeInfo) -> list[int]:
         return [
-            getattr(machine.capacity, name.lstrip("-")) * (1 if name.startswith("-") else -1)
+            getattr(node.capacity, name.lstrip("-")) * (1 if name.startswith("-") else -1)
             for name in wanted.order_by
         ]
 
-    return sorted(machines, key=key)
+    return sorted(nodes, key=key)
 
 
-def share_of(need: Need, cores: int) -> Share:
+def resources_of(requirement: Requirement, cores: int) -> Resources:
     """What the need takes on a node where it has that many cores."""
-    return Share(cores, need.memory + need.memory_per_core * cores, need.gpus)
+    return Resources(
+        cores, requirement.memory + requirement.memory_per_core * cores, requirement.gpus
+    )
 
 
-def socket_cores(machine: Machine) -> int:
-    return max(machine.capacity.cores // max(machine.sockets, 1), 1)
+def socket_cores(node: NodeInfo) -> int:
+    return max(node.capacity.cores // max(node.sockets, 1), 1)
 
 
-def is_large_enough(machine: Machine, need: Need) -> bool:
+def is_large_enough(node: NodeInfo, requirement: Requirement) -> bool:
     """Whether the node, idle, has the cores for all of the need, so that it should not span."""
-    cores = need.max_cores * (socket_cores(machine) if need.unit == "socket" else 1)
-    capacity = machine.capacity
-    return capacity.cores >= cores and capacity.memory >= need.memory_per_core * cores
+    cores = requirement.max_cores * (socket_cores(node) if requirement.unit == "socket" else 1)
+    capacity = node.capacity
+    return capacity.cores >= cores and capacity.memory >= requirement.memory_per_core * cores
 
 
-def node_limit(need: Need, demand: Demand, machines: Iterable[Machine]) -> int:
-    """The most nodes that the need may lie on, if `machines` are those to choose from."""
-    if need.max_nodes:
-        return need.max_nodes
-    if need.min_nodes == 1 and not need.cores_per_node and not need.required_nodes:
-        if need.max_cores == 1:
+def node_limit(requirement: Requirement, demand: Demand, nodes: Iterable[NodeInfo]) -> int:
+    """The most nodes that the need may lie on, if `nodes` are those to choose from."""
+    if requirement.max_nodes:
+        return requirement.max_nodes
+    if (
+        requirement.min_nodes == 1
+        and not requirement.cores_per_node
+        and not requirement.required_nodes
+    ):
+        if requirement.max_cores == 1:
             return 1
-        for machine in machines:
+        for node in nodes:
             if (
-                is_large_enough(machine, need)
-                and matches(demand.nodes, machine)
-                and not objection(machine, demand)
+                is_large_enough(node, requirement)
+                and matches(demand.nodes, node)
+                and not why_barred(node, demand)
             ):
                 return 1
-    return need.max_cores
+    return requirement.max_cores

@@ -6,49 +6,49 @@ from functools import cached_property, partial
 from itertools import chain, islice
 from math import inf
 
-from hpcnode.model.resources import NOTHING, Share
+from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.scheduler.availability import (
-    Room,
+    Availability,
     is_above_minimum,
     least_cores,
     merged,
     more_licenses,
 )
-from hpcnode.scheduler.eligibility import node_limit, share_of
-from hpcnode.scheduler.placement import is_short, surplus
-from hpcnode.scheduler.reservation import Claim, Reservation, end_of
+from hpcnode.scheduler.eligibility import node_limit, resources_of
+from hpcnode.scheduler.placement import is_undersized, surplus
+from hpcnode.scheduler.promise import Headroom, PromisedStart, end_of
 from hpcnode.scheduler.types import (
     UNBOUNDED,
     Allocation,
-    Cluster,
+    Assignment,
+    ClusterSnapshot,
     Demand,
-    Grant,
-    Holding,
-    Machine,
-    Need,
+    NodeInfo,
+    Placement,
     Plan,
+    Requirement,
     cores_in,
 )
 
 # Growth and yielding look after this many different kinds of waiting job.
-_CLAIMS = 8
+_HEADROOMS = 8
 # Backfill gives up after looking at about this many nodes in vain, so that a pass stays short.
-_NODES_IN_VAIN = 20_000
+_MOST_FAILED_CHECKS = 20_000
 
 
-class Verdict(Enum):
+class WaitCause(Enum):
     """Why the pass left a job waiting."""
 
-    UNFIT = auto()  # the nodes now Ready could not run it, even if idle
-    SHORT = auto()  # what it needs is in use
-    RESERVED = auto()  # what it needs is free, but promised to the head job
-    UNSEEN = auto()  # backfill did not look this far
+    UNSCHEDULABLE = auto()  # the nodes now Ready could not run it, even if idle
+    IN_USE = auto()  # what it needs is in use
+    PROMISED = auto()  # what it needs is free, but promised to the head job
+    NOT_EXAMINED = auto()  # backfill did not look this far
 
 
 def shape_of(demand: Demand) -> tuple[object, ...]:
     """Jobs of one shape fit in the same places."""
     return (
-        demand.needs,
+        demand.requirements,
         demand.nodes,
         demand.exclusive,
         demand.owner,
@@ -60,29 +60,29 @@ def shape_of(demand: Demand) -> tuple[object, ...]:
     )
 
 
-def place_of_short(holding: Holding) -> tuple[int, int]:
+def place_of_undersized(allocation: Allocation) -> tuple[int, int]:
     """Never ahead of older jobs: one that was backfilled must not take their reservation."""
-    return -holding.demand.rank, max(holding.behind, holding.demand.id)
+    return -allocation.demand.rank, max(allocation.behind, allocation.demand.id)
 
 
 def _smallest_first(demand: Demand) -> tuple[int, float]:
     return -demand.rank, (demand.runtime or inf) * least_cores(demand)
 
 
-class Pass:
-    def __init__(self, cluster: Cluster, now: float, mode: str, *, thorough: bool) -> None:
+class SchedulingPass:
+    def __init__(self, cluster: ClusterSnapshot, now: float, mode: str, *, thorough: bool) -> None:
         """A `thorough` pass examines the queue even when nothing can start."""
         self.cluster, self.now, self.mode, self.thorough = cluster, now, mode, thorough
-        self.room = Room(cluster)
+        self.availability = Availability(cluster)
         self.plan = Plan()
-        self.granted: dict[int, Holding] = {}  # as they will be once the plan is carried out
+        self.assigned: dict[int, Allocation] = {}  # as they will be once the plan is carried out
         self.head: Demand | None = None
-        self.unfit: list[Demand] = []  # ahead of the head
+        self.unschedulable: list[Demand] = []  # ahead of the head
         self.behind: list[Demand] = []
-        self.short = {
-            job: cluster.holdings[job]
-            for job in cluster.hungry
-            if is_short(cluster.holdings[job], cluster.machines)
+        self.undersized = {
+            job: cluster.allocations[job]
+            for job in cluster.wants_more
+            if is_undersized(cluster.allocations[job], cluster.nodes)
         }
         self._fits_idle: dict[object, bool] = {}
         self._refused: set[object] = set()
@@ -94,284 +94,310 @@ class Pass:
         if self.head is not None and self.mode != "fcfs":
             lookahead = self.cluster.lookahead
             window = queue if lookahead < 0 else islice(queue, lookahead)
-            if self.room.cores or self.thorough or self.short:
+            if self.availability.cores or self.thorough or self.undersized:
                 self.behind = list(window)
                 self._backfill()
-            elif self.cluster.hungry or self.head.rank > self._lowest_rank:
-                self.behind = list(islice(window, _CLAIMS))
+            elif self.cluster.wants_more or self.head.rank > self._lowest_rank:
+                self.behind = list(islice(window, _HEADROOMS))
         if self.head is not None and self.head.rank > self._lowest_rank:
             self._choose_who_yields(self.head)
-        for job in self.cluster.hungry:
-            if job not in self.granted and job not in self.plan.yielding:
-                self._grow(self.cluster.holdings[job])
+        for job in self.cluster.wants_more:
+            if job not in self.assigned and job not in self.plan.yielding:
+                self._grow(self.cluster.allocations[job])
         return self.plan
 
     def queue_of(self, waiting: Iterable[Demand]) -> Iterator[Demand]:
-        return self._with_short_jobs(waiting) if self.short else iter(waiting)
+        return self._with_undersized_jobs(waiting) if self.undersized else iter(waiting)
 
-    def _with_short_jobs(self, waiting: Iterable[Demand]) -> Iterator[Demand]:
+    def _with_undersized_jobs(self, waiting: Iterable[Demand]) -> Iterator[Demand]:
         """A running job that cannot hold one of its tasks waits its turn like a new one."""
-        short = sorted(self.short.values(), key=place_of_short)[::-1]
+        undersized = sorted(self.undersized.values(), key=place_of_undersized)[::-1]
         for demand in waiting:
-            while short and place_of_short(short[-1]) < (-demand.rank, demand.id):
-                yield short.pop().demand
+            while undersized and place_of_undersized(undersized[-1]) < (-demand.rank, demand.id):
+                yield undersized.pop().demand
             yield demand
-        yield from (holding.demand for holding in reversed(short))
+        yield from (allocation.demand for allocation in reversed(undersized))
 
     @cached_property
     def _lowest_rank(self) -> float:
-        return min([holding.demand.rank for holding in self.cluster.holdings.values()], default=inf)
+        return min(
+            [allocation.demand.rank for allocation in self.cluster.allocations.values()],
+            default=inf,
+        )
 
     @cached_property
-    def idle_room(self) -> Room:
-        return Room(self.cluster, idle=True)
+    def when_idle(self) -> Availability:
+        return Availability(self.cluster, idle=True)
 
     def fits_when_idle(self, demand: Demand) -> bool:
         shape = shape_of(demand)
         if shape not in self._fits_idle:
-            self._fits_idle[shape] = self.idle_room.find(demand) is not None
+            self._fits_idle[shape] = self.when_idle.find(demand) is not None
         return self._fits_idle[shape]
 
-    def running(self) -> Iterable[Holding]:
-        holdings = self.cluster.holdings
-        return {**holdings, **self.granted}.values() if self.granted else holdings.values()
+    def running(self) -> Iterable[Allocation]:
+        allocations = self.cluster.allocations
+        return {**allocations, **self.assigned}.values() if self.assigned else allocations.values()
 
     @cached_property
-    def reservation(self) -> Reservation:
+    def promise(self) -> PromisedStart:
         assert self.head is not None
-        holding = self.short.get(self.head.id)
-        return Reservation(self.head, holding, self.room, self.running(), self.now)
+        allocation = self.undersized.get(self.head.id)
+        return PromisedStart(self.head, allocation, self.availability, self.running(), self.now)
 
     def start_in_order(self, queue: Iterator[Demand]) -> None:
         """Start jobs until one must wait for others to end. That one is the head."""
-        room = self.room
+        availability = self.availability
         for demand in queue:
-            is_full = not (room.cores or self.thorough or self.cluster.hungry)
+            is_full = not (availability.cores or self.thorough or self.cluster.wants_more)
             if is_full and demand.rank <= self._lowest_rank:
                 return
-            holding = self.short.get(demand.id)
-            if self.unfit and not self.fits_when_idle(demand):
-                self.unfit.append(demand)
+            allocation = self.undersized.get(demand.id)
+            if self.unschedulable and not self.fits_when_idle(demand):
+                self.unschedulable.append(demand)
                 continue
-            if holding or least_cores(demand) <= room.cores:
-                more = room.find(demand, holding, generous=True)
+            if allocation or least_cores(demand) <= availability.cores:
+                more = availability.find(demand, allocation, to_maximum=True)
                 if more is not None:
-                    self._grant(demand, holding, more)
+                    self._assign(demand, allocation, more)
                     continue
             if self.fits_when_idle(demand):
                 self.head = demand
                 return
-            self.unfit.append(demand)
+            self.unschedulable.append(demand)
 
     def _backfill(self) -> None:
-        room, short = self.room, self.short
-        cores = room.cores
+        availability, undersized = self.availability, self.undersized
+        cores = availability.cores
         candidates = [
             demand
             for demand in self.behind
-            if not demand.needs or demand.needs[0].min_cores <= cores or demand.id in short
+            if not demand.requirements
+            or demand.requirements[0].min_cores <= cores
+            or demand.id in undersized
         ]
         if self.mode == "default" and len(candidates) > 1:
             candidates.sort(key=_smallest_first)
         for at, demand in enumerate(candidates):
-            holding = short.get(demand.id)
-            if holding is None and least_cores(demand) > room.cores:
+            allocation = undersized.get(demand.id)
+            if allocation is None and least_cores(demand) > availability.cores:
                 continue
-            searched = len(self._refused) * len(room.open)
-            if searched > _NODES_IN_VAIN and self.mode == "default":
+            searched = len(self._refused) * len(availability.open)
+            if searched > _MOST_FAILED_CHECKS and self.mode == "default":
                 self._untried = {demand.id for demand in candidates[at:]}
                 return
-            if searched > len(candidates) and holding is None and not self._may_fit(demand):
+            if searched > len(candidates) and allocation is None and not self._may_fit(demand):
                 continue
-            more = self._find_behind_head(demand, holding)
+            more = self._find_behind_head(demand, allocation)
             if more is not None:
-                self._grant(demand, holding, more, backfilled=True)
+                self._assign(demand, allocation, more, backfilled=True)
 
     @cached_property
-    def _best_free(self) -> dict[bool, list[Share]]:
+    def _best_free(self) -> dict[bool, list[Resources]]:
         """The free shares that no other contains: on any node, and on those that are empty."""
-        states = [self.room.state(machine) for machine in self.room.open.values()]
-        best: dict[bool, list[Share]] = {False: [], True: []}
+        states = [self.availability.state(node) for node in self.availability.open.values()]
+        best: dict[bool, list[Resources]] = {False: [], True: []}
         for free, jobs, _ in sorted(states, key=lambda s: (-s[0].cores, -s[0].memory, -s[0].gpus)):
-            for shares in best.values() if not jobs else (best[False],):
-                if not any(share.holds(free) for share in shares):
-                    shares.append(free)
+            for amounts in best.values() if not jobs else (best[False],):
+                if not any(amount.contains(free) for amount in amounts):
+                    amounts.append(free)
         return best
 
     def _may_fit(self, demand: Demand) -> bool:
         """False only if it cannot, and found without a search of the nodes."""
-        for need in demand.needs:
-            is_single = node_limit(need, demand, self.cluster.machines.values()) == 1
-            least = share_of(need, need.min_cores if is_single else 1)
-            if not any(share.holds(least) for share in self._best_free[demand.exclusive]):
+        for requirement in demand.requirements:
+            is_single = node_limit(requirement, demand, self.cluster.nodes.values()) == 1
+            least = resources_of(requirement, requirement.min_cores if is_single else 1)
+            if not any(amount.contains(least) for amount in self._best_free[demand.exclusive]):
                 return False
         return True
 
-    def end_if_started(self, demand: Demand, holding: Holding | None) -> float:
-        return end_of(holding, self.now) if holding else self.now + (demand.runtime or inf)
+    def end_if_started(self, demand: Demand, allocation: Allocation | None) -> float:
+        return end_of(allocation, self.now) if allocation else self.now + (demand.runtime or inf)
 
-    def _find_behind_head(self, demand: Demand, holding: Holding | None) -> Allocation | None:
-        room = self.room
-        shape = demand.id if holding else shape_of(demand)
+    def _find_behind_head(self, demand: Demand, allocation: Allocation | None) -> Placement | None:
+        availability = self.availability
+        shape = demand.id if allocation else shape_of(demand)
         if shape in self._refused:
             return None
-        if "reservation" not in self.__dict__ and room.find(demand, holding) is None:
+        if "promise" not in self.__dict__ and availability.find(demand, allocation) is None:
             self._refused.add(shape)  # and the reservation, which costs more, is not needed
             return None
-        reservation = self.reservation
-        end = self.end_if_started(demand, holding)
+        promise = self.promise
+        end = self.end_if_started(demand, allocation)
         # The head job may be waiting for this very job to end, which it cannot without more.
-        holds_any = holding and (holding.allocation or holding.licenses)
-        unblocks = holds_any and end == inf == reservation.start
-        if end <= reservation.horizon or unblocks:
-            more = room.find(demand, holding, generous=True)
+        holds_any = allocation and (allocation.held or allocation.licenses)
+        unblocks = holds_any and end == inf == promise.start
+        if end <= promise.horizon or unblocks:
+            more = availability.find(demand, allocation, to_maximum=True)
             if more is None:
                 self._refused.add(shape)
             return more
-        if holding is None and least_cores(demand) > reservation.extra_cores:
+        if allocation is None and least_cores(demand) > promise.extra_cores:
             return None
         if (shape, "late") in self._refused:
             return None
-        more = room.find(
+        more = availability.find(
             demand,
-            holding,
-            generous=True,
-            fence=partial(reservation.leaves, demand),
-            licenses=reservation.licenses_left() if demand.licenses else None,
+            allocation,
+            to_maximum=True,
+            cap=partial(promise.leaves, demand),
+            licenses=promise.licenses_left() if demand.licenses else None,
         )
-        if more is not None and reservation.admit(demand, holding, more):
+        if more is not None and promise.admit(demand, allocation, more):
             return more
-        if not reservation.claim:
+        if not promise.headroom:
             # The head job may be able to lie elsewhere at the same time.
-            more = room.find(demand, holding)
-            if more is not None and reservation.admit(demand, holding, more):
+            more = availability.find(demand, allocation)
+            if more is not None and promise.admit(demand, allocation, more):
                 return more
         self._refused.add((shape, "late"))
         return None
 
-    def _grant(
-        self, demand: Demand, holding: Holding | None, more: Allocation, *, backfilled: bool = False
+    def _assign(
+        self,
+        demand: Demand,
+        allocation: Allocation | None,
+        more: Placement,
+        *,
+        backfilled: bool = False,
     ) -> None:
-        licenses = more_licenses(demand, holding, more)
-        self.room.take(demand, more, licenses, holding.allocation if holding else ())
-        self.plan.grants.append(Grant(demand.id, more, licenses, backfilled and not holding))
-        if holding is None:
+        licenses = more_licenses(demand, allocation, more)
+        self.availability.take(demand, more, licenses, allocation.held if allocation else ())
+        self.plan.assignments.append(
+            Assignment(demand.id, more, licenses, backfilled and not allocation)
+        )
+        if allocation is None:
             ends_at = self.now + demand.runtime if demand.runtime else None
-            self.granted[demand.id] = Holding(demand, more, ends_at, licenses=licenses)
+            self.assigned[demand.id] = Allocation(demand, more, ends_at, licenses=licenses)
         else:
-            held = {n: holding.licenses.get(n, 0) + count for n, count in licenses.items()}
-            allocation = merged(holding.allocation, more)
-            self.granted[demand.id] = Holding(
-                demand, allocation, holding.ends_at, licenses=holding.licenses | held
+            held = {n: allocation.licenses.get(n, 0) + count for n, count in licenses.items()}
+            placement = merged(allocation.held, more)
+            self.assigned[demand.id] = Allocation(
+                demand, placement, allocation.ends_at, licenses=allocation.licenses | held
             )
 
     @cached_property
-    def _claims(self) -> list[Claim]:
+    def _headrooms(self) -> list[Headroom]:
         """Of the head job first, and then of the next waiting jobs that differ from it."""
         kinds: dict[object, Demand] = {}
         for demand in chain([self.head] if self.head else [], self.behind):
-            if demand.id not in self.granted:
+            if demand.id not in self.assigned:
                 kinds.setdefault(shape_of(demand), demand)
-                if len(kinds) == _CLAIMS:
+                if len(kinds) == _HEADROOMS:
                     break
         return [
-            Claim(demand, self.short.get(demand.id), self.room)
+            Headroom(demand, self.undersized.get(demand.id), self.availability)
             for demand in kinds.values()
             if self.fits_when_idle(demand)
         ]
 
-    def _claims_above(self, demand: Demand) -> list[Claim]:
-        return [claim for claim in self._claims if claim.demand.rank > demand.rank]
+    def _headrooms_above(self, demand: Demand) -> list[Headroom]:
+        return [headroom for headroom in self._headrooms if headroom.demand.rank > demand.rank]
 
-    def _wanted_from(self, holding: Holding) -> frozenset[str]:
+    def _wanted_from(self, allocation: Allocation) -> frozenset[str]:
         """The job's nodes that would help a waiting job of higher priority."""
-        claims, machines = self._claims_above(holding.demand), self.cluster.machines
-        if any(_counts_licenses_of(holding.demand, claim.demand) for claim in claims):
-            return frozenset(holding.allocation)
+        headrooms, nodes = self._headrooms_above(allocation.demand), self.cluster.nodes
+        if any(_counts_licenses_of(allocation.demand, headroom.demand) for headroom in headrooms):
+            return frozenset(allocation.held)
         return frozenset(
             name
-            for claim in claims
-            if claim.place is None
-            for name in holding.allocation
-            if name in machines and claim.on(machines[name])
+            for headroom in headrooms
+            if headroom.place is None
+            for name in allocation.held
+            if name in nodes and headroom.on(nodes[name])
         )
 
     def _choose_who_yields(self, head: Demand) -> None:
-        for job, holding in self.cluster.holdings.items():
-            if holding.demand.rank >= head.rank or job in self.short:
+        for job, allocation in self.cluster.allocations.items():
+            if allocation.demand.rank >= head.rank or job in self.undersized:
                 continue
-            if is_above_minimum(holding) and (nodes := self._wanted_from(holding)):
+            if is_above_minimum(allocation) and (nodes := self._wanted_from(allocation)):
                 self.plan.yielding.add(job)
                 self.plan.vacate[job] = nodes
 
-    def _grow(self, holding: Holding) -> None:
-        demand, room = holding.demand, self.room
-        if not holding.spare and not self._can_get_cores(holding):
+    def _grow(self, allocation: Allocation) -> None:
+        demand, availability = allocation.demand, self.availability
+        if not allocation.spare and not self._can_get_cores(allocation):
             return
-        needs: tuple[Need, ...] = ()
-        if demand.id not in self.short:
-            needs = tuple(need for need in demand.needs if need.reserve)
-        more = room.find(demand, holding, generous=True, needs=needs)
+        requirements: tuple[Requirement, ...] = ()
+        if demand.id not in self.undersized:
+            requirements = tuple(
+                requirement for requirement in demand.requirements if requirement.job_level
+            )
+        more = availability.find(demand, allocation, to_maximum=True, requirements=requirements)
         if more and self.head is not None:
-            more = self._grow_unnoticed(holding, needs)
-        if more and self._would_keep(holding, more):
-            self._grant(demand, holding, more)
+            more = self._grow_harmlessly(allocation, requirements)
+        if more and self._would_keep(allocation, more):
+            self._assign(demand, allocation, more)
 
-    def _can_get_cores(self, holding: Holding) -> bool:
+    def _can_get_cores(self, allocation: Allocation) -> bool:
         """A quick test that spares a sweep in full flow the search."""
-        demand, machines = holding.demand, self.cluster.machines
-        if demand.max_cores < UNBOUNDED and cores_in(holding.allocation) >= demand.max_cores:
+        demand, nodes = allocation.demand, self.cluster.nodes
+        if demand.max_cores < UNBOUNDED and cores_in(allocation.held) >= demand.max_cores:
             return False
-        return self.room.cores > 0 or (
+        return self.availability.cores > 0 or (
             demand.exclusive
-            and any(machines[name].free.cores for name in holding.allocation if name in machines)
+            and any(nodes[name].free.cores for name in allocation.held if name in nodes)
         )
 
-    def _would_keep(self, holding: Holding, more: Allocation) -> bool:
+    def _would_keep(self, allocation: Allocation, more: Placement) -> bool:
         """Growth that the job gave straight back would keep the head busy for ever."""
-        allocation, spare = merged(holding.allocation, more), merged(holding.spare, more)
-        grown = Holding(holding.demand, allocation, holding.ends_at, spare)
-        back = surplus(grown, self.cluster.machines, yielding=False)
-        return not all(back.get(name, NOTHING).holds(share) for name, share in more.items())
+        placement, spare = merged(allocation.held, more), merged(allocation.spare, more)
+        grown = Allocation(allocation.demand, placement, allocation.ends_at, spare)
+        back = surplus(grown, self.cluster.nodes, yielding=False)
+        return not all(back.get(name, NOTHING).contains(amount) for name, amount in more.items())
 
-    def _grow_unnoticed(self, holding: Holding, needs: tuple[Need, ...]) -> Allocation | None:
+    def _grow_harmlessly(
+        self, allocation: Allocation, requirements: tuple[Requirement, ...]
+    ) -> Placement | None:
         """Growth that hurts neither the head job nor those behind it."""
-        demand, reservation = holding.demand, self.reservation
-        is_late = end_of(holding, self.now) > reservation.horizon
-        above = self._claims_above(demand)
+        demand, promise = allocation.demand, self.promise
+        is_late = end_of(allocation, self.now) > promise.horizon
+        above = self._headrooms_above(demand)
         peers = [
-            claim
-            for claim in self._claims
-            if claim.demand.rank == demand.rank and claim.demand not in (self.head, demand)
+            headroom
+            for headroom in self._headrooms
+            if headroom.demand.rank == demand.rank and headroom.demand not in (self.head, demand)
         ]
         # It must not take what it would at once be told to yield.
-        is_in_the_way = bool(self._wanted_from(holding))
-        fills_own_nodes = demand.exclusive and (not is_in_the_way or len(holding.allocation) == 1)
+        is_in_the_way = bool(self._wanted_from(allocation))
+        fills_own_nodes = demand.exclusive and (not is_in_the_way or len(allocation.held) == 1)
 
-        def fence(machine: Machine, free: Share) -> Share:
-            if machine.name in holding.allocation and fills_own_nodes:
+        def cap(node: NodeInfo, free: Resources) -> Resources:
+            if node.name in allocation.held and fills_own_nodes:
                 return free
-            if is_in_the_way or any(claim.place is None and claim.on(machine) for claim in above):
+            if is_in_the_way or any(
+                headroom.place is None and headroom.on(node) for headroom in above
+            ):
                 return NOTHING
-            for claim in above + peers if is_late else above:
-                free = claim.leaves(demand, machine, free)
-            return reservation.leaves(demand, machine, free) if is_late else free
+            for headroom in above + peers if is_late else above:
+                free = headroom.leaves(demand, node, free)
+            return promise.leaves(demand, node, free) if is_late else free
 
-        if any(_counts_licenses_of(demand, claim.demand) for claim in above):
+        if any(_counts_licenses_of(demand, headroom.demand) for headroom in above):
             return None
-        licenses = reservation.licenses_left() if demand.licenses and is_late else None
-        more = self.room.find(
-            demand, holding, generous=True, needs=needs, fence=fence, licenses=licenses
+        licenses = promise.licenses_left() if demand.licenses and is_late else None
+        more = self.availability.find(
+            demand,
+            allocation,
+            to_maximum=True,
+            requirements=requirements,
+            cap=cap,
+            licenses=licenses,
         )
-        return more if more and (not is_late or reservation.admit(demand, holding, more)) else None
+        return more if more and (not is_late or promise.admit(demand, allocation, more)) else None
 
-    def verdict(self, demand: Demand) -> Verdict:
+    def cause(self, demand: Demand) -> WaitCause:
         """Why a job that this pass examined, and did not start, must wait."""
         if not self.fits_when_idle(demand):
-            return Verdict.UNFIT
-        if demand is self.head or self.room.find(demand, self.short.get(demand.id)) is None:
-            return Verdict.SHORT
-        return Verdict.UNSEEN if demand.id in self._untried else Verdict.RESERVED
+            return WaitCause.UNSCHEDULABLE
+        if (
+            demand is self.head
+            or self.availability.find(demand, self.undersized.get(demand.id)) is None
+        ):
+            return WaitCause.IN_USE
+        return WaitCause.NOT_EXAMINED if demand.id in self._untried else WaitCause.PROMISED
 
 
 def _counts_licenses_of(demand: Demand, other: Demand) -> bool:

@@ -2,148 +2,164 @@
 
 from collections.abc import Mapping
 
-from hpcnode.model.resources import NOTHING, Share
+from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.scheduler.eligibility import is_large_enough, node_limit
-from hpcnode.scheduler.sizing import Sizing, fixed_share, is_loose, place_within
+from hpcnode.scheduler.sizing import Sizing, fixed_size, place_within, takes_any_cores
 from hpcnode.scheduler.types import (
     UNBOUNDED,
     Allocation,
     Demand,
-    Holding,
-    Machine,
-    Need,
+    NodeInfo,
+    Placement,
+    Requirement,
     cores_in,
     without,
 )
 
 
-def slot_share(
-    need: Need, machines: Mapping[str, Machine], demand: Demand | None = None
-) -> Share | None:
+def slot_size(
+    requirement: Requirement, nodes: Mapping[str, NodeInfo], demand: Demand | None = None
+) -> Resources | None:
     """The one share that an instance takes, if it always lies on one node with a fixed size.
 
     Without the job's `demand`, that is only sure if every node is large enough.
     """
-    share = fixed_share(need)
-    if share is None or need.max_cores == 1 or need.max_nodes == 1 or need.cores_per_node:
-        return share
-    if need.max_nodes:
+    amount = fixed_size(requirement)
+    if (
+        amount is None
+        or requirement.max_cores == 1
+        or requirement.max_nodes == 1
+        or requirement.cores_per_node
+    ):
+        return amount
+    if requirement.max_nodes:
         return None
     if demand is not None:
-        return share if node_limit(need, demand, machines.values()) == 1 else None
-    return share if all(is_large_enough(machine, need) for machine in machines.values()) else None
+        return amount if node_limit(requirement, demand, nodes.values()) == 1 else None
+    return amount if all(is_large_enough(node, requirement) for node in nodes.values()) else None
 
 
-def place_task(need: Need, holding: Holding, machines: Mapping[str, Machine]) -> Allocation | None:
-    """One instance inside `holding.spare`, as near its maximum as that allows."""
-    allocation = holding.allocation
+def place_task(
+    requirement: Requirement, allocation: Allocation, nodes: Mapping[str, NodeInfo]
+) -> Placement | None:
+    """One instance inside `allocation.spare`, as near its maximum as that allows."""
+    placement = allocation.held
     spare = {
-        name: share
-        for name, share in holding.spare.items()
-        if name in machines
-        and machines[name].available
-        and (not need.alone or share == allocation[name])
+        name: amount
+        for name, amount in allocation.spare.items()
+        if name in nodes
+        and nodes[name].available
+        and (not requirement.exclusive or amount == placement[name])
     }
-    place = place_within(need, holding.demand, spare, allocation, machines, UNBOUNDED)
-    return {name: spare[name] for name in place} if place and need.alone else place
+    place = place_within(requirement, allocation.demand, spare, placement, nodes, UNBOUNDED)
+    return {name: spare[name] for name in place} if place and requirement.exclusive else place
 
 
-def is_short(holding: Holding, machines: Mapping[str, Machine]) -> bool:
+def is_undersized(allocation: Allocation, nodes: Mapping[str, NodeInfo]) -> bool:
     """Whether the job has a need that its whole allocation could not hold."""
-    demand, allocation = holding.demand, holding.allocation
+    demand, placement = allocation.demand, allocation.held
     return not all(
-        cores_in(allocation) >= need.min_cores
-        if is_loose(need)
-        else place_within(need, demand, allocation, allocation, machines, 0)
-        for need in demand.needs
+        cores_in(placement) >= requirement.min_cores
+        if takes_any_cores(requirement)
+        else place_within(requirement, demand, placement, placement, nodes, 0)
+        for requirement in demand.requirements
     )
 
 
-def may_grow(holding: Holding, machines: Mapping[str, Machine]) -> bool:
+def may_grow(allocation: Allocation, nodes: Mapping[str, NodeInfo]) -> bool:
     """Whether the job belongs among the cluster's hungry ones."""
-    if holding.demand.wants:
+    if allocation.demand.wants:
         return True
-    for need in holding.demand.needs if holding.demand.until_canceled else ():
-        if need.reserve and (
-            cores_in(holding.allocation) < need.max_cores
-            if is_loose(need)
-            else need.max_cores > need.min_cores or need.max_nodes > need.min_nodes
+    for requirement in allocation.demand.requirements if allocation.demand.until_canceled else ():
+        if requirement.job_level and (
+            cores_in(allocation.held) < requirement.max_cores
+            if takes_any_cores(requirement)
+            else requirement.max_cores > requirement.min_cores
+            or requirement.max_nodes > requirement.min_nodes
         ):
             return True
-    return is_short(holding, machines)
+    return is_undersized(allocation, nodes)
 
 
 def surplus(
-    holding: Holding,
-    machines: Mapping[str, Machine],
+    allocation: Allocation,
+    nodes: Mapping[str, NodeInfo],
     *,
     yielding: bool,
     vacate: frozenset[str] = frozenset(),
-) -> Allocation:
-    """The part of `holding.spare` that neither the needs nor, unless yielding, the wants use.
+) -> Placement:
+    """The part of `allocation.spare` that neither the needs nor, unless yielding, the wants use.
 
     A yielding job that can do without the nodes in `vacate` leaves those and goes on elsewhere.
     """
-    if yielding and vacate and holding.spare:
-        rest = {name: share for name, share in holding.allocation.items() if name not in vacate}
-        spare = {name: share for name, share in holding.spare.items() if name in rest}
-        elsewhere = Holding(holding.demand, rest, None, spare)
-        if not is_short(elsewhere, machines):
-            wanted = {name: share for name, share in holding.spare.items() if name in vacate}
-            return wanted | surplus(elsewhere, machines, yielding=False)
-    demand, spare = holding.demand, holding.spare
+    if yielding and vacate and allocation.spare:
+        rest = {name: amount for name, amount in allocation.held.items() if name not in vacate}
+        spare = {name: amount for name, amount in allocation.spare.items() if name in rest}
+        elsewhere = Allocation(allocation.demand, rest, None, spare)
+        if not is_undersized(elsewhere, nodes):
+            wanted = {name: amount for name, amount in allocation.spare.items() if name in vacate}
+            return wanted | surplus(elsewhere, nodes, yielding=False)
+    demand, spare = allocation.demand, allocation.spare
     wants = () if yielding else demand.wants
-    if not spare or (wants and _is_all_wanted(holding, machines)):
+    if not spare or (wants and _is_all_wanted(allocation, nodes)):
         return {}
-    if not wants and all(_is_busy_with(need, holding) for need in demand.needs):
+    if not wants and all(
+        _is_busy_with(requirement, allocation) for requirement in demand.requirements
+    ):
         return dict(spare)
-    needs = demand.needs
-    if is_short(holding, machines):
+    requirements = demand.requirements
+    if is_undersized(allocation, nodes):
         # It must wait for more anyway. Two such jobs that kept a part could wait for ever.
-        needs = tuple(need for need in needs if need.reserve and demand.until_canceled)
-    busy = without(holding.allocation, spare)
+        requirements = tuple(
+            requirement
+            for requirement in requirements
+            if requirement.job_level and demand.until_canceled
+        )
+    busy = without(allocation.held, spare)
     idle = sorted(
         (name for name in spare if name not in busy),
-        key=lambda name: name not in machines or not machines[name].available,
+        key=lambda name: name not in nodes or not nodes[name].available,
     )
     held = busy | dict.fromkeys(idle, NOTHING)
-    sizing = Sizing(demand, machines, (), lambda m: spare.get(m.name, NOTHING), held, busy)
+    sizing = Sizing(demand, nodes, (), lambda m: spare.get(m.name, NOTHING), held, busy)
     sizing.is_new = not busy
-    if not sizing.complete(needs, generous=not yielding) and len(needs) == len(demand.needs):
+    if not sizing.complete(requirements, to_maximum=not yielding) and len(requirements) == len(
+        demand.requirements
+    ):
         return {}
-    return without(holding.allocation, sizing.held)
+    return without(allocation.held, sizing.held)
 
 
-def _is_all_wanted(holding: Holding, machines: Mapping[str, Machine]) -> bool:
+def _is_all_wanted(allocation: Allocation, nodes: Mapping[str, NodeInfo]) -> bool:
     """A sweep in full flow: the next instances will fill just what the last ones left."""
-    demand = holding.demand
-    need, count = demand.wants[0]
-    share = fixed_share(need)
-    if share is None or len(holding.allocation) > demand.max_nodes:
+    demand = allocation.demand
+    requirement, count = demand.wants[0]
+    amount = fixed_size(requirement)
+    if amount is None or len(allocation.held) > demand.max_nodes:
         return False
-    for name, spare in holding.spare.items():
-        fits = spare.times(share, count)
+    for name, spare in allocation.spare.items():
+        fits = spare.how_many_fit(amount, count)
         count -= fits
-        if share * fits != spare or name in demand.nodes.excluded:
+        if amount * fits != spare or name in demand.nodes.excluded:
             return False
-        if name not in machines or not machines[name].available:
+        if name not in nodes or not nodes[name].available:
             return False
-    return demand.max_cores == UNBOUNDED or cores_in(holding.allocation) <= demand.max_cores
+    return demand.max_cores == UNBOUNDED or cores_in(allocation.held) <= demand.max_cores
 
 
-def _is_busy_with(need: Need, holding: Holding) -> bool:
+def _is_busy_with(requirement: Requirement, allocation: Allocation) -> bool:
     """Whether running tasks on some node take as much as the need, so no spare is kept for it."""
-    share = fixed_share(need)
-    return share is not None and any(
-        (held - holding.spare.get(name, NOTHING)).holds(share)
-        for name, held in holding.allocation.items()
-        if name not in holding.demand.nodes.excluded
+    amount = fixed_size(requirement)
+    return amount is not None and any(
+        (held - allocation.spare.get(name, NOTHING)).contains(amount)
+        for name, held in allocation.held.items()
+        if name not in allocation.demand.nodes.excluded
     )
 
 
-def licenses_for(demand: Demand, allocation: Mapping[str, Share]) -> dict[str, int]:
+def licenses_for(demand: Demand, placement: Mapping[str, Resources]) -> dict[str, int]:
     """The licences that the job holds together with that allocation."""
     if not demand.licenses:
         return {}
-    size = len(allocation) if demand.by_node else cores_in(allocation)
+    size = len(placement) if demand.by_node else cores_in(placement)
     return {name: count or size for name, count in demand.licenses.items()}

@@ -10,7 +10,7 @@ from hpcnode.scheduler.types import Demand
 _Entry = tuple[int, int, Demand]
 
 
-class Line:
+class JobQueue:
     """Waiting jobs by priority, then by sequence. Do not change it while reading `ordered`."""
 
     def __init__(self) -> None:

@@ -12,8 +12,8 @@ from hpcnode.model.text import plural, printable
 from hpcnode.model.units import format_duration
 from hpcnode.scheduler.availability import least_cores, more_licenses
 from hpcnode.scheduler.eligibility import is_ready_for
-from hpcnode.scheduler.passes import Pass, Verdict, shape_of
-from hpcnode.scheduler.reservation import could_use
+from hpcnode.scheduler.passes import SchedulingPass, WaitCause, shape_of
+from hpcnode.scheduler.promise import could_use
 from hpcnode.scheduler.shortage import Shortage, listed, shortage_in
 from hpcnode.scheduler.types import Demand, Reason
 
@@ -27,45 +27,48 @@ def jobs_named(jobs: Iterable[int]) -> str:
 
 
 class Explainer:
-    def __init__(self, decision: Pass) -> None:
-        self.decision, self.room = decision, decision.room
+    def __init__(self, scheduling: SchedulingPass) -> None:
+        self.scheduling, self.availability = scheduling, scheduling.availability
         self._known: dict[object, Reason] = {}
 
-    def reason(self, demand: Demand, verdict: Verdict | None = None) -> Reason:
+    def reason(self, demand: Demand, cause: WaitCause | None = None) -> Reason:
         """The expected start is filled in for the head job only."""
-        decision = self.decision
-        if demand is decision.head:
-            reason = self._short(demand)
-            start = decision.reservation.start
+        scheduling = self.scheduling
+        if demand is scheduling.head:
+            reason = self._in_use(demand)
+            start = scheduling.promise.start
             reason.sentence += " It is next in line"
             if start == inf:
                 reason.sentence += ", but no start is known: a job in its way has no time limit."
                 return reason
             reason.sentence += "."
             return replace(reason, expected_start=start)
-        key = demand.id if demand.id in decision.short else (shape_of(demand), verdict)
+        key = demand.id if demand.id in scheduling.undersized else (shape_of(demand), cause)
         if key not in self._known:
-            if len(self._known) * len(self.room.machines) > _NODES_EXPLAINED and decision.head:
-                first = decision.head.id
+            if (
+                len(self._known) * len(self.availability.nodes) > _NODES_EXPLAINED
+                and scheduling.head
+            ):
+                first = scheduling.head.id
                 return Reason(
                     Wait.PRIORITY,
                     f"behind job {first}",
                     f"Job {first} is ahead of it in the queue.",
                 )
-            self._known[key] = self._words(demand, verdict)
+            self._known[key] = self._words(demand, cause)
         return replace(self._known[key])
 
-    def _words(self, demand: Demand, given: Verdict | None) -> Reason:
-        verdict, head = self.decision.verdict(demand), self.decision.head
-        if verdict is Verdict.UNFIT or head is None:
-            return self._unfit(demand)
-        if verdict is Verdict.SHORT:
-            reason = self._short(demand)
+    def _words(self, demand: Demand, given: WaitCause | None) -> Reason:
+        cause, head = self.scheduling.cause(demand), self.scheduling.head
+        if cause is WaitCause.UNSCHEDULABLE or head is None:
+            return self._unschedulable(demand)
+        if cause is WaitCause.IN_USE:
+            reason = self._in_use(demand)
             reason.sentence += f" Job {head.id} is ahead of it in the queue."
             if reason.kind is Wait.RESOURCES and self._compete(demand, head):
                 reason.kind = Wait.PRIORITY
             return reason
-        if verdict is Verdict.UNSEEN:
+        if cause is WaitCause.NOT_EXAMINED:
             return Reason(
                 Wait.PRIORITY,
                 f"behind job {head.id}",
@@ -73,51 +76,53 @@ class Explainer:
                 "after trying many other jobs.",
                 "Backfill tries the jobs with the shortest --runtime first.",
             )
-        if given is Verdict.UNSEEN or self.decision.mode == "fcfs":
+        if given is WaitCause.NOT_EXAMINED or self.scheduling.mode == "fcfs":
             return Reason(
                 Wait.PRIORITY,
                 f"behind job {head.id}",
                 f"What it needs is free, but job {head.id} is first in line, and backfill looks at "
-                f"only {plural(max(self.decision.cluster.lookahead, 0), 'job')} behind that one.",
+                f"only {plural(max(self.scheduling.cluster.lookahead, 0), 'job')} behind that one.",
                 "An administrator can raise backfill_lookahead.",
             )
-        return self._reserved(head)
+        return self._promised(head)
 
     def _compete(self, one: Demand, other: Demand) -> bool:
-        machines = self.room.machines.values()
-        return any(could_use(one, machine) and could_use(other, machine) for machine in machines)
+        nodes = self.availability.nodes.values()
+        return any(could_use(one, node) and could_use(other, node) for node in nodes)
 
-    def _reserved(self, head: Demand) -> Reason:
-        reservation = self.decision.reservation
+    def _promised(self, head: Demand) -> Reason:
+        promise = self.scheduling.promise
         sentence = f"What it needs is free, but is kept for job {head.id}, which is first in line."
-        gap = reservation.horizon - self.decision.now
+        gap = promise.horizon - self.scheduling.now
         # Some margin, since the gap shrinks while the user types.
         limit = (gap - 10) // 60 * 60 if gap >= 130 else int(gap * 0.75)
         if limit >= 1:
             advice = f"With --runtime {format_duration(limit)} or less it would start now."
-        elif reservation.start == inf:
+        elif promise.start == inf:
             sentence += " That job waits for one with no time limit, so it may start at any moment."
             advice = f"It could start now with a higher priority than job {head.id}'s."
         else:
             advice = f"Job {head.id} is about to start."
         return Reason(Wait.PRIORITY, f"reserved for job {head.id}", sentence, advice)
 
-    def _unfit(self, demand: Demand) -> Reason:
-        machines = self.room.machines.values()
-        if not machines:
+    def _unschedulable(self, demand: Demand) -> Reason:
+        nodes = self.availability.nodes.values()
+        if not nodes:
             return Reason(
                 Wait.NODES_NOT_READY,
                 "no nodes",
                 "The cluster has no approved node.",
                 "Start `hpcnode compute` on a machine, and approve it with `hpcnode node approve`.",
             )
-        short = shortage_in(self.decision.idle_room, demand)
-        if short is None:
+        shortage = shortage_in(self.scheduling.when_idle, demand)
+        if shortage is None:
             return self._licenses(demand) or Reason(
                 Wait.TOO_LARGE, "too large", "No set of nodes suits its tasks."
             )
-        away = [m for m in short.candidates if not is_ready_for(m, demand)]
-        sentence = f"It needs {short.asked}, which the nodes now Ready cannot give even when idle"
+        away = [m for m in shortage.candidates if not is_ready_for(m, demand)]
+        sentence = (
+            f"It needs {shortage.asked}, which the nodes now Ready cannot give even when idle"
+        )
         if not away:
             return Reason(
                 Wait.TOO_LARGE, "too large", f"{sentence}.", "Ask for less, or have nodes added."
@@ -133,17 +138,20 @@ class Explainer:
         )
 
     def _licenses(self, demand: Demand) -> Reason | None:
-        room, holding = self.room, self.decision.short.get(demand.id)
-        place = room.find(replace(demand, licenses={}), holding)
+        availability, allocation = self.availability, self.scheduling.undersized.get(demand.id)
+        place = availability.find(replace(demand, licenses={}), allocation)
         if place is None:
             asked = {name: n or least_cores(demand) for name, n in demand.licenses.items()}
-            asked = {} if holding else asked
+            asked = {} if allocation else asked
         else:
-            asked = more_licenses(demand, holding, place)
+            asked = more_licenses(demand, allocation, place)
         for name, count in asked.items():
-            free, size = max(room.licenses.get(name, 0), 0), room.cluster.licenses.get(name, 0)
+            free, size = (
+                max(availability.licenses.get(name, 0), 0),
+                availability.cluster.licenses.get(name, 0),
+            )
             if count > free:
-                holders = [h.demand.id for h in self.decision.running() if h.licenses.get(name)]
+                holders = [h.demand.id for h in self.scheduling.running() if h.licenses.get(name)]
                 feature = printable(name)
                 return Reason(
                     Wait.LICENSES,
@@ -158,70 +166,86 @@ class Explainer:
                 )
         return None
 
-    def _short(self, demand: Demand) -> Reason:
+    def _in_use(self, demand: Demand) -> Reason:
         if demand.licenses and (reason := self._licenses(demand)):
             return reason
-        room, holding = self.room, self.decision.short.get(demand.id)
-        short = shortage_in(room, demand, holding)
-        if short is None:
+        availability, allocation = self.availability, self.scheduling.undersized.get(demand.id)
+        shortage = shortage_in(availability, demand, allocation)
+        if shortage is None:
             return Reason(
                 Wait.RESOURCES,
                 "needs nodes that suit all its tasks",
                 "Its tasks fit the free nodes only if the job holds more than its maximum.",
                 "Raise the job's maximum with --cores or --nodes.",
             )
-        usable = {m.name for m in short.candidates if could_use(demand, m)}
+        usable = {m.name for m in shortage.candidates if could_use(demand, m)}
         holders = [
             other.demand.id
-            for other in self.decision.running()
+            for other in self.scheduling.running()
             if other.demand.id != demand.id
             and any(
-                name in usable and getattr(share, _FIELD.get(short.resource, "cores"))
-                for name, share in other.allocation.items()
+                name in usable and getattr(amount, _FIELD.get(shortage.resource, "cores"))
+                for name, amount in other.held.items()
             )
         ]
-        may_share = demand.exclusive and not any(need.alone for need in demand.needs)
-        if may_share and room.find(replace(demand, exclusive=False), holding) is not None:
+        may_share = demand.exclusive and not any(
+            requirement.exclusive for requirement in demand.requirements
+        )
+        if (
+            may_share
+            and availability.find(replace(demand, exclusive=False), allocation) is not None
+        ):
             return Reason(
                 Wait.RESOURCES,
                 "needs a node to itself",
-                f"It is exclusive, so it needs {short.asked} where no other job runs"
+                f"It is exclusive, so it needs {shortage.asked} where no other job runs"
                 f"{_held_by(holders, 'the nodes that it may use are held by')}.",
                 "With --shared it would fit now.",
             )
-        lacks_account = any(room.lacks_account(demand, room.machines[name]) for name in usable)
-        if lacks_account and room.find(replace(demand, foreign=False, owner=""), holding):
+        lacks_account = any(
+            availability.lacks_account(demand, availability.nodes[name]) for name in usable
+        )
+        if lacks_account and availability.find(
+            replace(demand, foreign=False, owner=""), allocation
+        ):
             return Reason(
                 Wait.RESOURCES,
                 "needs a virtual account",
                 f"It needs a virtual account, and all are in use{_held_by(holders)}.",
                 "An administrator can add to a node's virtual_accounts.",
             )
-        sentence = f"It needs {short.asked}, but {_what_is_free(short)}{_held_by(holders)}."
-        if any(room.state(room.machines[name])[2] for name in usable):
+        sentence = f"It needs {shortage.asked}, but {_what_is_free(shortage)}{_held_by(holders)}."
+        if any(availability.state(availability.nodes[name])[2] for name in usable):
             sentence += " The nodes of an exclusive job count as full."
-        return Reason(Wait.RESOURCES, f"needs {short.asked}", sentence, self._advice(demand, short))
+        return Reason(
+            Wait.RESOURCES, f"needs {shortage.asked}", sentence, self._advice(demand, shortage)
+        )
 
-    def _advice(self, demand: Demand, short: Shortage) -> str:
+    def _advice(self, demand: Demand, shortage: Shortage) -> str:
         anywhere = replace(demand, nodes=type(demand.nodes)(arch=demand.nodes.arch))
-        if demand.nodes.app == "" and self.room.find(anywhere) is not None:
+        if demand.nodes.app == "" and self.availability.find(anywhere) is not None:
             return "It would fit now if it could use any node: drop its limits on nodes."
-        is_per_node = short.resource == "memory" and short.need.memory
-        if is_per_node and short.best[0] != "0" and not short.total:
-            size = re.sub("[ ,]", "", short.best)
+        is_per_node = shortage.resource == "memory" and shortage.requirement.memory
+        if is_per_node and shortage.best[0] != "0" and not shortage.total:
+            size = re.sub("[ ,]", "", shortage.best)
             return f"Submitted with --memory {size}, it would fit what is free."
-        if short.resource == "GPUs" and short.best != "0" and not short.total:
-            return f"Submitted with --gpus {short.best}, it would fit what is free."
-        if short.resource in ("cores", "sockets", "nodes"):
-            free = int(short.best.replace(",", "")) if short.on_one_node else short.total
-            least = short.need.min_nodes if short.resource == "nodes" else short.need.min_cores
-            field = "min_nodes" if short.resource == "nodes" else "min_cores"
-            smaller = vary(short.need, **{field: free})
-            if 0 < free < least and self.room.sizing(demand).cover(smaller):
+        if shortage.resource == "GPUs" and shortage.best != "0" and not shortage.total:
+            return f"Submitted with --gpus {shortage.best}, it would fit what is free."
+        if shortage.resource in ("cores", "sockets", "nodes"):
+            free = int(shortage.best.replace(",", "")) if shortage.on_one_node else shortage.total
+            least = (
+                shortage.requirement.min_nodes
+                if shortage.resource == "nodes"
+                else shortage.requirement.min_cores
+            )
+            field = "min_nodes" if shortage.resource == "nodes" else "min_cores"
+            smaller = vary(shortage.requirement, **{field: free})
+            if 0 < free < least and self.availability.sizing(demand).cover(smaller):
                 return (
-                    f"Submitted with --{short.resource} {free}-{least}, it would fit what is free."
+                    f"Submitted with --{shortage.resource} {free}-{least}, "
+                    "it would fit what is free."
                 )
-        if demand is self.decision.head:
+        if demand is self.scheduling.head:
             return "It starts sooner only if it asks for less, or if what is in its way ends early."
         advice = "The shorter its --runtime, the sooner it can use a gap"
         may_rise = demand.rank < (Priority.HIGHEST if demand.admin else Priority.NORMAL).rank
@@ -239,13 +263,13 @@ def _held_by(jobs: list[int], words: str = "what it waits for is held by") -> st
     return f"; {words} {jobs_named(jobs)}" if jobs else ""
 
 
-def _what_is_free(short: Shortage) -> str:
-    if short.resource in _FIELD and short.total:
-        return f"the {plural(short.total, 'node')} with that much free cannot give it all"
-    if short.resource in _FIELD or (short.on_one_node and short.total):
-        return f"the most free on any node that it may use is {short.best}"
-    if not short.total:
+def _what_is_free(shortage: Shortage) -> str:
+    if shortage.resource in _FIELD and shortage.total:
+        return f"the {plural(shortage.total, 'node')} with that much free cannot give it all"
+    if shortage.resource in _FIELD or (shortage.on_one_node and shortage.total):
+        return f"the most free on any node that it may use is {shortage.best}"
+    if not shortage.total:
         return "none is free"
-    if short.total >= short.need.min_cores and short.resource == "cores":
-        return f"the {short.total:,} that are free do not lie that way"
-    return f"only {short.total:,} {_are(short.total)} free"
+    if shortage.total >= shortage.requirement.min_cores and shortage.resource == "cores":
+        return f"the {shortage.total:,} that are free do not lie that way"
+    return f"only {shortage.total:,} {_are(shortage.total)} free"

@@ -7,11 +7,11 @@ from heapq import heappop, heappush
 from math import inf
 from typing import Protocol
 
-from hpcnode.model.resources import Share
+from hpcnode.model.resources import Resources
 from hpcnode.model.settings.params import Params
-from hpcnode.scheduler.ledger import Ledger
 from hpcnode.scheduler.planner import plan
-from hpcnode.scheduler.types import Cluster, Demand, Machine, Need, NodeFilter
+from hpcnode.scheduler.simulated import SimulatedCluster
+from hpcnode.scheduler.types import ClusterSnapshot, Demand, NodeFilter, NodeInfo, Requirement
 
 # Shorter jobs count as this long, or their slowdown would swamp the mean.
 SLOWDOWN_BOUND = 10
@@ -44,11 +44,11 @@ def replay(
 
     `on_start` is told how many jobs have just started.
     """
-    pool = Machine("pool", Share(cores), Share(cores))
+    pool = NodeInfo("pool", Resources(cores), Resources(cores))
     # The default mode is the head as it comes; the classic ones see the whole queue.
     lookahead = Params().backfill_lookahead if mode == "default" else -1
-    ledger = Ledger(Cluster({pool.name: pool}, {}, lookahead=lookahead))
-    needs = cache(lambda size: (Need(min_cores=size, max_cores=size, max_nodes=1),))
+    simulated = SimulatedCluster(ClusterSnapshot({pool.name: pool}, {}, lookahead=lookahead))
+    requirements = cache(lambda size: (Requirement(min_cores=size, max_cores=size, max_nodes=1),))
     anywhere = NodeFilter()
     starts = [0] * len(jobs)
     waiting: dict[int, Demand] = {}
@@ -58,17 +58,19 @@ def replay(
         next_submit = jobs[arrived].submit if arrived < len(jobs) else inf
         now = int(min(next_submit, ends[0][0] if ends else inf))
         while ends and ends[0][0] == now:
-            ledger.end(heappop(ends)[1])
+            simulated.end(heappop(ends)[1])
         while arrived < len(jobs) and (job := jobs[arrived]).submit == now:
-            waiting[arrived] = Demand(arrived, needs(job.cores), runtime=job.limit, nodes=anywhere)
+            waiting[arrived] = Demand(
+                arrived, requirements(job.cores), runtime=job.limit, nodes=anywhere
+            )
             arrived += 1
-        grants = plan(ledger.cluster, waiting.values(), now, mode=mode).grants
-        for grant in grants:
-            ledger.grant(waiting.pop(grant.job), grant, now)
-            starts[grant.job] = now
-            heappush(ends, (now + jobs[grant.job].run, grant.job))
-        if grants and on_start:
-            on_start(len(grants))
+        assignments = plan(simulated.cluster, waiting.values(), now, mode=mode).assignments
+        for assignment in assignments:
+            simulated.assign(waiting.pop(assignment.job), assignment, now)
+            starts[assignment.job] = now
+            heappush(ends, (now + jobs[assignment.job].run, assignment.job))
+        if assignments and on_start:
+            on_start(len(assignments))
     return starts
 
 

@@ -5,23 +5,29 @@ from dataclasses import dataclass, replace
 
 from msgspec.structs import replace as vary
 
-from hpcnode.model.resources import Share
+from hpcnode.model.resources import Resources
 from hpcnode.model.text import plural, printable
 from hpcnode.model.units import format_size, rough_size
-from hpcnode.scheduler.availability import Room
-from hpcnode.scheduler.eligibility import matches, node_limit, objection, share_of, socket_cores
-from hpcnode.scheduler.types import Demand, Holding, Machine, Need
+from hpcnode.scheduler.availability import Availability
+from hpcnode.scheduler.eligibility import (
+    matches,
+    node_limit,
+    resources_of,
+    socket_cores,
+    why_barred,
+)
+from hpcnode.scheduler.types import Allocation, Demand, NodeInfo, Requirement
 
 
 @dataclass(slots=True)
 class Shortage:
     resource: str  # cores, sockets, nodes, memory or GPUs
-    need: Need
+    requirement: Requirement
     asked: str  # such as "8 cores on one node"
     on_one_node: bool
     best: str  # the most of it that one node offers
     total: int  # of cores, sockets or whole nodes; for the others, the nodes with enough
-    candidates: list[Machine]
+    candidates: list[NodeInfo]
 
 
 def listed(words: Iterable[object], most: int = 6) -> str:
@@ -39,93 +45,104 @@ def exact_size(size: int) -> str:
     return f"{size >> 20:,} MiB"
 
 
-def candidates_for(need: Need, demand: Demand, machines: Iterable[Machine]) -> list[Machine]:
-    required = need.required_nodes
+def candidates_for(
+    requirement: Requirement, demand: Demand, nodes: Iterable[NodeInfo]
+) -> list[NodeInfo]:
+    required = requirement.required_nodes
     return [
-        machine
-        for machine in machines
-        if (machine.name in required if required else matches(demand.nodes, machine))
-        and not objection(machine, demand)
+        node
+        for node in nodes
+        if (node.name in required if required else matches(demand.nodes, node))
+        and not why_barred(node, demand)
     ]
 
 
-def shortage_in(room: Room, demand: Demand, holding: Holding | None = None) -> Shortage | None:
+def shortage_in(
+    availability: Availability, demand: Demand, allocation: Allocation | None = None
+) -> Shortage | None:
     """Found by asking the room again with one resource left out. Licences are not looked at."""
     demand = replace(demand, licenses={})
 
-    def fits(need: Need) -> bool:
-        return room.sizing(demand, holding).cover(need)
+    def fits(requirement: Requirement) -> bool:
+        return availability.sizing(demand, allocation).cover(requirement)
 
-    unmet = (need for need in demand.needs if not fits(need))
-    need = max(unmet, key=lambda need: need.min_cores, default=None)
-    if need is None:
+    unmet = (requirement for requirement in demand.requirements if not fits(requirement))
+    requirement = max(unmet, key=lambda requirement: requirement.min_cores, default=None)
+    if requirement is None:
         return None
-    machines = candidates_for(need, demand, room.machines.values())
-    held = holding.allocation if holding else {}
+    nodes = candidates_for(requirement, demand, availability.nodes.values())
+    held = allocation.held if allocation else {}
     free = [
-        room.free_for(demand, m, resident=m.name in held) + held.get(m.name, Share())
-        for m in machines
+        availability.free_for(demand, m, resident=m.name in held) + held.get(m.name, Resources())
+        for m in nodes
     ]
-    most_nodes = min(node_limit(need, demand, room.machines.values()), demand.max_nodes)
-    single = most_nodes == 1 or len(need.required_nodes) == 1 == need.min_cores
-    bare = vary(need, gpus=0, memory=0, memory_per_core=0, max_nodes=most_nodes)
-    has_gpus = not need.gpus or sum(share.gpus >= need.gpus for share in free) >= need.min_nodes
-    if not fits(bare) and (has_gpus or not room.idle):
-        return _cores(need, most_nodes, single, machines, free)
+    most_nodes = min(node_limit(requirement, demand, availability.nodes.values()), demand.max_nodes)
+    single = most_nodes == 1 or len(requirement.required_nodes) == 1 == requirement.min_cores
+    bare = vary(requirement, gpus=0, memory=0, memory_per_core=0, max_nodes=most_nodes)
+    has_gpus = (
+        not requirement.gpus
+        or sum(amount.gpus >= requirement.gpus for amount in free) >= requirement.min_nodes
+    )
+    if not fits(bare) and (has_gpus or not availability.idle):
+        return _cores(requirement, most_nodes, single, nodes, free)
     # What a node has of the resource is no use unless it has the cores too.
-    cores = need.min_cores if single and need.unit == "core" else 1
-    if not single or has_gpus or not room.idle:
-        free = [share for share in free if share.cores >= cores]
+    cores = requirement.min_cores if single and requirement.unit == "core" else 1
+    if not single or has_gpus or not availability.idle:
+        free = [amount for amount in free if amount.cores >= cores]
     beside = [plural(cores, "core")] if cores > 1 else []
-    if need.gpus and not fits(vary(bare, gpus=need.gpus)):
-        resource, amount = "GPUs", plural(need.gpus, "GPU")
-        best = str(max((share.gpus for share in free), default=0))
-        enough = sum(share.gpus >= need.gpus for share in free)
+    if requirement.gpus and not fits(vary(bare, gpus=requirement.gpus)):
+        resource, amount = "GPUs", plural(requirement.gpus, "GPU")
+        best = str(max((amount.gpus for amount in free), default=0))
+        enough = sum(amount.gpus >= requirement.gpus for amount in free)
     else:
-        free = [share for share in free if share.gpus >= need.gpus]
-        beside += [plural(need.gpus, "GPU")] if need.gpus else []
-        memory = share_of(need, cores).memory
+        free = [amount for amount in free if amount.gpus >= requirement.gpus]
+        beside += [plural(requirement.gpus, "GPU")] if requirement.gpus else []
+        memory = resources_of(requirement, cores).memory
         resource, amount = "memory", f"{exact_size(memory)} of memory"
-        best = exact_size(max((share.memory for share in free), default=0))
-        enough = sum(share.memory >= memory for share in free)
+        best = exact_size(max((amount.memory for amount in free), default=0))
+        enough = sum(amount.memory >= memory for amount in free)
     if single:
         asked = f"{listed([amount, *beside])} on one node"
-    elif resource == "memory" and need.memory_per_core:
-        asked = f"{_size(need)} with {amount} for each core"
+    elif resource == "memory" and requirement.memory_per_core:
+        asked = f"{_size(requirement)} with {amount} for each core"
     else:
-        asked = f"{_size(need)} with {listed([amount, *beside])} on each node"
-    return Shortage(resource, need, asked, single, best, enough, machines)
+        asked = f"{_size(requirement)} with {listed([amount, *beside])} on each node"
+    return Shortage(resource, requirement, asked, single, best, enough, nodes)
 
 
-def _size(need: Need) -> str:
-    if need.unit == "node":
-        return plural(need.min_nodes, "whole node")
-    return plural(need.min_cores, need.unit)
+def _size(requirement: Requirement) -> str:
+    if requirement.unit == "node":
+        return plural(requirement.min_nodes, "whole node")
+    return plural(requirement.min_cores, requirement.unit)
 
 
 def _cores(
-    need: Need, most_nodes: int, single: bool, machines: list[Machine], free: Sequence[Share]
+    requirement: Requirement,
+    most_nodes: int,
+    single: bool,
+    nodes: list[NodeInfo],
+    free: Sequence[Resources],
 ) -> Shortage:
-    pairs = list(zip(machines, free, strict=True))
-    asked = _size(need)
-    if need.unit == "node":
-        counts = [int(share.cores >= machine.capacity.cores) for machine, share in pairs]
+    pairs = list(zip(nodes, free, strict=True))
+    asked = _size(requirement)
+    if requirement.unit == "node":
+        counts = [int(amount.cores >= node.capacity.cores) for node, amount in pairs]
         single = False
-    elif need.unit == "socket":
-        counts = [share.cores // socket_cores(machine) for machine, share in pairs]
+    elif requirement.unit == "socket":
+        counts = [amount.cores // socket_cores(node) for node, amount in pairs]
     else:
-        counts = [max(share.cores, 0) for share in free]
-    if need.required_nodes:
-        asked += f" on {listed(need.required_nodes)}"
-    elif single and need.min_cores > 1:
+        counts = [max(amount.cores, 0) for amount in free]
+    if requirement.required_nodes:
+        asked += f" on {listed(requirement.required_nodes)}"
+    elif single and requirement.min_cores > 1:
         asked += " on one node"
-    elif need.unit != "node" and need.min_nodes > 1:
-        asked += f" on {plural(need.min_nodes, 'node')}"
-    elif need.unit != "node" and 1 < most_nodes < need.min_cores:
+    elif requirement.unit != "node" and requirement.min_nodes > 1:
+        asked += f" on {plural(requirement.min_nodes, 'node')}"
+    elif requirement.unit != "node" and 1 < most_nodes < requirement.min_cores:
         asked += f" on at most {plural(most_nodes, 'node')}"
-    if need.cores_per_node and not single:
-        asked += f", {need.cores_per_node:,} on each"
-    elif need.core_step > 1 and not single:
-        asked += f", in groups of {need.core_step:,}"
+    if requirement.cores_per_node and not single:
+        asked += f", {requirement.cores_per_node:,} on each"
+    elif requirement.core_step > 1 and not single:
+        asked += f", in groups of {requirement.core_step:,}"
     best = f"{max(counts, default=0):,}"
-    return Shortage(f"{need.unit}s", need, asked, single, best, sum(counts), machines)
+    return Shortage(f"{requirement.unit}s", requirement, asked, single, best, sum(counts), nodes)

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from hpcnode.model.resources import NOTHING, Share
+from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.states import Wait
 from hpcnode.model.units import Span
 
 UNBOUNDED = 1 << 40
 
-Allocation = dict[str, Share]  # by node, the preferred one first
+Placement = dict[str, Resources]  # by node, the preferred one first
 
 
-class Need(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
+class Requirement(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
     """What one task instance, or a job's own reservation, must have at one time.
 
     It starts at its minimum, on the first nodes that will do, and stretches toward its maximum.
@@ -33,8 +33,8 @@ class Need(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
     memory_per_core: int = 0
     gpus: int = 0  # on each node
     required_nodes: tuple[str, ...] = ()  # all of these, whatever the job's filter says
-    alone: bool = False  # an exclusive task: it takes all that its job holds on its nodes
-    reserve: bool = False  # the job's own: held up to its maximum though no task wants it
+    exclusive: bool = False  # an exclusive task: it takes all that its job holds on its nodes
+    job_level: bool = False  # the job's own: held up to its maximum though no task wants it
 
 
 class NodeFilter(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
@@ -53,12 +53,12 @@ class NodeFilter(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
 
 
 @dataclass(slots=True)
-class Machine:
+class NodeInfo:
     """An approved node."""
 
     name: str
-    capacity: Share
-    free: Share
+    capacity: Resources
+    free: Resources
     speed: int = 0
     sockets: int = 1
     arch: str = ""
@@ -70,12 +70,12 @@ class Machine:
     exclusive: bool = False  # one of those shares it with nobody
     dedicated_to: frozenset[str] = frozenset()  # if any: takes only these applications' jobs
     only_user: str = ""
-    # Virtual accounts. A guest is an owner from another site, or one listed in `strangers`.
+    # Virtual accounts. A guest is an owner from another site, or one listed in `unknown_users`.
     # A guest needs an account: one that it holds here already, or one of the spare ones.
     accounts: int = 0
     spare_accounts: int = 0
     account_holders: set[str] = field(default_factory=set)
-    strangers: set[str] = field(default_factory=set)
+    unknown_users: set[str] = field(default_factory=set)
 
 
 @dataclass(slots=True)
@@ -84,9 +84,9 @@ class Demand:
 
     id: int
     # The allocation must at all times be able to hold each of these, one at a time.
-    needs: tuple[Need, ...]
+    requirements: tuple[Requirement, ...]
     # Instances that could run now and have no slot: held at the same time, as far as may be.
-    wants: tuple[tuple[Need, int], ...] = ()
+    wants: tuple[tuple[Requirement, int], ...] = ()
     max_cores: int = UNBOUNDED
     max_nodes: int = UNBOUNDED
     owner: str = ""
@@ -103,13 +103,13 @@ class Demand:
 
 
 @dataclass(slots=True)
-class Holding:
+class Allocation:
     """A job that holds an allocation."""
 
     demand: Demand
-    allocation: Allocation
+    held: Placement
     ends_at: float | None  # by its time limit
-    spare: Allocation = field(default_factory=dict)  # no task uses it; nodes with none left out
+    spare: Placement = field(default_factory=dict)  # no task uses it; nodes with none left out
     licenses: dict[str, int] = field(default_factory=dict)  # really held
     # The newest job when a task was last added. If that task needs more than the job holds, it
     # queues behind the jobs of its priority up to this one, whose reservations it must not break.
@@ -117,20 +117,20 @@ class Holding:
 
 
 @dataclass(slots=True)
-class Cluster:
-    machines: Mapping[str, Machine]  # by most memory, then speed, then name
-    holdings: Mapping[int, Holding]
-    hungry: Sequence[int] = ()  # holdings that may grow, in queue order
+class ClusterSnapshot:
+    nodes: Mapping[str, NodeInfo]  # by most memory, then speed, then name
+    allocations: Mapping[int, Allocation]
+    wants_more: Sequence[int] = ()  # holdings that may grow, in queue order
     licenses: Mapping[str, int] = field(default_factory=dict)  # the size of each pool
     lookahead: int = -1
 
 
 @dataclass(slots=True)
-class Grant:
+class Assignment:
     """Start a waiting job, or add to what a running one holds."""
 
     job: int
-    allocation: Allocation
+    placement: Placement
     licenses: dict[str, int] = field(default_factory=dict)
     backfilled: bool = False
 
@@ -148,24 +148,24 @@ class Reason:
 
 @dataclass(slots=True)
 class Plan:
-    grants: list[Grant] = field(default_factory=list)
+    assignments: list[Assignment] = field(default_factory=list)
     yielding: set[int] = field(default_factory=set)  # shrink toward the minimum as instances end
     reasons: dict[int, Reason] = field(default_factory=dict)
     vacate: dict[int, frozenset[str]] = field(default_factory=dict)  # nodes wanted from each
 
 
-def total(allocation: Mapping[str, Share]) -> Share:
-    return sum(allocation.values(), NOTHING)
+def total(placement: Mapping[str, Resources]) -> Resources:
+    return sum(placement.values(), NOTHING)
 
 
-def cores_in(allocation: Mapping[str, Share]) -> int:
-    return sum([share.cores for share in allocation.values()])
+def cores_in(placement: Mapping[str, Resources]) -> int:
+    return sum([amount.cores for amount in placement.values()])
 
 
-def without(allocation: Mapping[str, Share], part: Mapping[str, Share]) -> Allocation:
-    """What is left of `allocation`. Nodes with nothing left are left out."""
+def without(placement: Mapping[str, Resources], part: Mapping[str, Resources]) -> Placement:
+    """What is left of `placement`. Nodes with nothing left are left out."""
     return {
         name: rest
-        for name, share in allocation.items()
-        if (rest := share - part[name] if name in part else share)
+        for name, amount in placement.items()
+        if (rest := amount - part[name] if name in part else amount)
     }

@@ -8,15 +8,15 @@ import sys
 import time
 
 from hpcnode.formats.swf import read_trace
-from hpcnode.model.resources import Share
+from hpcnode.model.resources import Resources
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.units import Span
-from hpcnode.scheduler.demands import demand_of, need_of_task
-from hpcnode.scheduler.ledger import Ledger
+from hpcnode.scheduler.demands import demand_of, requirement_of
 from hpcnode.scheduler.planner import MODES, plan
-from hpcnode.scheduler.queue import Line
+from hpcnode.scheduler.queue import JobQueue
 from hpcnode.scheduler.replay import figures_of, replay
-from hpcnode.scheduler.types import Cluster, Machine
+from hpcnode.scheduler.simulated import SimulatedCluster
+from hpcnode.scheduler.types import ClusterSnapshot, NodeInfo
 from tests.support.needs import SHARED
 
 
@@ -34,37 +34,40 @@ def time_trace(path):
 
 
 def demand(id, cores, exclusive, instances=1, memory=None):
-    need = need_of_task(TaskSpec(cores=Span(cores, cores), memory=memory))
+    requirement = requirement_of(TaskSpec(cores=Span(cores, cores), memory=memory))
     job = JobSpec(exclusive=exclusive, runtime=3600.0 + id)
-    made = demand_of(id, job, [need], owner="ann", admin=False, foreign=False, arch="")
-    made.wants = ((need, instances),)
+    made = demand_of(id, job, [requirement], owner="ann", admin=False, foreign=False, arch="")
+    made.wants = ((requirement, instances),)
     return made
 
 
 def time_pass(title, nodes, jobs):
     """One pass on nodes of 64 cores, once all of `jobs` that can start have started."""
-    whole = Share(64, 256 << 30)
-    machines = {f"n{n}": Machine(f"n{n}", whole, whole) for n in range(nodes)}
-    ledger, line = Ledger(Cluster(machines, {}, lookahead=1000)), Line()
+    whole = Resources(64, 256 << 30)
+    nodes = {f"n{n}": NodeInfo(f"n{n}", whole, whole) for n in range(nodes)}
+    simulated, queue = SimulatedCluster(ClusterSnapshot(nodes, {}, lookahead=1000)), JobQueue()
     for job in jobs:
-        line.add(job, job.id)
+        queue.add(job, job.id)
     began = time.process_time()
-    for grant in plan(ledger.cluster, line.ordered(None), 0).grants:
-        ledger.grant(jobs[grant.job], grant, 0).spare = {}
-        line.remove(grant.job)
+    for assignment in plan(simulated.cluster, queue.ordered(None), 0).assignments:
+        simulated.assign(jobs[assignment.job], assignment, 0).spare = {}
+        queue.remove(assignment.job)
     filling, times = time.process_time() - began, []
-    ledger.cluster.hungry = [job for job in ledger.holdings if jobs[job].wants[0][1] > 1]
+    simulated.cluster.wants_more = [
+        job for job in simulated.allocations if jobs[job].wants[0][1] > 1
+    ]
     for _ in range(21):
         began = time.process_time()
-        plan(ledger.cluster, line.ordered(None), 1)
+        plan(simulated.cluster, queue.ordered(None), 1)
         times.append(time.process_time() - began)
     began = time.process_time()
-    plan(ledger.cluster, line.ordered(None), 1, explain=True)
+    plan(simulated.cluster, queue.ordered(None), 1, explain=True)
     explaining = time.process_time() - began
     print(
-        f"{title}, {nodes:,} nodes, {len(line):,} waiting: {statistics.median(times) * 1e3:.2f} ms "
-        f"a pass, {explaining * 1e3:,.0f} ms with reasons; "
-        f"{filling * 1e3:,.0f} ms to start {len(ledger.holdings):,}"
+        f"{title}, {nodes:,} nodes, {len(queue):,} waiting: {statistics.median(times) * 1e3:.2f} "
+        f"ms a pass, {explaining * 1e3:,.0f} ms with reasons; "
+        f"{filling * 1e3:,.0f} ms to start "
+        f"{len(simulated.allocations):,}"
     )
 
 

@@ -10,12 +10,12 @@ from hpcnode.compute.state import reports
 from hpcnode.compute.state.core import NodeCore
 from hpcnode.compute.state.devices import Devices
 from hpcnode.model.ranges import RangeSet
-from hpcnode.model.resources import NodeFacts, Share
+from hpcnode.model.resources import NodeFacts, Resources
 from hpcnode.model.specs import Origin, TaskSpec
 from hpcnode.model.states import Affinity, Cause
 from hpcnode.protocol import node as wire
 
-ONE = Share(1)
+ONE = Resources(1)
 
 
 def connect(core, affinity=Affinity.NON_EXCLUSIVE_JOBS, now=0.0):
@@ -153,7 +153,7 @@ def test_nothing_starts_while_results_pile_up_and_reports_stay_small():
     ],
 )
 def test_pinning_follows_the_affinity_type(affinity, exclusive, cores, pinned):
-    sent = work(1, 1, 1, share=Share(cores), exclusive=exclusive)
+    sent = work(1, 1, 1, share=Resources(cores), exclusive=exclusive)
     assert connected(affinity=affinity).receive(sent, 0)[0].pinned is pinned
 
 
@@ -163,7 +163,7 @@ def test_a_tasks_cores_lie_in_one_domain_where_they_can():
 
 
 def test_a_share_that_the_node_no_longer_has_is_refused_instead_of_waiting_for_ever():
-    (report,) = connected(2).receive(work(1, 1, 1, share=Share(3)), 0)
+    (report,) = connected(2).receive(work(1, 1, 1, share=Resources(3)), 0)
     assert [each.cause for each in report.results] == [Cause.NODE_FAULT]
 
 
@@ -191,7 +191,7 @@ def test_under_random_events_nothing_is_granted_twice_or_lost(seed):
         apply(core.finished(result(*key), 0))
 
     for pool in range(1, 60):
-        share, count = Share(draw.randint(0, 4), 0, draw.randint(0, 2)), draw.randint(1, 6)
+        share, count = Resources(draw.randint(0, 4), 0, draw.randint(0, 2)), draw.randint(1, 6)
         given.update((pool, n) for n in range(count))
         apply(core.receive(work(pool, draw.randint(1, 3), count, share=share), 0))
         other = draw.randint(1, pool)

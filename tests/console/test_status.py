@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from hpcnode.console.status.frame import frame
 from hpcnode.console.status.sections import time_left
-from hpcnode.model.resources import Load, Share
+from hpcnode.model.resources import Load, Resources
 from hpcnode.model.states import NodeState
 from hpcnode.protocol.overview import JobSummary, NodeSummary, Overview
 from hpcnode.protocol.sites import SiteView
@@ -29,7 +29,11 @@ GIB = 1 << 30
 def busy(nodes, jobs, name="work"):
     summaries = [
         NodeSummary(
-            f"n{n}", NodeState.READY, Share(8, 16 * GIB, 2), Share(n % 9, GIB, 1), Load(2, GIB)
+            f"n{n}",
+            NodeState.READY,
+            Resources(8, 16 * GIB, 2),
+            Resources(n % 9, GIB, 1),
+            Load(2, GIB),
         )
         for n in range(nodes)
     ]
@@ -57,8 +61,8 @@ def busy(nodes, jobs, name="work"):
     )
     return Overview(
         name="home",
-        capacity=Share(8 * nodes, 16 * GIB * nodes, 2 * nodes),
-        allocated=Share(4 * nodes, GIB, 1),
+        capacity=Resources(8 * nodes, 16 * GIB * nodes, 2 * nodes),
+        allocated=Resources(4 * nodes, GIB, 1),
         node_counts={NodeState.READY: nodes - 1, NodeState.UNREACHABLE: 1} if nodes else {},
         nodes=summaries,
         running=shown,
@@ -103,7 +107,7 @@ def test_every_part_is_there_with_a_thousand_nodes_and_a_long_queue(size):
 
 
 def test_a_bar_tells_used_from_allocated_from_free():
-    overview = Overview(name="", capacity=Share(14), allocated=Share(9), used=Load(3))
+    overview = Overview(name="", capacity=Resources(14), allocated=Resources(9), used=Load(3))
     assert "■■■□□□□□□·····" in drawn(overview, 80, 24)
 
 

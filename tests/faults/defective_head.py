@@ -10,10 +10,14 @@ from pathlib import Path
 
 from hpcnode.head.auth import sealed
 from hpcnode.head.core import dispatch, nodes, results
-from hpcnode.scheduler.passes import Pass
+from hpcnode.scheduler.passes import SchedulingPass
 
 PLACES = {
-    "planning": (Pass, "_grant", lambda _, demand, *rest: "cursed" if demand.id == 1 else ""),
+    "planning": (
+        SchedulingPass,
+        "_assign",
+        lambda _, demand, *rest: "cursed" if demand.id == 1 else "",
+    ),
     "dispatch": (dispatch, "fill", lambda state, job: job.record.spec.name),
     "sending": (sealed, "for_dispatch", lambda head, job: job.name),
     "result": (results, "conclude", lambda state, node, pool, *_: pool.job.record.spec.name),

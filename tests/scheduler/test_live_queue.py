@@ -60,7 +60,7 @@ def runs(job):
     return job.view()
 
 
-def holds(job, cores):
+def contains(job, cores):
     wait_until(lambda: job.view().cores == cores, f"job {job.id} to hold {cores} cores", 30)
 
 
@@ -111,31 +111,31 @@ def test_a_sweep_grows_as_cores_come_free_and_gives_back_what_it_cannot_use(desk
     runs(other)
     job = desk.api.create_job(exclusive=False, cores="2-6")
     job.add_task(gate(live.work / "grow-{index}"), sweep="1-6")
-    holds(job.submit(), 4)
+    contains(job.submit(), 4)
     desk.finish(other)
-    holds(job, 6)
+    contains(job, 6)
     for index in range(1, 6):
         (live.work / f"grow-{index}").touch()
-    holds(job, 2)
+    contains(job, 2)
 
 
 def test_a_sweep_makes_way_for_a_higher_priority_and_then_spreads_again(desk):
     sweep = desk.api.create_job(exclusive=False, priority="BelowNormal")
     sweep.add_task(["sleep", "0.2"], sweep="1-100000")
-    holds(sweep.submit(), 8)
+    contains(sweep.submit(), 8)
     for name in ("ash", "birch"):
         urgent = desk.submit(cores=4, asked_nodes=name)
         runs(urgent)
-        holds(sweep, 4)
+        contains(sweep, 4)
         desk.finish(urgent)
-        holds(sweep, 8)
+        contains(sweep, 8)
     assert sweep.view().counts["Failed"] == sweep.view().counts["Cancelled"] == 0
 
 
 def test_an_exclusive_job_shares_no_node_in_either_direction(desk):
     shared = desk.submit()
-    alone = desk.submit(exclusive=True)
-    assert (runs(shared).nodes, runs(alone).nodes) == (["birch"], ["ash"])
+    exclusive = desk.submit(exclusive=True)
+    assert (runs(shared).nodes, runs(exclusive).nodes) == (["birch"], ["ash"])
     assert waits(desk.submit(asked_nodes="ash", runtime="1m"))
     second = desk.submit(exclusive=True)
     assert "With --shared it would fit now." in second.why().message
@@ -153,7 +153,7 @@ def test_an_exclusive_task_shares_no_node_with_another_task(desk, live):
 
 def test_run_until_canceled_keeps_its_cores_for_added_tasks_until_its_limit(desk, live):
     job = desk.api.create_job(run_until_canceled=True, cores="2-8", runtime="1h").submit()
-    holds(job, 8)
+    contains(job, 8)
     outsider = desk.submit()
     task = job.add_task(["true"], cores=3, workdir=live.work)
     wait_until(lambda: task.view().state == "Finished", "the added task")
@@ -284,4 +284,4 @@ def test_raising_a_running_jobs_minimum_cannot_break_the_reservation(live, desk,
     desk.finish(brief)
     runs(first)
     desk.finish(first)
-    holds(old, 4)
+    contains(old, 4)

@@ -12,7 +12,7 @@ from tests.scheduler.sandbox import Sandbox, Task, node
 
 
 def random_cluster(dice):
-    machines = [
+    nodes = [
         node(
             f"n{number}",
             dice.choice((2, 4, 4, 8)),
@@ -24,7 +24,7 @@ def random_cluster(dice):
         )
         for number in range(dice.randint(1, 4))
     ]
-    return Sandbox(*machines, licenses={"cad": 4})
+    return Sandbox(*nodes, licenses={"cad": 4})
 
 
 def some(dice, **choices):
@@ -90,15 +90,15 @@ def check_promises(seed):
 
     def note_promise_and_extend(sandbox, dice):
         head = next(sandbox.waiting(), None)
-        for id in [id for id in promises if id in sandbox.line and id != head.id]:
+        for id in [id for id in promises if id in sandbox.queue and id != head.id]:
             del promises[id]  # a job of higher priority has come before it
         if head:
             job = sandbox.jobs[head.id]
             promises[head.id] = min(job.why.expected_start, promises.get(head.id, 10**9))
         if sandbox.running() and dice.random() < 0.1:
             job = dice.choice(sandbox.running())
-            if job.may_run_until(later := job.holding.ends_at + dice.randint(1, 100)):
-                job.holding.ends_at = later
+            if job.may_run_until(later := job.allocation.ends_at + dice.randint(1, 100)):
+                job.allocation.ends_at = later
 
     sandbox = play(seed, limited=True, after_each_step=note_promise_and_extend)
     for id, promised in promises.items():
@@ -112,24 +112,22 @@ def check_progress(seed):
     def check_reasons_and_sizes(sandbox, dice):
         if dice.random() < 0.2:
             decided = plan(sandbox.cluster(), sandbox.waiting(), sandbox.now, explain=True)
-            assert not decided.grants
+            assert not decided.assignments
             assert all(decided.reasons[demand.id].sentence for demand in sandbox.waiting())
         for job in sandbox.running():
-            demand = job.holding.demand
+            demand = job.allocation.demand
             # Needs that contradict each other win over the maximum.
             is_plain = len(job.tasks) == 1 and not (job.spec.nodes and job.spec.cores)
-            if is_plain and not job.tasks[0].need.required_nodes:
-                assert cores_in(job.holding.allocation) <= demand.max_cores
-                assert len(job.holding.allocation) <= demand.max_nodes
+            if is_plain and not job.tasks[0].requirement.required_nodes:
+                assert cores_in(job.allocation.held) <= demand.max_cores
+                assert len(job.allocation.held) <= demand.max_nodes
                 assert not demand.nodes.asked or set(job.cores) <= demand.nodes.asked
         if sandbox.running() and dice.random() < 0.03:
-            dice.choice(sandbox.running()).add(
-                Task(1, 5, cores=sandbox.machines["n0"].capacity.cores)
-            )
+            dice.choice(sandbox.running()).add(Task(1, 5, cores=sandbox.nodes["n0"].capacity.cores))
 
     sandbox = play(seed, limited=False, after_each_step=check_reasons_and_sizes)
     assert all(job.ended is not None for job in sandbox.jobs.values())
-    assert all(machine.free == machine.capacity for machine in sandbox.machines.values())
+    assert all(node.free == node.capacity for node in sandbox.nodes.values())
 
 
 @pytest.mark.parametrize("seed", [*range(25), 175, 226, 341, 766, 980])

@@ -5,11 +5,11 @@ import itertools
 import pytest
 
 from hpcnode.model.errors import Refused
-from hpcnode.model.resources import Share
-from hpcnode.scheduler.placement import slot_share
+from hpcnode.model.resources import Resources
+from hpcnode.scheduler.placement import slot_size
 from hpcnode.scheduler.planner import check_fits, plan
-from hpcnode.scheduler.queue import Line, decayed
-from hpcnode.scheduler.types import Demand, Need
+from hpcnode.scheduler.queue import JobQueue, decayed
+from hpcnode.scheduler.types import Demand, Requirement
 from tests.scheduler.sandbox import GIB, Job, Sandbox, Task, node
 
 
@@ -38,7 +38,7 @@ def two():
 def test_a_task_lies_as_its_terms_say(two, terms, cores):
     job = two.submit(task := Task(**terms))
     assert job.cores == cores
-    assert {name: share.cores for name, share in task.running[0][1].items()} == cores
+    assert {name: amount.cores for name, amount in task.running[0][1].items()} == cores
 
 
 def test_a_task_that_fits_one_node_waits_rather_than_span(two):
@@ -99,9 +99,9 @@ def test_a_sweep_does_not_shrink_for_an_equal_or_for_a_licence(two):
 
 
 def test_an_exclusive_task_has_its_node_to_itself(two):
-    job = two.submit(alone := Task(exclusive=True), others := Task(6))
-    assert len(alone.running) == 1 and len(others.running) == 4
-    assert not any(place.keys() & alone.running[0][1].keys() for _, place in others.running)
+    job = two.submit(exclusive := Task(exclusive=True), others := Task(6))
+    assert len(exclusive.running) == 1 and len(others.running) == 4
+    assert not any(place.keys() & exclusive.running[0][1].keys() for _, place in others.running)
     assert two.submit(cores=1).started is None and job.started == 0
 
 
@@ -150,7 +150,7 @@ def test_a_head_job_behind_jobs_without_limits_is_not_starved(two):
 
 
 def test_a_job_that_the_ready_nodes_cannot_run_blocks_nobody(two):
-    two.machines["birch"].paused = True
+    two.nodes["birch"].paused = True
     large = two.submit(cores=8)
     assert "birch is Paused" in large.why.sentence
     assert two.submit(cores=4).cores == {"ash": 4}
@@ -220,8 +220,8 @@ def test_a_pass_reads_no_more_of_the_queue_than_it_needs(held, most_read):
     sandbox = Sandbox(node("ash"), lookahead=10)
     sandbox.submit(cores=held)
     ids = itertools.count(100)
-    endless = (Demand(id, (Need(min_cores=2, max_cores=2),)) for id in ids)
-    assert not plan(sandbox.cluster(), endless, 0).grants
+    endless = (Demand(id, (Requirement(min_cores=2, max_cores=2),)) for id in ids)
+    assert not plan(sandbox.cluster(), endless, 0).assignments
     assert next(ids) == 100 + most_read
 
 
@@ -276,9 +276,15 @@ def test_advice_never_names_a_size_that_would_not_fit(two):
 def test_backfill_reaches_a_small_job_behind_many_unlike_ones_on_a_large_cluster():
     sandbox = Sandbox(*(node(f"n{number}") for number in range(300)))
     sandbox.submit(Task(300, memory="9G"), runtime="1h")
-    needs = [Need(memory=8 * GIB + number) for number in range(200)] + [Need(memory=GIB)]
-    waiting = [Demand(id, (need,), runtime=60) for id, need in enumerate(needs, 2)]
-    assert [grant.job for grant in plan(sandbox.cluster(), waiting, 0).grants] == [waiting[-1].id]
+    requirements = [Requirement(memory=8 * GIB + number) for number in range(200)] + [
+        Requirement(memory=GIB)
+    ]
+    waiting = [
+        Demand(id, (requirement,), runtime=60) for id, requirement in enumerate(requirements, 2)
+    ]
+    assert [assignment.job for assignment in plan(sandbox.cluster(), waiting, 0).assignments] == [
+        waiting[-1].id
+    ]
 
 
 def test_a_cluster_with_no_nodes_accepts_any_size_but_no_unknown_licence():
@@ -288,13 +294,13 @@ def test_a_cluster_with_no_nodes_accepts_any_size_but_no_unknown_licence():
 
 
 def test_only_a_task_of_one_size_on_one_node_has_a_slot(two):
-    assert slot_share(Task(cores=2, memory="1G").need, two.machines) == Share(2, GIB)
+    assert slot_size(Task(cores=2, memory="1G").requirement, two.nodes) == Resources(2, GIB)
     for terms in ({"cores": "1-2"}, {"cores": 5}, {"nodes": 1}, {"required_nodes": "ash"}):
-        assert slot_share(Task(**terms).need, two.machines) is None
+        assert slot_size(Task(**terms).requirement, two.nodes) is None
 
 
 def test_the_line_is_by_priority_then_sequence_or_by_usage():
-    line = Line()
+    queue = JobQueue()
     for id, owner, rank in [
         (1, "ann", 2),
         (2, "bob", 2),
@@ -302,12 +308,12 @@ def test_the_line_is_by_priority_then_sequence_or_by_usage():
         (4, "ann", 3),
         (5, "cy", 2),
     ]:
-        line.add(Demand(id, (), owner=owner, rank=rank), id)
-    line.remove(1)
-    assert (len(line), 1 in line) == (4, False)
-    line.add(Demand(1, (), owner="ann"), 1)
-    assert [demand.id for demand in line.ordered(None)] == [4, 1, 2, 3, 5]
-    assert [demand.id for demand in line.ordered({"ann": 9.0})] == [4, 2, 5, 1, 3]
+        queue.add(Demand(id, (), owner=owner, rank=rank), id)
+    queue.remove(1)
+    assert (len(queue), 1 in queue) == (4, False)
+    queue.add(Demand(1, (), owner="ann"), 1)
+    assert [demand.id for demand in queue.ordered(None)] == [4, 1, 2, 3, 5]
+    assert [demand.id for demand in queue.ordered({"ann": 9.0})] == [4, 2, 5, 1, 3]
     assert decayed(8, 20, 10) == 2
 
 
@@ -315,7 +321,7 @@ def test_the_line_is_by_priority_then_sequence_or_by_usage():
 def test_a_reservation_outlasts_a_nodes_reconnection(two, is_busy):
     if is_busy:
         two.submit(cores=4, asked_nodes="birch", runtime="60s")
-    birch = two.machines["birch"]
+    birch = two.nodes["birch"]
     birch.available, birch.reconnecting = False, True
     wide = two.submit(cores=8)
     long, brief = (two.submit(cores=1, runtime=limit) for limit in ("9h", "10s"))

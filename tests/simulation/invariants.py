@@ -23,11 +23,11 @@ from hpcnode.head.state.records import Progress
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NOTHING
 from hpcnode.model.states import Cause
-from hpcnode.scheduler.passes import place_of_short
-from hpcnode.scheduler.placement import is_short
+from hpcnode.scheduler.passes import place_of_undersized
+from hpcnode.scheduler.placement import is_undersized
 from hpcnode.scheduler.planner import plan
-from hpcnode.scheduler.queue import Line
-from hpcnode.scheduler.types import Holding, total
+from hpcnode.scheduler.queue import JobQueue
+from hpcnode.scheduler.types import Allocation, total
 from tests.simulation.world import Violation
 
 # What is not about any one job, or is a bounded history. All else must be empty when no job is.
@@ -48,7 +48,7 @@ def contents_of(holder):
         if isinstance(value, Iterable) and not isinstance(value, str | WeakValueDictionary):
             entries = value.values() if isinstance(value, dict) else value
             # An empty container that is kept for each site is nothing.
-            if any(not isinstance(entry, dict | Line) or len(entry) for entry in entries):
+            if any(not isinstance(entry, dict | JobQueue) or len(entry) for entry in entries):
                 found[name] = value
     return {name: value for name, value in found.items() if name not in LASTING | OF_A_BATCH}
 
@@ -83,7 +83,7 @@ class Watcher:
         require(job in self.head.disk.jobs, 1, "a job runs before it is on disk", job)
         others = node.running
         used = sum((other.grant.share for other in others), grant.share)
-        require(node.facts.capacity.holds(used), 4, f"{node.name} runs {used}", job)
+        require(node.facts.capacity.contains(used), 4, f"{node.name} runs {used}", job)
         for other in others:
             shared = set(other.grant.cores) & set(grant.cores) or set(other.grant.gpus) & set(
                 grant.gpus
@@ -207,7 +207,7 @@ class Watcher:
             state,
             state.sites,
             *state.nodes.by_name.values(),
-            *state.nodes.machines.values(),
+            *state.nodes.approved.values(),
         ]
         for holder in holders:
             left = contents_of(holder)
@@ -220,13 +220,13 @@ class Watcher:
         licences = sum((Counter(h.licenses) for h in state.queue.allocations.values()), Counter())
         require(not licences - Counter(state.config.licenses), 4, f"{licences} are held")
         for name, node in state.nodes.by_name.items():
-            holders = {j: h for j, h in state.queue.allocations.items() if name in h.allocation}
-            held = sum((h.allocation[name] for h in holders.values()), NOTHING)
+            holders = {j: h for j, h in state.queue.allocations.items() if name in h.held}
+            held = sum((h.held[name] for h in holders.values()), NOTHING)
             strays = sum((stray.share for stray in node.strays.values()), NOTHING)
-            machine = node.machine
-            require(machine.capacity.holds(held), 4, f"{held} of {name} is granted")
-            require(machine.free + held + strays == machine.capacity, 4, f"{name}'s books differ")
-            require(machine.jobs == holders.keys(), 4, f"{name}'s holders differ")
+            info = node.info
+            require(info.capacity.contains(held), 4, f"{held} of {name} is granted")
+            require(info.free + held + strays == info.capacity, 4, f"{name}'s books differ")
+            require(info.jobs == holders.keys(), 4, f"{name}'s holders differ")
             is_alone = len(holders) < 2 or not any(
                 state.jobs.by_id[job].record.spec.is_exclusive for job in holders
             )
@@ -249,20 +249,20 @@ class Watcher:
             if task.has_ended:
                 self._ever_ended.add((job.id, task.id))
         if job.run:
-            holding = job.run.holding
+            allocation = job.run.allocation
             busy = sum((p.record.share * p.record.slots for p in job.run.pools.values()), NOTHING)
-            aside = total({n: s for n, s in holding.allocation.items() if n in job.run.phases})
-            is_even = busy + total(holding.spare) + aside == total(holding.allocation)
-            is_even &= all(spare.holds(NOTHING) for spare in holding.spare.values())
-            require(is_even, 4, f"it uses {busy} of {holding}", job.id)
+            aside = total({n: s for n, s in allocation.held.items() if n in job.run.phases})
+            is_even = busy + total(allocation.spare) + aside == total(allocation.held)
+            is_even &= all(spare.contains(NOTHING) for spare in allocation.spare.values())
+            require(is_even, 4, f"it uses {busy} of {allocation}", job.id)
 
     def check_all_ended(self, nodes):
         state, disk = self.head.state, self.head.disk
         for job in state.jobs.by_id.values():
             raise Violation(8, f"job {job.id} never ends: {job.record} {job.run}", job.id)
         for node in nodes:
-            machine = state.nodes.by_name[node.name].machine
-            is_clear = not node.running and node.core.is_idle and machine.free == machine.capacity
+            info = state.nodes.by_name[node.name].info
+            is_clear = not node.running and node.core.is_idle and info.free == info.capacity
             require(
                 is_clear and not state.nodes.by_name[node.name].record.tenants,
                 8,
@@ -281,7 +281,7 @@ def checked_plan(decide):
     def checked(cluster, waiting, now):
         waiting = list(waiting)
         decided = decide(cluster, waiting, now)
-        granted = {grant.job for grant in decided.grants}
+        granted = {grant.job for grant in decided.assignments}
         for place, demand in enumerate(waiting if granted else ()):
             if demand.id in granted:
                 continue
@@ -291,15 +291,15 @@ def checked_plan(decide):
             # A running job that cannot hold one of its tasks queues too, and may be the head.
             if any(
                 job not in granted
-                and is_short(cluster.holdings[job], cluster.machines)
-                and place_of_short(cluster.holdings[job]) < (-demand.rank, demand.id)
-                for job in cluster.hungry
+                and is_undersized(cluster.allocations[job], cluster.nodes)
+                and place_of_undersized(cluster.allocations[job]) < (-demand.rank, demand.id)
+                for job in cluster.wants_more
             ):
                 break
-            earlier = [grant for grant in decided.grants if grant.job not in later]
+            earlier = [grant for grant in decided.assignments if grant.job not in later]
             promised = _earliest_start(cluster, waiting, earlier, demand, now)
             if promised is not None:
-                start = _earliest_start(cluster, waiting, decided.grants, demand, now)
+                start = _earliest_start(cluster, waiting, decided.assignments, demand, now)
                 require(
                     start <= promised, 6, f"jobs {later} delay it by {start - promised}", demand.id
                 )
@@ -312,48 +312,52 @@ def checked_plan(decide):
 
 
 def _with_all_accounts(cluster):
-    machines = {
-        name: replace(machine, spare_accounts=machine.accounts - len(machine.account_holders))
-        for name, machine in cluster.machines.items()
+    infos = {
+        name: replace(info, spare_accounts=info.accounts - len(info.account_holders))
+        for name, info in cluster.nodes.items()
     }
-    return replace(cluster, machines=machines)
+    return replace(cluster, nodes=infos)
 
 
 def _earliest_start(cluster, waiting, grants, demand, now):
     """By trying each moment at which a limit ends. None if it fits no node that is Ready."""
     demands = {each.id: each for each in waiting}
-    holdings = {
-        job: replace(held, allocation=dict(held.allocation), licenses=Counter(held.licenses))
-        for job, held in cluster.holdings.items()
+    allocations = {
+        job: replace(held, held=dict(held.held), licenses=Counter(held.licenses))
+        for job, held in cluster.allocations.items()
     }
     for grant in grants:
-        if grant.job not in holdings:
+        if grant.job not in allocations:
             new = demands[grant.job]
-            holdings[grant.job] = Holding(new, {}, new.runtime and now + new.runtime, {}, Counter())
-        held = holdings[grant.job]
+            allocations[grant.job] = Allocation(
+                new, {}, new.runtime and now + new.runtime, {}, Counter()
+            )
+        held = allocations[grant.job]
         held.licenses.update(grant.licenses)
-        for name, share in grant.allocation.items():
-            held.allocation[name] = held.allocation.get(name, NOTHING) + share
-    ends = {job: (h.ends_at or inf) if h.demand.needs else now for job, h in holdings.items()}
+        for name, share in grant.placement.items():
+            held.held[name] = held.held.get(name, NOTHING) + share
+    ends = {
+        job: (h.ends_at or inf) if h.demand.requirements else now for job, h in allocations.items()
+    }
     for moment in sorted({now, *(max(end, now) for end in ends.values())}):
-        left = {job: held for job, held in holdings.items() if ends[job] > moment}
-        machines = {name: _machine_under(m, left) for name, m in cluster.machines.items()}
+        left = {job: held for job, held in allocations.items() if ends[job] > moment}
+        infos = {name: _node_under(m, left) for name, m in cluster.nodes.items()}
         if plan(
-            replace(cluster, machines=machines, holdings=left, hungry=()), [demand], now
-        ).grants:
+            replace(cluster, nodes=infos, allocations=left, wants_more=()), [demand], now
+        ).assignments:
             return moment
     return None
 
 
-def _machine_under(machine, holdings):
-    here = {job: held for job, held in holdings.items() if machine.name in held.allocation}
-    guests = {held.demand.owner for held in here.values()} & machine.strangers
+def _node_under(info, allocations):
+    here = {job: held for job, held in allocations.items() if info.name in held.held}
+    guests = {held.demand.owner for held in here.values()} & info.unknown_users
     # Accounts that are withheld while strays die have no known end, like a job with no limit.
-    accounts = machine.spare_accounts + len(machine.account_holders)
+    accounts = info.spare_accounts + len(info.account_holders)
     return replace(
-        machine,
-        free=machine.capacity - sum((h.allocation[machine.name] for h in here.values()), NOTHING),
-        available=machine.available or machine.reconnecting,
+        info,
+        free=info.capacity - sum((h.held[info.name] for h in here.values()), NOTHING),
+        available=info.available or info.reconnecting,
         reconnecting=False,
         jobs=set(here),
         exclusive=any(held.demand.exclusive for held in here.values()),

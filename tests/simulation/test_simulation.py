@@ -85,7 +85,7 @@ def ignore_dependencies(patch):
 def backfill_without_a_reservation(patch):
     def greedy(cluster, waiting, now):
         plans = (plan(cluster, [demand], now) for demand in waiting)
-        return next((each for each in plans if each.grants), None) or plan(cluster, [], now)
+        return next((each for each in plans if each.assignments), None) or plan(cluster, [], now)
 
     patch.setattr(cycle, "plan", greedy)
 

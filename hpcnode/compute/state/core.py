@@ -16,7 +16,7 @@ from hpcnode.compute.state.effects import Effect, Grant
 from hpcnode.compute.state.entities import Batch, Holding, Job, Pool
 from hpcnode.compute.state.reports import Outbox
 from hpcnode.model.ranges import RangeSet
-from hpcnode.model.resources import NodeFacts, Share
+from hpcnode.model.resources import NodeFacts, Resources
 from hpcnode.model.states import Affinity, Cause
 from hpcnode.protocol import node as wire
 
@@ -381,14 +381,14 @@ class NodeCore:
         if not held:
             del self._leases[lease]
 
-    def _pool(self, pool: int, job: int, share: Share, deadline: float | None) -> Pool:
+    def _pool(self, pool: int, job: int, share: Resources, deadline: float | None) -> Pool:
         if pool not in self._pools:
             if job not in self._jobs:
                 self._jobs[job] = Job(job, deadline)
             self._pools[pool] = self._jobs[job].pools[pool] = Pool(pool, self._jobs[job], share)
         return self._pools[pool]
 
-    def _holding(self, lease: int, job: int, pool: int, share: Share) -> Holding:
+    def _holding(self, lease: int, job: int, pool: int, share: Resources) -> Holding:
         if lease not in self._leases:
             self._leases[lease] = Holding(job, pool, share)
         return self._leases[lease]

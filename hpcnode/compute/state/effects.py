@@ -5,7 +5,7 @@ The shell passes over an effect for an attempt that has no slot.
 
 from msgspec import Struct
 
-from hpcnode.model.resources import Share
+from hpcnode.model.resources import Resources
 from hpcnode.model.specs import Origin
 from hpcnode.model.states import Cause
 from hpcnode.protocol.node import JobContext, Lease, Report, Result
@@ -20,7 +20,7 @@ class Grant(Struct, array_like=True, gc=False):
     position: int
     pool: int
     job: int
-    share: Share
+    share: Resources
     cores: tuple[int, ...]  # counted from 0 within what the node offers
     gpus: tuple[int, ...]  # likewise
     job_deadline: float | None

@@ -6,7 +6,7 @@ from math import inf
 
 from hpcnode.compute.state.effects import Grant, Key
 from hpcnode.model.ranges import RangeSet
-from hpcnode.model.resources import Share
+from hpcnode.model.resources import Resources
 from hpcnode.model.specs import Origin
 from hpcnode.protocol import node as wire
 
@@ -45,7 +45,7 @@ class Batch:
 class Pool:
     __slots__ = ("id", "job", "pace", "queue", "running", "share", "slots", "stocked", "waiting")
 
-    def __init__(self, pool: int, job: "Job", share: Share) -> None:
+    def __init__(self, pool: int, job: "Job", share: Resources) -> None:
         self.id, self.job, self.share = pool, job, share
         self.slots = self.waiting = 0
         self.stocked = 0  # how many waited after the last `Work`
@@ -80,7 +80,7 @@ class Holding:
 
     __slots__ = ("batches", "job", "pool", "positions", "running", "share")
 
-    def __init__(self, job: int, pool: int, share: Share) -> None:
+    def __init__(self, job: int, pool: int, share: Resources) -> None:
         self.job, self.pool, self.share = job, pool, share
         self.positions = RangeSet()
         self.running: dict[int, Grant] = {}

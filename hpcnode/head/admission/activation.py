@@ -67,20 +67,20 @@ class _Passes:
 
 def _resource_count(state: HeadState, job: Job, run: Run) -> int:
     """The allocation in the job's own unit."""
-    spec, allocation = job.record.spec, run.holding.allocation
+    spec, placement = job.record.spec, run.allocation.held
     if spec.nodes and not spec.cores:
-        return len(allocation)
+        return len(placement)
     if not spec.sockets:
-        return sum(share.cores for share in allocation.values())
-    facts = {name: state.nodes.by_name[name].record.facts for name in allocation}
-    return sum(-(-s.cores * facts[n].sockets // facts[n].cores) for n, s in allocation.items())
+        return sum(share.cores for share in placement.values())
+    facts = {name: state.nodes.by_name[name].record.facts for name in placement}
+    return sum(-(-s.cores * facts[n].sockets // facts[n].cores) for n, s in placement.items())
 
 
 async def ask(head: "Head", question: AskActivation) -> None:
     state, unanswered = head.state, part_of(head, _Unanswered)
     if not _awaiting(state, question):
         return
-    place = demands.place_in_line(state, question.job)
+    place = demands.place_in_queue(state, question.job)
     answer = filters.Answer(None, "The head could not ask it.")
     with unanswered.asking(place):
         try:
@@ -103,8 +103,8 @@ def _awaiting(state: HeadState, question: AskActivation) -> Job | None:
 
 def _withdraw_if_blocked(state: HeadState, question: AskActivation) -> None:
     if job := _awaiting(state, question):
-        place = demands.place_in_line(state, job.id)
-        if any(demands.place_in_line(state, other) < place for other in state.queue.blockers):
+        place = demands.place_in_queue(state, job.id)
+        if any(demands.place_in_queue(state, other) < place for other in state.queue.blockers):
             lifecycle.withdraw(state, job)
             state.touch(job)
 

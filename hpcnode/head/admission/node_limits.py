@@ -16,10 +16,10 @@ from hpcnode.model.errors import Refused, suggest
 from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.text import plural, quoted
-from hpcnode.scheduler.availability import Room
-from hpcnode.scheduler.demands import demand_of, need_of_task
+from hpcnode.scheduler.availability import Availability
+from hpcnode.scheduler.demands import demand_of, requirement_of
 from hpcnode.scheduler.eligibility import socket_cores
-from hpcnode.scheduler.types import Allocation, Cluster, Machine, Need, cores_in
+from hpcnode.scheduler.types import ClusterSnapshot, NodeInfo, Placement, Requirement, cores_in
 
 _OF_A_NODE = ("node_groups", "node_cores", "node_memory", "arch")
 
@@ -28,26 +28,32 @@ def check(state: HeadState, template: Template, spec: JobSpec, owner: Caller) ->
     """Raise `Refused` if the job would pass a limit once it is laid on this cluster's nodes."""
     if not (template.limits or template.task_limits):
         return
-    needs = list(dict.fromkeys(need_of_task(task) for task in spec.tasks))
-    required = list(dict.fromkeys(name for need in needs for name in need.required_nodes))
+    requirements = list(dict.fromkeys(requirement_of(task) for task in spec.tasks))
+    required = list(
+        dict.fromkeys(name for requirement in requirements for name in requirement.required_nodes)
+    )
     if spec.site not in (None, LOCAL, ANY, state.site_name):
         # That site holds the job to its maximum, except on required nodes.
-        _check_unknown_nodes(template, spec, [need for need in needs if need.required_nodes])
-    elif not state.nodes.machines:
-        _check_required(template, required, state.nodes.machines)
-        _check_unknown_nodes(template, spec, needs)
+        _check_unknown_nodes(
+            template,
+            spec,
+            [requirement for requirement in requirements if requirement.required_nodes],
+        )
+    elif not state.nodes.approved:
+        _check_required(template, required, state.nodes.approved)
+        _check_unknown_nodes(template, spec, requirements)
     elif required or spec.site == ANY:  # Any other job is held to its maximum as it is queued.
-        _check_required(template, required, state.nodes.machines)
-        _check_sizes(state, template, spec, owner, needs)
+        _check_required(template, required, state.nodes.approved)
+        _check_sizes(state, template, spec, owner, requirements)
 
 
-def _check_required(template: Template, names: list[str], machines: Mapping[str, Machine]) -> None:
+def _check_required(template: Template, names: list[str], infos: Mapping[str, NodeInfo]) -> None:
     limits = {term: template.limits[term] for term in _OF_A_NODE if term in template.limits}
     for name in names if limits else ():
-        if name not in machines:
-            raise Refused(f"No approved node is called {quoted(name)}.", suggest(name, machines))
+        if name not in infos:
+            raise Refused(f"No approved node is called {quoted(name)}.", suggest(name, infos))
         for term, limit in limits.items():
-            if not _keeps_to(machines[name], term, limit):
+            if not _keeps_to(infos[name], term, limit):
                 raise Refused(
                     f"The template {quoted(template.name)} does not allow the required node "
                     f"{name}, which is outside its limit on {term}.",
@@ -55,21 +61,25 @@ def _check_required(template: Template, names: list[str], machines: Mapping[str,
                 )
 
 
-def _keeps_to(machine: Machine, term: str, limit: Limit) -> bool:
+def _keeps_to(info: NodeInfo, term: str, limit: Limit) -> bool:
     """Whether some value of the term that the limit allows would let a job use the node."""
     if term == "node_groups":
         if limit.required:
-            return machine.groups.issuperset(limit.required)
-        return not limit.allowed or not machine.groups.isdisjoint(limit.allowed)
+            return info.groups.issuperset(limit.required)
+        return not limit.allowed or not info.groups.isdisjoint(limit.allowed)
     if term == "arch":
-        return not limit.allowed or not {machine.arch, "any"}.isdisjoint(limit.allowed)
-    amount = machine.capacity.cores if term == "node_cores" else machine.capacity.memory >> 20
+        return not limit.allowed or not {info.arch, "any"}.isdisjoint(limit.allowed)
+    amount = info.capacity.cores if term == "node_cores" else info.capacity.memory >> 20
     return (limit.min or 0) <= amount <= (limit.max or amount)
 
 
-def _check_unknown_nodes(template: Template, spec: JobSpec, needs: list[Need]) -> None:
+def _check_unknown_nodes(
+    template: Template, spec: JobSpec, requirements: list[Requirement]
+) -> None:
     """How many cores a whole node or socket has cannot be told."""
-    whole = next((need.unit for need in needs if need.unit != "core"), None)
+    whole = next(
+        (requirement.unit for requirement in requirements if requirement.unit != "core"), None
+    )
     if whole and "cores" in rules.size_maximums(template, spec):
         raise Refused(
             f"The template {quoted(template.name)} limits cores, so it does not allow a task of "
@@ -79,32 +89,36 @@ def _check_unknown_nodes(template: Template, spec: JobSpec, needs: list[Need]) -
 
 
 def _check_sizes(
-    state: HeadState, template: Template, spec: JobSpec, owner: Caller, needs: list[Need]
+    state: HeadState,
+    template: Template,
+    spec: JobSpec,
+    owner: Caller,
+    requirements: list[Requirement],
 ) -> None:
-    machines = state.nodes.machines
-    room = Room(Cluster(machines, {}), idle=True, any_state=True)
+    infos = state.nodes.approved
+    availability = Availability(ClusterSnapshot(infos, {}), idle=True, any_state=True)
     demand = demand_of(
-        0, spec, needs, owner=owner.name, admin=False, foreign=owner.is_guest, arch=""
+        0, spec, requirements, owner=owner.name, admin=False, foreign=owner.is_guest, arch=""
     )
     demand.licenses = {}
     if maximums := rules.size_maximums(template, spec):
-        sizes = _sizes(room.find(demand) or {}, machines)
+        sizes = _sizes(availability.find(demand) or {}, infos)
         for term, most in maximums.items():
             if sizes[term] > most:
                 raise _too_large(template, JobSpec, term, sizes[term])
     limit = template.task_limits.get("nodes")
     if limit is None or limit.max is None:
         return
-    for need in needs:
-        if need.required_nodes:  # It spreads past them where they are too small.
-            nodes = len(room.find(replace(demand, needs=(need,))) or {})
+    for requirement in requirements:
+        if requirement.required_nodes:  # It spreads past them where they are too small.
+            nodes = len(availability.find(replace(demand, requirements=(requirement,))) or {})
             if nodes > limit.max:
                 raise _too_large(template, TaskSpec, "nodes", nodes)
 
 
-def _sizes(allocation: Allocation, machines: Mapping[str, Machine]) -> dict[str, int]:
-    sockets = sum(-(-share.cores // socket_cores(machines[n])) for n, share in allocation.items())
-    return {"cores": cores_in(allocation), "nodes": len(allocation), "sockets": sockets}
+def _sizes(placement: Placement, infos: Mapping[str, NodeInfo]) -> dict[str, int]:
+    sockets = sum(-(-share.cores // socket_cores(infos[n])) for n, share in placement.items())
+    return {"cores": cores_in(placement), "nodes": len(placement), "sockets": sockets}
 
 
 def _too_large(

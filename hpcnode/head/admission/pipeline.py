@@ -73,7 +73,7 @@ async def admit_tasks(
     record, spec = job.record, None
     # Required nodes may take the job past its maximum, so then all its tasks count together.
     has_required_nodes = any(task.required_nodes for task in added) or any(
-        need.required_nodes for need in job.needs
+        requirement.required_nodes for requirement in job.requirements
     )
     is_limited = bool(templates.in_force(head.state, record.spec.template).limits)
     if not (head.state.params.submission_filter or (has_required_nodes and is_limited)):

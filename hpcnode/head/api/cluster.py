@@ -28,10 +28,10 @@ async def view_cluster(head: Head, caller: Caller, request: r.ViewCluster) -> Cl
     jobs = await reads.job_counts(head.database)
     state = head.state
     nodes = Counter(node.state for node in state.nodes.by_name.values())
-    machines = state.nodes.machines.values()
+    infos = state.nodes.approved.values()
     held: Counter[str] = Counter()
-    for holding in state.queue.allocations.values():
-        held.update(holding.licenses)
+    for allocation in state.queue.allocations.values():
+        held.update(allocation.licenses)
     now = state.wall(state.now)
     assert now is not None
     return ClusterView(
@@ -41,8 +41,8 @@ async def view_cluster(head: Head, caller: Caller, request: r.ViewCluster) -> Cl
         fingerprint=show_fingerprint(head.authority.fingerprint),
         time=now,
         nodes={each.value: nodes[each] for each in NodeState},
-        cores=sum(m.capacity.cores for m in machines),
-        cores_used=sum(m.capacity.cores - (0 if m.exclusive else m.free.cores) for m in machines),
+        cores=sum(m.capacity.cores for m in infos),
+        cores_used=sum(m.capacity.cores - (0 if m.exclusive else m.free.cores) for m in infos),
         jobs={each.value: jobs.get(each, 0) for each in State},
         licenses={n: {"total": size, "used": held[n]} for n, size in state.config.licenses.items()},
         faults=[

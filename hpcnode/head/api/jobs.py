@@ -44,7 +44,7 @@ def _accepted(head: Head, job: Job, warnings: list[str] | None = None) -> r.Acce
     cycle.advance_touched(state)
     warnings = warnings or []
     is_local = job.record.spec.site in (None, "local")
-    if job.record.state is State.QUEUED and is_local and not state.nodes.machines:
+    if job.record.state is State.QUEUED and is_local and not state.nodes.approved:
         warnings.append(f"The cluster has no approved node yet, so job {job.id} will wait.")
     return r.Accepted(job_views.job_view(state, job.record, with_reason=False), [], warnings)
 

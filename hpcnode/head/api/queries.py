@@ -56,7 +56,7 @@ def _is_going_down(state: HeadState, job: Job) -> bool:
     """Whether it still has something on a node that can be reached."""
     if job.run is None:
         return bool(job.record.generation) and job.record.away in state.sites.peers
-    names = {*job.run.holding.allocation, *(pool.record.node for pool in job.run.pools.values())}
+    names = {*job.run.allocation.held, *(pool.record.node for pool in job.run.pools.values())}
     return not all(state.nodes.by_name[name].unreachable for name in names)
 
 

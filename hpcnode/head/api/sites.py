@@ -63,7 +63,7 @@ async def list_virtual_jobs(
         _check_known(state, request.site)
     accounts: dict[int, list[str]] = {}
     for node in state.nodes.by_name.values():
-        for job_id in node.machine.jobs if node.record.tenants else ():
+        for job_id in node.info.jobs if node.record.tenants else ():
             if account := node.record.tenants.get(state.jobs.by_id[job_id].record.owner):
                 accounts.setdefault(job_id, []).append(f"{account}@{node.name}")
     ways = {job_id: ("", "local", job_id) for job_id in accounts}

@@ -9,7 +9,7 @@ from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Charge, Payer
 from hpcnode.model.errors import Refused
 from hpcnode.model.owners import owner_of_payer
-from hpcnode.model.resources import Share
+from hpcnode.model.resources import Resources
 from hpcnode.model.views import Usage
 from hpcnode.protocol.node import Result
 from hpcnode.scheduler.queue import decayed
@@ -22,7 +22,7 @@ def charge(
     state: HeadState,
     payer: Payer,
     node: Node,
-    share: Share,
+    share: Resources,
     results: Sequence[Result],
     *,
     companion: bool = False,
@@ -82,10 +82,10 @@ def recent_usage(state: HeadState) -> dict[str, float] | None:
     if not state.params.fair_share:
         return None
     usage = {owner: _recent(state, owner) for owner in state.jobs.count_of}
-    for job_id, holding in state.queue.allocations.items():
+    for job_id, allocation in state.queue.allocations.items():
         job = state.jobs.by_id[job_id]
         since = min((lease.granted_at for _, lease in job.leases()), default=state.now)
-        usage[job.record.owner] += total(holding.allocation).cores * (state.now - since + 1)
+        usage[job.record.owner] += total(allocation.held).cores * (state.now - since + 1)
     return usage
 
 
@@ -112,8 +112,8 @@ def check(state: HeadState, node: Node, jobs: Iterable[Job]) -> None:
 
 def checked(state: HeadState, name: str, owners: list[str], strangers: list[str]) -> None:
     if node := state.nodes.by_name.get(name):
-        node.machine.strangers.difference_update(owners)
-        node.machine.strangers.update(strangers)
+        node.info.unknown_users.difference_update(owners)
+        node.info.unknown_users.update(strangers)
     open_questions = state.nodes.checking_accounts.pop(name, 0) - 1
     if open_questions > 0:
         state.nodes.checking_accounts[name] = open_questions
@@ -126,7 +126,7 @@ def move_in(state: HeadState, job: Job, node: Node) -> None:
     """The record is committed with the grant, and so before any process starts."""
     owner, tenants = job.record.owner, node.record.tenants
     if owner not in tenants:
-        if not (job.demand.foreign or owner in node.machine.strangers):
+        if not (job.demand.foreign or owner in node.info.unknown_users):
             return
         taken = set(tenants.values())
         last = node.last_tenants
@@ -150,7 +150,7 @@ def move_out(state: HeadState, job: Job, node: Node) -> None:
     owner = job.record.owner
     if owner in node.record.tenants:
         _note_tenancy(state, node, owner, job.id, begins=False)
-        if all(state.jobs.by_id[other].record.owner != owner for other in node.machine.jobs):
+        if all(state.jobs.by_id[other].record.owner != owner for other in node.info.jobs):
             del node.record.tenants[owner]
             state.nodes.changed[node.name] = node
             show_accounts(node)
@@ -158,7 +158,7 @@ def move_out(state: HeadState, job: Job, node: Node) -> None:
 
 def drop_absent_tenants(state: HeadState, node: Node) -> None:
     """A restart forgets what was held for jobs that had not started."""
-    present = {state.jobs.by_id[job_id].record.owner for job_id in node.machine.jobs}
+    present = {state.jobs.by_id[job_id].record.owner for job_id in node.info.jobs}
     for owner in [owner for owner in node.record.tenants if owner not in present]:
         del node.record.tenants[owner]
         state.nodes.changed[node.name] = node
@@ -168,6 +168,6 @@ def drop_absent_tenants(state: HeadState, node: Node) -> None:
 def show_accounts(node: Node) -> None:
     """Tell the policy. A stray process may be using any account, so none is spare beside one."""
     pool, tenants = node.record.facts.virtual_accounts, node.record.tenants
-    node.machine.accounts = len(pool)
-    node.machine.spare_accounts = 0 if node.strays else len(set(pool) - set(tenants.values()))
-    node.machine.account_holders = set(tenants)
+    node.info.accounts = len(pool)
+    node.info.spare_accounts = 0 if node.strays else len(set(pool) - set(tenants.values()))
+    node.info.account_holders = set(tenants)

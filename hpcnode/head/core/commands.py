@@ -19,9 +19,9 @@ from hpcnode.model.text import plural
 from hpcnode.protocol import node as wire
 from hpcnode.protocol.framing import encode
 from hpcnode.protocol.requests import Cancel, Instances, SendSignal
-from hpcnode.scheduler.demands import need_of_task
+from hpcnode.scheduler.demands import requirement_of
 from hpcnode.scheduler.planner import check_fits, may_extend
-from hpcnode.scheduler.types import Need
+from hpcnode.scheduler.types import Requirement
 
 Parents = Mapping[int, JobRecord]  # the jobs named by `after` and its like
 
@@ -118,7 +118,10 @@ def _check_parents(state: HeadState, record: JobRecord, parents: Parents) -> Non
 
 
 def _check_fits(
-    state: HeadState, record: JobRecord, specs: list[TaskSpec], needs: Mapping[Need, int]
+    state: HeadState,
+    record: JobRecord,
+    specs: list[TaskSpec],
+    requirements: Mapping[Requirement, int],
 ) -> None:
     if record.spec.immediate:
         for spec in specs:
@@ -126,9 +129,9 @@ def _check_fits(
                 raise BadInput("Each task of an immediate job needs one required node.")
             state.node((spec.required_nodes or [""])[0])
     elif not record.generation and destinations.must_fit_here(state, record, specs):
-        all_needs = dict.fromkeys((*needs, *map(need_of_task, specs)))
+        all_needs = dict.fromkeys((*requirements, *map(requirement_of, specs)))
         demand = demands.build(structs.replace(record, avoid=None), all_needs)
-        check_fits(demand, state.nodes.machines, state.config.licenses)
+        check_fits(demand, state.nodes.approved, state.config.licenses)
 
 
 def _queue(state: HeadState, job: Job, parents: Parents) -> None:
@@ -166,7 +169,7 @@ def add_tasks(state: HeadState, job: Job, specs: list[TaskSpec], origin: Origin)
     if is_node_task or any(spec.depend for spec in specs) or len(job.tasks) + len(specs) > 50_000:
         check_task_set([*(task.spec for task in job.tasks), *specs])
     if record.state is not State.NOT_SUBMITTED:
-        _check_fits(state, record, specs, job.needs)
+        _check_fits(state, record, specs, job.requirements)
     size = storage.size_of_tasks(state, specs, origin)
     storage.check_room(state, record.owner, size)
     storage.charge(state, record, records=size)
@@ -183,7 +186,7 @@ def add_tasks(state: HeadState, job: Job, specs: list[TaskSpec], origin: Origin)
 def _queue_growth_last(state: HeadState, job: Job) -> None:
     """What a running job comes to need must not break the reservation of one that waits."""
     if job.run:
-        job.run.holding.behind = state.counters.job
+        job.run.allocation.behind = state.counters.job
         state.jobs.changed_allocations[job.id] = job
 
 
@@ -235,7 +238,7 @@ def modify(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
         _check_parents(state, proposed, parents)
     if record.state is not State.NOT_SUBMITTED:
         specs = [task.spec for task in job.tasks] if spec.immediate else []
-        _check_fits(state, proposed, specs, job.needs)
+        _check_fits(state, proposed, specs, job.requirements)
     _charge_for(state, record, spec)
     if record.state is State.QUEUED:
         lifecycle.withdraw(state, job)
@@ -364,7 +367,7 @@ def requeue(
     if record.state.has_ended:
         _check_parents(state, record, parents)
     if again or record.state.has_ended:
-        _check_fits(state, record, [task.spec for task in again], job.needs)
+        _check_fits(state, record, [task.spec for task in again], job.requirements)
     if job.id not in state.jobs.by_id:
         _check_room_for_job(state, record.owner)
         lifecycle.enter(state, job)

@@ -16,7 +16,7 @@ from hpcnode.head.forwarding import batch as grid
 from hpcnode.head.state.commit import Commit, ItemRow, ProgressRow, job_row
 from hpcnode.head.state.effects import Effect
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.records import Reservation
+from hpcnode.head.state.records import AllocationRecord
 from hpcnode.model.states import State
 from hpcnode.protocol.framing import encode
 from hpcnode.scheduler.planner import plan
@@ -89,15 +89,15 @@ def _plan(state: HeadState) -> None:
             pools.recall(state, pool)
     state.queue.yielding, state.queue.vacate = decided.yielding, decided.vacate
     granted = set()
-    for grant in decided.grants:
+    for grant in decided.assignments:
         job = state.jobs.by_id[grant.job]
         granted.add(job.id)
         if job.run:
-            reservations.grant(state, job, grant.allocation)
+            reservations.grant(state, job, grant.placement)
             continue
         state.queue.waiting.remove(job.id)
         reservations.open_run(state, job).backfilled = grant.backfilled
-        reservations.grant(state, job, grant.allocation)
+        reservations.grant(state, job, grant.placement)
         if not state.params.activation_filter:
             lifecycle.start(state, job)
     for job_id in sorted(state.queue.idle - granted):
@@ -111,10 +111,10 @@ def _plan(state: HeadState) -> None:
 def _displace_if_stuck(state: HeadState, job_id: int) -> None:
     """A job that can run nothing in what it holds waits in its old place, holding nothing."""
     job = state.jobs.by_id[job_id]
-    allocation = pools.run_of(job).holding.allocation
-    if job.record.spec.run_until_canceled and allocation:
+    placement = pools.run_of(job).allocation.held
+    if job.record.spec.run_until_canceled and placement:
         return
-    if all(state.nodes.by_name[name].connected for name in allocation):
+    if all(state.nodes.by_name[name].connected for name in placement):
         job.record.displaced = True
         state.touch(job)
 
@@ -130,8 +130,8 @@ def _take_changes(state: HeadState) -> Commit:
     for job in state.jobs.changed_allocations.values():
         # What is held only for the activation filter's answer is planned anew after a restart.
         run = job.run if job.record.state is not State.QUEUED else None
-        held = run and Reservation(
-            run.holding.allocation, run.holding.licenses, run.phases, run.holding.behind
+        held = run and AllocationRecord(
+            run.allocation.held, run.allocation.licenses, run.phases, run.allocation.behind
         )
         items.append(ItemRow("reservation", str(job.id), encode(held) if held else None))
     for pool_id, pool in state.jobs.changed_pools.items():

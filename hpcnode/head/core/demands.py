@@ -11,15 +11,15 @@ from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
 from hpcnode.model.states import NodeState
 from hpcnode.scheduler.demands import demand_of
-from hpcnode.scheduler.types import Cluster, Demand, Need
+from hpcnode.scheduler.types import ClusterSnapshot, Demand, Requirement
 
 
-def build(record: JobRecord, needs: Iterable[Need]) -> Demand:
+def build(record: JobRecord, requirements: Iterable[Requirement]) -> Demand:
     arch = record.spec.arch or ("" if record.spec.app else record.arch)
     demand = demand_of(
         record.id,
         record.spec,
-        needs,
+        requirements,
         owner=record.owner,
         admin=record.admin,
         foreign=record.is_guest,
@@ -45,24 +45,24 @@ def _matching(name: str, tables: Iterable[tuple[str, object]]) -> list[str]:
 
 
 def show_node(state: HeadState, node: Node) -> None:
-    machine, record, facts, config = node.machine, node.record, node.record.facts, state.config
+    info, record, facts, config = node.info, node.record, node.record.facts, state.config
     is_listed = record.approval is not NodeState.PENDING
-    if (machine.capacity, machine.speed) != (facts.capacity, facts.speed_mhz) or is_listed != (
-        node.name in state.nodes.machines
+    if (info.capacity, info.speed) != (facts.capacity, facts.speed_mhz) or is_listed != (
+        node.name in state.nodes.approved
     ):
-        state.nodes.machines_stale = True
+        state.nodes.order_stale = True
         if is_listed:
-            state.nodes.machines[node.name] = machine
-    machine.free += facts.capacity - machine.capacity
-    machine.capacity, machine.speed = facts.capacity, facts.speed_mhz
-    machine.sockets, machine.arch, machine.only_user = facts.sockets, facts.arch, facts.only_user
+            state.nodes.approved[node.name] = info
+    info.free += facts.capacity - info.capacity
+    info.capacity, info.speed = facts.capacity, facts.speed_mhz
+    info.sockets, info.arch, info.only_user = facts.sockets, facts.arch, facts.only_user
     groups = {"ComputeNodes": ["*"], **config.node_groups}
-    machine.groups = frozenset((*facts.groups, *_matching(node.name, groups.items())))
+    info.groups = frozenset((*facts.groups, *_matching(node.name, groups.items())))
     dedicated = ((app, table.get("dedicated_nodes")) for app, table in config.apps.items())
-    machine.dedicated_to = frozenset(_matching(node.name, dedicated))
-    machine.paused = record.approval is NodeState.PAUSED
-    machine.available = is_listed and node.connected and not node.is_unfit
-    machine.reconnecting = is_listed and not node.connected and not node.is_unfit
+    info.dedicated_to = frozenset(_matching(node.name, dedicated))
+    info.paused = record.approval is NodeState.PAUSED
+    info.available = is_listed and node.connected and not node.is_unfit
+    info.reconnecting = is_listed and not node.connected and not node.is_unfit
     accounts.show_accounts(node)
     state.queue.replan = True
 
@@ -71,27 +71,27 @@ def node_changed(state: HeadState, node: Node) -> None:
     """Store the node, and look again at every job that it matters to."""
     show_node(state, node)
     state.nodes.changed[node.name] = node
-    for job_id in sorted(node.machine.jobs | state.jobs.immediate):
+    for job_id in sorted(node.info.jobs | state.jobs.immediate):
         state.touch(state.jobs.by_id[job_id])
 
 
-def cluster(state: HeadState) -> Cluster:
-    if state.nodes.machines_stale:
-        state.nodes.machines_stale = False
-        machines = sorted(
-            state.nodes.machines.values(), key=lambda m: (-m.capacity.memory, -m.speed, m.name)
+def cluster(state: HeadState) -> ClusterSnapshot:
+    if state.nodes.order_stale:
+        state.nodes.order_stale = False
+        infos = sorted(
+            state.nodes.approved.values(), key=lambda m: (-m.capacity.memory, -m.speed, m.name)
         )
-        state.nodes.machines = {machine.name: machine for machine in machines}
-    return Cluster(
-        machines=state.nodes.machines,
-        holdings=state.queue.allocations,
-        hungry=sorted(state.queue.wants_more, key=lambda job_id: place_in_line(state, job_id)),
+        state.nodes.approved = {info.name: info for info in infos}
+    return ClusterSnapshot(
+        nodes=state.nodes.approved,
+        allocations=state.queue.allocations,
+        wants_more=sorted(state.queue.wants_more, key=lambda job_id: place_in_queue(state, job_id)),
         licenses=state.config.licenses,
         lookahead=state.params.backfill_lookahead,
     )
 
 
-def place_in_line(state: HeadState, job_id: int) -> tuple[int, int]:
+def place_in_queue(state: HeadState, job_id: int) -> tuple[int, int]:
     job = state.jobs.by_id[job_id]
     return -job.demand.rank, job.record.sequence
 
@@ -101,5 +101,5 @@ def waiting(state: HeadState) -> Iterable[Demand]:
     ordered = state.queue.waiting.ordered(accounts.recent_usage(state))
     if not state.queue.blockers:
         return ordered
-    cut = min(place_in_line(state, job_id) for job_id in state.queue.blockers)
-    return (demand for demand in ordered if place_in_line(state, demand.id) < cut)
+    cut = min(place_in_queue(state, job_id) for job_id in state.queue.blockers)
+    return (demand for demand in ordered if place_in_queue(state, demand.id) < cut)

@@ -5,10 +5,10 @@ import math
 from hpcnode.head.core import pools, tasks
 from hpcnode.head.state.entities import Job, Offers, Pool, Run, Shape
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.model.resources import NOTHING, Share
+from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.states import Cause, State
-from hpcnode.scheduler.placement import place_task, slot_share
-from hpcnode.scheduler.types import Need
+from hpcnode.scheduler.placement import place_task, slot_size
+from hpcnode.scheduler.types import Requirement
 
 # Beside a task this long, the round trip that leasing ahead saves is not worth having.
 _LONG_SECONDS = 20.0
@@ -28,17 +28,17 @@ def fill(state: HeadState, job: Job) -> None:
         _fill_immediate(state, job)
         return
     for shape, offers in list(job.offers.items()):
-        if not run.holding.spare:
+        if not run.allocation.spare:
             break
-        share = slot_share(shape.need, state.nodes.machines, job.demand)
+        share = slot_size(shape.requirement, state.nodes.approved, job.demand)
         if share is None:
             while offers.count and (
-                where := place_task(shape.need, run.holding, state.nodes.machines)
+                where := place_task(shape.requirement, run.allocation, state.nodes.approved)
             ):
                 pools.start_alone(state, job, next(iter(offers.tasks.values())), where)
             continue
-        for name, spare in list(run.holding.spare.items()):
-            count = spare.times(share, offers.count)
+        for name, spare in list(run.allocation.spare.items()):
+            count = spare.how_many_fit(share, offers.count)
             if count and _is_usable(state, job, name):
                 pool = run.shared_pools.get((name, shape))
                 if pool is None or pool.record.share != share:
@@ -52,7 +52,7 @@ def fill(state: HeadState, job: Job) -> None:
 
 
 def _is_usable(state: HeadState, job: Job, name: str) -> bool:
-    return state.nodes.by_name[name].machine.available and name not in job.demand.nodes.excluded
+    return state.nodes.by_name[name].info.available and name not in job.demand.nodes.excluded
 
 
 def _lease(state: HeadState, pool: Pool, offers: Offers, count: int) -> None:
@@ -96,22 +96,22 @@ def recall_for_idle_slots(state: HeadState, job: Job) -> None:
                 pools.recall(state, pool)
 
 
-def _idle_slots(state: HeadState, job: Job, share: Share) -> int:
+def _idle_slots(state: HeadState, job: Job, share: Resources) -> int:
     return sum(
-        spare.times(share, _MOST_AHEAD)
-        for name, spare in pools.run_of(job).holding.spare.items()
+        spare.how_many_fit(share, _MOST_AHEAD)
+        for name, spare in pools.run_of(job).allocation.spare.items()
         if _is_usable(state, job, name)
     )
 
 
-def wants(job: Job) -> tuple[tuple[Need, int], ...]:
+def wants(job: Job) -> tuple[tuple[Requirement, int], ...]:
     """Instances that could use a slot, those that wait on a node among them."""
-    counts: dict[Need, int] = {}
+    counts: dict[Requirement, int] = {}
     for shape, offers in job.offers.items():
-        counts[shape.need] = counts.get(shape.need, 0) + offers.count
+        counts[shape.requirement] = counts.get(shape.requirement, 0) + offers.count
     for (_, shape), pool in job.run.shared_pools.items() if job.run else ():
         if (queued := pool.outstanding - pool.record.slots) > 0:
-            counts[shape.need] = counts.get(shape.need, 0) + queued
+            counts[shape.requirement] = counts.get(shape.requirement, 0) + queued
     return tuple(counts.items())
 
 

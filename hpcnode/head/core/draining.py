@@ -11,12 +11,12 @@ from hpcnode.head.core import pools
 from hpcnode.head.state.entities import Job, Run
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.scheduler.eligibility import is_paused_for
-from hpcnode.scheduler.placement import is_short
+from hpcnode.scheduler.placement import is_undersized
 
 
 def paused_nodes(state: HeadState, job: Job, run: Run) -> set[str]:
-    held = run.holding.allocation
-    return {name for name in held if is_paused_for(state.nodes.by_name[name].machine, job.demand)}
+    held = run.allocation.held
+    return {name for name in held if is_paused_for(state.nodes.by_name[name].info, job.demand)}
 
 
 def exclude_paused(state: HeadState, job: Job, run: Run) -> None:
@@ -26,10 +26,10 @@ def exclude_paused(state: HeadState, job: Job, run: Run) -> None:
         return
     rest = {
         name: share
-        for name, share in run.holding.allocation.items()
+        for name, share in run.allocation.held.items()
         if name not in paused and not state.nodes.by_name[name].is_unfit
     }
-    if not rest or is_short(replace(run.holding, allocation=rest), state.nodes.machines):
+    if not rest or is_undersized(replace(run.allocation, held=rest), state.nodes.approved):
         return
     nodes = job.demand.nodes
     job.demand.nodes = structs.replace(nodes, excluded=nodes.excluded | paused)

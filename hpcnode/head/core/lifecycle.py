@@ -22,7 +22,7 @@ from hpcnode.model.states import Cause, State, TaskKind
 from hpcnode.model.units import format_duration
 from hpcnode.model.views import JobEvent
 from hpcnode.scheduler.placement import may_grow, surplus
-from hpcnode.scheduler.types import Allocation
+from hpcnode.scheduler.types import Placement
 
 JOB_DEPENDENCIES = ("after", "after_end", "after_failure", "after_start")
 
@@ -122,14 +122,14 @@ def start(state: HeadState, job: Job) -> None:
     set_deadline(state, job)
     set_state(state, job, State.RUNNING)
     state.jobs.changed_allocations[job.id] = job
-    reservations.begin_use(state, job, list(run.holding.allocation))
+    reservations.begin_use(state, job, list(run.allocation.held))
 
 
 def set_deadline(state: HeadState, job: Job) -> None:
     record = job.record
     assert record.started_at is not None
     record.deadline = record.started_at + record.spec.runtime if record.spec.runtime else None
-    pools.run_of(job).holding.ends_at = record.deadline
+    pools.run_of(job).allocation.ends_at = record.deadline
     if record.deadline is not None:
         state.wake_at(record.deadline, job)
 
@@ -138,15 +138,15 @@ def ask_activation(state: HeadState, job: Job) -> None:
     run, runtime = pools.run_of(job), job.record.spec.runtime
     state.queue.questions += 1
     run.question = state.queue.questions
-    run.holding.ends_at = state.now + runtime if runtime else None
-    cores = sum(share.cores for share in run.holding.allocation.values())
+    run.allocation.ends_at = state.now + runtime if runtime else None
+    cores = sum(share.cores for share in run.allocation.held.values())
     state.effects.append(AskActivation(job.id, run.question, run.backfilled, cores))
 
 
 def withdraw(state: HeadState, job: Job) -> None:
     """Give up the allocation of a job that has no pool."""
     if job.run:
-        for name in list(job.run.holding.allocation):
+        for name in list(job.run.allocation.held):
             reservations.vacate(state, job, name)
         reservations.close_run(state, job)
         job.stale_demand = True
@@ -244,13 +244,13 @@ def advance(state: HeadState, job: Job) -> None:
     if job.stale_demand:
         startup_failures.reconsider(state, job)
         was_exclusive = job.demand.exclusive
-        job.demand, job.stale_demand = demands.build(record, job.needs), False
+        job.demand, job.stale_demand = demands.build(record, job.requirements), False
         if job.id in state.queue.waiting:
             state.queue.waiting.remove(job.id)
         if job.run:
-            job.run.holding.demand = job.demand
+            job.run.allocation.demand = job.demand
             draining.exclude_paused(state, job, job.run)
-            for name in job.run.holding.allocation if was_exclusive != job.demand.exclusive else ():
+            for name in job.run.allocation.held if was_exclusive != job.demand.exclusive else ():
                 reservations.show_exclusivity(state, name)
         state.queue.replan = True
     if job.run and record.state is not State.QUEUED:
@@ -291,7 +291,7 @@ def _advance_queued(state: HeadState, job: Job) -> None:
     is_free = is_free and not far_apps.must_leave(state, spec)
     if job.run:
         job.demand.wants = ()
-        is_unfit = any(state.nodes.by_name[name].is_unfit for name in job.run.holding.allocation)
+        is_unfit = any(state.nodes.by_name[name].is_unfit for name in job.run.allocation.held)
         if (
             is_unfit
             or draining.paused_nodes(state, job, job.run)
@@ -317,57 +317,59 @@ def _advance_run(state: HeadState, job: Job, run: Run) -> None:
     if not job.may_start_tasks:
         _wind_down(state, job, run)
         return
-    holding, demand = run.holding, job.demand
+    allocation, demand = run.allocation, job.demand
     is_preparing = reservations.PREPARING in run.phases.values()
-    excluded = demand.nodes.excluded.difference(*(need.required_nodes for need in demand.needs))
+    excluded = demand.nodes.excluded.difference(
+        *(requirement.required_nodes for requirement in demand.requirements)
+    )
     barred = {
         name: share
-        for name, share in holding.spare.items()
+        for name, share in allocation.spare.items()
         if name in excluded or state.nodes.by_name[name].is_unfit
     }
     reservations.give_back(state, job, barred)
-    if job.id in state.queue.yielding and holding.spare:
+    if job.id in state.queue.yielding and allocation.spare:
         reservations.give_back(state, job, _surplus(state, job, run))
     dispatch.fill(state, job)
     if job.record.spec.immediate:
         return
     before, demand.wants = dict(demand.wants), dispatch.wants(job)
-    if holding.spare and not is_preparing:
+    if allocation.spare and not is_preparing:
         reservations.give_back(state, job, _surplus(state, job, run))
         dispatch.recall_for_idle_slots(state, job)
     if run.phases:  # Growth would count on a node that is not yet, or no longer, of use.
         state.queue.wants_more.discard(job.id)
-    elif may_grow(holding, state.nodes.machines):
+    elif may_grow(allocation, state.nodes.approved):
         if job.id not in state.queue.wants_more or any(
-            n > before.get(need, 0) for need, n in demand.wants
+            n > before.get(requirement, 0) for requirement, n in demand.wants
         ):
             state.queue.replan = True
         state.queue.wants_more.add(job.id)
     else:
         state.queue.wants_more.discard(job.id)
-    if not run.pools and (demand.wants or not holding.allocation):
+    if not run.pools and (demand.wants or not allocation.held):
         state.queue.idle.add(job.id)
         state.queue.replan = True
     else:
         state.queue.idle.discard(job.id)
 
 
-def _surplus(state: HeadState, job: Job, run: Run) -> Allocation:
+def _surplus(state: HeadState, job: Job, run: Run) -> Placement:
     vacate = state.queue.vacate.get(job.id, frozenset())
     return surplus(
-        run.holding, state.nodes.machines, yielding=job.id in state.queue.yielding, vacate=vacate
+        run.allocation, state.nodes.approved, yielding=job.id in state.queue.yielding, vacate=vacate
     )
 
 
 def _wind_down(state: HeadState, job: Job, run: Run) -> None:
     """Give everything back as it comes free; then end, or queue again."""
     record = job.record
-    job.demand.needs = job.demand.wants = ()
+    job.demand.requirements = job.demand.wants = ()
     state.queue.wants_more.discard(job.id)
     state.queue.idle.discard(job.id)
     for pool in run.pools.values():
         pools.recall(state, pool)
-    reservations.give_back(state, job, run.holding.spare)
+    reservations.give_back(state, job, run.allocation.spare)
     if run.pools or not (record.ending or record.checkpointed or record.displaced):
         return
     withdraw(state, job)

@@ -11,7 +11,7 @@ from hpcnode.model.resources import NOTHING, NodeFacts
 from hpcnode.model.states import Cause, NodeState
 from hpcnode.model.units import rough_duration
 from hpcnode.protocol import node as wire
-from hpcnode.scheduler.types import Machine
+from hpcnode.scheduler.types import NodeInfo
 
 # A pause of the head's own that is longer than this is not held against the nodes.
 _STALL_SECONDS = 1.0
@@ -19,10 +19,8 @@ _MOST_LEASES = 1 << 60
 
 
 def enter(state: HeadState, record: NodeRecord) -> Node:
-    machine = Machine(record.name, NOTHING, NOTHING)
-    node = state.nodes.by_name[record.name] = Node(
-        record, machine, state.now, unreachable=record.lost
-    )
+    info = NodeInfo(record.name, NOTHING, NOTHING)
+    node = state.nodes.by_name[record.name] = Node(record, info, state.now, unreachable=record.lost)
     demands.show_node(state, node)
     return node
 
@@ -117,13 +115,13 @@ def _pools_of(node: Node) -> list[Pool]:
 
 def _stop_strays(state: HeadState, node: Node, held: dict[int, wire.Held]) -> None:
     for stray in node.strays.values():
-        node.machine.free += stray.share
+        node.info.free += stray.share
     node.strays = {}
     for entry in held.values():
         if entry.lease not in node.leases and entry.positions:
             share = entry.share * entry.running
             node.strays[entry.lease] = Stray(entry.positions.copy(), share)
-            node.machine.free -= share
+            node.info.free -= share
             state.send(node, wire.Stop(entry.lease, entry.positions, Cause.NODE_LOST))
     restores.note_unknown_work(state, node.name, (held[lease] for lease in node.strays))
     node.record.given_up = {k: v for k, v in node.record.given_up.items() if k in held}
@@ -196,7 +194,7 @@ def _give_up(state: HeadState, node: Node, message: str) -> None:
             given_up = GivenUp(pool.job.payer, pool.record.share, positions.copy())
             node.record.given_up[lease_id] = given_up
         results.lose(state, node, pool, missing, message)
-    for job_id in sorted(node.machine.jobs):
+    for job_id in sorted(node.info.jobs):
         reservations.vacate(state, state.jobs.by_id[job_id], node.name)
     for job in state.jobs.by_id.values():
         if job.record.avoid:
@@ -237,4 +235,4 @@ def _remove(state: HeadState, node: Node) -> None:
     _give_up(state, node, f"Node {node.name} was removed.")
     state.log(f"Node {node.name} was removed.")
     del state.nodes.by_name[node.name]
-    state.nodes.machines.pop(node.name, None)
+    state.nodes.approved.pop(node.name, None)

@@ -8,7 +8,7 @@ from hpcnode.head.state.entities import Job, Node, Pool, Run, Shape, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import LeaseRecord, PoolRecord
 from hpcnode.model.ranges import RangeSet
-from hpcnode.model.resources import NOTHING, Share
+from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.states import Cause, TaskKind
 from hpcnode.protocol import node as wire
@@ -23,15 +23,15 @@ def run_of(job: Job) -> Run:
     return job.run
 
 
-def change_spare(job: Job, name: str, change: Share) -> None:
-    spare = run_of(job).holding.spare
+def change_spare(job: Job, name: str, change: Resources) -> None:
+    spare = run_of(job).allocation.spare
     if share := spare.get(name, NOTHING) + change:
         spare[name] = share
     else:
         spare.pop(name, None)
 
 
-def open_pool(state: HeadState, job: Job, name: str, share: Share, shape: Shape | None) -> Pool:
+def open_pool(state: HeadState, job: Job, name: str, share: Resources, shape: Shape | None) -> Pool:
     record = PoolRecord(
         id=state.new_lease_id(),
         job=job.id,
@@ -217,7 +217,7 @@ def _on_the_wire(
     return message
 
 
-def start_alone(state: HeadState, job: Job, task: Task, placement: dict[str, Share]) -> None:
+def start_alone(state: HeadState, job: Job, task: Task, placement: dict[str, Resources]) -> None:
     """Lease one instance in pools of its own, one on each of its nodes."""
     positions = task.progress.pending.take(1)
     parts: list[tuple[Pool, LeaseRecord]] = []

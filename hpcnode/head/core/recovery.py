@@ -15,11 +15,11 @@ from hpcnode.head.core import (
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import (
+    AllocationRecord,
     Counters,
     JobRecord,
     NodeRecord,
     PoolRecord,
-    Reservation,
     Stored,
 )
 from hpcnode.model.settings.config import HeadConfig
@@ -79,10 +79,10 @@ def _enter_job(state: HeadState, job: Job, reservation: bytes | None) -> None:
         if moment is not None:
             state.wake_at(moment, job)
     if reservation:
-        held = msgpack.decode(reservation, type=Reservation)
+        held = msgpack.decode(reservation, type=AllocationRecord)
         run = reservations.open_run(state, job)
-        run.phases, run.holding.licenses = held.phases, held.licenses
-        run.holding.behind = held.behind
+        run.phases, run.allocation.licenses = held.phases, held.licenses
+        run.allocation.behind = held.behind
         for name, share in held.allocation.items():
             reservations.occupy(state, job, name, share)
 

@@ -3,22 +3,22 @@
 from hpcnode.head.core import accounts, draining, pools
 from hpcnode.head.state.entities import Job, Run
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.model.resources import NOTHING, Share
+from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.states import State, TaskKind
 from hpcnode.scheduler.placement import licenses_for
-from hpcnode.scheduler.types import Allocation, Holding, total
+from hpcnode.scheduler.types import Allocation, Placement, total
 
 PREPARING = "preparing"
 RELEASING = "releasing"
 
 
 def open_run(state: HeadState, job: Job) -> Run:
-    job.run = Run(Holding(job.demand, {}, job.record.deadline))
+    job.run = Run(Allocation(job.demand, {}, job.record.deadline))
     job.run.nodes_used.update(job.record.nodes_used or ())
     if job.record.spec.immediate:
         state.jobs.immediate.add(job.id)
     else:
-        state.queue.allocations[job.id] = job.run.holding
+        state.queue.allocations[job.id] = job.run.allocation
     state.jobs.changed_allocations[job.id] = job
     return job.run
 
@@ -39,21 +39,21 @@ def close_run(state: HeadState, job: Job) -> None:
     state.queue.replan = True
 
 
-def occupy(state: HeadState, job: Job, name: str, share: Share) -> None:
+def occupy(state: HeadState, job: Job, name: str, share: Resources) -> None:
     """Enter a share in the books of the job and of the node."""
-    run, machine = pools.run_of(job), state.nodes.by_name[name].machine
-    run.holding.allocation[name] = run.holding.allocation.get(name, NOTHING) + share
-    machine.free -= share
-    machine.jobs.add(job.id)
-    machine.exclusive |= job.demand.exclusive
+    run, info = pools.run_of(job), state.nodes.by_name[name].info
+    run.allocation.held[name] = run.allocation.held.get(name, NOTHING) + share
+    info.free -= share
+    info.jobs.add(job.id)
+    info.exclusive |= job.demand.exclusive
     if name not in run.phases:
         pools.change_spare(job, name, share)
 
 
-def grant(state: HeadState, job: Job, allocation: Allocation) -> None:
+def grant(state: HeadState, job: Job, placement: Placement) -> None:
     run = pools.run_of(job)
-    new = [name for name in allocation if name not in run.holding.allocation]
-    for name, share in allocation.items():
+    new = [name for name in placement if name not in run.allocation.held]
+    for name, share in placement.items():
         occupy(state, job, name, share)
     for name in new:
         accounts.move_in(state, job, state.nodes.by_name[name])
@@ -66,7 +66,7 @@ def grant(state: HeadState, job: Job, allocation: Allocation) -> None:
 
 def begin_use(state: HeadState, job: Job, names: list[str]) -> None:
     record, run = job.record, pools.run_of(job)
-    record.most_cores = max(record.most_cores, total(run.holding.allocation).cores)
+    record.most_cores = max(record.most_cores, total(run.allocation.held).cores)
     record.nodes_used = (record.nodes_used or []) + [n for n in names if n not in run.nodes_used]
     run.nodes_used.update(names)
     if job.node_task(TaskKind.NODE_PREP):
@@ -78,7 +78,7 @@ def _run_node_task(state: HeadState, job: Job, name: str, kind: TaskKind) -> Non
     run, task = pools.run_of(job), job.node_task(kind)
     assert task is not None
     run.phases[name] = PREPARING if kind is TaskKind.NODE_PREP else RELEASING
-    run.holding.spare.pop(name, None)
+    run.allocation.spare.pop(name, None)
     task.progress.pending.add(task.progress.size)
     task.progress.size += 1
     task.progress.ended_at = None
@@ -90,12 +90,12 @@ def node_task_ended(state: HeadState, job: Job, name: str) -> None:
     run = pools.run_of(job)
     if run.phases.pop(name, None) == RELEASING:
         vacate(state, job, name)
-    elif name in run.holding.allocation:
-        run.holding.spare[name] = run.holding.allocation[name]
+    elif name in run.allocation.held:
+        run.allocation.spare[name] = run.allocation.held[name]
         _changed(state, job)
 
 
-def give_back(state: HeadState, job: Job, surplus: Allocation) -> None:
+def give_back(state: HeadState, job: Job, surplus: Placement) -> None:
     """Return spare resources. A node's last share waits for the job's release task."""
     run, ending = pools.run_of(job), job.record.ending
     releases = (
@@ -105,9 +105,9 @@ def give_back(state: HeadState, job: Job, surplus: Allocation) -> None:
     )
     for name, share in list(surplus.items()):
         node = state.nodes.by_name[name]
-        if share != run.holding.allocation[name]:
-            run.holding.allocation[name] -= share
-            node.machine.free += share
+        if share != run.allocation.held[name]:
+            run.allocation.held[name] -= share
+            node.info.free += share
             pools.change_spare(job, name, share * -1)
             _changed(state, job)
         elif releases and name in run.nodes_used and not node.unreachable:
@@ -119,24 +119,24 @@ def give_back(state: HeadState, job: Job, surplus: Allocation) -> None:
 def vacate(state: HeadState, job: Job, name: str) -> None:
     """Leave a node on which the job has no pool."""
     run, node = pools.run_of(job), state.nodes.by_name[name]
-    node.machine.free += run.holding.allocation.pop(name)
-    run.holding.spare.pop(name, None)
+    node.info.free += run.allocation.held.pop(name)
+    run.allocation.spare.pop(name, None)
     run.phases.pop(name, None)
-    node.machine.jobs.discard(job.id)
+    node.info.jobs.discard(job.id)
     show_exclusivity(state, name)
     accounts.move_out(state, job, node)
     _changed(state, job)
 
 
 def show_exclusivity(state: HeadState, name: str) -> None:
-    machine = state.nodes.by_name[name].machine
-    machine.exclusive = any(state.jobs.by_id[other].demand.exclusive for other in machine.jobs)
+    info = state.nodes.by_name[name].info
+    info.exclusive = any(state.jobs.by_id[other].demand.exclusive for other in info.jobs)
 
 
 def _changed(state: HeadState, job: Job) -> None:
-    holding = pools.run_of(job).holding
+    allocation = pools.run_of(job).allocation
     if job.demand.licenses:
-        holding.licenses = licenses_for(job.demand, holding.allocation)
+        allocation.licenses = licenses_for(job.demand, allocation.held)
     state.jobs.changed_allocations[job.id] = job
     state.touch(job)
     state.queue.replan = True

@@ -86,7 +86,7 @@ def _forget(state: HeadState, node: Node, lease_id: int, positions: RangeSet) ->
     if stray := node.strays.get(lease_id):
         stray.positions.remove_all(positions)
         if not stray.positions:
-            node.machine.free += node.strays.pop(lease_id).share
+            node.info.free += node.strays.pop(lease_id).share
             demands.show_node(state, node)
 
 

@@ -18,7 +18,7 @@ def _stands(state: HeadState, job: Job, series: Series) -> bool:
         first = state.jobs.by_id.get(series.first)
         return first is not None and key_of(first) == key_of(job) and _may_yet_start(first)
     if series.site == LOCAL:
-        return series.node in state.nodes.machines
+        return series.node in state.nodes.approved
     return series.site in site_names(state)
 
 
@@ -55,7 +55,7 @@ def _fits(state: HeadState, job: Job) -> bool:
     """A job that its series' machine could never run fails, or it would wait for ever."""
     try:
         check_fits(
-            demands.build(job.record, job.needs), state.nodes.machines, state.config.licenses
+            demands.build(job.record, job.requirements), state.nodes.approved, state.config.licenses
         )
     except Refused as refusal:
         message = f"Its series keeps to {job.record.series_node or 'one machine'}. {refusal}"
@@ -72,7 +72,7 @@ def note(state: HeadState, job: Job) -> None:
     if series is None:
         return
     if record.state is not State.QUEUED and record.nodes_used:
-        nodes = list(job.run.holding.allocation) if job.run else []
+        nodes = list(job.run.allocation.held) if job.run else []
         if not series.site or (series.site != LOCAL and series.site != record.away and nodes):
             series.site = record.away or LOCAL
             series.node = "" if record.away else (nodes or record.nodes_used)[-1]

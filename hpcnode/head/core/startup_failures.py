@@ -34,10 +34,10 @@ def avoid(state: HeadState, job: Job, name: str) -> bool:
 def _fits_without(state: HeadState, job: Job, names: list[str]) -> bool:
     rest = {
         n: m
-        for n, m in state.nodes.machines.items()
+        for n, m in state.nodes.approved.items()
         if not state.nodes.by_name[n].is_unfit and n not in names
     }
-    demand = demands.build(job.record, job.needs)
+    demand = demands.build(job.record, job.requirements)
     demand.nodes = structs.replace(demand.nodes, asked=demand.nodes.asked.intersection(rest))
     if not rest or (job.record.spec.asked_nodes and not demand.nodes.asked):
         return False
@@ -85,7 +85,7 @@ def ran_elsewhere(state: HeadState, job: Job, task: Task, position: int, there: 
         if sum(strike.job == job.id for strike in node.strikes) < _STRIKES:
             _forgive(job, [name])
         # A job that fails on most nodes says more about itself than about them.
-        elif 2 * len(record.avoid or ()) > len(state.nodes.machines):
+        elif 2 * len(record.avoid or ()) > len(state.nodes.approved):
             continue
         # One user's word is not enough: a folder may exist on some nodes only.
         witnessed = len({s.owner for s in node.strikes}) > 1 or any(s.trusted for s in node.strikes)

@@ -9,7 +9,7 @@ from hpcnode.model.specs import TaskSpec
 from hpcnode.model.states import Cause, State, TaskKind
 from hpcnode.model.text import quoted
 from hpcnode.protocol.framing import encode
-from hpcnode.scheduler.demands import need_of_task
+from hpcnode.scheduler.demands import requirement_of
 
 
 def make_task(
@@ -19,7 +19,7 @@ def make_task(
 
 
 def _shape(state: HeadState, spec: TaskSpec) -> Shape:
-    key = need_of_task(spec), spec.rerunnable is not False and not spec.max_parallel
+    key = requirement_of(spec), spec.rerunnable is not False and not spec.max_parallel
     return state.jobs.shapes.setdefault(key, Shape(*key))
 
 
@@ -71,8 +71,10 @@ def link(state: HeadState, job: Job, tasks: list[Task]) -> None:
             elif task.progress.failed or task.progress.cancelled:
                 group.culprit = group.culprit or task
         if not task.has_ended:
-            job.stale_demand |= task.shape.need not in job.needs
-            job.needs[task.shape.need] = job.needs.get(task.shape.need, 0) + 1
+            job.stale_demand |= task.shape.requirement not in job.requirements
+            job.requirements[task.shape.requirement] = (
+                job.requirements.get(task.shape.requirement, 0) + 1
+            )
     for task in tasks:
         for name in task.spec.depend or ():
             job.groups[name].dependents.append(task)
@@ -82,7 +84,7 @@ def link(state: HeadState, job: Job, tasks: list[Task]) -> None:
 
 def relink(state: HeadState, job: Job) -> None:
     """Build the indexes anew, after ended instances have been opened again."""
-    job.groups, job.needs, job.offers, job.stale_demand = {}, {}, {}, True
+    job.groups, job.requirements, job.offers, job.stale_demand = {}, {}, {}, True
     for task in job.tasks:
         task.offered = 0
     link(state, job, job.tasks)
@@ -188,9 +190,9 @@ def _end(
     offer(job, task)
     if not task.has_ended:
         return []
-    job.needs[task.shape.need] -= 1
-    if not job.needs[task.shape.need]:
-        del job.needs[task.shape.need]
+    job.requirements[task.shape.requirement] -= 1
+    if not job.requirements[task.shape.requirement]:
+        del job.requirements[task.shape.requirement]
         job.stale_demand = True
     if not task.spec.name:
         return []

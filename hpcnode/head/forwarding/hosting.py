@@ -22,7 +22,7 @@ from hpcnode.model.text import quoted
 from hpcnode.model.units import Span
 from hpcnode.protocol import grid as m
 from hpcnode.protocol.framing import encode
-from hpcnode.scheduler.demands import need_of_task
+from hpcnode.scheduler.demands import requirement_of
 
 _ADMITTED_AT_ONCE = 32
 _MOST_ARRIVALS = 5000
@@ -85,17 +85,19 @@ def _check_terms(offer: m.Offer, terms: SiteTerms) -> None:
 
 def _limit_cores(state: HeadState, spec: JobSpec, offered: int) -> int:
     """Give the job a maximum within what its site is offered, and return that."""
-    largest = max((machine.capacity.cores for machine in state.nodes.machines.values()), default=1)
+    largest = max((info.capacity.cores for info in state.nodes.approved.values()), default=1)
     least = wanted = 0
     pinned: dict[tuple[str, ...], int] = {}  # cores on required nodes, which are held all at once
     for task in spec.tasks:
-        need = need_of_task(task)
-        low, high = need.min_cores, need.max_cores
-        if need.unit != "core":
-            low = high = largest * max(need.min_nodes, low if need.unit == "socket" else 1)
+        requirement = requirement_of(task)
+        low, high = requirement.min_cores, requirement.max_cores
+        if requirement.unit != "core":
+            low = high = largest * max(
+                requirement.min_nodes, low if requirement.unit == "socket" else 1
+            )
         least, wanted = max(least, low), wanted + high * len(task.instances or "1")
         task.exclusive = None
-        pinned[need.required_nodes] = max(pinned.get(need.required_nodes, 0), low)
+        pinned[requirement.required_nodes] = max(pinned.get(requirement.required_nodes, 0), low)
     least = max(least, sum(cores for names, cores in pinned.items() if names))
     wanted = max(least, wanted)
     units = spec.sockets or (None if spec.cores else spec.nodes)
@@ -152,7 +154,7 @@ def admit(state: HeadState, guest: GuestJob, spec: JobSpec, owner: str) -> Job |
     try:
         if len(spec.tasks) != len(offer.origin_of):
             raise Refused("Its submission filter changed the number of tasks.")
-        if not any(machine.accounts for machine in state.nodes.machines.values()):
+        if not any(info.accounts for info in state.nodes.approved.values()):
             raise Refused("None of its nodes has virtual accounts for other sites' users.")
         first = offer.origins[offer.origin_of[0]]
         job = commands.create(

@@ -11,7 +11,7 @@ from hpcnode.head.state.head_state import HeadState
 from hpcnode.model.settings.sites import is_listed, terms_for
 from hpcnode.protocol.grid import AppFiles, FreeNode, SiteLoad
 from hpcnode.scheduler.availability import least_cores
-from hpcnode.scheduler.types import Demand, Machine, cores_in
+from hpcnode.scheduler.types import Demand, NodeInfo, cores_in
 
 # A job with no time limit is taken to need this long, or this much longer.
 GUESSED_SECONDS = 3600.0
@@ -23,19 +23,17 @@ def work_of(demand: Demand) -> float:
     return max(1, least_cores(demand)) * (demand.runtime or GUESSED_SECONDS)
 
 
-def is_usable(machine: Machine) -> bool:
-    return machine.available and not machine.paused
+def is_usable(info: NodeInfo) -> bool:
+    return info.available and not info.paused
 
 
 def running_work(state: HeadState) -> float:
     work = 0.0
-    for holding in state.queue.allocations.values():
-        cores = cores_in(holding.allocation)
-        if holding.demand.exclusive:
-            cores = sum(
-                state.nodes.by_name[name].machine.capacity.cores for name in holding.allocation
-            )
-        left = GUESSED_SECONDS if holding.ends_at is None else holding.ends_at - state.now
+    for allocation in state.queue.allocations.values():
+        cores = cores_in(allocation.held)
+        if allocation.demand.exclusive:
+            cores = sum(state.nodes.by_name[name].info.capacity.cores for name in allocation.held)
+        left = GUESSED_SECONDS if allocation.ends_at is None else allocation.ends_at - state.now
         work += cores * max(left, 1.0)
     return work
 
@@ -43,32 +41,32 @@ def running_work(state: HeadState) -> float:
 def measure(state: HeadState, site: str) -> SiteLoad:
     """This site, as far as it is open to that one."""
     terms = terms_for(state.config, site)
-    machines = [m for m in state.nodes.machines.values() if m.accounts and is_usable(m)]
+    infos = [m for m in state.nodes.approved.values() if m.accounts and is_usable(m)]
     front = [work_of(demand) for demand in islice(state.queue.waiting.ordered(), _COUNTED_JOBS)]
     admitting = sum(guest.site == site for guest in state.sites.admitting.values())
     waiting = len(state.queue.waiting) + admitting + len(state.sites.arrivals.get(site, ()))
     mean_work = sum(front) / len(front) if front else GUESSED_SECONDS
-    cores = room = sum(machine.capacity.cores for machine in machines)
+    cores = room = sum(info.capacity.cores for info in infos)
     if terms.cores is not None:
         cores, room = min(cores, terms.cores), terms.cores - hosting.cores_taken(state, site)
     free_nodes = []
-    for machine in sorted(machines, key=lambda machine: -machine.free.cores)[:256]:
-        free = min(room, 0 if machine.exclusive else machine.free.cores)
-        holds = any(owner.endswith(f"@{site}") for owner in machine.account_holders)
-        if free > 0 and (machine.spare_accounts or holds):
+    for info in sorted(infos, key=lambda info: -info.free.cores)[:256]:
+        free = min(room, 0 if info.exclusive else info.free.cores)
+        holds = any(owner.endswith(f"@{site}") for owner in info.account_holders)
+        if free > 0 and (info.spare_accounts or holds):
             room -= free
             # Under a limit of cores, guests share nodes.
-            is_idle = not machine.jobs or terms.cores is not None
-            memory, gpus = max(0, machine.free.memory), max(0, machine.free.gpus)
-            apps = sorted(machine.dedicated_to)
-            free_nodes.append(FreeNode(machine.arch, free, memory, gpus, is_idle, apps))
+            is_idle = not info.jobs or terms.cores is not None
+            memory, gpus = max(0, info.free.memory), max(0, info.free.gpus)
+            apps = sorted(info.dedicated_to)
+            free_nodes.append(FreeNode(info.arch, free, memory, gpus, is_idle, apps))
     virtual, most = virtual_jobs(state)
     offered = [app for app in sorted(state.config.apps) if is_listed(app, terms.apps)][:1024]
     return SiteLoad(
         cores=cores,
         free_cores=sum(free_node.cores for free_node in free_nodes),
         free_nodes=free_nodes,
-        archs=sorted({machine.arch for machine in machines})[:64],
+        archs=sorted({info.arch for info in infos})[:64],
         waiting=waiting,
         running_work=_rough(running_work(state)),
         waiting_work=_rough(waiting * mean_work),
@@ -90,10 +88,10 @@ def virtual_jobs(state: HeadState) -> tuple[int, int]:
         job_id
         for node in state.nodes.by_name.values()
         if node.record.tenants
-        for job_id in node.machine.jobs
+        for job_id in node.info.jobs
         if state.jobs.by_id[job_id].record.owner in node.record.tenants
     }
-    return len(jobs), sum(machine.accounts for machine in state.nodes.machines.values())
+    return len(jobs), sum(info.accounts for info in state.nodes.approved.values())
 
 
 @dataclass(slots=True)
@@ -125,18 +123,20 @@ class LoadEstimate:
         for place in places:
             taken = place.cores if demand.exclusive else min(place.cores, cores)
             place.cores, place.is_idle, cores = place.cores - taken, False, cores - taken
-            place.memory -= max(need.memory for need in demand.needs)
-            place.gpus -= max(need.gpus for need in demand.needs)
+            place.memory -= max(requirement.memory for requirement in demand.requirements)
+            place.gpus -= max(requirement.gpus for requirement in demand.requirements)
         if not places:
             self.waiting_work += work_of(demand)
 
     def _places(self, demand: Demand) -> list[FreeNode]:
-        if not demand.needs:
+        if not demand.requirements:
             return []
         cores, wanted = least_cores(demand), demand.nodes
-        nodes = max(need.min_nodes for need in demand.needs)
-        memory = max(need.memory + need.memory_per_core for need in demand.needs)
-        gpus = max(need.gpus for need in demand.needs)
+        nodes = max(requirement.min_nodes for requirement in demand.requirements)
+        memory = max(
+            requirement.memory + requirement.memory_per_core for requirement in demand.requirements
+        )
+        gpus = max(requirement.gpus for requirement in demand.requirements)
         found = []
         for place in self.free_nodes:
             if (

@@ -14,7 +14,7 @@ from hpcnode.model.errors import Refused
 from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.states import Cause, State
 from hpcnode.scheduler.planner import check_fits, plan
-from hpcnode.scheduler.queue import Line
+from hpcnode.scheduler.queue import JobQueue
 from hpcnode.scheduler.types import Demand
 
 _EXAMINED = 500
@@ -37,7 +37,7 @@ def review(state: HeadState, job: Job) -> None:
     if spec.site in (None, LOCAL) or spec.hold or record.waits_for or record.held_until:
         return
     if (site := series.site_for(state, job)) not in ("", LOCAL):
-        federation.queues.setdefault(site, Line()).add(job.demand, record.sequence)
+        federation.queues.setdefault(site, JobQueue()).add(job.demand, record.sequence)
         federation.queue_of[job.id] = site
         federation.must_route |= site != old
 
@@ -82,7 +82,9 @@ def _fail(state: HeadState, job: Job, message: str) -> None:
     lifecycle.halt(state, job, Ending(State.FAILED, Cause.REJECTED, message))
 
 
-def _send_pinned(state: HeadState, site: str, line: Line, estimate: LoadEstimate | None) -> None:
+def _send_pinned(
+    state: HeadState, site: str, line: JobQueue, estimate: LoadEstimate | None
+) -> None:
     if site not in sites.site_names(state):
         for demand in list(line.ordered()):
             job = state.jobs.by_id[demand.id]
@@ -129,10 +131,10 @@ def _best(
 
 def _fits_here(state: HeadState, demand: Demand, known: dict[object, bool]) -> bool:
     sizes = demand.max_cores, demand.max_nodes, demand.max_sockets
-    key = demand.needs, demand.nodes, demand.owner, sizes, tuple(demand.licenses.items())
+    key = demand.requirements, demand.nodes, demand.owner, sizes, tuple(demand.licenses.items())
     if key not in known:
         try:
-            check_fits(demand, state.nodes.machines, state.config.licenses)
+            check_fits(demand, state.nodes.approved, state.config.licenses)
             known[key] = True
         except Refused:
             known[key] = False
@@ -144,7 +146,7 @@ def _spread(state: HeadState, estimates: dict[str, LoadEstimate]) -> None:
     open_sites = _open_sites(state, estimates)
     if not open_sites:
         return
-    cores = sum(m.capacity.cores for m in state.nodes.machines.values() if is_usable(m))
+    cores = sum(m.capacity.cores for m in state.nodes.approved.values() if is_usable(m))
     work, ahead = running_work(state) + 1.0, {}
     for demand in islice(demands.waiting(state), 2 * _EXAMINED):
         ahead[demand.id] = work
@@ -190,18 +192,20 @@ def _take_back(state: HeadState, estimates: dict[str, LoadEstimate]) -> None:
             if record.spec.site == ANY and record.state is State.QUEUED and not is_bound:
                 movable.append(sent)
     # Those already on their way back come first, so that the same room is not counted twice.
-    movable.sort(key=lambda sent: (not sent.recalled, demands.place_in_line(state, sent.job)))
+    movable.sort(key=lambda sent: (not sent.recalled, demands.place_in_queue(state, sent.job)))
     settled = [s for s in movable if s.recalled or s.at <= state.now - _SETTLING_SECONDS]
     if len(settled) < len(movable):
         federation.wake_at = min(federation.wake_at, state.now + _SETTLING_SECONDS)
         federation.must_route = True
     granted = set()
-    machines = state.nodes.machines.values()
-    if settled and any(is_usable(m) and m.free.cores and not m.exclusive for m in machines):
+    infos = state.nodes.approved.values()
+    if settled and any(is_usable(m) and m.free.cores and not m.exclusive for m in infos):
         jobs = [state.jobs.by_id[sent.job] for sent in settled[:_EXAMINED]]
         away = [job.demand for job in jobs if not far_apps.must_leave(state, job.record.spec)]
         waiting = chain(demands.waiting(state), away)
-        granted = {grant.job for grant in plan(demands.cluster(state), waiting, state.now).grants}
+        granted = {
+            grant.job for grant in plan(demands.cluster(state), waiting, state.now).assignments
+        }
     for sent in settled:
         job = state.jobs.by_id[sent.job]
         other = ""

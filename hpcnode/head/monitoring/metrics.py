@@ -99,10 +99,10 @@ class _Metrics:
         yield GaugeMetricFamily(
             "hpcnode_longest_wait_seconds", "The age of the oldest queued job.", state.now - oldest
         )
-        machines = state.nodes.machines.values()
+        infos = state.nodes.approved.values()
         for name, field in (("cores", "cores"), ("memory_bytes", "memory"), ("gpus", "gpus")):
-            total = sum(getattr(machine.capacity, field) for machine in machines)
-            free = sum(getattr(m.free, field) for m in machines if not m.exclusive)
+            total = sum(getattr(info.capacity, field) for info in infos)
+            free = sum(getattr(m.free, field) for m in infos if not m.exclusive)
             amounts = {"allocated": total - free, "free": free}
             yield _by(name, "What approved nodes have, and how much of it jobs hold.", amounts)
         faults = [head.engine.fault, *head.faults.values(), *job_views.node_faults(state)]

@@ -9,11 +9,11 @@ from hpcnode.head.core import demands
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.views import job_views
-from hpcnode.model.resources import Load, Share
+from hpcnode.model.resources import Load, Resources
 from hpcnode.model.states import NodeState
 from hpcnode.protocol.overview import JobSummary, NodeSummary, Overview
 from hpcnode.scheduler.planner import forecast, plan
-from hpcnode.scheduler.types import Machine, cores_in
+from hpcnode.scheduler.types import NodeInfo, cores_in
 
 MOST_JOBS = 40
 MOST_NODES = 4096
@@ -27,28 +27,28 @@ def brief(text: str, most: int = 120) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def _allocated_cores(machine: Machine) -> int:
-    return machine.capacity.cores - (0 if machine.exclusive else machine.free.cores)
+def _allocated_cores(info: NodeInfo) -> int:
+    return info.capacity.cores - (0 if info.exclusive else info.free.cores)
 
 
 def allocated_share(state: HeadState) -> float:
-    machines = [node.machine for node in state.nodes.by_name.values() if node.state in _IN_SERVICE]
-    return sum(map(_allocated_cores, machines)) / (sum(m.capacity.cores for m in machines) or 1)
+    infos = [node.info for node in state.nodes.by_name.values() if node.state in _IN_SERVICE]
+    return sum(map(_allocated_cores, infos)) / (sum(m.capacity.cores for m in infos) or 1)
 
 
 def add_nodes(state: HeadState, overview: Overview) -> None:
     nodes = []
     for name, node in sorted(state.nodes.by_name.items()):
-        machine = node.machine
-        held = machine.capacity - machine.free
-        allocated = Share(_allocated_cores(machine), held.memory, held.gpus)
+        info = node.info
+        held = info.capacity - info.free
+        allocated = Resources(_allocated_cores(info), held.memory, held.gpus)
         used = Load() if node.unreachable else node.load
         message = brief(node.fault or node.record.reason, 60)
-        capacity, jobs = node.record.facts.capacity, len(machine.jobs)
+        capacity, jobs = node.record.facts.capacity, len(info.jobs)
         nodes.append(NodeSummary(name, node.state, capacity, allocated, used, jobs, message))
     serving = [node for node in nodes if node.state in _IN_SERVICE]
-    overview.capacity = sum((node.capacity for node in serving), Share())
-    overview.allocated = sum((node.allocated for node in serving), Share())
+    overview.capacity = sum((node.capacity for node in serving), Resources())
+    overview.allocated = sum((node.allocated for node in serving), Resources())
     overview.used = Load(
         sum(node.used.cores for node in serving),
         sum(node.used.memory for node in serving),
@@ -108,8 +108,8 @@ def running(state: HeadState, ids: Iterable[int], rates: CompletionRates) -> lis
     rates.keep_only(records)
     for record in records:
         summary = _summary_of(state, record, record.started_at, record.spec.progress_message or "")
-        if holding := state.queue.allocations.get(record.id):
-            summary.cores, summary.nodes = cores_in(holding.allocation), len(holding.allocation)
+        if allocation := state.queue.allocations.get(record.id):
+            summary.cores, summary.nodes = cores_in(allocation.held), len(allocation.held)
         summary.percent = record.spec.progress
         summary.rate = rates.rate(record, summary.ended, state.now)
         summary.due = None if record.deadline is None else record.deadline + state.skew

@@ -16,7 +16,7 @@ from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
 from hpcnode.model.ranges import RangeSet
 from hpcnode.protocol import node as wire
-from hpcnode.scheduler.types import Demand, Holding
+from hpcnode.scheduler.types import Allocation, Demand
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def _in_hand(error: Exception) -> Iterator[int | str]:
                 yield value.id
             elif isinstance(value, Pool | wire.Work):
                 yield value.job.id
-            elif isinstance(value, Holding):
+            elif isinstance(value, Allocation):
                 yield value.demand.id
             elif isinstance(value, Node):
                 yield value.name
@@ -75,7 +75,7 @@ class Quarantine:
         for name in self._aside:
             if isinstance(name, str) and name in state.nodes.by_name:
                 state.nodes.by_name[name].unreachable = True
-                state.nodes.by_name[name].machine.reconnecting = False
+                state.nodes.by_name[name].info.reconnecting = False
 
     def lift(self, suspect: int | str) -> bool:
         """Whether it was set aside."""

@@ -76,9 +76,9 @@ def check_owner(caller: Caller, record: JobRecord) -> None:
 def check_access(caller: Caller, access: Access) -> None:
     if caller.role is Role.STRANGER and access in (Access.USER, Access.ADMIN):
         raise LoginNeeded("The head does not know who you are.", "Run `hpcnode login`.")
-    is_short = access is Access.ADMIN and not caller.admin
-    if caller.role not in _ROLES[access] or is_short:
+    is_undersized = access is Access.ADMIN and not caller.admin
+    if caller.role not in _ROLES[access] or is_undersized:
         raise NotPermitted(
             f"That request is for {access.value} only.",
-            "Ask an administrator." if is_short else "",
+            "Ask an administrator." if is_undersized else "",
         )

@@ -17,16 +17,16 @@ from hpcnode.head.state.records import (
 )
 from hpcnode.model.owners import payer_name
 from hpcnode.model.ranges import RangeSet
-from hpcnode.model.resources import Load, Share
+from hpcnode.model.resources import Load, Resources
 from hpcnode.model.specs import Origin, TaskSpec
 from hpcnode.model.states import Cause, NodeState, State, TaskKind
-from hpcnode.scheduler.types import Demand, Holding, Machine, Need
+from hpcnode.scheduler.types import Allocation, Demand, NodeInfo, Requirement
 
 
 class Shape(Struct, frozen=True, cache_hash=True, weakref=True):
     """Instances of one shape can take each other's slots."""
 
-    need: Need
+    requirement: Requirement
     ahead: bool  # may wait on a node for a slot
 
 
@@ -109,7 +109,7 @@ class Pool:
 class Run:
     """What a job has only while it holds an allocation."""
 
-    holding: Holding
+    allocation: Allocation
     pools: dict[int, Pool] = field(default_factory=dict)
     shared_pools: dict[tuple[str, Shape], Pool] = field(default_factory=dict)
     low_pools: dict[int, Pool] = field(default_factory=dict)  # may want more work
@@ -126,7 +126,7 @@ class Job:
     demand: Demand
     tasks: list[Task] = field(default_factory=list)
     groups: dict[str, Group] = field(default_factory=dict)
-    needs: dict[Need, int] = field(default_factory=dict)  # unended tasks of each
+    requirements: dict[Requirement, int] = field(default_factory=dict)  # unended tasks of each
     offers: dict[Shape, Offers] = field(default_factory=dict)
     node_tasks: dict[TaskKind, Task] | None = None
     run: Run | None = None
@@ -176,7 +176,7 @@ class Stray:
     """Processes that the head does not want. They keep their cores until they are gone."""
 
     positions: RangeSet
-    share: Share
+    share: Resources
 
 
 @dataclass(slots=True)
@@ -192,7 +192,7 @@ class Strike:
 @dataclass(slots=True, eq=False)
 class Node:
     record: NodeRecord
-    machine: Machine
+    info: NodeInfo
     last_seen: float
     connected: bool = False
     session: int = 0

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 from hpcnode.head.state.entities import Job, Pool, Shape, Task
 from hpcnode.head.state.timers import Timers
 from hpcnode.model.views import JobEvent
-from hpcnode.scheduler.types import Need
+from hpcnode.scheduler.types import Requirement
 
 
 @dataclass(slots=True)
@@ -20,7 +20,7 @@ class Jobs:
     dependents: dict[int, set[int]] = field(default_factory=dict)
     immediate: set[int] = field(default_factory=set)
     timers: Timers = field(default_factory=Timers)
-    shapes: WeakValueDictionary[tuple[Need, bool], Shape] = field(
+    shapes: WeakValueDictionary[tuple[Requirement, bool], Shape] = field(
         default_factory=WeakValueDictionary
     )
 

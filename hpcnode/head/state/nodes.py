@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field
 
 from hpcnode.head.state.entities import Node
-from hpcnode.scheduler.types import Machine
+from hpcnode.scheduler.types import NodeInfo
 
 
 @dataclass(slots=True)
 class Nodes:
     ticked_at: float  # when their heartbeats were last looked at
     by_name: dict[str, Node] = field(default_factory=dict)
-    machines: dict[str, Machine] = field(default_factory=dict)
-    machines_stale: bool = False
+    approved: dict[str, NodeInfo] = field(default_factory=dict)
+    order_stale: bool = False
     checking_accounts: dict[str, int] = field(default_factory=dict)  # open questions, by node
     sessions: int = 0
     changed: dict[str, Node] = field(default_factory=dict)  # in this batch

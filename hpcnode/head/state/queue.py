@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from hpcnode.scheduler.queue import Line
-from hpcnode.scheduler.types import Holding, Reason
+from hpcnode.scheduler.queue import JobQueue
+from hpcnode.scheduler.types import Allocation, Reason
 
 
 @dataclass(slots=True)
 class Queue:
-    waiting: Line = field(default_factory=Line)
-    allocations: dict[int, Holding] = field(default_factory=dict)
+    waiting: JobQueue = field(default_factory=JobQueue)
+    allocations: dict[int, Allocation] = field(default_factory=dict)
     wants_more: set[int] = field(default_factory=set)
     yielding: set[int] = field(default_factory=set)
     vacate: dict[int, frozenset[str]] = field(default_factory=dict)  # nodes wanted from those

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from hpcnode.model.ranges import RangeSet, Tally
-from hpcnode.model.resources import NodeFacts, Share
+from hpcnode.model.resources import NodeFacts, Resources
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import Cause, NodeState, State
 from hpcnode.model.views import Usage
@@ -131,17 +131,17 @@ class PoolRecord(Struct, kw_only=True, gc=False):
     id: int
     job: int
     node: str
-    share: Share
+    share: Resources
     is_shared: bool  # by all the job's instances of one shape on this node
     slots: int
     leases: dict[int, LeaseRecord]
 
 
-class Reservation(Struct, omit_defaults=True):
-    allocation: dict[str, Share]
+class AllocationRecord(Struct, omit_defaults=True):
+    allocation: dict[str, Resources]
     licenses: dict[str, int] = {}
     phases: dict[str, str] = {}  # nodes that are "preparing" or "releasing"
-    behind: int = 0  # as `Holding.behind`
+    behind: int = 0  # as `Allocation.behind`
 
 
 class Payer(Struct, frozen=True, array_like=True):
@@ -154,7 +154,7 @@ class GivenUp(Struct):
     """A lease of a lost node. Results that come after all are charged, and nothing more."""
 
     payer: Payer
-    share: Share
+    share: Resources
     positions: RangeSet
 
 

@@ -17,7 +17,7 @@ from hpcnode.protocol.grid import (
     Status,
 )
 from hpcnode.protocol.requests import Cancel, SendSignal
-from hpcnode.scheduler.queue import Line
+from hpcnode.scheduler.queue import JobQueue
 
 
 class LinkRecord(Struct, omit_defaults=True):
@@ -107,7 +107,7 @@ class Sites:
     pending_controls: list[PendingControl] = field(default_factory=list)  # in this batch
     unreviewed: list[Job] = field(default_factory=list)
     peers: dict[str, ConnectedSite] = field(default_factory=dict)
-    queues: dict[str, Line] = field(default_factory=dict)  # jobs free to go, by `spec.site`
+    queues: dict[str, JobQueue] = field(default_factory=dict)  # jobs free to go, by `spec.site`
     queue_of: dict[int, str] = field(default_factory=dict)
     unstarted: dict[str, dict[int, ForwardedJob]] = field(default_factory=dict)  # by site, then job
     declined: dict[int, dict[str, float]] = field(default_factory=dict)  # when, by job and site

@@ -42,8 +42,8 @@ class Reserve:
     @contextmanager
     def released(self) -> Iterator[bool]:
         """Give the room up if the disk is short of it. Yields whether it is."""
-        is_short = bool(self._users) or free_bytes(self._path.parent) < self.size
-        if not is_short:
+        is_undersized = bool(self._users) or free_bytes(self._path.parent) < self.size
+        if not is_undersized:
             yield False
             return
         with suppress(OSError):

@@ -53,8 +53,8 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
     if record.running_away:
         running = sum(map(len, record.running_away.values()))
     if job and not record.state.has_ended and not record.away:
-        allocation = job.run.holding.allocation if job.run and record.state is State.RUNNING else {}
-        nodes, cores = list(allocation), total(allocation).cores
+        placement = job.run.allocation.held if job.run and record.state is State.RUNNING else {}
+        nodes, cores = list(placement), total(placement).cores
         running = sum(len(p) for n, p in running_positions(job).items() if job.task(n).is_basic)
     waits_for = None
     if record.id in state.set_aside:
@@ -158,11 +158,11 @@ def own_reason(state: HeadState, job: Job) -> Reason | None:
             record.held_until,
         )
     if state.queue.blockers:
-        first = min(state.queue.blockers, key=lambda other: demands.place_in_line(state, other))
-        if demands.place_in_line(state, first) < demands.place_in_line(state, job.id):
+        first = min(state.queue.blockers, key=lambda other: demands.place_in_queue(state, other))
+        if demands.place_in_queue(state, first) < demands.place_in_queue(state, job.id):
             sentence = f"The activation filter holds the queue behind job {first}."
             return Reason(Wait.PRIORITY, f"behind job {first}", sentence)
-    if not state.nodes.machines:
+    if not state.nodes.approved:
         advice = "Join one with the line from `hpcnode node token`, and approve it."
         return Reason(
             Wait.NODES_NOT_READY,
@@ -198,8 +198,8 @@ def why(state: HeadState, record: JobRecord) -> Why:
 
 
 def node_view(state: HeadState, node: Node) -> NodeView:
-    facts, machine, record = node.record.facts, node.machine, node.record
-    used = machine.capacity - machine.free
+    facts, info, record = node.record.facts, node.info, node.record
+    used = info.capacity - info.free
     message = node.fault or record.reason
     if node.name in state.set_aside:
         message = "The head has set it aside. See `hpcnode cluscfg view`."
@@ -209,7 +209,7 @@ def node_view(state: HeadState, node: Node) -> NodeView:
         name=node.name,
         state=node.state,
         cores=facts.cores,
-        cores_used=facts.cores if machine.exclusive else used.cores,
+        cores_used=facts.cores if info.exclusive else used.cores,
         memory_bytes=facts.memory,
         memory_used_bytes=used.memory,
         gpus=facts.gpus,
@@ -221,9 +221,9 @@ def node_view(state: HeadState, node: Node) -> NodeView:
         speed_mhz=facts.speed_mhz,
         arch=facts.arch,
         address=facts.address,
-        groups=sorted(machine.groups),
-        jobs=sorted(machine.jobs),
-        virtual_jobs=sum(state.jobs.by_id[j].record.owner in record.tenants for j in machine.jobs),
+        groups=sorted(info.groups),
+        jobs=sorted(info.jobs),
+        virtual_jobs=sum(state.jobs.by_id[j].record.owner in record.tenants for j in info.jobs),
         max_virtual_jobs=len(facts.virtual_accounts),
         containment=facts.containment,
         release=facts.release,

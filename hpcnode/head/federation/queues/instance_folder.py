@@ -149,7 +149,7 @@ def _limiting(limits: dict[str, int]) -> list[str]:
 
 
 def cores_of(task: Task) -> int:
-    return task.shape.need.min_cores
+    return task.shape.requirement.min_cores
 
 
 class InstanceFolder:
