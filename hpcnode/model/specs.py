@@ -15,6 +15,8 @@ from hpcnode.model.sweep import Sweep
 from hpcnode.model.terms import Term
 from hpcnode.model.units import Span
 
+JOB_DEPENDENCIES = ("after", "after_end", "after_failure", "after_start")
+
 # fmt: off
 
 
@@ -201,6 +203,11 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
             exclusive=False if is_shared else self.exclusive,
             fail_dependent_tasks=bool(self.fail_dependent_tasks),
         )
+
+    @property
+    def parent_ids(self) -> list[int]:
+        """The jobs that it waits for."""
+        return [other for term in JOB_DEPENDENCIES for other in getattr(self, term) or ()]
 
     @property
     def is_exclusive(self) -> bool:

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 import trio
 
-from hpcnode.head.core import commands
+from hpcnode.head.core.jobs import submitting
 from hpcnode.head.monitoring import overview, summaries
 from hpcnode.head.monitoring.overview import History, summary_cache_of
 from hpcnode.head.role import serve_head
@@ -48,7 +48,9 @@ async def running_head(folder):
 async def submit(head, count=1, **terms):
     spec = JobSpec(tasks=[TaskSpec(command="true")], **terms)
     for _ in range(count):
-        commands.create(head.state, spec, Origin(), "someone", admin=False, submit=True, parents={})
+        submitting.create(
+            head.state, spec, Origin(), "someone", admin=False, submit=True, parents={}
+        )
     head.engine.poke()
     await head.engine.settled()
 

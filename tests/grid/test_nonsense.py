@@ -7,7 +7,8 @@ import pytest
 import trio
 from msgspec import msgpack
 
-from hpcnode.head.core import commands, cycle, nodes, recovery
+from hpcnode.head.core import cycle, nodes, recovery
+from hpcnode.head.core.jobs import submitting
 from hpcnode.head.federation import dialling
 from hpcnode.head.forwarding import hosting, inbox, sending
 from hpcnode.head.state.records import Stored
@@ -169,7 +170,7 @@ def test_no_damaged_message_breaks_the_core():
         inbox.connected(state, "odd", 1)
         epoch = sites.links(state)["odd"].epoch
         inbox.receive(state, "odd", m.Hello(epoch, 0, 0.0))
-        ours = commands.create(state, spec, Origin(), "bo", admin=False, submit=True, parents={})
+        ours = submitting.create(state, spec, Origin(), "bo", admin=False, submit=True, parents={})
         sending.send(state, ours, "odd")
         for message in messages:
             data = bytearray(msgpack.encode(message))

@@ -2,7 +2,8 @@
 
 from msgspec import structs
 
-from hpcnode.head.core import commands, nodes
+from hpcnode.head.core import nodes
+from hpcnode.head.core.jobs import modifying, requeuing, stopping, submitting
 from hpcnode.head.views import job_views
 from hpcnode.head.views.task_views import TaskViewer
 from hpcnode.model.checks.validation import check_job
@@ -108,7 +109,7 @@ class Workload:
             named = structs.replace(spec, name=key)
             check_job(named)
             self.world.note(f"{key} asks for {named}", head.state.counters.job + 1)
-            return commands.create(
+            return submitting.create(
                 head.state, named, Origin(), owner, admin=owner == "root", submit=True,
                 parents=parents_of(head, spec),
             ).id  # fmt: skip
@@ -133,14 +134,14 @@ class Workload:
         flags = {flag: self.world.chance(0.12) for flag in ("force", "graceful", "finish")}
         request = Cancel(self._target(number), **flags)
         self.world.note(str(request), number)
-        return lambda head, job: commands.cancel(head.state, job, request, "a user")
+        return lambda head, job: stopping.cancel(head.state, job, request, "a user")
 
     def requeue(self, number):
         target, failed_only = self._target(number), self.world.chance(0.2)
 
         def act(head, job):
             parents = parents_of(head, job.record.spec)
-            commands.requeue(head.state, job, target, failed_only=failed_only, parents=parents)
+            requeuing.requeue(head.state, job, target, failed_only=failed_only, parents=parents)
             self.requeued.add(number)
 
         return act
@@ -159,7 +160,7 @@ class Workload:
 
         def act(head, job):
             spec = structs.replace(job.record.spec, **change)
-            commands.modify(head.state, job, spec, parents_of(head, spec))
+            modifying.modify(head.state, job, spec, parents_of(head, spec))
 
         return act
 
@@ -169,7 +170,7 @@ class Workload:
 
         def act(head, job):
             check_job(JobSpec(tasks=[structs.replace(task, depend=None)]))
-            commands.add_tasks(head.state, job, [task], Origin())
+            submitting.add_tasks(head.state, job, [task], Origin())
 
         return act
 
@@ -207,7 +208,7 @@ class Workload:
                 if not record.state.has_ended and (
                     spec.run_until_canceled or spec.hold or is_orphan
                 ):
-                    commands.cancel(state, job, Cancel(Instances(job.id)), "the simulator")
+                    stopping.cancel(state, job, Cancel(Instances(job.id)), "the simulator")
             return 0
 
         self.ask("tidy up", act)
@@ -215,9 +216,7 @@ class Workload:
 
 def parents_of(head, spec):
     live = head.state.jobs.by_id
-    found = {
-        n: live[n].record if n in live else head.disk.record(n) for n in commands.parent_ids(spec)
-    }
+    found = {n: live[n].record if n in live else head.disk.record(n) for n in spec.parent_ids}
     if None in found.values():
         raise BadInput("A job that was acknowledged is gone.")
     return found

@@ -8,14 +8,16 @@ from msgspec import structs
 from hpcnode.head.admission import pipeline
 from hpcnode.head.admission.pipeline import whole_spec as whole_spec
 from hpcnode.head.auth import sealed
-from hpcnode.head.core import commands, cycle, tasks
+from hpcnode.head.core import cycle, tasks
+from hpcnode.head.core.jobs import modifying, requeuing, stopping, submitting
+from hpcnode.head.events.jobs import Parents
 from hpcnode.head.runtime.limiter import Turns, part_of
 from hpcnode.head.runtime.registry import TryAgain, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.views import job_views
+from hpcnode.head.views import job_views, selection
 from hpcnode.model import inheritance, kinds
 from hpcnode.model.checks import exec_limits
 from hpcnode.model.checks.slips import warnings_for
@@ -70,10 +72,10 @@ class _Snapshot:
         self._id, self._terms = job.id, job.record.spec
         self._shape = job.record.state, len(job.tasks)
 
-    async def confirm(self, head: Head, spec: JobSpec) -> tuple[Job, JobSpec, commands.Parents]:
+    async def confirm(self, head: Head, spec: JobSpec) -> tuple[Job, JobSpec, Parents]:
         """The job, `spec` with any progress reported meanwhile, and the jobs that it waits for."""
         while True:
-            parents = await head.records(commands.parent_ids(spec))
+            parents = await head.records(spec.parent_ids)
             job = await head.job(self._id)
             live = head.state.jobs.by_id
             if all(other.state.has_ended or number in live for number, other in parents.items()):
@@ -93,10 +95,10 @@ def _check_same_secrets(job: Job, spec: JobSpec) -> None:
         raise Refused("A job's secrets cannot be changed.", "Name them when you make a new job.")
 
 
-def _take_terms(state: HeadState, job: Job, spec: JobSpec, parents: commands.Parents) -> None:
+def _take_terms(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
     """What a filter or template changed while another request was judged."""
     if pipeline.changed_terms(job.record.spec, spec):
-        commands.modify(state, job, spec, parents)
+        modifying.modify(state, job, spec, parents)
 
 
 def _take_tasks(state: HeadState, job: Job, specs: list[TaskSpec]) -> None:
@@ -117,9 +119,9 @@ async def create_job(head: Head, caller: Caller, request: r.CreateJob) -> r.Acce
         check_job(spec)
     exec_limits.check_together(spec, spec.tasks, origin)
     secrets = sealed.gather(head, spec, request.secrets)
-    parents = await head.records(commands.parent_ids(spec))
+    parents = await head.records(spec.parent_ids)
     head.engine.check_writable()
-    job = commands.create(
+    job = submitting.create(
         head.state,
         spec,
         origin,
@@ -150,7 +152,7 @@ async def add_tasks(head: Head, caller: Caller, request: r.AddTasks) -> r.Accept
             job, admitted, parents = await before.confirm(head, admitted)
             _take_terms(head.state, job, admitted, parents)
             specs = admitted.tasks
-        added = commands.add_tasks(head.state, job, specs, origin)
+        added = submitting.add_tasks(head.state, job, specs, origin)
     sealed.keep(head, job.record, caller, {})
     accepted = _accepted(head, job, remarks + _slips_in(specs))
     accepted.task_ids = [task.id for task in added]
@@ -162,13 +164,13 @@ async def submit_job(head: Head, caller: Caller, request: r.SubmitJob) -> r.Acce
     remarks: list[str] = []
     async with _in_turn(head, request.job):
         job = await head.own_job(caller, request.job)
-        commands.check_unsubmitted(job)
+        selection.check_unsubmitted(job)
         before, spec = _Snapshot(job), overlay(whole_spec(job), request.changes or JobSpec())
         _check_same_secrets(job, spec)
         spec = await pipeline.admit(head, caller, spec, job.record, remarks=remarks)
         job, spec, parents = await before.confirm(head, spec)
         secrets = sealed.gather(head, spec, request.secrets, job.id)
-        commands.submit(head.state, job, spec, parents)
+        submitting.submit(head.state, job, spec, parents)
     sealed.keep(head, job.record, caller, secrets)
     return _accepted(head, job, remarks)
 
@@ -186,7 +188,7 @@ async def modify_job(head: Head, caller: Caller, request: r.ModifyJob) -> r.Acce
     job = await head.own_job(caller, request.job)
     terms = _modified(job, request)
     if not (_is_admitted(job) and pipeline.needs_admission(caller, job.record, terms)):
-        commands.modify(head.state, job, terms, {})
+        modifying.modify(head.state, job, terms, {})
         return _accepted(head, job)
     remarks: list[str] = []
     async with _in_turn(head, request.job):
@@ -199,7 +201,7 @@ async def modify_job(head: Head, caller: Caller, request: r.ModifyJob) -> r.Acce
             head, caller, spec, job.record, action="modify", remarks=remarks
         )
         job, spec, parents = await before.confirm(head, spec)
-        commands.modify(head.state, job, spec, parents)
+        modifying.modify(head.state, job, spec, parents)
         _take_tasks(head.state, job, spec.tasks)
     return _accepted(head, job, remarks)
 
@@ -207,7 +209,7 @@ async def modify_job(head: Head, caller: Caller, request: r.ModifyJob) -> r.Acce
 @handles(r.Cancel, Access.USER, writes=True, frees=True)
 async def cancel(head: Head, caller: Caller, request: r.Cancel) -> JobView:
     job = await head.own_job(caller, request.target.job)
-    commands.cancel(head.state, job, request, caller.name)
+    stopping.cancel(head.state, job, request, caller.name)
     if request.target.task is None:
         head.engine.quarantine.write_off(head.state, job)
     return _accepted(head, job).job
@@ -231,7 +233,7 @@ async def requeue(head: Head, caller: Caller, request: r.Requeue) -> r.Accepted:
 
 
 def _requeue_as(
-    state: HeadState, job: Job, spec: JobSpec, request: r.Requeue, parents: commands.Parents
+    state: HeadState, job: Job, spec: JobSpec, request: r.Requeue, parents: Parents
 ) -> list[str]:
     """Requeue the job with the terms that admission has given it this time."""
     record, old = job.record, whole_spec(job)
@@ -241,7 +243,7 @@ def _requeue_as(
         raise Refused(f"Job {job.id} is ending.", f"Requeue it after `hpcnode job wait {job.id}`.")
     terms_before, record.spec = record.spec, structs.replace(spec, tasks=[])
     try:
-        warnings = commands.requeue(
+        warnings = requeuing.requeue(
             state, job, request.target, failed_only=request.failed_only, parents=parents
         )
     except HpcnodeError:
@@ -255,4 +257,4 @@ def _requeue_as(
 async def send_signal(head: Head, caller: Caller, request: r.SendSignal) -> None:
     job = await head.own_job(caller, request.target.job)
     to = kinds.choice(("all", "main", "steps")).read(request.to)
-    commands.send_signal(head.state, job, request.target, kinds.SIGNAL.read(request.signal), to)
+    stopping.send_signal(head.state, job, request.target, kinds.SIGNAL.read(request.signal), to)

@@ -1,7 +1,7 @@
 """Requests that make, use and revoke the logins of remote users."""
 
 from hpcnode.head.auth import logins, sealed, tokens
-from hpcnode.head.core import commands
+from hpcnode.head.core.jobs import stopping
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
@@ -71,7 +71,7 @@ async def revoke_logins(head: Head, caller: Caller, request: wire.RevokeLogins) 
             done.running.append(job.id)
         else:
             cancel = r.Cancel(r.Instances(job.id), "the login that it came through was revoked.")
-            commands.cancel(state, job, cancel, caller.name)
+            stopping.cancel(state, job, cancel, caller.name)
             done.cancelled.append(job.id)
     state.log(f"{caller.name} revoked the logins of {name}.")
     return done

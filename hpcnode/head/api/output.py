@@ -3,13 +3,13 @@
 import trio
 
 from hpcnode.head.api.queries import position_of
-from hpcnode.head.core import commands, storage
+from hpcnode.head.core import storage
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.store import reads
-from hpcnode.head.views import job_views
+from hpcnode.head.views import job_views, selection
 from hpcnode.model.errors import HpcnodeError, NotFound
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause
@@ -32,7 +32,7 @@ def _index(task: Task, position: int) -> int | None:
 def _position(job: Job, task: int | None, index: int | None) -> int | None:
     if task is None:
         return None
-    found = commands.find_task(job, task)
+    found = selection.find_task(job, task)
     return None if index is None else position_of(job, found, index)
 
 

@@ -6,14 +6,13 @@ import trio
 from msgspec import structs
 
 from hpcnode.head.api.jobs import whole_spec
-from hpcnode.head.core import commands
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, check_owner
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.store import reads
-from hpcnode.head.views import job_views
+from hpcnode.head.views import job_views, selection
 from hpcnode.head.views.task_views import TaskViewer
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import JobSpec
@@ -105,7 +104,7 @@ async def export_job(head: Head, caller: Caller, request: r.ExportJob) -> JobSpe
 
 def position_of(job: Job, task: Task, index: int) -> int:
     target = r.Instances(job.id, task.id, Sweep.of([range(index, index + 1)]))
-    return commands.choose(job, target)[task].first()
+    return selection.choose(job, target)[task].first()
 
 
 async def _instances(
@@ -120,7 +119,7 @@ async def _instances(
 @handles(r.ViewTask, Access.USER)
 async def view_task(head: Head, caller: Caller, request: r.ViewTask) -> TaskView:
     job = await head.job(request.job)
-    task, viewer = commands.find_task(job, request.task), TaskViewer(head.state, job)
+    task, viewer = selection.find_task(job, request.task), TaskViewer(head.state, job)
     if request.index is None and (task.spec.instances or not task.is_basic):
         return viewer.whole(task)
     position = 0 if request.index is None else position_of(job, task, request.index)
@@ -135,7 +134,7 @@ async def list_tasks(head: Head, caller: Caller, request: r.ListTasks) -> list[T
     job = await head.job(request.job)
     viewer = TaskViewer(head.state, job)
     after_task, after_index = request.after or (0, -1)
-    chosen = job.tasks if request.task is None else [commands.find_task(job, request.task)]
+    chosen = job.tasks if request.task is None else [selection.find_task(job, request.task)]
     limit = min(request.limit, _PAGE_ROWS)
     rows: list[TaskView] = []
     for task in [task for task in chosen if task.id >= after_task]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 import trio
 
 from hpcnode.head.api.queries import position_of
-from hpcnode.head.core import commands
+from hpcnode.head.core.jobs import stopping
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.node_links import NodeSilent
 from hpcnode.head.runtime.registry import Then, handles
@@ -13,6 +13,7 @@ from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.entities import Job, Pool
 from hpcnode.head.state.records import LeaseRecord
+from hpcnode.head.views import selection
 from hpcnode.model.errors import HpcnodeError, NotFound, NotPermitted, Refused, Unreachable
 from hpcnode.model.states import Cause
 from hpcnode.model.text import quoted
@@ -33,7 +34,7 @@ async def find_attempt(
     job = await head.own_job(caller, request.job)
     if job.record.state.has_ended:
         raise Refused(f"Job {job.id} has ended.")
-    task = None if request.task is None else commands.find_task(job, request.task)
+    task = None if request.task is None else selection.find_task(job, request.task)
     if task and task.has_ended:
         raise Refused(f"Task {job.id}.{task.id} has ended.")
     if request.index is not None and not task and len(job.tasks) == 1:
@@ -145,7 +146,7 @@ async def tether(head: Head, caller: Caller, request: steps.Tether) -> Then:
                 if job and not (job.record.state.has_ended or job.record.ending):
                     cancel = r.Cancel(r.Instances(job.id), "Its client went away.")
                     with suppress(Refused):
-                        commands.cancel(head.state, job, cancel, caller.name)
+                        stopping.cancel(head.state, job, cancel, caller.name)
                 with suppress(RolledBack):
                     return await head.engine.settled()
             await trio.sleep(1)  # Nobody else will ask again once the head can write.

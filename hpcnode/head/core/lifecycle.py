@@ -24,8 +24,6 @@ from hpcnode.model.views import JobEvent
 from hpcnode.scheduler.placement import may_grow, surplus
 from hpcnode.scheduler.types import Placement
 
-JOB_DEPENDENCIES = ("after", "after_end", "after_failure", "after_start")
-
 
 def enter(state: HeadState, job: Job) -> None:
     """Take a job into memory."""

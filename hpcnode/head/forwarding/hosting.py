@@ -2,7 +2,8 @@
 
 from msgspec import structs
 
-from hpcnode.head.core import commands, lifecycle, storage, tasks
+from hpcnode.head.core import lifecycle, storage, tasks
+from hpcnode.head.core.jobs import stopping, submitting
 from hpcnode.head.forwarding import outbox
 from hpcnode.head.state.commit import TaskRow
 from hpcnode.head.state.entities import Job, Task
@@ -157,7 +158,7 @@ def admit(state: HeadState, guest: GuestJob, spec: JobSpec, owner: str) -> Job |
         if not any(info.accounts for info in state.nodes.approved.values()):
             raise Refused("None of its nodes has virtual accounts for other sites' users.")
         first = offer.origins[offer.origin_of[0]]
-        job = commands.create(
+        job = submitting.create(
             state, spec, first, owner, admin=False, submit=True, parents={}, is_guest=True
         )
     except HpcnodeError as refusal:
@@ -222,9 +223,9 @@ def on_control(state: HeadState, guest: GuestJob, control: m.JobControl) -> None
     elif job:
         try:
             if cancel:
-                commands.cancel(state, job, cancel, f"{control.by}@{guest.site}")
+                stopping.cancel(state, job, cancel, f"{control.by}@{guest.site}")
             elif signal:
-                commands.send_signal(state, job, signal.target, signal.signal, signal.to)
+                stopping.send_signal(state, job, signal.target, signal.signal, signal.to)
         except HpcnodeError:
             pass  # What it names has ended meanwhile, and home is about to hear of that.
 

@@ -1,0 +1,1 @@
+"""What users do to jobs. Admission has judged the terms; these check the rest, then act."""

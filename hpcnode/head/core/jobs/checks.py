@@ -1,0 +1,77 @@
+"""Why a job cannot be queued or changed as things stand. Nothing here changes the state."""
+
+from collections.abc import Mapping
+
+from msgspec import structs
+
+from hpcnode.head.core import demands
+from hpcnode.head.events.jobs import Parents
+from hpcnode.head.state.entities import Job
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import JobRecord
+from hpcnode.head.views import destinations
+from hpcnode.model.errors import BadInput, NotFound, Refused
+from hpcnode.model.specs import TaskSpec
+from hpcnode.model.states import TaskKind
+from hpcnode.scheduler import planner
+from hpcnode.scheduler.demands import requirement_of
+from hpcnode.scheduler.types import Requirement
+
+
+def check_room_for_job(state: HeadState, owner: str) -> None:
+    if state.jobs.count_of.get(owner, 0) >= state.params.max_jobs_per_user:
+        raise Refused(
+            f"{owner} has {state.jobs.count_of[owner]:,} unended jobs, which is the limit.",
+            "Wait for some to end, or submit similar ones as one sweep.",
+        )
+
+
+def check_runnable(
+    state: HeadState, record: JobRecord, specs: list[TaskSpec], parents: Parents
+) -> None:
+    basic = [spec for spec in specs if spec.kind in (None, TaskKind.BASIC)]
+    if not basic and not record.spec.run_until_canceled:
+        raise Refused("The job has no task to run.", "Add one, or use --run-until-canceled.")
+    check_parents(state, record, parents)
+    check_fits(state, record, basic, {})
+
+
+def check_parents(state: HeadState, record: JobRecord, parents: Parents) -> None:
+    todo = record.spec.parent_ids
+    for other in todo:
+        if other not in parents and other != record.id:
+            raise NotFound(f"There is no job {other} to wait for.", "See `hpcnode job list`.")
+    seen: set[int] = set()
+    # Only a job that others already wait for can close a circle.
+    while todo and (record.id in todo or record.id in state.jobs.dependents):
+        other = todo.pop()
+        if other == record.id:
+            raise BadInput(f"Job {record.id} would wait for itself.", "Remove that dependency.")
+        if other not in seen and other in state.jobs.by_id:
+            seen.add(other)
+            todo += [waited for waited, _ in state.jobs.by_id[other].record.waits_for or ()]
+
+
+def check_fits(
+    state: HeadState,
+    record: JobRecord,
+    specs: list[TaskSpec],
+    requirements: Mapping[Requirement, int],
+) -> None:
+    if record.spec.immediate:
+        for spec in specs:
+            if len(spec.required_nodes or ()) != 1:
+                raise BadInput("Each task of an immediate job needs one required node.")
+            state.node((spec.required_nodes or [""])[0])
+    elif not record.generation and destinations.must_fit_here(state, record, specs):
+        all_needs = dict.fromkeys((*requirements, *map(requirement_of, specs)))
+        demand = demands.build(structs.replace(record, avoid=None), all_needs)
+        planner.check_fits(demand, state.nodes.approved, state.config.licenses)
+
+
+def refuse_if_ending(job: Job, remedy: str) -> None:
+    record = job.record
+    if record.state.has_ended:
+        raise Refused(f"Job {job.id} has already ended as {record.state}.", remedy)
+    if record.ending or record.expired:
+        raise Refused(f"Job {job.id} is ending.", remedy)

@@ -1,0 +1,87 @@
+"""Changing a job's terms, which is also how it is held and released."""
+
+from msgspec import structs
+
+from hpcnode.head.core import demands, lifecycle, pools, remote_jobs, storage, tasks
+from hpcnode.head.core.jobs import checks, queueing
+from hpcnode.head.events.jobs import Parents
+from hpcnode.head.state.entities import Job
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import JobRecord
+from hpcnode.model.errors import Refused
+from hpcnode.model.specs import JOB_DEPENDENCIES, JobSpec
+from hpcnode.model.states import State
+from hpcnode.model.terms import terms_of
+from hpcnode.protocol import node as wire
+from hpcnode.protocol.framing import encode
+from hpcnode.scheduler.planner import may_extend
+
+_SHORT_TERMS_BYTES = 1024
+
+
+_CHANGEABLE_WHILE_RUNNING = frozenset(
+    {"name", "project", "comment", "priority", "runtime", "run_until_canceled", "extended"}
+    | {"progress", "progress_message", "excluded_nodes", "fail_on_task_failure"}
+    | {"cores", "nodes", "sockets"}
+)
+
+
+def charge_for(state: HeadState, record: JobRecord, terms: JobSpec) -> None:
+    """Short terms pass in any case, so that a job can still be held or report its progress."""
+    size = storage.growth(record, terms)
+    if len(encode(terms)) > _SHORT_TERMS_BYTES:
+        storage.check_room(state, record.owner, size)
+    storage.charge(state, record, records=size)
+
+
+def modify(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
+    """`spec` is all of the job's terms, as they are to be."""
+    record, old = job.record, job.record.spec
+    checks.refuse_if_ending(job, "Submit a new job, or requeue this one first.")
+    spec = structs.replace(spec, tasks=[])
+    changed = {name for name in terms_of(JobSpec) if getattr(spec, name) != getattr(old, name)}
+    changes_waits = not changed.isdisjoint((*JOB_DEPENDENCIES, "hold_until"))
+    remote_jobs.check_change(job, changed)
+    proposed = structs.replace(record, spec=spec)
+    if record.state is State.RUNNING:
+        _check_running_change(state, job, spec, changed)
+    elif changes_waits and record.state is State.QUEUED:
+        checks.check_parents(state, proposed, parents)
+    if record.state is not State.NOT_SUBMITTED:
+        specs = [task.spec for task in job.tasks] if spec.immediate else []
+        checks.check_fits(state, proposed, specs, job.requirements)
+    charge_for(state, record, spec)
+    if record.state is State.QUEUED:
+        lifecycle.withdraw(state, job)
+    record.spec, job.stale_demand = spec, True
+    state.touch(job)
+    if changed & {"cores", "nodes", "sockets", "excluded_nodes", "priority"}:
+        queueing.queue_growth_last(state, job)
+    if "priority" in changed:
+        state.counters.sequence += 1
+        record.sequence = state.counters.sequence
+    if "fail_dependent_tasks" in changed:
+        tasks.relink(state, job)
+    if record.state is State.QUEUED and changes_waits:
+        queueing.set_waits(state, job, parents)
+    if record.state is State.RUNNING and "runtime" in changed:
+        lifecycle.set_deadline(state, job)
+        for name in dict.fromkeys(pool.record.node for pool, _ in job.leases()):
+            state.send(
+                state.nodes.by_name[name], wire.SetDeadline(job.id, pools.seconds_left(state, job))
+            )
+
+
+def _check_running_change(state: HeadState, job: Job, spec: JobSpec, changed: set[str]) -> None:
+    record = job.record
+    if fixed := sorted(changed - _CHANGEABLE_WHILE_RUNNING):
+        raise Refused(
+            f"Job {job.id} is running, so {' and '.join(fixed)} can no longer change.",
+            "Cancel it and submit it again.",
+        )
+    if "runtime" in changed and record.deadline is not None and record.started_at is not None:
+        ends_at = record.started_at + spec.runtime if spec.runtime else None
+        if (ends_at is None or ends_at > record.deadline) and job.id in state.queue.allocations:
+            cluster, waiting = demands.cluster(state), demands.waiting(state)
+            if reason := may_extend(cluster, waiting, job.id, ends_at, state.now):
+                raise Refused(reason.sentence, reason.advice)

@@ -1,0 +1,117 @@
+"""Running again what ended badly, and restarting what runs."""
+
+from hpcnode.head.core import lifecycle, pools, remote_jobs, tasks
+from hpcnode.head.core.jobs import checks, queueing
+from hpcnode.head.events.jobs import Parents
+from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.views import selection
+from hpcnode.model.errors import Refused
+from hpcnode.model.ranges import RangeSet
+from hpcnode.model.states import Cause, State
+from hpcnode.model.text import plural
+from hpcnode.protocol.requests import Instances
+
+
+def requeue(
+    state: HeadState, job: Job, target: Instances, *, failed_only: bool, parents: Parents
+) -> list[str]:
+    """Run again what ended badly, and restart what runs. Returns warnings."""
+    remote_jobs.refuse_if_away(job, "it cannot be requeued yet")
+    record = job.record
+    if record.state is State.NOT_SUBMITTED:
+        raise Refused(f"Job {job.id} was never submitted.", f"Use `job submit --id {job.id}`.")
+    if not record.state.has_ended and (record.ending or record.expired):
+        raise Refused(f"Job {job.id} is ending.", f"Requeue it after `hpcnode job wait {job.id}`.")
+    chosen = {
+        task: positions
+        for task, positions in selection.choose(job, target).items()
+        if task.is_basic
+    }
+    leased: dict[Task, RangeSet] = {}
+    for _, lease in job.leases():
+        task = job.task(lease.task)
+        if not lease.companion:
+            leased.setdefault(task, RangeSet()).update(lease.positions)
+        if lease.decided and task in chosen:
+            # Those that were declared Finished stay done, though their processes linger.
+            finished = (lease.decided & lease.positions) - task.progress.cancelled
+            chosen[task] = chosen[task] - finished
+    again, restart, barred = _sort_out(chosen, leased, failed_only=failed_only)
+    not_rerunnable = f"{plural(barred, 'task')} may have started and must not be rerun."
+    holds_reservation = record.spec.run_until_canceled and record.state.has_ended
+    if not again and not restart and not (holds_reservation and target.task is None):
+        if barred:
+            raise Refused(not_rerunnable, "Submit a new job if it is safe to run that again.")
+        raise Refused(f"Job {job.id} has nothing failed, cancelled or running there to requeue.")
+    _add_dependents(job, again)
+    if record.state.has_ended:
+        checks.check_parents(state, record, parents)
+    if again or record.state.has_ended:
+        checks.check_fits(state, record, [task.spec for task in again], job.requirements)
+    if job.id not in state.jobs.by_id:
+        checks.check_room_for_job(state, record.owner)
+        lifecycle.enter(state, job)
+
+    for task, positions in again.items():
+        tasks.reopen(state, job, task, positions)
+        task.progress.pending.update(positions - leased.get(task, RangeSet()))
+    for pool, lease in job.leases():
+        task = job.task(lease.task)
+        positions = lease.positions & (again.get(task, RangeSet()) | restart.get(task, RangeSet()))
+        if positions and not lease.companion:
+            lease.redo = positions | (lease.redo or RangeSet())
+            lease.decided = lease.decided - positions if lease.decided else None
+            pools.stop(state, pool, lease, positions, Cause.REQUEUED)
+            state.jobs.changed_pools[pool.record.id] = pool
+    if record.state.has_ended and job.run is None:
+        queueing.queue(state, job, parents)
+    elif record.state.has_ended:
+        # Its last processes are still going down; it queues when they are gone.
+        record.ending, record.ended_at, record.checkpointed = None, None, True
+        lifecycle.set_state(state, job, State.RUNNING)
+    elif target.task is None and restart and not record.spec.immediate:
+        record.checkpointed = True
+    if again:
+        queueing.queue_growth_last(state, job)
+    tasks.relink(state, job)
+    state.touch(job)
+    return [not_rerunnable] if barred else []
+
+
+def _sort_out(
+    chosen: dict[Task, RangeSet], leased: dict[Task, RangeSet], *, failed_only: bool
+) -> tuple[dict[Task, RangeSet], dict[Task, RangeSet], int]:
+    """Ended instances to open again, running ones to restart, and how many may not be."""
+    again, restart, barred = {}, {}, 0
+    for task, positions in chosen.items():
+        progress, held = task.progress, leased.get(task, RangeSet())
+        ended = positions & (
+            progress.failed if failed_only else progress.failed | progress.cancelled
+        )
+        running = RangeSet() if failed_only else (positions & held) - ended
+        if task.spec.rerunnable is False:
+            unsafe = held | progress.setbacks.spent if progress.setbacks else held
+            barred += len((ended | running) & unsafe)
+            ended, running = ended - unsafe, RangeSet()
+        if ended:
+            again[task] = ended
+        if running:
+            restart[task] = running
+    return again, restart, barred
+
+
+def _add_dependents(job: Job, again: dict[Task, RangeSet]) -> None:
+    """Tasks that failed only because of these get another chance too."""
+    todo = list(again)
+    while todo:
+        name = todo.pop().spec.name
+        for task in job.groups[name].dependents if name else ():
+            if (
+                task not in again
+                and task.progress.cause is Cause.DEPENDENCY
+                and task.progress.failed
+            ):
+                spent = task.progress.setbacks.spent if task.progress.setbacks else RangeSet()
+                again[task] = task.progress.failed - spent
+                todo.append(task)

@@ -1,0 +1,99 @@
+"""Making a job, adding tasks to it, and submitting it."""
+
+from msgspec import structs
+
+from hpcnode.head.core import accounts, demands, lifecycle, pools, remote_jobs, storage, tasks
+from hpcnode.head.core.jobs import checks, modifying, queueing
+from hpcnode.head.events.jobs import Parents
+from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import JobRecord
+from hpcnode.head.views import selection
+from hpcnode.model.checks.validation import check_task_set
+from hpcnode.model.errors import Refused
+from hpcnode.model.specs import JobSpec, Origin, TaskSpec
+from hpcnode.model.states import State, TaskKind
+
+
+def create(
+    state: HeadState,
+    spec: JobSpec,
+    origin: Origin,
+    owner: str,
+    *,
+    admin: bool,
+    submit: bool,
+    parents: Parents,
+    is_guest: bool = False,
+) -> Job:
+    checks.check_room_for_job(state, owner)
+    is_local_name = "@" in owner and not is_guest
+    if is_local_name:
+        accounts.refuse_namesake(state, owner)
+    size = storage.size_of_job(state, spec, origin)
+    storage.check_room(state, owner, size)
+    record = JobRecord(
+        id=state.counters.job + 1,
+        owner=owner,
+        is_local_name=is_local_name,
+        spec=structs.replace(spec, tasks=[]),
+        admin=admin,
+        arch=origin.arch,
+        title=_title(spec.tasks),
+    )
+    if submit:
+        checks.check_runnable(state, record, spec.tasks, parents)
+    state.counters.job += 1
+    storage.charge(state, record, records=size)
+    job = Job(record, demands.build(record, ()))
+    lifecycle.enter(state, job)
+    tasks.add(state, job, spec.tasks, state.share_origin(origin))
+    state.touch(job)
+    if submit:
+        queueing.queue(state, job, parents)
+    return job
+
+
+def _title(specs: list[TaskSpec]) -> str:
+    """The program's name only: arguments may be private, and everyone sees the queue."""
+    command = specs[0].command if specs and not specs[0].script else None
+    words = command.split(None, 1) if isinstance(command, str) else command
+    return words[0].partition("=")[0].rpartition("/")[2][:40] if words else ""
+
+
+def add_tasks(state: HeadState, job: Job, specs: list[TaskSpec], origin: Origin) -> list[Task]:
+    record = job.record
+    checks.refuse_if_ending(job, "Submit a new job for these tasks.")
+    remote_jobs.refuse_if_away(job, "no task can be added")
+    is_node_task = any(spec.kind not in (None, TaskKind.BASIC) for spec in specs)
+    if is_node_task and record.state is State.RUNNING:
+        raise Refused(
+            f"Job {job.id} is running, so it is too late for a task that is run on each node."
+        )
+    if is_node_task or any(spec.depend for spec in specs) or len(job.tasks) + len(specs) > 50_000:
+        check_task_set([*(task.spec for task in job.tasks), *specs])
+    if record.state is not State.NOT_SUBMITTED:
+        checks.check_fits(state, record, specs, job.requirements)
+    size = storage.size_of_tasks(state, specs, origin)
+    storage.check_room(state, record.owner, size)
+    storage.charge(state, record, records=size)
+    record.title = record.title or _title(specs)
+    added = tasks.add(state, job, specs, state.share_origin(origin))
+    queueing.queue_growth_last(state, job)
+    # What waits on a node may now have to wait for one of these.
+    for pool, lease in job.leases():
+        if tasks.is_blocked(job, job.task(lease.task)):
+            pools.recall(state, pool)
+    return added
+
+
+def submit(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
+    """`spec` is the job as admitted, with all its tasks."""
+    record = job.record
+    selection.check_unsubmitted(job)
+    terms = structs.replace(spec, tasks=[])
+    checks.check_runnable(state, structs.replace(record, spec=terms), spec.tasks, parents)
+    modifying.charge_for(state, record, terms)
+    record.spec = terms
+    tasks.replace_specs(state, job, spec.tasks)
+    queueing.queue(state, job, parents)

@@ -1,0 +1,38 @@
+"""The tasks and instances of a job that a request names."""
+
+from hpcnode.head.state.entities import Job, Task
+from hpcnode.model.errors import NotFound, Refused
+from hpcnode.model.ranges import RangeSet
+from hpcnode.model.states import State
+from hpcnode.model.text import plural
+from hpcnode.protocol.requests import Instances
+
+
+def check_unsubmitted(job: Job) -> None:
+    if job.record.state is not State.NOT_SUBMITTED:
+        raise Refused(f"Job {job.id} was already submitted, and is {job.record.state}.")
+
+
+def find_task(job: Job, number: int) -> Task:
+    if not 1 <= number <= len(job.tasks):
+        raise NotFound(
+            f"Job {job.id} has no task {number}; it has {plural(len(job.tasks), 'task')}.",
+            f"See `hpcnode job listtasks {job.id}`.",
+        )
+    return job.task(number)
+
+
+def choose(job: Job, target: Instances) -> dict[Task, RangeSet]:
+    if target.task is None:
+        return {task: RangeSet.span(0, task.progress.size) for task in job.tasks if task.is_basic}
+    task = find_task(job, target.task)
+    if target.indices is None:
+        return {task: RangeSet.span(0, task.progress.size)}
+    sweep = task.spec.instances
+    positions = sweep.positions_of(target.indices) if sweep else RangeSet()
+    if not positions:
+        raise NotFound(
+            f"Task {job.id}.{task.id} has no index {str(target.indices)[:80]}.",
+            f"Its indices are {str(sweep)[:80]}." if sweep else "It is not a sweep.",
+        )
+    return {task: positions}
