@@ -4,11 +4,13 @@ from contextlib import closing
 import pytest
 import trio
 
-from hpcnode.head.store import schema
-from hpcnode.head.store.database import open_database
+from hpcnode.head.state.commit import Commit, ItemRow
+from hpcnode.head.store import reads, schema, writes
+from hpcnode.head.store.database import StoreFailure, open_database
 from hpcnode.model.errors import Refused
 from tests.faults.helpers import digest, refusal_of, submit
 from tests.support.live import wait_until
+from tests.support.memory_database import MemoryDatabase
 
 
 def open_and_read(path, sql="PRAGMA user_version"):
@@ -114,3 +116,16 @@ def test_the_damaged_record_of_an_ended_job_is_named_and_purged(make_cluster):
     assert "record is damaged" in cluster.run("job", "list", "--all").stderr
     cluster.out("cluscfg", "setparams", "keep_ended_jobs=1s")
     wait_until(lambda: "no longer kept" in cluster.run("job", "view", job.id).stderr, "the purge")
+
+
+def test_a_commit_that_finds_no_room_fails_as_full_and_leaves_nothing():
+    async def main(database):
+        await database.read("PRAGMA max_page_count=100")
+        changes = Commit(items=[ItemRow("env", "A", b"a"), ItemRow("env", "B", bytes(1 << 20))])
+        with pytest.raises(StoreFailure) as failure:
+            await writes.commit(database, changes)
+        assert (failure.value.is_full, failure.value.is_damage) == (True, False)
+        assert (await reads.everything_live(database)).items == []
+
+    with closing(MemoryDatabase()) as database:
+        trio.run(main, database)

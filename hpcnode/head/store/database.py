@@ -32,9 +32,15 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 class StoreFailure(Exception):
     """A read or a commit failed. The text is SQLite's."""
 
-    def __init__(self, text: str, *, is_damage: bool = False) -> None:
+    def __init__(self, text: str, *, is_damage: bool = False, is_full: bool = False) -> None:
         super().__init__(text)
-        self.is_damage = is_damage
+        self.is_damage, self.is_full = is_damage, is_full
+
+
+def failure_of(error: sqlite3.Error) -> StoreFailure:
+    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)  # Ours have none.
+    kind = code & 0xFF  # An extended code holds its kind in the low byte.
+    return StoreFailure(str(error), is_damage=kind in _DAMAGE, is_full=kind == sqlite3.SQLITE_FULL)
 
 
 class DamagedRecord(StoreFailure, ValueError):
@@ -89,9 +95,7 @@ class DiskDatabase:
         try:
             return future.result()
         except sqlite3.Error as error:
-            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)  # Ours have none.
-            # An extended code holds its kind in the low byte.
-            raise StoreFailure(str(error), is_damage=code & 0xFF in _DAMAGE) from None
+            raise failure_of(error) from None
 
     async def _connect(self, options: str = "") -> aiosqlite.Connection:
         uri = f"{self.path.absolute().as_uri()}{options}"
