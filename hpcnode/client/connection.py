@@ -88,8 +88,7 @@ class Connection:
         may_be_stale, may_ask = bool(self._idle), True
         while True:
             try:
-                result: R = self._deliver(request, patience).result(request.reply_type())
-                return result
+                return request.result_of(self._deliver(request, patience))
             except LoginNeeded as refusal:
                 if is_local(self.address) or not may_ask:
                     raise

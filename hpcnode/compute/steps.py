@@ -17,6 +17,7 @@ from hpcnode.launcher import stepframes as frames
 from hpcnode.model import inheritance
 from hpcnode.model.errors import HpcnodeError, Refused, Unreachable
 from hpcnode.model.text import native_bytes, portable
+from hpcnode.protocol import rpc
 from hpcnode.protocol.link import Link, relay
 from hpcnode.protocol.node import Attach, SpeakFor
 from hpcnode.protocol.steps import OpenStep, StartStep, StepSpec
@@ -53,8 +54,7 @@ class StepDesk:
         head = None
         try:
             head = await self._head.dial()
-            with trio.fail_after(30):
-                await head.call(Attach(request.ticket))
+            await rpc.call(head, Attach(request.ticket), 30)
             connection = trio.socket.from_stdlib_socket(shepherd.journal.connect())
             async with trio.SocketStream(connection) as stream:
                 order = _order_for(request)[: shepherd.post.step_fields]
@@ -110,9 +110,8 @@ class StepDesk:
         """The ending is not confirmed, so a daemon that restarts can ask for it again."""
         link = await self._head.dial()
         try:
-            with trio.fail_after(90):
-                await link.call(SpeakFor(account))
-                await link.call(request)
+            await rpc.call(link, SpeakFor(account), 90)
+            await rpc.call(link, request, 90)
             talk.begin()
             while True:
                 await link.stream.send_all(bytes(talk.to_send))

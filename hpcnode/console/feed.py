@@ -21,8 +21,7 @@ class SilentConnection(Connection):
     """It never asks for a password, because a screen has the terminal."""
 
     def call(self, request: Request[R], *, patience: float | None = None) -> R:
-        result: R = self._deliver(request, patience).result(request.reply_type())
-        return result
+        return request.result_of(self._deliver(request, patience))
 
 
 def first_snapshot(connection: Connection) -> Snapshot:

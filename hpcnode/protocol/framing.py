@@ -100,4 +100,16 @@ def decode(body: bytes | bytearray | Raw, value_type: Any) -> Any:
     try:
         return msgpack.decode(body, type=value_type)
     except (ValueError, RecursionError, OverflowError) as error:
-        raise ProtocolError(f"A message could not be read: {str(error)[:200]}.") from None
+        raise _unreadable(error) from None
+
+
+def decode_with(decoder: "msgpack.Decoder[Any]", body: bytearray) -> Any:
+    """As `decode`, and quicker for a union that is read again and again."""
+    try:
+        return decoder.decode(body)
+    except (ValueError, RecursionError, OverflowError) as error:
+        raise _unreadable(error) from None
+
+
+def _unreadable(error: Exception) -> ProtocolError:
+    return ProtocolError(f"A message could not be read: {str(error)[:200]}.")

@@ -1,14 +1,11 @@
 """Frames over a trio stream, for the roles. The client has its own blocking form."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import trio
 
 from hpcnode.model import limits
 from hpcnode.protocol import framing
-from hpcnode.protocol.requests import Request
-
-R = TypeVar("R")
 
 # Whatever a broken connection can raise.
 LINK_ERRORS = (OSError, EOFError, trio.BrokenResourceError, trio.ClosedResourceError)
@@ -19,6 +16,7 @@ class Link:
 
     def __init__(self, stream: trio.abc.Stream) -> None:
         self.stream = stream
+        self.heard_at = 0.0  # when bytes of a frame last came, on trio's clock
         self._buffer = bytearray()
 
     async def greet(self, peer: str) -> None:
@@ -46,12 +44,6 @@ class Link:
             return bytes(self._cut(len(self._buffer)))
         return bytes(await self.stream.receive_some(1 << 16))
 
-    async def call(self, request: Request[R], *, key: str = "") -> R:
-        await self.send(request.as_call(key=key))
-        reply: framing.Reply = await self.receive(framing.Reply)
-        value: R = reply.result(request.reply_type())
-        return value
-
     async def close(self) -> None:
         await trio.aclose_forcefully(self.stream)
 
@@ -70,6 +62,7 @@ class Link:
             if not data:
                 raise EOFError("the peer closed the connection")
             self._buffer += data
+            self.heard_at = trio.current_time()
 
 
 async def relay(one: Link, other: Link) -> None:

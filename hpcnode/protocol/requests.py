@@ -34,6 +34,11 @@ class Request(Struct, Generic[R], omit_defaults=True):
             name = f"{name}/{needed}"
         return framing.Call(name, Raw(framing.encode(self)), key)
 
+    def result_of(self, reply: framing.Reply) -> R:
+        """The value in the reply to this request, or the peer's error raised here."""
+        value: R = reply.result(self.reply_type())
+        return value
+
 
 class Accepted(Struct):
     job: views.JobView

@@ -44,7 +44,7 @@ class Pretender:
         )
         join = wire.JoinSite(token.secret, "odd", certificates.public_key_of(self.key))
         async with dialling.connect(self.dialled) as link:
-            self.dialled.take(await link.call(join))
+            self.dialled.take(await dialling.call(link, join))
 
     def say(self, *messages, raw=b"", ask=None):
         """Returns the answer to `ask`, or None if the head hung up."""
@@ -52,7 +52,7 @@ class Pretender:
 
     async def _say(self, messages, raw, ask):
         async with dialling.connect(self.dialled, self.key) as link:
-            await link.call(wire.OpenSiteLink(False))
+            await dialling.call(link, wire.OpenSiteLink(False))
             hello = await link.receive(m.Hello)
             await link.send(m.Hello(hello.epoch, 0, 0.0))
             try:

@@ -25,8 +25,7 @@ from hpcnode.model.states import NodeState
 from hpcnode.model.text import plural
 from hpcnode.model.units import rough_duration, rough_size
 from hpcnode.model.views import ClusterView, NodeView
-from hpcnode.protocol import checkup, requests
-from hpcnode.protocol.link import LINK_ERRORS
+from hpcnode.protocol import checkup, requests, rpc
 from hpcnode.protocol.node import Renew
 from hpcnode.security.certificates import Authority
 from hpcnode.version import VERSION
@@ -323,9 +322,8 @@ async def _time_at_head(membership: Membership) -> float:
         remedy = "Check that it runs and its port is open. If it has moved, set `head` in the file."
         raise Unreachable(error.cause, remedy) from None
     try:
-        with trio.fail_after(2 * _PATIENCE):
-            return (await link.call(Renew())).now
-    except (trio.TooSlowError, *LINK_ERRORS):
+        return (await rpc.call(link, Renew(), 2 * _PATIENCE)).now
+    except rpc.NoAnswer:
         raise Refused("The head did not answer this node.", "See the head's log.") from None
     finally:
         await link.close()

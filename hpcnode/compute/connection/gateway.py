@@ -11,7 +11,7 @@ from hpcnode.compute.connection.uplink import Dialler
 from hpcnode.compute.hardware.machine import account_name
 from hpcnode.model import limits
 from hpcnode.model.errors import HpcnodeError, Unreachable
-from hpcnode.protocol import framing
+from hpcnode.protocol import framing, rpc
 from hpcnode.protocol.link import LINK_ERRORS, Link, relay
 from hpcnode.protocol.node import SpeakFor
 
@@ -55,7 +55,7 @@ async def _pass_on(client: Link, uid: int, head: Dialler) -> None:
     try:
         with trio.fail_after(limits.HANDSHAKE_SECONDS):
             try:
-                await upstream.call(SpeakFor(user))
+                await rpc.call(upstream, SpeakFor(user), limits.HANDSHAKE_SECONDS)
             except Unreachable:
                 raise
             except HpcnodeError as refusal:

@@ -12,6 +12,7 @@ from hpcnode.compute.state.effects import Start
 from hpcnode.compute.supervisor.hooks import Arrangement
 from hpcnode.model.errors import HpcnodeError, LoginNeeded, Unreachable
 from hpcnode.model.states import Cause
+from hpcnode.protocol import rpc
 from hpcnode.protocol.link import LINK_ERRORS
 from hpcnode.protocol.node import Result
 from hpcnode.protocol.steps import ConsultMembers
@@ -53,7 +54,6 @@ class MembersHook:
     async def _consult(self, lease: int) -> Cause | None:
         link = await self._head.dial()
         try:
-            with trio.fail_after(30):
-                return await link.call(ConsultMembers(lease))
+            return await rpc.call(link, ConsultMembers(lease), 30)
         finally:
             await link.close()

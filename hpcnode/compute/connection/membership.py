@@ -18,6 +18,7 @@ from hpcnode.model.errors import HpcnodeError, Refused, Unreachable
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.settings.places import parse_address
 from hpcnode.protocol import node as wire
+from hpcnode.protocol import rpc
 from hpcnode.protocol.link import LINK_ERRORS, Link
 from hpcnode.protocol.requests import Request
 from hpcnode.security import certificates, tls
@@ -179,10 +180,7 @@ class Membership:
         stranger = None if as_member else tls.client_context(self._stored.authority)
         link = await self.dial(stranger)
         try:
-            with trio.fail_after(3 * limits.HANDSHAKE_SECONDS):
-                return await link.call(request)
-        except (trio.TooSlowError, *LINK_ERRORS):
-            raise Unreachable("The head did not answer.") from None
+            return await rpc.call(link, request, 3 * limits.HANDSHAKE_SECONDS)
         finally:
             await link.close()
 

@@ -19,15 +19,26 @@ from hpcnode.launcher.protocol import boot_clock
 from hpcnode.model import limits
 from hpcnode.model.errors import HpcnodeError, LoginNeeded, NotPermitted, Refused
 from hpcnode.model.resources import Load, NodeFacts
-from hpcnode.protocol import framing
+from hpcnode.protocol import framing, rpc
 from hpcnode.protocol import node as wire
-from hpcnode.protocol.link import LINK_ERRORS, Link
+from hpcnode.protocol.link import Link
 from hpcnode.protocol.requests import Request
 
 log = logging.getLogger(__name__)
 
-_decode = msgpack.Decoder(wire.ToNode).decode
+_DECODER = msgpack.Decoder(wire.ToNode)
 _LONGEST_PAUSE = 2.0
+
+_FromHead = (
+    wire.Work
+    | wire.Recall
+    | wire.Stop
+    | wire.Signal
+    | wire.SetDeadline
+    | wire.Ack
+    | wire.Settings
+    | wire.Dismissed
+)
 
 
 class Runner(Protocol):
@@ -65,10 +76,8 @@ class Uplink:
         self._fault = ""
         self._effects: deque[Effect] = deque()
         self._is_applying = False
-        self._outgoing: list[bytes] = []
-        self._has_outgoing = trio.lowlevel.ParkingLot()
-        self._session: trio.CancelScope | None = None
-        self._last_heard = 0.0
+        self._connection: rpc.RpcConnection[_FromHead] | None = None
+        self._heartbeat_pause = trio.CancelScope()
         self._timer = trio.CancelScope()
         self._timer_at = inf
 
@@ -93,8 +102,8 @@ class Uplink:
 
     def attend_again(self) -> None:
         """Tell the head new facts."""
-        if self._session:
-            self._session.cancel()
+        if self._connection:
+            self._connection.close()
 
     async def run(self) -> None:
         """Keep in touch with the head until cancelled. Raises `Removed`."""
@@ -130,10 +139,9 @@ class Uplink:
             with self._timer:
                 await trio.sleep_forever()
 
-    def _send(self, message: wire.ToHead) -> None:
-        if self._session:
-            self._outgoing.append(framing.frame(message))
-            self._has_outgoing.unpark_all()
+    def _send(self, message: wire.Report | wire.Heartbeat) -> None:
+        if self._connection:
+            self._connection.send(message)
 
     async def _keep_dialling(self) -> Removed:
         pause, last_trouble, has_lapsed = 0.0, "", False
@@ -151,8 +159,8 @@ class Uplink:
                 trouble, has_lapsed = str(error), True
             except NotPermitted as error:
                 return Removed(error.cause, error.remedy)
-            except (HpcnodeError, trio.TooSlowError, *LINK_ERRORS) as error:
-                trouble = str(error) or "The head did not answer."
+            except HpcnodeError as error:
+                trouble = str(error)
             if trouble != last_trouble:
                 log.warning("%s Trying again; running tasks go on.", trouble)
             last_trouble = trouble
@@ -165,80 +173,47 @@ class Uplink:
         try:
             fault = self._fault
             attend = self.core.attend(self._facts(), self._boot_id, self._spool_id, fault)
-            with trio.fail_after(3 * limits.HANDSHAKE_SECONDS):
-                settings = await link.call(attend)
+            settings = await rpc.call(link, attend, 3 * limits.HANDSHAKE_SECONDS)
             log.info("Connected to the head of %s.", settings.cluster_name)
             self.has_attended.set()
-            ending: str | HpcnodeError = "The connection to the head was closed."
+            connection = self._connection = rpc.RpcConnection(_DECODER, rpc.RpcLimits())
+            if fault != self._fault:
+                self._send(wire.Heartbeat(self._load(), self._fault))
+            self._receive(settings)
             async with trio.open_nursery() as nursery:
-                self._session, self._last_heard = nursery.cancel_scope, trio.current_time()
-                if fault != self._fault:
-                    self._send(wire.Heartbeat(self._load(), self._fault))
-                self._apply(self.core.receive(settings, boot_clock()))
-                nursery.start_soon(self._write, link, nursery.cancel_scope)
-                ending = await self._read(link, nursery)
+                nursery.start_soon(self._send_heartbeats, connection)
+                ending = await connection.run(link, self._receive, self._answer)
                 nursery.cancel_scope.cancel()
-            if isinstance(ending, HpcnodeError):
+            if isinstance(ending, Removed):
                 raise ending
-            return ending
+            return f"The connection to the head was lost. {ending}"
         finally:
-            self._session = None
-            self._outgoing.clear()
+            self._connection = None
             self.core.disconnected()
             await link.close()
 
-    async def _read(self, link: Link, nursery: trio.Nursery) -> str | HpcnodeError:
-        beating = self._start_beating(nursery)
+    def _receive(self, message: _FromHead) -> None:
+        if isinstance(message, wire.Dismissed):
+            raise Removed(message.reason)
+        self._apply(self.core.receive(message, boot_clock()))
+        if isinstance(message, wire.Settings):
+            self._heartbeat_pause.cancel()  # The new intervals hold at once.
+
+    async def _send_heartbeats(self, connection: rpc.RpcConnection[_FromHead]) -> None:
         while True:
-            try:
-                message = _decode(await link.receive_body())
-            except LINK_ERRORS:
-                return "The connection to the head was lost."
-            except (ValueError, framing.ProtocolError) as error:
-                return f"A message from the head could not be read: {error}."
-            self._last_heard = trio.current_time()
-            if isinstance(message, wire.Dismissed):
-                return NotPermitted(message.reason)
-            if isinstance(message, wire.Ask):
-                nursery.start_soon(self._answer, message)
-            elif not isinstance(message, wire.Pong):
-                self._apply(self.core.receive(message, boot_clock()))
-            if isinstance(message, wire.Settings):
-                beating.cancel()
-                beating = self._start_beating(nursery)
+            settings = self.core.settings
+            assert settings
+            connection.allow_silence(settings.unreachable_after)
+            connection.send(wire.Heartbeat(self._load(), self._fault))
+            with trio.CancelScope() as self._heartbeat_pause:
+                await trio.sleep(settings.heartbeat_interval)
 
-    async def _write(self, link: Link, session: trio.CancelScope) -> None:
+    async def _answer(self, call: framing.Call) -> framing.Reply:
         try:
-            while True:
-                while not self._outgoing:
-                    await self._has_outgoing.park()
-                data = b"".join(self._outgoing)
-                self._outgoing.clear()
-                await link.stream.send_all(data)
-        except LINK_ERRORS:
-            # The reader may yet find a `Dismissed` that came before the break.
-            session.deadline = trio.current_time() + 1
-
-    def _start_beating(self, nursery: trio.Nursery) -> trio.CancelScope:
-        async def beat(settings: wire.Settings) -> None:
-            with scope:
-                while trio.current_time() - self._last_heard < settings.unreachable_after:
-                    self._send(wire.Heartbeat(self._load(), self._fault))
-                    await trio.sleep(settings.heartbeat_interval)
-                nursery.cancel_scope.cancel()
-
-        assert self.core.settings
-        scope = trio.CancelScope()
-        nursery.start_soon(beat, self.core.settings)
-        return scope
-
-    async def _answer(self, ask: wire.Ask) -> None:
-        try:
-            name = ask.call.request_name("the node")
+            name = call.request_name("the node")
             if name not in self._handlers:
                 raise Refused(f"This node does not know {name}.", "Upgrade it.")
             kind, handler = self._handlers[name]
-            reply = framing.Reply.of(await handler(framing.decode(ask.call.body, kind)))
+            return framing.Reply.of(await handler(framing.decode(call.body, kind)))
         except HpcnodeError as error:
-            reply = framing.Reply.of_error(error)
-        self._send(wire.Answer(ask.id, reply))
+            return framing.Reply.of_error(error)

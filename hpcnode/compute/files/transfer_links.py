@@ -7,6 +7,7 @@ import trio
 
 from hpcnode.compute.connection.members import OUTAGES
 from hpcnode.compute.connection.uplink import Dialler
+from hpcnode.protocol import rpc
 from hpcnode.protocol.link import Link
 from hpcnode.protocol.requests import Request
 
@@ -48,8 +49,7 @@ class TransferLinks:
         self._was_used = True
         link = self._idle.pop() if self._idle else await self._head.dial()
         try:
-            with trio.fail_after(_REPLY_SECONDS):
-                answer = await link.call(request)
+            answer = await rpc.call(link, request, _REPLY_SECONDS)
         except BaseException:
             await link.close()
             raise

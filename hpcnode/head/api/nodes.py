@@ -121,7 +121,7 @@ async def change_nodes(head: Head, caller: Caller, request: r.ChangeNodes) -> li
             tokens.note_node_removed(state, node.record)
     for node in chosen if request.action in ("resume", "remove") else ():
         if head.engine.quarantine.lift(node.name) and (session := head.nodes.current(node.name, 0)):
-            session.close()  # It comes back, and is heard.
+            session.close_when_sent()  # It comes back, and is heard.
     return [job_views.node_view(state, node) for node in chosen]
 
 

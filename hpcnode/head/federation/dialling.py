@@ -14,6 +14,7 @@ from hpcnode.model import limits
 from hpcnode.model.errors import Refused, Unreachable
 from hpcnode.model.settings.places import parse_address
 from hpcnode.model.text import printable
+from hpcnode.protocol import rpc
 from hpcnode.protocol.link import LINK_ERRORS, Link
 from hpcnode.protocol.node import Certified, RenewLapsed
 from hpcnode.protocol.requests import Request
@@ -125,11 +126,7 @@ async def connect(site: DialledSite, key: bytes = b"") -> AsyncIterator[Link]:
 
 
 async def call(link: Link, request: Request[R]) -> R:
-    try:
-        with trio.fail_after(_PATIENCE):
-            return await link.call(request)
-    except (trio.TooSlowError, *LINK_ERRORS):
-        raise Unreachable("Its head did not answer.", "Try again.") from None
+    return await rpc.call(link, request, _PATIENCE)
 
 
 async def renew(site: DialledSite, key: bytes) -> None:

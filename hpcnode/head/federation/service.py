@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -68,7 +69,7 @@ class SiteLinks:
             case SendToSite(site, session, message):
                 link = self._links.get((site, False))
                 if link and link.session == session:
-                    link.send(message)
+                    link.transmit(message)
             case AdmitGuest(guest):
                 self._head.spawn(pending_steps.admit, self._head, guest)
             case FetchOutputs(sent):
@@ -85,8 +86,8 @@ class SiteLinks:
         for is_for_files in (False, True):
             if link := self._links.pop((site, is_for_files), None):
                 if not is_for_files:
-                    link.send(m.Farewell())
-                link.close(after=1.0)
+                    link.transmit(m.Farewell())
+                link.close_when_sent()
         self.troubles.pop(site, None)
 
     def _drop_all(self) -> None:
@@ -140,13 +141,7 @@ class SiteLinks:
         is_barred = trio.current_time() < self._barred_until.get(site, 0.0)
         if head.engine.fault or is_barred or site not in sites.links(head.state):
             return
-        link = SiteLink(
-            connection,
-            session,
-            receive=partial(self._receive, site, session),
-            answer=partial(self._answer, site),
-            complete=partial(pending_steps.complete, head),
-        )
+        link = SiteLink(session, partial(pending_steps.complete, head))
         if old := self._links.get(key):
             old.close()
         self._links[key] = link
@@ -156,14 +151,16 @@ class SiteLinks:
         self._link_opened.set()
         self._link_opened = trio.Event()
         try:
-            await link.run()
+            trouble = await link.serve(
+                connection, partial(self._receive, site, session), partial(self._answer, site)
+            )
         finally:
             if self._links.get(key) is link:
                 del self._links[key]
                 if not is_for_files:
                     inbox.disconnected(head.state, site)
         if not is_for_files and key not in self._links and site in sites.links(head.state):
-            self.complain(site, link.trouble)
+            self.complain(site, trouble)
 
     def _receive(self, site: str, session: int, message: m.LinkMessage) -> None:
         head = self._head
@@ -207,11 +204,8 @@ class SiteLinks:
 
     async def _ask(self, site: str, request: Request[R]) -> R | None:
         if link := self._links.get((site, False)):
-            with trio.move_on_after(_QUESTION_SECONDS):
-                try:
-                    return await link.call(request)
-                except HpcnodeError:
-                    pass
+            with suppress(HpcnodeError):
+                return await link.call(request, _QUESTION_SECONDS)
         return None
 
     async def peek(self, record: JobRecord, request: PeekOutput) -> list[Output]:

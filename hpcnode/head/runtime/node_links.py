@@ -3,8 +3,9 @@
 import logging
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 import trio
@@ -16,41 +17,24 @@ from hpcnode.head.runtime.engine import Engine
 from hpcnode.model.errors import NotFound, Refused
 from hpcnode.protocol import framing
 from hpcnode.protocol import node as wire
-from hpcnode.protocol.link import LINK_ERRORS, Link
+from hpcnode.protocol.link import Link
 from hpcnode.protocol.requests import Request
+from hpcnode.protocol.rpc import NoAnswer, RpcConnection, RpcLimits
 
 log = logging.getLogger(__name__)
 R = TypeVar("R")
 
-_QUEUE_BYTES = 256 << 20
+_DECODER = msgpack.Decoder(wire.ToHead)
+_LIMITS = RpcLimits(queued_bytes=256 << 20)  # Reconciliation makes good what a node misses.
 _PONG = framing.frame(wire.Pong())
-_read_message = msgpack.Decoder(wire.ToHead).decode
 
 
-@dataclass(eq=False)
-class Session:
-    name: str
-    number: int  # 0: the head cannot write, or has set it aside, and only keeps it company
-    queue: list[bytes] = field(default_factory=list)
-    queued_bytes: int = 0
-    has_news: trio.Event = field(default_factory=trio.Event)
-    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
-    closing: bool = False
-    was_absurd: bool = False
-    questions: dict[int, trio.MemorySendChannel[framing.Reply]] = field(default_factory=dict)
-
-    def send(self, data: bytes) -> None:
-        self.queue.append(data)
-        self.queued_bytes += len(data)
-        self.has_news.set()
-        if self.queued_bytes > _QUEUE_BYTES:
-            self.scope.cancel()  # Reconciliation makes good what it misses.
-
-    def close(self) -> None:
-        """After what is queued, or in a moment if the node does not take it."""
-        self.closing = True
-        self.has_news.set()
-        self.scope.deadline = trio.current_time() + 2
+class Session(RpcConnection[wire.Report | wire.Heartbeat]):
+    def __init__(self, name: str, number: int) -> None:
+        """`number` is 0 if the head cannot write, or has set the node aside, and only pongs."""
+        super().__init__(_DECODER, _LIMITS)
+        self.name, self.number = name, number
+        self.was_absurd = False
 
 
 @dataclass(eq=False)
@@ -66,13 +50,12 @@ class NodeLinks:
         self._engine = engine
         self._sessions: dict[str, Session] = {}
         self._channels: dict[str, _Channel] = {}
-        self._asked = 0
         engine.on_reset.append(self._drop_all)
 
     def open(self, name: str, number: int) -> Session:
         """Called as the node's `Attend` is applied, so that no older message comes after it."""
         if old := self._sessions.get(name):
-            old.scope.cancel()
+            old.close()
         session = self._sessions[name] = Session(name, number)
         return session
 
@@ -82,22 +65,19 @@ class NodeLinks:
 
     def _drop_all(self) -> None:
         for session in self._sessions.values():
-            session.scope.cancel()
+            session.close()
         self._sessions = {}
 
     async def serve(self, session: Session, link: Link) -> None:
         try:
-            with session.scope:
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._write, session, link)
-                    await self._read(session, link)
-                    session.scope.cancel()
+            ending = await session.run(link, partial(self._apply, session))
+            if isinstance(ending, framing.ProtocolError):
+                log.warning(f"Node {session.name} sent what cannot be read: {ending}")
         finally:
             self.forget(session)
 
     def forget(self, session: Session) -> None:
-        for answer in session.questions.values():
-            answer.close()
+        session.close()
         if self._sessions.get(session.name) is session:
             del self._sessions[session.name]
             state = self._engine.state
@@ -105,36 +85,10 @@ class NodeLinks:
             if node and node.connected and node.session == session.number:
                 nodes.disconnected(state, node)
 
-    async def _write(self, session: Session, link: Link) -> None:
-        try:
-            while session.queue or not session.closing:
-                if not session.queue:
-                    await session.has_news.wait()
-                    session.has_news = trio.Event()
-                    continue
-                data, session.queue, session.queued_bytes = b"".join(session.queue), [], 0
-                await link.stream.send_all(data)
-        except LINK_ERRORS:
-            pass
-        session.scope.cancel()
-
-    async def _read(self, session: Session, link: Link) -> None:
-        try:
-            while True:
-                self._apply(session, _read_message(await link.receive_body()))
-        except LINK_ERRORS:
-            pass
-        except (ValueError, RecursionError, framing.ProtocolError) as error:
-            log.warning(f"Node {session.name} sent what cannot be read: {error}")
-
-    def _apply(self, session: Session, message: wire.ToHead) -> None:
+    def _apply(self, session: Session, message: wire.Report | wire.Heartbeat) -> None:
         engine = self._engine
-        if isinstance(message, wire.Answer):
-            if answer := session.questions.pop(message.id, None):
-                answer.send_nowait(message.reply)
-            return
         if isinstance(message, wire.Heartbeat):
-            session.send(_PONG)
+            session.send_frame(_PONG)
         state = engine.state
         node = state.nodes.by_name.get(session.name)
         if engine.is_read_only or not (node and node.connected and node.session == session.number):
@@ -158,17 +112,8 @@ class NodeLinks:
     async def ask(self, name: str, request: Request[R], seconds: float = 10.0) -> R:
         """Have the node's shell answer a request."""
         if session := self._sessions.get(name):
-            self._asked += 1
-            number = self._asked
-            session.questions[number], answer = trio.open_memory_channel[framing.Reply](1)
-            session.send(framing.frame(wire.Ask(number, request.as_call())))
-            try:
-                with trio.move_on_after(seconds):
-                    async for reply in answer:
-                        value: R = reply.result(request.reply_type())
-                        return value
-            finally:
-                session.questions.pop(number, None)
+            with suppress(NoAnswer):
+                return await session.call(request, seconds)
         raise NodeSilent(f"Node {name} does not answer.", "See `hpcnode node list`, and try again.")
 
     @asynccontextmanager

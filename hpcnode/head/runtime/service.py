@@ -73,10 +73,10 @@ class Head:
         match effect:
             case Send(name, number, message):
                 if session := self.nodes.current(name, number):
-                    session.send(self._framed(message))
+                    session.send_frame(self._framed(message))
             case Disconnect(name, number):
                 if session := self.nodes.current(name, number):
-                    session.close()
+                    session.close_when_sent()
             case AskActivation():
                 self.spawn(activation.ask, self, effect)
             case CheckAccounts():
