@@ -13,7 +13,7 @@ import msgspec
 import trio
 from msgspec import Struct, msgpack, structs
 
-from hpcnode.head.core import restores
+from hpcnode.head.state.cluster import RESTORE_GAP, RestoreGap
 from hpcnode.head.state.records import Counters, JobRecord, NodeRecord, Stored
 from hpcnode.head.store import reads
 from hpcnode.head.store.database import DamagedDatabase, NewerDatabase, StoreFailure, open_database
@@ -146,7 +146,7 @@ async def _bring_up_to_date(file: Path, folder: Path, label: wire.Label) -> Rest
             counters, gap = _counters_past(stored, age)
             nodes = _forgetful_nodes(stored)
             held = [_hold(job) for job in stored.jobs if _may_run_twice(job, stored)]
-            items = [("counters", "", encode(counters)), (restores.KIND, "", encode(gap))]
+            items = [("counters", "", encode(counters)), (RESTORE_GAP, "", encode(gap))]
             items += [("node", node.name, encode(node)) for node in nodes]
             await database.write(
                 [
@@ -171,14 +171,14 @@ async def _bring_up_to_date(file: Path, folder: Path, label: wire.Label) -> Rest
     )
 
 
-def _counters_past(stored: Stored, age: float) -> tuple[Counters, restores.Gap]:
+def _counters_past(stored: Stored, age: float) -> tuple[Counters, RestoreGap]:
     found = [msgpack.decode(v, type=Counters) for kind, _, v in stored.items if kind == "counters"]
     counters = found[0] if found else Counters()
     seconds = max(age, 0.0) + _MARGIN_SECONDS
     next_job, next_lease = counters.job + 1, counters.lease + 1
     counters.job += int(seconds * _JOBS_A_SECOND)
     counters.lease += int(seconds * _LEASES_A_SECOND)
-    return counters, restores.Gap((next_job, counters.job), (next_lease, counters.lease))
+    return counters, RestoreGap((next_job, counters.job), (next_lease, counters.lease))
 
 
 def _forgetful_nodes(stored: Stored) -> list[NodeRecord]:

@@ -83,7 +83,7 @@ async def _recover(database: DiskDatabase, config: HeadConfig) -> Engine:
 
 
 async def _listen(head: Head, config: HeadConfig, nursery: trio.Nursery) -> None:
-    kept = head.state.table("cluster", str)
+    kept = head.state.cluster.identity
     host, port = places.parse_address(config.listen)
     network = await listening.listen_on_network(host, port or int(kept.get("port", 0)))
     port = network.socket.getsockname()[1]
@@ -93,7 +93,7 @@ async def _listen(head: Head, config: HeadConfig, nursery: trio.Nursery) -> None
     name = kept.get("name") or re.sub(r"[^A-Za-z0-9_.-]", "-", socket.gethostname())[:63]
     for key, value in (("port", str(port)), ("name", name)):
         if kept.get(key) != value:
-            head.state.put("cluster", key, value)
+            head.state.cluster.identity.put(key, value)
     server = Server(head)
     nursery.start_soon(head.engine.run)
     try:

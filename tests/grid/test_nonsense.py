@@ -12,7 +12,7 @@ from hpcnode.head.core.jobs import submitting
 from hpcnode.head.federation import dialling
 from hpcnode.head.forwarding import hosting, inbox, sending
 from hpcnode.head.state.records import Stored
-from hpcnode.head.state.sites import AdmitGuest
+from hpcnode.head.state.sites import AdmitGuest, DialledSite
 from hpcnode.head.views import job_views, sites
 from hpcnode.model.errors import HpcnodeError, NotPermitted
 from hpcnode.model.ranges import RangeSet
@@ -39,12 +39,10 @@ class Pretender:
         trio.run(self._join, parse_token(call(site, wire.MakeSiteToken()), "site"))
 
     async def _join(self, token):
-        self.dialled = dialling.DialledSite(
-            token.addresses, await dialling.fetch_authority(token), ""
-        )
+        self.dialled = DialledSite(token.addresses, await dialling.fetch_authority(token), "")
         join = wire.JoinSite(token.secret, "odd", certificates.public_key_of(self.key))
         async with dialling.connect(self.dialled) as link:
-            self.dialled.take(await dialling.call(link, join))
+            dialling.take_certificate(self.dialled, await dialling.call(link, join))
 
     def say(self, *messages, raw=b"", ask=None):
         """Returns the answer to `ask`, or None if the head hung up."""

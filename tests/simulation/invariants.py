@@ -20,6 +20,7 @@ from weakref import WeakValueDictionary
 from msgspec import msgpack
 
 from hpcnode.head.state.records import Progress
+from hpcnode.head.state.table import Table
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NOTHING
 from hpcnode.model.states import Cause
@@ -32,7 +33,7 @@ from tests.simulation.world import Violation
 
 # What is not about any one job, or is a bounded history. All else must be empty when no job is.
 LASTING = {
-    *("nodes", "machines", "replies", "events", "_items", "_cached"),
+    *("nodes", "machines", "replies", "events", "tables"),
     *("peers", "strikes", "last_tenants", "strangers", "groups", "checking_accounts"),
 }
 # What the batch under way has done so far.
@@ -45,7 +46,7 @@ def contents_of(holder):
     found = {}
     for name in getattr(holder, "__slots__", None) or vars(holder):
         value = getattr(holder, name)
-        if isinstance(value, Iterable) and not isinstance(value, str | WeakValueDictionary):
+        if isinstance(value, Iterable) and not isinstance(value, str | WeakValueDictionary | Table):
             entries = value.values() if isinstance(value, dict) else value
             # An empty container that is kept for each site is nothing.
             if any(not isinstance(entry, dict | JobQueue) or len(entry) for entry in entries):

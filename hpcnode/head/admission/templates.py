@@ -5,8 +5,6 @@ from hpcnode.model.checks.templates import DEFAULT, DEFAULT_NAME, Template, with
 from hpcnode.model.errors import NotFound, suggest
 from hpcnode.model.text import quoted
 
-_KIND = "templates"
-
 
 def key_of(name: str | None) -> str:
     return (name or DEFAULT_NAME).casefold()
@@ -14,7 +12,7 @@ def key_of(name: str | None) -> str:
 
 def lookup(state: HeadState, name: str | None) -> Template | None:
     key = key_of(name)
-    return state.table(_KIND, Template).get(key, DEFAULT if key == key_of(None) else None)
+    return state.cluster.templates.get(key, DEFAULT if key == key_of(None) else None)
 
 
 def find(state: HeadState, name: str | None) -> Template:
@@ -32,9 +30,5 @@ def in_force(state: HeadState, name: str | None) -> Template:
 
 
 def every(state: HeadState) -> list[Template]:
-    stored = state.table(_KIND, Template)
+    stored = state.cluster.templates
     return [find(state, None), *(stored[key] for key in sorted(stored) if key != key_of(None))]
-
-
-def store(state: HeadState, name: str, template: Template | None) -> None:
-    state.put(_KIND, key_of(name), template)

@@ -26,7 +26,7 @@ async def show_config(head: Head, caller: Caller, request: checkup.ShowConfig) -
         site_name=state.site_name,
         state_dir=str(head.folder),
         socket=os.path.abspath(state.config.socket or places.default_socket()),
-        listen=places.format_address(host, int(state.table("cluster", str).get("port", port))),
+        listen=places.format_address(host, int(state.cluster.identity.get("port", port))),
         params=state.params,
     )
     return write_config(in_force)

@@ -77,10 +77,10 @@ async def set_params(head: Head, caller: Caller, request: r.SetParams) -> dict[s
 
 @handles(r.ListEnv, Access.USER)
 async def list_env(head: Head, caller: Caller, request: r.ListEnv) -> dict[str, str]:
-    return dict(head.state.table("env", str))
+    return dict(head.state.cluster.env)
 
 
 @handles(r.SetEnv, Access.ADMIN, writes=True)
 async def set_env(head: Head, caller: Caller, request: r.SetEnv) -> dict[str, str]:
     settings.set_env(head.state, request.values)
-    return dict(head.state.table("env", str))
+    return dict(head.state.cluster.env)

@@ -62,9 +62,9 @@ async def revoke_logins(head: Head, caller: Caller, request: wire.RevokeLogins) 
     head.engine.check_writable()
     state = head.state
     logins.revoke(head, name)
-    for key, grant in list(state.table("tokens", tokens.Grant).items()):
+    for key, grant in list(state.access.tokens.items()):
         if (grant.purpose, grant.subject) == ("login", name):
-            state.put("tokens", key, None)
+            state.access.tokens.remove(key)
     done = wire.Revocation(name, [], [])
     for job in sealed.jobs_through_login(state, name):
         if job.record.state is State.RUNNING:

@@ -10,13 +10,13 @@ from hpcnode.head.api.output import peek_output
 from hpcnode.head.auth import tokens
 from hpcnode.head.core import demands
 from hpcnode.head.federation import dialling
-from hpcnode.head.federation.dialling import DialledSite
 from hpcnode.head.federation.site_views import site_views
 from hpcnode.head.forwarding import inbox
 from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, Role
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.sites import DialledSite
 from hpcnode.head.views import job_views, sites
 from hpcnode.model.errors import NotFound, Refused, Unreachable, suggest
 from hpcnode.model.settings.sites import check_site_name
@@ -98,12 +98,12 @@ async def add_site(head: Head, caller: Caller, request: wire.AddSite) -> wire.Si
             name = await dialling.call(link, wire.NameSite(token.secret))
             _check_new(head.state, name)
             join = wire.JoinSite(token.secret, dialled.our_name, public_key)
-            dialled.take(await dialling.call(link, join))
+            dialling.take_certificate(dialled, await dialling.call(link, join))
     except Unreachable as error:
         # It is not our own head that cannot be reached.
         raise Refused(error.cause, error.remedy) from None
     _check_new(head.state, name)
-    head.state.put("site_links", name, dialled)
+    head.state.sites.dialled.put(name, dialled)
     inbox.add_link(head.state, name)
     await head.engine.settled()
     head.sites.dial_all()
@@ -150,7 +150,7 @@ async def join_site(head: Head, caller: Caller, request: wire.JoinSite) -> Certi
         raise Refused(
             "The token has already linked another site.", "Make one with `hpcnode site token`."
         )
-    if state.table("site_keys", str).get(request.name) != key:
+    if state.sites.keys.get(request.name) != key:
         if grant.subject:
             raise Refused("The token has been used.", "Make another with `hpcnode site token`.")
         if request.name in grant.removed:
@@ -161,7 +161,7 @@ async def join_site(head: Head, caller: Caller, request: wire.JoinSite) -> Certi
         _check_new(state, request.name)
     certified = certify(head, Role.SITE, request.name, request.public_key)
     tokens.bind(state, request.secret, key)
-    state.put("site_keys", request.name, key)
+    state.sites.keys.put(request.name, key)
     inbox.add_link(state, request.name)
     return certified
 

@@ -52,7 +52,7 @@ def _save(head: Head, caller: Caller, template: Template, old: Template | None) 
     state = head.state
     now = state.wall(state.now)
     template = structs.replace(template, created_at=(old and old.created_at) or now, changed_at=now)
-    templates.store(state, template.name, template)
+    state.cluster.templates.put(templates.key_of(template.name), template)
     state.log(f"{caller.name} {'changed' if old else 'added'} template {quoted(template.name)}.")
     return template
 
@@ -104,7 +104,7 @@ async def delete_template(head: Head, caller: Caller, request: wire.DeleteTempla
             f"{plural(len(users), 'unended job')}, such as job {users[0]}.",
             "Wait for them, or cancel them.",
         )
-    templates.store(state, template.name, None)
+    state.cluster.templates.remove(templates.key_of(template.name))
     state.log(f"{caller.name} deleted template {quoted(template.name)}.")
 
 

@@ -114,7 +114,7 @@ def streaming(head: "Head", caller: Caller, scope: trio.CancelScope) -> Iterator
 
 
 def revoke(head: "Head", name: str) -> None:
-    head.state.put("revocations", name, callers.revocations(head.state, name) + 1)
+    head.state.access.revocations.put(name, callers.revocations(head.state, name) + 1)
     for scope, user in part_of(head, _Desk).streams.items():
         if user == name:
             scope.cancel()

@@ -29,7 +29,7 @@ class _Envelope(Struct, omit_defaults=True):
 
 
 def _envelope(state: HeadState, job_id: int) -> _Envelope:
-    stored = state.table("sealed", bytes).get(str(job_id))
+    stored = state.access.sealed.get(str(job_id))
     return msgpack.decode(stored, type=_Envelope) if stored else _Envelope()
 
 
@@ -73,12 +73,12 @@ def keep(head: "Head", record: JobRecord, caller: Caller, secrets: dict[str, str
         new.login = head.sealer.seal(f"login of job {record.id}", msgpack.encode(credential))
     if new != old:
         storage.charge(head.state, record, records=len(new.secrets) - len(old.secrets))
-        head.state.put("sealed", str(record.id), msgpack.encode(new))
+        head.state.access.sealed.put(str(record.id), msgpack.encode(new))
 
 
 def jobs_through_login(state: HeadState, owner: str) -> list[Job]:
     """The owner's unended jobs that were made or changed from another machine."""
-    jobs = (state.jobs.by_id.get(int(key)) for key in state.table("sealed", bytes))
+    jobs = (state.jobs.by_id.get(int(key)) for key in state.access.sealed)
     return [
         job
         for job in jobs
@@ -89,7 +89,7 @@ def jobs_through_login(state: HeadState, owner: str) -> list[Job]:
 
 def for_dispatch(head: "Head", context: JobContext) -> JobContext:
     """The context with its secrets. The node learns whose job it is, and nothing of the login."""
-    if str(context.id) not in head.state.table("sealed", bytes):
+    if str(context.id) not in head.state.access.sealed:
         return context
     envelope, secrets = _envelope(head.state, context.id), secrets_of(head, context.id)
     if (envelope.secrets and not secrets) or not _is_owners(head, context, envelope.login):

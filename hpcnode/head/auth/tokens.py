@@ -3,9 +3,8 @@
 import hashlib
 import secrets
 
-from msgspec import Struct
-
 from hpcnode.head.runtime.service import Head
+from hpcnode.head.state.access import TokenGrant
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import NodeRecord
 from hpcnode.model.errors import BadInput, NotPermitted
@@ -14,14 +13,6 @@ from hpcnode.security.tokens import Token
 
 # An expired token is remembered this long, so that its refusal can say so.
 _REMEMBERED_SECONDS = 30 * 86400.0
-
-
-class Grant(Struct, omit_defaults=True):
-    purpose: str
-    expires_at: float
-    approve: bool = False
-    subject: str = ""  # whom it is for, where that is fixed
-    removed: list[str] = []  # nodes or sites that were removed after it was made
 
 
 def key_of(secret: str) -> str:
@@ -34,15 +25,17 @@ def issue(
     if not 0 < seconds < float("inf"):
         raise BadInput("A token must last some time.", "Give a duration such as 1h.")
     state, secret = head.state, secrets.token_urlsafe(18)
-    for key, old in list(state.table("tokens", Grant).items()):
+    for key, old in list(state.access.tokens.items()):
         if old.expires_at < state.now - _REMEMBERED_SECONDS:
-            state.put("tokens", key, None)
-    state.put("tokens", key_of(secret), Grant(purpose, state.now + seconds, approve, subject))
+            state.access.tokens.remove(key)
+    state.access.tokens.put(
+        key_of(secret), TokenGrant(purpose, state.now + seconds, approve, subject)
+    )
     return Token(purpose, head.addresses, head.authority.fingerprint, secret)
 
 
-def check(state: HeadState, purpose: str, secret: str) -> Grant:
-    grant = state.table("tokens", Grant).get(key_of(secret))
+def check(state: HeadState, purpose: str, secret: str) -> TokenGrant:
+    grant = state.access.tokens.get(key_of(secret))
     remedy = "Ask an administrator for a new one."
     if purpose in ("node", "site"):
         remedy = f"Make a new one on the head with `hpcnode {purpose} token`."
@@ -57,9 +50,9 @@ def check(state: HeadState, purpose: str, secret: str) -> Grant:
 
 def bind(state: HeadState, secret: str, subject: str) -> None:
     """From now on the token is for this subject alone."""
-    grant = state.table("tokens", Grant)[key_of(secret)]
+    grant = state.access.tokens[key_of(secret)]
     grant.subject = subject
-    state.put("tokens", key_of(secret), grant)
+    state.access.tokens.put(key_of(secret), grant)
 
 
 def note_node_removed(state: HeadState, record: NodeRecord) -> None:
@@ -68,21 +61,21 @@ def note_node_removed(state: HeadState, record: NodeRecord) -> None:
     The machine knows the token that it joined with, and could bring it under another name, so
     that one approves nobody. Where the record does not say which it was, none does.
     """
-    for key, grant in list(state.table("tokens", Grant).items()):
+    for key, grant in list(state.access.tokens.items()):
         if grant.purpose == "node" and grant.approve and grant.expires_at >= state.now:
             if record.token in ("", key):
                 grant.approve = False
             elif record.name not in grant.removed:
                 grant.removed.append(record.name)
-            state.put("tokens", key, grant)
+            state.access.tokens.put(key, grant)
 
 
 def note_site_removed(state: HeadState, name: str) -> None:
-    for key, grant in list(state.table("tokens", Grant).items()):
+    for key, grant in list(state.access.tokens.items()):
         if grant.purpose == "site" and grant.expires_at >= state.now and name not in grant.removed:
             grant.removed.append(name)
-            state.put("tokens", key, grant)
+            state.access.tokens.put(key, grant)
 
 
 def revoke(state: HeadState, secret: str) -> None:
-    state.put("tokens", key_of(secret), None)
+    state.access.tokens.remove(key_of(secret))

@@ -7,6 +7,7 @@ from hpcnode.head.state.effects import CheckAccounts
 from hpcnode.head.state.entities import Job, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Charge, Payer
+from hpcnode.head.state.usage import RecentUsage
 from hpcnode.model.errors import Refused
 from hpcnode.model.owners import owner_of_payer
 from hpcnode.model.resources import Resources
@@ -68,13 +69,16 @@ def charge(
         state.touch(job)
     if state.params.fair_share:
         owner = owner_of_payer(payer.owner)
-        state.put("recent_usage", owner, [_recent(state, owner) + cores, state.now])
+        state.usage.recent.put(owner, RecentUsage(_recent(state, owner) + cores, state.now))
     return seconds
 
 
 def _recent(state: HeadState, owner: str) -> float:
-    value, at = state.table("recent_usage", list).get(owner, (0.0, state.now))
-    return decayed(value, max(0.0, state.now - at), state.params.fair_share_half_life)
+    recent = state.usage.recent.get(owner)
+    if recent is None:
+        return 0.0
+    age = max(0.0, state.now - recent.at)
+    return decayed(recent.core_seconds, age, state.params.fair_share_half_life)
 
 
 def recent_usage(state: HeadState) -> dict[str, float] | None:

@@ -141,10 +141,8 @@ def _take_changes(state: HeadState) -> Commit:
     for name in state.nodes.changed:
         node = state.nodes.by_name.get(name)
         items.append(ItemRow("node", name, encode(node.record) if node else None))
-    items += [
-        ItemRow("storage", owner, encode(sums)) for owner, sums in state.usage.changed.items()
-    ]
-    state.usage.changed = {}
+    for table in state.tables.values():
+        table.save_into(items)
     if changes:
         state.counters.now = state.now
         changes.number(state.counters)
@@ -169,4 +167,5 @@ def is_quiet(state: HeadState) -> bool:
         or state.nodes.changed
         or state.effects
         or state.changes
+        or any(table.has_unsaved for table in state.tables.values())
     )

@@ -258,8 +258,8 @@ def advance(state: HeadState, job: Job) -> None:
     elif job.id in state.queue.waiting:
         state.queue.waiting.remove(job.id)
         state.queue.replan = True
-    if job.is_done and str(job.id) in state.table("sealed", bytes):
-        state.put("sealed", str(job.id), None)
+    if job.is_done and str(job.id) in state.access.sealed:
+        state.access.sealed.remove(str(job.id))
         state.changes.erases_secrets = True
 
 

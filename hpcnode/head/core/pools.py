@@ -186,7 +186,7 @@ def _context(state: HeadState, job: Job, node: Node) -> wire.JobContext:
         account=node.record.tenants.get(record.owner, record.owner),
         template=spec.template or "Default",
         exclusive=spec.is_exclusive,
-        env={**state.table("env", str), **(spec.job_env or {})},
+        env={**state.cluster.env, **(spec.job_env or {})},
         seconds_left=seconds_left(state, job),
         runtime=spec.runtime or None,
     )

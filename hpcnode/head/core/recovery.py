@@ -45,8 +45,8 @@ def recover(config: HeadConfig, stored: Stored, now: float) -> HeadState:
     for kind, key, data in stored.items:
         if kind in own:
             own[kind][key] = data
-        else:
-            state.load_item(kind, key, data)
+        elif kind in state.tables:
+            state.tables[kind].load(key, data)
     settings.configure(state, config)
     for data in own["counters"].values():
         state.counters = msgpack.decode(data, type=Counters)

@@ -2,37 +2,19 @@
 
 from collections.abc import Iterable
 
-from msgspec import Struct
-
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.jobs import LostJob
 from hpcnode.model.text import printable, quoted
 from hpcnode.protocol.node import Held
 
-KIND = "restore"
-_LOST = "lost_by_restore"
 _SHOWN_SECONDS = 7 * 86400.0
 _SHOWN_IN_FULL = 50
 _NODES_NAMED = 5
 
 
-class Gap(Struct):
-    """The ids that a restore skipped, both ends included. The old head may have used them."""
-
-    jobs: tuple[int, int]
-    leases: tuple[int, int]
-
-
-class LostJob(Struct):
-    job: int  # 0: its node is of a release that does not tell
-    owner: str  # empty if the node's daemon has restarted since, as is the next
-    name: str
-    nodes: list[str]
-    found_at: float
-
-
 def note_unknown_work(state: HeadState, node: str, strays: Iterable[Held]) -> None:
     """`strays` are what the node holds and the head does not want."""
-    gap = state.table(KIND, Gap).get("")
+    gap = state.cluster.restore_gap.get("")
     if gap is None:
         return
     for held in strays:
@@ -43,11 +25,11 @@ def note_unknown_work(state: HeadState, node: str, strays: Iterable[Held]) -> No
 
 
 def _note(state: HeadState, node: str, held: Held) -> None:
-    lost = state.table(_LOST, LostJob).get(str(held.job))
+    lost = state.jobs.lost_by_restore.get(str(held.job))
     lost = lost or LostJob(held.job, held.owner[:200], held.name[:200], [], state.now)
     if node not in lost.nodes:
         lost.nodes.append(node)
-        state.put(_LOST, str(held.job), lost)
+        state.jobs.lost_by_restore.put(str(held.job), lost)
         state.log(_sentence(lost, [node]))
 
 
@@ -69,7 +51,7 @@ def _sentence(lost: LostJob, nodes: list[str]) -> str:
 
 
 def notices(state: HeadState) -> list[str]:
-    lost = sorted(state.table(_LOST, LostJob).values(), key=lambda each: each.job)
+    lost = sorted(state.jobs.lost_by_restore.values(), key=lambda each: each.job)
     sentences = [_sentence(each, each.nodes) for each in lost[:_SHOWN_IN_FULL]]
     if rest := ", ".join(str(each.job) for each in lost[_SHOWN_IN_FULL:]):
         sentences.append(f"The restore also lost these jobs, as the head's log tells: {rest}.")
@@ -77,6 +59,6 @@ def notices(state: HeadState) -> list[str]:
 
 
 def forget_old(state: HeadState) -> None:
-    for key, lost in list(state.table(_LOST, LostJob).items()):
+    for key, lost in list(state.jobs.lost_by_restore.items()):
         if lost.found_at < state.now - _SHOWN_SECONDS:
-            state.put(_LOST, key, None)
+            state.jobs.lost_by_restore.remove(key)

@@ -37,7 +37,7 @@ def site_for(state: HeadState, job: Job) -> str:
     series = all_series(state).get(key_of(job))
     if series is None or not _stands(state, job, series):
         series = Series(job.id, state.now)
-        state.put("series", key_of(job), series)
+        state.sites.series.put(key_of(job), series)
     if not series.site and series.first != job.id:
         state.sites.followers.setdefault(key_of(job), set()).add(job.id)
         return ""
@@ -80,7 +80,7 @@ def note(state: HeadState, job: Job) -> None:
             record.series_node, job.stale_demand = series.node, True
             state.touch(job)
         series.used_at = state.now
-        state.put("series", key, series)
+        state.sites.series.put(key, series)
     if series.site or not _stands(state, job, series):
         wake_followers(state, key)
 
@@ -104,7 +104,7 @@ def review(state: HeadState) -> None:
     for key, series in list(all_series(state).items()):
         is_old = series.used_at < state.now - state.params.keep_ended_jobs
         if is_old if series.site else series.first not in state.jobs.by_id:
-            state.put("series", key, None)
+            state.sites.series.remove(key)
     for key in list(state.sites.followers):
         first = (
             state.jobs.by_id.get(all_series(state)[key].first) if key in all_series(state) else None

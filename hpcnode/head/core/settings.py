@@ -26,13 +26,13 @@ def _in_force(config: HeadConfig, overrides: Mapping[str, str]) -> Params:
 
 def check(state: HeadState, config: HeadConfig) -> None:
     """Raises if the file's parameters do not go with those that were set."""
-    _in_force(config, state.table("params", str))
+    _in_force(config, state.cluster.param_overrides)
 
 
 def configure(state: HeadState, config: HeadConfig) -> None:
     state.config = config
     before = state.params
-    state.params = _in_force(config, state.table("params", str))
+    state.params = _in_force(config, state.cluster.param_overrides)
     for node in state.nodes.by_name.values():
         demands.show_node(state, node)
         if state.params.heartbeat_interval < before.heartbeat_interval:
@@ -46,10 +46,13 @@ def set_params(state: HeadState, values: Mapping[str, str]) -> None:
     for key, text in values.items():
         term = find_term(Params, key)
         changes[term.name] = str(term.kind.write(read_param(key, text)[1])) if text else None
-    merged = {**state.table("params", str), **changes}
+    merged = {**state.cluster.param_overrides, **changes}
     _in_force(state.config, {name: text for name, text in merged.items() if text is not None})
     for name, change in changes.items():
-        state.put("params", name, change)
+        if change is None:
+            state.cluster.param_overrides.remove(name)
+        else:
+            state.cluster.param_overrides.put(name, change)
     configure(state, state.config)
 
 
@@ -62,9 +65,12 @@ def set_env(state: HeadState, values: Mapping[str, str]) -> None:
                 f"{quoted(name)} is a built-in name, and cannot be set.",
                 f"Of the CCP_ names you can set {', '.join(_SETTABLE)}.",
             )
-    merged = {**state.table("env", str), **values}
+    merged = {**state.cluster.env, **values}
     if sum(len(name) + len(value) for name, value in merged.items()) > limits.ENVIRONMENT_BYTES:
         raise BadInput("The cluster's variables would pass 1 MiB.", "Remove some with NAME=.")
     exec_limits.check_variables(exec_limits.entries_of(dict(values)))
     for name, value in values.items():
-        state.put("env", name, value or None)
+        if value:
+            state.cluster.env.put(name, value)
+        else:
+            state.cluster.env.remove(name)

@@ -30,7 +30,7 @@ _FREE_RECORDS = "Forget ended jobs with `hpcnode job delete --record`, or ask an
 
 
 def _stored_for(state: HeadState, owner: str) -> StoredBytes:
-    return state.table("storage", StoredBytes).get(owner) or StoredBytes()
+    return state.usage.stored.get(owner) or StoredBytes()
 
 
 def _allowance(state: HeadState, quota: int, used: int) -> int:
@@ -48,8 +48,8 @@ def charge(
     state: HeadState, record: JobRecord, *, records: int = 0, output: int = 0, ends: int = 0
 ) -> None:
     """The caller touches the job."""
-    stored = state.table("storage", StoredBytes).setdefault(record.owner, StoredBytes())
-    state.usage.changed[record.owner] = stored
+    stored = _stored_for(state, record.owner)
+    state.usage.stored.put(record.owner, stored)
     stored.records += records
     stored.output += output
     stored.ends += ends

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 import trio
-from msgspec import Struct
 
+from hpcnode.head.state.sites import DialledSite
 from hpcnode.launcher import syscalls
 from hpcnode.model import limits
 from hpcnode.model.errors import Refused, Unreachable
@@ -30,31 +30,22 @@ _PURPOSE = "key for other sites"
 _PATIENCE = limits.HANDSHAKE_SECONDS
 
 
-class DialledSite(Struct):
-    """Stored for each site that we dial."""
-
-    addresses: list[str]
-    authority: str
-    our_name: str
-    certificate: bytes = b""
-    renew_at: float = 0.0  # on our wall clock
-
-    def take(self, certified: Certified) -> None:
-        try:
-            expires_at = certificates.identity_of(certified.certificate).expires_at
-        except (ValueError, IndexError):
-            raise Refused("The site sent a certificate that cannot be read.") from None
-        self.certificate = certified.certificate
-        self.renew_at = time.time() + (expires_at - certified.now) / 2
+def take_certificate(dialled: DialledSite, certified: Certified) -> None:
+    try:
+        expires_at = certificates.identity_of(certified.certificate).expires_at
+    except (ValueError, IndexError):
+        raise Refused("The site sent a certificate that cannot be read.") from None
+    dialled.certificate = certified.certificate
+    dialled.renew_at = time.time() + (expires_at - certified.now) / 2
 
 
 def own_key(head: "Head") -> bytes:
     """One key for all links, so that a join whose answer was lost can be repeated."""
-    sealed = head.state.table("site_identity", bytes).get("key")
+    sealed = head.state.sites.identity.get("key")
     key = sealed and head.sealer.open(_PURPOSE, sealed)
     if not key:
         key = certificates.new_key()
-        head.state.put("site_identity", "key", head.sealer.seal(_PURPOSE, key))
+        head.state.sites.identity.put("key", head.sealer.seal(_PURPOSE, key))
     return key
 
 
@@ -132,4 +123,4 @@ async def call(link: Link, request: Request[R]) -> R:
 async def renew(site: DialledSite, key: bytes) -> None:
     request = RenewLapsed(site.our_name, certificates.public_key_of(key), "site")
     async with connect(site) as link:
-        site.take(await call(link, request))
+        take_certificate(site, await call(link, request))

@@ -10,12 +10,11 @@ import trio
 from msgspec import structs
 
 from hpcnode.head.federation import dialling, pending_steps
-from hpcnode.head.federation.dialling import DialledSite
 from hpcnode.head.federation.links import SiteLink
 from hpcnode.head.forwarding import inbox
 from hpcnode.head.state.callers import Caller, Role
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.state.sites import AdmitGuest, FetchOutputs, SendToSite, SiteEffect
+from hpcnode.head.state.sites import AdmitGuest, DialledSite, FetchOutputs, SendToSite, SiteEffect
 from hpcnode.head.views import sites
 from hpcnode.model.errors import HpcnodeError, LoginNeeded, Unreachable
 from hpcnode.model.text import printable
@@ -76,7 +75,7 @@ class SiteLinks:
                 self._head.spawn(pending_steps.collect, self._head, sent)
 
     def dial_all(self) -> None:
-        for site in self._head.state.table("site_links", DialledSite):
+        for site in self._head.state.sites.dialled:
             for key in ((site, False), (site, True)):
                 if key not in self._dialling:
                     self._dialling.add(key)
@@ -97,7 +96,7 @@ class SiteLinks:
     async def _keep_dialling(self, site: str, is_for_files: bool) -> None:
         head, pause = self._head, _FIRST_PAUSE
         try:
-            while dialled := head.state.table("site_links", DialledSite).get(site):
+            while dialled := head.state.sites.dialled.get(site):
                 began = trio.current_time()
                 try:
                     await self._dial(site, dialled, is_for_files)
@@ -116,8 +115,8 @@ class SiteLinks:
         key = dialling.own_key(head)
         if time.time() >= dialled.renew_at:
             await dialling.renew(dialled, key)
-            if head.state.table("site_links", DialledSite).get(site) is dialled:
-                head.state.put("site_links", site, dialled)
+            if head.state.sites.dialled.get(site) is dialled:
+                head.state.sites.dialled.put(site, dialled)
         async with dialling.connect(dialled, key) as link:
             await dialling.call(link, OpenSiteLink(is_for_files))
             await self.run_link(site, is_for_files, link)

@@ -43,7 +43,7 @@ def forget(state: HeadState, guest: GuestJob) -> None:
     grid.arrivals.get(guest.site, {}).pop(guest.home_job, None)
     grid.admitting.pop(guest.key, None)
     grid.guests.pop(guest.job, None)
-    state.put("guests", guest.key, None)
+    state.sites.all_guests.remove(guest.key)
 
 
 def on_offer(state: HeadState, site: str, offer: m.Offer) -> None:
@@ -67,7 +67,7 @@ def on_offer(state: HeadState, site: str, offer: m.Offer) -> None:
     if (wanted or Priority.NORMAL).rank > terms.max_priority.rank:
         offer.spec.priority = terms.max_priority
     guest = GuestJob(site, offer.job, offer.generation, cores, offer)
-    state.put("guests", guest.key, guest)
+    state.sites.all_guests.put(guest.key, guest)
     index(state, guest)
 
 
@@ -180,7 +180,7 @@ def admit(state: HeadState, guest: GuestJob, spec: JobSpec, owner: str) -> Job |
         job.id,
     )
     del state.sites.admitting[guest.key]
-    state.put("guests", guest.key, guest)
+    state.sites.all_guests.put(guest.key, guest)
     index(state, guest)
     for control in early_controls:
         on_control(state, guest, control)
@@ -219,7 +219,7 @@ def on_control(state: HeadState, guest: GuestJob, control: m.JobControl) -> None
         decline(state, guest)
     elif guest.offer:
         guest.early_controls = [*guest.early_controls, control][:_MOST_CONTROLS]
-        state.put("guests", guest.key, guest)
+        state.sites.all_guests.put(guest.key, guest)
     elif job:
         try:
             if cancel:

@@ -16,14 +16,14 @@ _read_message = msgpack.Decoder(m.JobMessage).decode
 def add_link(state: HeadState, site: str) -> None:
     """The epoch is the time, so that a link made anew outranks what one side has kept of it."""
     if site not in sites.links(state):
-        state.put("mailboxes", site, LinkRecord(int((state.now + state.skew) * 1000)))
+        state.sites.links.put(site, LinkRecord(int((state.now + state.skew) * 1000)))
 
 
 def remove_link(state: HeadState, site: str) -> None:
     _abandon(state, site, f"The link between {state.site_name} and {site} was removed.")
-    state.put("site_keys", site, None)
-    state.put("site_links", site, None)
-    state.put("site_apps", site, None)
+    state.sites.keys.remove(site)
+    state.sites.dialled.remove(site)
+    state.sites.apps.remove(site)
     disconnected(state, site)
 
 
@@ -38,7 +38,7 @@ def _abandon(state: HeadState, site: str, message: str) -> None:
 
 def _begin_epoch(state: HeadState, site: str, epoch: int) -> None:
     _abandon(state, site, f"The records of {state.site_name} and {site} no longer agree.")
-    state.put("mailboxes", site, LinkRecord(epoch))
+    state.sites.links.put(site, LinkRecord(epoch))
     state.sites.peers[site] = ConnectedSite(state.sites.peers[site].session)
     outbox.greet(state, site)
 
@@ -80,7 +80,7 @@ def receive(state: HeadState, site: str, received: m.LinkMessage) -> None:
             if number > link.received[0]:
                 message = read_message(received.message)
                 link.received = number, stamp
-                state.put("mailboxes", site, link)
+                state.sites.links.put(site, link)
                 _apply(state, site, message)
 
 
@@ -117,4 +117,7 @@ def _apply(state: HeadState, site: str, message: m.JobMessage) -> None:
 def _note_apps(state: HeadState, site: str, load: m.SiteLoad) -> None:
     offered = {name: load.app_files.get(name) for name in load.apps}
     if offered != far_apps.offered_by(state, site):
-        state.put("site_apps", site, SiteApps(offered) if offered else None)
+        if offered:
+            state.sites.apps.put(site, SiteApps(offered))
+        else:
+            state.sites.apps.remove(site)

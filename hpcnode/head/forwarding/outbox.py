@@ -4,6 +4,8 @@ A message is in the outbox from the commit that decided it until the other side 
 what it means. So neither side's logic has to think about loss, repeats or overtaking.
 """
 
+from collections.abc import Mapping
+
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.sites import ConnectedSite, SendToSite
 from hpcnode.head.views import sites
@@ -13,8 +15,8 @@ from hpcnode.protocol.grid import Envelope, Hello, JobMessage, LinkMessage, Stat
 _IN_FLIGHT = 4096
 
 
-def outbox(state: HeadState) -> dict[str, Envelope]:
-    return state.table("outbox", Envelope)
+def outbox(state: HeadState) -> Mapping[str, Envelope]:
+    return state.sites.outbox
 
 
 def post(state: HeadState, site: str, message: JobMessage, *, is_partial: bool = False) -> int:
@@ -24,8 +26,8 @@ def post(state: HeadState, site: str, message: JobMessage, *, is_partial: bool =
         return 0
     link.sent += 1
     envelope = Envelope(link.epoch, link.sent, state.now, encode(message), is_partial)
-    state.put("outbox", f"{site} {link.sent}", envelope)
-    state.put("mailboxes", site, link)
+    state.sites.outbox.put(f"{site} {link.sent}", envelope)
+    state.sites.links.put(site, link)
     return link.sent
 
 
@@ -61,11 +63,11 @@ def acknowledge(state: HeadState, site: str, number: int) -> None:
     if link.acknowledged[0] < number <= link.sent:
         stamp = outbox(state)[f"{site} {number}"].stamp
         for done in range(link.acknowledged[0] + 1, number + 1):
-            state.put("outbox", f"{site} {done}", None)
+            state.sites.outbox.remove(f"{site} {done}")
         link.acknowledged = number, stamp
-        state.put("mailboxes", site, link)
+        state.sites.links.put(site, link)
 
 
 def empty(state: HeadState, site: str) -> None:
     acknowledge(state, site, sites.links(state)[site].sent)
-    state.put("mailboxes", site, None)
+    state.sites.links.remove(site)

@@ -30,7 +30,7 @@ _NEVER_STARTED = (Cause.START_FAILED, Cause.NODE_FAULT)
 
 
 def _store(state: HeadState, sent: ForwardedJob) -> None:
-    state.put("sent", str(sent.job), sent)
+    state.sites.forwarded.put(str(sent.job), sent)
     index(state, sent)
 
 
@@ -61,8 +61,8 @@ def send(state: HeadState, job: Job, site: str) -> None:
             on_declined(state, sent, f"It is larger than {_LARGEST_OFFER >> 20} MiB.")
             return
         sent.number = outbox.post(state, site, offer, is_partial=bool(record.spec.secret))
-    if f"{site} {record.owner}" not in state.table("travellers", bool):
-        state.put("travellers", f"{site} {record.owner}", True)
+    if f"{site} {record.owner}" not in state.sites.travellers:
+        state.sites.travellers.put(f"{site} {record.owner}", True)
     _store(state, sent)
     state.queue.waiting.remove(job.id)
     state.touch(job)
@@ -106,7 +106,7 @@ def recall(state: HeadState, sent: ForwardedJob) -> None:
 def _close(state: HeadState, sent: ForwardedJob) -> Job:
     job = state.jobs.by_id[sent.job]
     job.record.generation, job.record.running_away = 0, None
-    state.put("sent", str(sent.job), None)
+    state.sites.forwarded.remove(str(sent.job))
     state.sites.unstarted.get(sent.site, {}).pop(sent.job, None)
     state.touch(job)
     return job
@@ -279,7 +279,7 @@ def on_usage(state: HeadState, site: str, used: m.UsageReport) -> None:
     sent = sites.find_forwarded(state, site, used.job)
     job = state.jobs.by_id[sent.job] if sent else None
     user = owners.from_wire(used.user)
-    if job is None and f"{site} {user}" not in state.table("travellers", bool):
+    if job is None and f"{site} {user}" not in state.sites.travellers:
         return
     payer = job.payer if job else None
     # Charges are summed by job, so one that has no job here needs a number of its own.

@@ -94,7 +94,7 @@ def check_member(state: HeadState, role: Role, name: str, key_id: str) -> None:
         node = state.nodes.by_name.get(name)
         on_record = node.record.key_id if node else None
     else:
-        on_record = state.table("site_keys", str).get(name)
+        on_record = state.sites.keys.get(name)
     if on_record != key_id:
         raise NotPermitted(
             f"{role.value.capitalize()} {printable(name[:63])} was removed from this cluster.",
@@ -103,7 +103,7 @@ def check_member(state: HeadState, role: Role, name: str, key_id: str) -> None:
 
 
 def revocations(state: HeadState, name: str) -> int:
-    return state.table("revocations", int).get(name, 0)
+    return state.access.revocations.get(name, 0)
 
 
 def check_credential(state: HeadState, credential: Credential) -> None:

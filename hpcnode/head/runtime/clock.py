@@ -3,19 +3,14 @@
 import time
 from pathlib import Path
 
-from msgspec import Struct, msgpack
+from msgspec import msgpack
 
+from hpcnode.head.state.cluster import ClockSetting
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Counters, Stored
 
 # Smaller drifts are let be, so that a job's times read the same from one view to the next.
 _STEP_SECONDS = 1.0
-
-
-class _Setting(Struct):
-    boot_id: str
-    offset: float  # from the boot clock
-    skew: float  # to the wall clock
 
 
 def _since_boot() -> float:
@@ -28,15 +23,15 @@ class SteadyClock:
     def __init__(self, stored: Stored) -> None:
         items = {kind: value for kind, _, value in stored.items if kind in ("clock", "counters")}
         boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        self._setting = _Setting("", 0.0, 0.0)
+        self._setting = ClockSetting("", 0.0, 0.0)
         if "clock" in items:
-            self._setting = msgpack.decode(items["clock"], type=_Setting)
+            self._setting = msgpack.decode(items["clock"], type=ClockSetting)
         if self._setting.boot_id != boot_id:
             last = (
                 msgpack.decode(items["counters"], type=Counters).now if "counters" in items else 0
             )
             now = max(last, time.time() - self._setting.skew)
-            self._setting = _Setting(boot_id, now - _since_boot(), self._setting.skew)
+            self._setting = ClockSetting(boot_id, now - _since_boot(), self._setting.skew)
 
     def now(self) -> float:
         return _since_boot() + self._setting.offset
@@ -45,7 +40,7 @@ class SteadyClock:
         """Notice a step of the wall clock, and keep the setting stored."""
         setting, skew = self._setting, time.time() - self.now()
         if abs(skew - setting.skew) > _STEP_SECONDS:
-            setting = self._setting = _Setting(setting.boot_id, setting.offset, skew)
+            setting = self._setting = ClockSetting(setting.boot_id, setting.offset, skew)
         state.skew = setting.skew
-        if state.table("clock", _Setting).get("") != setting:
-            state.put("clock", "", setting)
+        if state.cluster.clock.get("") != setting:
+            state.cluster.clock.put("", setting)

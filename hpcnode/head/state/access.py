@@ -2,8 +2,26 @@
 
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
+from hpcnode.head.state.table import Table
+
+
+class TokenGrant(Struct, omit_defaults=True):
+    purpose: str
+    expires_at: float
+    approve: bool = False
+    subject: str = ""  # whom it is for, where that is fixed
+    removed: list[str] = []  # nodes or sites that were removed after it was made
+
 
 @dataclass(slots=True)
 class AccessState:
+    # By the hash of the secret.
+    tokens: Table[TokenGrant] = field(default_factory=lambda: Table("tokens", TokenGrant))
+    # How often each user's logins have been revoked.
+    revocations: Table[int] = field(default_factory=lambda: Table("revocations", int))
+    # Each job's secrets, by its id.
+    sealed: Table[bytes] = field(default_factory=lambda: Table("sealed", bytes))
     # When each request was answered, and how, for a caller who repeats it.
     replies: dict[str, tuple[float, bytes]] = field(default_factory=dict)

@@ -2,14 +2,16 @@
 
 import hashlib
 import sys
+from dataclasses import fields
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
-from msgspec import msgpack, structs
+from msgspec import structs
 
 from hpcnode.head.state.access import AccessState
-from hpcnode.head.state.commit import Commit, ItemRow, OriginRow
+from hpcnode.head.state.cluster import ClusterSettings
+from hpcnode.head.state.commit import Commit, OriginRow
 from hpcnode.head.state.effects import Effect, Log, Send
 from hpcnode.head.state.entities import Job, Node, SharedOrigin, Task
 from hpcnode.head.state.jobs import Jobs
@@ -17,15 +19,14 @@ from hpcnode.head.state.nodes import Nodes
 from hpcnode.head.state.queue import Queue
 from hpcnode.head.state.records import Counters
 from hpcnode.head.state.sites import Sites
-from hpcnode.head.state.usage import StorageUse
+from hpcnode.head.state.table import Table
+from hpcnode.head.state.usage import UserUsage
 from hpcnode.model.errors import NotFound, suggest
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.specs import Origin
 from hpcnode.model.text import quoted
 from hpcnode.protocol.framing import encode
 from hpcnode.protocol.node import ToNode
-
-T = TypeVar("T")
 
 REPLY_MEMORY_SECONDS = 3600.0
 MOST_REPLIES = 50_000
@@ -34,6 +35,11 @@ _LAST_MOMENT = datetime(9999, 12, 30, tzinfo=UTC).timestamp()  # every time zone
 
 def _key_of(origin: bytes) -> str:
     return hashlib.sha256(origin).hexdigest()[:32]
+
+
+def _tables_in(*parts: Any) -> dict[str, Table[Any]]:
+    values = [getattr(part, each.name) for part in parts for each in fields(part)]
+    return {value.kind: value for value in values if isinstance(value, Table)}
 
 
 class HeadState:
@@ -46,19 +52,21 @@ class HeadState:
         self.jobs = Jobs(event_sequence=int(now * 1e6))  # so that it rises across restarts
         self.nodes = Nodes(ticked_at=now)
         self.queue = Queue()
-        self.usage = StorageUse()
+        self.usage = UserUsage()
         self.access = AccessState()
         self.sites = Sites()
+        self.cluster = ClusterSettings()
+        self.tables = _tables_in(
+            self.jobs, self.nodes, self.queue, self.usage, self.access, self.sites, self.cluster
+        )
         self.set_aside: set[int | str] = set()  # jobs and nodes in quarantine: let be as they are
         self._origins: WeakValueDictionary[str, SharedOrigin] = WeakValueDictionary()
-        self._items: dict[str, dict[str, bytes]] = {}
-        self._cached: dict[str, dict[str, Any]] = {}
         self.changes = Commit()
         self.effects: list[Effect] = []
 
     @property
     def site_name(self) -> str:
-        return self.config.site_name or self.table("cluster", str).get("name", "cluster")
+        return self.config.site_name or self.cluster.identity.get("name", "cluster")
 
     def wall(self, moment: float | None) -> datetime | None:
         if moment is None:
@@ -107,25 +115,3 @@ class HeadState:
         """What `share_origin` would add to the store, as far as memory can tell."""
         data = encode(origin)
         return 0 if _key_of(data) in self._origins else len(data)
-
-    def table(self, kind: str, value_type: type[T]) -> dict[str, T]:
-        """Small stored values of one kind, by key. Change them only through `put`."""
-        if kind not in self._cached:
-            stored = self._items.pop(kind, {})
-            self._cached[kind] = {k: msgpack.decode(v, type=value_type) for k, v in stored.items()}
-        return self._cached[kind]
-
-    def put(self, kind: str, key: str, value: object) -> None:
-        """Store a value with the next commit. `None` removes it."""
-        data = None if value is None else encode(value)
-        self.changes.items.append(ItemRow(kind, key, data))
-        if data is None:
-            self._cached.get(kind, {}).pop(key, None)
-            self._items.get(kind, {}).pop(key, None)
-        elif kind in self._cached:
-            self._cached[kind][key] = value
-        else:
-            self.load_item(kind, key, data)
-
-    def load_item(self, kind: str, key: str, data: bytes) -> None:
-        self._items.setdefault(kind, {})[key] = data

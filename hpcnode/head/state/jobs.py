@@ -4,10 +4,23 @@ from collections import deque
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
+from msgspec import Struct
+
 from hpcnode.head.state.entities import Job, Pool, Shape, Task
+from hpcnode.head.state.table import Table
 from hpcnode.head.state.timers import Timers
 from hpcnode.model.views import JobEvent
 from hpcnode.scheduler.types import Requirement
+
+
+class LostJob(Struct):
+    """Made after the backup that was restored, and known only from what the nodes held."""
+
+    job: int  # 0: its node is of a release that does not tell
+    owner: str  # empty if the node's daemon has restarted since, as is the next
+    name: str
+    nodes: list[str]
+    found_at: float
 
 
 @dataclass(slots=True)
@@ -22,6 +35,9 @@ class Jobs:
     timers: Timers = field(default_factory=Timers)
     shapes: WeakValueDictionary[tuple[Requirement, bool], Shape] = field(
         default_factory=WeakValueDictionary
+    )
+    lost_by_restore: Table[LostJob] = field(
+        default_factory=lambda: Table("lost_by_restore", LostJob)
     )
 
     # What this batch has done. Dicts keep order, so that a replay is exact.

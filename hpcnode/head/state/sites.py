@@ -7,8 +7,10 @@ import msgspec
 from msgspec import Struct
 
 from hpcnode.head.state.entities import Job
+from hpcnode.head.state.table import Table
 from hpcnode.protocol.grid import (
     AppFiles,
+    Envelope,
     JobControl,
     JobOutcome,
     LinkMessage,
@@ -69,6 +71,33 @@ class Series(Struct, omit_defaults=True):
     node: str = ""
 
 
+class DialledSite(Struct):
+    """Stored for each site that we dial."""
+
+    addresses: list[str]
+    authority: str
+    our_name: str
+    certificate: bytes = b""
+    renew_at: float = 0.0  # on our wall clock
+
+
+class QueueJob(Struct, omit_defaults=True):
+    """One instance as a job of the queuing system. It is stored before it is submitted."""
+
+    tag: str
+    site: str
+    folder: str
+    account: str
+    job: int
+    task: int
+    position: int
+    limit: float | None = None
+    id: str = ""  # the queuing system's
+    node: str = ""  # set once it has been seen running
+    refusals: int = 0
+    is_done: bool = False  # only its folder is left
+
+
 class SiteApps(Struct):
     apps: dict[str, AppFiles | None]  # `None` from a release that tells only their names
 
@@ -98,6 +127,22 @@ class PendingControl:
 
 @dataclass(slots=True)
 class Sites:
+    # Stored. These four are by site.
+    links: Table[LinkRecord] = field(default_factory=lambda: Table("mailboxes", LinkRecord))
+    dialled: Table[DialledSite] = field(default_factory=lambda: Table("site_links", DialledSite))
+    keys: Table[str] = field(default_factory=lambda: Table("site_keys", str))
+    apps: Table[SiteApps] = field(default_factory=lambda: Table("site_apps", SiteApps))
+    # Our own "key" for all links, sealed.
+    identity: Table[bytes] = field(default_factory=lambda: Table("site_identity", bytes))
+    outbox: Table[Envelope] = field(default_factory=lambda: Table("outbox", Envelope))
+    forwarded: Table[ForwardedJob] = field(default_factory=lambda: Table("sent", ForwardedJob))
+    all_guests: Table[GuestJob] = field(default_factory=lambda: Table("guests", GuestJob))
+    queue_jobs: Table[QueueJob] = field(default_factory=lambda: Table("batches", QueueJob))
+    series: Table[Series] = field(default_factory=lambda: Table("series", Series))
+    # Each "SITE OWNER" such that the owner has had a job sent to that site.
+    travellers: Table[bool] = field(default_factory=lambda: Table("travellers", bool))
+
+    # Rebuilt.
     is_indexed: bool = False
     wake_at: float = inf
     routed_at: float = -inf

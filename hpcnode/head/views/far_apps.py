@@ -1,6 +1,7 @@
 """The applications of linked sites, as each last told us. They are stored, so that a job for a
 site that is down can take its files along while it waits."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 from hpcnode.head.state.head_state import HeadState
@@ -14,8 +15,8 @@ from hpcnode.model.text import quoted
 from hpcnode.protocol.grid import AppFiles
 
 
-def _table(state: HeadState) -> dict[str, SiteApps]:
-    return state.table("site_apps", SiteApps)
+def _table(state: HeadState) -> Mapping[str, SiteApps]:
+    return state.sites.apps
 
 
 def offered_by(state: HeadState, site: str) -> dict[str, AppFiles | None]:

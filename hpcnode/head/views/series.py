@@ -1,12 +1,14 @@
 """Series: jobs of one user that all run on one machine."""
 
+from collections.abc import Mapping
+
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.sites import Series
 
 
-def all_series(state: HeadState) -> dict[str, Series]:
-    return state.table("series", Series)
+def all_series(state: HeadState) -> Mapping[str, Series]:
+    return state.sites.series
 
 
 def key_of(job: Job) -> str:

@@ -1,12 +1,14 @@
 """What the head knows of other sites, and of the jobs that it has exchanged with them."""
 
+from collections.abc import Mapping
+
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.sites import ForwardedJob, GuestJob, LinkRecord
 from hpcnode.model.settings.sites import read_sites, terms_for
 
 
-def links(state: HeadState) -> dict[str, LinkRecord]:
-    return state.table("mailboxes", LinkRecord)
+def links(state: HeadState) -> Mapping[str, LinkRecord]:
+    return state.sites.links
 
 
 def site_names(state: HeadState) -> list[str]:
@@ -19,8 +21,8 @@ def is_queue(state: HeadState, site: str) -> bool:
     return bool(terms_for(state.config, site).profile) and site not in links(state)
 
 
-def forwarded_jobs(state: HeadState) -> dict[str, ForwardedJob]:
-    return state.table("sent", ForwardedJob)
+def forwarded_jobs(state: HeadState) -> Mapping[str, ForwardedJob]:
+    return state.sites.forwarded
 
 
 def find_forwarded(state: HeadState, site: str, job_id: int) -> ForwardedJob | None:
@@ -29,8 +31,8 @@ def find_forwarded(state: HeadState, site: str, job_id: int) -> ForwardedJob | N
     return sent if sent and sent.site == site else None
 
 
-def guest_jobs(state: HeadState) -> dict[str, GuestJob]:
-    return state.table("guests", GuestJob)
+def guest_jobs(state: HeadState) -> Mapping[str, GuestJob]:
+    return state.sites.all_guests
 
 
 def is_being_admitted(state: HeadState, guest: GuestJob) -> bool:

@@ -8,7 +8,7 @@ import logging
 import math
 import os
 import pwd
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import TypeVar
 
@@ -22,13 +22,13 @@ from hpcnode.head.federation.queues.instance_folder import (
     task_script,
 )
 from hpcnode.head.federation.queues.profile import Profile, read_profile, run
-from hpcnode.head.federation.queues.results import QueueJob, Row
+from hpcnode.head.federation.queues.results import Row
 from hpcnode.head.files import carrying
 from hpcnode.head.forwarding import sending
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.entities import Job
-from hpcnode.head.state.sites import ConnectedSite, ForwardedJob
+from hpcnode.head.state.sites import ConnectedSite, ForwardedJob, QueueJob
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.head.views import sites
 from hpcnode.model import staging
@@ -73,8 +73,8 @@ async def serve(head: Head) -> None:
         await trio.sleep(1)
 
 
-def _queue_jobs(head: Head) -> dict[str, QueueJob]:
-    return head.state.table("batches", QueueJob)
+def _queue_jobs(head: Head) -> Mapping[str, QueueJob]:
+    return head.state.sites.queue_jobs
 
 
 async def _account(name: str) -> pwd.struct_passwd:
@@ -212,7 +212,7 @@ class QueueDriver:
         self._check()
         if row and not queue_job.id:
             queue_job.id = row["id"]
-            state.put("batches", queue_job.tag, queue_job)
+            state.sites.queue_jobs.put(queue_job.tag, queue_job)
         is_wanted = queue_job.position in job.task(queue_job.task).progress.pending
         is_recalled = sent.recalled and not sent.started
         if (is_recalled or not is_wanted) and await _as(account, place.withdraw):
@@ -286,7 +286,7 @@ class QueueDriver:
             return
         fresh = self._next_queue_jobs(sent, job, queue_jobs)
         for queue_job in fresh:
-            state.put("batches", queue_job.tag, queue_job)
+            state.sites.queue_jobs.put(queue_job.tag, queue_job)
         if fresh:
             await self._head.engine.settled()
         for queue_job in fresh:
@@ -368,7 +368,7 @@ class QueueDriver:
             self._check()
             if is_final:
                 self._refused(sent, queue_job, said)
-        head.state.put("batches", queue_job.tag, queue_job)
+        head.state.sites.queue_jobs.put(queue_job.tag, queue_job)
 
     def _refused(self, sent: ForwardedJob, queue_job: QueueJob, reason: str) -> None:
         state = self._head.state
@@ -397,7 +397,7 @@ class QueueDriver:
             except (Refused, OSError) as error:
                 log.warning(f"The folder {queue_job.tag} at site {self._site} is left: {error}")
             self._check()
-            self._state.put("batches", queue_job.tag, None)
+            self._state.sites.queue_jobs.remove(queue_job.tag)
 
 
 async def _withdrawn(account: pwd.struct_passwd, place: InstanceFolder) -> bool:

@@ -1,7 +1,5 @@
 """What a queuing system did, put into the words that a linked head would use. Pure."""
 
-from msgspec import Struct
-
 from hpcnode.head.core import lifecycle
 from hpcnode.head.federation.queues.instance_folder import ScriptResult, cores_of
 from hpcnode.head.federation.queues.profile import Profile
@@ -10,7 +8,7 @@ from hpcnode.head.forwarding.load import GUESSED_SECONDS
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
-from hpcnode.head.state.sites import ForwardedJob
+from hpcnode.head.state.sites import ForwardedJob, QueueJob
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause, State
 from hpcnode.model.units import format_duration
@@ -18,23 +16,6 @@ from hpcnode.protocol import grid as m
 from hpcnode.protocol.framing import encode
 
 Row = dict[str, str]
-
-
-class QueueJob(Struct, omit_defaults=True):
-    """One instance as a job of the queuing system. It is stored before it is submitted."""
-
-    tag: str
-    site: str
-    folder: str
-    account: str
-    job: int
-    task: int
-    position: int
-    limit: float | None = None
-    id: str = ""  # the queuing system's
-    node: str = ""  # set once it has been seen running
-    refusals: int = 0
-    is_done: bool = False  # only its folder is left
 
 
 def _number(row: Row, name: str, otherwise: int) -> int:
@@ -66,7 +47,7 @@ def load_of(profile: Profile, arch: str, jobs: list[Row], nodes: list[Row]) -> m
 def note_running(state: HeadState, sent: ForwardedJob, queue_job: QueueJob, node: str) -> None:
     job = state.jobs.by_id[sent.job]
     queue_job.node, job.record.note = node or sent.site, ""
-    state.put("batches", queue_job.tag, queue_job)
+    state.sites.queue_jobs.put(queue_job.tag, queue_job)
     running = _running(job, queue_job.task) | RangeSet.of([queue_job.position])
     news = m.TaskUpdate(queue_job.task, RangeSet(), RangeSet(), RangeSet(), running)
     cores, now = cores_of(job.task(queue_job.task)), state.now + state.skew
@@ -153,7 +134,7 @@ def record(
 
 def close(state: HeadState, queue_job: QueueJob) -> None:
     queue_job.is_done = True
-    state.put("batches", queue_job.tag, queue_job)
+    state.sites.queue_jobs.put(queue_job.tag, queue_job)
 
 
 def seconds_left(state: HeadState, job: Job) -> float | None:

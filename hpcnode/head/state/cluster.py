@@ -1,0 +1,36 @@
+"""What belongs to the cluster as a whole: its name, its clock, and what administrators have set."""
+
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from hpcnode.head.state.table import Table
+from hpcnode.model.checks.templates import Template
+
+RESTORE_GAP = "restore"  # a restore writes this item straight into the database
+
+
+class ClockSetting(Struct):
+    boot_id: str
+    offset: float  # from the boot clock
+    skew: float  # to the wall clock
+
+
+class RestoreGap(Struct):
+    """The ids that a restore skipped, both ends included. The old head may have used them."""
+
+    jobs: tuple[int, int]
+    leases: tuple[int, int]
+
+
+@dataclass(slots=True)
+class ClusterSettings:
+    # Its "name" and its "port", as they were chosen at the first start.
+    identity: Table[str] = field(default_factory=lambda: Table("cluster", str))
+    # Parameters that were set by command, as text. They override the configuration's.
+    param_overrides: Table[str] = field(default_factory=lambda: Table("params", str))
+    env: Table[str] = field(default_factory=lambda: Table("env", str))
+    templates: Table[Template] = field(default_factory=lambda: Table("templates", Template))
+    # These two hold one value each, under the empty key.
+    clock: Table[ClockSetting] = field(default_factory=lambda: Table("clock", ClockSetting))
+    restore_gap: Table[RestoreGap] = field(default_factory=lambda: Table(RESTORE_GAP, RestoreGap))
