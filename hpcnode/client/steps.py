@@ -71,7 +71,7 @@ def tether(connection: Connection, job: int) -> "socket":
 class _Step:
     def __init__(self, connection: Connection, attempt: Attempt, node: str, spec: StepSpec) -> None:
         self.node, self.spec = node, replace(spec, name=spec.name or os.urandom(12).hex())
-        self.talk = frames.Conversation()
+        self.talk = frames.StepClient()
         self.stream: socket | None = None
         self._connection, self._attempt = connection, attempt
 
@@ -103,7 +103,7 @@ class _Step:
         if not data:
             time.sleep(0.05)
             self.connect()
-        return self.talk.hear(data)
+        return self.talk.receive(data)
 
     def close(self) -> None:
         if self.stream:
@@ -179,12 +179,12 @@ class _StepGroup:
         self._stdin = stdin
         for rank, step in list(self.steps.items()):
             if rank or stdin is None:
-                step.talk.say(frames.INPUT, b"")
+                step.talk.send(frames.INPUT, b"")
             self._serve(rank)
 
     def tell_all(self, kind: int, data: bytes) -> None:
         for step in self.steps.values():
-            step.talk.say(kind, data)
+            step.talk.send(kind, data)
 
     def relay(self, signals: int | None, forward: Collection[int], until: float) -> None:
         """Wait for input, signals or output, and pass on what has come."""
@@ -196,7 +196,7 @@ class _StepGroup:
         for descriptor in _readable([feeding, signals, *ranks], until):
             if first and descriptor == feeding:
                 data = _read_input(descriptor)
-                first.talk.say(frames.INPUT, data)
+                first.talk.send(frames.INPUT, data)
                 if not data:
                     self._stdin = None
             elif descriptor == signals:

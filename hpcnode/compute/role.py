@@ -8,7 +8,7 @@ from pathlib import Path
 import trio
 from msgspec import structs
 
-from hpcnode.compute.accounts.guests import Guests, Ledger
+from hpcnode.compute.accounts.guests import AccountLedger, Guests
 from hpcnode.compute.connection.gateway import serve_gateway
 from hpcnode.compute.connection.members import MembersHook
 from hpcnode.compute.connection.membership import Membership
@@ -16,11 +16,11 @@ from hpcnode.compute.connection.uplink import Removed, Uplink
 from hpcnode.compute.files.batch_log import BatchLogHook
 from hpcnode.compute.files.staging import Staging
 from hpcnode.compute.hardware import gpus, machine
-from hpcnode.compute.launch.preparing import Locale
+from hpcnode.compute.launch.preparing import NodeContext
 from hpcnode.compute.state.core import NodeCore
-from hpcnode.compute.steps import StepDesk
-from hpcnode.compute.supervisor.runner import Runner
+from hpcnode.compute.steps import StepRelay
 from hpcnode.compute.supervisor.spool import Spool
+from hpcnode.compute.supervisor.supervisor import Supervisor
 from hpcnode.launcher.protocol import REMOTE_SHELL
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.model.resources import NodeFacts
@@ -70,23 +70,23 @@ async def serve_compute(
 class _Role:
     def __init__(self, config: ComputeConfig, membership: Membership, spool: Spool) -> None:
         self._config, self._membership, self._spool = config, membership, spool
-        self._machine = machine.Machine(config)
+        self._machine = machine.Hardware(config)
         self._faults: dict[str, str] = {}
-        self._ledger = Ledger(spool.folder.parent, config.virtual_accounts)
+        self._ledger = AccountLedger(spool.folder.parent, config.virtual_accounts)
 
     async def serve(
         self, reloads: Reloads, task_status: trio.TaskStatus[None]
     ) -> HpcnodeError | None:
         """Returns a refusal, so that the caller does not get it inside an exception group."""
         refusal = None
-        # Shielded, since seeing idle shepherds off takes the tasks that listen to them.
+        # Shielded, since stopping idle shepherds needs the tasks that listen to them.
         with trio.CancelScope() as outer:
             async with trio.open_nursery() as nursery:
                 inner: trio.Nursery = await nursery.start(_shielded_nursery)
                 try:
                     self._assemble(inner)
                     try:
-                        await self._take_part(nursery, reloads, task_status)
+                        await self._join_and_run(nursery, reloads, task_status)
                     except HpcnodeError as error:
                         refusal = error
                     finally:
@@ -103,46 +103,48 @@ class _Role:
 
     async def _leave(self, *, was_removed: bool) -> None:
         if was_removed:
-            await self._runner.close(end_tasks=True, force=True)
+            await self._supervisor.close(end_tasks=True, force=True)
         else:
             # Tasks left running would lose their mounts, and seem to fail by themselves.
-            await self._runner.close(end_tasks=await machine.is_shutting_down(), force=False)
+            await self._supervisor.close(end_tasks=await machine.is_shutting_down(), force=False)
 
     def _assemble(self, nursery: trio.Nursery) -> None:
         spool, hardware, membership = self._spool, self._machine, self._membership
         core = NodeCore(hardware.cores, len(hardware.gpus), hardware.domains)
         gateway = f"@hpcnode-{spool.id}"
         scratch = self._scratch()
-        locale = Locale(membership.name, hardware, gateway, self._config.checkpoint_dir, scratch)
-        runner = self._runner = Runner(nursery, core, spool, locale, scratch)
-        uplink = self._uplink = runner.listener = Uplink(
-            core, runner, membership, self._facts, spool.boot_id, spool.id, hardware.load
+        context = NodeContext(
+            membership.name, hardware, gateway, self._config.checkpoint_dir, scratch
         )
-        uplink.handle(Peek, runner.peek)
-        guests = Guests(nursery, runner, self._ledger, self._set_fault)
-        uplink.handle(FindStrangers, guests.find_strangers)
-        uplink.handle(WipeVacant, guests.wipe_vacant)
-        self._staging = Staging(core, runner, membership, spool.id)
+        supervisor = self._supervisor = Supervisor(nursery, core, spool, context, scratch)
+        uplink = self._uplink = supervisor.listener = Uplink(
+            core, supervisor, membership, self._facts, spool.boot_id, spool.id, hardware.load
+        )
+        uplink.handle(Peek, supervisor.peek)
+        guests = Guests(nursery, supervisor, self._ledger, self._set_fault)
+        uplink.handle(FindStrangers, guests.find_unknown_users)
+        uplink.handle(WipeVacant, guests.clean_idle_accounts)
+        self._staging = Staging(core, supervisor, membership, spool.id)
         # It is first so that it runs last, when the other hooks have settled the cause.
-        runner.hooks.append(BatchLogHook(runner.locale.node))
-        runner.hooks += [guests, self._staging]
-        desk = StepDesk(nursery, core, runner, membership, lambda: self._facts().address)
-        uplink.handle(StartStep, desk.start)
-        uplink.handle(IsWell, runner.is_well)
-        runner.hooks.append(MembersHook(membership))
-        runner.handlers[REMOTE_SHELL] = desk.on_remote_shell
-        runner.recover()
-        nursery.start_soon(self._staging.keep_tidy)
+        supervisor.hooks.append(BatchLogHook(supervisor.context.node))
+        supervisor.hooks += [guests, self._staging]
+        steps = StepRelay(nursery, core, supervisor, membership, lambda: self._facts().address)
+        uplink.handle(StartStep, steps.start)
+        uplink.handle(IsWell, supervisor.is_healthy)
+        supervisor.hooks.append(MembersHook(membership))
+        supervisor.handlers[REMOTE_SHELL] = steps.on_remote_shell
+        supervisor.recover()
+        nursery.start_soon(self._staging.prune_forever)
 
     def _scratch(self) -> str:
         return os.path.abspath(self._config.scratch_dir or f"/var/tmp/hpcnode-{self._spool.id}")
 
     def _facts(self) -> NodeFacts:
-        containment = self._runner.crew.cgroups.describe()
+        containment = self._supervisor.shepherds.cgroups.describe()
         facts = self._machine.facts(self._config, self._membership.local_address, containment)
         return structs.replace(facts, faults=tuple(filter(None, self._faults.values())))
 
-    async def _take_part(
+    async def _join_and_run(
         self,
         nursery: trio.Nursery,
         reloads: Reloads,
@@ -151,11 +153,13 @@ class _Role:
         membership, uplink = self._membership, self._uplink
         if not membership.has_joined:
             await membership.join(self._facts)
-        nursery.start_soon(serve_gateway, self._runner.locale.gateway, membership, self._set_fault)
+        nursery.start_soon(
+            serve_gateway, self._supervisor.context.gateway, membership, self._set_fault
+        )
         nursery.start_soon(self._keep_renewed)
         if self._machine.gpus:
             nursery.start_soon(self._watch_gpus)
-        nursery.start_soon(self._follow, reloads)
+        nursery.start_soon(self._apply_reloads, reloads)
         task_status.started()
         try:
             await uplink.run()
@@ -178,7 +182,7 @@ class _Role:
             is_wanted = any(grant.gpus for grant in core.running())
             hardware.gpus_busy = await gpus.busy(hardware.gpus) if is_wanted else 0.0
 
-    async def _follow(self, reloads: Reloads) -> None:
+    async def _apply_reloads(self, reloads: Reloads) -> None:
         at_start = self._config
         async for loaded in reloads:
             try:
@@ -190,8 +194,8 @@ class _Role:
                 continue
             before, self._config = (self._facts(), self._config.head), loaded
             self._membership.head = loaded.head
-            self._runner.scratch = self._scratch()
-            self._runner.locale.checkpoint_dir = loaded.checkpoint_dir
+            self._supervisor.scratch = self._scratch()
+            self._supervisor.context.checkpoint_dir = loaded.checkpoint_dir
             self._set_fault("configuration", restart_fault(at_start, loaded, _NEED_A_RESTART))
             if (self._facts(), loaded.head) != before:
                 self._uplink.attend_again()

@@ -9,8 +9,8 @@ from hpcnode.compute.connection.members import OUTAGES
 from hpcnode.compute.connection.uplink import Dialler
 from hpcnode.compute.launch import mpi
 from hpcnode.compute.state.core import NodeCore
-from hpcnode.compute.supervisor.runner import Runner
-from hpcnode.compute.supervisor.shepherds import Shepherd
+from hpcnode.compute.supervisor.shepherd_link import ShepherdLink
+from hpcnode.compute.supervisor.supervisor import Supervisor
 from hpcnode.launcher import protocol as p
 from hpcnode.launcher import shells
 from hpcnode.launcher import stepframes as frames
@@ -26,39 +26,39 @@ _KEPT_BYTES = 1 << 20  # of each stream of a remote shell
 _NO_SHELL = 255  # as ssh exits when it cannot run the command
 
 
-class StepDesk:
+class StepRelay:
     def __init__(
         self,
         nursery: trio.Nursery,
         core: NodeCore,
-        runner: Runner,
+        supervisor: Supervisor,
         head: Dialler,
         address: Callable[[], str],
     ) -> None:
-        self._nursery, self._core, self._runner = nursery, core, runner
+        self._nursery, self._core, self._supervisor = nursery, core, supervisor
         self._head, self._address = head, address
 
     async def start(self, request: StartStep) -> None:
         lease, position = request.lease, request.position
         with trio.move_on_after(20):
-            while not self._runner.shepherd_of(lease, position):
+            while not self._supervisor.shepherd_of(lease, position):
                 if not self._core.holds(lease, position):
-                    raise Refused(f"The task has ended on {self._runner.locale.node}.")
+                    raise Refused(f"The task has ended on {self._supervisor.context.node}.")
                 await trio.sleep(0.02)
-        shepherd = self._runner.shepherd_of(lease, position)
+        shepherd = self._supervisor.shepherd_of(lease, position)
         if not shepherd:
-            raise Unreachable(f"The task has not started on {self._runner.locale.node} yet.")
-        self._nursery.start_soon(self._join_ends, shepherd, request)
+            raise Unreachable(f"The task has not started on {self._supervisor.context.node} yet.")
+        self._nursery.start_soon(self._relay, shepherd, request)
 
-    async def _join_ends(self, shepherd: Shepherd, request: StartStep) -> None:
+    async def _relay(self, shepherd: ShepherdLink, request: StartStep) -> None:
         head = None
         try:
             head = await self._head.dial()
             await rpc.call(head, Attach(request.ticket), 30)
             connection = trio.socket.from_stdlib_socket(shepherd.journal.connect())
             async with trio.SocketStream(connection) as stream:
-                order = _order_for(request)[: shepherd.post.step_fields]
-                await stream.send_all(p.frame((p.STEP, *order)))
+                launch = _step_request(request)[: shepherd.spec.step_fields]
+                await stream.send_all(p.frame((p.STEP, *launch)))
                 await relay(head, Link(stream))
         except (HpcnodeError, *OUTAGES):
             pass  # The client opens the step again.
@@ -66,12 +66,12 @@ class StepDesk:
             if head:
                 await head.close()
 
-    def on_remote_shell(self, shepherd: Shepherd, message: p.Message) -> None:
+    def on_remote_shell(self, shepherd: ShepherdLink, message: p.Message) -> None:
         if shepherd.key and (grant := self._core.grant(*shepherd.key)):
             call, node, command, changes = message[1:5]
             limits, umask = message[5:7] or ({}, None)  # A shepherd of 0.1.0 tells neither.
             env = {_text(k): None if v is None else _text(v) for k, v in changes.items()}
-            here = (self._runner.locale.node, os.uname().nodename)
+            here = (self._supervisor.context.node, os.uname().nodename)
             scratch = _text(shepherd.scratch_of(shepherd.key))
             names = shepherd.prepared.names if shepherd.prepared else []
             shell = shells.choose([*names, *changes])
@@ -85,40 +85,40 @@ class StepDesk:
                 anywhere=True,
             )
             request = OpenStep(grant.job, grant.lease, grant.position, _text(node), spec)
-            self._nursery.start_soon(self._place_call, shepherd, call, request)
+            self._nursery.start_soon(self._serve_call, shepherd, call, request)
 
-    async def _place_call(self, shepherd: Shepherd, call: bytes, request: OpenStep) -> None:
-        talk, kept = frames.Conversation(), {frames.STDOUT: bytearray(), frames.STDERR: bytearray()}
-        talk.say(frames.INPUT, b"")
+    async def _serve_call(self, shepherd: ShepherdLink, call: bytes, request: OpenStep) -> None:
+        client, kept = frames.StepClient(), {frames.STDOUT: bytearray(), frames.STDERR: bytearray()}
+        client.send(frames.INPUT, b"")
         exit_code, pause = None, 0.0
         while exit_code is None and shepherd.key == (request.lease, request.position):
             await trio.sleep(pause)
             pause = min(pause * 2 + 0.05, 2.0)
             try:
-                exit_code = await self._follow(shepherd.post.account, request, talk, kept)
+                exit_code = await self._run_call(shepherd.spec.account, request, client, kept)
             except OUTAGES:
                 pass
             except HpcnodeError as refusal:
                 exit_code = _NO_SHELL
                 kept[frames.STDERR] += f"hpcnode: {refusal}\n".encode()
         if exit_code is not None:
-            shepherd.tell(p.REMOTE_SHELL_ENDED, call, exit_code, *map(bytes, kept.values()))
+            shepherd.send_message(p.REMOTE_SHELL_ENDED, call, exit_code, *map(bytes, kept.values()))
 
-    async def _follow(
-        self, account: str, request: OpenStep, talk: frames.Conversation, kept: dict[int, bytearray]
+    async def _run_call(
+        self, account: str, request: OpenStep, client: frames.StepClient, kept: dict[int, bytearray]
     ) -> int:
         """The ending is not confirmed, so a daemon that restarts can ask for it again."""
         link = await self._head.dial()
         try:
             await rpc.call(link, SpeakFor(account), 90)
             await rpc.call(link, request, 90)
-            talk.begin()
+            client.begin()
             while True:
-                await link.stream.send_all(bytes(talk.to_send))
-                talk.to_send.clear()
+                await link.stream.send_all(bytes(client.to_send))
+                client.to_send.clear()
                 if not (received := await link.receive_bytes()):
                     raise EOFError
-                for kind, data in talk.hear(received):
+                for kind, data in client.receive(received):
                     if kind == frames.EXIT:
                         return int(frames.PAIR.unpack(data)[0])
                     if kind == frames.FAILED:
@@ -132,9 +132,9 @@ def _text(data: bytes) -> str:
     return portable(data.decode(errors="surrogateescape"))
 
 
-def _order_for(request: StartStep) -> p.StepOrder:
+def _step_request(request: StartStep) -> p.StepRequest:
     spec = request.spec
-    return p.StepOrder(
+    return p.StepRequest(
         lease=request.lease,
         position=request.position,
         argv=list(map(native_bytes, spec.argv)),

@@ -8,10 +8,10 @@ from math import inf
 
 from hpcnode.launcher import memory, processes, ranks, spawning
 from hpcnode.launcher.loop import Loop
-from hpcnode.launcher.output import Keeper
+from hpcnode.launcher.output import OutputCapture
 from hpcnode.launcher.processes import Process
-from hpcnode.launcher.protocol import Order, Outcome, Recipe, boot_clock
-from hpcnode.launcher.settling import Footing
+from hpcnode.launcher.protocol import LaunchRequest, LaunchTemplate, Outcome, boot_clock
+from hpcnode.launcher.run_as import RunAs
 from hpcnode.launcher.shells import AddedShell
 from hpcnode.launcher.spawning import CannotStart
 
@@ -22,37 +22,42 @@ _KILL_INTERVAL = 0.05
 _CLIENT_SECONDS = 30.0
 
 
-class Attempt:
+class RunningAttempt:
     """Call `advance` when a child may have ended, and at `wake_at`."""
 
     def __init__(
-        self, order: Order, recipe: Recipe, footing: Footing, spawner: spawning.Spawner, loop: Loop
+        self,
+        request: LaunchRequest,
+        template: LaunchTemplate,
+        run_as: RunAs,
+        spawner: spawning.Spawner,
+        loop: Loop,
     ) -> None:
-        self.order, self.recipe, self.spawner, self.loop = order, recipe, spawner, loop
-        self.env = recipe.env | order.env
-        self.footing = footing
+        self.request, self.template, self.spawner, self.loop = request, template, spawner, loop
+        self.env = template.env | request.env
+        self.run_as = run_as
         self.started = boot_clock()
-        self.stdout: Keeper | None = None
-        self.stderr: Keeper | None = None
-        self.argv = order.argv
-        self.awaits_client = recipe.is_attached
+        self.stdout: OutputCapture | None = None
+        self.stderr: OutputCapture | None = None
+        self.argv = request.argv
+        self.awaits_client = template.is_attached
         self._steps: dict[int, Callable[[int], None]] = {}  # by the pid of each step
         self.is_ending = self.is_cleared = False
         self.kills_sent = 0
         self.message = ""
         self._main = 0
-        self._ranks: ranks.Ranks | None = None
+        self._ranks: ranks.RankMonitor | None = None
         self._mpi_began = self._look_for_ranks_at = inf
         self._status: int | None = None
         self._cause = ""  # set where something other than the exit status decides
-        self._cpu_seconds, self._meter = 0.0, memory.Meter(recipe.memory)
+        self._cpu_seconds, self._meter = 0.0, memory.MemoryMeter(template.memory)
         self._warned_at: int | None = None  # on the wall clock, to compare with files
         self._signals_sent: set[int] = set()
-        self._job_deadline = order.job_deadline
+        self._job_deadline = request.job_deadline
         self._end_at = self._kill_at = self._warn_at = self._limit_at = inf
-        self._sample_at = self.started + (0.05 if recipe.memory else 0.5)
-        if recipe.runtime or order.job_deadline is not None:
-            self.move_deadline(order.job_deadline)
+        self._sample_at = self.started + (0.05 if template.memory else 0.5)
+        if template.runtime or request.job_deadline is not None:
+            self.move_deadline(request.job_deadline)
 
     @property
     def wake_at(self) -> float:
@@ -66,7 +71,7 @@ class Attempt:
         )
 
     @property
-    def is_well(self) -> bool:
+    def is_healthy(self) -> bool:
         return not (self._cause or self.is_ending)
 
     def start(self) -> None:
@@ -75,7 +80,7 @@ class Attempt:
             self.argv = self._prepare_scratch()
             if self.awaits_client:
                 self._end_at = self.started + _CLIENT_SECONDS
-            elif not self.recipe.is_companion:
+            elif not self.template.is_companion:
                 self._spawn_main(self.argv, opened)
         except CannotStart as failure:
             self.fail(failure)
@@ -93,56 +98,56 @@ class Attempt:
             self._main, self._end_at, self.awaits_client = pid, inf, False
 
     def _prepare_scratch(self) -> list[bytes]:
-        order, script = self.order, self.recipe.script
+        request, script = self.request, self.template.script
         try:
-            self.footing.scratch.make(order.scratch)
-            if self.footing.kernel_limit:
-                self.footing.kernel_limit.set(self.recipe.memory)
-            if script is None or self.recipe.is_companion:
-                return order.argv
-            spawning.write_file(order.scratch + b"/script", script)
-            return spawning.script_command(order.scratch + b"/script", script) + order.argv
+            self.run_as.scratch.make(request.scratch)
+            if self.run_as.kernel_limit:
+                self.run_as.kernel_limit.set(self.template.memory)
+            if script is None or self.template.is_companion:
+                return request.argv
+            spawning.write_file(request.scratch + b"/script", script)
+            return spawning.script_command(request.scratch + b"/script", script) + request.argv
         except OSError as error:
             raise CannotStart(
                 "node_fault",
-                f"The scratch folder {spawning.show(order.scratch)} cannot be made on "
-                f"{self.footing.node}: {error.strerror}.",
+                f"The scratch folder {spawning.show(request.scratch)} cannot be made on "
+                f"{self.run_as.node}: {error.strerror}.",
             ) from None
 
     def _spawn_main(self, argv: list[bytes], opened: list[int]) -> None:
-        order, recipe, spawner = self.order, self.recipe, self.spawner
-        spawner.enter(order.workdir)
+        request, template, spawner = self.request, self.template, self.spawner
+        spawner.enter(request.workdir)
         actions: list[spawning.FileAction] = []
-        if order.stdin:
-            opened.append(spawner.open_input(order.stdin))
+        if request.stdin:
+            opened.append(spawner.open_input(request.stdin))
             actions.append((os.POSIX_SPAWN_DUP2, opened[-1], 0))
-        if order.stdout:
-            opened.append(out := spawner.open_output(order.stdout, recipe.append))
+        if request.stdout:
+            opened.append(out := spawner.open_output(request.stdout, template.append))
         else:
-            self.stdout = Keeper(self.loop, recipe.output_limit)
-            out = self.stdout.inlet
-        if order.stderr:
-            opened.append(err := spawner.open_output(order.stderr, recipe.append, out))
+            self.stdout = OutputCapture(self.loop, template.output_limit)
+            out = self.stdout.write_end
+        if request.stderr:
+            opened.append(err := spawner.open_output(request.stderr, template.append, out))
         else:
-            self.stderr = Keeper(self.loop, recipe.output_limit)
-            err = self.stderr.inlet
+            self.stderr = OutputCapture(self.loop, template.output_limit)
+            err = self.stderr.write_end
         actions += ((os.POSIX_SPAWN_DUP2, out, 1), (os.POSIX_SPAWN_DUP2, err, 2))
-        if order.checkpoints:
+        if request.checkpoints:
             try:
-                os.makedirs(order.checkpoints, 0o700, exist_ok=True)
+                os.makedirs(request.checkpoints, 0o700, exist_ok=True)
             except OSError as error:
-                raise spawner.failure("checkpoint folder", order.checkpoints, error) from None
+                raise spawner.failure("checkpoint folder", request.checkpoints, error) from None
         self._main = spawner.spawn(argv, self.env, actions)
 
     def move_deadline(self, job_deadline: float | None) -> None:
         if self.is_ending:
             return
-        recipe = self.recipe
+        template = self.template
         self._job_deadline = job_deadline
-        own = self.started + recipe.runtime if recipe.runtime else inf
+        own = self.started + template.runtime if template.runtime else inf
         self._limit_at = min(own, inf if job_deadline is None else job_deadline)
-        if recipe.warn_signal and self._warned_at is None:
-            allowed, before = self._limit_at - self.started, recipe.warn_before
+        if template.warn_signal and self._warned_at is None:
+            allowed, before = self._limit_at - self.started, template.warn_before
             if before is None or before >= allowed:
                 before = min(_DEFAULT_WARNING if before is None else before, allowed / 2)
             self._warn_at = self._limit_at - before
@@ -170,7 +175,7 @@ class Attempt:
             processes.send_signal((p for p in tree if p not in spared), number)
             return
         for pid in shells.keys() & ([self._main] if to == "main" else self._steps):
-            targets = shells[pid].meant() or filter(None, [processes.describe(pid)])
+            targets = shells[pid].targets() or filter(None, [processes.describe(pid)])
             processes.send_signal(targets, number)
 
     def signal_step(self, pid: int, number: int) -> None:
@@ -187,8 +192,8 @@ class Attempt:
         """The main process and the steps, as far as they live."""
         return {*self._steps, *([self._main] if self._main and self._status is None else [])}
 
-    def _hand_over(self, pid: int, shell: AddedShell) -> None:
-        if program := shell.retire():
+    def _end_shell(self, pid: int, shell: AddedShell) -> None:
+        if program := shell.signal_shells_first():
             if pid == self._main:
                 self._main = program
             if pid in self._steps:
@@ -196,11 +201,13 @@ class Attempt:
 
     def expect_ranks(self) -> None:
         """Something has read a host file."""
-        self._ranks = self._ranks or ranks.Ranks(self.footing.node, self.recipe.hosts, self.loop)
+        self._ranks = self._ranks or ranks.RankMonitor(
+            self.run_as.node, self.template.hosts, self.loop
+        )
         self._mpi_began = self._look_for_ranks_at = boot_clock()
 
     def tree(self) -> list[Process]:
-        return processes.own_tree(self.footing.cgroup)
+        return processes.own_tree(self.run_as.cgroup)
 
     def advance(self) -> bool:
         """Do what is due. True once the attempt is over."""
@@ -224,7 +231,7 @@ class Attempt:
             self._begin_ending()
         if now >= self._warn_at:
             self._warn_at, self._warned_at = inf, time.time_ns()
-            self.send_signal(self.recipe.warn_signal, self.recipe.warn_target)
+            self.send_signal(self.template.warn_signal, self.template.warn_target)
         if now >= self._kill_at:
             # The slower search also finds a process that has been moved out of the cgroup.
             tree = processes.own_tree() if self.kills_sent % 4 == 3 else self.tree()
@@ -255,15 +262,15 @@ class Attempt:
             return
         self.is_ending = True
         self._limit_at = self._warn_at = self._end_at = inf
-        self._kill_at = boot_clock() + self.recipe.grace_period
+        self._kill_at = boot_clock() + self.template.grace_period
         tree = self.tree()
         for pid in self._started_here():
-            self._hand_over(pid, AddedShell(pid, tree, signal.SIGTERM))
+            self._end_shell(pid, AddedShell(pid, tree, signal.SIGTERM))
         processes.send_signal(tree, signal.SIGTERM)
         processes.send_signal(tree, signal.SIGCONT)
 
     def _sample_memory(self, now: float) -> None:
-        limit, largest = self.recipe.memory, self._meter.sample(self.tree())
+        limit, largest = self.template.memory, self._meter.sample(self.tree())
         age = now - self.started
         pause = min(max(age / 20, 0.05), 0.5) if limit else min(age, 15.0)
         # Measuring a large tree takes time, which must stay a small part of the whole.
@@ -280,7 +287,7 @@ class Attempt:
 
     def finish(self) -> Outcome:
         """Clear up after `advance` has returned true."""
-        ended, order = boot_clock(), self.order
+        ended, request = boot_clock(), self.request
         stdout = self.stdout.close() if self.stdout else None
         stderr = self.stderr.close() if self.stderr else None
         exit_code = number = None
@@ -288,29 +295,29 @@ class Attempt:
             exit_code = os.waitstatus_to_exitcode(self._status)
             if exit_code < 0:
                 number, exit_code = -exit_code, 128 - exit_code
-        kernel_limit = self.footing.kernel_limit
-        if self.recipe.memory and kernel_limit and kernel_limit.has_killed():
-            self._meter.peak = max(self._meter.peak, self.recipe.memory)
+        kernel_limit = self.run_as.kernel_limit
+        if self.template.memory and kernel_limit and kernel_limit.has_killed():
+            self._meter.peak = max(self._meter.peak, self.template.memory)
             self._ran_out_of_memory()
-        cause = self._cause or self._judge(exit_code, number)
+        cause = self._cause or self._cause_of_exit(exit_code, number)
         if cause == "signal" and number and number in self._signals_sent:
             self.message = self._explain_signal(number)
         if self._ranks and cause == "exit_code":
-            streams = ((stdout, order.stdout), (stderr, order.stderr))
-            paths = ((kept, path and os.path.join(order.workdir, path)) for kept, path in streams)
-            if casualty := self._ranks.casualty(*(ranks.last_words(*pair) for pair in paths)):
-                self.message, died_of = casualty
+            streams = ((stdout, request.stdout), (stderr, request.stderr))
+            paths = ((kept, path and os.path.join(request.workdir, path)) for kept, path in streams)
+            if failure := self._ranks.failure(*(ranks.output_tail(*pair) for pair in paths)):
+                self.message, died_of = failure
                 # The launchers pass a rank's signal on in these ways. Any other code is a script's.
                 # MPICH also ORs in the signals with which it ended the other ranks.
-                mixed = (died_of | other for other in (0, *ranks.CONSEQUENCES))
+                mixed = (died_of | other for other in (0, *ranks.FOLLOW_UP_SIGNALS))
                 if exit_code in (*mixed, 128 + died_of, 255):
                     cause, exit_code, number = "signal", 128 + died_of, died_of
         if self._ranks:
             self._ranks.close()
-        self.is_cleared = self.footing.scratch.clear(order.scratch)
+        self.is_cleared = self.run_as.scratch.clear(request.scratch)
         return Outcome(
-            order.lease,
-            order.position,
+            request.lease,
+            request.position,
             cause,
             exit_code,
             self.started,
@@ -325,14 +332,14 @@ class Attempt:
         )
 
     def _explain_signal(self, number: int) -> str:
-        is_warning = self._warned_at is not None and number == self.recipe.warn_signal
+        is_warning = self._warned_at is not None and number == self.template.warn_signal
         why = "That was the warning of its time limit" if is_warning else "That was sent on request"
         name = f"{number} ({signal.strsignal(number)})"
-        return f"It was ended by signal {name} on {self.footing.node}. {why}."
+        return f"It was ended by signal {name} on {self.run_as.node}. {why}."
 
-    def _judge(self, exit_code: int | None, number: int | None) -> str:
-        is_success = number is None and exit_code in self.recipe.valid_exit_codes
-        folder, warned_at = self.order.checkpoints, self._warned_at
+    def _cause_of_exit(self, exit_code: int | None, number: int | None) -> str:
+        is_success = number is None and exit_code in self.template.valid_exit_codes
+        folder, warned_at = self.request.checkpoints, self._warned_at
         # A good exit after the warning may mean "saved" or "done". The folder tells which.
         if folder and warned_at and (not is_success or _has_changed(folder, warned_at)):
             return "checkpoint"

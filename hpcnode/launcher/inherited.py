@@ -73,7 +73,7 @@ def changes_for(limits: Limits) -> LimitChanges:
     return changes
 
 
-def give_up_precedence() -> None:
+def reset_priority() -> None:
     """A daemon may be favoured by the scheduler or spared by the OOM killer. Its tasks are not."""
     if os.sched_getscheduler(0) in (os.SCHED_FIFO, os.SCHED_RR):
         os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))

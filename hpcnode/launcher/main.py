@@ -16,36 +16,36 @@ from math import inf
 
 from hpcnode.launcher import processes
 from hpcnode.launcher.loop import Loop, ignore
-from hpcnode.launcher.protocol import Post, boot_clock
+from hpcnode.launcher.protocol import ShepherdSpec, boot_clock
 from hpcnode.launcher.shepherd import Shepherd
 
 _SPARE_AFTER = 0.5  # seconds of quiet, so that forking it delays no task
 
 
 class Launcher:
-    """Gets a `Post` with a shepherd's descriptors. Sends its name once nothing of it is left."""
+    """Gets a `ShepherdSpec` and descriptors. Sends its name once nothing of it is left."""
 
     def __init__(self, daemon: socket.socket) -> None:
         self._daemon = daemon
         self._loop = Loop()
         self._shepherds: dict[int, str] = {}
         self._unreported: list[str] = []
-        self._has_strays = False
+        self._has_orphans = False
         self._is_wanted = True
         # Forked ahead, so that the first task on an idle node starts sooner.
-        self._spare: tuple[int, socket.socket] | None = None
+        self._parked: tuple[int, socket.socket] | None = None
         self._spare_due = inf
 
     def serve(self) -> None:
         self._loop.watch(self._daemon.fileno(), self._on_request)
-        while self._is_wanted or self._has_strays:
-            is_pressed = self._has_strays or self._unreported
+        while self._is_wanted or self._has_orphans:
+            is_pressed = self._has_orphans or self._unreported
             self._loop.turn(0.02 if is_pressed else self._spare_due - boot_clock())
             self._reap()
             if self._is_wanted and self._spare_due <= boot_clock():
                 self._fork_spare()
             try:
-                while self._unreported and not self._has_strays:
+                while self._unreported and not self._has_orphans:
                     self._daemon.send(self._unreported[-1].encode(), socket.MSG_DONTWAIT)
                     self._unreported.pop()
             except OSError:
@@ -57,7 +57,7 @@ class Launcher:
             self._is_wanted = False
             self._loop.unwatch(self._daemon.fileno())
             return
-        name = Post(*marshal.loads(data)).name
+        name = ShepherdSpec(*marshal.loads(data)).name
         self._spare_due = boot_clock() + _SPARE_AFTER
         try:
             pid = self._use_spare(data, descriptors)
@@ -70,8 +70,8 @@ class Launcher:
 
     def _use_spare(self, data: bytes, descriptors: list[int]) -> int:
         """Its pid, or 0 if there is none."""
-        if self._spare:
-            (pid, connection), self._spare = self._spare, None
+        if self._parked:
+            (pid, connection), self._parked = self._parked, None
             with connection, suppress(OSError):
                 socket.send_fds(connection, [data], descriptors)
                 return pid
@@ -90,7 +90,7 @@ class Launcher:
         with suppress(OSError):
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:
-                self._spare = self._fork(wait), ours
+                self._parked = self._fork(wait), ours
 
     def _fork(self, work: Callable[[], None]) -> int:
         if pid := os.fork():
@@ -112,18 +112,18 @@ class Launcher:
                 pid, status = ended
                 if name := self._shepherds.pop(pid, None):
                     self._unreported.append(name)
-                    self._has_strays |= status != 0
-                elif self._spare and self._spare[0] == pid:
-                    self._spare[1].close()
-                    self._spare = None
+                    self._has_orphans |= status != 0
+                elif self._parked and self._parked[0] == pid:
+                    self._parked[1].close()
+                    self._parked = None
         except ChildProcessError:
-            self._has_strays = False
-        if self._has_strays:
+            self._has_orphans = False
+        if self._has_orphans:
             me, everything = os.getpid(), processes.every_process()
-            known = {*self._shepherds, self._spare and self._spare[0]}
-            strays = {p.pid for p in everything if p.parent == me and p.pid not in known}
-            processes.send_signal(processes.families(strays, everything), signal.SIGKILL)
-            self._has_strays = bool(strays)
+            known = {*self._shepherds, self._parked and self._parked[0]}
+            orphans = {p.pid for p in everything if p.parent == me and p.pid not in known}
+            processes.send_signal(processes.with_descendants(orphans, everything), signal.SIGKILL)
+            self._has_orphans = bool(orphans)
 
 
 def _receive(connection: socket.socket) -> tuple[bytes, list[int]]:
@@ -135,10 +135,12 @@ def _receive(connection: socket.socket) -> tuple[bytes, list[int]]:
 
 
 def _become_shepherd(data: bytes, descriptors: list[int]) -> None:
-    listener, journal, tickets = descriptors
+    listener, journal, permits = descriptors
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    Shepherd(Post(*marshal.loads(data)), socket.socket(fileno=listener), journal, tickets).serve()
+    Shepherd(
+        ShepherdSpec(*marshal.loads(data)), socket.socket(fileno=listener), journal, permits
+    ).serve()
 
 
 def main(descriptor: int, open_files: int) -> None:

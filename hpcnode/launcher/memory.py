@@ -53,7 +53,7 @@ def _figures(path: str) -> dict[bytes, int]:
     return dict(zip(words[::2], map(int, words[1::2]), strict=False))
 
 
-class Meter:
+class MemoryMeter:
     """The memory of one process tree that the kernel cannot drop, with shared pages counted once.
 
     Pages of mapped files are the page cache's, as they would be had the files been read.

@@ -10,7 +10,7 @@ _CHUNK_BYTES = 1 << 16
 _LARGEST_PIPE_CHUNKS = 32
 
 
-class Keeper:
+class OutputCapture:
     __slots__ = (
         "_end",
         "_end_bytes",
@@ -19,7 +19,7 @@ class Keeper:
         "_size",
         "_start",
         "_start_bytes",
-        "inlet",
+        "write_end",
     )
 
     def __init__(self, loop: Loop, limit: int) -> None:
@@ -27,8 +27,8 @@ class Keeper:
         self._end_bytes = limit // 2
         self._start_bytes = limit - self._end_bytes
         self._start, self._end, self._size = bytearray(), bytearray(), 0
-        # The inlet stays open here, so that a task's exit wakes the shepherd once and not thrice.
-        self._reader, self.inlet = os.pipe()
+        # The write end stays open here, so that a task's exit wakes the shepherd only once.
+        self._reader, self.write_end = os.pipe()
         os.set_blocking(self._reader, False)
         loop.watch(self._reader, self._take)
 
@@ -58,9 +58,9 @@ class Keeper:
 
     def close(self) -> KeptOutput:
         self._loop.unwatch(self._reader)
-        os.close(self.inlet)
+        os.close(self.write_end)
         try:
-            # Bounded, since a process outside the task may have been handed the inlet.
+            # Bounded, since a process outside the task may have been given the write end.
             for _ in range(_LARGEST_PIPE_CHUNKS):
                 if not (data := os.read(self._reader, _CHUNK_BYTES)):
                     break

@@ -64,13 +64,13 @@ def _describe_all(pids: Iterable[int]) -> list[Process]:
     return [process for pid in pids if (process := describe(pid))]
 
 
-def families(heads: Collection[int], among: list[Process]) -> list[Process]:
+def with_descendants(roots: Collection[int], among: list[Process]) -> list[Process]:
     """`heads` and their descendants, parents first."""
     children: dict[int, list[Process]] = {}
     for process in among:
-        if process.pid not in heads:
+        if process.pid not in roots:
             children.setdefault(process.parent, []).append(process)
-    found = [process for process in among if process.pid in heads]
+    found = [process for process in among if process.pid in roots]
     for process in found:
         found += children.pop(process.pid, ())
     return found
@@ -79,7 +79,7 @@ def families(heads: Collection[int], among: list[Process]) -> list[Process]:
 def own_tree(cgroup: str = "") -> list[Process]:
     """Every process below this one. Its cgroup, if it has one, saves a search of the machine."""
     me = os.getpid()
-    found = in_cgroup(cgroup) if cgroup else families([me], every_process())
+    found = in_cgroup(cgroup) if cgroup else with_descendants([me], every_process())
     return [process for process in found if process.pid != me]
 
 

@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 Message = tuple[Any, ...]
 
 # To a shepherd. A new connection opens with ADOPT or STEP.
-RECIPE, RUN, END, SIGNAL, DEADLINE, PEEK, ADOPT, RELEASE = range(8)
-STEP, REMOTE_SHELL_ENDED, IS_WELL, TRAIN = range(8, 12)
+TEMPLATE, RUN, END, SIGNAL, DEADLINE, PEEK, ADOPT, RELEASE = range(8)
+STEP, REMOTE_SHELL_ENDED, IS_HEALTHY, BATCH = range(8, 12)
 # From a shepherd.
-HELLO, OUTCOME, ANSWER, STUCK, REMOTE_SHELL, UNFIT = range(20, 26)
+HELLO, OUTCOME, ANSWER, STUCK, REMOTE_SHELL, NOT_REUSABLE = range(20, 26)
 # In a journal, beside HELLO and OUTCOME.
-OPENED, HANDED, STARTED, FORGOTTEN = range(40, 44)
+OPENED, DISPATCHED, STARTED, FORGOTTEN = range(40, 44)
 
 MARK_BYTES = 8
-TRAIN_LASTS = 0.15  # seconds, after which nothing more of a train starts
+BATCH_SECONDS = 0.15  # after which no more instances of a batch start
 
 
 def boot_clock() -> float:
@@ -30,20 +30,20 @@ def boot_clock() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-class Post(NamedTuple):
+class ShepherdSpec(NamedTuple):
     """What a new shepherd is to be."""
 
     name: str
     node: str
     account: str
-    home: str  # its own folder, in which the scratch folders are made
+    shepherd_dir: str  # its own folder, in which the scratch folders are made
     cgroup: str  # empty where there is none
     mark: bytes  # of its journal
     group: str = ""  # in place of the primary one, if the account belongs to it
     step_fields: int = 14  # how many of a `StepOrder` it takes; one of 0.1.0 would die of more
 
 
-class Recipe(NamedTuple):
+class LaunchTemplate(NamedTuple):
     """What the instances of a lease have in common."""
 
     env: dict[bytes, bytes]
@@ -67,13 +67,13 @@ class Recipe(NamedTuple):
     folders: tuple[bytes, ...] = ()  # variables that give way to the scratch folder if need be
 
 
-class Order(NamedTuple):
+class LaunchRequest(NamedTuple):
     """One instance."""
 
     lease: int
     position: int
     argv: list[bytes]
-    env: dict[bytes, bytes]  # over the recipe's
+    env: dict[bytes, bytes]  # over the template's
     scratch: bytes
     workdir: bytes
     stdin: bytes
@@ -85,8 +85,8 @@ class Order(NamedTuple):
     is_pinned: bool
 
 
-class StepOrder(NamedTuple):
-    """See `wire.steps.StepSpec`."""
+class StepRequest(NamedTuple):
+    """See `protocol.steps.StepSpec`."""
 
     lease: int
     position: int
@@ -104,7 +104,7 @@ class StepOrder(NamedTuple):
     anywhere: bool
     limits: dict[str, int] | None = None
     umask: int | None = None
-    folders: tuple[bytes, ...] = ()  # as in a recipe
+    folders: tuple[bytes, ...] = ()  # as in a template
 
 
 KeptOutput = tuple[bytes, bytes, int] | None  # start, end and the size of all

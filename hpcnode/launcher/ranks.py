@@ -1,7 +1,7 @@
 """Naming the MPI rank that brought a task down.
 
 Ranks are children of `mpiexec`'s helpers, so the shepherd does not collect their statuses. Open MPI
-names the rank in its last words. MPICH does not, so its ranks on this node are watched.
+names the rank at the end of its output. MPICH does not, so its ranks on this node are watched.
 """
 
 import os
@@ -18,7 +18,7 @@ from hpcnode.launcher.protocol import KeptOutput
 
 _LAST_BYTES = 64 << 10
 _MOST_HANDLES = 512
-CONSEQUENCES = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGPIPE)
+FOLLOW_UP_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGPIPE)
 _OPEN_MPI = re.compile(
     rb"process rank (\d{1,9}) with PID \d+ on node (\S+) exited on\s+signal (\d\d?)"
 )
@@ -30,12 +30,12 @@ _MPICH_ABORT = re.compile(rb"Abort\(\d+\) on node \d+")
 _RANK = re.compile(rb"(?:^|\0)PMI_RANK=(\d{1,9})\0")
 
 
-class Casualty(NamedTuple):
+class RankFailure(NamedTuple):
     message: str
     signal: int
 
 
-class Ranks:
+class RankMonitor:
     def __init__(self, node: str, hosts: dict[str, str], loop: Loop) -> None:
         """`hosts` gives the node for each name in the host file."""
         self._node, self._loop = node, loop
@@ -56,7 +56,7 @@ class Ranks:
     def _on_exit(self, pid: int, rank: int) -> None:
         handle = self._handles.pop(pid)
         number = processes.exit_status(pid, handle) & 127
-        if number and number not in CONSEQUENCES and not self._first_death:
+        if number and number not in FOLLOW_UP_SIGNALS and not self._first_death:
             self._first_death = rank, number
         self._loop.unwatch(handle)
         os.close(handle)
@@ -66,7 +66,7 @@ class Ranks:
             self._loop.unwatch(handle)
             os.close(handle)
 
-    def casualty(self, stdout: bytes, stderr: bytes) -> Casualty | None:
+    def failure(self, stdout: bytes, stderr: bytes) -> RankFailure | None:
         if named := _OPEN_MPI.findall(stderr):
             rank, host, number = named[-1]
             return self._describe(f"Rank {int(rank)}", host, int(number))
@@ -78,19 +78,19 @@ class Ranks:
         if _MPICH_SIGNAL.search(stdout):
             for pid, host, status in banners:
                 # It often names a rank that it killed itself, in place of the one that failed.
-                if (number := int(status) & 127) not in CONSEQUENCES:
+                if (number := int(status) & 127) not in FOLLOW_UP_SIGNALS:
                     return self._describe(f"A rank (process {int(pid)})", host, number)
         return None
 
-    def _describe(self, who: str, host: bytes, number: int) -> Casualty | None:
+    def _describe(self, who: str, host: bytes, number: int) -> RankFailure | None:
         if number not in set(signal.Signals):
             return None
         name = host.decode(errors="replace")
         what = f"signal {number} ({signal.Signals(number).name})"
-        return Casualty(f"{who} on {self._hosts.get(name, name)} was ended by {what}.", number)
+        return RankFailure(f"{who} on {self._hosts.get(name, name)} was ended by {what}.", number)
 
 
-def last_words(kept: KeptOutput, path: bytes) -> bytes:
+def output_tail(kept: KeptOutput, path: bytes) -> bytes:
     """The end of a stream, whether it was kept or went to a file."""
     if kept:
         return (kept[0][-_LAST_BYTES:] + kept[1])[-_LAST_BYTES:]

@@ -35,28 +35,34 @@ _OF_THIS_SHELL = {b"PWD", b"OLDPWD", b"SHLVL", b"_"}
 
 class RemoteShell:
     def __init__(
-        self, home: bytes, env: dict[bytes, bytes], loop: Loop, tell: Callable[[p.Message], None]
+        self,
+        shepherd_dir: bytes,
+        env: dict[bytes, bytes],
+        loop: Loop,
+        send: Callable[[p.Message], None],
     ) -> None:
         self._env = env
-        self._folder, self._loop, self._tell = home + b"/calls", loop, tell
+        self._folder, self._loop, self._send = shepherd_dir + b"/calls", loop, send
         self._calls: dict[bytes, p.Message] = {}
-        self._heard = b""
+        self._partial_line = b""
         os.makedirs(self._folder, 0o700, exist_ok=True)
         os.mkfifo(self._folder + b"/bell", 0o600)
-        self._bell = os.open(self._folder + b"/bell", os.O_RDWR | os.O_NONBLOCK)
-        loop.watch(self._bell, self._on_bell)
+        self._fifo = os.open(self._folder + b"/bell", os.O_RDWR | os.O_NONBLOCK)
+        loop.watch(self._fifo, self._on_calls)
 
-    def _on_bell(self) -> None:
+    def _on_calls(self) -> None:
         try:
-            *lines, self._heard = (self._heard + os.read(self._bell, 1 << 16)).split(b"\n")
+            *lines, self._partial_line = (self._partial_line + os.read(self._fifo, 1 << 16)).split(
+                b"\n"
+            )
             for found in filter(None, map(_CALL.fullmatch, lines)):
                 name, pid = found[1], int(found[2])
                 folder = b"%s/%s/" % (self._folder, name)
                 with open(folder + b"node", "rb") as node, open(folder + b"command", "rb") as words:
                     call = (name, node.read(256).strip(), words.read(1 << 17))
-                handed_down = self._changes(pid), inherited.limits_of(pid), inherited.umask_of(pid)
-                self._calls[name] = (p.REMOTE_SHELL, *call, *handed_down)
-                self._tell(self._calls[name])
+                inherits = self._changes(pid), inherited.limits_of(pid), inherited.umask_of(pid)
+                self._calls[name] = (p.REMOTE_SHELL, *call, *inherits)
+                self._send(self._calls[name])
         except OSError:
             pass
 
@@ -70,7 +76,7 @@ class RemoteShell:
 
     def repeat_calls(self) -> None:
         for call in self._calls.values():
-            self._tell(call)
+            self._send(call)
 
     def answer(self, name: bytes, exit_code: int, stdout: bytes, stderr: bytes) -> None:
         if not self._calls.pop(name, None):
@@ -87,6 +93,6 @@ class RemoteShell:
             pass  # The caller was killed.
 
     def close(self) -> None:
-        self._loop.unwatch(self._bell)
-        os.close(self._bell)
+        self._loop.unwatch(self._fifo)
+        os.close(self._fifo)
         spawning.remove_tree(self._folder)

@@ -13,8 +13,8 @@ _MODE = stat.S_IFDIR | 0o700
 
 
 class Scratch:
-    def __init__(self, home: bytes) -> None:
-        self._spare = home + b"/spare"
+    def __init__(self, shepherd_dir: bytes) -> None:
+        self._parked = shepherd_dir + b"/unused"
         self._untouched = b""  # where such a folder now lies
 
     def make(self, folder: bytes) -> None:
@@ -35,10 +35,10 @@ class Scratch:
         remove_tree(folder)
         return not os.path.lexists(folder)
 
-    def put_aside(self) -> None:
+    def park(self) -> None:
         """No task follows at once, so the last one's path must go."""
-        if self._untouched and _move(self._untouched, self._spare):
-            self._untouched = self._spare
+        if self._untouched and _move(self._untouched, self._parked):
+            self._untouched = self._parked
 
 
 def _move(source: bytes, target: bytes) -> bool:

@@ -50,7 +50,7 @@ class AddedShell:
         line = _command_line(pid)
         if not any(line.startswith(b"\0".join(words) + b"\0") for words in (SH, BASH)):
             return
-        for process in processes.families([pid], tree):  # parents first
+        for process in processes.with_descendants([pid], tree):  # parents first
             is_reached = process.pid == pid or any(s.pid == process.parent for s in self.shells)
             if not is_reached or process.is_zombie:
                 continue
@@ -79,11 +79,11 @@ class AddedShell:
         is_fatal = self._number not in _NOT_FATAL
         return self.shells if self.shells and self._survivors and is_fatal else []
 
-    def meant(self) -> list[Process]:
+    def targets(self) -> list[Process]:
         """What a signal for this one process stands for. The `tee` after a program is left out."""
         return self._survivors if self.spared() else self.shells + self.programs
 
-    def retire(self) -> int | None:
+    def signal_shells_first(self) -> int | None:
         """Signal the shells ahead of the rest. Returns the program that is now our own child."""
         if not self.spared():
             return None

@@ -14,37 +14,39 @@ from math import inf
 
 from hpcnode.launcher import inherited, processes, spawning
 from hpcnode.launcher import protocol as p
-from hpcnode.launcher.attempt import Attempt
+from hpcnode.launcher.attempt import RunningAttempt
 from hpcnode.launcher.loop import Loop, ignore
 from hpcnode.launcher.remote_shell import RemoteShell
-from hpcnode.launcher.settling import Footing
+from hpcnode.launcher.run_as import RunAs
 from hpcnode.launcher.spawning import CannotStart
-from hpcnode.launcher.steps import Steps
+from hpcnode.launcher.steps import StepTable
 
 _WORTH_A_SYNC = 3.0  # A shorter attempt is cheaper to run again after a power cut.
 _KILLS_BEFORE_STUCK = 6
 
 
 class Shepherd:
-    def __init__(self, post: p.Post, listener: socket.socket, journal: int, tickets: int) -> None:
+    def __init__(
+        self, spec: p.ShepherdSpec, listener: socket.socket, journal: int, permits: int
+    ) -> None:
         os.setsid()
         processes.become_subreaper(b"hpcn-shepherd")
-        self._post, self._listener, self._journal = post, listener, journal
+        self._spec, self._listener, self._journal = spec, listener, journal
         self._loop = Loop()
-        self._spawner = spawning.Spawner(post.node)
+        self._spawner = spawning.Spawner(spec.node)
         self._daemon: socket.socket | None = None
         self._frames = p.FrameReader()
-        self._recipe: p.Recipe | None = None
-        self._attempt: Attempt | None = None
+        self._template: p.LaunchTemplate | None = None
+        self._attempt: RunningAttempt | None = None
         self._unsaved: p.Outcome | None = None  # while the disk has no room for it
-        self._tickets = tickets
-        self._train: deque[p.Message] = deque()  # orders that follow, one for each ticket
-        self._train_until = 0.0
+        self._permits = permits
+        self._batch: deque[p.Message] = deque()  # requests that follow, one for each permit
+        self._batch_until = 0.0
         self._files: dict[bytes, bytes] = {}
         self._cpus: tuple[int, ...] = ()
-        self._steps = Steps()
+        self._steps = StepTable()
         self._remote_shell: RemoteShell | None = None
-        self._is_terminated = self._has_seen_mpi = self._is_deaf_to_mpi = False
+        self._is_terminated = self._has_seen_mpi = self._cannot_detect_mpi = False
         for number in (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT):
             signal.signal(number, ignore)
         signal.signal(signal.SIGTERM, self._on_terminate)
@@ -53,14 +55,14 @@ class Shepherd:
         self._hello = (p.HELLO, me.pid, me.start_time)
         self._record(self._hello)
         self._attach(listener.accept()[0], p.FrameReader())
-        self._footing: Footing | CannotStart
+        self._run_as: RunAs | CannotStart
         try:
-            self._footing = Footing(post)
+            self._run_as = RunAs(spec)
         except CannotStart as failure:
-            self._footing = failure
-            self._tell((p.UNFIT,))  # A new one may find the account or the folder.
+            self._run_as = failure
+            self._send((p.NOT_REUSABLE,))  # A new one may find the account or the folder.
         else:
-            self._listen_for_mpi(self._footing.home)
+            self._listen_for_mpi(self._run_as.shepherd_dir)
         listener.setblocking(False)
         self._loop.watch(listener.fileno(), self._on_connection)
 
@@ -86,11 +88,11 @@ class Shepherd:
             elif self._unsaved and self._record((p.OUTCOME, *self._unsaved)):
                 self._unsaved = None
             if self._steps.open_steps:
-                self._steps.tidy(self._attempt)
-        if isinstance(self._footing, Footing):
-            spawning.remove_tree(self._footing.home)
+                self._steps.close_finished(self._attempt)
+        if isinstance(self._run_as, RunAs):
+            spawning.remove_tree(self._run_as.shepherd_dir)
 
-    def _listen_for_mpi(self, home: bytes) -> None:
+    def _listen_for_mpi(self, shepherd_dir: bytes) -> None:
         """The kernel sends SIGIO when a host file there is read. Other tasks pay nothing."""
 
         def on_read(*_: object) -> None:
@@ -98,18 +100,18 @@ class Shepherd:
 
         signal.signal(signal.SIGIO, on_read)
         try:
-            folder = os.open(home, os.O_RDONLY | os.O_DIRECTORY)
+            folder = os.open(shepherd_dir, os.O_RDONLY | os.O_DIRECTORY)
             fcntl.fcntl(folder, fcntl.F_NOTIFY, fcntl.DN_ACCESS | fcntl.DN_MULTISHOT)
         except OSError:
-            self._is_deaf_to_mpi = True
+            self._cannot_detect_mpi = True
 
     def _on_terminate(self, *_: object) -> None:
         """The machine is going down, which is no fault of the task."""
         self._is_terminated = True
 
-    def _advance(self, attempt: Attempt) -> None:
+    def _advance(self, attempt: RunningAttempt) -> None:
         if self._is_terminated and not attempt.is_ending:
-            attempt.interrupt(f"Its shepherd on {self._post.node} was told to stop.")
+            attempt.interrupt(f"Its shepherd on {self._spec.node} was told to stop.")
         if self._has_seen_mpi:
             self._has_seen_mpi = False
             attempt.expect_ranks()
@@ -121,48 +123,48 @@ class Shepherd:
                 self._remote_shell = None
             outcome = attempt.finish()
             if not attempt.is_cleared:
-                self._train.clear()  # Its instances share the path of their scratch folder.
+                self._batch.clear()  # Its instances share the path of their scratch folder.
             self._report(outcome)
         elif attempt.kills_sent > max(kills, _KILLS_BEFORE_STUCK):
-            self._tell((p.STUCK,))  # A process with other rights, which the daemon can kill.
+            self._send((p.STUCK,))  # A process with other rights, which the daemon can kill.
 
     def _report(self, outcome: p.Outcome) -> None:
         is_long = outcome.ended - outcome.started > _WORTH_A_SYNC
         is_saved = self._record((p.OUTCOME, *outcome), sync=is_long)
         self._unsaved = None if is_saved else outcome
-        if is_saved and self._train and self._may_go_on(outcome):
-            self._run(p.Order(*self._train.popleft()))
+        if is_saved and self._batch and self._take_permit(outcome):
+            self._run(p.LaunchRequest(*self._batch.popleft()))
             if self._attempt and self._attempt.is_ending:
                 self._advance(self._attempt)  # It could not start, so no signal will come.
         else:
-            self._train.clear()
+            self._batch.clear()
             os.chdir("/")
-            if isinstance(self._footing, Footing):
-                self._footing.scratch.put_aside()
-            self._tell((p.OUTCOME, is_saved, *outcome))
+            if isinstance(self._run_as, RunAs):
+                self._run_as.scratch.park()
+            self._send((p.OUTCOME, is_saved, *outcome))
 
-    def _may_go_on(self, outcome: p.Outcome) -> bool:
-        """Take a ticket for the train's next order: see `compute.trains`."""
-        if outcome.cause not in ("success", "exit_code") or outcome.ended > self._train_until:
+    def _take_permit(self, outcome: p.Outcome) -> bool:
+        """For the batch's next request: see `compute.supervisor.instance_batches`."""
+        if outcome.cause not in ("success", "exit_code") or outcome.ended > self._batch_until:
             return False
         # If the daemon still lives now, its successor will find this outcome in the journal, and
         # so expect the next attempt.
-        self._catch_up()
+        self._read_pending()
         try:
-            return bool(self._daemon and not self._is_terminated and os.read(self._tickets, 1))
+            return bool(self._daemon and not self._is_terminated and os.read(self._permits, 1))
         except BlockingIOError:
             return False
 
     def _record(self, record: p.Message, sync: bool = False) -> bool:
         try:
-            p.append_record(self._journal, self._post.mark, record)
+            p.append_record(self._journal, self._spec.mark, record)
             if sync:
                 os.fsync(self._journal)
         except OSError:
             return False
         return True
 
-    def _tell(self, message: p.Message) -> None:
+    def _send(self, message: p.Message) -> None:
         if self._daemon:
             try:
                 self._daemon.sendall(p.frame(message))
@@ -172,14 +174,14 @@ class Shepherd:
     def _attach(self, daemon: socket.socket, frames: p.FrameReader) -> None:
         self._daemon, self._frames = daemon, frames
         self._loop.watch(daemon.fileno(), self._on_daemon)
-        self._tell(self._hello)
+        self._send(self._hello)
 
     def _detach(self) -> None:
         if self._daemon:
             self._loop.unwatch(self._daemon.fileno())
             self._daemon.close()
             self._daemon = None
-            self._train.clear()
+            self._batch.clear()
 
     def _on_daemon(self) -> bool:
         """False if there was nothing to read."""
@@ -193,17 +195,17 @@ class Shepherd:
         if not data:
             self._detach()
         self._frames.buffer += data
-        self._obey_all()
+        self._handle_all()
         return True
 
-    def _catch_up(self) -> None:
-        """A step must not overtake the order for its attempt."""
+    def _read_pending(self) -> None:
+        """A step must not overtake the request for its attempt."""
         while not self._attempt and self._daemon and self._on_daemon():
             pass
 
-    def _obey_all(self) -> None:
+    def _handle_all(self) -> None:
         while self._frames.buffer and (message := self._frames.next()):
-            self._obey(message)
+            self._handle(message)
 
     def _on_connection(self) -> None:
         """Only the daemon's user can reach the listener, which lies in the spool."""
@@ -227,45 +229,47 @@ class Shepherd:
                 if opening and opening[0] == p.ADOPT:
                     self._on_adoption(peer, frames)
                 elif opening and opening[0] == p.STEP:
-                    self._catch_up()
-                    self._steps.open(p.StepOrder(*opening[1:]), self._attempt, peer, frames.buffer)
+                    self._read_pending()
+                    self._steps.open(
+                        p.StepRequest(*opening[1:]), self._attempt, peer, frames.buffer
+                    )
                 else:
                     peer.close()
 
         self._loop.watch(peer.fileno(), read_opening)
 
     def _on_adoption(self, daemon: socket.socket, frames: p.FrameReader) -> None:
-        while self._daemon:  # The old daemon is dead, but its last order may be unread.
+        while self._daemon:  # The old daemon is dead, but its last request may be unread.
             self._on_daemon()
         if not self._attempt and not self._unsaved:
             daemon.close()
             return
         self._attach(daemon, frames)
         if self._unsaved:
-            self._tell((p.OUTCOME, False, *self._unsaved))
+            self._send((p.OUTCOME, False, *self._unsaved))
         if self._remote_shell:
             self._remote_shell.repeat_calls()
-        self._obey_all()
+        self._handle_all()
 
-    def _obey(self, message: p.Message) -> None:
+    def _handle(self, message: p.Message) -> None:
         kind, attempt = message[0], self._attempt
         if kind == p.RUN:
-            self._run(p.Order(*message[1:]))
-        elif kind == p.TRAIN:
-            self._train_until, self._train = message[1], deque(message[2])
-        elif kind == p.RECIPE:
-            self._learn(p.Recipe(*message[1:]))
+            self._run(p.LaunchRequest(*message[1:]))
+        elif kind == p.BATCH:
+            self._batch_until, self._batch = message[1], deque(message[2])
+        elif kind == p.TEMPLATE:
+            self._set_template(p.LaunchTemplate(*message[1:]))
         elif kind == p.RELEASE:
             self._unsaved = None
         elif kind == p.PEEK:
-            keepers = (attempt.stdout, attempt.stderr) if attempt else ()
+            captures = (attempt.stdout, attempt.stderr) if attempt else ()
             pieces = [
-                keeper.peek(offset) if keeper else (offset, b"")
-                for keeper, offset in zip(keepers, message[2], strict=False)
+                capture.peek(offset) if capture else (offset, b"")
+                for capture, offset in zip(captures, message[2], strict=False)
             ]
-            self._tell((p.ANSWER, message[1], pieces))
-        elif kind == p.IS_WELL:
-            self._tell((p.ANSWER, message[1], bool(attempt and attempt.is_well)))
+            self._send((p.ANSWER, message[1], pieces))
+        elif kind == p.IS_HEALTHY:
+            self._send((p.ANSWER, message[1], bool(attempt and attempt.is_healthy)))
         elif not attempt:
             pass  # It crossed with the outcome.
         elif kind == p.END:
@@ -277,51 +281,51 @@ class Shepherd:
         elif kind == p.REMOTE_SHELL_ENDED and self._remote_shell:
             self._remote_shell.answer(*message[1:5])
 
-    def _learn(self, recipe: p.Recipe) -> None:
-        self._recipe = recipe
-        if isinstance(self._footing, Footing):
-            for name, value in self._footing.account_env.items():
-                if name not in recipe.unset:
-                    recipe.env.setdefault(name, value)
-        os.umask(recipe.umask & 0o777)
-        self._spawner.task_limits = inherited.changes_for(recipe.limits or {})
+    def _set_template(self, template: p.LaunchTemplate) -> None:
+        self._template = template
+        if isinstance(self._run_as, RunAs):
+            for name, value in self._run_as.account_env.items():
+                if name not in template.unset:
+                    template.env.setdefault(name, value)
+        os.umask(template.umask & 0o777)
+        self._spawner.task_limits = inherited.changes_for(template.limits or {})
 
-    def _run(self, order: p.Order) -> None:
-        recipe, footing = self._recipe, self._footing
-        assert recipe and not self._attempt
+    def _run(self, request: p.LaunchRequest) -> None:
+        template, run_as = self._template, self._run_as
+        assert template and not self._attempt
         try:
-            if isinstance(footing, CannotStart):
-                raise footing
-            self._make_ready(order, recipe, footing)
+            if isinstance(run_as, CannotStart):
+                raise run_as
+            self._prepare(request, template, run_as)
         except CannotStart as failure:
             now = p.boot_clock()
             ending = (failure.cause, None, now, now, 0.0, 0, None, failure.message, None, None)
-            self._report(p.Outcome(order.lease, order.position, *ending, time.time()))
+            self._report(p.Outcome(request.lease, request.position, *ending, time.time()))
             return
-        self._attempt = Attempt(order, recipe, footing, self._spawner, self._loop)
+        self._attempt = RunningAttempt(request, template, run_as, self._spawner, self._loop)
         self._attempt.start()
-        self._has_seen_mpi |= self._is_deaf_to_mpi
+        self._has_seen_mpi |= self._cannot_detect_mpi
 
-    def _make_ready(self, order: p.Order, recipe: p.Recipe, footing: Footing) -> None:
-        for name in inherited.unusable_folders(recipe.folders, recipe.env, order.workdir):
-            order.env[name] = order.scratch
+    def _prepare(self, request: p.LaunchRequest, template: p.LaunchTemplate, run_as: RunAs) -> None:
+        for name in inherited.unusable_folders(template.folders, template.env, request.workdir):
+            request.env[name] = request.scratch
         doing = "write in its scratch folder"
         try:
-            if not recipe.files.items() <= self._files.items():
-                for name, content in recipe.files.items():
-                    spawning.write_file(footing.home + b"/" + name, content)
-                self._files = recipe.files
-            if len(recipe.hosts) > 1 and not self._remote_shell:
+            if not template.files.items() <= self._files.items():
+                for name, content in template.files.items():
+                    spawning.write_file(run_as.shepherd_dir + b"/" + name, content)
+                self._files = template.files
+            if len(template.hosts) > 1 and not self._remote_shell:
                 self._remote_shell = RemoteShell(
-                    footing.home, recipe.env | order.env, self._loop, self._tell
+                    run_as.shepherd_dir, template.env | request.env, self._loop, self._send
                 )
-            if order.cpus != self._cpus:
+            if request.cpus != self._cpus:
                 doing = "use the task's cores"
-                os.sched_setaffinity(0, order.cpus)
-                self._cpus = order.cpus
+                os.sched_setaffinity(0, request.cpus)
+                self._cpus = request.cpus
             doing = "write to its spool"
-            started = (p.STARTED, order.lease, order.position, p.boot_clock())
-            p.append_record(self._journal, self._post.mark, started)
+            started = (p.STARTED, request.lease, request.position, p.boot_clock())
+            p.append_record(self._journal, self._spec.mark, started)
         except OSError as error:
-            message = f"The node {self._post.node} cannot {doing}: {error.strerror}."
+            message = f"The node {self._spec.node} cannot {doing}: {error.strerror}."
             raise CannotStart("node_fault", message) from None

@@ -12,7 +12,7 @@ from typing import Any
 
 from hpcnode.launcher.inherited import LimitChanges
 
-_PASSING = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE, errno.EMFILE)
+_TRANSIENT = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE, errno.EMFILE)
 _PAUSES = (0.02, 0.1, 0.4, 1.0)
 # Named, they spare the C library a system call each to ask how they are handled.
 _SIGNALS = tuple(map(int, signal.valid_signals()))
@@ -39,7 +39,7 @@ class Spawner:
         self._low_descriptors = [os.dup(0) for _ in range(3)]
 
     def failure(self, what: str, path: bytes, error: OSError) -> CannotStart:
-        cause = "node_fault" if error.errno in _PASSING else "start_failed"
+        cause = "node_fault" if error.errno in _TRANSIENT else "start_failed"
         if error.errno == errno.ENOENT:
             return CannotStart(cause, f"The {what} {show(path)} does not exist on {self._node}.")
         return CannotStart(
@@ -101,7 +101,7 @@ class Spawner:
             try:
                 return self._start(argv, env, actions, limits, new_session)
             except OSError as error:
-                if error.errno in _PASSING and tries < len(_PAUSES):
+                if error.errno in _TRANSIENT and tries < len(_PAUSES):
                     time.sleep(_PAUSES[tries])
                     tries += 1
                     continue

@@ -39,7 +39,7 @@ def unpack(buffer: bytearray) -> tuple[int, bytes] | None:
     return kind, data
 
 
-class Conversation:
+class StepClient:
     """The client's side, without I/O: feed it what arrives, and send what it has to say."""
 
     def __init__(self) -> None:
@@ -59,16 +59,16 @@ class Conversation:
         self.to_send = bytearray(pack(SEEN, COUNT.pack(self._seen)))
         self._is_resumed = False
 
-    def say(self, kind: int, data: bytes) -> None:
+    def send(self, kind: int, data: bytes) -> None:
         if kind == INPUT:
             self._inputs.append(data)
         if kind != INPUT or self._is_resumed:
             self.to_send += pack(kind, data)
 
-    def hear(self, data: bytes) -> list[tuple[int, bytes]]:
+    def receive(self, data: bytes) -> list[tuple[int, bytes]]:
         """The frames of output and of the ending that `data` completes."""
         self._received += data
-        news, seen = [], self._seen
+        frames, seen = [], self._seen
         while frame := unpack(self._received):
             kind, body = frame
             if kind == INPUTS_HAD:
@@ -81,7 +81,7 @@ class Conversation:
                 self._taken += 1
                 del self._inputs[:1]
             else:
-                news.append(frame)
+                frames.append(frame)
         if self._seen > seen:
             self.to_send += pack(SEEN, COUNT.pack(self._seen))
-        return news
+        return frames

@@ -11,9 +11,9 @@ from math import inf
 
 from hpcnode.launcher import inherited, processes
 from hpcnode.launcher import stepframes as frames
-from hpcnode.launcher.attempt import Attempt
+from hpcnode.launcher.attempt import RunningAttempt
 from hpcnode.launcher.loop import WRITE
-from hpcnode.launcher.protocol import StepOrder, boot_clock
+from hpcnode.launcher.protocol import StepRequest, boot_clock
 from hpcnode.launcher.spawning import CannotStart, FileAction
 from hpcnode.launcher.steplink import StepLink
 
@@ -21,9 +21,9 @@ _LAST_READS = 64  # after the exit; bounded, since what it left behind may write
 
 
 class Step:
-    def __init__(self, order: StepOrder, attempt: Attempt) -> None:
-        self._order, self.attempt, self._loop = order, attempt, attempt.loop
-        self.link = StepLink(attempt.loop, self._obey, self._on_change)
+    def __init__(self, request: StepRequest, attempt: RunningAttempt) -> None:
+        self._request, self.attempt, self._loop = request, attempt, attempt.loop
+        self.link = StepLink(attempt.loop, self._handle, self._on_change)
         self.give_up_at = inf
         self._pid = 0
         self._outputs: dict[int, int] = {}  # a descriptor, and the kind of its frames
@@ -32,11 +32,11 @@ class Step:
         self._terminal: int | None = None
 
     def start(self) -> None:
-        order, attempt, theirs = self._order, self.attempt, list[int]()
+        request, attempt, theirs = self._request, self.attempt, list[int]()
         try:
             if attempt.is_ending:
                 raise CannotStart("start_failed", "The task is ending.")
-            if not order.argv and not attempt.awaits_client:
+            if not request.argv and not attempt.awaits_client:
                 raise CannotStart("start_failed", "The step has no command.")
             self._spawn(theirs)
             self.link.takes_input = True
@@ -46,8 +46,8 @@ class Step:
         except (CannotStart, OSError) as error:
             failure = error
             if not isinstance(failure, CannotStart):
-                failure = attempt.spawner.failure("step", b" ".join(order.argv[:1]), failure)
-            if not order.argv and attempt.awaits_client:
+                failure = attempt.spawner.failure("step", b" ".join(request.argv[:1]), failure)
+            if not request.argv and attempt.awaits_client:
                 attempt.fail(failure)
             self._close_streams()
             self.link.send(frames.FAILED, failure.message.encode())
@@ -56,51 +56,57 @@ class Step:
                 os.close(descriptor)
 
     def _spawn(self, theirs: list[int]) -> None:
-        order, attempt, spawner = self._order, self.attempt, self.attempt.spawner
+        request, attempt, spawner = self._request, self.attempt, self.attempt.spawner
         folder = (
-            os.path.join(attempt.order.workdir, order.cwd) if order.cwd else attempt.order.workdir
+            os.path.join(attempt.request.workdir, request.cwd)
+            if request.cwd
+            else attempt.request.workdir
         )
-        if order.anywhere and not os.access(folder, os.X_OK):
-            folder = attempt.order.scratch
+        if request.anywhere and not os.access(folder, os.X_OK):
+            folder = attempt.request.scratch
         spawner.enter(folder)
-        wanted = {**attempt.env, b"PWD": folder, **order.env}
+        wanted = {**attempt.env, b"PWD": folder, **request.env}
         env = {name: value for name, value in wanted.items() if value is not None}
         # The task's own folders have been judged, or were set on purpose.
-        changed = tuple(name for name in order.folders if env.get(name) != attempt.env.get(name))
+        changed = tuple(name for name in request.folders if env.get(name) != attempt.env.get(name))
         for name in inherited.unusable_folders(changed, env, folder):
-            env[name] = attempt.order.scratch
-        limits = inherited.changes_for((attempt.recipe.limits or {}) | (order.limits or {}))
-        cpus = attempt.order.cpus
-        umask = os.umask((attempt.recipe.umask if order.umask is None else order.umask) & 0o777)
+            env[name] = attempt.request.scratch
+        limits = inherited.changes_for((attempt.template.limits or {}) | (request.limits or {}))
+        cpus = attempt.request.cpus
+        umask = os.umask(
+            (attempt.template.umask if request.umask is None else request.umask) & 0o777
+        )
         try:
-            actions = self._open_terminal(theirs) if order.terminal else []
+            actions = self._open_terminal(theirs) if request.terminal else []
             actions += self._open_streams(theirs)
-            if order.cores and attempt.order.is_pinned:
-                os.sched_setaffinity(0, cpus[order.cores[0] :][: order.cores[1]] or cpus)
-            argv = order.argv or attempt.argv
-            self._pid = spawner.spawn(argv, env, actions, limits, new_session=bool(order.terminal))
+            if request.cores and attempt.request.is_pinned:
+                os.sched_setaffinity(0, cpus[request.cores[0] :][: request.cores[1]] or cpus)
+            argv = request.argv or attempt.argv
+            self._pid = spawner.spawn(
+                argv, env, actions, limits, new_session=bool(request.terminal)
+            )
         finally:
             os.umask(umask)
             os.sched_setaffinity(0, cpus)
-        attempt.add_step(self._pid, self._on_exit, is_main=not order.argv)
+        attempt.add_step(self._pid, self._on_exit, is_main=not request.argv)
 
     def _open_terminal(self, theirs: list[int]) -> list[FileAction]:
-        assert self._order.terminal
+        assert self._request.terminal
         self._terminal, slave = os.openpty()
         theirs.append(slave)
         self._outputs[self._terminal] = frames.STDOUT
         self._input = os.dup(self._terminal)
         os.set_blocking(self._terminal, False)
-        self._resize(*self._order.terminal)
+        self._resize(*self._request.terminal)
         # Opened by the new session's leader, it becomes the controlling terminal.
         opening = (os.POSIX_SPAWN_OPEN, 0, os.ttyname(slave), os.O_RDWR, 0)
         return [opening, (os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)]
 
     def _open_streams(self, theirs: list[int]) -> list[FileAction]:
-        order, task, spawner = self._order, self.attempt.order, self.attempt.spawner
-        paths, append = (order.stdin, order.stdout, order.stderr), order.append
-        if not order.argv:
-            paths, append = (task.stdin, task.stdout, task.stderr), self.attempt.recipe.append
+        request, task, spawner = self._request, self.attempt.request, self.attempt.spawner
+        paths, append = (request.stdin, request.stdout, request.stderr), request.append
+        if not request.argv:
+            paths, append = (task.stdin, task.stdout, task.stderr), self.attempt.template.append
         actions: list[FileAction] = []
         for number, path in enumerate(paths):
             if path and number == 0:
@@ -109,7 +115,7 @@ class Step:
                 theirs.append(
                     spawner.open_output(path, append, theirs[-1] if number == 2 else None)
                 )
-            elif order.terminal:
+            elif request.terminal:
                 continue
             elif number == 0:
                 reader, self._input = os.pipe()
@@ -136,10 +142,10 @@ class Step:
             self._loop.unwatch(self._input)
         if self.link.is_connected:
             self.give_up_at = inf
-        elif self.give_up_at == inf and (patience := self._order.patience) is not None:
+        elif self.give_up_at == inf and (patience := self._request.patience) is not None:
             self.give_up_at = boot_clock() + patience
 
-    def _obey(self, kind: int, data: bytes) -> None:
+    def _handle(self, kind: int, data: bytes) -> None:
         if kind == frames.INPUT and len(self._inputs) > frames.INPUTS_IN_FLIGHT:
             raise ValueError("too much input")
         if kind == frames.INPUT and self._input is not None:
@@ -165,7 +171,7 @@ class Step:
         assert self._input is not None
         data = self._inputs.popleft()
         try:
-            if not data and not self._order.terminal:
+            if not data and not self._request.terminal:
                 raise BrokenPipeError
             data = data or b"\x04"
             if rest := data[os.write(self._input, data) :]:
@@ -222,8 +228,8 @@ class Step:
             self._terminal = None
 
     def give_up(self) -> None:
-        if self._pid and self._order.argv:
-            family = processes.families([self._pid], self.attempt.tree())
+        if self._pid and self._request.argv:
+            family = processes.with_descendants([self._pid], self.attempt.tree())
             self._signal(signal.SIGKILL)
             processes.send_signal(family, signal.SIGKILL)
         elif self._pid:
@@ -232,34 +238,38 @@ class Step:
         self._close_streams()
 
     @property
-    def is_spent(self) -> bool:
+    def is_finished(self) -> bool:
         return not self._pid and self.link.is_delivered and not self.link.is_connected
 
 
-class Steps:
+class StepTable:
     """A shepherd's steps. One whose last output is still on its way outlasts its attempt."""
 
     def __init__(self) -> None:
         self.open_steps: dict[str, Step] = {}
-        self._spent: set[str] = set()
+        self._finished: set[str] = set()
 
     @property
     def wake_at(self) -> float:
         return min(step.give_up_at for step in self.open_steps.values())
 
     def open(
-        self, order: StepOrder, attempt: Attempt | None, client: socket.socket, received: bytearray
+        self,
+        request: StepRequest,
+        attempt: RunningAttempt | None,
+        client: socket.socket,
+        received: bytearray,
     ) -> None:
-        step = self.open_steps.get(order.name)
+        step = self.open_steps.get(request.name)
         if (
             not step
             and attempt
-            and order[:2] == attempt.order[:2]
-            and order.name not in self._spent
+            and request[:2] == attempt.request[:2]
+            and request.name not in self._finished
         ):
-            step = self.open_steps[order.name] = Step(order, attempt)
+            step = self.open_steps[request.name] = Step(request, attempt)
             step.start()
-        if step and step.attempt.order[:2] == order[:2]:
+        if step and step.attempt.request[:2] == request[:2]:
             step.link.attach(client, received)
             return
         with client:
@@ -268,13 +278,13 @@ class Steps:
             except OSError:
                 pass
 
-    def tidy(self, attempt: Attempt | None) -> None:
+    def close_finished(self, attempt: RunningAttempt | None) -> None:
         now = boot_clock()
         for name, step in list(self.open_steps.items()):
             is_orphan = step.attempt is not attempt and not step.link.is_connected
-            if step.is_spent or is_orphan or now >= step.give_up_at:
+            if step.is_finished or is_orphan or now >= step.give_up_at:
                 step.give_up()
                 del self.open_steps[name]
-                self._spent.add(name)
+                self._finished.add(name)
         if not attempt:
-            self._spent.clear()
+            self._finished.clear()

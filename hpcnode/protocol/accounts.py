@@ -26,7 +26,7 @@ class ListTenancies(Request[list[Tenancy]]):
 
 
 class WipeVacant(Request[None]):
-    """Asked of a node: wipe each used account but `held`, unless a lease after `lease` used it."""
+    """Asked of a node: clean each used account but `held`, unless a lease after `lease` used it."""
 
     held: list[str]
     lease: int

@@ -31,7 +31,7 @@ from tests.support.live import LiveCluster
 
 NAMES = ("ost", "west", "nord")
 USERS_A_SITE = 3
-# Wiping an account searches the temporary folders. Each node gets its own, as a machine has.
+# Cleaning an account searches the temporary folders. Each node gets its own, as a machine has.
 _MOUNT = 'mount -t tmpfs none /tmp && mount -t tmpfs none /var/tmp && exec "$@"'
 OWN_TMP = ("unshare", "--mount", "sh", "-c", _MOUNT, "sh")
 # Each of the store's three ways to keep a file is used.

@@ -50,7 +50,7 @@ class Trial:
 
     def run(self, tasks, blows):
         """One job goes in with each blow, so that every blow meets work and a submission."""
-        # Every fifth is a larger sweep of tasks so short that they run in trains.
+        # Every fifth is a larger sweep of tasks so short that they run in batches.
         weights = [1 if number % 5 else 4 for number in range(blows)]
         ends = [0, *(tasks * part // sum(weights) for part in accumulate(weights))]
         plans = [

@@ -15,7 +15,7 @@ def test_nothing_is_lost_while_processes_are_killed_and_connections_cut(mode):
     done = subprocess.run(argv, cwd=REPOSITORY, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "tasks 1,500" in done.stdout
-    assert "in trains 0," not in done.stdout
+    assert "in batches 0," not in done.stdout
 
 
 def test_the_verdict_notices_each_kind_of_broken_promise(make_cluster):

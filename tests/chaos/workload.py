@@ -68,7 +68,7 @@ class Record:
 
     def __init__(self, text):
         self.began, self.ended, self.first_start, self.first_end = Counter(), Counter(), {}, {}
-        self.by_scratch = Counter()  # The instances of a train share that path.
+        self.by_scratch = Counter()  # The instances of a batch share that path.
         for number, line in enumerate(text.splitlines()):
             word, name, *scratch = line.split()
             self.by_scratch.update(scratch)
@@ -82,7 +82,7 @@ def judge(client, plans, record, *, exactly_once):
     stored = [(job.id, job.name) for job in client.jobs(limit=None)]
     if difference := set(stored) ^ {(plan.id, plan.name) for plan in plans}:
         return [f"acknowledged and stored jobs differ in {sorted(difference, key=str)}"], counts
-    counts["in trains"] = sum(runs for runs in record.by_scratch.values() if runs > 1)
+    counts["in batches"] = sum(runs for runs in record.by_scratch.values() if runs > 1)
     for plan in plans:
         rows = list(client.job(plan.id).tasks(expand=True))
         wanted = [(n, i + 1) for n, sweep in enumerate(plan.sweeps, 1) for i in range(sweep.size)]

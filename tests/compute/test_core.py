@@ -210,42 +210,42 @@ def test_under_random_events_nothing_is_granted_twice_or_lost(seed):
     assert core.is_idle
 
 
-def with_a_train(**options):
+def with_a_batch(**options):
     """Position 1 leads 2 to 10, in a pool of one slot."""
     core = connected()
     core.receive(work(1, 1, 20, **options), 0)
     [start] = only(fx.Start, core.finished(result(1, 0), 0))
-    return core, [each.grant.position for each in core.couple(start, 0)]
+    return core, [each.grant.position for each in core.form_batch(start, 0)]
 
 
-def test_a_halted_train_gives_back_what_has_not_started():
-    core, train = with_a_train()
-    assert train == list(range(2, 11))
-    assert only(fx.HaltTrain, core.receive(wire.Recall(1), 0)) == [fx.HaltTrain(1, 1)]
-    [report] = core.train_halted((1, 1), [result(1, 1), result(1, 2)], 0)
+def test_a_halted_batch_gives_back_what_has_not_started():
+    core, batch = with_a_batch()
+    assert batch == list(range(2, 11))
+    assert only(fx.HaltBatch, core.receive(wire.Recall(1), 0)) == [fx.HaltBatch(1, 1)]
+    [report] = core.batch_halted((1, 1), [result(1, 1), result(1, 2)], 0)
     assert [each.position for each in report.results] == [1, 2]
     assert report.returned == [(1, RangeSet.span(4, 11))]
     assert [grant.position for grant in core.running()] == [3]
 
 
-def test_a_stop_halts_the_train_before_it_ends_an_instance_of_it():
-    core, _ = with_a_train()
+def test_a_stop_halts_the_batch_before_it_ends_an_instance_of_it():
+    core, _ = with_a_batch()
     stop = wire.Stop(1, RangeSet.of([5]), Cause.CANCELLED)
-    assert core.receive(stop, 0) == [fx.HaltTrain(1, 1), fx.End(1, 5, Cause.CANCELLED, False)]
+    assert core.receive(stop, 0) == [fx.HaltBatch(1, 1), fx.End(1, 5, Cause.CANCELLED, False)]
 
 
-def test_a_slot_that_has_nothing_left_to_run_halts_the_trains_beside_it():
-    core, _ = with_a_train()
+def test_a_slot_that_has_nothing_left_to_run_halts_the_batches_beside_it():
+    core, _ = with_a_batch()
     effects = core.receive(work(1, 2, 0), 0)
     for position in range(11, 20):
         assert started(effects) == [(1, position)]
-        assert not only(fx.HaltTrain, effects)
+        assert not only(fx.HaltBatch, effects)
         effects = core.finished(result(1, position), 0)
-    assert only(fx.HaltTrain, effects) == [fx.HaltTrain(1, 1)]
+    assert only(fx.HaltBatch, effects) == [fx.HaltBatch(1, 1)]
 
 
-def test_no_train_forms_just_before_the_deadline():
-    assert with_a_train(left=0.5)[1] == []
+def test_no_batch_forms_just_before_the_deadline():
+    assert with_a_batch(left=0.5)[1] == []
 
 
 def test_an_instance_that_is_sent_again_does_not_wait_while_a_later_one_runs():

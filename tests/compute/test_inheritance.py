@@ -120,7 +120,7 @@ def test_the_nodes_hard_limits_cap_the_callers(make_cluster):
     assert Shell.on(cluster).out(line).split() == ["600", "9000"]
 
 
-def test_a_daemons_precedence_is_not_handed_down(make_cluster):
+def test_a_daemons_priority_is_not_handed_down(make_cluster):
     favour = 'echo -500 > /proc/self/oom_score_adj; exec nice -n -5 "$@"'
     cluster = make_cluster()
     node = cluster.add_node("ash", prefix=("sh", "-c", favour, "sh"))

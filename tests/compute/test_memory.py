@@ -80,7 +80,7 @@ def test_a_child_between_vfork_and_exec_adds_nothing(tmp_path):
     subprocess.run(["gcc", "-xc", "-o", tmp_path / "a", "-"], input=source.encode(), check=True)
     with subprocess.Popen(tmp_path / "a", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
         parent.stdout.read(1)
-        tree = processes.families([parent.pid], processes.every_process())
-        meter = memory.Meter(40 * MIB)
+        tree = processes.with_descendants([parent.pid], processes.every_process())
+        meter = memory.MemoryMeter(40 * MIB)
         assert len(tree) == 2 and meter.sample(tree) is None
         assert 30 * MIB <= meter.peak < 32 * MIB

@@ -7,7 +7,7 @@ from msgspec import msgpack, structs
 
 from hpcnode.compute.state import effects as fx
 from hpcnode.compute.state.core import NodeCore
-from hpcnode.launcher.protocol import TRAIN_LASTS
+from hpcnode.launcher.protocol import BATCH_SECONDS
 from hpcnode.model.resources import Load
 from hpcnode.model.states import Cause
 from hpcnode.protocol import node as wire
@@ -27,7 +27,7 @@ class Train:
 @dataclass(eq=False)
 class Process:
     start: fx.Start
-    grant: fx.Grant
+    grant: fx.AttemptGrant
     began: float
     stopped: Cause | None = None
     result: wire.Result | None = None
@@ -157,7 +157,7 @@ class SimNode:
             match effect:
                 case fx.Start():
                     self._spawn(effect, self._couple(effect))
-                case fx.HaltTrain(lease, position):
+                case fx.HaltBatch(lease, position):
                     effects += self._halt(self.trains.get((lease, position)))
                 case fx.End() | fx.MoveDeadline() if not self._has_slot(effect):
                     pass
@@ -184,11 +184,11 @@ class SimNode:
         return process and not process.result
 
     def _couple(self, start):
-        if followers := self.core.couple(start, self.clock):
+        if followers := self.core.form_batch(start, self.clock):
             leader = start.grant.lease, start.grant.position
             train = self.trains[leader] = Train(leader, followers)
             self.world.note(f"{self.name} couples {len(followers)} to {leader}", start.job.id)
-            self.world.later(TRAIN_LASTS, lambda: self.core and self._perform(self._halt(train)))
+            self.world.later(BATCH_SECONDS, lambda: self.core and self._perform(self._halt(train)))
             self.on_train()
             return train
         return None
@@ -200,7 +200,7 @@ class SimNode:
         if not self._is_rolling(train):
             return []
         del self.trains[train.leader]
-        return self.core.train_halted(train.leader, train.results, self.clock)
+        return self.core.batch_halted(train.leader, train.results, self.clock)
 
     def _forget(self, result):
         process = self.spool[result.lease, result.position]

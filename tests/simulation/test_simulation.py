@@ -102,13 +102,13 @@ def count_a_repeated_result(patch):
 
 
 def repeat_the_leader_in_its_train(patch):
-    couple = NodeCore.couple
+    form_batch = NodeCore.form_batch
 
     def repeating(core, start, now):
-        train = couple(core, start, now)
+        train = form_batch(core, start, now)
         return train and [*train[:-1], start]
 
-    patch.setattr(NodeCore, "couple", repeating)
+    patch.setattr(NodeCore, "form_batch", repeating)
 
 
 def never_send_lost_work_again(patch):

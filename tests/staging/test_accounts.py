@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from hpcnode.compute.accounts.cleanup import clean_account, processes_of
 from hpcnode.compute.accounts.unix_accounts import check_pool
-from hpcnode.compute.accounts.wiping import processes_of, wipe
 from hpcnode.model.errors import BadInput
 from tests.support.live import gate, is_alive, wait_until
 from tests.support.needs import needs_programs, needs_root
@@ -59,7 +59,7 @@ def test_a_guest_runs_in_the_accounts_home_and_gets_its_files_back(hotel, users,
     assert hotel.out("job", "submit", "--wait", "id", "-un") == "root\n"
 
 
-def test_one_guest_at_a_time_and_a_crash_forgets_neither_the_record_nor_the_wipe(
+def test_one_guest_at_a_time_and_a_crash_forgets_neither_the_record_nor_the_cleanup(
     hotel, users, pool_account, folder
 ):
     first, second = users
@@ -87,16 +87,16 @@ def test_one_guest_at_a_time_and_a_crash_forgets_neither_the_record_nor_the_wipe
     assert "administrators" in hotel.run("account", "who", user=first).stderr
 
 
-def test_an_account_is_wiped_as_soon_as_it_is_given_up(hotel, users, pool_account):
+def test_an_account_is_cleaned_as_soon_as_it_is_given_up(hotel, users, pool_account):
     litter = Path(f"/dev/shm/{pool_account.pw_name}")
     hotel.out("job", "submit", "--wait", f"touch ~/mine {litter}", **as_user(users[1]))
-    wait_until(lambda: not litter.exists(), "the wipe")
+    wait_until(lambda: not litter.exists(), "the clean-up")
     assert os.listdir(pool_account.pw_dir) == [] and processes_of(pool_account.pw_uid) == []
 
 
 @needs_programs("crontab", "ipcmk")
-def test_a_wipe_takes_all_that_the_account_left_and_nothing_else(pool_account, hotel, folder):
-    wait_until(lambda: '"guests":{}' in _ledger(hotel), "the node to finish its own wipe")
+def test_a_cleanup_takes_all_that_the_account_left_and_nothing_else(pool_account, hotel, folder):
+    wait_until(lambda: '"guests":{}' in _ledger(hotel), "the node to finish its own clean-up")
     name, shared = pool_account.pw_name, folder / "shared"
     shared.mkdir()
     shared.chmod(0o1777)
@@ -115,7 +115,7 @@ def test_a_wipe_takes_all_that_the_account_left_and_nothing_else(pool_account, h
     with subprocess.Popen(["sleep", "600"], **popen_as(pool_account)) as stray:
         try:
             assert ipc_of(name) == 3
-            wipe(pool_account)
+            clean_account(pool_account)
             assert not is_alive(stray.pid)
         finally:
             stray.kill()
@@ -132,7 +132,7 @@ def test_clearing_a_folder_never_enters_what_is_mounted_in_it(hotel, folder):
         (folder / path).mkdir(parents=True)
     for path in ("private/litter", "elsewhere/kept"):
         (folder / path).touch()
-    code = "from hpcnode.compute.accounts.wiping import remove_folder as r; r('private')"
+    code = "from hpcnode.compute.accounts.cleanup import remove_folder as r; r('private')"
     script = 'mount --bind elsewhere "private/a mount" && exec "$@"'
     argv = ["unshare", "--mount", "sh", "-c", script, "-", sys.executable, "-c", code]
     subprocess.run(argv, cwd=folder, capture_output=True)

@@ -72,7 +72,7 @@ COMMANDS = [
     ),
     Command(
         "account remove",
-        "Wipe and delete virtual accounts of this node, as root.",
+        "Clean and delete virtual accounts of this node, as root.",
         remove,
         operands="NAME...",
         json=False,

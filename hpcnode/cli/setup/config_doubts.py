@@ -33,12 +33,14 @@ def file_doubts(config: HeadConfig | ComputeConfig) -> Iterator[HpcnodeError]:
 
 
 def account_doubts(config: HeadConfig | ComputeConfig) -> Iterator[HpcnodeError]:
-    from hpcnode.compute.accounts.guests import Ledger
+    from hpcnode.compute.accounts.guests import AccountLedger
     from hpcnode.security.passwords import choose_service
 
     try:
         if isinstance(config, ComputeConfig):
-            Ledger(Path(config.state_dir or default_state_dir("compute")), config.virtual_accounts)
+            AccountLedger(
+                Path(config.state_dir or default_state_dir("compute")), config.virtual_accounts
+            )
         else:
             choose_service(config.pam_service)
     except HpcnodeError as error:

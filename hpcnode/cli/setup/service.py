@@ -172,14 +172,14 @@ def _join(args: Args, config: ComputeConfig) -> str:
 
     from hpcnode.cli.setup.remembered import RememberedOptions
     from hpcnode.compute.connection.membership import Membership
-    from hpcnode.compute.hardware.machine import Machine
+    from hpcnode.compute.hardware.machine import Hardware
     from hpcnode.security.files import claim_folder
     from hpcnode.security.tokens import parse_token
 
     folder = _under(args, config.state_dir or places.default_state_dir("compute"))
     if not args["join"]:
         return Membership(folder, config.name, None).name
-    token, machine = parse_token(args["join"], "node"), Machine(config)
+    token, machine = parse_token(args["join"], "node"), Hardware(config)
     logging.basicConfig(format="hpcnode: %(message)s")
 
     async def join(membership: Membership) -> None:

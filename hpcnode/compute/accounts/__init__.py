@@ -1,1 +1,1 @@
-"""Virtual accounts: lending them to guests, and wiping them in between."""
+"""Virtual accounts: lending them to guests, and cleaning them in between."""

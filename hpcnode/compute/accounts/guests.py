@@ -1,7 +1,7 @@
-"""Guests in virtual accounts. The head says who gets which; the node wipes it in between.
+"""Guests in virtual accounts. The head says who gets which; the node cleans it in between.
 
 Before a guest's first process starts, the node has on disk that the account is that guest's.
-The note goes only after a whole wipe, so no crash can hand one guest's leavings to the next.
+The record goes only after a whole clean-up, so no crash leaves one guest's files to the next.
 """
 
 import logging
@@ -14,12 +14,12 @@ from pathlib import Path
 import msgspec
 import trio
 
+from hpcnode.compute.accounts.cleanup import clean_account
 from hpcnode.compute.accounts.unix_accounts import check_pool
-from hpcnode.compute.accounts.wiping import wipe
 from hpcnode.compute.hardware import machine
 from hpcnode.compute.state.effects import Start
-from hpcnode.compute.supervisor.hooks import Arrangement, SetupFailed
-from hpcnode.compute.supervisor.runner import Runner
+from hpcnode.compute.supervisor.hooks import AttemptSetup, SetupFailed
+from hpcnode.compute.supervisor.supervisor import Supervisor
 from hpcnode.model import staging
 from hpcnode.model.errors import Refused
 from hpcnode.model.states import Cause
@@ -34,26 +34,26 @@ log = logging.getLogger(__name__)
 _VERSION = 1
 
 
-class _Stored(msgspec.Struct):
+class _LedgerFile(msgspec.Struct):
     version: int = _VERSION
     known: dict[str, int] = {}  # accounts that have served, with their user ids
-    guests: dict[str, str] = {}  # by account, until it has been wiped
+    guests: dict[str, str] = {}  # by account, until it has been cleaned
 
 
-class Ledger:
-    """The pool, and whose leavings each account may hold."""
+class AccountLedger:
+    """The pool, and whose leftover files each account may hold."""
 
     def __init__(self, state_dir: Path, pool: Sequence[str]) -> None:
         self._path = state_dir / "accounts.json"
         try:
-            self.stored = msgspec.json.decode(self._path.read_bytes(), type=_Stored)
+            self.stored = msgspec.json.decode(self._path.read_bytes(), type=_LedgerFile)
         except (OSError, ValueError):
-            self.stored = _Stored()  # An account with no guest on record is wiped before use.
+            self.stored = _LedgerFile()  # An account with no guest on record is cleaned before use.
         if self.stored.version > _VERSION:
             raise Refused(f"{self._path} is from a newer release.", "Upgrade hpcnode here.")
         self.pool: frozenset[str] = frozenset()
         self.set_pool(pool)
-        self._turn = trio.Lock()
+        self._lock = trio.Lock()
 
     def set_pool(self, pool: Sequence[str]) -> None:
         check_pool(pool, self.stored.known)
@@ -63,10 +63,10 @@ class Ledger:
         self.pool = frozenset(pool)
 
     async def note(self, account: str, guest: str | None) -> None:
-        async with self._turn:
+        async with self._lock:
             guests = {name: who for name, who in self.stored.guests.items() if name != account}
             guests.update({account: guest} if guest else {})
-            data = msgspec.json.encode(_Stored(_VERSION, self.stored.known, guests))
+            data = msgspec.json.encode(_LedgerFile(_VERSION, self.stored.known, guests))
             await trio.to_thread.run_sync(write_private, self._path, data)
             self.stored.guests = guests
 
@@ -77,20 +77,20 @@ class Guests:
     def __init__(
         self,
         nursery: trio.Nursery,
-        runner: Runner,
-        ledger: Ledger,
+        supervisor: Supervisor,
+        ledger: AccountLedger,
         set_fault: Callable[[str, str], None],
     ) -> None:
         self._set_fault = set_fault
-        self._nursery, self._runner, self._ledger = nursery, runner, ledger
-        self._turns: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
+        self._nursery, self._supervisor, self._ledger = nursery, supervisor, ledger
+        self._locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         self._clean: set[str] = set()
         self._last_lease: dict[str, int] = {}
         self._entries: dict[str, pwd.struct_passwd] = {}
         self._homes: dict[str, bytes] = {}  # empty for an account that has none
 
-    async def find_strangers(self, request: FindStrangers) -> list[str]:
-        """A pool account is a stranger too, or it could leave a job behind for its next guest."""
+    async def find_unknown_users(self, request: FindStrangers) -> list[str]:
+        """A pool account counts as unknown, or it could leave a job for its next guest."""
 
         def look_up() -> list[str]:
             pool = self._ledger.pool
@@ -105,33 +105,35 @@ class Guests:
         self._last_lease[job.account] = max(start.grant.lease, self._last_lease.get(job.account, 0))
         return True
 
-    async def before(self, arrangement: Arrangement) -> str:
-        start, name = arrangement.start, arrangement.account
+    async def before(self, setup: AttemptSetup) -> str:
+        start, name = setup.start, setup.account
         try:
-            async with self._turns[name]:
+            async with self._locks[name]:
                 if self._ledger.stored.guests.get(name) != start.job.owner:
-                    await self._move_in(name, start.job.owner)
+                    await self._assign(name, start.job.owner)
                 elif name not in self._entries:
                     await trio.to_thread.run_sync(self._look_up, name)
         except OSError as error:
-            message = f"The virtual account {name} on {self._runner.locale.node} cannot be used"
+            message = (
+                f"The virtual account {name} on {self._supervisor.context.node} cannot be used"
+            )
             log.error("%s: %s.", message, error)
             raise SetupFailed(Cause.NODE_FAULT, f"{message}: {error.strerror}.") from None
         spec = start.lease.spec
         if "SHELL" not in (spec.env or ()) and "SHELL" not in start.job.env:
-            arrangement.env[b"SHELL"] = b"/bin/sh"  # The account's own refuses logins.
+            setup.env[b"SHELL"] = b"/bin/sh"  # The account's own refuses logins.
         if not (spec.workdir or staging.stages(spec) or await self._can_enter(name, start)):
-            arrangement.is_uprooted, arrangement.workdir = True, self._homes[name]
+            setup.lacks_submit_folder, setup.workdir = True, self._homes[name]
         return ""
 
     async def after(self, note: str, result: Result) -> Result:
         return result
 
-    async def _move_in(self, name: str, guest: str) -> None:
+    async def _assign(self, name: str, guest: str) -> None:
         if name not in self._ledger.pool:
             raise OSError(0, "it is no longer in the pool")
         if name not in self._clean:
-            await self._wipe(name)
+            await self._clean_account(name)
         self._clean.discard(name)
         await self._ledger.note(name, guest)
         log.info("The virtual account %s now serves %s.", name, printable(guest))
@@ -159,24 +161,24 @@ class Guests:
         self._entries[name], self._homes[name] = account, os.fsencode(home) if has_home else b""
         return account
 
-    async def _wipe(self, name: str) -> None:
-        self._runner.crew.dismiss_idle(name)
-        folders = [self._runner.scratch]
-        await trio.to_thread.run_sync(lambda: wipe(self._look_up(name), folders))
+    async def _clean_account(self, name: str) -> None:
+        self._supervisor.shepherds.stop_idle(name)
+        folders = [self._supervisor.scratch]
+        await trio.to_thread.run_sync(lambda: clean_account(self._look_up(name), folders))
         self._clean.add(name)
-        self._set_fault(f"wipe {name}", "")
+        self._set_fault(f"clean {name}", "")
 
-    async def wipe_vacant(self, request: WipeVacant) -> None:
+    async def clean_idle_accounts(self, request: WipeVacant) -> None:
         for name in self._ledger.stored.guests.keys() - request.held:
-            self._nursery.start_soon(self._vacate, name, request.lease)
+            self._nursery.start_soon(self._clean_if_idle, name, request.lease)
 
-    async def _vacate(self, name: str, as_of_lease: int) -> None:
-        async with self._turns[name]:
+    async def _clean_if_idle(self, name: str, as_of_lease: int) -> None:
+        async with self._locks[name]:
             if name in self._ledger.stored.guests and self._last_lease.get(name, 0) <= as_of_lease:
                 try:
-                    await self._wipe(name)
+                    await self._clean_account(name)
                     await self._ledger.note(name, None)
                 except OSError as error:
                     self._clean.discard(name)
-                    fault = f"The virtual account {name} cannot be wiped: {error}."
-                    self._set_fault(f"wipe {name}", fault)
+                    fault = f"The virtual account {name} cannot be cleaned: {error}."
+                    self._set_fault(f"clean {name}", fault)

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from hpcnode.compute.accounts.wiping import processes_of, wipe
+from hpcnode.compute.accounts.cleanup import clean_account, processes_of
 from hpcnode.launcher.processes import read_file
 from hpcnode.model.errors import BadInput, NotFound, NotPermitted, Refused
 from hpcnode.model.text import quoted
@@ -21,7 +21,7 @@ _TOOLS = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def check_pool(names: Sequence[str], known: Mapping[str, int]) -> None:
-    """Refuse an account that it would be a disaster to wipe. `known` ones have served before."""
+    """Refuse an account whose files must not be lost. `known` ones have served before."""
     if names and os.geteuid() != 0:
         raise BadInput(
             "virtual_accounts needs a compute role that root started.", "Remove that setting."
@@ -35,11 +35,11 @@ def check_pool(names: Sequence[str], known: Mapping[str, int]) -> None:
                 f"virtual_accounts: there is no account {quoted(name)} on this machine.",
                 "Make the pool with `hpcnode account create`.",
             )
-        danger = _danger(account)
-        doubt = danger or ("" if known.get(name) == account.pw_uid else _doubt(account))
+        danger = _why_unsafe(account)
+        doubt = danger or ("" if known.get(name) == account.pw_uid else _why_in_use(account))
         if doubt:
             raise BadInput(
-                f"virtual_accounts: {name} {doubt}, and a pool's accounts are wiped.",
+                f"virtual_accounts: {name} {doubt}, and a pool's accounts lose their files.",
                 "Take it out, and make a pool with `hpcnode account create`."
                 + (f" If it is meant: usermod --comment '{MARK}' {name}" if not danger else ""),
             )
@@ -52,7 +52,7 @@ def _find(name: str) -> pwd.struct_passwd | None:
         return None
 
 
-def _danger(account: pwd.struct_passwd) -> str:
+def _why_unsafe(account: pwd.struct_passwd) -> str:
     """What no mark excuses."""
     if account.pw_uid == 0 or 0 in os.getgrouplist(account.pw_name, account.pw_gid):
         return "has the rights of root"
@@ -64,7 +64,7 @@ def _danger(account: pwd.struct_passwd) -> str:
     return ""
 
 
-def _doubt(account: pwd.struct_passwd) -> str:
+def _why_in_use(account: pwd.struct_passwd) -> str:
     """Why an account that nobody has marked may be in other use."""
     if account.pw_gecos.startswith(MARK):
         return ""
@@ -125,7 +125,7 @@ def remove(names: Sequence[str]) -> None:
         account = _find(name)
         if account is None:
             raise NotFound(f"There is no account {quoted(name)} on this machine.")
-        if _danger(account) or not account.pw_gecos.startswith(MARK):
+        if _why_unsafe(account) or not account.pw_gecos.startswith(MARK):
             raise Refused(
                 f"{name} was not made by `hpcnode account create`.", "Use userdel if you mean it."
             )
@@ -137,11 +137,11 @@ def remove(names: Sequence[str]) -> None:
         accounts.append(account)
     for account in accounts:
         try:
-            wipe(account)
+            clean_account(account)
             if os.path.isdir(account.pw_dir) and os.lstat(account.pw_dir).st_uid == account.pw_uid:
                 os.rmdir(account.pw_dir)
         except OSError as error:
-            raise Refused(f"{account.pw_name} cannot be wiped: {error.strerror}.") from None
+            raise Refused(f"{account.pw_name} cannot be cleaned: {error.strerror}.") from None
         _run("userdel", account.pw_name)
 
 

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from hpcnode.compute.connection.uplink import Dialler
 from hpcnode.compute.state.effects import Start
-from hpcnode.compute.supervisor.hooks import Arrangement
+from hpcnode.compute.supervisor.hooks import AttemptSetup
 from hpcnode.model.errors import HpcnodeError, LoginNeeded, Unreachable
 from hpcnode.model.states import Cause
 from hpcnode.protocol import rpc
@@ -31,8 +31,8 @@ class MembersHook:
     def concerns(self, start: Start) -> bool:
         return len(start.lease.members) > 1 and not start.lease.companion
 
-    async def before(self, arrangement: Arrangement) -> str:
-        spec = arrangement.start.lease.spec
+    async def before(self, setup: AttemptSetup) -> str:
+        spec = setup.start.lease.spec
         return _HAS_MEMORY_LIMIT if spec.memory or spec.memory_per_core else ""
 
     async def after(self, note: str, result: Result) -> Result:

@@ -91,8 +91,8 @@ class Uplink:
     def never_started(self, lease: int, position: int) -> None:
         self._apply(self.core.never_started(lease, position, boot_clock()))
 
-    def train_halted(self, leader: Key, results: list[wire.Result]) -> None:
-        self._apply(self.core.train_halted(leader, results, boot_clock()))
+    def batch_halted(self, first: Key, results: list[wire.Result]) -> None:
+        self._apply(self.core.batch_halted(first, results, boot_clock()))
 
     def set_fault(self, fault: str) -> None:
         if fault != self._fault:

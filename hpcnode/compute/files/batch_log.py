@@ -14,7 +14,7 @@ import trio
 from msgspec import Struct, json
 
 from hpcnode.compute.state.effects import Start
-from hpcnode.compute.supervisor.hooks import Arrangement
+from hpcnode.compute.supervisor.hooks import AttemptSetup
 from hpcnode.launcher.protocol import boot_clock
 from hpcnode.model import batch_logs
 from hpcnode.model.states import Cause
@@ -51,11 +51,11 @@ class BatchLogHook:
     def concerns(self, start: Start) -> bool:
         if batch_logs.LOG not in (start.lease.spec.extended or ()):
             return False
-        # A guest's account is wiped after the attempt, and must stay empty.
+        # A guest's account is cleaned after the attempt, and must stay empty.
         return not start.lease.companion and start.job.account == start.job.owner
 
-    async def before(self, arrangement: Arrangement) -> str:
-        start, account = arrangement.start, arrangement.account
+    async def before(self, setup: AttemptSetup) -> str:
+        start, account = setup.start, setup.account
         terms, job, index = start.lease.spec.extended or {}, start.job.id, start.index
         path = batch_logs.batch_path(terms[batch_logs.LOG], terms, job, index, account, self._node)
         log = _Log(path, account, start.origin.umask, batch_logs.job_number(job, index))

@@ -29,17 +29,17 @@ class InputCache:
     def __init__(self, head: transfer.Peer) -> None:
         self._head = head
         self._manifests: dict[tuple[str, str], tuple[Manifest, int]] = {}  # oldest first
-        self._turns: WeakValueDictionary[tuple[str, str], trio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[tuple[str, str], trio.Lock] = WeakValueDictionary()
         self._used_at: dict[str, float] = {}  # of the files that are here
         self._users: Counter[str] = Counter()
         self._removing = trio.Lock()
 
-    def _turn(self, owner: str, files: str) -> trio.Lock:
-        return self._turns.setdefault((owner, files), trio.Lock())
+    def _lock(self, owner: str, files: str) -> trio.Lock:
+        return self._locks.setdefault((owner, files), trio.Lock())
 
     async def manifest(self, owner: str, files: str) -> Manifest:
         if (owner, files) not in self._manifests:
-            async with self._turn(owner, files):
+            async with self._lock(owner, files):
                 if (owner, files) not in self._manifests:
                     await self._fetch_manifest(owner, files)
         found = self._manifests[owner, files] = self._manifests.pop((owner, files))
@@ -74,7 +74,7 @@ class InputCache:
         """Fetch those of the claimed files that are not here."""
         if all(path in self._used_at for path in paths.values()):
             return
-        async with self._turn(owner, files):
+        async with self._lock(owner, files):
             async with self._removing:  # What was chosen for removal before the claim goes first.
                 absent = {d: path for d, path in paths.items() if path not in self._used_at}
             if not absent:
@@ -82,7 +82,7 @@ class InputCache:
             entries = [Entry(os.path.basename(path), d, sizes[d]) for d, path in absent.items()]
             room = await trio.to_thread.run_sync(_room_in, folder)
             if room < 3 * sum(entry.size for entry in entries):
-                await self.tidy(folder, idle_seconds=0)
+                await self.prune(folder, idle_seconds=0)
             with closing(Unpacker(Folder(folder), entries, durable=False)) as unpacker:
                 await trio.to_thread.run_sync(_check_room, folder, unpacker, sum(sizes.values()))
                 try:
@@ -95,11 +95,11 @@ class InputCache:
                     raise OSError(error.errno, error.strerror) from None
             self._used_at.update(dict.fromkeys(absent.values(), trio.current_time()))
 
-    def distrust(self, paths: dict[str, str]) -> None:
+    def invalidate(self, paths: dict[str, str]) -> None:
         for path in paths.values():
             self._used_at.pop(path, None)
 
-    async def tidy(self, folder: str, idle_seconds: float = _IDLE_SECONDS) -> None:
+    async def prune(self, folder: str, idle_seconds: float = _IDLE_SECONDS) -> None:
         """Remove idle files, and those from before a restart, which a power cut may have torn."""
         async with self._removing:
             since = trio.current_time() - idle_seconds

@@ -17,14 +17,14 @@ import msgspec
 import trio
 from msgspec import Struct, structs
 
-from hpcnode.compute.accounts.wiping import remove_folder
+from hpcnode.compute.accounts.cleanup import remove_folder
 from hpcnode.compute.connection.uplink import Dialler
 from hpcnode.compute.files.input_cache import InputCache
 from hpcnode.compute.files.transfer_links import TransferLinks
 from hpcnode.compute.state.core import NodeCore
 from hpcnode.compute.state.effects import Start
-from hpcnode.compute.supervisor.hooks import Arrangement, SetupFailed
-from hpcnode.compute.supervisor.runner import Runner
+from hpcnode.compute.supervisor.hooks import AttemptSetup, SetupFailed
+from hpcnode.compute.supervisor.supervisor import Supervisor
 from hpcnode.model import staging
 from hpcnode.model.errors import HpcnodeError, NotFound, Refused
 from hpcnode.model.states import Cause
@@ -37,7 +37,7 @@ from hpcnode.staging.folders import Folder, opened, rights_of
 T = TypeVar("T")
 Account = tuple[int, int]  # user and group
 
-_TIDY_SECONDS = 20.0
+_PRUNE_SECONDS = 20.0
 
 
 class _Note(Struct):
@@ -54,33 +54,35 @@ class _Note(Struct):
 class Staging:
     name = "staging"
 
-    def __init__(self, core: NodeCore, runner: Runner, head: Dialler, spool_id: str) -> None:
-        self._core, self._runner, self._spool_id = core, runner, spool_id
-        self._node = runner.locale.node
+    def __init__(
+        self, core: NodeCore, supervisor: Supervisor, head: Dialler, spool_id: str
+    ) -> None:
+        self._core, self._supervisor, self._spool_id = core, supervisor, spool_id
+        self._node = supervisor.context.node
         self._head = TransferLinks(head)
         self._cache = InputCache(self._head)
         self._claims: dict[str, dict[str, str]] = {}  # on the cache, by private folder
 
     @property
     def _area(self) -> str:
-        return f"{self._runner.scratch}/staged-{self._spool_id}"
+        return f"{self._supervisor.scratch}/staged-{self._spool_id}"
 
     def concerns(self, start: Start) -> bool:
         return staging.stages(start.lease.spec) or start.job.account != start.job.owner
 
-    async def before(self, arrangement: Arrangement) -> str:
-        start, spec = arrangement.start, arrangement.start.lease.spec
+    async def before(self, setup: AttemptSetup) -> str:
+        start, spec = setup.start, setup.start.lease.spec
         outputs = [] if start.lease.companion else staging.outputs_of(spec)
-        if spec.checkpointable and not self._runner.locale.checkpoint_dir:
-            self._refuse_to_lose_checkpoints(arrangement)
-        # A guest's home is wiped, so files that it names by relative paths have to go back.
-        is_needed = arrangement.is_uprooted and (outputs or not arrangement.workdir)
+        if spec.checkpointable and not self._supervisor.context.checkpoint_dir:
+            self._refuse_to_lose_checkpoints(setup)
+        # A guest's home is emptied, so files that it names by relative paths have to go back.
+        is_needed = setup.lacks_submit_folder and (outputs or not setup.workdir)
         if not (staging.stages(spec) or is_needed):
             return ""
         area, grant = self._area, start.grant
         folder = f"{area}/{grant.lease}.{grant.position}.{secrets.token_hex(4)}"
         try:
-            account = await self._furnish(area, folder, arrangement)
+            account = await self._stage_in(area, folder, setup)
         except BaseException as error:
             await self._clear(folder)
             if isinstance(error, OSError):
@@ -92,20 +94,20 @@ class Staging:
                 message = f"Its inputs could not be brought to {self._node}. {error}"
                 raise SetupFailed(Cause.TRANSFER, message) from None
             raise
-        arrangement.workdir = arrangement.env[b"HPCNODE_SCRATCH"] = os.fsencode(folder)
+        setup.workdir = setup.env[b"HPCNODE_SCRATCH"] = os.fsencode(folder)
         note = _Note(folder, start.job.owner, account, outputs, (start.index, start.item))
         return msgspec.json.encode(note).decode()
 
-    def _refuse_to_lose_checkpoints(self, arrangement: Arrangement) -> None:
-        if arrangement.is_uprooted or staging.stages(arrangement.start.lease.spec):
+    def _refuse_to_lose_checkpoints(self, setup: AttemptSetup) -> None:
+        if setup.lacks_submit_folder or staging.stages(setup.start.lease.spec):
             raise SetupFailed(
                 Cause.START_FAILED,
                 f"Its checkpoints would be lost with its private folder on {self._node}. "
                 "Ask an administrator to set checkpoint_dir there.",
             )
 
-    async def _furnish(self, area: str, folder: str, arrangement: Arrangement) -> Account:
-        start, spec = arrangement.start, arrangement.start.lease.spec
+    async def _stage_in(self, area: str, folder: str, setup: AttemptSetup) -> Account:
+        start, spec = setup.start, setup.start.lease.spec
         owner, files = start.job.owner, start.origin.files
         entries, shared = [], {}
         if staging.stages(spec) and staging.inputs_of(spec):
@@ -117,7 +119,7 @@ class Staging:
         with closing(packing.Unpacker(Folder(folder), entries, durable=False)) as unpacker:
 
             def begin() -> Account:
-                account = self._find_account(arrangement.account)
+                account = self._find_account(setup.account)
                 _make_private(area, folder, account)
                 with rights_of(account):
                     unpacker.write_carried()
@@ -131,7 +133,7 @@ class Staging:
                 try:
                     await trio.to_thread.run_sync(_copy_cached, paths, unpacker, account)
                 except (Refused, FileNotFoundError):
-                    self._cache.distrust(paths)
+                    self._cache.invalidate(paths)
                     raise OSError(0, "its cached inputs were damaged or removed") from None
             sink = partial(_as, account, unpacker.put)
             await transfer.copy(unpacker.sizes, transfer.source_at(self._head, owner), sink)
@@ -161,10 +163,10 @@ class Staging:
     async def _send_outputs(self, note: _Note, result: Result) -> str:
         """After a restart the folder may be gone, and then the head repeats its first answer."""
         folder, selection = Folder(note.folder), staging.Selection(note.outputs, note.instance)
-        batch = f"{result.lease}.{result.position}"
+        upload = f"{result.lease}.{result.position}"
         try:
             entries, problem = await _as(
-                note.account, packing.collect, folder, selection, note.account[0], _heed_cancel
+                note.account, packing.collect, folder, selection, note.account[0], _check_cancelled
             )
         except (OSError, HpcnodeError) as error:
             entries, problem = [], f"Its outputs could not be read. {error}"
@@ -173,7 +175,7 @@ class Staging:
         small: list[Entry] = [entry for entry in entries if entry.data is not None]
 
         async def offer(offered: list[Entry]) -> str:
-            sink = transfer.sink_at(self._head, note.owner, batch)
+            sink = transfer.sink_at(self._head, note.owner, upload)
             await transfer.copy(transfer.stored_sizes(offered), source, sink)
             keep = KeepOutputs(result.lease, result.position, offered, problem)
             return await self._head.call(keep)
@@ -193,7 +195,7 @@ class Staging:
         with trio.move_on_after(5, shield=True):
             await trio.to_thread.run_sync(_remove, folder, abandon_on_cancel=True)
 
-    async def keep_tidy(self) -> None:
+    async def prune_forever(self) -> None:
         """A crash can leave a folder that no attempt's note names."""
         try:
             while True:
@@ -203,9 +205,9 @@ class Staging:
                         key = re.fullmatch(r"(\d+)\.(\d+)\.\w+", name)
                         if key and not self._core.holds(int(key[1]), int(key[2])):
                             await self._clear(f"{area}/{name}")
-                    await self._cache.tidy(f"{area}/cache")
+                    await self._cache.prune(f"{area}/cache")
                 await self._head.close_if_unused()
-                await trio.sleep(_TIDY_SECONDS)
+                await trio.sleep(_PRUNE_SECONDS)
         finally:
             await self._head.close_idle()
 
@@ -213,7 +215,7 @@ class Staging:
         """Leave nothing but the folders of tasks that go on, and transfers to be resumed."""
         area = self._area
         if _list_own(area) is not None:
-            await self._cache.tidy(f"{area}/cache", idle_seconds=0)
+            await self._cache.prune(f"{area}/cache", idle_seconds=0)
             for folder in (f"{area}/cache", area):
                 with suppress(OSError):
                     os.rmdir(folder)
@@ -227,14 +229,14 @@ async def _as(account: Account, work: Callable[..., T], *values: object) -> T:
     return await trio.to_thread.run_sync(run)
 
 
-def _heed_cancel(_: int) -> None:
+def _check_cancelled(_: int) -> None:
     trio.from_thread.check_cancelled()
 
 
 def _copy_cached(paths: dict[str, str], unpacker: packing.Unpacker, account: Account) -> None:
     for digest, path in paths.items():
         with opened(path, os.O_RDONLY) as source, rights_of(account):
-            unpacker.copy_in(digest, source, _heed_cancel)
+            unpacker.copy_in(digest, source, _check_cancelled)
 
 
 def _is_own(area: str) -> bool:
@@ -274,4 +276,4 @@ def _remove(folder: str) -> None:
         if _is_own(os.path.dirname(folder)):
             remove_folder(folder)
     except OSError:
-        pass  # `keep_tidy` tries again.
+        pass  # `prune_forever` tries again.

@@ -23,8 +23,8 @@ class TransferLinks:
     def __init__(self, head: Dialler) -> None:
         self._head = head
         self._idle: list[Link] = []
-        self._turns = trio.Semaphore(_CONNECTIONS)
-        self._trouble = ""
+        self._connections = trio.Semaphore(_CONNECTIONS)
+        self._last_outage = ""
         self._was_used = False
 
     async def call(self, request: Request[R]) -> R:
@@ -32,15 +32,15 @@ class TransferLinks:
         pause = 0.0
         while True:
             try:
-                async with self._turns:
+                async with self._connections:
                     answer = await self._try(request)
-                self._trouble = ""
+                self._last_outage = ""
                 return answer
             except OUTAGES as error:
-                trouble = str(error) or "The head did not answer."
-                if pause > 1 and trouble != self._trouble:
-                    log.warning("A transfer of files waits: %s", trouble)
-                    self._trouble = trouble
+                outage = str(error) or "The head did not answer."
+                if pause > 1 and outage != self._last_outage:
+                    log.warning("A transfer of files waits: %s", outage)
+                    self._last_outage = outage
             await self.close_idle()
             await trio.sleep(pause)
             pause = min(max(pause * 1.5, 0.05), 2.0)

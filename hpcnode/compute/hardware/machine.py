@@ -15,7 +15,7 @@ from hpcnode.model.settings.config import ComputeConfig
 from hpcnode.version import PROTOCOL, VERSION
 
 
-class Machine:
+class Hardware:
     def __init__(self, config: ComputeConfig) -> None:
         places = {cpu: _place(cpu) for cpu in os.sched_getaffinity(0)}
         # Neighbours in this order share a core, then a NUMA node, then a socket.

@@ -22,7 +22,7 @@ _IN_CODE = r"(?<!\$)\{index\}"  # ${index} is the shell's own variable
 _CCS_STARS = r"\^[*^]|\*+"
 
 
-class Compiler:
+class CommandCompiler:
     """`shared` is the lease's environment; `varying` names the variables of each instance."""
 
     def __init__(

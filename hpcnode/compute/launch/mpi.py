@@ -8,29 +8,29 @@ from hpcnode.compute.state.effects import Start
 from hpcnode.launcher.remote_shell import PROGRAM
 from hpcnode.model import inheritance
 
-_HOME = b"\0"  # stands for the shepherd's folder
+_DIR = b"\0"  # stands for the shepherd's folder
 _HOST_LINES = {b"": "{0}\n", b"1": "{0}:{1}\n", b"2": "{0} slots={1}\n", b"3": "{0} {1}\n"}
 
 # Open MPI 4 reads OMPI_MCA_*, and 5 reads PRTE_MCA_*. Left alone, it would bind the ranks of
 # every task on a node to that node's first cores.
 _ALWAYS = {
-    b"HYDRA_HOST_FILE": _HOME + b"/hosts1",
-    b"I_MPI_HYDRA_HOST_FILE": _HOME + b"/hosts1",
+    b"HYDRA_HOST_FILE": _DIR + b"/hosts1",
+    b"I_MPI_HYDRA_HOST_FILE": _DIR + b"/hosts1",
     b"I_MPI_HYDRA_RMK": b"user",  # or it starts a rank for every core, whatever the file says
-    b"OMPI_MCA_orte_default_hostfile": _HOME + b"/hosts2",
-    b"PRTE_MCA_prte_default_hostfile": _HOME + b"/hosts2",
+    b"OMPI_MCA_orte_default_hostfile": _DIR + b"/hosts2",
+    b"PRTE_MCA_prte_default_hostfile": _DIR + b"/hosts2",
     b"OMPI_MCA_hwloc_base_binding_policy": b"none",
     b"PRTE_MCA_hwloc_default_binding_policy": b"none",
 }
 _ACROSS_NODES = {
     b"HYDRA_LAUNCHER": b"rsh",
-    b"HYDRA_LAUNCHER_EXEC": _HOME + b"/rsh",
+    b"HYDRA_LAUNCHER_EXEC": _DIR + b"/rsh",
     # It would give every rank the first node's GPUs and scratch folder. The remote shell passes
     # on what the task has changed in its environment instead.
     b"HYDRA_ENV": b"none",
     b"HYDRA_RMK": b"user",
     b"I_MPI_HYDRA_BOOTSTRAP": b"rsh",
-    b"I_MPI_HYDRA_BOOTSTRAP_EXEC": _HOME + b"/rsh",
+    b"I_MPI_HYDRA_BOOTSTRAP_EXEC": _DIR + b"/rsh",
     b"I_MPI_HYDRA_BRANCH_COUNT": b"0",  # no tree of launches, as only this node has that program
     # Intel MPI 2021 overlooks I_MPI_HYDRA_ENV, so its ranks start through a "tool" that does
     # nothing here, and that `remote_command` completes for each other node.
@@ -38,11 +38,11 @@ _ACROSS_NODES = {
     b"I_MPI_GTOOL": b"/usr/bin/env --:all",
     b"OMPI_MCA_plm": b"rsh",
     # Open MPI's daemons on the other nodes die unless the agent's first word exists there too.
-    b"OMPI_MCA_plm_rsh_agent": b"/bin/sh " + _HOME + b"/rsh",
+    b"OMPI_MCA_plm_rsh_agent": b"/bin/sh " + _DIR + b"/rsh",
     b"OMPI_MCA_plm_rsh_no_tree_spawn": b"1",
     b"OMPI_MCA_orte_keep_fqdn_hostnames": b"1",
     b"PRTE_MCA_plm": b"ssh",
-    b"PRTE_MCA_plm_ssh_agent": b"/bin/sh " + _HOME + b"/rsh",
+    b"PRTE_MCA_plm_ssh_agent": b"/bin/sh " + _DIR + b"/rsh",
     b"PRTE_MCA_plm_ssh_no_tree_spawn": b"1",
     b"PRTE_MCA_prte_keep_fqdn_hostnames": b"1",
     # It would bind ranks everywhere to the processors that the task has on the first node.
@@ -75,7 +75,7 @@ VARIABLES = frozenset(
 )
 
 
-class Setup:
+class MpiSetup:
     """A variable that the user has set, or has asked to be unset, is left so."""
 
     def __init__(self, start: Start, node: str, users: dict[bytes, bytes]) -> None:
@@ -106,14 +106,14 @@ class Setup:
         self.hosts = {host: name for (host, _), name in zip(hosts, nodes, strict=True)}
         form = users.get(b"CCP_MPI_HOSTFILE_FORMAT", b"")
         form = form if form in _HOST_LINES else b""
-        wanted[b"CCP_MPI_HOSTFILE"] = _HOME + b"/hosts" + form
+        wanted[b"CCP_MPI_HOSTFILE"] = _DIR + b"/hosts" + form
         for key in {b"1", b"2", form}:
             lines = (_HOST_LINES[key].format(h, max(n // rank_cores, 1)) for h, n in hosts)
             self.files[b"hosts" + key] = "".join(lines).encode()
         self._variables = {name: v for name, v in wanted.items() if name not in self._taken}
 
-    def variables(self, home: bytes) -> dict[bytes, bytes]:
-        return {name: value.replace(_HOME, home) for name, value in self._variables.items()}
+    def variables(self, shepherd_dir: bytes) -> dict[bytes, bytes]:
+        return {name: value.replace(_DIR, shepherd_dir) for name, value in self._variables.items()}
 
     def no_binding(self) -> dict[bytes, bytes]:
         """For a task that has part of a node, and is not pinned."""

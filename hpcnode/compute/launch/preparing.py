@@ -1,4 +1,4 @@
-"""From a lease to what a shepherd needs: one recipe, and an order for each instance."""
+"""From a lease to what a shepherd needs: one template, and a request for each instance."""
 
 import os
 import signal
@@ -6,11 +6,11 @@ import sys
 from dataclasses import dataclass
 from functools import lru_cache
 
-from hpcnode.compute.hardware.machine import Machine
+from hpcnode.compute.hardware.machine import Hardware
 from hpcnode.compute.launch import mpi
-from hpcnode.compute.launch.commands import INDEX, Compiler, fixed
+from hpcnode.compute.launch.commands import INDEX, CommandCompiler, fixed
 from hpcnode.compute.state.effects import Start
-from hpcnode.launcher.protocol import Order, Recipe, boot_clock
+from hpcnode.launcher.protocol import LaunchRequest, LaunchTemplate, boot_clock
 from hpcnode.model import inheritance
 from hpcnode.model.specs import Origin
 from hpcnode.model.text import native_bytes
@@ -27,11 +27,11 @@ _LONGEST_VARIABLE = 100_000
 
 
 @dataclass
-class Locale:
+class NodeContext:
     """What every task on this node is told about it."""
 
     node: str
-    machine: Machine
+    machine: Hardware
     gateway: str
     checkpoint_dir: str
     scratch_dir: str
@@ -51,18 +51,18 @@ def _native(table: dict[str, str]) -> dict[bytes, bytes]:
     return {native_bytes(name): native_bytes(value) for name, value in table.items()}
 
 
-class Prepared:
+class PreparedLease:
     """A lease, worked out as far as it can be without knowing the instance."""
 
-    def __init__(self, start: Start, settings: Settings, locale: Locale) -> None:
-        self.lease, self.settings, self._locale = start.lease, settings, locale
+    def __init__(self, start: Start, settings: Settings, context: NodeContext) -> None:
+        self.lease, self.settings, self._context = start.lease, settings, context
         spec = self.lease.spec
         members = [(m.node, m.cores) for m in self.lease.members]
-        self._nodes = members or [(locale.node, start.grant.share.cores)]
+        self._nodes = members or [(context.node, start.grant.share.cores)]
         self._env = self._users_variables(start)
-        self._mpi = mpi.Setup(start, locale.node, self._env)
+        self._mpi = mpi.MpiSetup(start, context.node, self._env)
         self._env.update(self._our_variables(start))
-        compiler = Compiler(spec, start.index is not None, self._env, _VARYING)
+        compiler = CommandCompiler(spec, start.index is not None, self._env, _VARYING)
         self._argv = compiler.argv()
         submitted_in = fixed(native_bytes(start.origin.cwd or "/"))
         self._workdir = os.path.join(submitted_in, compiler.path(spec.workdir or None)).rstrip(b"/")
@@ -82,13 +82,13 @@ class Prepared:
     def _users_variables(self, start: Start) -> dict[bytes, bytes]:
         spec, job, origin = self.lease.spec, start.job, start.origin
         env = (
-            {} if spec.clean_env else _inherited(origin.env, origin.host, self._locale.node).copy()
+            {} if spec.clean_env else _inherited(origin.env, origin.host, self._context.node).copy()
         )
         if job.account != job.owner:
             for name in inheritance.OF_THE_ACCOUNT:
                 env.pop(name.encode(), None)
         env[b"CCP_HOME"] = os.fsencode(os.path.join(sys.prefix, ""))
-        env[b"CCP_DATA"] = os.fsencode(os.path.join(self._locale.scratch_dir, ""))
+        env[b"CCP_DATA"] = os.fsencode(os.path.join(self._context.scratch_dir, ""))
         env.update(_native(job.env))
         env.update(_native(spec.env or {}))
         threads = spec.cores_per_rank if (spec.cores_per_rank or 1) > 1 else start.grant.share.cores
@@ -102,7 +102,7 @@ class Prepared:
         return env
 
     def _our_variables(self, start: Start) -> dict[bytes, bytes]:
-        lease, job, locale = self.lease, start.job, self._locale
+        lease, job, context = self.lease, start.job, self._context
         cores = str(sum(count for _, count in self._nodes))
         ccs_nodes = " ".join([str(len(self._nodes)), *(f"{n} {c}" for n, c in self._nodes)])
         if len(ccs_nodes) > _LONGEST_VARIABLE:
@@ -110,11 +110,11 @@ class Prepared:
         ours = {
             "HPCNODE_JOB_ID": str(job.id),
             "HPCNODE_TASK_ID": str(lease.task_id),
-            "HPCNODE_NODE": locale.node,
+            "HPCNODE_NODE": context.node,
             "HPCNODE_NODES": ",".join(f"{name}:{count}" for name, count in self._nodes),
             "HPCNODE_CORES": cores,
-            "HPCNODE_SCHEDULER": locale.gateway,
-            "CCP_SCHEDULER": locale.gateway,
+            "HPCNODE_SCHEDULER": context.gateway,
+            "CCP_SCHEDULER": context.gateway,
             "CCP_CLUSTER_NAME": self.settings.cluster_name,
             "CCP_JOBID": str(job.id),
             "CCP_JOBNAME": job.name,
@@ -138,12 +138,12 @@ class Prepared:
             ours["CCP_REQUIREDNODES"] = ",".join(lease.spec.required_nodes)
         return _native(ours)
 
-    def recipe(self, home: bytes) -> Recipe:
+    def template(self, shepherd_dir: bytes) -> LaunchTemplate:
         lease, spec = self.lease, self.lease.spec
         warning = spec.warn_signal or ("USR1" if spec.checkpointable else "")
         script = None if spec.script is None else native_bytes(spec.script)
-        return Recipe(
-            env=self._env | self._mpi.variables(home),
+        return LaunchTemplate(
+            env=self._env | self._mpi.variables(shepherd_dir),
             unset=tuple(map(native_bytes, spec.unset_env or ())),
             umask=self._origin.umask,
             limits=self._origin.limits,
@@ -164,7 +164,7 @@ class Prepared:
             is_attached=ATTACHED in (spec.extended or ()) and not lease.companion,
         )
 
-    def order(self, start: Start, scratch: bytes, workdir: bytes = b"") -> Order:
+    def request(self, start: Start, scratch: bytes, workdir: bytes = b"") -> LaunchRequest:
         """`workdir` takes the place of the task's own."""
         grant, spec = start.grant, self.lease.spec
         position = grant.position
@@ -188,7 +188,7 @@ class Prepared:
         if any(streams):
             env.update(pair for pair in zip(_PATH_VARIABLES, streams, strict=True) if pair[1])
         if grant.gpus:
-            devices = native_bytes(",".join(self._locale.machine.gpus[n] for n in grant.gpus))
+            devices = native_bytes(",".join(self._context.machine.gpus[n] for n in grant.gpus))
             env[b"CUDA_VISIBLE_DEVICES"] = env[b"ROCR_VISIBLE_DEVICES"] = devices
             # HIP counts within what ROCR shows, and would otherwise read CUDA's variable.
             env[b"HIP_VISIBLE_DEVICES"] = b",".join(b"%d" % n for n in range(len(grant.gpus)))
@@ -199,12 +199,12 @@ class Prepared:
             env[b"HPCNODE_SECONDS_LEFT"] = b"%d" % max(min(left), 0)
         checkpoints = b""
         if spec.checkpointable:
-            base = os.fsencode(self._locale.checkpoint_dir or ".hpcnode-checkpoints")
+            base = os.fsencode(self._context.checkpoint_dir or ".hpcnode-checkpoints")
             name = b"%d.%d%s" % (start.job.id, self.lease.task_id, index and b"." + index)
             checkpoints = env[b"HPCNODE_CHECKPOINT_DIR"] = os.path.join(workdir, base, name)
         argv = [form % values for form in self._argv]
         stdin, stdout, stderr = streams
-        return Order(
+        return LaunchRequest(
             grant.lease,
             position,
             argv,
@@ -221,7 +221,7 @@ class Prepared:
         )
 
     def _place(self, start: Start) -> tuple[tuple[int, ...], dict[bytes, bytes]]:
-        machine, cores = self._locale.machine, start.grant.cores
+        machine, cores = self._context.machine, start.grant.cores
         own = tuple(machine.cpus[core] for core in cores)
         cpus = own if start.pinned else machine.allowed_cpus
         variables = {

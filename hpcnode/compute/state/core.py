@@ -12,9 +12,9 @@ from msgspec import structs
 
 from hpcnode.compute.state import effects as fx
 from hpcnode.compute.state.devices import Devices
-from hpcnode.compute.state.effects import Effect, Grant
-from hpcnode.compute.state.entities import Batch, Holding, Job, Pool
-from hpcnode.compute.state.reports import Outbox
+from hpcnode.compute.state.effects import AttemptGrant, Effect
+from hpcnode.compute.state.entities import HeldLease, LeasePart, LocalJob, SlotPool
+from hpcnode.compute.state.reports import ResultOutbox
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NodeFacts, Resources
 from hpcnode.model.states import Affinity, Cause
@@ -26,9 +26,9 @@ CoreMessage = (
 
 # Each `Work` restates its job's deadline, a little off by its time on the way.
 _DEADLINE_JITTER = 1.0
-_TRAIN_SECONDS = 0.05  # of work in one train
-_LONGEST_TRAIN = 100
-_TRAINLESS_SECONDS = 1.0  # before a job's deadline, since only the core gives work back then
+_BATCH_WORK_SECONDS = 0.05
+_LARGEST_BATCH = 100
+_UNBATCHED_SECONDS = 1.0  # before a job's deadline, since only the core gives work back then
 
 
 class NodeCore:
@@ -37,12 +37,12 @@ class NodeCore:
         self.settings: wire.Settings | None = None
         self._cores = Devices(domains or [0] * cores)
         self._gpus = Devices([0] * gpus)
-        self._jobs: dict[int, Job] = {}
-        self._pools: dict[int, Pool] = {}
-        self._leases: dict[int, Holding] = {}
-        self._blocked: dict[int, Pool] = {}  # these have a free slot, and wait for the node
-        self._trains: dict[fx.Key, list[Grant]] = {}  # by the attempt that leads each
-        self._outbox = Outbox()
+        self._jobs: dict[int, LocalJob] = {}
+        self._pools: dict[int, SlotPool] = {}
+        self._leases: dict[int, HeldLease] = {}
+        self._blocked: dict[int, SlotPool] = {}  # these have a free slot, and wait for the node
+        self._batches: dict[fx.Key, list[AttemptGrant]] = {}  # by the first attempt of each
+        self._outbox = ResultOutbox()
         self._next_deadline = inf
 
     @property
@@ -54,19 +54,19 @@ class NodeCore:
     def is_idle(self) -> bool:
         return not self._leases
 
-    def grant(self, lease: int, position: int) -> Grant | None:
+    def grant(self, lease: int, position: int) -> AttemptGrant | None:
         """What this attempt holds, if it is running."""
         return self._leases[lease].running.get(position) if lease in self._leases else None
 
-    def running(self) -> Iterator[Grant]:
+    def running(self) -> Iterator[AttemptGrant]:
         for pool in self._pools.values():
             yield from pool.running.values()
 
     def is_waiting(self, lease: int, position: int) -> bool:
-        batches = self._leases[lease].batches if lease in self._leases else ()
-        coupled = (grant for train in self._trains.values() for grant in train)
-        return any(position in batch.waiting for batch in batches) or any(
-            (grant.lease, grant.position) == (lease, position) for grant in coupled
+        parts = self._leases[lease].parts if lease in self._leases else ()
+        batched = (grant for batch in self._batches.values() for grant in batch)
+        return any(position in part.waiting for part in parts) or any(
+            (grant.lease, grant.position) == (lease, position) for grant in batched
         )
 
     def holds(self, lease: int, position: int) -> bool:
@@ -74,22 +74,24 @@ class NodeCore:
 
     # What a restarted daemon finds in its spool.
 
-    def adopt(self, grant: Grant) -> None:
+    def adopt(self, grant: AttemptGrant) -> None:
         grant.cores, grant.gpus = self._cores.claim(grant.cores), self._gpus.claim(grant.gpus)
         pool = self._pool(grant.pool, grant.job, grant.share, grant.job_deadline)
-        holding = self._holding(grant.lease, grant.job, grant.pool, grant.share)
-        holding.positions.add(grant.position)
-        holding.running[grant.position] = pool.running[grant.lease, grant.position] = grant
+        held_lease = self._held_lease(grant.lease, grant.job, grant.pool, grant.share)
+        held_lease.positions.add(grant.position)
+        held_lease.running[grant.position] = pool.running[grant.lease, grant.position] = grant
 
-    def restore(self, grant: Grant, result: wire.Result) -> None:
-        self._holding(grant.lease, grant.job, grant.pool, grant.share).positions.add(grant.position)
+    def restore(self, grant: AttemptGrant, result: wire.Result) -> None:
+        self._held_lease(grant.lease, grant.job, grant.pool, grant.share).positions.add(
+            grant.position
+        )
         self._outbox.add(result, -inf)
 
     # The connection.
 
     def attend(self, facts: NodeFacts, boot_id: str, spool_id: str, fault: str = "") -> wire.Attend:
-        self._outbox.start_over()
-        held = [holding.on_the_wire(lease) for lease, holding in self._leases.items()]
+        self._outbox.reset()
+        held = [held_lease.to_wire(lease) for lease, held_lease in self._leases.items()]
         return wire.Attend(facts, boot_id, spool_id, held, fault)
 
     def disconnected(self) -> None:
@@ -105,11 +107,11 @@ class NodeCore:
             case wire.Stop():
                 self._on_stop(message, effects)
             case wire.Recall():
-                self._outbox.owe_report()
+                self._outbox.request_report()
                 if pool := self._pools.get(message.pool):
-                    self._halt_trains(pool.running.values(), effects)
-                    for batch in pool.queue:
-                        self._give_back(pool, batch, batch.waiting.copy())
+                    self._halt_batches(pool.running.values(), effects)
+                    for part in pool.queue:
+                        self._give_back(pool, part, part.waiting.copy())
                     self._drop_if_empty(pool)
             case wire.Signal():
                 for grant in self._running_among(message.lease, message.positions, effects):
@@ -122,83 +124,83 @@ class NodeCore:
             case wire.Settings():
                 self.settings = message
                 self._outbox.is_connected = True
-        return self._settle(now, effects)
+        return self._finish_event(now, effects)
 
     # The shell's news.
 
     def finished(self, result: wire.Result, now: float) -> list[Effect]:
         """An attempt has ended and its processes are gone."""
         effects: list[Effect] = []
-        pool = self._vacate(result.lease, result.position, now, effects)
-        self._post(pool, [result], now)
-        return self._settle(now, effects)
+        pool = self._free_slot(result.lease, result.position, now, effects)
+        self._queue_results(pool, [result], now)
+        return self._finish_event(now, effects)
 
-    def couple(self, start: fx.Start, now: float) -> list[fx.Start]:
-        """A train for an attempt that is about to start: short instances to follow it in its slot.
+    def form_batch(self, start: fx.Start, now: float) -> list[fx.Start]:
+        """Short instances to follow, in its slot, an attempt that is about to start.
 
-        If there are any, the shell owes `train_halted` before other news of that slot.
+        If there are any, the shell owes `batch_halted` before other news of that slot.
         """
-        leader, pool = start.grant, self._pools[start.grant.pool]
+        first, pool = start.grant, self._pools[start.grant.pool]
         # Ever shorter toward the end, so that the slots finish together.
-        length = min(_LONGEST_TRAIN, pool.waiting // (2 * pool.slots or 1))
-        length = min(length, int(_TRAIN_SECONDS / max(pool.pace, 1e-4)))
-        is_late = leader.job_deadline is not None and leader.job_deadline < now + _TRAINLESS_SECONDS
+        length = min(_LARGEST_BATCH, pool.waiting // (2 * pool.slots or 1))
+        length = min(length, int(_BATCH_WORK_SECONDS / max(pool.mean_seconds, 1e-4)))
+        is_late = first.job_deadline is not None and first.job_deadline < now + _UNBATCHED_SECONDS
         if not length or is_late or self._blocked or start.lease.spec.rerunnable is False:
             return []
-        if (batch := pool.queue[0]).lease is not start.lease:
+        if (part := pool.queue[0]).lease is not start.lease:
             return []
-        train = [
+        batch = [
             fx.Start(
-                structs.replace(leader, position=position),
+                structs.replace(first, position=position),
                 start.lease,
                 start.job,
                 start.origin,
-                *batch.index_and_item(position),
+                *part.index_and_item(position),
                 start.pinned,
             )
-            for position in batch.waiting.take(length)
+            for position in part.waiting.take(length)
         ]
-        if train:
-            pool.waiting -= len(train)
-            self._trains[leader.lease, leader.position] = [each.grant for each in train]
-        return train
+        if batch:
+            pool.waiting -= len(batch)
+            self._batches[first.lease, first.position] = [each.grant for each in batch]
+        return batch
 
-    def train_halted(self, leader: fx.Key, results: list[wire.Result], now: float) -> list[Effect]:
-        """These have ended, the leader first. The next has the slot, and no other will start."""
-        lease, position = leader
-        train, holding = self._trains.pop(leader), self._leases[lease]
-        pool = self._pools[holding.running[position].pool]
+    def batch_halted(self, first: fx.Key, results: list[wire.Result], now: float) -> list[Effect]:
+        """These have ended, in order. The next has the slot, and no other will start."""
+        lease, position = first
+        batch, held_lease = self._batches.pop(first), self._leases[lease]
+        pool = self._pools[held_lease.running[position].pool]
         if results:
-            del holding.running[position], pool.running[leader]
-            grant = train[len(results) - 1]
-            holding.running[grant.position] = pool.running[lease, grant.position] = grant
-            self._post(pool, results, now)
+            del held_lease.running[position], pool.running[first]
+            grant = batch[len(results) - 1]
+            held_lease.running[grant.position] = pool.running[lease, grant.position] = grant
+            self._queue_results(pool, results, now)
         # They do not wait here again, since other slots have passed them: see `_keep_order`.
-        if rest := RangeSet.of(grant.position for grant in train[len(results) :]):
-            self._let_go(lease, rest)
-        return self._settle(now, [])
+        if rest := RangeSet.of(grant.position for grant in batch[len(results) :]):
+            self._return_to_head(lease, rest)
+        return self._finish_event(now, [])
 
     def never_started(self, lease: int, position: int, now: float) -> list[Effect]:
         """A `Start`, or an adopted attempt, provably ran nothing. It goes back to the head."""
         effects: list[Effect] = []
-        self._vacate(lease, position, now, effects)
-        self._let_go(lease, RangeSet.span(position, position + 1))
-        return self._settle(now, effects)
+        self._free_slot(lease, position, now, effects)
+        self._return_to_head(lease, RangeSet.span(position, position + 1))
+        return self._finish_event(now, effects)
 
     def tick(self, now: float) -> list[Effect]:
-        return self._settle(now, [])
+        return self._finish_event(now, [])
 
-    def _settle(self, now: float, effects: list[Effect]) -> list[Effect]:
+    def _finish_event(self, now: float, effects: list[Effect]) -> list[Effect]:
         if now >= self._next_deadline:
             self._expire_jobs(now)
         effects += self._outbox.flush(now)
         return effects
 
-    def _post(self, pool: Pool, results: list[wire.Result], now: float) -> None:
-        is_stocked = pool.waiting and pool.waiting * 2 >= pool.stocked
-        linger = self.settings.linger if is_stocked and self.settings else 0.0
+    def _queue_results(self, pool: SlotPool, results: list[wire.Result], now: float) -> None:
+        has_enough_waiting = pool.waiting and pool.waiting * 2 >= pool.waiting_after_work
+        linger = self.settings.linger if has_enough_waiting and self.settings else 0.0
         for result in results:
-            pool.note_pace(result)
+            pool.note_duration(result)
             self._outbox.add(result, now + linger)
 
     def _on_work(self, work: wire.Work, now: float, effects: list[Effect]) -> None:
@@ -209,39 +211,39 @@ class NodeCore:
             self._move_deadline(pool.job, deadline, effects)
         pool.slots = work.slots
         for lease in work.leases:
-            holding = self._leases.get(lease.id)
-            new = lease.positions - holding.positions if holding else lease.positions.copy()
+            held_lease = self._leases.get(lease.id)
+            new = lease.positions - held_lease.positions if held_lease else lease.positions.copy()
             if new:
-                holding = self._holding(lease.id, work.job.id, work.pool, work.share)
-                holding.pool = work.pool
-                holding.positions.update(new)
-                holding.batches.append(Batch(lease, work, new))
-                heapq.heappush(pool.queue, holding.batches[-1])
+                held_lease = self._held_lease(lease.id, work.job.id, work.pool, work.share)
+                held_lease.pool = work.pool
+                held_lease.positions.update(new)
+                held_lease.parts.append(LeasePart(lease, work, new))
+                heapq.heappush(pool.queue, held_lease.parts[-1])
                 pool.waiting += len(new)
         if pool.job.deadline is not None:
             self._next_deadline = min(self._next_deadline, pool.job.deadline)
         self._fill(pool, now, effects)
         self._keep_order(pool)
-        pool.stocked = pool.waiting
+        pool.waiting_after_work = pool.waiting
 
-    def _keep_order(self, pool: Pool) -> None:
+    def _keep_order(self, pool: SlotPool) -> None:
         """The head takes a pool's first instances to be those that run. So one that is sent again
         may not wait while a later one runs: it goes back, and returns under a new lease."""
         if pool.waiting and pool.running:
             lease, position = max(pool.running)
-            for batch in pool.queue:
-                if batch.lease.id < lease:
-                    self._give_back(pool, batch, batch.waiting.copy())
-                elif batch.lease.id == lease:
-                    self._give_back(pool, batch, batch.waiting & RangeSet.span(0, position))
+            for part in pool.queue:
+                if part.lease.id < lease:
+                    self._give_back(pool, part, part.waiting.copy())
+                elif part.lease.id == lease:
+                    self._give_back(pool, part, part.waiting & RangeSet.span(0, position))
 
     def _on_stop(self, stop: wire.Stop, effects: list[Effect]) -> None:
         for grant in self._running_among(stop.lease, stop.positions, effects):
             effects.append(fx.End(grant.lease, grant.position, stop.cause, stop.force))
-        holding = self._leases.get(stop.lease)
-        if holding and (pool := self._pools.get(holding.pool)):
-            for batch in holding.batches:
-                self._give_back(pool, batch, batch.waiting & stop.positions)
+        held_lease = self._leases.get(stop.lease)
+        if held_lease and (pool := self._pools.get(held_lease.pool)):
+            for part in held_lease.parts:
+                self._give_back(pool, part, part.waiting & stop.positions)
             self._drop_if_empty(pool)
 
     def _on_ack(self, ack: wire.Ack, now: float, effects: list[Effect]) -> None:
@@ -255,28 +257,32 @@ class NodeCore:
             effects.append(fx.Forget(results))
             self._fill_blocked(now, effects)
 
-    def _running_among(self, lease: int, positions: RangeSet, effects: list[Effect]) -> list[Grant]:
+    def _running_among(
+        self, lease: int, positions: RangeSet, effects: list[Effect]
+    ) -> list[AttemptGrant]:
         running = self._leases[lease].running if lease in self._leases else {}
-        return [g for g in self._halt_trains(running.values(), effects) if g.position in positions]
+        return [g for g in self._halt_batches(running.values(), effects) if g.position in positions]
 
-    def _halt_trains(self, running: Iterable[Grant], effects: list[Effect]) -> list[Grant]:
+    def _halt_batches(
+        self, running: Iterable[AttemptGrant], effects: list[Effect]
+    ) -> list[AttemptGrant]:
         """Returns all that may then have these slots. The shell knows which of them do."""
-        candidates: list[Grant] = []
+        candidates: list[AttemptGrant] = []
         for grant in running:
             candidates.append(grant)
-            if train := self._trains.get((grant.lease, grant.position)):
-                effects.append(fx.HaltTrain(grant.lease, grant.position))
-                candidates += train
+            if batch := self._batches.get((grant.lease, grant.position)):
+                effects.append(fx.HaltBatch(grant.lease, grant.position))
+                candidates += batch
         return candidates
 
-    def _move_deadline(self, job: Job, deadline: float | None, effects: list[Effect]) -> None:
+    def _move_deadline(self, job: LocalJob, deadline: float | None, effects: list[Effect]) -> None:
         if deadline == job.deadline:
             return
         job.deadline = deadline
         if deadline is not None:
             self._next_deadline = min(self._next_deadline, deadline)
         for pool in job.pools.values():
-            for grant in self._halt_trains(pool.running.values(), effects):
+            for grant in self._halt_batches(pool.running.values(), effects):
                 if not grant.outlives_job:
                     grant.job_deadline = deadline
                     effects.append(fx.MoveDeadline(grant.lease, grant.position, deadline))
@@ -288,12 +294,12 @@ class NodeCore:
             if deadline is not None and deadline > now:
                 self._next_deadline = min(self._next_deadline, deadline)
             elif deadline is not None:
-                for batch in pool.queue:
-                    if not batch.lease.outlives_job:
-                        self._give_back(pool, batch, batch.waiting.copy())
+                for part in pool.queue:
+                    if not part.lease.outlives_job:
+                        self._give_back(pool, part, part.waiting.copy())
                 self._drop_if_empty(pool)
 
-    def _vacate(self, lease: int, position: int, now: float, effects: list[Effect]) -> Pool:
+    def _free_slot(self, lease: int, position: int, now: float, effects: list[Effect]) -> SlotPool:
         grant = self._leases[lease].running.pop(position)
         pool = self._pools[grant.pool]
         del pool.running[lease, position]
@@ -310,17 +316,17 @@ class NodeCore:
         for pool in blocked.values():
             self._fill(pool, now, effects)
 
-    def _fill(self, pool: Pool, now: float, effects: list[Effect]) -> None:
+    def _fill(self, pool: SlotPool, now: float, effects: list[Effect]) -> None:
         """Start what the pool's slots and the node allow."""
         share, deadline = pool.share, pool.job.deadline
         while pool.waiting and len(pool.running) < pool.slots:
-            batch = pool.queue[0]
-            if not batch.waiting:
+            part = pool.queue[0]
+            if not part.waiting:
                 heapq.heappop(pool.queue)
-            elif deadline is not None and now >= deadline and not batch.lease.outlives_job:
-                self._give_back(pool, batch, batch.waiting.copy())
+            elif deadline is not None and now >= deadline and not part.lease.outlives_job:
+                self._give_back(pool, part, part.waiting.copy())
             elif share.cores > self._cores.total or share.gpus > self._gpus.total:
-                self._refuse_next(pool, batch, now)
+                self._refuse_next(pool, part, now)
             elif (
                 share.cores > self._cores.free
                 or share.gpus > self._gpus.free
@@ -329,15 +335,17 @@ class NodeCore:
                 self._blocked[pool.id] = pool
                 break
             else:
-                effects.append(self._start_next(pool, batch))
-        if self._trains and not pool.waiting and len(pool.running) < pool.slots:
-            self._halt_trains(pool.running.values(), effects)  # They hold what this slot could run.
+                effects.append(self._start_next(pool, part))
+        if self._batches and not pool.waiting and len(pool.running) < pool.slots:
+            self._halt_batches(
+                pool.running.values(), effects
+            )  # They hold what this slot could run.
         self._drop_if_empty(pool)
 
-    def _start_next(self, pool: Pool, batch: Batch) -> fx.Start:
-        lease, share = batch.lease, pool.share
-        position = pool.take_next(batch)
-        grant = Grant(
+    def _start_next(self, pool: SlotPool, part: LeasePart) -> fx.Start:
+        lease, share = part.lease, pool.share
+        position = pool.take_next(part)
+        grant = AttemptGrant(
             lease.id,
             position,
             pool.id,
@@ -352,28 +360,26 @@ class NodeCore:
         affinity = self.settings.affinity if self.settings else Affinity.NO_JOBS
         pinned = 0 < share.cores < self._cores.total and (
             affinity is Affinity.ALL_JOBS
-            or (affinity is Affinity.NON_EXCLUSIVE_JOBS and not batch.job.exclusive)
+            or (affinity is Affinity.NON_EXCLUSIVE_JOBS and not part.job.exclusive)
         )
-        index, item = batch.index_and_item(position)
-        return fx.Start(grant, lease, batch.job, batch.origin, index, item, pinned)
+        index, item = part.index_and_item(position)
+        return fx.Start(grant, lease, part.job, part.origin, index, item, pinned)
 
-    def _refuse_next(self, pool: Pool, batch: Batch, now: float) -> None:
+    def _refuse_next(self, pool: SlotPool, part: LeasePart, now: float) -> None:
         message = "The node now offers fewer cores or GPUs than the task was given."
-        position = pool.take_next(batch)
+        position = pool.take_next(part)
         self._outbox.add(
-            wire.Result(
-                batch.lease.id, position, Cause.NODE_FAULT, None, now, now, message=message
-            ),
+            wire.Result(part.lease.id, position, Cause.NODE_FAULT, None, now, now, message=message),
             now,
         )
 
-    def _give_back(self, pool: Pool, batch: Batch, positions: RangeSet) -> None:
+    def _give_back(self, pool: SlotPool, part: LeasePart, positions: RangeSet) -> None:
         if positions:
-            batch.waiting.remove_all(positions)
+            part.waiting.remove_all(positions)
             pool.waiting -= len(positions)
-            self._let_go(batch.lease.id, positions)
+            self._return_to_head(part.lease.id, positions)
 
-    def _let_go(self, lease: int, positions: RangeSet) -> None:
+    def _return_to_head(self, lease: int, positions: RangeSet) -> None:
         """These never started, and go back to the head."""
         self._outbox.give_back(lease, positions)
         held = self._leases[lease].positions
@@ -381,19 +387,19 @@ class NodeCore:
         if not held:
             del self._leases[lease]
 
-    def _pool(self, pool: int, job: int, share: Resources, deadline: float | None) -> Pool:
+    def _pool(self, pool: int, job: int, share: Resources, deadline: float | None) -> SlotPool:
         if pool not in self._pools:
             if job not in self._jobs:
-                self._jobs[job] = Job(job, deadline)
-            self._pools[pool] = self._jobs[job].pools[pool] = Pool(pool, self._jobs[job], share)
+                self._jobs[job] = LocalJob(job, deadline)
+            self._pools[pool] = self._jobs[job].pools[pool] = SlotPool(pool, self._jobs[job], share)
         return self._pools[pool]
 
-    def _holding(self, lease: int, job: int, pool: int, share: Resources) -> Holding:
+    def _held_lease(self, lease: int, job: int, pool: int, share: Resources) -> HeldLease:
         if lease not in self._leases:
-            self._leases[lease] = Holding(job, pool, share)
+            self._leases[lease] = HeldLease(job, pool, share)
         return self._leases[lease]
 
-    def _drop_if_empty(self, pool: Pool) -> None:
+    def _drop_if_empty(self, pool: SlotPool) -> None:
         if not pool.waiting and not pool.running and pool.id in self._pools:
             del self._pools[pool.id]
             self._blocked.pop(pool.id, None)

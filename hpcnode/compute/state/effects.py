@@ -13,7 +13,7 @@ from hpcnode.protocol.node import JobContext, Lease, Report, Result
 Key = tuple[int, int]  # lease and position: the name of an attempt
 
 
-class Grant(Struct, array_like=True, gc=False):
+class AttemptGrant(Struct, array_like=True, gc=False):
     """What a running attempt holds. It is all that the core needs to take it back later."""
 
     lease: int
@@ -30,7 +30,7 @@ class Grant(Struct, array_like=True, gc=False):
 class Start(Struct, gc=False):
     """Run this instance. The shell answers with `finished` or `never_started`."""
 
-    grant: Grant
+    grant: AttemptGrant
     lease: Lease
     job: JobContext
     origin: Origin
@@ -61,8 +61,8 @@ class MoveDeadline(Struct, gc=False):
     job_deadline: float | None
 
 
-class HaltTrain(Struct, gc=False):
-    """Let no more of this attempt's train start. The shell answers at once with `train_halted`."""
+class HaltBatch(Struct, gc=False):
+    """Let no more of this attempt's batch start. The shell answers at once with `batch_halted`."""
 
     lease: int
     position: int
@@ -74,5 +74,5 @@ class Forget(Struct, gc=False):
     results: list[Result]
 
 
-Action = Start | End | Notify | MoveDeadline | HaltTrain | Forget
+Action = Start | End | Notify | MoveDeadline | HaltBatch | Forget
 Effect = Action | Report

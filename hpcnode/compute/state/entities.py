@@ -4,14 +4,14 @@ from bisect import bisect_right
 from itertools import accumulate
 from math import inf
 
-from hpcnode.compute.state.effects import Grant, Key
+from hpcnode.compute.state.effects import AttemptGrant, Key
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import Resources
 from hpcnode.model.specs import Origin
 from hpcnode.protocol import node as wire
 
 
-class Batch:
+class LeasePart:
     """One arrival of a lease, and which of its positions still wait."""
 
     __slots__ = ("_index_ranks", "_run_ranks", "_run_starts", "job", "lease", "origin", "waiting")
@@ -22,9 +22,9 @@ class Batch:
         if lease.indices or lease.items:
             self._run_starts = lease.positions.edges[::2]
             self._run_ranks = [0, *accumulate(b - a for a, b in lease.positions.runs())]
-            self._index_ranks = [0, *accumulate(len(range(*part)) for part in lease.indices)]
+            self._index_ranks = [0, *accumulate(len(range(*piece)) for piece in lease.indices)]
 
-    def __lt__(self, other: "Batch") -> bool:
+    def __lt__(self, other: "LeasePart") -> bool:
         mine, theirs = self.lease, other.lease
         return (mine.id, mine.positions.edges) < (theirs.id, theirs.positions.edges)
 
@@ -37,57 +37,67 @@ class Batch:
         item = lease.items[rank] if lease.items else None
         if not lease.indices:
             return position + 1, item
-        part = bisect_right(self._index_ranks, rank) - 1
-        first, _, step = lease.indices[part]
-        return first + (rank - self._index_ranks[part]) * step, item
+        piece = bisect_right(self._index_ranks, rank) - 1
+        first, _, step = lease.indices[piece]
+        return first + (rank - self._index_ranks[piece]) * step, item
 
 
-class Pool:
-    __slots__ = ("id", "job", "pace", "queue", "running", "share", "slots", "stocked", "waiting")
+class SlotPool:
+    __slots__ = (
+        "id",
+        "job",
+        "mean_seconds",
+        "queue",
+        "running",
+        "share",
+        "slots",
+        "waiting",
+        "waiting_after_work",
+    )
 
-    def __init__(self, pool: int, job: "Job", share: Resources) -> None:
+    def __init__(self, pool: int, job: "LocalJob", share: Resources) -> None:
         self.id, self.job, self.share = pool, job, share
         self.slots = self.waiting = 0
-        self.stocked = 0  # how many waited after the last `Work`
-        self.queue: list[Batch] = []  # a heap, from which emptied batches are dropped lazily
-        self.running: dict[Key, Grant] = {}
-        self.pace = inf  # the seconds that an instance has lately taken
+        self.waiting_after_work = 0  # how many waited after the last `Work`
+        self.queue: list[LeasePart] = []  # a heap, from which emptied parts are dropped lazily
+        self.running: dict[Key, AttemptGrant] = {}
+        self.mean_seconds = inf  # the seconds that an instance has lately taken
 
-    def take_next(self, batch: Batch) -> int:
-        position = batch.waiting.first()
-        batch.waiting.discard(position)
+    def take_next(self, part: LeasePart) -> int:
+        position = part.waiting.first()
+        part.waiting.discard(position)
         self.waiting -= 1
         return position
 
-    def note_pace(self, result: wire.Result) -> None:
+    def note_duration(self, result: wire.Result) -> None:
         seconds = result.ended - result.started
-        if result.exit_code is None or self.pace == inf:
-            self.pace = inf if result.exit_code is None else seconds
+        if result.exit_code is None or self.mean_seconds == inf:
+            self.mean_seconds = inf if result.exit_code is None else seconds
         else:
-            self.pace += (seconds - self.pace) / 8
+            self.mean_seconds += (seconds - self.mean_seconds) / 8
 
 
-class Job:
+class LocalJob:
     __slots__ = ("deadline", "id", "pools")
 
     def __init__(self, job: int, deadline: float | None) -> None:
         self.id, self.deadline = job, deadline
-        self.pools: dict[int, Pool] = {}
+        self.pools: dict[int, SlotPool] = {}
 
 
-class Holding:
+class HeldLease:
     """All of one lease that the node answers for: waiting, running or unacknowledged."""
 
-    __slots__ = ("batches", "job", "pool", "positions", "running", "share")
+    __slots__ = ("job", "parts", "pool", "positions", "running", "share")
 
     def __init__(self, job: int, pool: int, share: Resources) -> None:
         self.job, self.pool, self.share = job, pool, share
         self.positions = RangeSet()
-        self.running: dict[int, Grant] = {}
-        self.batches: list[Batch] = []
+        self.running: dict[int, AttemptGrant] = {}
+        self.parts: list[LeasePart] = []
 
-    def on_the_wire(self, lease: int) -> wire.Held:
+    def to_wire(self, lease: int) -> wire.Held:
         held = wire.Held(lease, self.positions.copy(), len(self.running), self.share, self.job)
-        if self.batches:
-            held.owner, held.name = self.batches[0].job.owner, self.batches[0].job.name
+        if self.parts:
+            held.owner, held.name = self.parts[0].job.owner, self.parts[0].job.name
         return held

@@ -13,16 +13,16 @@ BACKLOG_BYTES = 48 * MIB
 _RESULT_BYTES = 300  # about what one costs in memory, beside its output
 
 
-def _weight(result: Result) -> int:
-    weight = _RESULT_BYTES
+def _size(result: Result) -> int:
+    size = _RESULT_BYTES
     if result.stdout:
-        weight += len(result.stdout.head) + len(result.stdout.tail)
+        size += len(result.stdout.head) + len(result.stdout.tail)
     if result.stderr:
-        weight += len(result.stderr.head) + len(result.stderr.tail)
-    return weight
+        size += len(result.stderr.head) + len(result.stderr.tail)
+    return size
 
 
-class Outbox:
+class ResultOutbox:
     def __init__(self) -> None:
         self._unsent: deque[Result] = deque()
         self._returned: list[tuple[int, RangeSet]] = []
@@ -31,7 +31,7 @@ class Outbox:
         self._backlog_bytes = 0
         self._sequence = 0
         self._due = inf
-        self._owes_report = False
+        self._is_report_wanted = False
         self.is_connected = False
 
     @property
@@ -46,7 +46,7 @@ class Outbox:
 
     def add(self, result: Result, due: float) -> None:
         self._unsent.append(result)
-        self._backlog_bytes += _weight(result)
+        self._backlog_bytes += _size(result)
         if self._backlog_bytes - self._in_flight_bytes >= REPORT_BYTES:
             self._due = -inf
         elif due < self._due:
@@ -54,43 +54,43 @@ class Outbox:
 
     def give_back(self, lease: int, positions: RangeSet) -> None:
         self._returned.append((lease, positions))
-        self.owe_report()
+        self.request_report()
 
-    def owe_report(self) -> None:
-        self._owes_report = True
+    def request_report(self) -> None:
+        self._is_report_wanted = True
         self._due = -inf
 
     def flush(self, now: float) -> list[Report]:
         reports: list[Report] = []
-        while self.is_connected and (self._owes_report or now >= self.due):
+        while self.is_connected and (self._is_report_wanted or now >= self.due):
             results: list[Result] = []
-            weight = 0
-            while self._unsent and weight < REPORT_BYTES and now >= self.due:
+            size = 0
+            while self._unsent and size < REPORT_BYTES and now >= self.due:
                 results.append(self._unsent.popleft())
-                weight += _weight(results[-1])
+                size += _size(results[-1])
             self._sequence += 1
             if results:
-                self._in_flight[self._sequence] = (results, weight)
-                self._in_flight_bytes += weight
+                self._in_flight[self._sequence] = (results, size)
+                self._in_flight_bytes += size
             reports.append(Report(self._sequence, now, results, self._returned))
-            self._returned, self._owes_report = [], False
+            self._returned, self._is_report_wanted = [], False
             if not self._unsent:
                 self._due = inf
         return reports
 
     def acknowledge(self, sequence: int) -> list[Result]:
-        results, weight = self._in_flight.pop(sequence, ([], 0))
-        self._in_flight_bytes -= weight
-        self._backlog_bytes -= weight
+        results, size = self._in_flight.pop(sequence, ([], 0))
+        self._in_flight_bytes -= size
+        self._backlog_bytes -= size
         return results
 
-    def start_over(self) -> None:
+    def reset(self) -> None:
         """For a new connection: all that is unacknowledged goes again."""
         for results, _ in reversed(self._in_flight.values()):
             self._unsent.extendleft(reversed(results))
         self._in_flight, self._in_flight_bytes = {}, 0
         # `Attend` shows these as not held, so the head may send them again. Returning them
         # after that would let it run them a second time elsewhere.
-        self._returned, self._owes_report = [], False
+        self._returned, self._is_report_wanted = [], False
         self._due = -inf if self._unsent else inf
         self.is_connected = False

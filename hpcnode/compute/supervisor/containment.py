@@ -1,4 +1,4 @@
-"""The cgroups that hold shepherds, and the clearing up after one that has died."""
+"""The cgroups that hold shepherds, and the cleaning up after one that has died."""
 
 import os
 import re
@@ -10,7 +10,7 @@ import trio
 
 from hpcnode.launcher import processes
 from hpcnode.launcher.processes import Process
-from hpcnode.launcher.protocol import Post
+from hpcnode.launcher.protocol import ShepherdSpec
 
 
 class Cgroups:
@@ -73,37 +73,43 @@ def remove_cgroup(cgroup: str) -> None:
             os.rmdir(folder)
 
 
-def survivors(post: Post, session: int, *, was_orderly: bool) -> list[Process]:
+def survivors(spec: ShepherdSpec, session: int, *, was_orderly: bool) -> list[Process]:
     """What is left of a dead shepherd's tree, or of the shepherd itself.
 
     Without a cgroup or the launcher that adopts orphans, the session and the scratch folder's
     variable are the only trace. `session` is 0 if its number may have been reused since.
     """
-    if post.cgroup and os.path.isdir(post.cgroup):
-        return processes.in_cgroup(post.cgroup)
+    if spec.cgroup and os.path.isdir(spec.cgroup):
+        return processes.in_cgroup(spec.cgroup)
     if was_orderly:
         return []
-    trace = re.compile(rb"(^|\0)HPCNODE_(SCRATCH|SHEPHERD)=%s/" % re.escape(os.fsencode(post.home)))
+    trace = re.compile(
+        rb"(^|\0)HPCNODE_(SCRATCH|SHEPHERD)=%s/" % re.escape(os.fsencode(spec.shepherd_dir))
+    )
     everything = processes.every_process()
-    heads = {
+    roots = {
         process.pid
         for process in everything
         if (session and process.session == session)
         or trace.search(processes.read_file(f"/proc/{process.pid}/environ"))
     }
-    return [process for process in processes.families(heads, everything) if not process.is_zombie]
+    return [
+        process
+        for process in processes.with_descendants(roots, everything)
+        if not process.is_zombie
+    ]
 
 
-async def kill_survivors(post: Post, session: int, *, was_orderly: bool) -> None:
+async def kill_survivors(spec: ShepherdSpec, session: int, *, was_orderly: bool) -> None:
     """Returns when none is left."""
     pause = 0.002
     while left := await trio.to_thread.run_sync(
         # Reading a process's environment waits while that process is stuck on a hung mount.
-        lambda: survivors(post, session, was_orderly=was_orderly),
+        lambda: survivors(spec, session, was_orderly=was_orderly),
         abandon_on_cancel=True,
     ):
         try:
-            with open(os.open(f"{post.cgroup}/cgroup.kill", os.O_WRONLY), "wb", 0) as switch:
+            with open(os.open(f"{spec.cgroup}/cgroup.kill", os.O_WRONLY), "wb", 0) as switch:
                 switch.write(b"1")
         except OSError:
             for process in left:

@@ -12,28 +12,30 @@ _LEAST_BYTES, _LEAST_FILES = 64 << 10, 8
 
 
 class DiskWatch:
-    def __init__(self, nursery: trio.Nursery, spool: Spool, tell: Callable[[str], None]) -> None:
-        self._nursery, self._spool, self._tell = nursery, spool, tell
+    def __init__(
+        self, nursery: trio.Nursery, spool: Spool, set_fault: Callable[[str], None]
+    ) -> None:
+        self._nursery, self._spool, self._set_fault = nursery, spool, set_fault
         self._is_probing = False
 
-    def suspect(self, scratch: str, message: str = "") -> None:
+    def check_after_failure(self, scratch: str, message: str = "") -> None:
         """A write has failed. The head hears of a full disk before the result that it caused."""
         if not self._is_probing:
             self._is_probing = True
             is_full = os.strerror(errno.ENOSPC) in message
-            self._tell(self._spool.trouble() or message * is_full)
-            self._nursery.start_soon(self._until_well, scratch)
+            self._set_fault(self._spool.find_fault() or message * is_full)
+            self._nursery.start_soon(self._probe_until_healthy, scratch)
 
-    async def _until_well(self, scratch: str) -> None:
+    async def _probe_until_healthy(self, scratch: str) -> None:
         while fault := await trio.to_thread.run_sync(
-            self._trouble, scratch, abandon_on_cancel=True
+            self._find_fault, scratch, abandon_on_cancel=True
         ):
-            self._tell(fault)
+            self._set_fault(fault)
             await trio.sleep(1)
-        self._tell("")
+        self._set_fault("")
         self._is_probing = False
 
-    def _trouble(self, scratch: str) -> str:
+    def _find_fault(self, scratch: str) -> str:
         try:
             room = os.statvfs(scratch if os.path.isdir(scratch) else os.path.dirname(scratch))
             if (
@@ -43,4 +45,4 @@ class DiskWatch:
                 return f"The scratch folder {scratch} is full."
         except OSError:
             pass
-        return self._spool.trouble()
+        return self._spool.find_fault()

@@ -9,14 +9,14 @@ from hpcnode.protocol.node import Result
 
 
 @dataclass
-class Arrangement:
+class AttemptSetup:
     """What hooks may change about an attempt before it starts."""
 
     start: Start
     account: str
     workdir: bytes = b""  # in place of the task's own
     env: dict[bytes, bytes] = field(default_factory=dict)
-    is_uprooted: bool = False  # the submitter's folder is not to be had here
+    lacks_submit_folder: bool = False  # the submitter's folder is not to be had here
 
 
 class SetupFailed(Exception):
@@ -28,14 +28,14 @@ class SetupFailed(Exception):
 
 
 class Hook(Protocol):
-    """Add one to `Runner.hooks` before `Runner.recover`. The attempt holds its cores throughout."""
+    """Add one to `Supervisor.hooks` before recovery. The attempt holds its cores throughout."""
 
     name: str
 
     def concerns(self, start: Start) -> bool:
         """Asked for every instance, so it has to be quick."""
 
-    async def before(self, arrangement: Arrangement) -> str:
+    async def before(self, setup: AttemptSetup) -> str:
         """May raise `SetupFailed`, and is cancelled if the attempt is stopped.
 
         Returns a note for `after`. That is kept in the spool, so it must hold no secret.

@@ -23,13 +23,13 @@ _NEEDED = ("LD_LIBRARY_PATH", "TZ")
 _OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
-class Launcher:
+class LauncherLink:
     def __init__(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
         self._socket: socket.socket | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._cleared: dict[str, trio.Event] = {}
-        self._turn = trio.Lock()
+        self._lock = trio.Lock()
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
@@ -52,17 +52,17 @@ class Launcher:
             self._nursery.start_soon(self._listen, ours, self._process)
         return self._socket
 
-    async def fork(self, post: protocol.Post, descriptors: list[int]) -> trio.Event:
+    async def fork(self, spec: protocol.ShepherdSpec, descriptors: list[int]) -> trio.Event:
         """Ask for a shepherd. The event is set once the launcher has no more to do with it."""
-        async with self._turn:
+        async with self._lock:
             while True:
                 connection = self.start()
                 try:
-                    socket.send_fds(connection, [protocol.encode(tuple(post))], descriptors)
+                    socket.send_fds(connection, [protocol.encode(tuple(spec))], descriptors)
                 except BlockingIOError:
                     await trio.sleep(0.005)
                 else:
-                    return self._cleared.setdefault(post.name, trio.Event())
+                    return self._cleared.setdefault(spec.name, trio.Event())
 
     async def _listen(self, connection: socket.socket, process: subprocess.Popen[bytes]) -> None:
         try:

@@ -2,7 +2,7 @@
 
 import time
 
-from hpcnode.compute.supervisor.spool import Entry
+from hpcnode.compute.supervisor.spool import JournalEntry
 from hpcnode.launcher.protocol import Outcome, boot_clock
 from hpcnode.model.states import Cause
 from hpcnode.model.text import printable
@@ -12,7 +12,7 @@ from hpcnode.protocol.node import Result, Stream
 _CAUSES = {cause.value: cause for cause in Cause}
 
 
-def result_of(outcome: Outcome, entry: Entry, node: str) -> Result:
+def result_of(outcome: Outcome, entry: JournalEntry, node: str) -> Result:
     lease, position, name, code, started, ended, cpu, peak, signal, message, out, err, _ = outcome
     cause = _CAUSES.get(name, Cause.SYSTEM)
     if cause is Cause.OUT_OF_MEMORY:
@@ -33,17 +33,17 @@ def result_of(outcome: Outcome, entry: Entry, node: str) -> Result:
     )
 
 
-def _ran_out(entry: Entry, node: str, detail: str) -> str:
+def _ran_out(entry: JournalEntry, node: str, detail: str) -> str:
     return (
         f"It ran out of memory on {node}: the limit is {format_size(entry.memory)}, "
         f"and {detail}. Ask for more with --memory."
     )
 
 
-def killed_with_shepherd(entry: Entry, node: str) -> Result:
+def killed_with_shepherd(entry: JournalEntry, node: str) -> Result:
     """The kernel kills the largest process, and beside small ones that is the shepherd."""
     message = _ran_out(entry, node, "files in memory, as in /dev/shm, count too")
-    return stand_in(entry, Cause.OUT_OF_MEMORY, message)
+    return substitute_result(entry, Cause.OUT_OF_MEMORY, message)
 
 
 def from_earlier_boot(outcome: Outcome) -> Outcome:
@@ -52,7 +52,7 @@ def from_earlier_boot(outcome: Outcome) -> Outcome:
     return outcome._replace(started=ended - (outcome.ended - outcome.started), ended=ended)
 
 
-def stand_in(entry: Entry, cause: Cause, message: str = "") -> Result:
+def substitute_result(entry: JournalEntry, cause: Cause, message: str = "") -> Result:
     """The result of an attempt for which no shepherd will give one."""
     grant, now = entry.grant, boot_clock()
     started = now if entry.started_at is None else entry.started_at

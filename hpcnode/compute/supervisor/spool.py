@@ -1,9 +1,9 @@
 """The node's memory across restarts: one journal for each shepherd.
 
-The daemon writes HANDED before it gives a shepherd an attempt. The shepherd writes STARTED before
-the spawn, and OUTCOME when the tree is empty. The daemon writes FORGOTTEN once the head has the
-result. HANDED also lists the positions of the attempt's train, and each OUTCOME hands over the
-next of those. No command, environment or secret is ever written here.
+The daemon writes DISPATCHED before it gives a shepherd an attempt. The shepherd writes STARTED
+before the spawn, and OUTCOME when the tree is empty. The daemon writes FORGOTTEN once the head has
+the result. DISPATCHED also lists the positions of the attempt's batch, and each OUTCOME dispatches
+the next of those. No command, environment or secret is ever written here.
 """
 
 import os
@@ -17,7 +17,7 @@ from pathlib import Path
 
 from msgspec import msgpack, structs
 
-from hpcnode.compute.state.effects import Grant, Key
+from hpcnode.compute.state.effects import AttemptGrant, Key
 from hpcnode.launcher import protocol as p
 from hpcnode.model.errors import Refused
 from hpcnode.security.files import write_private
@@ -28,30 +28,32 @@ _encode = msgpack.Encoder().encode
 
 
 @dataclass(slots=True)
-class Entry:
+class JournalEntry:
     """What the spool knows of one attempt."""
 
-    grant: Grant
+    grant: AttemptGrant
     runtime: float
     memory: int
     grace_period: float
-    handed_at: float
+    dispatched_at: float
     notes: dict[str, str]  # what each hook wants to be reminded of
     started_at: float | None = None
     outcome: p.Outcome | None = None
 
-    def follower(self, grant: Grant) -> "Entry":
-        """For another instance of the same train."""
-        return Entry(grant, self.runtime, self.memory, self.grace_period, self.handed_at, {})
+    def for_instance(self, grant: AttemptGrant) -> "JournalEntry":
+        """For another instance of the same batch."""
+        return JournalEntry(
+            grant, self.runtime, self.memory, self.grace_period, self.dispatched_at, {}
+        )
 
 
 @dataclass(slots=True)
-class Contents:
-    post: p.Post | None = None
+class JournalContents:
+    spec: p.ShepherdSpec | None = None
     boot_id: str = ""
     pid: int = 0
     start_time: int = 0
-    entries: dict[Key, Entry] = field(default_factory=dict)  # those not yet forgotten
+    entries: dict[Key, JournalEntry] = field(default_factory=dict)  # those not yet forgotten
 
     @property
     def has_unstarted(self) -> bool:
@@ -63,7 +65,7 @@ class Journal:
         self.name, self.mark = name, mark
         self.path = spool.folder / f"{name}.journal"
         self.unacknowledged = 0
-        self.is_in_use = True  # by a shepherd, or by the clearing up after one
+        self.is_in_use = True  # by a shepherd, or by the cleaning up after one
         # A socket's path has to be short, whatever the state folder's is.
         self._socket_path = f"/proc/self/fd/{spool.descriptor}/{name}.socket"
         self._descriptor: int | None = None
@@ -77,9 +79,11 @@ class Journal:
     def write(self, record: p.Message) -> None:
         p.append_record(self.descriptor, self.mark, record)
 
-    def hand(self, entry: Entry, train: Sequence[int]) -> None:
+    def record_dispatch(self, entry: JournalEntry, batch: Sequence[int]) -> None:
         limits = (entry.runtime, entry.memory, entry.grace_period)
-        self.write((p.HANDED, _encode(entry.grant), *limits, entry.handed_at, entry.notes, train))
+        self.write(
+            (p.DISPATCHED, _encode(entry.grant), *limits, entry.dispatched_at, entry.notes, batch)
+        )
 
     def size(self) -> int:
         return os.fstat(self.descriptor).st_size
@@ -137,20 +141,22 @@ class Journal:
             raise
         return connection
 
-    def read(self) -> Contents:
-        contents = Contents()
+    def read(self) -> JournalContents:
+        contents = JournalContents()
         entries = contents.entries
-        train: deque[int] = deque()
-        upcoming: dict[Key, Entry] = {}  # at most one: the shepherd may have taken its ticket
+        batch: deque[int] = deque()
+        upcoming: dict[
+            Key, JournalEntry
+        ] = {}  # at most one: the shepherd may have taken its permit
         for kind, *fields in p.read_records(self.path.read_bytes(), self.mark):
             if kind == p.OPENED:
-                contents.boot_id, contents.post = fields[0], p.Post(*fields[1:])
+                contents.boot_id, contents.spec = fields[0], p.ShepherdSpec(*fields[1:])
             elif kind == p.HELLO:
                 contents.pid, contents.start_time = fields[:2]
-            elif kind == p.HANDED:
-                grant = msgpack.decode(fields[0], type=Grant)
-                entries[grant.lease, grant.position] = Entry(grant, *fields[1:6])
-                train, upcoming = deque(fields[6]), {}
+            elif kind == p.DISPATCHED:
+                grant = msgpack.decode(fields[0], type=AttemptGrant)
+                entries[grant.lease, grant.position] = JournalEntry(grant, *fields[1:6])
+                batch, upcoming = deque(fields[6]), {}
             elif kind == p.FORGOTTEN:
                 for key in fields[0]:
                     entries.pop(key, None)
@@ -160,9 +166,9 @@ class Journal:
                     entry.started_at = fields[2]
                 elif kind == p.OUTCOME:
                     entry.outcome = p.Outcome(*fields)
-                    if train:
-                        grant = structs.replace(entry.grant, position=train.popleft())
-                        upcoming = {(grant.lease, grant.position): entry.follower(grant)}
+                    if batch:
+                        grant = structs.replace(entry.grant, position=batch.popleft())
+                        upcoming = {(grant.lease, grant.position): entry.for_instance(grant)}
         entries |= upcoming
         return contents
 
@@ -187,32 +193,32 @@ class Spool:
                 "Make room there, or name another folder with --state-dir.",
             ) from None
 
-    def open_journal(self, post: p.Post) -> Journal:
-        journal = Journal(self, post.name, post.mark)
+    def open_journal(self, spec: p.ShepherdSpec) -> Journal:
+        journal = Journal(self, spec.name, spec.mark)
         try:
-            journal.write((p.OPENED, self.boot_id, *post))
+            journal.write((p.OPENED, self.boot_id, *spec))
         except OSError:
             journal.release()
             raise
         return journal
 
-    def read(self) -> list[tuple[Journal, Contents]]:
+    def read(self) -> list[tuple[Journal, JournalContents]]:
         found = []
         for path in sorted(self.folder.glob("*.journal")):
             with path.open("rb") as file:
                 journal = Journal(self, path.stem, file.read(p.MARK_BYTES))
             found.append((journal, journal.read()))
         # An attempt whose shepherd died before starting it may be in a later journal too.
-        latest: dict[Key, Entry] = {}
+        latest: dict[Key, JournalEntry] = {}
         for _, contents in found:
             for key, entry in contents.entries.items():
-                if key not in latest or entry.handed_at > latest[key].handed_at:
+                if key not in latest or entry.dispatched_at > latest[key].dispatched_at:
                     latest[key] = entry
         for _, contents in found:
             contents.entries = {k: e for k, e in contents.entries.items() if latest[k] is e}
         return found
 
-    def trouble(self) -> str:
+    def find_fault(self) -> str:
         """Why nothing can be written here, if that is so."""
         probe = self.folder / "probe"
         try:

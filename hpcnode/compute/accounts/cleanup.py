@@ -20,7 +20,7 @@ _IPC_RMID = 0
 _OF_A_MOUNT = (errno.EACCES, errno.ENOTCONN, errno.ESTALE)  # one made since the walk began
 
 
-def wipe(account: pwd.struct_passwd, more_folders: Iterable[str] = ()) -> None:
+def clean_account(account: pwd.struct_passwd, more_folders: Iterable[str] = ()) -> None:
     """Raises `OSError` if something remains. Doing it again after a crash is harmless."""
     assert account.pw_uid != 0
     # A process could install a new crontab, and a crontab could start a new process.

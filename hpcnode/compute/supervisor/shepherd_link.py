@@ -1,4 +1,4 @@
-"""The daemon's hold on one shepherd."""
+"""The daemon's connection to one shepherd."""
 
 import secrets
 import signal
@@ -9,28 +9,32 @@ from typing import Any
 
 import trio
 
-from hpcnode.compute.launch.preparing import Prepared
-from hpcnode.compute.supervisor.batches import Tickets
+from hpcnode.compute.launch.preparing import PreparedLease
+from hpcnode.compute.supervisor.instance_batches import Permits
 from hpcnode.compute.supervisor.spool import Journal
 from hpcnode.launcher import processes
 from hpcnode.launcher import protocol as p
 
 
-class Shepherd:
+class ShepherdLink:
     def __init__(
-        self, post: p.Post, journal: Journal, connection: socket.socket, nursery: trio.Nursery
+        self,
+        spec: p.ShepherdSpec,
+        journal: Journal,
+        connection: socket.socket,
+        nursery: trio.Nursery,
     ) -> None:
-        self.post, self.journal = post, journal
-        self.home = post.home.encode(errors="surrogateescape")
+        self.spec, self.journal = spec, journal
+        self.shepherd_dir = spec.shepherd_dir.encode(errors="surrogateescape")
         self.pid = self.start_time = 0
         self.key: tuple[int, int] | None = None  # of the attempt that it has
-        self.prepared: Prepared | None = None  # whose recipe it has
-        self.tickets: Tickets | None = None  # One that was adopted gets no more work.
+        self.prepared: PreparedLease | None = None  # whose template it has
+        self.permits: Permits | None = None  # One that was adopted gets no more work.
         self.journal_bytes = 0  # roughly
-        self.hired_at = p.boot_clock()
+        self.created_at = p.boot_clock()
         self.idle_since = inf
         self.is_reusable = True
-        self.is_dismissed = False
+        self.is_stopping = False
         self._connection, self._nursery = connection, nursery
         self._unsent = bytearray()
         self._questions: dict[int, trio.MemorySendChannel[Any]] = {}
@@ -51,21 +55,21 @@ class Shepherd:
             self._nursery.start_soon(self._send_rest)
 
     def scratch_of(self, key: tuple[int, int]) -> bytes:
-        return b"%s/%d.%d" % (self.home, *key)
+        return b"%s/%d.%d" % (self.shepherd_dir, *key)
 
-    def tell(self, *message: object) -> None:
+    def send_message(self, *message: object) -> None:
         self.send(p.frame(message))
 
     async def ask(self, kind: int, *details: object) -> Any:
         """Its answer, or None if it gives none in time."""
-        ticket = secrets.randbits(60)
-        self._questions[ticket], answers = trio.open_memory_channel[Any](1)
+        question_id = secrets.randbits(60)
+        self._questions[question_id], answers = trio.open_memory_channel[Any](1)
         try:
-            self.tell(kind, ticket, *details)
+            self.send_message(kind, question_id, *details)
             with trio.move_on_after(2):
                 return await answers.receive()
         finally:
-            del self._questions[ticket]
+            del self._questions[question_id]
 
     def signal(self, number: int) -> None:
         if self.pid:
@@ -73,14 +77,16 @@ class Shepherd:
 
     def kill(self) -> None:
         """With its children: one that hangs before its exec holds the shepherd's socket open."""
-        family = processes.families([self.pid], processes.every_process()) if self.pid else []
+        family = (
+            processes.with_descendants([self.pid], processes.every_process()) if self.pid else []
+        )
         if family and family[0].start_time == self.start_time:
             for process in family:
                 processes.signal_exactly(process.pid, process.start_time, signal.SIGKILL)
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         """It exits as soon as it has no attempt."""
-        self.is_dismissed = True
+        self.is_stopping = True
         try:
             self._connection.shutdown(socket.SHUT_WR)
         except OSError:
@@ -94,7 +100,7 @@ class Shepherd:
         except (OSError, ValueError, trio.ClosedResourceError):
             self._unsent.clear()
 
-    async def listen(self, on_message: Callable[["Shepherd", p.Message], None]) -> None:
+    async def listen(self, on_message: Callable[["ShepherdLink", p.Message], None]) -> None:
         """Returns when the shepherd has exited."""
         connection, frames = self._connection, p.FrameReader()
         wait_readable, descriptor = trio.lowlevel.wait_readable, connection.fileno()
@@ -114,7 +120,7 @@ class Shepherd:
                 while frames.buffer and (message := frames.next()):
                     if message[0] == p.HELLO:
                         self.pid, self.start_time = message[1:3]
-                    elif message[0] == p.UNFIT:
+                    elif message[0] == p.NOT_REUSABLE:
                         self.is_reusable = False
                     elif message[0] != p.ANSWER:
                         on_message(self, message)

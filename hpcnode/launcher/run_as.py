@@ -9,34 +9,34 @@ from contextlib import suppress
 
 from hpcnode.launcher import inherited
 from hpcnode.launcher.memory import KernelLimit
-from hpcnode.launcher.protocol import Post
+from hpcnode.launcher.protocol import ShepherdSpec
 from hpcnode.launcher.scratch import Scratch
 from hpcnode.launcher.spawning import CannotStart
 
 
-class Footing:
+class RunAs:
     """Where, and as whom, a shepherd runs tasks."""
 
-    def __init__(self, post: Post) -> None:
-        self.node, self.home = post.node, os.fsencode(post.home)
-        self.scratch = Scratch(self.home)
-        self.cgroup = post.cgroup if _enter_cgroup(post.cgroup) else ""
+    def __init__(self, spec: ShepherdSpec) -> None:
+        self.node, self.shepherd_dir = spec.node, os.fsencode(spec.shepherd_dir)
+        self.scratch = Scratch(self.shepherd_dir)
+        self.cgroup = spec.cgroup if _enter_cgroup(spec.cgroup) else ""
         self.kernel_limit = KernelLimit.open(self.cgroup)
-        account = _find_account(post)
+        account = _find_account(spec)
         try:
-            _make_home(post.home, account)
+            _make_shepherd_dir(spec.shepherd_dir, account)
         except OSError as error:
             raise CannotStart(
                 "node_fault",
-                f"No scratch folder can be made in {os.path.dirname(post.home)} on {post.node}: "
-                f"{error.strerror}.",
+                f"No scratch folder can be made in {os.path.dirname(spec.shepherd_dir)} "
+                f"on {spec.node}: {error.strerror}.",
             ) from None
         with suppress(OSError):  # systemd ages files out of /var/tmp, but not from a locked folder.
-            fcntl.flock(os.open(post.home, os.O_RDONLY | os.O_DIRECTORY), fcntl.LOCK_SH)
-        inherited.give_up_precedence()
+            fcntl.flock(os.open(spec.shepherd_dir, os.O_RDONLY | os.O_DIRECTORY), fcntl.LOCK_SH)
+        inherited.reset_priority()
         if os.geteuid() == 0:
             os.initgroups(account.pw_name, account.pw_gid)
-            group = _group_for(account, post.group)
+            group = _group_for(account, spec.group)
             os.setresgid(group, group, group)
             os.setresuid(account.pw_uid, account.pw_uid, account.pw_uid)
         self.account_env = {
@@ -60,22 +60,22 @@ def _enter_cgroup(cgroup: str) -> bool:
     return True
 
 
-def _find_account(post: Post) -> pwd.struct_passwd:
+def _find_account(spec: ShepherdSpec) -> pwd.struct_passwd:
     me = os.geteuid()
     try:
-        account = pwd.getpwnam(post.account)
+        account = pwd.getpwnam(spec.account)
     except KeyError:
-        if post.account == str(me):  # a container's user, who has a number and no name
-            return pwd.struct_passwd((post.account, "", me, os.getegid(), "", "/", "/bin/sh"))
+        if spec.account == str(me):  # a container's user, who has a number and no name
+            return pwd.struct_passwd((spec.account, "", me, os.getegid(), "", "/", "/bin/sh"))
         raise CannotStart(
             "start_failed",
-            f"There is no account '{post.account}' on {post.node}. Ask an administrator for one.",
+            f"There is no account '{spec.account}' on {spec.node}. Ask an administrator for one.",
         ) from None
     if me not in (0, account.pw_uid):
         raise CannotStart(
             "start_failed",
-            f"The compute role on {post.node} was not started as root, so it cannot run tasks "
-            f"as '{post.account}'.",
+            f"The compute role on {spec.node} was not started as root, so it cannot run tasks "
+            f"as '{spec.account}'.",
         )
     return account
 
@@ -89,8 +89,8 @@ def _group_for(account: pwd.struct_passwd, chosen: str) -> int:
     return number if account.pw_uid == 0 or number in os.getgroups() else account.pw_gid
 
 
-def _make_home(home: str, account: pwd.struct_passwd) -> None:
-    root, name = os.path.split(home)
+def _make_shepherd_dir(shepherd_dir: str, account: pwd.struct_passwd) -> None:
+    root, name = os.path.split(shepherd_dir)
     os.umask(0o022)
     os.makedirs(root, 0o755, exist_ok=True)
     # The default lies in /var/tmp, where anyone could have put a link or a folder first.

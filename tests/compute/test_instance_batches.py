@@ -24,13 +24,13 @@ def sweep(cluster, folder, odd_one, **terms):
     return job, pids_in(folder / "pid")[0]
 
 
-def trains_in(cluster):
+def batches_in(cluster):
     journals = [path.read_bytes() for path in cluster.folder.glob("node-ash/spool/*.journal")]
     return [
         record[-1]
         for data in journals
         for record in protocol.read_records(data, data[: protocol.MARK_BYTES])
-        if record[0] == protocol.HANDED and record[-1]
+        if record[0] == protocol.DISPATCHED and record[-1]
     ]
 
 
@@ -46,7 +46,7 @@ def wait_for_the_others(job):
 
 def test_a_long_instance_holds_up_no_other_and_is_the_one_that_a_cancel_meets(lone, folder):
     job, pid = sweep(lone, folder, "exec sleep 600")
-    assert trains_in(lone)
+    assert batches_in(lone)
     wait_for_the_others(job)
     assert [task.index for task in job.tasks(expand=True) if task.state == "Running"] == [ODD]
     assert sorted(map(int, job.output().split())) == list(range(1, SIZE + 1))

@@ -1,4 +1,4 @@
-"""The daemon's record of one attempt, from its start or adoption until its result is handed on."""
+"""The daemon's record of one attempt, from its start or adoption until its result is reported."""
 
 import signal
 from dataclasses import dataclass
@@ -7,20 +7,20 @@ from math import inf
 import trio
 
 from hpcnode.compute.state.effects import Key
-from hpcnode.compute.supervisor.hooks import Arrangement
-from hpcnode.compute.supervisor.shepherds import Shepherd
-from hpcnode.compute.supervisor.spool import Entry
+from hpcnode.compute.supervisor.hooks import AttemptSetup
+from hpcnode.compute.supervisor.shepherd_link import ShepherdLink
+from hpcnode.compute.supervisor.spool import JournalEntry
 from hpcnode.model.states import Cause
 
-_PATIENCE = 2.0  # past the grace period
+_MARGIN_SECONDS = 2.0  # past the grace period
 
 
 @dataclass(slots=True)
-class Run:
-    entry: Entry
-    arrangement: Arrangement | None = None  # None for one that was adopted
-    shepherd: Shepherd | None = None
-    waiting: trio.CancelScope | None = None  # around whatever comes before the handing over
+class SupervisedAttempt:
+    entry: JournalEntry
+    setup: AttemptSetup | None = None  # None for one that was adopted
+    shepherd: ShepherdLink | None = None
+    waiting: trio.CancelScope | None = None  # around whatever comes before its dispatch
     stop_cause: Cause | None = None
     stopped_at: float = inf
     woken_at: float = inf
@@ -35,14 +35,14 @@ class Run:
         entry, deadline = self.entry, self.entry.grant.job_deadline
         return min(
             (self.stopped_at, self.stop_cause or Cause.SYSTEM),
-            (entry.handed_at + (entry.runtime or inf), Cause.TIME_LIMIT),
+            (entry.dispatched_at + (entry.runtime or inf), Cause.TIME_LIMIT),
             (inf if deadline is None else deadline, Cause.JOB_TIME_LIMIT),
         )
 
     def enforce(self, now: float) -> None:
         """A shepherd that is overdue may have been stopped, so it is woken. Or it may hang on a
         user's path, so next it is killed."""
-        allowed = self.entry.grace_period + _PATIENCE
+        allowed = self.entry.grace_period + _MARGIN_SECONDS
         if not self.shepherd or now < self.limit()[0] + allowed:
             self.woken_at = inf
         elif self.woken_at == inf:

@@ -1,0 +1,443 @@
+"""Carries out the core's effects with real shepherds, and takes them back after a restart."""
+
+import signal
+from collections.abc import Callable
+from math import inf
+from typing import Protocol
+
+import trio
+
+from hpcnode.compute.launch.preparing import NodeContext, PreparedLease, signal_number
+from hpcnode.compute.state import effects as fx
+from hpcnode.compute.state.core import NodeCore
+from hpcnode.compute.supervisor import outcomes
+from hpcnode.compute.supervisor.attempts import SupervisedAttempt
+from hpcnode.compute.supervisor.disks import DiskWatch
+from hpcnode.compute.supervisor.hooks import AttemptSetup, Hook, SetupFailed
+from hpcnode.compute.supervisor.instance_batches import InstanceBatch
+from hpcnode.compute.supervisor.shepherd_link import ShepherdLink
+from hpcnode.compute.supervisor.shepherd_pool import ShepherdPool, clean_up_after
+from hpcnode.compute.supervisor.spool import Journal, JournalContents, JournalEntry, Spool
+from hpcnode.launcher import memory, processes
+from hpcnode.launcher import protocol as p
+from hpcnode.model.states import Cause
+from hpcnode.protocol.node import Peek, Result
+from hpcnode.protocol.steps import IsWell
+
+_PAUSES = (0.0, 0.1, 0.5, 1.5)  # before each further try to get a shepherd
+_PREPARED_LEASES = 64
+
+
+class Listener(Protocol):
+    def finished(self, result: Result) -> None: ...
+    def never_started(self, lease: int, position: int) -> None: ...
+    def batch_halted(self, first: fx.Key, results: list[Result]) -> None: ...
+    def set_fault(self, fault: str) -> None: ...
+
+
+class Supervisor:
+    listener: Listener
+
+    def __init__(
+        self,
+        nursery: trio.Nursery,
+        core: NodeCore,
+        spool: Spool,
+        context: NodeContext,
+        scratch: str,
+    ) -> None:
+        self.hooks: list[Hook] = []
+        self.handlers: dict[int, Callable[[ShepherdLink, p.Message], None]] = {
+            p.OUTCOME: self._on_outcome,
+            p.STUCK: self._on_stuck,
+        }
+        self.context, self.scratch = context, scratch
+        self.shepherds = ShepherdPool(nursery, spool, self)
+        self._nursery, self._core, self._spool = nursery, core, spool
+        self._disks = DiskWatch(nursery, spool, lambda fault: self.listener.set_fault(fault))
+        self._attempts: dict[fx.Key, SupervisedAttempt] = {}
+        self._prepared: dict[int, PreparedLease] = {}
+        self._journal_of: dict[fx.Key, Journal] = {}  # of each unacknowledged result
+        self._unsaved: dict[fx.Key, ShepherdLink] = {}
+        self._batches: dict[ShepherdLink, InstanceBatch] = {}
+        self._is_watching = self._is_timing_batches = self._is_closing = False
+
+    def perform(self, action: fx.Action) -> None:
+        if isinstance(action, fx.Start):
+            self._start(action)
+        elif isinstance(action, fx.Forget):
+            self._forget(action.results)
+        elif not (attempt := self._attempts.get((action.lease, action.position))):
+            pass  # It has ended, or is of a batch and never started.
+        elif attempt.shepherd and isinstance(action, fx.HaltBatch):
+            self._halt_batch(attempt.shepherd)
+        elif isinstance(action, fx.End):
+            self._end(attempt, action.cause, action.force)
+        elif attempt.shepherd and isinstance(action, fx.MoveDeadline):
+            attempt.shepherd.send_message(p.DEADLINE, action.job_deadline)
+        elif attempt.shepherd and isinstance(action, fx.Notify):
+            attempt.shepherd.send_message(p.SIGNAL, signal_number(action.signal), action.to)
+
+    def shepherd_of(self, lease: int, position: int) -> ShepherdLink | None:
+        for shepherd, batch in list(self._batches.items()):
+            if batch.first.grant.lease == lease:
+                self._halt_batch(shepherd)
+        attempt = self._attempts.get((lease, position))
+        return attempt.shepherd if attempt else None
+
+    async def peek(self, request: Peek) -> list[tuple[int, bytes]]:
+        shepherd = self.shepherd_of(request.lease, request.position)
+        answer = shepherd and await shepherd.ask(p.PEEK, tuple(max(n, 0) for n in request.offsets))
+        return answer or []
+
+    async def is_healthy(self, request: IsWell) -> bool:
+        if shepherd := self.shepherd_of(request.lease, request.position):
+            return bool(await shepherd.ask(p.IS_HEALTHY))
+        return self._core.is_waiting(request.lease, request.position) or (
+            (request.lease, request.position) in self._attempts
+        )
+
+    async def close(self, *, end_tasks: bool, force: bool) -> None:
+        """Stop the shepherds that have no task. The others go on alone."""
+        self._is_closing = True
+        for shepherd in list(self._batches):
+            self._halt_batch(shepherd)
+        ending = list(self._attempts.values()) if end_tasks else []
+        for attempt in ending:
+            self._end(attempt, Cause.NODE_LOST, force)
+        self.shepherds.stop_idle()
+        with trio.move_on_after(3 + max((r.entry.grace_period for r in ending), default=0)):
+            while any(end_tasks or shepherd.is_stopping for shepherd in self.shepherds.live):
+                await trio.sleep(0.005)
+        self.shepherds.cgroups.close()
+
+    # Starting.
+
+    def _start(self, start: fx.Start) -> None:
+        grant, prepared = start.grant, self._prepare(start)
+        limits = (start.lease.spec.runtime or 0.0, prepared.memory, prepared.settings.grace_period)
+        attempt = SupervisedAttempt(
+            JournalEntry(grant, *limits, inf, {}), AttemptSetup(start, start.job.account)
+        )
+        self._attempts[grant.lease, grant.position] = attempt
+        if self.hooks and (hooks := [hook for hook in self.hooks if hook.concerns(start)]):
+            self._dispatch_later(attempt, hooks, 0)
+        else:
+            self._dispatch(attempt, may_batch=True)
+
+    def _prepare(self, start: fx.Start) -> PreparedLease:
+        prepared, settings = self._prepared.get(start.lease.id), self._core.settings
+        assert settings
+        if not prepared or prepared.lease is not start.lease or prepared.settings is not settings:
+            if len(self._prepared) >= _PREPARED_LEASES:
+                del self._prepared[next(iter(self._prepared))]
+            prepared = self._prepared[start.lease.id] = PreparedLease(start, settings, self.context)
+        return prepared
+
+    def _dispatch_later(self, attempt: SupervisedAttempt, hooks: list[Hook], pause: float) -> None:
+        async def wait(waiting: trio.CancelScope) -> None:
+            assert attempt.setup
+            try:
+                with waiting:
+                    await trio.sleep(pause)
+                    for hook in hooks:
+                        attempt.entry.notes[hook.name] = await hook.before(attempt.setup)
+            except SetupFailed as failure:
+                self._finish(
+                    attempt,
+                    outcomes.substitute_result(attempt.entry, failure.cause, failure.message),
+                )
+                return
+            if attempt.stop_cause:
+                self._finish(attempt, outcomes.substitute_result(attempt.entry, attempt.stop_cause))
+            else:
+                self._dispatch(attempt)
+
+        attempt.waiting = trio.CancelScope()
+        self._nursery.start_soon(wait, attempt.waiting)
+
+    def _dispatch(self, attempt: SupervisedAttempt, *, may_batch: bool = False) -> None:
+        setup, entry = attempt.setup, attempt.entry
+        assert setup
+        if self._is_closing:
+            return  # The head will send it again.
+        start, entry.dispatched_at = setup.start, p.boot_clock()
+        group = start.origin.group if setup.account == start.job.owner else ""
+        shepherd = self.shepherds.take_idle(setup.account, group)
+        instances = (
+            self._core.form_batch(start, entry.dispatched_at) if may_batch and shepherd else []
+        )
+        try:
+            if not shepherd:
+                self._start_watchdog()
+                shepherd = self.shepherds.start(
+                    self.context.node, setup.account, group, self.scratch
+                )
+            shepherd.journal.record_dispatch(entry, [each.grant.position for each in instances])
+        except OSError as error:
+            if instances:
+                self.listener.batch_halted(attempt.key, [])
+            if shepherd:
+                shepherd.stop()
+            self._disks.check_after_failure(self.scratch)
+            message = f"The node {self.context.node} cannot write to its spool: {error.strerror}."
+            self._finish(attempt, outcomes.substitute_result(entry, Cause.NODE_FAULT, message))
+            return
+        prepared = self._prepare(start)
+        scratch = shepherd.scratch_of(attempt.key)
+        request = prepared.request(start, scratch, setup.workdir)
+        request.env.update(setup.env)
+        data = p.frame((p.RUN, *request))
+        if instances:
+            self._start_batch(shepherd, entry, instances)
+            requests = [tuple(prepared.request(each, scratch)) for each in instances]
+            data = p.frame((p.BATCH, entry.dispatched_at + p.BATCH_SECONDS, requests)) + data
+        if shepherd.prepared is not prepared:
+            shepherd.prepared = prepared
+            data = p.frame((p.TEMPLATE, *prepared.template(shepherd.shepherd_dir))) + data
+        attempt.shepherd, shepherd.key = shepherd, (request.lease, request.position)
+        shepherd.send(data)
+
+    def _start_batch(
+        self, shepherd: ShepherdLink, first: JournalEntry, instances: list[fx.Start]
+    ) -> None:
+        permits, journal = shepherd.permits, shepherd.journal
+        assert permits
+        permits.issue(len(instances))
+        self._batches[shepherd] = InstanceBatch(first, instances, permits, journal, journal.size())
+        if not self._is_timing_batches:
+            self._is_timing_batches = True
+            self._nursery.start_soon(self._halt_old_batches)
+
+    async def _halt_old_batches(self) -> None:
+        """One instance that is long or hangs must not hold up the others, or their results."""
+        while self._batches:
+            await trio.sleep(p.BATCH_SECONDS)
+            for shepherd, batch in list(self._batches.items()):
+                if batch.first.dispatched_at + p.BATCH_SECONDS < p.boot_clock():
+                    self._halt_batch(shepherd)
+        self._is_timing_batches = False
+
+    def _halt_batch(self, shepherd: ShepherdLink) -> None:
+        if not (batch := self._batches.pop(shepherd, None)):
+            return
+        first = shepherd.key
+        assert first
+        results, current = batch.halt(self.context.node)
+        if current:
+            del self._attempts[first]
+            setup = AttemptSetup(current, shepherd.spec.account)
+            attempt = SupervisedAttempt(batch.first.for_instance(current.grant), setup, shepherd)
+            self._attempts[attempt.key], shepherd.key = attempt, attempt.key
+            shepherd.journal_bytes = batch.journal.size()
+        for result in results:
+            self._await_acknowledgement((result.lease, result.position), batch.journal)
+        self.listener.batch_halted(first, results)
+
+    # Ending.
+
+    def _end(self, attempt: SupervisedAttempt, cause: Cause, force: bool) -> None:
+        if not attempt.stop_cause:
+            attempt.stop_cause, attempt.stopped_at = cause, p.boot_clock()
+        if attempt.shepherd:
+            attempt.shepherd.send_message(p.END, cause.value, force)
+        elif attempt.waiting:
+            attempt.waiting.cancel()
+
+    def _on_outcome(self, shepherd: ShepherdLink, message: p.Message) -> None:
+        self._halt_batch(shepherd)
+        is_saved, outcome = message[1], p.Outcome(*message[2:])
+        key = shepherd.key
+        if key is None or key != message[2:4]:
+            return
+        attempt, shepherd.key = self._attempts[key], None
+        if outcome.cause in (Cause.NODE_FAULT, Cause.OUT_OF_MEMORY):
+            shepherd.is_reusable = False
+        if not is_saved or outcome.cause == Cause.NODE_FAULT:
+            self._disks.check_after_failure(self.scratch, outcome.message)
+        if not is_saved:
+            self._unsaved[key] = shepherd
+        else:
+            self.shepherds.reuse_or_stop(shepherd, outcome.ended)
+        if self._is_closing:
+            self.shepherds.stop_idle()
+        self._await_acknowledgement(key, shepherd.journal)
+        self._finish(attempt, outcomes.result_of(outcome, attempt.entry, self.context.node))
+
+    def _await_acknowledgement(self, key: fx.Key, journal: Journal) -> None:
+        self._journal_of[key] = journal
+        journal.unacknowledged += 1
+
+    def _finish(self, attempt: SupervisedAttempt, result: Result, has_started: bool = True) -> None:
+        del self._attempts[result.lease, result.position]
+        if attempt.entry.notes:
+            self._nursery.start_soon(
+                self._run_after_hooks, attempt.entry.notes, result, has_started
+            )
+        else:
+            self._report(result, has_started)
+
+    async def _run_after_hooks(self, notes: dict[str, str], result: Result, started: bool) -> None:
+        for hook in reversed(self.hooks):
+            if hook.name in notes:
+                result = await hook.after(notes[hook.name], result)
+        self._report(result, started)
+
+    def _report(self, result: Result, has_started: bool) -> None:
+        if has_started:
+            self.listener.finished(result)
+        else:
+            self.listener.never_started(result.lease, result.position)
+
+    def _forget(self, results: list[Result]) -> None:
+        by_journal: dict[Journal, list[fx.Key]] = {}
+        for result in results:
+            key = (result.lease, result.position)
+            if journal := self._journal_of.pop(key, None):
+                by_journal.setdefault(journal, []).append(key)
+            if self._unsaved and (shepherd := self._unsaved.pop(key, None)):
+                shepherd.send_message(p.RELEASE)
+                shepherd.stop()
+        for journal, keys in by_journal.items():
+            journal.forget(keys)
+
+    # A shepherd's life.
+
+    def on_message(self, shepherd: ShepherdLink, message: p.Message) -> None:
+        if handler := self.handlers.get(message[0]):
+            handler(shepherd, message)
+
+    def _on_stuck(self, shepherd: ShepherdLink, _: p.Message) -> None:
+        for process in processes.with_descendants([shepherd.pid], processes.every_process())[1:]:
+            processes.signal_exactly(process.pid, process.start_time, signal.SIGKILL)
+
+    async def on_exit(self, shepherd: ShepherdLink, cleared: trio.Event | None) -> None:
+        self._halt_batch(shepherd)
+        if cleared is not None:
+            with trio.move_on_after(5):  # The launcher may itself be stopped.
+                await cleared.wait()
+        attempt = self._attempts[shepherd.key] if shepherd.key else None
+        await self._clean_up(shepherd.spec, shepherd.journal, attempt, shepherd.pid)
+
+    async def _clean_up(
+        self, spec: p.ShepherdSpec, journal: Journal, attempt: SupervisedAttempt | None, pid: int
+    ) -> None:
+        """After a shepherd's exit: kill what it left, and settle the attempt that it had."""
+        if attempt:
+            try:
+                if found := journal.read().entries.get(attempt.key):
+                    attempt.entry.started_at, attempt.entry.outcome = (
+                        found.started_at,
+                        found.outcome,
+                    )
+            except OSError:
+                attempt.entry.started_at = attempt.entry.dispatched_at
+        is_lost = (
+            attempt is not None
+            and attempt.entry.started_at is not None
+            and not attempt.entry.outcome
+        )
+        ran_out = is_lost and bool(spec.cgroup) and memory.kills_in(spec.cgroup) > 0
+        await clean_up_after(spec, pid, was_orderly=not is_lost)
+        if attempt:
+            self._resolve_without_shepherd(attempt, journal, ran_out=ran_out)
+        journal.release()
+
+    def _resolve_without_shepherd(
+        self, attempt: SupervisedAttempt, journal: Journal, *, ran_out: bool
+    ) -> None:
+        entry, node, attempt.shepherd = attempt.entry, self.context.node, None
+        if entry.outcome or entry.started_at is not None:
+            self._await_acknowledgement(attempt.key, journal)
+        due, cause = attempt.limit()
+        if entry.outcome:
+            self._finish(attempt, outcomes.result_of(entry.outcome, entry, node))
+        elif ran_out:
+            self._finish(attempt, outcomes.killed_with_shepherd(entry, node))
+        elif entry.started_at is None and not attempt.setup:
+            self._finish(
+                attempt, outcomes.substitute_result(entry, Cause.NODE_FAULT), has_started=False
+            )
+        elif due <= p.boot_clock():
+            self._finish(attempt, outcomes.substitute_result(entry, cause))
+        elif entry.started_at is not None:
+            message = f"Its shepherd on {node} died, so its processes were killed."
+            self._finish(attempt, outcomes.substitute_result(entry, Cause.SYSTEM, message))
+        elif attempt.tries < len(_PAUSES):
+            self._dispatch_later(attempt, [], _PAUSES[attempt.tries])
+            attempt.tries += 1
+        else:
+            message = f"The node {node} cannot start a process to supervise the task."
+            self._finish(attempt, outcomes.substitute_result(entry, Cause.NODE_FAULT, message))
+
+    def _start_watchdog(self) -> None:
+        if not self._is_watching:
+            self._is_watching = True
+            self._nursery.start_soon(self._watchdog)
+
+    async def _watchdog(self) -> None:
+        """Let idle shepherds go, and end the attempts of those that are stopped or hung."""
+        while self.shepherds.live:
+            await trio.sleep(1)
+            now = p.boot_clock()
+            self.shepherds.stop_long_idle(now)
+            for attempt in self._attempts.values():
+                attempt.enforce(now)
+        self._prepared.clear()  # They hold secrets.
+        self._is_watching = False
+
+    # A restart.
+
+    def recover(self) -> None:
+        """Give the core all that the spool holds. Call it before the first `Attend`."""
+        # An attempt that may never have started must not claim cores that another has since taken.
+        for journal, contents in sorted(self._spool.read(), key=lambda each: each[1].has_unstarted):
+            self._recover_journal(journal, contents)
+        self._start_watchdog()
+        self.shepherds.start_launcher()
+
+    def _recover_journal(self, journal: Journal, contents: JournalContents) -> None:
+        is_this_boot, spec = contents.boot_id == self._spool.boot_id, contents.spec
+        unfinished = None
+        for entry in contents.entries.values():
+            if outcome := entry.outcome:
+                outcome = outcome if is_this_boot else outcomes.from_earlier_boot(outcome)
+                self._restore(entry, outcomes.result_of(outcome, entry, self.context.node), journal)
+            else:
+                unfinished = entry
+        if spec is None:  # A power cut can leave a young journal empty, and its folder full.
+            shepherd_dir = f"{self.scratch}/{journal.name}"
+            spec = p.ShepherdSpec(
+                journal.name, self.context.node, "", shepherd_dir, "", journal.mark
+            )
+        attempt = None
+        if unfinished and is_this_boot:
+            attempt = SupervisedAttempt(unfinished)
+            self._attempts[attempt.key] = attempt
+            self._core.adopt(unfinished.grant)
+        elif unfinished and unfinished.started_at is not None:
+            unfinished.started_at = None
+            message = f"The node {self.context.node} was restarted while it ran."
+            self._restore(
+                unfinished,
+                outcomes.substitute_result(unfinished, Cause.NODE_LOST, message),
+                journal,
+            )
+        try:
+            shepherd = self.shepherds.adopt(spec, journal)
+        except OSError:
+            self._nursery.start_soon(self._clean_up, spec, journal, attempt, 0)
+            return
+        shepherd.pid, shepherd.start_time = contents.pid, contents.start_time
+        if attempt:
+            attempt.shepherd, shepherd.key = shepherd, attempt.key
+
+    def _restore(self, entry: JournalEntry, result: Result, journal: Journal) -> None:
+        self._await_acknowledgement((result.lease, result.position), journal)
+        if entry.notes:
+            entry.grant.cores = entry.grant.gpus = ()
+            entry.grant.job_deadline = None
+            self._core.adopt(entry.grant)
+            self._nursery.start_soon(self._run_after_hooks, entry.notes, result, True)
+        else:
+            self._core.restore(entry.grant, result)
