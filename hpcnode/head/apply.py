@@ -2,22 +2,40 @@
 
 from typing import TypeVar
 
-from hpcnode.head.core import cycle, replies
-from hpcnode.head.core.handlers import HANDLERS, REQUEST_HANDLERS
+from hpcnode.head.core import accounts, cycle, nodes, quarantine, replies, settings
+from hpcnode.head.core.handlers import HANDLERS, REQUEST_HANDLERS, on
+from hpcnode.head.core.recovery import job_from, recover
 from hpcnode.head.events import Event
+from hpcnode.head.events.batches import BatchEnded, BatchOutcome
+from hpcnode.head.forwarding import batch as forwarding
 from hpcnode.head.state.head_state import HeadState
 
-__all__ = ["REQUEST_HANDLERS", "apply"]
+# `recover` and `job_from` only build, from what is stored.
+__all__ = ["REQUEST_HANDLERS", "apply", "job_from", "recover"]
 
 R = TypeVar("R")
 
 # Every module that takes events. A new feature adds its own here.
 FEATURES = (
+    accounts,
     cycle,
+    nodes,
+    quarantine,
     replies,
+    settings,
 )
 
 
 def apply(state: HeadState, event: Event[R]) -> R:
     result: R = HANDLERS[type(event)](state, event)
     return result
+
+
+@on(BatchEnded)
+def _end_batch(state: HeadState, event: BatchEnded) -> BatchOutcome:
+    cycle.schedule(state)
+    forwarding.decide(state)
+    cycle.advance_touched(state)
+    forwarding.speak(state)
+    effects, state.effects = state.effects, []
+    return BatchOutcome(cycle.take_changes(state), effects)

@@ -7,7 +7,6 @@ import trio
 from msgspec import structs
 
 from hpcnode.head.admission import filters
-from hpcnode.head.core import settings
 from hpcnode.head.runtime.service import Head
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.model.settings.config import HeadConfig
@@ -23,18 +22,17 @@ _FIXED_AT_START = ("state_dir", "socket", "listen", "advertise", "metrics")
 async def follow(head: Head, reloads: trio.abc.ReceiveChannel[HeadConfig | HpcnodeError]) -> None:
     await _check_names(head)
     async for loaded in reloads:
+        old = head.engine.config
+        kept = {name: getattr(old, name) for name in _FIXED_AT_START}
         try:
             if isinstance(loaded, HpcnodeError):
                 raise loaded
             read_sites(loaded)
-            settings.check(head.state, loaded)
+            head.engine.configure(structs.replace(loaded, **kept))
         except HpcnodeError as error:
             head.engine.set_fault("configuration", refusal_fault(error))
             continue
-        old = head.engine.config
         head.engine.set_fault("configuration", restart_fault(old, loaded, _FIXED_AT_START))
-        kept = {name: getattr(old, name) for name in _FIXED_AT_START}
-        head.engine.configure(structs.replace(loaded, **kept))
         await _check_names(head)
         log.info("Reloaded the configuration.")
 

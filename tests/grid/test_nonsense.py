@@ -7,8 +7,10 @@ import pytest
 import trio
 from msgspec import msgpack
 
-from hpcnode.head.core import cycle, nodes, recovery
+from hpcnode.head.apply import apply
+from hpcnode.head.core import nodes, recovery
 from hpcnode.head.core.jobs import submitting
+from hpcnode.head.events.batches import BatchEnded
 from hpcnode.head.federation import dialling
 from hpcnode.head.forwarding import hosting, inbox, sending
 from hpcnode.head.state.records import Stored
@@ -181,7 +183,7 @@ def test_no_damaged_message_breaks_the_core():
                     break
                 except framing.ProtocolError:
                     outcomes["refused"] += 1
-            for effect in cycle.finish_batch(state).effects:
+            for effect in apply(state, BatchEnded()).effects:
                 if isinstance(effect, AdmitGuest):
                     offer = effect.guest.offer
                     owner = f"{offer.user}@{effect.guest.site}"

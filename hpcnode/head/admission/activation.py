@@ -8,11 +8,12 @@ import trio
 from msgspec import structs
 
 from hpcnode.head.admission import filters
-from hpcnode.head.core import activation, demands, lifecycle
+from hpcnode.head.core import activation, lifecycle
 from hpcnode.head.runtime.limiter import part_of
 from hpcnode.head.state.effects import AskActivation
 from hpcnode.head.state.entities import Job, Run
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.views import planning
 
 if TYPE_CHECKING:
     from hpcnode.head.runtime.service import Head
@@ -80,7 +81,7 @@ async def ask(head: "Head", question: AskActivation) -> None:
     state, unanswered = head.state, part_of(head, _Unanswered)
     if not _awaiting(state, question):
         return
-    place = demands.place_in_queue(state, question.job)
+    place = planning.place_in_queue(state, question.job)
     answer = filters.Answer(None, "The head could not ask it.")
     with unanswered.asking(place):
         try:
@@ -103,8 +104,8 @@ def _awaiting(state: HeadState, question: AskActivation) -> Job | None:
 
 def _withdraw_if_blocked(state: HeadState, question: AskActivation) -> None:
     if job := _awaiting(state, question):
-        place = demands.place_in_queue(state, job.id)
-        if any(demands.place_in_queue(state, other) < place for other in state.queue.blockers):
+        place = planning.place_in_queue(state, job.id)
+        if any(planning.place_in_queue(state, other) < place for other in state.queue.blockers):
             lifecycle.withdraw(state, job)
             state.touch(job)
 

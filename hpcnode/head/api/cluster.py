@@ -46,7 +46,7 @@ async def view_cluster(head: Head, caller: Caller, request: r.ViewCluster) -> Cl
         jobs={each.value: jobs.get(each, 0) for each in State},
         licenses={n: {"total": size, "used": held[n]} for n, size in state.config.licenses.items()},
         faults=[
-            *filter(None, (head.engine.fault, *head.faults.values())),
+            *head.engine.all_faults(),
             *head.sites.faults(),
             *job_views.node_faults(state),
             *restores.notices(state),

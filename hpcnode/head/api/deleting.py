@@ -10,7 +10,7 @@ from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.store import writes
 from hpcnode.head.store.database import StoreFailure
-from hpcnode.head.views import job_views
+from hpcnode.head.views import job_views, quotas
 from hpcnode.model.errors import Refused
 from hpcnode.model.views import JobView
 from hpcnode.protocol import requests as r
@@ -20,14 +20,14 @@ _ENDING_SECONDS = 10.0
 
 @handles(r.DeleteJob, Access.USER, writes=True, frees=True)
 async def delete_job(head: Head, caller: Caller, request: r.DeleteJob) -> JobView:
-    storage.check_deletable(await head.own_job(caller, request.job), with_record=False)
+    quotas.check_deletable(await head.own_job(caller, request.job), with_record=False)
     # What was just cancelled has yet to hand in its output.
     with trio.move_on_after(_ENDING_SECONDS):
         while (live := head.state.jobs.by_id.get(request.job)) and not live.is_done:
             await head.changed(request.job)
     await head.engine.settled()
     job = await head.job(request.job)
-    storage.check_deletable(job, with_record=request.with_record)
+    quotas.check_deletable(job, with_record=request.with_record)
     kept = job.record.output_bytes + job.record.end_bytes
     try:
         with head.database.reserve.released():

@@ -8,7 +8,7 @@ from msgspec import structs
 from hpcnode.head.admission import pipeline
 from hpcnode.head.admission.pipeline import whole_spec as whole_spec
 from hpcnode.head.auth import sealed
-from hpcnode.head.core import cycle, tasks
+from hpcnode.head.core import cycle, quarantine, tasks
 from hpcnode.head.core.jobs import modifying, requeuing, stopping, submitting
 from hpcnode.head.events.jobs import Parents
 from hpcnode.head.runtime.limiter import Turns, part_of
@@ -211,7 +211,7 @@ async def cancel(head: Head, caller: Caller, request: r.Cancel) -> JobView:
     job = await head.own_job(caller, request.target.job)
     stopping.cancel(head.state, job, request, caller.name)
     if request.target.task is None:
-        head.engine.quarantine.write_off(head.state, job)
+        quarantine.write_off(head.state, job)
     return _accepted(head, job).job
 
 

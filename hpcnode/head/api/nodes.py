@@ -6,12 +6,13 @@ from functools import partial
 
 from hpcnode.head.auth import tokens
 from hpcnode.head.core import nodes
+from hpcnode.head.events.nodes import NodeConnected
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, Role
 from hpcnode.head.views import job_views
-from hpcnode.model.errors import BadInput, NotPermitted, Refused
+from hpcnode.model.errors import BadInput, NotPermitted
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.settings.places import check_machine_name
 from hpcnode.model.text import quoted
@@ -63,16 +64,8 @@ async def renew_lapsed(head: Head, caller: Caller, request: wire.RenewLapsed) ->
 async def attend(head: Head, caller: Caller, request: wire.Attend) -> Then:
     _check_facts(request.facts)
     state, number = head.state, 0
-    if not head.engine.is_read_only and caller.name not in state.set_aside:
-        node = state.nodes.by_name[caller.name]
-        try:
-            nodes.attend(state, node, request, caller.since)
-        except Refused:
-            raise
-        except Exception as error:
-            head.engine.distrust(error, may_recur=True)
-            raise Refused("The head met a fault of its own.", "See its log.") from None
-        number = node.session
+    if not head.engine.is_read_only and caller.name not in state.quarantine.aside:
+        number = head.engine.apply(NodeConnected(caller.name, request, caller.since))
     session = head.nodes.open(caller.name, number)
     return Then(
         nodes.settings(state),
@@ -119,9 +112,6 @@ async def change_nodes(head: Head, caller: Caller, request: r.ChangeNodes) -> li
     if request.action == "remove":
         for node in chosen:
             tokens.note_node_removed(state, node.record)
-    for node in chosen if request.action in ("resume", "remove") else ():
-        if head.engine.quarantine.lift(node.name) and (session := head.nodes.current(node.name, 0)):
-            session.close_when_sent()  # It comes back, and is heard.
     return [job_views.node_view(state, node) for node in chosen]
 
 

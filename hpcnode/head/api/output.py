@@ -3,13 +3,12 @@
 import trio
 
 from hpcnode.head.api.queries import position_of
-from hpcnode.head.core import storage
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.store import reads
-from hpcnode.head.views import job_views, selection
+from hpcnode.head.views import job_views, quotas, selection
 from hpcnode.model.errors import HpcnodeError, NotFound
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause
@@ -72,7 +71,7 @@ def _parts(kept: wire.Stream | None) -> list[tuple[int, bytes, str]]:
     """Offset, bytes and the reason for a gap before them. Empty ones mark the ends of a gap."""
     if kept is None:
         return []
-    reason = storage.explain_cut(kept.cut_by) if kept.cut_by else ""
+    reason = quotas.explain_cut(kept.cut_by) if kept.cut_by else ""
     parts = [(0, kept.head, ""), (kept.size - len(kept.tail), kept.tail, reason)]
     return [part for part in parts if part[1] or reason]
 

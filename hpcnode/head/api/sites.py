@@ -8,7 +8,6 @@ from msgspec import structs
 from hpcnode.head.api.nodes import certify
 from hpcnode.head.api.output import peek_output
 from hpcnode.head.auth import tokens
-from hpcnode.head.core import demands
 from hpcnode.head.federation import dialling
 from hpcnode.head.federation.site_views import site_views
 from hpcnode.head.forwarding import inbox
@@ -17,7 +16,7 @@ from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, Role
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.sites import DialledSite
-from hpcnode.head.views import job_views, sites
+from hpcnode.head.views import job_views, planning, sites
 from hpcnode.model.errors import NotFound, Refused, Unreachable, suggest
 from hpcnode.model.settings.sites import check_site_name
 from hpcnode.model.states import State
@@ -196,7 +195,7 @@ async def why_guest(head: Head, caller: Caller, request: m.WhyGuest) -> tuple[st
     job = state.jobs.by_id.get(guest.job) if guest else None
     if job is None or job.record.state is not State.QUEUED:
         return "", None
-    reason = explain(demands.cluster(state), demands.waiting(state), job.id, state.now)
+    reason = explain(planning.cluster(state), planning.waiting(state), job.id, state.now)
     if reason is None:
         return job_views.job_view(state, job.record).message[:1000], None
     start = reason.expected_start

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 
+from hpcnode.head.core.handlers import on
+from hpcnode.head.events.nodes import AccountsChecked
 from hpcnode.head.state.commit import TenancyChange
 from hpcnode.head.state.effects import CheckAccounts
 from hpcnode.head.state.entities import Job, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Charge, Payer
 from hpcnode.head.state.usage import RecentUsage
+from hpcnode.head.views import planning
 from hpcnode.model.errors import Refused
 from hpcnode.model.owners import owner_of_payer
 from hpcnode.model.resources import Resources
 from hpcnode.model.views import Usage
 from hpcnode.protocol.node import Result
-from hpcnode.scheduler.queue import decayed
-from hpcnode.scheduler.types import total
 
 _ANSWER_SECONDS = 2.0
 
@@ -69,28 +70,10 @@ def charge(
         state.touch(job)
     if state.params.fair_share:
         owner = owner_of_payer(payer.owner)
-        state.usage.recent.put(owner, RecentUsage(_recent(state, owner) + cores, state.now))
+        state.usage.recent.put(
+            owner, RecentUsage(planning.recent_core_seconds(state, owner) + cores, state.now)
+        )
     return seconds
-
-
-def _recent(state: HeadState, owner: str) -> float:
-    recent = state.usage.recent.get(owner)
-    if recent is None:
-        return 0.0
-    age = max(0.0, state.now - recent.at)
-    return decayed(recent.core_seconds, age, state.params.fair_share_half_life)
-
-
-def recent_usage(state: HeadState) -> dict[str, float] | None:
-    """Core seconds by owner, for fair share. What runs now is not charged yet, but counts."""
-    if not state.params.fair_share:
-        return None
-    usage = {owner: _recent(state, owner) for owner in state.jobs.count_of}
-    for job_id, allocation in state.queue.allocations.items():
-        job = state.jobs.by_id[job_id]
-        since = min((lease.granted_at for _, lease in job.leases()), default=state.now)
-        usage[job.record.owner] += total(allocation.held).cores * (state.now - since + 1)
-    return usage
 
 
 def refuse_namesake(state: HeadState, owner: str) -> None:
@@ -114,10 +97,12 @@ def check(state: HeadState, node: Node, jobs: Iterable[Job]) -> None:
         state.effects.append(CheckAccounts(node.name, owners))
 
 
-def checked(state: HeadState, name: str, owners: list[str], strangers: list[str]) -> None:
+@on(AccountsChecked)
+def _on_checked(state: HeadState, event: AccountsChecked) -> None:
+    name = event.node
     if node := state.nodes.by_name.get(name):
-        node.info.unknown_users.difference_update(owners)
-        node.info.unknown_users.update(strangers)
+        node.info.unknown_users.difference_update(event.owners)
+        node.info.unknown_users.update(event.unknown)
     open_questions = state.nodes.checking_accounts.pop(name, 0) - 1
     if open_questions > 0:
         state.nodes.checking_accounts[name] = open_questions

@@ -1,7 +1,5 @@
 """The end of a batch: act on all that happened, and hand over what to commit and what to say."""
 
-from dataclasses import dataclass
-
 from hpcnode.head.core import (
     demands,
     lifecycle,
@@ -12,35 +10,44 @@ from hpcnode.head.core import (
     restores,
     storage,
 )
-from hpcnode.head.forwarding import batch as grid
+from hpcnode.head.core.handlers import on
+from hpcnode.head.events.batches import ClockSet, Committed, DiskMeasured, Tick
 from hpcnode.head.state.commit import Commit, ItemRow, ProgressRow, job_row
-from hpcnode.head.state.effects import Effect
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import AllocationRecord
+from hpcnode.head.views import batches, planning
+from hpcnode.model.faults import WorkingOn
 from hpcnode.model.states import State
 from hpcnode.protocol.framing import encode
 from hpcnode.scheduler.planner import plan
+from hpcnode.scheduler.types import Assignment
 
 # A pass can make work for the next. The rest waits for the next batch, so that none is endless.
 _PASSES = 8
 
 
-@dataclass(slots=True)
-class Batch:
-    changes: Commit
-    effects: list[Effect]  # to be carried out only after the commit
+@on(Tick)
+def _on_tick(state: HeadState, event: Tick) -> None:
+    state.now = event.now
 
 
-def next_wake(state: HeadState) -> float:
-    """When a batch is due even if nothing happens."""
-    moment = min(state.nodes.ticked_at + nodes.tick_interval(state), state.sites.wake_at)
-    if state.queue.replan and not state.usage.disk_is_full:
-        moment = min(moment, max(state.queue.plan_from, state.now + 0.05))
-    return min(moment, state.jobs.timers.earliest)
+@on(ClockSet)
+def _on_clock_set(state: HeadState, event: ClockSet) -> None:
+    state.skew = event.setting.skew
+    if state.cluster.clock.get("") != event.setting:
+        state.cluster.clock.put("", event.setting)
 
 
-def finish_batch(state: HeadState) -> Batch:
-    if state.now >= state.nodes.ticked_at + nodes.tick_interval(state):
+@on(DiskMeasured)
+def _on_disk_measured(state: HeadState, event: DiskMeasured) -> None:
+    state.usage.disk_is_full = event.is_full
+    state.usage.free_bytes = 0 if event.is_full else event.free_bytes
+
+
+def schedule(state: HeadState) -> None:
+    """Act on the time, move on each job that was touched, and start those that can start."""
+    demands.sort_nodes(state)
+    if state.now >= state.nodes.ticked_at + batches.tick_interval(state):
         nodes.watch(state)
         replies.forget_old(state)
         storage.wake_waiting(state)
@@ -52,19 +59,15 @@ def finish_batch(state: HeadState) -> Batch:
         if not state.queue.replan or state.now < state.queue.plan_from or state.usage.disk_is_full:
             break
         _plan(state)
-    grid.decide(state)
-    advance_touched(state)
-    grid.speak(state)
-    effects, state.effects = state.effects, []
-    return Batch(_take_changes(state), effects)
 
 
 def advance_touched(state: HeadState) -> None:
     while state.jobs.touched:
         touched, state.jobs.touched = state.jobs.touched, {}
         for job in touched.values():
-            if job.id not in state.set_aside:
-                lifecycle.advance(state, job)
+            if job.id not in state.quarantine.aside:
+                with WorkingOn(job.id):
+                    lifecycle.advance(state, job)
     if state.queue.replan:
         state.queue.reasons = None
 
@@ -78,7 +81,7 @@ def _plan(state: HeadState) -> None:
         or state.queue.idle
     ):
         return
-    decided = plan(demands.cluster(state), demands.waiting(state), state.now)
+    decided = plan(planning.cluster(state), planning.waiting(state), state.now)
     moved = {
         job for job in decided.yielding if decided.vacate.get(job) != state.queue.vacate.get(job)
     }
@@ -89,23 +92,28 @@ def _plan(state: HeadState) -> None:
             pools.recall(state, pool)
     state.queue.yielding, state.queue.vacate = decided.yielding, decided.vacate
     granted = set()
-    for grant in decided.assignments:
-        job = state.jobs.by_id[grant.job]
-        granted.add(job.id)
-        if job.run:
-            reservations.grant(state, job, grant.placement)
-            continue
-        state.queue.waiting.remove(job.id)
-        reservations.open_run(state, job).backfilled = grant.backfilled
-        reservations.grant(state, job, grant.placement)
-        if not state.params.activation_filter:
-            lifecycle.start(state, job)
+    for assignment in decided.assignments:
+        granted.add(assignment.job)
+        with WorkingOn(assignment.job):
+            _assign(state, assignment)
     for job_id in sorted(state.queue.idle - granted):
         _displace_if_stuck(state, job_id)
     # The plan has seen its own grants.
     state.queue.replan = False
     state.queue.reasons = None
     advance_touched(state)
+
+
+def _assign(state: HeadState, assignment: Assignment) -> None:
+    job = state.jobs.by_id[assignment.job]
+    if job.run:
+        reservations.grant(state, job, assignment.placement)
+        return
+    state.queue.waiting.remove(job.id)
+    reservations.open_run(state, job).backfilled = assignment.backfilled
+    reservations.grant(state, job, assignment.placement)
+    if not state.params.activation_filter:
+        lifecycle.start(state, job)
 
 
 def _displace_if_stuck(state: HeadState, job_id: int) -> None:
@@ -119,11 +127,12 @@ def _displace_if_stuck(state: HeadState, job_id: int) -> None:
         state.touch(job)
 
 
-def _take_changes(state: HeadState) -> Commit:
+def take_changes(state: HeadState) -> Commit:
     changes, state.changes = state.changes, Commit()
     items = changes.items
     for job in state.jobs.changed.values():
-        changes.jobs.append(job_row(job.record, is_live=not job.is_done))
+        with WorkingOn(job.id):
+            changes.jobs.append(job_row(job.record, is_live=not job.is_done))
     changes.progress = [
         ProgressRow(*key, encode(task.progress)) for key, task in state.jobs.changed_tasks.items()
     ]
@@ -151,21 +160,11 @@ def _take_changes(state: HeadState) -> Commit:
     return changes
 
 
-def committed(state: HeadState, changes: Commit) -> None:
+@on(Committed)
+def _on_committed(state: HeadState, event: Committed) -> None:
     """Jobs that are done leave memory, now that they can be read from the store."""
-    for row in changes.jobs:
+    for row in event.changes.jobs:
         job = state.jobs.by_id.get(row.id)
         if job and job.is_done and job.id not in state.jobs.changed:
-            lifecycle.leave(state, job)
-
-
-def is_quiet(state: HeadState) -> bool:
-    """Whether nothing has changed since the last batch."""
-    return not (
-        state.jobs.changed
-        or state.jobs.changed_pools
-        or state.nodes.changed
-        or state.effects
-        or state.changes
-        or any(table.has_unsaved for table in state.tables.values())
-    )
+            with WorkingOn(job.id):
+                lifecycle.leave(state, job)

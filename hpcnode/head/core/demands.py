@@ -11,7 +11,7 @@ from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
 from hpcnode.model.states import NodeState
 from hpcnode.scheduler.demands import demand_of
-from hpcnode.scheduler.types import ClusterSnapshot, Demand, Requirement
+from hpcnode.scheduler.types import Demand, Requirement
 
 
 def build(record: JobRecord, requirements: Iterable[Requirement]) -> Demand:
@@ -75,31 +75,11 @@ def node_changed(state: HeadState, node: Node) -> None:
         state.touch(state.jobs.by_id[job_id])
 
 
-def cluster(state: HeadState) -> ClusterSnapshot:
+def sort_nodes(state: HeadState) -> None:
+    """Into the order in which the scheduler tries them."""
     if state.nodes.order_stale:
         state.nodes.order_stale = False
         infos = sorted(
             state.nodes.approved.values(), key=lambda m: (-m.capacity.memory, -m.speed, m.name)
         )
         state.nodes.approved = {info.name: info for info in infos}
-    return ClusterSnapshot(
-        nodes=state.nodes.approved,
-        allocations=state.queue.allocations,
-        wants_more=sorted(state.queue.wants_more, key=lambda job_id: place_in_queue(state, job_id)),
-        licenses=state.config.licenses,
-        lookahead=state.params.backfill_lookahead,
-    )
-
-
-def place_in_queue(state: HeadState, job_id: int) -> tuple[int, int]:
-    job = state.jobs.by_id[job_id]
-    return -job.demand.rank, job.record.sequence
-
-
-def waiting(state: HeadState) -> Iterable[Demand]:
-    """The jobs that may be started, in order."""
-    ordered = state.queue.waiting.ordered(accounts.recent_usage(state))
-    if not state.queue.blockers:
-        return ordered
-    cut = min(place_in_queue(state, job_id) for job_id in state.queue.blockers)
-    return (demand for demand in ordered if place_in_queue(state, demand.id) < cut)

@@ -1,11 +1,25 @@
 """Nodes: joining, approval, the one reconciliation, and giving up on them."""
 
-from hpcnode.head.core import accounts, demands, dispatch, pools, reservations, restores, results
+from hpcnode.head.core import (
+    accounts,
+    demands,
+    dispatch,
+    pools,
+    quarantine,
+    reservations,
+    restores,
+    results,
+    storage,
+)
+from hpcnode.head.core.handlers import on
+from hpcnode.head.events.nodes import NodeConnected, NodeDisconnected, NodeSpoke
 from hpcnode.head.state.effects import Disconnect
 from hpcnode.head.state.entities import Node, Pool, Stray
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import GivenUp, NodeRecord
+from hpcnode.head.views import batches
 from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.faults import WorkingOn
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NOTHING, NodeFacts
 from hpcnode.model.states import Cause, NodeState
@@ -63,13 +77,24 @@ def send_settings(state: HeadState) -> None:
         state.send(node, settings(state))
 
 
-def attend(state: HeadState, node: Node, hello: wire.Attend, dialled_at: float) -> None:
+@on(NodeConnected)
+def _on_connected(state: HeadState, event: NodeConnected) -> int:
+    node = state.nodes.by_name[event.node]
+    if event.dialled_at < node.dialled_at:
+        raise Refused("A newer connection of this node has overtaken this one.")
+    with WorkingOn(node.name):
+        _reconcile(state, node, event.hello, event.dialled_at)
+    return node.session
+
+
+def _reconcile(state: HeadState, node: Node, hello: wire.Attend, dialled_at: float) -> None:
     """One reconciliation serves a reconnect, a restart of the head and a restart of the node."""
     record = node.record
-    if dialled_at < node.dialled_at:
-        raise Refused("A newer connection of this node has overtaken this one.")
-    has_memory = (hello.boot_id, hello.spool_id) == (record.boot_id, record.spool_id)
-    what = "was restarted" if hello.boot_id != record.boot_id else "lost its spool"
+    loss = ""
+    if hello.boot_id != record.boot_id:
+        loss = f"Node {node.name} was restarted."
+    elif hello.spool_id != record.spool_id:
+        loss = f"Node {node.name} lost its spool."
     if node.unreachable:
         state.log(f"Node {node.name} is back.")
     record.boot_id, record.spool_id, record.facts = hello.boot_id, hello.spool_id, hello.facts
@@ -82,23 +107,8 @@ def attend(state: HeadState, node: Node, hello: wire.Attend, dialled_at: float) 
     state.counters.lease = max([state.counters.lease, *(n for n in held if n < _MOST_LEASES)])
     _stop_strays(state, node, held)
     for pool in _pools_of(node):
-        pool.recalling = False
-        missing = {
-            lease.id: rest
-            for lease in pool.record.leases.values()
-            if (
-                rest := lease.positions - held[lease.id].positions
-                if lease.id in held
-                else lease.positions.copy()
-            )
-        }
-        if not has_memory:
-            results.lose(state, node, pool, missing, f"Node {node.name} {what}.")
-        elif pool.job.id not in state.set_aside:
-            _send_again(state, pool, missing)
-        for lease in pool.record.leases.values():
-            for positions, cause, force in lease.stops:
-                state.send(node, wire.Stop(lease.id, positions & lease.positions, cause, force))
+        with WorkingOn(pool.job.id):
+            _reconcile_pool(state, node, pool, held, loss)
     for job in dict.fromkeys(pool.job for pool in _pools_of(node)):
         state.send(node, wire.SetDeadline(job.id, pools.seconds_left(state, job)))
     demands.node_changed(state, node)
@@ -107,6 +117,25 @@ def attend(state: HeadState, node: Node, hello: wire.Attend, dialled_at: float) 
     ):
         state.queue.plan_from = 0.0
     accounts.check(state, node, state.jobs.by_id.values())
+
+
+def _reconcile_pool(
+    state: HeadState, node: Node, pool: Pool, held: dict[int, wire.Held], loss: str
+) -> None:
+    """`loss` says why the node does not remember what it started, if it does not."""
+    pool.recalling = False
+    missing = {}
+    for lease in pool.record.leases.values():
+        there = held[lease.id].positions if lease.id in held else RangeSet()
+        if rest := lease.positions - there:
+            missing[lease.id] = rest
+    if loss:
+        results.lose(state, node, pool, missing, loss)
+    elif pool.job.id not in state.quarantine.aside:
+        _send_again(state, pool, missing)
+    for lease in pool.record.leases.values():
+        for positions, cause, force in lease.stops:
+            state.send(node, wire.Stop(lease.id, positions & lease.positions, cause, force))
 
 
 def _pools_of(node: Node) -> list[Pool]:
@@ -143,32 +172,51 @@ def _send_again(state: HeadState, pool: Pool, missing: dict[int, RangeSet]) -> N
     pools.send_work(state, pool, again)
 
 
-def disconnected(state: HeadState, node: Node) -> None:
+def _in_session(state: HeadState, name: str, session: int) -> Node | None:
+    node = state.nodes.by_name.get(name)
+    return node if node and node.connected and node.session == session else None
+
+
+@on(NodeDisconnected)
+def _on_disconnected(state: HeadState, event: NodeDisconnected) -> None:
     """A closed socket is not a dead node: its work stands, but it can be given no more."""
-    node.connected = False
-    demands.show_node(state, node)
+    if node := _in_session(state, event.node, event.session):
+        node.connected = False
+        demands.show_node(state, node)
 
 
-def heartbeat(state: HeadState, node: Node, beat: wire.Heartbeat) -> None:
+@on(NodeSpoke)
+def _on_message(state: HeadState, event: NodeSpoke) -> None:
+    node, message = _in_session(state, event.node, event.session), event.message
+    if node is None:
+        return
+    node.last_seen = state.now
+    with WorkingOn(node.name):
+        if isinstance(message, wire.Heartbeat):
+            _heartbeat(state, node, message)
+            return
+        if state.usage.disk_is_full:
+            message = storage.only_of_cancelled(node, message)
+        results.on_report(state, node, quarantine.screen(state, node, message))
+
+
+def _heartbeat(state: HeadState, node: Node, beat: wire.Heartbeat) -> None:
     node.load = beat.load
     if beat.fault != node.fault:
         state.log(f"Node {node.name}: {beat.fault or 'its fault has cleared.'}")
         node.fault = beat.fault
         demands.node_changed(state, node)
-        for pool in _pools_of(node) if node.fault else ():
-            pools.recall(state, pool)
-
-
-def tick_interval(state: HeadState) -> float:
-    return min(2.0, state.params.heartbeat_interval / 2)
+        if node.fault:
+            for pool in _pools_of(node):
+                pools.recall(state, pool)
 
 
 def watch(state: HeadState) -> None:
     """Notice silence."""
-    stall = state.now - state.nodes.ticked_at - tick_interval(state)
+    stall = state.now - state.nodes.ticked_at - batches.tick_interval(state)
     state.nodes.ticked_at = state.now
     for node in state.nodes.by_name.values():
-        if node.name in state.set_aside:
+        if node.name in state.quarantine.aside:
             node.last_seen = state.now  # The head is not listening, so its work stands.
         if stall > min(_STALL_SECONDS, state.params.heartbeat_interval):
             node.last_seen = min(state.now, node.last_seen + stall)
@@ -183,7 +231,8 @@ def watch(state: HeadState) -> None:
         if node.unreachable and not node.record.lost and silence > state.params.node_lost_after:
             message = f"Node {node.name} was lost: it was silent for {rough_duration(silence)}."
             state.log(message)
-            _give_up(state, node, message)
+            with WorkingOn(node.name):
+                _give_up(state, node, message)
 
 
 def _give_up(state: HeadState, node: Node, message: str) -> None:
@@ -193,7 +242,8 @@ def _give_up(state: HeadState, node: Node, message: str) -> None:
         for lease_id, positions in missing.items():
             given_up = GivenUp(pool.job.payer, pool.record.share, positions.copy())
             node.record.given_up[lease_id] = given_up
-        results.lose(state, node, pool, missing, message)
+        with WorkingOn(pool.job.id):
+            results.lose(state, node, pool, missing, message)
     for job_id in sorted(node.info.jobs):
         reservations.vacate(state, state.jobs.by_id[job_id], node.name)
     for job in state.jobs.by_id.values():
@@ -213,6 +263,8 @@ def change(state: HeadState, nodes: list[Node], action: str, reason: str) -> Non
             )
     for node in nodes:
         record = node.record
+        if action in ("resume", "remove"):
+            quarantine.lift(state, node)
         if action == "remove":
             _remove(state, node)
             continue

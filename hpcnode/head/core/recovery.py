@@ -8,6 +8,7 @@ from hpcnode.head.core import (
     lifecycle,
     nodes,
     pools,
+    quarantine,
     reservations,
     settings,
     tasks,
@@ -38,9 +39,13 @@ def job_from(state: HeadState, record: JobRecord, stored: Stored) -> Job:
     return job
 
 
-def recover(config: HeadConfig, stored: Stored, now: float) -> HeadState:
-    """Every node is granted its time to reconnect anew."""
+def recover(
+    config: HeadConfig, stored: Stored, now: float, before: HeadState | None = None
+) -> HeadState:
+    """Every node is granted its time to reconnect anew. `before` is what a roll-back undoes."""
     state = HeadState(config, now)
+    if before:
+        state.nodes.sessions, state.quarantine = before.nodes.sessions, before.quarantine
     own: dict[str, dict[str, bytes]] = {"node": {}, "pool": {}, "reservation": {}, "counters": {}}
     for kind, key, data in stored.items:
         if kind in own:
@@ -66,6 +71,7 @@ def recover(config: HeadConfig, stored: Stored, now: float) -> HeadState:
     if any(not node.unreachable for node in state.nodes.by_name.values()):
         state.queue.plan_from = now + min(_RECONNECT_SECONDS, state.params.unreachable_after)
     state.jobs.changed_allocations = {}
+    quarantine.impose(state)
     return state
 
 

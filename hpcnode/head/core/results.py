@@ -16,6 +16,7 @@ from hpcnode.head.state.entities import Job, Node, Pool, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Attempt, Ending, LeaseRecord
 from hpcnode.model import limits
+from hpcnode.model.faults import WorkingOn
 from hpcnode.model.ranges import RangeSet, Tally
 from hpcnode.model.states import Cause, State, TaskKind
 from hpcnode.model.text import plural
@@ -45,15 +46,16 @@ def on_report(state: HeadState, node: Node, report: wire.Report) -> None:
         by_lease.setdefault(result.lease, []).append(result)
     for lease_id, results in by_lease.items():
         if pool := node.leases.get(lease_id):
-            _record(
-                state, node, pool, pool.record.leases[lease_id], results, state.now - report.now
-            )
+            with WorkingOn(pool.job.id):
+                lease = pool.record.leases[lease_id]
+                _record(state, node, pool, lease, results, state.now - report.now)
         else:
             _record_late(state, node, lease_id, results)
     for lease_id, positions in report.returned:
         if pool := node.leases.get(lease_id):
             lease = pool.record.leases[lease_id]
-            take_back(state, pool, lease, positions & lease.positions)
+            with WorkingOn(pool.job.id):
+                take_back(state, pool, lease, positions & lease.positions)
         else:
             _forget(state, node, lease_id, positions)
     if node.recalls:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from hpcnode.head.core import demands, nodes
+from hpcnode.head.core.handlers import on
+from hpcnode.head.events.cluster import Configured
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.model import limits
 from hpcnode.model.checks import exec_limits
@@ -24,15 +26,15 @@ def _in_force(config: HeadConfig, overrides: Mapping[str, str]) -> Params:
     return Params(**{**structs.asdict(config.params), **values})
 
 
-def check(state: HeadState, config: HeadConfig) -> None:
-    """Raises if the file's parameters do not go with those that were set."""
-    _in_force(config, state.cluster.param_overrides)
+@on(Configured)
+def _on_configured(state: HeadState, event: Configured) -> None:
+    configure(state, event.config)
 
 
 def configure(state: HeadState, config: HeadConfig) -> None:
-    state.config = config
     before = state.params
     state.params = _in_force(config, state.cluster.param_overrides)
+    state.config = config
     for node in state.nodes.by_name.values():
         demands.show_node(state, node)
         if state.params.heartbeat_interval < before.heartbeat_interval:

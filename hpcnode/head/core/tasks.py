@@ -90,10 +90,6 @@ def relink(state: HeadState, job: Job) -> None:
     link(state, job, job.tasks)
 
 
-def is_blocked(job: Job, task: Task) -> bool:
-    return any(job.groups[name].unended for name in task.spec.depend or ())
-
-
 def _culprit(job: Job, task: Task) -> Task | None:
     if job.record.spec.fail_dependent_tasks is not False:
         for name in task.spec.depend or ():
@@ -105,7 +101,7 @@ def _culprit(job: Job, task: Task) -> Task | None:
 def offer(job: Job, task: Task) -> None:
     """Bring up to date how many of the task's instances could be leased now."""
     count = len(task.progress.pending)
-    if count and task.spec.depend and (is_blocked(job, task) or _culprit(job, task)):
+    if count and task.spec.depend and (job.is_blocked(task) or _culprit(job, task)):
         count = 0
     if count and task.spec.max_parallel:
         count = max(0, min(count, task.spec.max_parallel - task.leased))

@@ -37,7 +37,7 @@ def decide(state: HeadState) -> None:
     jobs, federation.unreviewed = (*federation.unreviewed, *state.jobs.changed.values()), []
     for job in jobs:
         spec = job.record.spec
-        if job.id in state.set_aside:
+        if job.id in state.quarantine.aside:
             continue
         if spec.series:
             series.note(state, job)
@@ -62,7 +62,7 @@ def speak(state: HeadState) -> None:
     """Last of all. It changes no job's state."""
     federation = state.sites
     for job in [job for job in state.jobs.changed.values() if job.record.spec.site]:
-        if job.id not in state.set_aside:
+        if job.id not in state.quarantine.aside:
             routing.review(state, job)
     if federation.must_route and federation.queue_of:
         federation.wake_at = min(federation.wake_at, state.now + _PAUSE_SECONDS)

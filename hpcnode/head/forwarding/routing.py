@@ -3,13 +3,13 @@
 from itertools import chain, islice
 from math import inf
 
-from hpcnode.head.core import demands, lifecycle, series
+from hpcnode.head.core import lifecycle, series
 from hpcnode.head.forwarding import sending
 from hpcnode.head.forwarding.load import LoadEstimate, is_usable, running_work, work_of
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
-from hpcnode.head.views import destinations, far_apps, sites
+from hpcnode.head.views import destinations, far_apps, planning, sites
 from hpcnode.model.errors import Refused
 from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.states import Cause, State
@@ -148,7 +148,7 @@ def _spread(state: HeadState, estimates: dict[str, LoadEstimate]) -> None:
         return
     cores = sum(m.capacity.cores for m in state.nodes.approved.values() if is_usable(m))
     work, ahead = running_work(state) + 1.0, {}
-    for demand in islice(demands.waiting(state), 2 * _EXAMINED):
+    for demand in islice(planning.waiting(state), 2 * _EXAMINED):
         ahead[demand.id] = work
         work += work_of(demand)
     gone, fits = 0.0, dict[object, bool]()
@@ -192,7 +192,7 @@ def _take_back(state: HeadState, estimates: dict[str, LoadEstimate]) -> None:
             if record.spec.site == ANY and record.state is State.QUEUED and not is_bound:
                 movable.append(sent)
     # Those already on their way back come first, so that the same room is not counted twice.
-    movable.sort(key=lambda sent: (not sent.recalled, demands.place_in_queue(state, sent.job)))
+    movable.sort(key=lambda sent: (not sent.recalled, planning.place_in_queue(state, sent.job)))
     settled = [s for s in movable if s.recalled or s.at <= state.now - _SETTLING_SECONDS]
     if len(settled) < len(movable):
         federation.wake_at = min(federation.wake_at, state.now + _SETTLING_SECONDS)
@@ -202,9 +202,9 @@ def _take_back(state: HeadState, estimates: dict[str, LoadEstimate]) -> None:
     if settled and any(is_usable(m) and m.free.cores and not m.exclusive for m in infos):
         jobs = [state.jobs.by_id[sent.job] for sent in settled[:_EXAMINED]]
         away = [job.demand for job in jobs if not far_apps.must_leave(state, job.record.spec)]
-        waiting = chain(demands.waiting(state), away)
+        waiting = chain(planning.waiting(state), away)
         granted = {
-            grant.job for grant in plan(demands.cluster(state), waiting, state.now).assignments
+            grant.job for grant in plan(planning.cluster(state), waiting, state.now).assignments
         }
     for sent in settled:
         job = state.jobs.by_id[sent.job]

@@ -13,7 +13,7 @@ from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Attempt, Charge, Ending
 from hpcnode.head.state.sites import FetchOutputs, ForwardedJob
-from hpcnode.head.views import sites
+from hpcnode.head.views import quotas, sites
 from hpcnode.head.views.destinations import HOME_TERMS
 from hpcnode.model import limits, owners
 from hpcnode.model.local_names import without_homes
@@ -182,8 +182,8 @@ def on_report(state: HeadState, sent: ForwardedJob, report: m.JobReport) -> None
 def _cancel_if_exhausted(state: HeadState, job: Job) -> None:
     """Another site cannot be made to wait, and would go on sending attempts."""
     record = job.record
-    if job.open_instances and not record.ending and storage.is_exhausted(state, record.owner):
-        message = storage.why_exhausted(state, record.owner)
+    if job.open_instances and not record.ending and quotas.is_exhausted(state, record.owner):
+        message = quotas.why_exhausted(state, record.owner)
         ending = Ending(State.CANCELLED, Cause.CANCELLED, message)
         remote_jobs.cancel(state, job, Cancel(Instances(job.id), message), record.owner, ending, {})
 

@@ -105,7 +105,7 @@ class _Metrics:
             free = sum(getattr(m.free, field) for m in infos if not m.exclusive)
             amounts = {"allocated": total - free, "free": free}
             yield _by(name, "What approved nodes have, and how much of it jobs hold.", amounts)
-        faults = [head.engine.fault, *head.faults.values(), *job_views.node_faults(state)]
+        faults = [*head.engine.all_faults(), *job_views.node_faults(state)]
         faults += head.sites.faults()
         yield GaugeMetricFamily(
             "hpcnode_faults", "Faults that need an administrator.", sum(map(bool, faults))

@@ -185,7 +185,7 @@ class SummaryCache:
     def _overview_now(self, failures: list[JobSummary]) -> Overview:
         head, state = self._head, self._head.state
         running, queued = self._ids[State.RUNNING], self._ids[State.QUEUED]
-        faults = [head.engine.fault, *head.faults.values(), *job_views.node_faults(state)]
+        faults = [*head.engine.all_faults(), *job_views.node_faults(state)]
         overview = Overview(
             name=state.site_name,
             running_count=len(running),

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from itertools import chain, islice
 from math import inf
 
-from hpcnode.head.core import demands
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.views import job_views
+from hpcnode.head.views import job_views, planning
 from hpcnode.model.resources import Load, Resources
 from hpcnode.model.states import NodeState
 from hpcnode.protocol.overview import JobSummary, NodeSummary, Overview
@@ -119,7 +118,7 @@ def running(state: HeadState, ids: Iterable[int], rates: CompletionRates) -> lis
 
 def waiting(state: HeadState, queued: Iterable[int]) -> list[JobSummary]:
     """The front of the line, and then jobs that are held or wait for others."""
-    cluster, front = demands.cluster(state), list(islice(demands.waiting(state), MOST_JOBS))
+    cluster, front = planning.cluster(state), list(islice(planning.waiting(state), MOST_JOBS))
     reasons = plan(cluster, front, state.now, explain=True).reasons if front else {}
     expected = forecast(cluster, front, state.now, _FORECAST_WORK) if front else ()
     starts = {job: start for job, start in expected if start != inf}

@@ -6,7 +6,6 @@ from pathlib import Path
 from msgspec import msgpack
 
 from hpcnode.head.state.cluster import ClockSetting
-from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Counters, Stored
 
 # Smaller drifts are let be, so that a job's times read the same from one view to the next.
@@ -36,11 +35,9 @@ class SteadyClock:
     def now(self) -> float:
         return _since_boot() + self._setting.offset
 
-    def align(self, state: HeadState) -> None:
-        """Notice a step of the wall clock, and keep the setting stored."""
+    def align(self) -> ClockSetting:
+        """Notice a step of the wall clock."""
         setting, skew = self._setting, time.time() - self.now()
         if abs(skew - setting.skew) > _STEP_SECONDS:
-            setting = self._setting = ClockSetting(setting.boot_id, setting.offset, skew)
-        state.skew = setting.skew
-        if state.cluster.clock.get("") != setting:
-            state.cluster.clock.put("", setting)
+            self._setting = ClockSetting(setting.boot_id, setting.offset, skew)
+        return self._setting

@@ -7,7 +7,7 @@ from msgspec import Raw
 
 from hpcnode.head.events.requests import RequestAnswered
 from hpcnode.head.runtime import callers, registry
-from hpcnode.head.runtime.engine import RolledBack
+from hpcnode.head.runtime.engine import RolledBack, own_fault
 from hpcnode.head.runtime.registry import Handler, Then, TryAgain
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Caller, Role, check_access
@@ -106,7 +106,4 @@ class Dispatcher:
                 self._head.engine.distrust(error)
             else:
                 log.exception(f"{handler.request.__name__} from {caller} failed.")
-            raise HpcnodeError(
-                f"The head met a fault of its own ({type(error).__name__}), and changed nothing.",
-                "Its log has the details; please report them.",
-            ) from None
+            raise own_fault(error) from None

@@ -9,11 +9,18 @@ from typing import TypeVar
 
 import trio
 
-from hpcnode.head.apply import apply
-from hpcnode.head.core import cycle, recovery, settings
+from hpcnode.head.apply import apply, recover
 from hpcnode.head.events import Event
+from hpcnode.head.events.batches import (
+    BatchEnded,
+    ClockSet,
+    Committed,
+    DiskMeasured,
+    FaultMet,
+    Tick,
+)
+from hpcnode.head.events.cluster import Configured
 from hpcnode.head.runtime.clock import SteadyClock
-from hpcnode.head.runtime.quarantine import Quarantine
 from hpcnode.head.state.commit import Commit
 from hpcnode.head.state.effects import Effect
 from hpcnode.head.state.head_state import HeadState
@@ -22,7 +29,9 @@ from hpcnode.head.state.sites import SendToSite
 from hpcnode.head.store import reads, writes
 from hpcnode.head.store.database import DiskDatabase, StoreFailure
 from hpcnode.head.store.reserve import free_bytes
-from hpcnode.model.errors import Refused
+from hpcnode.head.views import batches
+from hpcnode.model.errors import HpcnodeError, Refused
+from hpcnode.model.faults import Fault
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.protocol.grid import Status
 
@@ -37,6 +46,14 @@ _FULL = "the disk is full"
 
 class RolledBack(Exception):
     """What was done since the last commit has been undone."""
+
+
+def own_fault(error: Exception) -> HpcnodeError:
+    bug = error.__cause__ if isinstance(error, Fault) else error
+    return HpcnodeError(
+        f"The head met a fault of its own ({type(bug).__name__}), and changed nothing.",
+        "Its log has the details; please report them.",
+    )
 
 
 def _cannot_write(folder: Path, cause: str) -> str:
@@ -62,35 +79,38 @@ class Engine:
         self.fault = ""  # while set, nothing may change, but for the next
         self.is_on_reserve = False  # the disk is full, and cancels and deletions are served
         self.faults: dict[str, str] = {}  # what needs an administrator, by who noticed it
-        self.quarantine = Quarantine(self.faults)
         self.perform: Callable[[Effect], None] = lambda effect: None
         self.on_commit: list[Callable[[Commit, float], None]] = []  # and the seconds it took
         self.on_reset: list[Callable[[], None]] = []  # peers must say again what went unheard
         self._clock = SteadyClock(stored)
-        self._state = recovery.recover(config, stored, self._clock.now())
-        self._state.usage.free_bytes = free_bytes(database.path.parent)
-        self.quarantine.impose(self._state)
-        self._clock.align(self._state)
+        self._state = recover(config, stored, self._clock.now())
+        self._measure_disk()
+        apply(self._state, ClockSet(self._clock.align()))
         self._wake = trio.Event()
         self._is_awaited = trio.Event()  # a caller waits for the next commit
         self._spoke_to_sites_at = 0.0
         self._next = _CommitOutcome()
         self._writing: _CommitOutcome | None = None
         self._defect: Exception | None = None
-        self._may_recur = True
         self._log_holds_secrets = True  # it may, after a crash
         self._pause, self._recovered_at = _PROBE_SECONDS, float("-inf")
 
     @property
     def state(self) -> HeadState:
         """The state, at this moment. Fetch it anew after every `await`."""
-        self._state.now = self._clock.now()
+        apply(self._state, Tick(self._clock.now()))
         return self._state
 
     def apply(self, event: Event[R]) -> R:
         """Change the state. `settled` tells when the change is on disk."""
-        result = apply(self.state, event)
-        if not cycle.is_quiet(self._state):
+        try:
+            result = apply(self.state, event)
+        except HpcnodeError:
+            raise
+        except Exception as error:
+            self.distrust(error)
+            raise own_fault(error) from None
+        if not batches.is_quiet(self._state):
             self.poke()
         return result
 
@@ -99,8 +119,8 @@ class Engine:
         self._wake.set()
 
     def configure(self, config: HeadConfig) -> None:
+        self.apply(Configured(config))
         self.config = config
-        settings.configure(self.state, config)
         self.poke()
 
     def set_fault(self, source: str, fault: str) -> None:
@@ -110,6 +130,10 @@ class Engine:
         elif fault != self.faults.get(source):
             self.faults[source] = fault
             log.error(fault)
+
+    def all_faults(self) -> list[str]:
+        faults = (self.fault, *self.faults.values(), *self._state.quarantine.aside.values())
+        return [fault for fault in faults if fault]
 
     @property
     def is_read_only(self) -> bool:
@@ -135,7 +159,7 @@ class Engine:
                 await self._writing.done.wait()
                 raise RolledBack
             return
-        commit = self._writing if cycle.is_quiet(self._state) else self._next
+        commit = self._writing if batches.is_quiet(self._state) else self._next
         if commit:
             if commit is self._next:
                 self.poke()
@@ -161,7 +185,7 @@ class Engine:
             state = self.state
             gather_until = trio.current_time() + _gathering_seconds(state, self._spoke_to_sites_at)
             if not state.jobs.touched:
-                with trio.move_on_after(max(0.0, cycle.next_wake(state) - state.now)):
+                with trio.move_on_after(max(0.0, batches.next_wake(state) - state.now)):
                     await self._wake.wait()
             if not self._is_awaited.is_set():
                 with trio.move_on_at(gather_until):
@@ -172,8 +196,8 @@ class Engine:
         if self._defect:
             raise self._defect
         self._watch_disk(state)
-        self._clock.align(state)
-        batch = cycle.finish_batch(state)
+        apply(state, ClockSet(self._clock.align()))
+        batch = apply(state, BatchEnded())
         if batch.changes:
             began = time.monotonic()
             await writes.commit(self.database, batch.changes, from_reserve=self.is_on_reserve)
@@ -187,7 +211,7 @@ class Engine:
             self.perform(effect)
             if isinstance(effect, SendToSite) and not isinstance(effect.message, Status):
                 self._spoke_to_sites_at = state.now
-        cycle.committed(state, batch.changes)
+        apply(state, Committed(batch.changes))
 
     def _watch_disk(self, state: HeadState) -> None:
         """A disk counts as full a little early, before results would lose their output to it."""
@@ -196,15 +220,19 @@ class Engine:
             reserve.fill()
         free = free_bytes(self.database.path.parent)
         if self.is_on_reserve and reserve.is_whole and free >= reserve.size // 2:
-            self.is_on_reserve = state.usage.disk_is_full = False
+            self.is_on_reserve = False
             self._resume()
         elif not self.is_on_reserve and free < reserve.size // 4:
             raise StoreFailure(_FULL)
-        state.usage.free_bytes = 0 if self.is_on_reserve else free
+        apply(state, DiskMeasured(free, self.is_on_reserve))
+
+    def _measure_disk(self) -> None:
+        free = free_bytes(self.database.path.parent)
+        apply(self._state, DiskMeasured(free, self.is_on_reserve))
 
     def _turn_to_reserve(self) -> None:
-        self.is_on_reserve = self._state.usage.disk_is_full = True
-        self._state.usage.free_bytes, self._defect = 0, None
+        self.is_on_reserve, self._defect = True, None
+        self._measure_disk()
         for listener in self.on_reset:
             listener()
 
@@ -220,13 +248,10 @@ class Engine:
             self.distrust(StoreFailure(_FULL))
         self.check_writable(frees=frees)
 
-    def distrust(self, error: Exception, *, may_recur: bool = False) -> None:
-        """A handler broke off midway, so memory may be inconsistent and must not be stored.
-
-        A request is over once it is refused, but what a node says `may_recur` until it is heard.
-        """
+    def distrust(self, error: Exception) -> None:
+        """A handler broke off midway, so memory may be inconsistent and must not be stored."""
         if not self._defect:  # Later ones may only be its consequences.
-            self._defect, self._may_recur = error, may_recur
+            self._defect = error
         self.poke()
 
     async def _empty_log(self) -> None:
@@ -246,9 +271,8 @@ class Engine:
             self.fault = "The head met a fault of its own, and is going back to its last commit."
             log.error(self.fault, exc_info=error)
         await self._reload()
-        is_over = error is self._defect and not self._may_recur
-        if not (is_over or isinstance(error, StoreFailure)):
-            is_over = self.quarantine.blame(self.state, error)
+        # A request is over once it is refused, but a fault over a job or node may come again.
+        is_over = self._blame(error) if isinstance(error, Fault) else error is self._defect
         if is_full and not was_on_reserve:
             self._turn_to_reserve()
         for waiting in (commit, self._next):
@@ -274,6 +298,12 @@ class Engine:
         else:
             self._resume()
 
+    def _blame(self, fault: Fault) -> bool:
+        is_found = apply(self.state, FaultMet(fault))
+        if announcement := self._state.quarantine.aside.get(fault.subject):
+            log.error(announcement)
+        return is_found
+
     async def _can_write(self) -> bool:
         with suppress(StoreFailure):  # It needs room itself; the probe decides.
             await self.database.empty_log()
@@ -291,9 +321,6 @@ class Engine:
             except StoreFailure as error:
                 log.error(f"The head cannot read its database: {error}.")
                 await trio.sleep(5)
-        sessions = self._state.nodes.sessions
-        self._state = recovery.recover(self.config, stored, self._clock.now())
-        self._state.nodes.sessions = sessions
-        self._state.usage.free_bytes = free_bytes(self.database.path.parent)
-        self.quarantine.impose(self._state)
-        self._clock.align(self._state)
+        self._state = recover(self.config, stored, self._clock.now(), self._state)
+        self._measure_disk()
+        apply(self._state, ClockSet(self._clock.align()))

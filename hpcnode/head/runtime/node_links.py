@@ -11,10 +11,10 @@ from typing import TypeVar
 import trio
 from msgspec import msgpack
 
-from hpcnode.head.core import nodes, results, storage
+from hpcnode.head.events.nodes import NodeDisconnected, NodeSpoke
 from hpcnode.head.runtime import figures
 from hpcnode.head.runtime.engine import Engine
-from hpcnode.model.errors import NotFound, Refused
+from hpcnode.model.errors import HpcnodeError, NotFound, Refused
 from hpcnode.protocol import framing
 from hpcnode.protocol import node as wire
 from hpcnode.protocol.link import Link
@@ -80,34 +80,18 @@ class NodeLinks:
         session.close()
         if self._sessions.get(session.name) is session:
             del self._sessions[session.name]
-            state = self._engine.state
-            node = state.nodes.by_name.get(session.name)
-            if node and node.connected and node.session == session.number:
-                nodes.disconnected(state, node)
+            self._engine.apply(NodeDisconnected(session.name, session.number))
 
     def _apply(self, session: Session, message: wire.Report | wire.Heartbeat) -> None:
         engine = self._engine
         if isinstance(message, wire.Heartbeat):
             session.send_frame(_PONG)
-        state = engine.state
-        node = state.nodes.by_name.get(session.name)
-        if engine.is_read_only or not (node and node.connected and node.session == session.number):
-            return
-        node.last_seen = state.now
-        try:
-            if isinstance(message, wire.Report):
-                if figures.drop_absurd(message) and not session.was_absurd:
-                    session.was_absurd = True
-                    log.warning(f"Node {node.name} reports impossible figures; they count as 0.")
-                if state.usage.disk_is_full:
-                    message = storage.only_of_cancelled(node, message)
-                results.on_report(state, node, engine.quarantine.screen(node, message))
-            else:
-                nodes.heartbeat(state, node, message)
-        except Exception as error:
-            engine.distrust(error, may_recur=True)
-        if state.effects:
-            engine.poke()
+        elif figures.drop_absurd(message) and not session.was_absurd:
+            session.was_absurd = True
+            log.warning(f"Node {session.name} reports impossible figures; they count as 0.")
+        if not engine.is_read_only:
+            with suppress(HpcnodeError):  # The head rolls back, and the node says it again.
+                engine.apply(NodeSpoke(session.name, session.number, message))
 
     async def ask(self, name: str, request: Request[R], seconds: float = 10.0) -> R:
         """Have the node's shell answer a request."""

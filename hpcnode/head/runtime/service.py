@@ -8,8 +8,10 @@ import trio
 from msgspec import structs
 
 from hpcnode.head.admission import activation
+from hpcnode.head.apply import job_from
 from hpcnode.head.auth import sealed
-from hpcnode.head.core import accounts, pools, recovery
+from hpcnode.head.core import pools
+from hpcnode.head.events.nodes import AccountsChecked
 from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.runtime.node_links import NodeLinks
@@ -22,6 +24,7 @@ from hpcnode.head.state.records import JobRecord
 from hpcnode.head.state.sites import AdmitGuest, FetchOutputs, SendToSite
 from hpcnode.head.store import reads
 from hpcnode.model.errors import BadInput, HpcnodeError, NotFound
+from hpcnode.model.faults import WorkingOn
 from hpcnode.protocol import framing
 from hpcnode.protocol import node as wire
 from hpcnode.security.certificates import Authority
@@ -89,7 +92,8 @@ class Head:
     def _framed(self, message: wire.ToNode) -> bytes:
         if not isinstance(message, wire.Work):
             return framing.frame(message)
-        work = structs.replace(message, job=sealed.for_dispatch(self, message.job))
+        with WorkingOn(message.job.id):
+            work = structs.replace(message, job=sealed.for_dispatch(self, message.job))
         try:
             return framing.frame(work)
         except BadInput:  # The lease is stored, so it would fail again after every roll-back.
@@ -100,7 +104,7 @@ class Head:
             strangers = await self.nodes.ask(question.node, wire.FindStrangers(question.owners))
         except HpcnodeError:
             strangers = []
-        accounts.checked(self.state, question.node, question.owners, strangers)
+        self.engine.apply(AccountsChecked(question.node, question.owners, strangers))
         self.engine.poke()
 
     def _wake_waiters(self, changes: Commit, _: float) -> None:
@@ -156,7 +160,7 @@ class Head:
                 continue
             if not stored.jobs or job_id in self.purging:
                 raise self._no_job(job_id)
-            return recovery.job_from(self.state, stored.jobs[0], stored)
+            return job_from(self.state, stored.jobs[0], stored)
         return self.state.jobs.by_id[job_id]
 
     async def own_job(self, caller: Caller, job_id: int) -> Job:

@@ -163,6 +163,9 @@ class Job:
     def task(self, number: int) -> Task:
         return self.tasks[number - 1]
 
+    def is_blocked(self, task: Task) -> bool:
+        return any(self.groups[name].unended for name in task.spec.depend or ())
+
     def node_task(self, kind: TaskKind) -> Task | None:
         return self.node_tasks.get(kind) if self.node_tasks else None
 

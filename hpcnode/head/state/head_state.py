@@ -16,6 +16,7 @@ from hpcnode.head.state.effects import Effect, Log, Send
 from hpcnode.head.state.entities import Job, Node, SharedOrigin, Task
 from hpcnode.head.state.jobs import Jobs
 from hpcnode.head.state.nodes import Nodes
+from hpcnode.head.state.quarantine import Quarantine
 from hpcnode.head.state.queue import Queue
 from hpcnode.head.state.records import Counters
 from hpcnode.head.state.sites import Sites
@@ -59,7 +60,7 @@ class HeadState:
         self.tables = _tables_in(
             self.jobs, self.nodes, self.queue, self.usage, self.access, self.sites, self.cluster
         )
-        self.set_aside: set[int | str] = set()  # jobs and nodes in quarantine: let be as they are
+        self.quarantine = Quarantine()
         self._origins: WeakValueDictionary[str, SharedOrigin] = WeakValueDictionary()
         self.changes = Commit()
         self.effects: list[Effect] = []

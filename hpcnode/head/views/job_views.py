@@ -2,11 +2,10 @@
 
 from datetime import datetime
 
-from hpcnode.head.core import demands, storage
 from hpcnode.head.state.entities import Job, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.views import far_apps, series
+from hpcnode.head.views import far_apps, planning, quotas, series
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import NodeState, Priority, State, Wait
 from hpcnode.model.units import rough_duration
@@ -57,7 +56,7 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
         nodes, cores = list(placement), total(placement).cores
         running = sum(len(p) for n, p in running_positions(job).items() if job.task(n).is_basic)
     waits_for = None
-    if record.id in state.set_aside:
+    if record.id in state.quarantine.aside:
         message = _SET_ASIDE
         waits_for = Wait.SET_ASIDE if record.state is State.QUEUED else None
     elif record.ending:
@@ -103,7 +102,7 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
 
 def _planned_reasons(state: HeadState) -> dict[int, Reason]:
     if state.queue.reasons is None:
-        cluster, waiting = demands.cluster(state), demands.waiting(state)
+        cluster, waiting = planning.cluster(state), planning.waiting(state)
         state.queue.reasons = plan(cluster, waiting, state.now, explain=True).reasons
     return state.queue.reasons
 
@@ -111,7 +110,7 @@ def _planned_reasons(state: HeadState) -> dict[int, Reason]:
 def own_reason(state: HeadState, job: Job) -> Reason | None:
     """Why a queued job is not before the policy at all."""
     record, spec = job.record, job.record.spec
-    if job.id in state.set_aside:
+    if job.id in state.quarantine.aside:
         return Reason(Wait.SET_ASIDE, "set aside", _SET_ASIDE)
     if record.away:
         return Reason(
@@ -142,7 +141,7 @@ def own_reason(state: HeadState, job: Job) -> Reason | None:
         return Reason(
             Wait.OTHER_SITE, "for another site", f"It waits for a site that has {spec.app}."
         )
-    if reason := storage.reason_to_wait(state, job):
+    if reason := quotas.reason_to_wait(state, job):
         return reason
     if job.run:
         return Reason(
@@ -158,8 +157,8 @@ def own_reason(state: HeadState, job: Job) -> Reason | None:
             record.held_until,
         )
     if state.queue.blockers:
-        first = min(state.queue.blockers, key=lambda other: demands.place_in_queue(state, other))
-        if demands.place_in_queue(state, first) < demands.place_in_queue(state, job.id):
+        first = min(state.queue.blockers, key=lambda other: planning.place_in_queue(state, other))
+        if planning.place_in_queue(state, first) < planning.place_in_queue(state, job.id):
             sentence = f"The activation filter holds the queue behind job {first}."
             return Reason(Wait.PRIORITY, f"behind job {first}", sentence)
     if not state.nodes.approved:
@@ -175,7 +174,7 @@ def own_reason(state: HeadState, job: Job) -> Reason | None:
 
 def why(state: HeadState, record: JobRecord) -> Why:
     job = state.jobs.by_id.get(record.id)
-    if record.id in state.set_aside:
+    if record.id in state.quarantine.aside:
         return Why(message=_SET_ASIDE)
     if record.state is State.NOT_SUBMITTED:
         advice = f"Submit it with `hpcnode job submit --id {record.id}`."
@@ -184,7 +183,7 @@ def why(state: HeadState, record: JobRecord) -> Why:
         said = record.ending.message if record.ending else ""
         return Why(message=f"Job {record.id} is not waiting: it is {record.state}. {said}".rstrip())
     reason = own_reason(state, job) or explain(
-        demands.cluster(state), demands.waiting(state), job.id, state.now
+        planning.cluster(state), planning.waiting(state), job.id, state.now
     )
     if reason is None:
         return Why(message=f"Job {job.id} is about to start.", expected_start=state.wall(state.now))
@@ -201,7 +200,7 @@ def node_view(state: HeadState, node: Node) -> NodeView:
     facts, info, record = node.record.facts, node.info, node.record
     used = info.capacity - info.free
     message = node.fault or record.reason
-    if node.name in state.set_aside:
+    if node.name in state.quarantine.aside:
         message = "The head has set it aside. See `hpcnode cluscfg view`."
     elif node.state is NodeState.PENDING:
         message = f"Approve it with `hpcnode node approve {node.name}`."

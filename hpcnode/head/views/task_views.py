@@ -2,7 +2,6 @@
 
 from msgspec import structs
 
-from hpcnode.head.core import tasks
 from hpcnode.head.state.entities import Job, Pool, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Attempt, LeaseRecord
@@ -57,7 +56,7 @@ class TaskViewer:
         else:
             state = self._waiting_state
         message = progress.message
-        if state is State.QUEUED and task.spec.depend and tasks.is_blocked(job, task):
+        if state is State.QUEUED and task.spec.depend and job.is_blocked(task):
             message = f"Waits for {', '.join(task.spec.depend)}."
         elif state is State.RUNNING and not (failed or cancelled):
             message = ""

@@ -2,12 +2,13 @@
 
 from msgspec import structs
 
-from hpcnode.head.core import demands, lifecycle, pools, remote_jobs, storage, tasks
+from hpcnode.head.core import lifecycle, pools, remote_jobs, storage, tasks
 from hpcnode.head.core.jobs import checks, queueing
 from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
+from hpcnode.head.views import planning, quotas
 from hpcnode.model.errors import Refused
 from hpcnode.model.specs import JOB_DEPENDENCIES, JobSpec
 from hpcnode.model.states import State
@@ -28,9 +29,9 @@ _CHANGEABLE_WHILE_RUNNING = frozenset(
 
 def charge_for(state: HeadState, record: JobRecord, terms: JobSpec) -> None:
     """Short terms pass in any case, so that a job can still be held or report its progress."""
-    size = storage.growth(record, terms)
+    size = quotas.growth(record, terms)
     if len(encode(terms)) > _SHORT_TERMS_BYTES:
-        storage.check_room(state, record.owner, size)
+        quotas.check_room(state, record.owner, size)
     storage.charge(state, record, records=size)
 
 
@@ -82,6 +83,6 @@ def _check_running_change(state: HeadState, job: Job, spec: JobSpec, changed: se
     if "runtime" in changed and record.deadline is not None and record.started_at is not None:
         ends_at = record.started_at + spec.runtime if spec.runtime else None
         if (ends_at is None or ends_at > record.deadline) and job.id in state.queue.allocations:
-            cluster, waiting = demands.cluster(state), demands.waiting(state)
+            cluster, waiting = planning.cluster(state), planning.waiting(state)
             if reason := may_extend(cluster, waiting, job.id, ends_at, state.now):
                 raise Refused(reason.sentence, reason.advice)

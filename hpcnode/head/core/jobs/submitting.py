@@ -8,7 +8,7 @@ from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.views import selection
+from hpcnode.head.views import quotas, selection
 from hpcnode.model.checks.validation import check_task_set
 from hpcnode.model.errors import Refused
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
@@ -30,8 +30,8 @@ def create(
     is_local_name = "@" in owner and not is_guest
     if is_local_name:
         accounts.refuse_namesake(state, owner)
-    size = storage.size_of_job(state, spec, origin)
-    storage.check_room(state, owner, size)
+    size = quotas.size_of_job(state, spec, origin)
+    quotas.check_room(state, owner, size)
     record = JobRecord(
         id=state.counters.job + 1,
         owner=owner,
@@ -74,8 +74,8 @@ def add_tasks(state: HeadState, job: Job, specs: list[TaskSpec], origin: Origin)
         check_task_set([*(task.spec for task in job.tasks), *specs])
     if record.state is not State.NOT_SUBMITTED:
         checks.check_fits(state, record, specs, job.requirements)
-    size = storage.size_of_tasks(state, specs, origin)
-    storage.check_room(state, record.owner, size)
+    size = quotas.size_of_tasks(state, specs, origin)
+    quotas.check_room(state, record.owner, size)
     storage.charge(state, record, records=size)
     record.title = record.title or _title(specs)
     added = tasks.add(state, job, specs, state.share_origin(origin))

@@ -1,0 +1,35 @@
+"""What nodes say and do."""
+
+from dataclasses import dataclass
+
+from hpcnode.head.events import Event
+from hpcnode.protocol import node as wire
+
+
+@dataclass(frozen=True, slots=True)
+class NodeConnected(Event[int]):
+    """It gives the session's number."""
+
+    node: str
+    hello: wire.Attend
+    dialled_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class NodeSpoke(Event[None]):
+    node: str
+    session: int
+    message: wire.Report | wire.Heartbeat
+
+
+@dataclass(frozen=True, slots=True)
+class NodeDisconnected(Event[None]):
+    node: str
+    session: int
+
+
+@dataclass(frozen=True, slots=True)
+class AccountsChecked(Event[None]):
+    node: str
+    owners: list[str]
+    unknown: list[str]  # those of them who have no account there

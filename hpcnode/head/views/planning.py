@@ -1,0 +1,51 @@
+"""What the scheduler is shown: the nodes, and the jobs that wait, in order."""
+
+from collections.abc import Iterable
+
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.scheduler.queue import decayed
+from hpcnode.scheduler.types import ClusterSnapshot, Demand, total
+
+
+def cluster(state: HeadState) -> ClusterSnapshot:
+    return ClusterSnapshot(
+        nodes=state.nodes.approved,
+        allocations=state.queue.allocations,
+        wants_more=sorted(state.queue.wants_more, key=lambda job_id: place_in_queue(state, job_id)),
+        licenses=state.config.licenses,
+        lookahead=state.params.backfill_lookahead,
+    )
+
+
+def place_in_queue(state: HeadState, job_id: int) -> tuple[int, int]:
+    job = state.jobs.by_id[job_id]
+    return -job.demand.rank, job.record.sequence
+
+
+def waiting(state: HeadState) -> Iterable[Demand]:
+    """The jobs that may be started, in order."""
+    ordered = state.queue.waiting.ordered(recent_usage(state))
+    if not state.queue.blockers:
+        return ordered
+    cut = min(place_in_queue(state, job_id) for job_id in state.queue.blockers)
+    return (demand for demand in ordered if place_in_queue(state, demand.id) < cut)
+
+
+def recent_core_seconds(state: HeadState, owner: str) -> float:
+    recent = state.usage.recent.get(owner)
+    if recent is None:
+        return 0.0
+    age = max(0.0, state.now - recent.at)
+    return decayed(recent.core_seconds, age, state.params.fair_share_half_life)
+
+
+def recent_usage(state: HeadState) -> dict[str, float] | None:
+    """Core seconds by owner, for fair share. What runs now is not charged yet, but counts."""
+    if not state.params.fair_share:
+        return None
+    usage = {owner: recent_core_seconds(state, owner) for owner in state.jobs.count_of}
+    for job_id, allocation in state.queue.allocations.items():
+        job = state.jobs.by_id[job_id]
+        since = min((lease.granted_at for _, lease in job.leases()), default=state.now)
+        usage[job.record.owner] += total(allocation.held).cores * (state.now - since + 1)
+    return usage
