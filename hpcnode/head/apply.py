@@ -8,6 +8,7 @@ from hpcnode.head.core.recovery import job_from, recover
 from hpcnode.head.events import Event
 from hpcnode.head.events.batches import BatchEnded, BatchOutcome
 from hpcnode.head.forwarding import batch as forwarding
+from hpcnode.head.forwarding import hosting, inbox, linking, queue_jobs, sending
 from hpcnode.head.state.head_state import HeadState
 
 # `recover` and `job_from` only build, from what is stored.
@@ -19,9 +20,14 @@ R = TypeVar("R")
 FEATURES = (
     accounts,
     cycle,
+    hosting,
+    inbox,
+    linking,
     nodes,
     quarantine,
+    queue_jobs,
     replies,
+    sending,
     settings,
 )
 

@@ -6,7 +6,7 @@ Messages name a job by its id at home. Their times are on the sender's wall cloc
 from itertools import pairwise
 from typing import Annotated
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, msgpack
 
 from hpcnode.model import kinds, limits
 from hpcnode.model.errors import BadInput
@@ -14,6 +14,8 @@ from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import JobSpec, Origin
 from hpcnode.model.states import Cause, State
 from hpcnode.model.views import Output
+from hpcnode.protocol.framing import ProtocolError, decode
+from hpcnode.protocol.node import Stream
 from hpcnode.protocol.requests import Cancel, PeekOutput, Request, SendSignal
 
 Count = Annotated[int, Meta(ge=0, le=1 << 60)]
@@ -190,6 +192,19 @@ class UsageReport(Tagged, tag="Bill"):
 
 
 JobMessage = Offer | RecallJob | JobControl | Declined | JobReport | AttemptOutput | UsageReport
+
+_JOB_MESSAGE = msgpack.Decoder(JobMessage)
+
+
+def read_job_message(data: bytes) -> JobMessage:
+    """Raises `ProtocolError` unless all of it can be read, with the output that it holds."""
+    try:
+        message: JobMessage = _JOB_MESSAGE.decode(data)
+    except (ValueError, RecursionError, OverflowError) as error:
+        raise ProtocolError(f"A message could not be read: {str(error)[:200]}.") from None
+    if isinstance(message, AttemptOutput) and message.streams:
+        decode(message.streams, tuple[Stream | None, Stream | None])
+    return message
 
 
 class FreeNode(Struct, array_like=True):

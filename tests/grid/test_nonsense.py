@@ -11,8 +11,9 @@ from hpcnode.head.apply import apply
 from hpcnode.head.core import nodes, recovery
 from hpcnode.head.core.jobs import submitting
 from hpcnode.head.events.batches import BatchEnded
+from hpcnode.head.events.sites import GuestAdmitted, SiteAdded, SiteConnected, SiteMessageReceived
 from hpcnode.head.federation import dialling
-from hpcnode.head.forwarding import hosting, inbox, sending
+from hpcnode.head.forwarding import sending
 from hpcnode.head.state.records import Stored
 from hpcnode.head.state.sites import AdmitGuest, DialledSite
 from hpcnode.head.views import job_views, sites
@@ -44,7 +45,7 @@ class Pretender:
         self.dialled = DialledSite(token.addresses, await dialling.fetch_authority(token), "")
         join = wire.JoinSite(token.secret, "odd", certificates.public_key_of(self.key))
         async with dialling.connect(self.dialled) as link:
-            dialling.take_certificate(self.dialled, await dialling.call(link, join))
+            self.dialled = dialling.with_certificate(self.dialled, await dialling.call(link, join))
 
     def say(self, *messages, raw=b"", ask=None):
         """Returns the answer to `ask`, or None if the head hung up."""
@@ -166,10 +167,10 @@ def test_no_damaged_message_breaks_the_core():
         nodes.join(
             state, "n", "", NodeFacts(cores=2, memory=1, virtual_accounts=("v",)), approve=True
         )
-        inbox.add_link(state, "odd")
-        inbox.connected(state, "odd", 1)
+        apply(state, SiteAdded("odd", DialledSite([], "", "home")))
+        apply(state, SiteConnected("odd", 1))
         epoch = sites.links(state)["odd"].epoch
-        inbox.receive(state, "odd", m.Hello(epoch, 0, 0.0))
+        apply(state, SiteMessageReceived("odd", 1, m.Hello(epoch, 0, 0.0)))
         ours = submitting.create(state, spec, Origin(), "bo", admin=False, submit=True, parents={})
         sending.send(state, ours, "odd")
         for message in messages:
@@ -178,7 +179,8 @@ def test_no_damaged_message_breaks_the_core():
             number = sites.links(state)["odd"].received[0] + 1
             for version in (bytes(data), msgpack.encode(message)):
                 try:
-                    inbox.receive(state, "odd", m.Envelope(epoch, number, 1.0, version))
+                    envelope = m.Envelope(epoch, number, 1.0, version)
+                    apply(state, SiteMessageReceived("odd", 1, envelope))
                     outcomes["applied" if version == data else "mended"] += 1
                     break
                 except framing.ProtocolError:
@@ -188,7 +190,7 @@ def test_no_damaged_message_breaks_the_core():
                     offer = effect.guest.offer
                     owner = f"{offer.user}@{effect.guest.site}"
                     outcomes["admitted"] += bool(
-                        hosting.admit(state, effect.guest, offer.spec, owner)
+                        apply(state, GuestAdmitted(effect.guest, offer.spec, owner))
                     )
             for job in state.jobs.by_id.values():
                 assert min(job_views.job_view(state, job.record).counts.values()) >= 0

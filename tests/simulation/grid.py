@@ -13,9 +13,17 @@ from itertools import combinations, count
 
 from msgspec import msgpack, structs
 
+from hpcnode.head.apply import apply
 from hpcnode.head.core import cycle
-from hpcnode.head.forwarding import hosting, inbox, outbox, sending
-from hpcnode.head.state.sites import AdmitGuest, FetchOutputs, SendToSite
+from hpcnode.head.events.sites import (
+    GuestAdmitted,
+    SiteAdded,
+    SiteConnected,
+    SiteDisconnected,
+    SiteMessageReceived,
+)
+from hpcnode.head.forwarding import hosting, outbox, sending
+from hpcnode.head.state.sites import AdmitGuest, DialledSite, FetchOutputs, SendToSite
 from hpcnode.head.views import sites as site_views
 from hpcnode.model.states import Cause
 from hpcnode.protocol.framing import encode
@@ -35,7 +43,7 @@ class SimSite(SimCluster):
         self.wires = {}  # by the other site and the session
         head = self.head
         for other in others:
-            inbox.add_link(head.state, other)
+            apply(head.state, SiteAdded(other, DialledSite([], "", name)))
         head.disk.apply(cycle.finish_batch(head.state).changes)
         head.on_effect |= {
             SendToSite: self._transmit,
@@ -71,10 +79,11 @@ class SimSite(SimCluster):
         if site_views.is_being_admitted(self.head.state, guest):
             if self.world.is_faulty and self.world.chance(0.05):
                 hosting.decline(self.head.state, guest, "The filter says no.")
-            elif job := hosting.admit(
-                self.head.state, guest, guest.offer.spec, f"{guest.offer.user}@{guest.site}"
+            elif job := apply(
+                self.head.state,
+                GuestAdmitted(guest, guest.offer.spec, f"{guest.offer.user}@{guest.site}"),
             ):
-                self.world.note(f"{self.name} admits {guest.key} as {job.id}")
+                self.world.note(f"{self.name} admits {guest.key} as {job}")
             self.head.poke()
 
     def _collect(self, sent):
@@ -87,9 +96,9 @@ class SimSite(SimCluster):
         peer = state.sites.peers.get(other)
         if peer and peer.session == session:
             if data is None:
-                inbox.disconnected(state, other)
+                apply(state, SiteDisconnected(other))
             else:
-                inbox.receive(state, other, _read(data))
+                apply(state, SiteMessageReceived(other, session, _read(data)))
                 self.head.has_changed = True
             self.head.poke()
 
@@ -187,7 +196,7 @@ class SimLink:
         wire.deliver = lambda data: other.head._if_alive(
             life, other.receive, (one.name, session, data)
         )
-        inbox.connected(one.head.state, other.name, session)
+        apply(one.head.state, SiteConnected(other.name, session))
         one.head.poke()
 
 

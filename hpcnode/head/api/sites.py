@@ -8,19 +8,17 @@ from msgspec import structs
 from hpcnode.head.api.nodes import certify
 from hpcnode.head.api.output import peek_output
 from hpcnode.head.auth import tokens
+from hpcnode.head.events.sites import SiteAdded, SiteJoined
 from hpcnode.head.federation import dialling
 from hpcnode.head.federation.site_views import site_views
-from hpcnode.head.forwarding import inbox
 from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, Role
-from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.sites import DialledSite
 from hpcnode.head.views import job_views, planning, sites
-from hpcnode.model.errors import NotFound, Refused, Unreachable, suggest
+from hpcnode.model.errors import NotFound, Refused, Unreachable
 from hpcnode.model.settings.sites import check_site_name
 from hpcnode.model.states import State
-from hpcnode.model.text import plural, quoted
 from hpcnode.model.views import Output
 from hpcnode.protocol import grid as m
 from hpcnode.protocol import sites as wire
@@ -28,24 +26,6 @@ from hpcnode.protocol.node import Certified
 from hpcnode.scheduler.planner import explain
 from hpcnode.security import certificates
 from hpcnode.security.tokens import parse_token
-
-
-def _check_known(state: HeadState, name: str) -> None:
-    if name not in (known := sites.site_names(state)):
-        raise NotFound(f"There is no site {quoted(name)}.", suggest(name, known))
-
-
-def _check_new(state: HeadState, name: str) -> None:
-    check_site_name(name)
-    if name == state.site_name:
-        raise Refused(
-            f"Both sites are called {name}.", "Set site_name in the configuration of one of them."
-        )
-    if name in sites.site_names(state):
-        raise Refused(
-            f"Site {state.site_name} already has a site called {name}.",
-            f"To link them anew, first run `hpcnode site remove {name}` at {state.site_name}.",
-        )
 
 
 @handles(wire.ListSites, Access.USER)
@@ -59,7 +39,7 @@ async def list_virtual_jobs(
 ) -> list[wire.VirtualJob]:
     state = head.state
     if request.site:
-        _check_known(state, request.site)
+        sites.check_known(state, request.site)
     accounts: dict[int, list[str]] = {}
     for node in state.nodes.by_name.values():
         for job_id in node.info.jobs if node.record.tenants else ():
@@ -95,44 +75,21 @@ async def add_site(head: Head, caller: Caller, request: wire.AddSite) -> wire.Si
         dialled = DialledSite(token.addresses, authority, head.state.site_name)
         async with dialling.connect(dialled) as link:
             name = await dialling.call(link, wire.NameSite(token.secret))
-            _check_new(head.state, name)
+            sites.check_new(head.state, name)
             join = wire.JoinSite(token.secret, dialled.our_name, public_key)
-            dialling.take_certificate(dialled, await dialling.call(link, join))
+            dialled = dialling.with_certificate(dialled, await dialling.call(link, join))
     except Unreachable as error:
         # It is not our own head that cannot be reached.
         raise Refused(error.cause, error.remedy) from None
-    _check_new(head.state, name)
-    head.state.sites.dialled.put(name, dialled)
-    inbox.add_link(head.state, name)
+    head.engine.apply(SiteAdded(name, dialled))
     await head.engine.settled()
     head.sites.dial_all()
     # The link is stored. Waiting a moment for its load only makes the answer more useful.
     with trio.move_on_after(3):
-        while (view := site_views(head).get(name)) and view.state != "Ready":
+        while name in head.state.sites.links and not sites.is_ready(head.state, name):
             await trio.sleep(0.02)
-    _check_known(head.state, name)
+    sites.check_known(head.state, name)
     return site_views(head)[name]
-
-
-@handles(wire.RemoveSite, Access.ADMIN, writes=True)
-async def remove_site(head: Head, caller: Caller, request: wire.RemoveSite) -> None:
-    state, name = head.state, request.name
-    _check_known(state, name)
-    if name not in sites.links(state):
-        raise Refused(
-            f"Site {name} comes from the head's configuration.",
-            f"Remove [sites.{name}] there, and send the head SIGHUP.",
-        )
-    view = site_views(head)[name]
-    if (view.jobs_sent or view.jobs_received) and not request.force:
-        raise Refused(
-            f"Site {name} has {plural(view.jobs_sent, 'job')} of ours, "
-            f"and we have {view.jobs_received:,} of its.",
-            "Wait for them (see `hpcnode site jobs`), or end them with --force.",
-        )
-    inbox.remove_link(state, name)
-    tokens.note_site_removed(state, name)
-    head.sites.hang_up(name)
 
 
 @handles(wire.NameSite, Access.ANYONE)
@@ -143,25 +100,11 @@ async def name_site(head: Head, caller: Caller, request: wire.NameSite) -> str:
 
 @handles(wire.JoinSite, Access.ANYONE, writes=True, remembered=False)
 async def join_site(head: Head, caller: Caller, request: wire.JoinSite) -> Certified:
-    state, key = head.state, certificates.key_id(request.public_key)
-    grant = tokens.check(state, "site", request.secret)
-    if grant.subject not in ("", key):
-        raise Refused(
-            "The token has already linked another site.", "Make one with `hpcnode site token`."
-        )
-    if state.sites.keys.get(request.name) != key:
-        if grant.subject:
-            raise Refused("The token has been used.", "Make another with `hpcnode site token`.")
-        if request.name in grant.removed:
-            raise Refused(
-                f"Site {request.name} was removed after this token was made.",
-                "Make another with `hpcnode site token`.",
-            )
-        _check_new(state, request.name)
+    tokens.check(head.state, "site", request.secret)
+    check_site_name(request.name)
     certified = certify(head, Role.SITE, request.name, request.public_key)
-    tokens.bind(state, request.secret, key)
-    state.sites.keys.put(request.name, key)
-    inbox.add_link(state, request.name)
+    key_id = certificates.key_id(request.public_key)
+    head.engine.apply(SiteJoined(request.name, key_id, tokens.key_of(request.secret)))
     return certified
 
 

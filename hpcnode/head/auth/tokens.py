@@ -48,13 +48,6 @@ def check(state: HeadState, purpose: str, secret: str) -> TokenGrant:
     return grant
 
 
-def bind(state: HeadState, secret: str, subject: str) -> None:
-    """From now on the token is for this subject alone."""
-    grant = state.access.tokens[key_of(secret)]
-    grant.subject = subject
-    state.access.tokens.put(key_of(secret), grant)
-
-
 def note_node_removed(state: HeadState, record: NodeRecord) -> None:
     """No token made so far approves that node again.
 
@@ -67,13 +60,6 @@ def note_node_removed(state: HeadState, record: NodeRecord) -> None:
                 grant.approve = False
             elif record.name not in grant.removed:
                 grant.removed.append(record.name)
-            state.access.tokens.put(key, grant)
-
-
-def note_site_removed(state: HeadState, name: str) -> None:
-    for key, grant in list(state.access.tokens.items()):
-        if grant.purpose == "site" and grant.expires_at >= state.now and name not in grant.removed:
-            grant.removed.append(name)
             state.access.tokens.put(key, grant)
 
 

@@ -7,7 +7,9 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 import trio
+from msgspec import structs
 
+from hpcnode.head.events.sites import SiteKeyMade
 from hpcnode.head.state.sites import DialledSite
 from hpcnode.launcher import syscalls
 from hpcnode.model import limits
@@ -30,13 +32,13 @@ _PURPOSE = "key for other sites"
 _PATIENCE = limits.HANDSHAKE_SECONDS
 
 
-def take_certificate(dialled: DialledSite, certified: Certified) -> None:
+def with_certificate(dialled: DialledSite, certified: Certified) -> DialledSite:
     try:
         expires_at = certificates.identity_of(certified.certificate).expires_at
     except (ValueError, IndexError):
         raise Refused("The site sent a certificate that cannot be read.") from None
-    dialled.certificate = certified.certificate
-    dialled.renew_at = time.time() + (expires_at - certified.now) / 2
+    renew_at = time.time() + (expires_at - certified.now) / 2
+    return structs.replace(dialled, certificate=certified.certificate, renew_at=renew_at)
 
 
 def own_key(head: "Head") -> bytes:
@@ -45,7 +47,7 @@ def own_key(head: "Head") -> bytes:
     key = sealed and head.sealer.open(_PURPOSE, sealed)
     if not key:
         key = certificates.new_key()
-        head.state.sites.identity.put("key", head.sealer.seal(_PURPOSE, key))
+        head.engine.apply(SiteKeyMade(head.sealer.seal(_PURPOSE, key)))
     return key
 
 
@@ -120,7 +122,7 @@ async def call(link: Link, request: Request[R]) -> R:
     return await rpc.call(link, request, _PATIENCE)
 
 
-async def renew(site: DialledSite, key: bytes) -> None:
+async def renew(site: DialledSite, key: bytes) -> DialledSite:
     request = RenewLapsed(site.our_name, certificates.public_key_of(key), "site")
     async with connect(site) as link:
-        take_certificate(site, await call(link, request))
+        return with_certificate(site, await call(link, request))

@@ -7,8 +7,8 @@ from msgspec import structs
 
 from hpcnode.head.admission import pipeline, templates
 from hpcnode.head.auth import sealed
+from hpcnode.head.events.sites import GuestAdmitted, GuestDeclined, OutputsFetched
 from hpcnode.head.files.store import store_of
-from hpcnode.head.forwarding import hosting, inbox, sending
 from hpcnode.head.runtime import callers
 from hpcnode.head.state.sites import ForwardedJob, GuestJob
 from hpcnode.head.store import grid as stored
@@ -35,7 +35,7 @@ def _purpose(site: str, job: int) -> str:
 
 async def complete(head: "Head", envelope: m.Envelope) -> m.Envelope:
     """Fill in what the outbox must not hold: secrets, and long output."""
-    message = inbox.read_message(envelope.message)
+    message = m.read_job_message(envelope.message)
     if isinstance(message, m.Offer):
         message.secrets = framing.encode(sealed.secrets_of(head, message.job))
     elif isinstance(message, m.AttemptOutput):
@@ -52,7 +52,7 @@ async def complete(head: "Head", envelope: m.Envelope) -> m.Envelope:
 
 def seal(head: "Head", site: str, envelope: m.Envelope) -> m.Envelope:
     """An offer is stored until it is admitted, so its secrets are sealed as it comes in."""
-    message = inbox.read_message(envelope.message)
+    message = m.read_job_message(envelope.message)
     if isinstance(message, m.Offer):
         message.secrets = head.sealer.seal(_purpose(site, message.job), message.secrets)
     return structs.replace(envelope, message=framing.encode(message))
@@ -65,9 +65,7 @@ async def admit(head: "Head", guest: GuestJob) -> None:
         except (Unreachable, StoreFailure):
             await trio.sleep(_RETRY_SECONDS)
         except HpcnodeError as refusal:
-            if sites.is_being_admitted(head.state, guest):
-                hosting.decline(head.state, guest, str(refusal))
-    head.engine.poke()
+            head.engine.apply(GuestDeclined(guest, str(refusal)))
 
 
 async def _admit(head: "Head", guest: GuestJob) -> None:
@@ -90,14 +88,13 @@ async def _admit(head: "Head", guest: GuestJob) -> None:
         check_limits(templates.in_force(head.state, spec.template), spec)
     if head.engine.fault:
         raise Unreachable(head.engine.fault)
-    if sites.is_being_admitted(head.state, guest):
-        try:
-            job = hosting.admit(head.state, guest, spec, caller.name)
-        except Exception as error:
-            head.engine.distrust(error)
-            raise
-        if job:
-            sealed.keep(head, job.record, caller, secrets)
+    try:
+        job_id = head.engine.apply(GuestAdmitted(guest, spec, caller.name))
+    except Exception as error:
+        head.engine.distrust(error)
+        raise
+    if job_id:
+        sealed.keep(head, head.state.jobs.by_id[job_id].record, caller, secrets)
 
 
 async def release_unclaimed(head: "Head") -> None:
@@ -114,20 +111,19 @@ async def release_unclaimed(head: "Head") -> None:
             continue
 
 
-async def collect(head: "Head", sent: ForwardedJob) -> None:
+async def fetch_outputs(head: "Head", sent: ForwardedJob) -> None:
     from hpcnode.head.files import carrying
-
-    def is_current() -> bool:
-        return sites.find_forwarded(head.state, sent.site, sent.job) is sent
 
     assert sent.outcome is not None
     far_job, trouble = sent.outcome.far_job, ""
-    while is_current() and carrying.expects_outputs(head.state.jobs.by_id[sent.job]):
+    while sites.is_open(head.state, sent) and carrying.expects_outputs(
+        head.state.jobs.by_id[sent.job]
+    ):
         try:
             link = await head.sites.file_link(sent.site)
             if trouble:
                 await link.call(MarkDelivered(far_job, None))
-            elif is_current():
+            elif sites.is_open(head.state, sent):
                 await carrying.pull_outputs(head, link, head.state.jobs.by_id[sent.job], far_job)
             break
         except (Unreachable, StoreFailure):
@@ -136,6 +132,4 @@ async def collect(head: "Head", sent: ForwardedJob) -> None:
             if trouble:
                 break
             trouble = str(error)
-    if is_current():
-        sending.conclude(head.state, sent, trouble)
-        head.engine.poke()
+    head.engine.apply(OutputsFetched(sent, trouble))

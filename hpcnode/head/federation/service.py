@@ -1,4 +1,4 @@
-"""The grid's shell: it keeps the links open, feeds the pure part, and does what that asks."""
+"""Keeps the links with other sites open, gives the core their news, and does what it asks."""
 
 import logging
 import time
@@ -9,14 +9,28 @@ from typing import TYPE_CHECKING, TypeVar
 import trio
 from msgspec import structs
 
+from hpcnode.head.events.sites import (
+    SiteCertificateRenewed,
+    SiteConnected,
+    SiteDisconnected,
+    SiteMessageReceived,
+)
 from hpcnode.head.federation import dialling, pending_steps
 from hpcnode.head.federation.links import SiteLink
-from hpcnode.head.forwarding import inbox
+from hpcnode.head.federation.queues import live_output
 from hpcnode.head.state.callers import Caller, Role
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.state.sites import AdmitGuest, DialledSite, FetchOutputs, SendToSite, SiteEffect
+from hpcnode.head.state.sites import (
+    AdmitGuest,
+    DialledSite,
+    FetchOutputs,
+    HangUpOnSite,
+    SendToSite,
+    SiteEffect,
+)
 from hpcnode.head.views import sites
 from hpcnode.model.errors import HpcnodeError, LoginNeeded, Unreachable
+from hpcnode.model.settings.sites import ANY
 from hpcnode.model.text import printable
 from hpcnode.model.units import rough_duration
 from hpcnode.model.views import Output, Why
@@ -69,10 +83,12 @@ class SiteLinks:
                 link = self._links.get((site, False))
                 if link and link.session == session:
                     link.transmit(message)
+            case HangUpOnSite(site):
+                self._hang_up(site)
             case AdmitGuest(guest):
                 self._head.spawn(pending_steps.admit, self._head, guest)
             case FetchOutputs(sent):
-                self._head.spawn(pending_steps.collect, self._head, sent)
+                self._head.spawn(pending_steps.fetch_outputs, self._head, sent)
 
     def dial_all(self) -> None:
         for site in self._head.state.sites.dialled:
@@ -81,7 +97,7 @@ class SiteLinks:
                     self._dialling.add(key)
                     self._head.spawn(self._keep_dialling, *key)
 
-    def hang_up(self, site: str) -> None:
+    def _hang_up(self, site: str) -> None:
         for is_for_files in (False, True):
             if link := self._links.pop((site, is_for_files), None):
                 if not is_for_files:
@@ -94,15 +110,19 @@ class SiteLinks:
             link.close()
 
     async def _keep_dialling(self, site: str, is_for_files: bool) -> None:
-        head, pause = self._head, _FIRST_PAUSE
+        head, pause, is_certificate_refused = self._head, _FIRST_PAUSE, False
         try:
             while dialled := head.state.sites.dialled.get(site):
                 began = trio.current_time()
                 try:
-                    await self._dial(site, dialled, is_for_files)
+                    key = dialling.own_key(head)
+                    if is_certificate_refused or time.time() >= dialled.renew_at:
+                        dialled = await dialling.renew(dialled, key)
+                        head.engine.apply(SiteCertificateRenewed(site, dialled))
+                        is_certificate_refused = False
+                    await self._dial(site, dialled, key, is_for_files)
                 except HpcnodeError as error:
-                    if isinstance(error, LoginNeeded):
-                        dialled.renew_at = 0.0
+                    is_certificate_refused |= isinstance(error, LoginNeeded)
                     self.complain(site, str(error))
                 has_stood = trio.current_time() - began > _LONGEST_PAUSE
                 pause = _FIRST_PAUSE if has_stood else min(pause * 1.5, _LONGEST_PAUSE)
@@ -110,13 +130,7 @@ class SiteLinks:
         finally:
             self._dialling.discard((site, is_for_files))
 
-    async def _dial(self, site: str, dialled: DialledSite, is_for_files: bool) -> None:
-        head = self._head
-        key = dialling.own_key(head)
-        if time.time() >= dialled.renew_at:
-            await dialling.renew(dialled, key)
-            if head.state.sites.dialled.get(site) is dialled:
-                head.state.sites.dialled.put(site, dialled)
+    async def _dial(self, site: str, dialled: DialledSite, key: bytes, is_for_files: bool) -> None:
         async with dialling.connect(dialled, key) as link:
             await dialling.call(link, OpenSiteLink(is_for_files))
             await self.run_link(site, is_for_files, link)
@@ -145,8 +159,7 @@ class SiteLinks:
             old.close()
         self._links[key] = link
         if not is_for_files:
-            inbox.connected(head.state, site, session)
-            head.engine.poke()
+            head.engine.apply(SiteConnected(site, session))
         self._link_opened.set()
         self._link_opened = trio.Event()
         try:
@@ -157,21 +170,20 @@ class SiteLinks:
             if self._links.get(key) is link:
                 del self._links[key]
                 if not is_for_files:
-                    inbox.disconnected(head.state, site)
+                    head.engine.apply(SiteDisconnected(site))
         if not is_for_files and key not in self._links and site in sites.links(head.state):
             self.complain(site, trouble)
 
     def _receive(self, site: str, session: int, message: m.LinkMessage) -> None:
         head = self._head
-        state, engine = head.state, head.engine
-        peer = state.sites.peers.get(site)
-        if engine.fault or peer is None or peer.session != session:
-            raise Unreachable("The connection was replaced.")
+        engine = head.engine
+        if engine.fault:
+            raise Unreachable("This head cannot store what it is told.")
         if isinstance(message, m.Envelope) and message.is_partial:
             message = pending_steps.seal(head, site, message)
-        had_load = peer.load is not None
+        was_ready = sites.is_ready(head.state, site)
         try:
-            inbox.receive(state, site, message)
+            engine.apply(SiteMessageReceived(site, session, message))
         except ProtocolError:
             raise
         except Exception as error:
@@ -179,10 +191,7 @@ class SiteLinks:
             engine.distrust(error)
             self._barred_until[site] = trio.current_time() + _BARRED_SECONDS
             raise ProtocolError("What it sent met a fault here; see the log.") from None
-        if isinstance(message, m.Farewell):
-            log.info(f"Site {site} has removed the link.")
-            self.hang_up(site)
-        elif peer.load and not had_load:
+        if not was_ready and sites.is_ready(head.state, site):
             log.info(f"Site {site} is connected.")
             self.troubles.pop(site, None)
         engine.poke()
@@ -211,17 +220,15 @@ class SiteLinks:
         """What running attempts of a job that is away have written."""
         state = self._head.state
         if sites.is_queue(state, record.away):
-            from hpcnode.head.federation.queues import driver
-
             with trio.move_on_after(_QUESTION_SECONDS):
-                return await driver.peek(self._head, state.jobs.by_id[record.id], request)
+                return await live_output.peek(state, state.jobs.by_id[record.id], request)
         return await self._ask(record.away, m.PeekGuest(request)) or []
 
     async def why(self, record: JobRecord, known: Why) -> Why:
         """`known`, with what only the other site or the link can tell."""
         head = self._head
         site = record.away or head.state.sites.queue_of.get(record.id, "")
-        if site in ("", "any") or record.state.has_ended:
+        if site in ("", ANY) or record.state.has_ended:
             return known
         if site not in head.state.sites.peers:
             said = f"Site {site} cannot be reached now. {self.troubles.get(site, '')}".rstrip()

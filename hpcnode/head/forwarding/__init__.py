@@ -1,6 +1,6 @@
-"""Sharing work with other sites.
+"""Sharing work with other sites: the pure part, which is a client of the core.
 
-Deciding is pure, over `HeadState`: `routing` chooses a site, `sending` is the home site's part,
-`hosting` the far site's, and `mail` carries their messages. `batch` and `inbox` are the two doors.
-`service`, `dialling`, `links` and `queues` do the I/O.
+`routing` chooses a site. `sending` is the home site's part and `hosting` the far site's; `outbox`
+and `inbox` carry their messages over what `linking` sets up. `queue_jobs` plays the far site for
+another queuing system, and `batch` runs at the end of each batch. `federation` does the I/O.
 """

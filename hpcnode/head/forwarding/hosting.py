@@ -3,7 +3,9 @@
 from msgspec import structs
 
 from hpcnode.head.core import lifecycle, storage, tasks
+from hpcnode.head.core.handlers import on
 from hpcnode.head.core.jobs import stopping, submitting
+from hpcnode.head.events.sites import GuestAdmitted, GuestDeclined
 from hpcnode.head.forwarding import outbox
 from hpcnode.head.state.commit import TaskRow
 from hpcnode.head.state.entities import Job, Task
@@ -147,8 +149,18 @@ def decline(state: HeadState, guest: GuestJob, reason: str = "") -> None:
     outbox.post(state, guest.site, m.Declined(guest.home_job, reason[:4000]))
 
 
-def admit(state: HeadState, guest: GuestJob, spec: JobSpec, owner: str) -> Job | None:
+@on(GuestDeclined)
+def _on_declined(state: HeadState, event: GuestDeclined) -> None:
+    if sites.is_being_admitted(state, event.guest):
+        decline(state, event.guest, event.reason)
+
+
+@on(GuestAdmitted)
+def _on_admitted(state: HeadState, event: GuestAdmitted) -> int | None:
     """Queue the guest with the terms that admission gave it, unless it can never run here."""
+    guest, spec, owner = event.guest, event.spec, event.owner
+    if not sites.is_being_admitted(state, guest):
+        return None
     offer = guest.offer
     assert offer is not None
     spec = structs.replace(spec, site=None)
@@ -184,7 +196,7 @@ def admit(state: HeadState, guest: GuestJob, spec: JobSpec, owner: str) -> Job |
     index(state, guest)
     for control in early_controls:
         on_control(state, guest, control)
-    return job
+    return job.id
 
 
 def _resume(state: HeadState, job: Job, task: Task, prior: m.PriorProgress) -> None:

@@ -8,13 +8,12 @@ from msgspec import convert, structs
 
 from hpcnode.head.forwarding import hosting
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.views.sites import GUESSED_SECONDS
 from hpcnode.model.settings.sites import is_listed, terms_for
 from hpcnode.protocol.grid import AppFiles, FreeNode, SiteLoad
 from hpcnode.scheduler.availability import least_cores
 from hpcnode.scheduler.types import Demand, NodeInfo, cores_in
 
-# A job with no time limit is taken to need this long, or this much longer.
-GUESSED_SECONDS = 3600.0
 _COUNTED_JOBS = 256
 _MOST_WORK = 1e12
 

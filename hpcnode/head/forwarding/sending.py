@@ -7,6 +7,8 @@ word, a `Declined` or a verdict, clears it. That is why a job never runs in two 
 from msgspec import structs
 
 from hpcnode.head.core import lifecycle, remote_jobs, storage, tasks
+from hpcnode.head.core.handlers import on
+from hpcnode.head.events.sites import OutputsFetched
 from hpcnode.head.forwarding import outbox
 from hpcnode.head.state.commit import CompanionCpu
 from hpcnode.head.state.entities import Job, Task
@@ -246,6 +248,12 @@ def _take_update(state: HeadState, job: Job, task: Task, news: m.TaskUpdate) -> 
         progress.started_at = progress.started_at or state.now
         state.touch(job, task)
     record.running_away = running or None
+
+
+@on(OutputsFetched)
+def _on_outputs_fetched(state: HeadState, event: OutputsFetched) -> None:
+    if sites.is_open(state, event.sent):
+        conclude(state, event.sent, event.trouble)
 
 
 def conclude(state: HeadState, sent: ForwardedJob, trouble: str = "") -> None:

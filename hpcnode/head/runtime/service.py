@@ -21,7 +21,7 @@ from hpcnode.head.state.effects import AskActivation, CheckAccounts, Disconnect,
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.state.sites import AdmitGuest, FetchOutputs, SendToSite
+from hpcnode.head.state.sites import AdmitGuest, FetchOutputs, HangUpOnSite, SendToSite
 from hpcnode.head.store import reads
 from hpcnode.model.errors import BadInput, HpcnodeError, NotFound
 from hpcnode.model.faults import WorkingOn
@@ -84,7 +84,7 @@ class Head:
                 self.spawn(activation.ask, self, effect)
             case CheckAccounts():
                 self.spawn(self._check_accounts, effect)
-            case SendToSite() | AdmitGuest() | FetchOutputs():
+            case SendToSite() | HangUpOnSite() | AdmitGuest() | FetchOutputs():
                 self.sites.perform(effect)
             case Log(text):
                 log.info(text)

@@ -71,7 +71,7 @@ class Series(Struct, omit_defaults=True):
     node: str = ""
 
 
-class DialledSite(Struct):
+class DialledSite(Struct, frozen=True):
     """Stored for each site that we dial."""
 
     addresses: list[str]
@@ -171,16 +171,23 @@ class SendToSite:
 
 @dataclass(slots=True)
 class AdmitGuest:
-    """Fetch a guest's files and judge it; answer with `hosting.admit` or `hosting.decline`."""
+    """Fetch a guest's files and judge it; answer with `GuestAdmitted` or `GuestDeclined`."""
 
     guest: GuestJob
 
 
 @dataclass(slots=True)
 class FetchOutputs:
-    """Fetch a job's output files, and answer with `sending.conclude`."""
+    """Fetch a job's output files, and answer with `OutputsFetched`."""
 
     sent: ForwardedJob
 
 
-SiteEffect = SendToSite | AdmitGuest | FetchOutputs
+@dataclass(slots=True)
+class HangUpOnSite:
+    """The link is removed: say so, and close its connections."""
+
+    site: str
+
+
+SiteEffect = SendToSite | HangUpOnSite | AdmitGuest | FetchOutputs

@@ -2,9 +2,15 @@
 
 from collections.abc import Mapping
 
+from hpcnode.head.state.entities import Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.sites import ForwardedJob, GuestJob, LinkRecord
-from hpcnode.model.settings.sites import read_sites, terms_for
+from hpcnode.model.errors import NotFound, Refused, suggest
+from hpcnode.model.settings.sites import check_site_name, read_sites, terms_for
+from hpcnode.model.text import quoted
+
+# A job with no time limit is taken to need this long, or this much longer.
+GUESSED_SECONDS = 3600.0
 
 
 def links(state: HeadState) -> Mapping[str, LinkRecord]:
@@ -14,6 +20,35 @@ def links(state: HeadState) -> Mapping[str, LinkRecord]:
 def site_names(state: HeadState) -> list[str]:
     queues = [name for name, terms in read_sites(state.config).items() if terms.profile]
     return sorted({*links(state), *queues})
+
+
+def check_known(state: HeadState, site: str) -> None:
+    if site not in (known := site_names(state)):
+        raise NotFound(f"There is no site {quoted(site)}.", suggest(site, known))
+
+
+def check_new(state: HeadState, site: str) -> None:
+    check_site_name(site)
+    if site == state.site_name:
+        raise Refused(
+            f"Both sites are called {site}.", "Set site_name in the configuration of one of them."
+        )
+    if site in site_names(state):
+        raise Refused(
+            f"Site {state.site_name} already has a site called {site}.",
+            f"To link them anew, first run `hpcnode site remove {site}` at {state.site_name}.",
+        )
+
+
+def queue_cores(task: Task) -> int:
+    """What one instance is given at another queuing system."""
+    return task.shape.requirement.min_cores
+
+
+def is_ready(state: HeadState, site: str) -> bool:
+    """Whether it is connected and has told its load."""
+    peer = state.sites.peers.get(site)
+    return peer is not None and peer.load is not None
 
 
 def is_queue(state: HeadState, site: str) -> bool:
@@ -38,3 +73,8 @@ def guest_jobs(state: HeadState) -> Mapping[str, GuestJob]:
 def is_being_admitted(state: HeadState, guest: GuestJob) -> bool:
     """Whether a guest that was being admitted still is, after an `await`."""
     return state.sites.admitting.get(guest.key) is guest
+
+
+def is_open(state: HeadState, sent: ForwardedJob) -> bool:
+    """Whether this very record of a forwarded job still stands, after an `await`."""
+    return state.sites.forwarded.get(str(sent.job)) is sent

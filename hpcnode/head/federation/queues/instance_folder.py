@@ -11,10 +11,11 @@ import os
 import re
 import shutil
 from collections.abc import Iterable
-from dataclasses import dataclass
 from shlex import quote
 
+from hpcnode.head.events.queue_jobs import ScriptResult
 from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.views.sites import queue_cores
 from hpcnode.model import inheritance, staging
 from hpcnode.model.specs import Origin
 from hpcnode.model.text import native_bytes
@@ -51,17 +52,6 @@ exit "$status"
 """
 
 
-@dataclass(slots=True)
-class ScriptResult:
-    node: str
-    began: float
-    ended: float
-    exit_code: int | None  # None if the script did not get to its end
-    cpu_seconds: float
-    peak_memory: int
-    streams: tuple[Stream | None, Stream | None]
-
-
 def task_script(
     job: Job, task: Task, position: int, account: str, limit: float | None, ours: Iterable[str] = ()
 ) -> bytes:
@@ -80,7 +70,7 @@ def task_script(
         env.pop(name, None)
     explicit = {*(job.record.spec.job_env or ()), *(spec.env or ())}
     localising = _localising({n: v for n, v in env.items() if n not in explicit}, origin)
-    cores = str(cores_of(task))
+    cores = str(queue_cores(task))
     env = {"OMP_NUM_THREADS": cores, **env, **(job.record.spec.job_env or {}), **(spec.env or {})}
     env |= {
         "HPCNODE_JOB_ID": str(job.id),
@@ -148,10 +138,6 @@ def _limiting(limits: dict[str, int]) -> list[str]:
     return lines
 
 
-def cores_of(task: Task) -> int:
-    return task.shape.requirement.min_cores
-
-
 class InstanceFolder:
     def __init__(self, folder: str, tag: str) -> None:
         self.path = os.path.join(folder, tag)
@@ -212,7 +198,7 @@ class InstanceFolder:
         half = limit // 2
         return Stream(start[: limit - half], self.read(name, -half, half)[0], size)
 
-    def outcome(self, now: float, output_limit: int) -> ScriptResult:
+    def result(self, now: float, output_limit: int) -> ScriptResult:
         number = r"\d{1,12}(?:\.\d+)?"
         began = re.match(number, self._text("began"))
         ended = re.match(rf"(\d{{1,3}}) ({number})", self._text("ended"))
