@@ -3,57 +3,19 @@
 import os
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import Self, TypeVar
 
+from hpcnode.client.channel import Channel
 from hpcnode.client.locating import find_head, is_local, open_local
 from hpcnode.model.errors import HpcnodeError, LoginNeeded, Unreachable
 from hpcnode.protocol import framing
 from hpcnode.protocol.requests import Request
-
-if TYPE_CHECKING:
-    from _socket import socket
 
 R = TypeVar("R")
 
 FOR_EVER = float("inf")
 _DOWN_SECONDS = 5.0
 _LATE_TRIES = 3
-
-
-class Channel:
-    """One open socket, used by one thread at a time."""
-
-    def __init__(self, stream: "socket", peer: str) -> None:
-        self.stream = stream
-        self._peer = peer
-        self._is_greeted = False
-        self.pid = os.getpid()
-
-    def exchange(self, request: Request[R], key: str, seconds: float) -> framing.Reply:
-        data = framing.frame(request.as_call(key=key))
-        self.stream.settimeout(seconds)
-        try:
-            self.stream.sendall(data if self._is_greeted else framing.PREAMBLE + data)
-        except (BrokenPipeError, ConnectionResetError):
-            pass  # A head that hung up may have said why first.
-        if not self._is_greeted:
-            framing.check_preamble(bytes(self._read(len(framing.PREAMBLE))), self._peer)
-            self._is_greeted = True
-        reply: framing.Reply = framing.decode(self.read_frame(), framing.Reply)
-        return reply
-
-    def read_frame(self) -> bytearray:
-        return self._read(framing.body_size(self._read(framing.HEADER_BYTES)))
-
-    def _read(self, size: int) -> bytearray:
-        data = bytearray(size)
-        rest = memoryview(data)
-        while rest:
-            count = self.stream.recv_into(rest)
-            if not count:
-                raise ConnectionResetError("it closed the connection")
-            rest = rest[count:]
-        return data
 
 
 class Connection:

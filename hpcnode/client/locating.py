@@ -16,9 +16,9 @@ def find_head(scheduler: str | None) -> str:
     """A socket's absolute path, `@name` for an abstract socket, or `HOST[:PORT]`."""
     named = scheduler or os.environ.get("HPCNODE_SCHEDULER") or os.environ.get("CCP_SCHEDULER")
     if not named:
-        from hpcnode.client import remote
+        from hpcnode.client import logins
 
-        return remote.last_login() or _default_socket()
+        return logins.last_address() or _default_socket()
     if is_local(named):
         return named
     if "/" in named or named.endswith(".sock") or _is_socket(named):

@@ -43,7 +43,7 @@ def read() -> Logins:
     try:
         with open(path(), "rb") as file:
             data = file.read(_MOST_BYTES)
-        if msgspec.json.decode(data, type=_Versioned).version > _VERSION:
+        if msgspec.json.decode(data, type=_LoginsVersion).version > _VERSION:
             raise Refused(f"{path()} is from a newer release.", "Upgrade hpcnode here.")
         logins = msgspec.json.decode(data, type=Logins)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
@@ -56,7 +56,12 @@ def read() -> Logins:
     return logins
 
 
-class _Versioned(msgspec.Struct):
+def last_address() -> str | None:
+    """The address of the last `hpcnode login`, if there was one."""
+    return next((head.addresses[0] for head in read().heads), None)
+
+
+class _LoginsVersion(msgspec.Struct):
     version: int
 
 

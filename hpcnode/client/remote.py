@@ -1,38 +1,28 @@
-"""Reaching a head over the network.
+"""Logging in to a head over the network. It loads `ssl`, so import it only where it is needed."""
 
-`connection` imports this module to learn the last login, so import `ssl` inside the functions.
-"""
-
+import errno
 import sys
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Sequence
+from typing import TypeVar
 
 from hpcnode.client import logins
-from hpcnode.client.connection import Channel
+from hpcnode.client.channel import Channel
 from hpcnode.client.logins import PinnedHead
 from hpcnode.model import limits
 from hpcnode.model.errors import BadInput, LoginNeeded, NotPermitted, Refused, Unreachable
-from hpcnode.model.settings import places
 from hpcnode.model.text import portable, printable, quoted
+from hpcnode.protocol import dialling
+from hpcnode.protocol.admission import CheckPassword, Login, SignIn
+from hpcnode.protocol.dialling import AuthorityDial, DamagedKeys, Dial, NoConnection, Trust
 from hpcnode.protocol.requests import Request
-
-if TYPE_CHECKING:
-    from ssl import SSLContext, SSLSocket
-
-    from hpcnode.protocol.admission import Login
+from hpcnode.security import tls
 
 R = TypeVar("R")
 
-_CONNECT_SECONDS = 5.0
 _PASSWORD_TRIES = 3
 
 # Logins that this process uses in place of the cached ones, by the head's authority.
 _unremembered: dict[str, bytes] = {}
-
-
-def last_login() -> str | None:
-    """The address of the last `hpcnode login`, if there was one."""
-    return next((head.addresses[0] for head in logins.read().heads), None)
 
 
 def pinned(address: str) -> PinnedHead:
@@ -51,8 +41,6 @@ def open_channel(address: str) -> Channel:
     An `OSError` means that the head is down, and the caller tries again. Anything that trying
     again cannot mend, such as a wrong certificate, is an `HpcnodeError`.
     """
-    from hpcnode.protocol.admission import SignIn
-
     head = pinned(address)
     credential = _unremembered.get(head.authority, head.credential)
     if not credential:
@@ -60,7 +48,10 @@ def open_channel(address: str) -> Channel:
             f"You are not logged in to {head.addresses[0]}.",
             "Run `hpcnode cluscfg setcreds`, or `hpcnode login` with a token made for you.",
         )
-    channel = _open(head)
+    try:
+        channel = _open(head)
+    except NoConnection as error:
+        raise OSError(errno.EHOSTUNREACH, error.reason) from None
     try:
         _exchange(channel, SignIn(credential))
     except BaseException:
@@ -70,93 +61,28 @@ def open_channel(address: str) -> Channel:
 
 
 def _exchange(channel: Channel, request: Request[R]) -> R:
-    reply = channel.exchange(request, "", 2 * limits.HANDSHAKE_SECONDS)
-    result: R = reply.result(request.reply_type())
-    return result
-
-
-def _dial(address: str, context: "SSLContext", name: str) -> "SSLSocket":
-    import socket
-
-    try:
-        stream = socket.create_connection(places.parse_address(address), _CONNECT_SECONDS)
-    except UnicodeError:
-        raise BadInput(f"{quoted(address)} is not an address.", "Write HOST:PORT.") from None
-    with stream:
-        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return context.wrap_socket(stream, server_hostname=name)
-
-
-def _first_that_works(addresses: Sequence[str], attempt: Callable[[str], R]) -> R:
-    failures: list[OSError | Refused] = []
-    for address in addresses:
-        try:
-            return attempt(address)
-        except (OSError, Refused) as error:
-            failures.append(error)
-    raise failures[0]
+    return request.result_of(channel.exchange(request, "", 2 * limits.HANDSHAKE_SECONDS))
 
 
 def _open(head: PinnedHead) -> Channel:
-    import ssl
-
-    from hpcnode.security import tls
-
     try:
-        context = tls.client_context(head.authority)
-    except (ValueError, TypeError, ssl.SSLError):
+        context = dialling.pinned_context(head.authority)
+    except DamagedKeys:
         raise BadInput(f"{logins.path()} is damaged.", "Run `hpcnode login` again.") from None
-
-    def attempt(address: str) -> Channel:
-        try:
-            return Channel(_dial(address, context, tls.HEAD_NAME), address)
-        except ssl.SSLCertVerificationError:
-            raise Refused(
-                f"The head at {address} is not the one that you logged in to. Nothing was sent.",
-                "If the cluster was set up anew, get a token for `hpcnode login`.",
-            ) from None
-
-    return _first_that_works(head.addresses, attempt)
-
-
-def _out_of_reach(address: str, error: OSError) -> Unreachable:
-    return Unreachable(
-        f"The head at {address} cannot be reached: {error.strerror or error}.",
-        "Check the address, and that the head is running.",
-    )
+    dial = Dial(head.addresses, Trust.LOGIN, context)
+    stream = dialling.connect(dial)
+    return Channel(stream, dial.address)
 
 
 def fetch_authority(addresses: Sequence[str], fingerprint: bytes | None) -> PinnedHead:
     """The head that answers there. With no `fingerprint` it is yet to be trusted."""
-    import ssl
-
-    from hpcnode.security import tls
-
-    def attempt(address: str) -> PinnedHead:
-        with _dial(address, tls.probe_context(), tls.AUTHORITY_NAME) as stream:
-            shown = stream.getpeercert(binary_form=True) or b""
-        if fingerprint not in (None, tls.fingerprint(shown)):
-            raise Refused(
-                f"The head at {address} has another fingerprint than the one you gave.",
-                "It may be another cluster, or an impostor. Ask an administrator.",
-            )
-        ordered = list(dict.fromkeys([address, *addresses]))
-        return PinnedHead(ordered, ssl.DER_cert_to_PEM_cert(shown))
-
-    if not addresses:
-        raise BadInput("The token names no head.", "Ask an administrator for a new one.")
-    try:
-        return _first_that_works(addresses, attempt)
-    except OSError as error:
-        raise _out_of_reach(addresses[0], error) from None
+    dial = AuthorityDial(addresses, Trust.FINGERPRINT, fingerprint)
+    authority = dialling.fetch_authority(dial)
+    return PinnedHead(list(dict.fromkeys([dial.address, *addresses])), authority)
 
 
 def fingerprint_of(head: PinnedHead) -> str:
-    import ssl
-
-    from hpcnode.security import tls
-
-    return tls.show_fingerprint(tls.fingerprint(ssl.PEM_cert_to_DER_cert(head.authority)))
+    return tls.show_fingerprint(dialling.fingerprint_of(head.authority))
 
 
 def pin(head: PinnedHead) -> None:
@@ -177,16 +103,15 @@ def unpin(address: str) -> None:
         cache.heads = [other for other in cache.heads if other.authority != head.authority]
 
 
-def obtain(head: PinnedHead, request: "Request[Login]") -> "Login":
+def obtain(head: PinnedHead, request: Request[Login]) -> Login:
     """Sent once only: a repeated password would count as another try."""
+    channel = _open(head)
     try:
-        channel = _open(head)
-        try:
-            return _exchange(channel, request)
-        finally:
-            channel.stream.close()
+        return _exchange(channel, request)
     except OSError as error:
-        raise _out_of_reach(head.addresses[0], error) from None
+        raise NoConnection(head.addresses[0], error.strerror or str(error)) from None
+    finally:
+        channel.stream.close()
 
 
 def _cache(head: PinnedHead, user: str, credential: bytes) -> None:
@@ -199,8 +124,6 @@ def _cache(head: PinnedHead, user: str, credential: bytes) -> None:
 
 def log_in(address: str, user: str, password: str, *, remember: bool = False) -> str:
     """Act as `user` on this process's new connections; with `remember`, on all. Gives the name."""
-    from hpcnode.protocol.admission import CheckPassword
-
     head = pinned(address)
     login = obtain(head, CheckPassword(portable(user), portable(password)))
     _unremembered[head.authority] = login.credential

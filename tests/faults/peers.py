@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from hpcnode.client.connection import Channel
+from hpcnode.client.channel import Channel
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.settings.places import parse_address

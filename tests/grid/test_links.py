@@ -73,8 +73,8 @@ def test_a_site_that_is_down_disturbs_nothing_and_its_work_comes_home_later(make
     far.head.process.send_signal(signal.SIGSTOP)
     assert until(home, start(home, "true"), "Finished").nodes == ["ash"]
     far.head.kill()
-    assert "does not answer" in wait_until(
-        lambda: "answer" in (m := view_of(home, "far").message) and m
+    assert "cannot be reached" in wait_until(
+        lambda: "refused" in (m := view_of(home, "far").message) and m
     )
     pinned = start(home, "true", site="far")
     assert "cannot be reached" in call(home, requests.WhyJob(pinned)).message

@@ -10,7 +10,7 @@ import msgspec
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import FOLDER, Args, Command, Option
 from hpcnode.cli.setup.oldest import check_system
-from hpcnode.client.connection import Channel
+from hpcnode.client.channel import Channel
 from hpcnode.model.errors import BadInput, Unreachable
 from hpcnode.model.settings.places import default_state_dir
 from hpcnode.model.text import plural

@@ -13,12 +13,13 @@ from hpcnode.compute.supervisor.hooks import AttemptSetup
 from hpcnode.model.errors import HpcnodeError, LoginNeeded, Unreachable
 from hpcnode.model.states import Cause
 from hpcnode.protocol import rpc
+from hpcnode.protocol.dialling import WrongHead
 from hpcnode.protocol.link import LINK_ERRORS
 from hpcnode.protocol.node import Result
 from hpcnode.protocol.steps import ConsultMembers
 
-# Trouble that waiting mends.
-OUTAGES = (Unreachable, LoginNeeded, trio.TooSlowError, *LINK_ERRORS)
+# Trouble that waiting mends. Another head may hold the address only for a while.
+OUTAGES = (Unreachable, WrongHead, LoginNeeded, trio.TooSlowError, *LINK_ERRORS)
 _HAS_MEMORY_LIMIT = "memory"  # Then even a good exit may hide a rank that was killed.
 
 

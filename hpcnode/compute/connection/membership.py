@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import socket
 import ssl
 from collections.abc import Callable
@@ -12,16 +11,21 @@ from typing import TypeVar
 import msgspec
 import trio
 
-from hpcnode.launcher import syscalls
 from hpcnode.model import limits
 from hpcnode.model.errors import HpcnodeError, Refused, Unreachable
 from hpcnode.model.resources import NodeFacts
-from hpcnode.model.settings.places import parse_address
+from hpcnode.protocol import async_dialling, rpc
 from hpcnode.protocol import node as wire
-from hpcnode.protocol import rpc
-from hpcnode.protocol.link import LINK_ERRORS, Link
+from hpcnode.protocol.dialling import (
+    AuthorityDial,
+    Dial,
+    Trust,
+    fingerprint_of,
+    pinned_context,
+)
+from hpcnode.protocol.link import Link
 from hpcnode.protocol.requests import Request
-from hpcnode.security import certificates, tls
+from hpcnode.security import certificates
 from hpcnode.security.files import write_private
 from hpcnode.security.tokens import Token
 
@@ -33,7 +37,7 @@ _VERSION = 1
 _NEW_TOKEN = "Make a token with `hpcnode node token`, and pass it with --join."
 
 
-class _Stored(msgspec.Struct):
+class _StoredMembership(msgspec.Struct):
     version: int
     key: str
     name: str = ""
@@ -68,16 +72,16 @@ class Membership:
     def has_fresh_token(self) -> bool:
         return self._token is not None and _digest(self._token) != self._stored.token_digest
 
-    def _read(self) -> _Stored:
+    def _read(self) -> _StoredMembership:
         try:
-            stored = msgspec.json.decode(self._path.read_bytes(), type=_Stored)
+            stored = msgspec.json.decode(self._path.read_bytes(), type=_StoredMembership)
             if stored.version > _VERSION:
                 raise Refused(f"{self._path} is from a newer release.", "Upgrade hpcnode here.")
             certificates.public_key_of(stored.key.encode())
             if stored.certificate:
-                _client_context(stored)
+                _member_context(stored)
         except FileNotFoundError:
-            return _Stored(_VERSION, certificates.new_key().decode())
+            return _StoredMembership(_VERSION, certificates.new_key().decode())
         except (OSError, ValueError):
             raise Refused(
                 f"{self._path} cannot be read.",
@@ -100,7 +104,7 @@ class Membership:
         if self.name != stored.name:
             raise Refused(f"{self._path.parent} belongs to the node {stored.name}.", elsewhere)
         if token and self.has_fresh_token:
-            if token.fingerprint != tls.fingerprint(ssl.PEM_cert_to_DER_cert(stored.authority)):
+            if token.fingerprint != fingerprint_of(stored.authority):
                 raise Refused(
                     f"The token is from another cluster than the one that {self.name} has joined.",
                     f"To move the node, delete {self._path.parent}. {elsewhere}",
@@ -133,22 +137,10 @@ class Membership:
         log.info("Joined as %s.", self.name)
 
     async def _fetch_authority(self, token: Token) -> str:
-        stranger = ""
-        trouble = Unreachable("The token names no address.")
-        for address in self._addresses():
-            try:
-                stream = await self._open(address, tls.probe_context(), tls.AUTHORITY_NAME)
-            except Unreachable as error:
-                trouble = error
-                continue
-            authority = stream.getpeercert(binary_form=True)
-            await trio.aclose_forcefully(stream)
-            if authority and tls.fingerprint(authority) == token.fingerprint:
-                return ssl.DER_cert_to_PEM_cert(authority)
-            stranger = address
-        if stranger:
-            raise Refused(f"The head at {stranger} is not the one that made the token.", _NEW_TOKEN)
-        raise trouble
+        dial = AuthorityDial(self._addresses(), Trust.NODE_TOKEN, token.fingerprint)
+        authority = await async_dialling.fetch_authority(dial)
+        self._note_reached(dial)
+        return authority
 
     def _public_key(self) -> bytes:
         return certificates.public_key_of(self._stored.key.encode())
@@ -177,7 +169,7 @@ class Membership:
                     pause = min(pause * 2, 600)
 
     async def _call(self, request: Request[R], *, as_member: bool) -> R:
-        stranger = None if as_member else tls.client_context(self._stored.authority)
+        stranger = None if as_member else pinned_context(self._stored.authority)
         link = await self.dial(stranger)
         try:
             return await rpc.call(link, request, 3 * limits.HANDSHAKE_SECONDS)
@@ -186,74 +178,23 @@ class Membership:
 
     async def dial(self, context: ssl.SSLContext | None = None) -> Link:
         if context is None:
-            context = self._context = self._context or _client_context(self._stored)
-        troubles = []
-        for address in self._addresses():
-            try:
-                link = Link(await self._open(address, context, tls.HEAD_NAME))
-            except Unreachable as error:
-                troubles.append(error)
-                continue
-            try:
-                with trio.fail_after(limits.HANDSHAKE_SECONDS):
-                    await link.greet(f"The head at {address}")
-            except BaseException as error:
-                await link.close()
-                if not isinstance(error, (trio.TooSlowError, *LINK_ERRORS)):
-                    raise
-                troubles.append(Unreachable(f"The head at {address} closed the connection."))
-                continue
-            self._working_address = address
-            return link
-        raise troubles[0]
+            context = self._context = self._context or _member_context(self._stored)
+        dial = Dial(self._addresses(), Trust.NODE, context)
+        link = await async_dialling.connect(dial)
+        self._note_reached(dial)
+        return link
+
+    def _note_reached(self, dial: Dial) -> None:
+        self._working_address, self.local_address = dial.address, dial.local_address
 
     def _addresses(self) -> list[str]:
         known = [self.head] if self.head else self._stored.addresses
         return sorted(known, key=lambda address: address != self._working_address)
-
-    async def _open(
-        self, address: str, context: ssl.SSLContext, name: str
-    ) -> trio.SSLStream[trio.SocketStream]:
-        transport = None
-        try:
-            with trio.fail_after(limits.HANDSHAKE_SECONDS):
-                # Trio turns TCP_NODELAY on.
-                transport = await trio.open_tcp_stream(*parse_address(address))
-                stream = trio.SSLStream(
-                    transport, context, server_hostname=name, https_compatible=True
-                )
-                await stream.do_handshake()
-            self.local_address = transport.socket.getsockname()[0]
-            transport = None
-            return stream
-        except (trio.TooSlowError, *LINK_ERRORS) as error:
-            raise Unreachable(f"The head at {address} cannot be reached: {_why(error)}.") from None
-        finally:
-            if transport:
-                transport.socket.close()
 
 
 def _digest(token: Token) -> str:
     return hashlib.sha256(token.secret.encode()).hexdigest()
 
 
-def _client_context(stored: _Stored) -> ssl.SSLContext:
-    # OpenSSL reads keys only from files. One in memory works on a full disk too.
-    with open(syscalls.memfd_create("identity"), "w") as file:
-        file.write(stored.key + stored.certificate)
-        file.flush()
-        return tls.client_context(stored.authority, f"/proc/self/fd/{file.fileno()}")
-
-
-def _why(error: BaseException) -> str:
-    while deeper := error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__:
-        error = deeper
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return "its certificate is not from this node's cluster"
-    if isinstance(error, socket.gaierror):
-        return "its name is unknown"
-    if isinstance(error, ssl.SSLError):
-        return "it does not speak TLS 1.3, or turned this node's certificate away"
-    if isinstance(error, OSError) and error.errno:
-        return os.strerror(error.errno).lower()
-    return "it did not answer"
+def _member_context(stored: _StoredMembership) -> ssl.SSLContext:
+    return pinned_context(stored.authority, (stored.key + stored.certificate).encode())

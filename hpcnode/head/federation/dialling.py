@@ -1,26 +1,22 @@
 """Reaching the head whose token we used. It certifies us, and we know its authority."""
 
-import ssl
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, TypeVar
 
-import trio
 from msgspec import structs
 
 from hpcnode.head.events.sites import SiteKeyMade
 from hpcnode.head.state.sites import DialledSite
-from hpcnode.launcher import syscalls
 from hpcnode.model import limits
-from hpcnode.model.errors import Refused, Unreachable
-from hpcnode.model.settings.places import parse_address
-from hpcnode.model.text import printable
-from hpcnode.protocol import rpc
-from hpcnode.protocol.link import LINK_ERRORS, Link
+from hpcnode.model.errors import Refused
+from hpcnode.protocol import async_dialling, rpc
+from hpcnode.protocol.dialling import AuthorityDial, DamagedKeys, Dial, Trust, pinned_context
+from hpcnode.protocol.link import Link
 from hpcnode.protocol.node import Certified, RenewLapsed
 from hpcnode.protocol.requests import Request
-from hpcnode.security import certificates, tls
+from hpcnode.security import certificates
 from hpcnode.security.tokens import Token
 
 if TYPE_CHECKING:
@@ -29,7 +25,7 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 
 _PURPOSE = "key for other sites"
-_PATIENCE = limits.HANDSHAKE_SECONDS
+_MOST_ADDRESSES = 8
 
 
 def with_certificate(dialled: DialledSite, certified: Certified) -> DialledSite:
@@ -51,75 +47,27 @@ def own_key(head: "Head") -> bytes:
     return key
 
 
-async def _shake_hands(
-    address: str, context: ssl.SSLContext, name: str
-) -> trio.SSLStream[trio.SocketStream]:
-    transport = await trio.open_tcp_stream(*parse_address(address))
-    stream = trio.SSLStream(transport, context, server_hostname=name, https_compatible=True)
-    try:
-        await stream.do_handshake()
-    except BaseException:
-        transport.socket.close()
-        raise
-    return stream
-
-
-def _unreachable(addresses: list[str], error: BaseException | None) -> Unreachable:
-    why = "does not answer"
-    if error and isinstance(error.__cause__, ssl.SSLCertVerificationError):
-        why = "is not the one that was linked"
-    where = printable(", ".join(addresses))
-    return Unreachable(f"The head at {where} {why}.", "Check that it runs and its port is open.")
-
-
 async def fetch_authority(token: Token) -> str:
-    has_answered = False
-    for address in token.addresses[:8]:
-        try:
-            with trio.fail_after(_PATIENCE / 2):
-                stream = await _shake_hands(address, tls.probe_context(), tls.AUTHORITY_NAME)
-        except (trio.TooSlowError, *LINK_ERRORS):
-            continue
-        shown, has_answered = stream.getpeercert(binary_form=True), True
-        await trio.aclose_forcefully(stream)
-        if shown and tls.fingerprint(shown) == token.fingerprint:
-            return ssl.DER_cert_to_PEM_cert(shown)
-    if has_answered:
-        raise Refused("The head at the token's address did not make it.", "Ask for a new token.")
-    raise _unreachable(token.addresses, None)
+    dial = AuthorityDial(token.addresses[:_MOST_ADDRESSES], Trust.SITE_TOKEN, token.fingerprint)
+    return await async_dialling.fetch_authority(dial)
 
 
 @asynccontextmanager
 async def connect(site: DialledSite, key: bytes = b"") -> AsyncIterator[Link]:
     """With `key` we show our certificate; without it we come as a stranger."""
-    with open(syscalls.memfd_create("identity"), "wb", buffering=0) as identity:
-        identity.write(key + site.certificate)
-        path = f"/proc/self/fd/{identity.fileno()}" if key else None
-        try:
-            context = tls.client_context(site.authority, path)
-        except ssl.SSLError:
-            raise Refused("Our key for it is lost.", "Remove the site and add it again.") from None
-    failure = None
-    for address in site.addresses:
-        link = None
-        try:
-            try:
-                with trio.fail_after(_PATIENCE):
-                    link = Link(await _shake_hands(address, context, tls.HEAD_NAME))
-                    await link.greet(f"The head at {address}")
-            except (trio.TooSlowError, *LINK_ERRORS) as error:
-                failure = error
-                continue
-            yield link
-            return
-        finally:
-            if link:
-                await link.close()
-    raise _unreachable(site.addresses, failure)
+    try:
+        context = pinned_context(site.authority, key + site.certificate if key else b"")
+    except DamagedKeys:
+        raise Refused("Our key for it is lost.", "Remove the site and add it again.") from None
+    link = await async_dialling.connect(Dial(site.addresses, Trust.SITE, context))
+    try:
+        yield link
+    finally:
+        await link.close()
 
 
 async def call(link: Link, request: Request[R]) -> R:
-    return await rpc.call(link, request, _PATIENCE)
+    return await rpc.call(link, request, limits.HANDSHAKE_SECONDS)
 
 
 async def renew(site: DialledSite, key: bytes) -> DialledSite:

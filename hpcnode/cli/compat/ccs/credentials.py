@@ -1,7 +1,6 @@
 """`/user` and `/password`, and the cache of them."""
 
 from hpcnode.cli.compat.ccs.accounts import account_of
-from hpcnode.client import remote
 from hpcnode.client.connection import Connection
 from hpcnode.client.locating import is_local
 from hpcnode.model.errors import NotPermitted
@@ -21,7 +20,10 @@ def act_as(connection: Connection, user: str | None, password: str | None) -> No
                 f"On the head's own socket you are {caller}, and cannot act as {quoted(account)}.",
                 "Run the command as that user, or reach the head through `hpcnode login`.",
             )
-    elif password or account != remote.cached_user(address):
+        return
+    from hpcnode.client import remote
+
+    if password or account != remote.cached_user(address):
         account = account or remote.ask_user(address)
         if not password or password == _ASK:
             password = remote.ask_password(account)
