@@ -5,25 +5,28 @@ import sys
 import time
 import traceback
 
-from tests.simulation.cluster import run
+from tests.simulation.grid import linked_sites
+from tests.simulation.scenario import one_site, run
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--first", type=int, default=0)
 parser.add_argument("--seeds", type=int, default=2000)
+parser.add_argument("--grid", action="store_true", help="simulate linked sites")
 options = parser.parse_args()
 
 began, failures = time.process_time(), 0
 for seed in range(options.first, options.first + options.seeds):
     try:
-        run(seed)
+        run(seed, linked_sites if options.grid else one_site)
     except Exception as error:
         failures += 1
         if options.seeds == 1:
             traceback.print_exc()
         else:
             where = traceback.extract_tb(error.__traceback__)[-1]
-            print(f"seed {seed}: {where.name}: {error!r:.200}", flush=True)
+            print(f"seed {seed}: {where.name}: {error!r:.300}", flush=True)
 seconds = time.process_time() - began
 print(f"{options.seeds - failures} passed, {failures} failed")
-print(f"in {seconds:.0f} s of CPU. Replay one with: make soak FIRST=SEED SEEDS=1")
+replay = "make soak FIRST=SEED SEEDS=1" + (" GRID=1" if options.grid else "")
+print(f"in {seconds:.1f} s of CPU. Replay one with: {replay}")
 sys.exit(bool(failures))

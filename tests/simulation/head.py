@@ -1,212 +1,147 @@
-"""The real head core inside a simulated shell: batch, commit, then speak."""
+"""The real head (engine, dispatcher, handlers and store) on a simulated machine that can crash."""
 
-from msgspec import msgpack
+import tempfile
+from contextlib import closing, suppress
+from functools import cache, partial
+from pathlib import Path
 
-from hpcnode.head.apply import apply
-from hpcnode.head.core import accounts, activation, cycle, nodes, recovery, results
-from hpcnode.head.events.requests import RequestAnswered
-from hpcnode.head.state import effects
-from hpcnode.model.errors import HpcnodeError
-from hpcnode.protocol import node as wire
-from hpcnode.protocol.framing import encode
-from tests.simulation.disk import Disk
+import trio
 
-EPOCH = 1_900_000_000.0
-_read_hello = msgpack.Decoder(wire.Attend).decode
-_read_message = msgpack.Decoder(wire.ToHead).decode
+from hpcnode.head import api
+from hpcnode.head.runtime.dispatcher import Dispatcher
+from hpcnode.head.runtime.engine import Engine
+from hpcnode.head.runtime.service import Head
+from hpcnode.head.state.callers import Caller, Role
+from hpcnode.head.store import reads
+from hpcnode.protocol import framing
+from hpcnode.protocol.link import LINK_ERRORS, Link
+from tests.simulation.disk import Disk, SimDatabase
+from tests.simulation.invariants.refusals import answer_watched
+
+ADMIN = Caller(Role.USER, "root", admin=True)
+_EPOCH = 1_900_000_000.0
+
+
+@cache
+def _key_folder():
+    """Making keys would take longer than a run, so all heads share one set."""
+    return tempfile.TemporaryDirectory(prefix="hpcnode-simulation-")
+
+
+class SimClocks:
+    def __init__(self, world):
+        self._world = world
+        self.skew = 0.0
+        self._boots, self._booted_at = 0, -100.0
+
+    def reboot(self):
+        self._boots, self._booted_at = self._boots + 1, self._world.now
+
+    def boot_id(self):
+        return f"boot {self._boots}"
+
+    def since_boot(self):
+        return self._world.now - self._booted_at
+
+    def wall(self):
+        return _EPOCH + self._world.now + self.skew
 
 
 class SimHead:
     def __init__(self, world, config):
         self.world, self.config = world, config
-        self.disk = Disk()
-        self.state = None
-        self.life = 0  # callbacks of an earlier life do nothing
-        self.offset = EPOCH
-        self.skew = 0.0
-        self.strangers = {}  # by node
-        self.on_commit = []
-        self.on_effect = {}  # by type, for effects that this shell does not know
-        self.before_batch = []
-        self.commit_faults = 0.0
-        self.has_changed = True
+        self.disk, self.clocks = Disk(), SimClocks(world)
+        self.service = None  # the real `Head`, while it serves
+        self.on_request = []
+        self._scope, self._streams = None, []
         self.start()
 
+    @property
+    def state(self):
+        return self.service.state if self.service else None
+
     def start(self):
-        if self.state is None:
+        if self._scope is None:
             self.world.note("head starts")
-            now = self.offset + self.world.now
-            self.state = recovery.recover(self.config, self.disk.everything_live(), now)
-            self._connections, self._sessions, self._replies = [], {}, []
-            self._is_writing, self._turn_at = False, None
-            self.poke()
+            self._scope = trio.CancelScope()
+            self.world.start_task(self._live, self._scope)
+
+    async def _live(self, scope):
+        api.load_handlers()
+        database = SimDatabase(self.world, self.disk, self.crash)
+        with scope:
+            async with trio.open_nursery() as self._nursery:
+                stored = await reads.everything_live(database)
+                await trio.lowlevel.checkpoint_if_cancelled()
+                engine = Engine(database, self.config, stored, self.clocks)
+                self.service = Head(Path(_key_folder().name), engine, self._nursery)
+                self._dispatcher = Dispatcher(self.service)
+                self.service.spawn(self.service.sites.serve)
+                await engine.run()
 
     def crash(self, why="crashes"):
-        if self.state is not None:
+        if self._scope is not None:
             self.world.note(f"head {why}")
-            self.state, self.life = None, self.life + 1
-            for down in self._connections:
-                down.send(None)
+            self._scope.cancel()
+            for stream in self._streams:
+                stream.close()
+            self.service, self._scope, self._streams = None, None, []
+            self.world.wake_trio()
             self.world.later(self.world.random.choice((0.1, 1, 8, 40)), self.start)
 
-    def later(self, seconds, action, *arguments):
-        """Only if the head lives until then."""
-        self.world.later(seconds, self._if_alive, self.life, action, arguments)
+    def reboot(self):
+        self.crash("loses power")
+        self.clocks.reboot()
 
-    def _if_alive(self, life, action, arguments):
-        if life == self.life and self.state:
-            self.state.now, self.state.skew = self.offset + self.world.now, self.skew
-            action(*arguments)
+    def fill_disk(self, seconds):
+        self.world.note(f"the head's disk is full for {seconds} s")
+        self.disk.is_full = True
+        self.world.later(seconds, partial(setattr, self.disk, "is_full", False))
 
-    def poke(self, seconds=0.0):
-        moment = self.world.now + seconds
-        if not self._is_writing and (self._turn_at is None or moment < self._turn_at):
-            self._turn_at = moment
-            self.later(seconds, self._turn, moment)
+    def _start_soon(self, function, *arguments):
+        self._nursery.start_soon(function, *arguments)
+        self.world.wake_trio()
 
-    def _turn(self, moment):
-        if moment != self._turn_at:
-            return
-        self._turn_at, self._is_writing = None, True
-        for prepare in self.before_batch:
-            prepare()
-        batch, replies, self._replies = cycle.finish_batch(self.state), self._replies, []
-        self.has_changed |= bool(batch.changes)
-        self.write(batch, replies)
+    def request(self, caller, call, on_reply):
+        """A head that is down, or crashes first, gives no reply."""
 
-    def write(self, batch, replies):
-        if batch.changes:
-            self.later(self.world.random.choice((0.002, 0.002, 0.05)), self._commit, batch, replies)
+        async def serve(service, dispatcher):
+            await trio.lowlevel.checkpoint_if_cancelled()
+            reply, _ = await answer_watched(self.world, service.engine, dispatcher, caller, call)
+            await trio.lowlevel.checkpoint_if_cancelled()
+            on_reply(reply)
+
+        if self.service:
+            for listener in self.on_request:
+                listener()
+            self._start_soon(serve, self.service, self._dispatcher)
+
+    def ask(self, request, caller=ADMIN):
+        """Run the world until the reply comes, and return its value or raise its refusal."""
+        world, replies = self.world, []
+        world.run_until(world.now + 60, lambda: self.service)
+        self.request(caller, request.as_call(), replies.append)
+        assert world.run_until(world.now + 60, lambda: replies), f"No reply to {request}"
+        return replies[0].result(request.reply_type())
+
+    def accept(self, caller, stream, call=None):
+        """A node or a site has dialled. With no `call`, the first frame is the call."""
+        if self.service:
+            self._streams.append(stream)
+            self._start_soon(self._converse, self._dispatcher, caller, stream, call)
         else:
-            self._after_commit(batch, replies)
+            stream.close()
 
-    def _commit(self, batch, replies):
-        world = self.world
-        fault = None
-        if world.is_faulty and world.chance(self.commit_faults):
-            fault = world.random.choice(("crashes before", "crashes after", "fails at"))
-        if fault in (None, "crashes after"):
-            for listener in self.on_commit:
-                listener(batch.changes)
-            self.disk.apply(batch.changes)
-        if fault:
-            self.crash(f"{fault} a commit")
-        else:
-            self._after_commit(batch, replies)
-
-    def _after_commit(self, batch, replies):
-        self.speak(batch, replies)
-        state = self.state
-        cycle.committed(state, batch.changes)
-        self._is_writing = False
-        is_due = self._replies or state.jobs.touched or not cycle.is_quiet(state)
-        self.poke(0.0 if is_due else max(0.0, cycle.next_wake(state) - state.now) + 1e-4)
-
-    def speak(self, batch, replies):
-        for reply in replies:
-            reply()
-        for effect in batch.effects:
-            match effect:
-                case effects.Send(name, session, message) if (name, session) in self._sessions:
-                    self._sessions[name, session].send(encode(message))
-                case effects.Disconnect(name, session) if (name, session) in self._sessions:
-                    self._sessions[name, session].send(None)
-                case effects.AskActivation():
-                    self.later(self.world.delay(), self._answer_activation, effect)
-                case effects.CheckAccounts():
-                    self.later(0.01, self._answer_accounts, effect)
-                case effects.Log(text):
-                    self.world.note(text)
-                case _ if type(effect) in self.on_effect:
-                    self.on_effect[type(effect)](effect)
-
-    def _answer_activation(self, question):
-        codes = (0, 0, 0, 0, 1, 2, 3, 4, None) if self.world.is_faulty else (0,)
-        code = self.world.random.choice(codes)
-        self.world.note(f"activation filter says {code} of job {question.job}", question.job)
-        activation.answered(self.state, question.job, question.question, code, "")
-        self.poke()
-
-    def _answer_accounts(self, question):
-        strangers = [owner for owner in question.owners if owner in self.strangers[question.node]]
-        accounts.checked(self.state, question.node, question.owners, strangers)
-        self.poke()
-
-    def job(self, number):
-        if number in self.state.jobs.by_id:
-            return self.state.jobs.by_id[number]
-        stored = self.disk.load([number])
-        return recovery.job_from(self.state, stored.jobs[0], stored)
-
-    def request(self, key, action, answer):
-        """Run `action(head)` once for this key, and `answer` with its number once committed."""
-        if self.state:
-            self.later(self.world.delay(), self._serve, key, action, answer)
-
-    def _serve(self, key, action, answer):
-        if key in self.state.access.replies:
-            value = msgpack.decode(self.state.access.replies[key][1])
-        else:
+    async def _converse(self, dispatcher, caller, stream, call):
+        link = Link(stream)
+        with closing(stream), suppress(*LINK_ERRORS):
+            reply, then = await dispatcher.answer(caller, call or await link.receive(framing.Call))
             try:
-                value = action(self)
-            except HpcnodeError as refusal:
-                self.world.note(f"{key} is refused: {refusal.cause}")
-                answer(None)
-                return
-            cycle.advance_touched(self.state)
-            apply(self.state, RequestAnswered(key, encode(value)))
-            self.has_changed = True
-        self._replies.append(lambda: answer(value))
-        self.poke()
-
-    def accept(self, name, up, down):
-        """A node has dialled."""
-        if self.state is None:
-            down.send(None)
-            return
-        self._connections.append(down)
-        life, session, down.dialled_at = self.life, [], self.world.now
-        up.deliver = lambda data: self._if_alive(life, self._receive, (name, down, session, data))
-
-    def _receive(self, name, down, session, data):
-        state = self.state
-        node = state.nodes.by_name[name]
-        if data is not None and not session:
-            self._attend(node, down, session, _read_hello(data))
-        elif not (node.connected and session == [node.session]):
-            down.send(None)
-        elif data is None:
-            nodes.disconnected(state, node)
-        else:
-            node.last_seen = state.now
-            message = _read_message(data)
-            if isinstance(message, wire.Report):
-                results.on_report(state, node, message)
-                self.has_changed = True
-            else:
-                nodes.heartbeat(state, node, message)
-                if (name, node.session) in self._sessions:
-                    down.send(encode(wire.Pong()))
-        if state.effects or state.jobs.touched:
-            self.poke()
-
-    def _attend(self, node, down, session, hello):
-        try:
-            nodes.attend(self.state, node, hello, down.dialled_at)
-        except HpcnodeError:
-            session.append(0)
-            down.send(None)
-            return
-        self.world.note(
-            f"{node.name} attends, holding {[(h.lease, h.positions.edges) for h in hello.held]}"
-        )
-        self.has_changed = True
-        session.append(node.session)
-        settings = encode(nodes.settings(self.state))
-
-        def reply():
-            down.send(settings)
-            self._sessions[node.name, session[0]] = down
-
-        self._replies.append(reply)
-        self.poke()
+                if call is None:
+                    await link.send(reply)
+            except BaseException:
+                if then and then.otherwise:
+                    then.otherwise()
+                raise
+            if then:
+                await then.use(link)

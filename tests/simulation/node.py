@@ -7,12 +7,13 @@ from msgspec import msgpack, structs
 
 from hpcnode.compute.state import effects as fx
 from hpcnode.compute.state.core import NodeCore
+from hpcnode.head.state.callers import Caller, Role
 from hpcnode.launcher.protocol import BATCH_SECONDS
 from hpcnode.model.resources import Load
 from hpcnode.model.states import Cause
+from hpcnode.protocol import framing
 from hpcnode.protocol import node as wire
-from hpcnode.protocol.framing import encode
-from tests.simulation.world import Wire
+from tests.simulation.network import Wire, WireStream, bodies_of
 
 _read = msgpack.Decoder(wire.ToNode).decode
 
@@ -54,6 +55,7 @@ class SimNode:
         self.core = self.up = None
         self.cut_until = {"up": 0.0, "down": 0.0}
         self.lacks_mount = False
+        self.seconds_to_stop = (0.01, 1)  # that a process may take once it is told to
         self.trains = {}  # by leader
         self.on_train = lambda: None
         self._expected = []  # grants that the spool cannot rule out, though they never started
@@ -106,6 +108,11 @@ class SimNode:
         self.stop("loses its spool")
         self.spools, self.spool, self._expected = self.spools + 1, {}, []
 
+    def cut_off(self, seconds, directions=("up", "down")):
+        until = self.world.now + seconds
+        self.world.note(f"{self.name} is cut off {directions} until {until:.1f}")
+        self.cut_until.update(dict.fromkeys(directions, until))
+
     def kill_a_shepherd(self):
         if running := self.running:
             self._exit(self.world.random.choice(running), Cause.SYSTEM)
@@ -123,9 +130,11 @@ class SimNode:
         self.up = Wire(self.world, lambda: self.cut_until["up"])
         self.down = Wire(self.world, lambda: self.cut_until["down"])
         self.down.deliver, self._heard = self._receive, self.world.now
-        self.head.accept(self.name, self.up, self.down)
+        self._is_greeted = False
+        caller = Caller(Role.NODE, self.name, since=self.world.now)
+        self.head.accept(caller, WireStream(self.up, self.down))
         ids = f"boot {self.boots}", f"spool {self.spools}"
-        self.up.send(encode(core.attend(self.facts, *ids)))
+        self.up.send(framing.frame(core.attend(self.facts, *ids).as_call()))
         self.world.later(self.head.config.params.heartbeat_interval, self._beat, self.up)
 
     def _beat(self, up):
@@ -135,15 +144,38 @@ class SimNode:
         if self.world.now - self._heard > params.unreachable_after:
             self.hang_up()
         else:
-            up.send(encode(wire.Heartbeat(Load())))
+            if self._is_greeted:
+                up.send(framing.frame(wire.Heartbeat(Load())))
             self.world.later(params.heartbeat_interval, self._beat, up)
 
     def _receive(self, data):
         self._heard = self.world.now
         if data is None:
             self.hang_up()
-        elif not isinstance(message := _read(data), wire.Pong):
-            self._perform(self.core.receive(message, self.clock))
+            return
+        for body in bodies_of(data):
+            if not self._is_greeted:
+                self._take_reply(framing.decode(body, framing.Reply))
+            elif isinstance(message := _read(body), wire.Ask):
+                self._answer(message)
+            elif not isinstance(message, wire.Pong):
+                self._perform(self.core.receive(message, self.clock))
+
+    def _take_reply(self, reply):
+        if reply.error:
+            self.hang_up()
+            return
+        self._is_greeted = True
+        self.world.note(f"{self.name} is connected")
+        self._perform(self.core.receive(reply.result(wire.Settings), self.clock))
+
+    def _answer(self, question):
+        """Only an administrator has an account on a node that has virtual ones."""
+        value = None
+        if question.call.name == wire.FindStrangers.wire_name():
+            users = framing.decode(question.call.body, wire.FindStrangers).users
+            value = [user for user in users if user != "root"]
+        self.up.send(framing.frame(wire.Answer(question.id, framing.Reply.of(value))))
 
     def _tick(self, core, moment):
         if core is self.core and moment == self._tick_at:
@@ -165,7 +197,7 @@ class SimNode:
                     process = self.spool[lease, position]
                     process.stopped = process.stopped or cause
                     self.world.later(
-                        self.world.random.choice((0.01, 1)), self._exit, process, cause
+                        self.world.random.choice(self.seconds_to_stop), self._exit, process, cause
                     )
                 case fx.MoveDeadline(lease, position):
                     self._watch_deadline(self.spool[lease, position])
@@ -174,7 +206,7 @@ class SimNode:
                         self._forget(result)
                 case wire.Report():
                     self.watcher.reported(self, effect)
-                    self.up.send(encode(effect))
+                    self.up.send(framing.frame(effect))
         if (moment := self.core.wake_at) < self._tick_at:
             self._tick_at = moment
             self.world.later(max(0.0, moment - self.clock) + 1e-6, self._tick, self.core, moment)
@@ -221,7 +253,9 @@ class SimNode:
             return
         if not start.lease.companion:
             fails = behaviour == "false" or (behaviour == "flaky" and world.chance(0.4))
-            seconds = float(spec.command[1]) * world.random.choice((0.2, 1, 1, 1, 4))
+            seconds = float(spec.command[1])
+            if behaviour != "steady":
+                seconds *= world.random.choice((0.2, 1, 1, 1, 4))
             world.later(seconds, self._exit, process, Cause.EXIT_CODE if fails else Cause.SUCCESS)
             if spec.runtime:
                 world.later(spec.runtime, self._time_out, process, Cause.TIME_LIMIT)

@@ -1,0 +1,103 @@
+"""Invariant 6: each plan is compared with one that leaves the later jobs out."""
+
+from collections import Counter
+from dataclasses import replace
+from math import inf
+
+from hpcnode.model.resources import NOTHING
+from hpcnode.scheduler.passes import place_of_undersized
+from hpcnode.scheduler.placement import is_undersized
+from hpcnode.scheduler.planner import plan
+from hpcnode.scheduler.types import Allocation
+from tests.simulation.invariants import require
+
+
+def checked_plan(decide):
+    """Wrap the policy: what it gives to later jobs must not put off the first that waits."""
+
+    def checked(cluster, waiting, now):
+        waiting = list(waiting)
+        decided = decide(cluster, waiting, now)
+        granted = {grant.job for grant in decided.assignments}
+        for place, demand in enumerate(waiting if granted else ()):
+            if demand.id in granted:
+                continue
+            later = {other.id for other in waiting[place:]} & granted
+            if not later:
+                break
+            # A running job that cannot hold one of its tasks queues too, and may be the head.
+            if any(
+                job not in granted
+                and is_undersized(cluster.allocations[job], cluster.nodes)
+                and place_of_undersized(cluster.allocations[job]) < (-demand.rank, demand.id)
+                for job in cluster.wants_more
+            ):
+                break
+            earlier = [grant for grant in decided.assignments if grant.job not in later]
+            promised = _earliest_start(cluster, waiting, earlier, demand, now)
+            if promised is not None:
+                start = _earliest_start(cluster, waiting, decided.assignments, demand, now)
+                require(
+                    start <= promised, 6, f"jobs {later} delay it by {start - promised}", demand.id
+                )
+                break
+            if _earliest_start(_with_all_accounts(cluster), waiting, earlier, demand, now):
+                break  # It is the head, but has no promised time while it waits for strays.
+        return decided
+
+    return checked
+
+
+def _with_all_accounts(cluster):
+    infos = {
+        name: replace(info, spare_accounts=info.accounts - len(info.account_holders))
+        for name, info in cluster.nodes.items()
+    }
+    return replace(cluster, nodes=infos)
+
+
+def _earliest_start(cluster, waiting, grants, demand, now):
+    """By trying each moment at which a limit ends. None if it fits no node that is Ready."""
+    demands = {each.id: each for each in waiting}
+    allocations = {
+        job: replace(held, held=dict(held.held), licenses=Counter(held.licenses))
+        for job, held in cluster.allocations.items()
+    }
+    for grant in grants:
+        if grant.job not in allocations:
+            new = demands[grant.job]
+            allocations[grant.job] = Allocation(
+                new, {}, new.runtime and now + new.runtime, {}, Counter()
+            )
+        held = allocations[grant.job]
+        held.licenses.update(grant.licenses)
+        for name, share in grant.placement.items():
+            held.held[name] = held.held.get(name, NOTHING) + share
+    ends = {
+        job: (h.ends_at or inf) if h.demand.requirements else now for job, h in allocations.items()
+    }
+    for moment in sorted({now, *(max(end, now) for end in ends.values())}):
+        left = {job: held for job, held in allocations.items() if ends[job] > moment}
+        infos = {name: _node_under(m, left) for name, m in cluster.nodes.items()}
+        if plan(
+            replace(cluster, nodes=infos, allocations=left, wants_more=()), [demand], now
+        ).assignments:
+            return moment
+    return None
+
+
+def _node_under(info, allocations):
+    here = {job: held for job, held in allocations.items() if info.name in held.held}
+    guests = {held.demand.owner for held in here.values()} & info.unknown_users
+    # Accounts that are withheld while strays die have no known end, like a job with no limit.
+    accounts = info.spare_accounts + len(info.account_holders)
+    return replace(
+        info,
+        free=info.capacity - sum((h.held[info.name] for h in here.values()), NOTHING),
+        available=info.available or info.reconnecting,
+        reconnecting=False,
+        jobs=set(here),
+        exclusive=any(held.demand.exclusive for held in here.values()),
+        account_holders=guests,
+        spare_accounts=max(0, accounts - len(guests)),
+    )

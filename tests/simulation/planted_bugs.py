@@ -1,0 +1,174 @@
+"""Bugs for the invariants to catch. Each wraps one function, and gets that as its first argument.
+
+They name their functions as objects and prefer public ones, so a move or a rename carries them.
+"""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from unittest import mock
+
+from msgspec import structs
+
+from hpcnode.compute.state.core import NodeCore
+from hpcnode.compute.state.devices import Devices
+from hpcnode.head.core import accounts, cycle, lifecycle, nodes, results, tasks
+from hpcnode.head.forwarding import hosting, outbox, sending
+from hpcnode.head.runtime.dispatcher import Dispatcher
+from hpcnode.head.runtime.engine import Engine
+from hpcnode.model.ranges import RangeSet
+from hpcnode.model.specs import Origin
+from hpcnode.model.states import Cause, State
+from hpcnode.protocol.grid import RecallJob
+from hpcnode.scheduler.planner import plan
+
+
+@dataclass(frozen=True)
+class PlantedBug:
+    invariant: int | str
+    target: Callable
+    wrapper: Callable
+    module: object  # where the callers look the target up
+
+    def planted(self):
+        *classes, name = self.target.__qualname__.split(".")
+
+        def wrapped(*arguments, **options):
+            return self.wrapper(self.target, *arguments, **options)
+
+        return mock.patch.object(reduce(getattr, classes, self.module), name, wrapped)
+
+
+BUGS = []
+
+
+def breaks(invariant, target, *, as_seen_by=None):
+    def register(wrapper):
+        module = as_seen_by or sys.modules[target.__module__]
+        BUGS.append(PlantedBug(invariant, target, wrapper, module))
+        return wrapper
+
+    return register
+
+
+@breaks(1, Engine.settled)
+async def answer_before_the_commit(settled, engine, **_):
+    engine.poke()
+
+
+@breaks(1, Dispatcher.answer)
+def forget_request_keys(answer, dispatcher, caller, call):
+    return answer(dispatcher, caller, structs.replace(call, key=""))
+
+
+@breaks(2, results._record_late)
+def accept_a_stale_result(record_late, state, node, lease, late):
+    given_up = node.record.given_up.get(lease)
+    job = given_up and state.jobs.by_id.get(given_up.payer.job)
+    if job and len(job.tasks) == 1:
+        positions = RangeSet.of(result.position for result in late)
+        tasks.end(state, job, job.tasks[0], positions, State.FINISHED, Cause.SUCCESS)
+    record_late(state, node, lease, late)
+
+
+@breaks(2, NodeCore.attend)
+def hide_a_reboot(attend, core, facts, *_):
+    return attend(core, facts, "the same boot", "the same spool")
+
+
+@breaks(2, NodeCore.form_batch)
+def repeat_the_first_instance_of_a_batch(form_batch, core, start, now):
+    instances = form_batch(core, start, now)
+    return instances and [*instances[:-1], start]
+
+
+@breaks(3, results.lose)
+def presume_that_lost_work_never_started(lose, state, node, pool, missing, message):
+    for lease, positions in missing.items():
+        results.take_back(state, pool, pool.record.leases[lease], positions)
+
+
+@breaks(3, NodeCore.finished)
+def blame_the_node_for_a_bad_exit(finished, core, result, now):
+    if result.cause is Cause.EXIT_CODE:
+        result = structs.replace(result, cause=Cause.NODE_FAULT)
+    return finished(core, result, now)
+
+
+@breaks(4, Devices.take)
+def leave_taken_cores_on_offer(take, devices, count):
+    taken = take(devices, count)
+    devices.give_back(taken)
+    return taken
+
+
+@breaks(5, tasks.is_blocked)
+def ignore_dependencies(*_):
+    return False
+
+
+@breaks(6, plan, as_seen_by=cycle)
+def backfill_without_a_promise(plan, cluster, waiting, now):
+    plans = (plan(cluster, [demand], now) for demand in waiting)
+    return next((each for each in plans if each.assignments), None) or plan(cluster, [], now)
+
+
+@breaks(7, results._unrecorded)
+def count_a_repeated_late_result(unrecorded, reported, positions):
+    fresh = unrecorded(reported, positions)
+    return fresh or reported
+
+
+@breaks(7, accounts.charge)
+def charge_nothing_for_companions(charge, *arguments, companion=False):
+    return 0.0 if companion else charge(*arguments)
+
+
+@breaks(8, nodes._send_again)
+def never_send_lost_work_again(*_):
+    pass
+
+
+@breaks(8, lifecycle.leave)
+def keep_timers(leave, state, job):
+    leave(state, job)
+    if job.record.deadline and job.record.deadline > state.now:
+        state.wake_at(job.record.deadline, job)
+
+
+@breaks(8, lifecycle.enter)
+def cache_every_job(enter, state, job):
+    enter(state, job)
+    vars(state).setdefault("new_cache", {})[job.id] = job
+
+
+@breaks(9, Engine.check_writable)
+def change_a_job_before_the_checks(check_writable, engine, **options):
+    for job in engine.state.jobs.by_id.values():
+        job.record.note += "."
+    check_writable(engine, **options)
+
+
+@breaks(9, Engine.check_writable)
+def add_to_the_commit_before_the_checks(check_writable, engine, **options):
+    engine.state.share_origin(Origin())
+    check_writable(engine, **options)
+
+
+@breaks(9, Engine.check_writable)
+def leave_an_effect_before_the_checks(check_writable, engine, **options):
+    engine.state.log("A request has come.")
+    check_writable(engine, **options)
+
+
+@breaks("G1", sending.recall)
+def take_back_without_confirmation(recall, state, forwarded):
+    outbox.post(state, forwarded.site, RecallJob(forwarded.job))
+    sending.on_declined(state, forwarded, "")
+
+
+@breaks("G2", hosting._report_usage)
+def report_usage_only_while_connected(report_usage, state, *arguments):
+    if state.sites.peers:
+        report_usage(state, *arguments)

@@ -1,0 +1,146 @@
+"""One run: a cluster, a workload and faults drawn from a seed. Then faults stop, and all must end."""
+
+from contextlib import contextmanager
+from unittest import mock
+
+from hpcnode.head.core import cycle
+from hpcnode.model.resources import NodeFacts
+from hpcnode.protocol.requests import ChangeNodes
+from tests.simulation.cluster import SimCluster
+from tests.simulation.filters import simulated_filters
+from tests.simulation.head import ADMIN
+from tests.simulation.invariants.backfill import checked_plan
+from tests.simulation.invariants.leftovers import check_all_ended
+from tests.simulation.meddling import Meddler
+from tests.simulation.workload import Workload
+from tests.simulation.world import simulate
+
+FAULTY_SECONDS = 60
+_LAST_SECOND = 3000
+
+
+def draw_cluster(world, name="home", sites=None, account_pools=((), (), (), ("v1",), ("v1", "v2"))):
+    pick = world.random.choice
+    cluster = SimCluster(
+        world,
+        name,
+        sites,
+        node_lost_after=pick((11.0, 25.0)),
+        activation_filter="filter" if world.chance(0.12) else "",
+        submission_filter="filter" if world.chance(0.2) else "",
+        default_hold_duration=5.0,
+        fair_share=world.chance(0.2),
+        backfill_lookahead=pick((-1, -1, -1, 0, 2)),
+    )
+    for _ in range(pick((1, 2, 2, 3, 3, 4))):
+        cluster.add_node(
+            NodeFacts(
+                cores=pick((1, 2, 4, 4, 6)),
+                memory=pick((4, 8, 8)),
+                gpus=pick((0, 0, 1, 2)),
+                virtual_accounts=pick(account_pools),
+            )
+        )
+    return cluster
+
+
+class Scenario:
+    """What befalls one cluster."""
+
+    def __init__(self, cluster, workload):
+        self.world, self.cluster, self.workload = cluster.world, cluster, workload
+        self._meddler = Meddler(workload)
+
+    def begin(self):
+        world, pick = self.world, self.world.random.choice
+        self.cluster.head.disk.fault_rate = pick((0, 0, 0.01, 0.04))
+        if world.has_short_tasks:
+            for node in self.cluster.nodes:
+                node.on_batch = self._strike_at_once
+        for action, counts, seconds in (
+            (self.workload.submit, (2, 4, 6), pick((3, FAULTY_SECONDS / 2))),
+            (self._meddler.meddle_with_a_job, (0, 6, 16), pick((15, FAULTY_SECONDS))),
+            (self._meddler.meddle_with_the_cluster, (0, 2, 6), pick((15, FAULTY_SECONDS))),
+            (self._fault, (0, 2, 5, 10), pick((15, FAULTY_SECONDS))),
+        ):
+            for _ in range(pick(counts)):
+                world.later(world.random.uniform(0, seconds), action)
+
+    def _fault(self):
+        world, pick = self.world, self.world.random.choice
+        head, users, node = self.cluster.head, self.cluster.users, pick(self.cluster.nodes)
+        pick(
+            (
+                lambda: pick((head.crash, head.crash, head.reboot))(),
+                lambda: head.fill_disk(pick((1, 5, 20))),
+                lambda: setattr(head.clocks, "skew", pick((-3600.0, 3600.0, 46800.0))),
+                node.stop,
+                node.reboot,
+                node.lose_spool,
+                node.hang_up,
+                node.kill_a_shepherd,
+                lambda: node.cut_off(pick((5, 15, 45)), [pick(("up", "down"))]),
+                lambda: node.cut_off(pick((5, 15, 45))),
+                lambda: setattr(node, "lacks_mount", world.is_faulty),
+                lambda: users.send(ADMIN, ChangeNodes([node.name], pick(("pause", "resume")))),
+            )
+        )()
+
+    def _strike_at_once(self):
+        """A batch is over in a moment, so faults at random times would seldom meet one."""
+        world = self.world
+        if world.is_faulty and world.chance(0.3):
+            action = world.random.choice((self._fault, self._meddler.meddle_with_a_job))
+            world.later(world.random.uniform(0, 0.02), action)
+
+    def heal(self):
+        for node in self.cluster.nodes:
+            node.lacks_mount = False
+        self.workload.tidy_up()
+
+
+def play(world, scenarios, is_quiet=lambda: True):
+    clusters = [scenario.cluster for scenario in scenarios]
+
+    def is_over():
+        return all(cluster.is_at_rest() for cluster in clusters) and is_quiet()
+
+    for scenario in scenarios:
+        scenario.begin()
+    world.run_until(world.now + FAULTY_SECONDS)
+    world.is_faulty = False
+    world.note("the faults stop")
+    while world.now < _LAST_SECOND:
+        for scenario in scenarios:
+            scenario.heal()
+        if world.run_until(world.now + 50, is_over):
+            break
+    for cluster in clusters:
+        check_all_ended(cluster.head, cluster.nodes)
+
+
+def one_site(world):
+    cluster = draw_cluster(world)
+    play(world, [Scenario(cluster, Workload(cluster))])
+    return cluster
+
+
+@contextmanager
+def checked_world(seed):
+    with (
+        mock.patch.object(cycle, "plan", checked_plan(cycle.plan)),
+        simulate(seed) as world,
+        simulated_filters(world),
+    ):
+        yield world
+
+
+def run(seed, scenario=one_site):
+    """Returns what the scenario does. A failure carries its seed and the history of its job."""
+    try:
+        with checked_world(seed) as world:
+            return scenario(world)
+    except Exception as error:
+        grid = "" if scenario is one_site else " GRID=1"
+        error.add_note(f"Seed {seed}. Replay it with: make soak FIRST={seed} SEEDS=1{grid}")
+        raise

@@ -1,0 +1,38 @@
+"""A check that never fails proves nothing, so each invariant must catch a bug."""
+
+from unittest import mock
+
+import pytest
+
+from hpcnode.head.core import lifecycle
+from tests.simulation.grid import linked_sites
+from tests.simulation.invariants import INVARIANTS, Violation
+from tests.simulation.planted_bugs import BUGS
+from tests.simulation.scenario import one_site, run
+
+
+def test_every_invariant_has_a_planted_bug():
+    assert {bug.invariant for bug in BUGS} == INVARIANTS.keys()
+
+
+def first_violation(scenario):
+    for seed in range(600):
+        try:
+            run(seed, scenario)
+        except Violation as violation:
+            return violation
+    pytest.fail("No seed showed the bug.")
+
+
+@pytest.mark.parametrize("bug", BUGS, ids=lambda bug: f"{bug.invariant}-{bug.wrapper.__name__}")
+def test_a_planted_bug_is_caught_by_its_invariant(bug):
+    with bug.planted():
+        violation = first_violation(one_site if isinstance(bug.invariant, int) else linked_sites)
+    assert violation.invariant == bug.invariant, violation
+    assert "Replay it with: make soak FIRST=" in violation.__notes__[-1]
+
+
+def test_a_fault_that_the_head_survives_still_fails_the_run():
+    broken = mock.patch.object(lifecycle, "advance", side_effect=ZeroDivisionError)
+    with broken, pytest.raises(ZeroDivisionError):
+        run(0)

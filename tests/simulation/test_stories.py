@@ -1,0 +1,87 @@
+"""Bugs that random runs have found, each told as a script that outlives the generator."""
+
+import pytest
+
+from hpcnode.model.resources import NodeFacts
+from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.states import State, TaskKind
+from hpcnode.model.units import Span
+from hpcnode.protocol.requests import WhyJob
+from tests.simulation.cluster import SimCluster
+from tests.simulation.scenario import checked_world
+from tests.simulation.users import USERS
+
+ROOT, ANN, BO, CY = USERS
+
+
+class Story:
+    """A cluster on which nothing goes wrong but what the story does. The invariants watch."""
+
+    def __init__(self, world):
+        self.world, self.cluster = world, SimCluster(world)
+        self.ask = self.cluster.head.ask
+
+    def add_node(self, cores, accounts=()):
+        return self.cluster.add_node(NodeFacts(cores=cores, memory=8, virtual_accounts=accounts))
+
+    def submit(self, owner, *tasks, **terms):
+        users = self.cluster.users
+        name = users.submit(owner, JobSpec(tasks=list(tasks), exclusive=False, **terms))
+        self.run_until(lambda: name in users.jobs)
+        return users.jobs[name]
+
+    def run_for(self, seconds):
+        self.world.run_until(self.world.now + seconds)
+
+    def run_until(self, condition):
+        assert self.world.run_until(self.world.now + 300, condition), "It never happens."
+
+    def state_of(self, job):
+        return self.cluster.head.disk.record(job).state
+
+
+@pytest.fixture
+def story():
+    with checked_world(seed=0) as world:
+        world.is_faulty = False
+        yield Story(world)
+        print(world.story())
+
+
+def task(seconds, cores=1, **terms):
+    return TaskSpec(command=["steady", str(seconds)], cores=Span(cores, cores), **terms)
+
+
+def test_a_job_does_not_grow_around_a_node_that_it_is_releasing(story):
+    for _ in range(3):
+        story.add_node(cores=2)
+    release = TaskSpec(kind=TaskKind.NODE_RELEASE, command=["steady", "1"])
+    job = story.submit(ROOT, task(1, 2), task(1.5, 2), task(1.8, 2), task(1, 5), release)
+
+    story.run_until(lambda: story.state_of(job) is State.FINISHED)
+
+
+def return_with_a_slow_orphan(story, node):
+    """The node is given up while it runs a job of Ann's, whose process then takes long to die."""
+    job = story.submit(ANN, task(1000, rerunnable=False))
+    story.run_until(lambda: node.running)
+    node.seconds_to_stop = (100,)
+    node.cut_off(20)
+    story.run_until(lambda: story.state_of(job) is State.FAILED)
+    story.run_until(lambda: node.running[0].stopped)
+    return node.running[0]
+
+
+def test_a_promised_start_does_not_count_on_an_account_that_orphans_may_still_use(story):
+    node = story.add_node(cores=4, accounts=("v1",))
+    orphan = return_with_a_slow_orphan(story, node)
+
+    head_job = story.submit(BO, task(1, 2))
+    later_job = story.submit(ROOT, task(50, 3), runtime=60.0)
+    story.run_for(10)
+
+    assert story.state_of(head_job) is State.QUEUED
+    assert story.ask(WhyJob(head_job)).expected_start is None
+    print(story.state_of(later_job))
+    story.run_until(lambda: story.state_of(head_job) is State.RUNNING)
+    assert orphan.result
