@@ -17,6 +17,7 @@ from hpcnode.head.files import serving
 from hpcnode.head.monitoring.overview import summary_cache_of
 from hpcnode.head.purging import purge_for_ever
 from hpcnode.head.runtime import listening
+from hpcnode.head.runtime.clock import SystemClocks
 from hpcnode.head.runtime.engine import Engine, RolledBack
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.store import reads
@@ -65,7 +66,7 @@ async def _recover(database: DiskDatabase, config: HeadConfig) -> Engine:
     # Loading makes many objects and no garbage; looking for it would take most of the time.
     gc.disable()
     try:
-        engine = Engine(database, config, await reads.everything_live(database))
+        engine = Engine(database, config, await reads.everything_live(database), SystemClocks())
     except (StoreFailure, ValueError, LookupError) as error:
         raise Refused(
             f"{database.path} is damaged: {error}.",

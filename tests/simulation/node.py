@@ -19,9 +19,9 @@ _read = msgpack.Decoder(wire.ToNode).decode
 
 
 @dataclass(eq=False)
-class Train:
-    leader: fx.Key
-    followers: list[fx.Start]  # that are yet to start
+class InstanceBatch:
+    first: fx.Key
+    instances: list[fx.Start]  # that are yet to start
     results: list[wire.Result] = field(default_factory=list)
 
 
@@ -32,7 +32,7 @@ class Process:
     began: float
     stopped: Cause | None = None
     result: wire.Result | None = None
-    train: Train | None = None
+    batch: InstanceBatch | None = None
     may_return: bool = False  # the spool can still hold its result after the acknowledgement
 
     @property
@@ -56,8 +56,8 @@ class SimNode:
         self.cut_until = {"up": 0.0, "down": 0.0}
         self.lacks_mount = False
         self.seconds_to_stop = (0.01, 1)  # that a process may take once it is told to
-        self.trains = {}  # by leader
-        self.on_train = lambda: None
+        self.batches = {}  # by their first instance
+        self.on_batch = lambda: None
         self._expected = []  # grants that the spool cannot rule out, though they never started
         self.start()
 
@@ -94,7 +94,7 @@ class SimNode:
     def stop(self, what="daemon is killed"):
         self.world.note(f"{self.name}: {what}")
         self.hang_up()
-        self.core, self.trains = None, {}
+        self.core, self.batches = None, {}
         self.world.later(self.world.random.choice((0.1, 2, 15, 60)), self.start)
 
     def reboot(self):
@@ -188,9 +188,9 @@ class SimNode:
         for effect in effects:
             match effect:
                 case fx.Start():
-                    self._spawn(effect, self._couple(effect))
+                    self._spawn(effect, self._form_batch(effect))
                 case fx.HaltBatch(lease, position):
-                    effects += self._halt(self.trains.get((lease, position)))
+                    effects += self._halt(self.batches.get((lease, position)))
                 case fx.End() | fx.MoveDeadline() if not self._has_slot(effect):
                     pass
                 case fx.End(lease, position, cause):
@@ -215,24 +215,24 @@ class SimNode:
         process = self.spool.get((effect.lease, effect.position))
         return process and not process.result
 
-    def _couple(self, start):
-        if followers := self.core.form_batch(start, self.clock):
-            leader = start.grant.lease, start.grant.position
-            train = self.trains[leader] = Train(leader, followers)
-            self.world.note(f"{self.name} couples {len(followers)} to {leader}", start.job.id)
-            self.world.later(BATCH_SECONDS, lambda: self.core and self._perform(self._halt(train)))
-            self.on_train()
-            return train
+    def _form_batch(self, start):
+        if instances := self.core.form_batch(start, self.clock):
+            first = start.grant.lease, start.grant.position
+            batch = self.batches[first] = InstanceBatch(first, instances)
+            self.world.note(f"{self.name} couples {len(instances)} to {first}", start.job.id)
+            self.world.later(BATCH_SECONDS, lambda: self.core and self._perform(self._halt(batch)))
+            self.on_batch()
+            return batch
         return None
 
-    def _is_rolling(self, train):
-        return train is not None and self.trains.get(train.leader) is train
+    def _is_under_way(self, batch):
+        return batch is not None and self.batches.get(batch.first) is batch
 
-    def _halt(self, train):
-        if not self._is_rolling(train):
+    def _halt(self, batch):
+        if not self._is_under_way(batch):
             return []
-        del self.trains[train.leader]
-        return self.core.batch_halted(train.leader, train.results, self.clock)
+        del self.batches[batch.first]
+        return self.core.batch_halted(batch.first, batch.results, self.clock)
 
     def _forget(self, result):
         process = self.spool[result.lease, result.position]
@@ -241,9 +241,9 @@ class SimNode:
         if not process.may_return:
             del self.spool[result.lease, result.position]
 
-    def _spawn(self, start, train):
+    def _spawn(self, start, batch):
         world, spec, grant = self.world, start.lease.spec, start.grant
-        process = Process(start, grant, self.clock, train=train)
+        process = Process(start, grant, self.clock, batch=batch)
         behaviour = spec.command[0]
         can_start = start.lease.companion or not (behaviour == "missing" or self.lacks_mount)
         self.watcher.starting(self, process, can_start)
@@ -287,12 +287,12 @@ class SimNode:
             grant.lease, grant.position, cause, code, process.began, self.clock, 1.0
         )
         self.watcher.ended(self, process)
-        train = process.train
-        may_go_on = train and train.followers and cause in (Cause.SUCCESS, Cause.EXIT_CODE)
-        if may_go_on and self._is_rolling(train):
-            train.results.append(process.result)
-            self._spawn(train.followers.pop(0), train)
+        batch = process.batch
+        may_go_on = batch and batch.instances and cause in (Cause.SUCCESS, Cause.EXIT_CODE)
+        if may_go_on and self._is_under_way(batch):
+            batch.results.append(process.result)
+            self._spawn(batch.instances.pop(0), batch)
         elif self.core:
-            self._perform(self._halt(train) + self.core.finished(process.result, self.clock))
+            self._perform(self._halt(batch) + self.core.finished(process.result, self.clock))
         elif may_go_on:
-            self._expected.append(train.followers[0].grant)
+            self._expected.append(batch.instances[0].grant)

@@ -1,4 +1,4 @@
-"""One run: a cluster, a workload and faults drawn from a seed. Then faults stop, and all must end."""
+"""One run: a cluster, a workload and faults drawn from a seed; then no faults, and all must end."""
 
 from contextlib import contextmanager
 from unittest import mock

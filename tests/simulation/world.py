@@ -14,6 +14,8 @@ from unittest import mock
 
 import trio
 
+from hpcnode.model.faults import Fault
+
 # A deadline is met a moment late, as it is in life. Rounding could else keep it from arriving.
 _LATENESS = 1e-4
 
@@ -53,6 +55,8 @@ class World(trio.abc.Clock):
 
     def fail(self, error):
         """End the run with an error that a head would otherwise catch and survive."""
+        while isinstance(error, ExceptionGroup | Fault):
+            error = error.__cause__ if isinstance(error, Fault) else error.exceptions[0]
         self._failure = self._failure or error
 
     def run_until(self, moment, is_done=lambda: False):
@@ -79,8 +83,6 @@ class World(trio.abc.Clock):
             try:
                 await function(*arguments)
             except Exception as error:
-                while isinstance(error, ExceptionGroup):
-                    error = error.exceptions[0]
                 self.fail(error)
 
         self._nursery.start_soon(guarded)
@@ -169,7 +171,7 @@ def _no_account(name):
 
 @contextmanager
 def simulate(seed):
-    """A world in which nothing depends on threads, on trio's own dice or on this machine's users."""
+    """A world that depends on no thread, nor on trio's own dice or this machine's users."""
     world = World(seed)
     with ExitStack() as stack:
         for patch in (

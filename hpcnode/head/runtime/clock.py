@@ -12,16 +12,26 @@ from hpcnode.head.state.records import Counters, Stored
 _STEP_SECONDS = 1.0
 
 
-def _since_boot() -> float:
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
+class SystemClocks:
+    """The machine's own. The simulator gives a head others."""
+
+    def boot_id(self) -> str:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+    def since_boot(self) -> float:
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+    def wall(self) -> float:
+        return time.time()
 
 
 class SteadyClock:
     """Goes on exactly across a restart. Across a reboot, only the wall clock knows the gap."""
 
-    def __init__(self, stored: Stored) -> None:
+    def __init__(self, stored: Stored, system: SystemClocks) -> None:
+        self._system = system
         items = {kind: value for kind, _, value in stored.items if kind in ("clock", "counters")}
-        boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        boot_id = system.boot_id()
         self._setting = ClockSetting("", 0.0, 0.0)
         if "clock" in items:
             self._setting = msgpack.decode(items["clock"], type=ClockSetting)
@@ -29,15 +39,15 @@ class SteadyClock:
             last = (
                 msgpack.decode(items["counters"], type=Counters).now if "counters" in items else 0
             )
-            now = max(last, time.time() - self._setting.skew)
-            self._setting = ClockSetting(boot_id, now - _since_boot(), self._setting.skew)
+            now = max(last, system.wall() - self._setting.skew)
+            self._setting = ClockSetting(boot_id, now - system.since_boot(), self._setting.skew)
 
     def now(self) -> float:
-        return _since_boot() + self._setting.offset
+        return self._system.since_boot() + self._setting.offset
 
     def align(self) -> ClockSetting:
         """Notice a step of the wall clock."""
-        setting, skew = self._setting, time.time() - self.now()
+        setting, skew = self._setting, self._system.wall() - self.now()
         if abs(skew - setting.skew) > _STEP_SECONDS:
             self._setting = ClockSetting(setting.boot_id, setting.offset, skew)
         return self._setting

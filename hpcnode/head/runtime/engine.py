@@ -20,7 +20,7 @@ from hpcnode.head.events.batches import (
     Tick,
 )
 from hpcnode.head.events.cluster import Configured
-from hpcnode.head.runtime.clock import SteadyClock
+from hpcnode.head.runtime.clock import SteadyClock, SystemClocks
 from hpcnode.head.state.commit import Commit
 from hpcnode.head.state.effects import Effect
 from hpcnode.head.state.head_state import HeadState
@@ -28,7 +28,6 @@ from hpcnode.head.state.records import Stored
 from hpcnode.head.state.sites import SendToSite
 from hpcnode.head.store import reads, writes
 from hpcnode.head.store.database import DiskDatabase, StoreFailure
-from hpcnode.head.store.reserve import free_bytes
 from hpcnode.head.views import batches
 from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.model.faults import Fault
@@ -73,7 +72,9 @@ class _CommitOutcome:
 
 
 class Engine:
-    def __init__(self, database: DiskDatabase, config: HeadConfig, stored: Stored) -> None:
+    def __init__(
+        self, database: DiskDatabase, config: HeadConfig, stored: Stored, clocks: SystemClocks
+    ) -> None:
         self.database = database
         self.config = config
         self.fault = ""  # while set, nothing may change, but for the next
@@ -82,7 +83,7 @@ class Engine:
         self.perform: Callable[[Effect], None] = lambda effect: None
         self.on_commit: list[Callable[[Commit, float], None]] = []  # and the seconds it took
         self.on_reset: list[Callable[[], None]] = []  # peers must say again what went unheard
-        self._clock = SteadyClock(stored)
+        self._clock = SteadyClock(stored, clocks)
         self._state = recover(config, stored, self._clock.now())
         self._measure_disk()
         apply(self._state, ClockSet(self._clock.align()))
@@ -218,7 +219,7 @@ class Engine:
         reserve = self.database.reserve
         if state.counters.job or self.is_on_reserve:  # Before, there is nothing to cancel.
             reserve.fill()
-        free = free_bytes(self.database.path.parent)
+        free = self.database.free_bytes()
         if self.is_on_reserve and reserve.is_whole and free >= reserve.size // 2:
             self.is_on_reserve = False
             self._resume()
@@ -227,7 +228,7 @@ class Engine:
         apply(state, DiskMeasured(free, self.is_on_reserve))
 
     def _measure_disk(self) -> None:
-        free = free_bytes(self.database.path.parent)
+        free = self.database.free_bytes()
         apply(self._state, DiskMeasured(free, self.is_on_reserve))
 
     def _turn_to_reserve(self) -> None:
@@ -264,7 +265,9 @@ class Engine:
         folder, is_full = self.database.path.parent, False
         was_on_reserve, self.is_on_reserve = self.is_on_reserve, False
         if isinstance(error, StoreFailure):
-            is_full = was_on_reserve or free_bytes(folder) < _PROBE_BYTES or "full" in str(error)
+            is_full = (
+                was_on_reserve or self.database.free_bytes() < _PROBE_BYTES or "full" in str(error)
+            )
             self.fault = _cannot_write(folder, _FULL if is_full else str(error))
             log.error(self.fault)
         else:
@@ -289,7 +292,7 @@ class Engine:
         await trio.sleep(self._pause)
         while not (is_full or await self._can_write()):
             await trio.sleep(self._pause)
-            is_full = free_bytes(folder) < _PROBE_BYTES
+            is_full = self.database.free_bytes() < _PROBE_BYTES
         # Once more, so that the nodes' time to reconnect starts now.
         await self._reload()
         if is_full:

@@ -222,6 +222,9 @@ class DiskDatabase:
             finally:
                 self._statements.clear()
 
+    def free_bytes(self) -> int:
+        return free_bytes(self.path.parent)
+
     def _pages_at_a_time(self) -> int:
         """Each changed page goes through the log, so freeing room first takes some."""
         return max(16, min(2048, free_bytes(self.path.parent) // _PAGE_BYTES // 4))
