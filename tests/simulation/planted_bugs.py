@@ -17,6 +17,7 @@ from hpcnode.head.core import accounts, cycle, lifecycle, nodes, results, tasks
 from hpcnode.head.forwarding import hosting, outbox, sending
 from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.engine import Engine
+from hpcnode.head.state.entities import Job
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import Origin
 from hpcnode.model.states import Cause, State
@@ -103,7 +104,7 @@ def leave_taken_cores_on_offer(take, devices, count):
     return taken
 
 
-@breaks(5, tasks.is_blocked)
+@breaks(5, Job.is_blocked)
 def ignore_dependencies(*_):
     return False
 

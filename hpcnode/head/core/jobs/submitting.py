@@ -82,7 +82,7 @@ def add_tasks(state: HeadState, job: Job, specs: list[TaskSpec], origin: Origin)
     queueing.queue_growth_last(state, job)
     # What waits on a node may now have to wait for one of these.
     for pool, lease in job.leases():
-        if tasks.is_blocked(job, job.task(lease.task)):
+        if job.is_blocked(job.task(lease.task)):
             pools.recall(state, pool)
     return added
 
