@@ -27,7 +27,7 @@ class Wanted:
         self.name = self.key.removeprefix(OPTIONAL)
         text = text.removeprefix(OPTIONAL)
         self.pattern = _fill(text, instance, is_pattern=True)  # in which an item is only data
-        self.is_pattern = bool(_MAGIC.search(text))
+        self.is_pattern = has_wildcard(text)
         self.is_optional = self.key != self.name
 
 
@@ -61,6 +61,10 @@ def staged_name(path: str) -> str:
 
 def leads_outside(path: str) -> bool:
     return path.startswith("/") or ".." in path.split("/")
+
+
+def has_wildcard(text: str) -> bool:
+    return bool(_MAGIC.search(text))
 
 
 def varies(text: str) -> bool:

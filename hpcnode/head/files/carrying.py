@@ -70,6 +70,9 @@ async def pull_outputs(head: Head, peer: Peer, job: Job, far_job: int) -> None:
             if task and 0 <= parcel.position < task.progress.size:
                 selection = outputs.selection_of(head, job, task, parcel.position)
                 entries = await outputs.asked_for(selection, parcel.entries)
+                entries = await outputs.set_apart_unforeseen(
+                    head, job, task, parcel.position, entries
+                )
                 parcels.append((outputs.label_of(job, task, parcel.position), entries))
         try:
             if parcels:

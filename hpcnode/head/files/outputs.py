@@ -1,6 +1,7 @@
 """Which outputs are taken from an attempt, and which of the stored ones count."""
 
 import trio
+from msgspec import structs
 
 from hpcnode.head.admission import apps
 from hpcnode.head.files.catalog import Label, Stored
@@ -18,18 +19,23 @@ from hpcnode.staging.transfer import digest_of
 _QUICK_ENTRIES = 200
 
 
-def selection_of(head: Head, job: Job, task: Task, position: int) -> staging.Selection:
+def _chosen_at_home(head: Head, job: Job, task: Task) -> list[str]:
+    """The outputs that the job's owner named, or this site's definition of its application."""
     spec = task.spec
     if job.record.spec.app in head.state.config.apps:
         spec = apps.for_node(head.state.config, job.record.spec, spec, "")
-    wanted = staging.outputs_of(spec)
+    return staging.outputs_of(spec)
+
+
+def selection_of(head: Head, job: Job, task: Task, position: int) -> staging.Selection:
+    wanted = _chosen_at_home(head, job, task)
     if job.record.away and (app := job.record.spec.app):
         wanted += far_apps.outputs_of(head.state, job.record.away, app, task.spec)
     return staging.Selection(wanted, staging.instance_at(task.spec, position))
 
 
 async def asked_for(selection: staging.Selection, entries: list[Entry]) -> list[Entry]:
-    """The far side cannot choose which of the owner's files are written over."""
+    """Those that are among the outputs. What a node or a site sends besides is dropped."""
 
     def sift() -> list[Entry]:
         if len(entries) > staging.MOST_FILES:
@@ -41,6 +47,37 @@ async def asked_for(selection: staging.Selection, entries: list[Entry]) -> list[
         return [entry for entry in entries if selection.reach(entry.path) is staging.Reach.ALL]
 
     return sift() if len(entries) < _QUICK_ENTRIES else await trio.to_thread.run_sync(sift)
+
+
+async def set_apart_unforeseen(
+    head: Head, job: Job, task: Task, position: int, entries: list[Entry]
+) -> list[Entry]:
+    """Outputs whose names the far site chose go into a folder of their own, to replace nothing."""
+    if not job.record.spec.app:
+        return entries
+    instance = staging.instance_at(task.spec, position)
+    chosen = staging.Selection(_chosen_at_home(head, job, task), instance)
+    foreseen = staging.Selection(
+        far_apps.foreseen_outputs(head.state, job.record, task.spec), instance
+    )
+    folder = f"job-{job.id}-{job.record.away}"
+
+    def place(entry: Entry) -> Entry:
+        # A listed output may be a folder, and nobody expects a hidden file in that.
+        is_hidden = any(part.startswith(".") for part in entry.path.split("/"))
+        if chosen.reach(entry.path) is staging.Reach.ALL:
+            return entry
+        if foreseen.reach(entry.path) is staging.Reach.ALL and not is_hidden:
+            return entry
+        path = f"{folder}/{entry.path}"
+        check_path(path)
+        return structs.replace(entry, path=path)
+
+    def place_all() -> list[Entry]:
+        return [place(entry) for entry in entries]
+
+    is_quick = len(entries) < _QUICK_ENTRIES
+    return place_all() if is_quick else await trio.to_thread.run_sync(place_all)
 
 
 def label_of(

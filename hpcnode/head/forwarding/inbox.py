@@ -89,9 +89,18 @@ def _apply(state: HeadState, site: str, message: m.JobMessage) -> None:
 
 
 def _note_apps(state: HeadState, site: str, load: m.SiteLoad) -> None:
-    offered = {name: load.app_files.get(name) for name in load.apps}
-    if offered != far_apps.offered_by(state, site):
-        if offered:
-            state.sites.apps.put(site, SiteApps(offered))
-        else:
-            state.sites.apps.remove(site)
+    apps = {name: load.app_files.get(name) for name in load.apps}
+    old = state.sites.apps.get(site, SiteApps({}))
+    if apps == old.apps:
+        return
+    if not apps:
+        state.sites.apps.remove(site)
+        return
+    listed_since = {}
+    for name, files in apps.items():
+        since = dict.fromkeys(far_apps.listed_outputs(files), state.counters.job + 1)
+        for text in far_apps.listed_outputs(old.apps.get(name)):
+            if text in since:
+                since[text] = far_apps.first_job_to_see(old, name, text)
+        listed_since[name] = since
+    state.sites.apps.put(site, SiteApps(apps, listed_since))

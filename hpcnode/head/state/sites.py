@@ -100,6 +100,8 @@ class QueueJob(Struct, omit_defaults=True):
 
 class SiteApps(Struct):
     apps: dict[str, AppFiles | None]  # `None` from a release that tells only their names
+    # By application and output: the id of the first job whose owner could have seen it listed.
+    listed_since: dict[str, dict[str, int]] = {}
 
 
 @dataclass(slots=True)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import JobRecord
 from hpcnode.head.state.sites import SiteApps
 from hpcnode.model import staging
 from hpcnode.model.errors import BadInput, NotFound, suggest
@@ -67,6 +68,35 @@ def outputs_of(state: HeadState, site: str, name: str, task: TaskSpec) -> list[s
     return []
 
 
+def listed_outputs(files: AppFiles | None) -> list[str]:
+    """The outputs that `app list` shows for another site's application."""
+    app = trusted(files)
+    return [text.removeprefix(staging.OPTIONAL) for text in (*app.outputs, *app.both)]
+
+
+def first_job_to_see(known: SiteApps, name: str, output: str) -> int:
+    """Release 0.1.0 did not store that, so what it listed counts as seen by all."""
+    return known.listed_since.get(name, {}).get(output, 0)
+
+
+def foreseen_outputs(state: HeadState, record: JobRecord, task: TaskSpec) -> list[str]:
+    """Those of `outputs_of` that were listed before the job was made, and by their full names.
+
+    Any other name is the far site's choice, made when the job's owner could no longer object.
+    """
+    known, name = state.sites.apps.get(record.away), record.spec.app
+    if known is None or not name:
+        return []
+    foreseen = [
+        text
+        for text in listed_outputs(known.apps.get(name))
+        if first_job_to_see(known, name, text) <= record.id and not staging.has_wildcard(text)
+    ]
+    with suppress(BadInput):  # as in `outputs_of`
+        return with_files(name, App(outputs=foreseen), task).stage_out or []
+    return []
+
+
 def is_only_elsewhere(state: HeadState, name: str | None) -> bool:
     return name not in state.config.apps and bool(sites_with(state, name))
 
@@ -89,10 +119,10 @@ def check_job(state: HeadState, spec: JobSpec) -> list[str]:
             f"The job is to run here, but the application {name} is only at {', '.join(sites)}.",
             f"Give --site {sites[0]}.",
         )
-    return [remark for site in sites for remark in _left_behind(state, site, name, spec)]
+    return [remark for site in sites for remark in _remarks_on_files(state, site, name, spec)]
 
 
-def _left_behind(state: HeadState, site: str, name: str, spec: JobSpec) -> list[str]:
+def _remarks_on_files(state: HeadState, site: str, name: str, spec: JobSpec) -> list[str]:
     files = offered_by(state, site)[name]
     if name in state.config.apps:
         return []
@@ -112,4 +142,12 @@ def _left_behind(state: HeadState, site: str, name: str, spec: JobSpec) -> list[
             for text in texts[:5]
             if named.isdisjoint((text, plain := text.removeprefix(staging.OPTIONAL)))
         ]
+    asked = {text for task in spec.tasks for text in task.stage_out or ()}
+    patterns = [text for text in listed_outputs(files) if staging.has_wildcard(text)]
+    remarks += [
+        f"At site {site}, {name} writes {quoted(text)}. Such files come back in a folder "
+        f"job-ID-{site}, unless --stage-out names them."
+        for text in patterns[:5]
+        if text not in asked
+    ]
     return remarks
