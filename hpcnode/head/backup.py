@@ -14,6 +14,7 @@ import trio
 from msgspec import Struct, msgpack, structs
 
 from hpcnode.head.state.cluster import RESTORE_GAP, RestoreGap
+from hpcnode.head.state.phases import PHASES, Phase
 from hpcnode.head.state.records import Counters, JobRecord, NodeRecord, Stored
 from hpcnode.head.store import reads
 from hpcnode.head.store.database import DamagedDatabase, NewerDatabase, StoreFailure, open_database
@@ -201,5 +202,6 @@ def _may_run_twice(job: JobRecord, stored: Stored) -> bool:
 def _hold(job: JobRecord) -> JobRecord:
     """A running job lets what runs end, starts nothing more, and goes back to its place."""
     job.spec, job.note = structs.replace(job.spec, hold=True), _HELD
-    job.displaced = job.state is State.RUNNING
+    if Phase.DISPLACING in PHASES[job.phase].moves:
+        job.move_to(Phase.DISPLACING)
     return job

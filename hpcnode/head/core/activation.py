@@ -2,6 +2,7 @@
 
 from hpcnode.head.core import lifecycle
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import Ending
 from hpcnode.model.states import Cause, State
 
@@ -12,6 +13,8 @@ def answered(state: HeadState, job_id: int, question: int, code: int | None, sai
     """`code` is the filter's exit code; `None` if it crashed or timed out."""
     job = state.jobs.by_id.get(job_id)
     if job is None or job.run is None or job.run.question != question:
+        return
+    if job.record.phase is not Phase.QUEUED:
         return
     record, run = job.record, job.run
     run.question = 0

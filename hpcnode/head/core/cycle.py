@@ -1,6 +1,7 @@
 """The end of a batch: act on all that happened, and hand over what to commit and what to say."""
 
 from hpcnode.head.core import (
+    advancing,
     demands,
     lifecycle,
     nodes,
@@ -9,11 +10,13 @@ from hpcnode.head.core import (
     reservations,
     restores,
     storage,
+    transitions,
 )
 from hpcnode.head.core.handlers import on
 from hpcnode.head.events.batches import ClockSet, Committed, DiskMeasured, Tick
 from hpcnode.head.state.commit import Commit, ItemRow, ProgressRow, job_row
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import AllocationRecord
 from hpcnode.head.views import batches, planning
 from hpcnode.model.faults import WorkingOn
@@ -67,7 +70,7 @@ def advance_touched(state: HeadState) -> None:
         for job in touched.values():
             if job.id not in state.quarantine.aside:
                 with WorkingOn(job.id):
-                    lifecycle.advance(state, job)
+                    advancing.advance(state, job)
     if state.queue.replan:
         state.queue.reasons = None
 
@@ -123,8 +126,7 @@ def _displace_if_stuck(state: HeadState, job_id: int) -> None:
     if job.record.spec.run_until_canceled and placement:
         return
     if all(state.nodes.by_name[name].connected for name in placement):
-        job.record.displaced = True
-        state.touch(job)
+        transitions.move_if_legal(state, job, Phase.DISPLACING)
 
 
 def take_changes(state: HeadState) -> Commit:

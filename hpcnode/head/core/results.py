@@ -10,10 +10,12 @@ from hpcnode.head.core import (
     startup_failures,
     storage,
     tasks,
+    transitions,
 )
 from hpcnode.head.state.commit import CompanionCpu
 from hpcnode.head.state.entities import Job, Node, Pool, Task
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import Attempt, Ending, LeaseRecord
 from hpcnode.model import limits
 from hpcnode.model.faults import WorkingOn
@@ -237,7 +239,8 @@ def _judge(
         tasks.put_back(state, job, task, one)
     else:
         if cause is Cause.JOB_TIME_LIMIT:
-            job.record.expired = job.record.timed_out = True
+            job.record.timed_out = True
+            transitions.move_if_legal(state, job, Phase.EXPIRING)
         elif cause is Cause.CHECKPOINT and may_rerun:
             message += (
                 f" Given up after {plural(_most_checkpoints(task), 'requeue')}, which is its limit."
@@ -271,7 +274,7 @@ def _deserves_rerun(
             return False
         deadline, limit = job.record.deadline, task.spec.runtime
         if deadline is not None and not (limit and started + limit < deadline):
-            job.record.checkpointed = True
+            transitions.move_if_legal(state, job, Phase.REQUEUING)
         return True
     may_move = cause in _NEVER_STARTED and not job.record.spec.immediate
     if may_move and startup_failures.try_elsewhere(state, job, task, position, node, cause):
@@ -294,8 +297,7 @@ def _node_task_ended(
     if failed and goes_on and not startup_failures.avoid(state, job, node.name):
         message = "Node preparation failed, and no other node is left. "
         message += describe(result, task, node.name)
-        job.record.ending = Ending(State.FAILED, result.cause, message)
-        job.must_halt = True
+        transitions.halt_soon(state, job, Ending(State.FAILED, result.cause, message))
     reservations.node_task_ended(state, job, node.name)
 
 

@@ -1,6 +1,6 @@
 """One user's series of jobs runs on one machine: the one that its first job starts on."""
 
-from hpcnode.head.core import demands
+from hpcnode.head.core import demands, transitions
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
@@ -59,8 +59,7 @@ def _fits(state: HeadState, job: Job) -> bool:
         )
     except Refused as refusal:
         message = f"Its series keeps to {job.record.series_node or 'one machine'}. {refusal}"
-        job.record.ending, job.must_halt = Ending(State.FAILED, Cause.REJECTED, message), True
-        state.touch(job)
+        transitions.halt_soon(state, job, Ending(State.FAILED, Cause.REJECTED, message))
         return False
     return True
 

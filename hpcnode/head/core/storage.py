@@ -5,9 +5,11 @@ Output and job records have a quota each, so that a job which prints too much st
 
 from collections.abc import Iterable
 
+from hpcnode.head.core import transitions
 from hpcnode.head.state.commit import StreamsRow
 from hpcnode.head.state.entities import Job, Node
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import Attempt, JobRecord
 from hpcnode.head.views import quotas
 from hpcnode.model.states import Cause
@@ -47,7 +49,7 @@ def stop_if_exhausted(state: HeadState, job: Job) -> None:
     record = job.record
     has_work = job.open_instances and job.may_start_tasks and not record.spec.immediate
     if has_work and quotas.is_exhausted(state, record.owner):
-        record.displaced = True
+        transitions.move(state, job, Phase.DISPLACING)
 
 
 def must_wait(state: HeadState, job: Job) -> bool:

@@ -6,13 +6,14 @@ word, a `Declined` or a verdict, clears it. That is why a job never runs in two 
 
 from msgspec import structs
 
-from hpcnode.head.core import lifecycle, remote_jobs, storage, tasks
+from hpcnode.head.core import lifecycle, remote_jobs, storage, tasks, transitions
 from hpcnode.head.core.handlers import on
 from hpcnode.head.events.sites import OutputsFetched
 from hpcnode.head.forwarding import outbox
 from hpcnode.head.state.commit import CompanionCpu
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import Attempt, Charge, Ending
 from hpcnode.head.state.sites import FetchOutputs, ForwardedJob
 from hpcnode.head.views import quotas, sites
@@ -54,6 +55,7 @@ def send(state: HeadState, job: Job, site: str) -> None:
     record = job.record
     state.counters.sequence += 1
     record.away, record.generation, record.note = site, state.counters.sequence, ""
+    transitions.move(state, job, Phase.FORWARDED)
     sent = ForwardedJob(job.id, site, record.generation, state.now)
     if sites.is_queue(state, site):
         sent.number = sent.generation
@@ -127,6 +129,7 @@ def on_declined(state: HeadState, sent: ForwardedJob, reason: str) -> None:
         lifecycle.halt(state, job, Ending(State.FAILED, Cause.REJECTED, message))
         return
     record.away = ""
+    transitions.move_if_legal(state, job, Phase.QUEUED)
     if reason:
         record.note = f"Site {sent.site} refused it: {reason}"
         state.sites.declined.setdefault(job.id, {})[sent.site] = state.now
@@ -167,7 +170,7 @@ def on_report(state: HeadState, sent: ForwardedJob, report: m.JobReport) -> None
     for news in report.tasks:
         if 1 <= news.task <= len(job.tasks) and job.task(news.task).is_basic:
             _take_update(state, job, job.task(news.task), news)
-    mirrored = State.RUNNING if report.is_running else State.QUEUED
+    mirrored = Phase.RUNNING_REMOTELY if report.is_running else Phase.FORWARDED
     if report.outcome:
         sent.outcome = report.outcome
         _store(state, sent)
@@ -175,8 +178,8 @@ def on_report(state: HeadState, sent: ForwardedJob, report: m.JobReport) -> None
             state.effects.append(FetchOutputs(sent))
         else:
             conclude(state, sent)
-    elif not record.state.has_ended and record.state is not mirrored:
-        lifecycle.set_state(state, job, mirrored)
+    else:
+        transitions.move_if_legal(state, job, mirrored)
     if report.attempts and not report.outcome:
         _cancel_if_exhausted(state, job)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
+from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import (
     JobRecord,
     LeaseRecord,
@@ -19,7 +20,7 @@ from hpcnode.model.owners import payer_name
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import Load, Resources
 from hpcnode.model.specs import Origin, TaskSpec
-from hpcnode.model.states import Cause, NodeState, State, TaskKind
+from hpcnode.model.states import Cause, NodeState, TaskKind
 from hpcnode.scheduler.types import Allocation, Demand, NodeInfo, Requirement
 
 
@@ -131,7 +132,6 @@ class Job:
     node_tasks: dict[TaskKind, Task] | None = None
     run: Run | None = None
     stale_demand: bool = True
-    must_halt: bool = False  # its ending is decided, and its instances are yet to be stopped
 
     @property
     def id(self) -> int:
@@ -149,10 +149,7 @@ class Job:
 
     @property
     def may_start_tasks(self) -> bool:
-        record = self.record
-        return record.state is State.RUNNING and not (
-            record.ending or record.expired or record.checkpointed or record.displaced
-        )
+        return self.record.phase is Phase.RUNNING
 
     @property
     def payer(self) -> Payer:

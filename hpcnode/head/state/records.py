@@ -1,4 +1,4 @@
-"""What the head stores. Fields are stored by name: add them with defaults, and rename none.
+"""What the head stores. Fields are stored by name: add them with defaults, and keep their names.
 
 Times are on the head's steady clock, which counts seconds like the wall clock but never steps.
 """
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from hpcnode.head.state.phases import PHASES, Phase
 from hpcnode.model.ranges import RangeSet, Tally
 from hpcnode.model.resources import NodeFacts, Resources
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
@@ -32,7 +33,7 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     title: str = ""  # shown where it has no name
     admin: bool = False
     arch: str = ""
-    state: State = State.NOT_SUBMITTED
+    phase: Phase  # changed only by `move_to`
     sequence: int = 0  # its place among jobs of its priority
     submitted_at: float | None = None
     started_at: float | None = None
@@ -44,11 +45,8 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     generation: int = 0  # not 0 for as long as that site may be running it
     running_away: dict[int, RangeSet] | None = None  # what runs there, by task
     series_node: str = ""  # the machine of its series
-    ending: Ending | None = None  # decided, though processes may remain
-    expired: bool = False  # its time is up, and the nodes are ending what runs
-    timed_out: bool = False
-    checkpointed: bool = False  # it goes back to the queue once nothing runs
-    displaced: bool = False  # likewise, and to its old place
+    ending: Ending | None = None  # in the phases where that is decided
+    timed_out: bool = False  # its time limit has cut an instance short
     note: str = ""
     exit_code: int | None = None
     is_sweep: bool = False
@@ -62,15 +60,29 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     most_memory: int = 0  # that one task asks for, as is the next
     most_gpus: int = 0
     avoid: list[str] | None = None  # nodes where its tasks could not start
+    record_bytes: int = 0  # charged to its owner, as are the next two
+    output_bytes: int = 0
+    end_bytes: int = 0  # output that was kept past the quota
+    output_note: str = ""  # why output is missing
+
+    @property
+    def state(self) -> State:
+        return PHASES[self.phase].state
 
     @property
     def is_guest(self) -> bool:
         return "@" in self.owner and not self.is_local_name
 
-    record_bytes: int = 0  # charged to its owner, as are the next two
-    output_bytes: int = 0
-    end_bytes: int = 0  # output that was kept past the quota
-    output_note: str = ""  # why output is missing
+    def is_out_of_time(self, now: float) -> bool:
+        return self.timed_out or (self.deadline is not None and self.deadline <= now)
+
+    def move_to(self, phase: Phase) -> None:
+        """The core calls this through `transitions.move`, which also tells of the move."""
+        is_legal = phase in PHASES[self.phase].moves
+        assert is_legal, f"job {self.id} cannot go from {self.phase} to {phase}"
+        is_decided = self.ending is not None
+        assert is_decided == PHASES[phase].is_decided, f"job {self.id} is {phase}: {self.ending}"
+        self.phase = phase
 
 
 class StoredBytes(Struct, array_like=True):

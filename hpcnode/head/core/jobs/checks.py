@@ -69,9 +69,9 @@ def check_fits(
         planner.check_fits(demand, state.nodes.approved, state.config.licenses)
 
 
-def refuse_if_ending(job: Job, remedy: str) -> None:
+def refuse_if_ending(state: HeadState, job: Job, remedy: str) -> None:
     record = job.record
     if record.state.has_ended:
         raise Refused(f"Job {job.id} has already ended as {record.state}.", remedy)
-    if record.ending or record.expired:
+    if record.ending or record.is_out_of_time(state.now):
         raise Refused(f"Job {job.id} is ending.", remedy)

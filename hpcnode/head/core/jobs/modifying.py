@@ -38,7 +38,7 @@ def charge_for(state: HeadState, record: JobRecord, terms: JobSpec) -> None:
 def modify(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
     """`spec` is all of the job's terms, as they are to be."""
     record, old = job.record, job.record.spec
-    checks.refuse_if_ending(job, "Submit a new job, or requeue this one first.")
+    checks.refuse_if_ending(state, job, "Submit a new job, or requeue this one first.")
     spec = structs.replace(spec, tasks=[])
     changed = {name for name in terms_of(JobSpec) if getattr(spec, name) != getattr(old, name)}
     changes_waits = not changed.isdisjoint((*JOB_DEPENDENCIES, "hold_until"))

@@ -1,6 +1,6 @@
 """Giving a job its place in the queue, and what it waits for."""
 
-from hpcnode.head.core import lifecycle
+from hpcnode.head.core import lifecycle, transitions
 from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
@@ -20,14 +20,14 @@ def set_waits(state: HeadState, job: Job, parents: Parents) -> None:
     record.held_until = spec.hold_until.timestamp() - state.skew if spec.hold_until else None
     if record.held_until is not None:
         state.wake_at(record.held_until, job)
-    lifecycle.stop_waiting(state, job)
+    transitions.stop_waiting(state, job)
     record.waits_for = [
         (other, term)
         for term in JOB_DEPENDENCIES
         for other in dict.fromkeys(getattr(spec, term) or ())
     ] or None
     for other in dict.fromkeys(spec.parent_ids):
-        lifecycle.follow(state, job, parents[other])
+        transitions.follow(state, job, parents[other])
 
 
 def queue_growth_last(state: HeadState, job: Job) -> None:

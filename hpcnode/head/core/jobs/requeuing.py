@@ -1,10 +1,11 @@
 """Running again what ended badly, and restarting what runs."""
 
-from hpcnode.head.core import lifecycle, pools, remote_jobs, tasks
+from hpcnode.head.core import lifecycle, pools, remote_jobs, tasks, transitions
 from hpcnode.head.core.jobs import checks, queueing
 from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.phases import Phase
 from hpcnode.head.views import selection
 from hpcnode.model.errors import Refused
 from hpcnode.model.ranges import RangeSet
@@ -21,7 +22,7 @@ def requeue(
     record = job.record
     if record.state is State.NOT_SUBMITTED:
         raise Refused(f"Job {job.id} was never submitted.", f"Use `job submit --id {job.id}`.")
-    if not record.state.has_ended and (record.ending or record.expired):
+    if not record.state.has_ended and (record.ending or record.is_out_of_time(state.now)):
         raise Refused(f"Job {job.id} is ending.", f"Requeue it after `hpcnode job wait {job.id}`.")
     chosen = {
         task: positions
@@ -68,10 +69,10 @@ def requeue(
         queueing.queue(state, job, parents)
     elif record.state.has_ended:
         # Its last processes are still going down; it queues when they are gone.
-        record.ending, record.ended_at, record.checkpointed = None, None, True
-        lifecycle.set_state(state, job, State.RUNNING)
+        record.ending = record.ended_at = None
+        transitions.move(state, job, Phase.REQUEUING)
     elif target.task is None and restart and not record.spec.immediate:
-        record.checkpointed = True
+        transitions.move_if_legal(state, job, Phase.REQUEUING)
     if again:
         queueing.queue_growth_last(state, job)
     tasks.relink(state, job)

@@ -7,6 +7,7 @@ from hpcnode.head.core.jobs import checks, modifying, queueing
 from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.views import quotas, selection
 from hpcnode.model.checks.validation import check_task_set
@@ -33,6 +34,7 @@ def create(
     size = quotas.size_of_job(state, spec, origin)
     quotas.check_room(state, owner, size)
     record = JobRecord(
+        phase=Phase.NEW,
         id=state.counters.job + 1,
         owner=owner,
         is_local_name=is_local_name,
@@ -63,7 +65,7 @@ def _title(specs: list[TaskSpec]) -> str:
 
 def add_tasks(state: HeadState, job: Job, specs: list[TaskSpec], origin: Origin) -> list[Task]:
     record = job.record
-    checks.refuse_if_ending(job, "Submit a new job for these tasks.")
+    checks.refuse_if_ending(state, job, "Submit a new job for these tasks.")
     remote_jobs.refuse_if_away(job, "no task can be added")
     is_node_task = any(spec.kind not in (None, TaskKind.BASIC) for spec in specs)
     if is_node_task and record.state is State.RUNNING:
