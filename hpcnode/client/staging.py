@@ -13,7 +13,7 @@ from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.text import native_bytes, portable, quoted
 from hpcnode.model.views import JobView
 from hpcnode.protocol import files
-from hpcnode.protocol.files import Entry, Parcel, Piece, Span
+from hpcnode.protocol.files import Entry, FileSpan, OutputSet, Piece
 
 _PATIENCE = 600.0  # A transfer that is under way outlasts a restart of the head.
 _SECONDS_A_BYTE = 1 / (20 << 20)  # The head may have to check all that it got before a break.
@@ -72,7 +72,7 @@ def _copy(
     connection: Connection,
     what: str,
     sizes: Mapping[str, int],
-    source: Callable[[list[Span]], list[bytes]],
+    source: Callable[[list[FileSpan]], list[bytes]],
     sink: Callable[[list[Piece]], list[int]],
 ) -> None:
     from hpcnode.staging.transfer import Copy, is_question
@@ -90,14 +90,14 @@ def _copy(
 def fetch(connection: Connection, job: int, to: str | os.PathLike[str] | None = None) -> Delivery:
     """Write all the stored outputs of a job: into `to`, else where it was submitted, else here."""
     page = connection.call(files.ListOutputs(job))
-    if to is not None and page.parcels:
+    if to is not None and page.output_sets:
         try:
             os.makedirs(to, exist_ok=True)
         except OSError as error:
             raise BadInput(f"The folder {quoted(to)} cannot be made: {error.strerror}.") from None
 
-    def target(parcel: Parcel) -> str:
-        return os.fspath(to) if to is not None else _home_of(parcel, page) or "."
+    def target(output_set: OutputSet) -> str:
+        return os.fspath(to) if to is not None else _home_of(output_set, page) or "."
 
     return _deliver(connection, job, page, target)
 
@@ -110,32 +110,32 @@ def deliver_awaited(connection: Connection, job: JobView) -> Delivery:
         return Delivery()
     if not page.is_own:
         return Delivery()
-    if not all(_home_of(parcel, page) for parcel in page.parcels):
+    if not all(_home_of(output_set, page) for output_set in page.output_sets):
         advice = (
             f"Job {job.id} was submitted elsewhere. `hpcnode job fetch {job.id}` gets its files."
         )
         return Delivery(warnings=[advice])
-    return _deliver(connection, job.id, page, lambda parcel: _home_of(parcel, page) or ".")
+    return _deliver(connection, job.id, page, lambda output_set: _home_of(output_set, page) or ".")
 
 
-def _home_of(parcel: Parcel, page: files.ParcelPage) -> str:
+def _home_of(output_set: OutputSet, page: files.OutputSetPage) -> str:
     """Another user's job must not choose where an administrator writes."""
-    folder = os.fsdecode(native_bytes(parcel.folder))
-    is_here = page.is_own and parcel.host == portable(os.uname().nodename)
+    folder = os.fsdecode(native_bytes(output_set.folder))
+    is_here = page.is_own and output_set.host == portable(os.uname().nodename)
     return folder if is_here and os.path.isdir(folder) else ""
 
 
 def _deliver(
-    connection: Connection, job: int, page: files.ParcelPage, target: Callable[[Parcel], str]
+    connection: Connection, job: int, page: files.OutputSetPage, target: Callable[[OutputSet], str]
 ) -> Delivery:
     delivery, taken, written = Delivery(), dict[tuple[str, str], str | None](), []
-    for parcels in _pages(connection, job, page):
+    for output_sets in _pages(connection, job, page):
         by_folder: dict[str, list[Entry]] = {}
-        for parcel in parcels:
-            folder = target(parcel)
-            for entry in parcel.entries:
+        for output_set in output_sets:
+            folder = target(output_set)
+            for entry in output_set.entries:
                 if taken.get((folder, entry.path), entry.digest) != entry.digest:
-                    entry = _renamed(entry, job, parcel, delivery)
+                    entry = _renamed(entry, job, output_set, delivery)
                 if (folder, entry.path) not in taken:
                     taken[folder, entry.path] = entry.digest
                     by_folder.setdefault(folder, []).append(entry)
@@ -143,21 +143,23 @@ def _deliver(
             _write(connection, job, page.owner, folder, entries)
             delivery.paths += [_path(folder, entry) for entry in entries if entry.digest]
             delivery.size += sum(entry.size for entry in entries)
-        written += [parcel.id for parcel in parcels]
+        written += [output_set.id for output_set in output_sets]
     if written and page.is_own:
         connection.call(files.MarkDelivered(job, written), patience=_PATIENCE)
     return delivery
 
 
-def _pages(connection: Connection, job: int, page: files.ParcelPage) -> Iterator[list[Parcel]]:
-    yield page.parcels
+def _pages(
+    connection: Connection, job: int, page: files.OutputSetPage
+) -> Iterator[list[OutputSet]]:
+    yield page.output_sets
     while page.after:
         page = connection.call(files.ListOutputs(job, page.after), patience=_PATIENCE)
-        yield page.parcels
+        yield page.output_sets
 
 
-def _renamed(entry: Entry, job: int, parcel: Parcel, delivery: Delivery) -> Entry:
-    numbers = ".".join(str(n) for n in (job, parcel.task, parcel.index) if n is not None)
+def _renamed(entry: Entry, job: int, output_set: OutputSet, delivery: Delivery) -> Entry:
+    numbers = ".".join(str(n) for n in (job, output_set.task, output_set.index) if n is not None)
     path = f"{entry.path}.{numbers}"
     if not delivery.warnings:
         delivery.warnings.append(
@@ -175,7 +177,7 @@ def _write(connection: Connection, job: int, owner: str, folder: str, entries: l
     from hpcnode.staging.folders import Folder
     from hpcnode.staging.packing import Unpacker
 
-    def get(spans: list[Span]) -> list[bytes]:
+    def get(spans: list[FileSpan]) -> list[bytes]:
         return connection.call(files.GetFiles(spans, owner), patience=_PATIENCE)
 
     with closing(Unpacker(Folder(folder, is_chosen=True), entries, durable=True)) as unpacker:

@@ -13,7 +13,7 @@ from hpcnode.model.specs import TaskSpec
 from hpcnode.model.staging import Wanted
 from hpcnode.model.text import native_bytes, portable, quoted
 from hpcnode.protocol import framing
-from hpcnode.protocol.files import MANIFEST_VERSION, Entry, Manifest, Span
+from hpcnode.protocol.files import MANIFEST_VERSION, Entry, FileSpan, Manifest
 from hpcnode.staging import transfer
 from hpcnode.staging.folders import check_path, opened
 from hpcnode.staging.packing import Describer
@@ -125,10 +125,10 @@ class Inputs:
         self._paths.pop(name, None)
         return name, {**transfer.stored_sizes(described.values()), name: len(self._encoded)}
 
-    def read(self, spans: list[Span]) -> list[bytes]:
+    def read(self, spans: list[FileSpan]) -> list[bytes]:
         return [self._read(span) for span in spans]
 
-    def _read(self, span: Span) -> bytes:
+    def _read(self, span: FileSpan) -> bytes:
         path = self._paths.get(span.digest)
         if path is None:
             return self._encoded[span.offset : span.offset + span.count]

@@ -14,7 +14,7 @@ from hpcnode.client.connection import FOR_EVER, Connection
 from hpcnode.launcher import stepframes as frames
 from hpcnode.model.errors import HpcnodeError, Unreachable
 from hpcnode.protocol.requests import Request, WaitJob
-from hpcnode.protocol.steps import Attempt, FindAttempt, OpenStep, StepSpec, Tether
+from hpcnode.protocol.steps import AttemptAddress, FindAttempt, OpenStep, StepSpec, Tether
 
 if TYPE_CHECKING:
     from _socket import socket
@@ -33,7 +33,7 @@ class StepExit(NamedTuple):
 
 def find_attempt(
     connection: Connection, job: int, task: int | None = None, index: int | None = None
-) -> Attempt:
+) -> AttemptAddress:
     """Wait until it runs. Raises `Refused` if it has ended, or if several attempts match."""
     pause = 0.0
     while not (found := connection.call(FindAttempt(job, task, index), patience=FOR_EVER)):
@@ -69,7 +69,9 @@ def tether(connection: Connection, job: int) -> "socket":
 
 
 class _Step:
-    def __init__(self, connection: Connection, attempt: Attempt, node: str, spec: StepSpec) -> None:
+    def __init__(
+        self, connection: Connection, attempt: AttemptAddress, node: str, spec: StepSpec
+    ) -> None:
         self.node, self.spec = node, replace(spec, name=spec.name or os.urandom(12).hex())
         self.talk = frames.StepClient()
         self.stream: socket | None = None
@@ -123,7 +125,7 @@ def write_through(_: int, descriptor: int, data: bytes) -> None:
 
 def run_steps(
     connection: Connection,
-    attempt: Attempt,
+    attempt: AttemptAddress,
     placed: Sequence[tuple[str, StepSpec]],
     *,
     stdin: int | None = None,

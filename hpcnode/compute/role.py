@@ -28,7 +28,7 @@ from hpcnode.model.settings.config import ComputeConfig
 from hpcnode.model.settings.places import check_machine_name, default_state_dir, parse_address
 from hpcnode.model.settings.reloading import refusal_fault, restart_fault
 from hpcnode.protocol.accounts import WipeVacant
-from hpcnode.protocol.node import FindStrangers, Peek
+from hpcnode.protocol.node import FindUnknownUsers, Peek
 from hpcnode.protocol.steps import IsWell, StartStep
 from hpcnode.security.files import claim_folder
 from hpcnode.security.tokens import parse_token
@@ -122,7 +122,7 @@ class _Role:
         )
         uplink.handle(Peek, supervisor.peek)
         guests = Guests(nursery, supervisor, self._ledger, self._set_fault)
-        uplink.handle(FindStrangers, guests.find_unknown_users)
+        uplink.handle(FindUnknownUsers, guests.find_unknown_users)
         uplink.handle(WipeVacant, guests.clean_idle_accounts)
         self._staging = Staging(core, supervisor, membership, spool.id)
         # It is first so that it runs last, when the other hooks have settled the cause.
@@ -164,19 +164,19 @@ class _Role:
         try:
             await uplink.run()
         except Removed:
-            if uplink.has_attended.is_set() or not membership.has_fresh_token:
+            if uplink.has_connected.is_set() or not membership.has_fresh_token:
                 raise
             await membership.join(self._facts)
             await uplink.run()
 
     async def _keep_renewed(self) -> None:
-        await self._uplink.has_attended.wait()
+        await self._uplink.has_connected.wait()
         await self._membership.keep_renewed()
 
     async def _watch_gpus(self) -> None:
         """Only while a task has one, since asking wakes a driver that is at rest."""
         hardware, core = self._machine, self._uplink.core
-        await self._uplink.has_attended.wait()
+        await self._uplink.has_connected.wait()
         while True:
             await trio.sleep(core.settings.heartbeat_interval if core.settings else 1)
             is_wanted = any(grant.gpus for grant in core.running())
@@ -198,7 +198,7 @@ class _Role:
             self._supervisor.context.checkpoint_dir = loaded.checkpoint_dir
             self._set_fault("configuration", restart_fault(at_start, loaded, _NEED_A_RESTART))
             if (self._facts(), loaded.head) != before:
-                self._uplink.attend_again()
+                self._uplink.reconnect()
 
     def _set_fault(self, source: str, fault: str) -> None:
         """Log it, and have `cluscfg view` show it until `source` gives an empty one."""
@@ -206,7 +206,7 @@ class _Role:
             self._faults[source] = fault
             if fault:
                 log.error("%s", fault)
-            self._uplink.attend_again()
+            self._uplink.reconnect()
 
 
 async def _shielded_nursery(task_status: trio.TaskStatus[trio.Nursery]) -> None:

@@ -54,7 +54,7 @@ class StepRelay:
         head = None
         try:
             head = await self._head.dial()
-            await rpc.call(head, Attach(request.ticket), 30)
+            await rpc.call(head, Attach(request.channel), 30)
             connection = trio.socket.from_stdlib_socket(shepherd.journal.connect())
             async with trio.SocketStream(connection) as stream:
                 launch = _step_request(request)[: shepherd.spec.step_fields]

@@ -87,7 +87,7 @@ def _damaged(file: Path, why: object) -> BadInput:
     )
 
 
-def _unpack(file: Path, folder: Path) -> wire.Label:
+def _unpack(file: Path, folder: Path) -> wire.BackupLabel:
     try:
         packed = file.open("rb")
     except OSError as error:
@@ -107,18 +107,18 @@ def _unpack(file: Path, folder: Path) -> wire.Label:
     return label
 
 
-def _read_label(file: Path, archive: tarfile.TarFile) -> wire.Label:
+def _read_label(file: Path, archive: tarfile.TarFile) -> wire.BackupLabel:
     first = archive.next()
     content = first and first.name == wire.LABEL and first.isfile() and archive.extractfile(first)
     if not content:
         raise ValueError("it has no label")
-    label = msgspec.json.decode(content.read(1 << 16), type=wire.Label)
+    label = msgspec.json.decode(content.read(1 << 16), type=wire.BackupLabel)
     if label.version > wire.VERSION:
         raise _newer(file, label)
     return label
 
 
-def _newer(file: Path, label: wire.Label) -> Refused:
+def _newer(file: Path, label: wire.BackupLabel) -> Refused:
     return Refused(
         f"{file} was made by a newer release, {quoted(label.release)}.",
         "Restore it with that release.",
@@ -139,7 +139,7 @@ def _unpack_member(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Pa
         os.fsync(target.fileno())
 
 
-async def _bring_up_to_date(file: Path, folder: Path, label: wire.Label) -> Restored:
+async def _bring_up_to_date(file: Path, folder: Path, label: wire.BackupLabel) -> Restored:
     age = time.time() - label.made_at
     try:
         async with open_database(folder / _DATABASE) as database:

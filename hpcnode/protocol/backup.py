@@ -8,7 +8,7 @@ VERSION = 1
 LABEL = "hpcnode-backup.json"
 
 
-class Label(Struct):
+class BackupLabel(Struct):
     """The first member of a backup, which is a gzipped tar file of the state folder."""
 
     version: int
@@ -17,13 +17,13 @@ class Label(Struct):
     made_at: float = 0.0  # on the head's wall clock
 
 
-class MakeBackup(Request[Label]):
-    """After the reply come more `Reply` frames: a `Member`, its bytes in pieces, and so on.
+class MakeBackup(Request[BackupLabel]):
+    """After the reply come more `Reply` frames: a `BackupMember`, its bytes in pieces, and so on.
 
     `None` in place of a member says that the backup is whole.
     """
 
 
-class Member(Struct, array_like=True):
+class BackupMember(Struct, array_like=True):
     name: str  # within the state folder
     size: int

@@ -6,7 +6,7 @@ site its own `user@site` names.
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from hpcnode.protocol.requests import Request
 
@@ -35,7 +35,7 @@ class Manifest(Struct):
     groups: dict[str, list[Entry]]  # by `staging.Wanted.key`
 
 
-class Span(Struct, array_like=True, gc=False):
+class FileSpan(Struct, array_like=True, gc=False):
     digest: Digest
     offset: Size
     count: Size
@@ -63,7 +63,7 @@ class PutFiles(Request[list[int]]):
 class GetFiles(Request[list[bytes]]):
     """A span that reaches past the end of its file is cut short."""
 
-    spans: list[Span]
+    spans: list[FileSpan]
     owner: str = ""
 
 
@@ -79,7 +79,7 @@ class KeepOutputs(Request[str]):
     problem: str = ""
 
 
-class Parcel(Struct, array_like=True):
+class OutputSet(Struct, array_like=True):
     """The outputs of the last recorded attempt of one instance."""
 
     id: int
@@ -91,14 +91,14 @@ class Parcel(Struct, array_like=True):
     entries: list[Entry]
 
 
-class ParcelPage(Struct):
-    parcels: list[Parcel]
+class OutputSetPage(Struct):
+    output_sets: list[OutputSet] = field(name="parcels")
     after: tuple[int, int] | None = None  # pass it back for the next page
     owner: str = ""
     is_own: bool = True  # the caller is that owner
 
 
-class ListOutputs(Request[ParcelPage]):
+class ListOutputs(Request[OutputSetPage]):
     """In order of task and position. With `if_undelivered`, none unless some are waiting."""
 
     job: int
@@ -107,10 +107,10 @@ class ListOutputs(Request[ParcelPage]):
 
 
 class MarkDelivered(Request[None]):
-    """These parcels, or all of the job's, may now be purged."""
+    """These output sets, or all of the job's, may now be purged."""
 
     job: int
-    parcels: list[int] | None
+    output_sets: list[int] | None = field(name="parcels")
 
 
 class AppView(Struct, kw_only=True):

@@ -1,7 +1,7 @@
 """What a node and the head say to each other.
 
 A node joins with `Join`, and from then on presents its certificate. Its standing connection
-opens with the request `Attend`; after that reply, `ToHead` and `ToNode` messages flow freely.
+opens with the request `NodeHello`; after that reply, `ToHead` and `ToNode` messages flow freely.
 
 Work comes in *pools*. A pool is a number of slots, each of one size, inside one job's allocation
 on one node. The node runs the pool's instances in order of lease and position, never more than
@@ -65,8 +65,10 @@ class Attach(Request[None]):
     channel: str
 
 
-class FindStrangers(Request[list[str]]):
+class FindUnknownUsers(Request[list[str]]):
     """Asked of a node that has virtual accounts: which of these users have no account there."""
+
+    WIRE_NAME = "FindStrangers"
 
     users: list[str]
 
@@ -90,12 +92,14 @@ class Settings(Message):
     grace_period: float
     affinity: Affinity
     output_limit: int
-    linger: float  # how long results may wait for company while every pool has work queued
+    linger: float  # how long results may wait for more, while every pool has work queued
     cluster_name: str
 
 
-class Attend(Request[Settings]):
+class NodeHello(Request[Settings]):
     """All that the node holds. It must not act on an older connection after making this."""
+
+    WIRE_NAME = "Attend"
 
     facts: NodeFacts
     boot_id: str

@@ -4,7 +4,7 @@ After the reply to `OpenStep`, the connection leads to the step's shepherd and c
 of `launcher.stepframes`.
 """
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from hpcnode.model.states import Cause
 from hpcnode.protocol.requests import Request
@@ -34,14 +34,14 @@ class StepSpec(Struct, kw_only=True, omit_defaults=True):
     umask: int | None = None  # by default the task's
 
 
-class Attempt(Struct, frozen=True):
+class AttemptAddress(Struct, frozen=True):
     job: int
     lease: int
     position: int
     nodes: list[tuple[str, int]]  # name and cores; the first runs the command
 
 
-class FindAttempt(Request[Attempt | None]):
+class FindAttempt(Request[AttemptAddress | None]):
     """The one running attempt that matches, or None while there is none but may yet be."""
 
     job: int
@@ -66,12 +66,12 @@ class Tether(Request[None]):
 
 
 class StartStep(Request[None]):
-    """Asked of a node, which dials the head back with `ticket`."""
+    """Asked of a node, which dials the head back with `Attach(channel)`."""
 
     lease: int
     position: int
     spec: StepSpec
-    ticket: str
+    channel: str = field(name="ticket")
 
 
 class ConsultMembers(Request[Cause | None]):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from hpcnode.model.errors import Refused
 from hpcnode.model.staging import MOST_FILES, Reach, Selection
 from hpcnode.model.text import quoted
-from hpcnode.protocol.files import CHUNK_BYTES, Entry, Piece, Span
+from hpcnode.protocol.files import CHUNK_BYTES, Entry, FileSpan, Piece
 from hpcnode.staging.folders import Arriving, Folder, hash_file, make_folder
 from hpcnode.staging.transfer import digest_of
 
@@ -79,7 +79,7 @@ def _output(
         return describer.describe(descriptor, path)
 
 
-def read_spans(folder: Folder, paths: dict[str | None, str], spans: list[Span]) -> list[bytes]:
+def read_spans(folder: Folder, paths: dict[str | None, str], spans: list[FileSpan]) -> list[bytes]:
     """A source. `paths` says where each digest's contents are."""
     contents = []
     for span in spans:

@@ -22,16 +22,16 @@ from hpcnode.protocol.files import (
     MANIFEST_VERSION,
     MOST_SPANS,
     Entry,
+    FileSpan,
     GetFiles,
     Manifest,
     Piece,
     PutFiles,
-    Span,
 )
 from hpcnode.protocol.requests import Request
 
 R = TypeVar("R")
-Source = Callable[[list[Span]], Awaitable[list[bytes]]]
+Source = Callable[[list[FileSpan]], Awaitable[list[bytes]]]
 Sink = Callable[[list[Piece]], Awaitable[list[int]]]
 
 MANIFEST_BYTES = 48 << 20
@@ -53,20 +53,20 @@ class Copy:
         self._unasked = list(sizes) if self.total > _NOT_WORTH_ASKING else []
         self._setbacks = 0
 
-    def spans(self) -> list[Span]:
+    def spans(self) -> list[FileSpan]:
         if self._unasked:
             asked, self._unasked = self._unasked[:MOST_SPANS], self._unasked[MOST_SPANS:]
-            return [Span(digest, 0, 0) for digest in asked]
-        spans, room = list[Span](), CHUNK_BYTES
+            return [FileSpan(digest, 0, 0) for digest in asked]
+        spans, room = list[FileSpan](), CHUNK_BYTES
         for digest, held in islice(self._held.items(), MOST_SPANS):
             left = self._sizes[digest] - held
             if left > room and spans:
                 break
-            spans.append(Span(digest, held, min(left, room)))
+            spans.append(FileSpan(digest, held, min(left, room)))
             room -= spans[-1].count
         return spans
 
-    def pieces(self, spans: list[Span], contents: list[bytes]) -> list[Piece]:
+    def pieces(self, spans: list[FileSpan], contents: list[bytes]) -> list[Piece]:
         if [len(data) for data in contents] != [span.count for span in spans]:
             raise Refused("A file changed its size while it was being sent.", "Try again.")
         return [
@@ -74,7 +74,7 @@ class Copy:
             for span, data in zip(spans, contents, strict=True)
         ]
 
-    def note(self, spans: list[Span], answers: list[int]) -> None:
+    def note(self, spans: list[FileSpan], answers: list[int]) -> None:
         before = self.done
         for span, held in zip(spans, answers, strict=False):
             size = self._sizes[span.digest]
@@ -88,7 +88,7 @@ class Copy:
             raise Refused("The other side keeps losing what it is sent.", "Check its disk.")
 
 
-def is_question(spans: list[Span]) -> bool:
+def is_question(spans: list[FileSpan]) -> bool:
     """The source need not be troubled for these."""
     return not any(span.count for span in spans)
 
@@ -125,7 +125,7 @@ async def read_whole(source: Source, digest: str) -> bytes:
     """A manifest's bytes."""
     data = bytearray()
     while len(data) % CHUNK_BYTES == 0 and len(data) <= MANIFEST_BYTES:
-        chunk = b"".join(await source([Span(digest, len(data), CHUNK_BYTES)]))
+        chunk = b"".join(await source([FileSpan(digest, len(data), CHUNK_BYTES)]))
         if not chunk:
             break
         data += chunk

@@ -19,8 +19,8 @@ ONE = Resources(1)
 
 
 def connect(core, affinity=Affinity.NON_EXCLUSIVE_JOBS, now=0.0):
-    attend = core.attend(NodeFacts(cores=1, memory=1), "boot", "spool")
-    return attend, core.receive(wire.Settings(5, 20, 1, affinity, 1000, 0.5, "c"), now)
+    hello = core.hello(NodeFacts(cores=1, memory=1), "boot", "spool")
+    return hello, core.receive(wire.Settings(5, 20, 1, affinity, 1000, 0.5, "c"), now)
 
 
 def connected(cores=4, gpus=0, **options):
@@ -103,8 +103,8 @@ def test_unacknowledged_results_are_held_and_sent_again():
     core = connected()
     core.receive(work(1, 2, 2), 0)
     core.finished(result(1, 0), 0)
-    attend, effects = connect(core)
-    assert attend.held == [wire.Held(1, RangeSet.span(0, 2), 1, ONE, job=1, owner="u")]
+    hello, effects = connect(core)
+    assert hello.held == [wire.Held(1, RangeSet.span(0, 2), 1, ONE, job=1, owner="u")]
     assert effects == [wire.Report(2, 0, [result(1, 0)])]
     assert core.receive(work(1, 2, 2), 0) == []
     assert core.receive(wire.Ack(2), 0) == [fx.Forget([result(1, 0)])]
@@ -115,8 +115,8 @@ def test_what_was_given_back_before_a_reconnect_is_not_given_back_after_it():
     core.receive(work(1, 1, 3, left=10), 0)
     core.disconnected()
     assert core.tick(10) == []
-    attend, effects = connect(core, now=10)
-    assert (attend.held[0].positions, effects) == (RangeSet.span(0, 1), [])
+    hello, effects = connect(core, now=10)
+    assert (hello.held[0].positions, effects) == (RangeSet.span(0, 1), [])
 
 
 def test_at_the_jobs_deadline_only_a_release_task_still_starts():

@@ -126,7 +126,7 @@ def test_a_head_that_has_forgotten_a_lease_does_not_give_out_its_id_again(make_c
     network = Network(cluster)
     with network.secure(network.join("odd", approve=True)) as channel:
         held = [wire.Held(lease, RangeSet.span(0, 1), 0, NOTHING) for lease in (2, (1 << 64) - 1)]
-        ask(channel, wire.Attend(FACTS, "boot", "spool", held))
+        ask(channel, wire.NodeHello(FACTS, "boot", "spool", held))
         submit(cluster, "true", job={"arch": "any"})
         assert 2 < receive(channel, wire.Work).leases[0].id < 10
     cluster.out("node", "remove", "odd")
@@ -146,7 +146,7 @@ def test_a_result_with_impossible_figures_counts_without_them(make_cluster):
     cluster = make_cluster({"params": QUICK})
     network = Network(cluster)
     with network.secure(network.join("odd", approve=True)) as channel:
-        ask(channel, wire.Attend(FACTS, "boot", "spool", []))
+        ask(channel, wire.NodeHello(FACTS, "boot", "spool", []))
         for sequence, figures in enumerate(ABSURD, 1):
             job = submit(cluster, "true", job={"arch": "any"})
             [lease] = receive(channel, wire.Work).leases

@@ -109,7 +109,7 @@ def table(s):
         checkup.ShowConfig: (ADMIN, ()),
         backup.MakeBackup: (ADMIN, ()),
         # Members. These facts are refused, so that the real node's connection is left standing.
-        wire.Attend: (NODES, (structs.replace(FACTS, cores=0), "boot", "spool", [])),
+        wire.NodeHello: (NODES, (structs.replace(FACTS, cores=0), "boot", "spool", [])),
         wire.Attach: (NODES, ("no such channel",)),
         wire.SpeakFor: ({"its node"}, (owner,)),
         files.KeepOutputs: (NODES, (0, 0, [])),

@@ -88,7 +88,7 @@ def test_a_path_or_a_link_gives_a_task_no_more_than_its_user_has(shared, users, 
     collecting = start_as(shared, other, link, stage_out=["out", "folder/*"])
     collecting.wait()
     with local(shared, other) as channel:
-        parcels = ask(channel, ListOutputs(collecting.id)).parcels
+        parcels = ask(channel, ListOutputs(collecting.id)).output_sets
     assert [entry for parcel in parcels for entry in parcel.entries if entry.size] == []
     # What clears up after a task, or after a shepherd that the task killed, follows no link.
     for ending in ("", "; kill -9 $PPID"):

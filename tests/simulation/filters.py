@@ -12,15 +12,15 @@ def simulated_filters(world):
     async def ask(head, question):
         await trio.sleep(world.delay())
         if not world.is_faulty:
-            return filters.Answer(0, "")
+            return filters.FilterAnswer(0, "")
         if question.is_activation:
             code = world.random.choice((0, 0, 0, 0, 1, 2, 3, 4, None))
             world.note(f"activation filter says {code} of job {question.job_id}", question.job_id)
-            return filters.Answer(code, "")
+            return filters.FilterAnswer(code, "")
         code = world.random.choice((0, 0, 0, filters.REWRITTEN, filters.REWRITTEN, 2, None))
         if code != filters.REWRITTEN:
-            return filters.Answer(code, "")
+            return filters.FilterAnswer(code, "")
         terms = structs.replace(question.spec, project=world.random.choice("pqr"))
-        return filters.Answer(code, "", terms)
+        return filters.FilterAnswer(code, "", terms)
 
     return mock.patch.object(filters, "ask", ask)

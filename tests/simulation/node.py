@@ -134,7 +134,7 @@ class SimNode:
         caller = Caller(Role.NODE, self.name, since=self.world.now)
         self.head.accept(caller, WireStream(self.up, self.down))
         ids = f"boot {self.boots}", f"spool {self.spools}"
-        self.up.send(framing.frame(core.attend(self.facts, *ids).as_call()))
+        self.up.send(framing.frame(core.hello(self.facts, *ids).as_call()))
         self.world.later(self.head.config.params.heartbeat_interval, self._beat, self.up)
 
     def _beat(self, up):
@@ -172,8 +172,8 @@ class SimNode:
     def _answer(self, question):
         """Only an administrator has an account on a node that has virtual ones."""
         value = None
-        if question.call.name == wire.FindStrangers.wire_name():
-            users = framing.decode(question.call.body, wire.FindStrangers).users
+        if question.call.name == wire.FindUnknownUsers.wire_name():
+            users = framing.decode(question.call.body, wire.FindUnknownUsers).users
             value = [user for user in users if user != "root"]
         self.up.send(framing.frame(wire.Answer(question.id, framing.Reply.of(value))))
 

@@ -73,9 +73,9 @@ def accept_a_stale_result(record_late, state, node, lease, late):
     record_late(state, node, lease, late)
 
 
-@breaks(2, NodeCore.attend)
-def hide_a_reboot(attend, core, facts, *_):
-    return attend(core, facts, "the same boot", "the same spool")
+@breaks(2, NodeCore.hello)
+def hide_a_reboot(hello, core, facts, *_):
+    return hello(core, facts, "the same boot", "the same spool")
 
 
 @breaks(2, NodeCore.form_batch)

@@ -170,7 +170,7 @@ def test_contents_that_do_not_match_their_hash_are_not_stored(cluster):
             with pytest.raises(hpcnode.Refused, match="changed while it was being sent"):
                 head.call(files.PutFiles([files.Piece(digest, size, 0, b"b" * size)], "batch"))
             with pytest.raises(hpcnode.NotFound):
-                head.call(files.GetFiles([files.Span(digest, 0, size)]))
+                head.call(files.GetFiles([files.FileSpan(digest, 0, size)]))
 
 
 def test_files_are_used_with_their_owners_rights_and_shown_to_nobody_else(cluster, users, folder):

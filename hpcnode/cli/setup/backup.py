@@ -38,7 +38,7 @@ def backup(args: Args) -> None:
         cluster.view()  # waits out a restart, and signs in if that is needed
         channel = cluster.connection.open_channel()
     try:
-        label = _receive(lambda: channel.exchange(wire.MakeBackup(), "", 60), wire.Label)
+        label = _receive(lambda: channel.exchange(wire.MakeBackup(), "", 60), wire.BackupLabel)
         _write_whole(target, lambda file: _pack(channel, label, file))
     finally:
         channel.stream.close()
@@ -79,7 +79,7 @@ def _write_whole(target: Path, fill: Callable[[BinaryIO], None]) -> None:
         ) from None
 
 
-def _pack(channel: Channel, label: wire.Label, file: BinaryIO) -> None:
+def _pack(channel: Channel, label: wire.BackupLabel, file: BinaryIO) -> None:
     import gzip
     import tarfile
 
@@ -100,7 +100,7 @@ def _pack(channel: Channel, label: wire.Label, file: BinaryIO) -> None:
     with gzip.GzipFile("", "wb", 1, file) as archive:
         text = msgspec.json.encode(label)
         add(wire.LABEL, len(text), lambda: text)
-        while member := _receive(next_reply, wire.Member | None):
+        while member := _receive(next_reply, wire.BackupMember | None):
             add(member.name, member.size, lambda: _receive(next_reply, bytes))
         archive.write(bytes(2 * tarfile.BLOCKSIZE))
 

@@ -25,7 +25,7 @@ from hpcnode.model.errors import Refused
 from hpcnode.model.states import Cause
 from hpcnode.model.text import native_bytes, printable
 from hpcnode.protocol.accounts import WipeVacant
-from hpcnode.protocol.node import FindStrangers, Result
+from hpcnode.protocol.node import FindUnknownUsers, Result
 from hpcnode.security.files import write_private
 from hpcnode.staging.folders import rights_of
 
@@ -89,7 +89,7 @@ class Guests:
         self._entries: dict[str, pwd.struct_passwd] = {}
         self._homes: dict[str, bytes] = {}  # empty for an account that has none
 
-    async def find_unknown_users(self, request: FindStrangers) -> list[str]:
+    async def find_unknown_users(self, request: FindUnknownUsers) -> list[str]:
         """A pool account counts as unknown, or it could leave a job for its next guest."""
 
         def look_up() -> list[str]:

@@ -169,8 +169,8 @@ class Membership:
                     pause = min(pause * 2, 600)
 
     async def _call(self, request: Request[R], *, as_member: bool) -> R:
-        stranger = None if as_member else pinned_context(self._stored.authority)
-        link = await self.dial(stranger)
+        anonymous = None if as_member else pinned_context(self._stored.authority)
+        link = await self.dial(anonymous)
         try:
             return await rpc.call(link, request, 3 * limits.HANDSHAKE_SECONDS)
         finally:

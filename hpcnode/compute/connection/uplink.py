@@ -69,7 +69,7 @@ class Uplink:
         load: Callable[[], Load] = Load,
     ) -> None:
         self.core = core
-        self.has_attended = trio.Event()
+        self.has_connected = trio.Event()
         self._runner, self._head, self._facts, self._load = runner, head, facts, load
         self._boot_id, self._spool_id = boot_id, spool_id
         self._handlers: dict[str, tuple[type[Any], Callable[[Any], Awaitable[object]]]] = {}
@@ -100,7 +100,7 @@ class Uplink:
             self._fault = fault
             self._send(wire.Heartbeat(self._load(), fault))
 
-    def attend_again(self) -> None:
+    def reconnect(self) -> None:
         """Tell the head new facts."""
         if self._connection:
             self._connection.close()
@@ -151,7 +151,7 @@ class Uplink:
                 if has_lapsed:
                     has_lapsed = False
                     await self._head.renew_lapsed()
-                trouble = await self._attend()
+                trouble = await self._serve_connection()
                 last_trouble = ""
                 if trio.current_time() - began > _LONGEST_PAUSE:
                     pause = 0.0
@@ -167,15 +167,15 @@ class Uplink:
             pause = min(max(pause * 1.3, 0.05), _LONGEST_PAUSE)
             await trio.sleep(pause * random.uniform(0.5, 1))
 
-    async def _attend(self) -> str:
+    async def _serve_connection(self) -> str:
         """Serve one connection, and say how it ended."""
         link = await self._head.dial()
         try:
             fault = self._fault
-            attend = self.core.attend(self._facts(), self._boot_id, self._spool_id, fault)
-            settings = await rpc.call(link, attend, 3 * limits.HANDSHAKE_SECONDS)
+            hello = self.core.hello(self._facts(), self._boot_id, self._spool_id, fault)
+            settings = await rpc.call(link, hello, 3 * limits.HANDSHAKE_SECONDS)
             log.info("Connected to the head of %s.", settings.cluster_name)
-            self.has_attended.set()
+            self.has_connected.set()
             connection = self._connection = rpc.RpcConnection(_DECODER, rpc.RpcLimits())
             if fault != self._fault:
                 self._send(wire.Heartbeat(self._load(), self._fault))

@@ -1,7 +1,7 @@
 """The node's state machine: what waits, what runs on which cores, and what to report.
 
 It does no I/O and has no clock. Each event brings the time and returns a list of effects.
-A connection is `attend`, then `receive` of the `Settings` that answer it, then any messages.
+A connection is `hello`, then `receive` of the `Settings` that answer it, then any messages.
 """
 
 import heapq
@@ -89,10 +89,12 @@ class NodeCore:
 
     # The connection.
 
-    def attend(self, facts: NodeFacts, boot_id: str, spool_id: str, fault: str = "") -> wire.Attend:
+    def hello(
+        self, facts: NodeFacts, boot_id: str, spool_id: str, fault: str = ""
+    ) -> wire.NodeHello:
         self._outbox.reset()
         held = [held_lease.to_wire(lease) for lease, held_lease in self._leases.items()]
-        return wire.Attend(facts, boot_id, spool_id, held, fault)
+        return wire.NodeHello(facts, boot_id, spool_id, held, fault)
 
     def disconnected(self) -> None:
         self._outbox.is_connected = False

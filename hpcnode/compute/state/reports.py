@@ -89,7 +89,7 @@ class ResultOutbox:
         for results, _ in reversed(self._in_flight.values()):
             self._unsent.extendleft(reversed(results))
         self._in_flight, self._in_flight_bytes = {}, 0
-        # `Attend` shows these as not held, so the head may send them again. Returning them
+        # `NodeHello` shows these as not held, so the head may send them again. Returning them
         # after that would let it run them a second time elsewhere.
         self._returned, self._is_report_wanted = [], False
         self._due = -inf if self._unsent else inf

@@ -389,7 +389,7 @@ class Supervisor:
     # A restart.
 
     def recover(self) -> None:
-        """Give the core all that the spool holds. Call it before the first `Attend`."""
+        """Give the core all that the spool holds. Call it before the first `NodeHello`."""
         # An attempt that may never have started must not claim cores that another has since taken.
         for journal, contents in sorted(self._spool.read(), key=lambda each: each[1].has_unstarted):
             self._recover_journal(journal, contents)

@@ -82,7 +82,7 @@ async def ask(head: "Head", question: AskActivation) -> None:
     if not _awaiting(state, question):
         return
     place = planning.place_in_queue(state, question.job)
-    answer = filters.Answer(None, "The head could not ask it.")
+    answer = filters.FilterAnswer(None, "The head could not ask it.")
     with unanswered.asking(place):
         try:
             given = await _answer(head, question)
@@ -110,14 +110,14 @@ def _withdraw_if_blocked(state: HeadState, question: AskActivation) -> None:
             state.touch(job)
 
 
-async def _answer(head: "Head", question: AskActivation) -> filters.Answer:
+async def _answer(head: "Head", question: AskActivation) -> filters.FilterAnswer:
     number, index = await part_of(head, _Passes).place_of(question.question)
     state = head.state
     job, params = _awaiting(state, question), state.params
     if job is None or job.run is None:
-        return filters.Answer(None, "")
+        return filters.FilterAnswer(None, "")
     if not params.activation_filter:
-        return filters.Answer(activation.START, "")
+        return filters.FilterAnswer(activation.START, "")
     count = _resource_count(state, job, job.run)
     return await filters.ask(
         head,

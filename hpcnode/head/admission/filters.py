@@ -62,15 +62,15 @@ class Question:
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class FilterAnswer:
     code: int | None  # `None` if it gave none; `said` then tells why
     said: str
     terms: JobSpec | None = None  # the job as a submission filter rewrote it
     failure: str = ""  # with no code: why, without what it printed, which may quote the job
 
 
-def _no_answer(failure: str, printed: str = "") -> Answer:
-    return Answer(None, f"{failure} {printed}".rstrip(), failure=failure)
+def _no_answer(failure: str, printed: str = "") -> FilterAnswer:
+    return FilterAnswer(None, f"{failure} {printed}".rstrip(), failure=failure)
 
 
 class _Workshop:
@@ -101,7 +101,7 @@ def _one_line(text: str) -> str:
     return printable(" ".join(text.split()))
 
 
-async def ask(head: "Head", question: Question) -> Answer:
+async def ask(head: "Head", question: Question) -> FilterAnswer:
     workshop, folder = part_of(head, _Workshop), head.folder / "filters"
     if not workshop.is_swept:
         workshop.is_swept = True
@@ -121,7 +121,7 @@ async def ask(head: "Head", question: Question) -> Answer:
     return answer
 
 
-def _note_health(head: "Head", question: Question, answer: Answer) -> None:
+def _note_health(head: "Head", question: Question, answer: FilterAnswer) -> None:
     if question.program != getattr(head.state.params, question.parameter):
         return  # It was replaced while it ran.
     failure, fault = answer.failure, ""
@@ -141,7 +141,7 @@ def check_programs(head: "Head", parameters: Iterable[str]) -> None:
         head.engine.set_fault(name, fault)
 
 
-async def _ask_in(head: "Head", file: Path, question: Question) -> Answer:
+async def _ask_in(head: "Head", file: Path, question: Question) -> FilterAnswer:
     size = await trio.to_thread.run_sync(_write, file, question)
     environment = {
         **os.environ,
@@ -159,11 +159,11 @@ async def _ask_in(head: "Head", file: Path, question: Question) -> Answer:
         return _no_answer(f"It crashed with signal {-code}.", said)
     if code == REWRITTEN and _PYTHON_CRASH.search(text):
         last_line = _one_line(text.strip().splitlines()[-1])
-        return Answer(None, f"It crashed: {last_line}", failure="It crashed.")
+        return FilterAnswer(None, f"It crashed: {last_line}", failure="It crashed.")
     if code != REWRITTEN or question.is_activation:
-        return Answer(code, said)
+        return FilterAnswer(code, said)
     try:
-        return Answer(code, said, await trio.to_thread.run_sync(_read, file, size))
+        return FilterAnswer(code, said, await trio.to_thread.run_sync(_read, file, size))
     except BadInput as error:
         return _no_answer("It left a job that cannot be read.", error.cause)
 

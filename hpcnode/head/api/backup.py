@@ -34,7 +34,7 @@ async def make_backup(head: Head, caller: Caller, request: wire.MakeBackup) -> T
             "Run it on the head's machine, or after `hpcnode login`.",
         )
     log.info(f"{caller.name} is taking a backup.")
-    label = wire.Label(wire.VERSION, VERSION, head.state.site_name, time.time())
+    label = wire.BackupLabel(wire.VERSION, VERSION, head.state.site_name, time.time())
     return Then(label, use=partial(_send_backup, head))
 
 
@@ -112,7 +112,7 @@ async def _send_file(link: Link, name: str, path: Path) -> None:
         return
     async with opened as file:
         left = os.fstat(file.fileno()).st_size
-        await _send(link, wire.Member(name, left))
+        await _send(link, wire.BackupMember(name, left))
         while left:
             piece = await file.read(min(left, _PIECE_BYTES))
             if not piece:

@@ -12,7 +12,7 @@ from hpcnode.head.state.callers import Access, Caller
 from hpcnode.model.errors import HpcnodeError, NotPermitted
 from hpcnode.model.settings import places
 from hpcnode.protocol import checkup
-from hpcnode.protocol.node import FindStrangers
+from hpcnode.protocol.node import FindUnknownUsers
 
 _ANSWER_SECONDS = 5.0
 
@@ -43,7 +43,7 @@ async def find_missing_accounts(
 
     async def ask(name: str) -> None:
         try:
-            if await head.nodes.ask(name, FindStrangers([user]), _ANSWER_SECONDS):
+            if await head.nodes.ask(name, FindUnknownUsers([user]), _ANSWER_SECONDS):
                 reasons[name] = "no such account"
         except HpcnodeError:
             reasons[name] = "no answer"

@@ -105,10 +105,12 @@ async def keep_outputs(head: Head, caller: Caller, request: files.KeepOutputs) -
 
 
 @handles(files.ListOutputs, Access.ANYONE)
-async def list_outputs(head: Head, caller: Caller, request: files.ListOutputs) -> files.ParcelPage:
+async def list_outputs(
+    head: Head, caller: Caller, request: files.ListOutputs
+) -> files.OutputSetPage:
     is_known = caller.role is not Role.STRANGER
     if is_known and request.if_undelivered and request.job not in store_of(head).undelivered:
-        return files.ParcelPage([])
+        return files.OutputSetPage([])
     owner = await _owner_of_job(head, caller, request.job)
     with _telling_users(caller):
         page = await outputs.page_of(head, request.job, request.after)
@@ -120,4 +122,4 @@ async def list_outputs(head: Head, caller: Caller, request: files.ListOutputs) -
 async def mark_delivered(head: Head, caller: Caller, request: files.MarkDelivered) -> None:
     await _owner_of_job(head, caller, request.job)
     with _telling_users(caller):
-        await store_of(head).mark_delivered(request.job, request.parcels)
+        await store_of(head).mark_delivered(request.job, request.output_sets)

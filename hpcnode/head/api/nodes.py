@@ -60,8 +60,8 @@ async def renew_lapsed(head: Head, caller: Caller, request: wire.RenewLapsed) ->
     return certify(head, role, request.name, request.public_key)
 
 
-@handles(wire.Attend, Access.NODE)
-async def attend(head: Head, caller: Caller, request: wire.Attend) -> Then:
+@handles(wire.NodeHello, Access.NODE)
+async def hello(head: Head, caller: Caller, request: wire.NodeHello) -> Then:
     _check_facts(request.facts)
     state, number = head.state, 0
     if not head.engine.is_read_only and caller.name not in state.quarantine.aside:

@@ -30,7 +30,7 @@ def _members(pool: Pool, lease: LeaseRecord) -> list[Member]:
 @handles(steps.FindAttempt, Access.USER)
 async def find_attempt(
     head: Head, caller: Caller, request: steps.FindAttempt
-) -> steps.Attempt | None:
+) -> steps.AttemptAddress | None:
     job = await head.own_job(caller, request.job)
     if job.record.state.has_ended:
         raise Refused(f"Job {job.id} has ended.")
@@ -41,7 +41,7 @@ async def find_attempt(
         task = job.tasks[0]
     only = position_of(job, task, request.index) if task and request.index is not None else None
     found = [
-        steps.Attempt(
+        steps.AttemptAddress(
             job.id, lease.id, position, [(m.node, m.cores) for m in _members(pool, lease)]
         )
         for pool, lease, position in _running(job, only)

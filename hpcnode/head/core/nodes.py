@@ -87,7 +87,7 @@ def _on_connected(state: HeadState, event: NodeConnected) -> int:
     return node.session
 
 
-def _reconcile(state: HeadState, node: Node, hello: wire.Attend, dialled_at: float) -> None:
+def _reconcile(state: HeadState, node: Node, hello: wire.NodeHello, dialled_at: float) -> None:
     """One reconciliation serves a reconnect, a restart of the head and a restart of the node."""
     record = node.record
     loss = ""

@@ -11,7 +11,7 @@ class NodeConnected(Event[int]):
     """It gives the session's number."""
 
     node: str
-    hello: wire.Attend
+    hello: wire.NodeHello
     dialled_at: float
 
 

@@ -20,7 +20,7 @@ from hpcnode.model import staging
 from hpcnode.model.errors import Refused
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.text import quoted
-from hpcnode.protocol.files import Entry, ListOutputs, MarkDelivered, Span
+from hpcnode.protocol.files import Entry, FileSpan, ListOutputs, MarkDelivered
 from hpcnode.staging import packing, transfer
 from hpcnode.staging.folders import Folder, rights_of
 from hpcnode.staging.transfer import Peer, Sink, Source
@@ -35,7 +35,7 @@ async def copy_inputs(files: str, source: Source, sink: Sink) -> None:
     manifest = transfer.parse_manifest(data, files)
     await transfer.copy(transfer.stored_sizes(transfer.entries_of(manifest)), source, sink)
 
-    async def from_memory(spans: list[Span]) -> list[bytes]:
+    async def from_memory(spans: list[FileSpan]) -> list[bytes]:
         return [data[span.offset : span.offset + span.count] for span in spans]
 
     await transfer.copy({files: len(data)}, from_memory, sink)
@@ -65,7 +65,7 @@ async def pull_outputs(head: Head, peer: Peer, job: Job, far_job: int) -> None:
     while True:
         page = await peer.call(request)
         parcels = []
-        for parcel in page.parcels:
+        for parcel in page.output_sets:
             task = job.task(parcel.task) if 0 < parcel.task <= len(job.tasks) else None
             if task and 0 <= parcel.position < task.progress.size:
                 selection = outputs.selection_of(head, job, task, parcel.position)
@@ -86,7 +86,7 @@ async def pull_outputs(head: Head, peer: Peer, job: Job, far_job: int) -> None:
                         break
                     except Refused as error:
                         refusal = refusal or error
-        has_any |= bool(page.parcels)
+        has_any |= bool(page.output_sets)
         if page.after is None or page.after <= (request.after or (0, 0)):
             break
         request = ListOutputs(far_job, page.after)

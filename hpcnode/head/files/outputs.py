@@ -12,7 +12,7 @@ from hpcnode.head.views import far_apps
 from hpcnode.model import staging
 from hpcnode.model.errors import Refused
 from hpcnode.model.text import quoted
-from hpcnode.protocol.files import Entry, Parcel, ParcelPage
+from hpcnode.protocol.files import Entry, OutputSet, OutputSetPage
 from hpcnode.staging.folders import check_path
 from hpcnode.staging.transfer import digest_of
 
@@ -90,16 +90,16 @@ def label_of(
     )
 
 
-async def page_of(head: Head, job: int, after: tuple[int, int] | None) -> ParcelPage:
+async def page_of(head: Head, job: int, after: tuple[int, int] | None) -> OutputSetPage:
     store, is_done = store_of(head), job not in head.state.jobs.by_id
     stored, has_more = await store.parcels(job, after or (0, 0))
     counting = await _counting(head, job, stored)
     if is_done and len(counting) < len(stored):
         stale = {parcel.id for parcel in stored} - {parcel.id for parcel in counting}
         await store.mark_delivered(job, list(stale))
-    return ParcelPage(
+    return OutputSetPage(
         [
-            Parcel(
+            OutputSet(
                 number,
                 label.task,
                 label.position,

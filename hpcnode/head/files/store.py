@@ -29,7 +29,7 @@ from hpcnode.head.state.commit import Commit
 from hpcnode.head.state.entities import Job
 from hpcnode.model.errors import BadInput, Refused, Unreachable
 from hpcnode.model.units import format_size, rough_size
-from hpcnode.protocol.files import CHUNK_BYTES, MOST_SPANS, Entry, Piece, Span
+from hpcnode.protocol.files import CHUNK_BYTES, MOST_SPANS, Entry, FileSpan, Piece
 from hpcnode.security.files import sync_folder
 from hpcnode.staging import transfer
 from hpcnode.staging.folders import Arriving, Folder
@@ -215,7 +215,7 @@ class Store:
             assert upload.arriving
             upload.arriving.close()
 
-    async def get(self, owner: str, spans: list[Span]) -> list[bytes]:
+    async def get(self, owner: str, spans: list[FileSpan]) -> list[bytes]:
         _check_amount([span.count for span in spans])
         if all((owner, span.digest) in self._recent for span in spans):
             return [self._recent[owner, s.digest][s.offset : s.offset + s.count] for s in spans]
@@ -353,7 +353,7 @@ def _write(upload: _Upload, place: Path, piece: Piece) -> int:
     return arriving.held
 
 
-def _read(where: bytes | Path, span: Span) -> bytes:
+def _read(where: bytes | Path, span: FileSpan) -> bytes:
     if isinstance(where, bytes):
         return where
     try:

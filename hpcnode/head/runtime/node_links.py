@@ -53,7 +53,7 @@ class NodeLinks:
         engine.on_reset.append(self._drop_all)
 
     def open(self, name: str, number: int) -> Session:
-        """Called as the node's `Attend` is applied, so that no older message comes after it."""
+        """Called as the node's `NodeHello` is applied, so that no older message comes after it."""
         if old := self._sessions.get(name):
             old.close()
         session = self._sessions[name] = Session(name, number)

@@ -101,7 +101,7 @@ class Head:
 
     async def _check_accounts(self, question: CheckAccounts) -> None:
         try:
-            strangers = await self.nodes.ask(question.node, wire.FindStrangers(question.owners))
+            strangers = await self.nodes.ask(question.node, wire.FindUnknownUsers(question.owners))
         except HpcnodeError:
             strangers = []
         self.engine.apply(AccountsChecked(question.node, question.owners, strangers))
