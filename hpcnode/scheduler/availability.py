@@ -22,6 +22,7 @@ from hpcnode.scheduler.types import (
     Placement,
     Requirement,
     cores_in,
+    merged,
     without,
 )
 
@@ -42,7 +43,7 @@ class Availability:
         # Nodes that differ from the cluster's: what is free, the number of jobs, and exclusivity.
         self._changed: dict[str, tuple[Resources, int, bool]] = {}
         self._guests: dict[str, Counter[str]] = {}
-        self._licenses: dict[str, int] | None = None
+        self._licenses: Resources | None = None
         # Nodes that a new job might use, and their free cores: an upper bound on what fits.
         self.open: dict[str, NodeInfo] = (
             dict(self.nodes)
@@ -59,7 +60,6 @@ class Availability:
         """A copy to which running jobs can give back what they hold."""
         availability = copy(self)
         availability._changed, availability._guests = dict(self._changed), dict(self._guests)
-        availability._licenses = self._licenses and dict(self._licenses)
         availability.open = dict(self.nodes)
         if not self._is_future:
             availability._is_future = True
@@ -82,14 +82,14 @@ class Availability:
         return node.free, len(node.jobs), node.exclusive
 
     @property
-    def licenses(self) -> dict[str, int]:
-        """How many of each are free."""
+    def licenses(self) -> Resources:
+        """Those that are free."""
         if self._licenses is None:
-            self._licenses = free = dict(self.cluster.licenses)
-            if free and not self.idle:
+            self._licenses = Resources.of_named(self.cluster.licenses)
+            if self.cluster.licenses and not self.idle:
                 for allocation in self.cluster.allocations.values():
-                    for name, count in allocation.licenses.items():
-                        free[name] = free.get(name, 0) - count
+                    if allocation.licenses.named:
+                        self._licenses -= allocation.licenses
         return self._licenses
 
     def _guests_on(self, node: NodeInfo) -> Counter[str]:
@@ -125,7 +125,7 @@ class Availability:
         self,
         demand: Demand,
         placement: Mapping[str, Resources],
-        licenses: Mapping[str, int],
+        licenses: Resources,
         resident_on: Iterable[str] = (),
     ) -> None:
         for name, amount in placement.items():
@@ -138,8 +138,8 @@ class Availability:
                 self.open.pop(name, None)
             if arrives and node.accounts and is_guest(demand, node):
                 self._guests[name] = self._guests_on(node) + Counter([demand.owner])
-        for name, count in licenses.items():
-            self.licenses[name] = self.licenses.get(name, 0) - count
+        if licenses.named:
+            self._licenses = self.licenses - licenses
 
     def release(self, allocation: Allocation) -> None:
         demand = allocation.demand
@@ -149,8 +149,8 @@ class Availability:
                 self._set(node, free + amount, jobs - 1, exclusive and jobs > 1)
                 if node.accounts and is_guest(demand, node):
                     self._guests[name] = self._guests_on(node) - Counter([demand.owner])
-        for name, count in allocation.licenses.items():
-            self.licenses[name] = self.licenses.get(name, 0) + count
+        if allocation.licenses.named:
+            self._licenses = self.licenses + allocation.licenses
 
     def _set(self, node: NodeInfo, free: Resources, jobs: int, exclusive: bool) -> None:
         if node.available or (node.reconnecting and self._is_future):
@@ -164,21 +164,17 @@ class Availability:
         demand: Demand,
         allocation: Allocation | None = None,
         cap: NodeCap | None = None,
-        licenses: Mapping[str, int] | None = None,
+        licenses: Resources | None = None,
     ) -> Sizing:
         """A start on the job's allocation here, inside `cap` and with those free `licenses`."""
         held = allocation.held if allocation else {}
         busy = without(held, allocation.spare) if allocation else held
         # More on a node where an exclusive task may be running would let other tasks in.
-        shut = (
-            busy
-            if busy and any(requirement.exclusive for requirement in demand.requirements)
-            else ()
-        )
+        is_shut = bool(busy) and any(each.exclusive for each in demand.requirements)
 
         def extra(node: NodeInfo) -> Resources:
             free = self.free_for(demand, node, resident=node.name in held)
-            if node.name in shut:
+            if is_shut and node.name in busy:
                 return NOTHING
             return cap(node, free) if cap and free else free
 
@@ -188,8 +184,8 @@ class Availability:
         sizing = Sizing(demand, self.nodes, candidates, extra, held, busy)
         for name, count in demand.licenses.items():
             if not count:
-                most = (self.licenses if licenses is None else licenses).get(name, 0)
-                most += allocation.licenses.get(name, 0) if allocation else 0
+                most = (self.licenses if licenses is None else licenses).count(name)
+                most += allocation.licenses.count(name) if allocation else 0
                 if demand.by_node:
                     sizing.max_nodes = min(sizing.max_nodes, most)
                 else:
@@ -204,7 +200,7 @@ class Availability:
         to_maximum: bool = False,
         requirements: tuple[Requirement, ...] | None = None,
         cap: NodeCap | None = None,
-        licenses: Mapping[str, int] | None = None,
+        licenses: Resources | None = None,
     ) -> Placement | None:
         """What to add to `allocation`, if any, to cover `requirements`, by default the job's."""
         requirements = demand.requirements if requirements is None else requirements
@@ -221,23 +217,23 @@ class Availability:
         more = without(sizing.held, allocation.held) if allocation else sizing.held
         if demand.licenses:
             free = self.licenses if licenses is None else licenses
-            if any(
-                n > free.get(name, 0) for name, n in more_licenses(demand, allocation, more).items()
-            ):
+            if not free.contains(more_licenses(demand, allocation, more)):
                 return None
         return more
 
     def _tighten(
-        self, demand: Demand, cap: NodeCap | None, licenses: Mapping[str, int] | None
+        self, demand: Demand, cap: NodeCap | None, licenses: Resources | None
     ) -> Sizing | None:
-        """The needs fell on different nodes and passed the job's maximum: try other nodes.
+        """The requirements fell on different nodes and passed the job's maximum: try other nodes.
 
-        Where even an idle cluster has no nodes that suit all the tasks, the needs win.
+        Where even an idle cluster has no nodes that suit all the tasks, the requirements win.
         """
         tried: set[str] = set()
 
         def untried(node: NodeInfo, free: Resources) -> Resources:
-            return NOTHING if node.name in tried else cap(node, free) if cap else free
+            if node.name in tried:
+                return NOTHING
+            return cap(node, free) if cap else free
 
         first = None
         for _ in range(_REARRANGEMENTS):
@@ -254,27 +250,19 @@ class Availability:
         return first if best is None or best.is_over else None
 
 
-def more_licenses(demand: Demand, allocation: Allocation | None, more: Placement) -> dict[str, int]:
-    """The licences that must be granted along with `more`."""
+def more_licenses(demand: Demand, allocation: Allocation | None, more: Placement) -> Resources:
+    """The licences that must be assigned along with `more`."""
     if allocation is None or not demand.licenses:
         return licenses_for(demand, more)
-    return {
-        name: count - allocation.licenses.get(name, 0)
-        for name, count in licenses_for(demand, merged(allocation.held, more)).items()
-        if count > allocation.licenses.get(name, 0)
-    }
-
-
-def merged(placement: Mapping[str, Resources], more: Mapping[str, Resources]) -> Placement:
-    return {**placement, **{n: placement.get(n, NOTHING) + amount for n, amount in more.items()}}
+    return (licenses_for(demand, merged(allocation.held, more)) - allocation.licenses) | NOTHING
 
 
 def least_cores(demand: Demand) -> int:
     """A lower bound on the cores of any allocation that the job can start with."""
-    return max(
-        [max(requirement.min_cores, requirement.min_nodes) for requirement in demand.requirements],
-        default=0,
-    )
+    cores = 0
+    for requirement in demand.requirements:
+        cores = max(cores, requirement.min_cores, requirement.min_nodes)
+    return cores
 
 
 def is_above_minimum(allocation: Allocation) -> bool:

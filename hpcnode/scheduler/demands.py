@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Priority
 from hpcnode.model.units import Span
@@ -24,9 +25,8 @@ def requirement_of(task: TaskSpec) -> Requirement:
         task.sockets,
         task.cores_per_rank or 1,
         task.cores_per_node or 0,
-        task.memory or 0,
+        Resources(memory=task.memory or 0, gpus=task.gpus or 0),
         task.memory_per_core or 0,
-        task.gpus or 0,
         tuple(dict.fromkeys(task.required_nodes)) if task.required_nodes else (),
         bool(task.exclusive),
     )
@@ -42,27 +42,30 @@ def _requirement(
     nodes: Span | None,
     sockets: Span | None,
     step: int = 1,
-    per_node: int = 0,
-    memory: int = 0,
+    cores_per_node: int = 0,
+    per_node: Resources = NOTHING,
     memory_per_core: int = 0,
-    gpus: int = 0,
     required: tuple[str, ...] = (),
     exclusive: bool = False,
 ) -> Requirement:
     min_nodes, max_nodes = _bounds(nodes) if nodes else (1, 0)
     low, high = _bounds(sockets or cores or _ONE_CORE)
-    unit = "socket" if sockets else "node" if nodes and not cores and not per_node else "core"
+    unit = "core"
+    if sockets:
+        unit = "socket"
+    elif nodes and not cores and not cores_per_node:
+        unit = "node"
     if required:
         min_nodes = len(required)
         max_nodes = min_nodes if unit == "node" else 0
     if unit == "core":
-        grain = per_node or step
-        if per_node and nodes and not cores and not required:
-            high = min(max_nodes * per_node, UNBOUNDED)
+        grain = cores_per_node or step
+        if cores_per_node and nodes and not cores and not required:
+            high = min(max_nodes * cores_per_node, UNBOUNDED)
         low = max(-(-low // grain), min_nodes) * grain
         high = high if high == UNBOUNDED else max(high // grain * grain, low)
     else:
-        step, per_node = 1, 0
+        step, cores_per_node = 1, 0
         if unit == "socket":
             low, high = max(low, min_nodes), max(high, min_nodes)
     return Requirement(
@@ -72,10 +75,9 @@ def _requirement(
         max_nodes=max_nodes,
         unit=unit,
         core_step=step,
-        cores_per_node=per_node,
-        memory=memory,
+        cores_per_node=cores_per_node,
+        per_node=per_node,
         memory_per_core=memory_per_core,
-        gpus=gpus,
         required_nodes=required,
         exclusive=exclusive,
     )
@@ -156,20 +158,19 @@ def _hardest_first(requirements: tuple[Requirement, ...]) -> tuple[Requirement, 
     """Easier needs then fall inside what the harder ones took."""
     if len(requirements) > 1:
         # Tasks that differ only in memory are common, and the largest stands for them all.
-        largest = {
-            replace(n, memory=0): n
-            for n in sorted(requirements, key=lambda requirement: requirement.memory)
-        }
+        largest = {}
+        for each in sorted(requirements, key=lambda each: each.per_node.memory):
+            largest[replace(each, per_node=replace(each.per_node, memory=0))] = each
         requirements = tuple(sorted(largest.values(), key=_hardness, reverse=True))
     return _interned(requirements)
 
 
 def _hardness(requirement: Requirement) -> tuple[object, ...]:
-    memory = requirement.memory + requirement.memory_per_core * requirement.min_cores
+    memory = requirement.per_node.memory + requirement.memory_per_core * requirement.min_cores
     whole = requirement.unit != "core"
     return (
         requirement.required_nodes,
-        requirement.gpus,
+        requirement.per_node.gpus,
         requirement.min_nodes,
         whole,
         requirement.min_cores,

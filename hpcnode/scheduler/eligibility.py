@@ -1,6 +1,7 @@
 """Which nodes a job may use at all, whatever they hold just now."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from hpcnode.model.resources import Resources
 from hpcnode.model.units import Span
@@ -61,11 +62,10 @@ def in_preferred_order(wanted: NodeFilter, nodes: Iterable[NodeInfo]) -> list[No
     return sorted(nodes, key=key)
 
 
+@lru_cache(maxsize=4096)
 def resources_of(requirement: Requirement, cores: int) -> Resources:
-    """What the need takes on a node where it has that many cores."""
-    return Resources(
-        cores, requirement.memory + requirement.memory_per_core * cores, requirement.gpus
-    )
+    """What the requirement takes on a node where it has that many cores."""
+    return Resources(cores, requirement.memory_per_core * cores) + requirement.per_node
 
 
 def socket_cores(node: NodeInfo) -> int:

@@ -27,10 +27,8 @@ def fit(
     supply = _units_on_offer(requirement, offers)
     if requirement.unit == "core":
         grain = requirement.cores_per_node or requirement.core_step
-        least, most = (
-            -(-requirement.min_cores // grain),
-            min(requirement.max_cores, max_cores) // grain,
-        )
+        least = -(-requirement.min_cores // grain)
+        most = min(requirement.max_cores, max_cores) // grain
     else:
         first = next(supply, None)
         if first is None:
@@ -59,24 +57,17 @@ def fit(
 
 
 def _units_on_offer(requirement: Requirement, offers: Iterable[NodeOffer]) -> Iterator[_Units]:
-    unit, memory, gpus, per_core = (
-        requirement.unit,
-        requirement.memory,
-        requirement.gpus,
-        requirement.memory_per_core,
-    )
+    unit, per_node, per_core = requirement.unit, requirement.per_node, requirement.memory_per_core
     grain = requirement.cores_per_node or requirement.core_step
     one_a_node = unit == "node" or requirement.cores_per_node
-    for node, availability, has in offers:
-        if availability.memory < memory or availability.gpus < gpus:
+    for node, free, has in offers:
+        if not free.contains(per_node):
             continue
         if unit != "core":
             grain = node.capacity.cores if unit == "node" else socket_cores(node)
-        cores = (
-            min(availability.cores, (availability.memory - memory) // per_core)
-            if per_core
-            else availability.cores
-        )
+        cores = free.cores
+        if per_core:
+            cores = min(cores, (free.memory - per_node.memory) // per_core)
         if cores >= grain > 0:
             units = 1 if one_a_node else cores // grain
             yield node.name, grain, units, min(units, has // grain)
@@ -126,7 +117,7 @@ def _distribute(chosen: list[_Units], units: int, *, evenly: bool) -> list[int]:
 
 
 def _level(counts: list[int], ceilings: list[int], units: int) -> int:
-    """Raise the lowest counts together. Returns the units that found no room."""
+    """Raise the lowest counts together. Returns the units that did not fit."""
     while units and (open_ := [at for at, top in enumerate(ceilings) if counts[at] < top]):
         floor = min(counts[at] for at in open_)
         lowest = [at for at in open_ if counts[at] == floor][:units]

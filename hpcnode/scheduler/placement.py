@@ -67,18 +67,24 @@ def is_undersized(allocation: Allocation, nodes: Mapping[str, NodeInfo]) -> bool
 
 
 def may_grow(allocation: Allocation, nodes: Mapping[str, NodeInfo]) -> bool:
-    """Whether the job belongs among the cluster's hungry ones."""
-    if allocation.demand.wants:
+    """Whether the job belongs in the snapshot's `wants_more`."""
+    demand = allocation.demand
+    if demand.wants:
         return True
-    for requirement in allocation.demand.requirements if allocation.demand.until_canceled else ():
-        if requirement.job_level and (
-            cores_in(allocation.held) < requirement.max_cores
-            if takes_any_cores(requirement)
-            else requirement.max_cores > requirement.min_cores
-            or requirement.max_nodes > requirement.min_nodes
-        ):
-            return True
+    if demand.until_canceled:
+        for requirement in demand.requirements:
+            if requirement.job_level and _may_stretch(requirement, allocation):
+                return True
     return is_undersized(allocation, nodes)
+
+
+def _may_stretch(requirement: Requirement, allocation: Allocation) -> bool:
+    if takes_any_cores(requirement):
+        return cores_in(allocation.held) < requirement.max_cores
+    return (
+        requirement.max_cores > requirement.min_cores
+        or requirement.max_nodes > requirement.min_nodes
+    )
 
 
 def surplus(
@@ -157,9 +163,12 @@ def _is_busy_with(requirement: Requirement, allocation: Allocation) -> bool:
     )
 
 
-def licenses_for(demand: Demand, placement: Mapping[str, Resources]) -> dict[str, int]:
-    """The licences that the job holds together with that allocation."""
+def licenses_for(demand: Demand, placement: Mapping[str, Resources]) -> Resources:
+    """The licences that the job holds together with that placement."""
     if not demand.licenses:
-        return {}
-    size = len(placement) if demand.by_node else cores_in(placement)
-    return {name: count or size for name, count in demand.licenses.items()}
+        return NOTHING
+    return licenses_at_size(demand, len(placement) if demand.by_node else cores_in(placement))
+
+
+def licenses_at_size(demand: Demand, size: int) -> Resources:
+    return Resources.of_named({name: count or size for name, count in demand.licenses.items()})

@@ -5,11 +5,14 @@ from dataclasses import replace
 from itertools import chain, islice
 from math import inf
 
+from hpcnode.model.faults import WorkingOn
 from hpcnode.model.states import Wait
+from hpcnode.scheduler.backfill import Backfill
 from hpcnode.scheduler.passes import SchedulingPass, WaitCause
 from hpcnode.scheduler.promise import earliest_fit, end_of
 from hpcnode.scheduler.reasons import Explainer
 from hpcnode.scheduler.refusals import check_fits
+from hpcnode.scheduler.resizing import MOST_HEADROOMS, Resizing
 from hpcnode.scheduler.simulated import SimulatedCluster
 from hpcnode.scheduler.types import ClusterSnapshot, Demand, Plan, Reason
 
@@ -39,13 +42,35 @@ def plan(
             return Plan()
         waiting = chain([first], waiting)
     scheduling = SchedulingPass(cluster, now, mode, thorough=explain)
-    result = scheduling.run(waiting)
+    _run(scheduling, waiting)
     if explain:
         explainer = Explainer(scheduling)
         for demand in _examined(scheduling):
             if demand.id not in scheduling.assigned:
-                result.reasons[demand.id] = explainer.reason(demand)
-    return result
+                with WorkingOn(demand.id):
+                    scheduling.plan.reasons[demand.id] = explainer.reason(demand)
+    return scheduling.plan
+
+
+def _run(scheduling: SchedulingPass, waiting: Iterable[Demand]) -> None:
+    """Start jobs in order, backfill behind the head job, then let running jobs yield and grow."""
+    cluster, queue = scheduling.cluster, scheduling.queue_of(waiting)
+    scheduling.start_in_order(queue)
+    head = scheduling.head
+    if head is not None and scheduling.mode != "fcfs":
+        window = queue if cluster.lookahead < 0 else islice(queue, cluster.lookahead)
+        if scheduling.availability.cores or scheduling.thorough or scheduling.undersized:
+            scheduling.behind = list(window)
+            Backfill(scheduling).run()
+        elif cluster.wants_more or head.rank > scheduling.lowest_rank:
+            scheduling.behind = list(islice(window, MOST_HEADROOMS))
+    resizing = Resizing(scheduling)
+    if head is not None and head.rank > scheduling.lowest_rank:
+        resizing.choose_who_yields(head)
+    for job in cluster.wants_more:
+        if job not in scheduling.assigned and job not in scheduling.plan.yielding:
+            with WorkingOn(job):
+                resizing.grow(cluster.allocations[job])
 
 
 def _examined(scheduling: SchedulingPass) -> Iterable[Demand]:
@@ -62,16 +87,15 @@ def explain(
     front = list(islice(queue, _FORECAST_JOBS))
     scheduling = SchedulingPass(cluster, now, "default", thorough=True)
     rest = chain(front, queue)
-    scheduling.run(rest)
+    _run(scheduling, rest)
     if job_id in scheduling.assigned:
         return None
-    demand, cause = next((d for d in _examined(scheduling) if d.id == job_id), None), None
+    demand = next((each for each in _examined(scheduling) if each.id == job_id), None)
+    cause = None
     if demand is None:
         undersized = (allocation.demand for allocation in scheduling.undersized.values())
-        demand, cause = (
-            next((d for d in chain(undersized, rest) if d.id == job_id), None),
-            WaitCause.NOT_EXAMINED,
-        )
+        demand = next((each for each in chain(undersized, rest) if each.id == job_id), None)
+        cause = WaitCause.NOT_EXAMINED
     if demand is None:
         return None
     reason = Explainer(scheduling).reason(demand, cause)

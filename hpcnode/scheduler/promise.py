@@ -1,6 +1,6 @@
 """The promise to the job at the head of the queue, and what it leaves for others."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from math import inf
 
@@ -14,9 +14,9 @@ from hpcnode.scheduler.eligibility import (
     socket_cores,
     why_barred,
 )
-from hpcnode.scheduler.placement import licenses_for
+from hpcnode.scheduler.placement import licenses_at_size, licenses_for
 from hpcnode.scheduler.sizing import takes_any_cores
-from hpcnode.scheduler.types import Allocation, Demand, NodeInfo, Placement, cores_in
+from hpcnode.scheduler.types import Allocation, Demand, NodeInfo, Placement, Requirement, cores_in
 
 
 def end_of(allocation: Allocation, now: float) -> float:
@@ -31,7 +31,7 @@ def could_use(demand: Demand, node: NodeInfo) -> Resources:
     if not is_ready_for(node, demand) or why_barred(node, demand):
         return NOTHING
     capacity, allowed = node.capacity, matches(demand.nodes, node)
-    cores = memory = gpus = 0
+    most = NOTHING
     task_cores = max(
         [requirement.min_cores for requirement in demand.requirements if not requirement.job_level],
         default=0,
@@ -41,34 +41,29 @@ def could_use(demand: Demand, node: NodeInfo) -> Resources:
             continue  # it is met wherever the tasks go
         if not (node.name in requirement.required_nodes if requirement.required_nodes else allowed):
             continue
-        if not capacity.contains(
-            resources_of(requirement, requirement.cores_per_node or requirement.core_step)
-        ):
+        smallest = resources_of(requirement, requirement.cores_per_node or requirement.core_step)
+        if not capacity.contains(smallest):
             continue
-        count = requirement.min_cores * (socket_cores(node) if requirement.unit == "socket" else 1)
-        count = (
-            capacity.cores if requirement.unit == "node" else requirement.cores_per_node or count
-        )
-        if requirement.max_nodes == 1 and count > capacity.cores:
+        cores = _cores_on_one_node(requirement, node)
+        if requirement.max_nodes == 1 and cores > capacity.cores:
             continue
-        amount = resources_of(requirement, min(count, capacity.cores))
-        cores = max(cores, amount.cores)
-        memory, gpus = max(memory, amount.memory), max(gpus, amount.gpus)
-    return Resources(cores, memory, gpus)
+        most |= resources_of(requirement, min(cores, capacity.cores))
+    return most
 
 
-def _less(free: Resources, kept: Resources) -> Resources:
-    return Resources(
-        max(free.cores - kept.cores, 0),
-        max(free.memory - kept.memory, 0),
-        max(free.gpus - kept.gpus, 0),
-    )
+def _cores_on_one_node(requirement: Requirement, node: NodeInfo) -> int:
+    """The most that its minimum could put there, were the node large enough."""
+    if requirement.unit == "node":
+        return node.capacity.cores
+    if requirement.unit == "socket":
+        return requirement.min_cores * socket_cores(node)
+    return requirement.cores_per_node or requirement.min_cores
 
 
 class Headroom:
     """What to keep free for a waiting job when nobody knows which running job will end first.
 
-    Any node that suits it may be the one that it gets, so its share of each is kept.
+    Any node that suits it may be the one that it gets, so what it would take of each is kept.
     """
 
     def __init__(
@@ -97,12 +92,10 @@ class Headroom:
         takes_account = other.owner != self.demand.owner and is_guest(other, node)
         if takes_account and is_guest(self.demand, node) and node.spare_accounts < 2:
             return NOTHING
-        return _less(free, kept)
+        return (free - kept) | NOTHING
 
-    def licenses_left(self, free: Mapping[str, int]) -> dict[str, int]:
-        least = least_cores(self.demand)
-        asked = {name: count or least for name, count in self.demand.licenses.items()}
-        return {name: count - asked.get(name, 0) for name, count in free.items()}
+    def licenses_left(self, free: Resources) -> Resources:
+        return free - licenses_at_size(self.demand, least_cores(self.demand))
 
 
 def earliest_fit(
@@ -173,16 +166,13 @@ class PromisedStart:
         if self.demand.exclusive or other.exclusive:
             return NOTHING
         extra = self.later.state(node)[0] - kept
-        return _less(free, _less(free, extra))
+        return (free & extra) | NOTHING
 
-    def licenses_left(self) -> dict[str, int]:
+    def licenses_left(self) -> Resources:
+        free = self.availability.licenses
         if self.headroom:
-            return self.headroom.licenses_left(self.availability.licenses)
-        kept = licenses_for(self.demand, self.place)
-        return {
-            name: min(count, self.later.licenses[name] - kept.get(name, 0))
-            for name, count in self.availability.licenses.items()
-        }
+            return self.headroom.licenses_left(free)
+        return free & (self.later.licenses - licenses_for(self.demand, self.place))
 
     def admit(self, other: Demand, allocation: Allocation | None, more: Placement) -> bool:
         """Let `other` hold `more` past the horizon, if the head job still starts on time."""

@@ -1,4 +1,4 @@
-"""Put a pass's verdicts into words."""
+"""Put into words why a pass left a job waiting."""
 
 import re
 from collections.abc import Iterable
@@ -13,6 +13,7 @@ from hpcnode.model.units import format_duration
 from hpcnode.scheduler.availability import least_cores, more_licenses
 from hpcnode.scheduler.eligibility import is_ready_for
 from hpcnode.scheduler.passes import SchedulingPass, WaitCause, shape_of
+from hpcnode.scheduler.placement import licenses_at_size
 from hpcnode.scheduler.promise import could_use
 from hpcnode.scheduler.shortage import Shortage, listed, shortage_in
 from hpcnode.scheduler.types import Demand, Reason
@@ -140,31 +141,36 @@ class Explainer:
     def _licenses(self, demand: Demand) -> Reason | None:
         availability, allocation = self.availability, self.scheduling.undersized.get(demand.id)
         place = availability.find(replace(demand, licenses={}), allocation)
-        if place is None:
-            asked = {name: n or least_cores(demand) for name, n in demand.licenses.items()}
-            asked = {} if allocation else asked
-        else:
+        if place is not None:
             asked = more_licenses(demand, allocation, place)
-        for name, count in asked.items():
-            free, size = (
-                max(availability.licenses.get(name, 0), 0),
-                availability.cluster.licenses.get(name, 0),
-            )
+        elif allocation is None:
+            asked = licenses_at_size(demand, least_cores(demand))
+        else:
+            return None
+        for name in demand.licenses:
+            count, free = asked.count(name), max(availability.licenses.count(name), 0)
             if count > free:
-                holders = [h.demand.id for h in self.scheduling.running() if h.licenses.get(name)]
-                feature = printable(name)
-                return Reason(
-                    Wait.LICENSES,
-                    f"needs {plural(count, 'licence')} of {feature}",
-                    f"It needs {plural(count, 'licence')} of {feature}, but {free:,} of {size:,} "
-                    f"{_are(free)} free{_held_by(holders)}.",
-                    f"With --license {feature}:{free} it would not wait for licences."
-                    if free
-                    else "It needs no change: it starts once those licences come back."
-                    if holders
-                    else "An administrator can enlarge the pool.",
-                )
+                return self._lacks_license(name, count, free)
         return None
+
+    def _lacks_license(self, name: str, count: int, free: int) -> Reason:
+        size, feature = self.scheduling.cluster.licenses.get(name, 0), printable(name)
+        holders = [
+            each.demand.id for each in self.scheduling.running() if each.licenses.count(name)
+        ]
+        if free:
+            advice = f"With --license {feature}:{free} it would not wait for licences."
+        elif holders:
+            advice = "It needs no change: it starts once those licences come back."
+        else:
+            advice = "An administrator can enlarge the pool."
+        return Reason(
+            Wait.LICENSES,
+            f"needs {plural(count, 'licence')} of {feature}",
+            f"It needs {plural(count, 'licence')} of {feature}, but {free:,} of {size:,} "
+            f"{_are(free)} free{_held_by(holders)}.",
+            advice,
+        )
 
     def _in_use(self, demand: Demand) -> Reason:
         if demand.licenses and (reason := self._licenses(demand)):
@@ -225,7 +231,7 @@ class Explainer:
         anywhere = replace(demand, nodes=type(demand.nodes)(arch=demand.nodes.arch))
         if demand.nodes.app == "" and self.availability.find(anywhere) is not None:
             return "It would fit now if it could use any node: drop its limits on nodes."
-        is_per_node = shortage.resource == "memory" and shortage.requirement.memory
+        is_per_node = shortage.resource == "memory" and shortage.requirement.per_node.memory
         if is_per_node and shortage.best[0] != "0" and not shortage.total:
             size = re.sub("[ ,]", "", shortage.best)
             return f"Submitted with --memory {size}, it would fit what is free."

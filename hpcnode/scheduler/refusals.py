@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from hpcnode.model.errors import Refused, suggest
+from hpcnode.model.resources import Resources
 from hpcnode.model.text import plural, quoted
 from hpcnode.scheduler.availability import Availability, least_cores
 from hpcnode.scheduler.eligibility import matches, why_barred
-from hpcnode.scheduler.placement import licenses_for
+from hpcnode.scheduler.placement import licenses_at_size, licenses_for
 from hpcnode.scheduler.shortage import Shortage, listed, shortage_in
 from hpcnode.scheduler.types import UNBOUNDED, ClusterSnapshot, Demand, NodeInfo
 
@@ -15,9 +16,10 @@ from hpcnode.scheduler.types import UNBOUNDED, ClusterSnapshot, Demand, NodeInfo
 def check_fits(demand: Demand, nodes: Mapping[str, NodeInfo], licenses: Mapping[str, int]) -> None:
     """Raise `Refused` unless `nodes`, idle and all Ready, could run the job."""
     if demand.licenses:
-        least = max((n.min_nodes for n in demand.requirements), default=1)
-        least = least if demand.by_node else least_cores(demand)
-        _check_licenses({name: n or least for name, n in demand.licenses.items()}, licenses)
+        least = least_cores(demand)
+        if demand.by_node:
+            least = max((each.min_nodes for each in demand.requirements), default=1)
+        _check_licenses(demand, licenses_at_size(demand, least), licenses)
     _check_maximum(demand)
     if not nodes:
         return
@@ -31,11 +33,12 @@ def check_fits(demand: Demand, nodes: Mapping[str, NodeInfo], licenses: Mapping[
     if shortage := shortage_in(availability, demand):
         raise _too_small(demand, shortage, nodes)
     place = availability.find(replace(demand, licenses={}))
-    _check_licenses(licenses_for(demand, place or {}), licenses)
+    _check_licenses(demand, licenses_for(demand, place or {}), licenses)
 
 
-def _check_licenses(asked: Mapping[str, int], pools: Mapping[str, int]) -> None:
-    for name, count in asked.items():
+def _check_licenses(demand: Demand, asked: Resources, pools: Mapping[str, int]) -> None:
+    for name in demand.licenses:
+        count = asked.count(name)
         if name not in pools:
             raise Refused(
                 f"The cluster has no licence called {quoted(name)}.",

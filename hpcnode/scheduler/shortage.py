@@ -1,11 +1,11 @@
-"""Which resource keeps a job out of a room, in the user's own numbers."""
+"""Which resource a job lacks, in the user's own numbers."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from msgspec.structs import replace as vary
 
-from hpcnode.model.resources import Resources
+from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.text import plural, printable
 from hpcnode.model.units import format_size, rough_size
 from hpcnode.scheduler.availability import Availability
@@ -60,7 +60,7 @@ def candidates_for(
 def shortage_in(
     availability: Availability, demand: Demand, allocation: Allocation | None = None
 ) -> Shortage | None:
-    """Found by asking the room again with one resource left out. Licences are not looked at."""
+    """Found by searching again with one resource left out. Licences are not looked at."""
     demand = replace(demand, licenses={})
 
     def fits(requirement: Requirement) -> bool:
@@ -73,34 +73,33 @@ def shortage_in(
     nodes = candidates_for(requirement, demand, availability.nodes.values())
     held = allocation.held if allocation else {}
     free = [
-        availability.free_for(demand, m, resident=m.name in held) + held.get(m.name, Resources())
+        availability.free_for(demand, m, resident=m.name in held) + held.get(m.name, NOTHING)
         for m in nodes
     ]
     most_nodes = min(node_limit(requirement, demand, availability.nodes.values()), demand.max_nodes)
     single = most_nodes == 1 or len(requirement.required_nodes) == 1 == requirement.min_cores
-    bare = vary(requirement, gpus=0, memory=0, memory_per_core=0, max_nodes=most_nodes)
-    has_gpus = (
-        not requirement.gpus
-        or sum(amount.gpus >= requirement.gpus for amount in free) >= requirement.min_nodes
-    )
+    gpus = requirement.per_node.gpus
+    bare = vary(requirement, per_node=NOTHING, memory_per_core=0, max_nodes=most_nodes)
+    has_gpus = not gpus or sum(each.gpus >= gpus for each in free) >= requirement.min_nodes
     if not fits(bare) and (has_gpus or not availability.idle):
         return _cores(requirement, most_nodes, single, nodes, free)
     # What a node has of the resource is no use unless it has the cores too.
     cores = requirement.min_cores if single and requirement.unit == "core" else 1
     if not single or has_gpus or not availability.idle:
-        free = [amount for amount in free if amount.cores >= cores]
+        free = [each for each in free if each.cores >= cores]
     beside = [plural(cores, "core")] if cores > 1 else []
-    if requirement.gpus and not fits(vary(bare, gpus=requirement.gpus)):
-        resource, amount = "GPUs", plural(requirement.gpus, "GPU")
-        best = str(max((amount.gpus for amount in free), default=0))
-        enough = sum(amount.gpus >= requirement.gpus for amount in free)
+    with_gpus = [each for each in free if each.gpus >= gpus]
+    if gpus and not fits(vary(bare, per_node=Resources(gpus=gpus))):
+        resource, amount = "GPUs", plural(gpus, "GPU")
+        best = str(max((each.gpus for each in free), default=0))
+        enough = len(with_gpus)
     else:
-        free = [amount for amount in free if amount.gpus >= requirement.gpus]
-        beside += [plural(requirement.gpus, "GPU")] if requirement.gpus else []
+        if gpus:
+            beside.append(plural(gpus, "GPU"))
         memory = resources_of(requirement, cores).memory
         resource, amount = "memory", f"{exact_size(memory)} of memory"
-        best = exact_size(max((amount.memory for amount in free), default=0))
-        enough = sum(amount.memory >= memory for amount in free)
+        best = exact_size(max((each.memory for each in with_gpus), default=0))
+        enough = sum(each.memory >= memory for each in with_gpus)
     if single:
         asked = f"{listed([amount, *beside])} on one node"
     elif resource == "memory" and requirement.memory_per_core:

@@ -1,8 +1,7 @@
-"""A pretended cluster that carries out plans, for replay and for forecasts."""
+"""A simulated cluster that carries out plans, for replay and for forecasts."""
 
 from dataclasses import replace
 
-from hpcnode.scheduler.availability import merged
 from hpcnode.scheduler.eligibility import is_guest
 from hpcnode.scheduler.types import (
     Allocation,
@@ -10,6 +9,7 @@ from hpcnode.scheduler.types import (
     ClusterSnapshot,
     Demand,
     Placement,
+    merged,
     without,
 )
 
@@ -36,17 +36,11 @@ class SimulatedCluster:
             allocation = self.allocations[demand.id] = Allocation(demand, {}, ends_at)
         allocation.held = merged(allocation.held, assignment.placement)
         allocation.spare = merged(allocation.spare, assignment.placement)
-        if assignment.licenses:
-            more = {
-                name: allocation.licenses.get(name, 0) + n
-                for name, n in assignment.licenses.items()
-            }
-            allocation.licenses = allocation.licenses | more
+        if demand.licenses:
+            allocation.licenses += assignment.licenses
         for name, amount in assignment.placement.items():
             node = self.nodes[name]
-            node.free -= amount
-            node.jobs.add(demand.id)
-            node.exclusive |= demand.exclusive
+            node.occupy(demand, amount)
             if is_guest(demand, node) and demand.owner not in node.account_holders:
                 node.account_holders.add(demand.owner)
                 node.spare_accounts -= 1

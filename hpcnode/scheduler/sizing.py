@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 
+from msgspec.structs import replace
+
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.scheduler.eligibility import matches, node_limit, resources_of, socket_cores
 from hpcnode.scheduler.fitting import NodeOffer, fit
@@ -89,7 +91,7 @@ class Sizing:
     ) -> None:
         self.demand, self.nodes, self.candidates = demand, nodes, candidates
         self.extra, self.at_first = extra, held
-        self.held: Placement = dict(held)  # a node with an empty share is the job's to draw on
+        self.held: Placement = dict(held)  # a node with an empty amount is the job's to draw on
         self.used: Placement = dict(busy)
         self.cores = cores_in(held) if held else 0
         self.max_cores, self.max_nodes = demand.max_cores, demand.max_nodes
@@ -151,11 +153,7 @@ class Sizing:
     def _raise_to(self, name: str, amount: Resources) -> None:
         had = self.held.get(name)
         if had is not None:
-            amount = Resources(
-                max(had.cores, amount.cores),
-                max(had.memory, amount.memory),
-                max(had.gpus, amount.gpus),
-            )
+            amount |= had
             self.cores -= had.cores
         self.held[name] = amount
         self.cores += amount.cores
@@ -204,13 +202,12 @@ class Sizing:
         return self.cores >= requirement.min_cores
 
     def stretch(self, requirement: Requirement) -> None:
-        """Widen the job's own reservation, unless that would pass the job's maximum."""
+        """Widen the job's own requirement, unless that would pass the job's maximum."""
         if self.demand.until_canceled:
             held, cores, was_over = dict(self.held), self.cores, self.is_over
             self.cover(requirement, stretch=True)
-            if (self.is_over and not was_over) or self._width(
-                requirement, self.held
-            ) <= self._width(requirement, held):
+            went_over = self.is_over and not was_over
+            if went_over or self._width(requirement, self.held) <= self._width(requirement, held):
                 self.held, self.cores = held, cores
 
     def _width(self, requirement: Requirement, held: Placement) -> int:
@@ -260,17 +257,11 @@ class Sizing:
                     continue
                 if requirement.exclusive and (used or self._shares_node(node)):
                     continue
-                availability = self._ceiling(node) - used
+                free = self._ceiling(node) - used
                 has = self.held.get(node.name, NOTHING).cores - used.cores
-                yield (
-                    node,
-                    Resources(
-                        min(availability.cores, has + cores_left),
-                        availability.memory,
-                        availability.gpus,
-                    ),
-                    has,
-                )
+                if free.cores > has + cores_left:
+                    free = replace(free, cores=has + cores_left)
+                yield node, free, has
 
         for max_cores in (idle + cores_left, 0):
             place = fit(requirement, offers(), self._node_limit(requirement), max_cores)
@@ -295,11 +286,9 @@ class Sizing:
 
     def complete(self, requirements: Iterable[Requirement], *, to_maximum: bool) -> bool:
         """Cover `requirements`, and go on if `to_maximum`. False if one is not covered."""
-        wanted = (
-            {requirement for requirement, _ in self.demand.wants}
-            if to_maximum and self.is_new
-            else ()
-        )
+        wanted: set[Requirement] = set()
+        if to_maximum and self.is_new and self.demand.wants:
+            wanted = {requirement for requirement, _ in self.demand.wants}
         last = None
         for requirement in requirements:
             if takes_any_cores(requirement):

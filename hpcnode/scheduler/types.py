@@ -15,7 +15,7 @@ Placement = dict[str, Resources]  # by node, the preferred one first
 
 
 class Requirement(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
-    """What one task instance, or a job's own reservation, must have at one time.
+    """What one task instance, or a job for itself, must have at one time.
 
     It starts at its minimum, on the first nodes that will do, and stretches toward its maximum.
     With `unit` "node" it takes all the cores of each of its nodes, and with "socket" whole
@@ -29,9 +29,8 @@ class Requirement(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
     unit: str = "core"
     core_step: int = 1  # cores on each node are a multiple of this
     cores_per_node: int = 0  # exactly this many on each node, if set
-    memory: int = 0  # on each node
+    per_node: Resources = NOTHING  # on each of its nodes, beside the cores
     memory_per_core: int = 0
-    gpus: int = 0  # on each node
     required_nodes: tuple[str, ...] = ()  # all of these, whatever the job's filter says
     exclusive: bool = False  # an exclusive task: it takes all that its job holds on its nodes
     job_level: bool = False  # the job's own: held up to its maximum though no task wants it
@@ -64,7 +63,7 @@ class NodeInfo:
     arch: str = ""
     groups: frozenset[str] = frozenset()
     available: bool = True  # reachable and without a fault
-    reconnecting: bool = False  # not available, yet expected back: reservations count on it
+    reconnecting: bool = False  # not available, yet expected back: promised starts count on it
     paused: bool = False  # takes only administrators' jobs that name it
     jobs: set[int] = field(default_factory=set)  # that hold part of it
     exclusive: bool = False  # one of those shares it with nobody
@@ -76,6 +75,11 @@ class NodeInfo:
     spare_accounts: int = 0
     account_holders: set[str] = field(default_factory=set)
     unknown_users: set[str] = field(default_factory=set)
+
+    def occupy(self, demand: "Demand", amount: Resources) -> None:
+        self.free -= amount
+        self.jobs.add(demand.id)
+        self.exclusive |= demand.exclusive
 
 
 @dataclass(slots=True)
@@ -104,23 +108,25 @@ class Demand:
 
 @dataclass(slots=True)
 class Allocation:
-    """A job that holds an allocation."""
+    """What a running job holds."""
 
     demand: Demand
     held: Placement
     ends_at: float | None  # by its time limit
     spare: Placement = field(default_factory=dict)  # no task uses it; nodes with none left out
-    licenses: dict[str, int] = field(default_factory=dict)  # really held
+    licenses: Resources = NOTHING  # they belong to no node
     # The newest job when a task was last added. If that task needs more than the job holds, it
-    # queues behind the jobs of its priority up to this one, whose reservations it must not break.
+    # queues behind the jobs of its priority up to this one, whose promised starts it must keep.
     behind: int = 0
 
 
 @dataclass(slots=True)
 class ClusterSnapshot:
+    """The nodes and the running jobs, as one pass sees them."""
+
     nodes: Mapping[str, NodeInfo]  # by most memory, then speed, then name
     allocations: Mapping[int, Allocation]
-    wants_more: Sequence[int] = ()  # holdings that may grow, in queue order
+    wants_more: Sequence[int] = ()  # running jobs that may grow, in queue order
     licenses: Mapping[str, int] = field(default_factory=dict)  # the size of each pool
     lookahead: int = -1
 
@@ -131,7 +137,7 @@ class Assignment:
 
     job: int
     placement: Placement
-    licenses: dict[str, int] = field(default_factory=dict)
+    licenses: Resources = NOTHING
     backfilled: bool = False
 
 
@@ -169,3 +175,10 @@ def without(placement: Mapping[str, Resources], part: Mapping[str, Resources]) -
         for name, amount in placement.items()
         if (rest := amount - part[name] if name in part else amount)
     }
+
+
+def merged(placement: Mapping[str, Resources], more: Mapping[str, Resources]) -> Placement:
+    result = dict(placement)
+    for name, amount in more.items():
+        result[name] = result[name] + amount if name in result else amount
+    return result

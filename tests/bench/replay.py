@@ -41,10 +41,10 @@ def demand(id, cores, exclusive, instances=1, memory=None):
     return made
 
 
-def time_pass(title, nodes, jobs):
+def time_pass(title, node_count, jobs):
     """One pass on nodes of 64 cores, once all of `jobs` that can start have started."""
     whole = Resources(64, 256 << 30)
-    nodes = {f"n{n}": NodeInfo(f"n{n}", whole, whole) for n in range(nodes)}
+    nodes = {f"n{n}": NodeInfo(f"n{n}", whole, whole) for n in range(node_count)}
     simulated, queue = SimulatedCluster(ClusterSnapshot(nodes, {}, lookahead=1000)), JobQueue()
     for job in jobs:
         queue.add(job, job.id)
@@ -64,8 +64,8 @@ def time_pass(title, nodes, jobs):
     plan(simulated.cluster, queue.ordered(None), 1, explain=True)
     explaining = time.process_time() - began
     print(
-        f"{title}, {nodes:,} nodes, {len(queue):,} waiting: {statistics.median(times) * 1e3:.2f} "
-        f"ms a pass, {explaining * 1e3:,.0f} ms with reasons; "
+        f"{title}, {node_count:,} nodes, {len(queue):,} waiting: "
+        f"{statistics.median(times) * 1e3:.2f} ms a pass, {explaining * 1e3:,.0f} ms with reasons; "
         f"{filling * 1e3:,.0f} ms to start "
         f"{len(simulated.allocations):,}"
     )

@@ -15,7 +15,7 @@ from hpcnode.scheduler.passes import SchedulingPass
 PLACES = {
     "planning": (
         SchedulingPass,
-        "_assign",
+        "assign",
         lambda _, demand, *rest: "cursed" if demand.id == 1 else "",
     ),
     "dispatch": (dispatch, "fill", lambda state, job: job.record.spec.name),

@@ -7,13 +7,12 @@ from hpcnode.model.errors import Refused
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import terms_of
-from hpcnode.scheduler.availability import merged
 from hpcnode.scheduler.demands import demand_of, requirement_of
 from hpcnode.scheduler.placement import is_undersized, licenses_for, may_grow, place_task, surplus
 from hpcnode.scheduler.planner import check_fits, explain, may_extend, plan
 from hpcnode.scheduler.queue import JobQueue
 from hpcnode.scheduler.simulated import SimulatedCluster
-from hpcnode.scheduler.types import ClusterSnapshot, NodeInfo, without
+from hpcnode.scheduler.types import ClusterSnapshot, NodeInfo, merged, without
 
 GIB = 1 << 30
 FOR_EVER = 10**9
@@ -184,7 +183,7 @@ class Sandbox:
         self.now = moment
 
     def _check(self):
-        """Counted from the holdings, so that it does not rest on the ledger's own sums."""
+        """Counted from the allocations, so that it does not rest on the cluster's own sums."""
         allocations = self.simulated.allocations.values()
         for name, node in self.nodes.items():
             here = [allocation for allocation in allocations if name in allocation.held]
@@ -192,7 +191,9 @@ class Sandbox:
             assert all(allocation.held[name].contains(NOTHING) for allocation in here)
             assert len(here) < 2 or not any(self.jobs[h.demand.id].spec.exclusive for h in here)
             assert len({h.demand.owner for h in here if h.demand.foreign}) <= node.accounts
-        held = sum((Counter(allocation.licenses) for allocation in allocations), Counter())
+        held = sum(
+            (Counter(dict(allocation.licenses.named)) for allocation in allocations), Counter()
+        )
         assert held <= Counter(self.simulated.cluster.licenses)
         for allocation in allocations:
             assert allocation.licenses == licenses_for(allocation.demand, allocation.held)

@@ -276,9 +276,9 @@ def test_advice_never_names_a_size_that_would_not_fit(two):
 def test_backfill_reaches_a_small_job_behind_many_unlike_ones_on_a_large_cluster():
     sandbox = Sandbox(*(node(f"n{number}") for number in range(300)))
     sandbox.submit(Task(300, memory="9G"), runtime="1h")
-    requirements = [Requirement(memory=8 * GIB + number) for number in range(200)] + [
-        Requirement(memory=GIB)
-    ]
+    requirements = [
+        Requirement(per_node=Resources(memory=8 * GIB + number)) for number in range(200)
+    ] + [Requirement(per_node=Resources(memory=GIB))]
     waiting = [
         Demand(id, (requirement,), runtime=60) for id, requirement in enumerate(requirements, 2)
     ]

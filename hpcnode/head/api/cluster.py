@@ -31,7 +31,7 @@ async def view_cluster(head: Head, caller: Caller, request: r.ViewCluster) -> Cl
     infos = state.nodes.approved.values()
     held: Counter[str] = Counter()
     for allocation in state.queue.allocations.values():
-        held.update(allocation.licenses)
+        held.update(dict(allocation.licenses.named))
     now = state.wall(state.now)
     assert now is not None
     return ClusterView(

@@ -142,7 +142,10 @@ def take_changes(state: HeadState) -> Commit:
         # What is held only for the activation filter's answer is planned anew after a restart.
         run = job.run if job.record.state is not State.QUEUED else None
         held = run and AllocationRecord(
-            run.allocation.held, run.allocation.licenses, run.phases, run.allocation.behind
+            run.allocation.held,
+            dict(run.allocation.licenses.named),
+            run.phases,
+            run.allocation.behind,
         )
         items.append(ItemRow("reservation", str(job.id), encode(held) if held else None))
     for pool_id, pool in state.jobs.changed_pools.items():

@@ -23,6 +23,7 @@ from hpcnode.head.state.records import (
     PoolRecord,
     Stored,
 )
+from hpcnode.model.resources import Resources
 from hpcnode.model.settings.config import HeadConfig
 
 # Nodes come back one by one. Planning with the first few would let small jobs jump the queue.
@@ -87,7 +88,8 @@ def _enter_job(state: HeadState, job: Job, reservation: bytes | None) -> None:
     if reservation:
         held = msgpack.decode(reservation, type=AllocationRecord)
         run = reservations.open_run(state, job)
-        run.phases, run.allocation.licenses = held.phases, held.licenses
+        run.phases = held.phases
+        run.allocation.licenses = Resources.of_named(held.licenses)
         run.allocation.behind = held.behind
         for name, share in held.allocation.items():
             reservations.occupy(state, job, name, share)

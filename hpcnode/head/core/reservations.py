@@ -43,9 +43,7 @@ def occupy(state: HeadState, job: Job, name: str, share: Resources) -> None:
     """Enter a share in the books of the job and of the node."""
     run, info = pools.run_of(job), state.nodes.by_name[name].info
     run.allocation.held[name] = run.allocation.held.get(name, NOTHING) + share
-    info.free -= share
-    info.jobs.add(job.id)
-    info.exclusive |= job.demand.exclusive
+    info.occupy(job.demand, share)
     if name not in run.phases:
         pools.change_spare(job, name, share)
 

@@ -1,17 +1,22 @@
 """How busy a site is, and how soon a job should start there."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 from itertools import islice
 from math import inf
+from operator import or_
 
-from msgspec import convert, structs
+from msgspec import convert
 
 from hpcnode.head.forwarding import hosting
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.views.sites import GUESSED_SECONDS
+from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.settings.sites import is_listed, terms_for
 from hpcnode.protocol.grid import AppFiles, FreeNode, SiteLoad
 from hpcnode.scheduler.availability import least_cores
+from hpcnode.scheduler.eligibility import resources_of
 from hpcnode.scheduler.types import Demand, NodeInfo, cores_in
 
 _COUNTED_JOBS = 256
@@ -45,20 +50,20 @@ def measure(state: HeadState, site: str) -> SiteLoad:
     admitting = sum(guest.site == site for guest in state.sites.admitting.values())
     waiting = len(state.queue.waiting) + admitting + len(state.sites.arrivals.get(site, ()))
     mean_work = sum(front) / len(front) if front else GUESSED_SECONDS
-    cores = room = sum(info.capacity.cores for info in infos)
+    cores = cores_left = sum(info.capacity.cores for info in infos)
     if terms.cores is not None:
-        cores, room = min(cores, terms.cores), terms.cores - hosting.cores_taken(state, site)
+        cores, cores_left = min(cores, terms.cores), terms.cores - hosting.cores_taken(state, site)
     free_nodes = []
     for info in sorted(infos, key=lambda info: -info.free.cores)[:256]:
-        free = min(room, 0 if info.exclusive else info.free.cores)
+        free = min(cores_left, 0 if info.exclusive else info.free.cores)
         holds = any(owner.endswith(f"@{site}") for owner in info.account_holders)
         if free > 0 and (info.spare_accounts or holds):
-            room -= free
+            cores_left -= free
             # Under a limit of cores, guests share nodes.
             is_idle = not info.jobs or terms.cores is not None
-            memory, gpus = max(0, info.free.memory), max(0, info.free.gpus)
+            rest = info.free | NOTHING
             apps = sorted(info.dedicated_to)
-            free_nodes.append(FreeNode(info.arch, free, memory, gpus, is_idle, apps))
+            free_nodes.append(FreeNode(info.arch, free, rest.memory, rest.gpus, is_idle, apps))
     virtual, most = virtual_jobs(state)
     offered = [app for app in sorted(state.config.apps) if is_listed(app, terms.apps)][:1024]
     return SiteLoad(
@@ -94,16 +99,32 @@ def virtual_jobs(state: HeadState) -> tuple[int, int]:
 
 
 @dataclass(slots=True)
+class _EstimatedNode:
+    arch: str
+    dedicated_to: list[str]
+    free: Resources
+    is_idle: bool
+
+
+@dataclass(slots=True)
 class LoadEstimate:
     """A site's last word on its load, with the jobs that have been sent there since."""
 
     load: SiteLoad
-    free_nodes: list[FreeNode]
+    nodes: list[_EstimatedNode]
     waiting_work: float
 
     @classmethod
     def of(cls, load: SiteLoad) -> "LoadEstimate":
-        return cls(load, [structs.replace(each) for each in load.free_nodes], load.waiting_work)
+        nodes = []
+        for node in load.free_nodes:
+            free = Resources(node.cores, node.memory, node.gpus)
+            nodes.append(_EstimatedNode(node.arch, node.dedicated_to, free, node.is_idle))
+        return cls(load, nodes, load.waiting_work)
+
+    @property
+    def free_cores(self) -> int:
+        return sum(node.free.cores for node in self.nodes)
 
     def wait(self, demand: Demand) -> float:
         """Seconds until the job should start; infinite if it never would."""
@@ -119,34 +140,35 @@ class LoadEstimate:
 
     def add(self, demand: Demand) -> None:
         places, cores = self._places(demand), least_cores(demand)
+        per_node = _most(requirement.per_node for requirement in demand.requirements)
         for place in places:
-            taken = place.cores if demand.exclusive else min(place.cores, cores)
-            place.cores, place.is_idle, cores = place.cores - taken, False, cores - taken
-            place.memory -= max(requirement.memory for requirement in demand.requirements)
-            place.gpus -= max(requirement.gpus for requirement in demand.requirements)
+            taken = place.free.cores if demand.exclusive else min(place.free.cores, cores)
+            place.free -= Resources(taken) + per_node
+            place.is_idle = False
+            cores -= taken
         if not places:
             self.waiting_work += work_of(demand)
 
-    def _places(self, demand: Demand) -> list[FreeNode]:
+    def _places(self, demand: Demand) -> list[_EstimatedNode]:
         if not demand.requirements:
             return []
         cores, wanted = least_cores(demand), demand.nodes
         nodes = max(requirement.min_nodes for requirement in demand.requirements)
-        memory = max(
-            requirement.memory + requirement.memory_per_core for requirement in demand.requirements
-        )
-        gpus = max(requirement.gpus for requirement in demand.requirements)
+        smallest = _most(resources_of(requirement, 1) for requirement in demand.requirements)
         found = []
-        for place in self.free_nodes:
+        for place in self.nodes:
             if (
-                place.cores > 0
+                place.free.contains(smallest)
                 and (place.is_idle or not demand.exclusive)
-                and (place.memory >= memory and place.gpus >= gpus)
                 and wanted.arch in ("", place.arch)
                 and (not place.dedicated_to or wanted.app in place.dedicated_to)
             ):
                 found.append(place)
-                cores -= place.cores
+                cores -= place.free.cores
                 if cores <= 0 and len(found) >= nodes:
                     return found
         return []
+
+
+def _most(amounts: Iterable[Resources]) -> Resources:
+    return reduce(or_, amounts, NOTHING)

@@ -119,7 +119,7 @@ def _best(
     """The site with the shortest wait under `below`, and the most room among equals."""
     declined = state.sites.declined.get(job.id, {})
     waits = sorted(
-        (estimate.wait(job.demand), -sum(place.cores for place in estimate.free_nodes), site)
+        (estimate.wait(job.demand), -estimate.free_cores, site)
         for site, estimate in estimates.items()
         if declined.get(site, -inf) < state.now - _DECLINED_SECONDS
     )

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from itertools import chain, islice
 from math import inf
 
+from msgspec import structs
+
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.views import job_views, planning
@@ -40,7 +42,7 @@ def add_nodes(state: HeadState, overview: Overview) -> None:
     for name, node in sorted(state.nodes.by_name.items()):
         info = node.info
         held = info.capacity - info.free
-        allocated = Resources(_allocated_cores(info), held.memory, held.gpus)
+        allocated = structs.replace(held, cores=_allocated_cores(info))
         used = Load() if node.unreachable else node.load
         message = brief(node.fault or node.record.reason, 60)
         capacity, jobs = node.record.facts.capacity, len(info.jobs)
