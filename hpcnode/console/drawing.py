@@ -85,8 +85,10 @@ def progress(ended: int, failed: int, size: int, width: int) -> Text:
 
 def span(seconds: float) -> str:
     """A length of time that is easy on the eye while it ticks."""
-    step = 1 if seconds < 600 else 60 if seconds < 86400 else 3600
-    return format_duration(max(0, round(seconds / step)) * step)
+    if seconds < 600:
+        return format_duration(max(0, round(seconds)))
+    step = 60 if seconds < 86400 else 3600
+    return format_duration(round(seconds / step) * step)
 
 
 def compact(count: float) -> str:

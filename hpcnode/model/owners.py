@@ -10,7 +10,8 @@ ESCAPED_AT = "%40"
 
 def guest_name(user: str, site: str, *, is_taken: bool = False) -> str:
     """`is_taken`: an account of this site has the usual name."""
-    return f"{_APART * is_taken}{user}@{site}"
+    prefix = _APART if is_taken else ""
+    return f"{prefix}{user}@{site}"
 
 
 def split_guest(name: str) -> tuple[str, str]:

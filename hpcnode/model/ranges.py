@@ -86,7 +86,11 @@ class RangeSet(Struct, array_like=True, gc=False):
         edges: list[int] = []
         for start, stop in small.runs():
             low, high = bisect_right(large.edges, start), bisect_left(large.edges, stop)
-            edges += [start] * (low % 2) + large.edges[low:high] + [stop] * (high % 2)
+            if low % 2:
+                edges.append(start)
+            edges += large.edges[low:high]
+            if high % 2:
+                edges.append(stop)
         return RangeSet(edges)
 
     def take(self, count: int) -> "RangeSet":

@@ -100,7 +100,9 @@ def rough_duration(seconds: float) -> str:
     """A duration for a person: its two largest units."""
     if seconds < 10:
         return format_duration(round(seconds, 2))
-    step = 1 if seconds < 3600 else 60 if seconds < 86400 else 3600
+    if seconds < 3600:
+        return format_duration(round(seconds))
+    step = 60 if seconds < 86400 else 3600
     return format_duration(round(seconds / step) * step)
 
 

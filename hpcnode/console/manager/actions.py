@@ -39,7 +39,9 @@ def cancel(remote: Remote, target: Instances) -> Dialog:
     def plan() -> Action:
         request = requests.Cancel(target, kinds.NAME.read(reason.value), force.value)
         words = lines.option("message", reason.value) if reason.value else []
-        line = remote.line(noun, "cancel", number, *words, *["--force"] * force.value)
+        if force.value:
+            words.append("--force")
+        line = remote.line(noun, "cancel", number, *words)
         return Action(line, f"Cancelled {noun} {number}.", lambda head: head.call(request))
 
     return Dialog(remote, f"Cancel {noun} {number}?", f"Cancel {noun}", plan, reason, force)
@@ -51,8 +53,9 @@ def requeue(remote: Remote, target: Instances) -> Dialog:
 
     def plan() -> Action:
         only = failed.value
+        words = ["--failed"] if only else []
         return Action(
-            remote.line(noun, "requeue", number, *["--failed"] * only),
+            remote.line(noun, "requeue", number, *words),
             f"Requeued {noun} {number}.",
             lambda head: submission.requeue(head, target, failed_only=only),
         )
@@ -78,7 +81,9 @@ def modify(remote: Remote, job: int, spec: JobSpec) -> Dialog:
             raise BadInput("Nothing is changed yet.")
         request = requests.ModifyJob(job, JobSpec(**changed), clear)
         submission.refuse_late_secret(request.changes)
-        words = lines.options(JobSpec, changed) + ["--clear", ",".join(clear)] * bool(clear)
+        words = lines.options(JobSpec, changed)
+        if clear:
+            words += ["--clear", ",".join(clear)]
         line = remote.line("job", "modify", job, *words)
         return Action(line, f"Changed job {job}.", lambda head: head.call(request))
 
@@ -96,7 +101,9 @@ def change_node(remote: Remote, name: str, verb: str) -> Dialog:
         return Action(remote.line("node", verb, name, *words), done, lambda h: h.call(request))
 
     inputs = [reason] if verb == "pause" else []
-    question = f"{verb.capitalize()} node {name}?" + " Running work goes on." * bool(inputs)
+    question = f"{verb.capitalize()} node {name}?"
+    if verb == "pause":
+        question += " Running work goes on."
     return Dialog(remote, question, verb.capitalize(), plan, *inputs)
 
 

@@ -88,7 +88,9 @@ def _node_row(node: NodeSummary, bar: int) -> list[Cell]:
 def _node_details(node: NodeView) -> list[Text]:
     speed = f"{node.speed_mhz} MHz" if node.speed_mhz else ""
     facts = (node.arch, speed, node.address, f"release {node.release}", node.containment)
-    jobs = ", ".join(map(str, node.jobs[:20])) + ", ..." * (len(node.jobs) > 20)
+    jobs = ", ".join(map(str, node.jobs[:20]))
+    if len(node.jobs) > 20:
+        jobs += ", ..."
     return [
         Text.assemble(plain(node.name, "bold"), "  ", plain(node.message)),
         plain(" · ".join(filter(None, facts)), "dim"),

@@ -125,5 +125,7 @@ def preview(task: TaskSpec) -> list[str]:
 
 
 def _fill(text: str, index: int, item: str, *, is_code: bool = False) -> str:
-    pattern = r"(?<!\$)" * is_code + r"\{(index|item)\}"
+    pattern = r"\{(index|item)\}"
+    if is_code:
+        pattern = r"(?<!\$)" + pattern
     return re.sub(pattern, lambda found: item if found[1] == "item" else str(index), text)

@@ -175,7 +175,10 @@ class JobForm(Screen[None]):
             spec = self.spec()
         except BadInput as error:
             is_blank = not any(text for texts in self._texts() for text in texts.values())
-            self._complain("Type a command to begin." if is_blank else error, "dim" * is_blank)
+            if is_blank:
+                self._complain("Type a command to begin.", "dim")
+            else:
+                self._complain(error, "")
         else:
             line = self._line(spec)
             advice = "Only a job file can say this. Save it, and its command line shows here."

@@ -122,13 +122,14 @@ class TasksPage(JobPage):
         self._rows = {actions.address(_instances(task))[1]: task for task in tasks[:_PAGE]}
         self.query_one(Table).show({k: _task_row(k, task, now) for k, task in self._rows.items()})
         notes = [f"Only {states[0]}: f changes that."] if states else []
-        notes += ["Press ] for more rows."] * self._has_more + ["Press [ for earlier ones."] * bool(
-            after
-        )
+        if self._has_more:
+            notes.append("Press ] for more rows.")
+        if after:
+            notes.append("Press [ for earlier ones.")
         summary = _summary(job, why.message if why else job.message, now, self.size.width)
-        self.query_one("#summary", Lines).show(
-            summary + [plain(" ".join(notes), "dim")] * bool(notes)
-        )
+        if notes:
+            summary.append(plain(" ".join(notes), "dim"))
+        self.query_one("#summary", Lines).show(summary)
         await self._load_chosen()
         if job.state is State.RUNNING:
             self.reload(at_once=False)  # Output grows without the head's knowing.
@@ -141,7 +142,8 @@ class TasksPage(JobPage):
             output.show([])
             return
         number, is_whole_sweep = actions.address(_instances(task))[1], _is_whole_sweep(task)
-        self.spell("job", "output", number, *["--follow"] * (not task.state.has_ended))
+        follow = [] if task.state.has_ended else ["--follow"]
+        self.spell("job", "output", number, *follow)
         self.query_one("#output-title", Lines).show([heading(f"Output of {number}")])
         if is_whole_sweep:
             attempts.show([plain(f"Sweep {task.sweep}. Enter lists its instances.", "dim")])
@@ -235,8 +237,10 @@ def _summary(job: JobView, message: str, now: float, width: int) -> list[Text]:
     if bar := progress(job.counts, min(40, width // 4))[0]:
         counts = [(f"  {n:,} {s}", d.STATE_STYLES[s]) for s, n in job.counts.items() if n]
         lines.append(Text.assemble(bar if isinstance(bar, Text) else "", *counts))
-    style = d.BAD if job.state is State.FAILED else d.WARN if job.state is State.QUEUED else ""
-    return lines + [plain(message[:400], style)] * bool(message)
+    if message:
+        style = {State.FAILED: d.BAD, State.QUEUED: d.WARN}.get(job.state, "")
+        lines.append(plain(message[:400], style))
+    return lines
 
 
 def _task_row(number: str, task: TaskView, now: float) -> list[Cell]:

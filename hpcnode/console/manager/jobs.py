@@ -103,7 +103,11 @@ class JobsPage(JobPage):
         self._oldest = jobs[-1].id if has_more else None
         now = self.remote.feed.now
         self.query_one(Table).show({str(job.id): _row(job, now, self.size.width) for job in jobs})
-        notes = ["Press ] for older jobs."] * has_more + ["Press [ for newer ones."] * bool(before)
+        notes = []
+        if has_more:
+            notes.append("Press ] for older jobs.")
+        if before:
+            notes.append("Press [ for newer ones.")
         if not jobs:
             notes.append("No job matches." if fields or states else "No jobs yet. n makes one.")
         self.query_one("#note", Lines).show([" ".join(notes)])
@@ -142,7 +146,9 @@ def _same_list(fields: dict[str, Any], states: list[State]) -> list[str]:
     """The words of the command that lists the same jobs, if there is one."""
     if not fields.keys() <= set(_KEYS):
         return []
-    words = ["job", "list", "--all", *["--state", ",".join(states)] * bool(states)]
+    words = ["job", "list", "--all"]
+    if states:
+        words += ["--state", ",".join(states)]
     return words + [word for name, value in fields.items() for word in lines.option(name, value)]
 
 

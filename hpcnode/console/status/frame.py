@@ -28,9 +28,11 @@ def frame(overview: Overview, now: float, width: int, height: int, trouble: str 
     parts, alerts = _sections(overview, now, width), _alerts(overview, trouble, 4 if is_tall else 2)
     spare = height - 4 - len(alerts) - sum(part.wanted + 1 for part in parts)
     chart_height = max(4, min(spare, _TALLEST_CHART)) if is_tall else 0
-    lines = [_title(overview, now, width), *[Text()] * is_tall]
+    gap = [Text()] if is_tall else []
+    lines = [_title(overview, now, width), *gap]
     lines += _summary(overview, width, chart_height)
-    lines += [*[Text()] * is_tall, *alerts] if alerts else []
+    if alerts:
+        lines += [*gap, *alerts]
     lines += _stack(parts, height - len(lines))
     shown = [d.fitted(line, width) for line in lines[:height]]
     for line in shown:
@@ -69,7 +71,8 @@ def _summary(overview: Overview, width: int, chart_height: int) -> list[Text]:
         return []
     left = [Text.assemble(" " * (7 + bar), ("    ■ used  □ allocated     total", "dim"))]
     for name, gauge, (busy, allocated, total) in gauges:
-        left += [Text()] * (chart_height >= 2 * len(gauges))
+        if chart_height >= 2 * len(gauges):
+            left.append(Text())
         left.append(Text.assemble(f"{name:7}", gauge, f"{busy:>10}{allocated:>13}{total:>10}"))
     room = width - left[0].cell_len - _BETWEEN
     if room < 12:
@@ -140,7 +143,9 @@ def _stack(parts: Sequence[Section], room: int, *, is_first: bool = False) -> li
     """Each gets a heading and a row; further lines go by weight; blank lines come if they fit."""
     parts = parts[: max(0, room) // 2]
     is_airy = sum(min(part.wanted, 4) + 1 for part in parts) - is_first <= room
-    left = room - (len(parts) - is_first) * is_airy - 2 * len(parts)
+    left = room - 2 * len(parts)
+    if is_airy:
+        left -= len(parts) - 1 if is_first else len(parts)
     heights, wanted = [2] * len(parts), [part.wanted for part in parts]
     for _ in range(2):
         while left > 0 and (short := [n for n, most in enumerate(wanted) if heights[n] < most]):
@@ -154,5 +159,9 @@ def _stack(parts: Sequence[Section], room: int, *, is_first: bool = False) -> li
         for n in unused:
             left += heights[n] - len(drawn[n])
             heights[n] = wanted[n] = len(drawn[n])
-    stacked = [line for lines in drawn for line in [*[Text()] * is_airy, *lines]]
-    return stacked[is_airy and is_first :]
+    stacked = []
+    for lines in drawn:
+        if is_airy:
+            stacked.append(Text())
+        stacked += lines
+    return stacked[1:] if is_airy and is_first else stacked

@@ -34,7 +34,8 @@ def write_job_xml(
         root.set("Id", str(job_id))
     if owner is not None:
         is_2003 = generation is Generation.CCS_2003
-        for name in ("SubmittedBy", "User") if is_2003 else ("Owner", "UserName"):
+        names = ("SubmittedBy", "User") if is_2003 else ("Owner", "UserName")
+        for name in names:
             root.set(name, xml_safe(owner))
     _write_terms(root, spec, generation)
     _fill_for_filters(root, spec, generation)
