@@ -8,17 +8,11 @@ from msgspec.structs import astuple
 
 from hpcnode.model.faults import WorkingOn
 from hpcnode.model.resources import Resources
-from hpcnode.scheduler.availability import (
-    least_cores,
-)
+from hpcnode.scheduler.availability import least_cores
 from hpcnode.scheduler.eligibility import node_limit, resources_of
 from hpcnode.scheduler.passes import SchedulingPass, shape_of
 from hpcnode.scheduler.promise import end_of
-from hpcnode.scheduler.types import (
-    Allocation,
-    Demand,
-    Placement,
-)
+from hpcnode.scheduler.types import Allocation, Demand, Placement
 
 # Backfill gives up after looking at about this many nodes in vain, so that a pass stays short.
 _MOST_FAILED_CHECKS = 20_000
@@ -28,11 +22,18 @@ def _smallest_first(demand: Demand) -> tuple[int, float]:
     return -demand.rank, (demand.runtime or inf) * least_cores(demand)
 
 
+def _any_contains(amounts: list[Resources], wanted: Resources) -> bool:
+    for amount in amounts:  # noqa: SIM110 - `any` takes thrice as long, for each job in the window
+        if amount.contains(wanted):
+            return True
+    return False
+
+
 def _largest(amounts: Iterable[Resources]) -> list[Resources]:
     """Those that no other contains."""
     largest: list[Resources] = []
     for amount in sorted(amounts, key=astuple, reverse=True):
-        if not any(other.contains(amount) for other in largest):
+        if not _any_contains(largest, amount):
             largest.append(amount)
     return largest
 
@@ -40,10 +41,11 @@ def _largest(amounts: Iterable[Resources]) -> list[Resources]:
 class Backfill:
     def __init__(self, scheduling: SchedulingPass) -> None:
         self._pass = scheduling
+        self._cluster, self._availability = scheduling.cluster, scheduling.availability
         self._refused: set[object] = set()
 
     def run(self) -> None:
-        availability, undersized = self._pass.availability, self._pass.undersized
+        availability, undersized = self._availability, self._pass.undersized
         cores = availability.cores
         candidates = [
             demand
@@ -72,7 +74,7 @@ class Backfill:
     @cached_property
     def _best_free(self) -> tuple[list[Resources], list[Resources]]:
         """The most that is free: on any node, and on those that are empty."""
-        availability = self._pass.availability
+        availability = self._availability
         states = [availability.state(node) for node in availability.open.values()]
         on_any = _largest({free for free, _, _ in states})
         on_empty = _largest({free for free, jobs, _ in states if not jobs})
@@ -83,9 +85,9 @@ class Backfill:
         on_any, on_empty = self._best_free
         best = on_empty if demand.exclusive else on_any
         for requirement in demand.requirements:
-            is_single = node_limit(requirement, demand, self._pass.cluster.nodes.values()) == 1
+            is_single = node_limit(requirement, demand, self._cluster.nodes.values()) == 1
             least = resources_of(requirement, requirement.min_cores if is_single else 1)
-            if not any(amount.contains(least) for amount in best):
+            if not _any_contains(best, least):
                 return False
         return True
 
@@ -97,7 +99,7 @@ class Backfill:
         )
 
     def _find_behind_head(self, demand: Demand, allocation: Allocation | None) -> Placement | None:
-        availability = self._pass.availability
+        availability = self._availability
         shape = demand.id if allocation else shape_of(demand)
         if shape in self._refused:
             return None

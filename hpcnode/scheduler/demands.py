@@ -155,7 +155,7 @@ def _first_seen(value: object) -> object:
 
 
 def _hardest_first(requirements: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
-    """Easier needs then fall inside what the harder ones took."""
+    """Easier ones then fall inside what the harder ones took."""
     if len(requirements) > 1:
         # Tasks that differ only in memory are common, and the largest stands for them all.
         largest = {}

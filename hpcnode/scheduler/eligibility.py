@@ -73,14 +73,14 @@ def socket_cores(node: NodeInfo) -> int:
 
 
 def is_large_enough(node: NodeInfo, requirement: Requirement) -> bool:
-    """Whether the node, idle, has the cores for all of the need, so that it should not span."""
+    """Whether the node, idle, has the cores for all of the requirement, and it need not span."""
     cores = requirement.max_cores * (socket_cores(node) if requirement.unit == "socket" else 1)
     capacity = node.capacity
     return capacity.cores >= cores and capacity.memory >= requirement.memory_per_core * cores
 
 
 def node_limit(requirement: Requirement, demand: Demand, nodes: Iterable[NodeInfo]) -> int:
-    """The most nodes that the need may lie on, if `nodes` are those to choose from."""
+    """The most nodes that the requirement may lie on, if `nodes` are those to choose from."""
     if requirement.max_nodes:
         return requirement.max_nodes
     if (

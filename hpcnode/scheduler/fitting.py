@@ -1,4 +1,4 @@
-"""Lay one need over the nodes on offer.
+"""Lay one requirement over the nodes on offer.
 
 Sizes are counted in *units*, so that one routine serves them all: a unit is a whole node, a
 socket, a node's fixed number of cores, or one step of cores.
@@ -20,7 +20,7 @@ _Units = tuple[str, int, int, int]
 def fit(
     requirement: Requirement, offers: Iterable[NodeOffer], max_nodes: int, max_cores: int
 ) -> Placement | None:
-    """The need's minimum on the earliest offers, stretched to no more than `max_cores`.
+    """The requirement's minimum on the earliest offers, stretched to no more than `max_cores`.
 
     Offers are read only as far as necessary. Those of required nodes must come first.
     """

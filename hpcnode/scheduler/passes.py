@@ -6,11 +6,7 @@ from functools import cached_property
 from math import inf
 
 from hpcnode.model.faults import WorkingOn
-from hpcnode.scheduler.availability import (
-    Availability,
-    least_cores,
-    more_licenses,
-)
+from hpcnode.scheduler.availability import Availability, least_cores, more_licenses
 from hpcnode.scheduler.placement import is_undersized
 from hpcnode.scheduler.promise import PromisedStart
 from hpcnode.scheduler.types import (

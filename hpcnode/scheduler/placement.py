@@ -20,7 +20,7 @@ from hpcnode.scheduler.types import (
 def slot_size(
     requirement: Requirement, nodes: Mapping[str, NodeInfo], demand: Demand | None = None
 ) -> Resources | None:
-    """The one share that an instance takes, if it always lies on one node with a fixed size.
+    """The one amount that an instance takes, if it always lies on one node with a fixed size.
 
     Without the job's `demand`, that is only sure if every node is large enough.
     """
@@ -56,7 +56,7 @@ def place_task(
 
 
 def is_undersized(allocation: Allocation, nodes: Mapping[str, NodeInfo]) -> bool:
-    """Whether the job has a need that its whole allocation could not hold."""
+    """Whether the job has a requirement that its whole allocation could not hold."""
     demand, placement = allocation.demand, allocation.held
     return not all(
         cores_in(placement) >= requirement.min_cores
@@ -94,7 +94,7 @@ def surplus(
     yielding: bool,
     vacate: frozenset[str] = frozenset(),
 ) -> Placement:
-    """The part of `allocation.spare` that neither the needs nor, unless yielding, the wants use.
+    """The part of `allocation.spare` that no requirement nor, unless yielding, any want uses.
 
     A yielding job that can do without the nodes in `vacate` leaves those and goes on elsewhere.
     """
@@ -154,7 +154,7 @@ def _is_all_wanted(allocation: Allocation, nodes: Mapping[str, NodeInfo]) -> boo
 
 
 def _is_busy_with(requirement: Requirement, allocation: Allocation) -> bool:
-    """Whether running tasks on some node take as much as the need, so no spare is kept for it."""
+    """Whether running tasks on some node take as much as it does, so no spare is kept for it."""
     amount = fixed_size(requirement)
     return amount is not None and any(
         (held - allocation.spare.get(name, NOTHING)).contains(amount)

@@ -40,7 +40,7 @@ class Figures:
 def replay(
     jobs: Sequence[Arrival], cores: int, mode: str, on_start: Callable[[int], object] | None = None
 ) -> list[int]:
-    """The start time of each of `jobs`, which are in order of arrival and fit the machine.
+    """The start time of each of `jobs`, which are in order of arrival and fit in `cores`.
 
     `on_start` is told how many jobs have just started.
     """

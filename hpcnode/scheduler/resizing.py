@@ -5,9 +5,7 @@ from itertools import chain
 
 from hpcnode.model.faults import WorkingOn
 from hpcnode.model.resources import NOTHING, Resources
-from hpcnode.scheduler.availability import (
-    is_above_minimum,
-)
+from hpcnode.scheduler.availability import is_above_minimum
 from hpcnode.scheduler.passes import SchedulingPass, shape_of
 from hpcnode.scheduler.placement import surplus
 from hpcnode.scheduler.promise import Headroom, end_of
@@ -29,6 +27,7 @@ MOST_HEADROOMS = 8
 class Resizing:
     def __init__(self, scheduling: SchedulingPass) -> None:
         self._pass = scheduling
+        self._cluster, self._availability = scheduling.cluster, scheduling.availability
 
     @cached_property
     def _headrooms(self) -> list[Headroom]:
@@ -44,7 +43,7 @@ class Resizing:
             with WorkingOn(demand.id):
                 if self._pass.fits_when_idle(demand):
                     allocation = self._pass.undersized.get(demand.id)
-                    headrooms.append(Headroom(demand, allocation, self._pass.availability))
+                    headrooms.append(Headroom(demand, allocation, self._availability))
         return headrooms
 
     def _headrooms_above(self, demand: Demand) -> list[Headroom]:
@@ -52,7 +51,7 @@ class Resizing:
 
     def _wanted_from(self, allocation: Allocation) -> frozenset[str]:
         """The job's nodes that would help a waiting job of higher priority."""
-        headrooms, nodes = self._headrooms_above(allocation.demand), self._pass.cluster.nodes
+        headrooms, nodes = self._headrooms_above(allocation.demand), self._cluster.nodes
         if any(_counts_licenses_of(allocation.demand, headroom.demand) for headroom in headrooms):
             return frozenset(allocation.held)
         return frozenset(
@@ -64,7 +63,7 @@ class Resizing:
         )
 
     def choose_who_yields(self, head: Demand) -> None:
-        for job, allocation in self._pass.cluster.allocations.items():
+        for job, allocation in self._cluster.allocations.items():
             if allocation.demand.rank >= head.rank or job in self._pass.undersized:
                 continue
             with WorkingOn(job):
@@ -73,7 +72,7 @@ class Resizing:
                     self._pass.plan.vacate[job] = nodes
 
     def grow(self, allocation: Allocation) -> None:
-        demand, availability = allocation.demand, self._pass.availability
+        demand, availability = allocation.demand, self._availability
         if not allocation.spare and not self._can_get_cores(allocation):
             return
         requirements: tuple[Requirement, ...] = ()
@@ -89,10 +88,10 @@ class Resizing:
 
     def _can_get_cores(self, allocation: Allocation) -> bool:
         """A quick test that spares a sweep in full flow the search."""
-        demand, nodes = allocation.demand, self._pass.cluster.nodes
+        demand, nodes = allocation.demand, self._cluster.nodes
         if demand.max_cores < UNBOUNDED and cores_in(allocation.held) >= demand.max_cores:
             return False
-        return self._pass.availability.cores > 0 or (
+        return self._availability.cores > 0 or (
             demand.exclusive
             and any(nodes[name].free.cores for name in allocation.held if name in nodes)
         )
@@ -101,7 +100,7 @@ class Resizing:
         """Growth that the job gave straight back would keep the head busy for ever."""
         placement, spare = merged(allocation.held, more), merged(allocation.spare, more)
         grown = Allocation(allocation.demand, placement, allocation.ends_at, spare)
-        back = surplus(grown, self._pass.cluster.nodes, yielding=False)
+        back = surplus(grown, self._cluster.nodes, yielding=False)
         return not all(back.get(name, NOTHING).contains(amount) for name, amount in more.items())
 
     def _grow_harmlessly(
@@ -137,7 +136,7 @@ class Resizing:
         if any(_counts_licenses_of(demand, headroom.demand) for headroom in above):
             return None
         licenses = promise.licenses_left() if demand.licenses and is_late else None
-        more = self._pass.availability.find(
+        more = self._availability.find(
             demand,
             allocation,
             to_maximum=True,

@@ -22,7 +22,7 @@ def takes_any_cores(requirement: Requirement) -> bool:
 
 
 def fixed_size(requirement: Requirement) -> Resources | None:
-    """The need's one size, if it has only one and may lie on any one node."""
+    """The requirement's one size, if it has only one and may lie on any one node."""
     if (
         requirement.min_cores != requirement.max_cores
         or requirement.unit != "core"
@@ -46,7 +46,7 @@ def place_within(
     nodes: Mapping[str, NodeInfo],
     max_cores: int,
 ) -> Placement | None:
-    """Fit the need into `amounts`, which are part of the job's `placement`."""
+    """Fit the requirement into `amounts`, which are part of the job's `placement`."""
     required, excluded = requirement.required_nodes, demand.nodes.excluded
     names: Iterable[str] = required
     if _reaches_past_required(requirement, nodes):
@@ -160,13 +160,13 @@ class Sizing:
 
     def _holds(self, requirement: Requirement) -> bool:
         place = place_within(requirement, self.demand, self.held, self.held, self.nodes, 0)
-        # Whether a waiting job fits must not depend on where its other needs happened to fall,
+        # Whether a waiting job fits must not depend on where its other requirements fell,
         # or the start that was promised to it could fail to come.
         is_waiting = not self.at_first
         return place is not None and not (is_waiting and len(place) > self._node_limit(requirement))
 
     def cover(self, requirement: Requirement, *, stretch: bool = False) -> bool:
-        """Make the allocation able to hold the need once the running tasks have ended."""
+        """Make the allocation able to hold the requirement once the running tasks have ended."""
         if takes_any_cores(requirement):
             return self._top_up(
                 requirement, requirement.max_cores if stretch else requirement.min_cores

@@ -1,4 +1,4 @@
-"""The least that a head must do around the policy, on pretended time, with its own checks."""
+"""The least that a head must do around the policy, on simulated time, with its own checks."""
 
 from collections import Counter
 from dataclasses import replace

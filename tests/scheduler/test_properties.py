@@ -116,7 +116,7 @@ def check_progress(seed):
             assert all(decided.reasons[demand.id].sentence for demand in sandbox.waiting())
         for job in sandbox.running():
             demand = job.allocation.demand
-            # Needs that contradict each other win over the maximum.
+            # Requirements that contradict each other win over the maximum.
             is_plain = len(job.tasks) == 1 and not (job.spec.nodes and job.spec.cores)
             if is_plain and not job.tasks[0].requirement.required_nodes:
                 assert cores_in(job.allocation.held) <= demand.max_cores

@@ -1,10 +1,11 @@
-"""Each promise of the policy, on pretended time."""
+"""Each promise of the policy, on simulated time."""
 
 import itertools
 
 import pytest
 
 from hpcnode.model.errors import Refused
+from hpcnode.model.faults import Fault
 from hpcnode.model.resources import Resources
 from hpcnode.scheduler.placement import slot_size
 from hpcnode.scheduler.planner import check_fits, plan
@@ -330,3 +331,15 @@ def test_a_reservation_outlasts_a_nodes_reconnection(two, is_busy):
     birch.reconnecting = False  # it is Unreachable
     two.settle()
     assert long.started == 0
+
+
+@pytest.mark.parametrize("cores_of_first", [1, 8], ids=["in order", "in backfill"])
+def test_a_fault_in_the_planner_names_the_job_in_hand(cores_of_first):
+    sandbox = Sandbox(node("ash", cores=8))
+    sandbox.submit(cores=1, runtime="100s")
+    first = Demand(2, (Requirement(min_cores=cores_of_first, max_cores=cores_of_first),))
+    broken = Demand(3, (Requirement(core_step=0),))
+    with pytest.raises(Fault) as caught:
+        plan(sandbox.cluster(), [first, broken], 0)
+    assert caught.value.subject == 3
+    assert isinstance(caught.value.__cause__, ZeroDivisionError)
