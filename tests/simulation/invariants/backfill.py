@@ -1,6 +1,5 @@
 """Invariant 6: each plan is compared with one that leaves the later jobs out."""
 
-from collections import Counter
 from dataclasses import replace
 from math import inf
 
@@ -60,17 +59,14 @@ def _earliest_start(cluster, waiting, grants, demand, now):
     """By trying each moment at which a limit ends. None if it fits no node that is Ready."""
     demands = {each.id: each for each in waiting}
     allocations = {
-        job: replace(held, held=dict(held.held), licenses=Counter(held.licenses))
-        for job, held in cluster.allocations.items()
+        job: replace(held, held=dict(held.held)) for job, held in cluster.allocations.items()
     }
     for grant in grants:
         if grant.job not in allocations:
             new = demands[grant.job]
-            allocations[grant.job] = Allocation(
-                new, {}, new.runtime and now + new.runtime, {}, Counter()
-            )
+            allocations[grant.job] = Allocation(new, {}, new.runtime and now + new.runtime)
         held = allocations[grant.job]
-        held.licenses.update(grant.licenses)
+        held.licenses += grant.licenses
         for name, share in grant.placement.items():
             held.held[name] = held.held.get(name, NOTHING) + share
     ends = {

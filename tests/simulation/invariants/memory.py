@@ -36,7 +36,9 @@ def _check_indexes(state):
 
 
 def _check_nodes(state):
-    licences = sum((Counter(h.licenses) for h in state.queue.allocations.values()), Counter())
+    licences = sum(
+        (Counter(dict(h.licenses.named)) for h in state.queue.allocations.values()), Counter()
+    )
     require(not licences - Counter(state.config.licenses), 4, f"{licences} are held")
     for name, node in state.nodes.by_name.items():
         holders = {j: h for j, h in state.queue.allocations.items() if name in h.held}
