@@ -8,7 +8,7 @@ from hpcnode.head.core.recovery import job_from, recover
 from hpcnode.head.events import Event
 from hpcnode.head.events.batches import BatchEnded, BatchOutcome
 from hpcnode.head.forwarding import batch as forwarding
-from hpcnode.head.forwarding import hosting, inbox, linking, queue_jobs, sending
+from hpcnode.head.forwarding import hosting, inbox, linking, mirroring, queue_jobs
 from hpcnode.head.state.head_state import HeadState
 
 # `recover` and `job_from` only build, from what is stored.
@@ -23,11 +23,11 @@ FEATURES = (
     hosting,
     inbox,
     linking,
+    mirroring,
     nodes,
     quarantine,
     queue_jobs,
     replies,
-    sending,
     settings,
 )
 
@@ -40,8 +40,8 @@ def apply(state: HeadState, event: Event[R]) -> R:
 @on(BatchEnded)
 def _end_batch(state: HeadState, event: BatchEnded) -> BatchOutcome:
     cycle.schedule(state)
-    forwarding.decide(state)
+    forwarding.route_jobs(state)
     cycle.advance_touched(state)
-    forwarding.speak(state)
+    forwarding.send_messages(state)
     effects, state.effects = state.effects, []
     return BatchOutcome(cycle.take_changes(state), effects)

@@ -16,7 +16,7 @@ from hpcnode.head.federation import dialling
 from hpcnode.head.forwarding import sending
 from hpcnode.head.state.records import Stored
 from hpcnode.head.state.sites import AdmitGuest, DialledSite
-from hpcnode.head.views import job_views, sites
+from hpcnode.head.views import job_views
 from hpcnode.model.errors import HpcnodeError, NotPermitted
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NodeFacts
@@ -169,14 +169,14 @@ def test_no_damaged_message_breaks_the_core():
         )
         apply(state, SiteAdded("odd", DialledSite([], "", "home")))
         apply(state, SiteConnected("odd", 1))
-        epoch = sites.links(state)["odd"].epoch
+        epoch = state.sites.links["odd"].epoch
         apply(state, SiteMessageReceived("odd", 1, m.Hello(epoch, 0, 0.0)))
         ours = submitting.create(state, spec, Origin(), "bo", admin=False, submit=True, parents={})
         sending.send(state, ours, "odd")
         for message in messages:
             data = bytearray(msgpack.encode(message))
             data[dice.randrange(len(data))] = dice.choice((0, 1, 3, 5, 127, 192, 255))
-            number = sites.links(state)["odd"].received[0] + 1
+            number = state.sites.links["odd"].received[0] + 1
             for version in (bytes(data), msgpack.encode(message)):
                 try:
                     envelope = m.Envelope(epoch, number, 1.0, version)

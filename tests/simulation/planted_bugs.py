@@ -14,7 +14,7 @@ from msgspec import structs
 from hpcnode.compute.state.core import NodeCore
 from hpcnode.compute.state.devices import Devices
 from hpcnode.head.core import accounts, cycle, lifecycle, nodes, results, tasks
-from hpcnode.head.forwarding import hosting, outbox, sending
+from hpcnode.head.forwarding import outbox, reporting, sending
 from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.state.entities import Job
@@ -169,7 +169,7 @@ def take_back_without_confirmation(recall, state, forwarded):
     sending.on_declined(state, forwarded, "")
 
 
-@breaks("G2", hosting._report_usage)
+@breaks("G2", reporting._report_usage)
 def report_usage_only_while_connected(report_usage, state, *arguments):
     if state.sites.peers:
         report_usage(state, *arguments)

@@ -10,7 +10,7 @@ from hpcnode.head.api.output import peek_output
 from hpcnode.head.auth import tokens
 from hpcnode.head.events.sites import SiteAdded, SiteJoined
 from hpcnode.head.federation import dialling
-from hpcnode.head.federation.site_views import site_views
+from hpcnode.head.federation.site_views import site_views, virtual_jobs
 from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, Role
@@ -40,21 +40,7 @@ async def list_virtual_jobs(
     state = head.state
     if request.site:
         sites.check_known(state, request.site)
-    accounts: dict[int, list[str]] = {}
-    for node in state.nodes.by_name.values():
-        for job_id in node.info.jobs if node.record.tenants else ():
-            if account := node.record.tenants.get(state.jobs.by_id[job_id].record.owner):
-                accounts.setdefault(job_id, []).append(f"{account}@{node.name}")
-    ways = {job_id: ("", "local", job_id) for job_id in accounts}
-    ways |= {s.job: (s.site, "sent", s.job) for s in sites.forwarded_jobs(state).values()}
-    ways |= {g.job: (g.site, "received", g.home_job) for g in state.sites.guests.values()}
-    return [
-        wire.VirtualJob(
-            job_views.job_view(state, state.jobs.by_id[n].record), *way, accounts.get(n, [])
-        )
-        for n, way in sorted(ways.items())
-        if request.site in ("", way[0])
-    ]
+    return virtual_jobs(state, request.site)
 
 
 @handles(wire.MakeSiteToken, Access.ADMIN, writes=True, remembered=False)
@@ -130,7 +116,7 @@ async def send_inputs(head: Head, caller: Caller, request: m.SendInputs) -> None
 async def why_guest(head: Head, caller: Caller, request: m.WhyGuest) -> tuple[str, float | None]:
     """Only the short reason, since the long one names this site's users."""
     state = head.state
-    guest = sites.guest_jobs(state).get(f"{caller.name} {request.job}")
+    guest = sites.find_guest(state, caller.name, request.job)
     if guest and guest.offer:
         if guest.key in state.sites.admitting:
             return "for its files and for admission", None
@@ -147,7 +133,7 @@ async def why_guest(head: Head, caller: Caller, request: m.WhyGuest) -> tuple[st
 
 @handles(m.PeekGuest, Access.SITE)
 async def peek_guest(head: Head, caller: Caller, request: m.PeekGuest) -> list[Output]:
-    guest = sites.guest_jobs(head.state).get(f"{caller.name} {request.peek.job}")
+    guest = sites.find_guest(head.state, caller.name, request.peek.job)
     job = head.state.jobs.by_id.get(guest.job) if guest else None
     if job is None:
         return []

@@ -39,7 +39,7 @@ def site_for(state: HeadState, job: Job) -> str:
         series = Series(job.id, state.now)
         state.sites.series.put(key_of(job), series)
     if not series.site and series.first != job.id:
-        state.sites.followers.setdefault(key_of(job), set()).add(job.id)
+        state.sites.series_waiting.setdefault(key_of(job), set()).add(job.id)
         return ""
     site = series.site if wanted == ANY and series.site else wanted
     node = series.node if site == LOCAL else ""
@@ -81,19 +81,19 @@ def note(state: HeadState, job: Job) -> None:
         series.used_at = state.now
         state.sites.series.put(key, series)
     if series.site or not _stands(state, job, series):
-        wake_followers(state, key)
+        wake_waiting(state, key)
 
 
 def forget(state: HeadState, job: Job) -> None:
     """The job is done."""
-    if followers := state.sites.followers.get(key_of(job)):
-        followers.discard(job.id)
-        if not followers:
-            del state.sites.followers[key_of(job)]
+    if series_waiting := state.sites.series_waiting.get(key_of(job)):
+        series_waiting.discard(job.id)
+        if not series_waiting:
+            del state.sites.series_waiting[key_of(job)]
 
 
-def wake_followers(state: HeadState, key: str) -> None:
-    for job_id in sorted(state.sites.followers.pop(key, ())):
+def wake_waiting(state: HeadState, key: str) -> None:
+    for job_id in sorted(state.sites.series_waiting.pop(key, ())):
         if follower := state.jobs.by_id.get(job_id):
             state.touch(follower)
 
@@ -104,9 +104,9 @@ def review(state: HeadState) -> None:
         is_old = series.used_at < state.now - state.params.keep_ended_jobs
         if is_old if series.site else series.first not in state.jobs.by_id:
             state.sites.series.remove(key)
-    for key in list(state.sites.followers):
+    for key in list(state.sites.series_waiting):
         first = (
             state.jobs.by_id.get(all_series(state)[key].first) if key in all_series(state) else None
         )
         if first is None or key_of(first) != key:
-            wake_followers(state, key)
+            wake_waiting(state, key)

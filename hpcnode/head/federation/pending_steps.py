@@ -105,7 +105,7 @@ async def release_unclaimed(head: "Head") -> None:
         try:
             for job_id, record in (await head.records(store.undelivered)).items():
                 site = owners.split_guest(record.owner)[1]
-                if record.is_guest and site not in sites.links(head.state):
+                if record.is_guest and site not in head.state.sites.links:
                     await store.mark_delivered(job_id, None)
         except (Unreachable, StoreFailure):
             continue

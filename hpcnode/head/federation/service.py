@@ -152,7 +152,7 @@ class SiteLinks:
     async def run_link(self, site: str, is_for_files: bool, connection: Link) -> None:
         head, session, key = self._head, self.new_session(), (site, is_for_files)
         is_barred = trio.current_time() < self._barred_until.get(site, 0.0)
-        if head.engine.fault or is_barred or site not in sites.links(head.state):
+        if head.engine.fault or is_barred or site not in head.state.sites.links:
             return
         link = SiteLink(session, partial(pending_steps.complete, head))
         if old := self._links.get(key):
@@ -171,7 +171,7 @@ class SiteLinks:
                 del self._links[key]
                 if not is_for_files:
                     head.engine.apply(SiteDisconnected(site))
-        if not is_for_files and key not in self._links and site in sites.links(head.state):
+        if not is_for_files and key not in self._links and site in head.state.sites.links:
             self.complain(site, trouble)
 
     def _receive(self, site: str, session: int, message: m.LinkMessage) -> None:
@@ -197,7 +197,7 @@ class SiteLinks:
         engine.poke()
 
     async def _answer(self, site: str, call: Call) -> Reply:
-        if site not in sites.links(self._head.state):
+        if site not in self._head.state.sites.links:
             return Reply.of_error(Unreachable("The link was removed."))
         reply, _ = await self._dispatcher.answer(Caller(Role.SITE, site), call)
         return reply

@@ -1,12 +1,13 @@
-"""The grid's share of the end of a batch."""
+"""Forwarding's share of the end of a batch."""
 
 from math import inf
 
 from hpcnode.head.core import series
-from hpcnode.head.forwarding import hosting, load, outbox, routing, sending
+from hpcnode.head.forwarding import hosting, load, outbox, reporting, routing, sending
+from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.sites import ConnectedSite, FetchOutputs
-from hpcnode.head.views import sites
+from hpcnode.model.faults import WorkingOn
 from hpcnode.protocol.grid import Status
 
 # Routing and telling others our load look at the whole cluster, so they are not done each batch.
@@ -19,36 +20,34 @@ def build_indexes(state: HeadState) -> None:
     if state.sites.is_indexed:
         return
     state.sites.is_indexed = True
-    for sent in sites.forwarded_jobs(state).values():
+    for sent in state.sites.forwarded.values():
         sending.index(state, sent)
         if sent.outcome:
             state.effects.append(FetchOutputs(sent))
-    for guest in sites.guest_jobs(state).values():
+    for guest in state.sites.all_guests.values():
         hosting.index(state, guest)
     state.sites.unreviewed = [job for job in state.jobs.by_id.values() if job.record.spec.site]
 
 
-def decide(state: HeadState) -> None:
+def route_jobs(state: HeadState) -> None:
     """After home's own plan. It may touch jobs."""
     build_indexes(state)
     federation = state.sites
     if federation.pending_controls:
         sending.post_controls(state)
-    jobs, federation.unreviewed = (*federation.unreviewed, *state.jobs.changed.values()), []
+    jobs = [*federation.unreviewed, *state.jobs.changed.values()]
+    federation.unreviewed = []
     for job in jobs:
         spec = job.record.spec
-        if job.id in state.quarantine.aside:
-            continue
-        if spec.series:
-            series.note(state, job)
-        if spec.site or job.id in federation.queue_of:
-            routing.review(state, job)
+        if spec.series or spec.site or job.id in federation.queue_of:
+            _review(state, job)
     if federation.wake_at <= state.now:
         federation.wake_at = inf
     if state.now >= federation.reviewed_at + _REVIEW_SECONDS:
         federation.reviewed_at, federation.must_route = state.now, True
         series.review(state)
-    federation.must_route |= bool(jobs or state.nodes.changed)
+    if jobs or state.nodes.changed:
+        federation.must_route = True
     if federation.must_route and (federation.queue_of or any(federation.unstarted.values())):
         due = max(federation.routed_at + _PAUSE_SECONDS, min(state.queue.plan_from, state.now + 1))
         if state.now >= due:
@@ -58,21 +57,31 @@ def decide(state: HeadState) -> None:
             federation.wake_at = min(federation.wake_at, due)
 
 
-def speak(state: HeadState) -> None:
+def _review(state: HeadState, job: Job) -> None:
+    if job.id in state.quarantine.aside:
+        return
+    with WorkingOn(job.id):
+        if job.record.spec.series:
+            series.note(state, job)
+        if job.record.spec.site or job.id in state.sites.queue_of:
+            routing.review(state, job)
+
+
+def send_messages(state: HeadState) -> None:
     """Last of all. It changes no job's state."""
     federation = state.sites
     for job in [job for job in state.jobs.changed.values() if job.record.spec.site]:
         if job.id not in state.quarantine.aside:
-            routing.review(state, job)
+            with WorkingOn(job.id):
+                routing.review(state, job)
     if federation.must_route and federation.queue_of:
         federation.wake_at = min(federation.wake_at, state.now + _PAUSE_SECONDS)
-    links = sites.links(state)
-    if not links:
+    if not federation.links:
         return
-    hosting.report(state)
+    reporting.post_reports(state)
     hosting.begin_admissions(state)
     for site, peer in federation.peers.items():
-        if peer.is_synced and site in links:
+        if peer.is_synced and site in federation.links:
             _write_to(state, site, peer)
 
 
@@ -82,7 +91,7 @@ def _write_to(state: HeadState, site: str, peer: ConnectedSite) -> None:
     if state.now < due:
         state.sites.wake_at = min(state.sites.wake_at, due)
         return
-    link, before = sites.links(state)[site], peer.transmitted
+    link, before = state.sites.links[site], peer.transmitted
     outbox.flush(state, site, peer)
     status = Status(link.epoch, link.received[0], load.measure(state, site))
     if status != peer.last_status:

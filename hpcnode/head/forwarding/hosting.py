@@ -1,4 +1,4 @@
-"""The far site's part: take a guest job in, run it as any other, and report all that it does."""
+"""The far site's part: take a guest job in, and queue it as any other."""
 
 from msgspec import structs
 
@@ -10,14 +10,14 @@ from hpcnode.head.forwarding import outbox
 from hpcnode.head.state.commit import TaskRow
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.records import Attempt, Charge, Ending
+from hpcnode.head.state.records import Ending
 from hpcnode.head.state.sites import AdmitGuest, GuestJob
 from hpcnode.head.views import sites
 from hpcnode.head.views.destinations import HOME_TERMS
 from hpcnode.model import owners
 from hpcnode.model.checks.validation import check_job, check_origin
 from hpcnode.model.errors import HpcnodeError, NotPermitted, Refused
-from hpcnode.model.ranges import RangeSet, Tally
+from hpcnode.model.ranges import Tally
 from hpcnode.model.settings.sites import SiteTerms, is_listed, terms_for
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.states import Cause, Priority, State
@@ -30,7 +30,6 @@ from hpcnode.scheduler.demands import requirement_of
 _ADMITTED_AT_ONCE = 32
 _MOST_ARRIVALS = 5000
 _MOST_CONTROLS = 10_000
-_INLINE_BYTES = 4096
 
 
 def index(state: HeadState, guest: GuestJob) -> None:
@@ -41,15 +40,14 @@ def index(state: HeadState, guest: GuestJob) -> None:
 
 
 def forget(state: HeadState, guest: GuestJob) -> None:
-    grid = state.sites
-    grid.arrivals.get(guest.site, {}).pop(guest.home_job, None)
-    grid.admitting.pop(guest.key, None)
-    grid.guests.pop(guest.job, None)
+    state.sites.arrivals.get(guest.site, {}).pop(guest.home_job, None)
+    state.sites.admitting.pop(guest.key, None)
+    state.sites.guests.pop(guest.job, None)
     state.sites.all_guests.remove(guest.key)
 
 
 def on_offer(state: HeadState, site: str, offer: m.Offer) -> None:
-    if f"{site} {offer.job}" in sites.guest_jobs(state):
+    if sites.find_guest(state, site, offer.job):
         return
     terms = terms_for(state.config, site)
     offer.spec = structs.replace(offer.spec, **dict.fromkeys(HOME_TERMS))
@@ -98,7 +96,8 @@ def _limit_cores(state: HeadState, spec: JobSpec, offered: int) -> int:
             low = high = largest * max(
                 requirement.min_nodes, low if requirement.unit == "socket" else 1
             )
-        least, wanted = max(least, low), wanted + high * len(task.instances or "1")
+        least = max(least, low)
+        wanted += high * (len(task.instances) if task.instances else 1)
         task.exclusive = None
         pinned[requirement.required_nodes] = max(pinned.get(requirement.required_nodes, 0), low)
     least = max(least, sum(cores for names, cores in pinned.items() if names))
@@ -114,7 +113,10 @@ def _limit_cores(state: HeadState, spec: JobSpec, offered: int) -> int:
     most = min(wanted, offered)
     if units:
         bound = Span(units.low, max(units.low or 1, most // largest))
-        setattr(spec, "sockets" if spec.sockets else "nodes", bound)
+        if spec.sockets:
+            spec.sockets = bound
+        else:
+            spec.nodes = bound
     else:
         spec.cores = Span(spec.cores.low if spec.cores else None, most)
     # An exclusive job would take whole nodes, whatever its count of cores.
@@ -128,19 +130,19 @@ def cores_taken(state: HeadState, site: str) -> int:
 
 
 def begin_admissions(state: HeadState) -> None:
-    grid = state.sites
-    for site, arrivals in grid.arrivals.items():
-        if not arrivals or site not in grid.peers:
+    for site, arrivals in state.sites.arrivals.items():
+        if not arrivals or site not in state.sites.peers:
             continue
         offered = terms_for(state.config, site).cores
         taken = 0 if offered is None else cores_taken(state, site)
-        busy = sum(guest.site == site for guest in grid.admitting.values())
+        busy = sum(guest.site == site for guest in state.sites.admitting.values())
         while arrivals and busy < _ADMITTED_AT_ONCE:
             guest = next(iter(arrivals.values()))
             if offered is not None and taken and taken + guest.cores > offered:
                 break
-            taken, busy = taken + guest.cores, busy + 1
-            grid.admitting[guest.key] = arrivals.pop(guest.home_job)
+            taken += guest.cores
+            busy += 1
+            state.sites.admitting[guest.key] = arrivals.pop(guest.home_job)
             state.effects.append(AdmitGuest(guest))
 
 
@@ -185,12 +187,8 @@ def _on_admitted(state: HeadState, event: GuestAdmitted) -> int | None:
     for prior in offer.prior_progress:
         if 1 <= prior.task <= len(job.tasks):
             _resume(state, job, job.task(prior.task), prior)
-    early_controls, guest.early_controls, guest.offer, guest.job = (
-        guest.early_controls,
-        [],
-        None,
-        job.id,
-    )
+    early_controls, guest.early_controls = guest.early_controls, []
+    guest.offer, guest.job = None, job.id
     del state.sites.admitting[guest.key]
     state.sites.all_guests.put(guest.key, guest)
     index(state, guest)
@@ -247,112 +245,3 @@ def evict(state: HeadState, guest: GuestJob, message: str) -> None:
     if job and not job.record.state.has_ended:
         lifecycle.halt(state, job, Ending(State.CANCELLED, Cause.CANCELLED, message))
     forget(state, guest)
-
-
-def report(state: HeadState) -> None:
-    """Post what this batch did to guests, so that it is committed with the facts themselves."""
-    guests, changes = state.sites.guests, state.changes
-    for charge in changes.charges:
-        user, site = owners.split_guest(charge.owner)
-        if site:
-            _report_usage(state, charge, owners.to_wire(user), site)
-    jobs = [job for job in state.jobs.changed.values() if job.id in guests]
-    if not jobs:
-        return
-    changed: dict[int, list[Task]] = {job.id: [] for job in jobs}
-    attempts: dict[int, list[m.AttemptReport]] = {job.id: [] for job in jobs}
-    helped: dict[int, list[m.LateCpuTime]] = {job.id: [] for job in jobs}
-    for (job_id, _), task in state.jobs.changed_tasks.items():
-        changed.get(job_id, []).append(task)
-    for attempt in changes.attempts:
-        if attempt.job in attempts:
-            attempts[attempt.job].append(_attempt_report(state, attempt))
-    for cpu_seconds, job_id, *which in changes.helped:
-        if job_id in helped:
-            helped[job_id].append(m.LateCpuTime(_within(cpu_seconds), *which))
-    # Outputs follow the attempts that they belong to, and the verdict comes last.
-    wrote = {row.job for row in changes.outputs}
-    for job in jobs:
-        if job.id in wrote or not job.is_done:
-            _post_report(
-                state, job, changed.pop(job.id), attempts.pop(job.id), helped.pop(job.id), None
-            )
-    for job_id, task_id, position, number, streams in changes.outputs:
-        if guest := guests.get(job_id):
-            is_long = len(streams) > _INLINE_BYTES
-            written = m.AttemptOutput(guest.home_job, task_id, position, number, streams)
-            if is_long:
-                written.streams, written.stored_as = b"", job_id
-            outbox.post(state, guest.site, written, is_partial=is_long)
-    for job in jobs:
-        if job.is_done and (ending := job.record.ending):
-            verdict = m.JobOutcome(ending.state, ending.cause, ending.message[:8000], job.id)
-            news = changed.get(job.id, []), attempts.get(job.id, []), helped.get(job.id, [])
-            _post_report(state, job, *news, verdict)
-            forget(state, guests[job.id])
-
-
-def _within(seconds: float) -> float:
-    """A message that the other side cannot read would block all those behind it."""
-    return min(max(0.0, seconds), 1e13)
-
-
-def _report_usage(state: HeadState, charge: Charge, user: str, site: str) -> None:
-    guest = state.sites.guests.get(charge.job)
-    usage_report = m.UsageReport(
-        guest.home_job if guest else 0, user, charge.project, charge.node, charge.hour,
-        charge.attempts, _within(charge.cpu_seconds), _within(charge.core_seconds),
-        _within(charge.gpu_seconds), max(0, min(charge.peak_memory, 1 << 60)),
-    )  # fmt: skip
-    outbox.post(state, site, usage_report)
-
-
-def _attempt_report(state: HeadState, a: Attempt) -> m.AttemptReport:
-    started, ended = max(0.0, a.started + state.skew), max(0.0, a.ended + state.skew)
-    return m.AttemptReport(
-        a.task, a.position, a.number, a.nodes, a.cores, started, ended, Cause(a.cause),
-        a.exit_code, a.signal, _within(a.cpu_seconds), max(0, min(a.peak_memory, 1 << 60)),
-        a.message[:8000],
-    )  # fmt: skip
-
-
-def _post_report(
-    state: HeadState,
-    job: Job,
-    changed: list[Task],
-    attempts: list[m.AttemptReport],
-    helped: list[m.LateCpuTime],
-    verdict: m.JobOutcome | None,
-) -> None:
-    record, guest = job.record, state.sites.guests[job.id]
-    if not (record.nodes_used or verdict):
-        return
-    leased: dict[int, RangeSet] = {}
-    running: dict[int, RangeSet] = {}
-    for _, lease in job.leases():
-        if not lease.companion:
-            leased.setdefault(lease.task, RangeSet()).update(lease.positions)
-    for pool in job.run.pools.values() if job.run else ():
-        for lease, positions in pool.running():
-            running.setdefault(lease.task, RangeSet()).update(positions)
-    news = []
-    told = {task.id: task for task in changed} | {n: job.task(n) for n in running}
-    for task in job.tasks if verdict else told.values():
-        progress = task.progress
-        finished = RangeSet.span(0, progress.size) - progress.pending
-        for others in (leased.get(task.id, RangeSet()), progress.failed, progress.cancelled):
-            finished.remove_all(others)
-        news.append(
-            m.TaskUpdate(
-                task.id, finished, progress.failed, progress.cancelled,
-                running.get(task.id, RangeSet()), progress.cause, progress.exit_code,
-                progress.message[:8000],
-            )
-        )  # fmt: skip
-    started = (record.started_at or state.now) + state.skew if record.nodes_used else None
-    is_running = record.state is not State.QUEUED
-    nodes, cores = record.nodes_used or [], record.most_cores
-    message = m.JobReport(
-        guest.home_job, is_running, started, nodes, cores, news, attempts, verdict, helped
-    )
-    outbox.post(state, guest.site, message)

@@ -2,7 +2,7 @@
 
 from hpcnode.head.core.handlers import on
 from hpcnode.head.events.sites import SiteConnected, SiteDisconnected, SiteMessageReceived
-from hpcnode.head.forwarding import batch, hosting, linking, outbox, sending
+from hpcnode.head.forwarding import batch, hosting, linking, mirroring, outbox, sending
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.sites import ConnectedSite, LinkRecord, SiteApps
 from hpcnode.head.views import far_apps, sites
@@ -70,7 +70,7 @@ def _on_message(state: HeadState, event: SiteMessageReceived) -> None:
 
 def _apply(state: HeadState, site: str, message: m.JobMessage) -> None:
     sent = sites.find_forwarded(state, site, message.job)
-    guest = sites.guest_jobs(state).get(f"{site} {message.job}")
+    guest = sites.find_guest(state, site, message.job)
     match message:
         case m.Offer():
             hosting.on_offer(state, site, message)
@@ -81,11 +81,11 @@ def _apply(state: HeadState, site: str, message: m.JobMessage) -> None:
         case m.Declined() if sent:
             sending.on_declined(state, sent, message.reason)
         case m.JobReport() if sent:
-            sending.on_report(state, sent, message)
+            mirroring.on_report(state, sent, message)
         case m.AttemptOutput() if sent:
-            sending.on_output(state, sent, message)
+            mirroring.on_output(state, sent, message)
         case m.UsageReport():
-            sending.on_usage(state, site, message)
+            mirroring.on_usage(state, site, message)
 
 
 def _note_apps(state: HeadState, site: str, load: m.SiteLoad) -> None:

@@ -12,7 +12,7 @@ from hpcnode.head.core.handlers import on
 from hpcnode.head.events import queue_jobs as events
 from hpcnode.head.events.queue_jobs import ScriptResult
 from hpcnode.head.events.sites import SitesConfigured
-from hpcnode.head.forwarding import sending
+from hpcnode.head.forwarding import mirroring, sending
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
@@ -163,7 +163,7 @@ def _on_started(state: HeadState, event: events.QueueJobStarted) -> None:
         tasks=[m.TaskUpdate(queue_job.task, RangeSet(), RangeSet(), RangeSet(), running)],
         attempts=[],
     )
-    sending.on_report(state, sent, report)
+    mirroring.on_report(state, sent, report)
 
 
 @on(events.QueueJobEnded)
@@ -206,10 +206,10 @@ def _on_ended(state: HeadState, event: events.QueueJobEnded) -> None:
     if event.cause is Cause.JOB_TIME_LIMIT:
         _end_at_time_limit(state, job)
     report = m.JobReport(job.id, True, result.began, [node], cores, [update], [attempt])
-    sending.on_report(state, sent, report)
+    mirroring.on_report(state, sent, report)
     if any(result.streams):
         output = m.AttemptOutput(job.id, task.id, position, number, encode(result.streams))
-        sending.on_output(state, sent, output)
+        mirroring.on_output(state, sent, output)
     used = m.UsageReport(
         job=job.id,
         user=job.record.owner,
@@ -222,7 +222,7 @@ def _on_ended(state: HeadState, event: events.QueueJobEnded) -> None:
         gpu_seconds=0.0,
         peak_memory=result.peak_memory,
     )
-    sending.on_usage(state, sent.site, used)
+    mirroring.on_usage(state, sent.site, used)
 
 
 @on(events.QueueJobWithdrawn)
@@ -272,4 +272,4 @@ def _finish(state: HeadState, sent: ForwardedJob, job: Job) -> None:
     """Nothing of the job is left at the queuing system."""
     ending = job.record.ending or lifecycle.verdict(job)
     outcome = m.JobOutcome(ending.state, ending.cause, ending.message)
-    sending.on_report(state, sent, m.JobReport(job.id, False, None, [], 0, [], [], outcome))
+    mirroring.on_report(state, sent, m.JobReport(job.id, False, None, [], 0, [], [], outcome))

@@ -142,14 +142,13 @@ class Sites:
     queue_jobs: Table[QueueJob] = field(default_factory=lambda: Table("batches", QueueJob))
     series: Table[Series] = field(default_factory=lambda: Table("series", Series))
     # Each "SITE OWNER" such that the owner has had a job sent to that site.
-    travellers: Table[bool] = field(default_factory=lambda: Table("travellers", bool))
+    forwarded_owners: Table[bool] = field(default_factory=lambda: Table("travellers", bool))
 
     # Rebuilt.
     is_indexed: bool = False
     wake_at: float = inf
     routed_at: float = -inf
     reviewed_at: float = -inf
-    spoke_at: float = -inf  # when a site was last told more than our load
     must_route: bool = False
     pending_controls: list[PendingControl] = field(default_factory=list)  # in this batch
     unreviewed: list[Job] = field(default_factory=list)
@@ -161,7 +160,7 @@ class Sites:
     guests: dict[int, GuestJob] = field(default_factory=dict)  # by their id here
     arrivals: dict[str, dict[int, GuestJob]] = field(default_factory=dict)  # not yet being admitted
     admitting: dict[str, GuestJob] = field(default_factory=dict)  # by key
-    followers: dict[str, set[int]] = field(default_factory=dict)  # by series
+    series_waiting: dict[str, set[int]] = field(default_factory=dict)  # for its first job
 
 
 @dataclass(slots=True)

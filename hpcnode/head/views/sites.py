@@ -1,10 +1,8 @@
 """What the head knows of other sites, and of the jobs that it has exchanged with them."""
 
-from collections.abc import Mapping
-
 from hpcnode.head.state.entities import Task
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.sites import ForwardedJob, GuestJob, LinkRecord
+from hpcnode.head.state.sites import ForwardedJob, GuestJob
 from hpcnode.model.errors import NotFound, Refused, suggest
 from hpcnode.model.settings.sites import check_site_name, read_sites, terms_for
 from hpcnode.model.text import quoted
@@ -13,13 +11,9 @@ from hpcnode.model.text import quoted
 GUESSED_SECONDS = 3600.0
 
 
-def links(state: HeadState) -> Mapping[str, LinkRecord]:
-    return state.sites.links
-
-
 def site_names(state: HeadState) -> list[str]:
     queues = [name for name, terms in read_sites(state.config).items() if terms.profile]
-    return sorted({*links(state), *queues})
+    return sorted({*state.sites.links, *queues})
 
 
 def check_known(state: HeadState, site: str) -> None:
@@ -53,21 +47,17 @@ def is_ready(state: HeadState, site: str) -> bool:
 
 def is_queue(state: HeadState, site: str) -> bool:
     """Whether it is another queuing system, and not a linked head."""
-    return bool(terms_for(state.config, site).profile) and site not in links(state)
-
-
-def forwarded_jobs(state: HeadState) -> Mapping[str, ForwardedJob]:
-    return state.sites.forwarded
+    return bool(terms_for(state.config, site).profile) and site not in state.sites.links
 
 
 def find_forwarded(state: HeadState, site: str, job_id: int) -> ForwardedJob | None:
     """A site is listened to only about the jobs that it was given."""
-    sent = forwarded_jobs(state).get(str(job_id))
+    sent = state.sites.forwarded.get(str(job_id))
     return sent if sent and sent.site == site else None
 
 
-def guest_jobs(state: HeadState) -> Mapping[str, GuestJob]:
-    return state.sites.all_guests
+def find_guest(state: HeadState, site: str, home_job: int) -> GuestJob | None:
+    return state.sites.all_guests.get(f"{site} {home_job}")
 
 
 def is_being_admitted(state: HeadState, guest: GuestJob) -> bool:
