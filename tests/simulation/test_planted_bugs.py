@@ -20,16 +20,18 @@ def first_violation(scenario):
         try:
             run(seed, scenario)
         except Violation as violation:
-            return violation
+            return seed, violation
     pytest.fail("No seed showed the bug.")
 
 
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: f"{bug.invariant}-{bug.wrapper.__name__}")
 def test_a_planted_bug_is_caught_by_its_invariant(bug):
+    scenario = one_site if isinstance(bug.invariant, int) else linked_sites
     with bug.planted():
-        violation = first_violation(one_site if isinstance(bug.invariant, int) else linked_sites)
+        seed, violation = first_violation(scenario)
     assert violation.invariant == bug.invariant, violation
-    assert "Replay it with: make soak FIRST=" in violation.__notes__[-1]
+    assert f"Replay it with: make soak FIRST={seed} " in violation.__notes__[-1]
+    run(seed, scenario)  # It was the planted bug, and no other.
 
 
 def test_a_fault_that_the_head_survives_still_fails_the_run():

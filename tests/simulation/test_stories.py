@@ -2,16 +2,20 @@
 
 import pytest
 
+from hpcnode.model.checks.templates import Template
+from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import State, TaskKind
+from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.units import Span
-from hpcnode.protocol.requests import WhyJob
+from hpcnode.protocol.admission import PutTemplate
+from hpcnode.protocol.requests import Cancel, ExportJob, Instances, Requeue, WhyJob
 from tests.simulation.cluster import SimCluster
 from tests.simulation.scenario import checked_world
 from tests.simulation.users import USERS
 
-ROOT, ANN, BO, CY = USERS
+ROOT, ANN, BO = USERS[:3]
 
 
 class Story:
@@ -36,6 +40,9 @@ class Story:
     def run_until(self, condition):
         assert self.world.run_until(self.world.now + 300, condition), "It never happens."
 
+    def jobs_on(self, node):
+        return {process.start.job.id for process in node.running}
+
     def state_of(self, job):
         return self.cluster.head.disk.record(job).state
 
@@ -45,7 +52,7 @@ def story():
     with checked_world(seed=0) as world:
         world.is_faulty = False
         yield Story(world)
-        print(world.story())
+        print(world.story())  # Shown if the test fails.
 
 
 def task(seconds, cores=1, **terms):
@@ -73,15 +80,60 @@ def return_with_a_slow_orphan(story, node):
 
 
 def test_a_promised_start_does_not_count_on_an_account_that_orphans_may_still_use(story):
-    node = story.add_node(cores=4, accounts=("v1",))
-    orphan = return_with_a_slow_orphan(story, node)
+    returned = story.add_node(cores=4, accounts=("v1",))
+    orphan = return_with_a_slow_orphan(story, returned)
+    other = story.add_node(cores=2, accounts=("v1",))
+    story.submit(ROOT, task(20, 2), runtime=30.0, asked_nodes=[other.name])
+    story.run_until(lambda: other.running)
 
-    head_job = story.submit(BO, task(1, 2))
+    head_job = story.submit(BO, task(50, 2))
     later_job = story.submit(ROOT, task(50, 3), runtime=60.0)
-    story.run_for(10)
+    story.run_for(5)
 
-    assert story.state_of(head_job) is State.QUEUED
+    assert story.jobs_on(returned) == {orphan.start.job.id, later_job}
+    assert story.ask(WhyJob(head_job)).expected_start is not None
+    story.run_until(lambda: story.jobs_on(other) == {head_job})
+
+
+def test_a_job_that_waits_for_orphans_to_die_is_still_the_head_job(story):
+    returned = story.add_node(cores=4, accounts=("v1",))
+    orphan = return_with_a_slow_orphan(story, returned)
+    other = story.add_node(cores=2)
+    first_job = story.submit(ROOT, task(20), runtime=30.0, asked_nodes=[other.name])
+    story.run_until(lambda: other.running)
+
+    head_job = story.submit(BO, task(50, 2), asked_nodes=[returned.name])
+    story.submit(ROOT, task(1, 2), asked_nodes=[other.name])  # Second, so it is promised nothing.
+    later_job = story.submit(ROOT, task(50), runtime=60.0, asked_nodes=[other.name])
+    story.run_for(5)
+
+    assert story.jobs_on(other) == {first_job, later_job}
     assert story.ask(WhyJob(head_job)).expected_start is None
-    print(story.state_of(later_job))
-    story.run_until(lambda: story.state_of(head_job) is State.RUNNING)
+    story.run_until(lambda: head_job in story.jobs_on(returned))
     assert orphan.result
+
+
+def test_a_refused_requeue_does_not_give_the_job_its_templates_new_defaults(story):
+    node = story.add_node(cores=1)
+    story.ask(PutTemplate(Template(name="plain")))
+    job = story.submit(ANN, task(50), template="plain")
+    story.run_until(lambda: node.running)
+    story.ask(PutTemplate(Template(name="plain", defaults=JobSpec(project="new"))))
+
+    with pytest.raises(HpcnodeError, match="has no task 9"):
+        story.ask(Requeue(Instances(job, task=9)), ANN)
+
+    assert story.ask(ExportJob(job)).project is None
+
+
+def test_a_refused_cancel_leaves_the_leases_of_its_task_alone(story):
+    node = story.add_node(cores=1)
+    job = story.submit(ANN, task(50, sweep=parse_sweep("1-3")))
+    story.run_until(lambda: node.running)
+    last_instance = Cancel(Instances(job, task=1, indices=parse_sweep("3-3")))
+    story.ask(last_instance, ANN)
+
+    with pytest.raises(Refused, match="nothing left to cancel"):
+        story.ask(last_instance, ANN)
+
+    story.run_for(1)  # Invariant 9 is checked just after the reply.
