@@ -60,10 +60,15 @@ def task(seconds, cores=1, **terms):
 
 
 def test_a_job_does_not_grow_around_a_node_that_it_is_releasing(story):
-    for _ in range(3):
-        story.add_node(cores=2)
-    release = TaskSpec(kind=TaskKind.NODE_RELEASE, command=["steady", "1"])
-    job = story.submit(ROOT, task(1, 2), task(1.5, 2), task(1.8, 2), task(1, 5), release)
+    """It would take one node as it lets go of the other, for ever, and never hold both."""
+    first, second = story.add_node(cores=4), story.add_node(cores=4)
+    story.submit(ROOT, task(6, 4), asked_nodes=[second.name])
+    story.run_until(lambda: second.running)
+    release = TaskSpec(kind=TaskKind.NODE_RELEASE, command=["steady", "10"])
+    job = story.submit(ROOT, task(1), task(1, 5), release)
+
+    story.run_until(lambda: not second.running)
+    assert [process.start.lease.spec.kind for process in first.running] == [TaskKind.NODE_RELEASE]
 
     story.run_until(lambda: story.state_of(job) is State.FINISHED)
 
