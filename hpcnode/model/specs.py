@@ -146,7 +146,7 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         default="Normal", ccs="priority")] = None
     runtime: A[float | None, Term(k.LIMIT, "The job's time limit.",
         default="none", ccs="runtime")] = None
-    run_until_canceled: A[bool | None, Term(k.FLAG, "Keep the reservation when no task is left.",
+    run_until_canceled: A[bool | None, Term(k.FLAG, "Keep the allocation when no task is left.",
         ccs="rununtilcanceled")] = None
     exclusive: A[bool | None, Term(k.FLAG, "Share no node with another job.",
         default="true", opposite="shared", ccs="exclusive")] = None

@@ -271,7 +271,7 @@ def test_fair_share_puts_the_lighter_user_first_only_when_it_is_on(desk, live, u
 
 
 @pytest.mark.parametrize("restarts", [False, True])
-def test_raising_a_running_jobs_minimum_cannot_break_the_reservation(live, desk, restarts):
+def test_raising_a_running_jobs_minimum_cannot_break_the_promised_start(live, desk, restarts):
     old = desk.submit({}, cores=2, runtime="9h", asked_nodes="ash")
     brief = desk.submit(cores=4, runtime="1h")
     runs(old), runs(brief)

@@ -52,7 +52,7 @@ def test_required_nodes_override_the_asked_nodes_and_the_maximum(two):
     assert job.cores == {"ash": 1, "birch": 1}
 
 
-def test_a_reservation_lies_where_its_tasks_can_use_it(two):
+def test_a_jobs_own_cores_lie_where_its_tasks_can_use_it(two):
     assert two.submit(Task(9, cores=3), cores=6).cores == {"ash": 3, "birch": 3}
 
 
@@ -160,7 +160,7 @@ def test_a_job_that_the_ready_nodes_cannot_run_blocks_nobody(two):
     assert two.submit(cores=4, owner="root", asked_nodes=["birch"]).cores == {"birch": 4}
 
 
-def test_growth_and_a_longer_limit_leave_the_reservation_alone():
+def test_growth_and_a_longer_limit_keep_the_promised_start():
     sandbox = Sandbox(node("ash", 6))
     blocker = sandbox.submit(cores=2, runtime="100s")
     sandbox.submit(Task(takes=10, cores=3), runtime="10s")
@@ -319,7 +319,7 @@ def test_the_line_is_by_priority_then_sequence_or_by_usage():
 
 
 @pytest.mark.parametrize("is_busy", [True, False])
-def test_a_reservation_outlasts_a_nodes_reconnection(two, is_busy):
+def test_a_promised_start_outlasts_a_nodes_reconnection(two, is_busy):
     if is_busy:
         two.submit(cores=4, asked_nodes="birch", runtime="60s")
     birch = two.nodes["birch"]

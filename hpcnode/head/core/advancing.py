@@ -1,12 +1,12 @@
 """What is due for a job in each phase. `advance` does it, and is safe to repeat."""
 
 from hpcnode.head.core import (
+    allocations,
     demands,
     dispatch,
     draining,
     lifecycle,
     pools,
-    reservations,
     series,
     startup_failures,
     storage,
@@ -79,7 +79,7 @@ def _rebuild_demand(state: HeadState, job: Job) -> None:
         draining.exclude_paused(state, job, job.run)
         if was_exclusive != job.demand.exclusive:
             for name in job.run.allocation.held:
-                reservations.show_exclusivity(state, name)
+                allocations.show_exclusivity(state, name)
     state.queue.replan = True
 
 
@@ -114,7 +114,7 @@ def _advance_queued(state: HeadState, job: Job) -> None:
         elif is_free and not job.run.question:
             lifecycle.ask_activation(state, job)
     elif is_free and spec.immediate:
-        reservations.open_run(state, job)
+        allocations.open_run(state, job)
         lifecycle.start(state, job)
     elif is_free:
         job.demand.wants = dispatch.wants(job)
@@ -127,7 +127,7 @@ def _advance_queued(state: HeadState, job: Job) -> None:
 
 def _advance_run(state: HeadState, job: Job, run: Run) -> None:
     allocation, demand = run.allocation, job.demand
-    is_preparing = reservations.PREPARING in run.phases.values()
+    is_preparing = allocations.PREPARING in run.phases.values()
     excluded = demand.nodes.excluded.difference(
         *(requirement.required_nodes for requirement in demand.requirements)
     )
@@ -136,9 +136,9 @@ def _advance_run(state: HeadState, job: Job, run: Run) -> None:
         for name, share in allocation.spare.items()
         if name in excluded or state.nodes.by_name[name].is_unfit
     }
-    reservations.give_back(state, job, barred)
+    allocations.give_back(state, job, barred)
     if job.id in state.queue.yielding and allocation.spare:
-        reservations.give_back(state, job, _surplus(state, job, run))
+        allocations.give_back(state, job, _surplus(state, job, run))
     dispatch.fill(state, job)
     if not job.record.spec.immediate:
         _resize(state, job, run, is_preparing=is_preparing)
@@ -149,7 +149,7 @@ def _resize(state: HeadState, job: Job, run: Run, *, is_preparing: bool) -> None
     allocation, demand = run.allocation, job.demand
     before, demand.wants = dict(demand.wants), dispatch.wants(job)
     if allocation.spare and not is_preparing:
-        reservations.give_back(state, job, _surplus(state, job, run))
+        allocations.give_back(state, job, _surplus(state, job, run))
         dispatch.recall_for_idle_slots(state, job)
     if run.phases:  # Growth would count on a node that is not yet, or no longer, of use.
         state.queue.wants_more.discard(job.id)
@@ -181,7 +181,7 @@ def _wind_down(state: HeadState, job: Job, run: Run) -> None:
     state.queue.idle.discard(job.id)
     for pool in run.pools.values():
         pools.recall(state, pool)
-    reservations.give_back(state, job, run.allocation.spare)
+    allocations.give_back(state, job, run.allocation.spare)
     phase = job.record.phase
     if run.pools or phase is Phase.EXPIRING:
         return

@@ -2,12 +2,12 @@
 
 from hpcnode.head.core import (
     advancing,
+    allocations,
     demands,
     lifecycle,
     nodes,
     pools,
     replies,
-    reservations,
     restores,
     storage,
     transitions,
@@ -110,11 +110,11 @@ def _plan(state: HeadState) -> None:
 def _assign(state: HeadState, assignment: Assignment) -> None:
     job = state.jobs.by_id[assignment.job]
     if job.run:
-        reservations.grant(state, job, assignment.placement)
+        allocations.grant(state, job, assignment.placement)
         return
     state.queue.waiting.remove(job.id)
-    reservations.open_run(state, job).backfilled = assignment.backfilled
-    reservations.grant(state, job, assignment.placement)
+    allocations.open_run(state, job).backfilled = assignment.backfilled
+    allocations.grant(state, job, assignment.placement)
     if not state.params.activation_filter:
         lifecycle.start(state, job)
 

@@ -2,8 +2,8 @@
 
 from hpcnode.head.core import (
     accounts,
+    allocations,
     pools,
-    reservations,
     series,
     tasks,
     transitions,
@@ -56,7 +56,7 @@ def start(state: HeadState, job: Job) -> None:
     set_deadline(state, job)
     transitions.move(state, job, Phase.RUNNING)
     state.jobs.changed_allocations[job.id] = job
-    reservations.begin_use(state, job, list(run.allocation.held))
+    allocations.begin_use(state, job, list(run.allocation.held))
 
 
 def set_deadline(state: HeadState, job: Job) -> None:
@@ -81,8 +81,8 @@ def withdraw(state: HeadState, job: Job) -> None:
     """Give up the allocation of a job that has no pool."""
     if job.run:
         for name in list(job.run.allocation.held):
-            reservations.vacate(state, job, name)
-        reservations.close_run(state, job)
+            allocations.vacate(state, job, name)
+        allocations.close_run(state, job)
         job.stale_demand = True
 
 

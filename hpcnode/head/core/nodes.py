@@ -2,11 +2,11 @@
 
 from hpcnode.head.core import (
     accounts,
+    allocations,
     demands,
     dispatch,
     pools,
     quarantine,
-    reservations,
     restores,
     results,
     storage,
@@ -245,7 +245,7 @@ def _give_up(state: HeadState, node: Node, message: str) -> None:
         with WorkingOn(pool.job.id):
             results.lose(state, node, pool, missing, message)
     for job_id in sorted(node.info.jobs):
-        reservations.vacate(state, state.jobs.by_id[job_id], node.name)
+        allocations.vacate(state, state.jobs.by_id[job_id], node.name)
     for job in state.jobs.by_id.values():
         if job.record.avoid:
             job.stale_demand = True

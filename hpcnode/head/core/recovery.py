@@ -4,12 +4,12 @@ from msgspec import msgpack
 
 from hpcnode.head.core import (
     accounts,
+    allocations,
     demands,
     lifecycle,
     nodes,
     pools,
     quarantine,
-    reservations,
     settings,
     tasks,
 )
@@ -76,7 +76,7 @@ def recover(
     return state
 
 
-def _enter_job(state: HeadState, job: Job, reservation: bytes | None) -> None:
+def _enter_job(state: HeadState, job: Job, allocation_row: bytes | None) -> None:
     record = job.record
     lifecycle.enter(state, job)
     state.jobs.touched[job.id] = job
@@ -85,14 +85,14 @@ def _enter_job(state: HeadState, job: Job, reservation: bytes | None) -> None:
     for moment in (record.deadline, record.held_until):
         if moment is not None:
             state.wake_at(moment, job)
-    if reservation:
-        held = msgpack.decode(reservation, type=AllocationRecord)
-        run = reservations.open_run(state, job)
+    if allocation_row:
+        held = msgpack.decode(allocation_row, type=AllocationRecord)
+        run = allocations.open_run(state, job)
         run.phases = held.phases
         run.allocation.licenses = Resources.of_named(held.licenses)
         run.allocation.behind = held.behind
         for name, share in held.allocation.items():
-            reservations.occupy(state, job, name, share)
+            allocations.occupy(state, job, name, share)
 
 
 def _enter_pool(state: HeadState, record: PoolRecord) -> None:

@@ -4,9 +4,9 @@ import signal
 
 from hpcnode.head.core import (
     accounts,
+    allocations,
     demands,
     pools,
-    reservations,
     startup_failures,
     storage,
     tasks,
@@ -298,7 +298,7 @@ def _node_task_ended(
         message = "Node preparation failed, and no other node is left. "
         message += describe(result, task, node.name)
         transitions.halt_soon(state, job, Ending(State.FAILED, result.cause, message))
-    reservations.node_task_ended(state, job, node.name)
+    allocations.node_task_ended(state, job, node.name)
 
 
 def take_back(state: HeadState, pool: Pool, lease: LeaseRecord, positions: RangeSet) -> None:
@@ -314,7 +314,7 @@ def take_back(state: HeadState, pool: Pool, lease: LeaseRecord, positions: Range
     pools.stop_members(state, lease, Cause.CANCELLED)
     tasks.put_back(state, job, task, positions - lease.decided if lease.decided else positions)
     if not task.is_basic:
-        reservations.node_task_ended(state, job, pool.record.node)
+        allocations.node_task_ended(state, job, pool.record.node)
 
 
 def lose(

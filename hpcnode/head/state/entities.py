@@ -144,7 +144,7 @@ class Job:
 
     @property
     def is_done(self) -> bool:
-        """Ended, with no process or reservation left."""
+        """Ended, with no process or allocation left."""
         return self.record.state.has_ended and self.run is None and not self.record.generation
 
     @property

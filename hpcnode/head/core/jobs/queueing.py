@@ -31,7 +31,7 @@ def set_waits(state: HeadState, job: Job, parents: Parents) -> None:
 
 
 def queue_growth_last(state: HeadState, job: Job) -> None:
-    """What a running job comes to need must not break the reservation of one that waits."""
+    """What a running job comes to need must not break the promised start of one that waits."""
     if job.run:
         job.run.allocation.behind = state.counters.job
         state.jobs.changed_allocations[job.id] = job

@@ -40,8 +40,8 @@ def requeue(
             chosen[task] = chosen[task] - finished
     again, restart, barred = _sort_out(chosen, leased, failed_only=failed_only)
     not_rerunnable = f"{plural(barred, 'task')} may have started and must not be rerun."
-    holds_reservation = record.spec.run_until_canceled and record.state.has_ended
-    if not again and not restart and not (holds_reservation and target.task is None):
+    holds_allocation = record.spec.run_until_canceled and record.state.has_ended
+    if not again and not restart and not (holds_allocation and target.task is None):
         if barred:
             raise Refused(not_rerunnable, "Submit a new job if it is safe to run that again.")
         raise Refused(f"Job {job.id} has nothing failed, cancelled or running there to requeue.")
