@@ -4,6 +4,7 @@ from typing import TypeVar
 
 from hpcnode.head.core import accounts, cycle, nodes, quarantine, replies, settings
 from hpcnode.head.core.handlers import HANDLERS, REQUEST_HANDLERS, on
+from hpcnode.head.core.jobs import requests as job_requests
 from hpcnode.head.core.recovery import job_from, recover
 from hpcnode.head.events import Event
 from hpcnode.head.events.batches import BatchEnded, BatchOutcome
@@ -24,6 +25,7 @@ FEATURES = (
     inbox,
     linking,
     mirroring,
+    job_requests,
     nodes,
     quarantine,
     queue_jobs,

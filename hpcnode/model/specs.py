@@ -16,6 +16,7 @@ from hpcnode.model.terms import Term
 from hpcnode.model.units import Span
 
 JOB_DEPENDENCIES = ("after", "after_end", "after_failure", "after_start")
+PROGRESS_TERMS = frozenset({"progress", "progress_message"})  # a job reports these itself
 
 # fmt: off
 
@@ -203,6 +204,11 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
             exclusive=False if is_shared else self.exclusive,
             fail_dependent_tasks=bool(self.fail_dependent_tasks),
         )
+
+    @property
+    def terms(self) -> "JobSpec":
+        """Without its tasks, as a job's record holds it."""
+        return structs.replace(self, tasks=[])
 
     @property
     def parent_ids(self) -> list[int]:

@@ -113,6 +113,12 @@ def given_terms(spec: Struct) -> dict[str, Any]:
     }
 
 
+def changed_terms(old: S, new: S) -> set[str]:
+    if old is new:
+        return set()
+    return {name for name in terms_of(type(old)) if getattr(old, name) != getattr(new, name)}
+
+
 def write_terms(spec: Struct) -> dict[str, Any]:
     """The given terms as TOML values, which `read_terms` reads back equal."""
     terms = terms_of(type(spec))

@@ -11,12 +11,14 @@ from hpcnode.head.apply import apply
 from hpcnode.head.core import nodes, recovery
 from hpcnode.head.core.jobs import submitting
 from hpcnode.head.events.batches import BatchEnded
+from hpcnode.head.events.jobs import AdmittedJob
 from hpcnode.head.events.sites import GuestAdmitted, SiteAdded, SiteConnected, SiteMessageReceived
 from hpcnode.head.federation import dialling
 from hpcnode.head.forwarding import sending
 from hpcnode.head.state.records import Stored
 from hpcnode.head.state.sites import AdmitGuest, DialledSite
 from hpcnode.head.views import job_views
+from hpcnode.model.checks.checked import check_new
 from hpcnode.model.errors import HpcnodeError, NotPermitted
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NodeFacts
@@ -190,7 +192,10 @@ def test_no_damaged_message_breaks_the_core():
                     offer = effect.guest.offer
                     owner = f"{offer.user}@{effect.guest.site}"
                     outcomes["admitted"] += bool(
-                        apply(state, GuestAdmitted(effect.guest, offer.spec, owner))
+                        apply(
+                            state,
+                            GuestAdmitted(effect.guest, AdmittedJob(check_new(offer.spec)), owner),
+                        )
                     )
             for job in state.jobs.by_id.values():
                 assert min(job_views.job_view(state, job.record).counts.values()) >= 0

@@ -5,7 +5,6 @@ from bisect import bisect_right
 import trio
 from msgspec import structs
 
-from hpcnode.head.api.jobs import whole_spec
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, check_owner
@@ -96,7 +95,7 @@ async def read_events(
 @handles(r.ExportJob, Access.USER)
 async def export_job(head: Head, caller: Caller, request: r.ExportJob) -> JobSpec:
     if request.with_tasks:
-        return whole_spec(await head.own_job(caller, request.job))
+        return selection.whole_spec(await head.own_job(caller, request.job))
     record = await head.record(request.job)
     check_owner(caller, record)
     return record.spec

@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from msgspec import Struct, msgpack, structs
+from msgspec import msgpack, structs
 
-from hpcnode.head.core import lifecycle, storage
+from hpcnode.head.core import lifecycle
 from hpcnode.head.state.callers import Caller, Credential
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.records import Ending, JobRecord
+from hpcnode.head.state.records import Ending
+from hpcnode.head.state.sealed import SealedParts, sealed_parts
 from hpcnode.model import limits
 from hpcnode.model.checks import exec_limits
 from hpcnode.model.errors import BadInput
@@ -21,21 +22,9 @@ if TYPE_CHECKING:
     from hpcnode.head.runtime.service import Head
 
 
-class _Envelope(Struct, omit_defaults=True):
-    """Each part is sealed for its job alone, and starts with its format's version."""
-
-    login: bytes = b""
-    secrets: bytes = b""
-
-
-def _envelope(state: HeadState, job_id: int) -> _Envelope:
-    stored = state.access.sealed.get(str(job_id))
-    return msgpack.decode(stored, type=_Envelope) if stored else _Envelope()
-
-
 def secrets_of(head: "Head", job_id: int) -> dict[str, str]:
     """Empty if there are none, or if this head's key did not seal them."""
-    sealed = _envelope(head.state, job_id).secrets
+    sealed = sealed_parts(head.state, job_id).secrets
     data = sealed and head.sealer.open(f"secrets of job {job_id}", sealed)
     return msgpack.decode(data, type=dict[str, str]) if data else {}
 
@@ -60,20 +49,18 @@ def gather(head: "Head", spec: JobSpec, given: dict[str, str], job_id: int = 0) 
     return secrets
 
 
-def keep(head: "Head", record: JobRecord, caller: Caller, secrets: dict[str, str]) -> None:
-    """Store these secrets, and the owner's login if the request came through one."""
-    credential = caller.credential if caller.name == record.owner else None
+def seal(
+    head: "Head", job_id: int, owner: str, caller: Caller, secrets: dict[str, str]
+) -> SealedParts | None:
+    """These secrets, and the owner's login if the request came through one."""
+    credential = caller.credential if caller.name == owner else None
     if not (secrets or credential):
-        return
-    old = _envelope(head.state, record.id)
-    new = structs.replace(old)
-    if secrets:
-        new.secrets = head.sealer.seal(f"secrets of job {record.id}", msgpack.encode(secrets))
-    if credential and not old.login:
-        new.login = head.sealer.seal(f"login of job {record.id}", msgpack.encode(credential))
-    if new != old:
-        storage.charge(head.state, record, records=len(new.secrets) - len(old.secrets))
-        head.state.access.sealed.put(str(record.id), msgpack.encode(new))
+        return None
+
+    def sealed(what: str, value: object) -> bytes:
+        return head.sealer.seal(f"{what} of job {job_id}", msgpack.encode(value)) if value else b""
+
+    return SealedParts(sealed("login", credential), sealed("secrets", secrets))
 
 
 def jobs_through_login(state: HeadState, owner: str) -> list[Job]:
@@ -83,7 +70,7 @@ def jobs_through_login(state: HeadState, owner: str) -> list[Job]:
         job
         for job in jobs
         if job and job.record.owner == owner and not job.record.state.has_ended
-        if _envelope(state, job.id).login
+        if sealed_parts(state, job.id).login
     ]
 
 
@@ -91,8 +78,8 @@ def for_dispatch(head: "Head", context: JobContext) -> JobContext:
     """The context with its secrets. The node learns whose job it is, and nothing of the login."""
     if str(context.id) not in head.state.access.sealed:
         return context
-    envelope, secrets = _envelope(head.state, context.id), secrets_of(head, context.id)
-    if (envelope.secrets and not secrets) or not _is_owners(head, context, envelope.login):
+    parts, secrets = sealed_parts(head.state, context.id), secrets_of(head, context.id)
+    if (parts.secrets and not secrets) or not _is_owners(head, context, parts.login):
         _fail(head, context.id)
         return structs.replace(context, account="")  # as nobody, so the node starts nothing
     return structs.replace(context, secrets=secrets)

@@ -44,8 +44,8 @@ def cancel(
         lifecycle.cut_short(state, job, chosen, ending)
     elif is_whole:
         lifecycle.halt(state, job, ending)
-    elif not lifecycle.cut_short(state, job, chosen, ending):
-        raise Refused(f"Task {job.id}.{request.target.task} has nothing left to cancel there.")
+    else:
+        lifecycle.cut_short(state, job, chosen, ending)
     record.running_away = {
         task: rest
         for task, positions in (record.running_away or {}).items()

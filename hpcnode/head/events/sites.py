@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from hpcnode.head.events import Event
+from hpcnode.head.events.jobs import AdmittedJob
+from hpcnode.head.state.sealed import SealedParts
 from hpcnode.head.state.sites import DialledSite, ForwardedJob, GuestJob
-from hpcnode.model.specs import JobSpec
 from hpcnode.protocol.grid import LinkMessage
 
 
@@ -68,8 +69,9 @@ class GuestAdmitted(Event[int | None]):
     """Answers `AdmitGuest`. Gives the job's id here, or None if it was not queued after all."""
 
     guest: GuestJob  # the effect's own, so that an answer from before a roll-back is void
-    spec: JobSpec
+    job: AdmittedJob
     owner: str
+    sealed: SealedParts | None = None  # for the id that the next job gets
 
 
 @dataclass(frozen=True, slots=True)

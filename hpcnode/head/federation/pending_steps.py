@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import trio
 from msgspec import structs
 
-from hpcnode.head.admission import pipeline, templates
+from hpcnode.head.admission import pipeline
 from hpcnode.head.auth import sealed
 from hpcnode.head.events.sites import GuestAdmitted, GuestDeclined, OutputsFetched
 from hpcnode.head.files.store import store_of
@@ -15,9 +15,7 @@ from hpcnode.head.store import grid as stored
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.head.views import sites
 from hpcnode.model import owners
-from hpcnode.model.checks.templates import check_limits
 from hpcnode.model.errors import HpcnodeError, Unreachable
-from hpcnode.model.states import Priority
 from hpcnode.protocol import framing
 from hpcnode.protocol import grid as m
 from hpcnode.protocol.files import MarkDelivered
@@ -78,23 +76,11 @@ async def _admit(head: "Head", guest: GuestJob) -> None:
     if any(origin.files for origin in offer.origins):
         link = await head.sites.file_link(guest.site)
         await link.call(m.SendInputs(offer.job, caller.name))
-    # A guest is no administrator. If it still has a high priority, `max_priority` allows that.
-    priority = offer.spec.priority
-    is_urgent = priority is not None and priority.rank > Priority.NORMAL.rank
-    asked = structs.replace(offer.spec, priority=None) if is_urgent else offer.spec
-    spec = await pipeline.admit(head, caller, asked)
-    if is_urgent and spec.priority is None:
-        spec = structs.replace(spec, priority=priority)
-        check_limits(templates.in_force(head.state, spec.template), spec)
+    admitted = await pipeline.admit_guest(head, caller, offer.spec)
     if head.engine.fault:
         raise Unreachable(head.engine.fault)
-    try:
-        job_id = head.engine.apply(GuestAdmitted(guest, spec, caller.name))
-    except Exception as error:
-        head.engine.distrust(error)
-        raise
-    if job_id:
-        sealed.keep(head, head.state.jobs.by_id[job_id].record, caller, secrets)
+    parts = sealed.seal(head, head.state.counters.job + 1, caller.name, caller, secrets)
+    head.engine.apply(GuestAdmitted(guest, admitted, caller.name, parts))
 
 
 async def release_unclaimed(head: "Head") -> None:

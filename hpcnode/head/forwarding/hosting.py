@@ -4,7 +4,7 @@ from msgspec import structs
 
 from hpcnode.head.core import lifecycle, storage, tasks
 from hpcnode.head.core.handlers import on
-from hpcnode.head.core.jobs import stopping, submitting
+from hpcnode.head.core.jobs import secrets, stopping, submitting
 from hpcnode.head.events.sites import GuestAdmitted, GuestDeclined
 from hpcnode.head.forwarding import outbox
 from hpcnode.head.state.commit import TaskRow
@@ -160,7 +160,7 @@ def _on_declined(state: HeadState, event: GuestDeclined) -> None:
 @on(GuestAdmitted)
 def _on_admitted(state: HeadState, event: GuestAdmitted) -> int | None:
     """Queue the guest with the terms that admission gave it, unless it can never run here."""
-    guest, spec, owner = event.guest, event.spec, event.owner
+    guest, spec, owner = event.guest, event.job.spec, event.owner
     if not sites.is_being_admitted(state, guest):
         return None
     offer = guest.offer
@@ -178,6 +178,7 @@ def _on_admitted(state: HeadState, event: GuestAdmitted) -> int | None:
     except HpcnodeError as refusal:
         decline(state, guest, str(refusal))
         return None
+    secrets.keep(state, job.record, event.sealed)
     if len(offer.origins) > 1:
         storage.charge(state, job.record, records=sum(map(state.size_if_new, offer.origins)))
         shared = [state.share_origin(origin) for origin in offer.origins]

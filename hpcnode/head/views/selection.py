@@ -1,8 +1,11 @@
 """The tasks and instances of a job that a request names."""
 
+from msgspec import structs
+
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.model.errors import NotFound, Refused
 from hpcnode.model.ranges import RangeSet
+from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import State
 from hpcnode.model.text import plural
 from hpcnode.protocol.requests import Instances
@@ -11,6 +14,11 @@ from hpcnode.protocol.requests import Instances
 def check_unsubmitted(job: Job) -> None:
     if job.record.state is not State.NOT_SUBMITTED:
         raise Refused(f"Job {job.id} was already submitted, and is {job.record.state}.")
+
+
+def check_submitted(job: Job) -> None:
+    if job.record.state is State.NOT_SUBMITTED:
+        raise Refused(f"Job {job.id} was never submitted.", f"Use `job submit --id {job.id}`.")
 
 
 def find_task(job: Job, number: int) -> Task:
@@ -36,3 +44,11 @@ def choose(job: Job, target: Instances) -> dict[Task, RangeSet]:
             f"Its indices are {str(sweep)[:80]}." if sweep else "It is not a sweep.",
         )
     return {task: positions}
+
+
+def task_specs(job: Job) -> list[TaskSpec]:
+    return [task.spec for task in job.tasks]
+
+
+def whole_spec(job: Job) -> JobSpec:
+    return structs.replace(job.record.spec, tasks=task_specs(job))

@@ -38,8 +38,8 @@ def check_job_terms(job: JobSpec) -> None:
 
 def check_task(task: TaskSpec, *, needs_command: bool = True) -> None:
     _check_values(task)
-    if needs_command and task.command is None and task.script is None:
-        raise BadInput(f"{_label(task)} has no command.", "Give it a program to run.")
+    if needs_command:
+        check_command(task)
     for what, text, most in (
         ("command", task.command, limits.COMMAND_BYTES),
         ("script", task.script, limits.SCRIPT_BYTES),
@@ -72,6 +72,11 @@ def check_task(task: TaskSpec, *, needs_command: bool = True) -> None:
     exec_limits.check_strings(task, _label(task))
     if task.env:
         _check_variables(task.env)
+
+
+def check_command(task: TaskSpec) -> None:
+    if task.command is None and task.script is None:
+        raise BadInput(f"{_label(task)} has no command.", "Give it a program to run.")
 
 
 def _check_expansion(task: TaskSpec) -> None:

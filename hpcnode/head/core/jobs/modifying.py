@@ -8,16 +8,17 @@ from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.views import planning, quotas
+from hpcnode.head.views import planning, quotas, selection
 from hpcnode.model.errors import Refused
-from hpcnode.model.specs import JOB_DEPENDENCIES, JobSpec
+from hpcnode.model.specs import JOB_DEPENDENCIES, JobSpec, TaskSpec
 from hpcnode.model.states import State
-from hpcnode.model.terms import terms_of
+from hpcnode.model.terms import changed_terms
 from hpcnode.protocol import node as wire
 from hpcnode.protocol.framing import encode
 from hpcnode.scheduler.planner import may_extend
 
 _SHORT_TERMS_BYTES = 1024
+_WAIT_TERMS = frozenset({*JOB_DEPENDENCIES, "hold_until"})
 
 
 _CHANGEABLE_WHILE_RUNNING = frozenset(
@@ -27,31 +28,34 @@ _CHANGEABLE_WHILE_RUNNING = frozenset(
 )
 
 
-def charge_for(state: HeadState, record: JobRecord, terms: JobSpec) -> None:
+def check_room_for(state: HeadState, record: JobRecord, terms: JobSpec) -> None:
     """Short terms pass in any case, so that a job can still be held or report its progress."""
-    size = quotas.growth(record, terms)
     if len(encode(terms)) > _SHORT_TERMS_BYTES:
-        quotas.check_room(state, record.owner, size)
-    storage.charge(state, record, records=size)
+        quotas.check_room(state, record.owner, quotas.growth(record, terms))
 
 
-def modify(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
-    """`spec` is all of the job's terms, as they are to be."""
-    record, old = job.record, job.record.spec
+def check_terms(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
+    """Refuse unless `spec` may become all of the job's terms."""
+    record = job.record
     checks.refuse_if_ending(state, job, "Submit a new job, or requeue this one first.")
-    spec = structs.replace(spec, tasks=[])
-    changed = {name for name in terms_of(JobSpec) if getattr(spec, name) != getattr(old, name)}
-    changes_waits = not changed.isdisjoint((*JOB_DEPENDENCIES, "hold_until"))
+    changed = changed_terms(record.spec, spec)
     remote_jobs.check_change(job, changed)
     proposed = structs.replace(record, spec=spec)
     if record.state is State.RUNNING:
         _check_running_change(state, job, spec, changed)
-    elif changes_waits and record.state is State.QUEUED:
+    elif changed & _WAIT_TERMS and record.state is State.QUEUED:
         checks.check_parents(state, proposed, parents)
     if record.state is not State.NOT_SUBMITTED:
-        specs = [task.spec for task in job.tasks] if spec.immediate else []
+        specs = selection.task_specs(job) if spec.immediate else []
         checks.check_fits(state, proposed, specs, job.requirements)
-    charge_for(state, record, spec)
+    check_room_for(state, record, spec)
+
+
+def set_terms(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
+    """After `check_terms`. It refuses nothing."""
+    record = job.record
+    changed = changed_terms(record.spec, spec)
+    storage.charge(state, record, records=quotas.growth(record, spec))
     if record.state is State.QUEUED:
         lifecycle.withdraw(state, job)
     record.spec, job.stale_demand = spec, True
@@ -63,7 +67,7 @@ def modify(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
         record.sequence = state.counters.sequence
     if "fail_dependent_tasks" in changed:
         tasks.relink(state, job)
-    if record.state is State.QUEUED and changes_waits:
+    if record.state is State.QUEUED and changed & _WAIT_TERMS:
         queueing.set_waits(state, job, parents)
     if record.state is State.RUNNING and "runtime" in changed:
         lifecycle.set_deadline(state, job)
@@ -71,6 +75,14 @@ def modify(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
             state.send(
                 state.nodes.by_name[name], wire.SetDeadline(job.id, pools.seconds_left(state, job))
             )
+
+
+def set_tasks(state: HeadState, job: Job, specs: list[TaskSpec]) -> None:
+    """Put in the job's tasks as a template has completed them."""
+    if specs != selection.task_specs(job):
+        tasks.replace_specs(state, job, specs)
+        job.stale_demand = True
+        state.touch(job)
 
 
 def _check_running_change(state: HeadState, job: Job, spec: JobSpec, changed: set[str]) -> None:

@@ -1,7 +1,11 @@
 """Running again what ended badly, and restarting what runs."""
 
+from dataclasses import dataclass
+
+from msgspec import structs
+
 from hpcnode.head.core import lifecycle, pools, remote_jobs, tasks, transitions
-from hpcnode.head.core.jobs import checks, queueing
+from hpcnode.head.core.jobs import checks, modifying, queueing
 from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
@@ -9,21 +13,79 @@ from hpcnode.head.state.phases import Phase
 from hpcnode.head.views import selection
 from hpcnode.model.errors import Refused
 from hpcnode.model.ranges import RangeSet
-from hpcnode.model.states import Cause, State
+from hpcnode.model.specs import JobSpec
+from hpcnode.model.states import Cause
+from hpcnode.model.terms import changed_terms
 from hpcnode.model.text import plural
 from hpcnode.protocol.requests import Instances
 
 
+@dataclass(slots=True)
+class _RequeuePlan:
+    again: dict[Task, RangeSet]  # ended instances to open again
+    restart: dict[Task, RangeSet]  # running ones
+    leased: dict[Task, RangeSet]
+    barred: int  # how many may be neither
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.barred:
+            return []
+        return [f"{plural(self.barred, 'task')} may have started and must not be rerun."]
+
+
 def requeue(
-    state: HeadState, job: Job, target: Instances, *, failed_only: bool, parents: Parents
+    state: HeadState,
+    job: Job,
+    spec: JobSpec,
+    target: Instances,
+    parents: Parents,
+    *,
+    failed_only: bool,
 ) -> list[str]:
-    """Run again what ended badly, and restart what runs. Returns warnings."""
-    remote_jobs.refuse_if_away(job, "it cannot be requeued yet")
+    """`spec` is the job as it was admitted this time, with all its tasks. Returns warnings."""
+    record, terms = job.record, spec.terms
+    has_new_terms = not record.state.has_ended and bool(changed_terms(record.spec, terms))
+    if has_new_terms:
+        modifying.check_terms(state, job, terms, parents)
+    _check_phase(state, job, spec)
+    plan = _plan(job, target, failed_only=failed_only)
+    _check_plan(state, job, terms, plan, target, parents)
+
+    if job.id not in state.jobs.by_id:
+        lifecycle.enter(state, job)
+    if has_new_terms:
+        modifying.set_terms(state, job, terms, parents)
+        _add_dependents(job, plan.again)  # The new terms may have failed more of them.
+    record.spec = terms
+    _reopen(state, job, plan.again, plan.restart, plan.leased)
+    if record.state.has_ended and job.run is None:
+        queueing.queue(state, job, parents)
+    elif record.state.has_ended:
+        # Its last processes are still going down; it queues when they are gone.
+        record.ending = record.ended_at = None
+        transitions.move(state, job, Phase.REQUEUING)
+    elif target.task is None and plan.restart and not record.spec.immediate:
+        transitions.move_if_legal(state, job, Phase.REQUEUING)
+    if plan.again:
+        queueing.queue_growth_last(state, job)
+    tasks.relink(state, job)
+    state.touch(job)
+    modifying.set_tasks(state, job, spec.tasks)
+    return plan.warnings
+
+
+def _check_phase(state: HeadState, job: Job, spec: JobSpec) -> None:
     record = job.record
-    if record.state is State.NOT_SUBMITTED:
-        raise Refused(f"Job {job.id} was never submitted.", f"Use `job submit --id {job.id}`.")
+    remote_jobs.refuse_if_away(job, "it cannot be requeued yet")
+    selection.check_submitted(job)
     if not record.state.has_ended and (record.ending or record.is_out_of_time(state.now)):
         raise Refused(f"Job {job.id} is ending.", f"Requeue it after `hpcnode job wait {job.id}`.")
+    if record.state.has_ended and job.run and spec != selection.whole_spec(job):
+        raise Refused(f"Job {job.id} is ending.", f"Requeue it after `hpcnode job wait {job.id}`.")
+
+
+def _plan(job: Job, target: Instances, *, failed_only: bool) -> _RequeuePlan:
     chosen = {
         task: positions
         for task, positions in selection.choose(job, target).items()
@@ -39,21 +101,39 @@ def requeue(
             finished = (lease.decided & lease.positions) - task.progress.cancelled
             chosen[task] = chosen[task] - finished
     again, restart, barred = _sort_out(chosen, leased, failed_only=failed_only)
-    not_rerunnable = f"{plural(barred, 'task')} may have started and must not be rerun."
-    holds_allocation = record.spec.run_until_canceled and record.state.has_ended
-    if not again and not restart and not (holds_allocation and target.task is None):
-        if barred:
-            raise Refused(not_rerunnable, "Submit a new job if it is safe to run that again.")
-        raise Refused(f"Job {job.id} has nothing failed, cancelled or running there to requeue.")
     _add_dependents(job, again)
+    return _RequeuePlan(again, restart, leased, barred)
+
+
+def _check_plan(
+    state: HeadState,
+    job: Job,
+    terms: JobSpec,
+    plan: _RequeuePlan,
+    target: Instances,
+    parents: Parents,
+) -> None:
+    record = structs.replace(job.record, spec=terms)
+    allocates_again = terms.run_until_canceled and record.state.has_ended and target.task is None
+    if not (plan.again or plan.restart or allocates_again):
+        if plan.barred:
+            raise Refused(plan.warnings[0], "Submit a new job if it is safe to run that again.")
+        raise Refused(f"Job {job.id} has nothing failed, cancelled or running there to requeue.")
     if record.state.has_ended:
         checks.check_parents(state, record, parents)
-    if again or record.state.has_ended:
-        checks.check_fits(state, record, [task.spec for task in again], job.requirements)
+    if plan.again or record.state.has_ended:
+        checks.check_fits(state, record, [task.spec for task in plan.again], job.requirements)
     if job.id not in state.jobs.by_id:
         checks.check_room_for_job(state, record.owner)
-        lifecycle.enter(state, job)
 
+
+def _reopen(
+    state: HeadState,
+    job: Job,
+    again: dict[Task, RangeSet],
+    restart: dict[Task, RangeSet],
+    leased: dict[Task, RangeSet],
+) -> None:
     for task, positions in again.items():
         tasks.reopen(state, job, task, positions)
         task.progress.pending.update(positions - leased.get(task, RangeSet()))
@@ -65,19 +145,6 @@ def requeue(
             lease.decided = lease.decided - positions if lease.decided else None
             pools.stop(state, pool, lease, positions, Cause.REQUEUED)
             state.jobs.changed_pools[pool.record.id] = pool
-    if record.state.has_ended and job.run is None:
-        queueing.queue(state, job, parents)
-    elif record.state.has_ended:
-        # Its last processes are still going down; it queues when they are gone.
-        record.ending = record.ended_at = None
-        transitions.move(state, job, Phase.REQUEUING)
-    elif target.task is None and restart and not record.spec.immediate:
-        transitions.move_if_legal(state, job, Phase.REQUEUING)
-    if again:
-        queueing.queue_growth_last(state, job)
-    tasks.relink(state, job)
-    state.touch(job)
-    return [not_rerunnable] if barred else []
 
 
 def _sort_out(

@@ -1,7 +1,7 @@
 """Cancelling a job or some of its tasks, and sending them signals."""
 
 from hpcnode.head.core import lifecycle, remote_jobs
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import Job, Task
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
 from hpcnode.head.views import selection
@@ -20,15 +20,31 @@ def cancel(state: HeadState, job: Job, request: Cancel, by: str) -> None:
     )
     message = f"{verb} by {by}{': ' + request.message[:1000] if request.message else '.'}"
     ending = Ending(outcome, Cause.CANCELLED, message, request.force)
-    if job.record.generation:
-        remote_jobs.cancel(state, job, request, by, ending, selection.choose(job, request.target))
-        return
-    if request.target.task is None:
-        lifecycle.halt(state, job, ending, graceful=request.graceful)
-        return
     chosen = selection.choose(job, request.target)
-    if not lifecycle.cut_short(state, job, chosen, ending, graceful=request.graceful):
+    if request.target.task is not None and not _has_something_to_cancel(job, chosen, request):
         raise Refused(f"Task {job.id}.{request.target.task} has nothing left to cancel there.")
+
+    if job.record.generation:
+        remote_jobs.cancel(state, job, request, by, ending, chosen)
+    elif request.target.task is None:
+        lifecycle.halt(state, job, ending, graceful=request.graceful)
+    else:
+        lifecycle.cut_short(state, job, chosen, ending, graceful=request.graceful)
+
+
+def _has_something_to_cancel(job: Job, chosen: dict[Task, RangeSet], request: Cancel) -> bool:
+    if any(positions & task.progress.pending for task, positions in chosen.items()):
+        return True
+    if request.graceful:
+        return bool(job.record.running_away)
+    for _, lease in job.leases():
+        positions = lease.positions & chosen.get(job.task(lease.task), RangeSet())
+        # Force still matters to instances that have their outcome, while their processes linger.
+        if lease.decided and not request.force:
+            positions = positions - lease.decided
+        if positions and not lease.companion:
+            return True
+    return False
 
 
 def send_signal(state: HeadState, job: Job, target: Instances, signal: str, to: str) -> None:

@@ -14,6 +14,7 @@ from hpcnode.model.checks.validation import check_task_set
 from hpcnode.model.errors import Refused
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import State, TaskKind
+from hpcnode.model.terms import changed_terms
 
 
 def create(
@@ -38,7 +39,7 @@ def create(
         id=state.counters.job + 1,
         owner=owner,
         is_local_name=is_local_name,
-        spec=structs.replace(spec, tasks=[]),
+        spec=spec.terms,
         admin=admin,
         arch=origin.arch,
         title=_title(spec.tasks),
@@ -63,21 +64,26 @@ def _title(specs: list[TaskSpec]) -> str:
     return words[0].partition("=")[0].rpartition("/")[2][:40] if words else ""
 
 
-def add_tasks(state: HeadState, job: Job, specs: list[TaskSpec], origin: Origin) -> list[Task]:
+def add_tasks(
+    state: HeadState,
+    job: Job,
+    terms: JobSpec,
+    specs: list[TaskSpec],
+    origin: Origin,
+    parents: Parents,
+) -> list[Task]:
+    """`terms` are the job's own, which a filter may have changed as it judged the tasks."""
     record = job.record
-    checks.refuse_if_ending(state, job, "Submit a new job for these tasks.")
-    remote_jobs.refuse_if_away(job, "no task can be added")
-    is_node_task = any(spec.kind not in (None, TaskKind.BASIC) for spec in specs)
-    if is_node_task and record.state is State.RUNNING:
-        raise Refused(
-            f"Job {job.id} is running, so it is too late for a task that is run on each node."
-        )
-    if is_node_task or any(spec.depend for spec in specs) or len(job.tasks) + len(specs) > 50_000:
-        check_task_set([*(task.spec for task in job.tasks), *specs])
-    if record.state is not State.NOT_SUBMITTED:
-        checks.check_fits(state, record, specs, job.requirements)
-    size = quotas.size_of_tasks(state, specs, origin)
-    quotas.check_room(state, record.owner, size)
+    size = growth = quotas.size_of_tasks(state, specs, origin)
+    has_new_terms = bool(changed_terms(record.spec, terms))
+    if has_new_terms:
+        modifying.check_terms(state, job, terms, parents)
+        growth += quotas.growth(record, terms)
+    _check_added(state, job, structs.replace(record, spec=terms), specs)
+    quotas.check_room(state, record.owner, growth)
+
+    if has_new_terms:
+        modifying.set_terms(state, job, terms, parents)
     storage.charge(state, record, records=size)
     record.title = record.title or _title(specs)
     added = tasks.add(state, job, specs, state.share_origin(origin))
@@ -89,13 +95,30 @@ def add_tasks(state: HeadState, job: Job, specs: list[TaskSpec], origin: Origin)
     return added
 
 
+def _check_added(state: HeadState, job: Job, record: JobRecord, specs: list[TaskSpec]) -> None:
+    """`record` is the job's, as it is to be."""
+    checks.refuse_if_ending(state, job, "Submit a new job for these tasks.")
+    remote_jobs.refuse_if_away(job, "no task can be added")
+    is_node_task = any(spec.kind not in (None, TaskKind.BASIC) for spec in specs)
+    if is_node_task and record.state is State.RUNNING:
+        raise Refused(
+            f"Job {job.id} is running, so it is too late for a task that is run on each node."
+        )
+    if is_node_task or any(spec.depend for spec in specs) or len(job.tasks) + len(specs) > 50_000:
+        check_task_set([*(task.spec for task in job.tasks), *specs])
+    if record.state is not State.NOT_SUBMITTED:
+        checks.check_fits(state, record, specs, job.requirements)
+
+
 def submit(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
     """`spec` is the job as admitted, with all its tasks."""
     record = job.record
     selection.check_unsubmitted(job)
-    terms = structs.replace(spec, tasks=[])
+    terms = spec.terms
     checks.check_runnable(state, structs.replace(record, spec=terms), spec.tasks, parents)
-    modifying.charge_for(state, record, terms)
+    modifying.check_room_for(state, record, terms)
+
+    storage.charge(state, record, records=quotas.growth(record, terms))
     record.spec = terms
     tasks.replace_specs(state, job, spec.tasks)
     queueing.queue(state, job, parents)
