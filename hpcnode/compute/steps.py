@@ -146,7 +146,7 @@ def _step_request(request: StartStep) -> p.StepRequest:
         append=spec.append,
         terminal=spec.terminal,
         cores=spec.cores,
-        name=spec.name or request.ticket,
+        name=spec.name or request.channel,
         patience=spec.patience,
         anywhere=spec.anywhere,
         limits=spec.limits,

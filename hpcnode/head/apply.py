@@ -2,7 +2,8 @@
 
 from typing import TypeVar
 
-from hpcnode.head.core import accounts, cycle, nodes, quarantine, replies, settings
+from hpcnode.head.core import accounts, activation, cycle, nodes, quarantine, replies
+from hpcnode.head.core.admin import grants, job_templates, logins, membership, settings
 from hpcnode.head.core.handlers import HANDLERS, REQUEST_HANDLERS, on
 from hpcnode.head.core.jobs import requests as job_requests
 from hpcnode.head.core.recovery import job_from, recover
@@ -20,12 +21,17 @@ R = TypeVar("R")
 # Every module that takes events. A new feature adds its own here.
 FEATURES = (
     accounts,
+    activation,
     cycle,
+    grants,
     hosting,
     inbox,
-    linking,
-    mirroring,
     job_requests,
+    job_templates,
+    linking,
+    logins,
+    membership,
+    mirroring,
     nodes,
     quarantine,
     queue_jobs,

@@ -13,6 +13,8 @@ import trio
 
 from hpcnode.head import reloading
 from hpcnode.head.api.server import Server
+from hpcnode.head.assembly import assemble, start_federation
+from hpcnode.head.events.cluster import Listening
 from hpcnode.head.files import serving
 from hpcnode.head.monitoring.overview import summary_cache_of
 from hpcnode.head.purging import purge_for_ever
@@ -44,7 +46,7 @@ async def serve_head(
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
         async with open_database(folder / "head.db") as database, trio.open_nursery() as nursery:
-            head = Head(folder, await _recover(database, config), nursery)
+            head = assemble(folder, await _recover(database, config), nursery)
             summary_cache_of(head)
             await nursery.start(serving.serve, head)
             if config.metrics:
@@ -55,7 +57,7 @@ async def serve_head(
                 await nursery.start(metrics.serve, head)
             await _listen(head, config, nursery)
             nursery.start_soon(purge_for_ever, head)
-            head.spawn(head.sites.serve)
+            start_federation(head)
             task_status.started(head)
             await reloading.follow(head, reloads)
     finally:
@@ -92,9 +94,7 @@ async def _listen(head: Head, config: HeadConfig, nursery: trio.Nursery) -> None
     local = await listening.listen_locally(path)
     head.addresses = listening.advertised(config.advertise, host, port)
     name = kept.get("name") or re.sub(r"[^A-Za-z0-9_.-]", "-", socket.gethostname())[:63]
-    for key, value in (("port", str(port)), ("name", name)):
-        if kept.get(key) != value:
-            head.state.cluster.identity.put(key, value)
+    head.engine.apply(Listening(name, port))
     server = Server(head)
     nursery.start_soon(head.engine.run)
     try:

@@ -40,4 +40,4 @@ def plant(module, function, name_of):
 if __name__ == "__main__":
     plant(*PLACES[sys.argv[1]])
     del sys.argv[:2]
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    runpy.run_module("hpcnode", run_name="__main__")

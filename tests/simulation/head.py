@@ -8,9 +8,9 @@ from pathlib import Path
 import trio
 
 from hpcnode.head import api
+from hpcnode.head.assembly import assemble, start_federation
 from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.engine import Engine
-from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Caller, Role
 from hpcnode.head.store import reads
 from hpcnode.protocol import framing
@@ -74,9 +74,9 @@ class SimHead:
                 stored = await reads.everything_live(database)
                 await trio.lowlevel.checkpoint_if_cancelled()
                 engine = Engine(database, self.config, stored, self.clocks)
-                self.service = Head(Path(_key_folder().name), engine, self._nursery)
+                self.service = assemble(Path(_key_folder().name), engine, self._nursery)
                 self._dispatcher = Dispatcher(self.service)
-                self.service.spawn(self.service.sites.serve)
+                start_federation(self.service)
                 await engine.run()
 
     def crash(self, why="crashes"):

@@ -150,11 +150,11 @@ def head(args: Args) -> None:
 
 
 async def _token(running: "Head", *, approve: bool, seconds: float) -> str:
-    from hpcnode.head.auth import tokens
+    from hpcnode.head.auth.tokens import issue_token
 
-    token = tokens.issue(running, "node", seconds, approve=approve)
+    token = issue_token(running, "The head", "node", seconds, approve=approve)
     await running.engine.settled()
-    return str(token)
+    return token
 
 
 async def _start_own_node(nursery: "trio.Nursery", running: "Head") -> Callable[[], None]:

@@ -2,22 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import trio
 from msgspec import structs
 
 from hpcnode.head.admission import filters
-from hpcnode.head.core import activation, lifecycle
-from hpcnode.head.runtime.limiter import part_of
+from hpcnode.head.events.activation import START, ActivationAnswered
+from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.effects import AskActivation
 from hpcnode.head.state.entities import Job, Run
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.views import planning
-
-if TYPE_CHECKING:
-    from hpcnode.head.runtime.service import Head
-
 
 # How long a yes waits for the answers about jobs ahead of it, from when those were asked.
 _PRECEDENCE_SECONDS = 2.0
@@ -77,8 +72,8 @@ def _resource_count(state: HeadState, job: Job, run: Run) -> int:
     return sum(-(-s.cores * facts[n].sockets // facts[n].cores) for n, s in placement.items())
 
 
-async def ask(head: "Head", question: AskActivation) -> None:
-    state, unanswered = head.state, part_of(head, _Unanswered)
+async def ask(head: Head, question: AskActivation) -> None:
+    state, unanswered = head.state, head.part(_Unanswered)
     if not _awaiting(state, question):
         return
     place = planning.place_in_queue(state, question.job)
@@ -86,15 +81,15 @@ async def ask(head: "Head", question: AskActivation) -> None:
     with unanswered.asking(place):
         try:
             given = await _answer(head, question)
-            if given.code == activation.START:
+            if given.code == START:
                 await unanswered.wait_for_those_ahead(place)
-                _withdraw_if_blocked(state, question)
             answer = given
         finally:
             # With no answer at all, the job would hold its allocation for ever.
             said = answer.said.strip()
-            activation.answered(state, question.job, question.question, answer.code, said)
-            head.engine.poke()
+            head.engine.apply(
+                ActivationAnswered(question.job, question.question, answer.code, said)
+            )
 
 
 def _awaiting(state: HeadState, question: AskActivation) -> Job | None:
@@ -102,22 +97,14 @@ def _awaiting(state: HeadState, question: AskActivation) -> Job | None:
     return job if job and job.run and job.run.question == question.question else None
 
 
-def _withdraw_if_blocked(state: HeadState, question: AskActivation) -> None:
-    if job := _awaiting(state, question):
-        place = planning.place_in_queue(state, job.id)
-        if any(planning.place_in_queue(state, other) < place for other in state.queue.blockers):
-            lifecycle.withdraw(state, job)
-            state.touch(job)
-
-
-async def _answer(head: "Head", question: AskActivation) -> filters.FilterAnswer:
-    number, index = await part_of(head, _Passes).place_of(question.question)
+async def _answer(head: Head, question: AskActivation) -> filters.FilterAnswer:
+    number, index = await head.part(_Passes).place_of(question.question)
     state = head.state
     job, params = _awaiting(state, question), state.params
     if job is None or job.run is None:
         return filters.FilterAnswer(None, "")
     if not params.activation_filter:
-        return filters.FilterAnswer(activation.START, "")
+        return filters.FilterAnswer(START, "")
     count = _resource_count(state, job, job.run)
     return await filters.ask(
         head,

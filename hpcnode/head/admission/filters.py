@@ -11,7 +11,6 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import psutil
 import trio
@@ -19,17 +18,15 @@ from msgspec import structs
 
 from hpcnode.formats.files import read_bytes
 from hpcnode.formats.job_xml import parse_job_xml, write_job_xml
-from hpcnode.head.core import activation
-from hpcnode.head.runtime.limiter import Turns, part_of
+from hpcnode.head.events import activation
+from hpcnode.head.runtime.limiter import KeyedLimiter
+from hpcnode.head.runtime.service import Head
 from hpcnode.model import limits
 from hpcnode.model.errors import BadInput
 from hpcnode.model.settings import places
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.text import printable, quoted
 from hpcnode.model.units import format_duration
-
-if TYPE_CHECKING:
-    from hpcnode.head.runtime.service import Head
 
 log = logging.getLogger(__name__)
 
@@ -73,11 +70,11 @@ def _no_answer(failure: str, printed: str = "") -> FilterAnswer:
     return FilterAnswer(None, f"{failure} {printed}".rstrip(), failure=failure)
 
 
-class _Workshop:
+class _FilterState:
     def __init__(self) -> None:
         # One user's flood, or a hanging filter of the other kind, leaves room for the rest.
-        self.of_owner = Turns(16)
-        self.of_kind = Turns(64)
+        self.of_owner = KeyedLimiter(16)
+        self.of_kind = KeyedLimiter(64)
         self.is_swept = False
 
 
@@ -101,13 +98,13 @@ def _one_line(text: str) -> str:
     return printable(" ".join(text.split()))
 
 
-async def ask(head: "Head", question: Question) -> FilterAnswer:
-    workshop, folder = part_of(head, _Workshop), head.folder / "filters"
-    if not workshop.is_swept:
-        workshop.is_swept = True
+async def ask(head: Head, question: Question) -> FilterAnswer:
+    shared, folder = head.part(_FilterState), head.folder / "filters"
+    if not shared.is_swept:
+        shared.is_swept = True
         shutil.rmtree(folder, ignore_errors=True)  # what a head that was killed left
     kind = question.is_activation
-    async with workshop.of_owner.take((kind, question.owner)), workshop.of_kind.take(kind):
+    async with shared.of_owner.take((kind, question.owner)), shared.of_kind.take(kind):
         try:
             folder.mkdir(0o700, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as own:
@@ -121,7 +118,7 @@ async def ask(head: "Head", question: Question) -> FilterAnswer:
     return answer
 
 
-def _note_health(head: "Head", question: Question, answer: FilterAnswer) -> None:
+def _note_health(head: Head, question: Question, answer: FilterAnswer) -> None:
     if question.program != getattr(head.state.params, question.parameter):
         return  # It was replaced while it ran.
     failure, fault = answer.failure, ""
@@ -132,7 +129,7 @@ def _note_health(head: "Head", question: Question, answer: FilterAnswer) -> None
     head.engine.set_fault(question.parameter, fault)
 
 
-def check_programs(head: "Head", parameters: Iterable[str]) -> None:
+def check_programs(head: Head, parameters: Iterable[str]) -> None:
     """Judge these filters anew, since their settings may have changed."""
     for name in parameters:
         program, fault = getattr(head.state.params, name), ""
@@ -141,7 +138,7 @@ def check_programs(head: "Head", parameters: Iterable[str]) -> None:
         head.engine.set_fault(name, fault)
 
 
-async def _ask_in(head: "Head", file: Path, question: Question) -> FilterAnswer:
+async def _ask_in(head: Head, file: Path, question: Question) -> FilterAnswer:
     size = await trio.to_thread.run_sync(_write, file, question)
     environment = {
         **os.environ,

@@ -1,15 +1,13 @@
 """Judging a large job beside the event loop, so that it holds up no other user and no heartbeat."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import trio
 
-from hpcnode.head.runtime.limiter import Turns, part_of
+from hpcnode.head.runtime.limiter import KeyedLimiter
+from hpcnode.head.runtime.service import Head
 from hpcnode.model.specs import TaskSpec
-
-if TYPE_CHECKING:
-    from hpcnode.head.runtime.service import Head
 
 T = TypeVar("T")
 
@@ -22,10 +20,10 @@ def _is_large(tasks: Sequence[TaskSpec]) -> bool:
     return len(tasks) > _MANY_TASKS or sum(len(task.items or ()) for task in tasks) > _MANY_ITEMS
 
 
-async def run_check(head: "Head", tasks: Sequence[TaskSpec], check: Callable[[], T]) -> T:
+async def run_check(head: Head, tasks: Sequence[TaskSpec], check: Callable[[], T]) -> T:
     """Run `check`, whose work grows with `tasks`. It must not read the head's state."""
     if not _is_large(tasks):
         return check()
     # One at a time, since each further thread would take the interpreter from the loop more often.
-    async with part_of(head, Turns).take(run_check):
+    async with head.part(KeyedLimiter).take(run_check):
         return await trio.to_thread.run_sync(check)

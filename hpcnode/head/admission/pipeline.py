@@ -7,19 +7,19 @@ comes out. Nothing here changes the state.
 
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from hpcnode.head.admission import apps, filters, node_limits, templates
+from hpcnode.head.admission import apps, filters, node_limits
 from hpcnode.head.admission.offloading import run_check
 from hpcnode.head.events.jobs import AdmittedJob
 from hpcnode.head.runtime import callers
+from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Caller
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.views import far_apps, selection
+from hpcnode.head.views import far_apps, selection, templates
 from hpcnode.model import local_names
 from hpcnode.model.checks import templates as rules
 from hpcnode.model.checks.checked import CheckedJob, check_new
@@ -31,9 +31,6 @@ from hpcnode.model.states import Priority, State
 from hpcnode.model.terms import changed_terms, terms_of
 from hpcnode.model.text import quoted
 
-if TYPE_CHECKING:
-    from hpcnode.head.runtime.service import Head
-
 
 def needs_admission(caller: Caller, record: JobRecord, terms: JobSpec) -> bool:
     """Whether these new terms of a submitted job must pass the checks."""
@@ -42,7 +39,7 @@ def needs_admission(caller: Caller, record: JobRecord, terms: JobSpec) -> bool:
 
 
 async def admit(
-    head: "Head",
+    head: Head,
     caller: Caller,
     checked: CheckedJob,
     existing: JobRecord | None = None,
@@ -90,7 +87,7 @@ async def admit(
     return AdmittedJob(checked, tuple(remarks))
 
 
-async def admit_tasks(head: "Head", caller: Caller, job: Job, added: CheckedJob) -> AdmittedJob:
+async def admit_tasks(head: Head, caller: Caller, job: Job, added: CheckedJob) -> AdmittedJob:
     """Tasks for a submitted job, and its terms, as they may be queued."""
     record = job.record
     # Required nodes may take the job past its maximum, so then all its tasks count together.
@@ -105,7 +102,7 @@ async def admit_tasks(head: "Head", caller: Caller, job: Job, added: CheckedJob)
     return await admit(head, caller, added.after_stored(selection.task_specs(job)), record, "add")
 
 
-async def admit_guest(head: "Head", caller: Caller, spec: JobSpec) -> AdmittedJob:
+async def admit_guest(head: Head, caller: Caller, spec: JobSpec) -> AdmittedJob:
     """Another site's job, once the terms agreed with that site have been laid on it."""
     # A guest is no administrator. If it still has a high priority, `max_priority` allows that.
     is_urgent = spec.priority is not None and spec.priority.rank > Priority.NORMAL.rank
@@ -153,7 +150,7 @@ def _under_template(
     return checked
 
 
-async def _check_app_rules(head: "Head", spec: JobSpec, owner: str, groups: frozenset[str]) -> None:
+async def _check_app_rules(head: Head, spec: JobSpec, owner: str, groups: frozenset[str]) -> None:
     check = partial(apps.check_job, head.state.config, spec, owner, groups)
     await run_check(head, spec.tasks, check)
 
@@ -177,7 +174,7 @@ def _find_app(state: HeadState, spec: JobSpec, is_guest: bool) -> list[str]:
 
 
 async def _filtered(
-    head: "Head", spec: JobSpec, job_id: int, owner: str, action: str, remarks: list[str]
+    head: Head, spec: JobSpec, job_id: int, owner: str, action: str, remarks: list[str]
 ) -> JobSpec:
     params = head.state.params
     answer = await filters.ask(

@@ -1,17 +1,13 @@
 """Admission takes time. A job is fetched again after it, and must not have changed."""
 
-from typing import TYPE_CHECKING
-
 from msgspec import structs
 
 from hpcnode.head.events.jobs import AdmittedJob, Parents
 from hpcnode.head.runtime.registry import TryAgain
+from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.entities import Job
 from hpcnode.model.specs import PROGRESS_TERMS
 from hpcnode.model.terms import changed_terms
-
-if TYPE_CHECKING:
-    from hpcnode.head.runtime.service import Head
 
 
 class JobSnapshot:
@@ -19,14 +15,12 @@ class JobSnapshot:
         self._id, self._terms = job.id, job.record.spec
         self._shape = job.record.state, len(job.tasks)
 
-    async def fetch_unchanged(self, head: "Head") -> Job:
+    async def fetch_unchanged(self, head: Head) -> Job:
         job = await head.job(self._id)
         self._check_unchanged(head, job)
         return job
 
-    async def confirm(
-        self, head: "Head", admitted: AdmittedJob
-    ) -> tuple[Job, AdmittedJob, Parents]:
+    async def confirm(self, head: Head, admitted: AdmittedJob) -> tuple[Job, AdmittedJob, Parents]:
         """The job, `admitted` with any progress reported meanwhile, and the jobs it waits for."""
         while True:
             parents = await head.records(admitted.spec.parent_ids)
@@ -40,7 +34,7 @@ class JobSnapshot:
             admitted = AdmittedJob(checked, admitted.remarks)
         return job, admitted, {n: live[n].record if n in live else p for n, p in parents.items()}
 
-    def _check_unchanged(self, head: "Head", job: Job) -> set[str]:
+    def _check_unchanged(self, head: Head, job: Job) -> set[str]:
         """Returns the terms of its progress that have changed, as those may."""
         changed = changed_terms(self._terms, job.record.spec)
         if (job.record.state, len(job.tasks)) != self._shape or not changed <= PROGRESS_TERMS:

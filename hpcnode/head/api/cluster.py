@@ -5,12 +5,13 @@ from collections import Counter
 from typing import Any
 
 from hpcnode.head.admission import filters
-from hpcnode.head.core import restores, settings
+from hpcnode.head.events.cluster import ParamsSet
+from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.store import reads
-from hpcnode.head.views import job_views
+from hpcnode.head.views import job_views, lost_jobs
 from hpcnode.model.errors import Refused
 from hpcnode.model.settings.params import Params
 from hpcnode.model.states import NodeState, State
@@ -47,9 +48,9 @@ async def view_cluster(head: Head, caller: Caller, request: r.ViewCluster) -> Cl
         licenses={n: {"total": size, "used": held[n]} for n, size in state.config.licenses.items()},
         faults=[
             *head.engine.all_faults(),
-            *head.sites.faults(),
+            *head.part(SiteLinks).faults(),
             *job_views.node_faults(state),
-            *restores.notices(state),
+            *lost_jobs.notices(state),
         ],
         user=caller.name,
         is_admin=caller.admin,
@@ -69,7 +70,7 @@ async def set_params(head: Head, caller: Caller, request: r.SetParams) -> dict[s
                 f"{quoted(path)} is not a program on the head, so it cannot be a filter.",
                 "Give the full path of an executable file.",
             )
-    settings.set_params(head.state, request.values)
+    head.engine.apply(ParamsSet(request.values))
     changed = {find_term(Params, key).name for key in request.values}
     filters.check_programs(head, changed.intersection(filters.PARAMETERS))
     return write_terms(head.state.params)
@@ -77,10 +78,4 @@ async def set_params(head: Head, caller: Caller, request: r.SetParams) -> dict[s
 
 @handles(r.ListEnv, Access.USER)
 async def list_env(head: Head, caller: Caller, request: r.ListEnv) -> dict[str, str]:
-    return dict(head.state.cluster.env)
-
-
-@handles(r.SetEnv, Access.ADMIN, writes=True)
-async def set_env(head: Head, caller: Caller, request: r.SetEnv) -> dict[str, str]:
-    settings.set_env(head.state, request.values)
     return dict(head.state.cluster.env)

@@ -21,7 +21,7 @@ from hpcnode.head.events.jobs import (
     RequeueJob,
     SignalJob,
 )
-from hpcnode.head.runtime.limiter import Turns, part_of
+from hpcnode.head.runtime.limiter import KeyedLimiter
 from hpcnode.head.runtime.registry import TryAgain, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
@@ -53,7 +53,7 @@ def _is_submitted_and_unended(job: Job) -> bool:
 
 def _in_turn(head: Head, job_id: int) -> AbstractAsyncContextManager[None]:
     """Changes to one job are judged one by one, or each would make the others start over."""
-    return part_of(head, Turns).take(job_id)
+    return head.part(KeyedLimiter).take(job_id)
 
 
 def _overlaid(job: Job, changes: JobSpec, clear: Sequence[str] = ()) -> JobSpec:

@@ -1,16 +1,16 @@
 """Requests that make, use and revoke the logins of remote users."""
 
-from hpcnode.head.auth import logins, sealed, tokens
-from hpcnode.head.core.jobs import stopping
+from hpcnode.head.auth import logins, sealed
+from hpcnode.head.auth.tokens import issue_token
+from hpcnode.head.events.access import LoginsRevoked, LoginTokenRedeemed
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
+from hpcnode.head.views import tokens
 from hpcnode.model.errors import NotFound, NotPermitted
-from hpcnode.model.states import State
 from hpcnode.model.text import quoted
 from hpcnode.protocol import admission as wire
-from hpcnode.protocol import requests as r
 from hpcnode.security.tokens import Token
 
 
@@ -24,9 +24,8 @@ async def check_password(head: Head, caller: Caller, request: wire.CheckPassword
 async def redeem_token(head: Head, caller: Caller, request: wire.RedeemToken) -> wire.Login:
     grant = tokens.check(head.state, "login", request.secret)
     user = await logins.open_account(head, grant.subject, caller.address)
-    tokens.check(head.state, "login", request.secret)  # Someone may have used it meanwhile.
     head.engine.check_writable()
-    tokens.revoke(head.state, request.secret)
+    head.engine.apply(LoginTokenRedeemed(request.secret))
     return logins.issue(head, user, caller.address)
 
 
@@ -50,8 +49,7 @@ async def make_login_token(head: Head, caller: Caller, request: wire.MakeLoginTo
         return str(Token("login", head.addresses, head.authority.fingerprint, ""))
     name = await _account(head, request.user)
     head.engine.check_writable()
-    head.state.log(f"{caller.name} made a login token for {name}.")
-    return str(tokens.issue(head, "login", request.seconds, subject=name))
+    return issue_token(head, caller.name, "login", request.seconds, subject=name)
 
 
 @handles(wire.RevokeLogins, Access.USER, writes=True)
@@ -60,18 +58,7 @@ async def revoke_logins(head: Head, caller: Caller, request: wire.RevokeLogins) 
         raise NotPermitted("Only administrators may revoke another user's logins.")
     name = await _account(head, request.user)
     head.engine.check_writable()
-    state = head.state
-    logins.revoke(head, name)
-    for key, grant in list(state.access.tokens.items()):
-        if (grant.purpose, grant.subject) == ("login", name):
-            state.access.tokens.remove(key)
-    done = wire.Revocation(name, [], [])
-    for job in sealed.jobs_through_login(state, name):
-        if job.record.state is State.RUNNING:
-            done.running.append(job.id)
-        else:
-            cancel = r.Cancel(r.Instances(job.id), "the login that it came through was revoked.")
-            stopping.cancel(state, job, cancel, caller.name)
-            done.cancelled.append(job.id)
-    state.log(f"{caller.name} revoked the logins of {name}.")
-    return done
+    jobs = [job.id for job in sealed.jobs_through_login(head.state, name)]
+    revocation = head.engine.apply(LoginsRevoked(caller.name, name, jobs))
+    logins.end_streams(head, name)
+    return revocation

@@ -4,14 +4,13 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from hpcnode.head.auth import tokens
-from hpcnode.head.core import nodes
-from hpcnode.head.events.nodes import NodeConnected
+from hpcnode.head.auth.tokens import issue_token
+from hpcnode.head.events.nodes import NodeConnected, NodeJoined
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, Role
-from hpcnode.head.views import job_views
+from hpcnode.head.views import job_views, node_settings, tokens
 from hpcnode.model.errors import BadInput, NotPermitted
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.settings.places import check_machine_name
@@ -36,14 +35,11 @@ def _check_facts(facts: NodeFacts) -> None:
 
 @handles(wire.Join, Access.ANYONE, writes=True, remembered=False)
 async def join(head: Head, caller: Caller, request: wire.Join) -> wire.Certified:
-    grant = tokens.check(head.state, "node", request.secret)
+    tokens.check(head.state, "node", request.secret)
     check_machine_name(request.name)
     _check_facts(request.facts)
     certified = certify(head, Role.NODE, request.name, request.public_key)
-    key = key_id(request.public_key)
-    approve = grant.approve and request.name not in grant.removed
-    token = tokens.key_of(request.secret)
-    nodes.join(head.state, request.name, key, request.facts, approve=approve, token=token)
+    head.engine.apply(NodeJoined(request, key_id(request.public_key)))
     return certified
 
 
@@ -68,7 +64,7 @@ async def hello(head: Head, caller: Caller, request: wire.NodeHello) -> Then:
         number = head.engine.apply(NodeConnected(caller.name, request, caller.since))
     session = head.nodes.open(caller.name, number)
     return Then(
-        nodes.settings(state),
+        node_settings.current(state),
         use=partial(head.nodes.serve, session),
         otherwise=partial(head.nodes.forget, session),
     )
@@ -104,17 +100,6 @@ async def list_nodes(head: Head, caller: Caller, request: r.ListNodes) -> list[N
     ]
 
 
-@handles(r.ChangeNodes, Access.ADMIN, writes=True)
-async def change_nodes(head: Head, caller: Caller, request: r.ChangeNodes) -> list[NodeView]:
-    state = head.state
-    chosen = list(dict.fromkeys(state.node(name) for name in request.names))
-    nodes.change(state, chosen, request.action, request.reason)
-    if request.action == "remove":
-        for node in chosen:
-            tokens.note_node_removed(state, node.record)
-    return [job_views.node_view(state, node) for node in chosen]
-
-
 @handles(r.MakeNodeToken, Access.ADMIN, writes=True, remembered=False)
 async def make_node_token(head: Head, caller: Caller, request: r.MakeNodeToken) -> str:
-    return str(tokens.issue(head, "node", request.seconds, approve=request.approve))
+    return issue_token(head, caller.name, "node", request.seconds, approve=request.approve)

@@ -3,6 +3,7 @@
 import trio
 
 from hpcnode.head.api.queries import position_of
+from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
@@ -98,7 +99,7 @@ async def peek_output(head: Head, caller: Caller, request: r.PeekOutput) -> list
     job = await head.own_job(caller, request.job)
     only = _position(job, request.task, request.index)
     if job.record.generation:
-        return await head.sites.peek(job.record, request)
+        return await head.part(SiteLinks).peek(job.record, request)
     seen = {entry[:4]: entry[4] for entry in request.seen}
     running = sorted(
         (lease.task, position, pool.record.node, lease.id)

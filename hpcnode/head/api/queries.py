@@ -5,6 +5,7 @@ from bisect import bisect_right
 import trio
 from msgspec import structs
 
+from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, check_owner
@@ -47,7 +48,7 @@ async def view_job(head: Head, caller: Caller, request: r.ViewJob) -> JobView:
 async def why_job(head: Head, caller: Caller, request: r.WhyJob) -> Why:
     await head.engine.settled()
     record = await head.record(request.job)
-    return await head.sites.why(record, job_views.why(head.state, record))
+    return await head.part(SiteLinks).why(record, job_views.why(head.state, record))
 
 
 def _is_going_down(state: HeadState, job: Job) -> bool:

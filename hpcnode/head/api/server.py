@@ -11,7 +11,6 @@ from math import inf
 
 import trio
 
-from hpcnode.head.api import load_handlers
 from hpcnode.head.auth import logins
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.dispatcher import Dispatcher
@@ -45,7 +44,6 @@ class _Seats:
 class Server:
     def __init__(self, head: Head) -> None:
         self._head = head
-        load_handlers()
         self._dispatcher = Dispatcher(head)
         self._context = _tls_context(head)
         self._most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]

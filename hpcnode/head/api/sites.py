@@ -7,15 +7,16 @@ from msgspec import structs
 
 from hpcnode.head.api.nodes import certify
 from hpcnode.head.api.output import peek_output
-from hpcnode.head.auth import tokens
+from hpcnode.head.auth.tokens import issue_token
 from hpcnode.head.events.sites import SiteAdded, SiteJoined
 from hpcnode.head.federation import dialling
+from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.federation.site_views import site_views, virtual_jobs
 from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, Role
 from hpcnode.head.state.sites import DialledSite
-from hpcnode.head.views import job_views, planning, sites
+from hpcnode.head.views import job_views, planning, sites, tokens
 from hpcnode.model.errors import NotFound, Refused, Unreachable
 from hpcnode.model.settings.sites import check_site_name
 from hpcnode.model.states import State
@@ -46,7 +47,7 @@ async def list_virtual_jobs(
 @handles(wire.MakeSiteToken, Access.ADMIN, writes=True, remembered=False)
 async def make_site_token(head: Head, caller: Caller, request: wire.MakeSiteToken) -> str:
     check_site_name(head.state.site_name)
-    return str(tokens.issue(head, "site", request.seconds))
+    return issue_token(head, caller.name, "site", request.seconds)
 
 
 @handles(wire.AddSite, Access.ADMIN, writes=True)
@@ -69,7 +70,7 @@ async def add_site(head: Head, caller: Caller, request: wire.AddSite) -> wire.Si
         raise Refused(error.cause, error.remedy) from None
     head.engine.apply(SiteAdded(name, dialled))
     await head.engine.settled()
-    head.sites.dial_all()
+    head.part(SiteLinks).dial_all()
     # The link is stored. Waiting a moment for its load only makes the answer more useful.
     with trio.move_on_after(3):
         while name in head.state.sites.links and not sites.is_ready(head.state, name):
@@ -96,7 +97,7 @@ async def join_site(head: Head, caller: Caller, request: wire.JoinSite) -> Certi
 
 @handles(wire.OpenSiteLink, Access.SITE)
 async def open_site_link(head: Head, caller: Caller, request: wire.OpenSiteLink) -> Then:
-    return Then(use=partial(head.sites.run_link, caller.name, request.is_for_files))
+    return Then(use=partial(head.part(SiteLinks).run_link, caller.name, request.is_for_files))
 
 
 @handles(m.SendInputs, Access.SITE)
@@ -106,7 +107,7 @@ async def send_inputs(head: Head, caller: Caller, request: m.SendInputs) -> None
     if not sites.find_forwarded(head.state, caller.name, request.job):
         raise NotFound(f"Job {request.job} was not sent there.")
     job = head.state.jobs.by_id[request.job]
-    link = await head.sites.file_link(caller.name)
+    link = await head.part(SiteLinks).file_link(caller.name)
     owner = job.record.owner
     for files in dict.fromkeys(task.origin.value.files for task in job.tasks):
         await carrying.push_inputs(head, link, owner, files, request.owner)

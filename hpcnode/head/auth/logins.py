@@ -5,21 +5,18 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import trio
 from msgspec import msgpack
 
 from hpcnode.head.auth.throttle import Throttle, place_of
 from hpcnode.head.runtime import callers
-from hpcnode.head.runtime.limiter import Turns, part_of
+from hpcnode.head.runtime.limiter import KeyedLimiter
+from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Caller, Credential
 from hpcnode.model.errors import LoginNeeded, NotPermitted, Refused
 from hpcnode.protocol.admission import Login
 from hpcnode.security import passwords
-
-if TYPE_CHECKING:
-    from hpcnode.head.runtime.service import Head
 
 log = logging.getLogger(__name__)
 
@@ -27,30 +24,30 @@ _PURPOSE = "login"
 _LONGEST_NAME, _LONGEST_PASSWORD = 256, 1024
 
 
-class _Desk:
+class _LoginState:
     def __init__(self) -> None:
         self.throttle = Throttle()
-        self.places = Turns()
+        self.places = KeyedLimiter()
         # Threads of their own, so that guessers delay neither cached logins nor local users.
         self.password_threads = trio.CapacityLimiter(16)
         self.account_threads = trio.CapacityLimiter(8)
         self.streams: dict[trio.CancelScope, str] = {}
 
 
-async def by_password(head: "Head", name: str, password: str, address: str) -> Caller:
-    desk, place, config = part_of(head, _Desk), place_of(address), head.state.config
+async def by_password(head: Head, name: str, password: str, address: str) -> Caller:
+    logins, place, config = head.part(_LoginState), place_of(address), head.state.config
     is_plausible = len(name) <= _LONGEST_NAME and len(password) <= _LONGEST_PASSWORD
     name = name[:_LONGEST_NAME]
-    async with desk.places.take(place):
-        if seconds := desk.throttle.wait(name, place, trio.current_time()):
+    async with logins.places.take(place):
+        if seconds := logins.throttle.wait(name, place, trio.current_time()):
             raise Refused(
                 "There have been too many failed logins.", f"Try again in {math.ceil(seconds)}s."
             )
-        desk.throttle.begin(name, place, trio.current_time())
+        logins.throttle.begin(name, place, trio.current_time())
         is_right = is_plausible and await trio.to_thread.run_sync(
             passwords.is_password_right,
             *(config.pam_service, name, password, address),
-            limiter=desk.password_threads,
+            limiter=logins.password_threads,
             abandon_on_cancel=True,
         )
         if not is_right:
@@ -59,32 +56,32 @@ async def by_password(head: "Head", name: str, password: str, address: str) -> C
                 "The user name or password is wrong, or the account is closed.",
                 "Use your account on the head's machine.",
             )
-        desk.throttle.succeed(name, place)
+        logins.throttle.succeed(name, place)
     return await callers.user(name, config.admin_group)
 
 
-async def open_account(head: "Head", name: str, address: str) -> Caller:
+async def open_account(head: Head, name: str, address: str) -> Caller:
     """The user, unless their account has been closed."""
     config = head.state.config
     user = await callers.user(name, config.admin_group)
     if not await trio.to_thread.run_sync(
         passwords.is_account_open,
         *(config.pam_service, user.name, address),
-        limiter=part_of(head, _Desk).account_threads,
+        limiter=head.part(_LoginState).account_threads,
         abandon_on_cancel=True,
     ):
         raise NotPermitted(f"The account of {user.name} is closed.", "Ask an administrator.")
     return user
 
 
-def issue(head: "Head", user: Caller, address: str) -> Login:
+def issue(head: Head, user: Caller, address: str) -> Login:
     state = head.state
     credential = Credential(user.name, user.uid, callers.revocations(state, user.name), state.now)
     log.info(f"{user.name} logged in from {address or 'this machine'}.")
     return Login(user.name, head.sealer.seal(_PURPOSE, msgpack.encode(credential)))
 
 
-async def by_credential(head: "Head", sealed: bytes, address: str) -> Caller:
+async def by_credential(head: Head, sealed: bytes, address: str) -> Caller:
     stale = LoginNeeded(
         "The cached login does not count on this head.", "Run `hpcnode cluscfg setcreds`."
     )
@@ -100,9 +97,9 @@ async def by_credential(head: "Head", sealed: bytes, address: str) -> Caller:
 
 
 @contextmanager
-def streaming(head: "Head", caller: Caller, scope: trio.CancelScope) -> Iterator[None]:
+def streaming(head: Head, caller: Caller, scope: trio.CancelScope) -> Iterator[None]:
     """A stream makes no more requests that could be refused, so a revocation cancels `scope`."""
-    streams = part_of(head, _Desk).streams
+    streams = head.part(_LoginState).streams
     if caller.credential:
         streams[scope] = caller.name
         if caller.credential.revocations != callers.revocations(head.state, caller.name):
@@ -113,8 +110,7 @@ def streaming(head: "Head", caller: Caller, scope: trio.CancelScope) -> Iterator
         streams.pop(scope, None)
 
 
-def revoke(head: "Head", name: str) -> None:
-    head.state.access.revocations.put(name, callers.revocations(head.state, name) + 1)
-    for scope, user in part_of(head, _Desk).streams.items():
+def end_streams(head: Head, name: str) -> None:
+    for scope, user in head.part(_LoginState).streams.items():
         if user == name:
             scope.cancel()

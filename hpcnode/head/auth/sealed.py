@@ -1,35 +1,29 @@
 """A job's login and secrets: sealed while stored, opened at dispatch, erased when it is done."""
 
-from typing import TYPE_CHECKING
-
 from msgspec import msgpack, structs
 
-from hpcnode.head.core import lifecycle
+from hpcnode.head.events.access import SecretsUnreadable
+from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Caller, Credential
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.records import Ending
 from hpcnode.head.state.sealed import SealedParts, sealed_parts
 from hpcnode.model import limits
 from hpcnode.model.checks import exec_limits
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec
-from hpcnode.model.states import Cause, State
 from hpcnode.model.text import quoted
 from hpcnode.protocol.node import JobContext
 
-if TYPE_CHECKING:
-    from hpcnode.head.runtime.service import Head
 
-
-def secrets_of(head: "Head", job_id: int) -> dict[str, str]:
+def secrets_of(head: Head, job_id: int) -> dict[str, str]:
     """Empty if there are none, or if this head's key did not seal them."""
     sealed = sealed_parts(head.state, job_id).secrets
     data = sealed and head.sealer.open(f"secrets of job {job_id}", sealed)
     return msgpack.decode(data, type=dict[str, str]) if data else {}
 
 
-def gather(head: "Head", spec: JobSpec, given: dict[str, str], job_id: int = 0) -> dict[str, str]:
+def gather(head: Head, spec: JobSpec, given: dict[str, str], job_id: int = 0) -> dict[str, str]:
     """The value of each secret that the job names, from the request or from before."""
     if not spec.secret:
         return {}
@@ -50,7 +44,7 @@ def gather(head: "Head", spec: JobSpec, given: dict[str, str], job_id: int = 0) 
 
 
 def seal(
-    head: "Head", job_id: int, owner: str, caller: Caller, secrets: dict[str, str]
+    head: Head, job_id: int, owner: str, caller: Caller, secrets: dict[str, str]
 ) -> SealedParts | None:
     """These secrets, and the owner's login if the request came through one."""
     credential = caller.credential if caller.name == owner else None
@@ -74,27 +68,19 @@ def jobs_through_login(state: HeadState, owner: str) -> list[Job]:
     ]
 
 
-def for_dispatch(head: "Head", context: JobContext) -> JobContext:
+def for_dispatch(head: Head, context: JobContext) -> JobContext:
     """The context with its secrets. The node learns whose job it is, and nothing of the login."""
     if str(context.id) not in head.state.access.sealed:
         return context
     parts, secrets = sealed_parts(head.state, context.id), secrets_of(head, context.id)
     if (parts.secrets and not secrets) or not _is_owners(head, context, parts.login):
-        _fail(head, context.id)
+        head.engine.apply(SecretsUnreadable(context.id))
         return structs.replace(context, account="")  # as nobody, so the node starts nothing
     return structs.replace(context, secrets=secrets)
 
 
-def _is_owners(head: "Head", context: JobContext, login: bytes) -> bool:
+def _is_owners(head: Head, context: JobContext, login: bytes) -> bool:
     if not login:
         return True
     data = head.sealer.open(f"login of job {context.id}", login)
     return data is not None and msgpack.decode(data, type=Credential).user == context.owner
-
-
-def _fail(head: "Head", job_id: int) -> None:
-    job = head.state.jobs.by_id.get(job_id)
-    if job and not job.record.state.has_ended:
-        message = "Its login or secrets cannot be opened: the head's key has changed. Requeue it."
-        lifecycle.halt(head.state, job, Ending(State.FAILED, Cause.REJECTED, message, True))
-        head.engine.poke()

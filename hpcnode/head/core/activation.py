@@ -1,20 +1,23 @@
 """What the activation filter's answer means for a job that holds its allocation."""
 
 from hpcnode.head.core import lifecycle
+from hpcnode.head.core.handlers import on
+from hpcnode.head.events.activation import BLOCK_QUEUE, FAIL, HOLD, START, ActivationAnswered
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import Ending
+from hpcnode.head.views import planning
 from hpcnode.model.states import Cause, State
 
-START, BLOCK_QUEUE, KEEP_RESOURCES, HOLD, FAIL = range(5)
 
-
-def answered(state: HeadState, job_id: int, question: int, code: int | None, said: str) -> None:
-    """`code` is the filter's exit code; `None` if it crashed or timed out."""
+@on(ActivationAnswered)
+def _on_answered(state: HeadState, event: ActivationAnswered) -> None:
+    job_id, code, said = event.job, event.code, event.said
     job = state.jobs.by_id.get(job_id)
-    if job is None or job.run is None or job.run.question != question:
+    if job is None or job.run is None or job.run.question != event.question:
         return
-    if job.record.phase is not Phase.QUEUED:
+    if code == START and _is_behind_blocker(state, job_id):
+        lifecycle.withdraw(state, job)
+        state.touch(job)
         return
     record, run = job.record, job.run
     run.question = 0
@@ -38,3 +41,8 @@ def answered(state: HeadState, job_id: int, question: int, code: int | None, sai
         lifecycle.withdraw(state, job)
     elif code == BLOCK_QUEUE:
         state.queue.blockers.add(job_id)
+
+
+def _is_behind_blocker(state: HeadState, job_id: int) -> bool:
+    place = planning.place_in_queue(state, job_id)
+    return any(planning.place_in_queue(state, other) < place for other in state.queue.blockers)

@@ -5,6 +5,7 @@ import math
 from hpcnode.head.core import pools, tasks
 from hpcnode.head.state.entities import Job, Offers, Pool, Run, Shape
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.views import node_settings
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.states import Cause, State
 from hpcnode.scheduler.placement import place_task, slot_size
@@ -14,11 +15,6 @@ from hpcnode.scheduler.types import Requirement
 _LONG_SECONDS = 20.0
 _MOST_AHEAD_A_SLOT = 512
 _MOST_AHEAD = 4096
-
-
-def linger(state: HeadState) -> float:
-    """The more nodes there are, the fewer reports a second each may send."""
-    return min(2.0, 0.25 + len(state.nodes.by_name) // 50 * 0.1)
 
 
 def fill(state: HeadState, job: Job) -> None:
@@ -72,7 +68,7 @@ def _lease_ahead(state: HeadState, job: Job, run: Run) -> None:
     mean = run.mean_seconds
     if mean is None or mean > _LONG_SECONDS or job.id in state.queue.yielding:
         return
-    depth = min(_MOST_AHEAD_A_SLOT, math.ceil(4 * linger(state) / max(mean, 1e-4)))
+    depth = min(_MOST_AHEAD_A_SLOT, math.ceil(4 * node_settings.linger(state) / max(mean, 1e-4)))
     for pool in low.values():
         offers = job.offers.get(pool.shape) if pool.shape and pool.shape.ahead else None
         target = min(_MOST_AHEAD, depth * pool.record.slots)

@@ -1,10 +1,9 @@
-"""Nodes: joining, approval, the one reconciliation, and giving up on them."""
+"""Nodes' connections: the one reconciliation, what they say, and giving up on them."""
 
 from hpcnode.head.core import (
     accounts,
     allocations,
     demands,
-    dispatch,
     pools,
     quarantine,
     restores,
@@ -17,12 +16,12 @@ from hpcnode.head.state.effects import Disconnect
 from hpcnode.head.state.entities import Node, Pool, Stray
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import GivenUp, NodeRecord
-from hpcnode.head.views import batches
-from hpcnode.model.errors import BadInput, Refused
+from hpcnode.head.views import batches, node_settings
+from hpcnode.model.errors import Refused
 from hpcnode.model.faults import WorkingOn
 from hpcnode.model.ranges import RangeSet
-from hpcnode.model.resources import NOTHING, NodeFacts
-from hpcnode.model.states import Cause, NodeState
+from hpcnode.model.resources import NOTHING
+from hpcnode.model.states import Cause
 from hpcnode.model.units import rough_duration
 from hpcnode.protocol import node as wire
 from hpcnode.scheduler.types import NodeInfo
@@ -39,42 +38,9 @@ def enter(state: HeadState, record: NodeRecord) -> Node:
     return node
 
 
-def join(
-    state: HeadState, name: str, key_id: str, facts: NodeFacts, *, approve: bool, token: str = ""
-) -> None:
-    known = state.nodes.by_name.get(name)
-    if known and known.record.key_id != key_id:
-        raise Refused(
-            f"The cluster already has a node called {name}.",
-            f"Choose another with --name, or run `hpcnode node remove {name}` on the head first.",
-        )
-    if known is None:
-        approval = NodeState.READY if approve else NodeState.PENDING
-        before = dispatch.linger(state)
-        record = NodeRecord(name=name, key_id=key_id, token=token, facts=facts, approval=approval)
-        node = enter(state, record)
-        state.nodes.changed[name] = node
-        state.log(f"Node {name} joined, and is {approval}.")
-        if dispatch.linger(state) != before:
-            send_settings(state)
-
-
-def settings(state: HeadState) -> wire.Settings:
-    params = state.params
-    return wire.Settings(
-        heartbeat_interval=params.heartbeat_interval,
-        unreachable_after=params.unreachable_after,
-        grace_period=params.grace_period,
-        affinity=params.affinity_type,
-        output_limit=params.output_limit,
-        linger=dispatch.linger(state),
-        cluster_name=state.site_name,
-    )
-
-
 def send_settings(state: HeadState) -> None:
     for node in state.nodes.by_name.values():
-        state.send(node, settings(state))
+        state.send(node, node_settings.current(state))
 
 
 @on(NodeConnected)
@@ -232,10 +198,10 @@ def watch(state: HeadState) -> None:
             message = f"Node {node.name} was lost: it was silent for {rough_duration(silence)}."
             state.log(message)
             with WorkingOn(node.name):
-                _give_up(state, node, message)
+                give_up(state, node, message)
 
 
-def _give_up(state: HeadState, node: Node, message: str) -> None:
+def give_up(state: HeadState, node: Node, message: str) -> None:
     node.record.lost, node.recalls = True, []
     for pool in _pools_of(node):
         missing = {lease.id: lease.positions.copy() for lease in pool.record.leases.values()}
@@ -251,40 +217,3 @@ def _give_up(state: HeadState, node: Node, message: str) -> None:
             job.stale_demand = True
             state.touch(job)
     demands.node_changed(state, node)
-
-
-def change(state: HeadState, nodes: list[Node], action: str, reason: str) -> None:
-    if action not in ("approve", "pause", "resume", "remove"):
-        raise BadInput("A node can be approved, paused, resumed or removed.")
-    for node in nodes:
-        if node.record.approval is NodeState.PENDING and action in ("pause", "resume"):
-            raise Refused(
-                f"Node {node.name} is Pending.", f"Approve it: `hpcnode node approve {node.name}`."
-            )
-    for node in nodes:
-        record = node.record
-        if action in ("resume", "remove"):
-            quarantine.lift(state, node)
-        if action == "remove":
-            _remove(state, node)
-            continue
-        if action == "pause":
-            record.approval, record.reason = NodeState.PAUSED, reason[:1000] or record.reason
-        elif action == "resume" or record.approval is NodeState.PENDING:
-            record.approval, record.reason, record.broken = NodeState.READY, "", False
-            node.strikes = []
-        demands.node_changed(state, node)
-    if action in ("pause", "resume"):  # Running jobs leave those nodes, or may come back to them.
-        for job_id in state.queue.allocations:
-            state.jobs.by_id[job_id].stale_demand = True
-            state.touch(state.jobs.by_id[job_id])
-
-
-def _remove(state: HeadState, node: Node) -> None:
-    state.send(node, wire.Dismissed(f"Node {node.name} was removed from the cluster."))
-    state.effects.append(Disconnect(node.name, node.session))
-    node.connected, node.unreachable = False, True
-    _give_up(state, node, f"Node {node.name} was removed.")
-    state.log(f"Node {node.name} was removed.")
-    del state.nodes.by_name[node.name]
-    state.nodes.approved.pop(node.name, None)

@@ -9,13 +9,11 @@ from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import LeaseRecord, PoolRecord
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NOTHING, Resources
-from hpcnode.model.specs import TaskSpec
 from hpcnode.model.states import Cause, TaskKind
 from hpcnode.protocol import node as wire
 from hpcnode.protocol.framing import encode
 
 _WORK_BYTES = 8 << 20  # a larger lease travels alone
-_TOO_LARGE = "This task is too large to send to a node. Put its data in a file."
 
 
 def run_of(job: Job) -> Run:
@@ -167,13 +165,6 @@ def send_work(state: HeadState, pool: Pool, parts: list[tuple[LeaseRecord, Range
         work.origins[origin.key] = origin.value
         work.leases.append(message)
         size += weight
-
-
-def failing_instead(work: wire.Work) -> wire.Work:
-    """For a lease that alone fills a frame: its instances fail, and say why."""
-    spec = TaskSpec(command=["/bin/sh", "-c", f"echo '{_TOO_LARGE}' >&2; exit 126"])
-    leases = [structs.replace(message, spec=spec, items=[]) for message in work.leases]
-    return structs.replace(work, job=structs.replace(work.job, env={}), origins={}, leases=leases)
 
 
 def _context(state: HeadState, job: Job, node: Node) -> wire.JobContext:

@@ -10,9 +10,9 @@ from hpcnode.head.core import (
     nodes,
     pools,
     quarantine,
-    settings,
     tasks,
 )
+from hpcnode.head.core.admin import settings
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import (
@@ -46,6 +46,7 @@ def recover(
     """Every node is granted its time to reconnect anew. `before` is what a roll-back undoes."""
     state = HeadState(config, now)
     if before:
+        state.queue.questions = before.queue.questions  # so that no old answer counts
         state.nodes.sessions, state.quarantine = before.nodes.sessions, before.quarantine
     own: dict[str, dict[str, bytes]] = {"node": {}, "pool": {}, "reservation": {}, "counters": {}}
     for kind, key, data in stored.items:

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 
 from hpcnode.head.events import Event
+from hpcnode.head.state.callers import Caller
+from hpcnode.model.checks.templates import Permission, Template
 from hpcnode.model.settings.config import HeadConfig
+from hpcnode.protocol.admission import TemplateChange
 
 
 @dataclass(frozen=True, slots=True)
@@ -11,3 +14,34 @@ class Configured(Event[None]):
     """Refused if the file's parameters do not go with those that were set."""
 
     config: HeadConfig
+
+
+@dataclass(frozen=True, slots=True)
+class Listening(Event[None]):
+    """The cluster keeps the name and the port of its first start."""
+
+    name: str
+    port: int
+
+
+@dataclass(frozen=True, slots=True)
+class ParamsSet(Event[None]):
+    values: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class TemplatePut(Event[TemplateChange]):
+    caller: Caller
+    template: Template  # checked
+    warnings: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class TemplateAccessChanged(Event[TemplateChange]):
+    caller: Caller
+    template: str
+    action: str  # grant, deny or remove
+    permission: Permission
+    who: list[str]
+    replace: bool
+    warnings: list[str]

@@ -7,6 +7,12 @@ from hpcnode.protocol import node as wire
 
 
 @dataclass(frozen=True, slots=True)
+class NodeJoined(Event[None]):
+    request: wire.Join
+    key_id: str
+
+
+@dataclass(frozen=True, slots=True)
 class NodeConnected(Event[int]):
     """It gives the session's number."""
 

@@ -3,11 +3,12 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from msgspec import structs
 
 from hpcnode.head.events.sites import SiteKeyMade
+from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.sites import DialledSite
 from hpcnode.model import limits
 from hpcnode.model.errors import Refused
@@ -18,9 +19,6 @@ from hpcnode.protocol.node import Certified, RenewLapsed
 from hpcnode.protocol.requests import Request
 from hpcnode.security import certificates
 from hpcnode.security.tokens import Token
-
-if TYPE_CHECKING:
-    from hpcnode.head.runtime.service import Head
 
 R = TypeVar("R")
 
@@ -37,7 +35,7 @@ def with_certificate(dialled: DialledSite, certified: Certified) -> DialledSite:
     return structs.replace(dialled, certificate=certified.certificate, renew_at=renew_at)
 
 
-def own_key(head: "Head") -> bytes:
+def own_key(head: Head) -> bytes:
     """One key for all links, so that a join whose answer was lost can be repeated."""
     sealed = head.state.sites.identity.get("key")
     key = sealed and head.sealer.open(_PURPOSE, sealed)

@@ -1,17 +1,16 @@
 """The steps of forwarding that have to wait: for admission, for files, or for the store."""
 
-from typing import TYPE_CHECKING
-
 import trio
-from msgspec import structs
 
 from hpcnode.head.admission import pipeline
 from hpcnode.head.auth import sealed
 from hpcnode.head.events.sites import GuestAdmitted, GuestDeclined, OutputsFetched
+from hpcnode.head.federation.envelopes import secrets_purpose
+from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.files.store import store_of
 from hpcnode.head.runtime import callers
+from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.sites import ForwardedJob, GuestJob
-from hpcnode.head.store import grid as stored
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.head.views import sites
 from hpcnode.model import owners
@@ -20,43 +19,11 @@ from hpcnode.protocol import framing
 from hpcnode.protocol import grid as m
 from hpcnode.protocol.files import MarkDelivered
 
-if TYPE_CHECKING:
-    from hpcnode.head.runtime.service import Head
-
 _RETRY_SECONDS = 0.5
 _RELEASE_SECONDS = 3600.0
 
 
-def _purpose(site: str, job: int) -> str:
-    return f"secrets of job {job} of site {site}"
-
-
-async def complete(head: "Head", envelope: m.Envelope) -> m.Envelope:
-    """Fill in what the outbox must not hold: secrets, and long output."""
-    message = m.read_job_message(envelope.message)
-    if isinstance(message, m.Offer):
-        message.secrets = framing.encode(sealed.secrets_of(head, message.job))
-    elif isinstance(message, m.AttemptOutput):
-        try:
-            message.streams = await stored.output_of(
-                head.database, message.stored_as, message.task, message.position, message.number
-            )
-        except StoreFailure as error:
-            raise Unreachable(f"Our database cannot be read: {error}.") from None
-    return structs.replace(
-        envelope, message=framing.encode(message), is_partial=isinstance(message, m.Offer)
-    )
-
-
-def seal(head: "Head", site: str, envelope: m.Envelope) -> m.Envelope:
-    """An offer is stored until it is admitted, so its secrets are sealed as it comes in."""
-    message = m.read_job_message(envelope.message)
-    if isinstance(message, m.Offer):
-        message.secrets = head.sealer.seal(_purpose(site, message.job), message.secrets)
-    return structs.replace(envelope, message=framing.encode(message))
-
-
-async def admit(head: "Head", guest: GuestJob) -> None:
+async def admit(head: Head, guest: GuestJob) -> None:
     while sites.is_being_admitted(head.state, guest):
         try:
             await _admit(head, guest)
@@ -66,15 +33,17 @@ async def admit(head: "Head", guest: GuestJob) -> None:
             head.engine.apply(GuestDeclined(guest, str(refusal)))
 
 
-async def _admit(head: "Head", guest: GuestJob) -> None:
+async def _admit(head: Head, guest: GuestJob) -> None:
     offer = guest.offer
     assert offer is not None
     caller = await callers.guest(owners.from_wire(offer.user), guest.site)
-    opened = offer.secrets and head.sealer.open(_purpose(guest.site, offer.job), offer.secrets)
+    opened = offer.secrets and head.sealer.open(
+        secrets_purpose(guest.site, offer.job), offer.secrets
+    )
     given = framing.decode(opened, dict[str, str]) if opened else {}
     secrets = sealed.gather(head, offer.spec, given)
     if any(origin.files for origin in offer.origins):
-        link = await head.sites.file_link(guest.site)
+        link = await head.part(SiteLinks).file_link(guest.site)
         await link.call(m.SendInputs(offer.job, caller.name))
     admitted = await pipeline.admit_guest(head, caller, offer.spec)
     if head.engine.fault:
@@ -83,7 +52,7 @@ async def _admit(head: "Head", guest: GuestJob) -> None:
     head.engine.apply(GuestAdmitted(guest, admitted, caller.name, parts))
 
 
-async def release_unclaimed(head: "Head") -> None:
+async def release_unclaimed(head: Head) -> None:
     """Outputs are kept until they are delivered, and a site that was removed will never ask."""
     store = store_of(head)
     while True:
@@ -97,7 +66,7 @@ async def release_unclaimed(head: "Head") -> None:
             continue
 
 
-async def fetch_outputs(head: "Head", sent: ForwardedJob) -> None:
+async def fetch_outputs(head: Head, sent: ForwardedJob) -> None:
     from hpcnode.head.files import carrying
 
     assert sent.outcome is not None
@@ -106,7 +75,7 @@ async def fetch_outputs(head: "Head", sent: ForwardedJob) -> None:
         head.state.jobs.by_id[sent.job]
     ):
         try:
-            link = await head.sites.file_link(sent.site)
+            link = await head.part(SiteLinks).file_link(sent.site)
             if trouble:
                 await link.call(MarkDelivered(far_job, None))
             elif sites.is_open(head.state, sent):

@@ -4,7 +4,7 @@ import logging
 import time
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import trio
 from msgspec import structs
@@ -15,18 +15,17 @@ from hpcnode.head.events.sites import (
     SiteDisconnected,
     SiteMessageReceived,
 )
-from hpcnode.head.federation import dialling, pending_steps
+from hpcnode.head.federation import dialling, envelopes
 from hpcnode.head.federation.links import SiteLink
 from hpcnode.head.federation.queues import live_output
+from hpcnode.head.runtime.dispatcher import Dispatcher
+from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Caller, Role
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.state.sites import (
-    AdmitGuest,
     DialledSite,
-    FetchOutputs,
     HangUpOnSite,
     SendToSite,
-    SiteEffect,
 )
 from hpcnode.head.views import sites
 from hpcnode.model.errors import HpcnodeError, LoginNeeded, Unreachable
@@ -40,9 +39,6 @@ from hpcnode.protocol.link import Link
 from hpcnode.protocol.requests import PeekOutput, Request
 from hpcnode.protocol.sites import OpenSiteLink
 
-if TYPE_CHECKING:
-    from hpcnode.head.runtime.service import Head
-
 log = logging.getLogger(__name__)
 R = TypeVar("R")
 
@@ -52,10 +48,11 @@ _BARRED_SECONDS = 600.0
 
 
 class SiteLinks:
-    def __init__(self, head: "Head") -> None:
+    def __init__(self, head: Head) -> None:
         self.troubles: dict[str, str] = {}  # why a site is not connected
         self.kinds: dict[str, str] = {}  # of queuing systems
         self._head = head
+        self._dispatcher = Dispatcher(head)
         self._links: dict[tuple[str, bool], SiteLink] = {}  # by site, and whether it is for files
         self._dialling: set[tuple[str, bool]] = set()
         self._barred_until: dict[str, float] = {}
@@ -63,21 +60,11 @@ class SiteLinks:
         self._link_opened = trio.Event()
         head.engine.on_reset.append(self._drop_all)
 
-    async def serve(self) -> None:
-        # Both are loaded here, because they need the head that holds this object.
-        from hpcnode.head.federation.queues import driver
-        from hpcnode.head.runtime.dispatcher import Dispatcher
-
-        self._dispatcher = Dispatcher(self._head)
-        self.dial_all()
-        self._head.spawn(pending_steps.release_unclaimed, self._head)
-        await driver.serve(self._head)
-
     def new_session(self) -> int:
         self._sessions += 1
         return self._sessions
 
-    def perform(self, effect: SiteEffect) -> None:
+    def perform(self, effect: SendToSite | HangUpOnSite) -> None:
         match effect:
             case SendToSite(site, session, message):
                 link = self._links.get((site, False))
@@ -85,10 +72,6 @@ class SiteLinks:
                     link.transmit(message)
             case HangUpOnSite(site):
                 self._hang_up(site)
-            case AdmitGuest(guest):
-                self._head.spawn(pending_steps.admit, self._head, guest)
-            case FetchOutputs(sent):
-                self._head.spawn(pending_steps.fetch_outputs, self._head, sent)
 
     def dial_all(self) -> None:
         for site in self._head.state.sites.dialled:
@@ -154,7 +137,7 @@ class SiteLinks:
         is_barred = trio.current_time() < self._barred_until.get(site, 0.0)
         if head.engine.fault or is_barred or site not in head.state.sites.links:
             return
-        link = SiteLink(session, partial(pending_steps.complete, head))
+        link = SiteLink(session, partial(envelopes.complete, head))
         if old := self._links.get(key):
             old.close()
         self._links[key] = link
@@ -180,7 +163,7 @@ class SiteLinks:
         if engine.fault:
             raise Unreachable("This head cannot store what it is told.")
         if isinstance(message, m.Envelope) and message.is_partial:
-            message = pending_steps.seal(head, site, message)
+            message = envelopes.seal(head, site, message)
         was_ready = sites.is_ready(head.state, site)
         try:
             engine.apply(SiteMessageReceived(site, session, message))

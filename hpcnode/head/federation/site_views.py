@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.views import job_views, sites
@@ -16,13 +17,15 @@ def site_views(head: Head) -> dict[str, SiteView]:
     for name in sites.site_names(state):
         peer = state.sites.peers.get(name)
         load = peer.load if peer else None
-        message = head.sites.troubles.get(name, "" if load else "It has not been heard from yet.")
+        message = head.part(SiteLinks).troubles.get(
+            name, "" if load else "It has not been heard from yet."
+        )
         if load and not load.cores:
             message = "It offers no cores now."
         is_queue, shown = sites.is_queue(state, name), load or SiteLoad()
         found[name] = SiteView(
             name=name,
-            kind=head.sites.kinds.get(name, "") if is_queue else "hpcnode",
+            kind=head.part(SiteLinks).kinds.get(name, "") if is_queue else "hpcnode",
             state="Ready" if load else "Unreachable",
             cores=shown.cores,
             cores_free=shown.free_cores,

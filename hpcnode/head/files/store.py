@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import trio
@@ -25,6 +25,8 @@ from hpcnode.head.files.catalog import (
     check_space,
     gone,
 )
+from hpcnode.head.runtime.engine import Engine
+from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.commit import Commit
 from hpcnode.head.state.entities import Job
 from hpcnode.model.errors import BadInput, Refused, Unreachable
@@ -33,10 +35,6 @@ from hpcnode.protocol.files import CHUNK_BYTES, MOST_SPANS, Entry, FileSpan, Pie
 from hpcnode.security.files import sync_folder
 from hpcnode.staging import transfer
 from hpcnode.staging.folders import Arriving, Folder
-
-if TYPE_CHECKING:
-    from hpcnode.head.runtime.engine import Engine
-    from hpcnode.head.runtime.service import Head
 
 T = TypeVar("T")
 _Errand = tuple[Callable[[Catalog], Any], Future[Any]]
@@ -47,7 +45,7 @@ _RECENT_BYTES, _MOST_RECENT, _MOST_ATTEMPTS = 16 << 10, 1024, 20_000
 _STORES: "WeakKeyDictionary[Head, Store]" = WeakKeyDictionary()
 
 
-def store_of(head: "Head") -> "Store":
+def store_of(head: Head) -> "Store":
     if head not in _STORES:
         _STORES[head] = Store(head.folder / "files", head.engine)
     return _STORES[head]
@@ -77,7 +75,7 @@ class _Upload:
 
 
 class Store:
-    def __init__(self, folder: Path, engine: "Engine") -> None:
+    def __init__(self, folder: Path, engine: Engine) -> None:
         self.undelivered: dict[int, str] = {}  # jobs, and their owners
         # These two only spare small jobs a trip to the disk.
         self.last_attempts: dict[tuple[int, int, int], int] = {}  # by job, task and position

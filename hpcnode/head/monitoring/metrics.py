@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.exposition import generate_latest
 
+from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.runtime import listening
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.commit import Commit
@@ -106,7 +107,7 @@ class _Metrics:
             amounts = {"allocated": total - free, "free": free}
             yield _by(name, "What approved nodes have, and how much of it jobs hold.", amounts)
         faults = [*head.engine.all_faults(), *job_views.node_faults(state)]
-        faults += head.sites.faults()
+        faults += head.part(SiteLinks).faults()
         yield GaugeMetricFamily(
             "hpcnode_faults", "Faults that need an administrator.", sum(map(bool, faults))
         )

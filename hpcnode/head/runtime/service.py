@@ -3,34 +3,25 @@
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import trio
-from msgspec import structs
 
-from hpcnode.head.admission import activation
 from hpcnode.head.apply import job_from
-from hpcnode.head.auth import sealed
-from hpcnode.head.core import pools
-from hpcnode.head.events.nodes import AccountsChecked
-from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.runtime.node_links import NodeLinks
 from hpcnode.head.state.callers import Caller, check_owner
 from hpcnode.head.state.commit import Commit
-from hpcnode.head.state.effects import AskActivation, CheckAccounts, Disconnect, Effect, Log, Send
 from hpcnode.head.state.entities import Job
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.state.sites import AdmitGuest, FetchOutputs, HangUpOnSite, SendToSite
 from hpcnode.head.store import reads
-from hpcnode.model.errors import BadInput, HpcnodeError, NotFound
-from hpcnode.model.faults import WorkingOn
-from hpcnode.protocol import framing
-from hpcnode.protocol import node as wire
+from hpcnode.model.errors import NotFound
 from hpcnode.security.certificates import Authority
 from hpcnode.security.sealing import Sealer
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 class Head:
@@ -42,20 +33,29 @@ class Head:
         self.authority = Authority(folder / "authority.pem")
         self.sealer = Sealer(folder / "seal.key")
         self.nodes = NodeLinks(engine)
-        self.sites = SiteLinks(self)
         self.addresses: list[str] = []  # as tokens give them
         self.purging: set[int] = set()
         self.may_have_unused_origins = False
         self.faults = engine.faults
         self._waiters: dict[int | None, set[trio.Event]] = {}
         self._loading: list[set[int]] = []
-        engine.perform = self._perform
+        self._parts: dict[type, Any] = {}
         engine.on_commit.append(self._wake_waiters)
 
     @property
     def state(self) -> HeadState:
         """The state, at this moment. Fetch it anew after every `await`."""
         return self.engine.state
+
+    def add_part(self, part: object) -> None:
+        self._parts[type(part)] = part
+
+    def part(self, kind: type[T]) -> T:
+        """What a layer above keeps while the head runs. Unless added, it is made at first use."""
+        if kind not in self._parts:
+            self._parts[kind] = kind()
+        part: T = self._parts[kind]
+        return part
 
     def spawn(self, work: Callable[..., Awaitable[object]], *arguments: object) -> None:
         """Run beside the head. A fault in it is logged, and stops nothing else."""
@@ -71,41 +71,6 @@ class Head:
                 )
 
         self.nursery.start_soon(guarded)
-
-    def _perform(self, effect: Effect) -> None:
-        match effect:
-            case Send(name, number, message):
-                if session := self.nodes.current(name, number):
-                    session.send_frame(self._framed(message))
-            case Disconnect(name, number):
-                if session := self.nodes.current(name, number):
-                    session.close_when_sent()
-            case AskActivation():
-                self.spawn(activation.ask, self, effect)
-            case CheckAccounts():
-                self.spawn(self._check_accounts, effect)
-            case SendToSite() | HangUpOnSite() | AdmitGuest() | FetchOutputs():
-                self.sites.perform(effect)
-            case Log(text):
-                log.info(text)
-
-    def _framed(self, message: wire.ToNode) -> bytes:
-        if not isinstance(message, wire.Work):
-            return framing.frame(message)
-        with WorkingOn(message.job.id):
-            work = structs.replace(message, job=sealed.for_dispatch(self, message.job))
-        try:
-            return framing.frame(work)
-        except BadInput:  # The lease is stored, so it would fail again after every roll-back.
-            return framing.frame(pools.failing_instead(work))
-
-    async def _check_accounts(self, question: CheckAccounts) -> None:
-        try:
-            strangers = await self.nodes.ask(question.node, wire.FindUnknownUsers(question.owners))
-        except HpcnodeError:
-            strangers = []
-        self.engine.apply(AccountsChecked(question.node, question.owners, strangers))
-        self.engine.poke()
 
     def _wake_waiters(self, changes: Commit, _: float) -> None:
         for row in changes.jobs:

@@ -21,7 +21,7 @@ class Disconnect:
 
 @dataclass(slots=True)
 class AskActivation:
-    """Run the activation filter, and answer with `activation.answered`."""
+    """Run the activation filter, and answer with `ActivationAnswered`."""
 
     job: int
     question: int
@@ -31,7 +31,7 @@ class AskActivation:
 
 @dataclass(slots=True)
 class CheckAccounts:
-    """Ask a node which of these owners have no account; answer with `accounts.checked`."""
+    """Ask a node which of these owners have no account; answer with `AccountsChecked`."""
 
     node: str
     owners: list[str]

@@ -7,6 +7,7 @@ import trio
 from hpcnode.head.events.sites import SiteDisconnected, SitesConfigured
 from hpcnode.head.federation.queues.polling import PollRound
 from hpcnode.head.federation.queues.profile import Profile, read_profile
+from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.store.database import StoreFailure
@@ -47,14 +48,14 @@ async def _keep_polling(head: Head, site: str) -> None:
             if config is not (current := head.state.config):
                 path = terms_for(current, site).profile
                 profile = await trio.to_thread.run_sync(read_profile, path)
-                config, head.sites.kinds[site] = current, profile.name
+                config, head.part(SiteLinks).kinds[site] = current, profile.name
             await PollRound(head, site, profile).run()
-            head.sites.troubles.pop(site, None)
+            head.part(SiteLinks).troubles.pop(site, None)
             head.faults.pop(f"site {site}", None)
         except RolledBack:
             pass
         except (HpcnodeError, OSError, StoreFailure) as error:
-            head.sites.complain(site, str(error))
+            head.part(SiteLinks).complain(site, str(error))
             head.engine.apply(SiteDisconnected(site))
         except Exception:
             log.exception(f"Polling site {site} met a fault.")

@@ -32,3 +32,8 @@ def in_force(state: HeadState, name: str | None) -> Template:
 def every(state: HeadState) -> list[Template]:
     stored = state.cluster.templates
     return [find(state, None), *(stored[key] for key in sorted(stored) if key != key_of(None))]
+
+
+def named_in(template: Template) -> list[str]:
+    lists = (*template.grants.values(), *template.denials.values())
+    return list(dict.fromkeys(who for names in lists for who in names))

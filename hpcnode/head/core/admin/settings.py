@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from hpcnode.head.core import demands, nodes
-from hpcnode.head.core.handlers import on
-from hpcnode.head.events.cluster import Configured
+from hpcnode.head.core.handlers import on, on_request
+from hpcnode.head.events.cluster import Configured, Listening, ParamsSet
+from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.model import limits
 from hpcnode.model.checks import exec_limits
@@ -15,6 +16,7 @@ from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.settings.params import Params, read_param
 from hpcnode.model.terms import find_term, terms_of
 from hpcnode.model.text import quoted
+from hpcnode.protocol.requests import SetEnv
 
 # The node sets all other CCP_ variables for each task.
 _SETTABLE = ("CCP_HOME", "CCP_DATA", "CCP_MPI_NETMASK", "CCP_MPI_HOSTFILE_FORMAT")
@@ -43,9 +45,17 @@ def configure(state: HeadState, config: HeadConfig) -> None:
     state.queue.replan = True
 
 
-def set_params(state: HeadState, values: Mapping[str, str]) -> None:
+@on(Listening)
+def _on_listening(state: HeadState, event: Listening) -> None:
+    for key, value in (("port", str(event.port)), ("name", event.name)):
+        if state.cluster.identity.get(key) != value:
+            state.cluster.identity.put(key, value)
+
+
+@on(ParamsSet)
+def _on_params_set(state: HeadState, event: ParamsSet) -> None:
     changes: dict[str, str | None] = {}
-    for key, text in values.items():
+    for key, text in event.values.items():
         term = find_term(Params, key)
         changes[term.name] = str(term.kind.write(read_param(key, text)[1])) if text else None
     merged = {**state.cluster.param_overrides, **changes}
@@ -58,7 +68,9 @@ def set_params(state: HeadState, values: Mapping[str, str]) -> None:
     configure(state, state.config)
 
 
-def set_env(state: HeadState, values: Mapping[str, str]) -> None:
+@on_request(SetEnv, Access.ADMIN)
+def _set_env(state: HeadState, caller: Caller, request: SetEnv) -> dict[str, str]:
+    values = request.values
     for name, value in values.items():
         if not name or "=" in name or "\0" in name + value:
             raise BadInput(f"{quoted(name)} cannot be set as a variable.", "Write NAME=VALUE.")
@@ -76,3 +88,4 @@ def set_env(state: HeadState, values: Mapping[str, str]) -> None:
             state.cluster.env.put(name, value)
         else:
             state.cluster.env.remove(name)
+    return dict(state.cluster.env)

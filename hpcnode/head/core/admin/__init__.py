@@ -1,0 +1,1 @@
+"""What administrators change: settings, templates, tokens, logins and the list of nodes."""

@@ -1,0 +1,40 @@
+"""What each token that the head has handed out allows, and until when."""
+
+from hpcnode.head.core.handlers import on
+from hpcnode.head.events.access import TokenIssued
+from hpcnode.head.state.access import TokenGrant
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import NodeRecord
+from hpcnode.head.views.tokens import key_of
+from hpcnode.model.errors import BadInput
+
+# An expired token is remembered this long, so that its refusal can say so.
+_REMEMBERED_SECONDS = 30 * 86400.0
+
+
+@on(TokenIssued)
+def _on_issued(state: HeadState, event: TokenIssued) -> None:
+    if not 0 < event.seconds < float("inf"):
+        raise BadInput("A token must last some time.", "Give a duration such as 1h.")
+    for key, old in list(state.access.tokens.items()):
+        if old.expires_at < state.now - _REMEMBERED_SECONDS:
+            state.access.tokens.remove(key)
+    grant = TokenGrant(event.purpose, state.now + event.seconds, event.approve, event.subject)
+    state.access.tokens.put(key_of(event.secret), grant)
+    if event.purpose == "login":
+        state.log(f"{event.by} made a login token for {event.subject}.")
+
+
+def note_node_removed(state: HeadState, record: NodeRecord) -> None:
+    """No token made so far approves that node again.
+
+    The machine knows the token that it joined with, and could bring it under another name, so
+    that one approves nobody. Where the record does not say which it was, none does.
+    """
+    for key, grant in list(state.access.tokens.items()):
+        if grant.purpose == "node" and grant.approve and grant.expires_at >= state.now:
+            if record.token in ("", key):
+                grant.approve = False
+            elif record.name not in grant.removed:
+                grant.removed.append(record.name)
+            state.access.tokens.put(key, grant)

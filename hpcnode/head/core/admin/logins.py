@@ -1,0 +1,46 @@
+"""Using up a login token, and what follows when logins or a job's secrets count no more."""
+
+from hpcnode.head.core import lifecycle
+from hpcnode.head.core.handlers import on
+from hpcnode.head.core.jobs import stopping
+from hpcnode.head.events.access import LoginsRevoked, LoginTokenRedeemed, SecretsUnreadable
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import Ending
+from hpcnode.head.views import tokens
+from hpcnode.model.states import Cause, State
+from hpcnode.protocol.admission import Revocation
+from hpcnode.protocol.requests import Cancel, Instances
+
+
+@on(LoginTokenRedeemed)
+def _on_redeemed(state: HeadState, event: LoginTokenRedeemed) -> None:
+    tokens.check(state, "login", event.secret)  # Someone may have used it meanwhile.
+    state.access.tokens.remove(tokens.key_of(event.secret))
+
+
+@on(LoginsRevoked)
+def _on_revoked(state: HeadState, event: LoginsRevoked) -> Revocation:
+    access = state.access
+    access.revocations.put(event.user, access.revocations.get(event.user, 0) + 1)
+    for key, grant in list(access.tokens.items()):
+        if (grant.purpose, grant.subject) == ("login", event.user):
+            access.tokens.remove(key)
+    done = Revocation(event.user, [], [])
+    for job_id in event.jobs:
+        job = state.jobs.by_id[job_id]
+        if job.record.state is State.RUNNING:
+            done.running.append(job_id)
+        else:
+            cancel = Cancel(Instances(job_id), "the login that it came through was revoked.")
+            stopping.cancel(state, job, cancel, event.by)
+            done.cancelled.append(job_id)
+    state.log(f"{event.by} revoked the logins of {event.user}.")
+    return done
+
+
+@on(SecretsUnreadable)
+def _on_secrets_unreadable(state: HeadState, event: SecretsUnreadable) -> None:
+    job = state.jobs.by_id.get(event.job)
+    if job and not job.record.state.has_ended:
+        message = "Its login or secrets cannot be opened: the head's key has changed. Requeue it."
+        lifecycle.halt(state, job, Ending(State.FAILED, Cause.REJECTED, message, True))

@@ -1,0 +1,33 @@
+"""Tokens and logins. Secrets are made in the shell, since the core has no randomness."""
+
+from dataclasses import dataclass
+
+from hpcnode.head.events import Event
+from hpcnode.protocol.admission import Revocation
+
+
+@dataclass(frozen=True, slots=True)
+class TokenIssued(Event[None]):
+    by: str
+    secret: str
+    purpose: str
+    seconds: float
+    approve: bool
+    subject: str
+
+
+@dataclass(frozen=True, slots=True)
+class LoginTokenRedeemed(Event[None]):
+    secret: str
+
+
+@dataclass(frozen=True, slots=True)
+class LoginsRevoked(Event[Revocation]):
+    by: str
+    user: str
+    jobs: list[int]  # unended, and made or changed through those logins
+
+
+@dataclass(frozen=True, slots=True)
+class SecretsUnreadable(Event[None]):
+    job: int

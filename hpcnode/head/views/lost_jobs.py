@@ -1,0 +1,34 @@
+"""What is said of the jobs that a restore lost."""
+
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.jobs import LostJob
+from hpcnode.model.text import printable, quoted
+
+_SHOWN_IN_FULL = 50
+
+_NODES_NAMED = 5
+
+
+def sentence(lost: LostJob, nodes: list[str]) -> str:
+    where = ", ".join(nodes[:_NODES_NAMED])
+    if len(nodes) > _NODES_NAMED:
+        where += f" and {len(nodes) - _NODES_NAMED:,} more"
+    if not lost.job:
+        return (
+            f"The restore lost tasks on {where} that started after the backup. "
+            "They were ended; the release there does not tell whose they were."
+        )
+    name = f" {quoted(lost.name)}" if lost.name else ""
+    owner = f" of {printable(lost.owner)}" if lost.owner else ""
+    return (
+        f"The restore lost job {lost.job}{name}{owner}, which was made after the backup. "
+        f"Its tasks on {where} were ended, and their results dropped. Submit it again."
+    )
+
+
+def notices(state: HeadState) -> list[str]:
+    lost = sorted(state.jobs.lost_by_restore.values(), key=lambda each: each.job)
+    sentences = [sentence(each, each.nodes) for each in lost[:_SHOWN_IN_FULL]]
+    if rest := ", ".join(str(each.job) for each in lost[_SHOWN_IN_FULL:]):
+        sentences.append(f"The restore also lost these jobs, as the head's log tells: {rest}.")
+    return sentences
