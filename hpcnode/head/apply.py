@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from hpcnode.head.core import accounts, activation, cycle, nodes, quarantine, replies
+from hpcnode.head.core import accounts, activation, cycle, nodes, quarantine, replies, retention
 from hpcnode.head.core.admin import grants, job_templates, logins, membership, settings
 from hpcnode.head.core.handlers import HANDLERS, REQUEST_HANDLERS, on
 from hpcnode.head.core.jobs import requests as job_requests
@@ -36,6 +36,7 @@ FEATURES = (
     quarantine,
     queue_jobs,
     replies,
+    retention,
     settings,
 )
 

@@ -16,8 +16,8 @@ from hpcnode.head.api.server import Server
 from hpcnode.head.assembly import assemble, start_federation
 from hpcnode.head.events.cluster import Listening
 from hpcnode.head.files import serving
+from hpcnode.head.files.purging import purge_for_ever
 from hpcnode.head.monitoring.overview import summary_cache_of
-from hpcnode.head.purging import purge_for_ever
 from hpcnode.head.runtime import listening
 from hpcnode.head.runtime.clock import SystemClocks
 from hpcnode.head.runtime.engine import Engine, RolledBack

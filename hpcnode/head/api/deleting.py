@@ -2,13 +2,14 @@
 
 import trio
 
-from hpcnode.head import purging
-from hpcnode.head.core import lifecycle, storage
-from hpcnode.head.files.store import DiskFault, store_of
+from hpcnode.head.events.storage import OutputDeleted
+from hpcnode.head.files import purging
+from hpcnode.head.files.catalog import DiskFault
+from hpcnode.head.files.store import store_of
 from hpcnode.head.runtime.registry import TryAgain, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
-from hpcnode.head.store import writes
+from hpcnode.head.state.deletions import JobOutput
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.head.views import job_views, quotas
 from hpcnode.model.errors import Refused
@@ -30,13 +31,13 @@ async def delete_job(head: Head, caller: Caller, request: r.DeleteJob) -> JobVie
     quotas.check_deletable(job, with_record=request.with_record)
     kept = job.record.output_bytes + job.record.end_bytes
     try:
-        with head.database.reserve.released():
-            await store_of(head).delete(job)
+        await store_of(head).delete(job)
         if request.with_record:
             if not await purging.forget(head, [job.id]):
                 raise TryAgain
             return job_views.job_view(head.state, job.record)
-        await writes.delete_output(head.database, job.id)
+        await purging.delete_in_steps(head, JobOutput([job.id]))
+        await head.database.shrink()
     except (StoreFailure, DiskFault) as error:
         raise Refused(
             f"Job {job.id} could not be deleted in full: {error}",
@@ -46,7 +47,5 @@ async def delete_job(head: Head, caller: Caller, request: r.DeleteJob) -> JobVie
     if job.record.output_bytes + job.record.end_bytes > kept or not job.record.state.has_ended:
         raise TryAgain
     head.engine.check_writable(frees=True)
-    if job.id not in head.state.jobs.by_id:
-        lifecycle.enter(head.state, job)
-    storage.output_deleted(head.state, job, caller.name)
+    head.engine.apply(OutputDeleted(job, caller.name))
     return job_views.job_view(head.state, job.record)

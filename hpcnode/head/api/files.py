@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from hpcnode.head.files import outputs
-from hpcnode.head.files.store import DiskFault, store_of
+from hpcnode.head.files.catalog import DiskFault
+from hpcnode.head.files.store import store_of
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
@@ -91,7 +92,7 @@ async def keep_outputs(head: Head, caller: Caller, request: files.KeepOutputs) -
     if not pool or position not in pool.record.leases[request.lease].positions:
         return ""  # The attempt was recorded or replaced, so these change nothing.
     job, task = pool.job, pool.job.task(pool.record.leases[request.lease].task)
-    label = outputs.label_of(
+    source = outputs.source_of(
         job,
         task,
         position,
@@ -101,7 +102,7 @@ async def keep_outputs(head: Head, caller: Caller, request: files.KeepOutputs) -
     )
     selection = outputs.selection_of(head, job, task, position)
     entries = await outputs.asked_for(selection, request.entries)
-    return await store_of(head).keep(f"{request.lease}.{position}", [(label, entries)])
+    return await store_of(head).keep(f"{request.lease}.{position}", [(source, entries)])
 
 
 @handles(files.ListOutputs, Access.ANYONE)

@@ -102,7 +102,7 @@ async def open_site_link(head: Head, caller: Caller, request: wire.OpenSiteLink)
 
 @handles(m.SendInputs, Access.SITE)
 async def send_inputs(head: Head, caller: Caller, request: m.SendInputs) -> None:
-    from hpcnode.head.files import carrying
+    from hpcnode.head.files import transfers
 
     if not sites.find_forwarded(head.state, caller.name, request.job):
         raise NotFound(f"Job {request.job} was not sent there.")
@@ -110,7 +110,7 @@ async def send_inputs(head: Head, caller: Caller, request: m.SendInputs) -> None
     link = await head.part(SiteLinks).file_link(caller.name)
     owner = job.record.owner
     for files in dict.fromkeys(task.origin.value.files for task in job.tasks):
-        await carrying.push_inputs(head, link, owner, files, request.owner)
+        await transfers.push_inputs(head, link, owner, files, request.owner)
 
 
 @handles(m.WhyGuest, Access.SITE)

@@ -3,8 +3,6 @@
 Output and job records have a quota each, so that a job which prints too much stops nothing.
 """
 
-from collections.abc import Iterable
-
 from hpcnode.head.core import transitions
 from hpcnode.head.state.commit import StreamsRow
 from hpcnode.head.state.entities import Job, Node
@@ -113,23 +111,6 @@ def keep_output(
     data = encode(streams)
     state.changes.outputs.append(StreamsRow(job.id, task, position, number, data))
     charge(state, record, records=quotas.ROW_BYTES + len(data) - _size(streams))
-
-
-# Deleting.
-
-
-def output_deleted(state: HeadState, job: Job, by: str) -> None:
-    charge(state, job.record, output=-job.record.output_bytes, ends=-job.record.end_bytes)
-    job.record.output_note = f"Its output and files were deleted by {by}."
-    state.touch(job)
-
-
-def forget(state: HeadState, jobs: list[int], records: Iterable[JobRecord]) -> None:
-    """Drop jobs that are done, in the commit that refunds them. A damaged one has no record."""
-    for record in records:
-        charge(state, record, records=-record.record_bytes)
-        charge(state, record, output=-record.output_bytes, ends=-record.end_bytes)
-    state.changes.forgotten += jobs
 
 
 def only_of_cancelled(node: Node, report: wire.Report) -> wire.Report:

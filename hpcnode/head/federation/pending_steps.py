@@ -67,11 +67,11 @@ async def release_unclaimed(head: Head) -> None:
 
 
 async def fetch_outputs(head: Head, sent: ForwardedJob) -> None:
-    from hpcnode.head.files import carrying
+    from hpcnode.head.files import transfers
 
     assert sent.outcome is not None
     far_job, trouble = sent.outcome.far_job, ""
-    while sites.is_open(head.state, sent) and carrying.expects_outputs(
+    while sites.is_open(head.state, sent) and transfers.expects_outputs(
         head.state.jobs.by_id[sent.job]
     ):
         try:
@@ -79,7 +79,7 @@ async def fetch_outputs(head: Head, sent: ForwardedJob) -> None:
             if trouble:
                 await link.call(MarkDelivered(far_job, None))
             elif sites.is_open(head.state, sent):
-                await carrying.pull_outputs(head, link, head.state.jobs.by_id[sent.job], far_job)
+                await transfers.pull_outputs(head, link, head.state.jobs.by_id[sent.job], far_job)
             break
         except (Unreachable, StoreFailure):
             await trio.sleep(_RETRY_SECONDS)

@@ -4,10 +4,12 @@ import trio
 from msgspec import structs
 
 from hpcnode.head.admission import apps
-from hpcnode.head.files.catalog import Label, Stored
 from hpcnode.head.files.store import store_of
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.file_changes import OutputSource
+from hpcnode.head.store import reads
+from hpcnode.head.store.files import OutputSetRow
 from hpcnode.head.views import far_apps
 from hpcnode.model import staging
 from hpcnode.model.errors import Refused
@@ -80,50 +82,47 @@ async def set_apart_unforeseen(
     return place_all() if is_quick else await trio.to_thread.run_sync(place_all)
 
 
-def label_of(
+def source_of(
     job: Job, task: Task, position: int, *, attempt: int = 0, lease: int = 0, problem: str = ""
-) -> Label:
+) -> OutputSource:
     index, origin = staging.instance_at(task.spec, position)[0], task.origin.value
     owner = job.record.owner
-    return Label(
+    return OutputSource(
         job.id, task.id, position, attempt, lease, index, owner, origin.host, origin.cwd, problem
     )
 
 
 async def page_of(head: Head, job: int, after: tuple[int, int] | None) -> OutputSetPage:
     store, is_done = store_of(head), job not in head.state.jobs.by_id
-    stored, has_more = await store.parcels(job, after or (0, 0))
+    stored, has_more = await store.output_sets(job, after or (0, 0))
     counting = await _counting(head, job, stored)
     if is_done and len(counting) < len(stored):
-        stale = {parcel.id for parcel in stored} - {parcel.id for parcel in counting}
+        stale = {output_set.id for output_set in stored} - {
+            output_set.id for output_set in counting
+        }
         await store.mark_delivered(job, list(stale))
     return OutputSetPage(
         [
             OutputSet(
                 number,
-                label.task,
-                label.position,
-                label.sweep_index,
-                label.host,
-                label.folder,
+                source.task,
+                source.position,
+                source.sweep_index,
+                source.host,
+                source.folder,
                 files,
             )
-            for number, label, files in counting
+            for number, source, files in counting
         ],
-        (stored[-1].label.task, stored[-1].label.position) if has_more else None,
+        (stored[-1].source.task, stored[-1].source.position) if has_more else None,
     )
 
 
-async def _counting(head: Head, job: int, stored: list[Stored]) -> list[Stored]:
+async def _counting(head: Head, job: int, stored: list[OutputSetRow]) -> list[OutputSetRow]:
     """A node sends outputs before its result, and may be lost in between."""
     known = store_of(head).last_attempts
-    if all(label.attempt in (0, known.get(label[:3])) for _, label, _ in stored):
+    if all(source.attempt in (0, known.get(source[:3])) for _, source, _ in stored):
         return stored
-    first, last = stored[0].label, stored[-1].label
-    rows = await head.database.read(
-        "SELECT task, position, max(number) FROM attempts WHERE job=? AND exit_code IS NOT NULL"
-        " AND (task, position) BETWEEN (?,?) AND (?,?) GROUP BY task, position",
-        *(job, first.task, first.position, last.task, last.position),
-    )
-    recorded = set(map(tuple, rows))
-    return [p for p in stored if not p.label.attempt or tuple(p.label[1:4]) in recorded]
+    first, last = stored[0].source, stored[-1].source
+    recorded = await reads.attempts_with_results(head.database, job, first[1:3], last[1:3])
+    return [row for row in stored if not row.source.attempt or row.source[1:4] in recorded]

@@ -4,10 +4,10 @@ import logging
 
 import trio
 
-from hpcnode.head.files.store import Store, store_of
+from hpcnode.head.files.store import FileStore, store_of
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.commit import Commit
-from hpcnode.model.errors import HpcnodeError, Refused
+from hpcnode.model.errors import HpcnodeError
 from hpcnode.protocol.accounts import WipeVacant
 
 log = logging.getLogger(__name__)
@@ -18,22 +18,17 @@ _PAUSE = 0.5  # An owner whose next job comes within it saves a wipe.
 async def serve(head: Head, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
     store = store_of(head)
     try:
-        try:
-            await store.open()
-        except Refused:
-            raise
-        except HpcnodeError as fault:
-            head.faults["files"] = fault.cause
-            log.error(fault.cause)
-        task_status.started()
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(_purge_for_ever, head, store)
-            await _report_vacancies(head)
-    finally:
-        store.close()
+        await store.open()
+    except HpcnodeError as fault:
+        head.faults["files"] = fault.cause
+        log.error(fault.cause)
+    task_status.started()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(_purge_for_ever, head, store)
+        await _report_vacancies(head)
 
 
-async def _purge_for_ever(head: Head, store: Store) -> None:
+async def _purge_for_ever(head: Head, store: FileStore) -> None:
     last = trio.current_time()
     while True:
         await trio.sleep(2)
@@ -66,7 +61,9 @@ async def _report_vacancies(head: Head) -> None:
     while True:
         await trio.sleep(_PAUSE)
         state = head.state
-        for node in () if head.engine.fault else state.nodes.by_name.values():
+        if head.engine.fault:
+            continue
+        for node in state.nodes.by_name.values():
             has_pool = node.record.facts.virtual_accounts
             if has_pool and node.connected and told.get(node.name) != node.session:
                 told[node.name] = node.session

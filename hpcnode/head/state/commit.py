@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from msgspec import Struct, structs
 
+from hpcnode.head.state.deletions import Deletion
+from hpcnode.head.state.file_changes import FileChange
 from hpcnode.head.state.records import Attempt, Charge, Counters, JobRecord
 from hpcnode.protocol.framing import encode
 
@@ -95,6 +97,8 @@ class Commit(Struct, omit_defaults=True):
     charges: list[Charge] = []
     tenancies: list[TenancyChange] = []
     replies: list[ReplyRow] = []
+    files: list[FileChange] = []
+    deletions: list[Deletion] = []
     forgotten: list[int] = []  # jobs
     erases_secrets: bool = False
 

@@ -19,6 +19,7 @@ class RecentUsage(Struct, frozen=True, array_like=True):
 @dataclass(slots=True)
 class UserUsage:
     stored: Table[StoredBytes] = field(default_factory=lambda: Table("storage", StoredBytes))
+    file_bytes: Table[int] = field(default_factory=lambda: Table("file_bytes", int))  # staged
     recent: Table[RecentUsage] = field(default_factory=lambda: Table("recent_usage", RecentUsage))
     free_bytes: int = limits.LARGEST_SIZE  # on the head's disk, as last measured
     disk_is_full: bool = False

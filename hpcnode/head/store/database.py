@@ -13,7 +13,7 @@ import aiosqlite
 import trio
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from hpcnode.head.store import schema
+from hpcnode.head.store import migration, schema
 from hpcnode.head.store.interface import Statement, transact
 from hpcnode.head.store.reserve import Reserve, free_bytes
 from hpcnode.model.errors import Refused
@@ -64,7 +64,11 @@ class _Batching(sqlite3.Connection):
     statements: list[Statement]
 
     def commit(self) -> None:
-        transact(self, self.statements)
+        try:
+            transact(self, self.statements)
+        except sqlite3.Error:
+            self.execute("PRAGMA secure_delete=ON").close()  # A roll-back leaves a pragma as it is.
+            raise
 
 
 def _tables_of_format(version: int) -> set[str]:
@@ -126,18 +130,7 @@ class DiskDatabase:
             f"PRAGMA wal_autocheckpoint={self.reserve.size // 4 // _PAGE_BYTES};"
             f"PRAGMA journal_size_limit={self.reserve.size // 2};"
         )
-        for number, script in enumerate(schema.MIGRATIONS[version:], version + 1):
-            try:
-                await self._writer.executescript(
-                    f"BEGIN IMMEDIATE; {script}; PRAGMA user_version={number};"
-                    f"PRAGMA application_id={schema.APPLICATION_ID}; COMMIT;"
-                )
-            except sqlite3.Error as error:
-                raise Refused(
-                    f"{self.path} cannot be brought to format {number}: {error}. "
-                    f"It stays whole, at format {number - 1}.",
-                    "Check the disk's free space, or run the earlier release.",
-                ) from None
+        migration.migrate(self.path, version)
         await self._make_shrinkable()
         self._reader = await self._connect("?mode=ro")
         await self._reader.execute_fetchall("PRAGMA user_version")
@@ -225,43 +218,22 @@ class DiskDatabase:
     def free_bytes(self) -> int:
         return free_bytes(self.path.parent)
 
-    def _pages_at_a_time(self) -> int:
-        """Each changed page goes through the log, so freeing room first takes some."""
-        return max(16, min(2048, free_bytes(self.path.parent) // _PAGE_BYTES // 4))
-
-    async def delete(self, table: str, key: str, where: str, *values: object) -> None:
-        """Delete any number of rows, a few in each transaction. It works on a full disk."""
-
-        async def work() -> bool:
-            most = self._pages_at_a_time()
-            some = f"SELECT {key} FROM {table} WHERE {where} LIMIT {most}"
-            # Zeroing would take as much room in the log as is freed; `shrink` removes the pages.
-            await self._writer.execute_fetchall("PRAGMA secure_delete=FAST")
-            try:
-                sql = f"DELETE FROM {table} WHERE ({key}) IN ({some})"
-                return (await self._writer.execute(sql, values)).rowcount == most
-            finally:
-                await self._writer.execute_fetchall("PRAGMA secure_delete=ON")
-
-        await self._in_steps(work)
+    def rows_at_a_time(self) -> int:
+        """For deleting. Each changed page goes through the log, so freeing room takes some."""
+        room = self.free_bytes() + self.reserve.held
+        return max(16, min(2048, room // _PAGE_BYTES // 4))
 
     async def shrink(self) -> None:
-        """Give free pages back to the file system."""
+        """Give free pages back to the file system. Commits pass between the steps."""
 
-        async def work() -> bool:
+        async def step() -> bool:
             before = await self._number("freelist_count")
-            await self._writer.executescript(
-                f"PRAGMA incremental_vacuum({self._pages_at_a_time()})"
-            )
+            await self._writer.executescript(f"PRAGMA incremental_vacuum({self.rows_at_a_time()})")
             if 0 < await self._number("freelist_count") < before:
                 return True
             await self._checkpoint()
             return False
 
-        await self._in_steps(work)
-
-    async def _in_steps(self, step: Callable[[], Coroutine[Any, Any, bool]]) -> None:
-        """Others' commits pass between the steps."""
         has_more = True
         while has_more:
             async with self._turn_to_write(from_reserve=True):

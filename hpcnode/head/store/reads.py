@@ -208,3 +208,28 @@ async def outputs(
     )
     page = [(row[0], row[1], row[2], row[3], _streams(row[4])) for row in rows]
     return page, len(ids) < len(sizes) or len(sizes) == 2000
+
+
+async def attempts_with_results(
+    database: Database, job: int, first: tuple[int, int], last: tuple[int, int]
+) -> set[tuple[int, int, int]]:
+    """Task, position and number of the last that exited, for each instance in that span."""
+    rows = await database.read(
+        "SELECT task, position, max(number) FROM attempts WHERE job=? AND exit_code IS NOT NULL"
+        " AND (task, position) BETWEEN (?,?) AND (?,?) GROUP BY task, position",
+        *(job, *first, *last),
+    )
+    return set(rows)
+
+
+async def purgeable(database: Database, ended_before: float) -> list[int]:
+    rows = await database.read("SELECT id FROM jobs WHERE live=0 AND ended_at<?", ended_before)
+    return [job for (job,) in rows]
+
+
+async def still_purgeable(database: Database, ended_before: float, jobs: list[int]) -> list[int]:
+    among = ",".join("?" * len(jobs))
+    rows = await database.read(
+        f"SELECT id FROM jobs WHERE id IN ({among}) AND +live=0 AND ended_at<?", *jobs, ended_before
+    )
+    return [job for (job,) in rows]

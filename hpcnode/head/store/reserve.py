@@ -22,22 +22,22 @@ class Reserve:
     def __init__(self, folder: Path) -> None:
         self._path = folder / ".reserve"
         self.size = min(_MOST_BYTES, shutil.disk_usage(folder).total // 8) or _MOST_BYTES
-        self._held = self._path.stat().st_size if self._path.exists() else 0
+        self.held = self._path.stat().st_size if self._path.exists() else 0
         self._users = 0
 
     @property
     def is_whole(self) -> bool:
-        return self._held >= self.size
+        return self.held >= self.size
 
     def fill(self) -> None:
         """As far as there is room."""
         if self.is_whole or self._users:
             return
-        wanted = min(self.size, self._held + free_bytes(self._path.parent))
+        wanted = min(self.size, self.held + free_bytes(self._path.parent))
         with suppress(OSError), open(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)) as file:
-            if wanted > self._held:
+            if wanted > self.held:
                 os.posix_fallocate(file.fileno(), 0, wanted)
-                self._held = wanted
+                self.held = wanted
 
     @contextmanager
     def released(self) -> Iterator[bool]:
@@ -48,7 +48,7 @@ class Reserve:
             return
         with suppress(OSError):
             os.truncate(self._path, 0)
-        self._held = 0
+        self.held = 0
         self._users += 1
         try:
             yield True

@@ -89,4 +89,40 @@ MIGRATIONS = [
     CREATE UNIQUE INDEX open_tenancies ON tenancies (job, node) WHERE ended IS NULL;
     CREATE TABLE replies (key TEXT NOT NULL, at REAL NOT NULL, value BLOB NOT NULL);
     """,
+    # `format_2.upgrade` fills these.
+    """
+    CREATE TABLE contents (
+        owner TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        size INTEGER NOT NULL,
+        used_at REAL NOT NULL,
+        whole INTEGER NOT NULL,
+        PRIMARY KEY (owner, digest)
+    ) WITHOUT ROWID;
+    CREATE TABLE small_contents (
+        owner TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        data BLOB NOT NULL,
+        PRIMARY KEY (owner, digest)
+    );
+    CREATE TABLE output_sets (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        job INTEGER NOT NULL,
+        task INTEGER NOT NULL,
+        position INTEGER NOT NULL,
+        attempt INTEGER NOT NULL,
+        lease INTEGER NOT NULL,
+        sweep_index INTEGER,
+        owner TEXT NOT NULL,
+        host TEXT NOT NULL,
+        folder TEXT NOT NULL,
+        problem TEXT NOT NULL,
+        size INTEGER NOT NULL,
+        delivered_at REAL,
+        entries BLOB NOT NULL,
+        UNIQUE (job, task, position)
+    );
+    CREATE INDEX output_sets_by_owner ON output_sets (owner, size);
+    CREATE INDEX undelivered ON output_sets (job) WHERE delivered_at IS NULL;
+    """,
 ]

@@ -1,11 +1,11 @@
-"""A batch's changes as one transaction, and the purge of old jobs."""
+"""A `Commit` as one transaction. Nothing else changes what the database holds."""
 
-import json
 from collections.abc import Sequence
 from itertools import chain, groupby
 
 from hpcnode.head.state.commit import Commit
-from hpcnode.head.store.database import DiskDatabase
+from hpcnode.head.state.file_changes import ContentsDropped, OutputsDropped
+from hpcnode.head.store import deletions, files
 from hpcnode.head.store.interface import Database, Statement
 
 _BULK_ROWS = 64
@@ -50,7 +50,14 @@ def _in_bulk(sql: str, rows: Sequence[Sequence[object]]) -> list[Statement]:
 
 
 async def commit(database: Database, changes: Commit, *, from_reserve: bool = False) -> None:
-    await database.write(statements_of(changes), from_reserve=from_reserve)
+    """Freeing room first takes some, so a commit that deletes may always use the reserve."""
+    await database.write(statements_of(changes), from_reserve=from_reserve or _frees_room(changes))
+
+
+def _frees_room(changes: Commit) -> bool:
+    return bool(changes.deletions) or any(
+        isinstance(change, ContentsDropped | OutputsDropped) for change in changes.files
+    )
 
 
 def statements_of(changes: Commit) -> list[Statement]:
@@ -74,7 +81,20 @@ def statements_of(changes: Commit) -> list[Statement]:
         ),
         *_in_bulk("INSERT INTO replies VALUES {}", changes.replies),
         ("DELETE FROM jobs WHERE id=?", [(job,) for job in changes.forgotten]),
+        *_files_and_deletions(changes),
     ]
+
+
+def _files_and_deletions(changes: Commit) -> list[Statement]:
+    statements: list[Statement] = []
+    for change in changes.files:
+        statements += files.statements_of(change)
+    for deletion in changes.deletions:
+        statements += deletions.statements_of(deletion)
+    if _frees_room(changes):
+        # Zeroing would take as much room in the log as is freed; `shrink` removes the pages.
+        return [("PRAGMA secure_delete=FAST", [()]), *statements, ("PRAGMA secure_delete=ON", [()])]
+    return statements
 
 
 async def probe(database: Database, size: int) -> None:
@@ -83,49 +103,3 @@ async def probe(database: Database, size: int) -> None:
         [("INSERT OR REPLACE INTO items VALUES ('probe','',zeroblob(?))", [(size,)])]
     )
     await database.write([("DELETE FROM items WHERE kind='probe'", [()])])
-
-
-async def purgeable(database: Database, ended_before: float) -> list[int]:
-    rows = await database.read("SELECT id FROM jobs WHERE live=0 AND ended_at<?", ended_before)
-    return [job for (job,) in rows]
-
-
-async def still_purgeable(database: Database, ended_before: float, jobs: list[int]) -> list[int]:
-    among = ",".join("?" * len(jobs))
-    rows = await database.read(
-        f"SELECT id FROM jobs WHERE id IN ({among}) AND +live=0 AND ended_at<?", *jobs, ended_before
-    )
-    return [job for (job,) in rows]
-
-
-async def delete_output(database: DiskDatabase, job: int) -> None:
-    await database.delete("outputs", "id", "job=?", job)
-    await database.shrink()
-
-
-async def purge(database: DiskDatabase, jobs: list[int]) -> None:
-    """All but the jobs' own rows, which go with a batch. Charges and tenancies outlive them."""
-    for table, key in (
-        ("outputs", "id"),
-        ("attempts", "job,task,position,number"),
-        ("tasks", "rowid"),
-        ("progress", "job,task"),
-    ):
-        among = "job IN (SELECT value FROM json_each(?))"
-        await database.delete(table, key, among, json.dumps(jobs))
-    await database.shrink()
-
-
-async def purge_origins(database: DiskDatabase) -> None:
-    await database.delete("origins", "rowid", "key NOT IN (SELECT origin FROM tasks)")
-    await database.shrink()
-
-
-async def purge_replies(database: DiskDatabase, before: float, most: int) -> None:
-    """Those that are older, and all but the `most` newest. Rows are in the order of time."""
-    surplus = "rowid<=(SELECT max(rowid) FROM replies)-?"
-    if await database.read(f"SELECT 1 FROM replies WHERE {surplus} LIMIT 1", most):
-        await database.delete("replies", "rowid", surplus, most)
-    oldest = "SELECT 1 FROM (SELECT at FROM replies LIMIT 1) WHERE at<?"
-    if await database.read(oldest, before - 60):  # so that each sweep finds a minute's worth
-        await database.delete("replies", "rowid", "at<?", before)

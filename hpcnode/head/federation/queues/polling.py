@@ -18,7 +18,7 @@ from hpcnode.head.federation.queues.accounts import find_account, run_as
 from hpcnode.head.federation.queues.instance_folder import InstanceFolder, task_script
 from hpcnode.head.federation.queues.profile import Profile, run
 from hpcnode.head.federation.queues.results import Row
-from hpcnode.head.files import carrying
+from hpcnode.head.files import transfers
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.entities import Job
@@ -132,7 +132,7 @@ class PollRound:
         problem, ids = "", (account.pw_uid, account.pw_gid)
         if staging.outputs_of(task.spec) and not never_ran:
             try:
-                problem = await carrying.collect_outputs(
+                problem = await transfers.collect_outputs(
                     head, job, task, queue_job.position, folder.work, ids
                 )
             except OSError as error:
@@ -189,7 +189,7 @@ class PollRound:
         if staging.stages(task.spec):
             index, item = staging.instance_at(task.spec, queue_job.position)
             files, ids = task.origin.value.files, (account.pw_uid, account.pw_gid)
-            await carrying.unpack_inputs(
+            await transfers.unpack_inputs(
                 self._head, job.record.owner, files, task.spec, index, item, folder.work, ids
             )
 

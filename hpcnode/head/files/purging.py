@@ -1,13 +1,15 @@
 """Forgetting ended jobs once their time is up."""
 
 import trio
+from msgspec import structs
 
-from hpcnode.head.core import storage
+from hpcnode.head.events.storage import DeleteRows, ForgetJobs
 from hpcnode.head.files.store import store_of
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.service import Head
+from hpcnode.head.state.deletions import Deletion, JobDetails, JobOutput, OldReplies, UnusedOrigins
 from hpcnode.head.state.head_state import MOST_REPLIES, REPLY_MEMORY_SECONDS
-from hpcnode.head.store import reads, writes
+from hpcnode.head.store import deletions, reads
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.model.errors import Refused
 
@@ -21,25 +23,42 @@ async def purge_for_ever(head: Head) -> None:
         if head.engine.is_read_only:
             continue
         try:
-            before = head.state.now - REPLY_MEMORY_SECONDS
-            await writes.purge_replies(head.database, before, MOST_REPLIES)
+            await _purge_replies(head)
             if trio.current_time() - last >= min(60.0, head.state.params.keep_ended_jobs / 2):
                 last = trio.current_time()
                 await _purge(head)
             if head.may_have_unused_origins:
                 head.may_have_unused_origins = False
-                await writes.purge_origins(head.database)
+                await delete_in_steps(head, UnusedOrigins())
+                await head.database.shrink()
         except (StoreFailure, RolledBack, Refused):
             continue  # The engine reports a failing disk.
+
+
+async def delete_in_steps(head: Head, deletion: Deletion) -> None:
+    """A few rows in each commit, so that no other waits long. It works on a full disk."""
+    while await deletions.has_rows(head.database, deletion):
+        head.engine.check_writable(frees=True)
+        head.engine.apply(
+            DeleteRows(structs.replace(deletion, most=head.database.rows_at_a_time()))
+        )
+        await head.engine.settled()
+
+
+async def _purge_replies(head: Head) -> None:
+    before = head.state.now - REPLY_MEMORY_SECONDS
+    # So that each sweep finds a minute's worth.
+    if await deletions.has_rows(head.database, OldReplies(before - 60, MOST_REPLIES)):
+        await delete_in_steps(head, OldReplies(before, MOST_REPLIES))
 
 
 async def _purge(head: Head) -> None:
     database, state = head.database, head.state
     before = state.now - state.params.keep_ended_jobs
-    due = await writes.purgeable(database, before)
+    due = await reads.purgeable(database, before)
     for start in range(0, len(due), _AT_A_TIME):
         # One may have been requeued meanwhile, and staged outputs are kept until delivered.
-        jobs = await writes.still_purgeable(database, before, due[start : start + _AT_A_TIME])
+        jobs = await reads.still_purgeable(database, before, due[start : start + _AT_A_TIME])
         await forget(head, [job for job in jobs if job not in store_of(head).undelivered])
 
 
@@ -50,11 +69,13 @@ async def forget(head: Head, jobs: list[int]) -> bool:
         return False
     head.purging.update(jobs)
     try:
-        await writes.purge(head.database, jobs)
+        await delete_in_steps(head, JobOutput(jobs))
+        await delete_in_steps(head, JobDetails(jobs))
+        await head.database.shrink()
         head.may_have_unused_origins = True
         records = await reads.sound_records(head.database, jobs)
         head.engine.check_writable(frees=True)
-        storage.forget(head.state, jobs, records)
+        head.engine.apply(ForgetJobs(jobs, records))
         await head.engine.settled()
     finally:
         head.purging.difference_update(jobs)

@@ -1,4 +1,4 @@
-"""Carrying a job's files between this head's store and another site, or a folder here.
+"""Transferring a job's files between this head's store and another site, or a folder here.
 
 Each function may be repeated after a break, and goes on from where that came.
 """
@@ -12,7 +12,7 @@ from typing import TypeVar
 import trio
 
 from hpcnode.head.files import outputs
-from hpcnode.head.files.catalog import Label
+from hpcnode.head.files.catalog import Outputs
 from hpcnode.head.files.store import store_of
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.entities import Job, Task
@@ -20,7 +20,7 @@ from hpcnode.model import staging
 from hpcnode.model.errors import Refused
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.text import quoted
-from hpcnode.protocol.files import Entry, FileSpan, ListOutputs, MarkDelivered
+from hpcnode.protocol.files import FileSpan, ListOutputs, MarkDelivered
 from hpcnode.staging import packing, transfer
 from hpcnode.staging.folders import Folder, rights_of
 from hpcnode.staging.transfer import Peer, Sink, Source
@@ -56,33 +56,33 @@ async def pull_outputs(head: Head, peer: Peer, job: Job, far_job: int) -> None:
     store, batch = store_of(head), f"job {job.id}"
     request, has_any, refusal = ListOutputs(far_job), False, None
 
-    async def take(owner: str, parcels: list[tuple[Label, list[Entry]]]) -> None:
-        sizes = transfer.stored_sizes(entry for _, entries in parcels for entry in entries)
+    async def take(owner: str, sets: list[Outputs]) -> None:
+        sizes = transfer.stored_sizes(entry for _, entries in sets for entry in entries)
         sink = store.sink(job.record.owner, batch)
         await transfer.copy(sizes, transfer.source_at(peer, owner), sink)
-        await store.keep(batch, parcels)
+        await store.keep(batch, sets)
 
     while True:
         page = await peer.call(request)
-        parcels = []
-        for parcel in page.output_sets:
-            task = job.task(parcel.task) if 0 < parcel.task <= len(job.tasks) else None
-            if task and 0 <= parcel.position < task.progress.size:
-                selection = outputs.selection_of(head, job, task, parcel.position)
-                entries = await outputs.asked_for(selection, parcel.entries)
+        sets = []
+        for output_set in page.output_sets:
+            task = job.task(output_set.task) if 0 < output_set.task <= len(job.tasks) else None
+            if task and 0 <= output_set.position < task.progress.size:
+                selection = outputs.selection_of(head, job, task, output_set.position)
+                entries = await outputs.asked_for(selection, output_set.entries)
                 entries = await outputs.set_apart_unforeseen(
-                    head, job, task, parcel.position, entries
+                    head, job, task, output_set.position, entries
                 )
-                parcels.append((outputs.label_of(job, task, parcel.position), entries))
+                sets.append((outputs.source_of(job, task, output_set.position), entries))
         try:
-            if parcels:
-                await take(page.owner, parcels)
+            if sets:
+                await take(page.owner, sets)
         except Refused:
             # Past the quota, as from a node: each instance's that fit, or else its small ones.
-            for label, entries in parcels:
+            for instance, entries in sets:
                 for offered in (entries, [entry for entry in entries if entry.data is not None]):
                     try:
-                        await take(page.owner, [(label, offered)])
+                        await take(page.owner, [(instance, offered)])
                         break
                     except Refused as error:
                         refusal = refusal or error
@@ -146,7 +146,7 @@ async def collect_outputs(
         await transfer.copy(
             transfer.stored_sizes(entries), source, store.sink(job.record.owner, batch)
         )
-        await store.keep(batch, [(outputs.label_of(job, task, position), entries)])
+        await store.keep(batch, [(outputs.source_of(job, task, position), entries)])
     except Refused as refusal:
         return f"Its outputs could not be stored. {refusal}"
     return problem
