@@ -22,7 +22,7 @@ PLACES = {
     "sending": (sealed, "for_dispatch", lambda head, job: job.name),
     "result": (results, "conclude", lambda state, node, pool, *_: pool.job.record.spec.name),
     "report": (results, "on_report", lambda state, node, report: node.name),
-    "greeting": (nodes, "_stop_strays", lambda state, node, held: node.name),
+    "greeting": (nodes, "_stop_orphans", lambda state, node, held: node.name),
 }
 
 

@@ -14,7 +14,7 @@ from tests.simulation.invariants.watcher import Watcher
 from tests.simulation.node import SimNode
 from tests.simulation.users import Users
 
-STRANGER = Caller(Role.STRANGER)
+STRANGER = Caller(Role.ANONYMOUS)
 
 
 @cache
@@ -52,6 +52,6 @@ class SimCluster:
             state
             and not state.jobs.by_id
             and not self.head.service.engine.fault
-            and all(node.connected and not node.strays for node in state.nodes.by_name.values())
+            and all(node.connected and not node.orphans for node in state.nodes.by_name.values())
             and all(node.core and node.core.is_idle for node in self.nodes)
         )

@@ -17,7 +17,7 @@ from hpcnode.head.core import accounts, cycle, lifecycle, nodes, results, tasks
 from hpcnode.head.forwarding import outbox, reporting, sending
 from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.engine import Engine
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import Origin
 from hpcnode.model.states import Cause, State
@@ -65,8 +65,8 @@ def forget_request_keys(answer, dispatcher, caller, call):
 
 @breaks(2, results._record_late)
 def accept_a_stale_result(record_late, state, node, lease, late):
-    given_up = node.record.given_up.get(lease)
-    job = given_up and state.jobs.by_id.get(given_up.payer.job)
+    lost = node.record.lost_leases.get(lease)
+    job = lost and state.jobs.by_id.get(lost.payer.job)
     if job and len(job.tasks) == 1:
         positions = RangeSet.of(result.position for result in late)
         tasks.end(state, job, job.tasks[0], positions, State.FINISHED, Cause.SUCCESS)
@@ -104,7 +104,7 @@ def leave_taken_cores_on_offer(take, devices, count):
     return taken
 
 
-@breaks(5, Job.is_blocked)
+@breaks(5, JobEntry.is_blocked)
 def ignore_dependencies(*_):
     return False
 
@@ -153,7 +153,7 @@ def change_a_job_before_the_checks(check_writable, engine, **options):
 
 @breaks(9, Engine.check_writable)
 def add_to_the_commit_before_the_checks(check_writable, engine, **options):
-    engine.state.share_origin(Origin())
+    engine.state.origins.share(Origin())
     check_writable(engine, **options)
 
 

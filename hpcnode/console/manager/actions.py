@@ -5,7 +5,7 @@ from hpcnode.console.manager import lines
 from hpcnode.console.manager.dialogs import Dialog
 from hpcnode.console.manager.drafts import MORE, Draft
 from hpcnode.console.manager.remote import Action, Remote
-from hpcnode.console.manager.widgets import Fields, Tick, text_box
+from hpcnode.console.manager.widgets import Fields, TickBox, text_box
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec
@@ -34,7 +34,7 @@ def address(target: Instances) -> tuple[str, str]:
 def cancel(remote: Remote, target: Instances) -> Dialog:
     noun, number = address(target)
     reason = text_box(hint="A reason, if you like", id="reason")
-    force = Tick("Kill at once, with no grace period", id="force")
+    force = TickBox("Kill at once, with no grace period", id="force")
 
     def plan() -> Action:
         request = requests.Cancel(target, kinds.NAME.read(reason.value), force.value)
@@ -49,7 +49,7 @@ def cancel(remote: Remote, target: Instances) -> Dialog:
 
 def requeue(remote: Remote, target: Instances) -> Dialog:
     noun, number = address(target)
-    failed = Tick("Only what Failed", id="failed")
+    failed = TickBox("Only what Failed", id="failed")
 
     def plan() -> Action:
         only = failed.value

@@ -18,7 +18,7 @@ from hpcnode.console.manager.form import JobForm, read_for_form
 from hpcnode.console.manager.jobs import JobsPage
 from hpcnode.console.manager.pages import Page
 from hpcnode.console.manager.remote import Remote
-from hpcnode.console.manager.widgets import CommandLine, Lines, Table
+from hpcnode.console.manager.widgets import CommandLine, KeyedTable, Lines
 from hpcnode.console.status.frame import headline
 from hpcnode.model.text import plural, printable
 
@@ -58,7 +58,7 @@ class Manager(App[None]):
     TITLE = "hpcnode manager"
     CSS_PATH = "manager.tcss"
     ENABLE_COMMAND_PALETTE = False
-    AUTO_FOCUS = "Table"
+    AUTO_FOCUS = "KeyedTable"
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (130, "wide")]
     VERTICAL_BREAKPOINTS = [(0, "low"), (36, "tall")]
     BINDINGS = [
@@ -178,4 +178,4 @@ class Manager(App[None]):
     @on(TabbedContent.TabActivated)
     def _focus_page(self, event: TabbedContent.TabActivated) -> None:
         page = event.pane.query_one(Page)
-        (page.query(Table) or [page])[0].focus()
+        (page.query(KeyedTable) or [page])[0].focus()

@@ -11,7 +11,7 @@ from hpcnode.console import drawing as d
 from hpcnode.console.drawing import Cell, Column, plain
 from hpcnode.console.manager import actions
 from hpcnode.console.manager.pages import Page
-from hpcnode.console.manager.widgets import Lines, Table
+from hpcnode.console.manager.widgets import KeyedTable, Lines
 from hpcnode.console.status.frame import frame
 from hpcnode.console.status.nodes import as_people_count
 from hpcnode.formats.templates import write_template_toml
@@ -53,12 +53,12 @@ class NodesPage(Page):
             *(Column("Memory"), Column("", right=True, spare=2)),
             *(Column("GPUs", right=True, spare=1), Column("Message", least=12)),
         ]
-        yield Table(columns, id="nodes")
+        yield KeyedTable(columns, id="nodes")
         yield Lines(classes="details")
 
     async def load(self) -> None:
         nodes = sorted(self.remote.feed.snapshot.overview.nodes, key=as_people_count)
-        table, bar = self.query_one(Table), 8 if self.size.width < 120 else 24
+        table, bar = self.query_one(KeyedTable), 8 if self.size.width < 120 else 24
         table.show({node.name: _node_row(node, bar) for node in nodes})
         self.spell("node", "list")
         details = [plain("No nodes yet. `hpcnode node token` lets a machine join.", "dim")]
@@ -71,7 +71,7 @@ class NodesPage(Page):
         self.reload()
 
     def action_change(self, verb: str) -> None:
-        if name := self.query_one(Table).chosen:
+        if name := self.query_one(KeyedTable).chosen:
             self.app.push_screen(actions.change_node(self.remote, name, verb))
 
 
@@ -104,7 +104,7 @@ class ParamsPage(Page):
     def compose(self) -> ComposeResult:
         self._values: dict[str, str] = {}
         columns = [Column("Parameter"), Column("Value", least=16), Column("Meaning", least=20)]
-        yield Table(columns, id="params")
+        yield KeyedTable(columns, id="params")
         yield Lines(classes="details")
 
     async def load(self) -> None:
@@ -113,7 +113,7 @@ class ParamsPage(Page):
             n: str(v).lower() if isinstance(v, bool) else str(v) for n, v in values.items()
         }
         meanings = {name: terms[name].help if name in terms else "" for name in values}
-        table = self.query_one(Table)
+        table = self.query_one(KeyedTable)
         table.show(
             {n: [n, plain(v, d.ACCENT), plain(meanings[n], "dim")] for n, v in self._values.items()}
         )
@@ -126,7 +126,7 @@ class ParamsPage(Page):
 
     @on(DataTable.RowSelected)
     def action_change(self) -> None:
-        if name := self.query_one(Table).chosen:
+        if name := self.query_one(KeyedTable).chosen:
             self.app.push_screen(
                 actions.set_param(self.remote, name, plain(self._values[name]).plain)
             )
@@ -134,13 +134,15 @@ class ParamsPage(Page):
 
 class TemplatesPage(Page):
     def compose(self) -> ComposeResult:
-        yield Table([Column("Template", least=12), Column("Description", least=12)], id="templates")
+        yield KeyedTable(
+            [Column("Template", least=12), Column("Description", least=12)], id="templates"
+        )
         with VerticalScroll(classes="details"):
             yield Lines(id="template")
 
     async def load(self) -> None:
         templates = {each.name: each for each in await self.remote.ask(ListTemplates())}
-        table = self.query_one(Table)
+        table = self.query_one(KeyedTable)
         table.show({name: [name, each.description] for name, each in templates.items()})
         if name := table.chosen:
             text = write_template_toml(templates[name]).split("\n")

@@ -18,7 +18,14 @@ from hpcnode.console.manager import lines
 from hpcnode.console.manager.dialogs import Dialog, Done
 from hpcnode.console.manager.drafts import MORE, Draft, preview
 from hpcnode.console.manager.remote import Action, Remote
-from hpcnode.console.manager.widgets import CommandLine, Fields, Lines, Table, Tick, text_box
+from hpcnode.console.manager.widgets import (
+    CommandLine,
+    Fields,
+    KeyedTable,
+    Lines,
+    TickBox,
+    text_box,
+)
 from hpcnode.formats.job_toml import write_job_toml
 from hpcnode.formats.jobfile import read_job_file
 from hpcnode.model.checks.validation import check_job
@@ -121,7 +128,7 @@ class JobForm(Screen[None]):
         with VerticalScroll(id="form", can_focus=False):
             with Vertical(id="editor"):
                 yield Fields(self._job, _JOB_FIELDS, id="job")
-                yield Table(_COLUMNS, id="drafts")
+                yield KeyedTable(_COLUMNS, id="drafts")
                 yield Fields(self._tasks[0], _TASK_FIELDS, id="task")
                 yield Lines(id="preview")
             yield Lines(id="file")
@@ -166,8 +173,8 @@ class JobForm(Screen[None]):
             str(number): [number + 1, *(t.texts[n] for n in ("name", "depend", "sweep", "command"))]
             for number, t in enumerate(self._tasks)
         }
-        self.query_one(Table).show(rows)
-        self.query_one(Table).display = len(rows) > 1
+        self.query_one(KeyedTable).show(rows)
+        self.query_one(KeyedTable).display = len(rows) > 1
         shown, line = [], None
         with suppress(BadInput):
             shown = preview(self._tasks[self._current].spec())
@@ -197,11 +204,11 @@ class JobForm(Screen[None]):
         fields.border_title = f"Task {number + 1}"
         self._review()
         with self.prevent(DataTable.RowHighlighted):
-            self.query_one(Table).move_cursor(row=number)
+            self.query_one(KeyedTable).move_cursor(row=number)
 
     @on(DataTable.RowHighlighted)
     def _moved(self) -> None:
-        if (row := self.query_one(Table).cursor_row) != self._current:
+        if (row := self.query_one(KeyedTable).cursor_row) != self._current:
             self._choose(row)
 
     @on(Input.Submitted)
@@ -241,7 +248,7 @@ class JobForm(Screen[None]):
     def action_save(self) -> None:
         name = self._path if self._path.endswith(".toml") else "job.toml"
         box = text_box(plain(name).plain, id="path")
-        replace = Tick("Replace it if it exists", id="replace")
+        replace = TickBox("Replace it if it exists", id="replace")
 
         def plan() -> Action:
             spec, path, may_replace = self.spec(), _path_in(box), replace.value

@@ -16,7 +16,7 @@ from hpcnode.console.manager import actions
 from hpcnode.console.manager.output import Tail
 from hpcnode.console.manager.pages import JobPage
 from hpcnode.console.manager.remote import Remote
-from hpcnode.console.manager.widgets import CommandLine, Lines, Table
+from hpcnode.console.manager.widgets import CommandLine, KeyedTable, Lines
 from hpcnode.console.status.sections import heading, table
 from hpcnode.model.errors import NotPermitted
 from hpcnode.model.states import State
@@ -92,7 +92,7 @@ class TasksPage(JobPage):
 
     def compose(self) -> ComposeResult:
         yield Lines(id="summary")
-        yield Table(_TASK_COLUMNS, id="tasks")
+        yield KeyedTable(_TASK_COLUMNS, id="tasks")
         yield Lines(id="attempts")
         yield Lines(id="output-title")
         with VerticalScroll(id="output-box"):
@@ -100,10 +100,10 @@ class TasksPage(JobPage):
 
     def on_mount(self) -> None:
         self.query_one("#output-box").anchor()
-        self.query_one(Table).focus()
+        self.query_one(KeyedTable).focus()
 
     def _chosen(self) -> TaskView | None:
-        return self._rows.get(self.query_one(Table).chosen or "")
+        return self._rows.get(self.query_one(KeyedTable).chosen or "")
 
     def target(self) -> Instances:
         task = self._chosen()
@@ -120,7 +120,9 @@ class TasksPage(JobPage):
         why = await self.remote.ask(requests.WhyJob(job.id)) if job.state is State.QUEUED else None
         now, self._has_more = self.remote.feed.now, len(tasks) > _PAGE
         self._rows = {actions.address(_instances(task))[1]: task for task in tasks[:_PAGE]}
-        self.query_one(Table).show({k: _task_row(k, task, now) for k, task in self._rows.items()})
+        self.query_one(KeyedTable).show(
+            {k: _task_row(k, task, now) for k, task in self._rows.items()}
+        )
         notes = [f"Only {states[0]}: f changes that."] if states else []
         if self._has_more:
             notes.append("Press ] for more rows.")
@@ -175,7 +177,7 @@ class TasksPage(JobPage):
 
     def _list(self, sweep: int | None, states: int) -> None:
         self._sweep, self._states, self._after = sweep, states, []
-        self.query_one(Table).move_cursor(row=0)
+        self.query_one(KeyedTable).move_cursor(row=0)
         self.reload()
 
     def action_back(self) -> None:

@@ -14,7 +14,7 @@ from hpcnode.console.drawing import Cell, Column, plain
 from hpcnode.console.manager import lines
 from hpcnode.console.manager.job import JobScreen, elapsed, progress
 from hpcnode.console.manager.pages import JobPage
-from hpcnode.console.manager.widgets import Lines, Table, Tick, text_box
+from hpcnode.console.manager.widgets import KeyedTable, Lines, TickBox, text_box
 from hpcnode.model.states import State
 from hpcnode.model.views import JobView
 from hpcnode.protocol.requests import Instances, ListJobs
@@ -82,12 +82,12 @@ class JobsPage(JobPage):
             yield Select(
                 [(name, name) for name in _STATES], allow_blank=False, compact=True, id="states"
             )
-            yield Tick("Mine", id="mine")
-        yield Table(_COLUMNS, id="jobs")
+            yield TickBox("Mine", id="mine")
+        yield KeyedTable(_COLUMNS, id="jobs")
         yield Lines(id="note")
 
     def target(self) -> Instances | None:
-        chosen = self.query_one(Table).chosen
+        chosen = self.query_one(KeyedTable).chosen
         return Instances(int(chosen)) if chosen else None
 
     async def load(self) -> None:
@@ -102,7 +102,9 @@ class JobsPage(JobPage):
         jobs, has_more = found[::-1][:_PAGE], len(found) > _PAGE
         self._oldest = jobs[-1].id if has_more else None
         now = self.remote.feed.now
-        self.query_one(Table).show({str(job.id): _row(job, now, self.size.width) for job in jobs})
+        self.query_one(KeyedTable).show(
+            {str(job.id): _row(job, now, self.size.width) for job in jobs}
+        )
         notes = []
         if has_more:
             notes.append("Press ] for older jobs.")
@@ -134,7 +136,7 @@ class JobsPage(JobPage):
 
     @on(Input.Submitted)
     def action_to_list(self) -> None:
-        self.query_one(Table).focus()
+        self.query_one(KeyedTable).focus()
 
     @on(DataTable.RowSelected)
     def _open(self) -> None:

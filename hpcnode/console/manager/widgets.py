@@ -16,7 +16,7 @@ from hpcnode.console.manager.drafts import MORE, Draft
 _NO_CONTROLS = r"[^\x00-\x1f\x7f-\x9f]*"
 
 
-class Table(DataTable[Text]):
+class KeyedTable(DataTable[Text]):
     """It fits its columns to its width, and keeps the cursor on its row as rows come and go."""
 
     def __init__(self, columns: Sequence[Column], *, id: str) -> None:
@@ -96,7 +96,7 @@ class CommandLine(Lines):
             self.notify("Copied the command line.", timeout=2)
 
 
-class Tick(Checkbox):
+class TickBox(Checkbox):
     """Its mark comes and goes, where the usual one only changes colour."""
 
     BUTTON_INNER = " "

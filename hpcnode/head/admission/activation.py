@@ -10,7 +10,7 @@ from hpcnode.head.admission import filters
 from hpcnode.head.events.activation import START, ActivationAnswered
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.effects import AskActivation
-from hpcnode.head.state.entities import Job, Run
+from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.views import planning
 
@@ -61,7 +61,7 @@ class _Passes:
         return number, together.index(question) + 1
 
 
-def _resource_count(state: HeadState, job: Job, run: Run) -> int:
+def _resource_count(state: HeadState, job: JobEntry, run: JobRun) -> int:
     """The allocation in the job's own unit."""
     spec, placement = job.record.spec, run.allocation.held
     if spec.nodes and not spec.cores:
@@ -92,7 +92,7 @@ async def ask(head: Head, question: AskActivation) -> None:
             )
 
 
-def _awaiting(state: HeadState, question: AskActivation) -> Job | None:
+def _awaiting(state: HeadState, question: AskActivation) -> JobEntry | None:
     job = state.jobs.by_id.get(question.job)
     return job if job and job.run and job.run.question == question.question else None
 

@@ -16,7 +16,7 @@ from hpcnode.head.events.jobs import AdmittedJob
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Caller
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.views import far_apps, selection, templates
@@ -87,7 +87,7 @@ async def admit(
     return AdmittedJob(checked, tuple(remarks))
 
 
-async def admit_tasks(head: Head, caller: Caller, job: Job, added: CheckedJob) -> AdmittedJob:
+async def admit_tasks(head: Head, caller: Caller, job: JobEntry, added: CheckedJob) -> AdmittedJob:
     """Tasks for a submitted job, and its terms, as they may be queued."""
     record = job.record
     # Required nodes may take the job past its maximum, so then all its tasks count together.

@@ -5,22 +5,24 @@ from msgspec import structs
 from hpcnode.head.events.jobs import AdmittedJob, Parents
 from hpcnode.head.runtime.registry import TryAgain
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.model.specs import PROGRESS_TERMS
 from hpcnode.model.terms import changed_terms
 
 
 class JobSnapshot:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: JobEntry) -> None:
         self._id, self._terms = job.id, job.record.spec
         self._shape = job.record.state, len(job.tasks)
 
-    async def fetch_unchanged(self, head: Head) -> Job:
+    async def fetch_unchanged(self, head: Head) -> JobEntry:
         job = await head.job(self._id)
         self._check_unchanged(head, job)
         return job
 
-    async def confirm(self, head: Head, admitted: AdmittedJob) -> tuple[Job, AdmittedJob, Parents]:
+    async def confirm(
+        self, head: Head, admitted: AdmittedJob
+    ) -> tuple[JobEntry, AdmittedJob, Parents]:
         """The job, `admitted` with any progress reported meanwhile, and the jobs it waits for."""
         while True:
             parents = await head.records(admitted.spec.parent_ids)
@@ -34,7 +36,7 @@ class JobSnapshot:
             admitted = AdmittedJob(checked, admitted.remarks)
         return job, admitted, {n: live[n].record if n in live else p for n, p in parents.items()}
 
-    def _check_unchanged(self, head: Head, job: Job) -> set[str]:
+    def _check_unchanged(self, head: Head, job: JobEntry) -> set[str]:
         """Returns the terms of its progress that have changed, as those may."""
         changed = changed_terms(self._terms, job.record.spec)
         if (job.record.state, len(job.tasks)) != self._shape or not changed <= PROGRESS_TERMS:

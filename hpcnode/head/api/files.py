@@ -36,7 +36,7 @@ async def _owner(head: Head, caller: Caller, named: str) -> str:
 
 
 async def _owner_of_job(head: Head, caller: Caller, job: int) -> str:
-    if caller.role is Role.STRANGER:
+    if caller.role is Role.ANONYMOUS:
         await _owner(head, caller, "")
     owner = store_of(head).undelivered.get(job)
     if owner is None or (caller.role is Role.USER and owner != caller.name):
@@ -109,7 +109,7 @@ async def keep_outputs(head: Head, caller: Caller, request: files.KeepOutputs) -
 async def list_outputs(
     head: Head, caller: Caller, request: files.ListOutputs
 ) -> files.OutputSetPage:
-    is_known = caller.role is not Role.STRANGER
+    is_known = caller.role is not Role.ANONYMOUS
     if is_known and request.if_undelivered and request.job not in store_of(head).undelivered:
         return files.OutputSetPage([])
     owner = await _owner_of_job(head, caller, request.job)

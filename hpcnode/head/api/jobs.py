@@ -25,7 +25,7 @@ from hpcnode.head.runtime.limiter import KeyedLimiter
 from hpcnode.head.runtime.registry import TryAgain, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.views import selection
 from hpcnode.model import inheritance, kinds
 from hpcnode.model.checks.checked import CheckedJob, check_added, check_change, check_new
@@ -47,7 +47,7 @@ def _origin_for(caller: Caller, origin: Origin) -> Origin:
     return structs.replace(origin, env=kept)
 
 
-def _is_submitted_and_unended(job: Job) -> bool:
+def _is_submitted_and_unended(job: JobEntry) -> bool:
     return job.record.state in (State.QUEUED, State.RUNNING)
 
 
@@ -56,7 +56,7 @@ def _in_turn(head: Head, job_id: int) -> AbstractAsyncContextManager[None]:
     return head.part(KeyedLimiter).take(job_id)
 
 
-def _overlaid(job: Job, changes: JobSpec, clear: Sequence[str] = ()) -> JobSpec:
+def _overlaid(job: JobEntry, changes: JobSpec, clear: Sequence[str] = ()) -> JobSpec:
     """The job's terms, as the request would have them."""
     cleared = dict.fromkeys(find_term(JobSpec, name).name for name in clear)
     terms = overlay(structs.replace(job.record.spec, **cleared), changes)
@@ -140,8 +140,8 @@ async def requeue(head: Head, caller: Caller, request: r.Requeue) -> r.Accepted:
 
 
 async def _readmit(
-    head: Head, caller: Caller, job: Job, terms: JobSpec, action: str
-) -> tuple[Job, AdmittedJob, Parents]:
+    head: Head, caller: Caller, job: JobEntry, terms: JobSpec, action: str
+) -> tuple[JobEntry, AdmittedJob, Parents]:
     """Admit a job that the head already has, under these terms."""
     before, checked = JobSnapshot(job), check_change(terms, selection.task_specs(job))
     admitted = await pipeline.admit(head, caller, checked, job.record, action)

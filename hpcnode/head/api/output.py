@@ -7,7 +7,7 @@ from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
-from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.store import reads
 from hpcnode.head.views import job_views, quotas, selection
 from hpcnode.model.errors import HpcnodeError, NotFound
@@ -24,12 +24,12 @@ _PEEKS = 64
 _GROUPS = 20
 
 
-def _index(task: Task, position: int) -> int | None:
+def _index(task: TaskEntry, position: int) -> int | None:
     sweep = task.spec.instances
     return sweep.index_at(position) if sweep else None
 
 
-def _position(job: Job, task: int | None, index: int | None) -> int | None:
+def _position(job: JobEntry, task: int | None, index: int | None) -> int | None:
     if task is None:
         return None
     found = selection.find_task(job, task)
@@ -77,7 +77,9 @@ def _parts(kept: wire.Stream | None) -> list[tuple[int, bytes, str]]:
     return [part for part in parts if part[1] or reason]
 
 
-async def _check_attempt(head: Head, job: Job, request: r.ReadOutput, position: int | None) -> None:
+async def _check_attempt(
+    head: Head, job: JobEntry, request: r.ReadOutput, position: int | None
+) -> None:
     """An attempt that wrote nothing must not look like one that never was."""
     most = await reads.most_attempts(head.database, job.id, request.task, position)
     for task_id, positions in job_views.running_positions(job).items():
@@ -111,7 +113,7 @@ async def peek_output(head: Head, caller: Caller, request: r.PeekOutput) -> list
     )[:_PEEKS]
     found: dict[tuple[int, int], list[Output]] = {}
 
-    async def peek(task: Task, position: int, node: str, lease: int, attempt: int) -> None:
+    async def peek(task: TaskEntry, position: int, node: str, lease: int, attempt: int) -> None:
         index = _index(task, position)
         out, err = (seen.get((task.id, index, attempt, name), 0) for name in _STREAMS)
         try:
@@ -158,7 +160,7 @@ async def list_failures(head: Head, caller: Caller, request: r.ListFailures) -> 
 
 
 async def _describe(
-    head: Head, job: Job, task: Task, cause: Cause, code: int | None, positions: RangeSet
+    head: Head, job: JobEntry, task: TaskEntry, cause: Cause, code: int | None, positions: RangeSet
 ) -> FailureGroup:
     first, sweep = positions.first(), task.spec.instances
     attempts = await reads.attempts(head.database, job.id, task.id, [(first, first + 1)])

@@ -9,7 +9,7 @@ from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, check_owner
-from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.store import reads
 from hpcnode.head.views import job_views, selection
@@ -51,7 +51,7 @@ async def why_job(head: Head, caller: Caller, request: r.WhyJob) -> Why:
     return await head.part(SiteLinks).why(record, job_views.why(head.state, record))
 
 
-def _is_going_down(state: HeadState, job: Job) -> bool:
+def _is_going_down(state: HeadState, job: JobEntry) -> bool:
     """Whether it still has something on a node that can be reached."""
     if job.run is None:
         return bool(job.record.generation) and job.record.away in state.sites.peers
@@ -102,13 +102,13 @@ async def export_job(head: Head, caller: Caller, request: r.ExportJob) -> JobSpe
     return record.spec
 
 
-def position_of(job: Job, task: Task, index: int) -> int:
+def position_of(job: JobEntry, task: TaskEntry, index: int) -> int:
     target = r.Instances(job.id, task.id, Sweep.of([range(index, index + 1)]))
     return selection.choose(job, target)[task].first()
 
 
 async def _instances(
-    head: Head, job: Job, viewer: TaskViewer, task: Task, by_state: dict[State, RangeSet]
+    head: Head, job: JobEntry, viewer: TaskViewer, task: TaskEntry, by_state: dict[State, RangeSet]
 ) -> list[TaskView]:
     states = {position: state for state, positions in by_state.items() for position in positions}
     await head.engine.settled()

@@ -98,7 +98,7 @@ class Server:
             return await callers.user(callers.peer_uid(stream), self._head.state.config.admin_group)
         certificate = link.stream.getpeercert(binary_form=True)
         if not certificate:
-            return Caller(Role.STRANGER, address=address)
+            return Caller(Role.ANONYMOUS, address=address)
         identity = certificates.identity_of(certificate)
         role = Role.SITE if identity.role == Role.SITE.value else Role.NODE
         caller = Caller(
@@ -110,12 +110,12 @@ class Server:
 
     async def _converse(self, link: Link, caller: Caller, scope: trio.CancelScope) -> None:
         for _ in range(_REQUESTS_OF_A_STRANGER):
-            if caller.role is not Role.STRANGER:
+            if caller.role is not Role.ANONYMOUS:
                 break
             call = await link.receive(framing.Call, limits.STRANGER_FRAME_BYTES)
             if then := await self._answer(link, caller, call, scope):
                 caller = _next_caller(caller, then)
-        while caller.role is not Role.STRANGER:
+        while caller.role is not Role.ANONYMOUS:
             self._strangers.pop(scope, None)
             with self._seat(caller) as large_frames:
                 then = None

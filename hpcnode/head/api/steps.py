@@ -11,7 +11,7 @@ from hpcnode.head.runtime.node_links import NodeSilent
 from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
-from hpcnode.head.state.entities import Job, Pool
+from hpcnode.head.state.entities import JobEntry, LeasePool
 from hpcnode.head.state.records import LeaseRecord
 from hpcnode.head.views import selection
 from hpcnode.model.errors import HpcnodeError, NotFound, NotPermitted, Refused, Unreachable
@@ -23,7 +23,7 @@ from hpcnode.protocol.link import LINK_ERRORS, Link, relay
 from hpcnode.protocol.node import Member
 
 
-def _members(pool: Pool, lease: LeaseRecord) -> list[Member]:
+def _members(pool: LeasePool, lease: LeaseRecord) -> list[Member]:
     return lease.members or [Member(pool.record.node, "", pool.record.share.cores, lease.id)]
 
 
@@ -56,7 +56,7 @@ async def find_attempt(
     return found[0] if found else None
 
 
-def _running(job: Job, only: int | None) -> list[tuple[Pool, LeaseRecord, int]]:
+def _running(job: JobEntry, only: int | None) -> list[tuple[LeasePool, LeaseRecord, int]]:
     """An instance that is named may have started on its node before the head has heard of it."""
     if only is not None:
         leased = job.leases()
@@ -70,7 +70,7 @@ def _running(job: Job, only: int | None) -> list[tuple[Pool, LeaseRecord, int]]:
     ]
 
 
-def _locate(job: Job, request: steps.OpenStep) -> tuple[Member, list[Member]]:
+def _locate(job: JobEntry, request: steps.OpenStep) -> tuple[Member, list[Member]]:
     for pool, lease in job.leases():
         if lease.id == request.lease and request.position in lease.positions:
             members = _members(pool, lease)

@@ -5,7 +5,7 @@ from msgspec import msgpack, structs
 from hpcnode.head.events.access import SecretsUnreadable
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Caller, Credential
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.sealed import SealedParts, sealed_parts
 from hpcnode.model import limits
@@ -57,7 +57,7 @@ def seal(
     return SealedParts(sealed("login", credential), sealed("secrets", secrets))
 
 
-def jobs_through_login(state: HeadState, owner: str) -> list[Job]:
+def jobs_through_login(state: HeadState, owner: str) -> list[JobEntry]:
     """The owner's unended jobs that were made or changed from another machine."""
     jobs = (state.jobs.by_id.get(int(key)) for key in state.access.sealed)
     return [

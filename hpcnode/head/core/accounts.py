@@ -6,7 +6,7 @@ from hpcnode.head.core.handlers import on
 from hpcnode.head.events.nodes import AccountsChecked
 from hpcnode.head.state.commit import TenancyChange
 from hpcnode.head.state.effects import CheckAccounts
-from hpcnode.head.state.entities import Job, Node
+from hpcnode.head.state.entities import JobEntry, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Charge, Payer
 from hpcnode.head.state.usage import RecentUsage
@@ -86,7 +86,7 @@ def refuse_namesake(state: HeadState, owner: str) -> None:
             )
 
 
-def check(state: HeadState, node: Node, jobs: Iterable[Job]) -> None:
+def check(state: HeadState, node: Node, jobs: Iterable[JobEntry]) -> None:
     """Planning waits a moment for the answer, since it decides who needs a virtual account."""
     owners = list(dict.fromkeys(job.record.owner for job in jobs if not job.record.is_guest))
     if owners and node.connected and node.record.facts.virtual_accounts:
@@ -111,7 +111,7 @@ def _on_checked(state: HeadState, event: AccountsChecked) -> None:
     state.queue.replan = True
 
 
-def move_in(state: HeadState, job: Job, node: Node) -> None:
+def move_in(state: HeadState, job: JobEntry, node: Node) -> None:
     """The record is committed with the grant, and so before any process starts."""
     owner, tenants = job.record.owner, node.record.tenants
     if owner not in tenants:
@@ -135,7 +135,7 @@ def _note_tenancy(state: HeadState, node: Node, owner: str, job_id: int, *, begi
     state.changes.tenancies.append(TenancyChange(begins, node.name, account, owner, job_id, now))
 
 
-def move_out(state: HeadState, job: Job, node: Node) -> None:
+def move_out(state: HeadState, job: JobEntry, node: Node) -> None:
     owner = job.record.owner
     if owner in node.record.tenants:
         _note_tenancy(state, node, owner, job.id, begins=False)
@@ -155,8 +155,8 @@ def drop_absent_tenants(state: HeadState, node: Node) -> None:
 
 
 def show_accounts(node: Node) -> None:
-    """Tell the policy. A stray process may be using any account, so none is spare beside one."""
+    """Tell the policy. An orphan may be using any account, so none is spare beside one."""
     pool, tenants = node.record.facts.virtual_accounts, node.record.tenants
     node.info.accounts = len(pool)
-    node.info.spare_accounts = 0 if node.strays else len(set(pool) - set(tenants.values()))
+    node.info.spare_accounts = 0 if node.orphans else len(set(pool) - set(tenants.values()))
     node.info.account_holders = set(tenants)

@@ -12,9 +12,10 @@ from hpcnode.head.core import (
     storage,
     transitions,
 )
-from hpcnode.head.state.entities import Job, Run
+from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import PHASES, Phase
+from hpcnode.head.state.records import NodeStage
 from hpcnode.head.views import far_apps
 from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.states import State
@@ -25,7 +26,7 @@ _REMOTE = (Phase.FORWARDED, Phase.RUNNING_REMOTELY)
 _TO_BE_HALTED = (Phase.REJECTING, Phase.ABORTING)
 
 
-def advance(state: HeadState, job: Job) -> None:
+def advance(state: HeadState, job: JobEntry) -> None:
     record = job.record
     if record.ending:
         if record.phase in _TO_BE_HALTED:
@@ -47,7 +48,7 @@ def advance(state: HeadState, job: Job) -> None:
         state.changes.erases_secrets = True
 
 
-def _end_if_due(state: HeadState, job: Job) -> None:
+def _end_if_due(state: HeadState, job: JobEntry) -> None:
     record = job.record
     is_out_of_time = record.is_out_of_time(state.now)
     if is_out_of_time:
@@ -69,7 +70,7 @@ def _end_if_due(state: HeadState, job: Job) -> None:
         lifecycle.halt(state, job, ending, graceful=True)
 
 
-def _rebuild_demand(state: HeadState, job: Job) -> None:
+def _rebuild_demand(state: HeadState, job: JobEntry) -> None:
     startup_failures.reconsider(state, job)
     was_exclusive = job.demand.exclusive
     job.demand, job.stale_demand = demands.build(job.record, job.requirements), False
@@ -83,13 +84,13 @@ def _rebuild_demand(state: HeadState, job: Job) -> None:
     state.queue.replan = True
 
 
-def _leave_queue(state: HeadState, job: Job) -> None:
+def _leave_queue(state: HeadState, job: JobEntry) -> None:
     if job.id in state.queue.waiting:
         state.queue.waiting.remove(job.id)
         state.queue.replan = True
 
 
-def _is_free_to_start(state: HeadState, job: Job) -> bool:
+def _is_free_to_start(state: HeadState, job: JobEntry) -> bool:
     """Whether only resources are lacking."""
     record, spec = job.record, job.record.spec
     if spec.hold or record.waits_for or record.held_until or storage.must_wait(state, job):
@@ -97,7 +98,7 @@ def _is_free_to_start(state: HeadState, job: Job) -> bool:
     return series.site_for(state, job) in (LOCAL, ANY) and not far_apps.must_leave(state, spec)
 
 
-def _advance_queued(state: HeadState, job: Job) -> None:
+def _advance_queued(state: HeadState, job: JobEntry) -> None:
     record, spec = job.record, job.record.spec
     if record.held_until is not None and record.held_until <= state.now:
         record.held_until = None
@@ -125,9 +126,9 @@ def _advance_queued(state: HeadState, job: Job) -> None:
         _leave_queue(state, job)
 
 
-def _advance_run(state: HeadState, job: Job, run: Run) -> None:
+def _advance_run(state: HeadState, job: JobEntry, run: JobRun) -> None:
     allocation, demand = run.allocation, job.demand
-    is_preparing = allocations.PREPARING in run.phases.values()
+    is_preparing = NodeStage.PREPARING in run.node_stages.values()
     excluded = demand.nodes.excluded.difference(
         *(requirement.required_nodes for requirement in demand.requirements)
     )
@@ -144,14 +145,14 @@ def _advance_run(state: HeadState, job: Job, run: Run) -> None:
         _resize(state, job, run, is_preparing=is_preparing)
 
 
-def _resize(state: HeadState, job: Job, run: Run, *, is_preparing: bool) -> None:
+def _resize(state: HeadState, job: JobEntry, run: JobRun, *, is_preparing: bool) -> None:
     """Give back what the job cannot use, and tell the planner if it could use more."""
     allocation, demand = run.allocation, job.demand
     before, demand.wants = dict(demand.wants), dispatch.wants(job)
     if allocation.spare and not is_preparing:
         allocations.give_back(state, job, _surplus(state, job, run))
         dispatch.recall_for_idle_slots(state, job)
-    if run.phases:  # Growth would count on a node that is not yet, or no longer, of use.
+    if run.node_stages:  # Growth would count on a node that is not yet, or no longer, of use.
         state.queue.wants_more.discard(job.id)
     elif may_grow(allocation, state.nodes.approved):
         has_grown = any(count > before.get(wanted, 0) for wanted, count in demand.wants)
@@ -167,14 +168,14 @@ def _resize(state: HeadState, job: Job, run: Run, *, is_preparing: bool) -> None
         state.queue.idle.discard(job.id)
 
 
-def _surplus(state: HeadState, job: Job, run: Run) -> Placement:
+def _surplus(state: HeadState, job: JobEntry, run: JobRun) -> Placement:
     vacate = state.queue.vacate.get(job.id, frozenset())
     return surplus(
         run.allocation, state.nodes.approved, yielding=job.id in state.queue.yielding, vacate=vacate
     )
 
 
-def _wind_down(state: HeadState, job: Job, run: Run) -> None:
+def _wind_down(state: HeadState, job: JobEntry, run: JobRun) -> None:
     """Give everything back as it comes free; then end, or queue again."""
     job.demand.requirements = job.demand.wants = ()
     state.queue.wants_more.discard(job.id)

@@ -1,19 +1,17 @@
 """What a job holds of each node, with the tasks that prepare a node and release it."""
 
 from hpcnode.head.core import accounts, draining, pools
-from hpcnode.head.state.entities import Job, Run
+from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import NodeStage
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.states import State, TaskKind
 from hpcnode.scheduler.placement import licenses_for
 from hpcnode.scheduler.types import Allocation, Placement, total
 
-PREPARING = "preparing"
-RELEASING = "releasing"
 
-
-def open_run(state: HeadState, job: Job) -> Run:
-    job.run = Run(Allocation(job.demand, {}, job.record.deadline))
+def open_run(state: HeadState, job: JobEntry) -> JobRun:
+    job.run = JobRun(Allocation(job.demand, {}, job.record.deadline))
     job.run.nodes_used.update(job.record.nodes_used or ())
     if job.record.spec.immediate:
         state.jobs.immediate.add(job.id)
@@ -23,7 +21,7 @@ def open_run(state: HeadState, job: Job) -> Run:
     return job.run
 
 
-def close_run(state: HeadState, job: Job) -> None:
+def close_run(state: HeadState, job: JobEntry) -> None:
     job.run = None
     state.queue.allocations.pop(job.id, None)
     state.queue.vacate.pop(job.id, None)
@@ -39,16 +37,16 @@ def close_run(state: HeadState, job: Job) -> None:
     state.queue.replan = True
 
 
-def occupy(state: HeadState, job: Job, name: str, share: Resources) -> None:
+def occupy(state: HeadState, job: JobEntry, name: str, share: Resources) -> None:
     """Enter a share in the books of the job and of the node."""
     run, info = pools.run_of(job), state.nodes.by_name[name].info
     run.allocation.held[name] = run.allocation.held.get(name, NOTHING) + share
     info.occupy(job.demand, share)
-    if name not in run.phases:
+    if name not in run.node_stages:
         pools.change_spare(job, name, share)
 
 
-def grant(state: HeadState, job: Job, placement: Placement) -> None:
+def grant(state: HeadState, job: JobEntry, placement: Placement) -> None:
     run = pools.run_of(job)
     new = [name for name in placement if name not in run.allocation.held]
     for name, share in placement.items():
@@ -62,7 +60,7 @@ def grant(state: HeadState, job: Job, placement: Placement) -> None:
         begin_use(state, job, new)
 
 
-def begin_use(state: HeadState, job: Job, names: list[str]) -> None:
+def begin_use(state: HeadState, job: JobEntry, names: list[str]) -> None:
     record, run = job.record, pools.run_of(job)
     record.most_cores = max(record.most_cores, total(run.allocation.held).cores)
     record.nodes_used = (record.nodes_used or []) + [n for n in names if n not in run.nodes_used]
@@ -72,10 +70,12 @@ def begin_use(state: HeadState, job: Job, names: list[str]) -> None:
             _run_node_task(state, job, name, TaskKind.NODE_PREP)
 
 
-def _run_node_task(state: HeadState, job: Job, name: str, kind: TaskKind) -> None:
+def _run_node_task(state: HeadState, job: JobEntry, name: str, kind: TaskKind) -> None:
     run, task = pools.run_of(job), job.node_task(kind)
     assert task is not None
-    run.phases[name] = PREPARING if kind is TaskKind.NODE_PREP else RELEASING
+    run.node_stages[name] = (
+        NodeStage.PREPARING if kind is TaskKind.NODE_PREP else NodeStage.RELEASING
+    )
     run.allocation.spare.pop(name, None)
     task.progress.pending.add(task.progress.size)
     task.progress.size += 1
@@ -84,16 +84,16 @@ def _run_node_task(state: HeadState, job: Job, name: str, kind: TaskKind) -> Non
     state.jobs.changed_allocations[job.id] = job
 
 
-def node_task_ended(state: HeadState, job: Job, name: str) -> None:
+def node_task_ended(state: HeadState, job: JobEntry, name: str) -> None:
     run = pools.run_of(job)
-    if run.phases.pop(name, None) == RELEASING:
+    if run.node_stages.pop(name, None) == NodeStage.RELEASING:
         vacate(state, job, name)
     elif name in run.allocation.held:
         run.allocation.spare[name] = run.allocation.held[name]
         _changed(state, job)
 
 
-def give_back(state: HeadState, job: Job, surplus: Placement) -> None:
+def give_back(state: HeadState, job: JobEntry, surplus: Placement) -> None:
     """Return spare resources. A node's last share waits for the job's release task."""
     run, ending = pools.run_of(job), job.record.ending
     releases = (
@@ -114,12 +114,12 @@ def give_back(state: HeadState, job: Job, surplus: Placement) -> None:
             vacate(state, job, name)
 
 
-def vacate(state: HeadState, job: Job, name: str) -> None:
+def vacate(state: HeadState, job: JobEntry, name: str) -> None:
     """Leave a node on which the job has no pool."""
     run, node = pools.run_of(job), state.nodes.by_name[name]
     node.info.free += run.allocation.held.pop(name)
     run.allocation.spare.pop(name, None)
-    run.phases.pop(name, None)
+    run.node_stages.pop(name, None)
     node.info.jobs.discard(job.id)
     show_exclusivity(state, name)
     accounts.move_out(state, job, node)
@@ -131,7 +131,7 @@ def show_exclusivity(state: HeadState, name: str) -> None:
     info.exclusive = any(state.jobs.by_id[other].demand.exclusive for other in info.jobs)
 
 
-def _changed(state: HeadState, job: Job) -> None:
+def _changed(state: HeadState, job: JobEntry) -> None:
     allocation = pools.run_of(job).allocation
     if job.demand.licenses:
         allocation.licenses = licenses_for(job.demand, allocation.held)

@@ -144,7 +144,7 @@ def take_changes(state: HeadState) -> Commit:
         held = run and AllocationRecord(
             run.allocation.held,
             dict(run.allocation.licenses.named),
-            run.phases,
+            run.node_stages,
             run.allocation.behind,
         )
         items.append(ItemRow("reservation", str(job.id), encode(held) if held else None))
@@ -155,6 +155,7 @@ def take_changes(state: HeadState) -> Commit:
     for name in state.nodes.changed:
         node = state.nodes.by_name.get(name)
         items.append(ItemRow("node", name, encode(node.record) if node else None))
+    state.origins.save_into(changes.origins)
     for table in state.tables.values():
         table.save_into(items)
     if changes:

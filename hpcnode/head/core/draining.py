@@ -8,18 +8,18 @@ from dataclasses import replace
 from msgspec import structs
 
 from hpcnode.head.core import pools
-from hpcnode.head.state.entities import Job, Run
+from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.scheduler.eligibility import is_paused_for
 from hpcnode.scheduler.placement import is_undersized
 
 
-def paused_nodes(state: HeadState, job: Job, run: Run) -> set[str]:
+def paused_nodes(state: HeadState, job: JobEntry, run: JobRun) -> set[str]:
     held = run.allocation.held
     return {name for name in held if is_paused_for(state.nodes.by_name[name].info, job.demand)}
 
 
-def exclude_paused(state: HeadState, job: Job, run: Run) -> None:
+def exclude_paused(state: HeadState, job: JobEntry, run: JobRun) -> None:
     """Call it each time that the job's demand is built."""
     paused = paused_nodes(state, job, run)
     if not paused or job.record.spec.run_until_canceled:

@@ -9,7 +9,7 @@ from hpcnode.head.core import (
     transitions,
 )
 from hpcnode.head.state.effects import AskActivation
-from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import FINAL_PHASES, Phase
 from hpcnode.head.state.records import Ending
@@ -18,7 +18,7 @@ from hpcnode.model.states import Cause, State, TaskKind
 from hpcnode.model.units import format_duration
 
 
-def enter(state: HeadState, job: Job) -> None:
+def enter(state: HeadState, job: JobEntry) -> None:
     """Take a job into memory."""
     owner = job.record.owner
     state.jobs.by_id[job.id] = job
@@ -28,7 +28,7 @@ def enter(state: HeadState, job: Job) -> None:
             accounts.check(state, node, [job])
 
 
-def leave(state: HeadState, job: Job) -> None:
+def leave(state: HeadState, job: JobEntry) -> None:
     owner = job.record.owner
     del state.jobs.by_id[job.id]
     state.jobs.count_of[owner] -= 1
@@ -39,7 +39,7 @@ def leave(state: HeadState, job: Job) -> None:
     series.forget(state, job)
 
 
-def enqueue(state: HeadState, job: Job, *, keep_place: bool) -> None:
+def enqueue(state: HeadState, job: JobEntry, *, keep_place: bool) -> None:
     record = job.record
     if not keep_place:
         state.counters.sequence += 1
@@ -50,7 +50,7 @@ def enqueue(state: HeadState, job: Job, *, keep_place: bool) -> None:
     transitions.move(state, job, Phase.QUEUED)
 
 
-def start(state: HeadState, job: Job) -> None:
+def start(state: HeadState, job: JobEntry) -> None:
     record, run = job.record, pools.run_of(job)
     record.started_at, record.note, run.question = state.now, "", 0
     set_deadline(state, job)
@@ -59,7 +59,7 @@ def start(state: HeadState, job: Job) -> None:
     allocations.begin_use(state, job, list(run.allocation.held))
 
 
-def set_deadline(state: HeadState, job: Job) -> None:
+def set_deadline(state: HeadState, job: JobEntry) -> None:
     record = job.record
     assert record.started_at is not None
     record.deadline = record.started_at + record.spec.runtime if record.spec.runtime else None
@@ -68,7 +68,7 @@ def set_deadline(state: HeadState, job: Job) -> None:
         state.wake_at(record.deadline, job)
 
 
-def ask_activation(state: HeadState, job: Job) -> None:
+def ask_activation(state: HeadState, job: JobEntry) -> None:
     run, runtime = pools.run_of(job), job.record.spec.runtime
     state.queue.questions += 1
     run.question = state.queue.questions
@@ -77,7 +77,7 @@ def ask_activation(state: HeadState, job: Job) -> None:
     state.effects.append(AskActivation(job.id, run.question, run.backfilled, cores))
 
 
-def withdraw(state: HeadState, job: Job) -> None:
+def withdraw(state: HeadState, job: JobEntry) -> None:
     """Give up the allocation of a job that has no pool."""
     if job.run:
         for name in list(job.run.allocation.held):
@@ -88,8 +88,8 @@ def withdraw(state: HeadState, job: Job) -> None:
 
 def cut_short(
     state: HeadState,
-    job: Job,
-    chosen: dict[Task, RangeSet],
+    job: JobEntry,
+    chosen: dict[TaskEntry, RangeSet],
     ending: Ending,
     *,
     graceful: bool = False,
@@ -112,7 +112,7 @@ def cut_short(
     return any(cut.values())
 
 
-def halt(state: HeadState, job: Job, ending: Ending, *, graceful: bool = False) -> None:
+def halt(state: HeadState, job: JobEntry, ending: Ending, *, graceful: bool = False) -> None:
     """End the whole job. It shows as ended at once, though its processes may take a moment."""
     job.record.ending = ending
     everything = {
@@ -131,25 +131,25 @@ def halt(state: HeadState, job: Job, ending: Ending, *, graceful: bool = False) 
     state.touch(job)
 
 
-def finalise(state: HeadState, job: Job) -> None:
+def finalise(state: HeadState, job: JobEntry) -> None:
     record = job.record
     assert record.ending is not None
     record.ended_at, record.held_until = state.now, None
     transitions.stop_waiting(state, job)
     if record.ending.state is State.FINISHED:
         record.exit_code = 0
-    elif culprit := _first_failure(job):
-        record.exit_code = culprit.progress.exit_code
+    elif failed := _first_failure(job):
+        record.exit_code = failed.progress.exit_code
     transitions.move(state, job, FINAL_PHASES[record.ending.state])
 
 
-def _first_failure(job: Job) -> Task | None:
+def _first_failure(job: JobEntry) -> TaskEntry | None:
     failed = [task for task in job.tasks if task.progress.failed and task.is_basic]
     own = (task for task in failed if task.progress.cause is not Cause.DEPENDENCY)
     return next(own, failed[0] if failed else None)
 
 
-def verdict(job: Job, *, is_out_of_time: bool = False) -> Ending:
+def verdict(job: JobEntry, *, is_out_of_time: bool = False) -> Ending:
     """How a job ends when nothing is left to run."""
     record = job.record
     if is_out_of_time and (
@@ -157,13 +157,13 @@ def verdict(job: Job, *, is_out_of_time: bool = False) -> Ending:
     ):
         message = f"The job reached its time limit of {format_duration(record.spec.runtime or 0)}."
         return Ending(State.CANCELLED, Cause.JOB_TIME_LIMIT, message)
-    culprit = _first_failure(job) if record.failed else None
-    if culprit and not (culprit.progress.cause is Cause.DEPENDENCY and record.cancelled):
-        progress = culprit.progress
+    failed = _first_failure(job) if record.failed else None
+    if failed and not (failed.progress.cause is Cause.DEPENDENCY and record.cancelled):
+        progress = failed.progress
         message = progress.message
         if record.size > 1:
             share = f"{record.failed:,} of {record.size:,}"
-            message = f"{share} failed. Task {tasks.label(culprit)}: {message}"
+            message = f"{share} failed. Task {tasks.label(failed)}: {message}"
         return Ending(State.FAILED, progress.cause or Cause.EXIT_CODE, message)
     if record.cancelled:
         message = f"{record.cancelled:,} of its {record.size:,} tasks were cancelled."

@@ -13,9 +13,9 @@ from hpcnode.head.core import (
 from hpcnode.head.core.handlers import on
 from hpcnode.head.events.nodes import NodeConnected, NodeDisconnected, NodeSpoke
 from hpcnode.head.state.effects import Disconnect
-from hpcnode.head.state.entities import Node, Pool, Stray
+from hpcnode.head.state.entities import LeasePool, Node, Orphan
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.records import GivenUp, NodeRecord
+from hpcnode.head.state.records import LostLease, NodeRecord
 from hpcnode.head.views import batches, node_settings
 from hpcnode.model.errors import Refused
 from hpcnode.model.faults import WorkingOn
@@ -71,7 +71,7 @@ def _reconcile(state: HeadState, node: Node, hello: wire.NodeHello, dialled_at: 
     held = {entry.lease: entry for entry in hello.held}
     # A state folder that was put back from a snapshot has forgotten the ids given out since.
     state.counters.lease = max([state.counters.lease, *(n for n in held if n < _MOST_LEASES)])
-    _stop_strays(state, node, held)
+    _stop_orphans(state, node, held)
     for pool in _pools_of(node):
         with WorkingOn(pool.job.id):
             _reconcile_pool(state, node, pool, held, loss)
@@ -86,7 +86,7 @@ def _reconcile(state: HeadState, node: Node, hello: wire.NodeHello, dialled_at: 
 
 
 def _reconcile_pool(
-    state: HeadState, node: Node, pool: Pool, held: dict[int, wire.Held], loss: str
+    state: HeadState, node: Node, pool: LeasePool, held: dict[int, wire.Held], loss: str
 ) -> None:
     """`loss` says why the node does not remember what it started, if it does not."""
     pool.recalling = False
@@ -104,25 +104,25 @@ def _reconcile_pool(
             state.send(node, wire.Stop(lease.id, positions & lease.positions, cause, force))
 
 
-def _pools_of(node: Node) -> list[Pool]:
+def _pools_of(node: Node) -> list[LeasePool]:
     return list(dict.fromkeys(node.leases.values()))
 
 
-def _stop_strays(state: HeadState, node: Node, held: dict[int, wire.Held]) -> None:
-    for stray in node.strays.values():
-        node.info.free += stray.share
-    node.strays = {}
+def _stop_orphans(state: HeadState, node: Node, held: dict[int, wire.Held]) -> None:
+    for orphan in node.orphans.values():
+        node.info.free += orphan.share
+    node.orphans = {}
     for entry in held.values():
         if entry.lease not in node.leases and entry.positions:
             share = entry.share * entry.running
-            node.strays[entry.lease] = Stray(entry.positions.copy(), share)
+            node.orphans[entry.lease] = Orphan(entry.positions.copy(), share)
             node.info.free -= share
             state.send(node, wire.Stop(entry.lease, entry.positions, Cause.NODE_LOST))
-    restores.note_unknown_work(state, node.name, (held[lease] for lease in node.strays))
-    node.record.given_up = {k: v for k, v in node.record.given_up.items() if k in held}
+    restores.note_unknown_work(state, node.name, (held[lease] for lease in node.orphans))
+    node.record.lost_leases = {k: v for k, v in node.record.lost_leases.items() if k in held}
 
 
-def _send_again(state: HeadState, pool: Pool, missing: dict[int, RangeSet]) -> None:
+def _send_again(state: HeadState, pool: LeasePool, missing: dict[int, RangeSet]) -> None:
     """The node remembers all that it started, so what it lacks never started."""
     again = []
     for lease_id, positions in missing.items():
@@ -206,8 +206,8 @@ def give_up(state: HeadState, node: Node, message: str) -> None:
     for pool in _pools_of(node):
         missing = {lease.id: lease.positions.copy() for lease in pool.record.leases.values()}
         for lease_id, positions in missing.items():
-            given_up = GivenUp(pool.job.payer, pool.record.share, positions.copy())
-            node.record.given_up[lease_id] = given_up
+            lost = LostLease(pool.job.payer, pool.record.share, positions.copy())
+            node.record.lost_leases[lease_id] = lost
         with WorkingOn(pool.job.id):
             results.lose(state, node, pool, missing, message)
     for job_id in sorted(node.info.jobs):

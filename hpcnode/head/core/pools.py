@@ -4,7 +4,7 @@ from msgspec import structs
 
 from hpcnode.head.admission import apps
 from hpcnode.head.core import tasks
-from hpcnode.head.state.entities import Job, Node, Pool, Run, Shape, Task
+from hpcnode.head.state.entities import JobEntry, JobRun, LeasePool, Node, SlotType, TaskEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import LeaseRecord, PoolRecord
 from hpcnode.model.ranges import RangeSet
@@ -16,12 +16,12 @@ from hpcnode.protocol.framing import encode
 _WORK_BYTES = 8 << 20  # a larger lease travels alone
 
 
-def run_of(job: Job) -> Run:
+def run_of(job: JobEntry) -> JobRun:
     assert job.run is not None
     return job.run
 
 
-def change_spare(job: Job, name: str, change: Resources) -> None:
+def change_spare(job: JobEntry, name: str, change: Resources) -> None:
     spare = run_of(job).allocation.spare
     if share := spare.get(name, NOTHING) + change:
         spare[name] = share
@@ -29,34 +29,41 @@ def change_spare(job: Job, name: str, change: Resources) -> None:
         spare.pop(name, None)
 
 
-def open_pool(state: HeadState, job: Job, name: str, share: Resources, shape: Shape | None) -> Pool:
+def open_pool(
+    state: HeadState, job: JobEntry, name: str, share: Resources, slot_type: SlotType | None
+) -> LeasePool:
     record = PoolRecord(
         id=state.new_lease_id(),
         job=job.id,
         node=name,
         share=share,
-        is_shared=bool(shape),
+        is_shared=bool(slot_type),
         slots=0,
         leases={},
     )
-    return enter_pool(job, record, shape)
+    return enter_pool(job, record, slot_type)
 
 
-def enter_pool(job: Job, record: PoolRecord, shape: Shape | None) -> Pool:
+def enter_pool(job: JobEntry, record: PoolRecord, slot_type: SlotType | None) -> LeasePool:
     run = run_of(job)
-    pool = run.pools[record.id] = Pool(record, job, shape)
-    if shape:
-        run.shared_pools[record.node, shape] = pool
+    pool = run.pools[record.id] = LeasePool(record, job, slot_type)
+    if slot_type:
+        run.shared_pools[record.node, slot_type] = pool
     return pool
 
 
-def add_slots(pool: Pool, count: int) -> None:
+def add_slots(pool: LeasePool, count: int) -> None:
     pool.record.slots += count
     change_spare(pool.job, pool.record.node, pool.record.share * -count)
 
 
 def lease(
-    state: HeadState, pool: Pool, task: Task, positions: RangeSet, *, companion: bool = False
+    state: HeadState,
+    pool: LeasePool,
+    task: TaskEntry,
+    positions: RangeSet,
+    *,
+    companion: bool = False,
 ) -> LeaseRecord:
     record = LeaseRecord(
         id=state.new_lease_id(),
@@ -74,7 +81,7 @@ def lease(
     return record
 
 
-def enter_lease(state: HeadState, pool: Pool, record: LeaseRecord) -> None:
+def enter_lease(state: HeadState, pool: LeasePool, record: LeaseRecord) -> None:
     count = len(record.positions)
     pool.outstanding += count
     state.nodes.by_name[pool.record.node].leases[record.id] = pool
@@ -82,7 +89,7 @@ def enter_lease(state: HeadState, pool: Pool, record: LeaseRecord) -> None:
         pool.job.task(record.task).leased += count
 
 
-def close(state: HeadState, pool: Pool, record: LeaseRecord, positions: RangeSet) -> None:
+def close(state: HeadState, pool: LeasePool, record: LeaseRecord, positions: RangeSet) -> None:
     """The node no longer has these, so slots that nothing is left for come free."""
     job, count, run = pool.job, len(positions), run_of(pool.job)
     record.positions.remove_all(positions)
@@ -97,9 +104,9 @@ def close(state: HeadState, pool: Pool, record: LeaseRecord, positions: RangeSet
     if not pool.outstanding:
         del run.pools[pool.record.id]
         run.low_pools.pop(pool.record.id, None)
-        if pool.shape and run.shared_pools.get((pool.record.node, pool.shape)) is pool:
-            del run.shared_pools[pool.record.node, pool.shape]
-    elif pool.shape:
+        if pool.slot_type and run.shared_pools.get((pool.record.node, pool.slot_type)) is pool:
+            del run.shared_pools[pool.record.node, pool.slot_type]
+    elif pool.slot_type:
         run.low_pools[pool.record.id] = pool
     state.jobs.changed_pools[pool.record.id] = pool
     state.touch(job)
@@ -107,7 +114,7 @@ def close(state: HeadState, pool: Pool, record: LeaseRecord, positions: RangeSet
 
 def stop(
     state: HeadState,
-    pool: Pool,
+    pool: LeasePool,
     record: LeaseRecord,
     positions: RangeSet,
     cause: Cause,
@@ -135,7 +142,7 @@ def stop_members(state: HeadState, record: LeaseRecord, cause: Cause) -> None:
             stop(state, pool, other, other.positions, cause)
 
 
-def recall(state: HeadState, pool: Pool) -> None:
+def recall(state: HeadState, pool: LeasePool) -> None:
     if pool.queued > 0 and not pool.recalling:
         node = state.nodes.by_name[pool.record.node]
         pool.recalling = True
@@ -143,12 +150,12 @@ def recall(state: HeadState, pool: Pool) -> None:
         state.send(node, wire.Recall(pool.record.id))
 
 
-def seconds_left(state: HeadState, job: Job) -> float | None:
+def seconds_left(state: HeadState, job: JobEntry) -> float | None:
     deadline = job.record.deadline
     return None if deadline is None else max(0.0, deadline - state.now)
 
 
-def send_work(state: HeadState, pool: Pool, parts: list[tuple[LeaseRecord, RangeSet]]) -> None:
+def send_work(state: HeadState, pool: LeasePool, parts: list[tuple[LeaseRecord, RangeSet]]) -> None:
     job, record = pool.job, pool.record
     node = state.nodes.by_name[record.node]
     context = _context(state, job, node)
@@ -167,7 +174,7 @@ def send_work(state: HeadState, pool: Pool, parts: list[tuple[LeaseRecord, Range
         size += weight
 
 
-def _context(state: HeadState, job: Job, node: Node) -> wire.JobContext:
+def _context(state: HeadState, job: JobEntry, node: Node) -> wire.JobContext:
     record, spec = job.record, job.record.spec
     return wire.JobContext(
         id=job.id,
@@ -184,7 +191,7 @@ def _context(state: HeadState, job: Job, node: Node) -> wire.JobContext:
 
 
 def _on_the_wire(
-    state: HeadState, pool: Pool, held: LeaseRecord, positions: RangeSet
+    state: HeadState, pool: LeasePool, held: LeaseRecord, positions: RangeSet
 ) -> wire.Lease:
     task, terms = pool.job.task(held.task), pool.job.record.spec
     spec, sweep = task.spec, task.spec.instances
@@ -197,8 +204,8 @@ def _on_the_wire(
         message.indices = [(r.start, r.stop, r.step) for r in sweep.ranges_at(positions)]
         if spec.items:
             message.items = [item for a, b in positions.runs() for item in spec.items[a:b]]
-    if task.progress.setbacks:
-        counts = task.progress.setbacks.attempts
+    if task.progress.retry_counts:
+        counts = task.progress.retry_counts.attempts
         message.earlier_attempts = {p: n for p in positions if (n := counts.count(p))}
     if spec.kind is TaskKind.NODE_RELEASE:
         message.outlives_job = True
@@ -208,10 +215,12 @@ def _on_the_wire(
     return message
 
 
-def start_alone(state: HeadState, job: Job, task: Task, placement: dict[str, Resources]) -> None:
+def start_alone(
+    state: HeadState, job: JobEntry, task: TaskEntry, placement: dict[str, Resources]
+) -> None:
     """Lease one instance in pools of its own, one on each of its nodes."""
     positions = task.progress.pending.take(1)
-    parts: list[tuple[Pool, LeaseRecord]] = []
+    parts: list[tuple[LeasePool, LeaseRecord]] = []
     for name, share in placement.items():
         pool = open_pool(state, job, name, share, None)
         add_slots(pool, 1)
@@ -227,4 +236,4 @@ def start_alone(state: HeadState, job: Job, task: Task, placement: dict[str, Res
     for pool, held in reversed(parts):
         send_work(state, pool, [(held, positions)])
     if task.is_basic:
-        tasks.offer(job, task)
+        tasks.update_ready(job, task)

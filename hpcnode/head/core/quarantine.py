@@ -9,7 +9,7 @@ from math import inf
 from hpcnode.head.core.handlers import on
 from hpcnode.head.events.batches import FaultMet
 from hpcnode.head.state.effects import Disconnect
-from hpcnode.head.state.entities import Job, Node
+from hpcnode.head.state.entities import JobEntry, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.model.faults import Fault
 from hpcnode.model.ranges import RangeSet
@@ -44,7 +44,7 @@ def lift(state: HeadState, node: Node) -> None:
         state.effects.append(Disconnect(node.name, 0))  # It comes back, and is heard.
 
 
-def write_off(state: HeadState, job: Job) -> None:
+def write_off(state: HeadState, job: JobEntry) -> None:
     """For a job that was just cancelled: let it end, whatever its unread results say."""
     if not state.quarantine.aside.pop(job.id, None):
         return
@@ -53,7 +53,7 @@ def write_off(state: HeadState, job: Job) -> None:
         # Its results will pass for instances that never started, and yet they may have.
         task, node = job.task(lease.task), state.nodes.by_name[pool.record.node]
         if task.spec.rerunnable is False:
-            task.setbacks.spent.update(lease.positions)
+            task.retry_counts.may_have_started.update(lease.positions)
             state.touch(job, task)
         # On reconnecting, a node reports all that was not acknowledged.
         state.effects.append(Disconnect(node.name, node.session))

@@ -13,7 +13,7 @@ from hpcnode.head.core import (
     tasks,
 )
 from hpcnode.head.core.admin import settings
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import (
     AllocationRecord,
@@ -30,11 +30,11 @@ from hpcnode.model.settings.config import HeadConfig
 _RECONNECT_SECONDS = 3.0
 
 
-def job_from(state: HeadState, record: JobRecord, stored: Stored) -> Job:
+def job_from(state: HeadState, record: JobRecord, stored: Stored) -> JobEntry:
     """The job is not entered in the state."""
-    job = Job(record, demands.build(record, ()))
+    job = JobEntry(record, demands.build(record, ()))
     for row in stored.tasks.get(record.id, ()):
-        origin = state.share_origin(stored.origins[row.origin], row.origin)
+        origin = state.origins.load(row.origin, stored.origins[row.origin])
         job.tasks.append(tasks.make_task(state, row.id, row.spec, origin, row.progress))
     tasks.link(state, job, job.tasks)
     return job
@@ -65,9 +65,9 @@ def recover(
     for _, data in sorted(own["pool"].items(), key=lambda item: int(item[0])):
         _enter_pool(state, msgpack.decode(data, type=PoolRecord))
     for job in state.jobs.by_id.values():
-        for task in job.tasks if job.run else ():
+        for task in job.tasks:
             if task.leased and task.is_basic:
-                tasks.offer(job, task)
+                tasks.update_ready(job, task)
     for node in state.nodes.by_name.values():
         accounts.drop_absent_tenants(state, node)
     if any(not node.unreachable for node in state.nodes.by_name.values()):
@@ -77,7 +77,7 @@ def recover(
     return state
 
 
-def _enter_job(state: HeadState, job: Job, allocation_row: bytes | None) -> None:
+def _enter_job(state: HeadState, job: JobEntry, allocation_row: bytes | None) -> None:
     record = job.record
     lifecycle.enter(state, job)
     state.jobs.touched[job.id] = job
@@ -89,7 +89,7 @@ def _enter_job(state: HeadState, job: Job, allocation_row: bytes | None) -> None
     if allocation_row:
         held = msgpack.decode(allocation_row, type=AllocationRecord)
         run = allocations.open_run(state, job)
-        run.phases = held.phases
+        run.node_stages = held.node_stages
         run.allocation.licenses = Resources.of_named(held.licenses)
         run.allocation.behind = held.behind
         for name, share in held.allocation.items():
@@ -99,7 +99,7 @@ def _enter_job(state: HeadState, job: Job, allocation_row: bytes | None) -> None
 def _enter_pool(state: HeadState, record: PoolRecord) -> None:
     job = state.jobs.by_id[record.job]
     task = job.task(next(iter(record.leases.values())).task)
-    pool = pools.enter_pool(job, record, task.shape if record.is_shared else None)
+    pool = pools.enter_pool(job, record, task.slot_type if record.is_shared else None)
     pools.change_spare(job, record.node, record.share * -record.slots)
     for lease in record.leases.values():
         pools.enter_lease(state, pool, lease)

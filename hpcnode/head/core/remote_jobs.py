@@ -3,7 +3,7 @@
 from collections.abc import Set
 
 from hpcnode.head.core import lifecycle
-from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
 from hpcnode.head.state.sites import PendingControl
@@ -15,7 +15,7 @@ from hpcnode.protocol.requests import Cancel, SendSignal
 _KEPT_AT_HOME = frozenset({"name", "comment", "progress", "progress_message"})
 
 
-def refuse_if_away(job: Job, what: str) -> None:
+def refuse_if_away(job: JobEntry, what: str) -> None:
     if job.record.generation:
         raise Refused(
             f"Job {job.id} is at site {job.record.away}, so {what}.",
@@ -23,18 +23,18 @@ def refuse_if_away(job: Job, what: str) -> None:
         )
 
 
-def check_change(job: Job, changed: Set[str]) -> None:
+def check_change(job: JobEntry, changed: Set[str]) -> None:
     if fixed := sorted(changed - _KEPT_AT_HOME):
         refuse_if_away(job, f"{' and '.join(fixed)} cannot change")
 
 
 def cancel(
     state: HeadState,
-    job: Job,
+    job: JobEntry,
     request: Cancel,
     by: str,
     ending: Ending,
-    chosen: dict[Task, RangeSet],
+    chosen: dict[TaskEntry, RangeSet],
 ) -> None:
     """It takes effect at home at once, and at the site as soon as that can be told."""
     record, is_whole = job.record, request.target.task is None
@@ -54,7 +54,7 @@ def cancel(
     _pass_on(state, job, request, by)
 
 
-def signal(state: HeadState, job: Job, request: SendSignal) -> None:
+def signal(state: HeadState, job: JobEntry, request: SendSignal) -> None:
     record = job.record
     if is_queue(state, record.away):
         refuse_if_away(job, "it cannot be sent a signal")
@@ -63,6 +63,6 @@ def signal(state: HeadState, job: Job, request: SendSignal) -> None:
     _pass_on(state, job, request, "")
 
 
-def _pass_on(state: HeadState, job: Job, request: Cancel | SendSignal, by: str) -> None:
+def _pass_on(state: HeadState, job: JobEntry, request: Cancel | SendSignal, by: str) -> None:
     state.sites.pending_controls.append(PendingControl(job.record.away, job.id, request, by))
     state.touch(job)

@@ -10,12 +10,12 @@ from hpcnode.protocol.node import Held
 _SHOWN_SECONDS = 7 * 86400.0
 
 
-def note_unknown_work(state: HeadState, node: str, strays: Iterable[Held]) -> None:
-    """`strays` are what the node holds and the head does not want."""
+def note_unknown_work(state: HeadState, node: str, orphans: Iterable[Held]) -> None:
+    """`orphans` are what the node holds and the head does not want."""
     gap = state.cluster.restore_gap.get("")
     if gap is None:
         return
-    for held in strays:
+    for held in orphans:
         is_later_job = gap.jobs[0] <= held.job <= gap.jobs[1]
         is_later_lease = gap.leases[0] <= held.lease <= gap.leases[1]
         if is_later_job or (is_later_lease and not held.job):

@@ -7,28 +7,22 @@ from hpcnode.head.core import (
     allocations,
     demands,
     pools,
+    retries,
     startup_failures,
     storage,
     tasks,
     transitions,
 )
 from hpcnode.head.state.commit import CompanionCpu
-from hpcnode.head.state.entities import Job, Node, Pool, Task
+from hpcnode.head.state.entities import JobEntry, LeasePool, Node, TaskEntry
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.phases import Phase
-from hpcnode.head.state.records import Attempt, Ending, LeaseRecord
-from hpcnode.model import limits
+from hpcnode.head.state.records import AttemptRow, Ending, LeaseRecord
 from hpcnode.model.faults import WorkingOn
-from hpcnode.model.ranges import RangeSet, Tally
+from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause, State, TaskKind
-from hpcnode.model.text import plural
 from hpcnode.model.units import format_duration
 from hpcnode.protocol import node as wire
 
-_NEVER_STARTED = (Cause.START_FAILED, Cause.NODE_FAULT)
-_SYSTEM_FAILURES = (Cause.NODE_LOST, Cause.NODE_FAULT, Cause.SYSTEM)
-# The task itself may be what fills the disk, so that the fault clears each time that it leaves.
-_FREE_NODE_FAULTS = 20
 # A companion that ends like this, unasked, has not said what went wrong.
 _UNASKED = (Cause.SUCCESS, Cause.CANCELLED, Cause.START_FAILED, Cause.NODE_FAULT)
 _SAID = {
@@ -75,29 +69,29 @@ def _unrecorded(results: list[wire.Result], positions: RangeSet) -> list[wire.Re
 
 def _record_late(state: HeadState, node: Node, lease_id: int, results: list[wire.Result]) -> None:
     """The attempt was replaced, so its result changes only the accounts."""
-    given_up = node.record.given_up.get(lease_id)
-    if given_up and (fresh := _unrecorded(results, given_up.positions)):
-        accounts.charge(state, given_up.payer, node, given_up.share, fresh)
+    lost = node.record.lost_leases.get(lease_id)
+    if lost and (fresh := _unrecorded(results, lost.positions)):
+        accounts.charge(state, lost.payer, node, lost.share, fresh)
     _forget(state, node, lease_id, RangeSet.of(result.position for result in results))
 
 
 def _forget(state: HeadState, node: Node, lease_id: int, positions: RangeSet) -> None:
-    if given_up := node.record.given_up.get(lease_id):
-        given_up.positions.remove_all(positions)
-        if not given_up.positions:
-            del node.record.given_up[lease_id]
+    if lost := node.record.lost_leases.get(lease_id):
+        lost.positions.remove_all(positions)
+        if not lost.positions:
+            del node.record.lost_leases[lease_id]
         state.nodes.changed[node.name] = node
-    if stray := node.strays.get(lease_id):
-        stray.positions.remove_all(positions)
-        if not stray.positions:
-            node.info.free += node.strays.pop(lease_id).share
+    if orphan := node.orphans.get(lease_id):
+        orphan.positions.remove_all(positions)
+        if not orphan.positions:
+            node.info.free += node.orphans.pop(lease_id).share
             demands.show_node(state, node)
 
 
 def _record(
     state: HeadState,
     node: Node,
-    pool: Pool,
+    pool: LeasePool,
     lease: LeaseRecord,
     results: list[wire.Result],
     offset: float,
@@ -108,7 +102,7 @@ def _record(
     job, run = pool.job, pools.run_of(pool.job)
     share = pool.record.share
     seconds = accounts.charge(state, job.payer, node, share, results, companion=lease.companion)
-    if pool.shape:
+    if pool.slot_type:
         mean = seconds / len(results)
         weight = min(0.5, 0.2 * len(results))
         known = run.mean_seconds
@@ -119,7 +113,7 @@ def _record(
 def conclude(
     state: HeadState,
     node: Node,
-    pool: Pool,
+    pool: LeasePool,
     lease: LeaseRecord,
     results: list[wire.Result],
     offset: float,
@@ -143,7 +137,9 @@ def conclude(
         progress.nodes = names
     elif len(progress.nodes) < 64:
         progress.nodes += tuple(name for name in names if name not in progress.nodes)
-    is_plain = not (lease.stops or lease.redo or (progress.setbacks and progress.setbacks.bounced))
+    is_plain = not (
+        lease.stops or lease.redo or (progress.retry_counts and progress.retry_counts.failed_starts)
+    )
     succeeded = []
     for result in results:
         position, number = result.position, task.attempt_number(result.position)
@@ -155,7 +151,7 @@ def conclude(
         storage.keep_attempt(
             state,
             job,
-            Attempt(
+            AttemptRow(
                 job.id, task.id, position, number, joined, cores, started, ended,
                 str(result.cause), result.exit_code, result.signal,
                 result.cpu_seconds + lease.helped_cpu_seconds, result.peak_memory, message,
@@ -167,20 +163,22 @@ def conclude(
         if is_plain and result.cause is Cause.SUCCESS:
             succeeded.append(position)
         else:
-            _judge(state, node, job, task, lease, result, message, started)
+            retries.judge(state, node, job, task, lease, result, message, started)
     if succeeded:
-        node.strikes.clear()
+        node.start_failures.clear()
         code = results[0].exit_code if task.spec.instances is None else 0
         tasks.end(state, job, task, RangeSet.of(succeeded), State.FINISHED, Cause.SUCCESS, "", code)
     if not task.is_basic:
         _node_task_ended(state, job, task, node, results[0])
     else:
-        tasks.offer(job, task)
+        tasks.update_ready(job, task)
         state.touch(job, task)
         storage.stop_if_exhausted(state, job)
 
 
-def _count_companion(state: HeadState, job: Job, lease: LeaseRecord, result: wire.Result) -> None:
+def _count_companion(
+    state: HeadState, job: JobEntry, lease: LeaseRecord, result: wire.Result
+) -> None:
     """The attempt's row exists only once its first node has reported, which may be later."""
     first = lease.members[0]
     node = state.nodes.by_name.get(first.node)
@@ -192,7 +190,7 @@ def _count_companion(state: HeadState, job: Job, lease: LeaseRecord, result: wir
         state.changes.helped.append(row)
 
 
-def describe(result: wire.Result, task: Task, node: str) -> str:
+def describe(result: wire.Result, task: TaskEntry, node: str) -> str:
     if result.message:
         return result.message[:4000]
     if result.cause is Cause.SIGNAL and result.signal:
@@ -205,92 +203,8 @@ def describe(result: wire.Result, task: Task, node: str) -> str:
     return _SAID.get(result.cause, f"It could not be run to its end on {node}.")
 
 
-def _judge(
-    state: HeadState,
-    node: Node,
-    job: Job,
-    task: Task,
-    lease: LeaseRecord,
-    result: wire.Result,
-    message: str,
-    started: float,
-) -> None:
-    """Decide what follows an attempt that did not simply succeed."""
-    position, cause, setbacks = result.position, result.cause, task.setbacks
-    one = RangeSet.span(position, position + 1)
-    setbacks.attempts.bump(position)
-    if cause in _NEVER_STARTED:
-        node.last_start_failure = message
-    else:
-        if task.spec.rerunnable is False:
-            setbacks.spent.add(position)
-        if position in setbacks.bounced and cause is not Cause.NODE_LOST:
-            startup_failures.ran_elsewhere(state, job, task, position, node)
-    if lease.decided and position in lease.decided:
-        return
-    may_rerun = task.is_basic and position not in setbacks.spent
-    if may_rerun and lease.redo and position in lease.redo:
-        tasks.put_back(state, job, task, one)
-    elif cause is Cause.SUCCESS:
-        tasks.end(state, job, task, one, State.FINISHED, cause, "", result.exit_code)
-    elif may_rerun and _deserves_rerun(state, node, job, task, result, started):
-        if not (task.progress.failed or task.progress.cancelled):
-            task.progress.message = f"To be run again. {message}"
-        tasks.put_back(state, job, task, one)
-    else:
-        if cause is Cause.JOB_TIME_LIMIT:
-            job.record.timed_out = True
-            transitions.move_if_legal(state, job, Phase.EXPIRING)
-        elif cause is Cause.CHECKPOINT and may_rerun:
-            message += (
-                f" Given up after {plural(_most_checkpoints(task), 'requeue')}, which is its limit."
-                " `hpcnode job requeue` grants as many again, and --max-checkpoints sets another."
-            )
-        elif cause in _SYSTEM_FAILURES and task.is_basic:
-            failures = plural(setbacks.system_failures.count(position) + 1, "system failure")
-            message += f" Given up after {failures}." if may_rerun else " It is not rerunnable."
-        tasks.end(state, job, task, one, State.FAILED, cause, message, result.exit_code)
-
-
-def _most_checkpoints(task: Task) -> int:
-    most = task.spec.max_checkpoints
-    return limits.CHECKPOINTS if most is None else most
-
-
-def _spend(tally: Tally, position: int, budget: int) -> bool:
-    """Count one more rerun, unless the budget is used up."""
-    if tally.count(position) >= budget:
-        return False
-    tally.bump(position)
-    return True
-
-
-def _deserves_rerun(
-    state: HeadState, node: Node, job: Job, task: Task, result: wire.Result, started: float
-) -> bool:
-    position, cause, setbacks = result.position, result.cause, task.setbacks
-    if cause is Cause.CHECKPOINT:
-        if not _spend(setbacks.checkpoints, position, _most_checkpoints(task)):
-            return False
-        deadline, limit = job.record.deadline, task.spec.runtime
-        if deadline is not None and not (limit and started + limit < deadline):
-            transitions.move_if_legal(state, job, Phase.REQUEUING)
-        return True
-    may_move = cause in _NEVER_STARTED and not job.record.spec.immediate
-    if may_move and startup_failures.try_elsewhere(state, job, task, position, node, cause):
-        job.record.note = f"Task {tasks.label(task, position)} could not start: {result.message}"
-        return True
-    is_nodes_fault = cause is Cause.NODE_FAULT and node.fault
-    if is_nodes_fault and _spend(setbacks.node_faults, position, _FREE_NODE_FAULTS):
-        return True
-    if cause in _SYSTEM_FAILURES:
-        return _spend(setbacks.system_failures, position, state.params.task_retry_count)
-    is_bad_exit = cause in (Cause.EXIT_CODE, Cause.SIGNAL)
-    return is_bad_exit and _spend(setbacks.retries, position, task.spec.retries or 0)
-
-
 def _node_task_ended(
-    state: HeadState, job: Job, task: Task, node: Node, result: wire.Result
+    state: HeadState, job: JobEntry, task: TaskEntry, node: Node, result: wire.Result
 ) -> None:
     failed = task.spec.kind is TaskKind.NODE_PREP and result.cause is not Cause.SUCCESS
     goes_on = job.may_start_tasks and result.cause is not Cause.NODE_LOST
@@ -301,7 +215,7 @@ def _node_task_ended(
     allocations.node_task_ended(state, job, node.name)
 
 
-def take_back(state: HeadState, pool: Pool, lease: LeaseRecord, positions: RangeSet) -> None:
+def take_back(state: HeadState, pool: LeasePool, lease: LeaseRecord, positions: RangeSet) -> None:
     """These never started, and the node no longer has them."""
     if not positions:
         return
@@ -318,7 +232,7 @@ def take_back(state: HeadState, pool: Pool, lease: LeaseRecord, positions: Range
 
 
 def lose(
-    state: HeadState, node: Node, pool: Pool, missing: dict[int, RangeSet], message: str
+    state: HeadState, node: Node, pool: LeasePool, missing: dict[int, RangeSet], message: str
 ) -> None:
     """The node cannot say what became of these positions, by lease."""
     presumed_running = {lease.id: positions for lease, positions in pool.running()}

@@ -1,7 +1,7 @@
 """One user's series of jobs runs on one machine: the one that its first job starts on."""
 
 from hpcnode.head.core import demands, transitions
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
 from hpcnode.head.state.sites import Series
@@ -13,7 +13,7 @@ from hpcnode.model.states import Cause, State
 from hpcnode.scheduler.planner import check_fits
 
 
-def _stands(state: HeadState, job: Job, series: Series) -> bool:
+def _stands(state: HeadState, job: JobEntry, series: Series) -> bool:
     if not series.site:
         first = state.jobs.by_id.get(series.first)
         return first is not None and key_of(first) == key_of(job) and _may_yet_start(first)
@@ -22,13 +22,13 @@ def _stands(state: HeadState, job: Job, series: Series) -> bool:
     return series.site in site_names(state)
 
 
-def _may_yet_start(job: Job) -> bool:
+def _may_yet_start(job: JobEntry) -> bool:
     record = job.record
     is_held = record.spec.hold or record.waits_for or record.held_until
     return not (record.state.has_ended or is_held)
 
 
-def site_for(state: HeadState, job: Job) -> str:
+def site_for(state: HeadState, job: JobEntry) -> str:
     """Where a job that is otherwise free to start may do so; empty while it has to wait."""
     record = job.record
     wanted = record.spec.site or LOCAL
@@ -51,7 +51,7 @@ def site_for(state: HeadState, job: Job) -> str:
     return site
 
 
-def _fits(state: HeadState, job: Job) -> bool:
+def _fits(state: HeadState, job: JobEntry) -> bool:
     """A job that its series' machine could never run fails, or it would wait for ever."""
     try:
         check_fits(
@@ -64,7 +64,7 @@ def _fits(state: HeadState, job: Job) -> bool:
     return True
 
 
-def note(state: HeadState, job: Job) -> None:
+def note(state: HeadState, job: JobEntry) -> None:
     """Called with each job of a series that has changed."""
     record, key = job.record, key_of(job)
     series = all_series(state).get(key)
@@ -84,7 +84,7 @@ def note(state: HeadState, job: Job) -> None:
         wake_waiting(state, key)
 
 
-def forget(state: HeadState, job: Job) -> None:
+def forget(state: HeadState, job: JobEntry) -> None:
     """The job is done."""
     if series_waiting := state.sites.series_waiting.get(key_of(job)):
         series_waiting.discard(job.id)

@@ -5,10 +5,10 @@ Output and job records have a quota each, so that a job which prints too much st
 
 from hpcnode.head.core import transitions
 from hpcnode.head.state.commit import StreamsRow
-from hpcnode.head.state.entities import Job, Node
+from hpcnode.head.state.entities import JobEntry, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import Phase
-from hpcnode.head.state.records import Attempt, JobRecord
+from hpcnode.head.state.records import AttemptRow, JobRecord
 from hpcnode.head.views import quotas
 from hpcnode.model.states import Cause
 from hpcnode.protocol import node as wire
@@ -37,12 +37,12 @@ def charge(
 # Records of jobs, tasks and attempts.
 
 
-def keep_attempt(state: HeadState, job: Job, attempt: Attempt) -> None:
+def keep_attempt(state: HeadState, job: JobEntry, attempt: AttemptRow) -> None:
     state.changes.attempts.append(attempt)
     charge(state, job.record, records=quotas.ROW_BYTES + len(attempt.nodes) + len(attempt.message))
 
 
-def stop_if_exhausted(state: HeadState, job: Job) -> None:
+def stop_if_exhausted(state: HeadState, job: JobEntry) -> None:
     """What runs goes on, and the job then waits in its old place."""
     record = job.record
     has_work = job.open_instances and job.may_start_tasks and not record.spec.immediate
@@ -50,7 +50,7 @@ def stop_if_exhausted(state: HeadState, job: Job) -> None:
         transitions.move(state, job, Phase.DISPLACING)
 
 
-def must_wait(state: HeadState, job: Job) -> bool:
+def must_wait(state: HeadState, job: JobEntry) -> bool:
     """For a queued job. One that must is looked at again by `wake_waiting`."""
     record = job.record
     if record.spec.immediate or not quotas.is_exhausted(state, record.owner):
@@ -88,7 +88,7 @@ def _ends_of(streams: Streams, count: int, limit: str) -> Streams:
 
 
 def keep_output(
-    state: HeadState, job: Job, task: int, position: int, number: int, streams: Streams
+    state: HeadState, job: JobEntry, task: int, position: int, number: int, streams: Streams
 ) -> None:
     """Store an attempt's output, or else the ends of its streams, or else only their sizes."""
     record, quota = job.record, state.params.output_quota

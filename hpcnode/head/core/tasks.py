@@ -1,8 +1,9 @@
 """Instances of tasks: which could run now, how they end, and what follows for dependents."""
 
 from hpcnode.head.state.commit import TaskRow
-from hpcnode.head.state.entities import Group, Job, Offers, Shape, SharedOrigin, Task
+from hpcnode.head.state.entities import JobEntry, ReadyTasks, SlotType, TaskEntry, TaskGroup
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.origins import SharedOrigin
 from hpcnode.head.state.records import Progress
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import TaskSpec
@@ -14,16 +15,18 @@ from hpcnode.scheduler.demands import requirement_of
 
 def make_task(
     state: HeadState, number: int, spec: TaskSpec, origin: SharedOrigin, progress: Progress
-) -> Task:
-    return Task(number, spec, origin, progress, _shape(state, spec))
+) -> TaskEntry:
+    return TaskEntry(number, spec, origin, progress, _slot_type(state, spec))
 
 
-def _shape(state: HeadState, spec: TaskSpec) -> Shape:
+def _slot_type(state: HeadState, spec: TaskSpec) -> SlotType:
     key = requirement_of(spec), spec.rerunnable is not False and not spec.max_parallel
-    return state.jobs.shapes.setdefault(key, Shape(*key))
+    return state.jobs.slot_types.setdefault(key, SlotType(*key))
 
 
-def add(state: HeadState, job: Job, specs: list[TaskSpec], origin: SharedOrigin) -> list[Task]:
+def add(
+    state: HeadState, job: JobEntry, specs: list[TaskSpec], origin: SharedOrigin
+) -> list[TaskEntry]:
     added = []
     for spec in specs:
         sweep = spec.instances
@@ -43,18 +46,18 @@ def add(state: HeadState, job: Job, specs: list[TaskSpec], origin: SharedOrigin)
     return added
 
 
-def replace_specs(state: HeadState, job: Job, specs: list[TaskSpec]) -> None:
+def replace_specs(state: HeadState, job: JobEntry, specs: list[TaskSpec]) -> None:
     """Put in the specs as a template completed them. Their sweeps and names are unchanged."""
     for task, spec in zip(job.tasks, specs, strict=True):
         if spec != task.spec:
-            task.spec, task.shape = spec, _shape(state, spec)
+            task.spec, task.slot_type = spec, _slot_type(state, spec)
             state.changes.tasks.append(TaskRow(job.id, task.id, task.origin.key, encode(spec)))
     relink(state, job)
 
 
-def link(state: HeadState, job: Job, tasks: list[Task]) -> None:
+def link(state: HeadState, job: JobEntry, tasks: list[TaskEntry]) -> None:
     """Enter tasks in the job's indexes."""
-    reopened: dict[str, Group] = {}
+    reopened: dict[str, TaskGroup] = {}
     for task in tasks:
         spec, record = task.spec, job.record
         record.most_memory = max(record.most_memory, spec.memory_limit or 0)
@@ -63,18 +66,17 @@ def link(state: HeadState, job: Job, tasks: list[Task]) -> None:
             job.node_tasks = {**(job.node_tasks or {}), spec.kind: task}
             continue
         if spec.name:
-            group = job.groups.setdefault(spec.name, Group())
+            group = job.groups.setdefault(spec.name, TaskGroup())
             if not task.has_ended:
                 group.unended += 1
                 if group.dependents:
                     reopened[spec.name] = group
             elif task.progress.failed or task.progress.cancelled:
-                group.culprit = group.culprit or task
+                group.failed = group.failed or task
         if not task.has_ended:
-            job.stale_demand |= task.shape.requirement not in job.requirements
-            job.requirements[task.shape.requirement] = (
-                job.requirements.get(task.shape.requirement, 0) + 1
-            )
+            requirement = task.slot_type.requirement
+            job.stale_demand |= requirement not in job.requirements
+            job.requirements[requirement] = job.requirements.get(requirement, 0) + 1
     for task in tasks:
         for name in task.spec.depend or ():
             job.groups[name].dependents.append(task)
@@ -82,45 +84,45 @@ def link(state: HeadState, job: Job, tasks: list[Task]) -> None:
     _review(state, job, [task for task in (*tasks, *waiting) if task.is_basic])
 
 
-def relink(state: HeadState, job: Job) -> None:
+def relink(state: HeadState, job: JobEntry) -> None:
     """Build the indexes anew, after ended instances have been opened again."""
-    job.groups, job.requirements, job.offers, job.stale_demand = {}, {}, {}, True
+    job.groups, job.requirements, job.ready, job.stale_demand = {}, {}, {}, True
     for task in job.tasks:
-        task.offered = 0
+        task.ready_count = 0
     link(state, job, job.tasks)
 
 
-def _culprit(job: Job, task: Task) -> Task | None:
+def _failed_dependency(job: JobEntry, task: TaskEntry) -> TaskEntry | None:
     if job.record.spec.fail_dependent_tasks is not False:
         for name in task.spec.depend or ():
-            if culprit := job.groups[name].culprit:
-                return culprit
+            if failed := job.groups[name].failed:
+                return failed
     return None
 
 
-def offer(job: Job, task: Task) -> None:
+def update_ready(job: JobEntry, task: TaskEntry) -> None:
     """Bring up to date how many of the task's instances could be leased now."""
     count = len(task.progress.pending)
-    if count and task.spec.depend and (job.is_blocked(task) or _culprit(job, task)):
+    if count and task.spec.depend and (job.is_blocked(task) or _failed_dependency(job, task)):
         count = 0
     if count and task.spec.max_parallel:
         count = max(0, min(count, task.spec.max_parallel - task.leased))
-    if count == task.offered:
+    if count == task.ready_count:
         return
-    offers = job.offers.get(task.shape)
-    if offers is None:
-        offers = job.offers[task.shape] = Offers()
-    offers.count += count - task.offered
-    task.offered = count
+    ready = job.ready.get(task.slot_type)
+    if ready is None:
+        ready = job.ready[task.slot_type] = ReadyTasks()
+    ready.count += count - task.ready_count
+    task.ready_count = count
     if count:
-        offers.tasks[task.id] = task
+        ready.tasks[task.id] = task
     else:
-        del offers.tasks[task.id]
-        if not offers.count:
-            del job.offers[task.shape]
+        del ready.tasks[task.id]
+        if not ready.count:
+            del job.ready[task.slot_type]
 
 
-def put_back(state: HeadState, job: Job, task: Task, positions: RangeSet) -> None:
+def put_back(state: HeadState, job: JobEntry, task: TaskEntry, positions: RangeSet) -> None:
     """Let leased instances wait for a slot again."""
     state.touch(job, task)
     if ending := job.record.ending:
@@ -139,8 +141,8 @@ def unfinished_as(job_state: State) -> State:
 
 def end(
     state: HeadState,
-    job: Job,
-    task: Task,
+    job: JobEntry,
+    task: TaskEntry,
     positions: RangeSet,
     outcome: State,
     cause: Cause,
@@ -154,14 +156,14 @@ def end(
 
 def _end(
     state: HeadState,
-    job: Job,
-    task: Task,
+    job: JobEntry,
+    task: TaskEntry,
     positions: RangeSet,
     outcome: State,
     cause: Cause,
     message: str,
     exit_code: int | None,
-) -> list[Task]:
+) -> list[TaskEntry]:
     """Returns the tasks whose turn may have come."""
     progress, record, count = task.progress, job.record, len(positions)
     state.touch(job, task)
@@ -183,41 +185,41 @@ def _end(
         record.failed += count
     else:
         record.cancelled += count
-    offer(job, task)
+    update_ready(job, task)
     if not task.has_ended:
         return []
-    job.requirements[task.shape.requirement] -= 1
-    if not job.requirements[task.shape.requirement]:
-        del job.requirements[task.shape.requirement]
+    job.requirements[task.slot_type.requirement] -= 1
+    if not job.requirements[task.slot_type.requirement]:
+        del job.requirements[task.slot_type.requirement]
         job.stale_demand = True
     if not task.spec.name:
         return []
     group = job.groups[task.spec.name]
     group.unended -= 1
-    if not group.culprit and (progress.failed or progress.cancelled):
-        group.culprit = task
+    if not group.failed and (progress.failed or progress.cancelled):
+        group.failed = task
         return group.dependents
     return [] if group.unended else group.dependents
 
 
-def _review(state: HeadState, job: Job, tasks: list[Task]) -> None:
-    """Offer each task, or fail it if it can never run. A loop, since chains are long."""
+def _review(state: HeadState, job: JobEntry, tasks: list[TaskEntry]) -> None:
+    """Count each task as ready, or fail it if it can never run. A loop, since chains are long."""
     todo = tasks[::-1]
     while todo:
         task = todo.pop()
-        culprit = _culprit(job, task) if task.progress.pending else None
-        if culprit is None or job.record.ending:
-            offer(job, task)
+        failed = _failed_dependency(job, task) if task.progress.pending else None
+        if failed is None or job.record.ending:
+            update_ready(job, task)
             continue
-        what = "failed" if culprit.progress.failed else "was cancelled"
+        what = "failed" if failed.progress.failed else "was cancelled"
         message = (
-            f"Not run: it depends on task {culprit.id} {quoted(culprit.spec.name)}, which {what}."
+            f"Not run: it depends on task {failed.id} {quoted(failed.spec.name)}, which {what}."
         )
         pending = task.progress.pending.copy()
         todo += _end(state, job, task, pending, State.FAILED, Cause.DEPENDENCY, message, None)[::-1]
 
 
-def reopen(state: HeadState, job: Job, task: Task, positions: RangeSet) -> None:
+def reopen(state: HeadState, job: JobEntry, task: TaskEntry, positions: RangeSet) -> None:
     """Take back the bad outcome of instances. The caller places them, and then calls `relink`."""
     progress = task.progress
     job.record.failed -= len(progress.failed & positions)
@@ -228,17 +230,19 @@ def reopen(state: HeadState, job: Job, task: Task, positions: RangeSet) -> None:
     progress.ended_at = None
     if not (progress.failed or progress.cancelled):
         progress.cause, progress.message, progress.exit_code = None, "", None
-    if setbacks := progress.setbacks:
-        setbacks.retries.reset(positions)
-        setbacks.system_failures.reset(positions)
-        setbacks.checkpoints.reset(positions)
-        setbacks.node_faults.reset(positions)
-        setbacks.bounced = {p: at for p, at in setbacks.bounced.items() if p not in positions}
-        setbacks.unstartable = 0
+    if retry_counts := progress.retry_counts:
+        retry_counts.retries.reset(positions)
+        retry_counts.system_failures.reset(positions)
+        retry_counts.checkpoints.reset(positions)
+        retry_counts.node_faults.reset(positions)
+        retry_counts.failed_starts = {
+            p: at for p, at in retry_counts.failed_starts.items() if p not in positions
+        }
+        retry_counts.unstartable = 0
     state.touch(job, task)
 
 
-def label(task: Task, position: int | None = None) -> str:
+def label(task: TaskEntry, position: int | None = None) -> str:
     sweep = task.spec.instances
     name = f" {quoted(task.spec.name)}" if task.spec.name else ""
     index = f" at index {sweep.index_at(position)}" if sweep and position is not None else ""

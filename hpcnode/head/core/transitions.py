@@ -1,6 +1,6 @@
 """Moving a job from phase to phase, and telling those who watch it or wait for it."""
 
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import PHASES, Phase
 from hpcnode.head.state.records import Ending, JobRecord
@@ -8,7 +8,7 @@ from hpcnode.model.states import Cause, State
 from hpcnode.model.views import JobEvent
 
 
-def move(state: HeadState, job: Job, phase: Phase) -> None:
+def move(state: HeadState, job: JobEntry, phase: Phase) -> None:
     record = job.record
     shown = record.state
     record.move_to(phase)
@@ -17,13 +17,13 @@ def move(state: HeadState, job: Job, phase: Phase) -> None:
         _announce(state, record)
 
 
-def move_if_legal(state: HeadState, job: Job, phase: Phase) -> None:
+def move_if_legal(state: HeadState, job: JobEntry, phase: Phase) -> None:
     """For a reason to stop that may come when the job is already stopping for a stronger one."""
     if not job.record.ending and phase in PHASES[job.record.phase].moves:
         move(state, job, phase)
 
 
-def halt_soon(state: HeadState, job: Job, ending: Ending) -> None:
+def halt_soon(state: HeadState, job: JobEntry, ending: Ending) -> None:
     """For callers in the middle of other work on the job. It is halted when it next advances."""
     record = job.record
     if not record.ending:
@@ -52,12 +52,13 @@ def _announce(state: HeadState, record: JobRecord) -> None:
             follow(state, child, record)
 
 
-def follow(state: HeadState, job: Job, parent: JobRecord) -> None:
+def follow(state: HeadState, job: JobEntry, parent: JobRecord) -> None:
     """Note how far a job that this one waits for has come."""
     record = job.record
     if record.phase is not Phase.QUEUED:
         return
-    for term in [term for other, term in record.waits_for or () if other == parent.id]:
+    terms = [term for other, term in record.waits_for or () if other == parent.id]
+    for term in terms:
         met = {
             "after": parent.state is State.FINISHED,
             "after_end": parent.state.has_ended,
@@ -74,7 +75,7 @@ def follow(state: HeadState, job: Job, parent: JobRecord) -> None:
             state.jobs.dependents.setdefault(parent.id, set()).add(job.id)
 
 
-def stop_waiting(state: HeadState, job: Job) -> None:
+def stop_waiting(state: HeadState, job: JobEntry) -> None:
     """Take the job off the lists of the jobs that it waits for."""
     for other in dict.fromkeys(other for other, _ in job.record.waits_for or ()):
         if waiting := state.jobs.dependents.get(other):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from hpcnode.head.events import Event
 from hpcnode.head.state.callers import Caller
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.state.sealed import SealedParts
 from hpcnode.model.checks.checked import CheckedJob
@@ -51,7 +51,7 @@ class NewTasks(Event[Accepted]):
     origin: Origin
     parents: Parents = field(default_factory=dict)
     sealed: SealedParts | None = None
-    loaded: Job | None = None
+    loaded: JobEntry | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,7 @@ class EnqueueJob(Event[Accepted]):
     job: AdmittedJob
     parents: Parents = field(default_factory=dict)
     sealed: SealedParts | None = None
-    loaded: Job | None = None
+    loaded: JobEntry | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +72,7 @@ class NewTerms(Event[Accepted]):
     job_id: int
     job: CheckedJob | AdmittedJob  # a change that needs no admission comes without the tasks
     parents: Parents = field(default_factory=dict)
-    loaded: Job | None = None
+    loaded: JobEntry | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,14 +83,14 @@ class RequeueJob(Event[Accepted]):
     failed_only: bool = False
     parents: Parents = field(default_factory=dict)
     sealed: SealedParts | None = None
-    loaded: Job | None = None
+    loaded: JobEntry | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class CancelJob(Event[JobView]):
     caller: Caller
     request: Cancel
-    loaded: Job | None = None
+    loaded: JobEntry | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,4 +99,4 @@ class SignalJob(Event[None]):
     target: Instances
     signal: str
     to: str
-    loaded: Job | None = None
+    loaded: JobEntry | None = None

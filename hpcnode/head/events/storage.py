@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hpcnode.head.events import Event
 from hpcnode.head.state.deletions import Deletion
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.file_changes import FileChange
 from hpcnode.head.state.records import JobRecord
 
@@ -28,7 +28,7 @@ class DeleteRows(Event[None]):
 class OutputDeleted(Event[None]):
     """The last of an ended job's output has gone, so its owner is refunded."""
 
-    job: Job
+    job: JobEntry
     by: str
 
 

@@ -6,7 +6,7 @@ from msgspec import structs
 from hpcnode.head.admission import apps
 from hpcnode.head.files.store import store_of
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.file_changes import OutputSource
 from hpcnode.head.store import reads
 from hpcnode.head.store.files import OutputSetRow
@@ -21,7 +21,7 @@ from hpcnode.staging.transfer import digest_of
 _QUICK_ENTRIES = 200
 
 
-def _chosen_at_home(head: Head, job: Job, task: Task) -> list[str]:
+def _chosen_at_home(head: Head, job: JobEntry, task: TaskEntry) -> list[str]:
     """The outputs that the job's owner named, or this site's definition of its application."""
     spec = task.spec
     if job.record.spec.app in head.state.config.apps:
@@ -29,7 +29,7 @@ def _chosen_at_home(head: Head, job: Job, task: Task) -> list[str]:
     return staging.outputs_of(spec)
 
 
-def selection_of(head: Head, job: Job, task: Task, position: int) -> staging.Selection:
+def selection_of(head: Head, job: JobEntry, task: TaskEntry, position: int) -> staging.Selection:
     wanted = _chosen_at_home(head, job, task)
     if job.record.away and (app := job.record.spec.app):
         wanted += far_apps.outputs_of(head.state, job.record.away, app, task.spec)
@@ -52,7 +52,7 @@ async def asked_for(selection: staging.Selection, entries: list[Entry]) -> list[
 
 
 async def set_apart_unforeseen(
-    head: Head, job: Job, task: Task, position: int, entries: list[Entry]
+    head: Head, job: JobEntry, task: TaskEntry, position: int, entries: list[Entry]
 ) -> list[Entry]:
     """Outputs whose names the far site chose go into a folder of their own, to replace nothing."""
     if not job.record.spec.app:
@@ -83,7 +83,13 @@ async def set_apart_unforeseen(
 
 
 def source_of(
-    job: Job, task: Task, position: int, *, attempt: int = 0, lease: int = 0, problem: str = ""
+    job: JobEntry,
+    task: TaskEntry,
+    position: int,
+    *,
+    attempt: int = 0,
+    lease: int = 0,
+    problem: str = "",
 ) -> OutputSource:
     index, origin = staging.instance_at(task.spec, position)[0], task.origin.value
     owner = job.record.owner

@@ -7,8 +7,8 @@ from hpcnode.head.events.storage import DeleteRows, ForgetJobs
 from hpcnode.head.files.store import store_of
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.service import Head
+from hpcnode.head.state.access import MOST_REPLIES, REPLY_MEMORY_SECONDS
 from hpcnode.head.state.deletions import Deletion, JobDetails, JobOutput, OldReplies, UnusedOrigins
-from hpcnode.head.state.head_state import MOST_REPLIES, REPLY_MEMORY_SECONDS
 from hpcnode.head.store import deletions, reads
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.model.errors import Refused

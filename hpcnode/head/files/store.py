@@ -22,7 +22,7 @@ from hpcnode.head.files.removal import Removal
 from hpcnode.head.runtime.engine import Engine, RolledBack
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.commit import Commit
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.file_changes import SMALL_BYTES, ContentCompleted, OutputsDelivered
 from hpcnode.head.store import files as stored
 from hpcnode.head.store.database import StoreFailure
@@ -256,7 +256,7 @@ class FileStore:
             for job in self.undelivered.keys() - (await stored.undelivered(self._database)).keys():
                 await self._locked(partial(self._note_if_delivered, job), exclusive=[job])
 
-    async def delete(self, job: Job) -> None:
+    async def delete(self, job: JobEntry) -> None:
         """Its outputs, delivered or not, and the inputs that no unended job shares."""
         inputs = {task.origin.value.files for task in job.tasks} - {""}
 

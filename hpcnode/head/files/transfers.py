@@ -15,7 +15,7 @@ from hpcnode.head.files import outputs
 from hpcnode.head.files.catalog import Outputs
 from hpcnode.head.files.store import store_of
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.model import staging
 from hpcnode.model.errors import Refused
 from hpcnode.model.specs import TaskSpec
@@ -47,11 +47,11 @@ async def push_inputs(head: Head, peer: Peer, owner: str, files: str, far_owner:
         await copy_inputs(files, source, transfer.sink_at(peer, far_owner, files))
 
 
-def expects_outputs(job: Job) -> bool:
+def expects_outputs(job: JobEntry) -> bool:
     return bool(job.record.spec.app) or any(staging.outputs_of(task.spec) for task in job.tasks)
 
 
-async def pull_outputs(head: Head, peer: Peer, job: Job, far_job: int) -> None:
+async def pull_outputs(head: Head, peer: Peer, job: JobEntry, far_job: int) -> None:
     """Bring home the outputs of `far_job`, which has ended, as those of `job`."""
     store, batch = store_of(head), f"job {job.id}"
     request, has_any, refusal = ListOutputs(far_job), False, None
@@ -129,8 +129,8 @@ async def unpack_inputs(
 
 async def collect_outputs(
     head: Head,
-    job: Job,
-    task: Task,
+    job: JobEntry,
+    task: TaskEntry,
     position: int,
     folder: Path,
     as_user: tuple[int, int] | None = None,

@@ -4,7 +4,7 @@ from math import inf
 
 from hpcnode.head.core import series
 from hpcnode.head.forwarding import hosting, load, outbox, reporting, routing, sending
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.sites import ConnectedSite, FetchOutputs
 from hpcnode.model.faults import WorkingOn
@@ -57,7 +57,7 @@ def route_jobs(state: HeadState) -> None:
             federation.wake_at = min(federation.wake_at, due)
 
 
-def _review(state: HeadState, job: Job) -> None:
+def _review(state: HeadState, job: JobEntry) -> None:
     if job.id in state.quarantine.aside:
         return
     with WorkingOn(job.id):

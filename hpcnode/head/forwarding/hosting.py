@@ -8,7 +8,7 @@ from hpcnode.head.core.jobs import secrets, stopping, submitting
 from hpcnode.head.events.sites import GuestAdmitted, GuestDeclined
 from hpcnode.head.forwarding import outbox
 from hpcnode.head.state.commit import TaskRow
-from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
 from hpcnode.head.state.sites import AdmitGuest, GuestJob
@@ -180,8 +180,10 @@ def _on_admitted(state: HeadState, event: GuestAdmitted) -> int | None:
         return None
     secrets.keep(state, job.record, event.sealed)
     if len(offer.origins) > 1:
-        storage.charge(state, job.record, records=sum(map(state.size_if_new, offer.origins)))
-        shared = [state.share_origin(origin) for origin in offer.origins]
+        storage.charge(
+            state, job.record, records=sum(map(state.origins.size_if_new, offer.origins))
+        )
+        shared = [state.origins.share(origin) for origin in offer.origins]
         for task, number in zip(job.tasks, offer.origin_of, strict=True):
             task.origin = shared[number]
             state.changes.tasks.append(TaskRow(job.id, task.id, task.origin.key, encode(task.spec)))
@@ -198,12 +200,12 @@ def _on_admitted(state: HeadState, event: GuestAdmitted) -> int | None:
     return job.id
 
 
-def _resume(state: HeadState, job: Job, task: Task, prior: m.PriorProgress) -> None:
+def _resume(state: HeadState, job: JobEntry, task: TaskEntry, prior: m.PriorProgress) -> None:
     progress = task.progress
     if not task.is_basic:
         progress.size = progress.ended = prior.size
         return
-    task.setbacks.attempts = Tally(prior.attempts)
+    task.retry_counts.attempts = Tally(prior.attempts)
     for outcome, positions in (
         (State.FAILED, prior.failed),
         (State.CANCELLED, prior.cancelled),

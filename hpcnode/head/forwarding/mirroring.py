@@ -5,10 +5,10 @@ from hpcnode.head.core.handlers import on
 from hpcnode.head.events.sites import OutputsFetched
 from hpcnode.head.forwarding import sending
 from hpcnode.head.state.commit import CompanionCpu
-from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import Phase
-from hpcnode.head.state.records import Attempt, Charge, Ending
+from hpcnode.head.state.records import AttemptRow, Charge, Ending
 from hpcnode.head.state.sites import FetchOutputs, ForwardedJob
 from hpcnode.head.views import quotas, sites
 from hpcnode.model import owners
@@ -60,7 +60,7 @@ def on_report(state: HeadState, sent: ForwardedJob, report: m.JobReport) -> None
         _cancel_if_exhausted(state, job)
 
 
-def _cancel_if_exhausted(state: HeadState, job: Job) -> None:
+def _cancel_if_exhausted(state: HeadState, job: JobEntry) -> None:
     """Another site cannot be made to wait, and would go on sending attempts."""
     record = job.record
     if job.open_instances and not record.ending and quotas.is_exhausted(state, record.owner):
@@ -69,11 +69,11 @@ def _cancel_if_exhausted(state: HeadState, job: Job) -> None:
         remote_jobs.cancel(state, job, Cancel(Instances(job.id), message), record.owner, ending, {})
 
 
-def _on_our_clock(state: HeadState, job: Job, moment: float) -> float:
+def _on_our_clock(state: HeadState, job: JobEntry, moment: float) -> float:
     return max(job.record.submitted_at or 0.0, min(state.now, moment - state.skew))
 
 
-def _take_attempts(state: HeadState, job: Job, attempts: list[m.AttemptReport]) -> None:
+def _take_attempts(state: HeadState, job: JobEntry, attempts: list[m.AttemptReport]) -> None:
     usage = job.record.usage = job.record.usage or Usage()
     for reported in attempts:
         if not 1 <= reported.task <= len(job.tasks):
@@ -88,12 +88,12 @@ def _take_attempts(state: HeadState, job: Job, attempts: list[m.AttemptReport]) 
             continue
         elif reported.cause is not Cause.SUCCESS or position not in progress.pending:
             # It may be requeued, here or anywhere, and its next attempt needs the next number.
-            task.setbacks.attempts.bump(position)
+            task.retry_counts.attempts.bump(position)
             if task.spec.rerunnable is False and reported.cause not in _NEVER_STARTED:
-                task.setbacks.spent.add(position)
+                task.retry_counts.may_have_started.add(position)
         ended = _on_our_clock(state, job, reported.ended)
         seconds = min(ended, max(0.0, reported.ended - reported.started))
-        attempt = Attempt(
+        attempt = AttemptRow(
             job=job.id,
             task=task.id,
             position=position,
@@ -117,7 +117,7 @@ def _take_attempts(state: HeadState, job: Job, attempts: list[m.AttemptReport]) 
         state.touch(job, task)
 
 
-def _take_update(state: HeadState, job: Job, task: Task, update: m.TaskUpdate) -> None:
+def _take_update(state: HeadState, job: JobEntry, task: TaskEntry, update: m.TaskUpdate) -> None:
     """An instance keeps its first outcome, so one that was cancelled here stays so."""
     record, progress = job.record, task.progress
     for outcome, positions in (
@@ -206,7 +206,7 @@ def on_usage(state: HeadState, site: str, used: m.UsageReport) -> None:
         state.touch(job)
 
 
-def _may_have_outputs(job: Job) -> bool:
+def _may_have_outputs(job: JobEntry) -> bool:
     if job.record.spec.app:
         return True
     return any(task.spec.stage_out or task.spec.stdout or task.spec.stderr for task in job.tasks)

@@ -13,7 +13,7 @@ from hpcnode.head.events import queue_jobs as events
 from hpcnode.head.events.queue_jobs import ScriptResult
 from hpcnode.head.events.sites import SitesConfigured
 from hpcnode.head.forwarding import mirroring, sending
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
 from hpcnode.head.state.sites import ConnectedSite, ForwardedJob, QueueJob
@@ -82,9 +82,9 @@ def _next_queue_jobs(
     cores_left = span.high if span and span.high else inf
     cores_left -= sum(sites.queue_cores(job.task(queue_job.task)) for queue_job in present)
     fresh: list[QueueJob] = []
-    for task in [task for offers in job.offers.values() for task in offers.tasks.values()]:
+    for task in [task for ready in job.ready.values() for task in ready.tasks.values()]:
         cores, limit = sites.queue_cores(task), min(task.spec.runtime or inf, seconds_left)
-        for position in islice(task.progress.pending, task.offered):
+        for position in islice(task.progress.pending, task.ready_count):
             if (task.id, position) in taken:
                 continue
             if len(taken) >= _MOST_OF_A_JOB or (taken and cores > cores_left):
@@ -250,25 +250,25 @@ def _close(state: HeadState, queue_job: QueueJob) -> None:
     _store(state, queue_job)
 
 
-def _running(job: Job, task: int) -> RangeSet:
+def _running(job: JobEntry, task: int) -> RangeSet:
     return (job.record.running_away or {}).get(task, RangeSet())
 
 
-def _seconds_left(state: HeadState, job: Job) -> float:
+def _seconds_left(state: HeadState, job: JobEntry) -> float:
     record = job.record
     if not record.spec.runtime:
         return inf
     return record.spec.runtime - (state.now - (record.started_at or state.now))
 
 
-def _end_at_time_limit(state: HeadState, job: Job) -> None:
+def _end_at_time_limit(state: HeadState, job: JobEntry) -> None:
     runtime = job.record.spec.runtime
     if runtime and not job.record.state.has_ended:
         message = f"The job reached its time limit of {format_duration(runtime)}."
         lifecycle.halt(state, job, Ending(State.CANCELLED, Cause.JOB_TIME_LIMIT, message))
 
 
-def _finish(state: HeadState, sent: ForwardedJob, job: Job) -> None:
+def _finish(state: HeadState, sent: ForwardedJob, job: JobEntry) -> None:
     """Nothing of the job is left at the queuing system."""
     ending = job.record.ending or lifecycle.verdict(job)
     outcome = m.JobOutcome(ending.state, ending.cause, ending.message)

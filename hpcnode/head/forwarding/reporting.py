@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from hpcnode.head.forwarding import hosting, outbox
 from hpcnode.head.state.commit import StreamsRow
-from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.records import Attempt, Charge
+from hpcnode.head.state.records import AttemptRow, Charge
 from hpcnode.head.state.sites import GuestJob
 from hpcnode.model import owners
 from hpcnode.model.faults import WorkingOn
@@ -22,7 +22,7 @@ _MESSAGE_LENGTH = 8000
 class _GuestChanges:
     """What one batch did to one guest."""
 
-    tasks: list[Task] = field(default_factory=list)
+    tasks: list[TaskEntry] = field(default_factory=list)
     attempts: list[m.AttemptReport] = field(default_factory=list)
     late_cpu_times: list[m.LateCpuTime] = field(default_factory=list)
     outputs: list[StreamsRow] = field(default_factory=list)
@@ -60,7 +60,7 @@ def _changes_by_guest(state: HeadState) -> dict[int, _GuestChanges]:
     return found
 
 
-def _report_job(state: HeadState, job: Job, changes: _GuestChanges) -> None:
+def _report_job(state: HeadState, job: JobEntry, changes: _GuestChanges) -> None:
     """Outputs follow the attempts that they belong to, and the outcome comes last."""
     guest = state.sites.guests[job.id]
     if changes.outputs or not job.is_done:
@@ -83,7 +83,7 @@ def _post_output(state: HeadState, guest: GuestJob, row: StreamsRow) -> None:
 
 
 def _post_report(
-    state: HeadState, job: Job, changes: _GuestChanges, outcome: m.JobOutcome | None
+    state: HeadState, job: JobEntry, changes: _GuestChanges, outcome: m.JobOutcome | None
 ) -> None:
     record, guest = job.record, state.sites.guests[job.id]
     if not (record.nodes_used or outcome):
@@ -102,7 +102,7 @@ def _post_report(
     outbox.post(state, guest.site, report)
 
 
-def _task_updates(job: Job, changed: list[Task]) -> list[m.TaskUpdate]:
+def _task_updates(job: JobEntry, changed: list[TaskEntry]) -> list[m.TaskUpdate]:
     """For these tasks, and for any that has an instance running."""
     leased: dict[int, RangeSet] = {}
     for _, lease in job.leases():
@@ -150,7 +150,7 @@ def _report_usage(state: HeadState, charge: Charge, user: str, site: str) -> Non
     outbox.post(state, site, used)
 
 
-def _attempt_report(state: HeadState, attempt: Attempt) -> m.AttemptReport:
+def _attempt_report(state: HeadState, attempt: AttemptRow) -> m.AttemptReport:
     return m.AttemptReport(
         task=attempt.task,
         position=attempt.position,

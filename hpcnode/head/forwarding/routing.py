@@ -6,7 +6,7 @@ from math import inf
 from hpcnode.head.core import lifecycle, series
 from hpcnode.head.forwarding import sending
 from hpcnode.head.forwarding.load import LoadEstimate, is_usable, running_work, work_of
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
 from hpcnode.head.views import destinations, far_apps, planning, sites
@@ -25,7 +25,7 @@ _MOVING_ON_SECONDS = 15.0
 _DECLINED_SECONDS = 600.0
 
 
-def review(state: HeadState, job: Job) -> None:
+def review(state: HeadState, job: JobEntry) -> None:
     """Keep the job in the line for its site just while it is free to go."""
     federation, record, spec = state.sites, job.record, job.record.spec
     if old := federation.queue_of.pop(job.id, None):
@@ -69,7 +69,7 @@ def _unstarted(state: HeadState, site: str) -> int:
     return len(state.sites.unstarted.get(site, ()))
 
 
-def _objection(state: HeadState, job: Job, site: str) -> Refused | None:
+def _objection(state: HeadState, job: JobEntry, site: str) -> Refused | None:
     peer, arch = state.sites.peers.get(site), job.demand.nodes.arch
     # A linked head checks this itself, and knows of the nodes that are down just now.
     load = peer.load if peer and sites.is_queue(state, site) else None
@@ -78,7 +78,7 @@ def _objection(state: HeadState, job: Job, site: str) -> Refused | None:
     return destinations.objection(state, job.record, [task.spec for task in job.tasks], site)
 
 
-def _fail(state: HeadState, job: Job, message: str) -> None:
+def _fail(state: HeadState, job: JobEntry, message: str) -> None:
     lifecycle.halt(state, job, Ending(State.FAILED, Cause.REJECTED, message))
 
 
@@ -114,7 +114,7 @@ def _open_sites(state: HeadState, estimates: dict[str, LoadEstimate]) -> dict[st
 
 
 def _best(
-    state: HeadState, job: Job, estimates: dict[str, LoadEstimate], below: float | None
+    state: HeadState, job: JobEntry, estimates: dict[str, LoadEstimate], below: float | None
 ) -> str:
     """The site with the shortest wait under `below`, and the most room among equals."""
     declined = state.sites.declined.get(job.id, {})
@@ -173,7 +173,7 @@ def _spread(state: HeadState, estimates: dict[str, LoadEstimate]) -> None:
             _fail(state, job, f"Neither this site nor another can run it. {job.record.note}")
 
 
-def _all_declined(state: HeadState, job: Job) -> bool:
+def _all_declined(state: HeadState, job: JobEntry) -> bool:
     declined = state.sites.declined.get(job.id)
     return declined is not None and all(
         site in declined or _objection(state, job, site) for site in sites.site_names(state)

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from hpcnode.head.core import lifecycle, transitions
 from hpcnode.head.forwarding import outbox
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import Ending
@@ -39,7 +39,7 @@ def index(state: HeadState, sent: ForwardedJob) -> None:
         unstarted[sent.job] = sent
 
 
-def send(state: HeadState, job: Job, site: str) -> None:
+def send(state: HeadState, job: JobEntry, site: str) -> None:
     record = job.record
     state.counters.sequence += 1
     record.away, record.generation, record.note = site, state.counters.sequence, ""
@@ -60,7 +60,7 @@ def send(state: HeadState, job: Job, site: str) -> None:
     state.touch(job)
 
 
-def _offer(job: Job) -> m.Offer:
+def _offer(job: JobEntry) -> m.Offer:
     record = job.record
     origins = {task.origin.key: task.origin.value for task in job.tasks}
     numbers = {key: number for number, key in enumerate(origins)}
@@ -81,18 +81,18 @@ def _offer(job: Job) -> m.Offer:
     )
 
 
-def _prior_progress(job: Job) -> list[m.PriorProgress]:
+def _prior_progress(job: JobEntry) -> list[m.PriorProgress]:
     found = []
     for task in job.tasks:
         progress = task.progress
-        if progress.ended or progress.setbacks:
+        if progress.ended or progress.retry_counts:
             prior = m.PriorProgress(
                 task=task.id,
                 size=progress.size,
                 pending=progress.pending,
                 failed=progress.failed,
                 cancelled=progress.cancelled,
-                attempts=progress.setbacks.attempts.levels if progress.setbacks else [],
+                attempts=progress.retry_counts.attempts.levels if progress.retry_counts else [],
             )
             found.append(prior)
     return found
@@ -104,7 +104,7 @@ def recall(state: HeadState, sent: ForwardedJob) -> None:
     store(state, sent)
 
 
-def close(state: HeadState, sent: ForwardedJob) -> Job:
+def close(state: HeadState, sent: ForwardedJob) -> JobEntry:
     job = state.jobs.by_id[sent.job]
     job.record.generation, job.record.running_away = 0, None
     state.sites.forwarded.remove(str(sent.job))
@@ -137,7 +137,9 @@ def give_up(state: HeadState, sent: ForwardedJob, message: str) -> None:
     job = close(state, sent)
     for task in job.tasks:
         if task.spec.rerunnable is False:
-            task.setbacks.spent.update(task.progress.pending | task.progress.cancelled)
+            task.retry_counts.may_have_started.update(
+                task.progress.pending | task.progress.cancelled
+            )
             state.touch(job, task)
     if not job.record.state.has_ended:
         lifecycle.halt(state, job, Ending(State.FAILED, Cause.SYSTEM, message))

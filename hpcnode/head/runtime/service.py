@@ -12,7 +12,7 @@ from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.runtime.node_links import NodeLinks
 from hpcnode.head.state.callers import Caller, check_owner
 from hpcnode.head.state.commit import Commit
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.store import reads
@@ -112,7 +112,7 @@ class Head:
         found = {i: live[i].record if i in live else stored[i] for i in wanted}
         return {job_id: record for job_id, record in found.items() if record}
 
-    async def job(self, job_id: int) -> Job:
+    async def job(self, job_id: int) -> JobEntry:
         """A job with its tasks. One that is done is read from the store, and not kept."""
         while job_id not in self.state.jobs.by_id:
             changed: set[int] = set()
@@ -128,7 +128,7 @@ class Head:
             return job_from(self.state, stored.jobs[0], stored)
         return self.state.jobs.by_id[job_id]
 
-    async def own_job(self, caller: Caller, job_id: int) -> Job:
+    async def own_job(self, caller: Caller, job_id: int) -> JobEntry:
         job = await self.job(job_id)
         check_owner(caller, job.record)
         return job

@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from hpcnode.head.state.table import Table
 
+REPLY_MEMORY_SECONDS = 3600.0
+MOST_REPLIES = 50_000
+
 
 class TokenGrant(Struct, omit_defaults=True):
     purpose: str

@@ -11,7 +11,7 @@ from hpcnode.security.certificates import Identity
 
 
 class Role(Enum):
-    STRANGER = "stranger"
+    ANONYMOUS = "anonymous"
     USER = "user"
     NODE = "node"
     SITE = "site"
@@ -74,7 +74,7 @@ def check_owner(caller: Caller, record: JobRecord) -> None:
 
 
 def check_access(caller: Caller, access: Access) -> None:
-    if caller.role is Role.STRANGER and access in (Access.USER, Access.ADMIN):
+    if caller.role is Role.ANONYMOUS and access in (Access.USER, Access.ADMIN):
         raise LoginNeeded("The head does not know who you are.", "Run `hpcnode login`.")
     is_undersized = access is Access.ADMIN and not caller.admin
     if caller.role not in _ROLES[access] or is_undersized:

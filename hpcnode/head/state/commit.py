@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from hpcnode.head.state.deletions import Deletion
 from hpcnode.head.state.file_changes import FileChange
-from hpcnode.head.state.records import Attempt, Charge, Counters, JobRecord
+from hpcnode.head.state.records import AttemptRow, Charge, Counters, JobRecord
 from hpcnode.protocol.framing import encode
 
 
@@ -91,7 +91,7 @@ class Commit(Struct, omit_defaults=True):
     tasks: list[TaskRow] = []
     progress: list[ProgressRow] = []
     items: list[ItemRow] = []
-    attempts: list[Attempt] = []
+    attempts: list[AttemptRow] = []
     helped: list[CompanionCpu] = []
     outputs: list[StreamsRow] = []
     charges: list[Charge] = []

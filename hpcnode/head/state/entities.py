@@ -6,46 +6,44 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
+from hpcnode.head.state.origins import SharedOrigin
 from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import (
     JobRecord,
     LeaseRecord,
     NodeRecord,
+    NodeStage,
     Payer,
     PoolRecord,
     Progress,
-    Setbacks,
+    RetryCounts,
 )
 from hpcnode.model.owners import payer_name
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import Load, Resources
-from hpcnode.model.specs import Origin, TaskSpec
+from hpcnode.model.specs import TaskSpec
 from hpcnode.model.states import Cause, NodeState, TaskKind
 from hpcnode.scheduler.types import Allocation, Demand, NodeInfo, Requirement
 
 
-class Shape(Struct, frozen=True, cache_hash=True, weakref=True):
-    """Instances of one shape can take each other's slots."""
+class SlotType(Struct, frozen=True, cache_hash=True, weakref=True):
+    """Instances of one slot type can take each other's slots."""
 
     requirement: Requirement
-    ahead: bool  # may wait on a node for a slot
-
-
-@dataclass(slots=True, weakref_slot=True)
-class SharedOrigin:
-    key: str
-    value: Origin
+    may_lease_ahead: bool  # may wait on a node for a slot
 
 
 @dataclass(slots=True, eq=False)
-class Task:
+class TaskEntry:
+    """A task in the head's memory. A sweep is one task, however many instances it has."""
+
     id: int
     spec: TaskSpec
     origin: SharedOrigin
     progress: Progress
-    shape: Shape
+    slot_type: SlotType
     leased: int = 0
-    offered: int = 0  # instances that could be leased now
+    ready_count: int = 0  # instances that could be leased now
 
     @property
     def is_basic(self) -> bool:
@@ -56,38 +54,40 @@ class Task:
         return self.progress.ended == self.progress.size
 
     @property
-    def setbacks(self) -> Setbacks:
-        if self.progress.setbacks is None:
-            self.progress.setbacks = Setbacks()
-        return self.progress.setbacks
+    def retry_counts(self) -> RetryCounts:
+        if self.progress.retry_counts is None:
+            self.progress.retry_counts = RetryCounts()
+        return self.progress.retry_counts
 
     def attempt_number(self, position: int) -> int:
-        setbacks = self.progress.setbacks
-        return setbacks.attempts.count(position) + 1 if setbacks else 1
+        retry_counts = self.progress.retry_counts
+        return retry_counts.attempts.count(position) + 1 if retry_counts else 1
 
 
 @dataclass(slots=True)
-class Group:
+class TaskGroup:
     """The tasks that bear one name, and those that wait for them."""
 
     unended: int = 0
-    culprit: Task | None = None  # one that ended badly
-    dependents: list[Task] = field(default_factory=list)
+    failed: TaskEntry | None = None  # one that failed or was cancelled
+    dependents: list[TaskEntry] = field(default_factory=list)
 
 
 @dataclass(slots=True)
-class Offers:
-    """Tasks of one shape that could be leased now, first come first."""
+class ReadyTasks:
+    """Tasks of one slot type that could be leased now, first come first."""
 
     count: int = 0
-    tasks: OrderedDict[int, Task] = field(default_factory=OrderedDict)
+    tasks: OrderedDict[int, TaskEntry] = field(default_factory=OrderedDict)
 
 
 @dataclass(slots=True, eq=False)
-class Pool:
+class LeasePool:
+    """Equal slots that a job has on one node, and the leases whose instances run in them."""
+
     record: PoolRecord
-    job: "Job"
-    shape: Shape | None  # None if it serves one lease alone
+    job: "JobEntry"
+    slot_type: SlotType | None  # None if it serves one lease alone
     outstanding: int = 0
     recalling: bool = False
 
@@ -107,14 +107,14 @@ class Pool:
 
 
 @dataclass(slots=True)
-class Run:
+class JobRun:
     """What a job has only while it holds an allocation."""
 
     allocation: Allocation
-    pools: dict[int, Pool] = field(default_factory=dict)
-    shared_pools: dict[tuple[str, Shape], Pool] = field(default_factory=dict)
-    low_pools: dict[int, Pool] = field(default_factory=dict)  # may want more work
-    phases: dict[str, str] = field(default_factory=dict)
+    pools: dict[int, LeasePool] = field(default_factory=dict)
+    shared_pools: dict[tuple[str, SlotType], LeasePool] = field(default_factory=dict)
+    low_pools: dict[int, LeasePool] = field(default_factory=dict)  # may want more work
+    node_stages: dict[str, NodeStage] = field(default_factory=dict)  # nodes not of use just now
     nodes_used: set[str] = field(default_factory=set)
     mean_seconds: float | None = None
     backfilled: bool = False
@@ -122,15 +122,17 @@ class Run:
 
 
 @dataclass(slots=True, eq=False)
-class Job:
+class JobEntry:
+    """A job in the head's memory."""
+
     record: JobRecord
     demand: Demand
-    tasks: list[Task] = field(default_factory=list)
-    groups: dict[str, Group] = field(default_factory=dict)
+    tasks: list[TaskEntry] = field(default_factory=list)
+    groups: dict[str, TaskGroup] = field(default_factory=dict)
     requirements: dict[Requirement, int] = field(default_factory=dict)  # unended tasks of each
-    offers: dict[Shape, Offers] = field(default_factory=dict)
-    node_tasks: dict[TaskKind, Task] | None = None
-    run: Run | None = None
+    ready: dict[SlotType, ReadyTasks] = field(default_factory=dict)
+    node_tasks: dict[TaskKind, TaskEntry] | None = None
+    run: JobRun | None = None
     stale_demand: bool = True
 
     @property
@@ -157,22 +159,24 @@ class Job:
         owner = payer_name(record.owner) if record.is_local_name else record.owner
         return Payer(self.id, owner, record.spec.project or "")
 
-    def task(self, number: int) -> Task:
+    def task(self, number: int) -> TaskEntry:
         return self.tasks[number - 1]
 
-    def is_blocked(self, task: Task) -> bool:
+    def is_blocked(self, task: TaskEntry) -> bool:
         return any(self.groups[name].unended for name in task.spec.depend or ())
 
-    def node_task(self, kind: TaskKind) -> Task | None:
+    def node_task(self, kind: TaskKind) -> TaskEntry | None:
         return self.node_tasks.get(kind) if self.node_tasks else None
 
-    def leases(self) -> list[tuple[Pool, LeaseRecord]]:
-        pools = self.run.pools.values() if self.run else ()
+    def leases(self) -> list[tuple[LeasePool, LeaseRecord]]:
+        if self.run is None:
+            return []
+        pools = self.run.pools.values()
         return [(pool, lease) for pool in pools for lease in pool.record.leases.values()]
 
 
 @dataclass(slots=True)
-class Stray:
+class Orphan:
     """Processes that the head does not want. They keep their cores until they are gone."""
 
     positions: RangeSet
@@ -180,7 +184,7 @@ class Stray:
 
 
 @dataclass(slots=True)
-class Strike:
+class StartFailure:
     """An instance could not start on a node, and then ran on another."""
 
     job: int
@@ -200,10 +204,10 @@ class Node:
     fault: str = ""
     load: Load = field(default_factory=Load)
     dialled_at: float = -1.0  # orders its connections, since an old greeting may come late
-    leases: dict[int, Pool] = field(default_factory=dict)
-    recalls: list[Pool] = field(default_factory=list)  # its next report answers these
-    strays: dict[int, Stray] = field(default_factory=dict)
-    strikes: list[Strike] = field(default_factory=list)
+    leases: dict[int, LeasePool] = field(default_factory=dict)
+    recalls: list[LeasePool] = field(default_factory=list)  # its next report answers these
+    orphans: dict[int, Orphan] = field(default_factory=dict)
+    start_failures: list[StartFailure] = field(default_factory=list)
     last_tenants: dict[str, str] = field(default_factory=dict)  # by virtual account
     last_start_failure: str = ""
 

@@ -1,21 +1,17 @@
 """All that the head knows, what has changed since the last commit, and what it means to say."""
 
-import hashlib
-import sys
 from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Any
-from weakref import WeakValueDictionary
-
-from msgspec import structs
 
 from hpcnode.head.state.access import AccessState
 from hpcnode.head.state.cluster import ClusterSettings
-from hpcnode.head.state.commit import Commit, OriginRow
+from hpcnode.head.state.commit import Commit
 from hpcnode.head.state.effects import Effect, Log, Send
-from hpcnode.head.state.entities import Job, Node, SharedOrigin, Task
+from hpcnode.head.state.entities import JobEntry, Node, TaskEntry
 from hpcnode.head.state.jobs import Jobs
 from hpcnode.head.state.nodes import Nodes
+from hpcnode.head.state.origins import Origins
 from hpcnode.head.state.quarantine import Quarantine
 from hpcnode.head.state.queue import Queue
 from hpcnode.head.state.records import Counters
@@ -24,18 +20,10 @@ from hpcnode.head.state.table import Table
 from hpcnode.head.state.usage import UserUsage
 from hpcnode.model.errors import NotFound, suggest
 from hpcnode.model.settings.config import HeadConfig
-from hpcnode.model.specs import Origin
 from hpcnode.model.text import quoted
-from hpcnode.protocol.framing import encode
 from hpcnode.protocol.node import ToNode
 
-REPLY_MEMORY_SECONDS = 3600.0
-MOST_REPLIES = 50_000
 _LAST_MOMENT = datetime(9999, 12, 30, tzinfo=UTC).timestamp()  # every time zone can show it
-
-
-def _key_of(origin: bytes) -> str:
-    return hashlib.sha256(origin).hexdigest()[:32]
 
 
 def _tables_in(*parts: Any) -> dict[str, Table[Any]]:
@@ -61,7 +49,7 @@ class HeadState:
             self.jobs, self.nodes, self.queue, self.usage, self.access, self.sites, self.cluster
         )
         self.quarantine = Quarantine()
-        self._origins: WeakValueDictionary[str, SharedOrigin] = WeakValueDictionary()
+        self.origins = Origins()
         self.changes = Commit()
         self.effects: list[Effect] = []
 
@@ -79,7 +67,7 @@ class HeadState:
             raise NotFound(f"There is no node {quoted(name)}.", suggest(name, self.nodes.by_name))
         return self.nodes.by_name[name]
 
-    def touch(self, job: Job, task: Task | None = None) -> None:
+    def touch(self, job: JobEntry, task: TaskEntry | None = None) -> None:
         """Store the job, and look at it again before the batch ends."""
         self.jobs.touched[job.id] = self.jobs.changed[job.id] = job
         if task:
@@ -93,26 +81,9 @@ class HeadState:
     def log(self, text: str) -> None:
         self.effects.append(Log(text))
 
-    def wake_at(self, moment: float, job: Job) -> None:
+    def wake_at(self, moment: float, job: JobEntry) -> None:
         self.jobs.timers.set(job.id, moment)
 
     def new_lease_id(self) -> int:
         self.counters.lease += 1
         return self.counters.lease
-
-    def share_origin(self, origin: Origin, key: str = "") -> SharedOrigin:
-        """One copy serves all the tasks that came with the same environment."""
-        if not key:
-            data = encode(origin)
-            key = _key_of(data)
-            self.changes.origins.append(OriginRow(key, data))
-        shared = self._origins.get(key)
-        if shared is None:
-            origin = structs.replace(origin, env=tuple(map(sys.intern, origin.env)))
-            shared = self._origins[key] = SharedOrigin(key, origin)
-        return shared
-
-    def size_if_new(self, origin: Origin) -> int:
-        """What `share_origin` would add to the store, as far as memory can tell."""
-        data = encode(origin)
-        return 0 if _key_of(data) in self._origins else len(data)

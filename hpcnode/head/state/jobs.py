@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
-from hpcnode.head.state.entities import Job, Pool, Shape, Task
+from hpcnode.head.state.entities import JobEntry, LeasePool, SlotType, TaskEntry
 from hpcnode.head.state.table import Table
 from hpcnode.head.state.timers import Timers
 from hpcnode.model.views import JobEvent
@@ -28,12 +28,12 @@ class Jobs:
     event_sequence: int
     events: deque[JobEvent] = field(default_factory=lambda: deque(maxlen=20_000))
     # All that are not done, and done ones until they are committed.
-    by_id: dict[int, Job] = field(default_factory=dict)
+    by_id: dict[int, JobEntry] = field(default_factory=dict)
     count_of: dict[str, int] = field(default_factory=dict)  # how many of them each owner has
     dependents: dict[int, set[int]] = field(default_factory=dict)
     immediate: set[int] = field(default_factory=set)
     timers: Timers = field(default_factory=Timers)
-    shapes: WeakValueDictionary[tuple[Requirement, bool], Shape] = field(
+    slot_types: WeakValueDictionary[tuple[Requirement, bool], SlotType] = field(
         default_factory=WeakValueDictionary
     )
     lost_by_restore: Table[LostJob] = field(
@@ -41,8 +41,8 @@ class Jobs:
     )
 
     # What this batch has done. Dicts keep order, so that a replay is exact.
-    touched: dict[int, Job] = field(default_factory=dict)
-    changed: dict[int, Job] = field(default_factory=dict)
-    changed_allocations: dict[int, Job] = field(default_factory=dict)
-    changed_tasks: dict[tuple[int, int], Task] = field(default_factory=dict)
-    changed_pools: dict[int, Pool] = field(default_factory=dict)
+    touched: dict[int, JobEntry] = field(default_factory=dict)
+    changed: dict[int, JobEntry] = field(default_factory=dict)
+    changed_allocations: dict[int, JobEntry] = field(default_factory=dict)
+    changed_tasks: dict[tuple[int, int], TaskEntry] = field(default_factory=dict)
+    changed_pools: dict[int, LeasePool] = field(default_factory=dict)

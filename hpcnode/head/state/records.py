@@ -4,6 +4,7 @@ Times are on the head's steady clock, which counts seconds like the wall clock b
 """
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import NamedTuple
 
 import msgspec
@@ -93,7 +94,7 @@ class StoredBytes(Struct, array_like=True):
     ends: int = 0
 
 
-class Setbacks(Struct, omit_defaults=True):
+class RetryCounts(Struct, omit_defaults=True):
     """Kept only for tasks that have had an attempt end badly."""
 
     attempts: Tally = msgspec.field(default_factory=Tally)
@@ -101,8 +102,11 @@ class Setbacks(Struct, omit_defaults=True):
     system_failures: Tally = msgspec.field(default_factory=Tally)
     checkpoints: Tally = msgspec.field(default_factory=Tally)
     node_faults: Tally = msgspec.field(default_factory=Tally)  # starts that a full disk prevented
-    spent: RangeSet = msgspec.field(default_factory=RangeSet)  # may have started
-    bounced: dict[int, list[tuple[str, Cause]]] = {}  # where an instance could not start
+    may_have_started: RangeSet = msgspec.field(default_factory=RangeSet, name="spent")
+    # The nodes on which each instance could not start.
+    failed_starts: dict[int, list[tuple[str, Cause]]] = msgspec.field(
+        default_factory=dict, name="bounced"
+    )
     unstartable: int = 0  # instances that could start nowhere
 
 
@@ -115,7 +119,7 @@ class Progress(Struct, kw_only=True, omit_defaults=True, gc=False):
     cancelled: RangeSet
     ended: int = 0
     attempts: int = 0
-    setbacks: Setbacks | None = None
+    retry_counts: RetryCounts | None = msgspec.field(default=None, name="setbacks")
     started_at: float | None = None
     ended_at: float | None = None
     # Of the first instance that ended badly, or else of the last attempt.
@@ -144,15 +148,22 @@ class PoolRecord(Struct, kw_only=True, gc=False):
     job: int
     node: str
     share: Resources
-    is_shared: bool  # by all the job's instances of one shape on this node
+    is_shared: bool  # by all the job's instances of one slot type on this node
     slots: int
     leases: dict[int, LeaseRecord]
+
+
+class NodeStage(StrEnum):
+    """Which of a job's node tasks runs on a node."""
+
+    PREPARING = "preparing"
+    RELEASING = "releasing"
 
 
 class AllocationRecord(Struct, omit_defaults=True):
     allocation: dict[str, Resources]
     licenses: dict[str, int] = {}
-    phases: dict[str, str] = {}  # nodes that are "preparing" or "releasing"
+    node_stages: dict[str, NodeStage] = msgspec.field(default_factory=dict, name="phases")
     behind: int = 0  # as `Allocation.behind`
 
 
@@ -162,7 +173,7 @@ class Payer(Struct, frozen=True, array_like=True):
     project: str
 
 
-class GivenUp(Struct):
+class LostLease(Struct):
     """A lease of a lost node. Results that come after all are charged, and nothing more."""
 
     payer: Payer
@@ -181,7 +192,7 @@ class NodeRecord(Struct, kw_only=True, omit_defaults=True):
     lost: bool = False
     boot_id: str = ""
     spool_id: str = ""
-    given_up: dict[int, GivenUp] = {}
+    lost_leases: dict[int, LostLease] = msgspec.field(default_factory=dict, name="given_up")
     tenants: dict[str, str] = {}  # owner -> the virtual account that it holds here
 
 
@@ -194,7 +205,7 @@ class Counters(Struct):
     term: int = 1  # of the head that leads
 
 
-class Attempt(NamedTuple):
+class AttemptRow(NamedTuple):
     job: int
     task: int
     position: int

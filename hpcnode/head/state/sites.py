@@ -6,7 +6,7 @@ from math import inf
 import msgspec
 from msgspec import Struct
 
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.table import Table
 from hpcnode.protocol.grid import (
     AppFiles,
@@ -151,7 +151,7 @@ class Sites:
     reviewed_at: float = -inf
     must_route: bool = False
     pending_controls: list[PendingControl] = field(default_factory=list)  # in this batch
-    unreviewed: list[Job] = field(default_factory=list)
+    unreviewed: list[JobEntry] = field(default_factory=list)
     peers: dict[str, ConnectedSite] = field(default_factory=dict)
     queues: dict[str, JobQueue] = field(default_factory=dict)  # jobs free to go, by `spec.site`
     queue_of: dict[int, str] = field(default_factory=dict)

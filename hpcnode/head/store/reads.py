@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from msgspec import msgpack
 
-from hpcnode.head.state.records import Attempt, JobRecord, Progress, Stored, StoredTask
+from hpcnode.head.state.records import AttemptRow, JobRecord, Progress, Stored, StoredTask
 from hpcnode.head.store.database import DamagedRecord
 from hpcnode.head.store.interface import Database
 from hpcnode.model.specs import Origin, TaskSpec
@@ -121,7 +121,7 @@ async def job_counts(database: Database) -> dict[str, int]:
 
 async def attempts(
     database: Database, job: int, task: int, runs: Sequence[tuple[int, int]]
-) -> dict[int, list[Attempt]]:
+) -> dict[int, list[AttemptRow]]:
     """By position, for the positions in `runs`."""
     rows = await database.read(
         "SELECT attempts.* FROM json_each(?) AS run CROSS JOIN attempts WHERE job=? AND task=?"
@@ -132,9 +132,9 @@ async def attempts(
         job,
         task,
     )
-    found: dict[int, list[Attempt]] = {}
+    found: dict[int, list[AttemptRow]] = {}
     for row in rows:
-        found.setdefault(row[2], []).append(Attempt(*row))
+        found.setdefault(row[2], []).append(AttemptRow(*row))
     return found
 
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from hpcnode.head.state.entities import Job, Node
+from hpcnode.head.state.entities import JobEntry, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.views import far_apps, planning, quotas, series
@@ -26,7 +26,7 @@ _SET_ASIDE = (
 )
 
 
-def running_positions(job: Job) -> dict[int, RangeSet]:
+def running_positions(job: JobEntry) -> dict[int, RangeSet]:
     """By task id."""
     running = {n: some.copy() for n, some in (job.record.running_away or {}).items()}
     for pool in job.run.pools.values() if job.run else ():
@@ -107,7 +107,7 @@ def _planned_reasons(state: HeadState) -> dict[int, Reason]:
     return state.queue.reasons
 
 
-def own_reason(state: HeadState, job: Job) -> Reason | None:
+def own_reason(state: HeadState, job: JobEntry) -> Reason | None:
     """Why a queued job is not before the policy at all."""
     record, spec = job.record, job.record.spec
     if job.id in state.quarantine.aside:

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord, StoredBytes
 from hpcnode.model.errors import Refused
@@ -42,7 +42,7 @@ def size_of_job(state: HeadState, spec: JobSpec, origin: Origin) -> int:
 
 
 def size_of_tasks(state: HeadState, specs: list[TaskSpec], origin: Origin) -> int:
-    return _TASK_BYTES * len(specs) + len(encode(specs)) + state.size_if_new(origin)
+    return _TASK_BYTES * len(specs) + len(encode(specs)) + state.origins.size_if_new(origin)
 
 
 def growth(record: JobRecord, terms: JobSpec) -> int:
@@ -76,7 +76,7 @@ def why_exhausted(state: HeadState, owner: str) -> str:
     return f"The records of {owner}'s jobs take {used}, past {_records_limit(state, owner)}."
 
 
-def reason_to_wait(state: HeadState, job: Job) -> Reason | None:
+def reason_to_wait(state: HeadState, job: JobEntry) -> Reason | None:
     owner = job.record.owner
     if state.usage.disk_is_full:
         return Reason(
@@ -94,7 +94,7 @@ def explain_cut(limit: str) -> str:
     )
 
 
-def check_deletable(job: Job, *, with_record: bool) -> None:
+def check_deletable(job: JobEntry, *, with_record: bool) -> None:
     if not job.record.state.has_ended:
         state = "not submitted" if job.record.state is State.NOT_SUBMITTED else job.record.state
         raise Refused(

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.model.errors import NotFound, Refused
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import JobSpec, TaskSpec
@@ -11,17 +11,17 @@ from hpcnode.model.text import plural
 from hpcnode.protocol.requests import Instances
 
 
-def check_unsubmitted(job: Job) -> None:
+def check_unsubmitted(job: JobEntry) -> None:
     if job.record.state is not State.NOT_SUBMITTED:
         raise Refused(f"Job {job.id} was already submitted, and is {job.record.state}.")
 
 
-def check_submitted(job: Job) -> None:
+def check_submitted(job: JobEntry) -> None:
     if job.record.state is State.NOT_SUBMITTED:
         raise Refused(f"Job {job.id} was never submitted.", f"Use `job submit --id {job.id}`.")
 
 
-def find_task(job: Job, number: int) -> Task:
+def find_task(job: JobEntry, number: int) -> TaskEntry:
     if not 1 <= number <= len(job.tasks):
         raise NotFound(
             f"Job {job.id} has no task {number}; it has {plural(len(job.tasks), 'task')}.",
@@ -30,7 +30,7 @@ def find_task(job: Job, number: int) -> Task:
     return job.task(number)
 
 
-def choose(job: Job, target: Instances) -> dict[Task, RangeSet]:
+def choose(job: JobEntry, target: Instances) -> dict[TaskEntry, RangeSet]:
     if target.task is None:
         return {task: RangeSet.span(0, task.progress.size) for task in job.tasks if task.is_basic}
     task = find_task(job, target.task)
@@ -46,9 +46,9 @@ def choose(job: Job, target: Instances) -> dict[Task, RangeSet]:
     return {task: positions}
 
 
-def task_specs(job: Job) -> list[TaskSpec]:
+def task_specs(job: JobEntry) -> list[TaskSpec]:
     return [task.spec for task in job.tasks]
 
 
-def whole_spec(job: Job) -> JobSpec:
+def whole_spec(job: JobEntry) -> JobSpec:
     return structs.replace(job.record.spec, tasks=task_specs(job))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.sites import Series
 
@@ -11,11 +11,11 @@ def all_series(state: HeadState) -> Mapping[str, Series]:
     return state.sites.series
 
 
-def key_of(job: Job) -> str:
+def key_of(job: JobEntry) -> str:
     return f"{job.record.owner} {job.record.spec.series}"
 
 
-def first_of(state: HeadState, job: Job) -> int:
+def first_of(state: HeadState, job: JobEntry) -> int:
     """The job that this one waits to follow, or 0."""
     series = all_series(state).get(key_of(job))
     return series.first if series and not series.site and series.first != job.id else 0

@@ -1,6 +1,6 @@
 """What the head knows of other sites, and of the jobs that it has exchanged with them."""
 
-from hpcnode.head.state.entities import Task
+from hpcnode.head.state.entities import TaskEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.sites import ForwardedJob, GuestJob
 from hpcnode.model.errors import NotFound, Refused, suggest
@@ -34,9 +34,9 @@ def check_new(state: HeadState, site: str) -> None:
         )
 
 
-def queue_cores(task: Task) -> int:
+def queue_cores(task: TaskEntry) -> int:
     """What one instance is given at another queuing system."""
-    return task.shape.requirement.min_cores
+    return task.slot_type.requirement.min_cores
 
 
 def is_ready(state: HeadState, site: str) -> bool:

@@ -2,9 +2,9 @@
 
 from msgspec import structs
 
-from hpcnode.head.state.entities import Job, Pool, Task
+from hpcnode.head.state.entities import JobEntry, LeasePool, TaskEntry
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.records import Attempt, LeaseRecord
+from hpcnode.head.state.records import AttemptRow, LeaseRecord
 from hpcnode.head.views.job_views import count_states, running_positions
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause, State
@@ -14,18 +14,18 @@ from hpcnode.model.views import AttemptView, TaskView
 class TaskViewer:
     """Looks at one job at one moment."""
 
-    def __init__(self, state: HeadState, job: Job) -> None:
+    def __init__(self, state: HeadState, job: JobEntry) -> None:
         self._state = state
         self._job = job
         self._at = state.now
         self._running = running_positions(job)
-        self._leases: dict[int, list[tuple[Pool, LeaseRecord]]] = {}
+        self._leases: dict[int, list[tuple[LeasePool, LeaseRecord]]] = {}
         for pool, lease in job.leases():
             if not lease.companion:
                 copy = structs.replace(lease, positions=lease.positions.copy())
                 self._leases.setdefault(lease.task, []).append((pool, copy))
 
-    def positions_by_state(self, task: Task) -> dict[State, RangeSet]:
+    def positions_by_state(self, task: TaskEntry) -> dict[State, RangeSet]:
         progress, running = task.progress, self._running.get(task.id, RangeSet())
         waiting = progress.pending.copy()
         for _, lease in self._leases.get(task.id, ()):
@@ -44,7 +44,7 @@ class TaskViewer:
         is_new = self._job.record.state is State.NOT_SUBMITTED
         return State.NOT_SUBMITTED if is_new else State.QUEUED
 
-    def whole(self, task: Task) -> TaskView:
+    def whole(self, task: TaskEntry) -> TaskView:
         progress, job, sweep = task.progress, self._job, task.spec.instances
         running = len(self._running.get(task.id, ()))
         failed, cancelled = len(progress.failed), len(progress.cancelled)
@@ -86,7 +86,7 @@ class TaskViewer:
             max_parallel=task.spec.max_parallel,
         )
 
-    def history(self, task: Task, position: int, ended: list[Attempt]) -> list[AttemptView]:
+    def history(self, task: TaskEntry, position: int, ended: list[AttemptRow]) -> list[AttemptView]:
         history = [self._ended(attempt) for attempt in ended]
         is_running = position in self._running.get(task.id, ())
         for pool, lease in self._leases.get(task.id, ()) if is_running else ():
@@ -110,7 +110,9 @@ class TaskViewer:
                 )
         return history
 
-    def instance(self, task: Task, position: int, state: State, ended: list[Attempt]) -> TaskView:
+    def instance(
+        self, task: TaskEntry, position: int, state: State, ended: list[AttemptRow]
+    ) -> TaskView:
         sweep, progress = task.spec.instances, task.progress
         history = self.history(task, position, ended)
         last = history[-1] if history else None
@@ -140,7 +142,7 @@ class TaskViewer:
             history=history,
         )
 
-    def _ended(self, attempt: Attempt) -> AttemptView:
+    def _ended(self, attempt: AttemptRow) -> AttemptView:
         nodes = attempt.nodes.split(",")
         return AttemptView(
             number=attempt.number,
@@ -158,5 +160,5 @@ class TaskViewer:
         )
 
 
-def _nodes_of(pool: Pool, lease: LeaseRecord) -> list[str]:
+def _nodes_of(pool: LeasePool, lease: LeaseRecord) -> list[str]:
     return [member.node for member in lease.members] or [pool.record.node]

@@ -41,7 +41,7 @@ def checked_plan(decide):
                 )
                 break
             if _earliest_start(_with_all_accounts(cluster), waiting, earlier, demand, now):
-                break  # It is the head, but has no promised time while it waits for strays.
+                break  # It is the head, but has no promised time while it waits for orphans.
         return decided
 
     return checked
@@ -85,7 +85,7 @@ def _earliest_start(cluster, waiting, grants, demand, now):
 def _node_under(info, allocations):
     here = {job: held for job, held in allocations.items() if info.name in held.held}
     guests = {held.demand.owner for held in here.values()} & info.unknown_users
-    # Accounts that are withheld while strays die have no known end, like a job with no limit.
+    # Accounts that are withheld while orphans die have no known end, like a job with no limit.
     accounts = info.spare_accounts + len(info.account_holders)
     return replace(
         info,

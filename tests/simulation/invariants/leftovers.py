@@ -13,7 +13,7 @@ from tests.simulation.invariants import Violation, require
 # What is not about any one job, or is a bounded history. All else must be empty when no job is.
 _LASTING = {
     *("by_name", "approved", "replies", "events", "tables", "peers"),
-    *("strikes", "last_tenants", "unknown_users", "groups", "checking_accounts"),
+    *("start_failures", "last_tenants", "unknown_users", "groups", "checking_accounts"),
 }
 _OF_THE_BATCH_UNDER_WAY = {"changed", "effects"}
 _ITEMS_OF_A_JOB = {"pool", "reservation", "sealed", "sent", "guests", "batches"}

@@ -43,10 +43,10 @@ def _check_nodes(state):
     for name, node in state.nodes.by_name.items():
         holders = {j: h for j, h in state.queue.allocations.items() if name in h.held}
         held = sum((h.held[name] for h in holders.values()), NOTHING)
-        strays = sum((stray.share for stray in node.strays.values()), NOTHING)
+        orphans = sum((orphan.share for orphan in node.orphans.values()), NOTHING)
         info = node.info
         require(info.capacity.contains(held), 4, f"{held} of {name} is granted")
-        require(info.free + held + strays == info.capacity, 4, f"{name}'s books differ")
+        require(info.free + held + orphans == info.capacity, 4, f"{name}'s books differ")
         require(info.jobs == holders.keys(), 4, f"{name}'s holders differ")
         is_alone = len(holders) < 2 or not any(
             state.jobs.by_id[job].record.spec.is_exclusive for job in holders
@@ -71,7 +71,7 @@ def _check_job(job):
     if job.run:
         allocation = job.run.allocation
         busy = sum((p.record.share * p.record.slots for p in job.run.pools.values()), NOTHING)
-        aside = total({n: s for n, s in allocation.held.items() if n in job.run.phases})
+        aside = total({n: s for n, s in allocation.held.items() if n in job.run.node_stages})
         is_even = busy + total(allocation.spare) + aside == total(allocation.held)
         is_even &= all(spare.contains(NOTHING) for spare in allocation.spare.values())
         require(is_even, 4, f"it uses {busy} of {allocation}", job.id)

@@ -66,7 +66,7 @@ def _change(state: HeadState, caller: Caller, request: ChangeNodes) -> list[Node
             record.approval, record.reason = NodeState.PAUSED, reason[:1000] or record.reason
         elif action == "resume" or record.approval is NodeState.PENDING:
             record.approval, record.reason, record.broken = NodeState.READY, "", False
-            node.strikes = []
+            node.start_failures = []
         demands.node_changed(state, node)
     if action in ("pause", "resume"):  # Running jobs leave those nodes, or may come back to them.
         for job_id in state.queue.allocations:

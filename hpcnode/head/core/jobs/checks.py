@@ -6,7 +6,7 @@ from msgspec import structs
 
 from hpcnode.head.core import demands
 from hpcnode.head.events.jobs import Parents
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.views import destinations
@@ -69,7 +69,7 @@ def check_fits(
         planner.check_fits(demand, state.nodes.approved, state.config.licenses)
 
 
-def refuse_if_ending(state: HeadState, job: Job, remedy: str) -> None:
+def refuse_if_ending(state: HeadState, job: JobEntry, remedy: str) -> None:
     record = job.record
     if record.state.has_ended:
         raise Refused(f"Job {job.id} has already ended as {record.state}.", remedy)

@@ -5,7 +5,7 @@ from msgspec import structs
 from hpcnode.head.core import lifecycle, pools, remote_jobs, storage, tasks
 from hpcnode.head.core.jobs import checks, queueing
 from hpcnode.head.events.jobs import Parents
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.views import planning, quotas, selection
@@ -34,7 +34,7 @@ def check_room_for(state: HeadState, record: JobRecord, terms: JobSpec) -> None:
         quotas.check_room(state, record.owner, quotas.growth(record, terms))
 
 
-def check_terms(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
+def check_terms(state: HeadState, job: JobEntry, spec: JobSpec, parents: Parents) -> None:
     """Refuse unless `spec` may become all of the job's terms."""
     record = job.record
     checks.refuse_if_ending(state, job, "Submit a new job, or requeue this one first.")
@@ -51,7 +51,7 @@ def check_terms(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> 
     check_room_for(state, record, spec)
 
 
-def set_terms(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
+def set_terms(state: HeadState, job: JobEntry, spec: JobSpec, parents: Parents) -> None:
     """After `check_terms`. It refuses nothing."""
     record = job.record
     changed = changed_terms(record.spec, spec)
@@ -77,7 +77,7 @@ def set_terms(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> No
             )
 
 
-def set_tasks(state: HeadState, job: Job, specs: list[TaskSpec]) -> None:
+def set_tasks(state: HeadState, job: JobEntry, specs: list[TaskSpec]) -> None:
     """Put in the job's tasks as a template has completed them."""
     if specs != selection.task_specs(job):
         tasks.replace_specs(state, job, specs)
@@ -85,7 +85,9 @@ def set_tasks(state: HeadState, job: Job, specs: list[TaskSpec]) -> None:
         state.touch(job)
 
 
-def _check_running_change(state: HeadState, job: Job, spec: JobSpec, changed: set[str]) -> None:
+def _check_running_change(
+    state: HeadState, job: JobEntry, spec: JobSpec, changed: set[str]
+) -> None:
     record = job.record
     if fixed := sorted(changed - _CHANGEABLE_WHILE_RUNNING):
         raise Refused(

@@ -2,12 +2,12 @@
 
 from hpcnode.head.core import lifecycle, transitions
 from hpcnode.head.events.jobs import Parents
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.model.specs import JOB_DEPENDENCIES
 
 
-def queue(state: HeadState, job: Job, parents: Parents) -> None:
+def queue(state: HeadState, job: JobEntry, parents: Parents) -> None:
     job.record.submitted_at = job.record.submitted_at or state.now
     job.record.started_at, job.record.note, job.record.avoid = None, "", None
     job.record.away = ""
@@ -15,7 +15,7 @@ def queue(state: HeadState, job: Job, parents: Parents) -> None:
     set_waits(state, job, parents)
 
 
-def set_waits(state: HeadState, job: Job, parents: Parents) -> None:
+def set_waits(state: HeadState, job: JobEntry, parents: Parents) -> None:
     record, spec = job.record, job.record.spec
     record.held_until = spec.hold_until.timestamp() - state.skew if spec.hold_until else None
     if record.held_until is not None:
@@ -30,7 +30,7 @@ def set_waits(state: HeadState, job: Job, parents: Parents) -> None:
         transitions.follow(state, job, parents[other])
 
 
-def queue_growth_last(state: HeadState, job: Job) -> None:
+def queue_growth_last(state: HeadState, job: JobEntry) -> None:
     """What a running job comes to need must not break the promised start of one that waits."""
     if job.run:
         job.run.allocation.behind = state.counters.job

@@ -16,7 +16,7 @@ from hpcnode.head.events.jobs import (
     SignalJob,
 )
 from hpcnode.head.state.callers import Caller, check_owner
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.views import job_views
 from hpcnode.model.checks.checked import CheckedJob
@@ -98,7 +98,7 @@ def _on_signal(state: HeadState, event: SignalJob) -> None:
     stopping.send_signal(state, job, event.target, event.signal, event.to)
 
 
-def _own_job(state: HeadState, caller: Caller, job_id: int, loaded: Job | None) -> Job:
+def _own_job(state: HeadState, caller: Caller, job_id: int, loaded: JobEntry | None) -> JobEntry:
     job = state.jobs.by_id.get(job_id, loaded)
     if job is None:
         raise NotFound(f"There is no unended job {job_id}.", "See `hpcnode job list`.")
@@ -112,7 +112,7 @@ def _warnings_of(job: CheckedJob | AdmittedJob) -> Sequence[str]:
     return job.warnings
 
 
-def _accepted(state: HeadState, job: Job, warnings: Sequence[str]) -> Accepted:
+def _accepted(state: HeadState, job: JobEntry, warnings: Sequence[str]) -> Accepted:
     cycle.advance_touched(state)
     accepted = Accepted(job_views.job_view(state, job.record, with_reason=False), [], [*warnings])
     is_local = job.record.spec.site in (None, "local")

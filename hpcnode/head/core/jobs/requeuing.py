@@ -7,7 +7,7 @@ from msgspec import structs
 from hpcnode.head.core import lifecycle, pools, remote_jobs, tasks, transitions
 from hpcnode.head.core.jobs import checks, modifying, queueing
 from hpcnode.head.events.jobs import Parents
-from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import Phase
 from hpcnode.head.views import selection
@@ -22,9 +22,9 @@ from hpcnode.protocol.requests import Instances
 
 @dataclass(slots=True)
 class _RequeuePlan:
-    again: dict[Task, RangeSet]  # ended instances to open again
-    restart: dict[Task, RangeSet]  # running ones
-    leased: dict[Task, RangeSet]
+    again: dict[TaskEntry, RangeSet]  # ended instances to open again
+    restart: dict[TaskEntry, RangeSet]  # running ones
+    leased: dict[TaskEntry, RangeSet]
     barred: int  # how many may be neither
 
     @property
@@ -36,7 +36,7 @@ class _RequeuePlan:
 
 def requeue(
     state: HeadState,
-    job: Job,
+    job: JobEntry,
     spec: JobSpec,
     target: Instances,
     parents: Parents,
@@ -75,7 +75,7 @@ def requeue(
     return plan.warnings
 
 
-def _check_phase(state: HeadState, job: Job, spec: JobSpec) -> None:
+def _check_phase(state: HeadState, job: JobEntry, spec: JobSpec) -> None:
     record = job.record
     remote_jobs.refuse_if_away(job, "it cannot be requeued yet")
     selection.check_submitted(job)
@@ -85,13 +85,13 @@ def _check_phase(state: HeadState, job: Job, spec: JobSpec) -> None:
         raise Refused(f"Job {job.id} is ending.", f"Requeue it after `hpcnode job wait {job.id}`.")
 
 
-def _plan(job: Job, target: Instances, *, failed_only: bool) -> _RequeuePlan:
+def _plan(job: JobEntry, target: Instances, *, failed_only: bool) -> _RequeuePlan:
     chosen = {
         task: positions
         for task, positions in selection.choose(job, target).items()
         if task.is_basic
     }
-    leased: dict[Task, RangeSet] = {}
+    leased: dict[TaskEntry, RangeSet] = {}
     for _, lease in job.leases():
         task = job.task(lease.task)
         if not lease.companion:
@@ -107,7 +107,7 @@ def _plan(job: Job, target: Instances, *, failed_only: bool) -> _RequeuePlan:
 
 def _check_plan(
     state: HeadState,
-    job: Job,
+    job: JobEntry,
     terms: JobSpec,
     plan: _RequeuePlan,
     target: Instances,
@@ -129,10 +129,10 @@ def _check_plan(
 
 def _reopen(
     state: HeadState,
-    job: Job,
-    again: dict[Task, RangeSet],
-    restart: dict[Task, RangeSet],
-    leased: dict[Task, RangeSet],
+    job: JobEntry,
+    again: dict[TaskEntry, RangeSet],
+    restart: dict[TaskEntry, RangeSet],
+    leased: dict[TaskEntry, RangeSet],
 ) -> None:
     for task, positions in again.items():
         tasks.reopen(state, job, task, positions)
@@ -148,8 +148,8 @@ def _reopen(
 
 
 def _sort_out(
-    chosen: dict[Task, RangeSet], leased: dict[Task, RangeSet], *, failed_only: bool
-) -> tuple[dict[Task, RangeSet], dict[Task, RangeSet], int]:
+    chosen: dict[TaskEntry, RangeSet], leased: dict[TaskEntry, RangeSet], *, failed_only: bool
+) -> tuple[dict[TaskEntry, RangeSet], dict[TaskEntry, RangeSet], int]:
     """Ended instances to open again, running ones to restart, and how many may not be."""
     again, restart, barred = {}, {}, 0
     for task, positions in chosen.items():
@@ -159,7 +159,9 @@ def _sort_out(
         )
         running = RangeSet() if failed_only else (positions & held) - ended
         if task.spec.rerunnable is False:
-            unsafe = held | progress.setbacks.spent if progress.setbacks else held
+            unsafe = (
+                held | progress.retry_counts.may_have_started if progress.retry_counts else held
+            )
             barred += len((ended | running) & unsafe)
             ended, running = ended - unsafe, RangeSet()
         if ended:
@@ -169,7 +171,7 @@ def _sort_out(
     return again, restart, barred
 
 
-def _add_dependents(job: Job, again: dict[Task, RangeSet]) -> None:
+def _add_dependents(job: JobEntry, again: dict[TaskEntry, RangeSet]) -> None:
     """Tasks that failed only because of these get another chance too."""
     todo = list(again)
     while todo:
@@ -180,6 +182,10 @@ def _add_dependents(job: Job, again: dict[Task, RangeSet]) -> None:
                 and task.progress.cause is Cause.DEPENDENCY
                 and task.progress.failed
             ):
-                spent = task.progress.setbacks.spent if task.progress.setbacks else RangeSet()
+                spent = (
+                    task.progress.retry_counts.may_have_started
+                    if task.progress.retry_counts
+                    else RangeSet()
+                )
                 again[task] = task.progress.failed - spent
                 todo.append(task)

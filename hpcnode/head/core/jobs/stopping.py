@@ -1,7 +1,7 @@
 """Cancelling a job or some of its tasks, and sending them signals."""
 
 from hpcnode.head.core import lifecycle, remote_jobs
-from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
 from hpcnode.head.views import selection
@@ -12,7 +12,7 @@ from hpcnode.protocol import node as wire
 from hpcnode.protocol.requests import Cancel, Instances, SendSignal
 
 
-def cancel(state: HeadState, job: Job, request: Cancel, by: str) -> None:
+def cancel(state: HeadState, job: JobEntry, request: Cancel, by: str) -> None:
     if job.record.state.has_ended:
         raise Refused(f"Job {job.id} has already ended as {job.record.state}.")
     outcome, verb = (
@@ -32,7 +32,9 @@ def cancel(state: HeadState, job: Job, request: Cancel, by: str) -> None:
         lifecycle.cut_short(state, job, chosen, ending, graceful=request.graceful)
 
 
-def _has_something_to_cancel(job: Job, chosen: dict[Task, RangeSet], request: Cancel) -> bool:
+def _has_something_to_cancel(
+    job: JobEntry, chosen: dict[TaskEntry, RangeSet], request: Cancel
+) -> bool:
     if any(positions & task.progress.pending for task, positions in chosen.items()):
         return True
     if request.graceful:
@@ -47,7 +49,7 @@ def _has_something_to_cancel(job: Job, chosen: dict[Task, RangeSet], request: Ca
     return False
 
 
-def send_signal(state: HeadState, job: Job, target: Instances, signal: str, to: str) -> None:
+def send_signal(state: HeadState, job: JobEntry, target: Instances, signal: str, to: str) -> None:
     chosen = selection.choose(job, target)
     if job.record.generation:
         remote_jobs.signal(state, job, SendSignal(target, signal, to))

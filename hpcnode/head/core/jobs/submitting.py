@@ -5,7 +5,7 @@ from msgspec import structs
 from hpcnode.head.core import accounts, demands, lifecycle, pools, remote_jobs, storage, tasks
 from hpcnode.head.core.jobs import checks, modifying, queueing
 from hpcnode.head.events.jobs import Parents
-from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import JobRecord
@@ -27,7 +27,7 @@ def create(
     submit: bool,
     parents: Parents,
     is_guest: bool = False,
-) -> Job:
+) -> JobEntry:
     checks.check_room_for_job(state, owner)
     is_local_name = "@" in owner and not is_guest
     if is_local_name:
@@ -48,9 +48,9 @@ def create(
         checks.check_runnable(state, record, spec.tasks, parents)
     state.counters.job += 1
     storage.charge(state, record, records=size)
-    job = Job(record, demands.build(record, ()))
+    job = JobEntry(record, demands.build(record, ()))
     lifecycle.enter(state, job)
-    tasks.add(state, job, spec.tasks, state.share_origin(origin))
+    tasks.add(state, job, spec.tasks, state.origins.share(origin))
     state.touch(job)
     if submit:
         queueing.queue(state, job, parents)
@@ -66,12 +66,12 @@ def _title(specs: list[TaskSpec]) -> str:
 
 def add_tasks(
     state: HeadState,
-    job: Job,
+    job: JobEntry,
     terms: JobSpec,
     specs: list[TaskSpec],
     origin: Origin,
     parents: Parents,
-) -> list[Task]:
+) -> list[TaskEntry]:
     """`terms` are the job's own, which a filter may have changed as it judged the tasks."""
     record = job.record
     size = growth = quotas.size_of_tasks(state, specs, origin)
@@ -86,7 +86,7 @@ def add_tasks(
         modifying.set_terms(state, job, terms, parents)
     storage.charge(state, record, records=size)
     record.title = record.title or _title(specs)
-    added = tasks.add(state, job, specs, state.share_origin(origin))
+    added = tasks.add(state, job, specs, state.origins.share(origin))
     queueing.queue_growth_last(state, job)
     # What waits on a node may now have to wait for one of these.
     for pool, lease in job.leases():
@@ -95,7 +95,7 @@ def add_tasks(
     return added
 
 
-def _check_added(state: HeadState, job: Job, record: JobRecord, specs: list[TaskSpec]) -> None:
+def _check_added(state: HeadState, job: JobEntry, record: JobRecord, specs: list[TaskSpec]) -> None:
     """`record` is the job's, as it is to be."""
     checks.refuse_if_ending(state, job, "Submit a new job for these tasks.")
     remote_jobs.refuse_if_away(job, "no task can be added")
@@ -110,7 +110,7 @@ def _check_added(state: HeadState, job: Job, record: JobRecord, specs: list[Task
         checks.check_fits(state, record, specs, job.requirements)
 
 
-def submit(state: HeadState, job: Job, spec: JobSpec, parents: Parents) -> None:
+def submit(state: HeadState, job: JobEntry, spec: JobSpec, parents: Parents) -> None:
     """`spec` is the job as admitted, with all its tasks."""
     record = job.record
     selection.check_unsubmitted(job)

@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from shlex import quote
 
 from hpcnode.head.events.queue_jobs import ScriptResult
-from hpcnode.head.state.entities import Job, Task
+from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.views.sites import queue_cores
 from hpcnode.model import inheritance, staging
 from hpcnode.model.specs import Origin
@@ -53,7 +53,12 @@ exit "$status"
 
 
 def task_script(
-    job: Job, task: Task, position: int, account: str, limit: float | None, ours: Iterable[str] = ()
+    job: JobEntry,
+    task: TaskEntry,
+    position: int,
+    account: str,
+    limit: float | None,
+    ours: Iterable[str] = (),
 ) -> bytes:
     """Every value is quoted, and an index is a number, so nothing of the user's becomes code.
     `ours` names the variables that the submit command is given, which it may pass on."""

@@ -2,7 +2,7 @@
 
 from hpcnode.head.federation.queues.accounts import find_account, run_as
 from hpcnode.head.federation.queues.instance_folder import InstanceFolder
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.model import staging
 from hpcnode.model.views import Output
@@ -12,7 +12,7 @@ _MOST_INSTANCES = 64
 _PEEK_BYTES = 256 << 10
 
 
-async def peek(state: HeadState, job: Job, request: PeekOutput) -> list[Output]:
+async def peek(state: HeadState, job: JobEntry, request: PeekOutput) -> list[Output]:
     offsets = {entry[:4]: entry[4] for entry in request.seen}
     running = [
         queue_job

@@ -21,7 +21,7 @@ from hpcnode.head.federation.queues.results import Row
 from hpcnode.head.files import transfers
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.sites import ForwardedJob, QueueJob
 from hpcnode.head.views import sites
 from hpcnode.model import limits, staging
@@ -90,7 +90,7 @@ class PollRound:
         return jobs
 
     async def _review(
-        self, sent: ForwardedJob, job: Job, queue_job: QueueJob, row: Row | None
+        self, sent: ForwardedJob, job: JobEntry, queue_job: QueueJob, row: Row | None
     ) -> None:
         """`row` is what the queue shows of it, if anything."""
         account, folder = await find_account(queue_job.account), _folder_of(queue_job)
@@ -122,7 +122,7 @@ class PollRound:
             with suppress(Refused):
                 await run(self._profile, "cancel", account, id=queue_job.id)
 
-    async def _collect(self, job: Job, queue_job: QueueJob, account: struct_passwd) -> None:
+    async def _collect(self, job: JobEntry, queue_job: QueueJob, account: struct_passwd) -> None:
         """It has left the queue: read how it ended, and store its outputs."""
         head, task, folder = self._head, job.task(queue_job.task), _folder_of(queue_job)
         never_ran = await run_as(account, folder.withdraw)
@@ -150,7 +150,7 @@ class PollRound:
                 rows = await run(self._profile, "details", account, id=queue_job.id)
         return printable(rows[-1]["state"][:40]) if rows else ""
 
-    async def _submit_more(self, job: Job, reviewed: list[QueueJob]) -> None:
+    async def _submit_more(self, job: JobEntry, reviewed: list[QueueJob]) -> None:
         tags = tuple(queue_job.tag for queue_job in reviewed)
         fresh = self._apply(events.QueueJobsReviewed(self._site, job.id, tags, os.urandom(4).hex()))
         if fresh:
@@ -160,7 +160,7 @@ class PollRound:
             if not queue_job.is_done:
                 await self._submit(job, queue_job)
 
-    async def _submit(self, job: Job, queue_job: QueueJob) -> None:
+    async def _submit(self, job: JobEntry, queue_job: QueueJob) -> None:
         self._check_current()
         try:
             account = await find_account(queue_job.account)
@@ -180,7 +180,9 @@ class PollRound:
         is_final = queue_job.refusals + 1 >= _SUBMISSIONS and await _withdraw(queue_job, account)
         self._apply(events.QueueJobRefused(queue_job.tag, reason, is_final))
 
-    async def _prepare_folder(self, job: Job, queue_job: QueueJob, account: struct_passwd) -> None:
+    async def _prepare_folder(
+        self, job: JobEntry, queue_job: QueueJob, account: struct_passwd
+    ) -> None:
         task, folder = job.task(queue_job.task), _folder_of(queue_job)
         script = task_script(
             job, task, queue_job.position, queue_job.account, queue_job.limit, self._profile.env
@@ -193,7 +195,7 @@ class PollRound:
                 self._head, job.record.owner, files, task.spec, index, item, folder.work, ids
             )
 
-    async def _run_submit(self, job: Job, queue_job: QueueJob, account: struct_passwd) -> str:
+    async def _run_submit(self, job: JobEntry, queue_job: QueueJob, account: struct_passwd) -> str:
         """Returns the id that the queuing system gave it."""
         task = job.task(queue_job.task)
         rows = await run(

@@ -2,7 +2,7 @@
 
 from hpcnode.head.events.queue_jobs import ScriptResult
 from hpcnode.head.federation.queues.profile import Profile
-from hpcnode.head.state.entities import Job
+from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.sites import QueueJob
 from hpcnode.head.views.sites import GUESSED_SECONDS
 from hpcnode.model.states import Cause
@@ -42,7 +42,7 @@ def load_of(profile: Profile, arch: str, jobs: list[Row], nodes: list[Row]) -> S
 
 
 def judge(
-    profile: Profile, job: Job, queue_job: QueueJob, result: ScriptResult, last_state: str
+    profile: Profile, job: JobEntry, queue_job: QueueJob, result: ScriptResult, last_state: str
 ) -> tuple[Cause, str]:
     """`last_state` is the queuing system's word for how its job ended, if that was asked."""
     task, code = job.task(queue_job.task), result.exit_code
