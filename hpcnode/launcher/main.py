@@ -10,16 +10,13 @@ import resource
 import signal
 import socket
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
-from math import inf
 
 from hpcnode.launcher import processes
 from hpcnode.launcher.loop import Loop, ignore
-from hpcnode.launcher.protocol import ShepherdSpec, boot_clock
+from hpcnode.launcher.protocol import ShepherdSpec
 from hpcnode.launcher.shepherd import Shepherd
 
-_SPARE_AFTER = 0.5  # seconds of quiet, so that forking it delays no task
+_RETRY_SECONDS = 0.02
 
 
 class Launcher:
@@ -32,18 +29,13 @@ class Launcher:
         self._unreported: list[str] = []
         self._has_orphans = False
         self._is_wanted = True
-        # Forked ahead, so that the first task on an idle node starts sooner.
-        self._parked: tuple[int, socket.socket] | None = None
-        self._spare_due = inf
 
     def serve(self) -> None:
         self._loop.watch(self._daemon.fileno(), self._on_request)
         while self._is_wanted or self._has_orphans:
-            is_pressed = self._has_orphans or self._unreported
-            self._loop.turn(0.02 if is_pressed else self._spare_due - boot_clock())
+            is_busy = self._has_orphans or self._unreported
+            self._loop.turn(_RETRY_SECONDS if is_busy else None)
             self._reap()
-            if self._is_wanted and self._spare_due <= boot_clock():
-                self._fork_spare()
             try:
                 while self._unreported and not self._has_orphans:
                     self._daemon.send(self._unreported[-1].encode(), socket.MSG_DONTWAIT)
@@ -52,54 +44,34 @@ class Launcher:
                 pass
 
     def _on_request(self) -> None:
-        data, descriptors = _receive(self._daemon)
+        try:
+            data, descriptors, _, _ = socket.recv_fds(self._daemon, 1 << 16, 3)
+        except ConnectionError:
+            data, descriptors = b"", []
         if not data:
             self._is_wanted = False
             self._loop.unwatch(self._daemon.fileno())
             return
-        name = ShepherdSpec(*marshal.loads(data)).name
-        self._spare_due = boot_clock() + _SPARE_AFTER
+        spec = ShepherdSpec(*marshal.loads(data))
         try:
-            pid = self._use_spare(data, descriptors)
-            self._shepherds[pid or self._fork(lambda: _become_shepherd(data, descriptors))] = name
+            self._shepherds[self._fork_shepherd(spec, descriptors)] = spec.name
         except OSError:
-            self._unreported.append(name)
+            self._unreported.append(spec.name)
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
 
-    def _use_spare(self, data: bytes, descriptors: list[int]) -> int:
-        """Its pid, or 0 if there is none."""
-        if self._parked:
-            (pid, connection), self._parked = self._parked, None
-            with connection, suppress(OSError):
-                socket.send_fds(connection, [data], descriptors)
-                return pid
-        return 0
-
-    def _fork_spare(self) -> None:
-        def wait() -> None:
-            ours.close()
-            os.getgrouplist("root", 0)  # loads the name services
-            processes.describe(os.getpid())
-            if (request := _receive(theirs))[0]:
-                theirs.close()
-                _become_shepherd(*request)
-
-        self._spare_due = inf
-        with suppress(OSError):
-            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            with theirs:
-                self._parked = self._fork(wait), ours
-
-    def _fork(self, work: Callable[[], None]) -> int:
+    def _fork_shepherd(self, spec: ShepherdSpec, descriptors: list[int]) -> int:
         if pid := os.fork():
             return pid
         status = 1
         try:
             self._daemon.close()
             self._loop.close()
-            work()
+            for descriptor in descriptors:
+                os.set_inheritable(descriptor, False)
+            listener, journal, permits = descriptors
+            Shepherd(spec, socket.socket(fileno=listener), journal, permits).serve()
             status = 0
         except BaseException:
             traceback.print_exc()
@@ -113,34 +85,13 @@ class Launcher:
                 if name := self._shepherds.pop(pid, None):
                     self._unreported.append(name)
                     self._has_orphans |= status != 0
-                elif self._parked and self._parked[0] == pid:
-                    self._parked[1].close()
-                    self._parked = None
         except ChildProcessError:
             self._has_orphans = False
         if self._has_orphans:
             me, everything = os.getpid(), processes.every_process()
-            known = {*self._shepherds, self._parked and self._parked[0]}
-            orphans = {p.pid for p in everything if p.parent == me and p.pid not in known}
+            orphans = {p.pid for p in everything if p.parent == me} - self._shepherds.keys()
             processes.send_signal(processes.with_descendants(orphans, everything), signal.SIGKILL)
             self._has_orphans = bool(orphans)
-
-
-def _receive(connection: socket.socket) -> tuple[bytes, list[int]]:
-    """No data means that the other end has gone."""
-    try:
-        return socket.recv_fds(connection, 1 << 16, 3)[:2]
-    except ConnectionError:
-        return b"", []
-
-
-def _become_shepherd(data: bytes, descriptors: list[int]) -> None:
-    listener, journal, permits = descriptors
-    for descriptor in descriptors:
-        os.set_inheritable(descriptor, False)
-    Shepherd(
-        ShepherdSpec(*marshal.loads(data)), socket.socket(fileno=listener), journal, permits
-    ).serve()
 
 
 def main(descriptor: int, open_files: int) -> None:

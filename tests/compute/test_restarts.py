@@ -296,25 +296,14 @@ def test_a_running_tasks_folder_is_locked_against_systemds_cleaning(lone):
     assert run(lone, probe)[1] == "1\n"
 
 
-def test_the_launchers_spare_serves_the_next_task_and_its_death_costs_nothing(make_cluster):
+def test_an_idle_shepherds_death_costs_nothing_and_the_launcher_ends_with_its_daemon(make_cluster):
     cluster = make_cluster(nodes={"ash": 1})
-
-    def spare():
-        [launcher] = psutil.Process(cluster.nodes["ash"].pid).children()
-        return next((p for p in launcher.children() if p.name() == "hpcn-launcher"), None)
-
-    def on_a_new_shepherd():
-        """The pid of the shepherd, which is then killed."""
+    for _ in range(2):
         task, output = run(cluster, "echo $PPID")
         assert (task.state, task.attempts) == ("Finished", 1)
-        psutil.Process(pid := int(output)).kill()
-        wait_until(lambda: not psutil.pid_exists(pid))
-        return pid
-
-    on_a_new_shepherd()
-    assert wait_until(spare).pid == on_a_new_shepherd()
-    (dead := wait_until(spare)).kill()
-    assert on_a_new_shepherd() != dead.pid
-    left = wait_until(spare)
+        shepherd = psutil.Process(int(output))
+        shepherd.kill()
+        shepherd.wait(PATIENCE)
+    [launcher] = psutil.Process(cluster.nodes["ash"].pid).children()
     cluster.nodes["ash"].stop()
-    wait_until(lambda: not is_alive(left.pid))
+    wait_until(lambda: not is_alive(launcher.pid))
