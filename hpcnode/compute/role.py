@@ -19,6 +19,7 @@ from hpcnode.compute.hardware import gpus, machine
 from hpcnode.compute.launch.preparing import NodeContext
 from hpcnode.compute.state.core import NodeCore
 from hpcnode.compute.steps import StepRelay
+from hpcnode.compute.supervisor.recovery import recover
 from hpcnode.compute.supervisor.spool import Spool
 from hpcnode.compute.supervisor.supervisor import Supervisor
 from hpcnode.launcher.protocol import REMOTE_SHELL
@@ -117,7 +118,7 @@ class _Role:
             membership.name, hardware, gateway, self._config.checkpoint_dir, scratch
         )
         supervisor = self._supervisor = Supervisor(nursery, core, spool, context, scratch)
-        uplink = self._uplink = supervisor.listener = Uplink(
+        uplink = self._uplink = supervisor.results.listener = Uplink(
             core, supervisor, membership, self._facts, spool.boot_id, spool.id, hardware.load
         )
         uplink.handle(Peek, supervisor.peek)
@@ -133,7 +134,8 @@ class _Role:
         uplink.handle(IsWell, supervisor.is_healthy)
         supervisor.hooks.append(MembersHook(membership))
         supervisor.handlers[REMOTE_SHELL] = steps.on_remote_shell
-        supervisor.recover()
+        recover(spool, core, supervisor)
+        supervisor.shepherds.start_launcher()
         nursery.start_soon(self._staging.prune_forever)
 
     def _scratch(self) -> str:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from math import inf
 
-from hpcnode.launcher import memory, processes, ranks, spawning
+from hpcnode.launcher import exits, memory, processes, ranks, spawning
 from hpcnode.launcher.loop import Loop
 from hpcnode.launcher.output import OutputCapture
 from hpcnode.launcher.processes import Process
@@ -74,7 +74,8 @@ class RunningAttempt:
     def is_healthy(self) -> bool:
         return not (self._cause or self.is_ending)
 
-    def start(self) -> None:
+    def start(self) -> CannotStart | None:
+        """Returns why it could not. It then ends like any other, through `advance`."""
         opened: list[int] = []
         try:
             self.argv = self._prepare_scratch()
@@ -84,9 +85,11 @@ class RunningAttempt:
                 self._spawn_main(self.argv, opened)
         except CannotStart as failure:
             self.fail(failure)
+            return failure
         finally:
             for descriptor in opened:
                 os.close(descriptor)
+        return None
 
     def fail(self, failure: CannotStart) -> None:
         self._cause, self.message, self.awaits_client = failure.cause, failure.message, False
@@ -112,6 +115,7 @@ class RunningAttempt:
                 "node_fault",
                 f"The scratch folder {spawning.show(request.scratch)} cannot be made on "
                 f"{self.run_as.node}: {error.strerror}.",
+                error,
             ) from None
 
     def _spawn_main(self, argv: list[bytes], opened: list[int]) -> None:
@@ -174,9 +178,12 @@ class RunningAttempt:
             spared = {process for shell in shells.values() for process in shell.spared()}
             processes.send_signal((p for p in tree if p not in spared), number)
             return
-        for pid in shells.keys() & ([self._main] if to == "main" else self._steps):
-            targets = shells[pid].targets() or filter(None, [processes.describe(pid)])
-            processes.send_signal(targets, number)
+        addressed = {self._main} if to == "main" else self._steps.keys()
+        for pid in shells.keys() & addressed:
+            if targets := shells[pid].targets():
+                processes.send_signal(targets, number)
+            elif process := processes.describe(pid):
+                processes.send_signal([process], number)
 
     def signal_step(self, pid: int, number: int) -> None:
         """Signal a step's process group, as its client asks."""
@@ -190,7 +197,10 @@ class RunningAttempt:
 
     def _started_here(self) -> set[int]:
         """The main process and the steps, as far as they live."""
-        return {*self._steps, *([self._main] if self._main and self._status is None else [])}
+        pids = set(self._steps)
+        if self._main and self._status is None:
+            pids.add(self._main)
+        return pids
 
     def _end_shell(self, pid: int, shell: AddedShell) -> None:
         if program := shell.signal_shells_first():
@@ -205,6 +215,13 @@ class RunningAttempt:
             self.run_as.node, self.template.hosts, self.loop
         )
         self._mpi_began = self._look_for_ranks_at = boot_clock()
+
+    def peek(self, offsets: tuple[int, ...]) -> list[tuple[int, bytes]]:
+        """The captured output and errors from these offsets on."""
+        return [
+            capture.peek(offset) if capture else (offset, b"")
+            for capture, offset in zip((self.stdout, self.stderr), offsets, strict=False)
+        ]
 
     def tree(self) -> list[Process]:
         return processes.own_tree(self.run_as.cgroup)
@@ -290,28 +307,23 @@ class RunningAttempt:
         ended, request = boot_clock(), self.request
         stdout = self.stdout.close() if self.stdout else None
         stderr = self.stderr.close() if self.stderr else None
-        exit_code = number = None
-        if self._status is not None:
-            exit_code = os.waitstatus_to_exitcode(self._status)
-            if exit_code < 0:
-                number, exit_code = -exit_code, 128 - exit_code
         kernel_limit = self.run_as.kernel_limit
         if self.template.memory and kernel_limit and kernel_limit.has_killed():
             self._meter.peak = max(self._meter.peak, self.template.memory)
             self._ran_out_of_memory()
-        cause = self._cause or self._cause_of_exit(exit_code, number)
-        if cause == "signal" and number and number in self._signals_sent:
-            self.message = self._explain_signal(number)
+        ending = exits.judge(self._status, self.template, request.checkpoints, self._warned_at)
+        cause, message = self._cause or ending.cause, self.message
+        if cause == "signal" and ending.signal and ending.signal in self._signals_sent:
+            is_warning = self._warned_at is not None and ending.signal == self.template.warn_signal
+            message = exits.explain_signal(ending.signal, self.run_as.node, is_warning=is_warning)
         if self._ranks and cause == "exit_code":
-            streams = ((stdout, request.stdout), (stderr, request.stderr))
-            paths = ((kept, path and os.path.join(request.workdir, path)) for kept, path in streams)
-            if failure := self._ranks.failure(*(ranks.output_tail(*pair) for pair in paths)):
-                self.message, died_of = failure
-                # The launchers pass a rank's signal on in these ways. Any other code is a script's.
-                # MPICH also ORs in the signals with which it ended the other ranks.
-                mixed = (died_of | other for other in (0, *ranks.FOLLOW_UP_SIGNALS))
-                if exit_code in (*mixed, 128 + died_of, 255):
-                    cause, exit_code, number = "signal", 128 + died_of, died_of
+            failure = self._ranks.failure(
+                ranks.output_tail(stdout, request.workdir, request.stdout),
+                ranks.output_tail(stderr, request.workdir, request.stderr),
+            )
+            if failure:
+                ending = exits.with_rank_signal(ending, failure.signal)
+                cause, message = ending.cause, failure.message
         if self._ranks:
             self._ranks.close()
         self.is_cleared = self.run_as.scratch.clear(request.scratch)
@@ -319,40 +331,14 @@ class RunningAttempt:
             request.lease,
             request.position,
             cause,
-            exit_code,
+            ending.code,
             self.started,
             ended,
             self._cpu_seconds,
             self._meter.peak,
-            number,
-            self.message,
+            ending.signal,
+            message,
             stdout,
             stderr,
             time.time(),
         )
-
-    def _explain_signal(self, number: int) -> str:
-        is_warning = self._warned_at is not None and number == self.template.warn_signal
-        why = "That was the warning of its time limit" if is_warning else "That was sent on request"
-        name = f"{number} ({signal.strsignal(number)})"
-        return f"It was ended by signal {name} on {self.run_as.node}. {why}."
-
-    def _cause_of_exit(self, exit_code: int | None, number: int | None) -> str:
-        is_success = number is None and exit_code in self.template.valid_exit_codes
-        folder, warned_at = self.request.checkpoints, self._warned_at
-        # A good exit after the warning may mean "saved" or "done". The folder tells which.
-        if folder and warned_at and (not is_success or _has_changed(folder, warned_at)):
-            return "checkpoint"
-        return "success" if is_success else "signal" if number else "exit_code"
-
-
-def _has_changed(folder: bytes, since: int) -> bool:
-    since -= 20_000_000  # File times come from a clock that lags by up to a tick.
-    for parent, folders, files in os.walk(folder):
-        for name in (*folders, *files):
-            try:
-                if os.lstat(os.path.join(parent, name)).st_ctime_ns >= since:
-                    return True
-            except OSError:
-                pass
-    return False

@@ -4,6 +4,7 @@ A message or record is a tuple that starts with its kind, in `marshal`'s format 
 outlive its daemon's release, so fields are only ever added at the end, with defaults.
 """
 
+import errno
 import marshal
 import os
 import time
@@ -17,7 +18,7 @@ Message = tuple[Any, ...]
 TEMPLATE, RUN, END, SIGNAL, DEADLINE, PEEK, ADOPT, RELEASE = range(8)
 STEP, REMOTE_SHELL_ENDED, IS_HEALTHY, BATCH = range(8, 12)
 # From a shepherd.
-HELLO, OUTCOME, ANSWER, STUCK, REMOTE_SHELL, NOT_REUSABLE = range(20, 26)
+HELLO, OUTCOME, ANSWER, STUCK, REMOTE_SHELL, NOT_REUSABLE, DISK_FULL = range(20, 27)
 # In a journal, beside HELLO and OUTCOME.
 OPENED, DISPATCHED, STARTED, FORGOTTEN = range(40, 44)
 
@@ -154,7 +155,7 @@ def append_record(journal: int, mark: bytes, record: Message) -> int:
     body = marshal.dumps(record, 4)
     data = b"".join((mark, len(body).to_bytes(4), zlib.crc32(body).to_bytes(4), body))
     if os.write(journal, data) != len(data):
-        raise OSError(28, os.strerror(28))
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     return len(data)
 
 

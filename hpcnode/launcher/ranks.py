@@ -90,12 +90,15 @@ class RankMonitor:
         return RankFailure(f"{who} on {self._hosts.get(name, name)} was ended by {what}.", number)
 
 
-def output_tail(kept: KeptOutput, path: bytes) -> bytes:
+def output_tail(kept: KeptOutput, workdir: bytes, path: bytes) -> bytes:
     """The end of a stream, whether it was kept or went to a file."""
     if kept:
         return (kept[0][-_LAST_BYTES:] + kept[1])[-_LAST_BYTES:]
+    if not path:
+        return b""
+    path = os.path.join(workdir, path)
     try:
-        if path and stat.S_ISREG((found := os.stat(path)).st_mode):
+        if stat.S_ISREG((found := os.stat(path)).st_mode):
             with open(path, "rb") as file:
                 file.seek(max(found.st_size - _LAST_BYTES, 0))
                 return file.read(_LAST_BYTES)

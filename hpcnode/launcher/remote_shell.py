@@ -71,7 +71,9 @@ class RemoteShell:
         anew on each node. It is read from memory, since it may hold secrets."""
         entries = processes.read_file(f"/proc/{pid}/environ").split(b"\0")
         now = {name: value for name, _, value in (e.partition(b"=") for e in entries) if name}
-        names = (now.keys() | self._env.keys()) - _OF_THIS_SHELL if now else ()
+        if not now:
+            return {}
+        names = (now.keys() | self._env.keys()) - _OF_THIS_SHELL
         return {name: now.get(name) for name in names if now.get(name) != self._env.get(name)}
 
     def repeat_calls(self) -> None:

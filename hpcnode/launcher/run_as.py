@@ -30,6 +30,7 @@ class RunAs:
                 "node_fault",
                 f"No scratch folder can be made in {os.path.dirname(spec.shepherd_dir)} "
                 f"on {spec.node}: {error.strerror}.",
+                error,
             ) from None
         with suppress(OSError):  # systemd ages files out of /var/tmp, but not from a locked folder.
             fcntl.flock(os.open(spec.shepherd_dir, os.O_RDONLY | os.O_DIRECTORY), fcntl.LOCK_SH)

@@ -262,12 +262,7 @@ class Shepherd:
         elif kind == p.RELEASE:
             self._unsaved = None
         elif kind == p.PEEK:
-            captures = (attempt.stdout, attempt.stderr) if attempt else ()
-            pieces = [
-                capture.peek(offset) if capture else (offset, b"")
-                for capture, offset in zip(captures, message[2], strict=False)
-            ]
-            self._send((p.ANSWER, message[1], pieces))
+            self._send((p.ANSWER, message[1], attempt.peek(message[2]) if attempt else []))
         elif kind == p.IS_HEALTHY:
             self._send((p.ANSWER, message[1], bool(attempt and attempt.is_healthy)))
         elif not attempt:
@@ -298,13 +293,18 @@ class Shepherd:
                 raise run_as
             self._prepare(request, template, run_as)
         except CannotStart as failure:
+            self._report_full_disk(failure)
             now = p.boot_clock()
             ending = (failure.cause, None, now, now, 0.0, 0, None, failure.message, None, None)
             self._report(p.Outcome(request.lease, request.position, *ending, time.time()))
             return
         self._attempt = RunningAttempt(request, template, run_as, self._spawner, self._loop)
-        self._attempt.start()
+        self._report_full_disk(self._attempt.start())
         self._has_seen_mpi |= self._cannot_detect_mpi
+
+    def _report_full_disk(self, failure: CannotStart | None) -> None:
+        if failure and failure.is_disk_full:
+            self._send((p.DISK_FULL, failure.message))
 
     def _prepare(self, request: p.LaunchRequest, template: p.LaunchTemplate, run_as: RunAs) -> None:
         for name in inherited.unusable_folders(template.folders, template.env, request.workdir):
@@ -328,4 +328,4 @@ class Shepherd:
             p.append_record(self._journal, self._spec.mark, started)
         except OSError as error:
             message = f"The node {self._spec.node} cannot {doing}: {error.strerror}."
-            raise CannotStart("node_fault", message) from None
+            raise CannotStart("node_fault", message, error) from None

@@ -21,9 +21,10 @@ FileAction = tuple[Any, ...]
 
 
 class CannotStart(Exception):
-    def __init__(self, cause: str, message: str) -> None:
+    def __init__(self, cause: str, message: str, error: OSError | None = None) -> None:
         super().__init__(cause, message)
         self.cause, self.message = cause, message
+        self.is_disk_full = error is not None and error.errno == errno.ENOSPC
 
 
 def show(path: bytes) -> str:

@@ -55,7 +55,8 @@ class StepLink:
     def _rewatch(self) -> None:
         if self._client:
             has_more = self._sent is not None and self._sent < self._seen + len(self._unseen)
-            self._loop.watch(self._client.fileno(), self._on_ready, READ | WRITE * has_more)
+            events = READ | WRITE if has_more else READ
+            self._loop.watch(self._client.fileno(), self._on_ready, events)
 
     def _on_ready(self) -> None:
         assert self._client
@@ -79,7 +80,8 @@ class StepLink:
             pass
         while frame := frames.unpack(self._received):
             if frame[0] != frames.SEEN:
-                self._inputs += frame[0] == frames.INPUT
+                if frame[0] == frames.INPUT:
+                    self._inputs += 1
                 self._on_frame(*frame)
                 continue
             # A client with no memory of the step starts at the oldest frame that is still here.

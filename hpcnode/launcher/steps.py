@@ -229,9 +229,9 @@ class Step:
 
     def give_up(self) -> None:
         if self._pid and self._request.argv:
-            family = processes.with_descendants([self._pid], self.attempt.tree())
+            tree = processes.with_descendants([self._pid], self.attempt.tree())
             self._signal(signal.SIGKILL)
-            processes.send_signal(family, signal.SIGKILL)
+            processes.send_signal(tree, signal.SIGKILL)
         elif self._pid:
             self.attempt.message = "Its client went away."
             self.attempt.end("cancelled")

@@ -14,7 +14,7 @@ from hpcnode.launcher.protocol import Outcome, boot_clock
 from hpcnode.security.certificates import identity_of
 from hpcnode.security.tokens import Token, parse_token
 from tests.compute.helpers import ended, lines_of, pids_in, run, shepherd_of, submit
-from tests.support.live import gate, is_alive, wait_until
+from tests.support.live import PATIENCE, gate, is_alive, wait_until
 from tests.support.needs import needs_programs, needs_root
 
 # With no cgroup file system in sight, the node falls back on subreapers.

@@ -9,6 +9,7 @@ import signal
 import stat
 import time
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from hpcnode.launcher import processes
 from hpcnode.staging.folders import INTO_FOLDER, opened
@@ -77,7 +78,7 @@ def _empty_home(account: pwd.struct_passwd) -> None:
         return
     try:
         if os.fstat(home).st_uid == account.pw_uid:
-            _clear(home, None)
+            _TreeCleaner(home).run()
             for name in _attributes(home):
                 os.removexattr(home, name)
             os.fchmod(home, 0o700)
@@ -99,7 +100,7 @@ def remove_folder(path: str) -> None:
         if os.geteuid():
             os.chmod(path, 0o700)
         with opened(path, INTO_FOLDER) as top:
-            _clear(top, None)
+            _TreeCleaner(top).run()
         os.rmdir(path)
     except FileNotFoundError:
         pass
@@ -109,67 +110,94 @@ def _clear_below(path: str, account: pwd.struct_passwd) -> None:
     if os.path.isdir(path):
         with opened(path, os.O_RDONLY | os.O_DIRECTORY) as top:
             # Scheduled jobs lie in folders that only a privileged program can enter.
-            _clear(top, account, everywhere=path in _SCHEDULED)
+            _TreeCleaner(top, account, everywhere=path in _SCHEDULED).run()
 
 
-def _clear(top: int, account: pwd.struct_passwd | None, *, everywhere: bool = False) -> None:
-    """Remove what `account` owns below `top`, or with `None` everything.
+class _WalkLevel(NamedTuple):
+    name: str
+    status: os.stat_result
+    unvisited: list[str]
+
+
+class _TreeCleaner:
+    """Removes what `account` owns below the open folder `top`, or with no account everything.
 
     A guest can nest folders deeper than any limit on recursion or open files, so this holds one
     folder open, and checks on the way back up that it has not been moved.
     """
-    groups = os.getgrouplist(account.pw_name, account.pw_gid) if account else []
-    home = os.stat(account.pw_dir) if account and os.path.isdir(account.pw_dir) else None
-    mounts = _mount_points()
-    here, start = os.dup(top), os.fstat(top)
-    trail = [("", start, os.listdir(here))]
 
-    def is_doomed(found: os.stat_result) -> bool:
-        return account is None or found.st_uid == account.pw_uid
+    def __init__(
+        self, top: int, account: pwd.struct_passwd | None = None, *, everywhere: bool = False
+    ) -> None:
+        self._top, self._account, self._everywhere = top, account, everywhere
+        self._groups = os.getgrouplist(account.pw_name, account.pw_gid) if account else []
+        self._home = os.stat(account.pw_dir) if account and os.path.isdir(account.pw_dir) else None
+        self._mounts = _mount_points()
+        self._levels: list[_WalkLevel] = []  # from `top` down to the open folder
+        self._here = os.dup(top)
 
-    def is_within_reach(found: os.stat_result) -> bool:
-        bit = stat.S_IXGRP if found.st_gid in groups else stat.S_IXOTH
-        return everywhere or is_doomed(found) or bool(found.st_mode & bit)
+    def run(self) -> None:
+        try:
+            self._start_at_top()
+            while self._levels[-1].unvisited or len(self._levels) > 1:
+                if self._levels[-1].unvisited:
+                    self._visit(self._levels[-1].unvisited.pop())
+                else:
+                    self._go_up()
+        finally:
+            os.close(self._here)
 
-    def names_in(folder: int, found: os.stat_result) -> list[str]:
-        if everywhere or is_doomed(found) or found.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-            return os.listdir(folder)
+    def _start_at_top(self) -> None:
+        os.dup2(self._top, self._here, inheritable=False)
+        self._levels = [_WalkLevel("", os.fstat(self._here), os.listdir(self._here))]
+
+    def _visit(self, name: str) -> None:
+        if name in self._mounts and _is_one_of(self._here, self._mounts[name]):
+            return  # Even a look at it could hang.
+        try:
+            found = os.lstat(name, dir_fd=self._here)
+            if not stat.S_ISDIR(found.st_mode):
+                if self._is_to_remove(found):
+                    os.unlink(name, dir_fd=self._here)
+            elif found.st_dev == self._levels[0].status.st_dev and self._is_within_reach(found):
+                self._go_down(name)
+        except (FileNotFoundError, NotADirectoryError):
+            pass  # Another user has just removed or replaced it.
+        except OSError as error:
+            if error.errno not in _OF_A_MOUNT:
+                raise
+
+    def _go_down(self, name: str) -> None:
+        if os.geteuid():
+            os.chmod(name, 0o700, dir_fd=self._here)
+        self._here = _step(self._here, name)
+        level = _WalkLevel(name, os.fstat(self._here), [])
+        self._levels.append(level)  # first, so that the walk can go up again if listing fails
+        level.unvisited.extend(self._names_to_visit(level.status))
+
+    def _go_up(self) -> None:
+        left = self._levels.pop()
+        self._here = _step(self._here, "..")
+        is_home = self._home is not None and os.path.samestat(left.status, self._home)
+        if not os.path.samestat(os.fstat(self._here), self._levels[-1].status):
+            self._start_at_top()
+        elif self._is_to_remove(left.status) and not is_home:
+            _remove_emptied(self._here, left.name)
+
+    def _is_to_remove(self, found: os.stat_result) -> bool:
+        return self._account is None or found.st_uid == self._account.pw_uid
+
+    def _is_within_reach(self, folder: os.stat_result) -> bool:
+        bit = stat.S_IXGRP if folder.st_gid in self._groups else stat.S_IXOTH
+        return self._everywhere or self._is_to_remove(folder) or bool(folder.st_mode & bit)
+
+    def _names_to_visit(self, folder: os.stat_result) -> list[str]:
+        is_shared = folder.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        if self._everywhere or is_shared or self._is_to_remove(folder):
+            return os.listdir(self._here)
         # The account can have put nothing here itself, and most folders are of this kind.
-        with os.scandir(folder) as entries:
+        with os.scandir(self._here) as entries:
             return [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
-
-    try:
-        while trail[-1][2] or len(trail) > 1:
-            if not trail[-1][2]:
-                name, found, _ = trail.pop()
-                here = _step(here, "..")
-                if not os.path.samestat(os.fstat(here), trail[-1][1]):
-                    os.dup2(top, here, inheritable=False)
-                    trail = [("", start, os.listdir(here))]
-                elif is_doomed(found) and not (home and os.path.samestat(found, home)):
-                    _remove_emptied(here, name)
-                continue
-            name = trail[-1][2].pop()
-            if name in mounts and _is_one_of(here, mounts[name]):
-                continue  # Even a look at it could hang.
-            try:
-                found = os.lstat(name, dir_fd=here)
-                if not stat.S_ISDIR(found.st_mode):
-                    if is_doomed(found):
-                        os.unlink(name, dir_fd=here)
-                elif found.st_dev == start.st_dev and is_within_reach(found):
-                    if os.geteuid():
-                        os.chmod(name, 0o700, dir_fd=here)
-                    here = _step(here, name)
-                    trail.append((name, os.fstat(here), []))
-                    trail[-1][2].extend(names_in(here, trail[-1][1]))
-            except (FileNotFoundError, NotADirectoryError):
-                continue  # Another user has just removed or replaced it.
-            except OSError as error:
-                if error.errno not in _OF_A_MOUNT:
-                    raise
-    finally:
-        os.close(here)
 
 
 def _mount_points() -> dict[str, set[str]]:

@@ -62,10 +62,11 @@ class AccountLedger:
         }
         self.pool = frozenset(pool)
 
-    async def note(self, account: str, guest: str | None) -> None:
+    async def record(self, account: str, guest: str | None) -> None:
         async with self._lock:
             guests = {name: who for name, who in self.stored.guests.items() if name != account}
-            guests.update({account: guest} if guest else {})
+            if guest:
+                guests[account] = guest
             data = msgspec.json.encode(_LedgerFile(_VERSION, self.stored.known, guests))
             await trio.to_thread.run_sync(write_private, self._path, data)
             self.stored.guests = guests
@@ -135,7 +136,7 @@ class Guests:
         if name not in self._clean:
             await self._clean_account(name)
         self._clean.discard(name)
-        await self._ledger.note(name, guest)
+        await self._ledger.record(name, guest)
         log.info("The virtual account %s now serves %s.", name, printable(guest))
 
     async def _can_enter(self, name: str, start: Start) -> bool:
@@ -177,7 +178,7 @@ class Guests:
             if name in self._ledger.stored.guests and self._last_lease.get(name, 0) <= as_of_lease:
                 try:
                     await self._clean_account(name)
-                    await self._ledger.note(name, None)
+                    await self._ledger.record(name, None)
                 except OSError as error:
                     self._clean.discard(name)
                     fault = f"The virtual account {name} cannot be cleaned: {error}."

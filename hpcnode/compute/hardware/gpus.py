@@ -19,7 +19,8 @@ def detect(root: Path = Path("/")) -> list[str]:
     if not count:
         for node in root.glob("sys/class/kfd/kfd/topology/nodes/*/gpu_id"):
             try:
-                count += node.read_text().strip() != "0"
+                if node.read_text().strip() != "0":  # which a processor has
+                    count += 1
             except OSError:
                 pass
     return [str(number) for number in range(count)]
@@ -34,10 +35,11 @@ async def busy(offered: list[str], root: Path = Path("/")) -> float:
         )
         for line in said.stdout.decode(errors="replace").splitlines():
             *names, percent = line.split(", ")
-            percents += [percent] * any(name in offered for name in names)
+            if any(name in offered for name in names):
+                percents.append(percent)
     if not percents:
         for card in root.glob("sys/class/drm/renderD*/device/gpu_busy_percent"):
             with suppress(OSError):
                 percents.append((await trio.Path(card).read_text()).strip())
-    # A card that is divided, or sick, gives words in place of a number.
+    # A card that is divided, or faulty, gives words in place of a number.
     return min(sum(int(each) for each in percents if each.isdecimal()) / 100, len(offered))

@@ -42,9 +42,11 @@ def _inherited(entries: tuple[str, ...], host: str, node: str) -> dict[bytes, by
     origin = Origin(env=entries, host=host)
     env = inheritance.variables(origin)
     env |= dict.fromkeys(inheritance.host_variables(env, inheritance.submit_hosts(origin)), node)
-    is_from_task = any(entry.startswith("HPCNODE_JOB_ID=") for entry in entries)
-    stale = mpi.VARIABLES if is_from_task else ()
-    return {name: value for name, value in _native(env).items() if name not in stale}
+    native = _native(env)
+    if any(entry.startswith("HPCNODE_JOB_ID=") for entry in entries):  # submitted from a task
+        for name in mpi.VARIABLES:
+            native.pop(name, None)
+    return native
 
 
 def _native(table: dict[str, str]) -> dict[bytes, bytes]:

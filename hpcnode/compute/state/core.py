@@ -5,7 +5,7 @@ A connection is `hello`, then `receive` of the `Settings` that answer it, then a
 """
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from math import inf
 
 from msgspec import structs
@@ -13,11 +13,11 @@ from msgspec import structs
 from hpcnode.compute.state import effects as fx
 from hpcnode.compute.state.devices import Devices
 from hpcnode.compute.state.effects import AttemptGrant, Effect
-from hpcnode.compute.state.entities import HeldLease, LeasePart, LocalJob, SlotPool
+from hpcnode.compute.state.entities import LeasePart, LocalJob, SlotPool
 from hpcnode.compute.state.reports import ResultOutbox
+from hpcnode.compute.state.slots import SlotTable
 from hpcnode.model.ranges import RangeSet
-from hpcnode.model.resources import NodeFacts, Resources
-from hpcnode.model.states import Affinity, Cause
+from hpcnode.model.resources import NodeFacts
 from hpcnode.protocol import node as wire
 
 CoreMessage = (
@@ -35,14 +35,8 @@ class NodeCore:
     def __init__(self, cores: int, gpus: int = 0, domains: Sequence[int] = ()) -> None:
         """`domains` gives each core's socket and NUMA node, so that a task's cores lie close."""
         self.settings: wire.Settings | None = None
-        self._cores = Devices(domains or [0] * cores)
-        self._gpus = Devices([0] * gpus)
-        self._jobs: dict[int, LocalJob] = {}
-        self._pools: dict[int, SlotPool] = {}
-        self._leases: dict[int, HeldLease] = {}
-        self._blocked: dict[int, SlotPool] = {}  # these have a free slot, and wait for the node
-        self._batches: dict[fx.Key, list[AttemptGrant]] = {}  # by the first attempt of each
         self._outbox = ResultOutbox()
+        self._slots = SlotTable(Devices(domains or [0] * cores), Devices([0] * gpus), self._outbox)
         self._next_deadline = inf
 
     @property
@@ -52,37 +46,42 @@ class NodeCore:
 
     @property
     def is_idle(self) -> bool:
-        return not self._leases
+        return not self._slots.leases
 
     def grant(self, lease: int, position: int) -> AttemptGrant | None:
         """What this attempt holds, if it is running."""
-        return self._leases[lease].running.get(position) if lease in self._leases else None
+        held = self._slots.leases.get(lease)
+        return held.running.get(position) if held else None
 
     def running(self) -> Iterator[AttemptGrant]:
-        for pool in self._pools.values():
+        for pool in self._slots.pools.values():
             yield from pool.running.values()
 
     def is_waiting(self, lease: int, position: int) -> bool:
-        parts = self._leases[lease].parts if lease in self._leases else ()
-        batched = (grant for batch in self._batches.values() for grant in batch)
-        return any(position in part.waiting for part in parts) or any(
-            (grant.lease, grant.position) == (lease, position) for grant in batched
-        )
+        held = self._slots.leases.get(lease)
+        if held and any(position in part.waiting for part in held.parts):
+            return True
+        for batch in self._slots.batches.values():
+            if any((grant.lease, grant.position) == (lease, position) for grant in batch):
+                return True
+        return False
 
     def holds(self, lease: int, position: int) -> bool:
-        return lease in self._leases and position in self._leases[lease].positions
+        held = self._slots.leases.get(lease)
+        return held is not None and position in held.positions
 
     # What a restarted daemon finds in its spool.
 
     def adopt(self, grant: AttemptGrant) -> None:
-        grant.cores, grant.gpus = self._cores.claim(grant.cores), self._gpus.claim(grant.gpus)
-        pool = self._pool(grant.pool, grant.job, grant.share, grant.job_deadline)
-        held_lease = self._held_lease(grant.lease, grant.job, grant.pool, grant.share)
+        grant.cores = self._slots.cores.claim(grant.cores)
+        grant.gpus = self._slots.gpus.claim(grant.gpus)
+        pool = self._slots.pool(grant.pool, grant.job, grant.share, grant.job_deadline)
+        held_lease = self._slots.held_lease(grant.lease, grant.job, grant.pool, grant.share)
         held_lease.positions.add(grant.position)
         held_lease.running[grant.position] = pool.running[grant.lease, grant.position] = grant
 
     def restore(self, grant: AttemptGrant, result: wire.Result) -> None:
-        self._held_lease(grant.lease, grant.job, grant.pool, grant.share).positions.add(
+        self._slots.held_lease(grant.lease, grant.job, grant.pool, grant.share).positions.add(
             grant.position
         )
         self._outbox.add(result, -inf)
@@ -93,7 +92,7 @@ class NodeCore:
         self, facts: NodeFacts, boot_id: str, spool_id: str, fault: str = ""
     ) -> wire.NodeHello:
         self._outbox.reset()
-        held = [held_lease.to_wire(lease) for lease, held_lease in self._leases.items()]
+        held = [held_lease.to_wire(lease) for lease, held_lease in self._slots.leases.items()]
         return wire.NodeHello(facts, boot_id, spool_id, held, fault)
 
     def disconnected(self) -> None:
@@ -110,21 +109,21 @@ class NodeCore:
                 self._on_stop(message, effects)
             case wire.Recall():
                 self._outbox.request_report()
-                if pool := self._pools.get(message.pool):
-                    self._halt_batches(pool.running.values(), effects)
+                if pool := self._slots.pools.get(message.pool):
+                    self._slots.halt_batches(pool.running.values(), effects)
                     for part in pool.queue:
-                        self._give_back(pool, part, part.waiting.copy())
-                    self._drop_if_empty(pool)
+                        self._slots.give_back(pool, part, part.waiting.copy())
+                    self._slots.drop_if_empty(pool)
             case wire.Signal():
                 for grant in self._running_among(message.lease, message.positions, effects):
                     effects.append(
                         fx.Notify(grant.lease, grant.position, message.signal, message.to)
                     )
             case wire.SetDeadline():
-                if job := self._jobs.get(message.job):
+                if job := self._slots.jobs.get(message.job):
                     self._move_deadline(job, _deadline(now, message.seconds_left), effects)
             case wire.Settings():
-                self.settings = message
+                self.settings, self._slots.affinity = message, message.affinity
                 self._outbox.is_connected = True
         return self._finish_event(now, effects)
 
@@ -133,7 +132,7 @@ class NodeCore:
     def finished(self, result: wire.Result, now: float) -> list[Effect]:
         """An attempt has ended and its processes are gone."""
         effects: list[Effect] = []
-        pool = self._free_slot(result.lease, result.position, now, effects)
+        pool = self._slots.free_slot(result.lease, result.position, now, effects)
         self._queue_results(pool, [result], now)
         return self._finish_event(now, effects)
 
@@ -142,12 +141,12 @@ class NodeCore:
 
         If there are any, the shell owes `batch_halted` before other news of that slot.
         """
-        first, pool = start.grant, self._pools[start.grant.pool]
+        first, pool = start.grant, self._slots.pools[start.grant.pool]
         # Ever shorter toward the end, so that the slots finish together.
         length = min(_LARGEST_BATCH, pool.waiting // (2 * pool.slots or 1))
         length = min(length, int(_BATCH_WORK_SECONDS / max(pool.mean_seconds, 1e-4)))
         is_late = first.job_deadline is not None and first.job_deadline < now + _UNBATCHED_SECONDS
-        if not length or is_late or self._blocked or start.lease.spec.rerunnable is False:
+        if not length or is_late or self._slots.blocked or start.lease.spec.rerunnable is False:
             return []
         if (part := pool.queue[0]).lease is not start.lease:
             return []
@@ -164,29 +163,29 @@ class NodeCore:
         ]
         if batch:
             pool.waiting -= len(batch)
-            self._batches[first.lease, first.position] = [each.grant for each in batch]
+            self._slots.batches[first.lease, first.position] = [each.grant for each in batch]
         return batch
 
     def batch_halted(self, first: fx.Key, results: list[wire.Result], now: float) -> list[Effect]:
         """These have ended, in order. The next has the slot, and no other will start."""
         lease, position = first
-        batch, held_lease = self._batches.pop(first), self._leases[lease]
-        pool = self._pools[held_lease.running[position].pool]
+        batch, held_lease = self._slots.batches.pop(first), self._slots.leases[lease]
+        pool = self._slots.pools[held_lease.running[position].pool]
         if results:
             del held_lease.running[position], pool.running[first]
             grant = batch[len(results) - 1]
             held_lease.running[grant.position] = pool.running[lease, grant.position] = grant
             self._queue_results(pool, results, now)
-        # They do not wait here again, since other slots have passed them: see `_keep_order`.
+        # They do not wait here again, since other slots have passed them: see `keep_order`.
         if rest := RangeSet.of(grant.position for grant in batch[len(results) :]):
-            self._return_to_head(lease, rest)
+            self._slots.return_to_head(lease, rest)
         return self._finish_event(now, [])
 
     def never_started(self, lease: int, position: int, now: float) -> list[Effect]:
         """A `Start`, or an adopted attempt, provably ran nothing. It goes back to the head."""
         effects: list[Effect] = []
-        self._free_slot(lease, position, now, effects)
-        self._return_to_head(lease, RangeSet.span(position, position + 1))
+        self._slots.free_slot(lease, position, now, effects)
+        self._slots.return_to_head(lease, RangeSet.span(position, position + 1))
         return self._finish_event(now, effects)
 
     def tick(self, now: float) -> list[Effect]:
@@ -207,16 +206,16 @@ class NodeCore:
 
     def _on_work(self, work: wire.Work, now: float, effects: list[Effect]) -> None:
         deadline = _deadline(now, work.job.seconds_left)
-        pool = self._pool(work.pool, work.job.id, work.share, deadline)
+        pool = self._slots.pool(work.pool, work.job.id, work.share, deadline)
         known = pool.job.deadline
         if known is None or deadline is None or abs(known - deadline) > _DEADLINE_JITTER:
             self._move_deadline(pool.job, deadline, effects)
         pool.slots = work.slots
         for lease in work.leases:
-            held_lease = self._leases.get(lease.id)
+            held_lease = self._slots.leases.get(lease.id)
             new = lease.positions - held_lease.positions if held_lease else lease.positions.copy()
             if new:
-                held_lease = self._held_lease(lease.id, work.job.id, work.pool, work.share)
+                held_lease = self._slots.held_lease(lease.id, work.job.id, work.pool, work.share)
                 held_lease.pool = work.pool
                 held_lease.positions.update(new)
                 held_lease.parts.append(LeasePart(lease, work, new))
@@ -224,58 +223,38 @@ class NodeCore:
                 pool.waiting += len(new)
         if pool.job.deadline is not None:
             self._next_deadline = min(self._next_deadline, pool.job.deadline)
-        self._fill(pool, now, effects)
-        self._keep_order(pool)
+        self._slots.fill(pool, now, effects)
+        self._slots.keep_order(pool)
         pool.waiting_after_work = pool.waiting
-
-    def _keep_order(self, pool: SlotPool) -> None:
-        """The head takes a pool's first instances to be those that run. So one that is sent again
-        may not wait while a later one runs: it goes back, and returns under a new lease."""
-        if pool.waiting and pool.running:
-            lease, position = max(pool.running)
-            for part in pool.queue:
-                if part.lease.id < lease:
-                    self._give_back(pool, part, part.waiting.copy())
-                elif part.lease.id == lease:
-                    self._give_back(pool, part, part.waiting & RangeSet.span(0, position))
 
     def _on_stop(self, stop: wire.Stop, effects: list[Effect]) -> None:
         for grant in self._running_among(stop.lease, stop.positions, effects):
             effects.append(fx.End(grant.lease, grant.position, stop.cause, stop.force))
-        held_lease = self._leases.get(stop.lease)
-        if held_lease and (pool := self._pools.get(held_lease.pool)):
+        held_lease = self._slots.leases.get(stop.lease)
+        if held_lease and (pool := self._slots.pools.get(held_lease.pool)):
             for part in held_lease.parts:
-                self._give_back(pool, part, part.waiting & stop.positions)
-            self._drop_if_empty(pool)
+                self._slots.give_back(pool, part, part.waiting & stop.positions)
+            self._slots.drop_if_empty(pool)
 
     def _on_ack(self, ack: wire.Ack, now: float, effects: list[Effect]) -> None:
         results = self._outbox.acknowledge(ack.sequence)
         for result in results:
-            positions = self._leases[result.lease].positions
+            positions = self._slots.leases[result.lease].positions
             positions.discard(result.position)
             if not positions:
-                del self._leases[result.lease]
+                del self._slots.leases[result.lease]
         if results:
             effects.append(fx.Forget(results))
-            self._fill_blocked(now, effects)
+            self._slots.fill_blocked(now, effects)
 
     def _running_among(
         self, lease: int, positions: RangeSet, effects: list[Effect]
     ) -> list[AttemptGrant]:
-        running = self._leases[lease].running if lease in self._leases else {}
-        return [g for g in self._halt_batches(running.values(), effects) if g.position in positions]
-
-    def _halt_batches(
-        self, running: Iterable[AttemptGrant], effects: list[Effect]
-    ) -> list[AttemptGrant]:
-        """Returns all that may then have these slots. The shell knows which of them do."""
-        candidates: list[AttemptGrant] = []
-        for grant in running:
-            candidates.append(grant)
-            if batch := self._batches.get((grant.lease, grant.position)):
-                effects.append(fx.HaltBatch(grant.lease, grant.position))
-                candidates += batch
-        return candidates
+        held = self._slots.leases.get(lease)
+        if not held:
+            return []
+        candidates = self._slots.halt_batches(held.running.values(), effects)
+        return [grant for grant in candidates if grant.position in positions]
 
     def _move_deadline(self, job: LocalJob, deadline: float | None, effects: list[Effect]) -> None:
         if deadline == job.deadline:
@@ -284,130 +263,22 @@ class NodeCore:
         if deadline is not None:
             self._next_deadline = min(self._next_deadline, deadline)
         for pool in job.pools.values():
-            for grant in self._halt_batches(pool.running.values(), effects):
+            for grant in self._slots.halt_batches(pool.running.values(), effects):
                 if not grant.outlives_job:
                     grant.job_deadline = deadline
                     effects.append(fx.MoveDeadline(grant.lease, grant.position, deadline))
 
     def _expire_jobs(self, now: float) -> None:
         self._next_deadline = inf
-        for pool in list(self._pools.values()):
+        for pool in list(self._slots.pools.values()):
             deadline = pool.job.deadline
             if deadline is not None and deadline > now:
                 self._next_deadline = min(self._next_deadline, deadline)
             elif deadline is not None:
                 for part in pool.queue:
                     if not part.lease.outlives_job:
-                        self._give_back(pool, part, part.waiting.copy())
-                self._drop_if_empty(pool)
-
-    def _free_slot(self, lease: int, position: int, now: float, effects: list[Effect]) -> SlotPool:
-        grant = self._leases[lease].running.pop(position)
-        pool = self._pools[grant.pool]
-        del pool.running[lease, position]
-        self._cores.give_back(grant.cores)
-        if grant.gpus:
-            self._gpus.give_back(grant.gpus)
-        if self._blocked:
-            self._fill_blocked(now, effects)
-        self._fill(pool, now, effects)
-        return pool
-
-    def _fill_blocked(self, now: float, effects: list[Effect]) -> None:
-        blocked, self._blocked = self._blocked, {}
-        for pool in blocked.values():
-            self._fill(pool, now, effects)
-
-    def _fill(self, pool: SlotPool, now: float, effects: list[Effect]) -> None:
-        """Start what the pool's slots and the node allow."""
-        share, deadline = pool.share, pool.job.deadline
-        while pool.waiting and len(pool.running) < pool.slots:
-            part = pool.queue[0]
-            if not part.waiting:
-                heapq.heappop(pool.queue)
-            elif deadline is not None and now >= deadline and not part.lease.outlives_job:
-                self._give_back(pool, part, part.waiting.copy())
-            elif share.cores > self._cores.total or share.gpus > self._gpus.total:
-                self._refuse_next(pool, part, now)
-            elif (
-                share.cores > self._cores.free
-                or share.gpus > self._gpus.free
-                or self._outbox.is_full
-            ):
-                self._blocked[pool.id] = pool
-                break
-            else:
-                effects.append(self._start_next(pool, part))
-        if self._batches and not pool.waiting and len(pool.running) < pool.slots:
-            self._halt_batches(
-                pool.running.values(), effects
-            )  # They hold what this slot could run.
-        self._drop_if_empty(pool)
-
-    def _start_next(self, pool: SlotPool, part: LeasePart) -> fx.Start:
-        lease, share = part.lease, pool.share
-        position = pool.take_next(part)
-        grant = AttemptGrant(
-            lease.id,
-            position,
-            pool.id,
-            pool.job.id,
-            share,
-            self._cores.take(share.cores),
-            self._gpus.take(share.gpus) if share.gpus else (),
-            None if lease.outlives_job else pool.job.deadline,
-            lease.outlives_job,
-        )
-        self._leases[lease.id].running[position] = pool.running[lease.id, position] = grant
-        affinity = self.settings.affinity if self.settings else Affinity.NO_JOBS
-        pinned = 0 < share.cores < self._cores.total and (
-            affinity is Affinity.ALL_JOBS
-            or (affinity is Affinity.NON_EXCLUSIVE_JOBS and not part.job.exclusive)
-        )
-        index, item = part.index_and_item(position)
-        return fx.Start(grant, lease, part.job, part.origin, index, item, pinned)
-
-    def _refuse_next(self, pool: SlotPool, part: LeasePart, now: float) -> None:
-        message = "The node now offers fewer cores or GPUs than the task was given."
-        position = pool.take_next(part)
-        self._outbox.add(
-            wire.Result(part.lease.id, position, Cause.NODE_FAULT, None, now, now, message=message),
-            now,
-        )
-
-    def _give_back(self, pool: SlotPool, part: LeasePart, positions: RangeSet) -> None:
-        if positions:
-            part.waiting.remove_all(positions)
-            pool.waiting -= len(positions)
-            self._return_to_head(part.lease.id, positions)
-
-    def _return_to_head(self, lease: int, positions: RangeSet) -> None:
-        """These never started, and go back to the head."""
-        self._outbox.give_back(lease, positions)
-        held = self._leases[lease].positions
-        held.remove_all(positions)
-        if not held:
-            del self._leases[lease]
-
-    def _pool(self, pool: int, job: int, share: Resources, deadline: float | None) -> SlotPool:
-        if pool not in self._pools:
-            if job not in self._jobs:
-                self._jobs[job] = LocalJob(job, deadline)
-            self._pools[pool] = self._jobs[job].pools[pool] = SlotPool(pool, self._jobs[job], share)
-        return self._pools[pool]
-
-    def _held_lease(self, lease: int, job: int, pool: int, share: Resources) -> HeldLease:
-        if lease not in self._leases:
-            self._leases[lease] = HeldLease(job, pool, share)
-        return self._leases[lease]
-
-    def _drop_if_empty(self, pool: SlotPool) -> None:
-        if not pool.waiting and not pool.running and pool.id in self._pools:
-            del self._pools[pool.id]
-            self._blocked.pop(pool.id, None)
-            del pool.job.pools[pool.id]
-            if not pool.job.pools:
-                del self._jobs[pool.job.id]
+                        self._slots.give_back(pool, part, part.waiting.copy())
+                self._slots.drop_if_empty(pool)
 
 
 def _deadline(now: float, seconds_left: float | None) -> float | None:

@@ -71,8 +71,10 @@ class SlotPool:
 
     def note_duration(self, result: wire.Result) -> None:
         seconds = result.ended - result.started
-        if result.exit_code is None or self.mean_seconds == inf:
-            self.mean_seconds = inf if result.exit_code is None else seconds
+        if result.exit_code is None:
+            self.mean_seconds = inf
+        elif self.mean_seconds == inf:
+            self.mean_seconds = seconds
         else:
             self.mean_seconds += (seconds - self.mean_seconds) / 8
 

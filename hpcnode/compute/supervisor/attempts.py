@@ -9,7 +9,7 @@ import trio
 from hpcnode.compute.state.effects import Key
 from hpcnode.compute.supervisor.hooks import AttemptSetup
 from hpcnode.compute.supervisor.shepherd_link import ShepherdLink
-from hpcnode.compute.supervisor.spool import JournalEntry
+from hpcnode.compute.supervisor.spool import Journal, JournalEntry
 from hpcnode.model.states import Cause
 
 _MARGIN_SECONDS = 2.0  # past the grace period
@@ -29,6 +29,16 @@ class SupervisedAttempt:
     @property
     def key(self) -> Key:
         return self.entry.grant.lease, self.entry.grant.position
+
+    def update_from(self, journal: Journal) -> None:
+        """Learn how far its dead shepherd had come. In doubt it has started, so it runs once."""
+        try:
+            found = journal.read().entries.get(self.key)
+        except OSError:
+            self.entry.started_at = self.entry.dispatched_at
+            return
+        if found:
+            self.entry.started_at, self.entry.outcome = found.started_at, found.outcome
 
     def limit(self) -> tuple[float, Cause]:
         """When it should have begun to end, and why."""

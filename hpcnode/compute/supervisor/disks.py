@@ -1,6 +1,5 @@
 """Telling the head when the node's disks can take no more, and when they can again."""
 
-import errno
 import os
 from collections.abc import Callable
 
@@ -18,12 +17,11 @@ class DiskWatch:
         self._nursery, self._spool, self._set_fault = nursery, spool, set_fault
         self._is_probing = False
 
-    def check_after_failure(self, scratch: str, message: str = "") -> None:
+    def check_after_failure(self, scratch: str, known_fault: str = "") -> None:
         """A write has failed. The head hears of a full disk before the result that it caused."""
         if not self._is_probing:
             self._is_probing = True
-            is_full = os.strerror(errno.ENOSPC) in message
-            self._set_fault(self._spool.find_fault() or message * is_full)
+            self._set_fault(self._spool.find_fault() or known_fault)
             self._nursery.start_soon(self._probe_until_healthy, scratch)
 
     async def _probe_until_healthy(self, scratch: str) -> None:

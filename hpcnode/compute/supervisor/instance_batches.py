@@ -51,14 +51,12 @@ class InstanceBatch:
             found = self.journal.outcomes_from(self.offset)
         except OSError:
             found = {}
-        results = [
-            outcomes.result_of(found[grant.position], self.first, node)
-            if grant.position in found
-            else outcomes.substitute_result(
-                self.first.for_instance(grant),
-                Cause.SYSTEM,
-                f"The spool on {node} lost its result.",
-            )
-            for grant in (self.first.grant, *(start.grant for start in taken[:-1]))
-        ]
+        results = []
+        for grant in (self.first.grant, *(start.grant for start in taken[:-1])):
+            if grant.position in found:
+                results.append(outcomes.result_of(found[grant.position], self.first, node))
+            else:
+                entry = self.first.for_instance(grant)
+                lost = f"The spool on {node} lost its result."
+                results.append(outcomes.substitute_result(entry, Cause.SYSTEM, lost))
         return results, taken[-1]

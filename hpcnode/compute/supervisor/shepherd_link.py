@@ -34,6 +34,7 @@ class ShepherdLink:
         self.created_at = p.boot_clock()
         self.idle_since = inf
         self.is_reusable = True
+        self.disk_fault = ""  # why it could start nothing, if a disk was full
         self.is_stopping = False
         self._connection, self._nursery = connection, nursery
         self._unsent = bytearray()
@@ -77,12 +78,15 @@ class ShepherdLink:
 
     def kill(self) -> None:
         """With its children: one that hangs before its exec holds the shepherd's socket open."""
-        family = (
-            processes.with_descendants([self.pid], processes.every_process()) if self.pid else []
-        )
-        if family and family[0].start_time == self.start_time:
-            for process in family:
+        tree = processes.with_descendants([self.pid], processes.every_process()) if self.pid else []
+        if tree and tree[0].start_time == self.start_time:
+            for process in tree:
                 processes.signal_exactly(process.pid, process.start_time, signal.SIGKILL)
+
+    def kill_descendants(self) -> None:
+        """For a shepherd that cannot, since they have other rights than it has."""
+        for process in processes.with_descendants([self.pid], processes.every_process())[1:]:
+            processes.signal_exactly(process.pid, process.start_time, signal.SIGKILL)
 
     def stop(self) -> None:
         """It exits as soon as it has no attempt."""
@@ -122,6 +126,8 @@ class ShepherdLink:
                         self.pid, self.start_time = message[1:3]
                     elif message[0] == p.NOT_REUSABLE:
                         self.is_reusable = False
+                    elif message[0] == p.DISK_FULL:
+                        self.disk_fault = message[1]
                     elif message[0] != p.ANSWER:
                         on_message(self, message)
                     elif message[1] in self._questions:

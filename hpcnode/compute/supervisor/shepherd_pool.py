@@ -95,7 +95,8 @@ class ShepherdPool:
 
     def stop_idle(self, account: str | None = None) -> None:
         """Those of one account, or all."""
-        for name in list(self._idle) if account is None else [account]:
+        names = list(self._idle) if account is None else [account]
+        for name in names:
             for shepherd in self._idle.pop(name, ()):
                 shepherd.stop()
 

@@ -145,9 +145,8 @@ class Journal:
         contents = JournalContents()
         entries = contents.entries
         batch: deque[int] = deque()
-        upcoming: dict[
-            Key, JournalEntry
-        ] = {}  # at most one: the shepherd may have taken its permit
+        # At most one: the shepherd may have taken its permit.
+        upcoming: dict[Key, JournalEntry] = {}
         for kind, *fields in p.read_records(self.path.read_bytes(), self.mark):
             if kind == p.OPENED:
                 contents.boot_id, contents.spec = fields[0], p.ShepherdSpec(*fields[1:])

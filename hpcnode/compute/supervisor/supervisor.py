@@ -1,9 +1,7 @@
-"""Carries out the core's effects with real shepherds, and takes them back after a restart."""
+"""Carries out the core's effects with real shepherds."""
 
-import signal
 from collections.abc import Callable
 from math import inf
-from typing import Protocol
 
 import trio
 
@@ -15,10 +13,11 @@ from hpcnode.compute.supervisor.attempts import SupervisedAttempt
 from hpcnode.compute.supervisor.disks import DiskWatch
 from hpcnode.compute.supervisor.hooks import AttemptSetup, Hook, SetupFailed
 from hpcnode.compute.supervisor.instance_batches import InstanceBatch
+from hpcnode.compute.supervisor.results import ResultReporter
 from hpcnode.compute.supervisor.shepherd_link import ShepherdLink
 from hpcnode.compute.supervisor.shepherd_pool import ShepherdPool, clean_up_after
 from hpcnode.compute.supervisor.spool import Journal, JournalContents, JournalEntry, Spool
-from hpcnode.launcher import memory, processes
+from hpcnode.launcher import memory
 from hpcnode.launcher import protocol as p
 from hpcnode.model.states import Cause
 from hpcnode.protocol.node import Peek, Result
@@ -28,16 +27,7 @@ _PAUSES = (0.0, 0.1, 0.5, 1.5)  # before each further try to get a shepherd
 _PREPARED_LEASES = 64
 
 
-class Listener(Protocol):
-    def finished(self, result: Result) -> None: ...
-    def never_started(self, lease: int, position: int) -> None: ...
-    def batch_halted(self, first: fx.Key, results: list[Result]) -> None: ...
-    def set_fault(self, fault: str) -> None: ...
-
-
 class Supervisor:
-    listener: Listener
-
     def __init__(
         self,
         nursery: trio.Nursery,
@@ -47,18 +37,17 @@ class Supervisor:
         scratch: str,
     ) -> None:
         self.hooks: list[Hook] = []
+        self.results = ResultReporter(nursery, self.hooks)
         self.handlers: dict[int, Callable[[ShepherdLink, p.Message], None]] = {
             p.OUTCOME: self._on_outcome,
-            p.STUCK: self._on_stuck,
+            p.STUCK: lambda shepherd, _: shepherd.kill_descendants(),
         }
         self.context, self.scratch = context, scratch
         self.shepherds = ShepherdPool(nursery, spool, self)
-        self._nursery, self._core, self._spool = nursery, core, spool
-        self._disks = DiskWatch(nursery, spool, lambda fault: self.listener.set_fault(fault))
+        self._nursery, self._core = nursery, core
+        self._disks = DiskWatch(nursery, spool, self.results.set_fault)
         self._attempts: dict[fx.Key, SupervisedAttempt] = {}
         self._prepared: dict[int, PreparedLease] = {}
-        self._journal_of: dict[fx.Key, Journal] = {}  # of each unacknowledged result
-        self._unsaved: dict[fx.Key, ShepherdLink] = {}
         self._batches: dict[ShepherdLink, InstanceBatch] = {}
         self._is_watching = self._is_timing_batches = self._is_closing = False
 
@@ -66,7 +55,7 @@ class Supervisor:
         if isinstance(action, fx.Start):
             self._start(action)
         elif isinstance(action, fx.Forget):
-            self._forget(action.results)
+            self.results.forget(action.results)
         elif not (attempt := self._attempts.get((action.lease, action.position))):
             pass  # It has ended, or is of a batch and never started.
         elif attempt.shepherd and isinstance(action, fx.HaltBatch):
@@ -106,7 +95,7 @@ class Supervisor:
         for attempt in ending:
             self._end(attempt, Cause.NODE_LOST, force)
         self.shepherds.stop_idle()
-        with trio.move_on_after(3 + max((r.entry.grace_period for r in ending), default=0)):
+        with trio.move_on_after(3 + max((each.entry.grace_period for each in ending), default=0)):
             while any(end_tasks or shepherd.is_stopping for shepherd in self.shepherds.live):
                 await trio.sleep(0.005)
         self.shepherds.cgroups.close()
@@ -143,13 +132,10 @@ class Supervisor:
                     for hook in hooks:
                         attempt.entry.notes[hook.name] = await hook.before(attempt.setup)
             except SetupFailed as failure:
-                self._finish(
-                    attempt,
-                    outcomes.substitute_result(attempt.entry, failure.cause, failure.message),
-                )
+                self._fail(attempt, failure.cause, failure.message)
                 return
             if attempt.stop_cause:
-                self._finish(attempt, outcomes.substitute_result(attempt.entry, attempt.stop_cause))
+                self._fail(attempt, attempt.stop_cause)
             else:
                 self._dispatch(attempt)
 
@@ -176,12 +162,12 @@ class Supervisor:
             shepherd.journal.record_dispatch(entry, [each.grant.position for each in instances])
         except OSError as error:
             if instances:
-                self.listener.batch_halted(attempt.key, [])
+                self.results.listener.batch_halted(attempt.key, [])
             if shepherd:
                 shepherd.stop()
             self._disks.check_after_failure(self.scratch)
             message = f"The node {self.context.node} cannot write to its spool: {error.strerror}."
-            self._finish(attempt, outcomes.substitute_result(entry, Cause.NODE_FAULT, message))
+            self._fail(attempt, Cause.NODE_FAULT, message)
             return
         prepared = self._prepare(start)
         scratch = shepherd.scratch_of(attempt.key)
@@ -231,8 +217,8 @@ class Supervisor:
             self._attempts[attempt.key], shepherd.key = attempt, attempt.key
             shepherd.journal_bytes = batch.journal.size()
         for result in results:
-            self._await_acknowledgement((result.lease, result.position), batch.journal)
-        self.listener.batch_halted(first, results)
+            self.results.await_acknowledgement((result.lease, result.position), batch.journal)
+        self.results.listener.batch_halted(first, results)
 
     # Ending.
 
@@ -254,62 +240,28 @@ class Supervisor:
         if outcome.cause in (Cause.NODE_FAULT, Cause.OUT_OF_MEMORY):
             shepherd.is_reusable = False
         if not is_saved or outcome.cause == Cause.NODE_FAULT:
-            self._disks.check_after_failure(self.scratch, outcome.message)
+            self._disks.check_after_failure(self.scratch, shepherd.disk_fault)
         if not is_saved:
-            self._unsaved[key] = shepherd
+            self.results.hold_unsaved(key, shepherd)
         else:
             self.shepherds.reuse_or_stop(shepherd, outcome.ended)
         if self._is_closing:
             self.shepherds.stop_idle()
-        self._await_acknowledgement(key, shepherd.journal)
+        self.results.await_acknowledgement(key, shepherd.journal)
         self._finish(attempt, outcomes.result_of(outcome, attempt.entry, self.context.node))
-
-    def _await_acknowledgement(self, key: fx.Key, journal: Journal) -> None:
-        self._journal_of[key] = journal
-        journal.unacknowledged += 1
 
     def _finish(self, attempt: SupervisedAttempt, result: Result, has_started: bool = True) -> None:
         del self._attempts[result.lease, result.position]
-        if attempt.entry.notes:
-            self._nursery.start_soon(
-                self._run_after_hooks, attempt.entry.notes, result, has_started
-            )
-        else:
-            self._report(result, has_started)
+        self.results.report(result, attempt.entry.notes, has_started)
 
-    async def _run_after_hooks(self, notes: dict[str, str], result: Result, started: bool) -> None:
-        for hook in reversed(self.hooks):
-            if hook.name in notes:
-                result = await hook.after(notes[hook.name], result)
-        self._report(result, started)
-
-    def _report(self, result: Result, has_started: bool) -> None:
-        if has_started:
-            self.listener.finished(result)
-        else:
-            self.listener.never_started(result.lease, result.position)
-
-    def _forget(self, results: list[Result]) -> None:
-        by_journal: dict[Journal, list[fx.Key]] = {}
-        for result in results:
-            key = (result.lease, result.position)
-            if journal := self._journal_of.pop(key, None):
-                by_journal.setdefault(journal, []).append(key)
-            if self._unsaved and (shepherd := self._unsaved.pop(key, None)):
-                shepherd.send_message(p.RELEASE)
-                shepherd.stop()
-        for journal, keys in by_journal.items():
-            journal.forget(keys)
+    def _fail(self, attempt: SupervisedAttempt, cause: Cause, message: str = "") -> None:
+        self._finish(attempt, outcomes.substitute_result(attempt.entry, cause, message))
 
     # A shepherd's life.
 
     def on_message(self, shepherd: ShepherdLink, message: p.Message) -> None:
         if handler := self.handlers.get(message[0]):
             handler(shepherd, message)
-
-    def _on_stuck(self, shepherd: ShepherdLink, _: p.Message) -> None:
-        for process in processes.with_descendants([shepherd.pid], processes.every_process())[1:]:
-            processes.signal_exactly(process.pid, process.start_time, signal.SIGKILL)
 
     async def on_exit(self, shepherd: ShepherdLink, cleared: trio.Event | None) -> None:
         self._halt_batch(shepherd)
@@ -322,21 +274,11 @@ class Supervisor:
     async def _clean_up(
         self, spec: p.ShepherdSpec, journal: Journal, attempt: SupervisedAttempt | None, pid: int
     ) -> None:
-        """After a shepherd's exit: kill what it left, and settle the attempt that it had."""
+        """After a shepherd's exit: kill what it left, and resolve the attempt that it had."""
+        is_lost = False
         if attempt:
-            try:
-                if found := journal.read().entries.get(attempt.key):
-                    attempt.entry.started_at, attempt.entry.outcome = (
-                        found.started_at,
-                        found.outcome,
-                    )
-            except OSError:
-                attempt.entry.started_at = attempt.entry.dispatched_at
-        is_lost = (
-            attempt is not None
-            and attempt.entry.started_at is not None
-            and not attempt.entry.outcome
-        )
+            attempt.update_from(journal)
+            is_lost = attempt.entry.started_at is not None and not attempt.entry.outcome
         ran_out = is_lost and bool(spec.cgroup) and memory.kills_in(spec.cgroup) > 0
         await clean_up_after(spec, pid, was_orderly=not is_lost)
         if attempt:
@@ -348,27 +290,26 @@ class Supervisor:
     ) -> None:
         entry, node, attempt.shepherd = attempt.entry, self.context.node, None
         if entry.outcome or entry.started_at is not None:
-            self._await_acknowledgement(attempt.key, journal)
+            self.results.await_acknowledgement(attempt.key, journal)
         due, cause = attempt.limit()
         if entry.outcome:
             self._finish(attempt, outcomes.result_of(entry.outcome, entry, node))
         elif ran_out:
             self._finish(attempt, outcomes.killed_with_shepherd(entry, node))
         elif entry.started_at is None and not attempt.setup:
-            self._finish(
-                attempt, outcomes.substitute_result(entry, Cause.NODE_FAULT), has_started=False
-            )
+            result = outcomes.substitute_result(entry, Cause.NODE_FAULT)  # only the hooks see it
+            self._finish(attempt, result, has_started=False)
         elif due <= p.boot_clock():
-            self._finish(attempt, outcomes.substitute_result(entry, cause))
+            self._fail(attempt, cause)
         elif entry.started_at is not None:
             message = f"Its shepherd on {node} died, so its processes were killed."
-            self._finish(attempt, outcomes.substitute_result(entry, Cause.SYSTEM, message))
+            self._fail(attempt, Cause.SYSTEM, message)
         elif attempt.tries < len(_PAUSES):
             self._dispatch_later(attempt, [], _PAUSES[attempt.tries])
             attempt.tries += 1
         else:
             message = f"The node {node} cannot start a process to supervise the task."
-            self._finish(attempt, outcomes.substitute_result(entry, Cause.NODE_FAULT, message))
+            self._fail(attempt, Cause.NODE_FAULT, message)
 
     def _start_watchdog(self) -> None:
         if not self._is_watching:
@@ -386,43 +327,21 @@ class Supervisor:
         self._prepared.clear()  # They hold secrets.
         self._is_watching = False
 
-    # A restart.
+    # A restart: see `recovery`.
 
-    def recover(self) -> None:
-        """Give the core all that the spool holds. Call it before the first `NodeHello`."""
-        # An attempt that may never have started must not claim cores that another has since taken.
-        for journal, contents in sorted(self._spool.read(), key=lambda each: each[1].has_unstarted):
-            self._recover_journal(journal, contents)
-        self._start_watchdog()
-        self.shepherds.start_launcher()
-
-    def _recover_journal(self, journal: Journal, contents: JournalContents) -> None:
-        is_this_boot, spec = contents.boot_id == self._spool.boot_id, contents.spec
-        unfinished = None
-        for entry in contents.entries.values():
-            if outcome := entry.outcome:
-                outcome = outcome if is_this_boot else outcomes.from_earlier_boot(outcome)
-                self._restore(entry, outcomes.result_of(outcome, entry, self.context.node), journal)
-            else:
-                unfinished = entry
-        if spec is None:  # A power cut can leave a young journal empty, and its folder full.
-            shepherd_dir = f"{self.scratch}/{journal.name}"
-            spec = p.ShepherdSpec(
-                journal.name, self.context.node, "", shepherd_dir, "", journal.mark
-            )
+    def adopt(
+        self,
+        spec: p.ShepherdSpec,
+        journal: Journal,
+        contents: JournalContents,
+        unfinished: JournalEntry | None,
+    ) -> None:
+        """Take over an earlier daemon's shepherd, or clean up after it if it is gone."""
         attempt = None
-        if unfinished and is_this_boot:
+        if unfinished:
             attempt = SupervisedAttempt(unfinished)
             self._attempts[attempt.key] = attempt
             self._core.adopt(unfinished.grant)
-        elif unfinished and unfinished.started_at is not None:
-            unfinished.started_at = None
-            message = f"The node {self.context.node} was restarted while it ran."
-            self._restore(
-                unfinished,
-                outcomes.substitute_result(unfinished, Cause.NODE_LOST, message),
-                journal,
-            )
         try:
             shepherd = self.shepherds.adopt(spec, journal)
         except OSError:
@@ -431,13 +350,4 @@ class Supervisor:
         shepherd.pid, shepherd.start_time = contents.pid, contents.start_time
         if attempt:
             attempt.shepherd, shepherd.key = shepherd, attempt.key
-
-    def _restore(self, entry: JournalEntry, result: Result, journal: Journal) -> None:
-        self._await_acknowledgement((result.lease, result.position), journal)
-        if entry.notes:
-            entry.grant.cores = entry.grant.gpus = ()
-            entry.grant.job_deadline = None
-            self._core.adopt(entry.grant)
-            self._nursery.start_soon(self._run_after_hooks, entry.notes, result, True)
-        else:
-            self._core.restore(entry.grant, result)
+        self._start_watchdog()
