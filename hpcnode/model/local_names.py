@@ -8,16 +8,10 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.terms import Trait, terms_with
 
 Spec = TypeVar("Spec", JobSpec, TaskSpec)
 
-_LOCAL_TERMS: dict[type, tuple[str, ...]] = {
-    JobSpec: (
-        *("asked_nodes", "excluded_nodes", "node_groups", "any_node_group"),
-        *("node_cores", "node_memory", "order_by", "license", "project", "extended"),
-    ),
-    TaskSpec: ("required_nodes", "workdir", "extended"),
-}
 # A queuing system cannot honour these, and a job that did not ask for them can do without.
 _NOT_FOR_QUEUES: dict[type, tuple[str, ...]] = {
     JobSpec: ("nodes", "sockets", "fail_on_task_failure"),
@@ -59,7 +53,7 @@ def _marked(asked: Spec, admitted: Spec) -> Spec:
 
 
 def _terms_kept(spec: Spec, *, for_queue: bool) -> tuple[str, ...]:
-    local: tuple[str, ...] = _LOCAL_TERMS[type(spec)]
+    local: tuple[str, ...] = terms_with(type(spec), Trait.LOCAL)
     return (*local, *_NOT_FOR_QUEUES[type(spec)]) if for_queue else local
 
 

@@ -12,7 +12,7 @@ from hpcnode.model import kinds as k
 from hpcnode.model import limits
 from hpcnode.model.states import Priority, TaskKind
 from hpcnode.model.sweep import Sweep
-from hpcnode.model.terms import Term
+from hpcnode.model.terms import Term, Trait
 from hpcnode.model.units import Span
 
 JOB_DEPENDENCIES = ("after", "after_end", "after_failure", "after_start")
@@ -28,11 +28,14 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         "A list is a program and its arguments. A string with shell syntax goes to /bin/sh.",
         option="")] = None
     script: A[str | None, Term(k.TEXT,
-        "The text of a script to run; the command, if any, gives its arguments.", option="")] = None
+        "The text of a script to run; the command, if any, gives its arguments.", option="",
+        traits=Trait.NOT_FOR_APPS)] = None
     workdir: A[str | None, Term(k.PATH, "The folder to start in.",
-        default="the submitter's", ccs="workdir")] = None
-    env: A[dict[str, str] | None, Term(k.TABLE, "Set a variable.", ccs="env")] = None
-    unset_env: A[list[str] | None, Term(k.NAMES, "Remove variables.")] = None
+        default="the submitter's", ccs="workdir", traits=Trait.LOCAL | Trait.NOT_FOR_APPS)] = None
+    env: A[dict[str, str] | None, Term(k.TABLE, "Set a variable.", ccs="env",
+        traits=Trait.NOT_FOR_APPS)] = None
+    unset_env: A[list[str] | None, Term(k.NAMES, "Remove variables.",
+        traits=Trait.NOT_FOR_APPS)] = None
     clean_env: A[bool | None, Term(k.FLAG, "Do not pass on the submitter's environment.")] = None
     stdin: A[str | None, Term(k.PATH, "Read standard input from this file.", ccs="stdin")] = None
     stdout: A[str | None, Term(k.PATH, "Write standard output to this file.",
@@ -41,37 +44,40 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         default="kept by the head", ccs="stderr")] = None
     append: A[bool | None, Term(k.FLAG, "Add to the output files instead of emptying them.")] = None
     cores: A[Span | None, Term(k.SPAN, "Cores for each instance.",
-        default="1", option="task-cores", ccs="numcores numprocessors")] = None
+        default="1", option="task-cores", ccs="numcores numprocessors",
+        traits=Trait.BASIC_ONLY)] = None
     nodes: A[Span | None, Term(k.SPAN,
         "Nodes for each instance; whole nodes, unless cores are given too.",
-        default="one, if a node is large enough", option="task-nodes", ccs="numnodes")] = None
+        default="one, if a node is large enough", option="task-nodes", ccs="numnodes",
+        traits=Trait.BASIC_ONLY)] = None
     sockets: A[Span | None, Term(k.SPAN, "Processor sockets for each instance, in place of cores.",
-        option="task-sockets", ccs="numsockets")] = None
+        option="task-sockets", ccs="numsockets", traits=Trait.BASIC_ONLY)] = None
     cores_per_rank: A[int | None, Term(k.count(1),
         "Take cores on each node in multiples of this.", default="1")] = None
     cores_per_node: A[int | None, Term(k.count(1), "Take just this many cores a node.")] = None
     memory: A[int | None, Term(k.SIZE, "Memory that an instance may use on each of its nodes.",
         default="no limit")] = None
-    memory_per_core: A[int | None, Term(k.SIZE, "Memory for each core, in place of memory.")] = None
+    memory_per_core: A[int | None, Term(k.SIZE, "Memory for each core, in place of memory.",
+        traits=Trait.BASIC_ONLY)] = None
     gpus: A[int | None, Term(k.COUNT, "GPUs for an instance on each of its nodes.",
-        default="0")] = None
+        default="0", traits=Trait.BASIC_ONLY)] = None
     runtime: A[float | None, Term(k.LIMIT, "The time limit of each attempt.",
         default="none", option="task-runtime", ccs="runtime")] = None
     required_nodes: A[list[str] | None, Term(k.NAMES, "Run on all of these nodes.",
-        ccs="requirednodes")] = None
+        ccs="requirednodes", traits=Trait.BASIC_ONLY | Trait.LOCAL)] = None
     exclusive: A[bool | None, Term(k.FLAG, "Share no node with another task.",
         default="false", option="task-exclusive", opposite="task-shared", ccs="exclusive")] = None
     depend: A[list[str] | None, Term(k.NAMES, "Start after all tasks with these names.",
-        ccs="depend")] = None
+        ccs="depend", traits=Trait.BASIC_ONLY)] = None
     rerunnable: A[bool | None, Term(k.FLAG, "Run again after a system failure.",
         default="true", opposite="no-rerunnable", ccs="rerunnable")] = None
     retries: A[int | None, Term(k.count(0, 1000), "Run again this often after a bad exit code.",
-        default="0")] = None
+        default="0", traits=Trait.BASIC_ONLY)] = None
     valid_exit_codes: A[list[int] | None, Term(k.EXIT_CODES, "The exit codes that mean success.",
         default="0", ccs="validexitcodes")] = None
     checkpointable: A[bool | None, Term(k.FLAG,
         "Warn before the time limit, keep a checkpoint folder, and queue again if it then stops.",
-        ccs="checkpointable")] = None
+        ccs="checkpointable", traits=Trait.BASIC_ONLY)] = None
     max_checkpoints: A[int | None, Term(k.count(0, 10_000),
         "Queue a checkpointable task again at most this often; then it fails.",
         default=str(limits.CHECKPOINTS), since=2)] = None
@@ -83,9 +89,9 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         "Who gets that signal: every process, the first one, or the task's steps.",
         default="all")] = None
     sweep: A[Sweep | None, Term(k.SWEEP, "Run once for each index, which {index} stands for.",
-        ccs="parametric")] = None
+        ccs="parametric", traits=Trait.BASIC_ONLY)] = None
     items: A[list[str] | None, Term(k.LINES, "Run once for each item, which {item} stands for.",
-        option="")] = None
+        option="", traits=Trait.BASIC_ONLY)] = None
     max_parallel: A[int | None, Term(k.count(1), "Run at most this many instances at once.")] = None
     stage_in: A[list[str] | None, Term(k.PATHS,
         "Send a file, folder or pattern to the task's private folder.")] = None
@@ -98,7 +104,7 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         "ccs: a shell runs the command, * is the index and %NAME% a variable. "
         "literal: nothing in the command is replaced.", default="native")] = None
     extended: A[dict[str, str] | None, Term(k.TABLE, "A free term, which filters see.",
-        option="task-term")] = None
+        option="task-term", traits=Trait.LOCAL)] = None
     added_at_home: dict[str, list[str]] | None = None  # as for a job
 
     @property
@@ -120,42 +126,47 @@ TaskList = A[list[TaskSpec], Meta(max_length=limits.TASKS_IN_JOB)]
 
 
 class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
-    name: A[str | None, Term(k.NAME, "The job's name.", ccs="jobname")] = None
+    name: A[str | None, Term(k.NAME, "The job's name.", ccs="jobname",
+        traits=Trait.CHANGES_WHILE_RUNNING | Trait.CHANGES_WHILE_AWAY)] = None
     project: A[str | None, Term(k.NAME, "The project that its usage is charged to.",
-        ccs="projectname")] = None
-    comment: A[str | None, Term(k.REMARK, "A note kept with the job.")] = None
+        ccs="projectname", traits=Trait.CHANGES_WHILE_RUNNING | Trait.LOCAL)] = None
+    comment: A[str | None, Term(k.REMARK, "A note kept with the job.",
+        traits=Trait.CHANGES_WHILE_RUNNING | Trait.CHANGES_WHILE_AWAY)] = None
     cores: A[Span | None, Term(k.SPAN, "Cores to reserve.",
-        default="what its tasks can use", ccs="numcores numprocessors")] = None
+        default="what its tasks can use", ccs="numcores numprocessors",
+        traits=Trait.CHANGES_WHILE_RUNNING)] = None
     nodes: A[Span | None, Term(k.SPAN, "Nodes to reserve; whole nodes, unless cores are given too.",
-        ccs="numnodes")] = None
+        ccs="numnodes", traits=Trait.CHANGES_WHILE_RUNNING)] = None
     sockets: A[Span | None, Term(k.SPAN, "Processor sockets to reserve, in place of cores.",
-        ccs="numsockets")] = None
+        ccs="numsockets", traits=Trait.CHANGES_WHILE_RUNNING)] = None
     asked_nodes: A[list[str] | None, Term(k.NAMES, "Use only nodes from this list.",
-        ccs="askednodes requestednodes")] = None
-    excluded_nodes: A[list[str] | None, Term(k.NAMES, "Do not use these nodes.")] = None
+        ccs="askednodes requestednodes", traits=Trait.LOCAL)] = None
+    excluded_nodes: A[list[str] | None, Term(k.NAMES, "Do not use these nodes.",
+        traits=Trait.CHANGES_WHILE_RUNNING | Trait.LOCAL)] = None
     node_groups: A[list[str] | None, Term(k.NAMES, "Use only nodes that are in all these groups.",
-        ccs="nodegroup")] = None
-    any_node_group: A[bool | None, Term(k.FLAG, "One of those groups is enough.")] = None
+        ccs="nodegroup", traits=Trait.LOCAL)] = None
+    any_node_group: A[bool | None, Term(k.FLAG, "One of those groups is enough.",
+        traits=Trait.LOCAL)] = None
     node_cores: A[Span | None, Term(k.SPAN, "Use only nodes that have this many cores.",
-        ccs="corespernode")] = None
+        ccs="corespernode", traits=Trait.LOCAL)] = None
     node_memory: A[Span | None, Term(k.SPAN, "Use only nodes that have this many MiB of memory.",
-        ccs="memorypernode")] = None
+        ccs="memorypernode", traits=Trait.LOCAL)] = None
     order_by: A[list[str] | None, Term(k.NAMES,
         "Prefer nodes with most memory or cores; -memory and -cores prefer the least.",
-        default="memory, then speed", ccs="orderby")] = None
+        default="memory, then speed", ccs="orderby", traits=Trait.LOCAL)] = None
     priority: A[Priority | None, Term(k.choice(Priority), "The top two are for administrators.",
-        default="Normal", ccs="priority")] = None
+        default="Normal", ccs="priority", traits=Trait.CHANGES_WHILE_RUNNING)] = None
     runtime: A[float | None, Term(k.LIMIT, "The job's time limit.",
-        default="none", ccs="runtime")] = None
+        default="none", ccs="runtime", traits=Trait.CHANGES_WHILE_RUNNING)] = None
     run_until_canceled: A[bool | None, Term(k.FLAG, "Keep the allocation when no task is left.",
-        ccs="rununtilcanceled")] = None
+        ccs="rununtilcanceled", traits=Trait.CHANGES_WHILE_RUNNING)] = None
     exclusive: A[bool | None, Term(k.FLAG, "Share no node with another job.",
         default="true", opposite="shared", ccs="exclusive")] = None
     immediate: A[bool | None, Term(k.FLAG,
         "Set by `clusrun`: each task runs at once on its required node, beside other work.",
         option="")] = None
     license: A[dict[str, int] | None, Term(k.LICENSES, "Hold licences from a counted pool.",
-        ccs="license")] = None
+        ccs="license", traits=Trait.LOCAL)] = None
     template: A[str | None, Term(k.NAME, "The job template.",
         default="Default", ccs="jobtemplate")] = None
     after: A[list[int] | None, Term(k.JOB_IDS, "Start after these jobs have Finished.",
@@ -169,11 +180,12 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     fail_dependent_tasks: A[bool | None, Term(k.FLAG, "A task whose dependency failed never runs.",
         default="true", opposite="no-fail-dependent-tasks", ccs="faildependenttasks")] = None
     fail_on_task_failure: A[bool | None, Term(k.FLAG, "Stop the job at its first failed task.",
-        ccs="failontaskfailure")] = None
+        ccs="failontaskfailure", traits=Trait.CHANGES_WHILE_RUNNING)] = None
     job_env: A[dict[str, str] | None, Term(k.TABLE, "Set a variable for every task.",
-        ccs="jobenv")] = None
+        ccs="jobenv", traits=Trait.NOT_FOR_APPS)] = None
     secret: A[list[str] | None, Term(k.NAMES,
-        "Pass this variable of yours sealed, and erase it when the job ends.")] = None
+        "Pass this variable of yours sealed, and erase it when the job ends.",
+        traits=Trait.NOT_FOR_APPS)] = None
     site: A[str | None, Term(k.NAME, "Where to run: local, any, or a site's name.",
         default="local")] = None
     arch: A[str | None, Term(k.NAME, "The processor architecture to run on, or any.",
@@ -182,11 +194,12 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     series: A[str | None, Term(k.NAME,
         "Run on the same machine as your other jobs of this series.")] = None
     progress: A[int | None, Term(k.count(0, 100), "Per cent done, as the job reports it.",
-        ccs="progress")] = None
+        ccs="progress", traits=Trait.CHANGES_WHILE_RUNNING | Trait.CHANGES_WHILE_AWAY)] = None
     progress_message: A[str | None, Term(k.REMARK, "What the job says it is doing.",
-        ccs="progressmsg")] = None
+        ccs="progressmsg", traits=Trait.CHANGES_WHILE_RUNNING | Trait.CHANGES_WHILE_AWAY)] = None
     extended: A[dict[str, str] | None, Term(k.TABLE, "A free term, which filters see.",
-        option="term", ccs="customproperties")] = None
+        option="term", ccs="customproperties",
+        traits=Trait.CHANGES_WHILE_RUNNING | Trait.LOCAL)] = None
     defaults: A[str | None, Term(k.choice(("native", "ccs2003", "ccs2008")),
         "Whose defaults fill what the template leaves open. Under both CCS ones a dependency "
         "only orders, and under ccs2008 the job is shared.", default="native", option="")] = None

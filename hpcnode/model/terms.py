@@ -1,6 +1,7 @@
 """How a term is declared. Options, file keys, templates and the reference all come from these."""
 
 from collections.abc import Iterable, Mapping
+from enum import Flag, auto
 from functools import cache
 from typing import Any, TypeVar
 
@@ -11,6 +12,17 @@ from hpcnode.model.kinds import Kind
 from hpcnode.model.text import quoted
 
 S = TypeVar("S", bound=Struct)
+
+
+class Trait(Flag):
+    """How a term of a job or task differs from an ordinary one."""
+
+    NONE = 0
+    CHANGES_WHILE_RUNNING = auto()
+    CHANGES_WHILE_AWAY = auto()  # while another site has the job; only home uses it then
+    LOCAL = auto()  # it names things of one site, so what a template adds to it stays there
+    BASIC_ONLY = auto()  # a task that is run on each node refuses it
+    NOT_FOR_APPS = auto()  # it could make a starter run something else, as PATH would
 
 
 class Term:
@@ -29,6 +41,7 @@ class Term:
         ccs: str = "",
         ccs_unit: str = "",
         since: int = 1,
+        traits: Trait = Trait.NONE,
     ) -> None:
         self.kind = kind
         self.help = help
@@ -38,6 +51,7 @@ class Term:
         self.ccs = ccs.split()  # its spellings in the CCS commands
         self.ccs_unit = ccs_unit  # what a bare number means under those spellings
         self.since = since  # the first protocol that has it; an older head refuses it
+        self.traits = traits
 
     @property
     def option(self) -> str:
@@ -61,6 +75,11 @@ def terms_of(holder: type[Struct]) -> dict[str, Term]:
                 term.name = name
                 terms[name] = term
     return terms
+
+
+@cache
+def terms_with(holder: type[Struct], trait: Trait) -> tuple[str, ...]:
+    return tuple(name for name, term in terms_of(holder).items() if trait in term.traits)
 
 
 def find_term(holder: type[Struct], key: str) -> Term:

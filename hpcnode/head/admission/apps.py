@@ -10,12 +10,10 @@ from hpcnode.model.errors import BadInput, NotFound, NotPermitted, Refused, sugg
 from hpcnode.model.settings.apps import App, arguments, file_argument, read_app, with_files
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.terms import Trait, terms_with
 from hpcnode.model.text import quoted
 from hpcnode.protocol.steps import ATTACHED
 
-# Each of these could make the starter run something else, as PATH or LD_PRELOAD would.
-_NOT_FOR_JOBS = ("job_env", "secret")
-_NOT_FOR_TASKS = ("script", "workdir", "env", "unset_env")
 _REMOVED = ["/bin/sh", "-c", "echo 'The application is no longer defined.' >&2; exit 127"]
 
 
@@ -45,9 +43,9 @@ def check_job(config: HeadConfig, job: JobSpec, user: str, groups: Collection[st
     app = find(config, name)
     if not allows(app, user, groups):
         raise NotPermitted(f"{user} may not use the application {name}.", "Ask an administrator.")
-    given = [term for term in _NOT_FOR_JOBS if getattr(job, term)]
+    given = [term for term in terms_with(JobSpec, Trait.NOT_FOR_APPS) if getattr(job, term)]
     for task in job.tasks:
-        given += [term for term in _NOT_FOR_TASKS if getattr(task, term)]
+        given += [term for term in terms_with(TaskSpec, Trait.NOT_FOR_APPS) if getattr(task, term)]
         if ATTACHED in (task.extended or ()):
             given.append("terminal")
     if given:

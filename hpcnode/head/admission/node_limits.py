@@ -49,7 +49,9 @@ def check(state: HeadState, template: Template, spec: JobSpec, owner: Caller) ->
 
 def _check_required(template: Template, names: list[str], infos: Mapping[str, NodeInfo]) -> None:
     limits = {term: template.limits[term] for term in _OF_A_NODE if term in template.limits}
-    for name in names if limits else ():
+    if not limits:
+        return
+    for name in names:
         if name not in infos:
             raise Refused(f"No approved node is called {quoted(name)}.", suggest(name, infos))
         for term, limit in limits.items():

@@ -10,9 +10,11 @@ from hpcnode.head.state.sites import PendingControl
 from hpcnode.head.views.sites import is_queue
 from hpcnode.model.errors import Refused
 from hpcnode.model.ranges import RangeSet
+from hpcnode.model.specs import JobSpec
+from hpcnode.model.terms import Trait, terms_with
 from hpcnode.protocol.requests import Cancel, SendSignal
 
-_KEPT_AT_HOME = frozenset({"name", "comment", "progress", "progress_message"})
+_KEPT_AT_HOME = frozenset(terms_with(JobSpec, Trait.CHANGES_WHILE_AWAY))
 
 
 def refuse_if_away(job: JobEntry, what: str) -> None:

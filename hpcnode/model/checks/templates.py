@@ -16,7 +16,7 @@ from hpcnode.model.checks.validation import check_job_terms, check_task
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import TaskKind
-from hpcnode.model.terms import find_term, given_terms, terms_of
+from hpcnode.model.terms import Trait, find_term, given_terms, terms_of, terms_with
 from hpcnode.model.text import quoted
 from hpcnode.model.units import Span, format_duration
 
@@ -26,11 +26,7 @@ EVERYONE = "*"
 _SIZES = ("cores", "sockets", "nodes")
 _MEMORIES = ("memory", "memory_per_core")
 _NO_DEFAULT = ("template", "command", "script", "sweep", "items", "depend", "kind", "style")
-_NOT_ON_NODE_TASKS = (
-    *_SIZES,
-    *("gpus", "required_nodes", "depend", "sweep", "retries", "checkpointable", "max_parallel"),
-    *("max_checkpoints", "memory_per_core"),
-)
+_NOT_ON_NODE_TASKS = (*terms_with(TaskSpec, Trait.BASIC_ONLY), "max_parallel", "max_checkpoints")
 
 
 class Permission(StrEnum):

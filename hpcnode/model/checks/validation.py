@@ -8,16 +8,11 @@ from hpcnode.model.checks import exec_limits
 from hpcnode.model.errors import BadInput, suggest
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import TaskKind
-from hpcnode.model.terms import given_terms, terms_of
+from hpcnode.model.terms import Trait, given_terms, terms_of, terms_with
 from hpcnode.model.text import quoted
 from hpcnode.model.units import Span
 
 Spec = TypeVar("Spec", JobSpec, TaskSpec)
-
-_NOT_FOR_NODE_TASKS = (
-    *("cores", "nodes", "sockets", "memory_per_core", "gpus", "depend", "required_nodes"),
-    *("sweep", "items", "retries", "checkpointable"),
-)
 
 
 def check_job(job: JobSpec) -> None:
@@ -64,7 +59,7 @@ def check_task(task: TaskSpec, *, needs_command: bool = True) -> None:
             "Keep one of the two terms.",
         )
     if task.kind not in (None, TaskKind.BASIC):
-        for name in _NOT_FOR_NODE_TASKS:
+        for name in terms_with(TaskSpec, Trait.BASIC_ONLY):
             if getattr(task, name):
                 raise BadInput(f"A {task.kind} task takes no {name}.", "Remove that term.")
     if task.items or task.style == "ccs":

@@ -12,7 +12,7 @@ from hpcnode.head.views import planning, quotas, selection
 from hpcnode.model.errors import Refused
 from hpcnode.model.specs import JOB_DEPENDENCIES, JobSpec, TaskSpec
 from hpcnode.model.states import State
-from hpcnode.model.terms import changed_terms
+from hpcnode.model.terms import Trait, changed_terms, terms_with
 from hpcnode.protocol import node as wire
 from hpcnode.protocol.framing import encode
 from hpcnode.scheduler.planner import may_extend
@@ -21,11 +21,7 @@ _SHORT_TERMS_BYTES = 1024
 _WAIT_TERMS = frozenset({*JOB_DEPENDENCIES, "hold_until"})
 
 
-_CHANGEABLE_WHILE_RUNNING = frozenset(
-    {"name", "project", "comment", "priority", "runtime", "run_until_canceled", "extended"}
-    | {"progress", "progress_message", "excluded_nodes", "fail_on_task_failure"}
-    | {"cores", "nodes", "sockets"}
-)
+_CHANGEABLE_WHILE_RUNNING = frozenset(terms_with(JobSpec, Trait.CHANGES_WHILE_RUNNING))
 
 
 def check_room_for(state: HeadState, record: JobRecord, terms: JobSpec) -> None:

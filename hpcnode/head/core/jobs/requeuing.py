@@ -176,7 +176,9 @@ def _add_dependents(job: JobEntry, again: dict[TaskEntry, RangeSet]) -> None:
     todo = list(again)
     while todo:
         name = todo.pop().spec.name
-        for task in job.groups[name].dependents if name else ():
+        if not name:
+            continue
+        for task in job.groups[name].dependents:
             if (
                 task not in again
                 and task.progress.cause is Cause.DEPENDENCY
