@@ -11,8 +11,7 @@ from hpcnode.head.admission import activation
 from hpcnode.head.api import load_handlers
 from hpcnode.head.auth import sealed
 from hpcnode.head.events.nodes import AccountsChecked
-from hpcnode.head.federation import pending_steps
-from hpcnode.head.federation.queues import driver
+from hpcnode.head.federation import pending_steps, queue_driver
 from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.runtime.service import Head
@@ -40,7 +39,7 @@ def assemble(folder: Path, engine: Engine, nursery: trio.Nursery) -> Head:
 def start_federation(head: Head) -> None:
     head.part(SiteLinks).dial_all()
     head.spawn(pending_steps.release_unclaimed, head)
-    head.spawn(driver.serve, head)
+    head.spawn(queue_driver.serve, head)
 
 
 def _perform(head: Head, effect: Effect) -> None:
@@ -77,11 +76,12 @@ def _framed(head: Head, message: wire.ToNode) -> bytes:
 
 
 async def _check_accounts(head: Head, question: CheckAccounts) -> None:
+    owners = list(question.owners)
     try:
-        unknown = await head.nodes.ask(question.node, wire.FindUnknownUsers(question.owners))
+        unknown = await head.nodes.ask(question.node, wire.FindUnknownUsers(owners))
     except HpcnodeError:
         unknown = []
-    head.engine.apply(AccountsChecked(question.node, question.owners, unknown))
+    head.engine.apply(AccountsChecked(question.node, owners, unknown))
 
 
 def _failing_instead(work: wire.Work) -> wire.Work:

@@ -176,10 +176,12 @@ def _counters_past(stored: Stored, age: float) -> tuple[Counters, RestoreGap]:
     found = [msgpack.decode(v, type=Counters) for kind, _, v in stored.items if kind == "counters"]
     counters = found[0] if found else Counters()
     seconds = max(age, 0.0) + _MARGIN_SECONDS
-    next_job, next_lease = counters.job + 1, counters.lease + 1
-    counters.job += int(seconds * _JOBS_A_SECOND)
-    counters.lease += int(seconds * _LEASES_A_SECOND)
-    return counters, RestoreGap((next_job, counters.job), (next_lease, counters.lease))
+    past = structs.replace(
+        counters,
+        job=counters.job + int(seconds * _JOBS_A_SECOND),
+        lease=counters.lease + int(seconds * _LEASES_A_SECOND),
+    )
+    return past, RestoreGap((counters.job + 1, past.job), (counters.lease + 1, past.lease))
 
 
 def _forgetful_nodes(stored: Stored) -> list[NodeRecord]:
@@ -201,7 +203,5 @@ def _may_run_twice(job: JobRecord, stored: Stored) -> bool:
 
 def _hold(job: JobRecord) -> JobRecord:
     """A running job lets what runs end, starts nothing more, and goes back to its place."""
-    job.spec, job.note = structs.replace(job.spec, hold=True), _HELD
-    if Phase.DISPLACING in PHASES[job.phase].moves:
-        job.move_to(Phase.DISPLACING)
-    return job
+    phase = Phase.DISPLACING if Phase.DISPLACING in PHASES[job.phase].moves else job.phase
+    return structs.replace(job, spec=structs.replace(job.spec, hold=True), note=_HELD, phase=phase)

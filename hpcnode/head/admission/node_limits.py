@@ -102,7 +102,7 @@ def _check_sizes(
     demand = demand_of(
         0, spec, requirements, owner=owner.name, admin=False, foreign=owner.is_guest, arch=""
     )
-    demand.licenses = {}
+    demand = replace(demand, licenses={})
     if maximums := rules.size_maximums(template, spec):
         sizes = _sizes(availability.find(demand) or {}, infos)
         for term, most in maximums.items():

@@ -10,7 +10,7 @@ from functools import partial
 
 from msgspec import structs
 
-from hpcnode.head.admission import apps, filters, node_limits
+from hpcnode.head.admission import filters, node_limits
 from hpcnode.head.admission.offloading import run_check
 from hpcnode.head.events.jobs import AdmittedJob
 from hpcnode.head.runtime import callers
@@ -19,7 +19,7 @@ from hpcnode.head.state.callers import Caller
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.views import far_apps, selection, templates
+from hpcnode.head.views import apps, far_apps, selection, templates
 from hpcnode.model import local_names
 from hpcnode.model.checks import templates as rules
 from hpcnode.model.checks.checked import CheckedJob, check_new

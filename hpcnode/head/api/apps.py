@@ -1,10 +1,9 @@
 """The list of applications."""
 
-from hpcnode.head.admission import apps
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
-from hpcnode.head.views import far_apps, sites
+from hpcnode.head.views import apps, far_apps, sites
 from hpcnode.model.settings.apps import App
 from hpcnode.model.settings.sites import is_listed, terms_for
 from hpcnode.protocol.files import AppView, ListApps

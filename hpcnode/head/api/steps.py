@@ -5,7 +5,7 @@ from contextlib import suppress
 import trio
 
 from hpcnode.head.api.queries import position_of
-from hpcnode.head.core.jobs import stopping
+from hpcnode.head.events.jobs import CancelJob
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.node_links import NodeSilent
 from hpcnode.head.runtime.registry import Then, handles
@@ -24,7 +24,7 @@ from hpcnode.protocol.node import Member
 
 
 def _members(pool: LeasePool, lease: LeaseRecord) -> list[Member]:
-    return lease.members or [Member(pool.record.node, "", pool.record.share.cores, lease.id)]
+    return list(lease.members) or [Member(pool.record.node, "", pool.record.share.cores, lease.id)]
 
 
 @handles(steps.FindAttempt, Access.USER)
@@ -146,7 +146,7 @@ async def tether(head: Head, caller: Caller, request: steps.Tether) -> Then:
                 if job and not (job.record.state.has_ended or job.record.ending):
                     cancel = r.Cancel(r.Instances(job.id), "Its client went away.")
                     with suppress(Refused):
-                        stopping.cancel(head.state, job, cancel, caller.name)
+                        head.engine.apply(CancelJob(caller, cancel))
                 with suppress(RolledBack):
                     return await head.engine.settled()
             await trio.sleep(1)  # Nobody else will ask again once the head can write.

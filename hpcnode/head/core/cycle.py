@@ -72,7 +72,7 @@ def advance_touched(state: HeadState) -> None:
                 with WorkingOn(job.id):
                     advancing.advance(state, job)
     if state.queue.replan:
-        state.queue.reasons = None
+        state.queue.reasons.forget()
 
 
 def _plan(state: HeadState) -> None:
@@ -103,7 +103,7 @@ def _plan(state: HeadState) -> None:
         _displace_if_stuck(state, job_id)
     # The plan has seen its own grants.
     state.queue.replan = False
-    state.queue.reasons = None
+    state.queue.reasons.forget()
     advance_touched(state)
 
 

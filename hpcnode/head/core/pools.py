@@ -2,11 +2,11 @@
 
 from msgspec import structs
 
-from hpcnode.head.admission import apps
 from hpcnode.head.core import tasks
 from hpcnode.head.state.entities import JobEntry, JobRun, LeasePool, Node, SlotType, TaskEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import LeaseRecord, PoolRecord
+from hpcnode.head.views import apps
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.states import Cause, TaskKind

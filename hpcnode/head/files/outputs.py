@@ -3,14 +3,13 @@
 import trio
 from msgspec import structs
 
-from hpcnode.head.admission import apps
 from hpcnode.head.files.store import store_of
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.file_changes import OutputSource
 from hpcnode.head.store import reads
 from hpcnode.head.store.files import OutputSetRow
-from hpcnode.head.views import far_apps
+from hpcnode.head.views import apps, far_apps
 from hpcnode.model import staging
 from hpcnode.model.errors import Refused
 from hpcnode.model.text import quoted

@@ -1,9 +1,25 @@
 """Who waits and who holds what. It is rebuilt from the jobs, so none of it is stored."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from hpcnode.scheduler.queue import JobQueue
 from hpcnode.scheduler.types import Allocation, Reason
+
+
+class ReasonCache:
+    """Why each job waits. It is worked out only when someone asks, and kept until the next plan."""
+
+    def __init__(self) -> None:
+        self._reasons: Mapping[int, Reason] | None = None
+
+    def get(self, work_out: Callable[[], Mapping[int, Reason]]) -> Mapping[int, Reason]:
+        if self._reasons is None:
+            self._reasons = work_out()
+        return self._reasons
+
+    def forget(self) -> None:
+        self._reasons = None
 
 
 @dataclass(slots=True)
@@ -18,4 +34,4 @@ class Queue:
     questions: int = 0  # asked of the activation filter
     replan: bool = True
     plan_from: float = 0.0
-    reasons: dict[int, Reason] | None = None  # worked out when someone asks
+    reasons: ReasonCache = field(default_factory=ReasonCache)

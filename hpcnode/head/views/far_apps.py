@@ -20,7 +20,7 @@ def _table(state: HeadState) -> Mapping[str, SiteApps]:
     return state.sites.apps
 
 
-def offered_by(state: HeadState, site: str) -> dict[str, AppFiles | None]:
+def offered_by(state: HeadState, site: str) -> Mapping[str, AppFiles | None]:
     return known.apps if (known := _table(state).get(site)) else {}
 
 

@@ -1,5 +1,6 @@
 """Jobs, nodes and the cluster as users see them."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from hpcnode.head.state.entities import JobEntry, Node
@@ -78,7 +79,7 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
         template=spec.template or "Default",
         comment=spec.comment or "",
         site=record.away,
-        nodes=nodes,
+        nodes=list(nodes),
         cores=cores,
         runtime_seconds=spec.runtime or None,
         submitted_at=state.wall(record.submitted_at),
@@ -100,11 +101,12 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
     )
 
 
-def _planned_reasons(state: HeadState) -> dict[int, Reason]:
-    if state.queue.reasons is None:
+def _planned_reasons(state: HeadState) -> Mapping[int, Reason]:
+    def work_out() -> Mapping[int, Reason]:
         cluster, waiting = planning.cluster(state), planning.waiting(state)
-        state.queue.reasons = plan(cluster, waiting, state.now, explain=True).reasons
-    return state.queue.reasons
+        return plan(cluster, waiting, state.now, explain=True).reasons
+
+    return state.queue.reasons.get(work_out)
 
 
 def own_reason(state: HeadState, job: JobEntry) -> Reason | None:

@@ -1,5 +1,7 @@
 """What is said of the jobs that a restore lost."""
 
+from collections.abc import Sequence
+
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.jobs import LostJob
 from hpcnode.model.text import printable, quoted
@@ -9,7 +11,7 @@ _SHOWN_IN_FULL = 50
 _NODES_NAMED = 5
 
 
-def sentence(lost: LostJob, nodes: list[str]) -> str:
+def sentence(lost: LostJob, nodes: Sequence[str]) -> str:
     where = ", ".join(nodes[:_NODES_NAMED])
     if len(nodes) > _NODES_NAMED:
         where += f" and {len(nodes) - _NODES_NAMED:,} more"
