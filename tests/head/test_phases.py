@@ -5,7 +5,7 @@ import pytest
 from msgspec import msgpack
 
 from hpcnode.head.state.phases import FINAL_PHASES, PHASES, Phase
-from hpcnode.head.state.records import Ending, JobRecord
+from hpcnode.head.state.records import Ending, JobRecord, StoredBytes
 from hpcnode.head.store import job_records_v1
 from hpcnode.head.views import phases_page
 from hpcnode.model.specs import JobSpec
@@ -123,6 +123,19 @@ def test_an_old_checkpoint_outranks_all_flags_but_an_ending(others):
 def test_an_old_ended_job_stays_ended_whatever_flags_it_kept(state):
     for others in [*WHILE_RUNNING, ["away"]]:
         assert upgraded(state, [*others, "ending"]).phase is FINAL_PHASES[state]
+
+
+def test_an_old_record_keeps_the_bytes_that_it_was_charged():
+    old = {
+        "id": 7,
+        "owner": "ada",
+        "spec": {},
+        "record_bytes": 1,
+        "output_bytes": 2,
+        "end_bytes": 3,
+    }
+    record = msgpack.decode(job_records_v1.upgrade(msgpack.encode(old)), type=JobRecord)
+    assert record.stored == StoredBytes(records=1, output=2, ends=3)
 
 
 @pytest.mark.parametrize("damaged", [b"", b"\xc1", msgpack.encode({"state": "Sleeping"})])

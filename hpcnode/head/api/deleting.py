@@ -29,7 +29,7 @@ async def delete_job(head: Head, caller: Caller, request: r.DeleteJob) -> JobVie
     await head.engine.settled()
     job = await head.job(request.job)
     quotas.check_deletable(job, with_record=request.with_record)
-    kept = job.record.output_bytes + job.record.end_bytes
+    kept = job.record.stored.all_output
     try:
         await store_of(head).delete(job)
         if request.with_record:
@@ -44,7 +44,7 @@ async def delete_job(head: Head, caller: Caller, request: r.DeleteJob) -> JobVie
             "An administrator should make some room on the head's disk. Then try again.",
         ) from None
     job = await head.job(job.id)
-    if job.record.output_bytes + job.record.end_bytes > kept or not job.record.state.has_ended:
+    if job.record.stored.all_output > kept or not job.record.state.has_ended:
         raise TryAgain
     head.engine.check_writable(frees=True)
     head.engine.apply(OutputDeleted(job, caller.name))

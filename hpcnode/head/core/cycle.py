@@ -89,10 +89,11 @@ def _plan(state: HeadState) -> None:
         job for job in decided.yielding if decided.vacate.get(job) != state.queue.vacate.get(job)
     }
     for job_id in sorted(decided.yielding ^ state.queue.yielding | moved):
-        run = pools.run_of(state.jobs.by_id[job_id])
-        state.touch(state.jobs.by_id[job_id])
-        for pool in run.pools.values() if job_id in decided.yielding else ():
-            pools.recall(state, pool)
+        job = state.jobs.by_id[job_id]
+        state.touch(job)
+        if job_id in decided.yielding:
+            for pool in pools.run_of(job).pools.values():
+                pools.recall(state, pool)
     state.queue.yielding, state.queue.vacate = decided.yielding, decided.vacate
     granted = set()
     for assignment in decided.assignments:

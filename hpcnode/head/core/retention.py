@@ -31,7 +31,7 @@ def output_deleted(state: HeadState, event: OutputDeleted) -> None:
     check_deletable(job, with_record=False)
     if job.id not in state.jobs.by_id:
         lifecycle.enter(state, job)
-    storage.charge(state, record, output=-record.output_bytes, ends=-record.end_bytes)
+    storage.charge(state, record, output=-record.stored.output, ends=-record.stored.ends)
     record.output_note = f"Its output and files were deleted by {event.by}."
     state.touch(job)
 
@@ -40,6 +40,6 @@ def output_deleted(state: HeadState, event: OutputDeleted) -> None:
 def forget_jobs(state: HeadState, event: ForgetJobs) -> None:
     """They go in the commit that refunds them."""
     for record in event.records:
-        storage.charge(state, record, records=-record.record_bytes)
-        storage.charge(state, record, output=-record.output_bytes, ends=-record.end_bytes)
+        storage.charge(state, record, records=-record.stored.records)
+        storage.charge(state, record, output=-record.stored.output, ends=-record.stored.ends)
     state.changes.forgotten += event.jobs

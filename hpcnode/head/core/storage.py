@@ -23,14 +23,12 @@ def charge(
     state: HeadState, record: JobRecord, *, records: int = 0, output: int = 0, ends: int = 0
 ) -> None:
     """The caller touches the job."""
-    stored = quotas.stored_for(state, record.owner)
-    state.usage.stored.put(record.owner, stored)
-    stored.records += records
-    stored.output += output
-    stored.ends += ends
-    record.record_bytes += records
-    record.output_bytes += output
-    record.end_bytes += ends
+    of_owner = quotas.stored_for(state, record.owner)
+    for stored in (of_owner, record.stored):
+        stored.records += records
+        stored.output += output
+        stored.ends += ends
+    state.usage.stored.put(record.owner, of_owner)
     state.usage.free_bytes = max(0, state.usage.free_bytes - max(0, records + output + ends))
 
 

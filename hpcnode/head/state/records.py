@@ -26,7 +26,20 @@ class Ending(Struct, frozen=True):
     force: bool = False
 
 
+class StoredBytes(Struct, array_like=True, gc=False):
+    """What a job takes of the head's disk, or all the jobs of one user."""
+
+    records: int = 0
+    output: int = 0
+    ends: int = 0  # the ends of streams, which were kept past the quota
+
+    @property
+    def all_output(self) -> int:
+        return self.output + self.ends
+
+
 class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
+    # What was submitted.
     id: int
     owner: str  # user@site if the job came from another site
     is_local_name: bool = False  # the owner has an @, but is an account of this site
@@ -34,36 +47,44 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     title: str = ""  # shown where it has no name
     admin: bool = False
     arch: str = ""
+
+    # Where it is in its life.
     phase: Phase  # changed only by `move_to`
-    sequence: int = 0  # its place among jobs of its priority
+    ending: Ending | None = None  # in the phases where that is decided
+    timed_out: bool = False  # its time limit has cut an instance short
+    exit_code: int | None = None
+    note: str = ""
     submitted_at: float | None = None
     started_at: float | None = None
     ended_at: float | None = None
     deadline: float | None = None
+
+    # When and where it may start.
+    sequence: int = 0  # its place among jobs of its priority
     held_until: float | None = None
     waits_for: list[tuple[int, str]] | None = None  # another job, and the term that names it
+    series_node: str = ""  # the machine of its series
+    avoid: list[str] | None = None  # nodes where its tasks could not start
+
+    # At another site.
     away: str = ""  # the site that has it, or ran it
     generation: int = 0  # not 0 for as long as that site may be running it
     running_away: dict[int, RangeSet] | None = None  # what runs there, by task
-    series_node: str = ""  # the machine of its series
-    ending: Ending | None = None  # in the phases where that is decided
-    timed_out: bool = False  # its time limit has cut an instance short
-    note: str = ""
-    exit_code: int | None = None
+
+    # Sums over its tasks, so that a listing need not load them.
     is_sweep: bool = False
     size: int = 0  # instances, as are the next three
     finished: int = 0
     failed: int = 0
     cancelled: int = 0
+    most_memory: int = 0  # that one task asks for, as is the next
+    most_gpus: int = 0
+
+    # What it has used.
     usage: Usage | None = None
     nodes_used: list[str] | None = None
     most_cores: int = 0
-    most_memory: int = 0  # that one task asks for, as is the next
-    most_gpus: int = 0
-    avoid: list[str] | None = None  # nodes where its tasks could not start
-    record_bytes: int = 0  # charged to its owner, as are the next two
-    output_bytes: int = 0
-    end_bytes: int = 0  # output that was kept past the quota
+    stored: StoredBytes = msgspec.field(default_factory=StoredBytes)  # charged to its owner
     output_note: str = ""  # why output is missing
 
     @property
@@ -84,14 +105,6 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
         is_decided = self.ending is not None
         assert is_decided == PHASES[phase].is_decided, f"job {self.id} is {phase}: {self.ending}"
         self.phase = phase
-
-
-class StoredBytes(Struct, array_like=True):
-    """The sums over one user's jobs."""
-
-    records: int = 0
-    output: int = 0
-    ends: int = 0
 
 
 class RetryCounts(Struct, omit_defaults=True):

@@ -3,22 +3,26 @@
 from msgspec import Raw, Struct, msgpack
 
 from hpcnode.head.state.phases import FINAL_PHASES, Phase
-from hpcnode.head.state.records import Ending
+from hpcnode.head.state.records import Ending, StoredBytes
 from hpcnode.model.states import State
 
-_REPLACED = ("state", "expired", "checkpointed", "displaced")
 
-
-class _Flags(Struct):
+class _OldFields(Struct):
     state: State = State.NOT_SUBMITTED
     away: str = ""
     ending: Ending | None = None
     expired: bool = False
     checkpointed: bool = False
     displaced: bool = False
+    record_bytes: int = 0
+    output_bytes: int = 0
+    end_bytes: int = 0
 
 
-def _phase_of(old: _Flags) -> Phase:
+_REPLACED = set(_OldFields.__struct_fields__) - {"away", "ending"}
+
+
+def _phase_of(old: _OldFields) -> Phase:
     """Where several flags were set, the one that was obeyed is tested first."""
     if old.state is State.NOT_SUBMITTED:
         return Phase.NEW
@@ -43,8 +47,9 @@ def upgrade(record: bytes) -> bytes:
     """A damaged record is left as it is, so that it costs only its own job."""
     try:
         fields = msgpack.decode(record, type=dict[str, Raw])
-        old = msgpack.decode(record, type=_Flags)
+        old = msgpack.decode(record, type=_OldFields)
     except (ValueError, TypeError):
         return record
     kept = {name: value for name, value in fields.items() if name not in _REPLACED}
-    return msgpack.encode({**kept, "phase": _phase_of(old)})
+    stored = StoredBytes(old.record_bytes, old.output_bytes, old.end_bytes)
+    return msgpack.encode({**kept, "phase": _phase_of(old), "stored": stored})

@@ -30,7 +30,9 @@ _SET_ASIDE = (
 def running_positions(job: JobEntry) -> dict[int, RangeSet]:
     """By task id."""
     running = {n: some.copy() for n, some in (job.record.running_away or {}).items()}
-    for pool in job.run.pools.values() if job.run else ():
+    if job.run is None:
+        return running
+    for pool in job.run.pools.values():
         for lease, positions in pool.running():
             if not lease.companion:
                 undecided = positions - lease.decided if lease.decided else positions
@@ -95,7 +97,7 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
         usage=record.usage or Usage(),
         memory_bytes=record.most_memory or None,
         gpus=record.most_gpus,
-        output_bytes=record.output_bytes + record.end_bytes,
+        output_bytes=record.stored.all_output,
         output_note=record.output_note,
         waits_for=waits_for,
     )

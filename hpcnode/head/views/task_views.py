@@ -88,8 +88,9 @@ class TaskViewer:
 
     def history(self, task: TaskEntry, position: int, ended: list[AttemptRow]) -> list[AttemptView]:
         history = [self._ended(attempt) for attempt in ended]
-        is_running = position in self._running.get(task.id, ())
-        for pool, lease in self._leases.get(task.id, ()) if is_running else ():
+        if position not in self._running.get(task.id, ()):
+            return history
+        for pool, lease in self._leases.get(task.id, ()):
             if position in lease.positions and not (ended and ended[-1].ended > self._at):
                 nodes = _nodes_of(pool, lease)
                 history.append(
