@@ -2,11 +2,14 @@
 
 from typing import TypeVar
 
-from hpcnode.head.core import accounts, activation, cycle, nodes, quarantine, replies, retention
+from hpcnode.head.core import accounts, quarantine, replies
 from hpcnode.head.core.admin import grants, job_templates, logins, membership, settings
 from hpcnode.head.core.handlers import HANDLERS, REQUEST_HANDLERS, on
 from hpcnode.head.core.jobs import requests as job_requests
+from hpcnode.head.core.jobs import retention
+from hpcnode.head.core.nodes import sessions
 from hpcnode.head.core.recovery import job_from, recover
+from hpcnode.head.core.scheduling import activation, cycle
 from hpcnode.head.events import Event
 from hpcnode.head.events.batches import BatchEnded, BatchOutcome
 from hpcnode.head.forwarding import batch as forwarding
@@ -32,11 +35,11 @@ FEATURES = (
     logins,
     membership,
     mirroring,
-    nodes,
     quarantine,
     queue_jobs,
     replies,
     retention,
+    sessions,
     settings,
 )
 

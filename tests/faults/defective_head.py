@@ -9,7 +9,8 @@ import sys
 from pathlib import Path
 
 from hpcnode.head.auth import sealed
-from hpcnode.head.core import dispatch, nodes, results
+from hpcnode.head.core.nodes import results, sessions
+from hpcnode.head.core.scheduling import dispatch
 from hpcnode.scheduler.passes import SchedulingPass
 
 PLACES = {
@@ -22,7 +23,7 @@ PLACES = {
     "sending": (sealed, "for_dispatch", lambda head, job: job.name),
     "result": (results, "conclude", lambda state, node, pool, *_: pool.job.record.spec.name),
     "report": (results, "on_report", lambda state, node, report: node.name),
-    "greeting": (nodes, "_stop_orphans", lambda state, node, held: node.name),
+    "greeting": (sessions, "_stop_orphans", lambda state, node, held: node.name),
 }
 
 

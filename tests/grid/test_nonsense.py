@@ -8,8 +8,9 @@ import trio
 from msgspec import msgpack
 
 from hpcnode.head.apply import apply
-from hpcnode.head.core import nodes, recovery
+from hpcnode.head.core import recovery
 from hpcnode.head.core.jobs import submitting
+from hpcnode.head.core.nodes import sessions
 from hpcnode.head.events.batches import BatchEnded
 from hpcnode.head.events.jobs import AdmittedJob
 from hpcnode.head.events.sites import GuestAdmitted, SiteAdded, SiteConnected, SiteMessageReceived
@@ -166,7 +167,7 @@ def test_no_damaged_message_breaks_the_core():
     for _ in range(600):
         config = HeadConfig(site_name="home", sites={"odd": dice.choice(({}, {"cores": 2}))})
         state = recovery.recover(config, Stored(), 2e9)
-        nodes.join(
+        sessions.join(
             state, "n", "", NodeFacts(cores=2, memory=1, virtual_accounts=("v",)), approve=True
         )
         apply(state, SiteAdded("odd", DialledSite([], "", "home")))

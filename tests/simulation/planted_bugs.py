@@ -13,7 +13,9 @@ from msgspec import structs
 
 from hpcnode.compute.state.core import NodeCore
 from hpcnode.compute.state.devices import Devices
-from hpcnode.head.core import accounts, cycle, lifecycle, nodes, results, tasks
+from hpcnode.head.core import accounts, lifecycle, tasks
+from hpcnode.head.core.nodes import results, sessions
+from hpcnode.head.core.scheduling import cycle
 from hpcnode.head.forwarding import outbox, reporting, sending
 from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.engine import Engine
@@ -126,7 +128,7 @@ def charge_nothing_for_companions(charge, *arguments, companion=False):
     return 0.0 if companion else charge(*arguments)
 
 
-@breaks(8, nodes._send_again)
+@breaks(8, sessions._send_again)
 def never_send_lost_work_again(*_):
     pass
 

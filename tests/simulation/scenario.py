@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 from unittest import mock
 
-from hpcnode.head.core import cycle
+from hpcnode.head.core.scheduling import cycle
 from hpcnode.model.resources import NodeFacts
 from hpcnode.protocol.requests import ChangeNodes
 from tests.simulation.cluster import SimCluster

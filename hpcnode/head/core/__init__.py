@@ -1,6 +1,6 @@
-"""The head's state machine: no I/O, clock, randomness or `await`.
+"""The head's state machine: no I/O, clock, randomness or `await`. `head.apply` is its one entry.
 
-The shell sets `state.now`, calls one of these functions for each event, and ends a batch with
-`cycle.finish_batch`. That gives the rows to commit and what to say once they are on disk.
-A function that refuses a request raises before it changes anything.
+The folders take the events: `jobs` and `admin` those of users, `nodes` those of nodes, and
+`scheduling` the end of a batch. The modules beside them hold the steps that they share.
+A handler that refuses a request raises before it changes anything.
 """

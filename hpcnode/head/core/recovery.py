@@ -2,17 +2,9 @@
 
 from msgspec import msgpack
 
-from hpcnode.head.core import (
-    accounts,
-    allocations,
-    demands,
-    lifecycle,
-    nodes,
-    pools,
-    quarantine,
-    tasks,
-)
+from hpcnode.head.core import accounts, allocations, demands, lifecycle, pools, quarantine, tasks
 from hpcnode.head.core.admin import settings
+from hpcnode.head.core.nodes import sessions
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import (
@@ -59,7 +51,7 @@ def recover(
         state.counters = msgpack.decode(data, type=Counters)
     state.access.replies = {key: (at, reply) for key, at, reply in stored.replies}
     for _, data in sorted(own["node"].items()):
-        nodes.enter(state, msgpack.decode(data, type=NodeRecord))
+        sessions.enter(state, msgpack.decode(data, type=NodeRecord))
     for record in stored.jobs:
         _enter_job(state, job_from(state, record, stored), own["reservation"].get(str(record.id)))
     for _, data in sorted(own["pool"].items(), key=lambda item: int(item[0])):

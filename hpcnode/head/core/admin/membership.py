@@ -1,12 +1,9 @@
 """Nodes join, and are approved, paused, resumed and removed."""
 
-from hpcnode.head.core import (
-    demands,
-    nodes,
-    quarantine,
-)
+from hpcnode.head.core import demands, quarantine
 from hpcnode.head.core.admin import grants
 from hpcnode.head.core.handlers import on, on_request
+from hpcnode.head.core.nodes import sessions
 from hpcnode.head.events.nodes import NodeJoined
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.effects import Disconnect
@@ -37,11 +34,11 @@ def _on_joined(state: HeadState, event: NodeJoined) -> None:
         approval = NodeState.READY if approve else NodeState.PENDING
         before = node_settings.linger(state)
         record = NodeRecord(name=name, key_id=key_id, token=token, facts=facts, approval=approval)
-        node = nodes.enter(state, record)
+        node = sessions.enter(state, record)
         state.nodes.changed[name] = node
         state.log(f"Node {name} joined, and is {approval}.")
         if node_settings.linger(state) != before:
-            nodes.send_settings(state)
+            sessions.send_settings(state)
 
 
 @on_request(ChangeNodes, Access.ADMIN)
@@ -79,7 +76,7 @@ def _remove(state: HeadState, node: Node) -> None:
     state.send(node, wire.Dismissed(f"Node {node.name} was removed from the cluster."))
     state.effects.append(Disconnect(node.name, node.session))
     node.connected, node.unreachable = False, True
-    nodes.give_up(state, node, f"Node {node.name} was removed.")
+    sessions.give_up(state, node, f"Node {node.name} was removed.")
     state.log(f"Node {node.name} was removed.")
     grants.note_node_removed(state, node.record)
     del state.nodes.by_name[node.name]

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 from msgspec import structs
 
-from hpcnode.head.core import demands, nodes
+from hpcnode.head.core import demands
 from hpcnode.head.core.handlers import on, on_request
+from hpcnode.head.core.nodes import sessions
 from hpcnode.head.events.cluster import Configured, Listening, ParamsSet
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.head_state import HeadState
@@ -41,7 +42,7 @@ def configure(state: HeadState, config: HeadConfig) -> None:
         demands.show_node(state, node)
         if state.params.heartbeat_interval < before.heartbeat_interval:
             node.last_seen = state.now if node.connected else node.last_seen
-    nodes.send_settings(state)
+    sessions.send_settings(state)
     state.queue.replan = True
 
 

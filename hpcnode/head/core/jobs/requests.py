@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from hpcnode.head.core import cycle, quarantine
+from hpcnode.head.core import quarantine
 from hpcnode.head.core.handlers import on
 from hpcnode.head.core.jobs import modifying, requeuing, secrets, stopping, submitting
+from hpcnode.head.core.scheduling import cycle
 from hpcnode.head.events.jobs import (
     AdmittedJob,
     CancelJob,

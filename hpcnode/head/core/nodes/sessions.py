@@ -1,16 +1,8 @@
 """Nodes' connections: the one reconciliation, what they say, and giving up on them."""
 
-from hpcnode.head.core import (
-    accounts,
-    allocations,
-    demands,
-    pools,
-    quarantine,
-    restores,
-    results,
-    storage,
-)
+from hpcnode.head.core import accounts, allocations, demands, pools, quarantine, storage
 from hpcnode.head.core.handlers import on
+from hpcnode.head.core.nodes import restores, results
 from hpcnode.head.events.nodes import NodeConnected, NodeDisconnected, NodeSpoke
 from hpcnode.head.state.effects import Disconnect
 from hpcnode.head.state.entities import LeasePool, Node, Orphan

@@ -7,12 +7,12 @@ from hpcnode.head.core import (
     allocations,
     demands,
     pools,
-    retries,
     startup_failures,
     storage,
     tasks,
     transitions,
 )
+from hpcnode.head.core.nodes import retries
 from hpcnode.head.state.commit import CompanionCpu
 from hpcnode.head.state.entities import JobEntry, LeasePool, Node, TaskEntry
 from hpcnode.head.state.head_state import HeadState

@@ -3,7 +3,6 @@
 from hpcnode.head.core import (
     allocations,
     demands,
-    dispatch,
     draining,
     lifecycle,
     pools,
@@ -12,6 +11,7 @@ from hpcnode.head.core import (
     storage,
     transitions,
 )
+from hpcnode.head.core.scheduling import dispatch
 from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import PHASES, Phase

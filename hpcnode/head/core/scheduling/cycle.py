@@ -1,18 +1,9 @@
 """The end of a batch: act on all that happened, and hand over what to commit and what to say."""
 
-from hpcnode.head.core import (
-    advancing,
-    allocations,
-    demands,
-    lifecycle,
-    nodes,
-    pools,
-    replies,
-    restores,
-    storage,
-    transitions,
-)
+from hpcnode.head.core import allocations, demands, lifecycle, pools, replies, storage, transitions
 from hpcnode.head.core.handlers import on
+from hpcnode.head.core.nodes import restores, sessions
+from hpcnode.head.core.scheduling import advancing
 from hpcnode.head.events.batches import ClockSet, Committed, DiskMeasured, Tick
 from hpcnode.head.state.commit import Commit, ItemRow, ProgressRow, job_row
 from hpcnode.head.state.head_state import HeadState
@@ -51,7 +42,7 @@ def schedule(state: HeadState) -> None:
     """Act on the time, move on each job that was touched, and start those that can start."""
     demands.sort_nodes(state)
     if state.now >= state.nodes.ticked_at + batches.tick_interval(state):
-        nodes.watch(state)
+        sessions.watch(state)
         replies.forget_old(state)
         storage.wake_waiting(state)
         restores.forget_old(state)
