@@ -119,10 +119,8 @@ def test_a_job_that_waits_for_orphans_to_die_is_still_the_head_job(story):
 
 
 def test_a_refused_requeue_does_not_give_the_job_its_templates_new_defaults(story):
-    node = story.add_node(cores=1)
     story.ask(PutTemplate(Template(name="plain")))
     job = story.submit(ANN, task(50), template="plain")
-    story.run_until(lambda: node.running)
     story.ask(PutTemplate(Template(name="plain", defaults=JobSpec(project="new"))))
 
     with pytest.raises(HpcnodeError, match="has no task 9"):
