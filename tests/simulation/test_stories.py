@@ -61,16 +61,15 @@ def task(seconds, cores=1, **terms):
 
 def test_a_job_does_not_grow_around_a_node_that_it_is_releasing(story):
     """It would take one node as it lets go of the other, for ever, and never hold both."""
-    first, second = story.add_node(cores=4), story.add_node(cores=4)
-    story.submit(ROOT, task(6, 4), asked_nodes=[second.name])
-    story.run_until(lambda: second.running)
-    release = TaskSpec(kind=TaskKind.NODE_RELEASE, command=["steady", "10"])
-    job = story.submit(ROOT, task(1), task(1, 5), release)
+    _, _, largest = (story.add_node(cores) for cores in (2, 4, 6))
+    largest.lacks_mount = True
+    story.run_for(1)
+    release = TaskSpec(kind=TaskKind.NODE_RELEASE, command=["steady", "2"])
+    job = story.submit(ROOT, task(2, 5, sweep=parse_sweep("1-2")), release)
 
-    story.run_until(lambda: not second.running)
-    assert [process.start.lease.spec.kind for process in first.running] == [TaskKind.NODE_RELEASE]
+    story.run_until(lambda: story.state_of(job).has_ended)
 
-    story.run_until(lambda: story.state_of(job) is State.FINISHED)
+    assert story.state_of(job) is State.FINISHED
 
 
 def return_with_a_slow_orphan(story, node):
