@@ -17,7 +17,7 @@ from hpcnode.head.assembly import assemble, start_federation
 from hpcnode.head.events.cluster import Listening
 from hpcnode.head.files import serving
 from hpcnode.head.files.purging import purge_for_ever
-from hpcnode.head.monitoring.overview import summary_cache_of
+from hpcnode.head.monitoring.overview import SummaryCache
 from hpcnode.head.runtime import listening
 from hpcnode.head.runtime.clock import SystemClocks
 from hpcnode.head.runtime.engine import Engine, RolledBack
@@ -47,7 +47,7 @@ async def serve_head(
     try:
         async with open_database(folder / "head.db") as database, trio.open_nursery() as nursery:
             head = assemble(folder, await _recover(database, config), nursery)
-            summary_cache_of(head)
+            head.add_part(SummaryCache(head))
             await nursery.start(serving.serve, head)
             if config.metrics:
                 from hpcnode.head.monitoring import (

@@ -8,7 +8,7 @@ import trio
 
 from hpcnode.head.core.jobs import submitting
 from hpcnode.head.monitoring import overview, summaries
-from hpcnode.head.monitoring.overview import History, summary_cache_of
+from hpcnode.head.monitoring.overview import History, SummaryCache
 from hpcnode.head.role import serve_head
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
@@ -56,7 +56,7 @@ async def submit(head, count=1, **terms):
 
 
 async def watch(head, seen="", seconds=30):
-    encoded = await summary_cache_of(head).next_after(seen, trio.current_time() + seconds)
+    encoded = await head.part(SummaryCache).next_after(seen, trio.current_time() + seconds)
     return encoded and decode(bytes(encoded), Snapshot)
 
 
@@ -108,7 +108,7 @@ async def test_a_snapshot_looks_at_no_more_jobs_for_a_longer_queue(folder):
         for count in (100, 2000):
             await submit(head, count, name="x" * 1000)
             jobs = head.state.jobs.by_id = Counting(head.state.jobs.by_id)
-            encoded = await summary_cache_of(head).next_after("", trio.current_time())
+            encoded = await head.part(SummaryCache).next_after("", trio.current_time())
             costs.append(jobs.reads)
             assert len(encoded) < 12_000
         assert decode(bytes(encoded), Snapshot).overview.waiting_count == 2100

@@ -3,7 +3,7 @@
 import trio
 from msgspec import Raw
 
-from hpcnode.head.monitoring.overview import summary_cache_of
+from hpcnode.head.monitoring.overview import SummaryCache
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
@@ -15,4 +15,4 @@ _LONGEST_WAIT = 60.0
 @handles(WatchOverview, Access.USER)
 async def watch_overview(head: Head, caller: Caller, request: WatchOverview) -> Raw | None:
     seconds = min(request.seconds, _LONGEST_WAIT) if request.seconds > 0 else 0.0
-    return await summary_cache_of(head).next_after(request.seen, trio.current_time() + seconds)
+    return await head.part(SummaryCache).next_after(request.seen, trio.current_time() + seconds)

@@ -12,6 +12,7 @@ from hpcnode.head.events.sites import SiteAdded, SiteJoined
 from hpcnode.head.federation import dialling
 from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.federation.site_views import site_views, virtual_jobs
+from hpcnode.head.files import transfers
 from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, Role
@@ -102,8 +103,6 @@ async def open_site_link(head: Head, caller: Caller, request: wire.OpenSiteLink)
 
 @handles(m.SendInputs, Access.SITE)
 async def send_inputs(head: Head, caller: Caller, request: m.SendInputs) -> None:
-    from hpcnode.head.files import transfers
-
     if not sites.find_forwarded(head.state, caller.name, request.job):
         raise NotFound(f"Job {request.job} was not sent there.")
     job = head.state.jobs.by_id[request.job]

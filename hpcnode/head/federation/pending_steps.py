@@ -7,6 +7,7 @@ from hpcnode.head.auth import sealed
 from hpcnode.head.events.sites import GuestAdmitted, GuestDeclined, OutputsFetched
 from hpcnode.head.federation.envelopes import secrets_purpose
 from hpcnode.head.federation.service import SiteLinks
+from hpcnode.head.files import transfers
 from hpcnode.head.files.store import store_of
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.service import Head
@@ -67,13 +68,11 @@ async def release_unclaimed(head: Head) -> None:
 
 
 async def fetch_outputs(head: Head, sent: ForwardedJob) -> None:
-    from hpcnode.head.files import transfers
-
     assert sent.outcome is not None
     far_job, trouble = sent.outcome.far_job, ""
-    while sites.is_open(head.state, sent) and transfers.expects_outputs(
-        head.state.jobs.by_id[sent.job]
-    ):
+    while sites.is_open(head.state, sent):
+        if not transfers.expects_outputs(head.state.jobs.by_id[sent.job]):
+            break
         try:
             link = await head.part(SiteLinks).file_link(sent.site)
             if trouble:

@@ -11,6 +11,7 @@ from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
 from hpcnode.head.views import destinations, far_apps, planning, sites
 from hpcnode.model.errors import Refused
+from hpcnode.model.faults import WorkingOn
 from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.states import Cause, State
 from hpcnode.scheduler.planner import check_fits, plan
@@ -23,10 +24,11 @@ _GAIN = 0.8  # moving costs something, so the wait elsewhere must be at most thi
 _SETTLING_SECONDS = 1.0  # a site that has just been given a job gets this long to start it
 _MOVING_ON_SECONDS = 15.0
 _DECLINED_SECONDS = 600.0
+_NO_WAIT = 1e-9  # as a bound that only a wait of 0 is under
 
 
 def review(state: HeadState, job: JobEntry) -> None:
-    """Keep the job in the line for its site just while it is free to go."""
+    """Keep the job in the queue for its site just while it is free to go."""
     federation, record, spec = state.sites, job.record, job.record.spec
     if old := federation.queue_of.pop(job.id, None):
         federation.queues[old].remove(job.id)
@@ -44,9 +46,9 @@ def review(state: HeadState, job: JobEntry) -> None:
 
 def route(state: HeadState) -> None:
     estimates = _estimates(state)
-    for site, line in state.sites.queues.items():
-        if site != ANY and len(line):
-            _send_pinned(state, site, line, estimates.get(site))
+    for site, queue in state.sites.queues.items():
+        if site != ANY and len(queue):
+            _send_pinned(state, site, queue, estimates.get(site))
     # Just after a start, home's nodes are not all back, and it would look full.
     if estimates and state.now >= state.queue.plan_from:
         _take_back(state, estimates)
@@ -75,33 +77,42 @@ def _objection(state: HeadState, job: JobEntry, site: str) -> Refused | None:
     load = peer.load if peer and sites.is_queue(state, site) else None
     if arch and load and arch not in load.archs:
         return Refused(f"Site {site} has no {arch} nodes.", "Name another with --arch.")
-    return destinations.objection(state, job.record, [task.spec for task in job.tasks], site)
+    with WorkingOn(job.id):
+        return destinations.objection(state, job.record, [task.spec for task in job.tasks], site)
 
 
 def _fail(state: HeadState, job: JobEntry, message: str) -> None:
-    lifecycle.halt(state, job, Ending(State.FAILED, Cause.REJECTED, message))
+    with WorkingOn(job.id):
+        lifecycle.halt(state, job, Ending(State.FAILED, Cause.REJECTED, message))
 
 
 def _send_pinned(
-    state: HeadState, site: str, line: JobQueue, estimate: LoadEstimate | None
+    state: HeadState, site: str, queue: JobQueue, estimate: LoadEstimate | None
 ) -> None:
+    """Jobs that name this site, or whose series has gone there."""
     if site not in sites.site_names(state):
-        for demand in list(line.ordered()):
+        for demand in list(queue.ordered()):
             job = state.jobs.by_id[demand.id]
             if job.record.spec.site == ANY:
                 state.touch(job)  # Its series starts anew.
             else:
                 _fail(state, job, f"Site {site} is no longer linked with this one.")
     elif estimate:
-        for demand in list(islice(line.ordered(), max(0, _MOST_PINNED - _unstarted(state, site)))):
+        most = max(0, _MOST_PINNED - _unstarted(state, site))
+        for demand in list(islice(queue.ordered(), most)):
             job = state.jobs.by_id[demand.id]
             if refusal := _objection(state, job, site):
                 _fail(state, job, str(refusal))
             elif site in state.sites.declined.get(job.id, ()):
                 _fail(state, job, job.record.note)
             else:
-                sending.send(state, job, site)
-                estimate.add(demand)
+                _send(state, job, site, estimate)
+
+
+def _send(state: HeadState, job: JobEntry, site: str, estimate: LoadEstimate) -> None:
+    with WorkingOn(job.id):
+        sending.send(state, job, site)
+        estimate.add(job.demand)
 
 
 def _open_sites(state: HeadState, estimates: dict[str, LoadEstimate]) -> dict[str, LoadEstimate]:
@@ -113,10 +124,10 @@ def _open_sites(state: HeadState, estimates: dict[str, LoadEstimate]) -> dict[st
     }
 
 
-def _best(
+def _best_site(
     state: HeadState, job: JobEntry, estimates: dict[str, LoadEstimate], below: float | None
 ) -> str:
-    """The site with the shortest wait under `below`, and the most room among equals."""
+    """The site with the shortest wait under `below`, and the most free cores among equals."""
     declined = state.sites.declined.get(job.id, {})
     waits = sorted(
         (estimate.wait(job.demand), -estimate.free_cores, site)
@@ -142,31 +153,34 @@ def _fits_here(state: HeadState, demand: Demand, known: dict[object, bool]) -> b
 
 
 def _spread(state: HeadState, estimates: dict[str, LoadEstimate]) -> None:
-    """Home has just planned, so whatever is still in its line would wait."""
+    """Home has just planned, so whatever is still in its queue would wait."""
     open_sites = _open_sites(state, estimates)
     if not open_sites:
         return
-    cores = sum(m.capacity.cores for m in state.nodes.approved.values() if is_usable(m))
-    work, ahead = running_work(state) + 1.0, {}
+    cores = sum(node.capacity.cores for node in state.nodes.approved.values() if is_usable(node))
+    work = running_work(state) + 1.0
+    work_ahead: dict[int, float] = {}
     for demand in islice(planning.waiting(state), 2 * _EXAMINED):
-        ahead[demand.id] = work
+        work_ahead[demand.id] = work
         work += work_of(demand)
-    gone, fits = 0.0, dict[object, bool]()
+    work_sent = 0.0
+    fits: dict[object, bool] = {}
     for demand in list(islice(state.sites.queues[ANY].ordered(), _EXAMINED)):
         job = state.jobs.by_id[demand.id]
         if destinations.names_nodes(job.record.spec, [task.spec for task in job.tasks]):
             continue
         must_leave = far_apps.must_leave(state, job.record.spec)
         can_stay = not must_leave and _fits_here(state, job.demand, fits)
-        at_home = max(1.0, ahead.get(job.id, work) - gone) / cores if cores and can_stay else inf
-        site = _best(state, job, open_sites, at_home * _GAIN)
-        if not site and not can_stay and not _best(state, job, estimates, inf):
+        wait_at_home = inf
+        if cores and can_stay:
+            wait_at_home = max(1.0, work_ahead.get(job.id, work) - work_sent) / cores
+        site = _best_site(state, job, open_sites, wait_at_home * _GAIN)
+        if not site and not can_stay and not _best_site(state, job, estimates, inf):
             # No site looks able. Their own admission knows, and the job fails if all refuse.
-            site = _best(state, job, open_sites, None)
+            site = _best_site(state, job, open_sites, None)
         if site:
-            sending.send(state, job, site)
-            estimates[site].add(job.demand)
-            gone += work_of(demand)
+            _send(state, job, site, estimates[site])
+            work_sent += work_of(demand)
             if not (open_sites := _open_sites(state, open_sites)):
                 return
         elif not can_stay and _all_declined(state, job):
@@ -181,38 +195,45 @@ def _all_declined(state: HeadState, job: JobEntry) -> bool:
 
 
 def _take_back(state: HeadState, estimates: dict[str, LoadEstimate]) -> None:
-    federation = state.sites
-    movable = []
-    for site in estimates:
-        for sent in federation.unstarted.get(site, {}).values():
-            record = state.jobs.by_id[sent.job].record
-            is_bound = (
-                record.spec.series and series.site_for(state, state.jobs.by_id[sent.job]) != ANY
-            )
-            if record.spec.site == ANY and record.state is State.QUEUED and not is_bound:
-                movable.append(sent)
-    # Those already on their way back come first, so that the same room is not counted twice.
+    """Recall the unstarted jobs that could start at once at home, or at a third site."""
+    movable = [
+        sent
+        for site in estimates
+        for sent in state.sites.unstarted.get(site, {}).values()
+        if _is_movable(state, state.jobs.by_id[sent.job])
+    ]
+    # Those already on their way back come first, so that the same cores are not counted twice.
     movable.sort(key=lambda sent: (not sent.recalled, planning.place_in_queue(state, sent.job)))
-    settled = [s for s in movable if s.recalled or s.at <= state.now - _SETTLING_SECONDS]
+    sent_by = state.now - _SETTLING_SECONDS
+    settled = [sent for sent in movable if sent.recalled or sent.at <= sent_by]
     if len(settled) < len(movable):
-        federation.wake_at = min(federation.wake_at, state.now + _SETTLING_SECONDS)
-        federation.must_route = True
-    granted = set()
-    infos = state.nodes.approved.values()
-    if settled and any(is_usable(m) and m.free.cores and not m.exclusive for m in infos):
-        jobs = [state.jobs.by_id[sent.job] for sent in settled[:_EXAMINED]]
-        away = [job.demand for job in jobs if not far_apps.must_leave(state, job.record.spec)]
-        waiting = chain(planning.waiting(state), away)
-        granted = {
-            grant.job for grant in plan(planning.cluster(state), waiting, state.now).assignments
-        }
+        state.sites.wake_at = min(state.sites.wake_at, state.now + _SETTLING_SECONDS)
+        state.sites.must_route = True
+    startable = _startable_here(state, [state.jobs.by_id[sent.job] for sent in settled[:_EXAMINED]])
     for sent in settled:
         job = state.jobs.by_id[sent.job]
         other = ""
-        if sent.job not in granted and sent.at <= state.now - _MOVING_ON_SECONDS:
+        if sent.job not in startable and sent.at <= state.now - _MOVING_ON_SECONDS:
             others = {site: each for site, each in estimates.items() if site != sent.site}
-            other = _best(state, job, others, 1e-9)
+            other = _best_site(state, job, others, _NO_WAIT)
             if other:
                 others[other].add(job.demand)
-        if (other or sent.job in granted) and not sent.recalled:
+        if (other or sent.job in startable) and not sent.recalled:
             sending.recall(state, sent)
+
+
+def _is_movable(state: HeadState, job: JobEntry) -> bool:
+    record = job.record
+    with WorkingOn(job.id):
+        is_bound = record.spec.series and series.site_for(state, job) != ANY
+    return record.spec.site == ANY and record.state is State.QUEUED and not is_bound
+
+
+def _startable_here(state: HeadState, jobs: list[JobEntry]) -> set[int]:
+    """Which of these jobs home would start now, behind all that waits here."""
+    nodes = state.nodes.approved.values()
+    if not jobs or not any(is_usable(n) and n.free.cores and not n.exclusive for n in nodes):
+        return set()
+    away = [job.demand for job in jobs if not far_apps.must_leave(state, job.record.spec)]
+    decided = plan(planning.cluster(state), chain(planning.waiting(state), away), state.now)
+    return {assignment.job for assignment in decided.assignments}

@@ -5,7 +5,6 @@ import time
 from collections import deque
 from itertools import islice
 from math import inf
-from weakref import WeakKeyDictionary
 
 import trio
 from msgspec import Raw, structs
@@ -80,7 +79,7 @@ class History:
 
 
 class SummaryCache:
-    """It follows commits, so that a snapshot never has to walk the queue."""
+    """It follows commits from its first use on, so that a snapshot never walks the queue."""
 
     def __init__(self, head: Head) -> None:
         self._head = head
@@ -203,13 +202,3 @@ class SummaryCache:
         overview.history, overview.history_step = self._history.points(state.now)
         summaries.add_nodes(state, overview)
         return overview
-
-
-_caches: WeakKeyDictionary[Head, SummaryCache] = WeakKeyDictionary()
-
-
-def summary_cache_of(head: Head) -> SummaryCache:
-    """Its history begins with the first call."""
-    if head not in _caches:
-        _caches[head] = SummaryCache(head)
-    return _caches[head]

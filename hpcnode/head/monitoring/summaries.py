@@ -119,11 +119,13 @@ def running(state: HeadState, ids: Iterable[int], rates: CompletionRates) -> lis
 
 
 def waiting(state: HeadState, queued: Iterable[int]) -> list[JobSummary]:
-    """The front of the line, and then jobs that are held or wait for others."""
+    """The front of the queue, and then jobs that are held or wait for others."""
     cluster, front = planning.cluster(state), list(islice(planning.waiting(state), MOST_JOBS))
-    reasons = plan(cluster, front, state.now, explain=True).reasons if front else {}
-    expected = forecast(cluster, front, state.now, _FORECAST_WORK) if front else ()
-    starts = {job: start for job, start in expected if start != inf}
+    reasons, starts = {}, {}
+    if front:
+        reasons = plan(cluster, front, state.now, explain=True).reasons
+        expected = forecast(cluster, front, state.now, _FORECAST_WORK)
+        starts = {job: start for job, start in expected if start != inf}
     in_front = dict.fromkeys(demand.id for demand in front)
     shown = []
     for record in _records(state, chain(in_front, (i for i in queued if i not in in_front))):

@@ -71,8 +71,9 @@ def task_script(
 
     inherited = {} if spec.clean_env else inheritance.variables(origin)
     env = {name: value for name, value in inherited.items() if not _NOT_PASSED_ON.match(name)}
-    for name in inheritance.OF_THE_ACCOUNT if account != job.record.owner else ():
-        env.pop(name, None)
+    if account != job.record.owner:
+        for name in inheritance.OF_THE_ACCOUNT:
+            env.pop(name, None)
     explicit = {*(job.record.spec.job_env or ()), *(spec.env or ())}
     localising = _localising({n: v for n, v in env.items() if n not in explicit}, origin)
     cores = str(queue_cores(task))
