@@ -25,7 +25,7 @@ from hpcnode.model.checks import templates as rules
 from hpcnode.model.checks.checked import CheckedJob, check_new
 from hpcnode.model.checks.templates import Permission, Template
 from hpcnode.model.errors import NotPermitted, Refused
-from hpcnode.model.settings.sites import ANY
+from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.specs import PROGRESS_TERMS, JobSpec
 from hpcnode.model.states import Priority, State
 from hpcnode.model.terms import changed_terms, terms_of
@@ -84,6 +84,8 @@ async def admit(
         _check_urgency(template, spec.priority)
     remarks += _find_app(head.state, spec, is_guest)
     await _check_app_rules(head, spec, owner, user.groups)
+    if spec.site == head.state.site_name:  # so that the core has one spelling to know
+        checked = checked.amended(structs.replace(spec, site=LOCAL))
     return AdmittedJob(checked, tuple(remarks))
 
 

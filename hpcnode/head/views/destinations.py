@@ -86,8 +86,6 @@ def names_nodes(spec: JobSpec, specs: Sequence[TaskSpec]) -> bool:
 def must_fit_here(state: HeadState, record: JobRecord, specs: Sequence[TaskSpec]) -> bool:
     """Whether the job has nowhere else to go. Raises if it is pinned to where it may not go."""
     spec = record.spec
-    if spec.site == state.site_name:
-        spec.site = LOCAL  # so that the core has one spelling to know
     if spec.site is None or spec.site == LOCAL or record.state is State.RUNNING:
         return True
     sites = site_names(state)
