@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import defaultdict, namedtuple
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -93,9 +93,6 @@ class _Reserve:
     def fill(self):
         pass
 
-    def released(self):
-        return nullcontext(False)
-
 
 class SimDatabase:
     """The disk as one life of the head sees it. Reads and writes take time, and may fail."""
@@ -109,6 +106,9 @@ class SimDatabase:
 
     def free_bytes(self):
         return 0 if self._disk.is_full else _FREE_BYTES
+
+    def rows_at_a_time(self):
+        return 2  # So that a deletion takes several commits, between which anything may happen.
 
     async def read(self, sql, *values):
         rows = self._disk.query(sql, *values)
@@ -138,9 +138,6 @@ class SimDatabase:
             if fault:
                 self._crash(f"{fault} a commit")
                 await trio.sleep_forever()
-
-    async def delete(self, table, key, where, *values):
-        await self.write([(f"DELETE FROM {table} WHERE {where}", [values])], from_reserve=True)
 
     # In memory there is no log, and there are no pages to give back.
 

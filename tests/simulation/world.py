@@ -27,7 +27,6 @@ class World(trio.abc.Clock):
         self.is_faulty = True
         self.has_short_tasks = seed % 4 == 2  # short enough to run in batches
         self.history = []  # (time, job or None, text)
-        self.after_step = []
         self._events = []
         self._order = count()
         self._failure = None
@@ -63,8 +62,6 @@ class World(trio.abc.Clock):
         """Whether it stopped early, because it `is_done`."""
         while True:
             self._run_trio()
-            for check in self.after_step:
-                check()
             if is_done():
                 return True
             next_event = self._events[0][0] if self._events else inf
