@@ -142,9 +142,12 @@ class _Role:
         return os.path.abspath(self._config.scratch_dir or f"/var/tmp/hpcnode-{self._spool.id}")
 
     def _facts(self) -> NodeFacts:
-        containment = self._supervisor.shepherds.cgroups.describe()
-        facts = self._machine.facts(self._config, self._membership.local_address, containment)
-        return structs.replace(facts, faults=tuple(filter(None, self._faults.values())))
+        cgroups = self._supervisor.shepherds.cgroups
+        facts = self._machine.facts(
+            self._config, self._membership.local_address, cgroups.describe()
+        )
+        faults = tuple(filter(None, self._faults.values()))
+        return structs.replace(facts, has_cgroups=bool(cgroups.root), faults=faults)
 
     async def _join_and_run(
         self,

@@ -119,8 +119,10 @@ class NodeView(Struct, kw_only=True):
     virtual_jobs: int
     max_virtual_jobs: int
     containment: str
+    has_cgroups: bool | None = None  # unknown where the node or the head has release 0.1.0
     release: str
     message: str  # why it is paused or takes no work
+    faults: list[str] = []  # what needs an administrator, besides its being Unreachable
     last_seen_at: datetime | None
 
 
@@ -136,6 +138,7 @@ class ClusterView(Struct, kw_only=True):
     jobs: dict[str, int]  # by state
     licenses: dict[str, dict[str, int]]  # feature -> total and used
     faults: list[str]  # what needs an administrator
+    head_faults: list[str] | None = None  # those that are no node's; 0.1.0 does not tell them apart
     user: str  # who the head takes the caller for
     is_admin: bool
 

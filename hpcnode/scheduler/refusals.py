@@ -132,7 +132,7 @@ def _too_small(demand: Demand, shortage: Shortage, nodes: Mapping[str, NodeInfo]
             cause += f"the {plural(shortage.total, 'node')} with that much cannot give it all"
         else:
             cause += f"the most that {any_node} has is {shortage.best}"
-            cause += " where the rest fits" if " and " in shortage.asked else ""
+            cause += " where the rest fits" if shortage.needs_more else ""
         option = "memory-per-core" if shortage.requirement.memory_per_core else "memory"
         remedy += f" with --{option if shortage.resource == 'memory' else 'gpus'}"
         remedy += ", or for fewer cores or nodes" if shortage.total else ""

@@ -28,6 +28,7 @@ class Shortage:
     best: str  # the most of it that one node offers
     total: int  # of cores, sockets or whole nodes; for the others, the nodes with enough
     candidates: list[NodeInfo]
+    needs_more: bool = False  # a node counts only if it also has the cores or GPUs asked for
 
 
 def listed(words: Iterable[object], most: int = 6) -> str:
@@ -100,13 +101,15 @@ def shortage_in(
         resource, amount = "memory", f"{exact_size(memory)} of memory"
         best = exact_size(max((each.memory for each in with_gpus), default=0))
         enough = sum(each.memory >= memory for each in with_gpus)
+    needs_more = bool(beside)
     if single:
         asked = f"{listed([amount, *beside])} on one node"
     elif resource == "memory" and requirement.memory_per_core:
         asked = f"{_size(requirement)} with {amount} for each core"
+        needs_more = False
     else:
         asked = f"{_size(requirement)} with {listed([amount, *beside])} on each node"
-    return Shortage(resource, requirement, asked, single, best, enough, nodes)
+    return Shortage(resource, requirement, asked, single, best, enough, nodes, needs_more)
 
 
 def _size(requirement: Requirement) -> str:

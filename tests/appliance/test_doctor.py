@@ -126,7 +126,9 @@ def test_a_lost_node_a_removed_node_and_a_stopped_head_are_found(make_cluster, f
     paths = files(cluster, folder, head={}, node={})
     cluster.nodes["ash"].stop()
     cluster.wait_for_node("ash", "Unreachable")
-    assert says(examine(cluster, *paths), "nodes", "failed", "Unreachable: ash", "No node is Ready")
+    checks = examine(cluster, *paths)
+    assert says(checks, "nodes", "failed", "Unreachable: ash", "No node is Ready")
+    assert "Unreachable" not in checks["head"][1]
     cluster.out("node", "remove", "ash")
     assert says(examine(cluster, *paths), "head", "failed", "ash was removed")
     cluster.head.stop()

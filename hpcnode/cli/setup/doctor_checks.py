@@ -31,6 +31,7 @@ from hpcnode.security.certificates import Authority
 from hpcnode.version import VERSION
 
 _MPIS = {"HYDRA": "MPICH", "Open MPI": "Open MPI", "OpenRTE": "Open MPI", "Intel(R)": "Intel MPI"}
+_MOST_NODE_FAULTS = 50
 _PATIENCE = 5.0
 _MOST_SKEW = 5.0
 _LITTLE_ROOM, _NO_ROOM = 1 << 30, 16 << 20
@@ -164,9 +165,9 @@ class Examination:
                 self._nodes = connection.call(requests.ListNodes(), patience=_PATIENCE)
                 self._connection = connection
                 yield "ok", f"{cluster.name} answers at {connection.address}."
-                for fault in cluster.faults:
-                    if not fault.startswith("Node "):
-                        yield "failed", fault, "See the head's log."
+                faults = cluster.faults if cluster.head_faults is None else cluster.head_faults
+                for fault in faults:
+                    yield "failed", fault, "See the head's log."
                 is_named = self._state_dir or any(head.state_dir for head in heads)
                 if cluster.is_admin and connection.address.startswith("/") and not is_named:
                     self._ask_for_folder(connection)
@@ -187,9 +188,9 @@ class Examination:
             yield "failed", f"Unreachable: {_some(lost)}.", "Run `hpcnode doctor` there."
         if pending := named[NodeState.PENDING]:
             yield "warning", f"Pending: {_some(pending)}.", "Run `hpcnode node approve --all`."
-        for fault in self._cluster.faults:
-            if fault.startswith("Node ") and not fault.endswith(" is Unreachable."):
-                yield "failed", fault, "Mend that. If the node is Paused, resume it."
+        node_faults = [fault for node in self._nodes for fault in node.faults]
+        for fault in node_faults[:_MOST_NODE_FAULTS]:
+            yield "failed", fault, "Mend that. If the node is Paused, resume it."
         if not named[NodeState.READY]:
             remedy = "Add one with `hpcnode node token`, or approve or resume one."
             yield "failed", "No node is Ready, so no job can start.", remedy
@@ -236,11 +237,13 @@ class Examination:
 
     def _cgroups(self) -> Iterator[Verdict]:
         held = {node.name: node.containment for node in self._nodes if node.containment}
+        loose = [node.name for node in self._nodes if node.has_cgroups is False]
         if not held and self._members():
             probe = Cgroups(f"hpcnode-doctor-{os.getpid()}")
             probe.close()
             held = {"a node started from this shell": probe.describe()}
-        if loose := [name for name, how in held.items() if "held by cgroup" not in how]:
+            loose = [] if probe.root else list(held)
+        if loose:
             yield (
                 "warning",
                 f"No cgroup v2 can be made by {_some(loose)}, so a process may outlive a crash.",

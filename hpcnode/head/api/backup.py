@@ -55,7 +55,7 @@ async def _send_backup(head: Head, link: Link) -> None:
             raise Refused(
                 f"The head cannot make a copy in {head.folder}: {cause}.",
                 "A database there is damaged: keep the older backups, and restore one."
-                if cause.endswith(("not a database", "malformed"))
+                if isinstance(error, StoreFailure) and error.is_damage
                 else "It needs as much free room there as its database takes.",
             ) from None
         for path in sorted(paths):

@@ -35,6 +35,8 @@ async def view_cluster(head: Head, caller: Caller, request: r.ViewCluster) -> Cl
         held.update(dict(allocation.licenses.named))
     now = state.wall(state.now)
     assert now is not None
+    own_faults = [*head.engine.all_faults(), *head.part(SiteLinks).faults()]
+    notices = lost_jobs.notices(state)
     return ClusterView(
         name=state.site_name,
         release=VERSION,
@@ -46,12 +48,8 @@ async def view_cluster(head: Head, caller: Caller, request: r.ViewCluster) -> Cl
         cores_used=sum(m.capacity.cores - (0 if m.exclusive else m.free.cores) for m in infos),
         jobs={each.value: jobs.get(each, 0) for each in State},
         licenses={n: {"total": size, "used": held[n]} for n, size in state.config.licenses.items()},
-        faults=[
-            *head.engine.all_faults(),
-            *head.part(SiteLinks).faults(),
-            *job_views.node_faults(state),
-            *lost_jobs.notices(state),
-        ],
+        faults=[*own_faults, *job_views.node_faults(state), *notices],
+        head_faults=[*own_faults, *notices],
         user=caller.name,
         is_admin=caller.admin,
     )

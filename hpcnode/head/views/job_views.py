@@ -229,8 +229,10 @@ def node_view(state: HeadState, node: Node) -> NodeView:
         virtual_jobs=sum(state.jobs.by_id[j].record.owner in record.tenants for j in info.jobs),
         max_virtual_jobs=len(facts.virtual_accounts),
         containment=facts.containment,
+        has_cgroups=facts.has_cgroups,
         release=facts.release,
         message=message,
+        faults=_faults_of(node),
         last_seen_at=state.wall(node.last_seen) if node.dialled_at >= 0 else None,
     )
 
@@ -240,12 +242,17 @@ def node_faults(state: HeadState) -> list[str]:
     for node in state.nodes.by_name.values():
         if node.state is NodeState.UNREACHABLE:
             faults.append(f"Node {node.name} is Unreachable.")
-        elif node.fault or node.record.broken:
-            faults.append(f"Node {node.name}: {node.fault or node.record.reason}")
-        elif node.record.facts.release and node.record.facts.protocol < PROTOCOL:
-            faults.append(
-                f"Node {node.name} still has release {node.record.facts.release}: upgrade it."
-            )
-        if node.connected:
-            faults += [f"Node {node.name}: {text[:1000]}" for text in node.record.facts.faults[:5]]
+        faults += _faults_of(node)
     return faults[:50]
+
+
+def _faults_of(node: Node) -> list[str]:
+    facts, faults = node.record.facts, []
+    if node.state is not NodeState.UNREACHABLE:
+        if node.fault or node.record.broken:
+            faults.append(f"Node {node.name}: {node.fault or node.record.reason}")
+        elif facts.release and facts.protocol < PROTOCOL:
+            faults.append(f"Node {node.name} still has release {facts.release}: upgrade it.")
+    if node.connected:
+        faults += [f"Node {node.name}: {text[:1000]}" for text in facts.faults[:5]]
+    return faults
