@@ -1,7 +1,7 @@
 """The parts of the live screens' snapshot. None costs more for a longer queue."""
 
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain, islice
 from math import inf
 
@@ -14,7 +14,7 @@ from hpcnode.model.resources import Load, Resources
 from hpcnode.model.states import NodeState
 from hpcnode.protocol.overview import JobSummary, NodeSummary, Overview
 from hpcnode.scheduler.planner import forecast, plan
-from hpcnode.scheduler.types import NodeInfo, cores_in
+from hpcnode.scheduler.types import NodeInfo, Reason, cores_in
 
 MOST_JOBS = 40
 MOST_NODES = 4096
@@ -121,7 +121,8 @@ def running(state: HeadState, ids: Iterable[int], rates: CompletionRates) -> lis
 def waiting(state: HeadState, queued: Iterable[int]) -> list[JobSummary]:
     """The front of the queue, and then jobs that are held or wait for others."""
     cluster, front = planning.cluster(state), list(islice(planning.waiting(state), MOST_JOBS))
-    reasons, starts = {}, {}
+    reasons: Mapping[int, Reason] = {}
+    starts: dict[int, float] = {}
     if front:
         reasons = plan(cluster, front, state.now, explain=True).reasons
         expected = forecast(cluster, front, state.now, _FORECAST_WORK)
