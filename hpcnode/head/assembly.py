@@ -13,6 +13,7 @@ from hpcnode.head.auth import sealed
 from hpcnode.head.events.nodes import AccountsChecked
 from hpcnode.head.federation import pending_steps, queue_driver
 from hpcnode.head.federation.service import SiteLinks
+from hpcnode.head.files.store import FileStore
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.effects import AskActivation, CheckAccounts, Disconnect, Effect, Log, Send
@@ -31,6 +32,7 @@ _TOO_LARGE = "This task is too large to send to a node. Put its data in a file."
 def assemble(folder: Path, engine: Engine, nursery: trio.Nursery) -> Head:
     load_handlers()
     head = Head(folder, engine, nursery)
+    head.add_part(FileStore(engine, nursery))
     head.add_part(SiteLinks(head))
     engine.perform = partial(_perform, head)
     return head

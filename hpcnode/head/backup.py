@@ -1,4 +1,4 @@
-"""Restoring a backup into a state folder, so that nothing done since is mistaken for new work."""
+"""Restoring a backup into a state folder."""
 
 import gzip
 import os
@@ -11,29 +11,18 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 import trio
-from msgspec import Struct, msgpack, structs
+from msgspec import Struct
 
-from hpcnode.head.state.cluster import RESTORE_GAP, RestoreGap
-from hpcnode.head.state.phases import PHASES, Phase
-from hpcnode.head.state.records import Counters, JobRecord, NodeRecord, Stored
-from hpcnode.head.store import reads
+from hpcnode.head.state.restoring import plan_restore
+from hpcnode.head.store import format_2, reads, writes
 from hpcnode.head.store.database import DamagedDatabase, NewerDatabase, StoreFailure, open_database
 from hpcnode.model.errors import BadInput, Refused
-from hpcnode.model.states import State
 from hpcnode.model.text import quoted
 from hpcnode.protocol import backup as wire
-from hpcnode.protocol.framing import encode
 from hpcnode.security.files import claim_folder, sync_folder
 
 _DATABASE = "head.db"
-_ESSENTIAL = (_DATABASE, "authority.pem", "seal.key")
 _UNPACKING = ".restoring"
-# Counters move by the backup's age, at rates that no head keeps up. So they also pass whatever
-# was given out after an earlier restore of the same backup.
-_JOBS_A_SECOND = 1_000
-_LEASES_A_SECOND = 1_000_000
-_MARGIN_SECONDS = 1_000
-_HELD = "Held by a restore: tasks that must not run twice may have run since the backup."
 
 
 class Restored(Struct):
@@ -61,7 +50,7 @@ def restore(file: Path, folder: Path) -> Restored:
         unpacked.mkdir(0o700)
         label = _unpack(file, unpacked)
         restored = trio.run(_bring_up_to_date, file, unpacked, label)
-        # The database goes last: a head refuses to start on keys without one.
+        # The database goes last: a head refuses to start on the rest without it.
         for entry in sorted(unpacked.iterdir(), key=lambda path: path.name == _DATABASE):
             entry.rename(folder / entry.name)
         sync_folder(folder)
@@ -101,7 +90,8 @@ def _unpack(file: Path, folder: Path) -> wire.BackupLabel:
                 pass
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError) as error:
         raise _damaged(file, error) from None
-    for name in _ESSENTIAL:
+    old_keys = [format_2.OLD_AUTHORITY, format_2.OLD_SEAL] if label.version == 1 else []
+    for name in (_DATABASE, *old_keys):
         if not (folder / name).is_file() or not (folder / name).stat().st_size:
             raise _damaged(file, f"it has no {name}")
     return label
@@ -144,17 +134,8 @@ async def _bring_up_to_date(file: Path, folder: Path, label: wire.BackupLabel) -
     try:
         async with open_database(folder / _DATABASE) as database:
             stored = await reads.everything_live(database)
-            counters, gap = _counters_past(stored, age)
-            nodes = _forgetful_nodes(stored)
-            held = [_hold(job) for job in stored.jobs if _may_run_twice(job, stored)]
-            items = [("counters", "", encode(counters)), (RESTORE_GAP, "", encode(gap))]
-            items += [("node", node.name, encode(node)) for node in nodes]
-            await database.write(
-                [
-                    ("INSERT OR REPLACE INTO items VALUES (?,?,?)", items),
-                    ("UPDATE jobs SET record=? WHERE id=?", [(encode(j), j.id) for j in held]),
-                ]
-            )
+            plan = plan_restore(stored, age)
+            await writes.commit(database, plan.commit)
     except NewerDatabase:
         raise _newer(file, label) from None
     except (DamagedDatabase, ValueError):
@@ -166,42 +147,7 @@ async def _bring_up_to_date(file: Path, folder: Path, label: wire.BackupLabel) -
         cluster=label.cluster,
         age_seconds=round(age, 3),
         jobs=len(stored.jobs),
-        held=[job.id for job in held],
-        nodes=[node.name for node in nodes],
-        next_job=counters.job + 1,
+        held=list(plan.held),
+        nodes=list(plan.nodes),
+        next_job=plan.next_job,
     )
-
-
-def _counters_past(stored: Stored, age: float) -> tuple[Counters, RestoreGap]:
-    found = [msgpack.decode(v, type=Counters) for kind, _, v in stored.items if kind == "counters"]
-    counters = found[0] if found else Counters()
-    seconds = max(age, 0.0) + _MARGIN_SECONDS
-    past = structs.replace(
-        counters,
-        job=counters.job + int(seconds * _JOBS_A_SECOND),
-        lease=counters.lease + int(seconds * _LEASES_A_SECOND),
-    )
-    return past, RestoreGap((counters.job + 1, past.job), (counters.lease + 1, past.lease))
-
-
-def _forgetful_nodes(stored: Stored) -> list[NodeRecord]:
-    """A node drops what the old head acknowledged. That must count as lost, not as never sent."""
-    return [
-        structs.replace(msgpack.decode(value, type=NodeRecord), boot_id="")
-        for kind, _, value in stored.items
-        if kind == "node"
-    ]
-
-
-def _may_run_twice(job: JobRecord, stored: Stored) -> bool:
-    """Leased instances are safe: their node reports them, or else they fail as lost."""
-    if job.state not in (State.QUEUED, State.RUNNING) or job.ending or job.away:
-        return False
-    tasks = stored.tasks.get(job.id, ())
-    return any(task.spec.rerunnable is False and task.progress.pending for task in tasks)
-
-
-def _hold(job: JobRecord) -> JobRecord:
-    """A running job lets what runs end, starts nothing more, and goes back to its place."""
-    phase = Phase.DISPLACING if Phase.DISPLACING in PHASES[job.phase].moves else job.phase
-    return structs.replace(job, spec=structs.replace(job.spec, hold=True), note=_HELD, phase=phase)

@@ -14,6 +14,7 @@ import trio
 from hpcnode.head import reloading
 from hpcnode.head.api.server import Server
 from hpcnode.head.assembly import assemble, start_federation
+from hpcnode.head.auth import keys
 from hpcnode.head.events.cluster import Listening
 from hpcnode.head.files import serving
 from hpcnode.head.files.purging import purge_for_ever
@@ -77,11 +78,7 @@ async def _recover(database: DiskDatabase, config: HeadConfig) -> Engine:
     finally:
         gc.enable()
     gc.set_threshold(20_000, 20, 20)
-    if engine.state.nodes.by_name and not (database.path.parent / "authority.pem").exists():
-        raise Refused(
-            f"{database.path.parent} has lost authority.pem, so no node would trust this head.",
-            "Put that file back, or restore the head from a backup.",
-        )
+    keys.provide_keys(engine)
     return engine
 
 
@@ -95,12 +92,18 @@ async def _listen(head: Head, config: HeadConfig, nursery: trio.Nursery) -> None
     head.addresses = listening.advertised(config.advertise, host, port)
     name = kept.get("name") or re.sub(r"[^A-Za-z0-9_.-]", "-", socket.gethostname())[:63]
     head.engine.apply(Listening(name, port))
-    server = Server(head)
+    server, keys_in_use = Server(head), dict(head.state.access.keys)
     nursery.start_soon(head.engine.run)
     try:
         await head.engine.settled()
     except RolledBack:
-        pass  # It serves what it can, and says why it cannot write.
+        # It serves what it can, and says why it cannot write. But keys must not be lost in use.
+        if dict(head.state.access.keys) != keys_in_use:
+            raise Refused(
+                f"The head cannot store its keys in {head.database.path}.",
+                "Check the disk's free space and the folder's rights.",
+            ) from None
+    keys.write_certificate(head.folder, head.authority)
     for listener, is_local in ((network, False), (local, True)):
         await nursery.start(
             trio.serve_listeners, partial(server.serve, is_local=is_local), [listener]

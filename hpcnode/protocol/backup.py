@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from hpcnode.protocol.requests import Request
 
-VERSION = 1
+VERSION = 2  # In version 1 the keys and the catalogue of files lay beside the database.
 LABEL = "hpcnode-backup.json"
 
 

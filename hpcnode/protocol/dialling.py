@@ -71,14 +71,7 @@ class DamagedKeys(ValueError):
 def pinned_context(authority: str, identity: bytes = b"") -> ssl.SSLContext:
     """Trusts `authority` alone. `identity` is a key and its certificate to show. All are PEM."""
     try:
-        if not identity:
-            return tls.client_context(authority)
-        from hpcnode.launcher import syscalls  # It loads ctypes, which no client needs.
-
-        # OpenSSL reads keys only from files. One in memory works on a full disk too.
-        with open(syscalls.memfd_create("identity"), "wb", buffering=0) as file:
-            file.write(identity)
-            return tls.client_context(authority, f"/proc/self/fd/{file.fileno()}")
+        return tls.client_context(authority, identity)
     except (ValueError, TypeError, ssl.SSLError) as error:
         raise DamagedKeys from error
 

@@ -3,7 +3,6 @@
 import hashlib
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -12,9 +11,8 @@ from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.errors import BadInput
 from hpcnode.security import tls
-from hpcnode.security.files import write_private
 
 _PEM = forms.Encoding.PEM
 
@@ -93,37 +91,40 @@ def _builder(
     ).add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
 
 
-class Authority:
-    """The cluster's own certificate authority, kept as a key and a certificate in one file."""
+def new_authority() -> bytes:
+    """A key and its own certificate."""
+    key_pem = new_key()
+    key = forms.load_pem_private_key(key_pem, None)
+    assert isinstance(key, ec.EllipticCurvePrivateKey)
+    name = _subject("authority", key_id(public_key_of(key_pem))[:32])
+    certificate = (
+        _builder(name, name, key.public_key(), 100 * 365 * 86400)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .sign(key, hashes.SHA256())
+    )
+    return key_pem + certificate.public_bytes(_PEM)
 
-    def __init__(self, path: Path) -> None:
-        if not path.exists():
-            write_private(path, self._create())
-        self.path = path
-        try:
-            data = path.read_bytes()
-            key = forms.load_pem_private_key(data, None)
-            self._certificate = x509.load_pem_x509_certificate(data)
-            if not isinstance(key, ec.EllipticCurvePrivateKey):
-                raise ValueError
-        except ValueError:
-            raise Refused(f"{path} is damaged.", "Restore the head from a backup.") from None
-        self._key = key
+
+def is_pair(pem: bytes) -> bool:
+    """Whether it holds a key, and a certificate for that key."""
+    try:
+        key = forms.load_pem_private_key(pem, None)
+        return x509.load_pem_x509_certificate(pem).public_key() == key.public_key()
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        return False
+
+
+class Authority:
+    """The cluster's own certificate authority."""
+
+    def __init__(self, pair: bytes) -> None:
+        """Raises `ValueError` unless `pair` is as `new_authority` makes it."""
+        key = forms.load_pem_private_key(pair, None) if is_pair(pair) else None
+        if not isinstance(key, ec.EllipticCurvePrivateKey):
+            raise ValueError("not an authority's key and certificate")
+        self._key, self._certificate = key, x509.load_pem_x509_certificate(pair)
         self.pem = self._certificate.public_bytes(_PEM)
         self.fingerprint = tls.fingerprint(self._certificate.public_bytes(forms.Encoding.DER))
-
-    @staticmethod
-    def _create() -> bytes:
-        key_pem = new_key()
-        key = forms.load_pem_private_key(key_pem, None)
-        assert isinstance(key, ec.EllipticCurvePrivateKey)
-        name = _subject("authority", key_id(public_key_of(key_pem))[:32])
-        certificate = (
-            _builder(name, name, key.public_key(), 100 * 365 * 86400)
-            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-            .sign(key, hashes.SHA256())
-        )
-        return key_pem + certificate.public_bytes(_PEM)
 
     def issue(self, role: str, name: str, public_pem: bytes, seconds: float) -> bytes:
         """Only the head's certificate can serve, so no node can pose as the head."""

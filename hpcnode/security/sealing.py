@@ -1,26 +1,23 @@
 """AES-256-GCM under a key that only the head holds."""
 
 import os
-from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
-from hpcnode.model.errors import Refused
-from hpcnode.security.files import write_private
 
 _VERSION = b"\x01"
 _NONCE_BYTES = 12
 
 
+def new_sealing_key() -> bytes:
+    return _VERSION + os.urandom(32)
+
+
 class Sealer:
-    def __init__(self, key_file: Path) -> None:
-        if not key_file.exists():
-            write_private(key_file, _VERSION + os.urandom(32))
-        stored = key_file.read_bytes()
-        if stored[:1] != _VERSION or len(stored) != 33:
-            raise Refused(f"{key_file} is damaged.", "Restore the head from a backup.")
-        self._cipher = AESGCM(stored[1:])
+    def __init__(self, key: bytes) -> None:
+        if key[:1] != _VERSION or len(key) != 33:
+            raise ValueError("not a sealing key")
+        self._cipher = AESGCM(key[1:])
 
     def seal(self, purpose: str, data: bytes) -> bytes:
         """What is sealed for one purpose does not open for another."""

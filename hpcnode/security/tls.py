@@ -36,20 +36,29 @@ def probe_context() -> ssl.SSLContext:
     return context
 
 
-def client_context(authority_pem: str, identity_file: str | None = None) -> ssl.SSLContext:
-    """For reaching `HEAD_NAME`. `identity_file` holds a key and its certificate."""
+def _load_identity(context: ssl.SSLContext, identity: bytes) -> None:
+    from hpcnode.launcher import syscalls  # It loads ctypes, which no client needs.
+
+    # OpenSSL reads keys only from files. One in memory works on a full disk too.
+    with open(syscalls.memfd_create("identity"), "wb", buffering=0) as file:
+        file.write(identity)
+        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+
+
+def client_context(authority_pem: str, identity: bytes = b"") -> ssl.SSLContext:
+    """For reaching `HEAD_NAME`. `identity` is a key and its certificate, as PEM."""
     context = _context(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(cadata=authority_pem)
-    if identity_file:
-        context.load_cert_chain(identity_file)
+    if identity:
+        _load_identity(context, identity)
     return context
 
 
-def server_context(authority_pem: str, identity_file: str) -> ssl.SSLContext:
+def server_context(authority_pem: str, identity: bytes) -> ssl.SSLContext:
     """A certificate is optional here, since joining and logging in come before one."""
     context = _context(ssl.PROTOCOL_TLS_SERVER)
     context.load_verify_locations(cadata=authority_pem)
-    context.load_cert_chain(identity_file)
+    _load_identity(context, identity)
     context.verify_mode = ssl.CERT_OPTIONAL
     context.num_tickets = 0
     return context

@@ -82,7 +82,8 @@ def test_they_outlast_a_restart_but_a_job_never_starts_without_them(make_cluster
     for job, state in ((first, "Finished"), (second, "Failed")):
         live.head.kill()
         if job == second:
-            (live.folder / "head" / "seal.key").unlink()
+            with closing(sqlite3.connect(live.folder / "head/head.db")) as database, database:
+                database.execute("DELETE FROM items WHERE kind='head_keys' AND key='sealing'")
         live.start_head().out("job", "modify", job, "--release")
         assert live.wait(job)["state"] == state
     assert "key has changed" in live.wait(second)["message"]

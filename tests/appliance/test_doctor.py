@@ -77,18 +77,16 @@ def test_only_an_administrator_asks_about_other_users(well, folder, users):
     assert done.returncode == 1 and "Only an administrator" in done.stdout
 
 
-def test_open_damaged_and_lost_keys_are_found(well, folder):
+def test_open_and_lost_keys_are_found(well, folder):
     state = folder / "copy"
     state.mkdir()
-    key = state / "authority.pem"
+    key = state / "head.db"
     shutil.copyfile(well.folder / "head" / key.name, key)
     key.chmod(0o644)
     paths = files(well, folder, head={"state_dir": str(state)})
     assert says(examine(well, *paths), "certificates", "failed", "Other users may read")
-    key.write_text("torn")
-    assert says(examine(well, *paths), "certificates", "failed", "is damaged")
-    key.rename(state / "head.db")
-    assert says(examine(well, *paths), "certificates", "failed", "has lost authority.pem")
+    key.rename(state / "authority.pem")
+    assert says(examine(well, *paths), "certificates", "failed", "has lost head.db")
 
 
 @needs_programs("faketime")

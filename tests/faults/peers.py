@@ -3,7 +3,6 @@
 import os
 import socket
 import ssl
-import tempfile
 from contextlib import contextmanager
 
 import pytest
@@ -62,9 +61,7 @@ class Network:
 
     def secure(self, identity=None):
         """`identity` is a key and its certificate."""
-        with tempfile.NamedTemporaryFile(buffering=0) as file:
-            file.write(identity or b"")
-            context = tls.client_context(self.authority, identity and file.name)
+        context = tls.client_context(self.authority, identity or b"")
         return opened(context.wrap_socket(self.plain(), server_hostname=tls.HEAD_NAME))
 
     def join(self, name, *, approve):

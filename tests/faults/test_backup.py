@@ -192,8 +192,8 @@ def with_flipped_bit(data, at):
     return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
 
 
-def with_next_version(label):
-    return json.dumps({**json.loads(label), "version": 2}).encode()
+def with_version(version):
+    return lambda label: json.dumps({**json.loads(label), "version": version}).encode()
 
 
 SPOILT = {
@@ -202,10 +202,14 @@ SPOILT = {
     "cut in half": (lambda data: data[: len(data) // 2], "damaged"),
     "last byte missing": (lambda data: data[:-1], "damaged"),
     "one bit": (lambda data: with_flipped_bit(data, len(data) // 2), "damaged"),
-    "no key": (lambda data: repacked(data, {"seal.key": lambda _: None}), "no seal.key"),
+    "no database": (lambda data: repacked(data, {"head.db": lambda _: None}), "no head.db"),
+    "old, with no keys": (
+        lambda data: repacked(data, {"hpcnode-backup.json": with_version(1)}),
+        "no authority.pem",
+    ),
     "bad database": (lambda data: repacked(data, {"head.db": lambda db: db[:9000]}), "damaged"),
     "way out": (lambda data: repacked(data, {"../../out": lambda _: b"x"}), "not a file of"),
-    "newer": (lambda data: repacked(data, {"hpcnode-backup.json": with_next_version}), "newer"),
+    "newer": (lambda data: repacked(data, {"hpcnode-backup.json": with_version(3)}), "newer"),
     "newer database": (
         lambda data: repacked(data, {"head.db": lambda db: db[:63] + b"\x7f" + db[64:]}),
         "newer release",
@@ -234,7 +238,7 @@ def test_a_backup_that_cannot_be_written_leaves_the_older_one(small_disk, source
 
 
 def test_a_backup_goes_neither_into_the_state_folder_nor_to_a_file_called_dash(source):
-    key = source.folder / "head" / "seal.key"
+    key = source.folder / "head" / "authority.pem"
     before = key.read_bytes()
     for target in (key, key.parent / "files" / "backup.tar.gz", "-"):
         done = source.run("backup", target)
@@ -242,9 +246,14 @@ def test_a_backup_goes_neither_into_the_state_folder_nor_to_a_file_called_dash(s
     assert key.read_bytes() == before and not (source.work / "-").exists()
 
 
-def test_a_backup_of_a_damaged_store_of_files_says_so(make_cluster):
+def test_a_backup_of_a_damaged_database_says_so(make_cluster):
     cluster = make_cluster()
-    (cluster.folder / "head" / "files").mkdir()
-    (cluster.folder / "head" / "files" / "files.db").write_bytes(b"torn" * 2000)
+    cluster.head.stop()  # Its log is emptied into the file.
+    cluster.start_head()
+    with closing(sqlite3.connect(path := cluster.folder / "head/head.db")) as database:
+        [(page,)] = database.execute("SELECT rootpage FROM sqlite_master WHERE name='charges'")
+    with open(path, "r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"torn" * 1024)
     done = cluster.run("backup", "backup.tar.gz")
     assert done.returncode == 1 and "is damaged" in done.stderr

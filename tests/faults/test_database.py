@@ -12,6 +12,8 @@ from tests.faults.helpers import digest, refusal_of, submit
 from tests.support.live import wait_until
 from tests.support.memory_database import MemoryDatabase
 
+SPOIL_KEY = "UPDATE items SET value=x'c400' WHERE kind='head_keys' AND key='{}'"
+
 
 def open_and_read(path, sql="PRAGMA user_version"):
     async def main():
@@ -88,21 +90,24 @@ def test_a_head_does_not_start_on_a_state_folder_that_is_not_whole(make_cluster)
     for name, harm in (
         ("head.db", lambda path: path.write_bytes(b"")),
         ("head.db", lambda path: change(path, "UPDATE jobs SET record=x'c1'")),
-        ("authority.pem", lambda path: path.write_bytes(b"")),
-        ("authority.pem", lambda path: path.unlink()),
-        ("seal.key", lambda path: path.write_bytes(b"")),
+        ("head.db", lambda path: path.unlink()),
+        ("head.db", lambda path: change(path, "DELETE FROM items WHERE key='authority'")),
+        ("head.db", lambda path: change(path, SPOIL_KEY.format("authority"))),
+        ("head.db", lambda path: change(path, SPOIL_KEY.format("sealing"))),
     ):
         whole = (state / name).read_bytes()
         harm(state / name)
-        before = digest(state / "head.db")
+        before = (state / name).exists() and digest(state / name)
         last = refusal_of(cluster.head.start()).splitlines()[-2:]
         assert name in last[0] and "restore" in last[1].lower()
-        assert digest(state / "head.db") == before
+        assert ((state / name).exists() and digest(state / name)) == before
         (state / name).write_bytes(whole)
-    (state / "server.pem").write_bytes(b"")
+    change(state / "head.db", SPOIL_KEY.format("server"))
+    (state / "authority.pem").unlink()
     cluster.start_head()
     job.modify(hold=False)
     assert job.wait().state == "Finished"
+    assert b"PRIVATE" not in (state / "authority.pem").read_bytes()
 
 
 @pytest.mark.slow

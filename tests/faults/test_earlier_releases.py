@@ -15,6 +15,11 @@ from tests.support.needs import REPOSITORY, needs_root
 FIXTURES = sorted((REPOSITORY / "tests/fixtures").glob("state-*.tar.gz"))
 
 
+def has_key(path):
+    is_other_file = path.is_file() and not path.name.startswith("head.db")
+    return is_other_file and (path.suffix == ".key" or b"PRIVATE" in path.read_bytes())
+
+
 def test_there_is_a_fixture():
     assert FIXTURES
 
@@ -55,6 +60,8 @@ def test_the_state_of_an_earlier_release_opens_and_its_work_goes_on(make_cluster
     assert (running.wait().state, running.task(1).view().attempts) == ("Finished", 2)
     assert (queued.wait().state, queued.output()) == ("Finished", b"sesame a\n")
     assert (staged.wait().state, staged.output()) == ("Finished", b"staged\n")
+
+    assert [path.name for path in state.iterdir() if has_key(path)] == []
 
     sweep.delete()
     finished.delete(record=True)

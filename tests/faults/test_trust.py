@@ -16,6 +16,7 @@ from hpcnode.security.tokens import parse_token
 from tests.faults.helpers import QUICK, refusal_of, release, start_gated, start_role, submit
 from tests.faults.peers import Network, ask, opened, refusal
 from tests.support.live import is_alive, wait_until
+from tests.support.stored_keys import stored_keys
 
 
 @pytest.fixture(scope="module")
@@ -49,11 +50,11 @@ def test_a_node_cannot_take_the_name_of_another(head):
         network.join("taken", approve=True)
 
 
-def test_a_certificate_from_another_authority_is_turned_away(head, tmp_path):
+def test_a_certificate_from_another_authority_is_turned_away(head):
     network = Network(head)
     member = network.join("member", approve=True)
     key = member[: member.index(b"-----BEGIN CERTIFICATE")]
-    other = certificates.Authority(tmp_path / "other.pem")
+    other = certificates.Authority(certificates.new_authority())
     foreign = key + other.issue("node", "member", certificates.public_key_of(key), 3600)
     with network.secure(member) as channel:
         assert ask(channel, wire.Renew()).certificate
@@ -67,7 +68,7 @@ def test_an_expired_certificate_is_refused_and_renewed_only_for_the_key_on_recor
     member = network.join("lapsed", approve=True)
     key = member[: member.index(b"-----BEGIN CERTIFICATE")]
     public = certificates.public_key_of(key)
-    authority = certificates.Authority(head.folder / "head/authority.pem")
+    authority = certificates.Authority(stored_keys(head.folder / "head")["authority"])
     with network.secure(key + authority.issue("node", "lapsed", public, 0)) as channel:
         assert "has expired" in refusal(channel, wire.Renew(), LoginNeeded)
     with network.secure() as channel:
@@ -166,7 +167,9 @@ def test_a_client_names_both_protocol_versions(folder):
 def test_a_node_that_meets_a_head_of_another_version_says_so_and_keeps_its_tasks(head):
     node = head.add_node("birch")
     job = start_gated(head, "upgrade", rerunnable=False)
-    context = tls.server_context(Network(head).authority, str(head.folder / "head/server.pem"))
+    context = tls.server_context(
+        Network(head).authority, stored_keys(head.folder / "head")["server"]
+    )
     with socket.create_server(("127.0.0.1", 0)) as listener:
         serve_as_version_99(listener, context)
         node.stop()

@@ -79,7 +79,7 @@ def test_a_path_or_a_link_gives_a_task_no_more_than_its_user_has(shared, users, 
         start_as(shared, other, "cat", **{term: path})
         for term, path in (
             *(("stdin", file), ("stdout", file), ("stderr", file), ("workdir", inside)),
-            *(("stdout", f"{inside}/new/out"), ("stdin", str(shared.folder / "head/seal.key"))),
+            *(("stdout", f"{inside}/new/out"), ("stdin", str(shared.folder / "head/head.db"))),
         )
     ]
     for job in refused:

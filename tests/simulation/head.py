@@ -1,20 +1,22 @@
 """The real head (engine, dispatcher, handlers and store) on a simulated machine that can crash."""
 
-import tempfile
 from contextlib import closing, suppress
 from functools import cache, partial
-from pathlib import Path
 
 import trio
 
 from hpcnode.head import api
 from hpcnode.head.assembly import assemble, start_federation
+from hpcnode.head.events.cluster import KeysMade
 from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.engine import Engine
+from hpcnode.head.state.access import AUTHORITY_KEY, SEALING_KEY
 from hpcnode.head.state.callers import Caller, Role
 from hpcnode.head.store import reads
 from hpcnode.protocol import framing
 from hpcnode.protocol.link import LINK_ERRORS, Link
+from hpcnode.security.certificates import new_authority
+from hpcnode.security.sealing import new_sealing_key
 from tests.simulation.disk import Disk, SimDatabase
 from tests.simulation.invariants.refusals import answer_watched
 
@@ -23,9 +25,9 @@ _EPOCH = 1_900_000_000.0
 
 
 @cache
-def _key_folder():
+def _keys():
     """Making keys would take longer than a run, so all heads share one set."""
-    return tempfile.TemporaryDirectory(prefix="hpcnode-simulation-")
+    return {AUTHORITY_KEY: new_authority(), SEALING_KEY: new_sealing_key()}
 
 
 class SimClocks:
@@ -74,7 +76,9 @@ class SimHead:
                 stored = await reads.everything_live(database)
                 await trio.lowlevel.checkpoint_if_cancelled()
                 engine = Engine(database, self.config, stored, self.clocks)
-                self.service = assemble(Path(_key_folder().name), engine, self._nursery)
+                if not engine.state.access.keys:
+                    engine.apply(KeysMade(_keys()))
+                self.service = assemble(database.path.parent, engine, self._nursery)
                 self._dispatcher = Dispatcher(self.service)
                 start_federation(self.service)
                 await engine.run()

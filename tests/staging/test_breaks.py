@@ -3,8 +3,6 @@
 import os
 import random
 import signal
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -200,12 +198,13 @@ def test_outputs_of_an_attempt_that_was_given_up_do_not_count(make_cluster, here
     assert (here / "out").read_text() == "birch\n"
 
 
-def test_a_store_from_a_newer_release_is_refused_and_left_alone(make_cluster):
-    cluster = make_cluster()
-    cluster.head.stop()
-    (cluster.folder / "head/files").mkdir()
-    with closing(sqlite3.connect(path := cluster.folder / "head/files/files.db")) as database:
-        database.execute("PRAGMA user_version=99")
-    before = path.read_bytes()
-    assert cluster.head.start().process.wait(60) == 1
-    assert "written by a newer release" in cluster.head.text() and path.read_bytes() == before
+def test_a_start_removes_the_files_that_no_commit_names(make_cluster):
+    cluster = make_cluster(nodes={"ash": 1})
+    make(cluster.work / "in", MIB)
+    held = cluster.submit("--hold", "--stage-in", "in", "test -s in")
+    cluster.head.kill()
+    # As if it had died between the commit that dropped this one and the unlinking.
+    (orphan := cluster.folder / "head/files" / ("0" * 40)).mkdir()
+    (orphan / "whole").write_bytes(b"dropped")
+    cluster.start_head().out("job", "modify", held, "--release")
+    assert not orphan.exists() and cluster.wait(held)["state"] == "Finished"

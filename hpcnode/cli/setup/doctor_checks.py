@@ -27,7 +27,6 @@ from hpcnode.model.units import rough_duration, rough_size
 from hpcnode.model.views import ClusterView, NodeView
 from hpcnode.protocol import checkup, requests, rpc
 from hpcnode.protocol.node import Renew
-from hpcnode.security.certificates import Authority
 from hpcnode.version import VERSION
 
 _MPIS = {"HYDRA": "MPICH", "Open MPI": "Open MPI", "OpenRTE": "Open MPI", "Intel(R)": "Intel MPI"}
@@ -36,7 +35,7 @@ _PATIENCE = 5.0
 _MOST_SKEW = 5.0
 _LITTLE_ROOM, _NO_ROOM = 1 << 30, 16 << 20
 _FEW_FILES = 100
-_HEAD_KEYS = ("authority.pem", "seal.key")
+_DATABASE, _CERTIFICATE = "head.db", "authority.pem"
 _MEMBERSHIP = "membership.json"
 _NO_ROLE = "No role's state folder was found. If one runs here, name it with --state-dir."
 
@@ -123,7 +122,7 @@ class Examination:
     def _use_folder(self, state_dir: str) -> None:
         """What it holds says whose it is. As for the role itself, it overrides the file."""
         held = set(os.listdir(state_dir)) if os.path.isdir(state_dir) else set()
-        if held.isdisjoint((_MEMBERSHIP, "head.db", *_HEAD_KEYS)):
+        if held.isdisjoint((_MEMBERSHIP, _DATABASE, _CERTIFICATE)):
             raise Refused(
                 f"No role has started in {state_dir}.",
                 "Name the folder that `hpcnode head` or `hpcnode compute` was given.",
@@ -208,12 +207,11 @@ class Examination:
             if isinstance(config, ComputeConfig):
                 Membership(folder, config.name, None)
                 keys.append(folder / _MEMBERSHIP)
-            elif (folder / _HEAD_KEYS[0]).exists():
-                Authority(folder / _HEAD_KEYS[0])
-                keys += [folder / name for name in _HEAD_KEYS if (folder / name).exists()]
-            elif (folder / "head.db").exists():
-                message = f"{folder} has lost {_HEAD_KEYS[0]}."
-                yield "failed", message, "Put it back, or run `hpcnode restore FILE`."
+            elif (folder / _DATABASE).exists():
+                keys += sorted(folder.glob(f"{_DATABASE}*"))  # and its log
+            elif (folder / _CERTIFICATE).exists():
+                message = f"{folder} has lost {_DATABASE}, which holds the keys."
+                yield "failed", message, "Run `hpcnode restore FILE`."
         for key in keys:
             if key.stat().st_mode & 0o077:
                 yield "failed", f"Other users may read the key in {key}.", f"chmod 600 {key}"

@@ -5,22 +5,14 @@ from datetime import UTC, datetime
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
+from hpcnode.head.store import reads
 from hpcnode.protocol.accounts import ListTenancies, Tenancy
 
 
 @handles(ListTenancies, Access.ADMIN)
 async def list_tenancies(head: Head, caller: Caller, request: ListTenancies) -> list[Tenancy]:
     await head.engine.settled()
-    rows = await head.database.read(
-        "SELECT node, account, owner, job, began, ended FROM tenancies"
-        " WHERE ?1 IN ('', account) AND ?2 IN ('', node)"
-        " AND (?3 IS NULL OR (began<?3+1 AND (ended IS NULL OR ended>=?3)))"
-        " ORDER BY rowid DESC LIMIT ?4",
-        request.account,
-        request.node,
-        request.at.timestamp() if request.at else None,
-        min(max(request.limit, 1), 100_000),
-    )
+    rows = await reads.tenancies(head.database, request)
     return [
         Tenancy(
             node=node,

@@ -1,4 +1,4 @@
-"""Sending an administrator a consistent copy of the state folder."""
+"""Sending an administrator a consistent copy of the database, and the files that it names."""
 
 import logging
 import os
@@ -14,6 +14,7 @@ from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.store.database import StoreFailure
+from hpcnode.head.store.files import FOLDER, WHOLE
 from hpcnode.model.errors import NotPermitted, Refused
 from hpcnode.protocol import backup as wire
 from hpcnode.protocol.framing import Reply
@@ -44,22 +45,14 @@ async def _send_backup(head: Head, link: Link) -> None:
         try:
             head.database.copies.mkdir(0o700, exist_ok=True)
             copy = Path(tempfile.mkdtemp(dir=head.database.copies))
-            # Files come and go meanwhile. Any that a database's copy names is seen by one pass.
-            databases = await trio.to_thread.run_sync(_link_files, head, copy)
-            for name in sorted(databases, key=lambda name: name != Path(head.database.path.name)):
-                await head.database.copy(head.folder / name, copy / name)
-            await trio.to_thread.run_sync(_link_files, head, copy)
-            paths = await trio.to_thread.run_sync(_files_in, copy)
+            # Files come and go meanwhile. Any that the database's copy names is seen by one pass.
+            names = await trio.to_thread.run_sync(_link_files, head.folder, copy)
+            await head.database.copy(copy / head.database.path.name)
+            names |= await trio.to_thread.run_sync(_link_files, head.folder, copy)
         except (OSError, StoreFailure) as error:
-            cause = str(getattr(error, "strerror", error))
-            raise Refused(
-                f"The head cannot make a copy in {head.folder}: {cause}.",
-                "A database there is damaged: keep the older backups, and restore one."
-                if isinstance(error, StoreFailure) and error.is_damage
-                else "It needs as much free room there as its database takes.",
-            ) from None
-        for path in sorted(paths):
-            await _send_file(link, str(path.relative_to(copy)), path)
+            raise _no_copy(head.folder, error) from None
+        for name in sorted({head.database.path.name, *names}):
+            await _send_file(link, name, copy / name)
         await _send(link, None)
         head.engine.set_fault("backup", "")
     except Refused as refusal:
@@ -76,33 +69,27 @@ async def _send_backup(head: Head, link: Link) -> None:
                 await trio.to_thread.run_sync(shutil.rmtree, copy, True)
 
 
-def _files_in(folder: Path) -> list[Path]:
-    return [Path(at, name) for at, _, names in os.walk(folder) for name in names]
+def _no_copy(folder: Path, error: OSError | StoreFailure) -> Refused:
+    cause = error.strerror if isinstance(error, OSError) else error
+    remedy = "It needs as much free room there as its database takes."
+    if isinstance(error, StoreFailure) and error.is_damage:
+        remedy = "Its database is damaged: keep the older backups, and restore one."
+    return Refused(f"The head cannot make a copy in {folder}: {cause}.", remedy)
 
 
-def _link_files(head: Head, copy: Path) -> list[Path]:
-    """Give the state's files second names in `copy`. Returns the databases, which need more."""
-    of_this_machine = ("lock", "lost+found", "options.json")
-    left_out = (*of_this_machine, "compute", "filters", head.database.copies.name)
+def _link_files(folder: Path, copy: Path) -> set[str]:
+    """Give the files that a backup holds second names in `copy`. Returns those names."""
     # Of the head's own node only the identity: its spool is of this machine and this moment.
-    sources = [head.folder / "compute" / "membership.json"]
-    for entry in head.folder.iterdir():
-        if entry.name not in left_out:
-            sources += [entry, *_files_in(entry)]
-    databases = []
+    sources = [*folder.glob("compute/membership.json"), *folder.glob(f"{FOLDER}/*/{WHOLE}")]
     for source in sources:
-        if not source.is_file() or source.name[0] == "." or source.suffix in (".db-wal", ".db-shm"):
-            continue
-        name = source.relative_to(head.folder)
-        (copy / name).parent.mkdir(parents=True, exist_ok=True)
-        if source.suffix == ".db":
-            databases.append(name)
-        elif not os.path.lexists(copy / name):
+        target = copy / source.relative_to(folder)
+        if not os.path.lexists(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
             try:
-                os.link(source.resolve(), copy / name)
+                os.link(source.resolve(), target)
             except OSError:
-                (copy / name).symlink_to(source)  # It lies on another file system, or has gone.
-    return databases
+                target.symlink_to(source)  # It lies on another file system, or has gone.
+    return {str(source.relative_to(folder)) for source in sources}
 
 
 async def _send_file(link: Link, name: str, path: Path) -> None:

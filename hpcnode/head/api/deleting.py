@@ -5,7 +5,7 @@ import trio
 from hpcnode.head.events.storage import OutputDeleted
 from hpcnode.head.files import purging
 from hpcnode.head.files.catalog import DiskFault
-from hpcnode.head.files.store import store_of
+from hpcnode.head.files.store import FileStore
 from hpcnode.head.runtime.registry import TryAgain, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
@@ -31,7 +31,7 @@ async def delete_job(head: Head, caller: Caller, request: r.DeleteJob) -> JobVie
     quotas.check_deletable(job, with_record=request.with_record)
     kept = job.record.stored.all_output
     try:
-        await store_of(head).delete(job)
+        await head.part(FileStore).delete(job)
         if request.with_record:
             if not await purging.forget(head, [job.id]):
                 raise TryAgain

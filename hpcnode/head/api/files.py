@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from hpcnode.head.files import outputs
 from hpcnode.head.files.catalog import DiskFault
-from hpcnode.head.files.store import store_of
+from hpcnode.head.files.store import FileStore
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
@@ -38,7 +38,7 @@ async def _owner(head: Head, caller: Caller, named: str) -> str:
 async def _owner_of_job(head: Head, caller: Caller, job: int) -> str:
     if caller.role is Role.ANONYMOUS:
         await _owner(head, caller, "")
-    owner = store_of(head).undelivered.get(job)
+    owner = head.part(FileStore).undelivered.get(job)
     if owner is None or (caller.role is Role.USER and owner != caller.name):
         record = await head.record(job)
         if caller.role is Role.USER:
@@ -73,14 +73,14 @@ def _telling_users(caller: Caller, gives_up: Callable[[], bool] = bool) -> Itera
 async def put_files(head: Head, caller: Caller, request: files.PutFiles) -> list[int]:
     owner = await _owner(head, caller, request.owner)
     with _telling_users(caller, lambda: _is_cancelled(head, caller, request.batch)):
-        return await store_of(head).put(owner, request.batch[:100], request.pieces)
+        return await head.part(FileStore).put(owner, request.batch[:100], request.pieces)
 
 
 @handles(files.GetFiles, Access.ANYONE)
 async def get_files(head: Head, caller: Caller, request: files.GetFiles) -> list[bytes]:
     owner = await _owner(head, caller, request.owner)
     with _telling_users(caller):
-        return await store_of(head).get(owner, request.spans)
+        return await head.part(FileStore).get(owner, request.spans)
 
 
 @handles(files.KeepOutputs, Access.NODE)
@@ -102,7 +102,7 @@ async def keep_outputs(head: Head, caller: Caller, request: files.KeepOutputs) -
     )
     selection = outputs.selection_of(head, job, task, position)
     entries = await outputs.asked_for(selection, request.entries)
-    return await store_of(head).keep(f"{request.lease}.{position}", [(source, entries)])
+    return await head.part(FileStore).keep(f"{request.lease}.{position}", [(source, entries)])
 
 
 @handles(files.ListOutputs, Access.ANYONE)
@@ -110,7 +110,7 @@ async def list_outputs(
     head: Head, caller: Caller, request: files.ListOutputs
 ) -> files.OutputSetPage:
     is_known = caller.role is not Role.ANONYMOUS
-    if is_known and request.if_undelivered and request.job not in store_of(head).undelivered:
+    if is_known and request.if_undelivered and request.job not in head.part(FileStore).undelivered:
         return files.OutputSetPage([])
     owner = await _owner_of_job(head, caller, request.job)
     with _telling_users(caller):
@@ -123,4 +123,4 @@ async def list_outputs(
 async def mark_delivered(head: Head, caller: Caller, request: files.MarkDelivered) -> None:
     await _owner_of_job(head, caller, request.job)
     with _telling_users(caller):
-        await store_of(head).mark_delivered(request.job, request.output_sets)
+        await head.part(FileStore).mark_delivered(request.job, request.output_sets)

@@ -16,13 +16,13 @@ from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.registry import Then
 from hpcnode.head.runtime.service import Head
+from hpcnode.head.state.access import AUTHORITY_KEY, SERVER_KEY
 from hpcnode.head.state.callers import Caller, Role
 from hpcnode.model import limits
 from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.protocol import framing
 from hpcnode.protocol.link import LINK_ERRORS, Link
 from hpcnode.security import certificates, tls
-from hpcnode.security.files import write_private
 
 log = logging.getLogger(__name__)
 
@@ -205,15 +205,9 @@ def _address_of(stream: trio.SocketStream) -> str:
 
 
 def _tls_context(head: Head) -> ssl.SSLContext:
-    authority, path = head.authority, head.folder / "server.pem"
-    try:
-        context = tls.server_context(authority.pem.decode(), str(path))
-    except OSError:  # Missing or damaged. Peers trust the authority, so any new one will do.
-        key = certificates.new_key()
-        public = certificates.public_key_of(key)
-        write_private(path, key + authority.issue("head", "head", public, limits.LONGEST_DURATION))
-        context = tls.server_context(authority.pem.decode(), str(path))
-    showing_authority = tls.server_context(authority.pem.decode(), str(authority.path))
+    keys, authority = head.state.access.keys, head.authority.pem.decode()
+    context = tls.server_context(authority, keys[SERVER_KEY])
+    showing_authority = tls.server_context(authority, keys[AUTHORITY_KEY])
 
     def choose(connection: ssl.SSLSocket | ssl.SSLObject, name: str | None, _: object) -> None:
         if name == tls.AUTHORITY_NAME:

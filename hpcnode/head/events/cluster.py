@@ -1,6 +1,6 @@
 """Changes to the cluster's settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hpcnode.head.events import Event
 from hpcnode.head.state.callers import Caller
@@ -45,3 +45,8 @@ class TemplateAccessChanged(Event[TemplateChange]):
     who: list[str]
     replace: bool
     warnings: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class KeysMade(Event[None]):
+    keys: dict[str, bytes] = field(repr=False)

@@ -8,7 +8,7 @@ from hpcnode.head.events.sites import GuestAdmitted, GuestDeclined, OutputsFetch
 from hpcnode.head.federation.envelopes import secrets_purpose
 from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.files import transfers
-from hpcnode.head.files.store import store_of
+from hpcnode.head.files.store import FileStore
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.sites import ForwardedJob, GuestJob
@@ -55,7 +55,7 @@ async def _admit(head: Head, guest: GuestJob) -> None:
 
 async def release_unclaimed(head: Head) -> None:
     """Outputs are kept until they are delivered, and a site that was removed will never ask."""
-    store = store_of(head)
+    store = head.part(FileStore)
     while True:
         await trio.sleep(_RELEASE_SECONDS)
         try:

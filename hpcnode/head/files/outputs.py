@@ -3,7 +3,7 @@
 import trio
 from msgspec import structs
 
-from hpcnode.head.files.store import store_of
+from hpcnode.head.files.store import FileStore
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.file_changes import OutputSource
@@ -98,7 +98,7 @@ def source_of(
 
 
 async def page_of(head: Head, job: int, after: tuple[int, int] | None) -> OutputSetPage:
-    store, is_done = store_of(head), job not in head.state.jobs.by_id
+    store, is_done = head.part(FileStore), job not in head.state.jobs.by_id
     stored, has_more = await store.output_sets(job, after or (0, 0))
     counting = await _counting(head, job, stored)
     if is_done and len(counting) < len(stored):
@@ -125,7 +125,7 @@ async def page_of(head: Head, job: int, after: tuple[int, int] | None) -> Output
 
 async def _counting(head: Head, job: int, stored: list[OutputSetRow]) -> list[OutputSetRow]:
     """A node sends outputs before its result, and may be lost in between."""
-    known = store_of(head).last_attempts
+    known = head.part(FileStore).last_attempts
     if all(source.attempt in (0, known.get(source[:3])) for _, source, _ in stored):
         return stored
     first, last = stored[0].source, stored[-1].source

@@ -4,7 +4,7 @@ import trio
 from msgspec import structs
 
 from hpcnode.head.events.storage import DeleteRows, ForgetJobs
-from hpcnode.head.files.store import store_of
+from hpcnode.head.files.store import FileStore
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.access import MOST_REPLIES, REPLY_MEMORY_SECONDS
@@ -59,7 +59,7 @@ async def _purge(head: Head) -> None:
     for start in range(0, len(due), _AT_A_TIME):
         # One may have been requeued meanwhile, and staged outputs are kept until delivered.
         jobs = await reads.still_purgeable(database, before, due[start : start + _AT_A_TIME])
-        await forget(head, [job for job in jobs if job not in store_of(head).undelivered])
+        await forget(head, [job for job in jobs if job not in head.part(FileStore).undelivered])
 
 
 async def forget(head: Head, jobs: list[int]) -> bool:

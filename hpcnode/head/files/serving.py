@@ -4,7 +4,7 @@ import logging
 
 import trio
 
-from hpcnode.head.files.store import FileStore, store_of
+from hpcnode.head.files.store import FileStore
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.commit import Commit
 from hpcnode.model.errors import HpcnodeError
@@ -16,7 +16,7 @@ _PAUSE = 0.5  # An owner whose next job comes within it saves a wipe.
 
 
 async def serve(head: Head, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-    store = store_of(head)
+    store = head.part(FileStore)
     try:
         await store.open()
     except HpcnodeError as fault:

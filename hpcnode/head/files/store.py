@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 from typing import TypeVar
-from weakref import WeakKeyDictionary
 
 import trio
 from msgspec import Struct, msgpack
@@ -20,7 +19,6 @@ from hpcnode.head.files.disk import LargeFiles
 from hpcnode.head.files.locks import KeyLocks
 from hpcnode.head.files.removal import Removal
 from hpcnode.head.runtime.engine import Engine, RolledBack
-from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.commit import Commit
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.file_changes import SMALL_BYTES, ContentCompleted, OutputsDelivered
@@ -36,13 +34,6 @@ T = TypeVar("T")
 
 _PIN_SECONDS = 600.0
 _RECENT_BYTES, _MOST_RECENT, _MOST_ATTEMPTS = 16 << 10, 1024, 20_000
-_STORES: "WeakKeyDictionary[Head, FileStore]" = WeakKeyDictionary()
-
-
-def store_of(head: Head) -> "FileStore":
-    if head not in _STORES:
-        _STORES[head] = FileStore(head.engine, head.nursery)
-    return _STORES[head]
 
 
 class _HasFiles(Struct):

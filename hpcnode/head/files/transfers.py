@@ -13,7 +13,7 @@ import trio
 
 from hpcnode.head.files import outputs
 from hpcnode.head.files.catalog import Outputs
-from hpcnode.head.files.store import store_of
+from hpcnode.head.files.store import FileStore
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.model import staging
@@ -43,7 +43,7 @@ async def copy_inputs(files: str, source: Source, sink: Sink) -> None:
 
 async def push_inputs(head: Head, peer: Peer, owner: str, files: str, far_owner: str) -> None:
     if files:
-        source = store_of(head).source(owner)
+        source = head.part(FileStore).source(owner)
         await copy_inputs(files, source, transfer.sink_at(peer, far_owner, files))
 
 
@@ -53,7 +53,7 @@ def expects_outputs(job: JobEntry) -> bool:
 
 async def pull_outputs(head: Head, peer: Peer, job: JobEntry, far_job: int) -> None:
     """Bring home the outputs of `far_job`, which has ended, as those of `job`."""
-    store, batch = store_of(head), f"job {job.id}"
+    store, batch = head.part(FileStore), f"job {job.id}"
     request, has_any, refusal = ListOutputs(far_job), False, None
 
     async def take(owner: str, sets: list[Outputs]) -> None:
@@ -114,7 +114,7 @@ async def unpack_inputs(
     folder: Path,
     as_user: tuple[int, int] | None = None,
 ) -> None:
-    source, manifest = store_of(head).source(owner), None
+    source, manifest = head.part(FileStore).source(owner), None
     if files:
         manifest = transfer.parse_manifest(await transfer.read_whole(source, files), files)
     entries = transfer.inputs_for(manifest, task, (index, item))
@@ -136,7 +136,7 @@ async def collect_outputs(
     as_user: tuple[int, int] | None = None,
 ) -> str:
     """Store an instance's outputs. Returns what was wrong with them, if anything."""
-    store, batch, place = store_of(head), f"job {job.id}.{task.id}.{position}", Folder(folder)
+    store, batch, place = head.part(FileStore), f"job {job.id}.{task.id}.{position}", Folder(folder)
     selection = outputs.selection_of(head, job, task, position)
     uid = as_user[0] if as_user else None
     entries, problem = await _in_thread(as_user, packing.collect, place, selection, uid)

@@ -224,7 +224,7 @@ class Engine:
             self.is_on_reserve = False
             self._resume()
         elif not self.is_on_reserve and free < reserve.size // 4:
-            raise StoreFailure(_FULL)
+            raise StoreFailure(_FULL, is_full=True)
         apply(state, DiskMeasured(free, self.is_on_reserve))
 
     def _measure_disk(self) -> None:
@@ -246,7 +246,7 @@ class Engine:
     def check_still_writable(self, *, frees: bool) -> None:
         """After a handler, which may have made its change as the disk became full."""
         if self.is_on_reserve and not frees:
-            self.distrust(StoreFailure(_FULL))
+            self.distrust(StoreFailure(_FULL, is_full=True))
         self.check_writable(frees=frees)
 
     def distrust(self, error: Exception) -> None:
@@ -265,9 +265,7 @@ class Engine:
         folder, is_full = self.database.path.parent, False
         was_on_reserve, self.is_on_reserve = self.is_on_reserve, False
         if isinstance(error, StoreFailure):
-            is_full = (
-                was_on_reserve or self.database.free_bytes() < _PROBE_BYTES or "full" in str(error)
-            )
+            is_full = was_on_reserve or self.database.free_bytes() < _PROBE_BYTES or error.is_full
             self.fault = _cannot_write(folder, _FULL if is_full else str(error))
             log.error(self.fault)
         else:

@@ -10,6 +10,7 @@ import trio
 from hpcnode.head.apply import job_from
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.runtime.node_links import NodeLinks
+from hpcnode.head.state.access import AUTHORITY_KEY, SEALING_KEY
 from hpcnode.head.state.callers import Caller, check_owner
 from hpcnode.head.state.commit import Commit
 from hpcnode.head.state.entities import JobEntry
@@ -30,8 +31,8 @@ class Head:
         self.engine = engine
         self.database = engine.database
         self.nursery = nursery
-        self.authority = Authority(folder / "authority.pem")
-        self.sealer = Sealer(folder / "seal.key")
+        self.authority = Authority(engine.state.access.keys[AUTHORITY_KEY])
+        self.sealer = Sealer(engine.state.access.keys[SEALING_KEY])
         self.nodes = NodeLinks(engine)
         self.addresses: list[str] = []  # as tokens give them
         self.purging: set[int] = set()

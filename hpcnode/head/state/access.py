@@ -1,4 +1,4 @@
-"""What the head remembers of its callers."""
+"""What the head remembers of its callers, and the keys by which it knows them."""
 
 from dataclasses import dataclass, field
 
@@ -8,6 +8,9 @@ from hpcnode.head.state.table import Table
 
 REPLY_MEMORY_SECONDS = 3600.0
 MOST_REPLIES = 50_000
+
+# The head's keys. The first two are PEM, each with its certificate.
+AUTHORITY_KEY, SERVER_KEY, SEALING_KEY = "authority", "server", "sealing"
 
 
 class TokenGrant(Struct, omit_defaults=True):
@@ -20,6 +23,7 @@ class TokenGrant(Struct, omit_defaults=True):
 
 @dataclass(slots=True)
 class AccessState:
+    keys: Table[bytes] = field(default_factory=lambda: Table("head_keys", bytes))
     # By the hash of the secret.
     tokens: Table[TokenGrant] = field(default_factory=lambda: Table("tokens", TokenGrant))
     # How often each user's logins have been revoked.

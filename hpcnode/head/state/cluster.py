@@ -7,7 +7,7 @@ from msgspec import Struct
 from hpcnode.head.state.table import Table
 from hpcnode.model.checks.templates import Template
 
-RESTORE_GAP = "restore"  # a restore writes this item straight into the database
+RESTORE_GAP = "restore"  # a restore commits this item while no head runs
 
 
 class ClockSetting(Struct):

@@ -13,7 +13,7 @@ import aiosqlite
 import trio
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from hpcnode.head.store import migration, schema
+from hpcnode.head.store import files, migration, schema
 from hpcnode.head.store.interface import Statement, transact
 from hpcnode.head.store.reserve import Reserve, free_bytes
 from hpcnode.model.errors import Refused
@@ -21,6 +21,8 @@ from hpcnode.model.errors import Refused
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+AUTHORITY_CERTIFICATE = "authority.pem"  # beside the database, and made from it
 
 _PAGE_BYTES = 4096
 _INCREMENTAL = 2
@@ -114,11 +116,12 @@ class DiskDatabase:
         version = 0
         if self.path.exists() and self.path.stat().st_size:
             version = await self._inspect()
-        elif self.path.with_name("seal.key").exists():
-            # Keys are made after it. Starting empty would turn the nodes away, with their tasks.
+        elif any(self.path.with_name(n).exists() for n in (AUTHORITY_CERTIFICATE, files.FOLDER)):
+            # Those are made after it. Starting empty would turn the nodes away, with their tasks.
             raise sqlite3.DatabaseError("it is empty or missing, though a head has run here")
         else:
             self.path.touch(0o600)
+        self._make_private()
         shutil.rmtree(self.copies, ignore_errors=True)
         self._writer = await self._connect()
         if not version:
@@ -134,6 +137,13 @@ class DiskDatabase:
         await self._make_shrinkable()
         self._reader = await self._connect("?mode=ro")
         await self._reader.execute_fetchall("PRAGMA user_version")
+
+    def _make_private(self) -> None:
+        """It holds the cluster's keys. SQLite gives a new log the mode of its database."""
+        for ending in ("", "-wal", "-shm"):
+            path = Path(f"{self.path}{ending}")
+            if path.exists() and path.stat().st_mode & 0o077:
+                path.chmod(0o600)
 
     async def _number(self, pragma: str) -> int:
         [(value,)] = await self._writer.execute_fetchall(f"PRAGMA {pragma}")
@@ -258,11 +268,13 @@ class DiskDatabase:
             async with self._turn_to_write(from_reserve=True):
                 await self._run(self._checkpoint)
 
-    async def copy(self, source: Path, target: Path) -> None:
-        """A consistent copy of any SQLite file, on a connection for which nothing waits."""
+    async def copy(self, target: Path) -> None:
+        """A consistent copy, made on a connection for which nothing waits."""
 
         async def work() -> None:
-            async with aiosqlite.connect(f"{source.as_uri()}?mode=ro", uri=True) as connection:
+            target.touch(0o600)
+            uri = f"{self.path.absolute().as_uri()}?mode=ro"
+            async with aiosqlite.connect(uri, uri=True) as connection:
                 await connection.execute("VACUUM INTO ?", (str(target),))
 
         await self._run(work)

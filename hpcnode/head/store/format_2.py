@@ -8,17 +8,22 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from hpcnode.head.state.access import AUTHORITY_KEY, SEALING_KEY, SERVER_KEY
 from hpcnode.head.state.file_changes import SMALL_BYTES
 from hpcnode.head.store import files, job_records_v1
 from hpcnode.model.errors import Refused
 from hpcnode.protocol.framing import encode
+from hpcnode.security.certificates import Authority
+from hpcnode.security.sealing import Sealer
 
+OLD_AUTHORITY, OLD_SEAL, _OLD_SERVER = "authority.pem", "seal.key", "server.pem"
 _CATALOGUE = f"{files.FOLDER}/files.db"
 _ADD_ITEM = "INSERT INTO items VALUES (?,?,?)"
 
 
 def upgrade(connection: sqlite3.Connection, folder: Path) -> None:
     """Its tables have been made, and its transaction is open."""
+    _take_keys(connection, folder)
     connection.create_function("upgraded_record", 1, job_records_v1.upgrade)
     connection.execute("UPDATE jobs SET record=upgraded_record(record)")
     if (folder / _CATALOGUE).exists():
@@ -26,8 +31,33 @@ def upgrade(connection: sqlite3.Connection, folder: Path) -> None:
 
 
 def remove_old_files(folder: Path) -> None:
-    for name in (f"{_CATALOGUE}-wal", f"{_CATALOGUE}-shm", _CATALOGUE):
+    """`OLD_AUTHORITY` stays, for the head to replace with the certificate alone."""
+    for name in (OLD_SEAL, _OLD_SERVER, f"{_CATALOGUE}-wal", f"{_CATALOGUE}-shm", _CATALOGUE):
         (folder / name).unlink(missing_ok=True)
+
+
+def _take_keys(connection: sqlite3.Connection, folder: Path) -> None:
+    """Any fault is refused now, while putting a file back would still mend it."""
+    has_nodes = connection.execute("SELECT 1 FROM items WHERE kind='node' LIMIT 1").fetchall()
+    if has_nodes and not (folder / OLD_AUTHORITY).exists():
+        raise Refused(
+            f"{folder} has lost {OLD_AUTHORITY}, so no node would trust this head.",
+            "Put that file back, or restore the head from a backup.",
+        )
+    for name, path, check in (
+        (AUTHORITY_KEY, folder / OLD_AUTHORITY, Authority),
+        (SEALING_KEY, folder / OLD_SEAL, Sealer),
+        (SERVER_KEY, folder / _OLD_SERVER, None),  # The head replaces a damaged one.
+    ):
+        if not path.exists():
+            continue
+        key = path.read_bytes()
+        try:
+            if check:
+                check(key)
+        except ValueError:
+            raise Refused(f"{path} is damaged.", "Restore the head from a backup.") from None
+        connection.execute(_ADD_ITEM, ("head_keys", name, encode(key)))
 
 
 def _take_catalogue(connection: sqlite3.Connection, path: Path) -> None:

@@ -11,6 +11,7 @@ from hpcnode.head.state.records import AttemptRow, JobRecord, Progress, Stored, 
 from hpcnode.head.store.database import DamagedRecord
 from hpcnode.head.store.interface import Database
 from hpcnode.model.specs import Origin, TaskSpec
+from hpcnode.protocol.accounts import ListTenancies
 from hpcnode.protocol.node import Stream
 from hpcnode.protocol.requests import ListJobs
 
@@ -233,3 +234,17 @@ async def still_purgeable(database: Database, ended_before: float, jobs: list[in
         f"SELECT id FROM jobs WHERE id IN ({among}) AND +live=0 AND ended_at<?", *jobs, ended_before
     )
     return [job for (job,) in rows]
+
+
+async def tenancies(database: Database, query: ListTenancies) -> list[Any]:
+    """The newest first."""
+    return await database.read(
+        "SELECT node, account, owner, job, began, ended FROM tenancies"
+        " WHERE ?1 IN ('', account) AND ?2 IN ('', node)"
+        " AND (?3 IS NULL OR (began<?3+1 AND (ended IS NULL OR ended>=?3)))"
+        " ORDER BY rowid DESC LIMIT ?4",
+        query.account,
+        query.node,
+        query.at.timestamp() if query.at else None,
+        min(max(query.limit, 1), 100_000),
+    )

@@ -7,7 +7,7 @@ from msgspec import structs
 from hpcnode.head.core import demands
 from hpcnode.head.core.handlers import on, on_request
 from hpcnode.head.core.nodes import sessions
-from hpcnode.head.events.cluster import Configured, Listening, ParamsSet
+from hpcnode.head.events.cluster import Configured, KeysMade, Listening, ParamsSet
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.model import limits
@@ -44,6 +44,12 @@ def configure(state: HeadState, config: HeadConfig) -> None:
             node.last_seen = state.now if node.connected else node.last_seen
     sessions.send_settings(state)
     state.queue.replan = True
+
+
+@on(KeysMade)
+def _on_keys_made(state: HeadState, event: KeysMade) -> None:
+    for name, key in event.keys.items():
+        state.access.keys.put(name, key)
 
 
 @on(Listening)
