@@ -16,7 +16,7 @@ from hpcnode.head.events.jobs import AdmittedJob
 from hpcnode.head.events.sites import GuestAdmitted, SiteAdded, SiteConnected, SiteMessageReceived
 from hpcnode.head.federation import dialling
 from hpcnode.head.forwarding import sending
-from hpcnode.head.state.records import Stored
+from hpcnode.head.state.records import NodeRecord, Stored
 from hpcnode.head.state.sites import AdmitGuest, DialledSite
 from hpcnode.head.views import job_views
 from hpcnode.model.checks.checked import check_new
@@ -25,7 +25,7 @@ from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
-from hpcnode.model.states import Cause, State
+from hpcnode.model.states import Cause, NodeState, State
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.units import Span
 from hpcnode.protocol import files, framing, requests
@@ -167,8 +167,9 @@ def test_no_damaged_message_breaks_the_core():
     for _ in range(600):
         config = HeadConfig(site_name="home", sites={"odd": dice.choice(({}, {"cores": 2}))})
         state = recovery.recover(config, Stored(), 2e9)
-        sessions.join(
-            state, "n", "", NodeFacts(cores=2, memory=1, virtual_accounts=("v",)), approve=True
+        facts = NodeFacts(cores=2, memory=1, virtual_accounts=("v",))
+        sessions.enter(
+            state, NodeRecord(name="n", key_id="", facts=facts, approval=NodeState.READY)
         )
         apply(state, SiteAdded("odd", DialledSite([], "", "home")))
         apply(state, SiteConnected("odd", 1))
