@@ -115,7 +115,9 @@ class Availability:
         free, jobs, exclusive = self.state(node)
         if jobs > resident and (exclusive or demand.exclusive):
             return NOTHING
-        if not (self.any_state or self._is_ready(node, demand)) or why_barred(node, demand):
+        # Most nodes are plainly Ready, and a search asks this of each.
+        is_ready = (node.available and not node.paused) or self._is_ready(node, demand)
+        if not (is_ready or self.any_state) or why_barred(node, demand):
             return NOTHING
         if node.accounts and not resident and self.lacks_account(demand, node):
             return NOTHING
