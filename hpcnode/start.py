@@ -8,8 +8,8 @@ import sys
 
 def _find_installation() -> None:
     """After `pip install --user`, `--prefix` or `--target`, isolation hides our own packages."""
-    prefix = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    if prefix == sys.prefix:
+    prefix = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+    if prefix == os.path.realpath(sys.prefix):
         return
     from importlib.machinery import PathFinder
 

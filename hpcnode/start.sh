@@ -27,12 +27,21 @@ case $_hpcnode_bin in
 *) _hpcnode_bin=. ;;
 esac
 
-# The installer wrote its Python into that file's first line. Some write a shell's name instead.
-read -r _hpcnode_python <"$_hpcnode_bin/.hpcnode" || exit 1
+# The installer wrote its Python into that file's first line. Where the path is long or has spaces,
+# some name a shell there, and the second line is: 'exec' PYTHON "$0" "$@"
+{ read -r _hpcnode_python && read -r _hpcnode_line; } <"$_hpcnode_bin/.hpcnode" || exit 1
 _hpcnode_python=${_hpcnode_python#??}
 case ${_hpcnode_python##*/} in
-sh | *' '*) _hpcnode_python=$_hpcnode_bin/python3 ;;
+sh)
+    _hpcnode_line=${_hpcnode_line#* }
+    case $_hpcnode_line in
+    [/\']* | \"/*) eval "_hpcnode_python=${_hpcnode_line%' "$0"'*}" ;;
+    *) _hpcnode_python=$_hpcnode_bin/python3 ;; # an environment that can be moved
+    esac
+    ;;
+*' '*) _hpcnode_python=${_hpcnode_python% -*} ;; # pipx adds an option
 esac
+[ -x "$_hpcnode_python" ] || _hpcnode_python=$_hpcnode_bin/python3
 
 # The system's Python needs the system's libraries. One from a module may need the module's.
 for _hpcnode_system in /usr/bin/python3 /usr/bin/python3.1[1-9]; do
