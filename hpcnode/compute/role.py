@@ -28,9 +28,9 @@ from hpcnode.model.resources import NodeFacts
 from hpcnode.model.settings.config import ComputeConfig
 from hpcnode.model.settings.places import check_machine_name, default_state_dir, parse_address
 from hpcnode.model.settings.reloading import refusal_fault, restart_fault
-from hpcnode.protocol.accounts import WipeVacant
+from hpcnode.protocol.accounts import CleanIdleAccounts
 from hpcnode.protocol.node import FindUnknownUsers, Peek
-from hpcnode.protocol.steps import IsWell, StartStep
+from hpcnode.protocol.steps import IsHealthy, StartStep
 from hpcnode.security.files import claim_folder
 from hpcnode.security.tokens import parse_token
 
@@ -124,14 +124,14 @@ class _Role:
         uplink.handle(Peek, supervisor.peek)
         guests = Guests(nursery, supervisor, self._ledger, self._set_fault)
         uplink.handle(FindUnknownUsers, guests.find_unknown_users)
-        uplink.handle(WipeVacant, guests.clean_idle_accounts)
+        uplink.handle(CleanIdleAccounts, guests.clean_idle_accounts)
         self._staging = Staging(core, supervisor, membership, spool.id)
         # It is first so that it runs last, when the other hooks have settled the cause.
         supervisor.hooks.append(BatchLogHook(supervisor.context.node))
         supervisor.hooks += [guests, self._staging]
         steps = StepRelay(nursery, core, supervisor, membership, lambda: self._facts().address)
         uplink.handle(StartStep, steps.start)
-        uplink.handle(IsWell, supervisor.is_healthy)
+        uplink.handle(IsHealthy, supervisor.is_healthy)
         supervisor.hooks.append(MembersHook(membership))
         supervisor.handlers[REMOTE_SHELL] = steps.on_remote_shell
         recover(spool, core, supervisor)

@@ -132,9 +132,9 @@ def _text(data: bytes) -> str:
     return portable(data.decode(errors="surrogateescape"))
 
 
-def _step_request(request: StartStep) -> p.StepRequest:
+def _step_request(request: StartStep) -> p.StepLaunchRequest:
     spec = request.spec
-    return p.StepRequest(
+    return p.StepLaunchRequest(
         lease=request.lease,
         position=request.position,
         argv=list(map(native_bytes, spec.argv)),

@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from math import inf
 
 from hpcnode.launcher import exits, memory, processes, ranks, spawning
@@ -35,6 +36,8 @@ class RunningAttempt:
     ) -> None:
         self.request, self.template, self.spawner, self.loop = request, template, spawner, loop
         self.env = template.env | request.env
+        if run_as.warning:  # for a script that opens its own log, as a batch job does
+            self.env[b"HPCNODE_WARNING"] = run_as.warning
         self.run_as = run_as
         self.started = boot_clock()
         self.stdout: OutputCapture | None = None
@@ -136,6 +139,9 @@ class RunningAttempt:
             self.stderr = OutputCapture(self.loop, template.output_limit)
             err = self.stderr.write_end
         actions += ((os.POSIX_SPAWN_DUP2, out, 1), (os.POSIX_SPAWN_DUP2, err, 2))
+        if self.run_as.warning:
+            with suppress(OSError):
+                os.write(err, self.run_as.warning)
         if request.checkpoints:
             try:
                 os.makedirs(request.checkpoints, 0o700, exist_ok=True)

@@ -86,7 +86,7 @@ class LaunchRequest(NamedTuple):
     is_pinned: bool
 
 
-class StepRequest(NamedTuple):
+class StepLaunchRequest(NamedTuple):
     """See `protocol.steps.StepSpec`."""
 
     lease: int

@@ -19,7 +19,7 @@ PATH=/usr/bin:/bin:$PATH
 trap '' HUP INT QUIT USR1 USR2 ALRM XCPU
 while [ "${1#-}" != "$1" ]; do shift; done
 calls=${0%/*}/calls
-call=$(mktemp -d "$calls/XXXXXXXXXX") && mkfifo "$call/status" || exit 255
+call=$(umask 77; mktemp -d "$calls/XXXXXXXXXX") && mkfifo "$call/status" || exit 255
 printf '%s\\n' "$1" > "$call/node" && shift && printf '%s ' "$@" > "$call/command" || exit 255
 exec 3<> "$call/status"
 echo "${call##*/} $$" > "$calls/bell"
@@ -46,6 +46,7 @@ class RemoteShell:
         self._calls: dict[bytes, p.Message] = {}
         self._partial_line = b""
         os.makedirs(self._folder, 0o700, exist_ok=True)
+        os.chmod(self._folder, 0o700)  # whatever the task's umask
         os.mkfifo(self._folder + b"/bell", 0o600)
         self._fifo = os.open(self._folder + b"/bell", os.O_RDWR | os.O_NONBLOCK)
         loop.watch(self._fifo, self._on_calls)

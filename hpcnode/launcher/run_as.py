@@ -40,6 +40,7 @@ class RunAs:
             group = _group_for(account, spec.group)
             os.setresgid(group, group, group)
             os.setresuid(account.pw_uid, account.pw_uid, account.pw_uid)
+        self.warning = _group_warning(spec)  # for the standard error of each task
         self.account_env = {
             b"HOME": os.fsencode(account.pw_dir),
             b"USER": os.fsencode(account.pw_name),
@@ -88,6 +89,25 @@ def _group_for(account: pwd.struct_passwd, chosen: str) -> int:
     except (KeyError, ValueError):
         return account.pw_gid
     return number if account.pw_uid == 0 or number in os.getgroups() else account.pw_gid
+
+
+def _group_warning(spec: ShepherdSpec) -> bytes:
+    """A line that says why this process lacks the submitter's group, if it does."""
+    if not spec.group:
+        return b""
+    try:
+        number = grp.getgrnam(spec.group).gr_gid
+    except (KeyError, ValueError):
+        why = f"{spec.node} has no such group"
+    else:
+        if number == os.getegid():
+            return b""
+        if number in os.getgroups():
+            why = f"the compute role on {spec.node} was not started as root"
+        else:
+            why = f"{spec.account} does not belong to it on {spec.node}"
+    line = f"hpcnode: warning: The task's group is not '{spec.group}', since {why}.\n"
+    return line.encode(errors="backslashreplace")
 
 
 def _make_shepherd_dir(shepherd_dir: str, account: pwd.struct_passwd) -> None:

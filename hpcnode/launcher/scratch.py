@@ -21,6 +21,7 @@ class Scratch:
         untouched, self._untouched = self._untouched, b""
         if untouched != folder and not (untouched and _move(untouched, folder)):
             os.mkdir(folder, 0o700)
+            os.chmod(folder, 0o700)  # whatever the task's umask
             os.utime(folder, (_UNTOUCHED_SINCE, _UNTOUCHED_SINCE))
 
     def clear(self, folder: bytes) -> bool:

@@ -231,7 +231,7 @@ class Shepherd:
                 elif opening and opening[0] == p.STEP:
                     self._read_pending()
                     self._steps.open(
-                        p.StepRequest(*opening[1:]), self._attempt, peer, frames.buffer
+                        p.StepLaunchRequest(*opening[1:]), self._attempt, peer, frames.buffer
                     )
                 else:
                     peer.close()

@@ -190,6 +190,7 @@ def script_command(path: bytes, text: bytes) -> list[bytes]:
 
 def write_file(path: bytes, content: bytes) -> None:
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o700), "wb") as file:
+        os.fchmod(file.fileno(), 0o700)  # whatever the task's umask
         file.write(content)
 
 

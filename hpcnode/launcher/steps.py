@@ -13,7 +13,7 @@ from hpcnode.launcher import inherited, processes
 from hpcnode.launcher import stepframes as frames
 from hpcnode.launcher.attempt import RunningAttempt
 from hpcnode.launcher.loop import WRITE
-from hpcnode.launcher.protocol import StepRequest, boot_clock
+from hpcnode.launcher.protocol import StepLaunchRequest, boot_clock
 from hpcnode.launcher.spawning import CannotStart, FileAction
 from hpcnode.launcher.steplink import StepLink
 
@@ -21,7 +21,7 @@ _LAST_READS = 64  # after the exit; bounded, since what it left behind may write
 
 
 class Step:
-    def __init__(self, request: StepRequest, attempt: RunningAttempt) -> None:
+    def __init__(self, request: StepLaunchRequest, attempt: RunningAttempt) -> None:
         self._request, self.attempt, self._loop = request, attempt, attempt.loop
         self.link = StepLink(attempt.loop, self._handle, self._on_change)
         self.give_up_at = inf
@@ -40,6 +40,8 @@ class Step:
                 raise CannotStart("start_failed", "The step has no command.")
             self._spawn(theirs)
             self.link.takes_input = True
+            if attempt.run_as.warning and not request.argv:
+                self.link.send(frames.STDERR, attempt.run_as.warning)
         except ValueError:
             self._close_streams()
             self.link.send(frames.FAILED, b"A path of the step holds a NUL character.")
@@ -255,7 +257,7 @@ class StepTable:
 
     def open(
         self,
-        request: StepRequest,
+        request: StepLaunchRequest,
         attempt: RunningAttempt | None,
         client: socket.socket,
         received: bytearray,

@@ -25,8 +25,10 @@ class ListTenancies(Request[list[Tenancy]]):
     limit: int = 1000
 
 
-class WipeVacant(Request[None]):
+class CleanIdleAccounts(Request[None]):
     """Asked of a node: clean each used account but `held`, unless a lease after `lease` used it."""
+
+    WIRE_NAME = "WipeVacant"
 
     held: list[str]
     lease: int

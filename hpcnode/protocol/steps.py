@@ -83,8 +83,10 @@ class ConsultMembers(Request[Cause | None]):
     lease: int
 
 
-class IsWell(Request[bool]):
+class IsHealthy(Request[bool]):
     """Asked of a node: whether nothing has gone wrong with this attempt there."""
+
+    WIRE_NAME = "IsWell"
 
     lease: int
     position: int

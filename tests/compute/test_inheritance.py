@@ -152,9 +152,20 @@ def test_the_group_of_sg_holds_for_a_member_and_for_that_job_only(pair, users):
         as_user(member, member.gid, f"sg {group} -c \"{_SBATCH} -N2 --wrap 'srun mktemp -p .'\"")
         assert [path.stat().st_gid for path in shell.folder.iterdir()] == [number] * 3
         # As one who belongs to it on the submitting machine alone.
-        assert as_user(other, number, native).split() == [str(other.gid)]
+        warning = f"group is not '{group}', since {other.name} does not belong to it on "
+        assert as_user(other, number, f"{native} 2> errors").split() == [str(other.gid)]
+        as_user(other, number, "sbatch -Q -W -o batch --wrap 'srun true'")
+        as_user(other, number, "hpcnode run true 2> attached")
+        for name in ("errors", "batch", "attached"):
+            assert shell.read(name).count(warning) == 1, name
+        assert "warning" not in as_user(member, number, f"{native} 2>&1")
     finally:
         change_accounts("groupdel", group)
+
+
+def test_a_strict_umask_does_not_close_what_we_make_for_the_task(shell):
+    probe = 'umask; stat -c %a "$HPCNODE_SCRATCH" "$HYDRA_HOST_FILE"'
+    assert shell.out(f"umask 177; hpcnode job submit --wait '{probe}'") == "0177\n700\n700\n"
 
 
 MOST = (128 << 10) - 1

@@ -9,7 +9,7 @@ import pytest
 
 from hpcnode.launcher import memory, processes
 from hpcnode.model.limits import MIB
-from tests.compute.helpers import run
+from tests.compute.helpers import ended, run
 from tests.support.needs import needs_programs
 
 MAP = """import mmap, sys, time
@@ -54,6 +54,15 @@ for at in range(0, len(pages), 4096):
     pages[at] = 1
 time.sleep(600)"""
     assert run_python(cluster, code).cause == "out_of_memory"
+
+
+@pytest.mark.parametrize("kind", ["node_prep", "node_release"])
+def test_a_node_task_is_held_to_the_memory_of_one_core(cluster, kind):
+    greedy = [sys.executable, "-Sc", "import time; kept = b'x' * (200 << 20); time.sleep(600)"]
+    job = cluster.connect().create_job(exclusive=False)
+    job.add_task(greedy, kind=kind, memory_per_core="40M", workdir=str(cluster.work))
+    job.add_task("true", workdir=str(cluster.work))
+    assert ended(job.submit()).cause == "out_of_memory"
 
 
 def test_memory_that_was_given_back_lazily_does_not_count(cluster):

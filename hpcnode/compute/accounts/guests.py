@@ -24,7 +24,7 @@ from hpcnode.model import staging
 from hpcnode.model.errors import Refused
 from hpcnode.model.states import Cause
 from hpcnode.model.text import native_bytes, printable
-from hpcnode.protocol.accounts import WipeVacant
+from hpcnode.protocol.accounts import CleanIdleAccounts
 from hpcnode.protocol.node import FindUnknownUsers, Result
 from hpcnode.security.files import write_private
 from hpcnode.staging.folders import rights_of
@@ -169,7 +169,7 @@ class Guests:
         self._clean.add(name)
         self._set_fault(f"clean {name}", "")
 
-    async def clean_idle_accounts(self, request: WipeVacant) -> None:
+    async def clean_idle_accounts(self, request: CleanIdleAccounts) -> None:
         for name in self._ledger.stored.guests.keys() - request.held:
             self._nursery.start_soon(self._clean_if_idle, name, request.lease)
 

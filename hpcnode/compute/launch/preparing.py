@@ -73,7 +73,8 @@ class PreparedLease:
         explicit = {*start.job.env, *(spec.env or ()), *start.job.secrets}
         folders = (name.encode() for name in inheritance.FOLDERS if name not in explicit)
         self._folders = tuple(name for name in folders if name in self._env)
-        self.memory = spec.memory or (spec.memory_per_core or 0) * start.grant.share.cores
+        # A node task has no cores of its own, and counts as having one.
+        self.memory = spec.memory or (spec.memory_per_core or 0) * max(start.grant.share.cores, 1)
         self._placements: dict[tuple[int, ...], tuple[tuple[int, ...], dict[bytes, bytes]]] = {}
 
     @property

@@ -52,7 +52,7 @@ class ShepherdPool:
         """It can be given a request at once. Raises `OSError`."""
         name = secrets.token_hex(6)
         shepherd_dir, cgroup = f"{scratch}/{name}", self.cgroups.path_for(name)
-        mark, step_fields = os.urandom(p.MARK_BYTES), len(p.StepRequest._fields)
+        mark, step_fields = os.urandom(p.MARK_BYTES), len(p.StepLaunchRequest._fields)
         spec = p.ShepherdSpec(name, node, account, shepherd_dir, cgroup, mark, group, step_fields)
         journal = self._spool.open_journal(spec)
         try:

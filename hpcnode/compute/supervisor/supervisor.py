@@ -21,7 +21,7 @@ from hpcnode.launcher import memory
 from hpcnode.launcher import protocol as p
 from hpcnode.model.states import Cause
 from hpcnode.protocol.node import Peek, Result
-from hpcnode.protocol.steps import IsWell
+from hpcnode.protocol.steps import IsHealthy
 
 _PAUSES = (0.0, 0.1, 0.5, 1.5)  # before each further try to get a shepherd
 _PREPARED_LEASES = 64
@@ -79,7 +79,7 @@ class Supervisor:
         answer = shepherd and await shepherd.ask(p.PEEK, tuple(max(n, 0) for n in request.offsets))
         return answer or []
 
-    async def is_healthy(self, request: IsWell) -> bool:
+    async def is_healthy(self, request: IsHealthy) -> bool:
         if shepherd := self.shepherd_of(request.lease, request.position):
             return bool(await shepherd.ask(p.IS_HEALTHY))
         return self._core.is_waiting(request.lease, request.position) or (

@@ -168,7 +168,7 @@ async def consult_members(
 
     async def ask(member: Member) -> None:
         with suppress(HpcnodeError):
-            if await head.nodes.ask(member.node, steps.IsWell(member.lease, position)):
+            if await head.nodes.ask(member.node, steps.IsHealthy(member.lease, position)):
                 doubtful.discard(member.node)
 
     async with trio.open_nursery() as nursery:

@@ -8,7 +8,7 @@ from hpcnode.head.files.store import FileStore
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.commit import Commit
 from hpcnode.model.errors import HpcnodeError
-from hpcnode.protocol.accounts import WipeVacant
+from hpcnode.protocol.accounts import CleanIdleAccounts
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ async def _report_vacancies(head: Head) -> None:
             if not begins:
                 told.pop(node, None)
 
-    async def tell(name: str, request: WipeVacant) -> None:
+    async def tell(name: str, request: CleanIdleAccounts) -> None:
         try:
             await head.nodes.ask(name, request)
         except HpcnodeError:
@@ -68,4 +68,4 @@ async def _report_vacancies(head: Head) -> None:
             if has_pool and node.connected and told.get(node.name) != node.session:
                 told[node.name] = node.session
                 held = list(node.record.tenants.values())
-                head.spawn(tell, node.name, WipeVacant(held, state.counters.lease))
+                head.spawn(tell, node.name, CleanIdleAccounts(held, state.counters.lease))

@@ -152,6 +152,7 @@ def streams(given: Given) -> str:
         f'[ "$_s_err" -ef "$_s_out" ] || command exec {err} ||\n'
         f'    _s_fail 1 "Could not open stderr file $_s_err"\n'
         f'command exec < "$_s_in" || _s_fail 1 "Could not open stdin file $_s_in"\n'
+        f'[ -z "$HPCNODE_WARNING" ] || printf %s "$HPCNODE_WARNING" >&2\n'
     )
 
 
