@@ -41,7 +41,7 @@ class ShepherdSpec(NamedTuple):
     cgroup: str  # empty where there is none
     mark: bytes  # of its journal
     group: str = ""  # in place of the primary one, if the account belongs to it
-    step_fields: int = 14  # how many of a `StepOrder` it takes; one of 0.1.0 would die of more
+    step_fields: int = 14  # of a `StepLaunchRequest`; a shepherd of 0.1.0 would die of more
 
 
 class LaunchTemplate(NamedTuple):

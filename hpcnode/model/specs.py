@@ -57,8 +57,7 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     cores_per_node: A[int | None, Term(k.count(1), "Take just this many cores a node.")] = None
     memory: A[int | None, Term(k.SIZE, "Memory that an instance may use on each of its nodes.",
         default="no limit")] = None
-    memory_per_core: A[int | None, Term(k.SIZE, "Memory for each core, in place of memory.",
-        traits=Trait.BASIC_ONLY)] = None
+    memory_per_core: A[int | None, Term(k.SIZE, "Memory for each core, in place of memory.")] = None
     gpus: A[int | None, Term(k.COUNT, "GPUs for an instance on each of its nodes.",
         default="0", traits=Trait.BASIC_ONLY)] = None
     runtime: A[float | None, Term(k.LIMIT, "The time limit of each attempt.",

@@ -83,8 +83,10 @@ class CommandCompiler:
             patterns.append(_CCS_STARS)
         if self._is_ccs and not is_code:
             patterns.append(_CCS_VARIABLE.pattern)
+        if not patterns:
+            return fixed(native_bytes(text))
         form, at = b"", 0
-        for found in re.finditer("|".join(patterns), text) if patterns else ():
+        for found in re.finditer("|".join(patterns), text):
             form += fixed(native_bytes(text[at : found.start()])) + self._field(found[0])
             at = found.end()
         return form + fixed(native_bytes(text[at:]))

@@ -127,7 +127,7 @@ class NodeCore:
                 self._outbox.is_connected = True
         return self._finish_event(now, effects)
 
-    # The shell's news.
+    # What the shell reports.
 
     def finished(self, result: wire.Result, now: float) -> list[Effect]:
         """An attempt has ended and its processes are gone."""
@@ -139,7 +139,7 @@ class NodeCore:
     def form_batch(self, start: fx.Start, now: float) -> list[fx.Start]:
         """Short instances to follow, in its slot, an attempt that is about to start.
 
-        If there are any, the shell owes `batch_halted` before other news of that slot.
+        If there are any, the shell calls `batch_halted` before it reports on that slot.
         """
         first, pool = start.grant, self._slots.pools[start.grant.pool]
         # Ever shorter toward the end, so that the slots finish together.

@@ -26,7 +26,12 @@ EVERYONE = "*"
 _SIZES = ("cores", "sockets", "nodes")
 _MEMORIES = ("memory", "memory_per_core")
 _NO_DEFAULT = ("template", "command", "script", "sweep", "items", "depend", "kind", "style")
-_NOT_ON_NODE_TASKS = (*terms_with(TaskSpec, Trait.BASIC_ONLY), "max_parallel", "max_checkpoints")
+_NOT_ON_NODE_TASKS = (
+    *terms_with(TaskSpec, Trait.BASIC_ONLY),
+    "max_parallel",
+    "max_checkpoints",
+    "memory_per_core",
+)
 
 
 class Permission(StrEnum):
