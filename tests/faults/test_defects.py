@@ -32,7 +32,8 @@ def defective(make_cluster):
     yield make
     for cluster in made:  # Any traceback but the planted one still fails the test.
         text = cluster.head.text()
-        assert text.count("Traceback") == text.count("raise ZeroDivisionError")
+        named = text.count("hpcnode.model.faults.Fault: ")  # naming the job chains a second one
+        assert text.count("Traceback") - named == text.count("raise ZeroDivisionError")
         cluster.head.log.write_text("")
 
 
