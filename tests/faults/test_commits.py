@@ -17,6 +17,7 @@ from hpcnode.head.store import deletions, writes
 from hpcnode.head.store.database import open_database
 from hpcnode.protocol.requests import ReadEvents
 from tests.faults.helpers import submit
+from tests.faults.test_database import open_and_read
 from tests.faults.test_format_2 import dump
 from tests.support.live import wait_until
 from tests.support.memory_database import MemoryDatabase
@@ -48,7 +49,11 @@ def use_everything(cluster):
     cluster.out("cluscfg", "setparams", "keep_ended_jobs=1s")
     wait_until(lambda: cluster.run("job", "view", staged).returncode, "the purge")
     cluster.out("cluscfg", "setparams", "keep_ended_jobs=1h")
-    assert submit(cluster, "echo *", sweep="1-5").wait().state == "Finished"
+    # Side by side, they put one content that is the same and one that is their own.
+    command = "head -c 50000 /dev/zero > same; head -c 50000 /dev/urandom > other"
+    sweep = submit(cluster, command, sweep="1-12", stage_out=["same", "other"], workdir=None)
+    wait_until(lambda: sweep.view().state.has_ended)
+    assert sweep.view().state == "Finished"
     return held
 
 
@@ -56,7 +61,7 @@ def use_everything(cluster):
 def test_the_same_commits_give_the_same_database_and_a_head_carries_on_from_it(
     make_cluster, tmp_path
 ):
-    cluster = make_cluster(nodes={"ash": 2}, prefix=[sys.executable, RECORDING_HEAD, str(tmp_path)])
+    cluster = make_cluster(nodes={"ash": 4}, prefix=[sys.executable, RECORDING_HEAD, str(tmp_path)])
     held = use_everything(cluster)
     last_event, _ = cluster.connect().connection.call(ReadEvents())
     cluster.head.stop()
@@ -71,6 +76,12 @@ def test_the_same_commits_give_the_same_database_and_a_head_carries_on_from_it(
     state.mkdir()
     trio.run(follow, commits, state / "head.db")
     assert dump(state / "head.db") == dump(tmp_path / "leader/head.db")
+    [(counted, held_bytes, contents)] = open_and_read(
+        state / "head.db",
+        "SELECT value, (SELECT sum(size) FROM contents) + (SELECT sum(size) FROM output_sets),"
+        " (SELECT count(*) FROM contents WHERE size=50000) FROM items WHERE kind='file_bytes'",
+    )
+    assert (msgpack.decode(counted), contents) == (held_bytes, 13)
 
     # The node trusts it, the secret opens and the inputs are found.
     shutil.copytree(tmp_path / "leader/files", state / "files")

@@ -73,6 +73,15 @@ def test_the_keys_and_the_catalogue_move_into_the_database(old):
     assert {file.stat().st_mode & 0o777 for file in old.glob("head.db*")} == {0o600}
 
 
+def test_what_a_killed_head_left_in_the_catalogues_log_moves_too(old):
+    with closing(sqlite3.connect(old / "files/files.db", isolation_level=None)) as catalogue:
+        catalogue.execute("INSERT INTO small VALUES ('bob', 'late', x'01')")
+        killed = shutil.copytree(old, old.with_name("killed"))
+    assert (killed / "files/files.db-wal").stat().st_size
+    sql = "SELECT data FROM small_contents WHERE owner='bob'"
+    assert open_and_read(killed / "head.db", sql) == [(b"\x01",)]
+
+
 def migrate_and_die(path, steps):
     """In a child, which dies after so many statements and removals. Returns whether it did."""
     if child := os.fork():
