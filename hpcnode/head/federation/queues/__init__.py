@@ -1,1 +1,1 @@
-"""Other queuing systems as sites: `profile` says how to talk to one, and `driver` does so."""
+"""Other queuing systems as sites: `profile` says how to talk to one, and `polling` does so."""
