@@ -35,7 +35,7 @@ def _read_states(value: object) -> list[State]:
 STATES = kinds.Kind(_ANY_STATES.metavar, _read_states, repeats=True)
 
 
-class _Work:
+class _Steerable:
     """What can be done alike to a job, a task, and some instances of a sweep."""
 
     _connection: Connection
@@ -85,7 +85,7 @@ class _Work:
         return watching.follow_output(self._connection, *self._numbers())
 
 
-class Job(_Work):
+class Job(_Steerable):
     """Get one from `Cluster.create_job`, `Cluster.load_job` or `Cluster.job`."""
 
     def __init__(self, connection: Connection, job: int | JobSpec) -> None:
@@ -210,7 +210,7 @@ class Job(_Work):
         return write_job_toml(spec)
 
 
-class Task(_Work):
+class Task(_Steerable):
     """A task, or some instances of a sweep. Tasks are numbered from 1 within their job."""
 
     def __init__(self, job: Job, id: int, indices: Sweep | None = None) -> None:

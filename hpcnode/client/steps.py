@@ -68,7 +68,7 @@ def tether(connection: Connection, job: int) -> "socket":
     return _open_stream(connection, Tether(job), 10.0)
 
 
-class _Step:
+class _StepClient:
     def __init__(
         self, connection: Connection, attempt: AttemptAddress, node: str, spec: StepSpec
     ) -> None:
@@ -144,7 +144,7 @@ def run_steps(
     """
     group = _StepGroup(on_output, on_resumed)
     for rank, (node, spec) in enumerate(placed):
-        group.steps[rank] = _Step(connection, attempt, node, spec)
+        group.steps[rank] = _StepClient(connection, attempt, node, spec)
     kill_at = FOR_EVER
     try:
         with _signals_as_bytes(forward) as signals:
@@ -171,7 +171,7 @@ class _StepGroup:
     def __init__(
         self, on_output: Callable[[int, int, bytes], None], on_resumed: Callable[[], None] | None
     ) -> None:
-        self.steps: dict[int, _Step] = {}
+        self.steps: dict[int, _StepClient] = {}
         self.endings: list[StepExit] = []
         self._on_output = on_output
         self._on_resumed = on_resumed

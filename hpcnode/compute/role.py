@@ -59,7 +59,7 @@ async def serve_compute(
         check_machine_name(membership.name)
         spool = Spool(state_dir, machine.boot_id())
         try:
-            refusal = await _Role(config, membership, spool).serve(reloads, task_status)
+            refusal = await _ComputeRole(config, membership, spool).serve(reloads, task_status)
         finally:
             os.close(spool.descriptor)
     finally:
@@ -68,7 +68,7 @@ async def serve_compute(
         raise refusal
 
 
-class _Role:
+class _ComputeRole:
     def __init__(self, config: ComputeConfig, membership: Membership, spool: Spool) -> None:
         self._config, self._membership, self._spool = config, membership, spool
         self._machine = machine.Hardware(config)

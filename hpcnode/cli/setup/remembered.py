@@ -24,13 +24,13 @@ log = logging.getLogger("hpcnode")
 _REMEMBERED = ("listen", "advertise", "head", "cores", "memory")
 
 
-class _Option(Struct):
+class _GivenOption(Struct):
     value: str | int
     in_file: str | int  # what the configuration said when the option was given
 
 
-class _Stored(Struct):
-    options: dict[str, _Option] = {}
+class _Remembered(Struct):
+    options: dict[str, _GivenOption] = {}
     token_digest: str = ""  # of the last --join
 
 
@@ -38,18 +38,18 @@ class RememberedOptions:
     def __init__(self, folder: Path, *, forget: bool = False) -> None:
         self._path = folder / "options.json"
         self._on_disk = None if forget else self._read()
-        self._stored = self._on_disk or _Stored()
+        self._stored = self._on_disk or _Remembered()
 
     @classmethod
     def of(cls, config: Config, *, forget: bool = False) -> "RememberedOptions":
         role = "head" if isinstance(config, HeadConfig) else "compute"
         return cls(Path(config.state_dir or places.default_state_dir(role)), forget=forget)
 
-    def _read(self) -> _Stored:
+    def _read(self) -> _Remembered:
         try:
-            return msgspec.json.decode(self._path.read_bytes(), type=_Stored)
+            return msgspec.json.decode(self._path.read_bytes(), type=_Remembered)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
-            return _Stored()  # If the folder cannot be used, the role says so.
+            return _Remembered()  # If the folder cannot be used, the role says so.
         except (OSError, ValueError):
             raise self._damaged() from None
 
@@ -63,7 +63,7 @@ class RememberedOptions:
         digest = hashlib.sha256(token.encode()).hexdigest() if token else ""
         if digest and digest != self._stored.token_digest:
             options = {name: each for name, each in self._stored.options.items() if name != "head"}
-            self._stored = _Stored(options, digest)
+            self._stored = _Remembered(options, digest)
 
     def apply(self, in_file: Config, given: Mapping[str, Any]) -> Config:
         """The file's settings, then the remembered options, then those `given` now."""
@@ -75,8 +75,8 @@ class RememberedOptions:
                 if option.in_file == setting:
                     options[name] = option
         for name in given.keys() & _REMEMBERED:
-            options[name] = _Option(given[name], getattr(in_file, name))
-        self._stored = _Stored(options, self._stored.token_digest)
+            options[name] = _GivenOption(given[name], getattr(in_file, name))
+        self._stored = _Remembered(options, self._stored.token_digest)
         values = {name: option.value for name, option in options.items()}
         return structs.replace(in_file, **{**values, **given})
 

@@ -35,7 +35,7 @@ _DUE_TO = {
 _WRITE_SECONDS = 10.0  # A file server that hangs must not hold back the result.
 
 
-class _Log(Struct):
+class _BatchLog(Struct):
     path: str
     account: str
     umask: int
@@ -58,12 +58,12 @@ class BatchLogHook:
         start, account = setup.start, setup.account
         terms, job, index = start.lease.spec.extended or {}, start.job.id, start.index
         path = batch_logs.batch_path(terms[batch_logs.LOG], terms, job, index, account, self._node)
-        log = _Log(path, account, start.origin.umask, batch_logs.job_number(job, index))
+        log = _BatchLog(path, account, start.origin.umask, batch_logs.job_number(job, index))
         return json.encode(log).decode()
 
     async def after(self, note: str, result: Result) -> Result:
         if not _ended_by_itself(result):
-            log = json.decode(note, type=_Log)
+            log = json.decode(note, type=_BatchLog)
             line = last_line(log.job_number, self._node, result)
             # `job view` still tells why, where the log or its owner cannot be found.
             with trio.move_on_after(_WRITE_SECONDS), suppress(OSError, KeyError, ValueError):
@@ -93,7 +93,7 @@ def last_line(job_number: int, node: str, result: Result) -> str:
     return f"slurmstepd: error: {said}\n"
 
 
-def _append(log: _Log, line: str) -> None:
+def _append(log: _BatchLog, line: str) -> None:
     account = pwd.getpwnam(log.account)
     if os.geteuid() not in (0, account.pw_uid):
         return

@@ -78,7 +78,7 @@ class _FilterState:
         self.is_swept = False
 
 
-class _Output:
+class _FilterOutput:
     def __init__(self) -> None:
         self._start = self._end = b""
         self._size = 0
@@ -182,7 +182,7 @@ def _read(file: Path, size_before: int) -> JobSpec:
 
 async def _run(argv: list[str], env: dict[str, str], seconds: float) -> tuple[int | None, str]:
     """The exit code, or `None` at the time-out, and the output."""
-    output = _Output()
+    output = _FilterOutput()
     process = await trio.lowlevel.open_process(
         argv,
         stdin=subprocess.DEVNULL,

@@ -38,7 +38,7 @@ class Session(RpcConnection[wire.Report | wire.Heartbeat]):
 
 
 @dataclass(eq=False)
-class _Channel:
+class _AwaitedLink:
     node: str
     link: Link | None = None
     arrived: trio.Event = field(default_factory=trio.Event)
@@ -49,7 +49,7 @@ class NodeLinks:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._sessions: dict[str, Session] = {}
-        self._channels: dict[str, _Channel] = {}
+        self._channels: dict[str, _AwaitedLink] = {}
         engine.on_reset.append(self._drop_all)
 
     def open(self, name: str, number: int) -> Session:
@@ -104,7 +104,7 @@ class NodeLinks:
     async def channel(self, name: str) -> AsyncIterator["Rendezvous"]:
         """A new connection from a node: tell it `.key` with `ask`, then await `.link()`."""
         key = secrets.token_hex(16)
-        channel = self._channels[key] = _Channel(name)
+        channel = self._channels[key] = _AwaitedLink(name)
         try:
             yield Rendezvous(key, channel)
         finally:
@@ -123,7 +123,7 @@ class NodeSilent(Refused):
 
 
 class Rendezvous:
-    def __init__(self, key: str, channel: _Channel) -> None:
+    def __init__(self, key: str, channel: _AwaitedLink) -> None:
         self.key = key
         self._channel = channel
 
