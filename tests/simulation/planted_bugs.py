@@ -25,6 +25,10 @@ from hpcnode.model.specs import Origin
 from hpcnode.model.states import Cause, State
 from hpcnode.protocol.grid import RecallJob
 from hpcnode.scheduler.planner import plan
+from tests.simulation.grid import linked_sites
+from tests.simulation.head import ADMIN
+from tests.simulation.scenario import one_site
+from tests.simulation.story import Story, task
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class PlantedBug:
     target: Callable
     wrapper: Callable
     module: object  # where the callers look the target up
+    scenario: Callable
 
     def planted(self):
         *classes, name = self.target.__qualname__.split(".")
@@ -46,13 +51,26 @@ class PlantedBug:
 BUGS = []
 
 
-def breaks(invariant, target, *, as_seen_by=None):
+def breaks(invariant, target, *, as_seen_by=None, scenario=one_site):
     def register(wrapper):
         module = as_seen_by or sys.modules[target.__module__]
-        BUGS.append(PlantedBug(invariant, target, wrapper, module))
+        BUGS.append(PlantedBug(invariant, target, wrapper, module, scenario))
         return wrapper
 
     return register
+
+
+def a_lost_node_returns_with_a_result(world):
+    """Random runs meet this too seldom for a quick test."""
+    story = Story(world)
+    lost, other = story.add_node(cores=1), story.add_node(cores=1)
+    story.run_for(1)
+    job = story.submit(ADMIN, task(30))
+    story.run_until(lambda: lost.running)
+    lost.cut_off(35)
+    story.run_until(lambda: other.running)
+    story.run_until(lambda: story.state_of(job).has_ended and not other.running)
+    story.run_until(story.cluster.is_at_rest)
 
 
 @breaks(1, Engine.settled)
@@ -65,7 +83,7 @@ def forget_request_keys(answer, dispatcher, caller, call):
     return answer(dispatcher, caller, structs.replace(call, key=""))
 
 
-@breaks(2, results._record_late)
+@breaks(2, results._record_late, scenario=a_lost_node_returns_with_a_result)
 def accept_a_stale_result(record_late, state, node, lease, late):
     lost = node.record.lost_leases.get(lease)
     job = lost and state.jobs.by_id.get(lost.payer.job)
@@ -117,10 +135,11 @@ def backfill_without_a_promise(plan, cluster, waiting, now):
     return next((each for each in plans if each.assignments), None) or plan(cluster, [], now)
 
 
-@breaks(7, results._unrecorded)
-def count_a_repeated_late_result(unrecorded, reported, positions):
-    fresh = unrecorded(reported, positions)
-    return fresh or reported
+@breaks(7, results._record_late, scenario=a_lost_node_returns_with_a_result)
+def count_a_late_result_twice(record_late, state, node, lease, late):
+    if given_up := node.record.given_up.get(lease):
+        accounts.charge(state, given_up.payer, node, given_up.share, late)
+    record_late(state, node, lease, late)
 
 
 @breaks(7, accounts.charge)
@@ -165,13 +184,13 @@ def leave_an_effect_before_the_checks(check_writable, engine, **options):
     check_writable(engine, **options)
 
 
-@breaks("G1", sending.recall)
+@breaks("G1", sending.recall, scenario=linked_sites)
 def take_back_without_confirmation(recall, state, forwarded):
     outbox.post(state, forwarded.site, RecallJob(forwarded.job))
     sending.on_declined(state, forwarded, "")
 
 
-@breaks("G2", reporting._report_usage)
+@breaks("G2", reporting._report_usage, scenario=linked_sites)
 def report_usage_only_while_connected(report_usage, state, *arguments):
     if state.sites.peers:
         report_usage(state, *arguments)

@@ -4,8 +4,7 @@ from unittest import mock
 
 import pytest
 
-from hpcnode.head.core import lifecycle
-from tests.simulation.grid import linked_sites
+from hpcnode.head.core import accounts
 from tests.simulation.invariants import INVARIANTS, Violation
 from tests.simulation.planted_bugs import BUGS
 from tests.simulation.scenario import one_site, run
@@ -16,7 +15,7 @@ def test_every_invariant_has_a_planted_bug():
 
 
 def first_violation(scenario):
-    for seed in range(600):
+    for seed in range(200):
         try:
             run(seed, scenario)
         except Violation as violation:
@@ -26,15 +25,14 @@ def first_violation(scenario):
 
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: f"{bug.invariant}-{bug.wrapper.__name__}")
 def test_a_planted_bug_is_caught_by_its_invariant(bug):
-    scenario = one_site if isinstance(bug.invariant, int) else linked_sites
     with bug.planted():
-        seed, violation = first_violation(scenario)
+        seed, violation = first_violation(bug.scenario)
     assert violation.invariant == bug.invariant, violation
-    assert f"Replay it with: make soak FIRST={seed} " in violation.__notes__[-1]
-    run(seed, scenario)  # It was the planted bug, and no other.
+    assert violation.__notes__[-1].startswith(f"Seed {seed}. ")
+    run(seed, bug.scenario)  # It was the planted bug, and no other.
 
 
 def test_a_fault_that_the_head_survives_still_fails_the_run():
-    broken = mock.patch.object(lifecycle, "advance", side_effect=ZeroDivisionError)
+    broken = mock.patch.object(accounts, "charge", side_effect=ZeroDivisionError)
     with broken, pytest.raises(ZeroDivisionError):
-        run(0)
+        first_violation(one_site)

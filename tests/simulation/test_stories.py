@@ -4,59 +4,23 @@ import pytest
 
 from hpcnode.model.checks.templates import Template
 from hpcnode.model.errors import HpcnodeError, Refused
-from hpcnode.model.resources import NodeFacts
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import State, TaskKind
 from hpcnode.model.sweep import parse_sweep
-from hpcnode.model.units import Span
 from hpcnode.protocol.admission import PutTemplate
 from hpcnode.protocol.requests import Cancel, ExportJob, Instances, Requeue, WhyJob
-from tests.simulation.cluster import SimCluster
 from tests.simulation.scenario import checked_world
+from tests.simulation.story import Story, task
 from tests.simulation.users import USERS
 
 ROOT, ANN, BO = USERS[:3]
 
 
-class Story:
-    """A cluster on which nothing goes wrong but what the story does. The invariants watch."""
-
-    def __init__(self, world):
-        self.world, self.cluster = world, SimCluster(world)
-        self.ask = self.cluster.head.ask
-
-    def add_node(self, cores, accounts=()):
-        return self.cluster.add_node(NodeFacts(cores=cores, memory=8, virtual_accounts=accounts))
-
-    def submit(self, owner, *tasks, **terms):
-        users = self.cluster.users
-        name = users.submit(owner, JobSpec(tasks=list(tasks), exclusive=False, **terms))
-        self.run_until(lambda: name in users.jobs)
-        return users.jobs[name]
-
-    def run_for(self, seconds):
-        self.world.run_until(self.world.now + seconds)
-
-    def run_until(self, condition):
-        assert self.world.run_until(self.world.now + 300, condition), "It never happens."
-
-    def jobs_on(self, node):
-        return {process.start.job.id for process in node.running}
-
-    def state_of(self, job):
-        return self.cluster.head.disk.record(job).state
-
-
 @pytest.fixture
 def story():
     with checked_world(seed=0) as world:
-        world.is_faulty = False
         yield Story(world)
         print(world.story())  # Shown if the test fails.
-
-
-def task(seconds, cores=1, **terms):
-    return TaskSpec(command=["steady", str(seconds)], cores=Span(cores, cores), **terms)
 
 
 def test_a_job_does_not_grow_around_a_node_that_it_is_releasing(story):

@@ -115,11 +115,18 @@ class World(trio.abc.Clock):
         def schedule(step):
             self._trio_step = step
 
-        outcomes = []
+        def ended(outcome):
+            """Early only if something, such as a test's time limit, has struck inside trio."""
+            self._trio_step = None
+            try:
+                outcome.unwrap()
+            except BaseException as error:
+                self.fail(error)
+
         trio.lowlevel.start_guest_run(
             main,
             run_sync_soon_threadsafe=schedule,
-            done_callback=outcomes.append,
+            done_callback=ended,
             host_uses_signal_set_wakeup_fd=True,
             clock=self,
         )
@@ -128,7 +135,7 @@ class World(trio.abc.Clock):
             yield
         finally:
             self._nursery.cancel_scope.cancel()
-            while not outcomes:
+            while self._trio_step:
                 self._trio_step()
 
 
