@@ -137,8 +137,8 @@ def backfill_without_a_promise(plan, cluster, waiting, now):
 
 @breaks(7, results._record_late, scenario=a_lost_node_returns_with_a_result)
 def count_a_late_result_twice(record_late, state, node, lease, late):
-    if given_up := node.record.given_up.get(lease):
-        accounts.charge(state, given_up.payer, node, given_up.share, late)
+    if lost := node.record.lost_leases.get(lease):
+        accounts.charge(state, lost.payer, node, lost.share, late)
     record_late(state, node, lease, late)
 
 

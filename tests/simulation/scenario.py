@@ -141,6 +141,6 @@ def run(seed, scenario=one_site):
         with checked_world(seed) as world:
             return scenario(world)
     except Exception as error:
-        grid = "" if scenario is one_site else " GRID=1"
+        grid = " GRID=1" if scenario.__name__ == "linked_sites" else ""
         error.add_note(f"Seed {seed}. Replay it with: make soak FIRST={seed} SEEDS=1{grid}")
         raise
