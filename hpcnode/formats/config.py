@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from hpcnode.formats.files import label_of, read_text
+from hpcnode.formats.sharing import read_sharing, write_sharing
 from hpcnode.formats.toml_source import TomlSource
 from hpcnode.model import kinds, limits
 from hpcnode.model.errors import BadInput
@@ -17,7 +18,8 @@ from hpcnode.model.terms import find_term, key_advice, terms_of
 from hpcnode.model.text import quoted
 
 _CONFIG_BYTES = 4 * limits.MIB
-_HEAD_TABLES = ("params", "licenses", "node_groups", "apps", "sites")
+_PLAIN_TABLES = ("licenses", "node_groups", "apps", "sites")
+_HEAD_TABLES = ("params", *_PLAIN_TABLES, "limit", "owner", "projects")
 _ADDRESSES = ("listen", "advertise", "metrics", "head")
 _MACHINE_NAMES = ("site_name", "name")
 
@@ -40,6 +42,7 @@ def read_head_config(path: str | None) -> HeadConfig:
                 table = source.table(given, key, entry)
                 with source.at(key, entry):
                     tables[name][entry] = _app_table(entry, table) if name == "apps" else table
+    tables |= read_sharing(source, tables.get("node_groups", {}))
     return HeadConfig(**_read_settings(source, HeadConfig), **tables)
 
 
@@ -146,5 +149,6 @@ def write_config(config: HeadConfig | ComputeConfig) -> str:
             name: term.kind.write(getattr(config.params, name))
             for name, term in terms_of(Params).items()
         }
-        document |= {name: table for name in _HEAD_TABLES[1:] if (table := getattr(config, name))}
+        document |= {name: table for name in _PLAIN_TABLES if (table := getattr(config, name))}
+        document |= write_sharing(config)
     return tomli_w.dumps(document)

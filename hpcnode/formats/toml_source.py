@@ -57,8 +57,11 @@ class TomlSource:
         return BadInput(f"{self.label}, line {number}: {problem} in {quoted(line)}.", remedy)
 
     def error(self, place: Place, cause: str, remedy: str = "") -> BadInput:
+        return BadInput(f"{self.where(place)}: {cause}", remedy)
+
+    def where(self, place: Place) -> str:
         line = self._line_of(place)
-        return BadInput(f"{self.label}{f', line {line}' if line else ''}: {cause}", remedy)
+        return f"{self.label}, line {line}" if line else self.label
 
     @contextmanager
     def at(self, *place: str | int) -> Iterator[None]:

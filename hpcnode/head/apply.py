@@ -3,7 +3,7 @@
 from typing import TypeVar
 
 from hpcnode.head.core import accounts, quarantine, replies
-from hpcnode.head.core.admin import grants, job_templates, logins, membership, settings
+from hpcnode.head.core.admin import grants, groups, job_templates, logins, membership, settings
 from hpcnode.head.core.handlers import HANDLERS, REQUEST_HANDLERS, on
 from hpcnode.head.core.jobs import requests as job_requests
 from hpcnode.head.core.jobs import retention
@@ -27,6 +27,7 @@ FEATURES = (
     activation,
     cycle,
     grants,
+    groups,
     hosting,
     inbox,
     job_requests,

@@ -7,7 +7,10 @@ import trio
 from msgspec import structs
 
 from hpcnode.head.admission import filters
+from hpcnode.head.events.cluster import GroupsFound
+from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.service import Head
+from hpcnode.head.views import node_owners
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.settings.reloading import refusal_fault, restart_fault
@@ -28,6 +31,9 @@ async def follow(head: Head, reloads: trio.abc.ReceiveChannel[HeadConfig | Hpcno
             if isinstance(loaded, HpcnodeError):
                 raise loaded
             read_sites(loaded)
+            await find_groups(head)
+            for mistake in node_owners.mistakes(head.state, loaded):
+                raise mistake
             head.engine.configure(structs.replace(loaded, **kept))
         except HpcnodeError as error:
             head.engine.set_fault("configuration", refusal_fault(error))
@@ -35,6 +41,12 @@ async def follow(head: Head, reloads: trio.abc.ReceiveChannel[HeadConfig | Hpcno
         head.engine.set_fault("configuration", restart_fault(old, loaded, _FIXED_AT_START))
         await _check_names(head)
         log.info("Reloaded the configuration.")
+
+
+async def find_groups(head: Head) -> None:
+    """People change groups, and release 0.1.0 stored none with its jobs."""
+    groups = await callers.groups_of(list(head.state.jobs.count_of))
+    head.engine.apply(GroupsFound(groups))
 
 
 async def _check_names(head: Head) -> None:

@@ -36,6 +36,7 @@ def shape_of(demand: Demand) -> tuple[object, ...]:
         demand.nodes,
         demand.exclusive,
         demand.owner,
+        demand.names,
         demand.admin,
         demand.foreign,
         demand.max_cores,

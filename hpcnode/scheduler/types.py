@@ -8,6 +8,7 @@ from msgspec import Struct
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.states import Wait
 from hpcnode.model.units import Span
+from hpcnode.model.who import ANYONE, JobNames
 
 UNBOUNDED = 1 << 40
 
@@ -94,6 +95,7 @@ class Demand:
     max_cores: int = UNBOUNDED
     max_nodes: int = UNBOUNDED
     owner: str = ""
+    names: JobNames = ANYONE  # what a `Who` is matched against
     foreign: bool = False
     admin: bool = False
     rank: int = 2  # of its priority

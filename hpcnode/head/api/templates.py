@@ -3,7 +3,6 @@
 import trio
 
 from hpcnode.head.events.cluster import TemplateAccessChanged, TemplatePut
-from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
@@ -13,6 +12,7 @@ from hpcnode.model.checks import templates as rules
 from hpcnode.model.checks.templates import Permission, Template
 from hpcnode.model.errors import BadInput
 from hpcnode.model.text import quoted
+from hpcnode.model.who import listed_name
 from hpcnode.protocol import admission as wire
 
 
@@ -21,7 +21,7 @@ def _warn_of_unknown_names(names: list[str]) -> list[str]:
     warnings = []
     for who in names[:1000]:
         what, name = "group" if who.startswith("@") else "user", quoted(who.removeprefix("@"))
-        spelt = callers.listed_name(who)
+        spelt = listed_name(who)
         may_be_guest = what == "user" and "@" in who
         if spelt is None and who != rules.EVERYONE and not may_be_guest:
             warnings.append(f"The head's machine has no {what} {name}.")

@@ -26,6 +26,7 @@ def build(record: JobRecord, requirements: Iterable[Requirement]) -> Demand:
         arch="" if arch == "any" else arch,
         avoid=frozenset(record.avoid or ()),
     )
+    demand.names = record.names
     if record.spec.series:
         demand.max_nodes = 1
         if record.series_node:

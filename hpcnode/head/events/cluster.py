@@ -17,6 +17,11 @@ class Configured(Event[None]):
 
 
 @dataclass(frozen=True, slots=True)
+class GroupsFound(Event[None]):
+    groups: dict[str, tuple[str, ...]]  # by user
+
+
+@dataclass(frozen=True, slots=True)
 class Listening(Event[None]):
     """The cluster keeps the name and the port of its first start."""
 

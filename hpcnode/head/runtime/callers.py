@@ -6,6 +6,7 @@ import pwd
 import socket
 import struct
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 
 import trio
@@ -16,17 +17,8 @@ from hpcnode.head.state.records import JobRecord
 from hpcnode.model.errors import LoginNeeded, NotPermitted
 from hpcnode.model.owners import guest_name
 from hpcnode.model.text import printable
+from hpcnode.model.who import listed_name
 from hpcnode.security.certificates import Identity
-
-
-def listed_name(who: str) -> str | None:
-    """A user or an @group as the system spells it. A directory finds other spellings too."""
-    try:
-        if who.startswith("@"):
-            return f"@{grp.getgrnam(who[1:]).gr_name}"
-        return pwd.getpwnam(who).pw_name
-    except (KeyError, ValueError):
-        return None
 
 
 async def has_account(name: str) -> bool:
@@ -62,6 +54,15 @@ def _look_up(who: int | str, admin_group: str) -> tuple[pwd.struct_passwd, froze
         if spelt and spelt[1:] in names:
             names.add(admin_group)
     return entry, frozenset(names)
+
+
+async def groups_of(users: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    """A user who is not found is left out, since the directory may only be down."""
+
+    def look_up() -> dict[str, tuple[str, ...]]:
+        return {name: tuple(sorted(found[1])) for name in users if (found := _look_up(name, ""))}
+
+    return await trio.to_thread.run_sync(look_up, abandon_on_cancel=True)
 
 
 async def user(who: int | str, admin_group: str) -> Caller:

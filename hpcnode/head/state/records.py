@@ -16,6 +16,7 @@ from hpcnode.model.resources import NodeFacts, Resources
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import Cause, NodeState, State
 from hpcnode.model.views import Usage
+from hpcnode.model.who import JobNames, names_of
 from hpcnode.protocol.node import Member
 
 
@@ -46,6 +47,7 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     spec: JobSpec  # without its tasks
     title: str = ""  # shown where it has no name
     admin: bool = False
+    groups: tuple[str, ...] = ()  # the owner's, at its last admission or the last reload
     arch: str = ""
 
     # Where it is in its life.
@@ -94,6 +96,10 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     @property
     def is_guest(self) -> bool:
         return "@" in self.owner and not self.is_local_name
+
+    @property
+    def names(self) -> JobNames:
+        return names_of(self.owner, self.groups, self.spec.project or "", self.is_guest)
 
     def is_out_of_time(self, now: float) -> bool:
         return self.timed_out or (self.deadline is not None and self.deadline <= now)

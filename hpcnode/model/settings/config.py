@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from hpcnode.model import kinds as k
 from hpcnode.model.settings.params import Params
+from hpcnode.model.settings.sharing import NodeOwner, Project, SharingLimit
 from hpcnode.model.terms import Term
 
 DEFAULT_PORT = 5800
@@ -30,6 +31,9 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
     params: Params = field(default_factory=Params)
     licenses: dict[str, int] = {}
     node_groups: dict[str, list[str]] = {}  # group -> node names or patterns
+    limits: tuple[SharingLimit, ...] = ()
+    owners: tuple[NodeOwner, ...] = ()
+    projects: dict[str, Project] = {}
     # Tables whose keys the grid layer declares and checks.
     apps: dict[str, dict[str, object]] = {}
     sites: dict[str, dict[str, object]] = {}

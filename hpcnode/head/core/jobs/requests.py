@@ -35,6 +35,7 @@ def _on_new_job(state: HeadState, event: NewJob) -> Accepted:
         event.origin,
         event.caller.name,
         admin=event.caller.admin,
+        groups=tuple(sorted(event.caller.groups)),
         submit=isinstance(event.job, AdmittedJob),
         parents=event.parents,
     )

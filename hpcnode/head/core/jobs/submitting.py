@@ -27,6 +27,7 @@ def create(
     submit: bool,
     parents: Parents,
     is_guest: bool = False,
+    groups: tuple[str, ...] = (),
 ) -> JobEntry:
     checks.check_room_for_job(state, owner)
     is_local_name = "@" in owner and not is_guest
@@ -41,6 +42,7 @@ def create(
         is_local_name=is_local_name,
         spec=spec.terms,
         admin=admin,
+        groups=groups,
         arch=origin.arch,
         title=_title(spec.tasks),
     )
