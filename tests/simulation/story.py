@@ -7,9 +7,9 @@ from tests.simulation.cluster import SimCluster
 
 
 class Story:
-    def __init__(self, world):
+    def __init__(self, world, **params):
         world.is_faulty = False
-        self.world, self.cluster = world, SimCluster(world)
+        self.world, self.cluster = world, SimCluster(world, **params)
         self.ask = self.cluster.head.ask
 
     def add_node(self, cores, accounts=()):

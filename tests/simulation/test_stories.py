@@ -1,7 +1,11 @@
 """Bugs that random runs have found, each told as a script that outlives the generator."""
 
+from unittest import mock
+
 import pytest
 
+from hpcnode.head.admission import filters
+from hpcnode.head.events import activation
 from hpcnode.model.checks.templates import Template
 from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.model.specs import JobSpec, TaskSpec
@@ -103,3 +107,24 @@ def test_a_refused_cancel_leaves_the_leases_of_its_task_alone(story):
         story.ask(last_instance, ANN)
 
     story.run_for(1)  # Invariant 9 is checked just after the reply.
+
+
+def test_a_job_is_on_record_as_an_accounts_tenant_only_once_it_starts():
+    """A restart forgets what is held for the filter, and would leave such a record open."""
+    codes = [activation.KEEP_RESOURCES]
+
+    async def answer(head, question):
+        return filters.FilterAnswer(codes[-1], "")
+
+    with checked_world(seed=0) as world, mock.patch.object(filters, "ask", answer):
+        story = Story(world, activation_filter="filter")
+        head, node = story.cluster.head, story.add_node(cores=2, accounts=("v1",))
+        job = story.submit(BO, task(50))
+        story.run_until(lambda: head.disk.record(job).held_until)
+        assert head.disk.query("SELECT job FROM tenancies") == []
+
+        head.crash()
+        codes.append(activation.START)
+        story.run_until(lambda: node.running)
+
+        assert head.disk.query("SELECT account, job, ended FROM tenancies") == [("v1", job, None)]

@@ -112,7 +112,7 @@ def _on_checked(state: HeadState, event: AccountsChecked) -> None:
 
 
 def move_in(state: HeadState, job: JobEntry, node: Node) -> None:
-    """The record is committed with the grant, and so before any process starts."""
+    """Give the job's owner a virtual account on the node, if it needs one."""
     owner, tenants = job.record.owner, node.record.tenants
     if owner not in tenants:
         if not (job.demand.foreign or owner in node.info.unknown_users):
@@ -127,7 +127,12 @@ def move_in(state: HeadState, job: JobEntry, node: Node) -> None:
         last[tenants[owner]] = owner
         state.nodes.changed[node.name] = node
         show_accounts(node)
-    _note_tenancy(state, node, owner, job.id, begins=True)
+
+
+def begin_tenancy(state: HeadState, job: JobEntry, node: Node) -> None:
+    """Committed before any process starts, but not while a restart could forget the allocation."""
+    if job.record.owner in node.record.tenants:
+        _note_tenancy(state, node, job.record.owner, job.id, begins=True)
 
 
 def _note_tenancy(state: HeadState, node: Node, owner: str, job_id: int, *, begins: bool) -> None:
