@@ -170,6 +170,22 @@ class RunningAttempt:
         if force:
             self._kill_at = boot_clock()
 
+    def preempt(self, grace: float) -> None:
+        """Warn it, with TERM if it has no warning signal, and kill what is left after `grace`.
+
+        However it then exits, it was pre-empted: a program that saves its work often exits with 0.
+        """
+        self._reap()
+        if self._status is not None or not self.is_healthy:
+            return
+        self._cause, self._warn_at = "preempted", inf
+        if self.template.warn_signal and not self.awaits_client:
+            self.send_signal(self.template.warn_signal, self.template.warn_target)
+            self.is_ending = not self._main  # A companion ends with its last step.
+        else:
+            self._begin_ending()
+        self._kill_at = boot_clock() + grace
+
     def interrupt(self, message: str) -> None:
         """A shutdown signals the task too, so an exit that is not yet collected is no answer."""
         if not self._cause:
@@ -285,7 +301,7 @@ class RunningAttempt:
             return
         self.is_ending = True
         self._limit_at = self._warn_at = self._end_at = inf
-        self._kill_at = boot_clock() + self.template.grace_period
+        self._kill_at = min(self._kill_at, boot_clock() + self.template.grace_period)
         tree = self.tree()
         for pid in self._started_here():
             self._end_shell(pid, AddedShell(pid, tree, signal.SIGTERM))

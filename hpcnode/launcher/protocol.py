@@ -16,7 +16,7 @@ Message = tuple[Any, ...]
 
 # To a shepherd. A new connection opens with ADOPT or STEP.
 TEMPLATE, RUN, END, SIGNAL, DEADLINE, PEEK, ADOPT, RELEASE = range(8)
-STEP, REMOTE_SHELL_ENDED, IS_HEALTHY, BATCH = range(8, 12)
+STEP, REMOTE_SHELL_ENDED, IS_HEALTHY, BATCH, PREEMPT = range(8, 13)
 # From a shepherd.
 HELLO, OUTCOME, ANSWER, STUCK, REMOTE_SHELL, NOT_REUSABLE, DISK_FULL = range(20, 27)
 # In a journal, beside HELLO and OUTCOME.

@@ -269,6 +269,8 @@ class Shepherd:
             pass  # It crossed with the outcome.
         elif kind == p.END:
             attempt.end(message[1], message[2])
+        elif kind == p.PREEMPT:
+            attempt.preempt(message[1])
         elif kind == p.SIGNAL:
             attempt.send_signal(message[1], message[2])
         elif kind == p.DEADLINE:

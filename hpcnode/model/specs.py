@@ -80,7 +80,8 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     max_checkpoints: A[int | None, Term(k.count(0, 10_000),
         "Queue a checkpointable task again at most this often; then it fails.",
         default=str(limits.CHECKPOINTS), since=2)] = None
-    warn_signal: A[str | None, Term(k.SIGNAL, "The signal sent before the time limit.",
+    warn_signal: A[str | None, Term(k.SIGNAL,
+        "The signal sent before the time limit, or a pre-emption.",
         default="USR1 if checkpointable")] = None
     warn_before: A[float | None, Term(k.DURATION, "How long before the limit that signal comes.",
         default="1m, or half of a shorter limit")] = None
@@ -161,6 +162,8 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         ccs="rununtilcanceled", traits=Trait.CHANGES_WHILE_RUNNING)] = None
     exclusive: A[bool | None, Term(k.FLAG, "Share no node with another job.",
         default="true", opposite="shared", ccs="exclusive")] = None
+    preemptible: A[bool | None, Term(k.FLAG,
+        "Borrow idle resources, and go back to the queue when they are needed.", since=2)] = None
     immediate: A[bool | None, Term(k.FLAG,
         "Set by `clusrun`: each task runs at once on its required node, beside other work.",
         option="")] = None

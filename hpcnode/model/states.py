@@ -57,6 +57,7 @@ class Cause(StrEnum):
     CHECKPOINT = "checkpoint"
     CANCELLED = "cancelled"
     REQUEUED = "requeued"
+    PREEMPTED = "preempted"
     DEPENDENCY = "dependency"
     NODE_LOST = "node_lost"
     NODE_FAULT = "node_fault"  # the node could not set the task up, so it never started

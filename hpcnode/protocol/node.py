@@ -94,6 +94,7 @@ class Settings(Message):
     output_limit: int
     linger: float  # how long results may wait for more, while every pool has work queued
     cluster_name: str
+    preempt_grace: float = 0.0
 
 
 class NodeHello(Request[Settings]):
@@ -213,7 +214,10 @@ class Recall(Message):
 
 
 class Stop(Message):
-    """End these attempts with `cause`, and give back those that have not started."""
+    """End these attempts with `cause`, and give back those that have not started.
+
+    With `PREEMPTED`, which needs protocol 2, they get their warning signal and `preempt_grace`.
+    """
 
     lease: int
     positions: RangeSet

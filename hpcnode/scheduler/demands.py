@@ -133,6 +133,7 @@ def demand_of(
         licenses=job.license or _NO_LICENSES,
         nodes=_interned(nodes),
         until_canceled=bool(job.run_until_canceled),
+        preemptible=bool(job.preemptible),
         by_node=bool(job.nodes and not job.cores),
     )
 

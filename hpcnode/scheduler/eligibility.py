@@ -38,6 +38,8 @@ def why_barred(node: NodeInfo, demand: Demand) -> str:
         return f"runs only {', '.join(sorted(node.dedicated_to))}"
     if node.only_user and (demand.foreign or node.only_user != demand.owner):
         return f"serves only {node.only_user}"
+    if demand.preemptible and not node.can_preempt:
+        return "has a release that is too old for pre-emptible jobs"
     if not node.accounts and is_guest(demand, node):
         return f"has no account for {demand.owner}"
     return ""

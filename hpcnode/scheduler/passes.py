@@ -39,6 +39,7 @@ def shape_of(demand: Demand) -> tuple[object, ...]:
         demand.names,
         demand.admin,
         demand.foreign,
+        demand.preemptible,
         demand.max_cores,
         demand.max_nodes,
         *demand.licenses.items(),

@@ -70,6 +70,7 @@ class NodeInfo:
     exclusive: bool = False  # one of those shares it with nobody
     dedicated_to: frozenset[str] = frozenset()  # if any: takes only these applications' jobs
     only_user: str = ""
+    can_preempt: bool = True  # release 0.1.0 cannot
     # Virtual accounts. A guest is an owner from another site, or one listed in `unknown_users`.
     # A guest needs an account: one that it holds here already, or one of the spare ones.
     accounts: int = 0
@@ -106,6 +107,17 @@ class Demand:
     max_sockets: int = UNBOUNDED
     until_canceled: bool = False
     by_node: bool = False  # it is sized in whole nodes, so a licence count of 0 follows those
+    preemptible: bool = False
+    was_preempted: bool = False
+    borrows: bool = False  # set only on a copy, for the search for a loan
+
+
+class Loan(Struct, frozen=True, omit_defaults=True):
+    """A job has borrowed all that it holds beyond `own`. It is stored."""
+
+    since: float
+    own: Placement = {}  # what it held in the ordinary way when it last borrowed
+    due: float | None = None  # once it is being pre-empted: when the grace ends
 
 
 @dataclass(slots=True)
@@ -120,6 +132,7 @@ class Allocation:
     # The newest job when a task was last added. If that task needs more than the job holds, it
     # queues behind the jobs of its priority up to this one, whose promised starts it must keep.
     behind: int = 0
+    loan: Loan | None = None
 
 
 @dataclass(slots=True)

@@ -18,6 +18,7 @@ from hpcnode.compute.state.reports import ResultOutbox
 from hpcnode.compute.state.slots import SlotTable
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NodeFacts
+from hpcnode.model.states import Cause
 from hpcnode.protocol import node as wire
 
 CoreMessage = (
@@ -228,8 +229,10 @@ class NodeCore:
         pool.waiting_after_work = pool.waiting
 
     def _on_stop(self, stop: wire.Stop, effects: list[Effect]) -> None:
+        is_warned = stop.cause is Cause.PREEMPTED and not stop.force
+        notice = self.settings.preempt_grace if is_warned and self.settings else None
         for grant in self._running_among(stop.lease, stop.positions, effects):
-            effects.append(fx.End(grant.lease, grant.position, stop.cause, stop.force))
+            effects.append(fx.End(grant.lease, grant.position, stop.cause, stop.force, notice))
         held_lease = self._slots.leases.get(stop.lease)
         if held_lease and (pool := self._slots.pools.get(held_lease.pool)):
             for part in held_lease.parts:

@@ -44,6 +44,7 @@ class End(Struct, gc=False):
     position: int
     cause: Cause
     force: bool
+    notice: float | None = None  # if it is to be warned: the seconds from then until KILL
 
 
 class Notify(Struct, gc=False):

@@ -61,7 +61,7 @@ class Supervisor:
         elif attempt.shepherd and isinstance(action, fx.HaltBatch):
             self._halt_batch(attempt.shepherd)
         elif isinstance(action, fx.End):
-            self._end(attempt, action.cause, action.force)
+            self._end(attempt, action.cause, action.force, action.notice)
         elif attempt.shepherd and isinstance(action, fx.MoveDeadline):
             attempt.shepherd.send_message(p.DEADLINE, action.job_deadline)
         elif attempt.shepherd and isinstance(action, fx.Notify):
@@ -222,10 +222,14 @@ class Supervisor:
 
     # Ending.
 
-    def _end(self, attempt: SupervisedAttempt, cause: Cause, force: bool) -> None:
+    def _end(
+        self, attempt: SupervisedAttempt, cause: Cause, force: bool, notice: float | None = None
+    ) -> None:
         if not attempt.stop_cause:
-            attempt.stop_cause, attempt.stopped_at = cause, p.boot_clock()
-        if attempt.shepherd:
+            attempt.stop_cause, attempt.stopped_at = cause, p.boot_clock() + (notice or 0.0)
+        if attempt.shepherd and notice is not None:
+            attempt.shepherd.send_message(p.PREEMPT, notice)
+        elif attempt.shepherd:
             attempt.shepherd.send_message(p.END, cause.value, force)
         elif attempt.waiting:
             attempt.waiting.cancel()

@@ -27,6 +27,7 @@ def build(record: JobRecord, requirements: Iterable[Requirement]) -> Demand:
         avoid=frozenset(record.avoid or ()),
     )
     demand.names = record.names
+    demand.was_preempted = bool(record.preempted)
     if record.spec.series:
         demand.max_nodes = 1
         if record.series_node:
@@ -61,6 +62,7 @@ def show_node(state: HeadState, node: Node) -> None:
     info.groups = frozenset((*facts.groups, *_matching(node.name, groups.items())))
     dedicated = ((app, table.get("dedicated_nodes")) for app, table in config.apps.items())
     info.dedicated_to = frozenset(_matching(node.name, dedicated))
+    info.can_preempt = facts.protocol >= 2
     info.paused = record.approval is NodeState.PAUSED
     info.available = is_listed and node.connected and not node.is_unfit
     info.reconnecting = is_listed and not node.connected and not node.is_unfit

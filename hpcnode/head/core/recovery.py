@@ -2,7 +2,16 @@
 
 from msgspec import msgpack
 
-from hpcnode.head.core import accounts, allocations, demands, lifecycle, pools, quarantine, tasks
+from hpcnode.head.core import (
+    accounts,
+    allocations,
+    demands,
+    lifecycle,
+    pools,
+    preemption,
+    quarantine,
+    tasks,
+)
 from hpcnode.head.core.admin import settings
 from hpcnode.head.core.nodes import sessions
 from hpcnode.head.state.entities import JobEntry
@@ -84,6 +93,7 @@ def _enter_job(state: HeadState, job: JobEntry, allocation_row: bytes | None) ->
         run.node_stages = held.node_stages
         run.allocation.licenses = Resources.of_named(held.licenses)
         run.allocation.behind = held.behind
+        preemption.set_loan(state, job, held.loan)
         for name, share in held.allocation.items():
             allocations.occupy(state, job, name, share)
 

@@ -24,6 +24,7 @@ class Phase(StrEnum):
     EXPIRING = "expiring"
     REQUEUING = "requeuing"
     DISPLACING = "displacing"
+    PREEMPTING = "preempting"
     ABORTING = "aborting"
     COMPLETING = "completing"
     FINISHED = "finished"
@@ -53,6 +54,7 @@ def _ends(occasion: str) -> dict[Phase, str]:
 
 _STOPS = {Phase.COMPLETING: "nothing is left to start", **_ends("halted")}
 _REQUEUES = {Phase.REQUEUING: "checkpoint or requeue"}
+_PREEMPTS = {Phase.PREEMPTING: "what it borrowed is needed"}
 _REOPENS = {Phase.QUEUED: "requeue", Phase.REQUEUING: "requeue while processes remain"}
 
 PHASES: Mapping[Phase, PhaseRule] = {
@@ -94,6 +96,7 @@ PHASES: Mapping[Phase, PhaseRule] = {
             Phase.EXPIRING: "time limit",
             Phase.DISPLACING: "it cannot go on here",
             Phase.ABORTING: "no node is left",
+            **_PREEMPTS,
             **_REQUEUES,
             **_STOPS,
         },
@@ -122,7 +125,13 @@ PHASES: Mapping[Phase, PhaseRule] = {
     Phase.DISPLACING: PhaseRule(
         State.RUNNING,
         "What runs goes on to its end, and the job then takes its old place in the queue.",
-        {Phase.QUEUED: "processes gone", **_REQUEUES, **_STOPS},
+        {Phase.QUEUED: "processes gone", **_PREEMPTS, **_REQUEUES, **_STOPS},
+        queues_again=True,
+    ),
+    Phase.PREEMPTING: PhaseRule(
+        State.RUNNING,
+        "What runs is warned and then killed, and the job takes its old place in the queue.",
+        {Phase.QUEUED: "processes gone", **_STOPS},
         queues_again=True,
     ),
     Phase.ABORTING: PhaseRule(

@@ -27,6 +27,7 @@ class Queue:
     waiting: JobQueue = field(default_factory=JobQueue)
     allocations: dict[int, Allocation] = field(default_factory=dict)
     wants_more: set[int] = field(default_factory=set)
+    borrowers: set[int] = field(default_factory=set)  # running jobs that have a loan
     yielding: set[int] = field(default_factory=set)
     vacate: dict[int, frozenset[str]] = field(default_factory=dict)  # nodes wanted from those
     idle: set[int] = field(default_factory=set)  # running, with work to do and nothing started

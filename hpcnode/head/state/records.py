@@ -18,6 +18,7 @@ from hpcnode.model.states import Cause, NodeState, State
 from hpcnode.model.views import Usage
 from hpcnode.model.who import JobNames, names_of
 from hpcnode.protocol.node import Member
+from hpcnode.scheduler.types import Loan
 
 
 class Ending(Struct, frozen=True):
@@ -54,6 +55,7 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     phase: Phase  # changed only by `move_to`
     ending: Ending | None = None  # in the phases where that is decided
     timed_out: bool = False  # its time limit has cut an instance short
+    preempted: int = 0  # how often
     exit_code: int | None = None
     note: str = ""
     submitted_at: float | None = None
@@ -184,6 +186,7 @@ class AllocationRecord(Struct, omit_defaults=True):
     licenses: dict[str, int] = {}
     node_stages: dict[str, NodeStage] = msgspec.field(default_factory=dict, name="phases")
     behind: int = 0  # as `Allocation.behind`
+    loan: Loan | None = None
 
 
 class Payer(Struct, frozen=True, array_like=True):

@@ -19,4 +19,5 @@ def current(state: HeadState) -> wire.Settings:
         output_limit=params.output_limit,
         linger=linger(state),
         cluster_name=state.site_name,
+        preempt_grace=params.preempt_grace,
     )

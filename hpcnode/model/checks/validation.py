@@ -1,6 +1,6 @@
 """Checks on a job that need no cluster. The head repeats them on whatever it is sent."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from hpcnode.model import limits
@@ -21,6 +21,21 @@ def check_job(job: JobSpec) -> None:
     for task in job.tasks:
         check_task(task, needs_command=not job.app)
     check_task_set(job.tasks)
+    check_preemptible(job, job.tasks)
+
+
+def check_preemptible(job: JobSpec, tasks: Iterable[TaskSpec]) -> None:
+    if not job.preemptible:
+        return
+    if job.immediate:
+        raise BadInput("An immediate job holds nothing, so it cannot be pre-emptible.")
+    for task in tasks:
+        if task.rerunnable is False and task.kind in (None, TaskKind.BASIC):
+            raise BadInput(
+                f"{_label(task)} is not rerunnable, but a pre-emptible job must be able to "
+                "run its tasks again.",
+                "Leave out --preemptible or --no-rerunnable.",
+            )
 
 
 def check_job_terms(job: JobSpec) -> None:

@@ -29,6 +29,8 @@ class Params(Struct, frozen=True, kw_only=True):
         ccs="AffinityType")] = Affinity.NON_EXCLUSIVE_JOBS
     grace_period: A[float, Term(k.DURATION, "Time between TERM and KILL.",
         ccs="TaskCancelGracePeriod", ccs_unit="s")] = 5.0
+    preempt_grace: A[float, Term(k.DURATION,
+        "Time between the warning of a pre-empted task and KILL.")] = 60.0
     task_retry_count: A[int, Term(k.count(0, 1000), "Reruns of a task after system failures.",
         ccs="TaskRetryCount")] = 3
     node_release_timeout: A[float, Term(k.DURATION, "The limit of a node release task without one.",

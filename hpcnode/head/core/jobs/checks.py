@@ -10,6 +10,7 @@ from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.views import destinations
+from hpcnode.model.checks.validation import check_preemptible
 from hpcnode.model.errors import BadInput, NotFound, Refused
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.states import TaskKind
@@ -58,6 +59,7 @@ def check_fits(
     specs: list[TaskSpec],
     requirements: Mapping[Requirement, int],
 ) -> None:
+    check_preemptible(record.spec, specs)
     if record.spec.immediate:
         for spec in specs:
             if len(spec.required_nodes or ()) != 1:

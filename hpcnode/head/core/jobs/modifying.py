@@ -9,6 +9,7 @@ from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.views import planning, quotas, selection
+from hpcnode.model.checks.validation import check_preemptible
 from hpcnode.model.errors import Refused
 from hpcnode.model.specs import JOB_DEPENDENCIES, JobSpec, TaskSpec
 from hpcnode.model.states import State
@@ -41,6 +42,8 @@ def check_terms(state: HeadState, job: JobEntry, spec: JobSpec, parents: Parents
         _check_running_change(state, job, spec, changed)
     elif changed & _WAIT_TERMS and record.state is State.QUEUED:
         checks.check_parents(state, proposed, parents)
+    if "preemptible" in changed:
+        check_preemptible(spec, (task.spec for task in job.tasks))
     if record.state is not State.NOT_SUBMITTED:
         specs = selection.task_specs(job) if spec.immediate else []
         checks.check_fits(state, proposed, specs, job.requirements)

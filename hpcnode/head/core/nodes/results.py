@@ -32,6 +32,7 @@ _SAID = {
     Cause.CHECKPOINT: "It stopped at a checkpoint before its time limit.",
     Cause.CANCELLED: "It was cancelled.",
     Cause.REQUEUED: "It was requeued.",
+    Cause.PREEMPTED: "It was preempted.",
     Cause.NODE_LOST: "One of its nodes was lost.",
 }
 

@@ -49,7 +49,9 @@ def judge(
         tasks.put_back(state, job, task, one)
     elif cause is Cause.SUCCESS:
         tasks.end(state, job, task, one, State.FINISHED, cause, "", result.exit_code)
-    elif may_rerun and _deserves_rerun(state, node, job, task, result, started):
+    elif may_rerun and (
+        _was_preempted(lease, position) or _deserves_rerun(state, node, job, task, result, started)
+    ):
         if not (task.progress.failed or task.progress.cancelled):
             task.progress.message = f"To be run again. {message}"
         tasks.put_back(state, job, task, one)
@@ -66,6 +68,11 @@ def judge(
             failures = plural(retry_counts.system_failures.count(position) + 1, "system failure")
             message += f" Given up after {failures}." if may_rerun else " It is not rerunnable."
         tasks.end(state, job, task, one, State.FAILED, cause, message, result.exit_code)
+
+
+def _was_preempted(lease: LeaseRecord, position: int) -> bool:
+    """Not the result's cause: a task may fail first because its ranks elsewhere were warned."""
+    return any(position in some and cause is Cause.PREEMPTED for some, cause, _ in lease.stops)
 
 
 def _most_checkpoints(task: TaskEntry) -> int:

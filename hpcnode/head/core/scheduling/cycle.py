@@ -138,6 +138,7 @@ def take_changes(state: HeadState) -> Commit:
             dict(run.allocation.licenses.named),
             run.node_stages,
             run.allocation.behind,
+            run.allocation.loan,
         )
         items.append(ItemRow("reservation", str(job.id), encode(held) if held else None))
     for pool_id, pool in state.jobs.changed_pools.items():
