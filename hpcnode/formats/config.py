@@ -11,7 +11,7 @@ from hpcnode.formats.sharing import read_sharing, write_sharing
 from hpcnode.formats.toml_source import TomlSource
 from hpcnode.model import kinds, limits
 from hpcnode.model.errors import BadInput
-from hpcnode.model.settings import places
+from hpcnode.model.settings import places, presets
 from hpcnode.model.settings.config import ComputeConfig, HeadConfig
 from hpcnode.model.settings.params import Params, read_param
 from hpcnode.model.terms import find_term, key_advice, terms_of
@@ -29,7 +29,7 @@ def read_head_config(path: str | None) -> HeadConfig:
     source = _open(path, "head")
     tables: dict[str, Any] = {}
     if found := source.take(source.values, "params"):
-        tables["params"] = _read_params(source, *found)
+        tables |= _read_params(source, *found)
     if found := source.take(source.values, "licenses", "licences"):
         tables["licenses"] = _read_table(source, *found, kinds.COUNT.read)
     if found := source.take(source.values, "node_groups"):
@@ -106,7 +106,7 @@ def _refuse_stray_key(holder: type[Struct], key: str) -> None:
     raise BadInput(f"{quoted(key)} is not a known key here.", remedy)
 
 
-def _read_params(source: TomlSource, table: str, values: object) -> Params:
+def _read_params(source: TomlSource, table: str, values: object) -> dict[str, Any]:
     given: dict[str, Any] = {}
     for key, value in source.table(values, table).items():
         with source.at(table, key):
@@ -117,7 +117,8 @@ def _read_params(source: TomlSource, table: str, values: object) -> Params:
                 raise BadInput(f"{name} is given twice.", f"Remove {quoted(key)}.")
             given[name] = setting
             Params(**given)  # its own checks, while the line at fault is known
-    return Params(**given)
+    preset = "" if given.get("preset") in (None, Params().preset) else given["preset"]
+    return {"params": Params(**given), "pinned_params": presets.pinned_in(given), "preset": preset}
 
 
 def _read_table(
@@ -145,9 +146,11 @@ def write_config(config: HeadConfig | ComputeConfig) -> str:
         if (value := getattr(config, name)) or value != getattr(unset, name)
     }
     if isinstance(config, HeadConfig):
+        left_out = presets.left_to_preset(config.params, config.pinned_params)
         document["params"] = {
             name: term.kind.write(getattr(config.params, name))
             for name, term in terms_of(Params).items()
+            if name not in left_out
         }
         document |= {name: table for name in _PLAIN_TABLES if (table := getattr(config, name))}
         document |= write_sharing(config)

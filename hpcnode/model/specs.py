@@ -161,7 +161,7 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     run_until_canceled: A[bool | None, Term(k.FLAG, "Keep the allocation when no task is left.",
         ccs="rununtilcanceled", traits=Trait.CHANGES_WHILE_RUNNING)] = None
     exclusive: A[bool | None, Term(k.FLAG, "Share no node with another job.",
-        default="true", opposite="shared", ccs="exclusive")] = None
+        default="true; false under lab", opposite="shared", ccs="exclusive")] = None
     preemptible: A[bool | None, Term(k.FLAG,
         "Borrow idle resources, and go back to the queue when they are needed.", since=2)] = None
     immediate: A[bool | None, Term(k.FLAG,

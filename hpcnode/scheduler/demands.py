@@ -17,8 +17,8 @@ _NO_LICENSES: Mapping[str, int] = {}
 _ONE_CORE = Span(1, 1)
 
 
-def requirement_of(task: TaskSpec) -> Requirement:
-    """What one instance of the task must have."""
+def requirement_of(task: TaskSpec, memory_share: int = 0) -> Requirement:
+    """What one instance must have. If it asks for no memory, `memory_share` for each core."""
     return _requirement(
         task.cores,
         task.nodes,
@@ -26,7 +26,7 @@ def requirement_of(task: TaskSpec) -> Requirement:
         task.cores_per_rank or 1,
         task.cores_per_node or 0,
         Resources(memory=task.memory or 0, gpus=task.gpus or 0),
-        task.memory_per_core or 0,
+        task.memory_per_core or (0 if task.memory else memory_share),
         tuple(dict.fromkeys(task.required_nodes)) if task.required_nodes else (),
         bool(task.exclusive),
     )

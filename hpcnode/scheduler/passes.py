@@ -130,7 +130,7 @@ class SchedulingPass:
                 if self._try_to_start(demand):
                     continue
                 if self.fits_when_idle(demand):
-                    self.head = demand
+                    self.head, self.plan.head_job = demand, demand.id
                     return
             self.unschedulable.append(demand)
 

@@ -1,13 +1,15 @@
 """The order in which waiting jobs are offered to the planner."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from heapq import merge
+from operator import itemgetter
 
 from hpcnode.scheduler.types import Demand
 
 # Sequence, job id and demand. The first two differ between any two entries.
 _Entry = tuple[int, int, Demand]
+_demand_in = itemgetter(2)
 
 
 class JobQueue:
@@ -43,19 +45,24 @@ class JobQueue:
             if not owners[owner]:
                 del owners[owner]
 
-    def ordered(self, usage: Mapping[str, float] | None = None) -> Iterator[Demand]:
-        """With `usage`, owners who have used less go first within each priority."""
+    def ordered(
+        self,
+        usage: Mapping[str, float] | None = None,
+        reorder: Callable[[Iterable[Demand]], Iterable[Demand]] = iter,
+    ) -> Iterator[Demand]:
+        """With `usage`, owners who have used less go first within each priority.
+
+        `reorder` is given each run of jobs that only their sequence would tell apart.
+        """
         for rank in sorted(self._by_rank, reverse=True):
             if usage is None:
-                for entry in self._by_rank[rank]:
-                    yield entry[2]
+                yield from reorder(map(_demand_in, self._by_rank[rank]))
                 continue
             alike: dict[float, list[list[_Entry]]] = {}
             for owner, entries in self._by_owner[rank].items():
                 alike.setdefault(usage.get(owner, 0.0), []).append(entries)
             for used in sorted(alike):
-                for entry in merge(*alike[used]):
-                    yield entry[2]
+                yield from reorder(map(_demand_in, merge(*alike[used])))
 
 
 def decayed(value: float, seconds: float, half_life: float) -> float:

@@ -1,6 +1,6 @@
 """Run a recorded workload through the planner, on one pool of identical cores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from heapq import heappop, heappush
@@ -9,7 +9,10 @@ from typing import Protocol
 
 from hpcnode.model.resources import Resources
 from hpcnode.model.settings.params import Params
+from hpcnode.model.settings.presets import with_preset
 from hpcnode.scheduler.planner import plan
+from hpcnode.scheduler.policy import Policy
+from hpcnode.scheduler.reordering import smallest_first
 from hpcnode.scheduler.simulated import SimulatedCluster
 from hpcnode.scheduler.types import ClusterSnapshot, Demand, NodeFilter, NodeInfo, Requirement
 
@@ -46,8 +49,13 @@ def replay(
     """
     pool = NodeInfo("pool", Resources(cores), Resources(cores))
     # The default mode is the head as it comes; the classic ones see the whole queue.
-    lookahead = Params().backfill_lookahead if mode == "default" else -1
-    simulated = SimulatedCluster(ClusterSnapshot({pool.name: pool}, {}, lookahead=lookahead))
+    params = with_preset(Params(preset="lab")) if mode == "lab" else Params()
+    mode = "default" if mode == "lab" else mode
+    lookahead = params.backfill_lookahead if mode == "default" else -1
+    simulated = SimulatedCluster(
+        ClusterSnapshot({pool.name: pool}, {}, lookahead=lookahead, policy=Policy.of(params))
+    )
+    head_job: int | None = None
     requirements = cache(lambda size: (Requirement(min_cores=size, max_cores=size, max_nodes=1),))
     anywhere = NodeFilter()
     starts = [0] * len(jobs)
@@ -61,10 +69,15 @@ def replay(
             simulated.end(heappop(ends)[1])
         while arrived < len(jobs) and (job := jobs[arrived]).submit == now:
             waiting[arrived] = Demand(
-                arrived, requirements(job.cores), runtime=job.limit, nodes=anywhere
+                arrived, requirements(job.cores), runtime=job.limit, nodes=anywhere, queued_at=now
             )
             arrived += 1
-        assignments = plan(simulated.cluster, waiting.values(), now, mode=mode).assignments
+        queue: Iterable[Demand] = waiting.values()
+        if params.reorder_window:
+            queue = smallest_first(queue, head_job, now - params.reorder_window)
+        decided = plan(simulated.cluster, queue, now, mode=mode)
+        assignments = decided.assignments
+        head_job = head_job if decided.head_job is None else decided.head_job
         for assignment in assignments:
             simulated.assign(waiting.pop(assignment.job), assignment, now)
             starts[assignment.job] = now

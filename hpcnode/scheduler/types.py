@@ -9,8 +9,10 @@ from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.states import Wait
 from hpcnode.model.units import Span
 from hpcnode.model.who import ANYONE, JobNames
+from hpcnode.scheduler.policy import Policy
 
 UNBOUNDED = 1 << 40
+_CLASSIC = Policy()
 
 Placement = dict[str, Resources]  # by node, the preferred one first
 
@@ -106,6 +108,7 @@ class Demand:
     nodes: NodeFilter = field(default_factory=NodeFilter)
     max_sockets: int = UNBOUNDED
     until_canceled: bool = False
+    queued_at: float = 0.0
     by_node: bool = False  # it is sized in whole nodes, so a licence count of 0 follows those
     preemptible: bool = False
     was_preempted: bool = False
@@ -139,11 +142,12 @@ class Allocation:
 class ClusterSnapshot:
     """The nodes and the running jobs, as one pass sees them."""
 
-    nodes: Mapping[str, NodeInfo]  # by most memory, then speed, then name
+    nodes: Mapping[str, NodeInfo]  # in the order in which they are tried
     allocations: Mapping[int, Allocation]
     wants_more: Sequence[int] = ()  # running jobs that may grow, in queue order
     licenses: Mapping[str, int] = field(default_factory=dict)  # the size of each pool
     lookahead: int = -1
+    policy: Policy = _CLASSIC
 
 
 @dataclass(slots=True)
@@ -173,6 +177,7 @@ class Plan:
     yielding: set[int] = field(default_factory=set)  # shrink toward the minimum as instances end
     reasons: dict[int, Reason] = field(default_factory=dict)
     vacate: dict[int, frozenset[str]] = field(default_factory=dict)  # nodes wanted from each
+    head_job: int | None = None  # if the pass went far enough to find one
 
 
 def total(placement: Mapping[str, Resources]) -> Resources:

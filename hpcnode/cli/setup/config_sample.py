@@ -56,7 +56,7 @@ _TABLES = """\
 
 
 def sample(role: str, given: Mapping[str, object] | None = None) -> str:
-    """Every key is switched off, but for the top-level ones that are `given`."""
+    """Every key is switched off, but for those that are `given`."""
     opening = _comment(
         f"hpcnode's {role} role reads this as /etc/hpcnode/{role}.toml, or as "
         f"~/.config/hpcnode/{role}.toml when root does not run it. Every key is optional. Remove "
@@ -65,7 +65,7 @@ def sample(role: str, given: Mapping[str, object] | None = None) -> str:
     examples = {**_EXAMPLES, "state_dir": f"/var/lib/hpcnode/{role}"}
     if role == "compute":
         return "\n".join([opening, *_keys(ComputeConfig(), examples, given or {})])
-    settings, params = _keys(HeadConfig(), examples, given or {}), _keys(Params(), examples, {})
+    settings, params = (_keys(each, examples, given or {}) for each in (HeadConfig(), Params()))
     return "\n".join([opening, *settings, _PARAMS, *params, _TABLES])
 
 

@@ -75,7 +75,7 @@ def demo(args: Args) -> int:
     output.say(f"Serially:       {serial:,} bytes, in {rough_duration(time.monotonic() - began)}.")
     if serial != on_cluster:
         raise HpcnodeError("The two totals differ.", "This is a fault in hpcnode; report it.")
-    _step("The totals agree. For a cluster that stays, run: hpcnode head --compute")
+    _step("The totals agree. For a cluster that stays, run: hpcnode head --compute --preset lab")
     return 0
 
 
@@ -135,7 +135,7 @@ def _own_cluster() -> Iterator[tuple[InternalCluster, Path]]:
             roles[name] = stack.enter_context(_role(words, folder / f"{name}.log"))
 
         _step("Starting a head and two compute nodes on loopback")
-        start("head", "head", {"socket": str(socket), "listen": "127.0.0.1:0"})
+        start("head", "head", {"socket": str(socket), "listen": "127.0.0.1:0"}, "--preset", "lab")
         _wait_until(socket.exists, roles, folder)
         cluster = stack.enter_context(InternalCluster(str(socket)))
         token = cluster.node_token(approve=True, ttl="10m")

@@ -15,13 +15,14 @@ from msgspec import Struct, structs
 from hpcnode.model.errors import BadInput
 from hpcnode.model.settings import places
 from hpcnode.model.settings.config import ComputeConfig, HeadConfig
+from hpcnode.model.settings.params import Params
 from hpcnode.model.terms import terms_of
 from hpcnode.security.files import write_private
 
 Config = TypeVar("Config", HeadConfig, ComputeConfig)
 log = logging.getLogger("hpcnode")
 
-_REMEMBERED = ("listen", "advertise", "head", "cores", "memory")
+_REMEMBERED = ("listen", "advertise", "head", "cores", "memory", "preset")
 
 
 class _GivenOption(Struct):
@@ -81,7 +82,7 @@ class RememberedOptions:
         return structs.replace(in_file, **{**values, **given})
 
     def announce(self, config: Config, given: Mapping[str, Any]) -> None:
-        terms = terms_of(type(config))
+        terms = {**terms_of(Params), **terms_of(type(config))}
         if words := [
             f"--{name} {terms[name].kind.write(option.value)}"
             for name, option in self._stored.options.items()

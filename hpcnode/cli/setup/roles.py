@@ -16,6 +16,7 @@ from hpcnode.cli.framework.command import FILE, Args, Command, Option, term_opti
 from hpcnode.cli.setup.oldest import check_system
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.model.settings.config import ComputeConfig, HeadConfig
+from hpcnode.model.settings.params import Params
 from hpcnode.model.text import printable
 
 if TYPE_CHECKING:
@@ -72,6 +73,8 @@ def _run_role(
     log.setLevel(logging.INFO)
     in_file = read(args["config"])
     given = args.terms(type(in_file))
+    if isinstance(in_file, HeadConfig):
+        given |= args.terms(Params)
     options = RememberedOptions.of(structs.replace(in_file, **given), forget=bool(args["forget"]))
     options.take_token(token)
     config = options.apply(in_file, given)
@@ -223,11 +226,12 @@ COMMANDS = [
             *term_options(
                 HeadConfig, "Options", only=("state_dir", "socket", "listen", "advertise")
             ),
+            *term_options(Params, "Options", only=("preset",)),
             Option("compute", "Also run a compute node on this machine."),
-            Option("forget", "Drop the --listen and --advertise of earlier starts."),
+            Option("forget", "Drop the --listen, --advertise and --preset of earlier starts."),
         ],
         details=_SIGNALS,
-        example="hpcnode head --compute",
+        example="hpcnode head --compute --preset lab",
         json=False,
         scheduler=False,
     ),

@@ -14,7 +14,8 @@ from hpcnode.cli.setup.oldest import check_system, check_version
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput, Refused, Unreachable
 from hpcnode.model.settings import places
-from hpcnode.model.settings.config import ComputeConfig
+from hpcnode.model.settings.config import ComputeConfig, HeadConfig
+from hpcnode.model.settings.params import Params
 from hpcnode.model.text import quoted
 
 _MARK = "# Written by `hpcnode service install`"
@@ -98,7 +99,7 @@ def install(args: Args) -> None:
     from hpcnode.cli.setup.config_sample import sample
 
     role = kinds.choice(ROLES).read(args.operands[0])
-    for option in ("join", "name") if role == "head" else ("compute",):
+    for option in ("join", "name") if role == "head" else ("compute", "preset"):
         if args[option]:
             raise BadInput(f"--{option} is not for the {role} role.", "Leave it out.")
     check_system(role)
@@ -110,7 +111,7 @@ def install(args: Args) -> None:
     unit = _under(args, f"{'/etc/systemd/system' if is_system else user_units}/{name}.service")
     config_path = os.path.abspath(places.default_config_file(role))
     config_file = _under(args, config_path)
-    given = args.terms(ComputeConfig)
+    given = args.terms(ComputeConfig) | args.terms(Params)
     if "state_dir" in given:
         given["state_dir"] = os.path.abspath(given["state_dir"])
     if "name" in given:
@@ -156,7 +157,8 @@ def _under(args: Args, path: str) -> Path:
 def _kept_settings(file: Path, role: str, given: dict[str, str]) -> dict[str, str]:
     config = read_checked(str(file), role)
     for key, value in given.items():
-        if getattr(config, key) != value:
+        holder = config.params if key == "preset" and isinstance(config, HeadConfig) else config
+        if getattr(holder, key) != value:
             raise Refused(
                 f"{file} exists, and is never changed.",
                 f"Set {key} there, and leave --{key.replace('_', '-')} out.",
@@ -231,6 +233,7 @@ COMMANDS = [
         options=[
             Option("join", "A token from the head. The node joins at once.", word("TOKEN")),
             Option("compute", "Let the head also run a compute node on its machine."),
+            *term_options(Params, "Options", only=("preset",)),
             *term_options(ComputeConfig, "Options", only=("name",)),
             Option(
                 "state-dir", "The role's own folder.", FOLDER, term=(ComputeConfig, "state_dir")
@@ -243,7 +246,7 @@ COMMANDS = [
         details="""Root gets a system service, and anyone else a user service. The unit runs this
         installation by its full path. A configuration that exists is checked and kept. The token
         is stored nowhere. It prints the systemctl commands that start the service.""",
-        example="hpcnode service install head --compute\n"
+        example="hpcnode service install head --compute --preset lab\n"
         "hpcnode service install compute --join hpc1...",
     )
 ]

@@ -78,8 +78,8 @@ COMMANDS = [
         options=[
             Option(
                 "policy",
-                "What the head runs, backfill in order of arrival, or no backfill.",
-                kinds.choice(("default", "easy", "fcfs")),
+                "The head's, under classic or lab; backfill in order of arrival; or no backfill.",
+                kinds.choice(("default", "lab", "easy", "fcfs")),
                 default="default",
             ),
             Option("cores", "The machine's size.", kinds.count(1), default="the trace's MaxProcs"),

@@ -70,6 +70,8 @@ async def admit(
     fixed = None
     if submitted and (action == "add" or submitted.state is State.RUNNING):
         fixed = submitted.spec
+    elif head.state.params.share_nodes and not submitted:
+        spec = _shared_by_default(template, spec)
     before = existing.spec if existing else None
     checked = await run_check(
         head, spec.tasks, partial(_under_template, template, checked, spec, before, fixed)
@@ -117,6 +119,14 @@ async def admit_guest(head: Head, caller: Caller, spec: JobSpec) -> AdmittedJob:
     urgent = admitted.checked.amended(structs.replace(admitted.spec, priority=spec.priority))
     rules.check_limits(templates.in_force(head.state, urgent.spec.template), urgent.spec)
     return AdmittedJob(urgent, admitted.remarks)
+
+
+def _shared_by_default(template: Template, spec: JobSpec) -> JobSpec:
+    """Unless the job or its template has a word on it."""
+    is_decided = spec.exclusive is not None or template.defaults.exclusive is not None
+    if is_decided or "exclusive" in template.limits:
+        return spec
+    return structs.replace(spec, exclusive=False)
 
 
 def _keeps_priority(old: JobSpec, new: JobSpec) -> bool:

@@ -11,6 +11,7 @@ from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.model.errors import HpcnodeError, NotPermitted
 from hpcnode.model.settings import places
+from hpcnode.model.settings.presets import PRESET_PARAMS
 from hpcnode.protocol import checkup
 from hpcnode.protocol.node import FindUnknownUsers
 
@@ -28,6 +29,7 @@ async def show_config(head: Head, caller: Caller, request: checkup.ShowConfig) -
         socket=os.path.abspath(state.config.socket or places.default_socket()),
         listen=places.format_address(host, int(state.cluster.identity.get("port", port))),
         params=state.params,
+        pinned_params=PRESET_PARAMS,
     )
     return write_config(in_force)
 

@@ -11,7 +11,7 @@ from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
 from hpcnode.model.states import NodeState
 from hpcnode.scheduler.demands import demand_of
-from hpcnode.scheduler.types import Demand, Requirement
+from hpcnode.scheduler.types import Demand, NodeInfo, Requirement
 
 
 def build(record: JobRecord, requirements: Iterable[Requirement]) -> Demand:
@@ -28,6 +28,7 @@ def build(record: JobRecord, requirements: Iterable[Requirement]) -> Demand:
     )
     demand.names = record.names
     demand.was_preempted = bool(record.preempted)
+    demand.queued_at = record.submitted_at or 0.0
     if record.spec.series:
         demand.max_nodes = 1
         if record.series_node:
@@ -82,7 +83,28 @@ def sort_nodes(state: HeadState) -> None:
     """Into the order in which the scheduler tries them."""
     if state.nodes.order_stale:
         state.nodes.order_stale = False
-        infos = sorted(
-            state.nodes.approved.values(), key=lambda m: (-m.capacity.memory, -m.speed, m.name)
-        )
+        order = _smallest_first if state.params.smallest_node_first else _largest_first
+        infos = sorted(state.nodes.approved.values(), key=order)
         state.nodes.approved = {info.name: info for info in infos}
+        state.nodes.memory_per_core = min(
+            [info.capacity.memory // max(info.capacity.cores, 1) for info in infos], default=0
+        )
+
+
+def _largest_first(node: NodeInfo) -> tuple[float | str, ...]:
+    return -node.capacity.memory, -node.speed, node.name
+
+
+def _smallest_first(node: NodeInfo) -> tuple[float | str, ...]:
+    # In whole GiB, since machines with the same modules report slightly different sizes.
+    capacity = node.capacity
+    gib = round(capacity.memory / (1 << 30))
+    return capacity.gpus, gib, capacity.cores, capacity.memory, -node.speed, node.name
+
+
+def memory_share(state: HeadState) -> int:
+    """What each core of a job submitted now reserves, in tasks that ask for no memory.
+
+    It is the least that any node has, so that it alone never leaves a core unusable.
+    """
+    return state.nodes.memory_per_core if state.params.reserve_memory else 0

@@ -36,7 +36,7 @@ def job_from(state: HeadState, record: JobRecord, stored: Stored) -> JobEntry:
     job = JobEntry(record, demands.build(record, ()))
     for row in stored.tasks.get(record.id, ()):
         origin = state.origins.load(row.origin, stored.origins[row.origin])
-        job.tasks.append(tasks.make_task(state, row.id, row.spec, origin, row.progress))
+        job.tasks.append(tasks.make_task(state, job, row.id, row.spec, origin, row.progress))
     tasks.link(state, job, job.tasks)
     return job
 

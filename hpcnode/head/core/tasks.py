@@ -14,13 +14,19 @@ from hpcnode.scheduler.demands import requirement_of
 
 
 def make_task(
-    state: HeadState, number: int, spec: TaskSpec, origin: SharedOrigin, progress: Progress
+    state: HeadState,
+    job: JobEntry,
+    number: int,
+    spec: TaskSpec,
+    origin: SharedOrigin,
+    progress: Progress,
 ) -> TaskEntry:
-    return TaskEntry(number, spec, origin, progress, _slot_type(state, spec))
+    return TaskEntry(number, spec, origin, progress, _slot_type(state, job, spec))
 
 
-def _slot_type(state: HeadState, spec: TaskSpec) -> SlotType:
-    key = requirement_of(spec), spec.rerunnable is not False and not spec.max_parallel
+def _slot_type(state: HeadState, job: JobEntry, spec: TaskSpec) -> SlotType:
+    requirement = requirement_of(spec, job.record.memory_share)
+    key = requirement, spec.rerunnable is not False and not spec.max_parallel
     return state.jobs.slot_types.setdefault(key, SlotType(*key))
 
 
@@ -35,7 +41,7 @@ def add(
         progress = Progress(
             size=size, pending=RangeSet.span(0, size), failed=RangeSet(), cancelled=RangeSet()
         )
-        task = make_task(state, len(job.tasks) + 1, spec, origin, progress)
+        task = make_task(state, job, len(job.tasks) + 1, spec, origin, progress)
         job.tasks.append(task)
         job.record.size += size
         job.record.is_sweep |= sweep is not None
@@ -50,7 +56,7 @@ def replace_specs(state: HeadState, job: JobEntry, specs: list[TaskSpec]) -> Non
     """Put in the specs as a template completed them. Their sweeps and names are unchanged."""
     for task, spec in zip(job.tasks, specs, strict=True):
         if spec != task.spec:
-            task.spec, task.slot_type = spec, _slot_type(state, spec)
+            task.spec, task.slot_type = spec, _slot_type(state, job, spec)
             state.changes.tasks.append(TaskRow(job.id, task.id, task.origin.key, encode(spec)))
     relink(state, job)
 

@@ -12,6 +12,7 @@ class Nodes:
     by_name: dict[str, Node] = field(default_factory=dict)
     approved: dict[str, NodeInfo] = field(default_factory=dict)
     order_stale: bool = False
+    memory_per_core: int = 0  # the least among the approved
     checking_accounts: dict[str, int] = field(default_factory=dict)  # open questions, by node
     sessions: int = 0
     changed: dict[str, Node] = field(default_factory=dict)  # in this batch

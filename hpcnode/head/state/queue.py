@@ -26,6 +26,7 @@ class ReasonCache:
 class Queue:
     waiting: JobQueue = field(default_factory=JobQueue)
     allocations: dict[int, Allocation] = field(default_factory=dict)
+    head_job: int | None = None  # the last that a plan found; no smaller job takes its place
     wants_more: set[int] = field(default_factory=set)
     borrowers: set[int] = field(default_factory=set)  # running jobs that have a loan
     yielding: set[int] = field(default_factory=set)

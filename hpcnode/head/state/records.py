@@ -50,6 +50,7 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     admin: bool = False
     groups: tuple[str, ...] = ()  # the owner's, at its last admission or the last reload
     arch: str = ""
+    memory_share: int = 0  # reserved for each core of its tasks that ask for no memory
 
     # Where it is in its life.
     phase: Phase  # changed only by `move_to`

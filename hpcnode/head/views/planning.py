@@ -1,9 +1,12 @@
 """What the scheduler is shown: the nodes, and the jobs that wait, in order."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.scheduler.policy import Policy
 from hpcnode.scheduler.queue import decayed
+from hpcnode.scheduler.reordering import smallest_first
 from hpcnode.scheduler.types import ClusterSnapshot, Demand, total
 
 
@@ -14,6 +17,7 @@ def cluster(state: HeadState) -> ClusterSnapshot:
         wants_more=sorted(state.queue.wants_more, key=lambda job_id: place_in_queue(state, job_id)),
         licenses=state.config.licenses,
         lookahead=state.params.backfill_lookahead,
+        policy=Policy.of(state.params),
     )
 
 
@@ -22,9 +26,17 @@ def place_in_queue(state: HeadState, job_id: int) -> tuple[int, int]:
     return -job.demand.rank, job.record.sequence
 
 
+def _in_order(state: HeadState) -> Iterable[Demand]:
+    queue, window = state.queue, state.params.reorder_window
+    if not window:
+        return queue.waiting.ordered(recent_usage(state))
+    reorder = partial(smallest_first, head_job=queue.head_job, overdue_at=state.now - window)
+    return queue.waiting.ordered(recent_usage(state), reorder)
+
+
 def waiting(state: HeadState) -> Iterable[Demand]:
     """The jobs that may be started, in order."""
-    ordered = state.queue.waiting.ordered(recent_usage(state))
+    ordered = _in_order(state)
     if not state.queue.blockers:
         return ordered
     cut = min(place_in_queue(state, job_id) for job_id in state.queue.blockers)

@@ -28,7 +28,9 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
     admin_group: A[str, Term(k.NAME, "Members of this Unix group are administrators.")] = ""
     pam_service: A[str, Term(k.NAME, "The PAM service that checks passwords.")] = "hpcnode"
     metrics: A[str, Term(k.ADDRESS, "Where to serve Prometheus metrics.", default="off")] = ""
-    params: Params = field(default_factory=Params)
+    params: Params = field(default_factory=Params)  # as written: without the preset's defaults
+    pinned_params: frozenset[str] = frozenset()  # written at a default that a preset would change
+    preset: str = ""  # `head --preset`, or else the file's if it is not the default
     licenses: dict[str, int] = {}
     node_groups: dict[str, list[str]] = {}  # group -> node names or patterns
     limits: tuple[SharingLimit, ...] = ()

@@ -12,6 +12,7 @@ from hpcnode.model.terms import Term, find_term
 from hpcnode.model.units import format_duration
 
 DAY = 86400.0
+PRESETS = ("classic", "lab")
 
 # fmt: off
 
@@ -19,6 +20,9 @@ DAY = 86400.0
 class Params(Struct, frozen=True, kw_only=True):
     TAKES_CCS_NAMES = True
 
+    preset: A[str, Term(k.choice(PRESETS),
+        "Defaults for whole nodes in order of arrival (classic), or for a shared cluster (lab).",
+        )] = "classic"
     heartbeat_interval: A[float, Term(k.DURATION, "Time between a node's heartbeats.",
         ccs="HeartbeatInterval", ccs_unit="s")] = 5.0
     inactivity_count: A[int, Term(k.count(1), "Missed heartbeats before a node is Unreachable.",
@@ -43,8 +47,28 @@ class Params(Struct, frozen=True, kw_only=True):
         "Waiting jobs examined for backfill; 0 is none and -1 is all.",
         ccs="BackfillLookahead")] = 1000
     fair_share: A[bool, Term(k.FLAG,
-        "Within a priority, put first the users who have lately used less.")] = False
+        "Within a priority, put first the users who have lately used less.",
+        default="false; true under lab")] = False
     fair_share_half_life: A[float, Term(k.DURATION, "How fast past usage is forgiven.")] = 7 * DAY
+    sweeps_give_way: A[bool, Term(k.FLAG,
+        "As its instances end, a sweep gives way to users who hold less.",
+        default="false; true under lab")] = False
+    reorder_window: A[float, Term(k.DURATION, "How long smaller jobs may pass a waiting one.",
+        default="0s; 1d under lab")] = 0.0
+    short_job: A[float, Term(k.DURATION,
+        "Jobs with at most this limit backfill even when the head job's start is unknown.",
+        default="0s; 30m under lab")] = 0.0
+    share_nodes: A[bool, Term(k.FLAG, "A job shares its nodes unless it asks to be exclusive.",
+        default="false; true under lab")] = False
+    reserve_memory: A[bool, Term(k.FLAG,
+        "A task that asks for no memory reserves a share by its cores.",
+        default="false; true under lab")] = False
+    smallest_node_first: A[bool, Term(k.FLAG,
+        "Try the smallest nodes first, and those with GPUs last.",
+        default="false; true under lab")] = False
+    cores_per_free_gpu: A[int, Term(k.count(0, 65536),
+        "Cores, with their share of memory, that each free GPU keeps from jobs without one.",
+        default="0; 4 under lab")] = 0
     submission_filter: A[str, Term(k.PATH, "A program that judges each submitted job.",
         ccs="SubmissionFilterProgram")] = ""
     submission_filter_timeout: A[float, Term(k.DURATION, "How long it may take.",

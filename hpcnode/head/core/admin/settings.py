@@ -13,6 +13,7 @@ from hpcnode.head.state.head_state import HeadState
 from hpcnode.model import limits
 from hpcnode.model.checks import exec_limits
 from hpcnode.model.errors import BadInput
+from hpcnode.model.settings import presets
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.settings.params import Params, read_param
 from hpcnode.model.terms import find_term, terms_of
@@ -26,7 +27,10 @@ _SETTABLE = ("CCP_HOME", "CCP_DATA", "CCP_MPI_NETMASK", "CCP_MPI_HOSTFILE_FORMAT
 def _in_force(config: HeadConfig, overrides: Mapping[str, str]) -> Params:
     terms = terms_of(Params)
     values = {name: terms[name].read(text) for name, text in overrides.items()}
-    return Params(**{**structs.asdict(config.params), **values})
+    if config.preset:
+        values.setdefault("preset", config.preset)
+    params = Params(**{**structs.asdict(config.params), **values})
+    return presets.with_preset(params, config.pinned_params | presets.pinned_in(values))
 
 
 @on(Configured)
@@ -38,6 +42,7 @@ def configure(state: HeadState, config: HeadConfig) -> None:
     before = state.params
     state.params = _in_force(config, state.cluster.param_overrides)
     state.config = config
+    state.nodes.order_stale = True
     for node in state.nodes.by_name.values():
         demands.show_node(state, node)
         if state.params.heartbeat_interval < before.heartbeat_interval:

@@ -66,7 +66,8 @@ def check_fits(
                 raise BadInput("Each task of an immediate job needs one required node.")
             state.node((spec.required_nodes or [""])[0])
     elif not record.generation and destinations.must_fit_here(state, record, specs):
-        all_needs = dict.fromkeys((*requirements, *map(requirement_of, specs)))
+        added = (requirement_of(spec, record.memory_share) for spec in specs)
+        all_needs = dict.fromkeys((*requirements, *added))
         demand = demands.build(structs.replace(record, avoid=None), all_needs)
         planner.check_fits(demand, state.nodes.approved, state.config.licenses)
 

@@ -44,6 +44,7 @@ def create(
         admin=admin,
         groups=groups,
         arch=origin.arch,
+        memory_share=demands.memory_share(state),
         title=_title(spec.tasks),
     )
     if submit:

@@ -86,6 +86,7 @@ def _plan(state: HeadState) -> None:
             for pool in pools.run_of(job).pools.values():
                 pools.recall(state, pool)
     state.queue.yielding, state.queue.vacate = decided.yielding, decided.vacate
+    state.queue.head_job = decided.head_job or state.queue.head_job
     granted = set()
     for assignment in decided.assignments:
         granted.add(assignment.job)
