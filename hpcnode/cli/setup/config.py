@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Args, Command, Option
@@ -11,6 +11,7 @@ from hpcnode.model import kinds, limits
 from hpcnode.model.errors import BadInput, NotFound, Unreachable
 from hpcnode.model.settings import places
 from hpcnode.model.settings.config import ComputeConfig, HeadConfig
+from hpcnode.model.settings.presets import PRESET_PARAMS, with_preset
 from hpcnode.model.terms import terms_of
 
 if TYPE_CHECKING:
@@ -145,6 +146,9 @@ def _from_file(args: Args, role: str | None) -> str:
     config: HeadConfig | ComputeConfig = HeadConfig() if role == "head" else ComputeConfig()
     if args.operands or os.path.lexists(path):
         config = read_checked(path, role)
+    if isinstance(config, HeadConfig):
+        params = with_preset(config.params, config.pinned_params)
+        config = structs.replace(config, params=params, pinned_params=PRESET_PARAMS)
     left_out = "".join(
         f"# {name}: {term.default}\n"
         for name, term in terms_of(type(config)).items()
