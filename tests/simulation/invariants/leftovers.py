@@ -54,3 +54,5 @@ def check_all_ended(head, nodes):
     require(not left, 8, f"with no job, the head holds {left}")
     for kind, key in disk.query("SELECT kind, key FROM items"):
         require(kind not in _ITEMS_OF_A_JOB, 8, f"{kind} {key} is still stored")
+    still_open = disk.query("SELECT node, account, job FROM tenancies WHERE ended IS NULL")
+    require(not still_open, 8, f"the tenancies {still_open} never end")
