@@ -33,13 +33,19 @@ class SimLink:
         for one, other in (ends, ends[::-1]):
             secret = parse_token(one.head.ask(MakeSiteToken()), "site").secret
             one.head.ask(JoinSite(secret, other.name, public_key()), STRANGER)
+        self._keep_connected()
+
+    def plan_faults(self):
+        world = self.world
         for _ in range(world.random.choice((0, 2, 6, 20))):
             world.later(world.random.uniform(0, FAULTY_SECONDS), self._fault)
-        self._keep_connected()
+
+    def cut(self, seconds):
+        self._cut_until = self.world.now + seconds
 
     def _fault(self):
         if self.world.chance(0.3):
-            self._cut_until = self.world.now + self.world.random.choice((2, 10, 30))
+            self.cut(self.world.random.choice((2, 10, 30)))
         else:
             self._hang_up()
 
@@ -77,6 +83,6 @@ def linked_sites(world):
         sites.append(draw_cluster(world, name, offers, _ACCOUNT_POOLS))
     watcher = GridWatcher(sites)
     for ends in combinations(sites, 2):
-        SimLink(world, ends)
+        SimLink(world, ends).plan_faults()
     play(world, [Scenario(site, _GridWorkload(site)) for site in sites], watcher.is_quiet)
     return watcher.check_all_came_home()

@@ -25,8 +25,9 @@ from hpcnode.model.specs import Origin
 from hpcnode.model.states import Cause, State
 from hpcnode.protocol.grid import RecallJob
 from hpcnode.scheduler.planner import plan
-from tests.simulation.grid import linked_sites
+from tests.simulation.grid import SimLink, linked_sites
 from tests.simulation.head import ADMIN
+from tests.simulation.invariants.grid import GridWatcher
 from tests.simulation.scenario import one_site
 from tests.simulation.story import Story, task
 
@@ -60,8 +61,10 @@ def breaks(invariant, target, *, as_seen_by=None, scenario=one_site):
     return register
 
 
+# Random runs meet these two too seldom for a quick test.
+
+
 def a_lost_node_returns_with_a_result(world):
-    """Random runs meet this too seldom for a quick test."""
     story = Story(world)
     lost, other = story.add_node(cores=1), story.add_node(cores=1)
     story.run_for(1)
@@ -71,6 +74,23 @@ def a_lost_node_returns_with_a_result(world):
     story.run_until(lambda: other.running)
     story.run_until(lambda: story.state_of(job).has_ended and not other.running)
     story.run_until(story.cluster.is_at_rest)
+
+
+def a_job_is_recalled_over_a_silent_link(world):
+    """Home has room for the job again, and has not heard that the other site has started it."""
+    home = Story(world, name="home", sites={"away": {}})
+    away = Story(world, name="away", sites={"home": {}})
+    home_node, away_node = home.add_node(cores=1), away.add_node(cores=1, accounts=("v1",))
+    watcher = GridWatcher([home.cluster, away.cluster])
+    link = SimLink(world, (home.cluster, away.cluster))
+    home.submit(ADMIN, task(8))
+    home.run_until(lambda: home_node.running)
+    job = home.submit(ADMIN, task(30), site="any")
+    home.run_until(lambda: away.cluster.head.state.jobs.by_id)
+    link.cut(15)
+    home.run_until(lambda: away_node.running)
+    home.run_until(lambda: home.state_of(job).has_ended and watcher.is_quiet())
+    watcher.check_all_came_home()
 
 
 @breaks(1, Engine.settled)
@@ -184,7 +204,7 @@ def leave_an_effect_before_the_checks(check_writable, engine, **options):
     check_writable(engine, **options)
 
 
-@breaks("G1", sending.recall, scenario=linked_sites)
+@breaks("G1", sending.recall, scenario=a_job_is_recalled_over_a_silent_link)
 def take_back_without_confirmation(recall, state, forwarded):
     outbox.post(state, forwarded.site, RecallJob(forwarded.job))
     sending.on_declined(state, forwarded, "")
