@@ -3,7 +3,15 @@
 from typing import TypeVar
 
 from hpcnode.head.core import accounts, quarantine, replies
-from hpcnode.head.core.admin import grants, groups, job_templates, logins, membership, settings
+from hpcnode.head.core.admin import (
+    grants,
+    groups,
+    job_templates,
+    logins,
+    membership,
+    reservations,
+    settings,
+)
 from hpcnode.head.core.handlers import HANDLERS, REQUEST_HANDLERS, on
 from hpcnode.head.core.jobs import requests as job_requests
 from hpcnode.head.core.jobs import retention
@@ -39,6 +47,7 @@ FEATURES = (
     quarantine,
     queue_jobs,
     replies,
+    reservations,
     retention,
     sessions,
     settings,

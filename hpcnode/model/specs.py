@@ -169,6 +169,8 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         option="")] = None
     license: A[dict[str, int] | None, Term(k.LICENSES, "Hold licences from a counted pool.",
         ccs="license", traits=Trait.LOCAL)] = None
+    reservation: A[str | None, Term(k.NAME, "Run inside this reservation, and end with it.",
+        since=2)] = None
     template: A[str | None, Term(k.NAME, "The job template.",
         default="Default", ccs="jobtemplate")] = None
     after: A[list[int] | None, Term(k.JOB_IDS, "Start after these jobs have Finished.",

@@ -13,6 +13,7 @@ from hpcnode.scheduler.eligibility import (
     why_barred,
 )
 from hpcnode.scheduler.placement import licenses_for
+from hpcnode.scheduler.reserved.resources import ReservedResources
 from hpcnode.scheduler.sizing import Sizing
 from hpcnode.scheduler.types import (
     Allocation,
@@ -34,9 +35,22 @@ _REARRANGEMENTS = 32
 
 class Availability:
     def __init__(
-        self, cluster: ClusterSnapshot, *, idle: bool = False, any_state: bool = False
+        self,
+        cluster: ClusterSnapshot,
+        at: float | None = None,
+        *,
+        idle: bool = False,
+        any_state: bool = False,
     ) -> None:
-        """`idle`: as if no job ran. `any_state`: as if every node were Ready."""
+        """`idle`: as if no job ran. `any_state`: as if every node were Ready.
+
+        Reservations count only if the moment is given.
+        """
+        self.reserved: ReservedResources | None = None
+        if cluster.timeline and at is not None:
+            self.reserved = ReservedResources(
+                cluster.timeline, at, {} if idle else cluster.allocations
+            )
         self.cluster, self.nodes = cluster, cluster.nodes
         self.idle, self.any_state = idle, any_state
         self._is_future = idle  # by when the nodes that are reconnecting will be back
@@ -56,16 +70,27 @@ class Availability:
         )
         self.cores = sum([(m.capacity if idle else m.free).cores for m in self.open.values()])
 
-    def later(self) -> "Availability":
+    def later(self, at: float | None = None) -> "Availability":
         """A copy to which running jobs can give back what they hold."""
         availability = copy(self)
         availability._changed, availability._guests = dict(self._changed), dict(self._guests)
         availability.open = dict(self.nodes)
+        availability.reserved = self.reserved and self.reserved.later(at)
         if not self._is_future:
             availability._is_future = True
             for node in self.nodes.values():
                 if node.reconnecting and not node.exclusive:
                     availability.cores += max(node.free.cores, 0)
+        return availability
+
+    def move_to(self, at: float) -> None:
+        """Search at a later moment from now on."""
+        self.reserved = self.reserved and self.reserved.later(at)
+
+    def unreserved(self) -> "Availability":
+        """A copy for searches that take no heed of reservations."""
+        availability = copy(self)
+        availability.reserved = None
         return availability
 
     def _is_ready(self, node: NodeInfo, demand: Demand) -> bool:
@@ -121,7 +146,7 @@ class Availability:
             return NOTHING
         if node.accounts and not resident and self.lacks_account(demand, node):
             return NOTHING
-        return free
+        return self.reserved.leaves(demand, node, free) if self.reserved else free
 
     def take(
         self,
@@ -130,6 +155,8 @@ class Availability:
         licenses: Resources,
         resident_on: Iterable[str] = (),
     ) -> None:
+        if self.reserved:
+            self.reserved.take(demand, placement)
         for name, amount in placement.items():
             node = self.nodes[name]
             free, jobs, exclusive = self.state(node)
@@ -145,6 +172,8 @@ class Availability:
 
     def release(self, allocation: Allocation) -> None:
         demand = allocation.demand
+        if self.reserved:
+            self.reserved.release(demand.id)
         for name, amount in allocation.held.items():
             if node := self.nodes.get(name):
                 free, jobs, exclusive = self.state(node)

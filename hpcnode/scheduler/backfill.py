@@ -10,7 +10,7 @@ from hpcnode.model.faults import WorkingOn
 from hpcnode.model.resources import Resources
 from hpcnode.scheduler.availability import least_cores
 from hpcnode.scheduler.eligibility import node_limit, resources_of
-from hpcnode.scheduler.passes import SchedulingPass, shape_of
+from hpcnode.scheduler.passes import SchedulingPass
 from hpcnode.scheduler.promise import end_of
 from hpcnode.scheduler.types import Allocation, Demand, Placement
 
@@ -100,7 +100,7 @@ class Backfill:
 
     def _find_behind_head(self, demand: Demand, allocation: Allocation | None) -> Placement | None:
         availability = self._availability
-        shape = demand.id if allocation else shape_of(demand)
+        shape = demand.id if allocation else self._pass.kind_of(demand)
         if shape in self._refused:
             return None
         if not self._pass.has_promise and availability.find(demand, allocation) is None:

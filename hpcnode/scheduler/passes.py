@@ -55,7 +55,7 @@ class SchedulingPass:
     def __init__(self, cluster: ClusterSnapshot, now: float, mode: str, *, thorough: bool) -> None:
         """A `thorough` pass examines the queue even when nothing can start."""
         self.cluster, self.now, self.mode, self.thorough = cluster, now, mode, thorough
-        self.availability = Availability(cluster)
+        self.availability = Availability(cluster, now)
         self.plan = Plan()
         self.assigned: dict[int, Allocation] = {}  # as they will be once the plan is carried out
         self.head: Demand | None = None
@@ -72,6 +72,8 @@ class SchedulingPass:
         self._promise: PromisedStart | None = None
 
     def queue_of(self, waiting: Iterable[Demand]) -> Iterator[Demand]:
+        if self.cluster.timeline:
+            waiting = (demand for demand in waiting if not demand.reservation)
         return self._with_undersized_jobs(waiting) if self.undersized else iter(waiting)
 
     def _with_undersized_jobs(self, waiting: Iterable[Demand]) -> Iterator[Demand]:
@@ -92,10 +94,16 @@ class SchedulingPass:
 
     @cached_property
     def when_idle(self) -> Availability:
-        return Availability(self.cluster, idle=True)
+        return Availability(self.cluster, self.now, idle=True)
+
+    def kind_of(self, demand: Demand) -> object:
+        """Jobs of one kind fit in the same places in this pass."""
+        reserved = self.availability.reserved
+        return (shape_of(demand), reserved.kind_of(demand)) if reserved else shape_of(demand)
 
     def fits_when_idle(self, demand: Demand) -> bool:
-        shape = shape_of(demand)
+        """One that a reservation would keep off idle nodes does not, so it holds up nobody."""
+        shape = self.kind_of(demand)
         if shape not in self._fits_idle:
             self._fits_idle[shape] = self.when_idle.find(demand) is not None
         return self._fits_idle[shape]
@@ -119,6 +127,16 @@ class SchedulingPass:
                     head, self.undersized.get(head.id), self.availability, self.running(), self.now
                 )
         return self._promise
+
+    def start_in_reservations(self) -> None:
+        """Each of their jobs starts as soon as it fits: no promise counts on what they hold."""
+        refused = set()
+        for demand in self.cluster.in_reservations:
+            kind = self.kind_of(demand)
+            with WorkingOn(demand.id):
+                if kind in refused or not self._try_to_start(demand):
+                    refused.add(kind)
+                    self.unschedulable.append(demand)
 
     def start_in_order(self, queue: Iterator[Demand]) -> None:
         """Start jobs until one must wait for others to end. That one is the head."""

@@ -12,6 +12,7 @@ from hpcnode.scheduler.passes import SchedulingPass, WaitCause
 from hpcnode.scheduler.promise import earliest_fit, end_of
 from hpcnode.scheduler.reasons import Explainer
 from hpcnode.scheduler.refusals import check_fits
+from hpcnode.scheduler.reserved_waits import reason_not_to_extend
 from hpcnode.scheduler.resizing import MOST_HEADROOMS, Resizing
 from hpcnode.scheduler.simulated import SimulatedCluster
 from hpcnode.scheduler.types import ClusterSnapshot, Demand, Plan, Reason
@@ -55,6 +56,7 @@ def plan(
 def _run(scheduling: SchedulingPass, waiting: Iterable[Demand]) -> None:
     """Start jobs in order, backfill behind the head job, then let running jobs yield and grow."""
     cluster, queue = scheduling.cluster, scheduling.queue_of(waiting)
+    scheduling.start_in_reservations()
     scheduling.start_in_order(queue)
     head = scheduling.head
     if head is not None and scheduling.mode != "fcfs":
@@ -99,7 +101,8 @@ def explain(
     if demand is None:
         return None
     reason = Explainer(scheduling).reason(demand, cause)
-    if demand is not scheduling.head and demand in front and scheduling.fits_when_idle(demand):
+    is_forecast = demand is not scheduling.head and demand in front and not demand.reservation
+    if is_forecast and scheduling.fits_when_idle(demand):
         starts = forecast(cluster, front, now, _FORECAST_WORK)
         start = next((at for job, at in starts if job == job_id), None)
         if start == inf:
@@ -129,7 +132,8 @@ def forecast(
             yield assignment.job, now
             simulated.assign(waiting.pop(assignment.job), assignment, now)
         ends = {job: end_of(allocation, now) for job, allocation in simulated.allocations.items()}
-        now = min(ends.values(), default=inf)
+        period_end = cluster.timeline.next_end(now) if cluster.timeline else inf
+        now = min([period_end, *ends.values()])
         if now == inf:
             yield from ((job, inf) for job in waiting)
             return
@@ -153,6 +157,8 @@ def may_extend(
     new_end = end_of(replace(allocation, ends_at=ends_at), now)
     if new_end <= end_of(allocation, now):
         return None
+    if reason := reason_not_to_extend(cluster, allocation, ends_at, now):
+        return reason
     scheduling = SchedulingPass(cluster, now, "default", thorough=True)
     scheduling.start_in_order(scheduling.queue_of(waiting))
     head = scheduling.head
@@ -169,8 +175,8 @@ def may_extend(
         return None
     return Reason(
         Wait.PRIORITY,
-        f"reserved for job {head.id}",
-        f"A longer limit would delay job {head.id}, which is first in line and has reserved "
+        f"kept for job {head.id}",
+        f"A longer limit would delay job {head.id}, which is first in line and is promised "
         f"what job {job_id} holds.",
         "Keep the limit, or try again when that job has started or been cancelled.",
         None if promise.start == inf else promise.start,

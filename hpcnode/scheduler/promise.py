@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from math import inf
 
 from hpcnode.model.resources import NOTHING, Resources
@@ -98,6 +99,14 @@ class Headroom:
         return free - licenses_at_size(self.demand, least_cores(self.demand))
 
 
+def _ends_of_periods(availability: Availability) -> list[tuple[float, Allocation]]:
+    """They free nodes as the ends of jobs do, though nothing is given back."""
+    if availability.reserved is None:
+        return []
+    nothing = Allocation(Demand(0, ()), {}, None)
+    return [(end, nothing) for end in availability.reserved.timeline.ends(availability.reserved.at)]
+
+
 def earliest_fit(
     demand: Demand,
     allocation: Allocation | None,
@@ -107,12 +116,13 @@ def earliest_fit(
     """When the job first fits as the others end, what is free then, and where it would lie."""
     later = availability.later()
     cores = 0 if allocation else least_cores(demand)
-    ending = sorted(ends, key=lambda pair: pair[0])
+    ending = sorted(chain(ends, _ends_of_periods(availability)), key=lambda pair: pair[0])
     for at, (end, other) in enumerate(ending, 1):
         if end == inf:
             break
         later.release(other)
         if later.cores >= cores and (at == len(ending) or ending[at][0] > end):
+            later.move_to(end)
             place = later.find(demand, allocation)
             if place is not None:
                 return end, later, place

@@ -12,9 +12,10 @@ from hpcnode.model.text import plural, printable
 from hpcnode.model.units import format_duration
 from hpcnode.scheduler.availability import least_cores, more_licenses
 from hpcnode.scheduler.eligibility import is_ready_for
-from hpcnode.scheduler.passes import SchedulingPass, WaitCause, shape_of
+from hpcnode.scheduler.passes import SchedulingPass, WaitCause
 from hpcnode.scheduler.placement import licenses_at_size
 from hpcnode.scheduler.promise import could_use
+from hpcnode.scheduler.reserved_waits import reserved_reason
 from hpcnode.scheduler.shortage import Shortage, listed, shortage_in
 from hpcnode.scheduler.types import Demand, Reason
 
@@ -22,9 +23,9 @@ from hpcnode.scheduler.types import Demand, Reason
 _NODES_EXPLAINED = 10_000
 
 
-def jobs_named(jobs: Iterable[int]) -> str:
+def jobs_named(jobs: Iterable[int], most: int = 6) -> str:
     ids = sorted(jobs)
-    return f"job{'s' if len(ids) > 1 else ''} {listed(ids)}"
+    return f"job{'s' if len(ids) > 1 else ''} {listed(ids, most)}"
 
 
 class Explainer:
@@ -36,6 +37,8 @@ class Explainer:
         """The expected start is filled in for the head job only."""
         scheduling = self.scheduling
         if demand is scheduling.head:
+            if reason := reserved_reason(scheduling, demand):
+                return reason
             reason = self._in_use(demand)
             start = scheduling.promise.start
             reason.sentence += " It is next in line"
@@ -44,7 +47,9 @@ class Explainer:
                 return reason
             reason.sentence += "."
             return replace(reason, expected_start=start)
-        key = demand.id if demand.id in scheduling.undersized else (shape_of(demand), cause)
+        key = (
+            demand.id if demand.id in scheduling.undersized else (scheduling.kind_of(demand), cause)
+        )
         if key not in self._known:
             if (
                 len(self._known) * len(self.availability.nodes) > _NODES_EXPLAINED
@@ -56,7 +61,7 @@ class Explainer:
                     f"behind job {first}",
                     f"Job {first} is ahead of it in the queue.",
                 )
-            self._known[key] = self._words(demand, cause)
+            self._known[key] = reserved_reason(scheduling, demand) or self._words(demand, cause)
         return replace(self._known[key])
 
     def _words(self, demand: Demand, given: WaitCause | None) -> Reason:
@@ -104,7 +109,7 @@ class Explainer:
             advice = f"It could start now with a higher priority than job {head.id}'s."
         else:
             advice = f"Job {head.id} is about to start."
-        return Reason(Wait.PRIORITY, f"reserved for job {head.id}", sentence, advice)
+        return Reason(Wait.PRIORITY, f"kept for job {head.id}", sentence, advice)
 
     def _unschedulable(self, demand: Demand) -> Reason:
         nodes = self.availability.nodes.values()

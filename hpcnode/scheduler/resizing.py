@@ -66,6 +66,8 @@ class Resizing:
         for job, allocation in self._cluster.allocations.items():
             if allocation.demand.rank >= head.rank or job in self._pass.undersized:
                 continue
+            if allocation.demand.reservation:
+                continue
             with WorkingOn(job):
                 if is_above_minimum(allocation) and (nodes := self._wanted_from(allocation)):
                     self._pass.plan.yielding.add(job)
@@ -81,7 +83,7 @@ class Resizing:
                 requirement for requirement in demand.requirements if requirement.job_level
             )
         more = availability.find(demand, allocation, to_maximum=True, requirements=requirements)
-        if more and self._pass.head is not None:
+        if more and self._pass.head is not None and not demand.reservation:
             more = self._grow_harmlessly(allocation, requirements)
         if more and self._would_keep(allocation, more):
             self._pass.assign(demand, allocation, more)

@@ -26,7 +26,11 @@ class SimulatedCluster:
             job: replace(allocation) for job, allocation in cluster.allocations.items()
         }
         self.cluster = replace(
-            cluster, nodes=self.nodes, allocations=self.allocations, wants_more=()
+            cluster,
+            nodes=self.nodes,
+            allocations=self.allocations,
+            wants_more=(),
+            in_reservations=(),
         )
 
     def assign(self, demand: Demand, assignment: Assignment, now: float) -> Allocation:

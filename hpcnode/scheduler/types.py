@@ -10,6 +10,7 @@ from hpcnode.model.states import Wait
 from hpcnode.model.units import Span
 from hpcnode.model.who import ANYONE, JobNames
 from hpcnode.scheduler.policy import Policy
+from hpcnode.scheduler.timeline.periods import Timeline
 
 UNBOUNDED = 1 << 40
 _CLASSIC = Policy()
@@ -108,6 +109,8 @@ class Demand:
     nodes: NodeFilter = field(default_factory=NodeFilter)
     max_sockets: int = UNBOUNDED
     until_canceled: bool = False
+    reservation: str = ""  # the one that it runs in
+    longest_attempt: float | None = None  # if each of its tasks has a time limit
     queued_at: float = 0.0
     by_node: bool = False  # it is sized in whole nodes, so a licence count of 0 follows those
     preemptible: bool = False
@@ -147,6 +150,8 @@ class ClusterSnapshot:
     wants_more: Sequence[int] = ()  # running jobs that may grow, in queue order
     licenses: Mapping[str, int] = field(default_factory=dict)  # the size of each pool
     lookahead: int = -1
+    timeline: Timeline | None = None  # if there is any reservation
+    in_reservations: Sequence[Demand] = ()  # the waiting jobs that name one, in queue order
     policy: Policy = _CLASSIC
 
 

@@ -18,6 +18,7 @@ from hpcnode.protocol import (
     files,
     grid,
     overview,
+    reservations,
     sites,
     steps,
 )
@@ -97,6 +98,8 @@ def table(s):
         r.ChangeNodes: (ADMIN, (["idle"], "pause")),
         r.MakeNodeToken: (ADMIN, ()),
         r.SetParams: (ADMIN, ({"task_retry_count": "9"},)),
+        reservations.AddReservation: (ADMIN, ("new", 60.0)),
+        reservations.RemoveReservation: (ADMIN, ("none",)),
         r.SetEnv: (ADMIN, ({"A": "b"},)),
         admission.PutTemplate: (ADMIN, (structs.replace(DEFAULT, name="new"),)),
         admission.ChangeAccess: (ADMIN, ("Default", ["nobody"], "deny")),

@@ -191,7 +191,7 @@ def test_backfill_and_a_longer_limit_never_delay_the_head_job(desk, small, large
     assert abs(why.expected_start - began - timedelta(hours=1)) < timedelta(seconds=5)
 
     long = desk.submit(**small, asked_nodes="ash", runtime="2h")
-    assert f"reserved for job {first.id}" in waits(long)
+    assert f"kept for job {first.id}" in waits(long)
     why = long.why()
     assert abs(why.expected_start - began - timedelta(hours=2)) < timedelta(seconds=5)
     long.modify(runtime=why.message.partition("With --runtime ")[2].split()[0])

@@ -120,7 +120,7 @@ def test_only_a_job_that_ends_in_time_may_take_what_is_reserved(held, head):
     first = sandbox.submit(Task(takes=1, **head))
     late = sandbox.submit(Task(**held), runtime="101s")
     assert late.started is None
-    assert late.why.short == f"reserved for job {first.id}"
+    assert late.why.short == f"kept for job {first.id}"
     assert late.why.advice == "With --runtime 1m15s or less it would start now."
     assert (first.why.expected_start, late.why.expected_start) == (100, None)
     assert sandbox.submit(Task(**held), runtime="100s").started == 0

@@ -6,7 +6,7 @@ from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import Priority
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.units import Span
-from hpcnode.protocol import admission, node, sites
+from hpcnode.protocol import admission, node, reservations, sites
 from hpcnode.protocol import requests as r
 from tests.simulation.cluster import STRANGER
 from tests.simulation.head import ADMIN
@@ -118,6 +118,8 @@ class Meddler:
             admission.MakeLoginToken(pick(("", "nobody")), seconds),
             admission.RedeemToken("no token"),
             admission.RevokeLogins(pick(("ann", "bo"))),
+            reservations.AddReservation("odd", seconds, nodes=[name, "nowhere"]),
+            reservations.RemoveReservation(pick(("class", "repair"))),
             sites.MakeSiteToken(seconds),
             sites.AddSite("no token"),
             sites.JoinSite("no token", "elsewhere", b""),

@@ -22,6 +22,7 @@ SECTIONS = {
         "head": ("setup.roles", "Run the head, which keeps the queue."),
         "compute": ("setup.roles", "Run a compute node."),
         "node": ("admin.node", "List, approve, pause and remove nodes."),
+        "reservation": ("admin.reservation", "Set nodes aside for a class or for maintenance."),
         "cluscfg": ("admin.cluscfg", "View the cluster; set its parameters and variables."),
         "jobtemplate": ("admin.jobtemplate", "Manage the defaults and limits of jobs."),
         "clusrun": ("admin.clusrun", "Run a command on every node at once."),

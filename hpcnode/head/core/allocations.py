@@ -66,6 +66,8 @@ def begin_use(state: HeadState, job: JobEntry, names: list[str]) -> None:
     record.most_cores = max(record.most_cores, total(run.allocation.held).cores)
     record.nodes_used = (record.nodes_used or []) + [n for n in names if n not in run.nodes_used]
     run.nodes_used.update(names)
+    if state.queue.timeline:
+        job.stale_demand = True  # It may have to leave in time for a reservation.
     for name in names:
         accounts.begin_tenancy(state, job, state.nodes.by_name[name])
     if job.node_task(TaskKind.NODE_PREP):

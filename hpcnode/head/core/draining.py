@@ -1,4 +1,4 @@
-"""A running job leaves a Paused node as its instances there end, if it can do without the node.
+"""A running job leaves a Paused or reserved node as its instances there end, if it can.
 
 Otherwise a long sweep would keep the node busy for as long as it lasts.
 """
@@ -19,20 +19,20 @@ def paused_nodes(state: HeadState, job: JobEntry, run: JobRun) -> set[str]:
     return {name for name in held if is_paused_for(state.nodes.by_name[name].info, job.demand)}
 
 
-def exclude_paused(state: HeadState, job: JobEntry, run: JobRun) -> None:
-    """Call it each time that the job's demand is built."""
-    paused = paused_nodes(state, job, run)
-    if not paused or job.record.spec.run_until_canceled:
-        return
+def leave(state: HeadState, job: JobEntry, run: JobRun, names: set[str]) -> bool:
+    """Whether it can do without those nodes. That holds until its demand is next built."""
+    if not names or job.record.spec.run_until_canceled:
+        return not names
     rest = {
         name: share
         for name, share in run.allocation.held.items()
-        if name not in paused and not state.nodes.by_name[name].is_unfit
+        if name not in names and not state.nodes.by_name[name].is_unfit
     }
     if not rest or is_undersized(replace(run.allocation, held=rest), state.nodes.approved):
-        return
+        return False
     nodes = job.demand.nodes
-    job.demand.nodes = structs.replace(nodes, excluded=nodes.excluded | paused)
+    job.demand.nodes = structs.replace(nodes, excluded=nodes.excluded | names)
     for pool in run.pools.values():
-        if pool.record.node in paused:
+        if pool.record.node in names:
             pools.recall(state, pool)
+    return True

@@ -1,5 +1,7 @@
 """The steps of a job's life: entering memory, queuing, starting, halting and ending."""
 
+from math import inf
+
 from hpcnode.head.core import (
     accounts,
     allocations,
@@ -63,6 +65,9 @@ def set_deadline(state: HeadState, job: JobEntry) -> None:
     record = job.record
     assert record.started_at is not None
     record.deadline = record.started_at + record.spec.runtime if record.spec.runtime else None
+    timeline, name = state.queue.timeline, job.demand.reservation
+    if timeline and name and (period := timeline.period_of(name, record.started_at)):
+        record.deadline = min(period.end, record.deadline or period.end)
     pools.run_of(job).allocation.ends_at = record.deadline
     if record.deadline is not None:
         state.wake_at(record.deadline, job)
@@ -156,6 +161,9 @@ def verdict(job: JobEntry, *, is_out_of_time: bool = False) -> Ending:
         record.timed_out or job.open_instances or record.spec.run_until_canceled
     ):
         message = f"The job reached its time limit of {format_duration(record.spec.runtime or 0)}."
+        own_end = (record.started_at or 0) + (record.spec.runtime or inf)
+        if record.deadline is not None and record.deadline < own_end:
+            message = "The job reached the end of its reservation."
         return Ending(State.CANCELLED, Cause.JOB_TIME_LIMIT, message)
     failed = _first_failure(job) if record.failed else None
     if failed and not (failed.progress.cause is Cause.DEPENDENCY and record.cancelled):

@@ -1,5 +1,7 @@
 """Instances of tasks: which could run now, how they end, and what follows for dependents."""
 
+from math import inf
+
 from hpcnode.head.state.commit import TaskRow
 from hpcnode.head.state.entities import JobEntry, ReadyTasks, SlotType, TaskEntry, TaskGroup
 from hpcnode.head.state.head_state import HeadState
@@ -68,6 +70,9 @@ def link(state: HeadState, job: JobEntry, tasks: list[TaskEntry]) -> None:
         spec, record = task.spec, job.record
         record.most_memory = max(record.most_memory, spec.memory_limit or 0)
         record.most_gpus = max(record.most_gpus, spec.gpus or 0)
+        longest = spec.runtime if spec.runtime and task.is_basic else inf
+        if longest > job.longest_attempt:
+            job.longest_attempt, job.stale_demand = longest, True
         if spec.kind and not task.is_basic:
             job.node_tasks = {**(job.node_tasks or {}), spec.kind: task}
             continue
@@ -93,6 +98,7 @@ def link(state: HeadState, job: JobEntry, tasks: list[TaskEntry]) -> None:
 def relink(state: HeadState, job: JobEntry) -> None:
     """Build the indexes anew, after ended instances have been opened again."""
     job.groups, job.requirements, job.ready, job.stale_demand = {}, {}, {}, True
+    job.longest_attempt = 0.0
     for task in job.tasks:
         task.ready_count = 0
     link(state, job, job.tasks)

@@ -6,7 +6,9 @@ from hpcnode.head.events import Event
 from hpcnode.head.state.callers import Caller
 from hpcnode.model.checks.templates import Permission, Template
 from hpcnode.model.settings.config import HeadConfig
+from hpcnode.model.who import Who
 from hpcnode.protocol.admission import TemplateChange
+from hpcnode.protocol.reservations import AddReservation, ReservationAdded
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,3 +57,10 @@ class TemplateAccessChanged(Event[TemplateChange]):
 @dataclass(frozen=True, slots=True)
 class KeysMade(Event[None]):
     keys: dict[str, bytes] = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ReservationAsked(Event[ReservationAdded]):
+    request: AddReservation
+    who: Who  # as this machine spells them
+    zone: str  # empty unless this machine knows the request's

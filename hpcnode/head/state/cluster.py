@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from hpcnode.head.state.table import Table
 from hpcnode.model.checks.templates import Template
+from hpcnode.model.who import Who
+from hpcnode.scheduler.timeline.recurrence import Recurrence
+from hpcnode.scheduler.types import Placement
 
 RESTORE_GAP = "restore"  # a restore commits this item while no head runs
 
@@ -23,6 +26,16 @@ class RestoreGap(Struct):
     leases: tuple[int, int]
 
 
+class ReservationRecord(Struct):
+    when: Recurrence
+    who: Who  # nobody, for maintenance
+    made_at: float
+    all_nodes: bool
+    whole: list[str]  # nodes
+    parts: Placement  # of further nodes
+    coincides_with: list[str] = []  # older ones that are sometimes on at the same time
+
+
 @dataclass(slots=True)
 class ClusterSettings:
     # Its "name" and its "port", as they were chosen at the first start.
@@ -31,6 +44,9 @@ class ClusterSettings:
     param_overrides: Table[str] = field(default_factory=lambda: Table("params", str))
     env: Table[str] = field(default_factory=lambda: Table("env", str))
     templates: Table[Template] = field(default_factory=lambda: Table("templates", Template))
+    reservations: Table[ReservationRecord] = field(
+        default_factory=lambda: Table("reserved_periods", ReservationRecord)
+    )
     # These two hold one value each, under the empty key.
     clock: Table[ClockSetting] = field(default_factory=lambda: Table("clock", ClockSetting))
     restore_gap: Table[RestoreGap] = field(default_factory=lambda: Table(RESTORE_GAP, RestoreGap))

@@ -133,6 +133,7 @@ class JobEntry:
     ready: dict[SlotType, ReadyTasks] = field(default_factory=dict)
     node_tasks: dict[TaskKind, TaskEntry] | None = None
     run: JobRun | None = None
+    longest_attempt: float = 0.0  # by its tasks' time limits; `inf` if one has none
     stale_demand: bool = True
 
     @property

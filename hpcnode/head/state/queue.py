@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from hpcnode.scheduler.queue import JobQueue
+from hpcnode.scheduler.timeline.periods import Timeline
 from hpcnode.scheduler.types import Allocation, Reason
 
 
@@ -33,6 +34,9 @@ class Queue:
     vacate: dict[int, frozenset[str]] = field(default_factory=dict)  # nodes wanted from those
     idle: set[int] = field(default_factory=set)  # running, with work to do and nothing started
     blockers: set[int] = field(default_factory=set)  # the activation filter holds all behind these
+    in_reservations: set[int] = field(default_factory=set)  # those of `waiting` that name one
+    timeline: Timeline | None = None  # if there is any reservation
+    timeline_due: float = 0.0  # when it must be looked at again
     questions: int = 0  # asked of the activation filter
     replan: bool = True
     plan_from: float = 0.0

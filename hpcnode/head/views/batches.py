@@ -12,7 +12,7 @@ def next_wake(state: HeadState) -> float:
     moment = min(state.nodes.ticked_at + tick_interval(state), state.sites.wake_at)
     if state.queue.replan and not state.usage.disk_is_full:
         moment = min(moment, max(state.queue.plan_from, state.now + 0.05))
-    return min(moment, state.jobs.timers.earliest)
+    return min(moment, state.jobs.timers.earliest, max(state.queue.timeline_due, state.now))
 
 
 def is_quiet(state: HeadState) -> bool:

@@ -48,6 +48,8 @@ def objection(
             f"{record.owner} may not send jobs to site {site}.",
             f"An administrator lists who may under [sites.{site}] users.",
         )
+    if spec.reservation:
+        return Refused("A job in a reservation runs only at home.", "Leave out --site.")
     is_attached = any(ATTACHED in (task.extended or ()) for task in specs)
     if spec.immediate or spec.run_until_canceled or is_attached:
         return Refused(

@@ -17,8 +17,15 @@ def cluster(state: HeadState) -> ClusterSnapshot:
         wants_more=sorted(state.queue.wants_more, key=lambda job_id: place_in_queue(state, job_id)),
         licenses=state.config.licenses,
         lookahead=state.params.backfill_lookahead,
+        timeline=state.queue.timeline,
+        in_reservations=_in_reservations(state),
         policy=Policy.of(state.params),
     )
+
+
+def _in_reservations(state: HeadState) -> list[Demand]:
+    jobs = sorted(state.queue.in_reservations, key=lambda job_id: place_in_queue(state, job_id))
+    return [state.jobs.by_id[job_id].demand for job_id in jobs]
 
 
 def place_in_queue(state: HeadState, job_id: int) -> tuple[int, int]:

@@ -79,6 +79,7 @@ _WAITS = {
     Wait.DEPENDENCY: "Dependency",
     Wait.PRIORITY: "Priority",
     Wait.RESOURCES: "Resources",
+    Wait.RESERVATION: "Reservation",
     Wait.LICENSES: "Licenses",
     Wait.NODES_NOT_READY: "ReqNodeNotAvail",
     Wait.TOO_LARGE: "PartitionConfig",

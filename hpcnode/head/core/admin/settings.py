@@ -7,6 +7,7 @@ from msgspec import structs
 from hpcnode.head.core import demands
 from hpcnode.head.core.handlers import on, on_request
 from hpcnode.head.core.nodes import sessions
+from hpcnode.head.core.scheduling import reserving
 from hpcnode.head.events.cluster import Configured, KeysMade, Listening, ParamsSet
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.head_state import HeadState
@@ -48,6 +49,7 @@ def configure(state: HeadState, config: HeadConfig) -> None:
         if state.params.heartbeat_interval < before.heartbeat_interval:
             node.last_seen = state.now if node.connected else node.last_seen
     sessions.send_settings(state)
+    reserving.rebuild_timeline(state)
     state.queue.replan = True
 
 

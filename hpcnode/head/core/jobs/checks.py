@@ -9,7 +9,7 @@ from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.views import destinations
+from hpcnode.head.views import destinations, reservations
 from hpcnode.model.checks.validation import check_preemptible
 from hpcnode.model.errors import BadInput, NotFound, Refused
 from hpcnode.model.specs import TaskSpec
@@ -70,6 +70,8 @@ def check_fits(
         all_needs = dict.fromkeys((*requirements, *added))
         demand = demands.build(structs.replace(record, avoid=None), all_needs)
         planner.check_fits(demand, state.nodes.approved, state.config.licenses)
+        if record.spec.reservation:
+            reservations.check_job(state, record, demand)
 
 
 def refuse_if_ending(state: HeadState, job: JobEntry, remedy: str) -> None:

@@ -19,7 +19,7 @@ from hpcnode.head.events.jobs import (
 from hpcnode.head.state.callers import Caller, check_owner
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.views import job_views
+from hpcnode.head.views import job_views, reservations
 from hpcnode.model.checks.checked import CheckedJob
 from hpcnode.model.errors import NotFound
 from hpcnode.model.states import State
@@ -122,4 +122,5 @@ def _accepted(state: HeadState, job: JobEntry, warnings: Sequence[str]) -> Accep
         accepted.warnings.append(
             f"The cluster has no approved node yet, so job {job.id} will wait."
         )
+    accepted.warnings += reservations.warnings_for(state, job)
     return accepted

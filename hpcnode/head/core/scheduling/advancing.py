@@ -11,7 +11,7 @@ from hpcnode.head.core import (
     storage,
     transitions,
 )
-from hpcnode.head.core.scheduling import dispatch
+from hpcnode.head.core.scheduling import dispatch, reserving
 from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import PHASES, Phase
@@ -74,10 +74,13 @@ def _rebuild_demand(state: HeadState, job: JobEntry) -> None:
     startup_failures.reconsider(state, job)
     was_exclusive = job.demand.exclusive
     job.demand, job.stale_demand = demands.build(job.record, job.requirements), False
+    reserving.complete_demand(state, job)
     _leave_queue(state, job)
     if job.run:
         job.run.allocation.demand = job.demand
-        draining.exclude_paused(state, job, job.run)
+        draining.leave(state, job, job.run, draining.paused_nodes(state, job, job.run))
+        if job.record.state is State.RUNNING:
+            reserving.make_way(state, job, job.run)
         if was_exclusive != job.demand.exclusive:
             for name in job.run.allocation.held:
                 allocations.show_exclusivity(state, name)
@@ -87,6 +90,7 @@ def _rebuild_demand(state: HeadState, job: JobEntry) -> None:
 def _leave_queue(state: HeadState, job: JobEntry) -> None:
     if job.id in state.queue.waiting:
         state.queue.waiting.remove(job.id)
+        state.queue.in_reservations.discard(job.id)
         state.queue.replan = True
 
 
@@ -121,6 +125,8 @@ def _advance_queued(state: HeadState, job: JobEntry) -> None:
         job.demand.wants = dispatch.wants(job)
         if job.id not in state.queue.waiting:
             state.queue.waiting.add(job.demand, record.sequence)
+            if job.demand.reservation:
+                state.queue.in_reservations.add(job.id)
         state.queue.replan = True
     else:
         _leave_queue(state, job)

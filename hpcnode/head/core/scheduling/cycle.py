@@ -3,7 +3,7 @@
 from hpcnode.head.core import allocations, demands, lifecycle, pools, replies, storage, transitions
 from hpcnode.head.core.handlers import on
 from hpcnode.head.core.nodes import restores, sessions
-from hpcnode.head.core.scheduling import advancing
+from hpcnode.head.core.scheduling import advancing, reserving
 from hpcnode.head.events.batches import ClockSet, Committed, DiskMeasured, Tick
 from hpcnode.head.state.commit import Commit, ItemRow, ProgressRow, job_row
 from hpcnode.head.state.head_state import HeadState
@@ -27,7 +27,9 @@ def _on_tick(state: HeadState, event: Tick) -> None:
 
 @on(ClockSet)
 def _on_clock_set(state: HeadState, event: ClockSet) -> None:
-    state.skew = event.setting.skew
+    if state.skew != event.setting.skew:
+        state.skew = event.setting.skew
+        reserving.rebuild_timeline(state)
     if state.cluster.clock.get("") != event.setting:
         state.cluster.clock.put("", event.setting)
 
@@ -40,6 +42,8 @@ def _on_disk_measured(state: HeadState, event: DiskMeasured) -> None:
 
 def schedule(state: HeadState) -> None:
     """Act on the time, move on each job that was touched, and start those that can start."""
+    if state.now >= state.queue.timeline_due or state.nodes.order_stale:
+        reserving.follow_the_clock(state)
     demands.sort_nodes(state)
     if state.now >= state.nodes.ticked_at + batches.tick_interval(state):
         sessions.watch(state)
@@ -106,6 +110,7 @@ def _assign(state: HeadState, assignment: Assignment) -> None:
         allocations.grant(state, job, assignment.placement)
         return
     state.queue.waiting.remove(job.id)
+    state.queue.in_reservations.discard(job.id)
     allocations.open_run(state, job).backfilled = assignment.backfilled
     allocations.grant(state, job, assignment.placement)
     if not state.params.activation_filter:

@@ -1,0 +1,1 @@
+"""How reservations bear on jobs that wait or run."""
