@@ -67,6 +67,7 @@ def table(s):
         r.ViewCluster: (USERS, ()),
         r.ListParams: (USERS, ()),
         r.ListEnv: (USERS, ()),
+        reservations.ListReservations: (USERS, ()),
         admission.ListTemplates: (USERS, ()),
         files.ListApps: (USERS, ()),
         sites.ListSites: (USERS, ()),

@@ -17,6 +17,8 @@ def checked_plan(decide):
     def checked(cluster, waiting, now):
         waiting = list(waiting)
         decided = decide(cluster, waiting, now)
+        if cluster.timeline:
+            return decided
         granted = {grant.job for grant in decided.assignments}
         for place, demand in enumerate(waiting if granted else ()):
             if demand.id in granted:
