@@ -11,6 +11,7 @@ from hpcnode.model import views
 from hpcnode.protocol.accounts import Tenancy
 from hpcnode.protocol.admission import Revocation
 from hpcnode.protocol.files import AppView
+from hpcnode.protocol.reservations import ReservationView
 from hpcnode.protocol.sites import SiteView, UsageRow
 from hpcnode.scheduler.replay import Figures
 
@@ -57,6 +58,7 @@ OBJECTS: dict[str, tuple[str, tuple[str, ...]]] = {
         ("direction", "home_id", "accounts"),
     ),
     "pool": ("`account create`", ("virtual_accounts", "created")),
+    "reservation": ("`reservation add`, `list` and `remove`", _keys(ReservationView)),
     "tenancy": ("`account who`", _keys(Tenancy)),
     "application": ("`app list`", _keys(AppView)),
     "checked file": ("`config check`", ("file", "role", "warnings")),

@@ -35,6 +35,10 @@ def _check_indexes(state):
             require(job in state.jobs.by_id, 8, f"job {job} has left, and is still in {name}", job)
 
 
+def _asked_to_be_alone(spec):
+    return spec.exclusive if spec.reservation else spec.is_exclusive
+
+
 def _check_nodes(state):
     licences = sum(
         (Counter(dict(h.licenses.named)) for h in state.queue.allocations.values()), Counter()
@@ -49,7 +53,7 @@ def _check_nodes(state):
         require(info.free + held + orphans == info.capacity, 4, f"{name}'s books differ")
         require(info.jobs == holders.keys(), 4, f"{name}'s holders differ")
         is_alone = len(holders) < 2 or not any(
-            state.jobs.by_id[job].record.spec.is_exclusive for job in holders
+            _asked_to_be_alone(state.jobs.by_id[job].record.spec) for job in holders
         )
         require(is_alone, 4, f"an exclusive job shares {name}")
         accounts = list(node.record.tenants.values())
