@@ -45,6 +45,9 @@ class JobView(Struct, kw_only=True):
     output_bytes: int = 0  # kept on the head
     output_note: str = ""  # why output is missing, if a quota cut it or it was deleted
     waits_for: Wait | None = None  # while it is Queued
+    preemptible: bool = False
+    borrowing: bool = False  # it runs on a loan, so it may be pre-empted
+    preempted: int = 0  # how often
 
 
 class AttemptView(Struct, kw_only=True):
@@ -115,6 +118,8 @@ class NodeView(Struct, kw_only=True):
     arch: str
     address: str
     groups: list[str]
+    owner: str = ""  # as `who` in its `[[owner]]`
+    borrow: bool = False  # others' pre-emptible jobs may use it while it is idle
     jobs: list[int]
     virtual_jobs: int
     max_virtual_jobs: int

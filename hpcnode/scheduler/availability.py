@@ -8,8 +8,10 @@ from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.scheduler.eligibility import (
     in_preferred_order,
     is_guest,
+    is_kept_from,
     is_paused_for,
     is_ready_for,
+    own_nodes_first,
     why_barred,
 )
 from hpcnode.scheduler.placement import licenses_for
@@ -42,7 +44,7 @@ class Availability:
         idle: bool = False,
         any_state: bool = False,
     ) -> None:
-        """`idle`: as if no job ran. `any_state`: as if every node were Ready.
+        """`idle`: as if no job ran. `any_state`: as if every node were Ready and had no owner.
 
         Reservations count only if the moment is given.
         """
@@ -128,10 +130,11 @@ class Availability:
             self._guests[node.name] = Counter({owner: owners[owner] or 1 for owner in holders})
         return self._guests[node.name]
 
-    def lacks_account(self, demand: Demand, node: NodeInfo) -> bool:
+    def lacks_account(self, demand: Demand, node: NodeInfo, others: Iterable[str] = ()) -> bool:
+        """`others` are further guests who hold one there."""
         if self.idle or not is_guest(demand, node):
             return False
-        guests = self._guests_on(node)
+        guests = {*self._guests_on(node), *others}
         accounts = node.spare_accounts + len(node.account_holders)
         return demand.owner not in guests and len(guests) >= accounts
 
@@ -144,9 +147,22 @@ class Availability:
         is_ready = (node.available and not node.paused) or self._is_ready(node, demand)
         if not (is_ready or self.any_state) or why_barred(node, demand):
             return NOTHING
+        if node.owner and not self.any_state and is_kept_from(node, demand, borrows=demand.borrows):
+            return NOTHING
         if node.accounts and not resident and self.lacks_account(demand, node):
             return NOTHING
         return self.reserved.leaves(demand, node, free) if self.reserved else free
+
+    def admits(
+        self, demand: Demand, allocation: Allocation | None, more: Placement, licenses: Resources
+    ) -> bool:
+        """Whether the job may take just this, in addition to any `allocation`."""
+        held = allocation.held if allocation else {}
+        for name, amount in more.items():
+            node = self.nodes.get(name)
+            if not (node and self.free_for(demand, node, resident=name in held).contains(amount)):
+                return False
+        return not licenses or self.licenses.contains(licenses)
 
     def take(
         self,
@@ -212,6 +228,8 @@ class Availability:
         candidates: Iterable[NodeInfo] = self.open.values()
         if demand.nodes.order_by:
             candidates = in_preferred_order(demand.nodes, candidates)
+        elif self.cluster.has_owners:
+            candidates = own_nodes_first(demand, candidates)
         sizing = Sizing(demand, self.nodes, candidates, extra, held, busy)
         for name, count in demand.licenses.items():
             if not count:

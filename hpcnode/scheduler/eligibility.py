@@ -45,6 +45,21 @@ def why_barred(node: NodeInfo, demand: Demand) -> str:
     return ""
 
 
+def is_anothers(node: NodeInfo, demand: Demand) -> bool:
+    """Whether the node has an owner, and the job is none of theirs."""
+    return node.owner is not None and not node.owner.who.matches(demand.names)
+
+
+def is_kept_from(node: NodeInfo, demand: Demand, *, borrows: bool) -> bool:
+    """Whether the node's owner keeps the job out."""
+    return is_anothers(node, demand) and not (borrows and node.owner and node.owner.borrow)
+
+
+def own_nodes_first(demand: Demand, nodes: Iterable[NodeInfo]) -> list[NodeInfo]:
+    """Then those of nobody, and last those that it would have to borrow."""
+    return sorted(nodes, key=lambda node: (is_anothers(node, demand), node.owner is None))
+
+
 def is_paused_for(node: NodeInfo, demand: Demand) -> bool:
     """A Paused node takes only an administrator's job that names it, as to try a repair."""
     return node.paused and not (demand.admin and node.name in demand.nodes.named)
@@ -97,6 +112,7 @@ def node_limit(requirement: Requirement, demand: Demand, nodes: Iterable[NodeInf
                 is_large_enough(node, requirement)
                 and matches(demand.nodes, node)
                 and not why_barred(node, demand)
+                and not (node.owner and is_kept_from(node, demand, borrows=demand.preemptible))
             ):
                 return 1
     return requirement.max_cores

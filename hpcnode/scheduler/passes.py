@@ -3,15 +3,18 @@
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from functools import cached_property
+from itertools import chain
 from math import inf
 
 from hpcnode.model.faults import WorkingOn
 from hpcnode.scheduler.availability import Availability, least_cores, more_licenses
+from hpcnode.scheduler.borrowed import LentAvailability, loans_in, without_loans
 from hpcnode.scheduler.placement import is_undersized
 from hpcnode.scheduler.promise import PromisedStart
 from hpcnode.scheduler.types import (
     Allocation,
     Assignment,
+    Claim,
     ClusterSnapshot,
     Demand,
     Placement,
@@ -54,8 +57,14 @@ def place_of_undersized(allocation: Allocation) -> tuple[int, int]:
 class SchedulingPass:
     def __init__(self, cluster: ClusterSnapshot, now: float, mode: str, *, thorough: bool) -> None:
         """A `thorough` pass examines the queue even when nothing can start."""
+        self.with_loans = cluster
+        if cluster.borrowers:
+            loans = loans_in(cluster)
+            cluster = without_loans(cluster, loans)
         self.cluster, self.now, self.mode, self.thorough = cluster, now, mode, thorough
         self.availability = Availability(cluster, now)
+        if self.with_loans.borrowers:
+            self.availability = LentAvailability(cluster, now).with_loans(loans)
         self.plan = Plan()
         self.assigned: dict[int, Allocation] = {}  # as they will be once the plan is carried out
         self.head: Demand | None = None
@@ -74,7 +83,11 @@ class SchedulingPass:
     def queue_of(self, waiting: Iterable[Demand]) -> Iterator[Demand]:
         if self.cluster.timeline:
             waiting = (demand for demand in waiting if not demand.reservation)
-        return self._with_undersized_jobs(waiting) if self.undersized else iter(waiting)
+        if self.undersized:
+            waiting = self._with_undersized_jobs(waiting)
+        if self.cluster.claims:
+            waiting = (demand for demand in waiting if demand.id not in self.assigned)
+        return iter(waiting)
 
     def _with_undersized_jobs(self, waiting: Iterable[Demand]) -> Iterator[Demand]:
         """A running job that cannot hold one of its tasks waits its turn like a new one."""
@@ -153,6 +166,8 @@ class SchedulingPass:
             self.unschedulable.append(demand)
 
     def _try_to_start(self, demand: Demand) -> bool:
+        if demand.id in self.assigned:  # by its claim
+            return True
         # Such jobs come in runs, and this answer is remembered for each shape.
         if self.unschedulable and not self.fits_when_idle(demand):
             return False
@@ -173,10 +188,12 @@ class SchedulingPass:
         backfilled: bool = False,
     ) -> None:
         licenses = more_licenses(demand, allocation, more)
+        assignment = Assignment(demand.id, more, licenses, backfilled and not allocation)
+        if awaits := self._take_back(demand, assignment):
+            self.plan.claims.append(Claim(demand, assignment, awaits))
+        else:
+            self.plan.assignments.append(assignment)
         self.availability.take(demand, more, licenses, allocation.held if allocation else ())
-        self.plan.assignments.append(
-            Assignment(demand.id, more, licenses, backfilled and not allocation)
-        )
         if allocation is None:
             ends_at = self.now + demand.runtime if demand.runtime else None
             self.assigned[demand.id] = Allocation(demand, more, ends_at, licenses=licenses)
@@ -185,6 +202,18 @@ class SchedulingPass:
             self.assigned[demand.id] = Allocation(
                 demand, held, allocation.ends_at, licenses=allocation.licenses + licenses
             )
+
+    def _take_back(self, demand: Demand, assignment: Assignment) -> list[int]:
+        """Pre-empt the jobs that have borrowed what is assigned."""
+        if not isinstance(self.availability, LentAvailability):
+            return []
+        jobs = [loan.job for loan in self.availability.take_back(demand, assignment)]
+        for job in jobs:
+            self.plan.preempted.setdefault(job, demand.id)
+        return jobs
+
+    def examined(self) -> Iterable[Demand]:
+        return chain(self.unschedulable, [self.head] if self.head else [], self.behind)
 
     def cause(self, demand: Demand) -> WaitCause:
         """Why a job that this pass examined, and did not start, must wait."""

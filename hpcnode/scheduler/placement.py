@@ -13,6 +13,7 @@ from hpcnode.scheduler.types import (
     Placement,
     Requirement,
     cores_in,
+    merged,
     without,
 )
 
@@ -134,6 +135,14 @@ def surplus(
     ):
         return {}
     return without(allocation.held, sizing.held)
+
+
+def would_keep(allocation: Allocation, more: Placement, nodes: Mapping[str, NodeInfo]) -> bool:
+    """Growth that the job gave straight back would keep the head busy for ever."""
+    placement, spare = merged(allocation.held, more), merged(allocation.spare, more)
+    grown = Allocation(allocation.demand, placement, allocation.ends_at, spare)
+    back = surplus(grown, nodes, yielding=False)
+    return not all(back.get(name, NOTHING).contains(amount) for name, amount in more.items())
 
 
 def _is_all_wanted(allocation: Allocation, nodes: Mapping[str, NodeInfo]) -> bool:

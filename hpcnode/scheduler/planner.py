@@ -8,6 +8,9 @@ from math import inf
 from hpcnode.model.faults import WorkingOn
 from hpcnode.model.states import Wait
 from hpcnode.scheduler.backfill import Backfill
+from hpcnode.scheduler.borrowed import loans_in, without_loans
+from hpcnode.scheduler.loans import lending
+from hpcnode.scheduler.loans.waits import claim_reason
 from hpcnode.scheduler.passes import SchedulingPass, WaitCause
 from hpcnode.scheduler.promise import earliest_fit, end_of
 from hpcnode.scheduler.reasons import Explainer
@@ -36,7 +39,7 @@ def plan(
     mode: str = "default",
 ) -> Plan:
     """One pass over `waiting`, which is in queue order and is read no further than necessary."""
-    if not cluster.wants_more:
+    if not (cluster.wants_more or cluster.borrowers):
         waiting = iter(waiting)
         first = next(waiting, None)
         if first is None:
@@ -46,7 +49,9 @@ def plan(
     _run(scheduling, waiting)
     if explain:
         explainer = Explainer(scheduling)
-        for demand in _examined(scheduling):
+        for claim in scheduling.plan.claims:
+            scheduling.plan.reasons[claim.demand.id] = claim_reason(scheduling, claim)
+        for demand in scheduling.examined():
             if demand.id not in scheduling.assigned:
                 with WorkingOn(demand.id):
                     scheduling.plan.reasons[demand.id] = explainer.reason(demand)
@@ -56,8 +61,10 @@ def plan(
 def _run(scheduling: SchedulingPass, waiting: Iterable[Demand]) -> None:
     """Start jobs in order, backfill behind the head job, then let running jobs yield and grow."""
     cluster, queue = scheduling.cluster, scheduling.queue_of(waiting)
+    lending.keep_claims(scheduling)
     scheduling.start_in_reservations()
     scheduling.start_in_order(queue)
+    lending.convert(scheduling)
     head = scheduling.head
     if head is not None and scheduling.mode != "fcfs":
         window = queue if cluster.lookahead < 0 else islice(queue, cluster.lookahead)
@@ -73,12 +80,7 @@ def _run(scheduling: SchedulingPass, waiting: Iterable[Demand]) -> None:
         if job not in scheduling.assigned and job not in scheduling.plan.yielding:
             with WorkingOn(job):
                 resizing.grow(cluster.allocations[job])
-
-
-def _examined(scheduling: SchedulingPass) -> Iterable[Demand]:
-    return chain(
-        scheduling.unschedulable, [scheduling.head] if scheduling.head else [], scheduling.behind
-    )
+    lending.lend(scheduling)
 
 
 def explain(
@@ -90,9 +92,12 @@ def explain(
     scheduling = SchedulingPass(cluster, now, "default", thorough=True)
     rest = chain(front, queue)
     _run(scheduling, rest)
-    if job_id in scheduling.assigned:
+    for claim in scheduling.plan.claims:
+        if claim.demand.id == job_id:
+            return claim_reason(scheduling, claim)
+    if job_id in scheduling.assigned or any(job_id == loan.job for loan in scheduling.plan.loans):
         return None
-    demand = next((each for each in _examined(scheduling) if each.id == job_id), None)
+    demand = next((each for each in scheduling.examined() if each.id == job_id), None)
     cause = None
     if demand is None:
         undersized = (allocation.demand for allocation in scheduling.undersized.values())
@@ -122,7 +127,7 @@ def forecast(
     """
     if 2 * _work_of_pass(cluster, len(queue)) > most_work:
         return  # One pass alone sees no further than now.
-    simulated = SimulatedCluster(cluster)
+    simulated = SimulatedCluster(without_loans(cluster, loans_in(cluster)))
     for node in simulated.nodes.values():
         node.available, node.reconnecting = node.available or node.reconnecting, False
     waiting = {demand.id: demand for demand in queue}

@@ -8,6 +8,7 @@ from math import inf
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.scheduler.availability import Availability, least_cores, more_licenses
 from hpcnode.scheduler.eligibility import (
+    is_anothers,
     is_guest,
     is_ready_for,
     matches,
@@ -29,7 +30,7 @@ def end_of(allocation: Allocation, now: float) -> float:
 
 def could_use(demand: Demand, node: NodeInfo) -> Resources:
     """The most of the node that the job's minimum might take; nothing if it cannot lie there."""
-    if not is_ready_for(node, demand) or why_barred(node, demand):
+    if not is_ready_for(node, demand) or why_barred(node, demand) or is_anothers(node, demand):
         return NOTHING
     capacity, allowed = node.capacity, matches(demand.nodes, node)
     most = NOTHING

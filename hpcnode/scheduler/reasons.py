@@ -1,7 +1,6 @@
 """Put into words why a pass left a job waiting."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import replace
 from math import inf
 
@@ -12,20 +11,16 @@ from hpcnode.model.text import plural, printable
 from hpcnode.model.units import format_duration
 from hpcnode.scheduler.availability import least_cores, more_licenses
 from hpcnode.scheduler.eligibility import is_ready_for
+from hpcnode.scheduler.loans.waits import owner_reason
 from hpcnode.scheduler.passes import SchedulingPass, WaitCause
 from hpcnode.scheduler.placement import licenses_at_size
 from hpcnode.scheduler.promise import could_use
 from hpcnode.scheduler.reserved_waits import reserved_reason
-from hpcnode.scheduler.shortage import Shortage, listed, shortage_in
+from hpcnode.scheduler.shortage import Shortage, jobs_named, listed, shortage_in
 from hpcnode.scheduler.types import Demand, Reason
 
 # A list of many unlike jobs on a large cluster says less about the later ones, to stay quick.
 _NODES_EXPLAINED = 10_000
-
-
-def jobs_named(jobs: Iterable[int], most: int = 6) -> str:
-    ids = sorted(jobs)
-    return f"job{'s' if len(ids) > 1 else ''} {listed(ids, most)}"
 
 
 class Explainer:
@@ -120,6 +115,8 @@ class Explainer:
                 "The cluster has no approved node.",
                 "Start `hpcnode compute` on a machine, and approve it with `hpcnode node approve`.",
             )
+        if reason := owner_reason(self.scheduling.when_idle, demand):
+            return reason
         shortage = shortage_in(self.scheduling.when_idle, demand)
         if shortage is None:
             return self._licenses(demand) or Reason(
@@ -178,6 +175,13 @@ class Explainer:
         )
 
     def _in_use(self, demand: Demand) -> Reason:
+        reason = self._held_by_others(demand)
+        if owned := owner_reason(self.availability, demand):
+            reason.sentence += f" {owned.sentence}"
+            reason.advice = owned.advice
+        return reason
+
+    def _held_by_others(self, demand: Demand) -> Reason:
         if demand.licenses and (reason := self._licenses(demand)):
             return reason
         availability, allocation = self.availability, self.scheduling.undersized.get(demand.id)

@@ -1,9 +1,9 @@
 """Run a recorded workload through the planner, on one pool of identical cores."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from heapq import heappop, heappush
+from heapq import heapify, heappop, heappush
 from math import inf
 from typing import Protocol
 
@@ -14,7 +14,16 @@ from hpcnode.scheduler.planner import plan
 from hpcnode.scheduler.policy import Policy
 from hpcnode.scheduler.reordering import smallest_first
 from hpcnode.scheduler.simulated import SimulatedCluster
-from hpcnode.scheduler.types import ClusterSnapshot, Demand, NodeFilter, NodeInfo, Requirement
+from hpcnode.scheduler.types import (
+    Allocation,
+    Assignment,
+    ClusterSnapshot,
+    Demand,
+    Loan,
+    NodeFilter,
+    NodeInfo,
+    Requirement,
+)
 
 # Shorter jobs count as this long, or their slowdown would swamp the mean.
 SLOWDOWN_BOUND = 10
@@ -38,56 +47,110 @@ class Figures:
     max_wait: int
     mean_bounded_slowdown: float
     utilisation: float
+    preempted: int
+    wasted: float  # the work that pre-emption threw away, over the work that was kept
+
+
+@dataclass(slots=True)
+class Schedule:
+    starts: list[int]  # of each job's last run
+    preempted: int = 0
+    wasted_core_seconds: int = 0
+
+
+class _Replay:
+    """Pre-emption takes no time here, and loses all that the job had done."""
+
+    def __init__(self, jobs: Sequence[Arrival], cores: int, policy: str) -> None:
+        pool = NodeInfo("pool", Resources(cores), Resources(cores))
+        # The default mode is the head as it comes; the classic ones see the whole queue.
+        params = with_preset(Params(preset="lab")) if policy == "lab" else Params()
+        self._jobs, self._mode = jobs, "default" if policy == "lab" else policy
+        lookahead = params.backfill_lookahead if self._mode == "default" else -1
+        self._simulated = SimulatedCluster(
+            ClusterSnapshot({pool.name: pool}, {}, lookahead=lookahead, policy=Policy.of(params))
+        )
+        self._head_job: int | None = None
+        self.schedule = Schedule([0] * len(jobs))
+        self.waiting: dict[int, Demand] = {}  # in order of arrival
+        self.ends: list[tuple[int, int]] = []
+
+    def end_jobs(self, now: int) -> None:
+        while self.ends and self.ends[0][0] == now:
+            self._simulated.end(heappop(self.ends)[1])
+
+    def start_jobs(self, now: int) -> None:
+        simulated, window = self._simulated, self._simulated.cluster.policy.reorder_window
+        while True:
+            queue: Iterable[Demand] = self.waiting.values()
+            if window:
+                queue = smallest_first(queue, self._head_job, now - window)
+            decided = plan(simulated.cluster, queue, now, mode=self._mode)
+            self._head_job = self._head_job if decided.head_job is None else decided.head_job
+            simulated.cluster.claims = decided.claims
+            simulated.borrowers.difference_update(decided.converted)
+            for assignment in decided.assignments:
+                self._start(assignment, now)
+            for assignment in decided.loans:
+                self._start(assignment, now).loan = Loan(now)
+                simulated.borrowers.add(assignment.job)
+            if not decided.preempted:
+                return
+            for job in decided.preempted:
+                self._preempt(job, now)
+            self.waiting = dict(sorted(self.waiting.items()))
+
+    def _start(self, assignment: Assignment, now: int) -> Allocation:
+        job = assignment.job
+        self.schedule.starts[job] = now
+        heappush(self.ends, (now + self._jobs[job].run, job))
+        return self._simulated.assign(self.waiting.pop(job), assignment, now)
+
+    def _preempt(self, job: int, now: int) -> None:
+        demand, start = self._simulated.allocations[job].demand, self.schedule.starts[job]
+        self._simulated.end(job)
+        self.ends.remove((start + self._jobs[job].run, job))
+        heapify(self.ends)
+        self.waiting[job] = replace(demand, was_preempted=True)
+        self.schedule.preempted += 1
+        self.schedule.wasted_core_seconds += (now - start) * self._jobs[job].cores
 
 
 def replay(
-    jobs: Sequence[Arrival], cores: int, mode: str, on_start: Callable[[int], object] | None = None
-) -> list[int]:
-    """The start time of each of `jobs`, which are in order of arrival and fit in `cores`.
-
-    `on_start` is told how many jobs have just started.
-    """
-    pool = NodeInfo("pool", Resources(cores), Resources(cores))
-    # The default mode is the head as it comes; the classic ones see the whole queue.
-    params = with_preset(Params(preset="lab")) if mode == "lab" else Params()
-    mode = "default" if mode == "lab" else mode
-    lookahead = params.backfill_lookahead if mode == "default" else -1
-    simulated = SimulatedCluster(
-        ClusterSnapshot({pool.name: pool}, {}, lookahead=lookahead, policy=Policy.of(params))
-    )
-    head_job: int | None = None
+    jobs: Sequence[Arrival],
+    cores: int,
+    policy: str,
+    on_progress: Callable[[int], object] | None = None,
+    *,
+    preemptible: bool = False,
+) -> Schedule:
+    """`jobs` are in order of arrival and fit in `cores`. `on_progress` is told how many started."""
+    run = _Replay(jobs, cores, policy)
     requirements = cache(lambda size: (Requirement(min_cores=size, max_cores=size, max_nodes=1),))
     anywhere = NodeFilter()
-    starts = [0] * len(jobs)
-    waiting: dict[int, Demand] = {}
-    ends: list[tuple[int, int]] = []
     arrived = 0
-    while arrived < len(jobs) or waiting:
+    while arrived < len(jobs) or run.waiting:
         next_submit = jobs[arrived].submit if arrived < len(jobs) else inf
-        now = int(min(next_submit, ends[0][0] if ends else inf))
-        while ends and ends[0][0] == now:
-            simulated.end(heappop(ends)[1])
+        now = int(min(next_submit, run.ends[0][0] if run.ends else inf))
+        run.end_jobs(now)
         while arrived < len(jobs) and (job := jobs[arrived]).submit == now:
-            waiting[arrived] = Demand(
-                arrived, requirements(job.cores), runtime=job.limit, nodes=anywhere, queued_at=now
+            run.waiting[arrived] = Demand(
+                arrived,
+                requirements(job.cores),
+                runtime=job.limit,
+                nodes=anywhere,
+                queued_at=now,
+                preemptible=preemptible,
             )
             arrived += 1
-        queue: Iterable[Demand] = waiting.values()
-        if params.reorder_window:
-            queue = smallest_first(queue, head_job, now - params.reorder_window)
-        decided = plan(simulated.cluster, queue, now, mode=mode)
-        assignments = decided.assignments
-        head_job = head_job if decided.head_job is None else decided.head_job
-        for assignment in assignments:
-            simulated.assign(waiting.pop(assignment.job), assignment, now)
-            starts[assignment.job] = now
-            heappush(ends, (now + jobs[assignment.job].run, assignment.job))
-        if assignments and on_start:
-            on_start(len(assignments))
-    return starts
+        run.start_jobs(now)
+        if on_progress:
+            on_progress(arrived - len(run.waiting))
+    return run.schedule
 
 
-def figures_of(jobs: Sequence[Arrival], starts: Sequence[int], cores: int) -> Figures:
+def figures_of(jobs: Sequence[Arrival], schedule: Schedule, cores: int) -> Figures:
+    starts, work = schedule.starts, sum(job.cores * job.run for job in jobs)
     waits = [start - job.submit for job, start in zip(jobs, starts, strict=True)]
     slowdown = sum(
         max(1.0, (wait + job.run) / max(job.run, SLOWDOWN_BOUND))
@@ -99,5 +162,7 @@ def figures_of(jobs: Sequence[Arrival], starts: Sequence[int], cores: int) -> Fi
         mean_wait=sum(waits) / len(jobs),
         max_wait=max(waits),
         mean_bounded_slowdown=slowdown / len(jobs),
-        utilisation=sum(job.cores * job.run for job in jobs) / (cores * span),
+        utilisation=work / (cores * span),
+        preempted=schedule.preempted,
+        wasted=schedule.wasted_core_seconds / work,
     )

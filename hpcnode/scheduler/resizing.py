@@ -7,7 +7,7 @@ from hpcnode.model.faults import WorkingOn
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.scheduler.availability import is_above_minimum
 from hpcnode.scheduler.passes import SchedulingPass, shape_of
-from hpcnode.scheduler.placement import surplus
+from hpcnode.scheduler.placement import would_keep
 from hpcnode.scheduler.promise import Headroom, end_of
 from hpcnode.scheduler.types import (
     UNBOUNDED,
@@ -17,7 +17,6 @@ from hpcnode.scheduler.types import (
     Placement,
     Requirement,
     cores_in,
-    merged,
 )
 
 # Growth and yielding keep headroom for this many different kinds of waiting job.
@@ -85,7 +84,7 @@ class Resizing:
         more = availability.find(demand, allocation, to_maximum=True, requirements=requirements)
         if more and self._pass.head is not None and not demand.reservation:
             more = self._grow_harmlessly(allocation, requirements)
-        if more and self._would_keep(allocation, more):
+        if more and would_keep(allocation, more, self._cluster.nodes):
             self._pass.assign(demand, allocation, more)
 
     def _can_get_cores(self, allocation: Allocation) -> bool:
@@ -97,13 +96,6 @@ class Resizing:
             demand.exclusive
             and any(nodes[name].free.cores for name in allocation.held if name in nodes)
         )
-
-    def _would_keep(self, allocation: Allocation, more: Placement) -> bool:
-        """Growth that the job gave straight back would keep the head busy for ever."""
-        placement, spare = merged(allocation.held, more), merged(allocation.spare, more)
-        grown = Allocation(allocation.demand, placement, allocation.ends_at, spare)
-        back = surplus(grown, self._cluster.nodes, yielding=False)
-        return not all(back.get(name, NOTHING).contains(amount) for name, amount in more.items())
 
     def _grow_harmlessly(
         self, allocation: Allocation, requirements: tuple[Requirement, ...]

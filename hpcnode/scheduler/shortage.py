@@ -38,6 +38,11 @@ def listed(words: Iterable[object], most: int = 6) -> str:
     return " and ".join(filter(None, (", ".join(texts[:-1]), *texts[-1:])))
 
 
+def jobs_named(jobs: Iterable[int], most: int = 6) -> str:
+    ids = sorted(jobs)
+    return f"job{'s' if len(ids) > 1 else ''} {listed(ids, most)}"
+
+
 def exact_size(size: int) -> str:
     """Never rounded up, since a user may ask for just this much."""
     rough = rough_size(size)

@@ -1,5 +1,6 @@
 """A simulated cluster that carries out plans, for replay and for forecasts."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from hpcnode.scheduler.eligibility import is_guest
@@ -15,20 +16,24 @@ from hpcnode.scheduler.types import (
 
 
 class SimulatedCluster:
-    """Works on its own copy of `cluster`."""
+    """Works on its own copy of `cluster`. If `only` some jobs will end, just theirs is copied."""
 
-    def __init__(self, cluster: ClusterSnapshot) -> None:
-        self.nodes = {
-            name: replace(m, jobs=set(m.jobs), account_holders=set(m.account_holders))
-            for name, m in cluster.nodes.items()
-        }
-        self.allocations = {
-            job: replace(allocation) for job, allocation in cluster.allocations.items()
-        }
+    def __init__(self, cluster: ClusterSnapshot, only: Iterable[int] | None = None) -> None:
+        self.nodes, self.allocations = dict(cluster.nodes), dict(cluster.allocations)
+        names = set(self.nodes) if only is None else set()
+        for job in cluster.allocations if only is None else only:
+            self.allocations[job] = replace(self.allocations[job])
+            names.update(self.allocations[job].held)
+        for name in names & self.nodes.keys():
+            m = self.nodes[name]
+            self.nodes[name] = replace(m, jobs=set(m.jobs), account_holders=set(m.account_holders))
+        self.borrowers = set(cluster.borrowers)
         self.cluster = replace(
             cluster,
             nodes=self.nodes,
             allocations=self.allocations,
+            borrowers=self.borrowers,
+            claims=(),
             wants_more=(),
             in_reservations=(),
         )
@@ -74,3 +79,4 @@ class SimulatedCluster:
     def end(self, job: int) -> None:
         self.give_back(job, self.allocations[job].held)
         del self.allocations[job]
+        self.borrowers.discard(job)

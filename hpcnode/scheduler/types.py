@@ -1,11 +1,12 @@
 """What the policy is shown, and what it answers. It changes none of what it is shown."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec import Struct
 
 from hpcnode.model.resources import NOTHING, Resources
+from hpcnode.model.settings.sharing import NodeOwner
 from hpcnode.model.states import Wait
 from hpcnode.model.units import Span
 from hpcnode.model.who import ANYONE, JobNames
@@ -73,6 +74,7 @@ class NodeInfo:
     exclusive: bool = False  # one of those shares it with nobody
     dedicated_to: frozenset[str] = frozenset()  # if any: takes only these applications' jobs
     only_user: str = ""
+    owner: NodeOwner | None = None
     can_preempt: bool = True  # release 0.1.0 cannot
     # Virtual accounts. A guest is an owner from another site, or one listed in `unknown_users`.
     # A guest needs an account: one that it holds here already, or one of the spare ones.
@@ -153,6 +155,9 @@ class ClusterSnapshot:
     timeline: Timeline | None = None  # if there is any reservation
     in_reservations: Sequence[Demand] = ()  # the waiting jobs that name one, in queue order
     policy: Policy = _CLASSIC
+    has_owners: bool = False  # some node may have one
+    borrowers: Collection[int] = ()  # the running jobs that have a loan
+    claims: Sequence["Claim"] = ()  # of the last plan, as far as their jobs still want them
 
 
 @dataclass(slots=True)
@@ -163,6 +168,15 @@ class Assignment:
     placement: Placement
     licenses: Resources = NOTHING
     backfilled: bool = False
+
+
+@dataclass(slots=True)
+class Claim:
+    """An assignment that must wait until the processes of pre-empted jobs are gone."""
+
+    demand: Demand
+    assignment: Assignment
+    awaits: list[int]
 
 
 @dataclass(slots=True)
@@ -183,6 +197,10 @@ class Plan:
     reasons: dict[int, Reason] = field(default_factory=dict)
     vacate: dict[int, frozenset[str]] = field(default_factory=dict)  # nodes wanted from each
     head_job: int | None = None  # if the pass went far enough to find one
+    loans: list[Assignment] = field(default_factory=list)
+    converted: list[int] = field(default_factory=list)  # loans that become ordinary allocations
+    claims: list[Claim] = field(default_factory=list)
+    preempted: dict[int, int] = field(default_factory=dict)  # and the job for which each is
 
 
 def total(placement: Mapping[str, Resources]) -> Resources:

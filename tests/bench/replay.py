@@ -24,9 +24,9 @@ def time_trace(path):
     trace = read_trace(path)
     for mode in MODES:
         began = time.process_time()
-        starts = replay(trace.jobs, trace.cores, mode)
+        schedule = replay(trace.jobs, trace.cores, mode)
         seconds = time.process_time() - began
-        figures = figures_of(trace.jobs, starts, trace.cores)
+        figures = figures_of(trace.jobs, schedule, trace.cores)
         print(
             f"{path.rpartition('/')[2]} {mode:8} {seconds:5.1f} s  "
             f"slowdown {figures.mean_bounded_slowdown:8,.2f}  longest wait {figures.max_wait:,}"

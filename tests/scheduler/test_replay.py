@@ -72,7 +72,7 @@ def test_start_times_equal_those_of_a_naive_simulator(mode):
             run = dice.choice((limit, dice.randint(1, limit)))
             jobs.append(TraceJob(dice.randint(0, 60), number, size, run, limit))
         jobs.sort()
-        assert replay(jobs, cores, mode) == naive(jobs, cores, mode), f"seed {seed}"
+        assert replay(jobs, cores, mode).starts == naive(jobs, cores, mode), f"seed {seed}"
 
 
 def test_simulate_reports_figures_and_writes_the_starts(tmp_path):
@@ -87,6 +87,8 @@ def test_simulate_reports_figures_and_writes_the_starts(tmp_path):
         "max_wait": 99,
         "mean_bounded_slowdown": pytest.approx((1 + 10.9 + 1) / 3),
         "utilisation": pytest.approx(360 / 440),
+        "preempted": 0,
+        "wasted": 0,
     }
     assert (tmp_path / "starts.csv").read_bytes() == b"job,start\n1,0\n2,100\n3,1\n"
     assert "4 (1 dropped)" in simulate(trace, "--cores", 5, "--policy", "fcfs").stdout

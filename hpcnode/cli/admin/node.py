@@ -30,7 +30,12 @@ def list_nodes(args: Args) -> None:
             "Groups",
             "Message",
         )
-        output.print_table(headings, map(_row, nodes), cut=("Jobs", "Groups", "Message"))
+        columns, rows = list(headings), [_row(node) for node in nodes]
+        if any(node.owner for node in nodes):
+            columns.insert(-1, "Owner")
+            for row, node in zip(rows, nodes, strict=True):
+                row.insert(-1, node.owner)
+        output.print_table(columns, rows, cut=("Jobs", "Groups", "Message"))
     elif args["state"]:
         output.say("No node matches.")
     else:
@@ -65,6 +70,7 @@ def view(args: Args) -> None:
             "Speed": f"{node.speed_mhz} MHz" if node.speed_mhz else None,
             "Architecture": node.arch,
             "Groups": node.groups,
+            "Owner": node.owner + (" (lent while idle)" if node.borrow else ""),
             "Jobs": node.jobs,
             "Virtual jobs": f"{node.virtual_jobs} of {node.max_virtual_jobs}"
             if node.max_virtual_jobs

@@ -11,7 +11,7 @@ from hpcnode.client.jobs import STATES
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.states import Priority, State
-from hpcnode.model.text import quoted
+from hpcnode.model.text import plural, quoted
 from hpcnode.model.units import (
     format_duration,
     format_size,
@@ -116,6 +116,15 @@ def _screen_row(job: JobView) -> list[object]:
     return [job.id, job.name, job.owner, job.state, _tasks_done(job.counts), elapsed(job), where]
 
 
+def _preemption(job: JobView) -> str | None:
+    parts = ["yes"] if job.preemptible else []
+    if job.borrowing:
+        parts.append("it runs on borrowed resources")
+    if job.preempted:
+        parts.append(f"preempted {plural(job.preempted, 'time')}")
+    return "; ".join(parts) or None
+
+
 def view(args: Args) -> None:
     from hpcnode.cli.jobs import review
 
@@ -137,6 +146,7 @@ def view(args: Args) -> None:
             "Project": job.project,
             "Template": job.template,
             "Priority": job.priority,
+            "Pre-emptible": _preemption(job),
             "Comment": job.comment,
             "Tasks": describe_counts(job.counts) or "none",
             "Site": job.site,

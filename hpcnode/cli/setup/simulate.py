@@ -19,21 +19,29 @@ def simulate(args: Args) -> None:
     from hpcnode.scheduler.replay import figures_of, replay
 
     source, target, policy = args.operands[0], args["starts"], args["policy"] or "default"
+    if args["preemptible"] and policy == "fcfs":
+        raise BadInput(
+            "Under fcfs no job passes another, so none would borrow.",
+            "Use --preemptible with --policy lab.",
+        )
     trace = read_trace(source, args["cores"])
     if target is not None:
         if source != "-" and os.path.exists(target) and os.path.samefile(source, target):
             raise BadInput("--starts names the trace itself.", "Name another file.")
         _write(target, "a", "")  # find a bad path before the replay, and lose nothing by it
     with _progress(len(trace.jobs)) as advance:
-        starts = replay(trace.jobs, trace.cores, policy, advance)
+        schedule = replay(
+            trace.jobs, trace.cores, policy, advance, preemptible=bool(args["preemptible"])
+        )
     if target is not None:
-        rows = sorted(zip((job.number for job in trace.jobs), starts, strict=True))
+        rows = sorted(zip((job.number for job in trace.jobs), schedule.starts, strict=True))
         _write(target, "w", "job,start\n" + "".join(f"{job},{start}\n" for job, start in rows))
-    figures = figures_of(trace.jobs, starts, trace.cores)
+    figures = figures_of(trace.jobs, schedule, trace.cores)
     if args.json:
         more = {"dropped": trace.dropped, "cores": trace.cores, "policy": policy}
         output.print_json(asdict(figures) | more)
         return
+    preemption = {"Pre-empted": f"{figures.preempted:,}", "Work wasted": f"{figures.wasted:.1%}"}
     output.print_fields(
         {
             "Policy": policy,
@@ -44,6 +52,7 @@ def simulate(args: Args) -> None:
             "Mean bounded slowdown": f"{figures.mean_bounded_slowdown:,.2f}",
             "Utilisation": f"{figures.utilisation:.1%}",
         }
+        | (preemption if args["preemptible"] else {})
     )
 
 
@@ -66,7 +75,7 @@ def _progress(jobs: int) -> Iterator[Callable[[int], None] | None]:
 
     with Progress(console=output.console(stderr=True), transient=True) as progress:
         bar = progress.add_task("Replaying", total=jobs)
-        yield lambda started: progress.advance(bar, started)
+        yield lambda started: progress.update(bar, completed=started)
 
 
 COMMANDS = [
@@ -82,6 +91,7 @@ COMMANDS = [
                 kinds.choice(("default", "lab", "easy", "fcfs")),
                 default="default",
             ),
+            Option("preemptible", "Treat every job as pre-emptible."),
             Option("cores", "The machine's size.", kinds.count(1), default="the trace's MaxProcs"),
             Option("starts", "Write each job's start time to this CSV file.", FILE),
         ],

@@ -6,8 +6,9 @@ from hpcnode.head.core import lifecycle, pools, transitions
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import Phase
+from hpcnode.model.faults import WorkingOn
 from hpcnode.model.states import Cause, State, TaskKind
-from hpcnode.scheduler.types import Loan
+from hpcnode.scheduler.types import Loan, Plan
 
 
 def set_loan(state: HeadState, job: JobEntry, loan: Loan | None) -> None:
@@ -17,6 +18,16 @@ def set_loan(state: HeadState, job: JobEntry, loan: Loan | None) -> None:
     else:
         state.queue.borrowers.discard(job.id)
     state.jobs.changed_allocations[job.id] = job
+
+
+def settle_loans(state: HeadState, decided: Plan) -> None:
+    """End the loans that the plan converts, and take back those that it needs."""
+    state.queue.claims = decided.claims
+    for job_id in decided.converted:
+        set_loan(state, state.jobs.by_id[job_id], None)
+    for job_id, claimant in decided.preempted.items():
+        with WorkingOn(job_id):
+            preempt(state, state.jobs.by_id[job_id], f"job {claimant}")
 
 
 def preempt(state: HeadState, job: JobEntry, purpose: str) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from hpcnode.scheduler.queue import JobQueue
 from hpcnode.scheduler.timeline.periods import Timeline
-from hpcnode.scheduler.types import Allocation, Reason
+from hpcnode.scheduler.types import Allocation, Claim, Reason
 
 
 class ReasonCache:
@@ -30,6 +30,7 @@ class Queue:
     head_job: int | None = None  # the last that a plan found; no smaller job takes its place
     wants_more: set[int] = field(default_factory=set)
     borrowers: set[int] = field(default_factory=set)  # running jobs that have a loan
+    claims: list[Claim] = field(default_factory=list)  # as of the last plan
     yielding: set[int] = field(default_factory=set)
     vacate: dict[int, frozenset[str]] = field(default_factory=dict)  # nodes wanted from those
     idle: set[int] = field(default_factory=set)  # running, with work to do and nothing started

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from hpcnode.head.state.entities import JobEntry, Node
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.views import far_apps, planning, quotas, series
 from hpcnode.model.ranges import RangeSet
@@ -69,6 +70,8 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
         message = reason.short if reason else "behind earlier jobs"
         waits_for = reason.kind if reason else Wait.PRIORITY
         message += f" ({record.note})" if record.note else ""
+    elif record.phase is Phase.PREEMPTING:
+        message = f"{record.note} It queues again once its processes are gone."
     else:
         message = spec.progress_message or ""
     return JobView(
@@ -100,6 +103,9 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
         output_bytes=record.stored.all_output,
         output_note=record.output_note,
         waits_for=waits_for,
+        preemptible=bool(spec.preemptible),
+        borrowing=record.id in state.queue.borrowers and record.state is State.RUNNING,
+        preempted=record.preempted,
     )
 
 
@@ -225,6 +231,8 @@ def node_view(state: HeadState, node: Node) -> NodeView:
         arch=facts.arch,
         address=facts.address,
         groups=sorted(info.groups),
+        owner=str(info.owner.who) if info.owner else "",
+        borrow=bool(info.owner and info.owner.borrow),
         jobs=sorted(info.jobs),
         virtual_jobs=sum(state.jobs.by_id[j].record.owner in record.tenants for j in info.jobs),
         max_virtual_jobs=len(facts.virtual_accounts),

@@ -1,12 +1,26 @@
-"""The mistakes in `[[owner]]` that only a head can see, since it knows the nodes."""
+"""What only a head can say of `[[owner]]`, since it knows the nodes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.model.errors import BadInput, suggest
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.text import quoted
+from hpcnode.scheduler.availability import Availability
+from hpcnode.scheduler.loans.waits import owner_reason
+from hpcnode.scheduler.types import ClusterSnapshot, Demand
+
+
+def warnings_for(state: HeadState, demand: Demand) -> list[str]:
+    """A job that fits only on others' nodes is let in, since owners and nodes may change."""
+    if demand.preemptible:
+        demand = replace(demand, borrows=True)
+    nodes = state.nodes.approved
+    cluster = ClusterSnapshot(nodes, {}, licenses=state.config.licenses, has_owners=True)
+    reason = owner_reason(Availability(cluster, idle=True), demand)
+    return [f"Job {demand.id} will wait. {reason.sentence} {reason.advice}"] if reason else []
 
 
 def mistakes(state: HeadState, config: HeadConfig) -> Iterator[BadInput]:

@@ -7,7 +7,7 @@ from hpcnode.head.state.head_state import HeadState
 from hpcnode.scheduler.policy import Policy
 from hpcnode.scheduler.queue import decayed
 from hpcnode.scheduler.reordering import smallest_first
-from hpcnode.scheduler.types import ClusterSnapshot, Demand, total
+from hpcnode.scheduler.types import Claim, ClusterSnapshot, Demand, total
 
 
 def cluster(state: HeadState) -> ClusterSnapshot:
@@ -20,12 +20,22 @@ def cluster(state: HeadState) -> ClusterSnapshot:
         timeline=state.queue.timeline,
         in_reservations=_in_reservations(state),
         policy=Policy.of(state.params),
+        has_owners=bool(state.config.owners),
+        borrowers=state.queue.borrowers,
+        claims=[claim for claim in state.queue.claims if _is_still_wanted(state, claim)],
     )
 
 
 def _in_reservations(state: HeadState) -> list[Demand]:
     jobs = sorted(state.queue.in_reservations, key=lambda job_id: place_in_queue(state, job_id))
     return [state.jobs.by_id[job_id].demand for job_id in jobs]
+
+
+def _is_still_wanted(state: HeadState, claim: Claim) -> bool:
+    job, queue = state.jobs.by_id.get(claim.demand.id), state.queue
+    if job is None or job.demand is not claim.demand:
+        return False
+    return job.id in queue.waiting or job.id in queue.wants_more
 
 
 def place_in_queue(state: HeadState, job_id: int) -> tuple[int, int]:

@@ -18,9 +18,8 @@ from hpcnode.model.states import State
 from hpcnode.model.text import plural, quoted
 from hpcnode.model.units import format_duration
 from hpcnode.protocol import reservations as wire
-from hpcnode.scheduler.reasons import jobs_named
 from hpcnode.scheduler.reserved.overlaps import choose_cores
-from hpcnode.scheduler.shortage import listed
+from hpcnode.scheduler.shortage import jobs_named, listed
 from hpcnode.scheduler.timeline.recurrence import DAY, DAYS_APART, Recurrence
 from hpcnode.scheduler.types import Placement
 

@@ -19,7 +19,7 @@ from hpcnode.head.events.jobs import (
 from hpcnode.head.state.callers import Caller, check_owner
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.views import job_views, reservations
+from hpcnode.head.views import job_views, node_owners, reservations
 from hpcnode.model.checks.checked import CheckedJob
 from hpcnode.model.errors import NotFound
 from hpcnode.model.states import State
@@ -122,5 +122,7 @@ def _accepted(state: HeadState, job: JobEntry, warnings: Sequence[str]) -> Accep
         accepted.warnings.append(
             f"The cluster has no approved node yet, so job {job.id} will wait."
         )
+    if job.record.state is State.QUEUED and is_local and state.config.owners:
+        accepted.warnings += node_owners.warnings_for(state, job.demand)
     accepted.warnings += reservations.warnings_for(state, job)
     return accepted

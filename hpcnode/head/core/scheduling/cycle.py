@@ -1,6 +1,15 @@
 """The end of a batch: act on all that happened, and hand over what to commit and what to say."""
 
-from hpcnode.head.core import allocations, demands, lifecycle, pools, replies, storage, transitions
+from hpcnode.head.core import (
+    allocations,
+    demands,
+    lifecycle,
+    pools,
+    preemption,
+    replies,
+    storage,
+    transitions,
+)
 from hpcnode.head.core.handlers import on
 from hpcnode.head.core.nodes import restores, sessions
 from hpcnode.head.core.scheduling import advancing, reserving
@@ -13,8 +22,9 @@ from hpcnode.head.views import batches, planning
 from hpcnode.model.faults import WorkingOn
 from hpcnode.model.states import State
 from hpcnode.protocol.framing import encode
+from hpcnode.scheduler.borrowed import own_part
 from hpcnode.scheduler.planner import plan
-from hpcnode.scheduler.types import Assignment
+from hpcnode.scheduler.types import Assignment, Loan
 
 # A pass can make work for the next. The rest waits for the next batch, so that none is endless.
 _PASSES = 8
@@ -77,7 +87,9 @@ def _plan(state: HeadState) -> None:
         or state.queue.wants_more
         or state.queue.yielding
         or state.queue.idle
+        or state.queue.borrowers
     ):
+        state.queue.claims = []
         return
     decided = plan(planning.cluster(state), planning.waiting(state), state.now)
     moved = {
@@ -91,15 +103,20 @@ def _plan(state: HeadState) -> None:
                 pools.recall(state, pool)
     state.queue.yielding, state.queue.vacate = decided.yielding, decided.vacate
     state.queue.head_job = decided.head_job or state.queue.head_job
-    granted = set()
+    granted = {claim.demand.id for claim in decided.claims}
+    preemption.settle_loans(state, decided)
     for assignment in decided.assignments:
         granted.add(assignment.job)
         with WorkingOn(assignment.job):
             _assign(state, assignment)
+    for assignment in decided.loans:
+        granted.add(assignment.job)
+        with WorkingOn(assignment.job):
+            _lend(state, assignment)
     for job_id in sorted(state.queue.idle - granted):
         _displace_if_stuck(state, job_id)
-    # The plan has seen its own grants.
-    state.queue.replan = False
+    # The plan has seen its own grants. But a job that got what was idle may now take back more.
+    state.queue.replan = bool(state.queue.borrowers and (decided.assignments or decided.loans))
     state.queue.reasons.forget()
     advance_touched(state)
 
@@ -115,6 +132,16 @@ def _assign(state: HeadState, assignment: Assignment) -> None:
     allocations.grant(state, job, assignment.placement)
     if not state.params.activation_filter:
         lifecycle.start(state, job)
+
+
+def _lend(state: HeadState, assignment: Assignment) -> None:
+    job = state.jobs.by_id[assignment.job]
+    loan = Loan(state.now)
+    if job.run:
+        before = job.run.allocation
+        loan = Loan(before.loan.since if before.loan else state.now, own_part(before))
+    _assign(state, assignment)
+    preemption.set_loan(state, job, loan)
 
 
 def _displace_if_stuck(state: HeadState, job_id: int) -> None:
