@@ -48,6 +48,7 @@ class JobView(Struct, kw_only=True):
     preemptible: bool = False
     borrowing: bool = False  # it runs on a loan, so it may be pre-empted
     preempted: int = 0  # how often
+    queue_position: int | None = None  # from 1; a job that is held or waits for another has none
 
 
 class AttemptView(Struct, kw_only=True):

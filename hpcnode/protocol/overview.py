@@ -29,6 +29,7 @@ class JobSummary(Struct, kw_only=True, omit_defaults=True, gc=False):
     message: str = ""
     site: str = ""
     cores: int = 0
+    gpus: int = 0
     nodes: int = 0
     size: int = 1  # task instances, as are the next two
     ended: int = 0
@@ -36,6 +37,33 @@ class JobSummary(Struct, kw_only=True, omit_defaults=True, gc=False):
     percent: int | None = None  # as the job itself reports it
     rate: float = 0.0  # instances a second
     due: float | None = None  # its expected start, or the end of its time limit
+
+
+class UserSummary(Struct, kw_only=True, omit_defaults=True, gc=False):
+    name: str
+    cores: int = 0  # held, as are the GPUs
+    gpus: int = 0
+    running: int = 0  # jobs, as are those waiting
+    waiting: int = 0
+    limit: str = ""  # the one that is nearest to being reached, with its use
+    limit_share: float | None = None  # how much of that is used, from 0 to 1
+
+
+class ReservationSummary(Struct, kw_only=True, gc=False):
+    name: str
+    start: float  # of the period that is on, or comes next
+    end: float
+    every: str
+    cores: int
+    who: str  # empty for maintenance
+
+
+class OwnJobs(Struct, kw_only=True):
+    """The first of the viewer's jobs."""
+
+    count: int
+    running: list[JobSummary] = []
+    waiting: list[JobSummary] = []
 
 
 class Overview(Struct, kw_only=True):
@@ -50,6 +78,10 @@ class Overview(Struct, kw_only=True):
     waiting_count: int = 0
     waiting: list[JobSummary] = []
     failures: list[JobSummary] = []
+    user_count: int = 0  # who have jobs
+    users: list[UserSummary] = []
+    reservation_count: int = 0
+    reservations: list[ReservationSummary] = []
     sites: list[SiteView] = []
     faults: list[str] = []
     rate: float = 0.0  # attempts that end in a second
@@ -61,6 +93,7 @@ class Snapshot(Struct):
     version: str
     taken_at: float
     overview: Overview
+    own: OwnJobs | None = None
 
 
 class WatchOverview(Request[Snapshot | None]):

@@ -45,12 +45,10 @@ async def running_head(folder):
         nursery.cancel_scope.cancel()
 
 
-async def submit(head, count=1, **terms):
+async def submit(head, count=1, owner="someone", **terms):
     spec = JobSpec(tasks=[TaskSpec(command="true")], **terms)
     for _ in range(count):
-        submitting.create(
-            head.state, spec, Origin(), "someone", admin=False, submit=True, parents={}
-        )
+        submitting.create(head.state, spec, Origin(), owner, admin=False, submit=True, parents={})
     head.engine.poke()
     await head.engine.settled()
 
@@ -123,3 +121,18 @@ def test_history_is_the_mean_of_each_step_and_spans_an_hour_at_most():
     assert history.rate(1012, 50) == 4.0
     assert history.rate(1020, 50) == 0
     assert history.points(90_000) == ([25] * overview._HISTORY_POINTS, 30.0)
+
+
+async def test_each_viewer_gets_their_own_jobs_from_beyond_the_front_of_the_queue(tmp_path):
+    async with running_head(tmp_path) as head:
+        await submit(head, summaries.MOST_JOBS + 5)
+        await submit(head, 2, owner="latecomer", name="mine")
+        encoded = await head.part(SummaryCache).next_after("", trio.current_time(), "latecomer")
+        snapshot = decode(bytes(encoded), Snapshot)
+        assert [job.name for job in snapshot.own.waiting] == ["mine", "mine"]
+        assert "mine" not in [job.name for job in snapshot.overview.waiting]
+        assert {user.name: user.waiting for user in snapshot.overview.users} == {
+            "someone": summaries.MOST_JOBS + 5,
+            "latecomer": 2,
+        }
+        assert (await watch(head)).own.count == 0

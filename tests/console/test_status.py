@@ -18,7 +18,14 @@ from hpcnode.console.status.frame import frame
 from hpcnode.console.status.sections import time_left
 from hpcnode.model.resources import Load, Resources
 from hpcnode.model.states import NodeState
-from hpcnode.protocol.overview import JobSummary, NodeSummary, Overview
+from hpcnode.protocol.overview import (
+    JobSummary,
+    NodeSummary,
+    Overview,
+    OwnJobs,
+    ReservationSummary,
+    UserSummary,
+)
 from hpcnode.protocol.sites import SiteView
 from tests.support.live import HPCNODE, wait_until
 
@@ -70,14 +77,27 @@ def busy(nodes, jobs, name="work"):
         waiting=shown,
         waiting_count=jobs,
         failures=shown[:20],
+        user_count=len(shown),
+        users=[UserSummary(name=name, cores=8, limit=name, limit_share=0.5) for _ in shown],
+        reservation_count=1,
+        reservations=[
+            ReservationSummary(
+                name=name, start=NOW + 7200, end=NOW + 9000, every="week", cores=8, who=""
+            )
+        ],
         sites=[site],
         faults=[f"Fault {name}"] * 3,
         history=list(range(min(jobs, 100))),
     )
 
 
+def lines_of(overview, width, height):
+    own = OwnJobs(count=2, running=overview.running[:1], waiting=overview.waiting[:1])
+    return frame(overview, NOW, width, height, own=own)
+
+
 def drawn(overview, width, height):
-    return "\n".join(line.plain for line in frame(overview, NOW, width, height))
+    return "\n".join(line.plain for line in lines_of(overview, width, height))
 
 
 @settings(max_examples=60)
@@ -89,7 +109,7 @@ def drawn(overview, width, height):
     st.integers(1, 70),
 )
 def test_a_frame_fits_any_terminal_and_holds_no_control_character(nodes, jobs, name, width, height):
-    lines = frame(busy(nodes, jobs, name), NOW, width, height)
+    lines = lines_of(busy(nodes, jobs, name), width, height)
     assert len(lines) <= height
     assert all(line.cell_len <= width and line.plain.isprintable() for line in lines)
 
@@ -99,7 +119,9 @@ def test_every_part_is_there_with_a_thousand_nodes_and_a_long_queue(size):
     text = drawn(busy(1000, 100_000), *size)
     for part in ("Fault", "Running", "of 100,000", "Waiting", "Failed lately", "5/7", "2.0/s"):
         assert part in text
-    grid = text[text.index("Unreachable") : text.index("Running ")].split("\n", 1)
+    for part in ("Yours", "Users", "nearest limit", "in 2h, for 30m", "maintenance"):
+        assert part in text
+    grid = text[text.index("Unreachable") : text.index("Yours ")].split("\n", 1)
     fold = int(found[1]) if (found := re.search(r"(\d+) to a cell", grid[0])) else 1
     assert len(re.findall("[▁-█·×]", grid[1])) == -(-1000 // fold)
     assert grid[1].count("×") == 1

@@ -45,7 +45,9 @@ def started(story, job):
 
 
 def create(story, owner, *tasks, **terms):
-    return story.ask(r.CreateJob(JobSpec(tasks=list(tasks), **terms), Origin()), owner)
+    """Without the story's defaults, and with the reply."""
+    spec = JobSpec(name=f"made at {story.world.now}", tasks=list(tasks), **terms)
+    return story.ask(r.CreateJob(spec, Origin()), owner)
 
 
 def is_at(moment, expected):

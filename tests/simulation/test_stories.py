@@ -9,10 +9,10 @@ from hpcnode.head.events import activation
 from hpcnode.model.checks.templates import Template
 from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.model.specs import JobSpec, TaskSpec
-from hpcnode.model.states import State, TaskKind
+from hpcnode.model.states import Priority, State, TaskKind
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.protocol.admission import PutTemplate
-from hpcnode.protocol.requests import Cancel, ExportJob, Instances, Requeue, WhyJob
+from hpcnode.protocol.requests import Cancel, ExportJob, Instances, ListJobs, Requeue, WhyJob
 from tests.simulation.scenario import checked_world
 from tests.simulation.story import Story, task
 from tests.simulation.users import USERS
@@ -38,6 +38,19 @@ def test_a_job_does_not_grow_around_a_node_that_it_is_releasing(story):
     story.run_until(lambda: story.state_of(job).has_ended)
 
     assert story.state_of(job) is State.FINISHED
+
+
+def test_the_place_in_the_queue_follows_priority_and_leaves_out_held_jobs(story):
+    story.add_node(cores=1)
+    terms = ({}, {"priority": Priority.LOWEST}, {"hold": True}, {}, {})
+    jobs = [story.submit(ANN, task(100), **each) for each in terms]
+
+    def places():
+        return [job.queue_position for job in story.ask(ListJobs(ids=jobs))]
+
+    assert places() == [None, 3, None, 1, 2]
+    story.ask(Cancel(Instances(jobs[3])))
+    assert places() == [None, 2, None, None, 1]
 
 
 def return_with_a_slow_orphan(story, node):

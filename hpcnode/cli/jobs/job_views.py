@@ -72,10 +72,10 @@ def list_jobs(args: Args) -> None:
     if args.json:
         output.print_json(jobs)
     elif not is_for_screen:
-        headings = "Id Name Owner State Priority Done Nodes Submitted Elapsed Message"
+        headings = "Id Name Owner State Priority Done Nodes Submitted Elapsed Message Place"
         output.print_table(headings.split(), map(_full_row, jobs))
     elif jobs:
-        headings = "Id Name Owner State Done Elapsed Where_or_why"
+        headings = "Id Name Owner State Place Done Elapsed Where_or_why"
         output.print_table(
             [heading.replace("_", " ") for heading in headings.split()],
             map(_screen_row, jobs),
@@ -105,7 +105,7 @@ def _tasks_done(counts: dict[str, int]) -> str:
 
 def _full_row(job: JobView) -> list[object]:
     start = job.id, job.name, job.owner, job.state, job.priority, _tasks_done(job.counts)
-    return [*start, job.nodes, job.submitted_at, elapsed(job), job.message]
+    return [*start, job.nodes, job.submitted_at, elapsed(job), job.message, job.queue_position]
 
 
 def _screen_row(job: JobView) -> list[object]:
@@ -113,7 +113,8 @@ def _screen_row(job: JobView) -> list[object]:
     where = (job.site or some_nodes(job.nodes)) if is_well else standing(job)
     if job.state is State.QUEUED and job.priority is not Priority.NORMAL:
         where += f" ({job.priority})"
-    return [job.id, job.name, job.owner, job.state, _tasks_done(job.counts), elapsed(job), where]
+    start = job.id, job.name, job.owner, job.state, job.queue_position
+    return [*start, _tasks_done(job.counts), elapsed(job), where]
 
 
 def _preemption(job: JobView) -> str | None:
@@ -142,6 +143,7 @@ def view(args: Args) -> None:
             "Name": job.name,
             "State": job.state,
             "Message": job.message,
+            "Place in queue": job.queue_position,
             "Owner": job.owner,
             "Project": job.project,
             "Template": job.template,

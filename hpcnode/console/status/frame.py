@@ -8,12 +8,12 @@ from rich.text import Text
 
 from hpcnode.console import drawing as d
 from hpcnode.console.drawing import plain
-from hpcnode.console.status import nodes, sections
+from hpcnode.console.status import nodes, sections, sharing
 from hpcnode.console.status.sections import Section
 from hpcnode.model.states import NodeState
 from hpcnode.model.text import plural
 from hpcnode.model.units import rough_size
-from hpcnode.protocol.overview import Overview
+from hpcnode.protocol.overview import Overview, OwnJobs
 
 _WIDE = 140
 _TALL = 36
@@ -22,10 +22,20 @@ _CHART = f"dim {d.ACCENT}"
 _TALLEST_CHART = 7
 
 
-def frame(overview: Overview, now: float, width: int, height: int, trouble: str = "") -> list[Text]:
+def frame(
+    overview: Overview,
+    now: float,
+    width: int,
+    height: int,
+    trouble: str = "",
+    own: OwnJobs | None = None,
+) -> list[Text]:
     """At most `height` lines, none wider than `width`. `trouble` says why it may be stale."""
     is_tall = height >= _TALL
-    parts, alerts = _sections(overview, now, width), _alerts(overview, trouble, 4 if is_tall else 2)
+    parts, alerts = (
+        _sections(overview, own, now, width),
+        _alerts(overview, trouble, 4 if is_tall else 2),
+    )
     spare = height - 4 - len(alerts) - sum(part.wanted + 1 for part in parts)
     chart_height = max(4, min(spare, _TALLEST_CHART)) if is_tall else 0
     gap = [Text()] if is_tall else []
@@ -114,15 +124,15 @@ def _alerts(overview: Overview, trouble: str, most: int) -> list[Text]:
     return lines
 
 
-def _sections(overview: Overview, now: float, width: int) -> list[Section]:
-    is_split = width >= _WIDE and overview.waiting and (overview.failures or overview.sites)
+def _sections(overview: Overview, own: OwnJobs | None, now: float, width: int) -> list[Section]:
+    """The first are kept where the terminal is too short for all."""
     half = (width - _BETWEEN) // 2
+    is_split = width >= _WIDE and overview.waiting and _lesser_sections(overview, now, half)
     left, right = (half, width - _BETWEEN - half) if is_split else (width, width)
     waiting = sections.waiting(overview, now, left)
-    rest = [
-        s for s in (sections.failures(overview, now, right), sections.sites(overview, right)) if s
-    ]
-    top = [nodes.section(overview, width), sections.running(overview, now, width)]
+    rest = _lesser_sections(overview, now, right)
+    yours = filter(None, [sharing.own_jobs(overview, own, now, width)])
+    top = [nodes.section(overview, width), *yours, sections.running(overview, now, width)]
     if not (waiting and is_split):
         return [*top, *filter(None, [waiting]), *rest]
 
@@ -130,6 +140,16 @@ def _sections(overview: Overview, now: float, width: int) -> list[Section]:
         return _beside(waiting.draw(height), _stack(rest, height, is_first=True), left)
 
     return [*top, Section(max(waiting.wanted, sum(s.wanted + 1 for s in rest) - 1), draw, 3)]
+
+
+def _lesser_sections(overview: Overview, now: float, width: int) -> list[Section]:
+    found = (
+        sharing.users(overview, width),
+        sharing.reservations(overview, now, width),
+        sections.failures(overview, now, width),
+        sections.sites(overview, width),
+    )
+    return [section for section in found if section]
 
 
 def _beside(left: list[Text], right: list[Text], left_width: int) -> list[Text]:

@@ -38,7 +38,7 @@ def print_once(feed: Feed) -> None:
     height = console.height - 1 if console.is_terminal else _PIPE_HEIGHT
     if not console.is_terminal and "COLUMNS" not in os.environ:
         console.width = _PIPE_WIDTH
-    lines = frame(feed.snapshot.overview, feed.now, console.width, height)
+    lines = frame(feed.snapshot.overview, feed.now, console.width, height, own=feed.snapshot.own)
     with console.capture() as capture:
         console.print(_picture(console, lines))
     sys.stdout.write(capture.get())
@@ -72,7 +72,8 @@ def watch(feed: Feed) -> None:
     try:
         with _keys() as keys, Live(console=console, screen=True, auto_refresh=False) as live:
             while True:
-                lines = frame(feed.snapshot.overview, feed.now, *console.size, feed.trouble)
+                shown = feed.snapshot
+                lines = frame(shown.overview, feed.now, *console.size, feed.trouble, shown.own)
                 live.update(_picture(console, lines), refresh=True)
                 for ready in select.select([woken, *keys], [], [], 1 - feed.now % 1)[0]:
                     typed = os.read(ready, 1024)

@@ -45,7 +45,7 @@ def listing(
     return lambda height: table(title, columns, rows[: height - 1], width, total)
 
 
-def _named(jobs: list[JobSummary]) -> list[tuple[Text, JobSummary]]:
+def named(jobs: list[JobSummary]) -> list[tuple[Text, JobSummary]]:
     digits = max((len(str(job.id)) for job in jobs), default=0)
     return [(Text.assemble((f"{j.id:>{digits}} ", "dim"), plain(j.name)), j) for j in jobs]
 
@@ -79,6 +79,7 @@ def running(overview: Overview, now: float, width: int) -> Section:
         Column("", least=18),
         Column("owner", least=8, spare=2),
         Column("cores", right=True),
+        Column("gpus", right=True, spare=1),
         Column("nodes", right=True, spare=5),
         Column("progress"),
         Column("done", right=True, spare=1),
@@ -90,20 +91,21 @@ def running(overview: Overview, now: float, width: int) -> Section:
     bar = max(10, min(70, width - 86))
     rows: list[list[Cell]] = [
         [
-            *(name, job.owner, f"at {job.site}" if job.site else job.cores, job.nodes or None),
+            *(name, job.owner, f"at {job.site}" if job.site else job.cores),
+            *(job.gpus or None, job.nodes or None),
             *_progress(job, now, bar),
             plain(d.compact(job.failed), d.BAD) if job.failed else None,
             d.pace(job.rate) if job.rate and job.size > 1 else None,
             *(time_left(job, now), plain(job.message, "dim")),
         ]
-        for name, job in _named(overview.running)
+        for name, job in named(overview.running)
     ]
     return Section(
         1 + len(rows), listing("Running", columns, rows, width, overview.running_count), 3
     )
 
 
-def _start(job: JobSummary, now: float) -> Cell:
+def expected_start(job: JobSummary, now: float) -> Cell:
     if job.due is None:
         return plain("unknown", "dim")
     return "soon" if job.due <= now + 1 else f"in {d.span(job.due - now)}"
@@ -118,8 +120,14 @@ def waiting(overview: Overview, now: float, width: int) -> Section | None:
         Column("reason", least=24),
     ]
     rows: list[list[Cell]] = [
-        [name, job.owner, d.span(now - job.at), _start(job, now), plain(job.message, d.WARN)]
-        for name, job in _named(overview.waiting)
+        [
+            name,
+            job.owner,
+            d.span(now - job.at),
+            expected_start(job, now),
+            plain(job.message, d.WARN),
+        ]
+        for name, job in named(overview.waiting)
     ]
     draw = listing("Waiting", columns, rows, width, overview.waiting_count)
     return Section(1 + len(rows), draw) if rows else None
@@ -134,7 +142,7 @@ def failures(overview: Overview, now: float, width: int) -> Section | None:
     ]
     rows: list[list[Cell]] = [
         [name, job.owner, d.span(now - job.at), plain(job.message, d.BAD)]
-        for name, job in _named(overview.failures)
+        for name, job in named(overview.failures)
     ]
     draw = listing("Failed lately", columns, rows, width, 0)
     return Section(1 + len(rows), draw, 1) if rows else None

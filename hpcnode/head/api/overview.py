@@ -15,4 +15,6 @@ _LONGEST_WAIT = 60.0
 @handles(WatchOverview, Access.USER)
 async def watch_overview(head: Head, caller: Caller, request: WatchOverview) -> Raw | None:
     seconds = min(request.seconds, _LONGEST_WAIT) if request.seconds > 0 else 0.0
-    return await head.part(SummaryCache).next_after(request.seen, trio.current_time() + seconds)
+    return await head.part(SummaryCache).next_after(
+        request.seen, trio.current_time() + seconds, caller.name
+    )

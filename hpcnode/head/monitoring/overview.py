@@ -10,7 +10,7 @@ import trio
 from msgspec import Raw, structs
 
 from hpcnode.head.federation.site_views import site_views
-from hpcnode.head.monitoring import summaries
+from hpcnode.head.monitoring import sharing, summaries
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.commit import Commit
 from hpcnode.head.state.records import JobRecord
@@ -18,7 +18,7 @@ from hpcnode.head.store import reads
 from hpcnode.head.views import job_views
 from hpcnode.model.states import Cause, State
 from hpcnode.protocol.framing import encode
-from hpcnode.protocol.overview import JobSummary, Overview, Snapshot
+from hpcnode.protocol.overview import JobSummary, Overview
 from hpcnode.protocol.requests import ListJobs
 
 _LEAST_PAUSE = 0.5
@@ -84,6 +84,7 @@ class SummaryCache:
     def __init__(self, head: Head) -> None:
         self._head = head
         self._ids: dict[str, dict[int, None]] = {}  # of Queued and Running jobs, oldest first
+        self._by_owner: dict[tuple[str, str], dict[int, None]] = {}  # the same, by owner and state
         self._failed: dict[int, None] = {}
         self._history = History()
         self._rates = summaries.CompletionRates()
@@ -92,7 +93,8 @@ class SummaryCache:
         self._changed = trio.Event()  # by a commit since the snapshot
         self._making = trio.Lock()
         self._overview: Overview | None = None
-        self._version, self._encoded = "", Raw()
+        self._version, self._taken_at, self._encoded = "", 0.0, Raw()
+        self._snapshots: dict[str, Raw] = {}  # of this version, by viewer
         self._fresh_until = self._quiet_until = -inf
         self._start_over()
         head.engine.on_commit.append(self._committed)
@@ -100,19 +102,25 @@ class SummaryCache:
 
     def _start_over(self) -> None:
         self._ids = {State.QUEUED: {}, State.RUNNING: {}}
+        self._by_owner = {}
         for job in self._head.state.jobs.by_id.values():
-            self._ids.get(job.record.state, {})[job.id] = None
+            self._note(job.id, job.record.owner, job.record.state)
         self._sample()
         self._changed.set()
+
+    def _note(self, job_id: int, owner: str, state: str) -> None:
+        for kept, ids in self._ids.items():
+            if kept == state:
+                ids[job_id] = self._by_owner.setdefault((owner, kept), {})[job_id] = None
+            elif job_id in ids:
+                del ids[job_id], self._by_owner[owner, kept][job_id]
+                if not self._by_owner[owner, kept]:
+                    del self._by_owner[owner, kept]
 
     def _committed(self, changes: Commit, _: float) -> None:
         for row in changes.jobs:
             job_id, state = row.id, row.state
-            for kept, ids in self._ids.items():
-                if kept == state:
-                    ids[job_id] = None
-                else:
-                    ids.pop(job_id, None)
+            self._note(job_id, row.owner, state)
             job = self._head.state.jobs.by_id.get(job_id) if state in _BAD else None
             if job and _is_failure(job.record):
                 self._failed[job_id] = None
@@ -133,7 +141,7 @@ class SummaryCache:
         state = self._head.state
         self._history.add(state.now, summaries.allocated_share(state), self._ended)
 
-    async def next_after(self, seen: str, deadline: float) -> Raw | None:
+    async def next_after(self, seen: str, deadline: float, viewer: str = "") -> Raw | None:
         """The encoded snapshot as soon as its version is not `seen`, or None at the deadline."""
         while True:
             async with self._making:
@@ -146,13 +154,26 @@ class SummaryCache:
                 await trio.sleep_until(self._fresh_until)
                 continue
             if self._version != seen:
-                return self._encoded
+                return self._snapshot_for(viewer)
             if trio.current_time() >= deadline:
                 return None
             changed, fresh_until = self._changed, self._fresh_until
             with trio.move_on_at(min(deadline, self._quiet_until)):
                 await changed.wait()
                 await trio.sleep_until(fresh_until)
+
+    def _snapshot_for(self, viewer: str) -> Raw:
+        """A `Snapshot`, whose overview is encoded once for all."""
+        if viewer not in self._snapshots:
+            assert self._overview is not None
+            own = sharing.own_jobs(self._head.state, self._overview, self._by_owner, viewer)
+            shared = {
+                "version": self._version,
+                "taken_at": self._taken_at,
+                "overview": self._encoded,
+            }
+            self._snapshots[viewer] = Raw(encode({**shared, "own": own}))
+        return self._snapshots[viewer]
 
     async def _make(self) -> None:
         failed = await self._recent_failures()
@@ -164,7 +185,8 @@ class SummaryCache:
         if has_changed or overview != self._overview:
             state = self._head.state
             self._overview, self._version = overview, os.urandom(8).hex()
-            self._encoded = Raw(encode(Snapshot(self._version, state.now + state.skew, overview)))
+            self._taken_at, self._encoded = state.now + state.skew, Raw(encode(overview))
+            self._snapshots = {}
             self._changed = trio.Event()
             changed.set()
         pause = max(_LEAST_PAUSE, _PAUSE_PER_COST * (time.process_time() - began))
@@ -201,4 +223,6 @@ class SummaryCache:
         )
         overview.history, overview.history_step = self._history.points(state.now)
         summaries.add_nodes(state, overview)
+        sharing.add_users(state, overview, self._by_owner)
+        sharing.add_reservations(state, overview)
         return overview

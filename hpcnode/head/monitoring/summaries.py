@@ -14,7 +14,7 @@ from hpcnode.model.resources import Load, Resources
 from hpcnode.model.states import NodeState
 from hpcnode.protocol.overview import JobSummary, NodeSummary, Overview
 from hpcnode.scheduler.planner import forecast, plan
-from hpcnode.scheduler.types import NodeInfo, Reason, cores_in
+from hpcnode.scheduler.types import NodeInfo, Reason, total
 
 MOST_JOBS = 40
 MOST_NODES = 4096
@@ -59,7 +59,7 @@ def add_nodes(state: HeadState, overview: Overview) -> None:
     overview.nodes = nodes[:MOST_NODES]
 
 
-def _summary_of(state: HeadState, record: JobRecord, at: float | None, message: str) -> JobSummary:
+def summary_of(state: HeadState, record: JobRecord, at: float | None, message: str) -> JobSummary:
     return JobSummary(
         id=record.id,
         name=brief(record.spec.name or record.title),
@@ -73,12 +73,12 @@ def _summary_of(state: HeadState, record: JobRecord, at: float | None, message: 
     )
 
 
-def _records(state: HeadState, ids: Iterable[int]) -> list[JobRecord]:
+def records_of(state: HeadState, ids: Iterable[int]) -> list[JobRecord]:
     return [state.jobs.by_id[i].record for i in islice(ids, MOST_JOBS) if i in state.jobs.by_id]
 
 
 def failure(state: HeadState, record: JobRecord) -> JobSummary:
-    return _summary_of(
+    return summary_of(
         state, record, record.ended_at, record.ending.message if record.ending else ""
     )
 
@@ -104,16 +104,22 @@ class CompletionRates:
         return (ended - before) / max(now - since, 0.5)
 
 
+def running_job(state: HeadState, record: JobRecord) -> JobSummary:
+    summary = summary_of(state, record, record.started_at, record.spec.progress_message or "")
+    if allocation := state.queue.allocations.get(record.id):
+        held = total(allocation.held)
+        summary.cores, summary.gpus, summary.nodes = held.cores, held.gpus, len(allocation.held)
+    summary.percent = record.spec.progress
+    summary.due = None if record.deadline is None else record.deadline + state.skew
+    return summary
+
+
 def running(state: HeadState, ids: Iterable[int], rates: CompletionRates) -> list[JobSummary]:
-    records, shown = _records(state, ids), []
+    records, shown = records_of(state, ids), []
     rates.keep_only(records)
     for record in records:
-        summary = _summary_of(state, record, record.started_at, record.spec.progress_message or "")
-        if allocation := state.queue.allocations.get(record.id):
-            summary.cores, summary.nodes = cores_in(allocation.held), len(allocation.held)
-        summary.percent = record.spec.progress
+        summary = running_job(state, record)
         summary.rate = rates.rate(record, summary.ended, state.now)
-        summary.due = None if record.deadline is None else record.deadline + state.skew
         shown.append(summary)
     return shown
 
@@ -129,9 +135,9 @@ def waiting(state: HeadState, queued: Iterable[int]) -> list[JobSummary]:
         starts = {job: start for job, start in expected if start != inf}
     in_front = dict.fromkeys(demand.id for demand in front)
     shown = []
-    for record in _records(state, chain(in_front, (i for i in queued if i not in in_front))):
+    for record in records_of(state, chain(in_front, (i for i in queued if i not in in_front))):
         reason = job_views.own_reason(state, state.jobs.by_id[record.id]) or reasons.get(record.id)
-        summary = _summary_of(
+        summary = summary_of(
             state, record, record.submitted_at, reason.short if reason else "starting"
         )
         start = (reason and reason.expected_start) or starts.get(record.id)

@@ -9,18 +9,24 @@ from hpcnode.scheduler.types import Allocation, Claim, Reason
 
 
 class ReasonCache:
-    """Why each job waits. It is worked out only when someone asks, and kept until the next plan."""
+    """Why and where each job waits: worked out when someone asks, and kept until the next plan."""
 
     def __init__(self) -> None:
         self._reasons: Mapping[int, Reason] | None = None
+        self._positions: Mapping[int, int] | None = None
 
     def get(self, work_out: Callable[[], Mapping[int, Reason]]) -> Mapping[int, Reason]:
         if self._reasons is None:
             self._reasons = work_out()
         return self._reasons
 
+    def positions(self, work_out: Callable[[], Mapping[int, int]]) -> Mapping[int, int]:
+        if self._positions is None:
+            self._positions = work_out()
+        return self._positions
+
     def forget(self) -> None:
-        self._reasons = None
+        self._reasons = self._positions = None
 
 
 @dataclass(slots=True)

@@ -59,7 +59,7 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
         placement = job.run.allocation.held if job.run and record.state is State.RUNNING else {}
         nodes, cores = list(placement), total(placement).cores
         running = sum(len(p) for n, p in running_positions(job).items() if job.task(n).is_basic)
-    waits_for = None
+    waits_for = position = None
     if record.id in state.quarantine.aside:
         message = _SET_ASIDE
         waits_for = Wait.SET_ASIDE if record.state is State.QUEUED else None
@@ -70,6 +70,7 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
         message = reason.short if reason else "behind earlier jobs"
         waits_for = reason.kind if reason else Wait.PRIORITY
         message += f" ({record.note})" if record.note else ""
+        position = planning.positions(state).get(job.id)
     elif record.phase is Phase.PREEMPTING:
         message = f"{record.note} It queues again once its processes are gone."
     else:
@@ -106,6 +107,7 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
         preemptible=bool(spec.preemptible),
         borrowing=record.id in state.queue.borrowers and record.state is State.RUNNING,
         preempted=record.preempted,
+        queue_position=position,
     )
 
 

@@ -1,6 +1,6 @@
 """What the scheduler is shown: the nodes, and the jobs that wait, in order."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 from hpcnode.head.state.head_state import HeadState
@@ -49,6 +49,13 @@ def _in_order(state: HeadState) -> Iterable[Demand]:
         return queue.waiting.ordered(recent_usage(state))
     reorder = partial(smallest_first, head_job=queue.head_job, overdue_at=state.now - window)
     return queue.waiting.ordered(recent_usage(state), reorder)
+
+
+def positions(state: HeadState) -> Mapping[int, int]:
+    """From 1, for each job that lacks only resources, in the order that the planner is given."""
+    return state.queue.reasons.positions(
+        lambda: {demand.id: place for place, demand in enumerate(_in_order(state), 1)}
+    )
 
 
 def waiting(state: HeadState) -> Iterable[Demand]:

@@ -43,7 +43,7 @@ def _no_such(state: HeadState, name: str) -> NotFound:
     return NotFound(f"There is no reservation {quoted(name)}.", remedy)
 
 
-def _cores(state: HeadState, period: Period) -> int:
+def cores_of(state: HeadState, period: Period) -> int:
     nodes, reservation = state.nodes.approved, period.reservation
     whole = sum(nodes[name].capacity.cores for name in reservation.whole if name in nodes)
     return whole + sum(part.cores for part in reservation.parts.values())
@@ -61,7 +61,7 @@ def _view(state: HeadState, timeline: Timeline, period: Period) -> ReservationVi
         every=record.when.every or None,
         nodes=sorted(reservation.nodes),
         all_nodes=record.all_nodes,
-        cores=_cores(state, period),
+        cores=cores_of(state, period),
         who=list(record.who.names),
         maintenance=reservation.is_maintenance,
         active=period.start <= state.now,
@@ -111,7 +111,7 @@ def check_job(state: HeadState, record: JobRecord, demand: Demand) -> None:
     )
     idle = Availability(cluster, max(period.start, state.now), idle=True, any_state=True)
     if idle.find(demand) is None:
-        cores, nodes = plural(_cores(state, period), "core"), sorted(period.reservation.nodes)
+        cores, nodes = plural(cores_of(state, period), "core"), sorted(period.reservation.nodes)
         raise Refused(
             f"The job does not fit reservation {name}, which holds {cores} on {listed(nodes)}.",
             "Ask for less, or leave out --reservation.",
