@@ -113,7 +113,7 @@ def _blocks() -> Iterator[str]:
     for title, config in (("Head", HeadConfig), ("Compute", ComputeConfig)):
         yield f"### {title}"
         yield _settings(config)
-        if tables := [name for name in config.__struct_fields__ if name not in terms_of(config)]:
+        if tables := [name for name in config.__struct_fields__ if name in _TABLES]:
             yield f"Its tables are {', '.join(f'[`[{n}]`]({_TABLES[n]})' for n in tables)}."
     yield "## JSON"
     yield (

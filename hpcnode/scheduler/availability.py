@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
+from functools import partial
 
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.scheduler.eligibility import (
@@ -14,6 +15,7 @@ from hpcnode.scheduler.eligibility import (
     own_nodes_first,
     why_barred,
 )
+from hpcnode.scheduler.free_gpus import beside_free_gpus, uses_gpus
 from hpcnode.scheduler.placement import licenses_for
 from hpcnode.scheduler.reserved.resources import ReservedResources
 from hpcnode.scheduler.sizing import Sizing
@@ -60,6 +62,8 @@ class Availability:
         self._changed: dict[str, tuple[Resources, int, bool]] = {}
         self._guests: dict[str, Counter[str]] = {}
         self._licenses: Resources | None = None
+        self.cores_per_free_gpu = 0 if idle else cluster.policy.cores_per_free_gpu
+        self._fits_beside_gpus: dict[object, bool] = {}
         # Nodes that a new job might use, and their free cores: an upper bound on what fits.
         self.open: dict[str, NodeInfo] = (
             dict(self.nodes)
@@ -151,6 +155,8 @@ class Availability:
             return NOTHING
         if node.accounts and not resident and self.lacks_account(demand, node):
             return NOTHING
+        if free.gpus and self.cores_per_free_gpu and self._leaves_gpus_room(demand):
+            free = beside_free_gpus(self.cores_per_free_gpu, demand, node, free)
         return self.reserved.leaves(demand, node, free) if self.reserved else free
 
     def admits(
@@ -163,6 +169,16 @@ class Availability:
             if not (node and self.free_for(demand, node, resident=name in held).contains(amount)):
                 return False
         return not licenses or self.licenses.contains(licenses)
+
+    def _leaves_gpus_room(self, demand: Demand) -> bool:
+        """Unless it uses them, or could then never run."""
+        key = demand.requirements, demand.nodes, demand.exclusive, demand.owner, demand.max_nodes
+        if key not in self._fits_beside_gpus:
+            cap = partial(beside_free_gpus, self.cores_per_free_gpu, demand)
+            self._fits_beside_gpus[key] = not uses_gpus(demand) and (
+                Availability(self.cluster, idle=True).find(demand, cap=cap) is not None
+            )
+        return self._fits_beside_gpus[key]
 
     def take(
         self,

@@ -155,7 +155,9 @@ class SchedulingPass:
         """Start jobs until one must wait for others to end. That one is the head."""
         for demand in queue:
             is_full = not (self.availability.cores or self.thorough or self.cluster.wants_more)
-            if is_full and demand.rank <= self.lowest_rank:
+            # Where jobs are reordered, the head job must be named now to keep its place.
+            may_stop = is_full and not self.cluster.policy.reorder_window
+            if may_stop and demand.rank <= self.lowest_rank:
                 return
             with WorkingOn(demand.id):
                 if self._try_to_start(demand):

@@ -9,6 +9,7 @@ from hpcnode.model.faults import WorkingOn
 from hpcnode.model.states import Wait
 from hpcnode.scheduler.backfill import Backfill
 from hpcnode.scheduler.borrowed import loans_in, without_loans
+from hpcnode.scheduler.giving_way import GivingWay
 from hpcnode.scheduler.loans import lending
 from hpcnode.scheduler.loans.waits import claim_reason
 from hpcnode.scheduler.passes import SchedulingPass, WaitCause
@@ -63,6 +64,10 @@ def _run(scheduling: SchedulingPass, waiting: Iterable[Demand]) -> None:
     cluster, queue = scheduling.cluster, scheduling.queue_of(waiting)
     lending.keep_claims(scheduling)
     scheduling.start_in_reservations()
+    giving_way = None
+    if cluster.policy.sweeps_give_way and len(standings := cluster.standings()) > 1:
+        giving_way = GivingWay(scheduling, standings)
+        queue = giving_way.before_starts(queue)
     scheduling.start_in_order(queue)
     lending.convert(scheduling)
     head = scheduling.head
@@ -76,6 +81,9 @@ def _run(scheduling: SchedulingPass, waiting: Iterable[Demand]) -> None:
     resizing = Resizing(scheduling)
     if head is not None and head.rank > scheduling.lowest_rank:
         resizing.choose_who_yields(head)
+    if giving_way:
+        giving_way.after_starts(resizing)
+        return
     for job in cluster.wants_more:
         if job not in scheduling.assigned and job not in scheduling.plan.yielding:
             with WorkingOn(job):

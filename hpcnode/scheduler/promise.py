@@ -159,6 +159,10 @@ class PromisedStart:
             self.horizon = earliest_fit(demand, allocation, availability, soonest)[0]
             if self.horizon == inf:
                 self.horizon = now
+            else:
+                # Once those jobs have ended the start is known, so this is the most that it loses.
+                short_job = availability.cluster.policy.short_job
+                self.horizon = max(self.horizon, now + short_job)
 
     @property
     def extra_cores(self) -> float:

@@ -1,6 +1,7 @@
 """Put into words why a pass left a job waiting."""
 
 import re
+from copy import copy
 from dataclasses import replace
 from math import inf
 
@@ -30,6 +31,12 @@ class Explainer:
 
     def reason(self, demand: Demand, cause: WaitCause | None = None) -> Reason:
         """The expected start is filled in for the head job only."""
+        reason = self._reason(demand, cause)
+        if sweeps := self.scheduling.plan.gives_way_to.get(demand.id):
+            reason.sentence += f" It is given room as instances of {jobs_named(sweeps)} end."
+        return reason
+
+    def _reason(self, demand: Demand, cause: WaitCause | None) -> Reason:
         scheduling = self.scheduling
         if demand is scheduling.head:
             if reason := reserved_reason(scheduling, demand):
@@ -174,6 +181,23 @@ class Explainer:
             advice,
         )
 
+    def _kept_for_gpus(self, demand: Demand) -> Reason | None:
+        if not self.availability.cores_per_free_gpu:
+            return None
+        unkept = copy(self.availability)
+        unkept.cores_per_free_gpu = 0
+        place = unkept.find(demand, self.scheduling.undersized.get(demand.id))
+        nodes = [name for name in place or () if unkept.state(unkept.nodes[name])[0].gpus]
+        if not nodes:
+            return None
+        return Reason(
+            Wait.RESOURCES,
+            "kept for GPUs",
+            f"What it needs is free only on {listed(nodes)}, where free GPUs keep some cores and "
+            "memory for the jobs that use them.",
+            "It starts when other cores come free. An administrator can lower cores_per_free_gpu.",
+        )
+
     def _in_use(self, demand: Demand) -> Reason:
         reason = self._held_by_others(demand)
         if owned := owner_reason(self.availability, demand):
@@ -185,6 +209,8 @@ class Explainer:
         if demand.licenses and (reason := self._licenses(demand)):
             return reason
         availability, allocation = self.availability, self.scheduling.undersized.get(demand.id)
+        if reason := self._kept_for_gpus(demand):
+            return reason
         shortage = shortage_in(availability, demand, allocation)
         if shortage is None:
             return Reason(

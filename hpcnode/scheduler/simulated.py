@@ -36,6 +36,7 @@ class SimulatedCluster:
             claims=(),
             wants_more=(),
             in_reservations=(),
+            standings=dict,
         )
 
     def assign(self, demand: Demand, assignment: Assignment, now: float) -> Allocation:

@@ -1,6 +1,6 @@
 """What the policy is shown, and what it answers. It changes none of what it is shown."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -113,6 +113,7 @@ class Demand:
     until_canceled: bool = False
     reservation: str = ""  # the one that it runs in
     longest_attempt: float | None = None  # if each of its tasks has a time limit
+    sharer: str = ""  # whose fair share it counts toward: its owner's, alone or in a project
     queued_at: float = 0.0
     by_node: bool = False  # it is sized in whole nodes, so a licence count of 0 follows those
     preemptible: bool = False
@@ -143,6 +144,13 @@ class Allocation:
     loan: Loan | None = None
 
 
+class Standing(Struct, frozen=True, gc=False):
+    """Of one sharer, under fair share."""
+
+    weight: float = 1.0
+    usage: float = 0.0  # recent core seconds, divided by the weight
+
+
 @dataclass(slots=True)
 class ClusterSnapshot:
     """The nodes and the running jobs, as one pass sees them."""
@@ -158,6 +166,7 @@ class ClusterSnapshot:
     has_owners: bool = False  # some node may have one
     borrowers: Collection[int] = ()  # the running jobs that have a loan
     claims: Sequence["Claim"] = ()  # of the last plan, as far as their jobs still want them
+    standings: Callable[[], Mapping[str, Standing]] = dict  # of all whose jobs run or wait
 
 
 @dataclass(slots=True)
@@ -196,6 +205,9 @@ class Plan:
     yielding: set[int] = field(default_factory=set)  # shrink toward the minimum as instances end
     reasons: dict[int, Reason] = field(default_factory=dict)
     vacate: dict[int, frozenset[str]] = field(default_factory=dict)  # nodes wanted from each
+    leaving: set[int] = field(default_factory=set)  # of those, shrink to nothing and queue again
+    gives_way_to: dict[int, list[int]] = field(default_factory=dict)  # a job, and those sweeps
+    is_partial: bool = False  # shares were held back, which another pass may hand out
     head_job: int | None = None  # if the pass went far enough to find one
     loans: list[Assignment] = field(default_factory=list)
     converted: list[int] = field(default_factory=list)  # loans that become ordinary allocations

@@ -29,6 +29,7 @@ def draw_cluster(world, name="home", sites=None, account_pools=((), (), (), ("v1
         activation_filter="filter" if world.chance(0.12) else "",
         submission_filter="filter" if world.chance(0.2) else "",
         default_hold_duration=5.0,
+        preset=pick(("classic", "lab")),
         fair_share=world.chance(0.2),
         backfill_lookahead=pick((-1, -1, -1, 0, 2)),
     )

@@ -10,7 +10,7 @@ from hpcnode.head.state.entities import JobEntry, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Charge, Payer
 from hpcnode.head.state.usage import RecentUsage
-from hpcnode.head.views import planning
+from hpcnode.head.views import fair_share
 from hpcnode.model.errors import Refused
 from hpcnode.model.owners import owner_of_payer
 from hpcnode.model.resources import Resources
@@ -69,9 +69,9 @@ def charge(
         usage.longest_seconds = max(usage.longest_seconds, longest)
         state.touch(job)
     if state.params.fair_share:
-        owner = owner_of_payer(payer.owner)
+        sharer = fair_share.sharer_of(state, job.record) if job else owner_of_payer(payer.owner)
         state.usage.recent.put(
-            owner, RecentUsage(planning.recent_core_seconds(state, owner) + cores, state.now)
+            sharer, RecentUsage(fair_share.recent_core_seconds(state, sharer) + cores, state.now)
         )
     return seconds
 

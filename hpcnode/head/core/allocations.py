@@ -28,6 +28,7 @@ def close_run(state: HeadState, job: JobEntry) -> None:
     for jobs in (
         state.queue.wants_more,
         state.queue.yielding,
+        state.queue.leaving,
         state.queue.borrowers,
         state.queue.idle,
         state.queue.blockers,

@@ -28,7 +28,7 @@ def build(record: JobRecord, requirements: Iterable[Requirement]) -> Demand:
     )
     demand.names = record.names
     demand.was_preempted = bool(record.preempted)
-    demand.queued_at = record.submitted_at or 0.0
+    demand.sharer, demand.queued_at = record.owner, record.submitted_at or 0.0
     if record.spec.series:
         demand.max_nodes = 1
         if record.series_node:

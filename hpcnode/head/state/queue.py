@@ -39,6 +39,7 @@ class Queue:
     claims: list[Claim] = field(default_factory=list)  # as of the last plan
     yielding: set[int] = field(default_factory=set)
     vacate: dict[int, frozenset[str]] = field(default_factory=dict)  # nodes wanted from those
+    leaving: set[int] = field(default_factory=set)  # of those, the ones that give up everything
     idle: set[int] = field(default_factory=set)  # running, with work to do and nothing started
     blockers: set[int] = field(default_factory=set)  # the activation filter holds all behind these
     in_reservations: set[int] = field(default_factory=set)  # those of `waiting` that name one

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.views import fair_share
 from hpcnode.scheduler.policy import Policy
-from hpcnode.scheduler.queue import decayed
 from hpcnode.scheduler.reordering import smallest_first
-from hpcnode.scheduler.types import Claim, ClusterSnapshot, Demand, total
+from hpcnode.scheduler.types import Claim, ClusterSnapshot, Demand
 
 
 def cluster(state: HeadState) -> ClusterSnapshot:
@@ -23,6 +23,7 @@ def cluster(state: HeadState) -> ClusterSnapshot:
         has_owners=bool(state.config.owners),
         borrowers=state.queue.borrowers,
         claims=[claim for claim in state.queue.claims if _is_still_wanted(state, claim)],
+        standings=partial(fair_share.standings, state),
     )
 
 
@@ -46,9 +47,9 @@ def place_in_queue(state: HeadState, job_id: int) -> tuple[int, int]:
 def _in_order(state: HeadState) -> Iterable[Demand]:
     queue, window = state.queue, state.params.reorder_window
     if not window:
-        return queue.waiting.ordered(recent_usage(state))
+        return queue.waiting.ordered(fair_share.recent_usage(state))
     reorder = partial(smallest_first, head_job=queue.head_job, overdue_at=state.now - window)
-    return queue.waiting.ordered(recent_usage(state), reorder)
+    return queue.waiting.ordered(fair_share.recent_usage(state), reorder)
 
 
 def positions(state: HeadState) -> Mapping[int, int]:
@@ -65,23 +66,3 @@ def waiting(state: HeadState) -> Iterable[Demand]:
         return ordered
     cut = min(place_in_queue(state, job_id) for job_id in state.queue.blockers)
     return (demand for demand in ordered if place_in_queue(state, demand.id) < cut)
-
-
-def recent_core_seconds(state: HeadState, owner: str) -> float:
-    recent = state.usage.recent.get(owner)
-    if recent is None:
-        return 0.0
-    age = max(0.0, state.now - recent.at)
-    return decayed(recent.core_seconds, age, state.params.fair_share_half_life)
-
-
-def recent_usage(state: HeadState) -> dict[str, float] | None:
-    """Core seconds by owner, for fair share. What runs now is not charged yet, but counts."""
-    if not state.params.fair_share:
-        return None
-    usage = {owner: recent_core_seconds(state, owner) for owner in state.jobs.count_of}
-    for job_id, allocation in state.queue.allocations.items():
-        job = state.jobs.by_id[job_id]
-        since = min((lease.granted_at for _, lease in job.leases()), default=state.now)
-        usage[job.record.owner] += total(allocation.held).cores * (state.now - since + 1)
-    return usage

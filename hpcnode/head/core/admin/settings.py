@@ -42,6 +42,8 @@ def _on_configured(state: HeadState, event: Configured) -> None:
 def configure(state: HeadState, config: HeadConfig) -> None:
     before = state.params
     state.params = _in_force(config, state.cluster.param_overrides)
+    if config.projects.keys() != state.config.projects.keys():
+        _recount_projects(state, config.projects.keys() ^ state.config.projects.keys())
     state.config = config
     state.nodes.order_stale = True
     for node in state.nodes.by_name.values():
@@ -51,6 +53,14 @@ def configure(state: HeadState, config: HeadConfig) -> None:
     sessions.send_settings(state)
     reserving.rebuild_timeline(state)
     state.queue.replan = True
+
+
+def _recount_projects(state: HeadState, changed: set[str]) -> None:
+    """Their jobs now count toward another fair share."""
+    for job in state.jobs.by_id.values():
+        if job.record.spec.project in changed:
+            job.stale_demand = True
+            state.touch(job)
 
 
 @on(KeysMade)

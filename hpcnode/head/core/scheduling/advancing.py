@@ -16,7 +16,7 @@ from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import PHASES, Phase
 from hpcnode.head.state.records import NodeStage
-from hpcnode.head.views import far_apps
+from hpcnode.head.views import fair_share, far_apps
 from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.states import State
 from hpcnode.scheduler.placement import may_grow, surplus
@@ -75,6 +75,7 @@ def _rebuild_demand(state: HeadState, job: JobEntry) -> None:
     was_exclusive = job.demand.exclusive
     job.demand, job.stale_demand = demands.build(job.record, job.requirements), False
     reserving.complete_demand(state, job)
+    job.demand.sharer = fair_share.sharer_of(state, job.record)
     _leave_queue(state, job)
     if job.run:
         job.run.allocation.demand = job.demand
@@ -144,7 +145,12 @@ def _advance_run(state: HeadState, job: JobEntry, run: JobRun) -> None:
         if name in excluded or state.nodes.by_name[name].is_unfit
     }
     allocations.give_back(state, job, barred)
-    if job.id in state.queue.yielding and allocation.spare:
+    if job.id in state.queue.leaving:
+        allocations.give_back(state, job, allocation.spare)
+        if not run.pools:
+            transitions.move(state, job, Phase.DISPLACING)
+            return
+    elif job.id in state.queue.yielding and allocation.spare:
         allocations.give_back(state, job, _surplus(state, job, run))
     dispatch.fill(state, job)
     if not job.record.spec.immediate:

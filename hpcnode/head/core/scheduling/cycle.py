@@ -60,6 +60,8 @@ def schedule(state: HeadState) -> None:
         replies.forget_old(state)
         storage.wake_waiting(state)
         restores.forget_old(state)
+        if state.params.sweeps_give_way and state.queue.wants_more and len(state.queue.waiting):
+            state.queue.replan = True  # A sweep's usage rises with no event to say so.
     for job_id in state.jobs.timers.take_due(state.now):
         state.touch(state.jobs.by_id[job_id])
     advance_touched(state)
@@ -95,6 +97,8 @@ def _plan(state: HeadState) -> None:
     moved = {
         job for job in decided.yielding if decided.vacate.get(job) != state.queue.vacate.get(job)
     }
+    moved |= decided.leaving ^ state.queue.leaving
+    state.queue.leaving = decided.leaving
     for job_id in sorted(decided.yielding ^ state.queue.yielding | moved):
         job = state.jobs.by_id[job_id]
         state.touch(job)
@@ -117,6 +121,7 @@ def _plan(state: HeadState) -> None:
         _displace_if_stuck(state, job_id)
     # The plan has seen its own grants. But a job that got what was idle may now take back more.
     state.queue.replan = bool(state.queue.borrowers and (decided.assignments or decided.loans))
+    state.queue.replan |= decided.is_partial
     state.queue.reasons.forget()
     advance_touched(state)
 
