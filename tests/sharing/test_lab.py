@@ -7,7 +7,7 @@ from msgspec import structs
 
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.settings.sharing import Project
-from hpcnode.model.states import State, Wait
+from hpcnode.model.states import State
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.protocol.requests import WhyJob
 from tests.simulation.scenario import checked_world
@@ -119,7 +119,7 @@ def test_a_newcomer_starts_as_an_instance_ends_however_much_it_has_used(story):
     hog = story.submit(ANN, sweep(10))
     story.run_for(2)
     job = story.submit(BO, task(2))
-    assert f"instances of job {hog} end" in story.ask(WhyJob(job)).sentence
+    assert f"instances of job {hog} end" in story.ask(WhyJob(job)).message
     assert wait_of(story, job) < 10
     story.run_until(lambda: running(story) == {hog: 4})
 
@@ -150,7 +150,7 @@ def test_short_jobs_pass_a_head_job_with_no_known_start_but_cannot_starve_it(sto
     story.submit(ANN, task(20, 2))
     wide = story.submit(BO, task(1, 4))
     long = story.submit(ANN, task(1), runtime=7200.0)
-    assert "With --runtime 29m or less" in story.ask(WhyJob(long)).advice
+    assert "With --runtime 29m or less" in story.ask(WhyJob(long)).message
     short = [story.submit(ANN, task(7 + number), runtime=60.0) for number in range(12)]
     assert set(short[:2]) <= running(story).keys()
     assert wait_of(story, wide) < 20 + 12
@@ -176,8 +176,7 @@ def test_jobs_go_to_the_smallest_node_and_leave_free_gpus_some_room(story):
         wait_of(story, job)
         assert story.jobs_on(node) == {job}
     why = story.ask(WhyJob(story.submit(ANN, task(1))))
-    assert why.waits_for is Wait.RESOURCES
-    assert "free GPUs keep" in why.sentence
+    assert "free GPUs keep" in why.message
     assert wait_of(story, story.submit(BO, task(5, 2, gpus=2))) < 1
 
 
