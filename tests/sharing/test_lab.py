@@ -159,11 +159,7 @@ def test_short_jobs_pass_a_head_job_with_no_known_start_but_cannot_starve_it(sto
 def test_the_smallest_job_goes_next_but_the_head_job_keeps_its_place(story):
     add_node(story, 2)
     story.submit(ANN, task(20, 2), runtime=30.0)
-    add_node(story, 1)  # With a free core, a pass goes far enough to find the head job.
-    only = [story.cluster.nodes[0].name]
-    head, large, small = (
-        story.submit(ANN, task(2, 2), runtime=limit, asked_nodes=only) for limit in (90, 60, 9)
-    )
+    head, large, small = (story.submit(ANN, task(2, 2), runtime=limit) for limit in (90, 60, 9))
     story.run_until(lambda: story.state_of(large).has_ended)
     record = story.cluster.head.disk.record
     assert record(head).started_at < record(small).started_at < record(large).started_at
