@@ -70,7 +70,7 @@ def _open(path: str | None, role: str) -> TomlSource:
 def _read_settings(source: TomlSource, holder: type[Struct]) -> dict[str, Any]:
     for key in source.values:
         with source.at(key):
-            _refuse_stray_key(holder, key)
+            _refuse_misplaced_key(holder, key)
     settings = source.terms(holder, source.values)
     for key, (name, value) in zip(source.values, settings.items(), strict=True):
         try:
@@ -91,7 +91,7 @@ def _knows(holder: type[Struct], key: str) -> bool:
     return True
 
 
-def _refuse_stray_key(holder: type[Struct], key: str) -> None:
+def _refuse_misplaced_key(holder: type[Struct], key: str) -> None:
     if _knows(holder, key):
         return
     is_head = holder is HeadConfig
@@ -129,8 +129,10 @@ def _read_table(
         try:
             entries[key] = read(value)
         except BadInput as error:
-            stray = _knows(HeadConfig, key) or _knows(Params, key)
-            remedy = f"If that is a setting, move it out of [{table}]." if stray else error.remedy
+            is_known = _knows(HeadConfig, key) or _knows(Params, key)
+            remedy = (
+                f"If that is a setting, move it out of [{table}]." if is_known else error.remedy
+            )
             raise source.error((table, key), f"{quoted(key)}: {error.cause}", remedy) from None
     return entries
 

@@ -79,7 +79,7 @@ def _read_terms(
                     raise BadInput(f"{name} is given twice.", f"Remove {quoted(key)}.")
                 opposites[name] = not terms[name].read(values.pop(key))
             else:
-                _refuse_stray_key(holder, key)
+                _refuse_misplaced_key(holder, key)
     return source.terms(holder, values, *place) | opposites
 
 
@@ -92,7 +92,7 @@ def _opposite_of(holder: type[Struct], key: str) -> str | None:
     return None
 
 
-def _refuse_stray_key(holder: type[Struct], key: str) -> None:
+def _refuse_misplaced_key(holder: type[Struct], key: str) -> None:
     is_job = holder is JobSpec
     try:
         find_term(holder, key)

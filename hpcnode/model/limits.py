@@ -3,7 +3,7 @@
 MIB = 1 << 20
 
 FRAME_BYTES = 64 * MIB
-STRANGER_FRAME_BYTES = 64 << 10  # before the head knows who is speaking
+ANONYMOUS_FRAME_BYTES = 64 << 10  # before the head knows who is speaking
 JOB_FILE_BYTES = 32 * MIB
 ITEMS_BYTES = 48 * MIB
 ENVIRONMENT_BYTES = MIB

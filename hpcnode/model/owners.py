@@ -30,7 +30,7 @@ def owner_of_payer(name: str) -> str:
 
 
 def to_wire(user: str) -> str:
-    """Release 0.1.0 cannot read a letter whose user has an @."""
+    """Release 0.1.0 cannot read a site's message whose user has an @."""
     return user.replace("@", ESCAPED_AT)
 
 

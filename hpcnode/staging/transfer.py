@@ -36,7 +36,7 @@ Sink = Callable[[list[Piece]], Awaitable[list[int]]]
 
 MANIFEST_BYTES = 48 << 20
 _NOT_WORTH_ASKING = 128 << 10  # sending this much costs less than asking whether it is needed
-_MOST_SETBACKS = 8
+_MOST_STALLS = 8
 
 
 class Peer(Protocol):
@@ -51,7 +51,7 @@ class Copy:
         self._sizes = sizes
         self._held = OrderedDict.fromkeys(sizes, 0)
         self._unasked = list(sizes) if self.total > _NOT_WORTH_ASKING else []
-        self._setbacks = 0
+        self._stalls = 0
 
     def spans(self) -> list[FileSpan]:
         if self._unasked:
@@ -83,8 +83,9 @@ class Copy:
             self._held[span.digest] = held
             if held == size:
                 del self._held[span.digest]
-        self._setbacks += self.done <= before and any(span.count for span in spans)
-        if self._setbacks > _MOST_SETBACKS or len(answers) != len(spans):
+        if self.done <= before and any(span.count for span in spans):
+            self._stalls += 1
+        if self._stalls > _MOST_STALLS or len(answers) != len(spans):
             raise Refused("The other side keeps losing what it is sent.", "Check its disk.")
 
 

@@ -82,7 +82,7 @@ def test_the_node_joins_at_once_and_no_file_holds_the_token(head, folder):
     assert install(head, folder, "compute")["node"] == "fir"
 
 
-def test_a_configuration_or_a_strangers_unit_is_never_replaced(head, folder):
+def test_a_configuration_or_a_foreign_unit_is_never_replaced(head, folder):
     written = install(head, folder, "head")
     config, unit = Path(written["config"]), Path(written["unit"])
     config.write_text('site_name = "mine"\n')

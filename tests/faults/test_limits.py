@@ -58,7 +58,7 @@ PAST = {
     "LARGEST_SIZE": (lambda n: job(memory=2 * n), "1024 PiB"),
     "LONGEST_DURATION": (lambda n: job(runtime=n), "100 years"),
 }
-TRIED_BELOW = {"STRANGER_FRAME_BYTES", "JOB_FILE_BYTES", "HANDSHAKE_SECONDS"}
+TRIED_BELOW = {"ANONYMOUS_FRAME_BYTES", "JOB_FILE_BYTES", "HANDSHAKE_SECONDS"}
 
 
 def test_every_limit_is_tried():
@@ -116,7 +116,7 @@ def test_a_job_file_past_the_limit_is_not_read_to_its_end(head):
 def test_a_frame_past_the_limit_is_refused_on_its_header_alone(head):
     for opening, most in (
         (local(head), limits.FRAME_BYTES),
-        (Network(head).secure(), limits.STRANGER_FRAME_BYTES),
+        (Network(head).secure(), limits.ANONYMOUS_FRAME_BYTES),
     ):
         with opening as channel:
             channel.stream.sendall(framing.PREAMBLE + (most + 1).to_bytes(4))
@@ -218,7 +218,7 @@ def test_a_client_that_reads_no_replies_stalls_only_itself(head):
         assert submit(head, "true").wait().state == "Finished"
 
 
-def test_a_stranger_gets_only_a_few_requests(head):
+def test_an_anonymous_caller_gets_only_a_few_requests(head):
     with Network(head).secure() as channel, pytest.raises(OSError):  # noqa: PT011, PT012
         for _ in range(20):
             refusal(channel, requests.ViewCluster())

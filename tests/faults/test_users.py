@@ -88,8 +88,8 @@ def test_a_path_or_a_link_gives_a_task_no_more_than_its_user_has(shared, users, 
     collecting = start_as(shared, other, link, stage_out=["out", "folder/*"])
     collecting.wait()
     with local(shared, other) as channel:
-        parcels = ask(channel, ListOutputs(collecting.id)).output_sets
-    assert [entry for parcel in parcels for entry in parcel.entries if entry.size] == []
+        output_sets = ask(channel, ListOutputs(collecting.id)).output_sets
+    assert [entry for one in output_sets for entry in one.entries if entry.size] == []
     # What clears up after a task, or after a shepherd that the task killed, follows no link.
     for ending in ("", "; kill -9 $PPID"):
         lure = f"cd $HPCNODE_SCRATCH; ln -s {private} a; cd ..; ln -s {private} b"
@@ -153,7 +153,7 @@ def test_escape_sequences_and_newlines_stay_text_on_screens(shared):
     assert json.loads(shared.out("job", "view", "--json", failed.id))["name"] == HOSTILE
 
 
-def test_what_a_stranger_sends_stays_one_line_of_the_log(shared):
+def test_what_an_anonymous_caller_sends_stays_one_line_of_the_log(shared):
     with Network(shared).secure() as channel:
         assert refusal(channel, type(HOSTILE, (requests.ViewCluster,), {})())
     log = (shared.folder / "head.log").read_bytes().decode()

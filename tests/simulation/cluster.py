@@ -14,7 +14,7 @@ from tests.simulation.invariants.watcher import Watcher
 from tests.simulation.node import SimNode
 from tests.simulation.users import Users
 
-STRANGER = Caller(Role.ANONYMOUS)
+ANONYMOUS = Caller(Role.ANONYMOUS)
 
 
 @cache
@@ -40,7 +40,7 @@ class SimCluster:
 
     def add_node(self, facts):
         name = f"{self.name}-{'abcdefgh'[len(self.nodes)]}"
-        self.head.ask(Join(self._secret, name, public_key(), facts), STRANGER)
+        self.head.ask(Join(self._secret, name, public_key(), facts), ANONYMOUS)
         self.nodes.append(SimNode(self.world, self.head, name, facts, self.watcher))
         return self.nodes[-1]
 

@@ -5,7 +5,7 @@ from itertools import combinations
 from hpcnode.head.state.callers import Caller, Role
 from hpcnode.protocol.sites import JoinSite, MakeSiteToken, OpenSiteLink
 from hpcnode.security.tokens import parse_token
-from tests.simulation.cluster import STRANGER, public_key
+from tests.simulation.cluster import ANONYMOUS, public_key
 from tests.simulation.invariants.grid import GridWatcher
 from tests.simulation.network import Wire, WireStream
 from tests.simulation.scenario import FAULTY_SECONDS, Scenario, draw_cluster, play
@@ -32,7 +32,7 @@ class SimLink:
         self._wires, self._cut_until = [], 0.0
         for one, other in (ends, ends[::-1]):
             secret = parse_token(one.head.ask(MakeSiteToken()), "site").secret
-            one.head.ask(JoinSite(secret, other.name, public_key()), STRANGER)
+            one.head.ask(JoinSite(secret, other.name, public_key()), ANONYMOUS)
         self._keep_connected()
 
     def plan_faults(self):

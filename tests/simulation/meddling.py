@@ -8,7 +8,7 @@ from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.units import Span
 from hpcnode.protocol import admission, node, reservations, sites
 from hpcnode.protocol import requests as r
-from tests.simulation.cluster import STRANGER
+from tests.simulation.cluster import ANONYMOUS
 from tests.simulation.head import ADMIN
 from tests.simulation.invariants import require
 from tests.simulation.users import USERS
@@ -96,7 +96,7 @@ class Meddler:
     # With the cluster. Those of several parts may have a good part before a bad one.
 
     def meddle_with_the_cluster(self):
-        caller = ADMIN if self.world.chance(0.75) else self.pick((*USERS, STRANGER))
+        caller = ADMIN if self.world.chance(0.75) else self.pick((*USERS, ANONYMOUS))
         self.users.send(caller, self.pick(self._cluster_requests()))
 
     def _cluster_requests(self):

@@ -168,8 +168,8 @@ def test_commands_wait_out_a_restart_and_a_lost_node_is_told_apart(make_cluster)
 def test_another_users_job_is_listed_but_cannot_be_cancelled(shell, users):
     job = shell.submit("-H -J mine --wrap true")
     other = ["setpriv", f"--reuid={users[0].name}", "--regid=65534", "--clear-groups"]
-    stranger = Shell(shell.env, shell.folder.parent, other)
-    stranger.folder.chmod(0o755)
-    assert stranger.out("squeue -h -o '%j %Z'; squeue -h --me; scancel -t PD") == "mine N/A\n"
-    assert stranger.run(f"scancel {job}").returncode == 1
+    outsider = Shell(shell.env, shell.folder.parent, other)
+    outsider.folder.chmod(0o755)
+    assert outsider.out("squeue -h -o '%j %Z'; squeue -h --me; scancel -t PD") == "mine N/A\n"
+    assert outsider.run(f"scancel {job}").returncode == 1
     assert shell.out(f"squeue -h -o %T; scancel {job}") == "PENDING\n"

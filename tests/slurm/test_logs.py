@@ -88,14 +88,14 @@ def test_a_shepherds_death_is_a_node_failure(shell):
 @pytest.mark.slow
 def test_the_line_is_written_with_the_owners_rights(shell, users):
     other = ["setpriv", f"--reuid={users[0].name}", "--regid=65534", "--clear-groups"]
-    stranger = Shell(shell.env, shell.folder.parent, other)
-    stranger.folder.chmod(0o777)
-    (stranger.folder / "closed").write_text("kept\n")
+    outsider = Shell(shell.env, shell.folder.parent, other)
+    outsider.folder.chmod(0o777)
+    (outsider.folder / "closed").write_text("kept\n")
     for name in ("closed", "own"):
-        assert stranger.run(f"sbatch -W -D absent -o $PWD/{name} --wrap true").returncode
-    assert stranger.read("closed") == "kept\n"
-    assert "FAILED" in stranger.read("own")
-    assert (stranger.folder / "own").owner() == users[0].name
+        assert outsider.run(f"sbatch -W -D absent -o $PWD/{name} --wrap true").returncode
+    assert outsider.read("closed") == "kept\n"
+    assert "FAILED" in outsider.read("own")
+    assert (outsider.folder / "own").owner() == users[0].name
 
 
 def test_several_writers_to_one_file_lose_no_line(shell, pair):

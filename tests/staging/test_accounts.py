@@ -112,13 +112,13 @@ def test_a_cleanup_takes_all_that_the_account_left_and_nothing_else(pool_account
     env = {"HOME": pool_account.pw_dir, "PATH": "/usr/bin:/bin"}
     subprocess.run(["sh", "-c", script], check=True, env=env, **popen_as(pool_account))
     (shared / "lent/roots").write_text("kept")
-    with subprocess.Popen(["sleep", "600"], **popen_as(pool_account)) as stray:
+    with subprocess.Popen(["sleep", "600"], **popen_as(pool_account)) as orphan:
         try:
             assert ipc_of(name) == 3
             clean_account(pool_account)
-            assert not is_alive(stray.pid)
+            assert not is_alive(orphan.pid)
         finally:
-            stray.kill()
+            orphan.kill()
     assert not any(map(os.path.lexists, places)) and ipc_of(name) == 0
     assert os.listdir(pool_account.pw_dir) == []
     assert os.stat(pool_account.pw_dir).st_mode & 0o777 == 0o700

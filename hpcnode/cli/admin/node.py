@@ -88,7 +88,8 @@ def _change(args: Args, done: str, act: Callable[..., list[NodeView]]) -> None:
         nodes = act(cluster, *kinds.NAMES.read(",".join(args.operands)))
     if args.json:
         output.print_json(nodes)
-    for node in () if args.json else nodes:
+        return
+    for node in nodes:
         output.say(f"{done} node {node.name}.")
 
 

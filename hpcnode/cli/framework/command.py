@@ -132,7 +132,12 @@ class Command:
         self.example = example  # one command on each line
         self.operands = operands
         self.details = details
-        self.options = [*options, *[JSON] * json, *[SCHEDULER] * scheduler, HELP]
+        self.options = list(options)
+        if json:
+            self.options.append(JSON)
+        if scheduler:
+            self.options.append(SCHEDULER)
+        self.options.append(HELP)
 
 
 class Args:

@@ -51,8 +51,10 @@ def usage(command: "Command") -> str:
 
 
 def label(option: "Option") -> str:
-    names = [f"-{option.short}"] * bool(option.short) + [f"--{option.name}"]
-    names += [f"--{option.opposite}"] * bool(option.opposite)
+    names = [f"-{option.short}"] if option.short else []
+    names.append(f"--{option.name}")
+    if option.opposite:
+        names.append(f"--{option.opposite}")
     return f"{', '.join(names)} {option.kind.metavar}".rstrip()
 
 

@@ -77,13 +77,11 @@ def _keys(
         value = given.get(name, examples.get(name))
         if value is None:
             value = term.kind.write(getattr(defaults, name))
-        default = term.default or "none" * (name in examples)
+        default = term.default or ("none" if name in examples else "")
         line = tomli_w.dumps({name: value}, indent=0).replace(",\n]", "]").replace(",\n", ", ")
-        entries.append(
-            _comment(term.help + f" Default: {default}." * bool(default))
-            + "#" * (name not in given)
-            + line.replace("[\n", "[")
-        )
+        meaning = f"{term.help} Default: {default}." if default else term.help
+        mark = "" if name in given else "#"
+        entries.append(_comment(meaning) + mark + line.replace("[\n", "["))
     return entries
 
 

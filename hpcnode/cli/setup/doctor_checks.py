@@ -56,7 +56,8 @@ def _failed(error: HpcnodeError) -> Verdict:
 
 def _some(names: Iterable[str]) -> str:
     listed = list(names)
-    return ", ".join(listed[:5]) + f" and {len(listed) - 5:,} more" * (len(listed) > 5)
+    first = ", ".join(listed[:5])
+    return f"{first} and {len(listed) - 5:,} more" if len(listed) > 5 else first
 
 
 class Examination:

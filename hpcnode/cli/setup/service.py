@@ -121,7 +121,9 @@ def install(args: Args) -> None:
     if os.path.lexists(unit) and not unit.read_bytes().startswith(_MARK.encode()):
         raise Refused(f"{unit} exists and is not hpcnode's.", "Move it away, or unmask it.")
     program = own_command()
-    words = [*program, role, "--config", config_path, *["--compute"] * bool(args["compute"])]
+    words = [*program, role, "--config", config_path]
+    if args["compute"]:
+        words.append("--compute")
     runs_tasks = role == "compute" or bool(args["compute"])
     text = unit_text(role, words, runs_tasks=runs_tasks, systemd_version=systemd_version)
     node = _join(args, ComputeConfig(**settings)) if role == "compute" else None

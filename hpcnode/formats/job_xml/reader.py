@@ -118,7 +118,7 @@ class _Reader:
 
     def _terms(self, holder: type[Struct], element: Element, job_unit: str = "cores") -> Terms:
         given = _without_fillers(element)
-        self._warn_of_strangers(holder, element)
+        self._warn_of_unknown_names(holder, element)
         variables = _pairs(element, "EnvironmentVariables")
         extended = _pairs(element, "ExtendedTerms") | _pairs(element, "CustomProperties")
         said = vendor.from_vendor(
@@ -138,7 +138,7 @@ class _Reader:
                 terms[name] = _keep_edits(value, as_written.get(name), said.get(name))
         return terms
 
-    def _warn_of_strangers(self, holder: type[Struct], element: Element) -> None:
+    def _warn_of_unknown_names(self, holder: type[Struct], element: Element) -> None:
         known = _KNOWN[holder]
         for name, value in element.attrib.items():
             folded = name.lower()

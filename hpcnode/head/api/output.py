@@ -105,7 +105,7 @@ async def peek_output(head: Head, caller: Caller, request: r.PeekOutput) -> list
     seen = {entry[:4]: entry[4] for entry in request.seen}
     running = sorted(
         (lease.task, position, pool.record.node, lease.id)
-        for pool in (job.run.pools.values() if job.run else ())
+        for pool in job.lease_pools()
         for lease, positions in pool.running()
         if not lease.companion and request.task in (None, lease.task)
         for position in positions

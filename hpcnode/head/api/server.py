@@ -27,7 +27,7 @@ from hpcnode.security import certificates, tls
 log = logging.getLogger(__name__)
 
 _SEND_SECONDS = 120.0
-_REQUESTS_OF_A_STRANGER = 8
+_ANONYMOUS_REQUESTS = 8
 _SMALL_FRAME_BYTES = 256 << 10
 _LARGE_FRAME_SECONDS = 600.0
 _LARGE_FRAMES_AT_ONCE = 4
@@ -49,15 +49,15 @@ class Server:
         self._most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._seated = 0
         self._seats: dict[tuple[Role, str, str], _Seats] = {}
-        self._strangers: dict[trio.CancelScope, None] = {}  # oldest first
+        self._anonymous: dict[trio.CancelScope, None] = {}  # oldest first
 
     async def serve(self, stream: trio.SocketStream, *, is_local: bool) -> None:
         scope = trio.CancelScope(deadline=trio.current_time() + limits.HANDSHAKE_SECONDS)
-        self._strangers[scope] = None
-        # Someone real gets through a handshake quickly, so the oldest stranger makes room.
-        if len(self._strangers) > self._most_connections() // 2:
-            oldest = next(iter(self._strangers))
-            del self._strangers[oldest]
+        self._anonymous[scope] = None
+        # Someone real gets through a handshake quickly, so the oldest of these makes room.
+        if len(self._anonymous) > self._most_connections() // 2:
+            oldest = next(iter(self._anonymous))
+            del self._anonymous[oldest]
             oldest.cancel()
         address = "" if is_local else _address_of(stream)
         link = Link(
@@ -86,7 +86,7 @@ class Server:
         except Exception:
             log.exception(f"A connection from {address or 'this machine'} met a fault.")
         finally:
-            self._strangers.pop(scope, None)
+            self._anonymous.pop(scope, None)
             await link.close()
 
     def _complain(self, address: str, cause: str) -> None:
@@ -109,14 +109,14 @@ class Server:
         return caller
 
     async def _converse(self, link: Link, caller: Caller, scope: trio.CancelScope) -> None:
-        for _ in range(_REQUESTS_OF_A_STRANGER):
+        for _ in range(_ANONYMOUS_REQUESTS):
             if caller.role is not Role.ANONYMOUS:
                 break
-            call = await link.receive(framing.Call, limits.STRANGER_FRAME_BYTES)
+            call = await link.receive(framing.Call, limits.ANONYMOUS_FRAME_BYTES)
             if then := await self._answer(link, caller, call, scope):
                 caller = _next_caller(caller, then)
         while caller.role is not Role.ANONYMOUS:
-            self._strangers.pop(scope, None)
+            self._anonymous.pop(scope, None)
             with self._seat(caller) as large_frames:
                 then = None
                 while not then:
@@ -157,7 +157,7 @@ class Server:
         return then
 
     def _most_connections(self) -> int:
-        """Strangers may have half as many again, and the head needs some files for itself."""
+        """Anonymous ones may be half as many again, and the head needs some files for itself."""
         return min(self._head.state.params.max_connections, (self._most_files - 128) * 2 // 3)
 
     @contextmanager

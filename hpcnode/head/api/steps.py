@@ -63,7 +63,7 @@ def _running(job: JobEntry, only: int | None) -> list[tuple[LeasePool, LeaseReco
         return [(p, x, only) for p, x in leased if only in x.positions and not x.companion]
     return [
         (pool, lease, position)
-        for pool in (job.run.pools.values() if job.run else ())
+        for pool in job.lease_pools()
         for lease, positions in pool.running()
         if not lease.companion
         for position in positions

@@ -35,7 +35,7 @@ class Throttle:
         """Seconds until this try may be made."""
         waits = [self._wait((user, place), _FREE_PAIR, now)]
         waits.append(self._wait((None, place), _FREE_PLACE, now))
-        # Failures elsewhere count only against a place that has failed too, so a stranger
+        # Failures elsewhere count only against a place that has failed too, so an outsider
         # cannot keep out a user who knows the password.
         if self._recent((user, place), now).count:
             waits.append(self._wait((user, None), _FREE_USER, now))

@@ -52,7 +52,7 @@ async def fetch_authority(token: Token) -> str:
 
 @asynccontextmanager
 async def connect(site: DialledSite, key: bytes = b"") -> AsyncIterator[Link]:
-    """With `key` we show our certificate; without it we come as a stranger."""
+    """With `key` we show our certificate; without it we are anonymous."""
     try:
         context = pinned_context(site.authority, key + site.certificate if key else b"")
     except DamagedKeys:

@@ -30,7 +30,7 @@ class Dispatcher:
         self._in_progress: dict[str, trio.Event] = {}
 
     def complain(self, text: str) -> None:
-        """Log a refusal, but not so many that a stranger could fill the disk."""
+        """Log a refusal, but not so many that an anonymous caller could fill the disk."""
         since, count = self._complaints
         if trio.current_time() > since + 60:
             since, count = trio.current_time(), 0

@@ -81,8 +81,9 @@ class Head:
                 changed.add(row.id)
         for changed in self._loading:
             changed.update(changes.forgotten)
-        for event in self._waiters.pop(None, ()) if changes.jobs else ():
-            event.set()
+        if changes.jobs:
+            for event in self._waiters.pop(None, ()):
+                event.set()
 
     async def changed(self, job_id: int | None) -> None:
         """Wait for the next commit that touches this job, or with `None` any job."""

@@ -1,7 +1,7 @@
 """Jobs, tasks, pools and nodes in memory: a stored record, and what can be worked out from it."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -169,10 +169,11 @@ class JobEntry:
     def node_task(self, kind: TaskKind) -> TaskEntry | None:
         return self.node_tasks.get(kind) if self.node_tasks else None
 
+    def lease_pools(self) -> Iterable[LeasePool]:
+        return self.run.pools.values() if self.run else ()
+
     def leases(self) -> list[tuple[LeasePool, LeaseRecord]]:
-        if self.run is None:
-            return []
-        pools = self.run.pools.values()
+        pools = self.lease_pools()
         return [(pool, lease) for pool in pools for lease in pool.record.leases.values()]
 
 

@@ -98,8 +98,9 @@ def list_variables(line: CcsLine) -> None:
     with line.connect() as connection:
         variables = connection.call(requests.ListEnv())
     _print_json(line, variables)
-    for name, value in () if line.json else variables.items():
-        output.say(f"{name}={value}")
+    if not line.json:
+        for name, value in variables.items():
+            output.say(f"{name}={value}")
 
 
 def set_variables(line: CcsLine) -> None:

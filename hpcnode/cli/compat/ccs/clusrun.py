@@ -28,11 +28,11 @@ def _chosen_nodes(line: CcsLine, connection: Connection) -> list[NodeView]:
     nodes = clusrun.choose_nodes(
         connection, line["nodes"] or [], line["nodegroup"] or [], line["exclude"] or []
     )
-    states = [
-        *(line["nodestate"] or ()),
-        *[NodeState.READY] * bool(line["readynodes"]),
-        *[NodeState.PAUSED] * bool(line["pausednodes"]),
-    ]
+    states = list(line["nodestate"] or ())
+    if line["readynodes"]:
+        states.append(NodeState.READY)
+    if line["pausednodes"]:
+        states.append(NodeState.PAUSED)
     nodes = [node for node in nodes if is_in_state(node, states)]
     if line["job"]:
         job = connection.call(requests.ViewJob(ids.job_id(line["job"], connection)))

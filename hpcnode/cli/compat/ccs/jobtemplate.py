@@ -18,9 +18,9 @@ def _natively(line: CcsLine, operands: list[str] | None = None, *options: str) -
     command = catalog.find(*line.verb.name.split())
     assert command is not None
     words = [f"--{name}={line[name]}" for name in ("scheduler", *options) if line[name] is not None]
-    return run_native(
-        command, [*words, *["--json"] * line.json, "--", *(operands or line.operands)]
-    )
+    if line.json:
+        words.append("--json")
+    return run_native(command, [*words, "--", *(operands or line.operands)])
 
 
 def _summary(template: Template) -> Record:

@@ -152,8 +152,10 @@ def _one_task(line: CcsLine, args: Args, path: str | None) -> TaskSpec:
 
         task, warnings = read_task_file(path)
         output.warn(warnings)
-        displaced = (*SIZES,) * bool(terms.keys() & SIZES) + ("style",) * bool(line.command)
-        task = replace(task, **dict.fromkeys(displaced))
+        if terms.keys() & SIZES:
+            task = replace(task, **dict.fromkeys(SIZES))
+        if line.command:
+            task = replace(task, style=None)
         if task.env and "env" in terms:
             terms["env"] = task.env | terms["env"]
     task = _with_ccs_meaning(line, replace(task, **terms))

@@ -289,8 +289,8 @@ def check_users(head: HeadConnection, given: Given) -> None:
 def check_nodes(head: HeadConnection, given: Given) -> None:
     if names := given.read("nodelist", values.parse_hosts):
         known = {node.name for node in head.call(requests.ListNodes())}
-        if strangers := [name for name in names if name not in known]:
-            raise BadInput(f"Invalid node name {quoted(strangers[0])}.", "`sinfo -N` lists them.")
+        if unknown := [name for name in names if name not in known]:
+            raise BadInput(f"Invalid node name {quoted(unknown[0])}.", "`sinfo -N` lists them.")
 
 
 def select(

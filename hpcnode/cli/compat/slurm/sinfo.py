@@ -94,7 +94,7 @@ _FIELDS: list[Field[PartitionRow]] = [
         "P",
         "Partition",
         "PARTITION",
-        lambda g: g.partition + "*" * (g.partition == values.ALL_NODES),
+        lambda g: f"{g.partition}*" if g.partition == values.ALL_NODES else g.partition,
     ),
     Field("R", "PartitionName", "PARTITION", lambda group: group.partition),
     Field("a", "Available", "AVAIL", lambda _: "up"),

@@ -57,8 +57,8 @@ class SrunStep:
     def _read_wish(self) -> placing.StepRequest:
         shape, given, env = self._shape, self._given, self._job_env
         names = [name for name, _ in self._attempt.nodes]
-        if strangers := [name for name in shape.listed if name not in names]:
-            raise Refused(f"Node {quoted(strangers[0])} is not one of the job's.")
+        if unknown := [name for name in shape.listed if name not in names]:
+            raise Refused(f"Node {quoted(unknown[0])} is not one of the job's.")
         excluded = given.read("exclude", values.parse_hosts) or ()
         allowed = names[given.count("relative", 0) or 0 :]
         allowed = [n for n in allowed if n not in excluded and n in (shape.listed or names)]

@@ -35,7 +35,8 @@ class FormatTable(Generic[T]):
     def _read_letters(self, text: str) -> None:
         self._start, *parts = re.split(r"%(\.?)([0-9]{0,4})(.?)", text)
         known = {field.letter: field for field in self._fields if field.letter}
-        for right, width, letter, suffix in zip(*[iter(parts)] * 4, strict=True):
+        for at in range(0, len(parts), 4):
+            right, width, letter, suffix = parts[at : at + 4]
             if letter not in known:
                 raise BadInput(
                     f"The field {quoted('%' + letter)} is not supported by hpcnode.",

@@ -281,8 +281,9 @@ def appends(given: Given, default: bool = False) -> bool:
 
 
 def warnings_for(given: Given) -> list[str]:
-    wants_mail = given.get("mail-type", "NONE").upper() != "NONE"
-    warnings = ["hpcnode sends no mail, so --mail-type is only recorded."] * wants_mail
+    warnings = []
+    if given.get("mail-type", "NONE").upper() != "NONE":
+        warnings.append("hpcnode sends no mail, so --mail-type is only recorded.")
     return warnings + export_warnings(given)
 
 

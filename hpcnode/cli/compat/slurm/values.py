@@ -41,8 +41,10 @@ def format_time(seconds: float, *, padded: bool = False) -> str:
     """squeue leaves out hours that are zero, and sacct pads them."""
     minutes, second = divmod(max(int(seconds), 0), 60)
     days, hour, minute = minutes // 1440, minutes // 60 % 24, minutes % 60
-    if days or padded:
-        return f"{days}-" * bool(days) + f"{hour:02}:{minute:02}:{second:02}"
+    if days:
+        return f"{days}-{hour:02}:{minute:02}:{second:02}"
+    if padded:
+        return f"{hour:02}:{minute:02}:{second:02}"
     return f"{hour}:{minute:02}:{second:02}" if hour else f"{minute}:{second:02}"
 
 
