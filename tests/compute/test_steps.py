@@ -93,6 +93,25 @@ except hpcnode.NotPermitted as refusal: print(refusal)"""
     assert "may start processes" in done.stdout, done.stderr
 
 
+@pytest.mark.slow
+def test_a_step_from_outside_is_held_to_the_templates_commands(cluster, folder):
+    program = folder / "approved"
+    program.write_text(f"#!/bin/sh\n{gate(folder / 'go')}\n")
+    program.chmod(0o755)
+    limits = f'name = "Fixed"\n[task_limits]\ncommand = {{ allowed = ["{program}", "true"] }}'
+    (folder / "fixed.toml").write_text(limits)
+    cluster.out("jobtemplate", "add", folder / "fixed.toml")
+    job = cluster.submit("--shared", "--template", "Fixed", program)
+    connection = cluster.connect().connection
+    attempt = steps.find_attempt(connection, job)
+    node = attempt.nodes[0][0]
+    (allowed,) = steps.run_steps(connection, attempt, [(node, StepSpec(argv=["true"]))])
+    (refused,) = steps.run_steps(connection, attempt, [(node, shell(f"touch {folder}/escaped"))])
+    assert allowed.exit_code == 0 and "does not allow the step" in refused.message
+    (folder / "go").touch()
+    assert cluster.wait(job)["state"] == "Finished" and not (folder / "escaped").exists()
+
+
 def test_run_joins_the_pipes_and_returns_the_exit_code(cluster):
     data = random.Random(1).randbytes(3 << 20)
     done = cluster.run("run", "--shared", "cat; echo bye >&2; exit 5", input=data, text=False)

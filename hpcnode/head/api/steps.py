@@ -13,7 +13,8 @@ from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.entities import JobEntry, LeasePool
 from hpcnode.head.state.records import LeaseRecord
-from hpcnode.head.views import selection
+from hpcnode.head.views import selection, templates
+from hpcnode.model.checks.templates import check_step
 from hpcnode.model.errors import HpcnodeError, NotFound, NotPermitted, Refused, Unreachable
 from hpcnode.model.states import Cause
 from hpcnode.model.text import quoted
@@ -85,6 +86,15 @@ def _locate(job: JobEntry, request: steps.OpenStep) -> tuple[Member, list[Member
     raise Refused(f"That attempt of job {job.id} has ended.")
 
 
+def _check_from_outside(head: Head, job: JobEntry, argv: list[str]) -> None:
+    """The job's own programs may start what they need, as `mpiexec` does. Its owner may not."""
+    spec = job.record.spec
+    if spec.app:
+        raise NotPermitted(f"Job {job.id} may run only its application.")
+    if templates.lookup(head.state, spec.template):
+        check_step(templates.in_force(head.state, spec.template), argv)
+
+
 @handles(steps.OpenStep, Access.USER)
 async def open_step(head: Head, caller: Caller, request: steps.OpenStep) -> Then:
     job = await head.job(request.job)
@@ -93,8 +103,8 @@ async def open_step(head: Head, caller: Caller, request: steps.OpenStep) -> Then
         raise NotPermitted(f"Only {job.record.owner} may start processes in job {job.id}.")
     member, members = _locate(job, request)
     through = caller.certificate.name if caller.certificate else None
-    if job.record.spec.app and request.spec.argv and all(m.node != through for m in members):
-        raise NotPermitted(f"Job {job.id} may run only its application.")
+    if request.spec.argv and all(member.node != through for member in members):
+        _check_from_outside(head, job, request.spec.argv)
     await head.engine.settled()  # so that the node has been sent the lease
     sender, receiver = trio.open_memory_channel[Link | HpcnodeError](1)
     is_over = trio.Event()

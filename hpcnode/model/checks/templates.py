@@ -324,6 +324,13 @@ def _check_script(template: Template, task: TaskSpec) -> None:
         raise _refusal(template, TaskSpec, "command", "a task with a script", limit)
 
 
+def check_step(template: Template, argv: list[str]) -> None:
+    """A process that is started in a running task is held to the limit on commands."""
+    limit = template.task_limits.get("command")
+    if limit and limit.allowed and breach(TaskSpec, "command", argv, limit):
+        raise _refusal(template, TaskSpec, "command", f"the step {quoted(argv[0])}", limit)
+
+
 def _check_required_nodes(template: Template, names: list[str]) -> None:
     if asked := template.limits.get("asked_nodes"):
         among = [*asked.allowed, *asked.required] if asked.allowed else []
