@@ -106,6 +106,14 @@ def test_a_cancelled_program_has_time_to_save_behind_our_shell(home, folder):
     assert sorted(os.listdir(folder)) == ["ready", "saved"]
 
 
+def test_the_time_limit_reaches_a_program_behind_our_shell(home):
+    program = "trap 'echo saved; exit' TERM; sleep 600"
+    job = home.submit("--site", "iron", "--task-runtime", "2s", f'sh -c "{program}"; echo next')
+    home.wait(job)
+    assert [task["cause"] for task in home.json("job", "listtasks", job)] == ["time_limit"]
+    assert home.out("job", "output", job) == "saved\n"
+
+
 def test_a_job_outlives_the_head_runs_once_and_can_be_cancelled(home, slurm):
     marks = home.work / "marks"
     job = home.submit("--site", "iron", f"echo x >> {marks}; echo begun; sleep 600")

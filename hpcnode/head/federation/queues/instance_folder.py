@@ -97,7 +97,8 @@ def task_script(
         words = ["/bin/sh", "-c", (_AWAIT_PROGRAM if re.search(r"[;&|<>(\n]", code) else "") + code]
     else:
         words = [filled(word, r"(?<!\$)\{(index|item)\}") for word in command]
-    bound = f'"$(command -v timeout)" --foreground -k 5 {limit:.3f}' if limit else ""
+    has_shell = spec.script is not None or isinstance(command, str)
+    bound = _time_limit(limit, has_shell=has_shell) if limit else ""
     # An output file is emptied and then appended to, since the task may add to it by name too.
     forms = (("<{0}", spec.stdin), (">{0} >>{0}", spec.stdout), ("2>{0} 2>>{0}", spec.stderr))
     streams = [form.format(quote(filled(path))) for form, path in forms if path]
@@ -121,6 +122,15 @@ def task_script(
         f'exec "$@" {" ".join(map(quote, words))} {" ".join(streams)}',
     ]
     return native_bytes("\n".join(lines) + "\n")
+
+
+def _time_limit(seconds: float, *, has_shell: bool) -> str:
+    """The first `timeout` stays in the job's process group, where the queuing system looks for it,
+    and signals only its child. A second one passes that on to all of a shell's programs."""
+    timeout = '"$(command -v timeout)"'
+    if has_shell:
+        return f"{timeout} --foreground -k 6 {seconds:.3f} {timeout} -k 5 0"
+    return f"{timeout} --foreground -k 5 {seconds:.3f}"
 
 
 def _localising(inherited: dict[str, str], origin: Origin) -> list[str]:
