@@ -135,6 +135,13 @@ def test_under_hpcnode_only_the_spelling_changes(call, empty_cluster):
     assert json.loads(shown.out)["state"] == "Queued"
 
 
+def test_quotes_keep_the_semicolons_in_a_value(call, empty_cluster):
+    option = """/jobenv:A="x;B=y"; C='1;2';D=it's;E="plain";F=it's"""
+    job = call(empty_cluster, "ccs", "job", "new", option).out.split()[3]
+    expected = {"A": "x;B=y", "C": "1;2", "D": "it's", "E": '"plain"', "F": "it's"}
+    assert terms_at_head(empty_cluster, job)[0]["job_env"] == expected
+
+
 def test_modify_adds_to_tables_and_lists_and_empties_what_is_given_empty(call, empty_cluster):
     def modify(*options):
         assert call(empty_cluster, "ccs", "job", "modify", job, *options).status == 0

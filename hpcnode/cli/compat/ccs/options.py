@@ -21,10 +21,19 @@ from hpcnode.model.units import Span, parse_count
 
 SIZE_OPTIONS = ("numcores", "numprocessors", "numsockets", "numnodes")
 SIZES = ("cores", "nodes", "sockets")
+_PAIR = re.compile(r"""([^;=]+)=("[^";]*;[^"]*"|'[^';]*;[^']*')\s*(?=;|$)|[^;]+""")
 
 
 def _pairs(text: str) -> dict[str, str]:
-    table: dict[str, str] = kinds.TABLE.read([p.lstrip() for p in text.split(";") if p.strip()])
+    """Quotes round a value with semicolons keep it whole. Any others are part of the value."""
+    pairs = []
+    for found in _PAIR.finditer(text):
+        name, in_quotes = found.groups()
+        if in_quotes:
+            pairs.append(f"{name.lstrip()}={in_quotes[1:-1]}")
+        elif found[0].strip():
+            pairs.append(found[0].lstrip())
+    table: dict[str, str] = kinds.TABLE.read(pairs)
     return table
 
 
