@@ -38,7 +38,7 @@ _QUIET_SECONDS = 1.0
 
 _SCRIPT = """\
 #!/bin/sh
-exec {python} - <<'END_OF_CALL'
+exec {python} {options} - <<'END_OF_CALL'
 import base64, os, pickle, sys, traceback, zlib
 results = os.fdopen(os.dup(1), "wb")
 os.dup2(2, 1)
@@ -88,6 +88,8 @@ class ClusterExecutor(Executor):
         call = base64.b64encode(zlib.compress(self._dumps((fn, args, kwargs)), 1))
         script = _SCRIPT.format(
             python=portable(shlex.quote(sys.executable)),
+            # The task's folder and variables may hold modules that this Python never saw.
+            options="-P -E" if sys.flags.ignore_environment else "-P",
             path=ascii(sys.path),
             call=call,
             mark=_MARK,

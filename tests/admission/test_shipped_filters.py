@@ -1,6 +1,5 @@
 import shutil
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -35,8 +34,9 @@ def test_each_runs_as_shipped_and_lets_nothing_through_when_broken(bench, name, 
     file.write_text(write_job_xml(JobSpec(runtime=60.0), job_id=0, owner="ada"))
 
     def run(program):
-        argv = [sys.executable, "-IS", program, file, "1", "1", "false", "1"]
-        return subprocess.run(argv, env=bench.live.env, capture_output=True, text=True)
+        argv = [program, file, "1", "1", "false", "1"]
+        env = bench.live.env | {"PYTHONHOME": "/a/module/of/the/head"}
+        return subprocess.run(argv, env=env, capture_output=True, text=True)
 
     assert run(FILTERS / name).returncode == code
     without_settings = run(shutil.copy(FILTERS / name, bench.path(name)))

@@ -140,6 +140,22 @@ def test_a_submission_to_a_paused_head_is_repeated_and_makes_one_job(make_cluste
         assert create_job(connection, request.spec).job.id != accepted.job.id
 
 
+@pytest.mark.slow
+def test_the_executor_starts_python_as_the_caller_was_started(api, tmp_path):
+    (tmp_path / "pickle.py").write_text("raise SystemExit(9)")
+    code = f"""import hpcnode
+with hpcnode.connect({api._connection.address!r}).executor() as pool:
+    print(pool.submit(abs, -7).result())"""
+    done = subprocess.run(
+        [sys.executable, "-I", "-c", code],
+        env={"PYTHONHOME": "/no/such/folder"},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout == "7\n", done.stderr
+
+
 def test_the_executor_returns_values_and_errors_and_keeps_prints_apart(api):
     offset = 40
 

@@ -9,9 +9,9 @@ from hpcnode.cli.framework.command import Args, Command
 from hpcnode.model.errors import BadInput, Refused
 
 _SAMPLES = Path(__file__).parents[2] / "conf"
-_ANY_PYTHON = b"#!/usr/bin/env python3\n"
+_ANY_PYTHON = b"#!/usr/bin/env -S python3 -I\n"
 # Plain python3 is too old on RHEL 9 and Ubuntu 22.04. A filter's PATH holds the head's own Python.
-_THIS_PYTHON = b"#!/usr/bin/env python%d.%d\n" % sys.version_info[:2]
+_THIS_PYTHON = b"#!/usr/bin/env -S python%d.%d -I\n" % sys.version_info[:2]
 
 
 def write_samples(args: Args) -> None:
