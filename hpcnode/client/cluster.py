@@ -1,7 +1,7 @@
 """The cluster as a Python object."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Self
 
@@ -9,6 +9,7 @@ from hpcnode.client import watching
 from hpcnode.client.connection import Connection
 from hpcnode.client.jobs import STATES, Job
 from hpcnode.model import kinds
+from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.terms import overlay, read_terms
 from hpcnode.model.views import ClusterView, JobEvent, JobView, NodeView
@@ -67,7 +68,7 @@ class Cluster:
     def jobs(
         self,
         *,
-        states: str | Iterable[str] = (),
+        states: str | Iterable[str] | None = None,
         owner: str | None = None,
         name: str | None = None,
         project: str | None = None,
@@ -76,9 +77,12 @@ class Cluster:
         limit: int | None = None,
     ) -> list[JobView]:
         """The jobs that match, or the newest `limit` of them, by rising id."""
+        wanted = None if states is None else STATES.read(states)
+        if wanted == []:
+            return []
         texts = {"owner": owner, "name": name, "project": project, "template": template}
         query = requests.ListJobs(
-            states=STATES.read(states),
+            states=wanted or [],
             since=since and kinds.MOMENT.read(since),
             **{key: kinds.NAME.read(text) for key, text in texts.items() if text is not None},
         )
@@ -99,7 +103,7 @@ class Cluster:
 
     def nodes(self, *names: str) -> list[NodeView]:
         """The named nodes, or all of them."""
-        return self._connection.call(requests.ListNodes(kinds.NAMES.read(names)))
+        return self._connection.call(requests.ListNodes(_node_names(names)))
 
     def approve_nodes(self, *names: str) -> list[NodeView]:
         """Let Pending nodes take work."""
@@ -116,8 +120,8 @@ class Cluster:
         """Turn these nodes away until they join again with a new token."""
         return self._change_nodes("remove", names)
 
-    def _change_nodes(self, action: str, names: Iterable[str], reason: str = "") -> list[NodeView]:
-        request = requests.ChangeNodes(kinds.NAMES.read(names), action, kinds.NAME.read(reason))
+    def _change_nodes(self, action: str, names: Sequence[str], reason: str = "") -> list[NodeView]:
+        request = requests.ChangeNodes(_node_names(names), action, kinds.NAME.read(reason))
         return self._connection.call(request)
 
     def node_token(self, *, approve: bool = False, ttl: str | timedelta = "1d") -> str:
@@ -147,6 +151,13 @@ class InternalCluster(Cluster):
     @property
     def connection(self) -> Connection:
         return self._connection
+
+
+def _node_names(given: Sequence[str]) -> list[str]:
+    names: list[str] = kinds.NAMES.read(given)
+    if given and not (names and all(names)):
+        raise BadInput("A node's name is empty.", "`hpcnode node list` shows the names.")
+    return names
 
 
 def _as_text(values: Mapping[str, object]) -> dict[str, str]:

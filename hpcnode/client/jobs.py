@@ -187,10 +187,13 @@ class Job(_Steerable):
         return Task(self, id)
 
     def tasks(
-        self, *, expand: bool = False, states: str | Iterable[str] = ()
+        self, *, expand: bool = False, states: str | Iterable[str] | None = None
     ) -> Iterator[TaskView]:
         """A row for each task, or with `expand` for each instance of a sweep."""
-        query = requests.ListTasks(self.id, expand=expand, states=STATES.read(states))
+        wanted = None if states is None else STATES.read(states)
+        if wanted == []:
+            return iter(())
+        query = requests.ListTasks(self.id, expand=expand, states=wanted or [])
         return watching.list_tasks(self._connection, query)
 
     def failures(self) -> list[FailureGroup]:

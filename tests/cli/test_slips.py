@@ -98,6 +98,11 @@ def test_warnings_reach_the_command_line_job_files_and_python(cli, cluster, fold
         assert "#BSUB" in job.warnings[0]
         with pytest.raises(BadInput, match="empty"):
             connected.jobs(states="")
+        assert connected.jobs() and not connected.jobs(states=[])
+        assert list(job.tasks()) and not list(job.tasks(states=[]))
+        with pytest.raises(BadInput, match="empty"):
+            connected.nodes("")
+        assert "is empty" in cli("node", "pause", "", status=2).stderr
         assert "no task 0" in cli("task", "cancel", f"{job.id}.0", status=1).stderr
         job.cancel()
 

@@ -84,8 +84,11 @@ def view(args: Args) -> None:
 
 
 def _change(args: Args, done: str, act: Callable[..., list[NodeView]]) -> None:
+    names = kinds.NAMES.read(",".join(args.operands))
+    if args.operands and not names:
+        raise BadInput("A node's name is empty.", "`hpcnode node list` shows the names.")
     with args.connect() as cluster:
-        nodes = act(cluster, *kinds.NAMES.read(",".join(args.operands)))
+        nodes = act(cluster, *names)
     if args.json:
         output.print_json(nodes)
         return

@@ -66,7 +66,7 @@ def list_jobs(args: Args) -> None:
         if is_plain and is_for_screen:
             jobs, is_cut = _current_jobs(cluster, filters["owner"])
         else:
-            jobs = cluster.jobs(states=args["state"] or (), limit=limit and limit + 1, **filters)
+            jobs = cluster.jobs(states=args["state"] or None, limit=limit and limit + 1, **filters)
             is_cut = limit is not None and len(jobs) > limit
             jobs = jobs[is_cut:]
     if args.json:
@@ -176,7 +176,7 @@ def task_number(task: TaskView) -> str:
 def list_tasks(args: Args) -> None:
     id = targets.job_id(args.operands[0])
     with args.connect() as cluster:
-        tasks = cluster.job(id).tasks(expand=bool(args["expand"]), states=args["state"] or ())
+        tasks = cluster.job(id).tasks(expand=bool(args["expand"]), states=args["state"] or None)
         if args.json:
             output.print_json_array(tasks)
         else:
