@@ -12,9 +12,9 @@ from hpcnode.formats.toml_source import TomlSource
 from hpcnode.model import kinds, limits
 from hpcnode.model.errors import BadInput
 from hpcnode.model.settings import places, presets
-from hpcnode.model.settings.config import ComputeConfig, HeadConfig
+from hpcnode.model.settings.config import ComputeConfig, ContainerConfig, HeadConfig
 from hpcnode.model.settings.params import Params, read_param
-from hpcnode.model.terms import find_term, key_advice, terms_of
+from hpcnode.model.terms import find_term, key_advice, terms_of, write_terms
 from hpcnode.model.text import quoted
 
 _CONFIG_BYTES = 4 * limits.MIB
@@ -54,7 +54,13 @@ def _app_table(name: str, table: dict[str, Any]) -> dict[str, object]:
 
 def read_compute_config(path: str | None) -> ComputeConfig:
     """With no `path`: the default file if it exists, else the defaults."""
-    return ComputeConfig(**_read_settings(_open(path, "compute"), ComputeConfig))
+    source = _open(path, "compute")
+    tables: dict[str, Any] = {}
+    if found := source.take(source.values, "containers"):
+        key, value = found
+        settings = source.terms(ContainerConfig, source.table(value, key), key)
+        tables["containers"] = ContainerConfig(**settings)
+    return ComputeConfig(**_read_settings(source, ComputeConfig), **tables)
 
 
 def _open(path: str | None, role: str) -> TomlSource:
@@ -156,4 +162,6 @@ def write_config(config: HeadConfig | ComputeConfig) -> str:
         }
         document |= {name: table for name in _PLAIN_TABLES if (table := getattr(config, name))}
         document |= write_sharing(config)
+    elif config.containers.runtime:
+        document["containers"] = write_terms(config.containers)
     return tomli_w.dumps(document)

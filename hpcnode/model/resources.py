@@ -122,6 +122,7 @@ class NodeFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     only_user: str = ""  # a daemon that is not root serves this user alone
     containment: str = ""  # in words: what holds process trees and memory limits here
     has_cgroups: bool | None = None  # whether they hold its process trees; 0.1.0 does not say
+    container_runtime: str = ""  # apptainer or podman, if it has one
     release: str = ""
     protocol: int = 1  # the newest that it speaks; the head sends it nothing newer
     faults: tuple[str, ...] = ()  # they need an administrator, though the node takes work

@@ -8,8 +8,8 @@ from typing import Annotated as A
 
 from msgspec import Meta, Struct, structs
 
+from hpcnode.model import containers, limits
 from hpcnode.model import kinds as k
-from hpcnode.model import limits
 from hpcnode.model.states import Priority, TaskKind
 from hpcnode.model.sweep import Sweep
 from hpcnode.model.terms import Term, Trait
@@ -97,6 +97,11 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         "Send a file, folder or pattern to the task's private folder.")] = None
     stage_out: A[list[str] | None, Term(k.PATHS,
         "Bring a file, folder or pattern back from there.")] = None
+    container: A[str | None, Term(containers.IMAGE,
+        "Run in this image: a file, an unpacked folder or docker://NAME.",
+        since=2, traits=Trait.BASIC_ONLY | Trait.NOT_FOR_APPS)] = None
+    mount: A[list[str] | None, Term(containers.MOUNTS, "Show a file or folder in the container.",
+        since=2, traits=Trait.BASIC_ONLY | Trait.LOCAL | Trait.NOT_FOR_APPS)] = None
     kind: A[TaskKind | None, Term(k.choice(TaskKind),
         "node_prep runs first on each of the job's nodes, and node_release last.",
         default="basic", option="task-kind", ccs="type")] = None

@@ -126,6 +126,7 @@ class NodeView(Struct, kw_only=True):
     max_virtual_jobs: int
     containment: str
     has_cgroups: bool | None = None  # unknown where the node or the head has release 0.1.0
+    container_runtime: str = ""  # apptainer or podman, if it has one
     release: str
     message: str  # why it is paused or takes no work
     faults: list[str] = []  # what needs an administrator, besides its being Unreachable

@@ -19,7 +19,7 @@ _ONE_CORE = Span(1, 1)
 
 def requirement_of(task: TaskSpec, memory_share: int = 0) -> Requirement:
     """What one instance must have. If it asks for no memory, `memory_share` for each core."""
-    return _requirement(
+    requirement = _requirement(
         task.cores,
         task.nodes,
         task.sockets,
@@ -30,6 +30,7 @@ def requirement_of(task: TaskSpec, memory_share: int = 0) -> Requirement:
         tuple(dict.fromkeys(task.required_nodes)) if task.required_nodes else (),
         bool(task.exclusive),
     )
+    return _interned(replace(requirement, in_container=True)) if task.container else requirement
 
 
 def _bounds(span: Span) -> tuple[int, int]:
@@ -134,6 +135,7 @@ def demand_of(
         nodes=_interned(nodes),
         until_canceled=bool(job.run_until_canceled),
         preemptible=bool(job.preemptible),
+        uses_containers=any(requirement.in_container for requirement in requirements),
         by_node=bool(job.nodes and not job.cores),
     )
 

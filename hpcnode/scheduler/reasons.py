@@ -129,6 +129,13 @@ class Explainer:
             return self._licenses(demand) or Reason(
                 Wait.TOO_LARGE, "too large", "No set of nodes suits its tasks."
             )
+        if demand.uses_containers and not any(m.has_container_runtime for m in nodes):
+            return Reason(
+                Wait.NODES_NOT_READY,
+                "needs a container runtime",
+                "It runs in a container, and no node has Apptainer or Podman.",
+                "An administrator can install either, and reload the node.",
+            )
         away = [m for m in shortage.candidates if not is_ready_for(m, demand)]
         sentence = (
             f"It needs {shortage.asked}, which the nodes now Ready cannot give even when idle"
@@ -263,6 +270,10 @@ class Explainer:
         )
 
     def _advice(self, demand: Demand, shortage: Shortage) -> str:
+        if demand.uses_containers and self.availability.find(
+            replace(demand, uses_containers=False)
+        ):
+            return "It runs in a container, and the free nodes have neither Apptainer nor Podman."
         anywhere = replace(demand, nodes=type(demand.nodes)(arch=demand.nodes.arch))
         if demand.nodes.app == "" and self.availability.find(anywhere) is not None:
             return "It would fit now if it could use any node: drop its limits on nodes."

@@ -38,6 +38,7 @@ class Requirement(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
     memory_per_core: int = 0
     required_nodes: tuple[str, ...] = ()  # all of these, whatever the job's filter says
     exclusive: bool = False  # an exclusive task: it takes all that its job holds on its nodes
+    in_container: bool = False
     job_level: bool = False  # the job's own: held up to its maximum though no task wants it
 
 
@@ -75,6 +76,7 @@ class NodeInfo:
     dedicated_to: frozenset[str] = frozenset()  # if any: takes only these applications' jobs
     only_user: str = ""
     owner: NodeOwner | None = None
+    has_container_runtime: bool = False
     can_preempt: bool = True  # release 0.1.0 cannot
     # Virtual accounts. A guest is an owner from another site, or one listed in `unknown_users`.
     # A guest needs an account: one that it holds here already, or one of the spare ones.
@@ -116,6 +118,7 @@ class Demand:
     sharer: str = ""  # whose fair share it counts toward: its owner's, alone or in a project
     queued_at: float = 0.0
     by_node: bool = False  # it is sized in whole nodes, so a licence count of 0 follows those
+    uses_containers: bool = False  # any task may get any of its nodes, so all need a runtime
     preemptible: bool = False
     was_preempted: bool = False
     borrows: bool = False  # set only on a copy, for the search for a loan

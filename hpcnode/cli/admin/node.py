@@ -76,6 +76,7 @@ def view(args: Args) -> None:
             if node.max_virtual_jobs
             else None,
             "Containment": node.containment,
+            "Containers": node.container_runtime,
             "Address": node.address,
             "Release": node.release,
             "Last seen": node.last_seen_at,

@@ -64,6 +64,7 @@ def show_node(state: HeadState, node: Node) -> None:
     dedicated = ((app, table.get("dedicated_nodes")) for app, table in config.apps.items())
     info.dedicated_to = frozenset(_matching(node.name, dedicated))
     info.owner = next((each for each in config.owners if each.has(node.name, info.groups)), None)
+    info.has_container_runtime = bool(facts.container_runtime)
     info.can_preempt = facts.protocol >= 2
     info.paused = record.approval is NodeState.PAUSED
     info.available = is_listed and node.connected and not node.is_unfit

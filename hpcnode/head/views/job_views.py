@@ -240,6 +240,7 @@ def node_view(state: HeadState, node: Node) -> NodeView:
         max_virtual_jobs=len(facts.virtual_accounts),
         containment=facts.containment,
         has_cgroups=facts.has_cgroups,
+        container_runtime=facts.container_runtime,
         release=facts.release,
         message=message,
         faults=_faults_of(node),

@@ -162,7 +162,9 @@ def _is_basic(task: TaskSpec) -> bool:
 
 
 def _fill_task(template: Template, task: TaskSpec) -> TaskSpec:
-    skipped = () if _is_basic(task) else _NOT_ON_NODE_TASKS
+    skipped: tuple[str, ...] = () if _is_basic(task) else _NOT_ON_NODE_TASKS
+    if not (task.container or template.task_defaults.container):
+        skipped = (*skipped, "mount")
     task = structs.replace(task, **_missing(task, template.task_defaults, skipped))
     changes: dict[str, Any] = {}
     for name, limit in template.task_limits.items():

@@ -41,6 +41,11 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
     sites: dict[str, dict[str, object]] = {}
 
 
+class ContainerConfig(Struct, frozen=True, kw_only=True):
+    runtime: A[str, Term(k.PATH, "The program that runs containers, or none.",
+        default="apptainer, else podman, from PATH")] = ""
+
+
 class ComputeConfig(Struct, frozen=True, kw_only=True):
     name: A[str, Term(k.NAME, "The node's name.", default="the host's name")] = ""
     state_dir: A[str, Term(k.PATH, "The folder of the spool and the node's certificate.",
@@ -60,6 +65,7 @@ class ComputeConfig(Struct, frozen=True, kw_only=True):
         default=".hpcnode-checkpoints in the task's working directory")] = ""
     virtual_accounts: A[list[str], Term(k.NAMES,
         "Unix accounts for owners who have none here.")] = []
+    containers: ContainerConfig = field(default_factory=ContainerConfig)
 
 
 # fmt: on

@@ -60,6 +60,7 @@ def check_fits(
     requirements: Mapping[Requirement, int],
 ) -> None:
     check_preemptible(record.spec, specs)
+    _check_containers(state, record, specs)
     if record.spec.immediate:
         for spec in specs:
             if len(spec.required_nodes or ()) != 1:
@@ -72,6 +73,22 @@ def check_fits(
         planner.check_fits(demand, state.nodes.approved, state.config.licenses)
         if record.spec.reservation:
             reservations.check_job(state, record, demand)
+
+
+def _check_containers(state: HeadState, record: JobRecord, specs: list[TaskSpec]) -> None:
+    """The scheduler judges the nodes that a job is to get, but not those that it has or names."""
+    if not any(spec.container or spec.mount for spec in specs):
+        return
+    if any(spec.mount and not spec.container for spec in specs):
+        raise BadInput("A task has a mount, but no container.", "Name an image with --container.")
+    named = {name for spec in specs if spec.container for name in spec.required_nodes or ()}
+    for node in state.nodes.approved.values():
+        is_bound = record.id in node.jobs or (record.spec.immediate and node.name in named)
+        if is_bound and not node.has_container_runtime:
+            raise Refused(
+                f"The job's node {node.name} has neither Apptainer nor Podman.",
+                "Submit the task as a job of its own.",
+            )
 
 
 def refuse_if_ending(state: HeadState, job: JobEntry, remedy: str) -> None:
