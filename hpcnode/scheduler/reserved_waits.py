@@ -39,7 +39,7 @@ def reserved_reason(scheduling: SchedulingPass, demand: Demand) -> Reason | None
         start = inf if fits_idle else first_gap(scheduling.when_idle, demand)
     if start != inf:
         reason.expected_start = start
-    elif not fits_idle:
+    elif not (fits_idle or demand.preemptible):
         lacks = "it has no time limit" if demand.runtime is None else "no gap is long enough"
         reason.sentence += f" That repeats, and {lacks}, so it will not start as it is."
         reason.short = f"never fits before {period.reservation.title}"
@@ -80,6 +80,8 @@ def _outside(now: float, period: Period, demand: Demand) -> Reason:
         advice = f"With --runtime {format_duration(most)} or less it would not." if most else ""
     if demand.runtime is None and demand.longest_attempt is None:
         advice += " A limit on each instance of a sweep, --task-runtime, is enough."
+    if not demand.preemptible and (period.start > now or not period.reservation.is_maintenance):
+        advice += " With --preemptible it could borrow those nodes while they are idle."
     return Reason(Wait.RESERVATION, f"after {title}", sentence, advice.strip())
 
 

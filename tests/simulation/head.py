@@ -39,6 +39,9 @@ class SimClocks:
     def reboot(self):
         self._boots, self._booted_at = self._boots + 1, self._world.now
 
+    def step_to(self, skew):
+        self.skew, self._world.clock_has_stepped = skew, True
+
     def boot_id(self):
         return f"boot {self._boots}"
 

@@ -119,7 +119,7 @@ class Meddler:
             admission.RedeemToken("no token"),
             admission.RevokeLogins(pick(("ann", "bo"))),
             reservations.AddReservation("odd", seconds, nodes=[name, "nowhere"]),
-            reservations.RemoveReservation(pick(("class", "repair"))),
+            reservations.RemoveReservation(pick(("r1", "r2"))),
             sites.MakeSiteToken(seconds),
             sites.AddSite("no token"),
             sites.JoinSite("no token", "elsewhere", b""),

@@ -25,10 +25,11 @@ from hpcnode.model.specs import Origin
 from hpcnode.model.states import Cause, State
 from hpcnode.protocol.grid import RecallJob
 from hpcnode.scheduler.planner import plan
+from hpcnode.scheduler.reserved.resources import ReservedResources
 from tests.simulation.grid import SimLink, linked_sites
 from tests.simulation.head import ADMIN
 from tests.simulation.invariants.grid import GridWatcher
-from tests.simulation.scenario import one_site
+from tests.simulation.scenario import one_site, reserved_site
 from tests.simulation.story import Story, task
 
 
@@ -202,6 +203,11 @@ def add_to_the_commit_before_the_checks(check_writable, engine, **options):
 def leave_an_effect_before_the_checks(check_writable, engine, **options):
     engine.state.log("A request has come.")
     check_writable(engine, **options)
+
+
+@breaks(12, ReservedResources.gone_by, scenario=reserved_site)
+def look_only_at_reservations_that_are_on(_, reserved, demand):
+    return reserved.at + 0.001
 
 
 @breaks("G1", sending.recall, scenario=a_job_is_recalled_over_a_silent_link)

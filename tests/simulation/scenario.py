@@ -66,6 +66,9 @@ class Scenario:
         ):
             for _ in range(pick(counts)):
                 world.later(world.random.uniform(0, seconds), action)
+        if world.has_reservations:
+            for _ in range(pick((1, 2, 4))):
+                world.later(world.random.uniform(0, pick((1, 20))), self.workload.reserver.reserve)
 
     def _fault(self):
         world, pick = self.world, self.world.random.choice
@@ -74,7 +77,7 @@ class Scenario:
             (
                 lambda: pick((head.crash, head.crash, head.reboot))(),
                 lambda: head.fill_disk(pick((1, 5, 20))),
-                lambda: setattr(head.clocks, "skew", pick((-3600.0, 3600.0, 46800.0))),
+                lambda: head.clocks.step_to(pick((-3600.0, 3600.0, 46800.0))),
                 node.stop,
                 node.reboot,
                 node.lose_spool,
@@ -124,6 +127,11 @@ def one_site(world):
     cluster = draw_cluster(world)
     play(world, [Scenario(cluster, Workload(cluster))])
     return cluster
+
+
+def reserved_site(world):
+    world.has_reservations = True
+    return one_site(world)
 
 
 @contextmanager

@@ -197,3 +197,29 @@ def test_a_bad_reservation_is_refused(story, name, begins_in, seconds, terms, er
     with pytest.raises(error, match=words):
         reserve(story, name, begins_in, seconds, **terms)
     assert [each.name for each in story.ask(ListReservations())] == ["class"]
+
+
+def test_a_preemptible_job_borrows_a_reservation_until_one_of_its_jobs_needs_it(story):
+    reserve(story, "class", 5, 100, every="week", **CLASS)
+    borrower = story.submit(BO, task(1000, 4), preemptible=True)
+    story.run_for(10)
+    assert story.jobs_on(story.node) == {borrower}
+
+    own = story.submit(ANN, task(50), **IN_CLASS)
+    story.run_for(8)
+    assert story.jobs_on(story.node) == {own}
+    assert story.state_of(borrower) is State.QUEUED
+
+
+def test_a_preemptible_job_runs_until_maintenance_and_again_after_it(story):
+    reserve(story, "repair", 30, 20)
+    story.node.seconds_to_stop = (0.1,)
+    borrower = story.submit(BO, task(1000), preemptible=True)
+    story.run_for(24)
+    assert story.jobs_on(story.node) == {borrower}
+    story.run_for(6)
+    assert not story.node.running
+    story.run_for(19)
+    assert not story.node.running
+    story.run_for(2)
+    assert story.jobs_on(story.node) == {borrower}

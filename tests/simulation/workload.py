@@ -6,6 +6,7 @@ from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.units import Span
 from hpcnode.protocol import requests as r
 from tests.simulation.head import ADMIN
+from tests.simulation.reserving import Reserver
 from tests.simulation.users import USERS
 
 TEMPLATE = "narrow"
@@ -18,6 +19,7 @@ class Workload:
         self.world, self.head, self.users = cluster.world, cluster.head, cluster.users
         self.node_names = [node.name for node in cluster.nodes]
         self.pick = self.world.random.choice
+        self.reserver = Reserver(self.world, self.head, self.users, self.node_names)
 
     def maybe(self, probability, *values):
         return self.pick(values) if self.world.chance(probability) else None
@@ -75,12 +77,18 @@ class Workload:
     def submit(self):
         owner = self.pick(USERS)
         spec = self.job(list(Priority) if owner.admin else _OPEN_TO_ALL)
+        if self.reserver.names:
+            spec.reservation = self.maybe(0.3, *self.reserver.names)
+            if self.world.chance(0.3):
+                for task in spec.tasks:
+                    task.runtime = task.runtime or 6.0
         secrets = SECRETS if spec.secret else {}
         self.users.submit(owner, spec, submit=self.world.chance(0.92), secrets=secrets)
 
     def tidy_up(self):
         """Let go of all that would rightly wait for ever."""
         self.users.send(ADMIN, r.ChangeNodes(self.node_names, "resume"))
+        self.reserver.remove_all()
         live = {each.id: each for each in self.head.disk.records() if not each.state.has_ended}
         for job, record in live.items():
             is_orphan = any(other not in live for other, _ in record.waits_for or ())

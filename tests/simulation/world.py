@@ -26,6 +26,8 @@ class World(trio.abc.Clock):
         self.now = 0.0
         self.is_faulty = True
         self.has_short_tasks = seed % 4 == 2  # short enough to run in batches
+        self.has_reservations = seed % 5 == 3
+        self.clock_has_stepped = False
         self.history = []  # (time, job or None, text)
         self._events = []
         self._order = count()

@@ -17,6 +17,9 @@ def set_loan(state: HeadState, job: JobEntry, loan: Loan | None) -> None:
         state.queue.borrowers.add(job.id)
     else:
         state.queue.borrowers.discard(job.id)
+        if state.queue.timeline:
+            job.stale_demand = True  # It must now leave by itself before a reservation.
+            state.touch(job)
     state.jobs.changed_allocations[job.id] = job
 
 

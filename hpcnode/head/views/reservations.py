@@ -133,7 +133,7 @@ def warnings_for(state: HeadState, job: JobEntry) -> list[str]:
             f"{format_duration(int(left))} of its time limit."
         ]
     periods = ReservedResources(timeline, state.now, {}).in_the_way(demand)
-    if not any(period.reservation.when.every for period in periods):
+    if demand.preemptible or not any(period.reservation.when.every for period in periods):
         return []
     idle = Availability(planning.cluster(state), state.now, idle=True, any_state=True)
     if idle.find(demand) is not None or first_gap(idle, demand) != inf:

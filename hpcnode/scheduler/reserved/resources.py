@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from copy import copy
 from math import inf
 
+from msgspec.structs import replace
+
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.scheduler.timeline.periods import Period, Timeline
 from hpcnode.scheduler.types import Allocation, Demand, NodeInfo
@@ -18,6 +20,13 @@ def end_if_started(demand: Demand, allocation: Allocation | None, at: float) -> 
     if allocation:
         return inf if allocation.ends_at is None else allocation.ends_at
     return at + (demand.runtime or inf)
+
+
+def _at_most(free: Resources, cores: int, memory: int) -> Resources:
+    """A part of a node is reserved without GPUs."""
+    return replace(
+        free, cores=max(min(free.cores, cores), 0), memory=max(min(free.memory, memory), 0)
+    )
 
 
 class ReservedResources:
@@ -75,7 +84,8 @@ class ReservedResources:
             if node.name in period.reservation.parts:
                 if demand.exclusive:
                     return NOTHING
-                free = (free & self._beside(period, node)) | NOTHING
+                left = self._beside(period, node)
+                free = _at_most(free, left.cores, left.memory)
         return free
 
     def _may_be_borrowed(self, period: Period) -> bool:
@@ -116,4 +126,4 @@ class ReservedResources:
             if other.reservation == demand.reservation:
                 left -= amount
         # Its cores are its bound. Memory and GPUs that nobody holds are as much its as another's.
-        return (free & Resources(left.cores, free.memory, free.gpus, free.named)) | NOTHING
+        return _at_most(free, left.cores, free.memory)

@@ -66,8 +66,10 @@ class Timeline:
 
     def _of(self, reservation: Reservation, at: float) -> Iterator[Period]:
         when = reservation.when
+        if at + self._skew > _LAST_MOMENT:
+            return
         # From a second earlier: only this clock's own sums may say whether a period has ended.
-        for start in when.starts_after(min(at + self._skew - 1, _LAST_MOMENT)):
+        for start in when.starts_after(at + self._skew - 1):
             period = Period(start - self._skew, start - self._skew + when.seconds, reservation)
             if period.end > at:
                 yield period

@@ -10,6 +10,7 @@ INVARIANTS = {
     7: "Each attempt's usage is counted once.",
     8: "When faults stop, everything ends, and nothing of a job stays on a node or in the head.",
     9: "A refused request changes nothing.",
+    12: "A reservation's resources are free at its start, unless its maker was told who overlaps.",
     "G1": "A job runs at one site, and comes home with just the attempts that it had there.",
     "G2": "What a site has charged another's users is exactly what their home has on record.",
 }

@@ -17,13 +17,11 @@ def checked_plan(decide):
     def checked(cluster, waiting, now):
         waiting = list(waiting)
         decided = decide(cluster, waiting, now)
-        if cluster.timeline:
-            return decided
         granted = {grant.job for grant in decided.assignments}
         for place, demand in enumerate(waiting if granted else ()):
-            if demand.id in granted:
+            if demand.id in granted or _waits_aside(cluster, demand, now):
                 continue
-            later = {other.id for other in waiting[place:]} & granted
+            later = {other.id for other in waiting[place:] if not other.reservation} & granted
             if not later:
                 break
             # A running job that cannot hold one of its tasks queues too, and may be the head.
@@ -47,6 +45,19 @@ def checked_plan(decide):
         return decided
 
     return checked
+
+
+def _waits_aside(cluster, demand, now):
+    """For its own reservation, or for one that would keep it off even idle nodes."""
+    if cluster.timeline is None:
+        return False
+    return demand.reservation or not _starts_beside(cluster, {}, demand, now)
+
+
+def _starts_beside(cluster, running, demand, now):
+    infos = {name: _node_under(m, running) for name, m in cluster.nodes.items()}
+    alone = replace(cluster, nodes=infos, allocations=running, wants_more=(), in_reservations=())
+    return plan(alone, [demand], now).assignments
 
 
 def _with_all_accounts(cluster):
@@ -74,12 +85,14 @@ def _earliest_start(cluster, waiting, grants, demand, now):
     ends = {
         job: (h.ends_at or inf) if h.demand.requirements else now for job, h in allocations.items()
     }
-    for moment in sorted({now, *(max(end, now) for end in ends.values())}):
+    timeline = cluster.timeline
+    for job, held in allocations.items():
+        if held.demand.reservation and (period := timeline.period_of(held.demand.reservation, now)):
+            ends[job] = min(ends[job], period.end)
+    period_ends = timeline.ends(now) if timeline else ()
+    for moment in sorted({now, *period_ends, *(max(end, now) for end in ends.values())}):
         left = {job: held for job, held in allocations.items() if ends[job] > moment}
-        infos = {name: _node_under(m, left) for name, m in cluster.nodes.items()}
-        if plan(
-            replace(cluster, nodes=infos, allocations=left, wants_more=()), [demand], now
-        ).assignments:
+        if _starts_beside(cluster, left, demand, moment if timeline and moment < inf else now):
             return moment
     return None
 

@@ -149,11 +149,13 @@ def _warnings(state: HeadState, view: wire.ReservationView) -> list[str]:
     if view.every:
         warnings.append(
             f"As it comes every {view.every}, a job with no time limit can never start on what it "
-            "holds. Have users give --runtime, or --task-runtime for a sweep, or give the template "
-            "Default a default runtime."
+            "holds, unless it is --preemptible. Have users give --runtime, or --task-runtime for a "
+            "sweep, or give the template Default a default runtime."
         )
     elif not view.active:
-        warnings.append("Until it has ended, no job without a time limit starts on what it holds.")
+        warnings.append(
+            "Until it has ended, a job needs a time limit or --preemptible to start there."
+        )
     return warnings
 
 
