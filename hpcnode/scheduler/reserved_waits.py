@@ -11,7 +11,7 @@ from hpcnode.scheduler.reserved.overlaps import nodes_in_the_way
 from hpcnode.scheduler.reserved.resources import ReservedResources
 from hpcnode.scheduler.shortage import listed
 from hpcnode.scheduler.timeline.periods import Period
-from hpcnode.scheduler.types import Allocation, ClusterSnapshot, Demand, Placement, Reason
+from hpcnode.scheduler.types import Allocation, ClusterSnapshot, Demand, Reason
 
 
 def reserved_reason(scheduling: SchedulingPass, demand: Demand) -> Reason | None:
@@ -28,18 +28,19 @@ def reserved_reason(scheduling: SchedulingPass, demand: Demand) -> Reason | None
     if fits_idle and scheduling.availability.find(demand) is not None:
         return None
     unreserved = (scheduling.availability if fits_idle else scheduling.when_idle).unreserved()
-    place = unreserved.find(demand)
-    period = place and _first_on(periods, place)
-    if not period:
+    place = unreserved.find(demand) or {}
+    periods = [period for period in periods if any(map(period.reservation.covers, place))]
+    if not periods:
         return None
-    reason = _outside(scheduling.now, period, demand)
     if demand is scheduling.head:
         start = scheduling.promise.start
     else:
         start = inf if fits_idle else first_gap(scheduling.when_idle, demand)
+    period = _deciding(periods, start)
+    reason = _outside(scheduling.now, period, demand)
     if start != inf:
         reason.expected_start = start
-    elif not (fits_idle or demand.preemptible):
+    elif period.reservation.when.every and not (fits_idle or demand.preemptible):
         lacks = "it has no time limit" if demand.runtime is None else "no gap is long enough"
         reason.sentence += f" That repeats, and {lacks}, so it will not start as it is."
         reason.short = f"never fits before {period.reservation.title}"
@@ -48,8 +49,11 @@ def reserved_reason(scheduling: SchedulingPass, demand: Demand) -> Reason | None
     return reason
 
 
-def _first_on(periods: list[Period], place: Placement) -> Period | None:
-    return next((each for each in periods if any(map(each.reservation.covers, place))), None)
+def _deciding(periods: list[Period], start: float) -> Period:
+    """The last that ends before the job's start; or, if it has none, one that repeats."""
+    if start == inf:
+        return next((period for period in periods if period.reservation.when.every), periods[0])
+    return next((period for period in reversed(periods) if period.end <= start), periods[0])
 
 
 def first_gap(idle: Availability, demand: Demand) -> float:

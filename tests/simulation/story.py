@@ -3,6 +3,7 @@
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.units import Span
+from hpcnode.version import PROTOCOL
 from tests.simulation.cluster import SimCluster
 
 
@@ -12,8 +13,10 @@ class Story:
         self.world, self.cluster = world, SimCluster(world, **params)
         self.ask = self.cluster.head.ask
 
-    def add_node(self, cores, accounts=()):
-        return self.cluster.add_node(NodeFacts(cores=cores, memory=8, virtual_accounts=accounts))
+    def add_node(self, cores, accounts=(), protocol=PROTOCOL):
+        return self.cluster.add_node(
+            NodeFacts(cores=cores, memory=8, virtual_accounts=accounts, protocol=protocol)
+        )
 
     def submit(self, owner, *tasks, **terms):
         users = self.cluster.users

@@ -133,13 +133,13 @@ def warnings_for(state: HeadState, job: JobEntry) -> list[str]:
             f"{format_duration(int(left))} of its time limit."
         ]
     periods = ReservedResources(timeline, state.now, {}).in_the_way(demand)
-    if demand.preemptible or not any(period.reservation.when.every for period in periods):
+    repeating = [period.reservation.title for period in periods if period.reservation.when.every]
+    if demand.preemptible or not repeating:
         return []
     idle = Availability(planning.cluster(state), state.now, idle=True, any_state=True)
     if idle.find(demand) is not None or first_gap(idle, demand) != inf:
         return []
-    titles = listed(period.reservation.title for period in periods)
     return [
-        f"Job {job.id} will not start as it is, since it would always run into {titles}. "
+        f"Job {job.id} will not start as it is, since it would run into {listed(repeating)}. "
         f"Give it a time limit that fits: `hpcnode job modify {job.id} --runtime DURATION`."
     ]

@@ -119,6 +119,17 @@ def test_a_sweep_with_limited_instances_runs_up_to_a_weekly_class_and_after_it(s
     assert "will not start" in story.ask(r.WhyJob(endless.job.id)).message
 
 
+def test_the_reason_names_the_reservation_that_decides_the_wait(story):
+    reserve(story, "repair", 0, 10)
+    reserve(story, "class", 20, 10, every="day", **CLASS)
+    jobs = [story.submit(BO, task(1), runtime=runtime) for runtime in (5.0, 50.0, None)]
+    assert [view(story, job).message for job in jobs] == [
+        "after maintenance repair",
+        "after reservation class",
+        "never fits before reservation class",
+    ]
+
+
 def test_overlapping_jobs_are_named_and_start_nothing_more_once_it_has_begun(story):
     sweep = story.submit(BO, task(4, sweep=parse_sweep("1-12"), max_parallel=2))
     story.submit(BO, task(2), runtime=3.0)
