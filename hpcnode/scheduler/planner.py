@@ -9,7 +9,7 @@ from hpcnode.model.faults import WorkingOn
 from hpcnode.model.states import Wait
 from hpcnode.scheduler.backfill import Backfill
 from hpcnode.scheduler.borrowed import loans_in, without_loans
-from hpcnode.scheduler.giving_way import GivingWay
+from hpcnode.scheduler.fairness.giving_way import GivingWay
 from hpcnode.scheduler.loans import lending
 from hpcnode.scheduler.loans.waits import claim_reason
 from hpcnode.scheduler.passes import SchedulingPass, WaitCause

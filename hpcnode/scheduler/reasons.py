@@ -34,6 +34,8 @@ class Explainer:
         reason = self._reason(demand, cause)
         if sweeps := self.scheduling.plan.gives_way_to.get(demand.id):
             reason.sentence += f" It is given room as instances of {jobs_named(sweeps)} end."
+        elif demand.id in self.scheduling.plan.outranked:
+            reason.sentence += " By fair share, no sweep of another user gives way to it yet."
         return reason
 
     def _reason(self, demand: Demand, cause: WaitCause | None) -> Reason:

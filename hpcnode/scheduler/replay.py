@@ -10,9 +10,9 @@ from typing import Protocol
 from hpcnode.model.resources import Resources
 from hpcnode.model.settings.params import Params
 from hpcnode.model.settings.presets import with_preset
+from hpcnode.scheduler.fairness.reordering import smallest_first
 from hpcnode.scheduler.planner import plan
 from hpcnode.scheduler.policy import Policy
-from hpcnode.scheduler.reordering import smallest_first
 from hpcnode.scheduler.simulated import SimulatedCluster
 from hpcnode.scheduler.types import (
     Allocation,

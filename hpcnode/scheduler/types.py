@@ -210,6 +210,7 @@ class Plan:
     vacate: dict[int, frozenset[str]] = field(default_factory=dict)  # nodes wanted from each
     leaving: set[int] = field(default_factory=set)  # of those, shrink to nothing and queue again
     gives_way_to: dict[int, list[int]] = field(default_factory=dict)  # a job, and those sweeps
+    outranked: set[int] = field(default_factory=set)  # waiting jobs to which no sweep need give way
     is_partial: bool = False  # shares were held back, which another pass may hand out
     head_job: int | None = None  # if the pass went far enough to find one
     loans: list[Assignment] = field(default_factory=list)

@@ -157,3 +157,15 @@ def test_the_default_policy_beats_easy_without_long_waits(trace, slowdown, easy_
     figures = json.loads(simulate(SHARED / "traces" / f"{trace}-SP2.swf.gz", "--json").stdout)
     assert figures["mean_bounded_slowdown"] <= slowdown
     assert figures["max_wait"] <= 1.25 * easy_max_wait
+
+
+@pytest.mark.slow
+@needs_shared
+@pytest.mark.parametrize(
+    ("trace", "slowdown", "easy_max_wait"), [("KTH", 55, 262_194), ("CTC", 24, 303_954)]
+)
+def test_the_lab_policy_does_better_still(trace, slowdown, easy_max_wait):
+    path = SHARED / "traces" / f"{trace}-SP2.swf.gz"
+    figures = json.loads(simulate(path, "--policy", "lab", "--json").stdout)
+    assert figures["mean_bounded_slowdown"] <= slowdown
+    assert figures["max_wait"] <= 1.25 * easy_max_wait

@@ -9,7 +9,7 @@ from hpcnode.model.resources import NodeFacts
 from hpcnode.model.settings.sharing import Project
 from hpcnode.model.states import State
 from hpcnode.model.sweep import parse_sweep
-from hpcnode.protocol.requests import WhyJob
+from hpcnode.protocol.requests import SetParams, WhyJob
 from tests.simulation.scenario import checked_world
 from tests.simulation.story import Story, task
 from tests.simulation.users import USERS
@@ -55,7 +55,7 @@ def stays_at(story, counts, seconds):
         assert {job: state.queue.allocations[job].held for job in counts} == held
 
 
-@pytest.mark.parametrize("seconds", [0.5, 5])
+@pytest.mark.parametrize("seconds", [pytest.param(0.5, marks=pytest.mark.slow), 5])
 def test_sweeps_settle_at_even_shares(story, seconds):
     add_node(story, 4), add_node(story, 2)
     first = story.submit(ANN, sweep(seconds))
@@ -134,6 +134,16 @@ def test_a_sweep_leaves_for_a_job_as_wide_as_the_cluster_and_then_goes_on(story)
     assert story.cluster.head.disk.record(hog).finished == 20
 
 
+def test_a_wide_job_of_one_who_has_used_more_waits_until_the_sweep_has_caught_up(story):
+    add_node(story, 2)
+    earlier = story.submit(BO, task(30, 2))
+    story.run_until(lambda: story.state_of(earlier) is State.FINISHED)
+    story.submit(ANN, sweep(3))
+    wide = story.submit(BO, task(3, 2))
+    assert "By fair share, no sweep" in story.ask(WhyJob(wide)).message
+    assert 25 < wait_of(story, wide) < 45
+
+
 def test_a_sweep_does_not_leave_for_a_job_that_could_not_start_anyway(story):
     add_node(story, 4)
     story.submit(CY, task(1000))
@@ -163,6 +173,17 @@ def test_the_smallest_job_goes_next_but_the_head_job_keeps_its_place(story):
     story.run_until(lambda: story.state_of(large).has_ended)
     record = story.cluster.head.disk.record
     assert record(head).started_at < record(small).started_at < record(large).started_at
+
+
+def test_no_smaller_job_passes_one_that_has_waited_for_the_reorder_window(story):
+    story.ask(SetParams({"reorder_window": "10s"}))
+    add_node(story, 1)
+    story.submit(ANN, task(15), runtime=30.0)
+    _, large = (story.submit(ANN, task(2), runtime=90.0) for _ in range(2))
+    story.run_for(12)
+    small = story.submit(ANN, task(2), runtime=9.0)
+    wait_of(story, large)
+    assert story.state_of(small) is State.QUEUED
 
 
 def test_jobs_go_to_the_smallest_node_and_leave_free_gpus_some_room(story):

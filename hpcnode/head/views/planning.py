@@ -5,8 +5,8 @@ from functools import partial
 
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.views import fair_share
+from hpcnode.scheduler.fairness.reordering import smallest_first
 from hpcnode.scheduler.policy import Policy
-from hpcnode.scheduler.reordering import smallest_first
 from hpcnode.scheduler.types import Claim, ClusterSnapshot, Demand
 
 

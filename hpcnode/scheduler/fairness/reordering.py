@@ -20,14 +20,12 @@ def smallest_first(
 ) -> Iterator[Demand]:
     """The head job, which keeps its place; those queued by `overdue_at`; then the smallest."""
     rest = iter(by_arrival)
-    oldest = {demand.id: demand for demand in islice(rest, _MOST_REORDERED)}
-    if head_job in oldest:
-        yield oldest.pop(head_job)
-    recent = []
-    for demand in oldest.values():
-        if demand.queued_at <= overdue_at:
-            yield demand
+    oldest = []
+    for demand in islice(rest, _MOST_REORDERED):
+        if demand.id == head_job:
+            yield demand  # at once, since most passes read no further
         else:
-            recent.append(demand)
-    yield from sorted(recent, key=_size)
+            oldest.append(demand)
+    yield from [demand for demand in oldest if demand.queued_at <= overdue_at]
+    yield from sorted([demand for demand in oldest if demand.queued_at > overdue_at], key=_size)
     yield from rest

@@ -7,10 +7,10 @@ from itertools import chain
 from hpcnode.model.faults import WorkingOn
 from hpcnode.model.resources import NOTHING
 from hpcnode.scheduler.availability import Availability, is_above_minimum
+from hpcnode.scheduler.fairness.shares import Shares, least_of, next_instance, wanting
 from hpcnode.scheduler.passes import SchedulingPass
 from hpcnode.scheduler.promise import could_use, end_of
 from hpcnode.scheduler.resizing import MOST_HEADROOMS, Resizing
-from hpcnode.scheduler.shares import Shares, least_of, next_instance, wanting
 from hpcnode.scheduler.types import Allocation, Demand, Placement, Standing, cores_in
 
 
@@ -128,14 +128,17 @@ class GivingWay:
                 with WorkingOn(job):
                     self._claim(sweep.demand, self._pass.assigned.get(job, sweep))
 
+    @staticmethod
+    def _is_rival(sweep: Demand, claimant: Demand) -> bool:
+        return sweep.rank == claimant.rank and sweep.sharer != claimant.sharer
+
     def _who_must_give_way(self, claimant: Demand, is_waiting: bool) -> list[Allocation]:
         shares = self._shares
         load = shares.load(claimant, least_of(claimant) if is_waiting else next_instance(claimant))
         return [
             each
             for each in self._sweeps
-            if each.demand.rank == claimant.rank
-            and each.demand.sharer != claimant.sharer
+            if self._is_rival(each.demand, claimant)
             and each.demand.id not in self._pass.assigned
             and (
                 load < shares.load(each.demand)
@@ -146,6 +149,8 @@ class GivingWay:
     def _claim(self, claimant: Demand, allocation: Allocation | None) -> None:
         """Sweeps give way only if that lets the claimant in, so that no core is idle in vain."""
         sweeps = self._who_must_give_way(claimant, allocation is None)
+        if not sweeps and any(self._is_rival(each.demand, claimant) for each in self._sweeps):
+            self._plan.outranked.add(claimant.id)
         if not sweeps or _place_for(claimant, allocation, self._pass.availability):
             return
         larger = [each for each in sweeps if is_above_minimum(each)]

@@ -1,0 +1,1 @@
+"""Departures from the order of arrival: small jobs first, and even shares."""
