@@ -6,6 +6,7 @@ They name their functions as objects and prefer public ones, so a move or a rena
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import reduce
 from unittest import mock
 
@@ -15,7 +16,7 @@ from hpcnode.compute.state.core import NodeCore
 from hpcnode.compute.state.devices import Devices
 from hpcnode.head.core import accounts, lifecycle, tasks
 from hpcnode.head.core.nodes import results, sessions
-from hpcnode.head.core.scheduling import cycle
+from hpcnode.head.core.scheduling import cycle, reserving
 from hpcnode.head.forwarding import outbox, reporting, sending
 from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.engine import Engine
@@ -23,13 +24,15 @@ from hpcnode.head.state.entities import JobEntry
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import Origin
 from hpcnode.model.states import Cause, State
+from hpcnode.model.sweep import parse_sweep
 from hpcnode.protocol.grid import RecallJob
+from hpcnode.protocol.reservations import AddReservation
 from hpcnode.scheduler.planner import plan
-from hpcnode.scheduler.reserved.resources import ReservedResources
 from tests.simulation.grid import SimLink, linked_sites
 from tests.simulation.head import ADMIN
 from tests.simulation.invariants.grid import GridWatcher
-from tests.simulation.scenario import one_site, reserved_site
+from tests.simulation.reserving import Reserver
+from tests.simulation.scenario import one_site
 from tests.simulation.story import Story, task
 
 
@@ -205,9 +208,21 @@ def leave_an_effect_before_the_checks(check_writable, engine, **options):
     check_writable(engine, **options)
 
 
-@breaks(12, ReservedResources.gone_by, scenario=reserved_site)
-def look_only_at_reservations_that_are_on(_, reserved, demand):
-    return reserved.at + 0.001
+def a_sweep_comes_before_maintenance(world):
+    story = Story(world)
+    node, head = story.add_node(cores=1), story.cluster.head
+    start = datetime.fromtimestamp(head.clocks.wall() + 10, UTC)
+    Reserver(world, head, story.cluster.users, [node.name]).add(
+        AddReservation("repair", 5.0, start, all_nodes=True)
+    )
+    story.run_for(1)
+    story.submit(ADMIN, task(2, runtime=3.0, sweep=parse_sweep("1-9")))
+    story.run_for(12)
+
+
+@breaks(12, reserving.make_way, scenario=a_sweep_comes_before_maintenance)
+def let_sweeps_run_into_reservations(*_):
+    pass
 
 
 @breaks("G1", sending.recall, scenario=a_job_is_recalled_over_a_silent_link)

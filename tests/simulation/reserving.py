@@ -33,11 +33,13 @@ class Reserver:
                 ({"all_nodes": True}, {"nodes": [pick(self.node_names)]}, {"cores": pick((1, 3))})
             ),
         )
+        self.add(request)
 
+    def add(self, request):
         def made(added):
-            self._made[name] = added.reservation
+            self._made[request.name] = added.reservation
 
-        self.names.append(name)
+        self.names.append(request.name)
         self.users.send(ADMIN, request, made)
 
     def remove_all(self):

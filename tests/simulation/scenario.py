@@ -129,11 +129,6 @@ def one_site(world):
     return cluster
 
 
-def reserved_site(world):
-    world.has_reservations = True
-    return one_site(world)
-
-
 @contextmanager
 def checked_world(seed):
     with (

@@ -234,3 +234,15 @@ def test_a_preemptible_job_runs_until_maintenance_and_again_after_it(story):
     assert not story.node.running
     story.run_for(2)
     assert story.jobs_on(story.node) == {borrower}
+
+
+def test_a_loan_of_reserved_cores_does_not_drive_a_sweep_off_the_others(story):
+    reserve(story, "class", 0, 100, cores=2, **CLASS)
+    sweep = story.submit(BO, task(2, runtime=3.0, sweep=parse_sweep("1-12")))
+    began = started(story, sweep)
+    borrower = story.submit(ANN, task(1000, 2), preemptible=True)
+    story.run_for(2)
+    reserve(story, "later", 500, 10)  # Every running job is looked at again.
+    story.run_for(5)
+    assert story.jobs_on(story.node) == {sweep, borrower}
+    assert view(story, sweep).started_at == began

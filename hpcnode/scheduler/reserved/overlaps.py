@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from math import inf
 
-from hpcnode.model.resources import Resources
+from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.scheduler.timeline.periods import Period, Timeline
 from hpcnode.scheduler.types import Allocation, NodeInfo, Placement
 
@@ -37,7 +37,9 @@ def nodes_in_the_way(
             counts = other.demand.reservation not in inside and lasts_past(other, period.start)
             # Those that can leave do so first.
             if counts and (_stays_on(other) or not _stays_on(allocation)):
-                taken += other.held[name]
+                # What another has only borrowed is given back when it is needed.
+                held = other.loan.own if other.loan and other is not allocation else other.held
+                taken += held.get(name, NOTHING)
         if demand.exclusive or not nodes[name].capacity.contains(taken):
             found.add(name)
     return found

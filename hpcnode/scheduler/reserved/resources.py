@@ -55,7 +55,7 @@ class ReservedResources:
     def gone_by(self, demand: Demand) -> float:
         """When the job could have left a node that it took now, without losing work."""
         end = end_if_started(demand, self._running.get(demand.id), self.at)
-        if demand.longest_attempt is None:
+        if demand.longest_attempt is None or demand.borrows:
             return end
         return min(end, self.at + demand.longest_attempt + 2 * LEAVING_SECONDS)
 
