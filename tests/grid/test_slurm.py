@@ -66,7 +66,7 @@ def test_files_go_both_ways_and_usage_comes_back(home, slurm, users):
 
 def test_exit_codes_dependencies_and_time_limits_mean_what_they_do_at_home(home):
     tasks = [
-        {"name": "bad", "command": ["sh", "-c", "exit 3"]},
+        {"name": "bad", "command": "cd . && exit 3", "runtime": "1h"},
         {"name": "after", "command": "true", "depend": ["bad"]},
         {"name": "slow", "command": ["sleep", "600"], "runtime": "0.5s"},
         {"name": "good", "command": ["echo", "$HOME; `id`"]},
@@ -96,10 +96,12 @@ def test_several_writers_to_one_file_lose_no_line(home):
     assert (home.work / "out").read_text() == "a\nb\nc\n"
 
 
-def test_a_cancelled_program_has_time_to_save_behind_our_shell(home, folder):
+@pytest.mark.parametrize("limit", ["infinite", "1h"])
+def test_a_cancelled_program_has_time_to_save_behind_our_shell(home, folder, limit):
     folder.chmod(0o777)
     program = f"trap 'sleep 1; touch {folder}/saved; exit' TERM; touch {folder}/ready; sleep 600"
-    job = home.submit("--site", "iron", f'cd . && sh -c "{program}" > log; touch {folder}/next')
+    line = f'cd . && sh -c "{program}" > log; touch {folder}/next'
+    job = home.submit("--site", "iron", "--task-runtime", limit, line)
     wait_until((folder / "ready").exists)
     home.out("job", "cancel", job)
     assert home.wait(job)["state"] == "Cancelled"

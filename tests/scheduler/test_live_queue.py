@@ -19,7 +19,7 @@ def live(make_module_cluster):
     return cluster
 
 
-class Desk:
+class GatedJobs:
     """Submits jobs whose tasks run until `finish`."""
 
     def __init__(self, live, api):
@@ -48,11 +48,11 @@ GATES = itertools.count()
 
 
 @pytest.fixture
-def desk(live):
+def gated(live):
     with live.connect() as api:
-        desk = Desk(live, api)
-        yield desk
-        desk.clear()
+        gated = GatedJobs(live, api)
+        yield gated
+        gated.clear()
 
 
 def runs(job):
@@ -71,18 +71,18 @@ def waits(job):
     return view.message
 
 
-def test_higher_priorities_go_first_and_a_moved_job_joins_the_end_of_its_group(desk):
-    blocker = desk.submit(nodes=2)
+def test_higher_priorities_go_first_and_a_moved_job_joins_the_end_of_its_group(gated):
+    blocker = gated.submit(nodes=2)
     runs(blocker)
     names = ("Lowest", "BelowNormal", "Normal", "Normal", "AboveNormal", "Highest")
     lowest, moved, first, second, above, highest = (
-        desk.submit(nodes=2, priority=name) for name in names
+        gated.submit(nodes=2, priority=name) for name in names
     )
     moved.modify(priority="Normal")
-    desk.finish(blocker)
+    gated.finish(blocker)
     for job in (highest, above, first, second, moved, lowest):
         runs(job)
-        desk.finish(job)
+        gated.finish(job)
 
 
 @needs_root
@@ -92,69 +92,69 @@ def test_the_top_two_priorities_are_for_administrators(live, users):
         assert done.returncode == 1 and "administrator" in done.stderr
 
 
-def test_nodes_with_most_memory_come_first_unless_the_job_says_otherwise(desk):
-    assert runs(desk.submit()).nodes == ["birch"]
-    assert runs(desk.submit(asked_nodes="ash")).nodes == ["ash"]
-    assert runs(desk.submit(order_by="-memory")).nodes == ["ash"]
-    required = desk.submit({"required_nodes": "ash,birch"}, asked_nodes="ash", cores=1)
+def test_nodes_with_most_memory_come_first_unless_the_job_says_otherwise(gated):
+    assert runs(gated.submit()).nodes == ["birch"]
+    assert runs(gated.submit(asked_nodes="ash")).nodes == ["ash"]
+    assert runs(gated.submit(order_by="-memory")).nodes == ["ash"]
+    required = gated.submit({"required_nodes": "ash,birch"}, asked_nodes="ash", cores=1)
     assert sorted(runs(required).nodes) == ["ash", "birch"]
 
 
-def test_a_task_gets_as_near_its_maximum_as_it_can_and_may_span_nodes(desk, live):
-    runs(desk.submit(cores=1))
+def test_a_task_gets_as_near_its_maximum_as_it_can_and_may_span_nodes(gated, live):
+    runs(gated.submit(cores=1))
     words = ("job", "submit", "--shared", "--wait", "--cores", "2-16", "echo $HPCNODE_CORES")
     assert live.out(*words).split()[-1] == "7"
 
 
-def test_a_sweep_grows_as_cores_come_free_and_gives_back_what_it_cannot_use(desk, live):
-    other = desk.submit(cores=4)
+def test_a_sweep_grows_as_cores_come_free_and_gives_back_what_it_cannot_use(gated, live):
+    other = gated.submit(cores=4)
     runs(other)
-    job = desk.api.create_job(exclusive=False, cores="2-6")
+    job = gated.api.create_job(exclusive=False, cores="2-6")
     job.add_task(gate(live.work / "grow-{index}"), sweep="1-6")
     contains(job.submit(), 4)
-    desk.finish(other)
+    gated.finish(other)
     contains(job, 6)
     for index in range(1, 6):
         (live.work / f"grow-{index}").touch()
     contains(job, 2)
 
 
-def test_a_sweep_makes_way_for_a_higher_priority_and_then_spreads_again(desk):
-    sweep = desk.api.create_job(exclusive=False, priority="BelowNormal")
+def test_a_sweep_makes_way_for_a_higher_priority_and_then_spreads_again(gated):
+    sweep = gated.api.create_job(exclusive=False, priority="BelowNormal")
     sweep.add_task(["sleep", "0.2"], sweep="1-100000")
     contains(sweep.submit(), 8)
     for name in ("ash", "birch"):
-        urgent = desk.submit(cores=4, asked_nodes=name)
+        urgent = gated.submit(cores=4, asked_nodes=name)
         runs(urgent)
         contains(sweep, 4)
-        desk.finish(urgent)
+        gated.finish(urgent)
         contains(sweep, 8)
     assert sweep.view().counts["Failed"] == sweep.view().counts["Cancelled"] == 0
 
 
-def test_an_exclusive_job_shares_no_node_in_either_direction(desk):
-    shared = desk.submit()
-    exclusive = desk.submit(exclusive=True)
+def test_an_exclusive_job_shares_no_node_in_either_direction(gated):
+    shared = gated.submit()
+    exclusive = gated.submit(exclusive=True)
     assert (runs(shared).nodes, runs(exclusive).nodes) == (["birch"], ["ash"])
-    assert waits(desk.submit(asked_nodes="ash", runtime="1m"))
-    second = desk.submit(exclusive=True)
+    assert waits(gated.submit(asked_nodes="ash", runtime="1m"))
+    second = gated.submit(exclusive=True)
     assert "With --shared it would fit now." in second.why().message
-    desk.finish(shared)
+    gated.finish(shared)
     assert runs(second).nodes == ["birch"]
 
 
-def test_an_exclusive_task_shares_no_node_with_another_task(desk, live):
-    job = desk.submit({"exclusive": True}, nodes=1)
+def test_an_exclusive_task_shares_no_node_with_another_task(gated, live):
+    job = gated.submit({"exclusive": True}, nodes=1)
     runs(job)
     other = job.add_task(["true"], workdir=live.work)
     assert other.view().state == "Queued"
-    desk.finish(job)
+    gated.finish(job)
 
 
-def test_run_until_canceled_keeps_its_cores_for_added_tasks_until_its_limit(desk, live):
-    job = desk.api.create_job(run_until_canceled=True, cores="2-8", runtime="1h").submit()
+def test_run_until_canceled_keeps_its_cores_for_added_tasks_until_its_limit(gated, live):
+    job = gated.api.create_job(run_until_canceled=True, cores="2-8", runtime="1h").submit()
     contains(job, 8)
-    outsider = desk.submit()
+    outsider = gated.submit()
     task = job.add_task(["true"], cores=3, workdir=live.work)
     wait_until(lambda: task.view().state == "Finished", "the added task")
     assert (job.view().state, job.view().cores) == ("Running", 8) and waits(outsider)
@@ -163,8 +163,8 @@ def test_run_until_canceled_keeps_its_cores_for_added_tasks_until_its_limit(desk
     assert job.wait(30).state.has_ended
 
 
-def test_a_task_larger_than_its_running_job_makes_the_job_grow(desk, live):
-    job = desk.submit()
+def test_a_task_larger_than_its_running_job_makes_the_job_grow(gated, live):
+    job = gated.submit()
     runs(job)
     task = job.add_task("echo $CUDA_VISIBLE_DEVICES", gpus=2, workdir=live.work)
     wait_until(lambda: task.view().state == "Finished", "the added task")
@@ -182,15 +182,15 @@ def test_a_task_larger_than_its_running_job_makes_the_job_grow(desk, live):
     ],
     ids=["cores", "memory", "gpus", "licences"],
 )
-def test_backfill_and_a_longer_limit_never_delay_the_head_job(desk, small, large, short):
-    blocker = desk.submit(**small, asked_nodes="ash", runtime="1h")
+def test_backfill_and_a_longer_limit_never_delay_the_head_job(gated, small, large, short):
+    blocker = gated.submit(**small, asked_nodes="ash", runtime="1h")
     began = runs(blocker).started_at
-    first = desk.submit(**large, asked_nodes="ash", runtime="1h")
+    first = gated.submit(**large, asked_nodes="ash", runtime="1h")
     why = first.why()
     assert short in why.message and f"held by job {blocker.id}" in why.message
     assert abs(why.expected_start - began - timedelta(hours=1)) < timedelta(seconds=5)
 
-    long = desk.submit(**small, asked_nodes="ash", runtime="2h")
+    long = gated.submit(**small, asked_nodes="ash", runtime="2h")
     assert f"kept for job {first.id}" in waits(long)
     why = long.why()
     assert abs(why.expected_start - began - timedelta(hours=2)) < timedelta(seconds=5)
@@ -199,25 +199,25 @@ def test_backfill_and_a_longer_limit_never_delay_the_head_job(desk, small, large
     for job, limit in ((long, "2h"), (blocker, "2h"), (blocker, "infinite")):
         with pytest.raises(Refused, match=f"would delay job {first.id}"):
             job.modify(runtime=limit)
-    desk.finish(long), desk.finish(blocker)
+    gated.finish(long), gated.finish(blocker)
     runs(first)
 
 
-def test_a_job_too_large_for_the_ready_nodes_blocks_nobody(desk, live, users):
-    desk.api.pause_nodes("birch")
+def test_a_job_too_large_for_the_ready_nodes_blocks_nobody(gated, live, users):
+    gated.api.pause_nodes("birch")
     try:
         large = live.submit("--cores", 8, "true", user=users[0])
-        assert "birch is Paused" in desk.api.job(large).why().message
+        assert "birch is Paused" in gated.api.job(large).why().message
         live.out("job", "submit", "--wait", "true", user=users[0])
     finally:
-        desk.api.resume_nodes("birch")
-    assert desk.api.job(large).wait(60).state == "Finished"
+        gated.api.resume_nodes("birch")
+    assert gated.api.job(large).wait(60).state == "Finished"
 
 
-def test_the_commands_show_why_a_job_waits(desk, live):
-    blocker = desk.submit(nodes=2, runtime="1h")
+def test_the_commands_show_why_a_job_waits(gated, live):
+    blocker = gated.submit(nodes=2, runtime="1h")
     runs(blocker)
-    job = desk.submit(cores=3)
+    job = gated.submit(cores=3)
     why = live.json("job", "why", job.id)
     assert "3 cores on one node" in why["message"] and why["expected_start"]
     assert f"held by job {blocker.id}" in live.out("job", "why", job.id)
@@ -234,54 +234,54 @@ def test_the_commands_show_why_a_job_waits(desk, live):
         ("--license cad:3", ("3 licences", "has 2")),
     ],
 )
-def test_a_request_that_can_never_fit_is_refused_and_holds_nobody_up(desk, live, terms, said):
+def test_a_request_that_can_never_fit_is_refused_and_holds_nobody_up(gated, live, terms, said):
     done = live.run("job", "submit", *terms.split(), "true")
     assert done.returncode == 1 and all(part in done.stderr for part in said), done.stderr
-    runs(desk.submit())
+    runs(gated.submit())
 
 
 @pytest.mark.parametrize(
     ("spelling", "mib"), [("24G", 24576), ("24GB", 24576), ("24GiB", 24576), ("24000", 24000)]
 )
-def test_each_spelling_of_memory_reserves_the_documented_amount(desk, live, spelling, mib):
-    job = desk.api.job(live.submit("--memory", spelling, "sleep", "600"))
+def test_each_spelling_of_memory_reserves_the_documented_amount(gated, live, spelling, mib):
+    job = gated.api.job(live.submit("--memory", spelling, "sleep", "600"))
     runs(job)
-    assert desk.api.nodes("birch")[0].memory_used_bytes == mib << 20
+    assert gated.api.nodes("birch")[0].memory_used_bytes == mib << 20
     assert ("24GiB" if mib == 24576 else "24000MiB") in job.export()
 
 
-def test_fair_share_puts_the_lighter_user_first_only_when_it_is_on(desk, live, users):
+def test_fair_share_puts_the_lighter_user_first_only_when_it_is_on(gated, live, users):
     heavy, light = users
 
     def order_of_starts():
-        blocker = desk.submit(nodes=2)
+        blocker = gated.submit(nodes=2)
         runs(blocker)
         ids = [live.submit("--nodes", 2, "true", user=user) for user in (heavy, light)]
-        desk.finish(blocker)
-        views = [desk.api.job(id).wait(60) for id in ids]
+        gated.finish(blocker)
+        views = [gated.api.job(id).wait(60) for id in ids]
         return [view.owner for view in sorted(views, key=lambda view: view.started_at)]
 
     assert order_of_starts() == [heavy.name, light.name]
-    desk.api.set_params(fair_share=True)
+    gated.api.set_params(fair_share=True)
     try:
         live.out("job", "submit", "--wait", "--nodes", 2, "sleep", "0.5", user=heavy)
         assert order_of_starts() == [light.name, heavy.name]
     finally:
-        desk.api.set_params(fair_share=None)
+        gated.api.set_params(fair_share=None)
 
 
 @pytest.mark.parametrize("restarts", [False, True])
-def test_raising_a_running_jobs_minimum_cannot_break_the_promised_start(live, desk, restarts):
-    old = desk.submit({}, cores=2, runtime="9h", asked_nodes="ash")
-    brief = desk.submit(cores=4, runtime="1h")
+def test_raising_a_running_jobs_minimum_cannot_break_the_promised_start(live, gated, restarts):
+    old = gated.submit({}, cores=2, runtime="9h", asked_nodes="ash")
+    brief = gated.submit(cores=4, runtime="1h")
     runs(old), runs(brief)
-    first = desk.submit(cores=6, runtime="1h")
+    first = gated.submit(cores=6, runtime="1h")
     old.modify(cores=4)
     if restarts:
         live.head.kill()
         live.start_head()
         wait_until(lambda: first.why().expected_start, "the nodes to be back")
-    desk.finish(brief)
+    gated.finish(brief)
     runs(first)
-    desk.finish(first)
+    gated.finish(first)
     contains(old, 4)

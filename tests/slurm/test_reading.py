@@ -97,7 +97,7 @@ def test_what_is_wrong_or_not_honoured_is_refused_by_name(line, named, capsys, m
 def test_the_prologue_and_srun_agree_on_where_tasks_go(slots, cpus, data):
     tasks = data.draw(st.integers(len(slots), sum(slots)))
     options, _ = sbatch.OPTIONS.parse([f"-n{tasks}", f"-c{cpus}", "-Jx"])
-    shape = terms.Shape(options)
+    shape = terms.TaskLayout(options)
     code = prologue.variables(options, shape, terms.job_for(options, shape, None))
     nodes = ",".join(f"n{at}:{room * cpus}" for at, room in enumerate(slots))
     printed = subprocess.check_output(

@@ -21,14 +21,14 @@ def depend_by_groups(
     if not edges:
         return []
     parents: dict[str, list[str]] = {parent: [] for parent, _ in edges}
-    for parent, followers in edges:
-        for child in followers:
+    for parent, children in edges:
+        for child in children:
             parents.setdefault(child, []).append(parent)
     members: dict[str, list[TaskSpec]] = {group: [] for group in parents}
     for task, group in zip(tasks, groups, strict=True):
         if task.kind in (None, TaskKind.BASIC):
             members[group if group in parents else edges[0][0]].append(task)
-    warnings = _name_apart(members, {parent for parent, followers in edges if followers})
+    warnings = _name_apart(members, {parent for parent, children in edges if children})
 
     # A group without tasks passes on what it waits for itself.
     stands_for: dict[str, list[str]] = {}

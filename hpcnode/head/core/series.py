@@ -94,8 +94,8 @@ def forget(state: HeadState, job: JobEntry) -> None:
 
 def wake_waiting(state: HeadState, key: str) -> None:
     for job_id in sorted(state.sites.series_waiting.pop(key, ())):
-        if follower := state.jobs.by_id.get(job_id):
-            state.touch(follower)
+        if waiting := state.jobs.by_id.get(job_id):
+            state.touch(waiting)
 
 
 def review(state: HeadState) -> None:
