@@ -83,11 +83,11 @@ def _run(scheduling: SchedulingPass, waiting: Iterable[Demand]) -> None:
         resizing.choose_who_yields(head)
     if giving_way:
         giving_way.after_starts(resizing)
-        return
-    for job in cluster.wants_more:
-        if job not in scheduling.assigned and job not in scheduling.plan.yielding:
-            with WorkingOn(job):
-                resizing.grow(cluster.allocations[job])
+    else:
+        for job in cluster.wants_more:
+            if job not in scheduling.assigned and job not in scheduling.plan.yielding:
+                with WorkingOn(job):
+                    resizing.grow(cluster.allocations[job])
     lending.lend(scheduling)
 
 

@@ -169,3 +169,32 @@ def test_the_lab_policy_does_better_still(trace, slowdown, easy_max_wait):
     figures = json.loads(simulate(path, "--policy", "lab", "--json").stdout)
     assert figures["mean_bounded_slowdown"] <= slowdown
     assert figures["max_wait"] <= 1.25 * easy_max_wait
+
+
+def test_a_preempted_job_waits_until_its_last_start_and_its_first_run_is_wasted(tmp_path):
+    """Job 3 borrows the core that is kept for job 2, and loses 99 s of work to it."""
+    jobs = [(1, 0, 100, 1), (2, 0, 200, 2), (3, 1, 500, 1)]
+    lines = (
+        f"{n} {at} 0 {run} {cores} -1 -1 {cores} {run}{' -1' * 9}\n" for n, at, run, cores in jobs
+    )
+    (trace := tmp_path / "t.swf").write_text("".join(lines))
+    options = ("--cores", 2, "--preemptible", "--policy")
+
+    figures = json.loads(simulate(trace, *options, "lab", "--json").stdout)
+
+    assert (figures["preempted"], figures["max_wait"]) == (1, 299)
+    assert figures["wasted"] == pytest.approx(99 / 1000)
+    assert simulate(trace, *options, "fcfs").returncode == 2
+
+
+@pytest.mark.slow
+@needs_shared
+@pytest.mark.parametrize(
+    ("trace", "slowdown", "easy_max_wait"), [("KTH", 43, 262_194), ("CTC", 18.5, 303_954)]
+)
+def test_borrowing_shortens_waits_and_wastes_little(trace, slowdown, easy_max_wait):
+    path = SHARED / "traces" / f"{trace}-SP2.swf.gz"
+    figures = json.loads(simulate(path, "--policy", "lab", "--preemptible", "--json").stdout)
+    assert figures["mean_bounded_slowdown"] <= slowdown
+    assert figures["max_wait"] <= 1.25 * easy_max_wait
+    assert 0 < figures["wasted"] <= 0.05

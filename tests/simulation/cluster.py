@@ -10,6 +10,7 @@ from hpcnode.protocol.requests import MakeNodeToken
 from hpcnode.security import certificates
 from hpcnode.security.tokens import parse_token
 from tests.simulation.head import SimHead
+from tests.simulation.invariants.loans import LoanWatcher
 from tests.simulation.invariants.watcher import Watcher
 from tests.simulation.node import SimNode
 from tests.simulation.users import Users
@@ -23,18 +24,20 @@ def public_key():
 
 
 class SimCluster:
-    def __init__(self, world, name="home", sites=None, **params):
+    def __init__(self, world, name="home", sites=None, owners=(), **params):
         usual = {"heartbeat_interval": 4.0, "inactivity_count": 2, "node_lost_after": 11.0}
         config = HeadConfig(
             site_name=name,
             params=Params(**usual | params),
             licenses={"tool": 3},
             sites=sites or {},
+            owners=owners,
         )
         self.world, self.name = world, name
         self.head = SimHead(world, config)
         self.users = Users(world, self.head)
         self.watcher = Watcher(world, self.head, self.users)
+        LoanWatcher(self.head)
         self.nodes = []
         self._secret = parse_token(self.head.ask(MakeNodeToken(approve=True)), "node").secret
 

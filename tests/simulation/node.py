@@ -193,12 +193,11 @@ class SimNode:
                     effects += self._halt(self.batches.get((lease, position)))
                 case fx.End() | fx.MoveDeadline() if not self._has_slot(effect):
                     pass
-                case fx.End(lease, position, cause):
+                case fx.End(lease, position, cause, _, notice):
                     process = self.spool[lease, position]
                     process.stopped = process.stopped or cause
-                    self.world.later(
-                        self.world.random.choice(self.seconds_to_stop), self._exit, process, cause
-                    )
+                    seconds = self.world.random.choice(self.seconds_to_stop)
+                    self.world.later(notice or seconds, self._exit, process, cause)
                 case fx.MoveDeadline(lease, position):
                     self._watch_deadline(self.spool[lease, position])
                 case fx.Forget(results):

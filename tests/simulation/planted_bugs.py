@@ -5,7 +5,7 @@ They name their functions as objects and prefer public ones, so a move or a rena
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import reduce
 from unittest import mock
@@ -14,17 +14,19 @@ from msgspec import structs
 
 from hpcnode.compute.state.core import NodeCore
 from hpcnode.compute.state.devices import Devices
-from hpcnode.head.core import accounts, lifecycle, tasks
-from hpcnode.head.core.nodes import results, sessions
-from hpcnode.head.core.scheduling import cycle, reserving
+from hpcnode.head.core import accounts, lifecycle, pools, preemption, tasks
+from hpcnode.head.core.nodes import results, retries, sessions
+from hpcnode.head.core.scheduling import advancing, cycle, reserving
 from hpcnode.head.forwarding import outbox, reporting, sending
 from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.model.ranges import RangeSet
+from hpcnode.model.settings.sharing import NodeOwner
 from hpcnode.model.specs import Origin
 from hpcnode.model.states import Cause, State
 from hpcnode.model.sweep import parse_sweep
+from hpcnode.model.who import Who
 from hpcnode.protocol.grid import RecallJob
 from hpcnode.protocol.reservations import AddReservation
 from hpcnode.scheduler.planner import plan
@@ -34,6 +36,7 @@ from tests.simulation.invariants.grid import GridWatcher
 from tests.simulation.reserving import Reserver
 from tests.simulation.scenario import one_site
 from tests.simulation.story import Story, task
+from tests.simulation.users import USERS
 
 
 @dataclass(frozen=True)
@@ -223,6 +226,42 @@ def a_sweep_comes_before_maintenance(world):
 @breaks(12, reserving.make_way, scenario=a_sweep_comes_before_maintenance)
 def let_sweeps_run_into_reservations(*_):
     pass
+
+
+def an_owner_takes_a_node_back(world):
+    story = Story(world, owners=(NodeOwner(who=Who(("root",)), nodes=("home-a",), borrow=True),))
+    node = story.add_node(cores=1)
+    story.run_for(1)
+    story.submit(USERS[1], task(100, retries=1), preemptible=True)
+    story.run_until(lambda: node.running)
+    story.submit(ADMIN, task(1))
+    story.run_until(story.cluster.is_at_rest)
+
+
+@breaks(10, plan, as_seen_by=cycle, scenario=an_owner_takes_a_node_back)
+def wait_until_a_loan_ends(plan, cluster, waiting, now):
+    return plan(replace(cluster, borrowers=()), waiting, now)
+
+
+@breaks(10, preemption.preempt, scenario=an_owner_takes_a_node_back)
+def tell_no_node_of_a_preemption(preempt, state, job, purpose):
+    with mock.patch.object(pools, "stop"):
+        preempt(state, job, purpose)
+
+
+@breaks(11, lifecycle.start, scenario=an_owner_takes_a_node_back)
+def preempt_a_job_that_has_not_agreed(start, state, job):
+    start(state, job)
+    if not job.record.spec.preemptible:
+        advancing.advance(state, job)
+        for pool, lease in job.leases():
+            pools.stop(state, pool, lease, lease.positions, Cause.PREEMPTED)
+
+
+@breaks(11, retries.judge, scenario=an_owner_takes_a_node_back)
+def take_a_preemption_for_a_bad_exit(judge, state, node, job, task, lease, result, *rest):
+    lease = structs.replace(lease, stops=[])
+    judge(state, node, job, task, lease, structs.replace(result, cause=Cause.SIGNAL), *rest)
 
 
 @breaks("G1", sending.recall, scenario=a_job_is_recalled_over_a_silent_link)

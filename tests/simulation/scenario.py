@@ -5,7 +5,10 @@ from unittest import mock
 
 from hpcnode.head.core.scheduling import cycle
 from hpcnode.model.resources import NodeFacts
+from hpcnode.model.settings.sharing import NodeOwner
+from hpcnode.model.who import Who
 from hpcnode.protocol.requests import ChangeNodes
+from hpcnode.version import PROTOCOL
 from tests.simulation.cluster import SimCluster
 from tests.simulation.filters import simulated_filters
 from tests.simulation.head import ADMIN
@@ -19,6 +22,15 @@ FAULTY_SECONDS = 60
 _LAST_SECOND = 3000
 
 
+def _draw_owners(world, site):
+    if not (world.has_loans and world.chance(0.7)):
+        return ()
+    return tuple(
+        NodeOwner(who=Who(who), nodes=(f"{site}-{letter}",), borrow=world.chance(0.85))
+        for letter, who in (("a", ("ann", "root")), ("c", ("bo",)))
+    )
+
+
 def draw_cluster(world, name="home", sites=None, account_pools=((), (), (), ("v1",), ("v1", "v2"))):
     pick = world.random.choice
     cluster = SimCluster(
@@ -30,6 +42,8 @@ def draw_cluster(world, name="home", sites=None, account_pools=((), (), (), ("v1
         submission_filter="filter" if world.chance(0.2) else "",
         default_hold_duration=5.0,
         preset=pick(("classic", "lab")),
+        owners=_draw_owners(world, name),
+        preempt_grace=4.0,
         fair_share=world.chance(0.2),
         backfill_lookahead=pick((-1, -1, -1, 0, 2)),
     )
@@ -40,6 +54,7 @@ def draw_cluster(world, name="home", sites=None, account_pools=((), (), (), ("v1
                 memory=pick((4, 8, 8)),
                 gpus=pick((0, 0, 1, 2)),
                 virtual_accounts=pick(account_pools),
+                protocol=PROTOCOL,
             )
         )
     return cluster
@@ -59,7 +74,11 @@ class Scenario:
             for node in self.cluster.nodes:
                 node.on_batch = self._strike_at_once
         for action, counts, seconds in (
-            (self.workload.submit, (2, 4, 6), pick((3, FAULTY_SECONDS / 2))),
+            (
+                self.workload.submit,
+                (5, 8) if world.has_loans else (2, 4, 6),
+                pick((3, FAULTY_SECONDS / 2)),
+            ),
             (self._meddler.meddle_with_a_job, (0, 6, 16), pick((15, FAULTY_SECONDS))),
             (self._meddler.meddle_with_the_cluster, (0, 2, 6), pick((15, FAULTY_SECONDS))),
             (self._fault, (0, 2, 5, 10), pick((15, FAULTY_SECONDS))),

@@ -1,5 +1,6 @@
 """The jobs that users submit, drawn at random."""
 
+from hpcnode.head.views import node_owners
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Priority, State, TaskKind
 from hpcnode.model.sweep import parse_sweep
@@ -82,6 +83,12 @@ class Workload:
             if self.world.chance(0.3):
                 for task in spec.tasks:
                     task.runtime = task.runtime or 6.0
+        if self.world.has_loans and self.world.chance(0.55):
+            spec.preemptible = True
+            for task in spec.tasks:
+                task.rerunnable = None
+                if task.kind is None and not task.sweep:  # long enough to be in somebody's way
+                    task.command[1] = self.pick(("5", "20"))
         secrets = SECRETS if spec.secret else {}
         self.users.submit(owner, spec, submit=self.world.chance(0.92), secrets=secrets)
 
@@ -93,5 +100,10 @@ class Workload:
         for job, record in live.items():
             is_orphan = any(other not in live for other, _ in record.waits_for or ())
             is_held = record.spec.hold or record.state is State.NOT_SUBMITTED
-            if is_orphan or is_held or record.spec.run_until_canceled:
+            if is_orphan or is_held or record.spec.run_until_canceled or self._is_shut_out(job):
                 self.users.send(ADMIN, r.Cancel(r.Instances(job)), job=job)
+
+    def _is_shut_out(self, job):
+        state = self.head.state
+        entry = state and state.config.owners and state.jobs.by_id.get(job)
+        return entry and node_owners.warnings_for(state, entry.demand)

@@ -10,6 +10,9 @@ INVARIANTS = {
     7: "Each attempt's usage is counted once.",
     8: "When faults stop, everything ends, and nothing of a job stays on a node or in the head.",
     9: "A refused request changes nothing.",
+    10: "No limit is exceeded except by borrowing, and borrowing delays no owner or head job "
+    "by more than the time that pre-emption takes.",
+    11: "Only a pre-emptible job is pre-empted, and that costs it no retry.",
     12: "A reservation's resources are free at its start, unless its maker was told who overlaps.",
     "G1": "A job runs at one site, and comes home with just the attempts that it had there.",
     "G2": "What a site has charged another's users is exactly what their home has on record.",

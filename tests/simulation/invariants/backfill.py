@@ -9,6 +9,7 @@ from hpcnode.scheduler.placement import is_undersized
 from hpcnode.scheduler.planner import plan
 from hpcnode.scheduler.types import Allocation
 from tests.simulation.invariants import require
+from tests.simulation.invariants.loans import as_if_nothing_were_lent
 
 
 def checked_plan(decide):
@@ -17,7 +18,8 @@ def checked_plan(decide):
     def checked(cluster, waiting, now):
         waiting = list(waiting)
         decided = decide(cluster, waiting, now)
-        granted = {grant.job for grant in decided.assignments}
+        cluster, waiting, grants = as_if_nothing_were_lent(cluster, waiting, decided, now)
+        granted = {grant.job for grant in grants}
         for place, demand in enumerate(waiting if granted else ()):
             if demand.id in granted or _waits_aside(cluster, demand, now):
                 continue
@@ -32,10 +34,10 @@ def checked_plan(decide):
                 for job in cluster.wants_more
             ):
                 break
-            earlier = [grant for grant in decided.assignments if grant.job not in later]
+            earlier = [grant for grant in grants if grant.job not in later]
             promised = _earliest_start(cluster, waiting, earlier, demand, now)
             if promised is not None:
-                start = _earliest_start(cluster, waiting, decided.assignments, demand, now)
+                start = _earliest_start(cluster, waiting, grants, demand, now)
                 require(
                     start <= promised, 6, f"jobs {later} delay it by {start - promised}", demand.id
                 )

@@ -26,6 +26,7 @@ def _check_indexes(state):
             *state.queue.wants_more,
             *state.queue.yielding,
             *state.queue.vacate,
+            *state.queue.borrowers,
         },
         "waiting": {*state.queue.idle, *state.queue.blockers, *state.jobs.immediate},
         "routing": {*grid.queue_of, *grid.declined},

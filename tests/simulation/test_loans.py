@@ -1,0 +1,213 @@
+"""Owned nodes, borrowing and pre-emption, told as stories on the simulated cluster."""
+
+import pytest
+
+from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.settings.sharing import NodeOwner
+from hpcnode.model.specs import JobSpec, Origin
+from hpcnode.model.states import Cause, State
+from hpcnode.model.sweep import parse_sweep
+from hpcnode.model.who import Who
+from hpcnode.protocol import requests as r
+from hpcnode.protocol.reservations import AddReservation
+from tests.simulation.scenario import checked_world
+from tests.simulation.story import Story, task
+from tests.simulation.users import USERS
+
+ROOT, ANN, BO, CY = USERS
+GRACE = 3.0
+
+
+@pytest.fixture
+def begin():
+    """Makes nodes of these sizes, and gives the story and them. The last is Ann's if `owned`."""
+    with checked_world(seed=0) as world:
+
+        def make(*sizes, owned=False, borrow=True, **params):
+            last = f"home-{'abc'[len(sizes) - 1]}"
+            owner = NodeOwner(who=Who(("ann",)), nodes=(last,), borrow=borrow)
+            story = Story(world, owners=(owner,) if owned else (), preempt_grace=GRACE, **params)
+            nodes = [story.add_node(cores) for cores in sizes]
+            story.run_for(1)
+            return story, *nodes
+
+        yield make
+        print(world.story())  # Shown if the test fails.
+
+
+def view(story, job):
+    return story.ask(r.ViewJob(job))
+
+
+def create(story, owner, *tasks, **terms):
+    return story.ask(r.CreateJob(JobSpec(tasks=list(tasks), **terms), Origin()), owner)
+
+
+def start(story, owner, *tasks, **terms):
+    job = story.submit(owner, *tasks, **terms)
+    story.run_until(lambda: any(job in story.jobs_on(node) for node in story.cluster.nodes))
+    return job
+
+
+def causes(story, job):
+    rows = story.cluster.head.disk.query("SELECT cause FROM attempts WHERE job=?", job)
+    return sorted(cause for (cause,) in rows)
+
+
+def finish(story, *jobs):
+    story.run_until(lambda: all(story.state_of(job).has_ended for job in jobs))
+    assert {story.state_of(job) for job in jobs} == {State.FINISHED}
+
+
+def test_an_owner_prefers_her_own_node_and_others_are_told_whose_it_is(begin):
+    story, _, hers = begin(2, 4, owned=True, borrow=False)
+    assert story.jobs_on(hers) == set()
+    assert {start(story, ANN, task(50))} == story.jobs_on(hers)
+
+    only_there = create(story, BO, task(1), asked_nodes=[hers.name], preemptible=True)
+    spanning = start(story, BO, task(50, 2))
+    behind = story.submit(BO, task(1))
+
+    assert "home-b belongs to ann" in only_there.warnings[0]
+    assert "home-b belongs to ann" in story.ask(r.WhyJob(only_there.job.id)).message
+    why = story.ask(r.WhyJob(behind)).message
+    assert f"held by job {spanning}" in why
+    assert "home-b, which belongs to ann" in why
+    assert [node.owner for node in story.ask(r.ListNodes())] == ["", "ann"]
+
+
+def test_the_youngest_loans_that_suffice_are_taken_back(begin):
+    story, node = begin(4, owned=True)
+    oldest, large, small = (
+        start(story, BO, task(40, cores), preemptible=True) for cores in (1, 2, 1)
+    )
+    hers = story.submit(ANN, task(5, 2))
+    asked_at = story.world.now
+
+    why = story.ask(r.WhyJob(hers))
+    assert f"lent to job {large}, which is being pre-empted" in why.message
+    assert why.expected_start is not None
+    story.run_until(lambda: hers in story.jobs_on(node))
+
+    assert story.jobs_on(node) == {oldest, small, hers}
+    assert GRACE - 0.5 < story.world.now - asked_at < GRACE + 0.5
+    finish(story, oldest, large, small)
+    assert [view(story, job).preempted for job in (oldest, large, small)] == [0, 1, 0]
+    assert causes(story, large) == [Cause.PREEMPTED, Cause.SUCCESS]
+
+
+def test_nobody_is_preempted_while_there_is_room_elsewhere(begin):
+    story, public, _ = begin(2, 2, owned=True)
+    first = start(story, CY, task(5, 2))
+    loan = start(story, BO, task(40, 2), preemptible=True)
+    finish(story, first)
+
+    assert {start(story, ANN, task(1, 2))} == story.jobs_on(public)
+    assert view(story, loan).borrowing
+    assert view(story, loan).preempted == 0
+
+
+def test_a_preempted_sweep_keeps_its_place_and_what_has_finished(begin):
+    story, node = begin(2, owned=True)
+    sweep = start(story, BO, task(10, sweep=parse_sweep("1-6")), preemptible=True)
+    later = story.submit(CY, task(1, 2), preemptible=True)
+    story.run_for(12)
+    finish(story, story.submit(ANN, task(1, 2)))
+
+    story.run_until(lambda: node.running)
+    assert story.jobs_on(node) == {sweep}
+    finish(story, sweep, later)
+    assert causes(story, sweep) == [Cause.PREEMPTED] * 2 + [Cause.SUCCESS] * 6
+
+
+def test_a_sweep_grows_into_idle_nodes_and_an_owners_sweep_takes_them_all_back_at_once(begin):
+    story, public, hers = begin(1, 4, owned=True)
+    sweep = start(story, BO, task(30, sweep=parse_sweep("1-3")), preemptible=True)
+    story.run_until(lambda: len(hers.running) == 2)
+    single = start(story, CY, task(30), preemptible=True)
+
+    owners = start(story, ANN, task(30, sweep=parse_sweep("1-4")))
+    assert view(story, owners).cores == 1
+    story.run_for(GRACE + 1)
+
+    assert view(story, owners).cores == 4
+    assert story.jobs_on(public) == {sweep}
+    finish(story, sweep, single, owners)
+
+
+def wide_job_waits(story):
+    """Half of the node is idle, and kept for the wide job."""
+    running = start(story, ANN, task(20, 2), runtime=30.0)
+    return running, story.submit(ANN, task(5, 4), runtime=10.0)
+
+
+def test_cores_kept_for_the_head_job_are_lent_to_a_job_only_until_it_has_lost_them_once(begin):
+    story, node = begin(4)
+    _, wide = wide_job_waits(story)
+    loan = start(story, BO, task(100, 2), preemptible=True)
+    next_running = story.submit(ANN, task(20, 2), runtime=30.0)
+    story.run_until(lambda: wide in story.jobs_on(node))
+
+    assert story.world.now < 1 + 20 + GRACE + 1
+    assert view(story, loan).state is State.QUEUED
+    finish(story, loan, next_running)
+    assert view(story, loan).preempted == 1
+
+
+def test_a_loan_that_nobody_needs_becomes_ordinary_and_keeps_its_progress(begin):
+    story, _ = begin(4)
+    _, wide = wide_job_waits(story)
+    loan = start(story, BO, task(100, 2), preemptible=True)
+    assert view(story, loan).borrowing
+
+    story.ask(r.Cancel(r.Instances(wide)))
+    story.run_for(1)
+    assert not view(story, loan).borrowing
+
+    finish(story, loan, story.submit(ANN, task(1, 4)))
+    assert causes(story, loan) == [Cause.SUCCESS]
+
+
+def test_a_reservations_idle_node_is_lent_until_one_of_its_jobs_comes(begin):
+    story, _ = begin(2)
+    story.ask(AddReservation("class", 200, None, all_nodes=True, who=["project:class"]))
+    loan = start(story, BO, task(50, 2), preemptible=True)
+
+    finish(story, story.submit(ANN, task(1), project="class", reservation="class"))
+
+    finish(story, loan)
+    assert causes(story, loan) == [Cause.PREEMPTED, Cause.SUCCESS]
+
+
+@pytest.mark.parametrize("after", [0.0, 0.002, 1.0, GRACE - 0.01, GRACE + 0.005])
+def test_a_preemption_survives_a_crash_of_the_head(begin, after):
+    story, _ = begin(1, owned=True)
+    loan = start(story, BO, task(50), preemptible=True)
+    hers = story.submit(ANN, task(1))
+    story.run_for(after)
+    story.cluster.head.crash()
+
+    finish(story, hers)
+    assert story.world.now < 30
+    finish(story, loan)
+    assert causes(story, loan) == [Cause.PREEMPTED, Cause.SUCCESS]
+
+
+def test_a_cancelled_loan_that_may_run_on_is_still_taken_back(begin):
+    story, _ = begin(1, owned=True)
+    loan = start(story, BO, task(250), preemptible=True)
+    story.ask(r.Cancel(r.Instances(loan), graceful=True))
+
+    finish(story, story.submit(ANN, task(1)))
+
+    assert story.world.now < 10
+    assert story.state_of(loan) is State.CANCELLED
+
+
+def test_a_job_that_could_not_be_preempted_or_run_again_is_refused(begin):
+    (story,) = begin()
+    story.add_node(2, protocol=1)
+    with pytest.raises(BadInput, match="not rerunnable"):
+        create(story, BO, task(1, rerunnable=False), preemptible=True)
+    with pytest.raises(Refused, match="too old for pre-emptible jobs"):
+        create(story, BO, task(1), preemptible=True)
