@@ -144,11 +144,11 @@ def test_a_filter_that_fails_shows_until_it_answers_or_is_taken_away(cluster):
 
 
 def test_a_failed_backup_shows_until_one_works(cluster):
-    damaged = cluster.folder / "head" / "damaged.db"
-    damaged.write_text("no database " * 100)
+    obstacle = cluster.folder / "head" / "copies"
+    obstacle.write_text("a file where the head wants a folder")
     assert cluster.run("backup", cluster.folder / "backup").returncode
     assert "The last backup failed" in faults(cluster)
-    damaged.unlink()
+    obstacle.unlink()
     assert cluster.run("backup", cluster.folder / "no-folder" / "backup").returncode
     until_fault(cluster, "The last backup was broken off")
     cluster.out("backup", cluster.folder / "backup")
