@@ -111,7 +111,7 @@ class _ComputeRole:
 
     def _assemble(self, nursery: trio.Nursery) -> None:
         spool, hardware, membership = self._spool, self._machine, self._membership
-        core = NodeCore(hardware.cores, len(hardware.gpus), hardware.domains)
+        core = NodeCore(hardware.cores, hardware.gpus, hardware.domains)
         gateway = f"@hpcnode-{spool.id}"
         scratch = self._scratch()
         context = NodeContext(

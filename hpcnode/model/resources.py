@@ -5,6 +5,8 @@ from operator import add, sub
 
 from msgspec import Struct
 
+from hpcnode.model.gpus import WHOLE_CARD, Card, CardUse
+
 _Named = tuple[tuple[str, int], ...]
 
 
@@ -19,6 +21,7 @@ class Resources(Struct, frozen=True, array_like=True, gc=False):
     memory: int = 0
     gpus: int = 0
     named: _Named = ()  # what the configuration names, as licences; sorted, and with no zeros
+    cards: _Named = ()  # parts of GPUs by id, likewise; `gpus` counts those that are whole
 
     @classmethod
     def of_named(cls, counts: Mapping[str, int]) -> "Resources":
@@ -28,7 +31,31 @@ class Resources(Struct, frozen=True, array_like=True, gc=False):
         """How much there is of a named resource."""
         return dict(self.named).get(name, 0)
 
+    @property
+    def unnamed_gpus(self) -> int:
+        """Those that are known only by count, as all were in release 0.1.0."""
+        return self.gpus - _whole(self.cards)
+
+    @property
+    def gpu_amount(self) -> float:
+        """The GPUs, with shares as fractions."""
+        if not self.cards:
+            return self.gpus
+        return self.unnamed_gpus + sum(parts for _, parts in self.cards) / WHOLE_CARD
+
+    def _with_cards(self, operation: Callable[[int, int], int], other: "Resources") -> "Resources":
+        cards = _combine(operation, self.cards, other.cards)
+        return Resources(
+            operation(self.cores, other.cores),
+            operation(self.memory, other.memory),
+            operation(self.unnamed_gpus, other.unnamed_gpus) + _whole(cards),
+            _combine(operation, self.named, other.named) if self.named or other.named else (),
+            cards,
+        )
+
     def __add__(self, other: "Resources") -> "Resources":
+        if self.cards or other.cards:
+            return self._with_cards(add, other)
         return Resources(
             self.cores + other.cores,
             self.memory + other.memory,
@@ -38,6 +65,8 @@ class Resources(Struct, frozen=True, array_like=True, gc=False):
 
     def __sub__(self, other: "Resources") -> "Resources":
         """An amount may become negative; `| NOTHING` raises it to zero."""
+        if self.cards or other.cards:
+            return self._with_cards(sub, other)
         return Resources(
             self.cores - other.cores,
             self.memory - other.memory,
@@ -49,10 +78,16 @@ class Resources(Struct, frozen=True, array_like=True, gc=False):
         named = self.named
         if named:
             named = _sorted_pairs({name: count * times for name, count in named})
+        if self.cards:
+            cards = _sorted_pairs({card: parts * times for card, parts in self.cards})
+            gpus = self.unnamed_gpus * times + _whole(cards)
+            return Resources(self.cores * times, self.memory * times, gpus, named, cards)
         return Resources(self.cores * times, self.memory * times, self.gpus * times, named)
 
     def __or__(self, other: "Resources") -> "Resources":
         """The larger of each amount, as with `Counter`."""
+        if self.cards or other.cards:
+            return self._with_cards(max, other)
         return Resources(
             self.cores if self.cores > other.cores else other.cores,
             self.memory if self.memory > other.memory else other.memory,
@@ -62,6 +97,8 @@ class Resources(Struct, frozen=True, array_like=True, gc=False):
 
     def __and__(self, other: "Resources") -> "Resources":
         """The smaller of each amount."""
+        if self.cards or other.cards:
+            return self._with_cards(min, other)
         return Resources(
             self.cores if self.cores < other.cores else other.cores,
             self.memory if self.memory < other.memory else other.memory,
@@ -70,7 +107,7 @@ class Resources(Struct, frozen=True, array_like=True, gc=False):
         )
 
     def __bool__(self) -> bool:
-        return bool(self.cores or self.memory or self.gpus or self.named)
+        return bool(self.cores or self.memory or self.gpus or self.named or self.cards)
 
     def contains(self, other: "Resources") -> bool:
         """Whether `other` fits in this. A named resource that it does not ask for is no bar."""
@@ -80,6 +117,9 @@ class Resources(Struct, frozen=True, array_like=True, gc=False):
             for name, count in other.named:
                 if self.count(name) < count:
                     return False
+        if other.cards:
+            ours = dict(self.cards)
+            return all(ours.get(card, 0) >= parts for card, parts in other.cards)
         return True
 
     def how_many_fit(self, piece: "Resources", most: int) -> int:
@@ -92,10 +132,16 @@ class Resources(Struct, frozen=True, array_like=True, gc=False):
             most = min(most, self.gpus // piece.gpus)
         for name, count in piece.named:
             most = min(most, self.count(name) // count)
+        for card, parts in piece.cards:
+            most = min(most, dict(self.cards).get(card, 0) // parts)
         return max(most, 0)
 
 
 NOTHING = Resources()
+
+
+def _whole(cards: _Named) -> int:
+    return sum([parts // WHOLE_CARD for _, parts in cards if parts > 0])
 
 
 def _sorted_pairs(counts: Mapping[str, int]) -> _Named:
@@ -126,10 +172,13 @@ class NodeFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     release: str = ""
     protocol: int = 1  # the newest that it speaks; the head sends it nothing newer
     faults: tuple[str, ...] = ()  # they need an administrator, though the node takes work
+    cards: tuple[Card, ...] = ()  # its GPUs, of which 0.1.0 gives only the count
+    gpu_fence: str = ""  # in words: whether a task is kept from other cards than its own
 
     @property
     def capacity(self) -> Resources:
-        return Resources(self.cores, self.memory, self.gpus)
+        cards = _sorted_pairs({card.id: WHOLE_CARD for card in self.cards})
+        return Resources(self.cores, self.memory, self.gpus, (), cards)
 
 
 class Load(Struct, frozen=True, array_like=True):
@@ -138,3 +187,4 @@ class Load(Struct, frozen=True, array_like=True):
     cores: float = 0.0
     memory: int = 0
     gpus: float = 0.0
+    cards: tuple[CardUse, ...] = ()

@@ -60,6 +60,14 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     memory_per_core: A[int | None, Term(k.SIZE, "Memory for each core, in place of memory.")] = None
     gpus: A[int | None, Term(k.COUNT, "GPUs for an instance on each of its nodes.",
         default="0", traits=Trait.BASIC_ONLY)] = None
+    gpu_model: A[list[str] | None, Term(k.NAMES,
+        "Only GPUs of one of these models; part of the name is enough.",
+        traits=Trait.BASIC_ONLY, since=2)] = None
+    gpu_memory: A[int | None, Term(k.SIZE, "Only GPUs with at least this much memory.",
+        traits=Trait.BASIC_ONLY, since=2)] = None
+    gpu_share: A[int | None, Term(k.SIZE,
+        "This much of one GPU that other shares may use too. It is not enforced.",
+        traits=Trait.BASIC_ONLY, since=2)] = None
     runtime: A[float | None, Term(k.LIMIT, "The time limit of each attempt.",
         default="none", option="task-runtime", ccs="runtime")] = None
     required_nodes: A[list[str] | None, Term(k.NAMES, "Run on all of these nodes.",

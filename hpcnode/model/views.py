@@ -16,6 +16,8 @@ class Usage(Struct, kw_only=True):
     gpu_seconds: float = 0.0
     peak_memory_bytes: int = 0
     longest_seconds: float = 0.0
+    gpu_busy_seconds: float | None = None  # None where no driver measured it, as is the next
+    peak_gpu_memory_bytes: int | None = None
 
 
 class JobView(Struct, kw_only=True):
@@ -131,6 +133,32 @@ class NodeView(Struct, kw_only=True):
     message: str  # why it is paused or takes no work
     faults: list[str] = []  # what needs an administrator, besides its being Unreachable
     last_seen_at: datetime | None
+    gpu_fence: str = ""  # "on", or "off" and why; empty if it has no GPUs or release 0.1.0
+
+
+class GpuView(Struct, kw_only=True):
+    node: str
+    id: str
+    model: str
+    memory_bytes: int | None  # None where no driver or declaration says, as are the next two
+    memory_used_bytes: int | None
+    busy: float | None  # from 0 to 1
+    state: str  # Free, Shared, Allocated, Idle, Outside, Failed or Unavailable
+    jobs: list[int]
+    message: str  # why it is not handed out, or for how long it has been idle
+
+
+class JobStats(Struct, kw_only=True):
+    """What a job's processes use now, over all its nodes."""
+
+    id: int
+    cores: int = 0  # held, as are `gpus`
+    cores_busy: float = 0.0
+    memory_bytes: int = 0
+    gpus: float = 0.0
+    gpus_busy: float = 0.0
+    gpu_memory_bytes: int = 0
+    unmeasured_nodes: list[str] = []  # they did not answer, or have release 0.1.0
 
 
 class ClusterView(Struct, kw_only=True):
@@ -156,7 +184,7 @@ class Why(Struct, kw_only=True):
 
 
 class JobEvent(Struct, kw_only=True):
-    """A job changed state."""
+    """A job changed state, or its owner is told that it leaves a GPU idle."""
 
     sequence: int
     at: datetime

@@ -11,6 +11,7 @@ Times that a node reports are on its own boot clock, beside that clock's `now`.
 
 from msgspec import Struct
 
+from hpcnode.model.gpus import CardUse
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import Load, NodeFacts, Resources
 from hpcnode.model.specs import Origin, TaskSpec
@@ -107,6 +108,7 @@ class NodeHello(Request[Settings]):
     spool_id: str
     held: list[Held]
     fault: str = ""
+    cards: tuple[CardUse, ...] = ()
 
 
 class Stream(Struct, array_like=True, gc=False):
@@ -131,6 +133,8 @@ class Result(Struct, array_like=True, gc=False):
     message: str = ""  # a sentence, where cause and exit code do not say it all
     stdout: Stream | None = None
     stderr: Stream | None = None
+    gpu_busy_seconds: float | None = None  # None where no driver measured it, as is the next
+    peak_gpu_memory: int | None = None
 
 
 NO_SEQUENCE = 0  # No report has it, so its acknowledgement releases nothing.

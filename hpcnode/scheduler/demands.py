@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from hpcnode.model.gpus import ALL_CARDS, CardChoice
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Priority
@@ -19,18 +20,33 @@ _ONE_CORE = Span(1, 1)
 
 def requirement_of(task: TaskSpec, memory_share: int = 0) -> Requirement:
     """What one instance must have. If it asks for no memory, `memory_share` for each core."""
+    cards = _card_choice(task) if task.gpus or task.gpu_share or task.extended else None
     requirement = _requirement(
         task.cores,
         task.nodes,
         task.sockets,
         task.cores_per_rank or 1,
         task.cores_per_node or 0,
-        Resources(memory=task.memory or 0, gpus=task.gpus or 0),
+        Resources(memory=task.memory or 0, gpus=cards.count if cards else 0),
         task.memory_per_core or (0 if task.memory else memory_share),
         tuple(dict.fromkeys(task.required_nodes)) if task.required_nodes else (),
         bool(task.exclusive),
+        cards,
     )
     return _interned(replace(requirement, in_container=True)) if task.container else requirement
+
+
+def _card_choice(task: TaskSpec) -> CardChoice | None:
+    takes_all = ALL_CARDS in (task.extended or ()) and not task.gpu_share
+    if not (task.gpus or task.gpu_share or takes_all):
+        return None
+    return CardChoice(
+        count=0 if task.gpu_share else task.gpus or 0,
+        models=tuple(task.gpu_model or ()),
+        memory=task.gpu_memory or 0,
+        share=task.gpu_share or 0,
+        takes_all=takes_all,
+    )
 
 
 def _bounds(span: Span) -> tuple[int, int]:
@@ -48,6 +64,7 @@ def _requirement(
     memory_per_core: int = 0,
     required: tuple[str, ...] = (),
     exclusive: bool = False,
+    cards: CardChoice | None = None,
 ) -> Requirement:
     min_nodes, max_nodes = _bounds(nodes) if nodes else (1, 0)
     low, high = _bounds(sockets or cores or _ONE_CORE)
@@ -78,6 +95,7 @@ def _requirement(
         core_step=step,
         cores_per_node=cores_per_node,
         per_node=per_node,
+        cards=cards,
         memory_per_core=memory_per_core,
         required_nodes=required,
         exclusive=exclusive,
@@ -174,6 +192,7 @@ def _hardness(requirement: Requirement) -> tuple[object, ...]:
     return (
         requirement.required_nodes,
         requirement.per_node.gpus,
+        bool(requirement.cards and requirement.cards.is_selective),
         requirement.min_nodes,
         whole,
         requirement.min_cores,

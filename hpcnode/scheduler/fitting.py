@@ -7,7 +7,10 @@ socket, a node's fixed number of cores, or one step of cores.
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
+from msgspec.structs import replace
+
 from hpcnode.model.resources import Resources
+from hpcnode.scheduler.cards import pick_cards
 from hpcnode.scheduler.eligibility import resources_of, socket_cores
 from hpcnode.scheduler.types import NodeInfo, Placement, Requirement
 
@@ -24,6 +27,27 @@ def fit(
 
     Offers are read only as far as necessary. Those of required nodes must come first.
     """
+    choice = requirement.cards
+    if choice is None:
+        return _fit_amounts(requirement, offers, max_nodes, max_cores)
+    picked: Placement = {}
+
+    def with_cards() -> Iterator[NodeOffer]:
+        for node, free, has in offers:
+            if (cards := pick_cards(choice, node, free)) is not None:
+                picked[node.name] = cards
+                yield node, free, has
+
+    place = _fit_amounts(requirement, with_cards(), max_nodes, max_cores)
+    return place and {
+        name: replace(amount, gpus=picked[name].gpus, cards=picked[name].cards)
+        for name, amount in place.items()
+    }
+
+
+def _fit_amounts(
+    requirement: Requirement, offers: Iterable[NodeOffer], max_nodes: int, max_cores: int
+) -> Placement | None:
     supply = _units_on_offer(requirement, offers)
     if requirement.unit == "core":
         grain = requirement.cores_per_node or requirement.core_step

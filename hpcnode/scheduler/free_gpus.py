@@ -5,7 +5,10 @@ from hpcnode.scheduler.types import Demand, NodeInfo
 
 
 def uses_gpus(demand: Demand) -> bool:
-    return any(requirement.per_node.gpus for requirement in demand.requirements)
+    return any(
+        requirement.per_node.gpus or (requirement.cards and requirement.cards.share)
+        for requirement in demand.requirements
+    )
 
 
 def beside_free_gpus(cores_each: int, demand: Demand, node: NodeInfo, free: Resources) -> Resources:

@@ -9,7 +9,7 @@ from hpcnode.model.text import plural, quoted
 from hpcnode.scheduler.availability import Availability, least_cores
 from hpcnode.scheduler.eligibility import matches, why_barred
 from hpcnode.scheduler.placement import licenses_at_size, licenses_for
-from hpcnode.scheduler.shortage import Shortage, listed, shortage_in
+from hpcnode.scheduler.shortage import Shortage, exact_size, listed, shortage_in
 from hpcnode.scheduler.types import UNBOUNDED, ClusterSnapshot, Demand, NodeInfo
 
 
@@ -127,6 +127,17 @@ def _too_small(demand: Demand, shortage: Shortage, nodes: Mapping[str, NodeInfo]
     remedy = "Ask for less"
     if shortage.resource == "nodes":
         cause += f"it may use only {count}" if limited else f"the cluster has {count}"
+    elif (
+        shortage.resource == "GPUs"
+        and (choice := shortage.requirement.cards)
+        and choice.is_selective
+    ):
+        kinds = {
+            (c.model, c.memory) for node in shortage.candidates for c in node.cards if c.memory
+        }
+        named = [f"{model or 'unnamed'} ({exact_size(memory)})" for model, memory in sorted(kinds)]
+        cause += f"the most that {any_node} has of those is {shortage.best}"
+        remedy = f"Choose among {listed(named)}" if named else "Ask by count alone, with --gpus"
     elif shortage.resource in ("memory", "GPUs"):
         if shortage.total:
             cause += f"the {plural(shortage.total, 'node')} with that much cannot give it all"

@@ -9,6 +9,7 @@ from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.text import plural, printable
 from hpcnode.model.units import format_size, rough_size
 from hpcnode.scheduler.availability import Availability
+from hpcnode.scheduler.cards import count_suitable, describe_choice
 from hpcnode.scheduler.eligibility import (
     matches,
     node_limit,
@@ -84,8 +85,14 @@ def shortage_in(
     ]
     most_nodes = min(node_limit(requirement, demand, availability.nodes.values()), demand.max_nodes)
     single = most_nodes == 1 or len(requirement.required_nodes) == 1 == requirement.min_cores
-    gpus = requirement.per_node.gpus
-    bare = vary(requirement, per_node=NOTHING, memory_per_core=0, max_nodes=most_nodes)
+    choice = requirement.cards
+    gpus = 1 if choice and choice.share else requirement.per_node.gpus
+    gpus_asked = describe_choice(choice) if choice else plural(gpus, "GPU")
+    free = [
+        vary(each, gpus=count_suitable(choice, node, each))
+        for node, each in zip(nodes, free, strict=True)
+    ]
+    bare = vary(requirement, per_node=NOTHING, cards=None, memory_per_core=0, max_nodes=most_nodes)
     has_gpus = not gpus or sum(each.gpus >= gpus for each in free) >= requirement.min_nodes
     if not fits(bare) and (has_gpus or not availability.idle):
         return _cores(requirement, most_nodes, single, nodes, free)
@@ -95,13 +102,15 @@ def shortage_in(
         free = [each for each in free if each.cores >= cores]
     beside = [plural(cores, "core")] if cores > 1 else []
     with_gpus = [each for each in free if each.gpus >= gpus]
-    if gpus and not fits(vary(bare, per_node=Resources(gpus=gpus))):
-        resource, amount = "GPUs", plural(gpus, "GPU")
+    if gpus and not fits(
+        vary(bare, per_node=Resources(gpus=requirement.per_node.gpus), cards=choice)
+    ):
+        resource, amount = "GPUs", gpus_asked
         best = str(max((each.gpus for each in free), default=0))
         enough = len(with_gpus)
     else:
         if gpus:
-            beside.append(plural(gpus, "GPU"))
+            beside.append(gpus_asked)
         memory = resources_of(requirement, cores).memory
         resource, amount = "memory", f"{exact_size(memory)} of memory"
         best = exact_size(max((each.memory for each in with_gpus), default=0))

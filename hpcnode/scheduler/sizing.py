@@ -27,6 +27,7 @@ def fixed_size(requirement: Requirement) -> Resources | None:
         requirement.min_cores != requirement.max_cores
         or requirement.unit != "core"
         or requirement.min_nodes > 1
+        or requirement.cards  # Each instance has cards of its own.
     ):
         return None
     if (

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
+from hpcnode.model.gpus import Card, CardChoice
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.settings.sharing import NodeOwner
 from hpcnode.model.states import Wait
@@ -35,6 +36,7 @@ class Requirement(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
     core_step: int = 1  # cores on each node are a multiple of this
     cores_per_node: int = 0  # exactly this many on each node, if set
     per_node: Resources = NOTHING  # on each of its nodes, beside the cores
+    cards: CardChoice | None = None  # which GPUs; `per_node` has only their count
     memory_per_core: int = 0
     required_nodes: tuple[str, ...] = ()  # all of these, whatever the job's filter says
     exclusive: bool = False  # an exclusive task: it takes all that its job holds on its nodes
@@ -75,6 +77,7 @@ class NodeInfo:
     exclusive: bool = False  # one of those shares it with nobody
     dedicated_to: frozenset[str] = frozenset()  # if any: takes only these applications' jobs
     only_user: str = ""
+    cards: tuple[Card, ...] = ()  # the GPUs that may be chosen by id
     owner: NodeOwner | None = None
     has_container_runtime: bool = False
     can_preempt: bool = True  # release 0.1.0 cannot

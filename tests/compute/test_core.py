@@ -24,7 +24,7 @@ def connect(core, affinity=Affinity.NON_EXCLUSIVE_JOBS, now=0.0):
 
 
 def connected(cores=4, gpus=0, **options):
-    core = NodeCore(cores, gpus)
+    core = NodeCore(cores, [str(number) for number in range(gpus)])
     connect(core, **options)
     return core
 

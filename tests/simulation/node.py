@@ -72,7 +72,7 @@ class SimNode:
     def start(self):
         if self.core:
             return
-        core = self.core = NodeCore(self.facts.cores, self.facts.gpus)
+        core = self.core = NodeCore(self.facts.cores, [str(n) for n in range(self.facts.gpus)])
         for process in self.spool.values():
             process.grant, process.may_return = structs.replace(process.grant), False
             if process.result:

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 from hpcnode.head.core.scheduling import cycle
+from hpcnode.model.gpus import Card
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.settings.sharing import NodeOwner
 from hpcnode.model.who import Who
@@ -48,11 +49,14 @@ def draw_cluster(world, name="home", sites=None, account_pools=((), (), (), ("v1
         backfill_lookahead=pick((-1, -1, -1, 0, 2)),
     )
     for _ in range(pick((1, 2, 2, 3, 3, 4))):
+        gpus = pick((0, 0, 1, 2, 3))
+        cards = tuple(Card(str(n), *pick((("A100", 4), ("H100", 6)))) for n in range(gpus))
         cluster.add_node(
             NodeFacts(
                 cores=pick((1, 2, 4, 4, 6)),
                 memory=pick((4, 8, 8)),
-                gpus=pick((0, 0, 1, 2)),
+                gpus=gpus,
+                cards=pick((cards, cards, cards, ())),  # Release 0.1.0 gives only the count.
                 virtual_accounts=pick(account_pools),
                 protocol=PROTOCOL,
             )

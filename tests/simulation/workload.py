@@ -14,6 +14,15 @@ TEMPLATE = "narrow"
 SECRETS = {"TOKEN": "hush"}
 _OPEN_TO_ALL = [each for each in Priority if each.rank <= Priority.NORMAL.rank]
 
+_GPU_TERMS = (
+    {"gpus": 1},
+    {"gpus": 2},
+    {"gpus": 1, "gpu_model": ["h1"]},
+    {"gpus": 1, "gpu_memory": 5},
+    {"gpu_share": 2},
+    {"gpu_share": 3},
+)
+
 
 class Workload:
     def __init__(self, cluster):
@@ -34,7 +43,7 @@ class Workload:
             cores=maybe(0.3, Span(2, 2), Span(1, 3), Span(3, 3), Span(5, 5)),
             nodes=maybe(0.1, Span(2, 2), Span(1, 2)),
             memory=maybe(0.15, 1, 3, 6),
-            gpus=maybe(0.08, 1),
+            **(maybe(0.15, *_GPU_TERMS) or {}),
             runtime=maybe(0.15, 2.0, 10.0),
             exclusive=maybe(0.05, True),
             required_nodes=maybe(0.05, [self.pick(self.node_names)]),

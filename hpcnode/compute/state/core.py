@@ -11,6 +11,7 @@ from math import inf
 from msgspec import structs
 
 from hpcnode.compute.state import effects as fx
+from hpcnode.compute.state.cards import CardTable
 from hpcnode.compute.state.devices import Devices
 from hpcnode.compute.state.effects import AttemptGrant, Effect
 from hpcnode.compute.state.entities import LeasePart, LocalJob, SlotPool
@@ -33,11 +34,11 @@ _UNBATCHED_SECONDS = 1.0  # before a job's deadline, since only the core gives w
 
 
 class NodeCore:
-    def __init__(self, cores: int, gpus: int = 0, domains: Sequence[int] = ()) -> None:
+    def __init__(self, cores: int, gpus: Sequence[str] = (), domains: Sequence[int] = ()) -> None:
         """`domains` gives each core's socket and NUMA node, so that a task's cores lie close."""
         self.settings: wire.Settings | None = None
         self._outbox = ResultOutbox()
-        self._slots = SlotTable(Devices(domains or [0] * cores), Devices([0] * gpus), self._outbox)
+        self._slots = SlotTable(Devices(domains or [0] * cores), CardTable(gpus), self._outbox)
         self._next_deadline = inf
 
     @property
@@ -71,11 +72,14 @@ class NodeCore:
         held = self._slots.leases.get(lease)
         return held is not None and position in held.positions
 
+    def withhold_cards(self, ids: frozenset[str]) -> None:
+        self._slots.gpus.withheld = ids
+
     # What a restarted daemon finds in its spool.
 
     def adopt(self, grant: AttemptGrant) -> None:
         grant.cores = self._slots.cores.claim(grant.cores)
-        grant.gpus = self._slots.gpus.claim(grant.gpus)
+        grant.gpus = self._slots.gpus.claim(grant.share, grant.gpus)
         pool = self._slots.pool(grant.pool, grant.job, grant.share, grant.job_deadline)
         held_lease = self._slots.held_lease(grant.lease, grant.job, grant.pool, grant.share)
         held_lease.positions.add(grant.position)

@@ -1,4 +1,4 @@
-"""Which numbered cores or GPUs are free."""
+"""Which numbered cores are free."""
 
 from bisect import insort
 from collections.abc import Sequence

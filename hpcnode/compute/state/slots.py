@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Iterable
 
 from hpcnode.compute.state import effects as fx
+from hpcnode.compute.state.cards import CardTable
 from hpcnode.compute.state.devices import Devices
 from hpcnode.compute.state.effects import AttemptGrant, Effect
 from hpcnode.compute.state.entities import HeldLease, LeasePart, LocalJob, SlotPool
@@ -15,7 +16,7 @@ from hpcnode.protocol import node as wire
 
 
 class SlotTable:
-    def __init__(self, cores: Devices, gpus: Devices, outbox: ResultOutbox) -> None:
+    def __init__(self, cores: Devices, gpus: CardTable, outbox: ResultOutbox) -> None:
         self.cores, self.gpus, self._outbox = cores, gpus, outbox
         self.affinity = Affinity.NO_JOBS
         self.jobs: dict[int, LocalJob] = {}
@@ -30,7 +31,7 @@ class SlotTable:
         del pool.running[lease, position]
         self.cores.give_back(grant.cores)
         if grant.gpus:
-            self.gpus.give_back(grant.gpus)
+            self.gpus.give_back(grant.share, grant.gpus)
         if self.blocked:
             self.fill_blocked(now, effects)
         self.fill(pool, now, effects)
@@ -44,16 +45,19 @@ class SlotTable:
     def fill(self, pool: SlotPool, now: float, effects: list[Effect]) -> None:
         """Start what the pool's slots and the node allow."""
         share, deadline = pool.share, pool.job.deadline
+        needs_cards = share.gpus or share.cards
         while pool.waiting and len(pool.running) < pool.slots:
             part = pool.queue[0]
             if not part.waiting:
                 heapq.heappop(pool.queue)
             elif deadline is not None and now >= deadline and not part.lease.outlives_job:
                 self.give_back(pool, part, part.waiting.copy())
-            elif share.cores > self.cores.total or share.gpus > self.gpus.total:
+            elif share.cores > self.cores.total or (needs_cards and not self.gpus.has(share)):
                 self._refuse_next(pool, part, now)
             elif (
-                share.cores > self.cores.free or share.gpus > self.gpus.free or self._outbox.is_full
+                share.cores > self.cores.free
+                or (needs_cards and self.gpus.find(share) is None)
+                or self._outbox.is_full
             ):
                 self.blocked[pool.id] = pool
                 break
@@ -73,7 +77,7 @@ class SlotTable:
             pool.job.id,
             share,
             self.cores.take(share.cores),
-            self.gpus.take(share.gpus) if share.gpus else (),
+            self.gpus.take(share) if share.gpus or share.cards else (),
             None if lease.outlives_job else pool.job.deadline,
             lease.outlives_job,
         )

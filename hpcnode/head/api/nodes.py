@@ -31,6 +31,8 @@ def _check_facts(facts: NodeFacts) -> None:
     counts = (facts.cores - 1, facts.sockets - 1, facts.gpus)
     if not (all(0 <= count < 1 << 20 for count in counts) and 0 <= facts.memory < 1 << 60):
         raise BadInput("The node's count of cores, sockets, GPUs or memory is out of range.")
+    if facts.cards and not len({card.id for card in facts.cards}) == len(facts.cards) == facts.gpus:
+        raise BadInput("The node's list of GPUs does not agree with their count.")
 
 
 @handles(wire.Join, Access.ANYONE, writes=True, remembered=False)

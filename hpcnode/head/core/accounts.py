@@ -20,6 +20,15 @@ from hpcnode.protocol.node import Result
 _ANSWER_SECONDS = 2.0
 
 
+def _count_gpu_use(usage: Usage, results: Sequence[Result]) -> None:
+    for result in results:
+        if result.gpu_busy_seconds is not None:
+            usage.gpu_busy_seconds = (usage.gpu_busy_seconds or 0.0) + result.gpu_busy_seconds
+        if result.peak_gpu_memory is not None:
+            peak = max(usage.peak_gpu_memory_bytes or 0, result.peak_gpu_memory)
+            usage.peak_gpu_memory_bytes = peak
+
+
 def charge(
     state: HeadState,
     payer: Payer,
@@ -42,7 +51,7 @@ def charge(
         if result.peak_memory > peak:
             peak = result.peak_memory
     attempts = 0 if companion else len(results)
-    cores, gpus = seconds * share.cores, seconds * share.gpus
+    cores, gpus = seconds * share.cores, seconds * share.gpu_amount
     hour = int((state.now + state.skew) // 3600)
     state.changes.charges.append(
         Charge(
@@ -65,6 +74,8 @@ def charge(
         usage.cpu_seconds += cpu
         usage.core_seconds += cores
         usage.gpu_seconds += gpus
+        if gpus:
+            _count_gpu_use(usage, results)
         usage.peak_memory_bytes = max(usage.peak_memory_bytes, peak)
         usage.longest_seconds = max(usage.longest_seconds, longest)
         state.touch(job)

@@ -9,6 +9,7 @@ from hpcnode.head.core import accounts
 from hpcnode.head.state.entities import Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
+from hpcnode.head.views import cards
 from hpcnode.model.states import NodeState
 from hpcnode.scheduler.demands import demand_of
 from hpcnode.scheduler.types import Demand, NodeInfo, Requirement
@@ -50,14 +51,15 @@ def _matching(name: str, tables: Iterable[tuple[str, object]]) -> list[str]:
 def show_node(state: HeadState, node: Node) -> None:
     info, record, facts, config = node.info, node.record, node.record.facts, state.config
     is_listed = record.approval is not NodeState.PENDING
-    if (info.capacity, info.speed) != (facts.capacity, facts.speed_mhz) or is_listed != (
+    capacity, info.cards, withheld = cards.supply_of(node)
+    if (info.capacity, info.speed) != (capacity, facts.speed_mhz) or is_listed != (
         node.name in state.nodes.approved
     ):
         state.nodes.order_stale = True
         if is_listed:
             state.nodes.approved[node.name] = info
-    info.free += facts.capacity - info.capacity
-    info.capacity, info.speed = facts.capacity, facts.speed_mhz
+    info.free += (capacity - withheld) - (info.capacity - node.withheld)
+    info.capacity, node.withheld, info.speed = capacity, withheld, facts.speed_mhz
     info.sockets, info.arch, info.only_user = facts.sockets, facts.arch, facts.only_user
     groups = {"ComputeNodes": ["*"], **config.node_groups}
     info.groups = frozenset((*facts.groups, *_matching(node.name, groups.items())))

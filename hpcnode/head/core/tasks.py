@@ -69,7 +69,7 @@ def link(state: HeadState, job: JobEntry, tasks: list[TaskEntry]) -> None:
     for task in tasks:
         spec, record = task.spec, job.record
         record.most_memory = max(record.most_memory, spec.memory_limit or 0)
-        record.most_gpus = max(record.most_gpus, spec.gpus or 0)
+        record.most_gpus = max(record.most_gpus, spec.gpus or int(bool(spec.gpu_share)))
         longest = spec.runtime if spec.runtime and task.is_basic else inf
         if longest > job.longest_attempt:
             job.longest_attempt, job.stale_demand = longest, True

@@ -31,7 +31,7 @@ def halt_soon(state: HeadState, job: JobEntry, ending: Ending) -> None:
         move(state, job, Phase.REJECTING if record.state is State.QUEUED else Phase.ABORTING)
 
 
-def _announce(state: HeadState, record: JobRecord) -> None:
+def tell_watchers(state: HeadState, record: JobRecord, message: str) -> None:
     state.jobs.event_sequence += 1
     at = state.wall(state.now)
     assert at is not None
@@ -43,9 +43,13 @@ def _announce(state: HeadState, record: JobRecord) -> None:
             name=record.spec.name or record.title,
             owner=record.owner,
             state=record.state,
-            message=record.ending.message if record.ending else "",
+            message=message,
         )
     )
+
+
+def _announce(state: HeadState, record: JobRecord) -> None:
+    tell_watchers(state, record, record.ending.message if record.ending else "")
     for child_id in sorted(state.jobs.dependents.pop(record.id, ())):
         if child := state.jobs.by_id.get(child_id):
             state.touch(child)

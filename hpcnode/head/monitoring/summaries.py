@@ -41,11 +41,13 @@ def add_nodes(state: HeadState, overview: Overview) -> None:
     nodes = []
     for name, node in sorted(state.nodes.by_name.items()):
         info = node.info
-        held = info.capacity - info.free
-        allocated = structs.replace(held, cores=_allocated_cores(info))
-        used = Load() if node.unreachable else node.load
+        # Screens show counts, so the cards' ids are left out. A shared card counts as taken.
+        held = info.capacity - node.withheld - info.free
+        gpus = held.unnamed_gpus + len(held.cards)
+        allocated = Resources(_allocated_cores(info), held.memory, gpus)
+        used = Load() if node.unreachable else structs.replace(node.load, cards=())
         message = brief(node.fault or node.record.reason, 60)
-        capacity, jobs = node.record.facts.capacity, len(info.jobs)
+        capacity, jobs = structs.replace(node.record.facts.capacity, cards=()), len(info.jobs)
         nodes.append(NodeSummary(name, node.state, capacity, allocated, used, jobs, message))
     serving = [node for node in nodes if node.state in _IN_SERVICE]
     overview.capacity = sum((node.capacity for node in serving), Resources())

@@ -18,9 +18,10 @@ from hpcnode.head.state.records import (
     Progress,
     RetryCounts,
 )
+from hpcnode.model.gpus import CardUse
 from hpcnode.model.owners import payer_name
 from hpcnode.model.ranges import RangeSet
-from hpcnode.model.resources import Load, Resources
+from hpcnode.model.resources import NOTHING, Load, Resources
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.states import Cause, NodeState, TaskKind
 from hpcnode.scheduler.types import Allocation, Demand, NodeInfo, Requirement
@@ -118,6 +119,7 @@ class JobRun:
     nodes_used: set[str] = field(default_factory=set)
     mean_seconds: float | None = None
     backfilled: bool = False
+    was_told_of_idle_card: bool = False
     question: int = 0  # the activation question that is open, if any
 
 
@@ -205,6 +207,8 @@ class Node:
     unreachable: bool = False
     fault: str = ""
     load: Load = field(default_factory=Load)
+    card_uses: dict[str, CardUse] = field(default_factory=dict)
+    withheld: Resources = NOTHING  # cards that are in use outside the queue, and so not free
     dialled_at: float = -1.0  # orders its connections, since an old greeting may come late
     leases: dict[int, LeasePool] = field(default_factory=dict)
     recalls: list[LeasePool] = field(default_factory=list)  # its next report answers these

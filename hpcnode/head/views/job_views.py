@@ -7,7 +7,7 @@ from hpcnode.head.state.entities import JobEntry, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.views import far_apps, planning, quotas, series
+from hpcnode.head.views import cards, far_apps, planning, quotas, series
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import NodeState, Priority, State, Wait
 from hpcnode.model.units import rough_duration
@@ -74,7 +74,8 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
     elif record.phase is Phase.PREEMPTING:
         message = f"{record.note} It queues again once its processes are gone."
     else:
-        message = spec.progress_message or ""
+        notice = cards.idle_notice(state, job) if job and record.most_gpus else ""
+        message = notice or spec.progress_message or ""
     return JobView(
         id=record.id,
         name=spec.name or record.title,
@@ -210,7 +211,7 @@ def why(state: HeadState, record: JobRecord) -> Why:
 
 def node_view(state: HeadState, node: Node) -> NodeView:
     facts, info, record = node.record.facts, node.info, node.record
-    used = info.capacity - info.free
+    used = info.capacity - node.withheld - info.free
     message = node.fault or record.reason
     if node.name in state.quarantine.aside:
         message = "The head has set it aside. See `hpcnode cluscfg view`."
@@ -224,7 +225,7 @@ def node_view(state: HeadState, node: Node) -> NodeView:
         memory_bytes=facts.memory,
         memory_used_bytes=used.memory,
         gpus=facts.gpus,
-        gpus_used=used.gpus,
+        gpus_used=used.unnamed_gpus + len(used.cards),
         cores_busy=node.load.cores,
         memory_busy_bytes=node.load.memory,
         gpus_busy=node.load.gpus,
@@ -241,6 +242,7 @@ def node_view(state: HeadState, node: Node) -> NodeView:
         containment=facts.containment,
         has_cgroups=facts.has_cgroups,
         container_runtime=facts.container_runtime,
+        gpu_fence=facts.gpu_fence,
         release=facts.release,
         message=message,
         faults=_faults_of(node),
@@ -266,4 +268,5 @@ def _faults_of(node: Node) -> list[str]:
             faults.append(f"Node {node.name} still has release {facts.release}: upgrade it.")
     if node.connected:
         faults += [f"Node {node.name}: {text[:1000]}" for text in facts.faults[:5]]
+        faults += [f"Node {node.name}: {text[:1000]}" for text in cards.card_faults(node)[:5]]
     return faults

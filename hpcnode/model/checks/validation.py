@@ -68,6 +68,7 @@ def check_task(task: TaskSpec, *, needs_command: bool = True) -> None:
     for one, other in (("sweep", "items"), ("memory", "memory_per_core")):
         if getattr(task, one) is not None and getattr(task, other) is not None:
             raise BadInput(f"{_label(task)} has both {one} and {other}.", "Keep one of them.")
+    _check_gpus(task)
     if task.retries and task.rerunnable is False:
         raise BadInput(
             f"{_label(task)} has retries, but is not rerunnable, so it starts at most once.",
@@ -82,6 +83,19 @@ def check_task(task: TaskSpec, *, needs_command: bool = True) -> None:
     exec_limits.check_strings(task, _label(task))
     if task.env:
         _check_variables(task.env)
+
+
+def _check_gpus(task: TaskSpec) -> None:
+    if task.gpu_share and task.gpus not in (None, 0, 1):
+        raise BadInput(
+            f"{_label(task)} asks for {task.gpus:,} GPUs and for a share, which is of one GPU.",
+            "Keep either gpus or gpu_share.",
+        )
+    if (task.gpu_model or task.gpu_memory) and not (task.gpus or task.gpu_share):
+        raise BadInput(
+            f"{_label(task)} says which GPUs it needs, but asks for none.",
+            "Add --gpus 1, or --gpu-share.",
+        )
 
 
 def check_command(task: TaskSpec) -> None:

@@ -69,6 +69,10 @@ class Params(Struct, frozen=True, kw_only=True):
     cores_per_free_gpu: A[int, Term(k.count(0, 65536),
         "Cores, with their share of memory, that each free GPU keeps from jobs without one.",
         default="0; 4 under lab")] = 0
+    gpu_idle_notice: A[float, Term(k.DURATION,
+        "Tell a job's owner once it has left a GPU idle for this long; 0 is never.")] = 1800.0
+    gpu_idle_limit: A[float, Term(k.DURATION,
+        "End a job that has left a GPU idle for this long; 0 is never.")] = 0.0
     submission_filter: A[str, Term(k.PATH, "A program that judges each submitted job.",
         ccs="SubmissionFilterProgram")] = ""
     submission_filter_timeout: A[float, Term(k.DURATION, "How long it may take.",

@@ -4,7 +4,7 @@ INVARIANTS = {
     1: "An acknowledged submission is never lost, and a repeated request makes one job.",
     2: "An instance has one recorded outcome; a replaced attempt changes only the accounts.",
     3: "A task that is not rerunnable starts at most once.",
-    4: "No core, byte, GPU, licence or virtual account is granted twice.",
+    4: "No core, byte, GPU or share of one, licence or virtual account is granted twice.",
     5: "A task starts only after what it depends on.",
     6: "Backfill never delays the job at the head of the queue.",
     7: "Each attempt's usage is counted once.",

@@ -50,8 +50,9 @@ def _check_nodes(state):
         held = sum((h.held[name] for h in holders.values()), NOTHING)
         orphans = sum((orphan.share for orphan in node.orphans.values()), NOTHING)
         info = node.info
-        require(info.capacity.contains(held), 4, f"{held} of {name} is granted")
-        require(info.free + held + orphans == info.capacity, 4, f"{name}'s books differ")
+        require(node.record.facts.capacity.contains(held), 4, f"{held} of {name} is granted")
+        taken = held + orphans + node.withheld
+        require(info.free + taken == info.capacity, 4, f"{name}'s books differ")
         require(info.jobs == holders.keys(), 4, f"{name}'s holders differ")
         is_alone = len(holders) < 2 or not any(
             _asked_to_be_alone(state.jobs.by_id[job].record.spec) for job in holders

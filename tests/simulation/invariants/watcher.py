@@ -40,10 +40,11 @@ class Watcher:
         others = node.running
         used = sum((other.grant.share for other in others), grant.share)
         require(node.facts.capacity.contains(used), 4, f"{node.name} runs {used}", job)
+        self._check_cards(node, process)
         for other in others:
-            shared = set(other.grant.cores) & set(grant.cores) or set(other.grant.gpus) & set(
-                grant.gpus
-            )
+            shared = set(other.grant.cores) & set(grant.cores)
+            if not (start.lease.spec.gpu_share and other.start.lease.spec.gpu_share):
+                shared |= set(other.grant.gpus) & set(grant.gpus)
             require(not shared, 4, f"{shared} of {node.name} is granted twice", job)
             is_same_owner = other.start.job.owner == start.job.owner
             require(
@@ -61,6 +62,25 @@ class Watcher:
         require(is_once, 3, f"{process.instance} starts again", job)
         if start.lease.spec.depend:
             self._check_dependencies(job, start.lease)
+
+    def _check_cards(self, node, process):
+        """Judged by the task's own terms and in bytes, apart from the head's arithmetic."""
+        spec, grant, job = process.start.lease.spec, process.grant, process.start.job.id
+        count = 1 if spec.gpu_share else spec.gpus or 0
+        require(len(grant.gpus) == count, 4, f"it has cards {grant.gpus} for {count}", job)
+        if not node.facts.cards:
+            is_plain = not (spec.gpu_share or spec.gpu_model or spec.gpu_memory)
+            require(is_plain, 4, f"{node.name} knows nothing of its cards", job)
+            return
+        cards = {number: node.facts.cards[number] for number in grant.gpus}
+        is_as_told = {card.id for card in cards.values()} == dict(grant.share.cards).keys()
+        require(is_as_told, 4, f"{node.name} gives other cards than the head chose", job)
+        for number, card in cards.items():
+            sharers = [other for other in node.running if number in other.grant.gpus]
+            asked = sum(each.start.lease.spec.gpu_share or 0 for each in (*sharers, process))
+            require(asked <= card.memory, 4, f"{asked} bytes of {card} are shared out", job)
+            is_model = any(model in card.model.lower() for model in spec.gpu_model or [""])
+            require(is_model and card.memory >= (spec.gpu_memory or 0), 4, f"{card} is unfit", job)
 
     def _check_dependencies(self, job, lease):
         disk = self.head.disk

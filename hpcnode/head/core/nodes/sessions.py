@@ -2,7 +2,7 @@
 
 from hpcnode.head.core import accounts, allocations, demands, pools, quarantine, storage
 from hpcnode.head.core.handlers import on
-from hpcnode.head.core.nodes import restores, results
+from hpcnode.head.core.nodes import cards, restores, results
 from hpcnode.head.events.nodes import NodeConnected, NodeDisconnected, NodeSpoke
 from hpcnode.head.state.effects import Disconnect
 from hpcnode.head.state.entities import LeasePool, Node, Orphan
@@ -69,6 +69,7 @@ def _reconcile(state: HeadState, node: Node, hello: wire.NodeHello, dialled_at: 
             _reconcile_pool(state, node, pool, held, loss)
     for job in dict.fromkeys(pool.job for pool in _pools_of(node)):
         state.send(node, wire.SetDeadline(job.id, pools.seconds_left(state, job)))
+    cards.note_use(state, node, hello.cards)
     demands.node_changed(state, node)
     if not state.nodes.checking_accounts and all(
         n.connected or n.unreachable for n in state.nodes.by_name.values()
@@ -160,6 +161,8 @@ def _on_message(state: HeadState, event: NodeSpoke) -> None:
 
 def _heartbeat(state: HeadState, node: Node, beat: wire.Heartbeat) -> None:
     node.load = beat.load
+    if beat.load.cards:
+        cards.note_use(state, node, beat.load.cards)
     if beat.fault != node.fault:
         state.log(f"Node {node.name}: {beat.fault or 'its fault has cleared.'}")
         node.fault = beat.fault
