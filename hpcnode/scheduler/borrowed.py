@@ -34,6 +34,7 @@ class Borrowed:
     licenses: Resources
     since: float
     is_leaving: bool  # the job is being pre-empted
+    has_had_turn: bool = False  # to be converted, in this pass
 
     @classmethod
     def by(cls, allocation: Allocation) -> "Borrowed":

@@ -68,7 +68,7 @@ def _run(scheduling: SchedulingPass, waiting: Iterable[Demand]) -> None:
     if cluster.policy.sweeps_give_way and len(standings := cluster.standings()) > 1:
         giving_way = GivingWay(scheduling, standings)
         queue = giving_way.before_starts(queue)
-    scheduling.start_in_order(queue)
+    scheduling.start_in_order(lending.with_conversions(scheduling, queue))
     lending.convert(scheduling)
     head = scheduling.head
     if head is not None and scheduling.mode != "fcfs":

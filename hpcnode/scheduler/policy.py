@@ -12,6 +12,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     short_job: float = 0.0
     cores_per_free_gpu: int = 0
     sweeps_give_way: bool = False
+    fair_share: bool = False
     preempt_grace: float = 60.0
 
     @classmethod

@@ -140,6 +140,7 @@ def replay(
                 runtime=job.limit,
                 nodes=anywhere,
                 queued_at=now,
+                sequence=arrived,
                 preemptible=preemptible,
             )
             arrived += 1

@@ -120,6 +120,7 @@ class Demand:
     longest_attempt: float | None = None  # if each of its tasks has a time limit
     sharer: str = ""  # whose fair share it counts toward: its owner's, alone or in a project
     queued_at: float = 0.0
+    sequence: int = 0  # its place among jobs of its priority
     by_node: bool = False  # it is sized in whole nodes, so a licence count of 0 follows those
     uses_containers: bool = False  # any task may get any of its nodes, so all need a runtime
     preemptible: bool = False

@@ -13,10 +13,11 @@ AS_OWNER = ("--project", "vision", "--shared")
 
 @pytest.fixture(scope="module")
 def lab(make_module_cluster):
-    """One node, which belongs to a project, so that one user can be both owner and borrower."""
+    """Every node belongs to a project, so that one user can be both owner and borrower."""
     cluster = make_module_cluster({"params": {"preempt_grace": "2s"}}, nodes={"ash": 2})
     with cluster.config_file.open("a") as file:
-        file.write('[[owner]]\nwho = ["project:vision"]\nnodes = ["ash"]\nborrow = true\n')
+        file.write('[[owner]]\nwho = ["project:vision"]\n')
+        file.write('node_groups = ["ComputeNodes"]\nborrow = true\n')
         file.write(f'[projects.vision]\nmembers = ["{getpass.getuser()}"]\n')
     cluster.head.process.send_signal(signal.SIGHUP)
     wait_until(lambda: cluster.json("node", "view", "ash")["owner"], "the reload")
@@ -79,3 +80,19 @@ def test_a_batch_job_that_exits_well_on_term_is_run_again_and_its_log_says_why(l
     assert lab.wait(loan)["state"] == "Finished"
     assert causes(lab, loan) == ["preempted", "success"]
     assert "DUE TO PREEMPTION" in log.read_text()
+
+
+def test_a_task_on_two_nodes_leaves_both_and_resumes_from_its_checkpoint(lab):
+    lab.add_node("birch", 2)
+    began = lab.work / "wide-began"
+    saved = "$HPCNODE_CHECKPOINT_DIR/saved"
+    script = f"[ -e {saved} ] && exit; trap 'touch {saved}; exit 0' USR1; touch {began}; "
+    script += gate(lab.work / "never")
+    terms = ("--preemptible", "--checkpointable", "--nodes", 2, "--required-nodes", "birch,ash")
+    loan = lab.submit(*terms, script)
+    wait_until(began.exists, "the borrower to start")
+
+    assert lab.wait(lab.submit(*AS_OWNER, "--nodes", 2, "true"))["state"] == "Finished"
+
+    assert lab.wait(loan)["state"] == "Finished"
+    assert causes(lab, loan) == ["preempted", "success"]

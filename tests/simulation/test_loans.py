@@ -168,6 +168,18 @@ def test_a_loan_that_nobody_needs_becomes_ordinary_and_keeps_its_progress(begin)
     assert causes(story, loan) == [Cause.SUCCESS]
 
 
+def test_a_loan_is_converted_before_a_younger_job_has_its_turn(begin):
+    story, _ = begin(4)
+    _, wide = wide_job_waits(story)
+    loan = start(story, BO, task(100, 2), preemptible=True)
+    younger = story.submit(CY, task(1, 2))
+
+    story.ask(r.Cancel(r.Instances(wide)))
+
+    finish(story, loan, younger)
+    assert causes(story, loan) == [Cause.SUCCESS]
+
+
 def test_a_reservations_idle_node_is_lent_until_one_of_its_jobs_comes(begin):
     story, _ = begin(2)
     story.ask(AddReservation("class", 200, None, all_nodes=True, who=["project:class"]))

@@ -28,6 +28,7 @@ def build(record: JobRecord, requirements: Iterable[Requirement]) -> Demand:
         avoid=frozenset(record.avoid or ()),
     )
     demand.names = record.names
+    demand.sequence = record.sequence
     demand.was_preempted = bool(record.preempted)
     demand.sharer, demand.queued_at = record.owner, record.submitted_at or 0.0
     if record.spec.series:

@@ -1,5 +1,7 @@
 """Loans to pre-emptible jobs, and taking them back. `scheduler.loans` decides both."""
 
+from dataclasses import replace
+
 from msgspec import structs
 
 from hpcnode.head.core import lifecycle, pools, transitions
@@ -25,7 +27,10 @@ def set_loan(state: HeadState, job: JobEntry, loan: Loan | None) -> None:
 
 def settle_loans(state: HeadState, decided: Plan) -> None:
     """End the loans that the plan converts, and take back those that it needs."""
-    state.queue.claims = decided.claims
+    # Each with the job's own demand, of which the plan may have used a smaller copy.
+    state.queue.claims = [
+        replace(claim, demand=state.jobs.by_id[claim.demand.id].demand) for claim in decided.claims
+    ]
     for job_id in decided.converted:
         set_loan(state, state.jobs.by_id[job_id], None)
     for job_id, claimant in decided.preempted.items():

@@ -1,6 +1,6 @@
 """The steps of a pass that concern loans: keeping claims, converting loans, and making new ones."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from math import inf
@@ -31,13 +31,35 @@ def keep_claims(scheduling: SchedulingPass) -> None:
                 )
 
 
-def convert(scheduling: SchedulingPass) -> None:
+def with_conversions(scheduling: SchedulingPass, queue: Iterator[Demand]) -> Iterator[Demand]:
+    """Where it is first come, first served, each loan has its turn before the jobs behind it."""
+    policy = scheduling.cluster.policy
+    if not scheduling.with_loans.borrowers or policy.reorder_window or policy.fair_share:
+        return queue
+
+    def after_loans_ahead(demand: Demand) -> Demand:
+        convert(scheduling, ahead_of=demand)
+        return demand
+
+    return map(after_loans_ahead, queue)
+
+
+def _place(demand: Demand) -> tuple[int, int]:
+    return -demand.rank, demand.sequence
+
+
+def convert(scheduling: SchedulingPass, ahead_of: Demand | None = None) -> None:
     """Loans that could by now start where they are, in the ordinary way, become ordinary."""
     availability = scheduling.availability
-    if isinstance(availability, LentAvailability):
-        for loan in list(availability.loans):
+    if not isinstance(availability, LentAvailability):
+        return
+    for loan in list(availability.loans):
+        if loan.is_leaving or loan.has_had_turn:
+            continue
+        if ahead_of is None or _place(loan.allocation.demand) < _place(ahead_of):
+            loan.has_had_turn = True
             with WorkingOn(loan.job):
-                if not loan.is_leaving and _try_to_convert(scheduling, loan):
+                if _try_to_convert(scheduling, loan):
                     availability.forget_loan(loan)
 
 

@@ -13,14 +13,14 @@ from tests.simulation.invariants import require
 def as_if_nothing_were_lent(cluster, waiting, decided, now):
     """The cluster, the queue and the grants, in the form in which invariant 6 judges them.
 
-    A claim counts as a grant, and a converted loan as a job that starts behind all the others.
+    A claim counts as a grant, and a converted loan as a job that starts.
     """
     if not (cluster.borrowers or cluster.claims):
         return cluster, waiting, decided.assignments
     loans = loans_in(cluster)
     bare = replace(without_loans(cluster, loans), claims=())
     grants = [*decided.assignments, *(claim.assignment for claim in decided.claims)]
-    if not cluster.claims:
+    if not (cluster.claims or decided.converted):
         _check_first_start(bare, waiting, grants, now)
     claimed = {claim.demand.id for claim in cluster.claims} & {grant.job for grant in grants}
     waiting = sorted(waiting, key=lambda demand: demand.id not in claimed)
@@ -28,9 +28,20 @@ def as_if_nothing_were_lent(cluster, waiting, decided, now):
         if loan.job in decided.converted:
             ends_at = loan.allocation.ends_at
             runtime = ends_at and max(ends_at - now, 1e-9)
-            waiting.append(replace(loan.allocation.demand, runtime=runtime))
+            demand = replace(loan.allocation.demand, runtime=runtime)
+            behind = (
+                at
+                for at, other in enumerate(waiting)
+                if other.id not in claimed and _is_ahead(cluster, demand, other)
+            )
+            waiting.insert(next(behind, len(waiting)), demand)
             grants.append(Assignment(loan.job, loan.placement, loan.licenses))
     return bare, waiting, grants
+
+
+def _is_ahead(cluster, one, other):
+    is_in_order = not (cluster.policy.reorder_window or cluster.policy.fair_share)
+    return is_in_order and (-one.rank, one.sequence) < (-other.rank, other.sequence)
 
 
 def _check_first_start(bare, waiting, grants, now):
