@@ -14,8 +14,10 @@ from hpcnode.compute.connection.members import MembersHook
 from hpcnode.compute.connection.membership import Membership
 from hpcnode.compute.connection.uplink import Removed, Uplink
 from hpcnode.compute.files.batch_log import BatchLogHook
+from hpcnode.compute.files.images import ImageFolders
 from hpcnode.compute.files.staging import Staging
 from hpcnode.compute.hardware import gpus, machine
+from hpcnode.compute.launch.containers import ContainerSupport
 from hpcnode.compute.launch.preparing import NodeContext
 from hpcnode.compute.state.core import NodeCore
 from hpcnode.compute.steps import StepRelay
@@ -114,8 +116,9 @@ class _ComputeRole:
         core = NodeCore(hardware.cores, hardware.gpus, hardware.domains)
         gateway = f"@hpcnode-{spool.id}"
         scratch = self._scratch()
+        containers = ContainerSupport(f"{scratch}/images-{spool.id}")
         context = NodeContext(
-            membership.name, hardware, gateway, self._config.checkpoint_dir, scratch
+            membership.name, hardware, gateway, self._config.checkpoint_dir, scratch, containers
         )
         supervisor = self._supervisor = Supervisor(nursery, core, spool, context, scratch)
         uplink = self._uplink = supervisor.results.listener = Uplink(
@@ -128,7 +131,9 @@ class _ComputeRole:
         self._staging = Staging(core, supervisor, membership, spool.id)
         # It is first so that it runs last, when the other hooks have settled the cause.
         supervisor.hooks.append(BatchLogHook(supervisor.context.node))
-        supervisor.hooks += [guests, self._staging]
+        images = ImageFolders(membership.name, containers)
+        supervisor.hooks += [guests, self._staging, images]
+        self._find_container_runtime()
         steps = StepRelay(nursery, core, supervisor, membership, lambda: self._facts().address)
         uplink.handle(StartStep, steps.start)
         uplink.handle(IsHealthy, supervisor.is_healthy)
@@ -137,6 +142,11 @@ class _ComputeRole:
         recover(spool, core, supervisor)
         supervisor.shepherds.start_launcher()
         nursery.start_soon(self._staging.prune_forever)
+        nursery.start_soon(images.prune_forever)
+
+    def _find_container_runtime(self) -> None:
+        containers = self._supervisor.context.containers
+        self._set_fault("containers", containers.find_runtime(self._config.containers.runtime))
 
     def _scratch(self) -> str:
         return os.path.abspath(self._config.scratch_dir or f"/var/tmp/hpcnode-{self._spool.id}")
@@ -147,7 +157,12 @@ class _ComputeRole:
             self._config, self._membership.local_address, cgroups.describe()
         )
         faults = tuple(filter(None, self._faults.values()))
-        return structs.replace(facts, has_cgroups=bool(cgroups.root), faults=faults)
+        return structs.replace(
+            facts,
+            has_cgroups=bool(cgroups.root),
+            faults=faults,
+            container_runtime=self._supervisor.context.containers.runtime,
+        )
 
     async def _join_and_run(
         self,
@@ -201,6 +216,7 @@ class _ComputeRole:
             self._membership.head = loaded.head
             self._supervisor.scratch = self._scratch()
             self._supervisor.context.checkpoint_dir = loaded.checkpoint_dir
+            self._find_container_runtime()
             self._set_fault("configuration", restart_fault(at_start, loaded, _NEED_A_RESTART))
             if (self._facts(), loaded.head) != before:
                 self._uplink.reconnect()

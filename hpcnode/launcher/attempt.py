@@ -3,11 +3,13 @@
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import inf
 
 from hpcnode.launcher import exits, memory, processes, ranks, spawning
+from hpcnode.launcher.containers.container import Container
+from hpcnode.launcher.inherited import LimitChanges
 from hpcnode.launcher.loop import Loop
 from hpcnode.launcher.output import OutputCapture
 from hpcnode.launcher.processes import Process
@@ -48,6 +50,8 @@ class RunningAttempt:
         self.is_ending = self.is_cleared = False
         self.kills_sent = 0
         self.message = ""
+        self.container: Container | None = None
+        self._waiting: list[Callable[[], None]] = []  # for the container to open
         self._main = 0
         self._ranks: ranks.RankMonitor | None = None
         self._mpi_began = self._look_for_ranks_at = inf
@@ -79,20 +83,74 @@ class RunningAttempt:
 
     def start(self) -> CannotStart | None:
         """Returns why it could not. It then ends like any other, through `advance`."""
-        opened: list[int] = []
         try:
             self.argv = self._prepare_scratch()
-            if self.awaits_client:
-                self._end_at = self.started + _CLIENT_SECONDS
-            elif not self.template.is_companion:
-                self._spawn_main(self.argv, opened)
+            if self.request.container:
+                self._open_container()
+            else:
+                self._start_command()
         except CannotStart as failure:
             self.fail(failure)
             return failure
+        return None
+
+    def _start_command(self) -> None:
+        opened: list[int] = []
+        try:
+            if self.awaits_client:
+                self._end_at = boot_clock() + _CLIENT_SECONDS
+            elif not self.template.is_companion:
+                self._spawn_main(self.argv, opened)
         finally:
             for descriptor in opened:
                 os.close(descriptor)
-        return None
+
+    def _open_container(self) -> None:
+        if not self.template.is_companion:
+            self.spawner.enter(self.request.workdir)
+            self._make_checkpoint_folder()
+        self.container = Container(
+            self.request, self.env, self.run_as, self.spawner, self.loop, self._on_container_open
+        )
+        self.container.open()
+
+    def _on_container_open(self, failure: CannotStart | None) -> None:
+        assert self.container
+        try:
+            if failure:
+                raise failure
+            if self.run_as.kernel_limit and self.template.memory:
+                with suppress(OSError):  # The samples hold it to its limit too.
+                    allowed = self.template.memory + self.container.runtime_memory()
+                    self.run_as.kernel_limit.set(allowed)
+            self._start_command()
+        except CannotStart as error:
+            self.fail(error)
+        self._release_waiting()
+
+    def when_open(self, callback: Callable[[], None]) -> None:
+        """Call it as soon as steps can start, or the attempt ends."""
+        if self.container and self.container.is_opening:
+            self._waiting.append(callback)
+        else:
+            callback()
+
+    def _release_waiting(self) -> None:
+        while self._waiting:
+            self._waiting.pop(0)()
+
+    def spawn(
+        self,
+        argv: list[bytes],
+        env: dict[bytes, bytes],
+        actions: Sequence[spawning.FileAction],
+        limits: LimitChanges | None = None,
+        *,
+        new_session: bool = False,
+    ) -> int:
+        """Start a program of the task's, in its container if it has one."""
+        spawner = self.container or self.spawner
+        return spawner.spawn(argv, env, actions, limits, new_session=new_session)
 
     def fail(self, failure: CannotStart) -> None:
         self._cause, self.message, self.awaits_client = failure.cause, failure.message, False
@@ -108,7 +166,7 @@ class RunningAttempt:
         try:
             self.run_as.scratch.make(request.scratch)
             if self.run_as.kernel_limit:
-                self.run_as.kernel_limit.set(self.template.memory)
+                self.run_as.kernel_limit.set(0 if request.container else self.template.memory)
             if script is None or self.template.is_companion:
                 return request.argv
             spawning.write_file(request.scratch + b"/script", script)
@@ -142,12 +200,15 @@ class RunningAttempt:
         if self.run_as.warning:
             with suppress(OSError):
                 os.write(err, self.run_as.warning)
-        if request.checkpoints:
+        self._make_checkpoint_folder()
+        self._main = self.spawn(argv, self.env, actions)
+
+    def _make_checkpoint_folder(self) -> None:
+        if folder := self.request.checkpoints:
             try:
-                os.makedirs(request.checkpoints, 0o700, exist_ok=True)
+                os.makedirs(folder, 0o700, exist_ok=True)
             except OSError as error:
-                raise spawner.failure("checkpoint folder", request.checkpoints, error) from None
-        self._main = spawner.spawn(argv, self.env, actions)
+                raise self.spawner.failure("checkpoint folder", folder, error) from None
 
     def move_deadline(self, job_deadline: float | None) -> None:
         if self.is_ending:
@@ -179,12 +240,13 @@ class RunningAttempt:
         if self._status is not None or not self.is_healthy:
             return
         self._cause, self._warn_at = "preempted", inf
-        if self.template.warn_signal and not self.awaits_client:
+        is_opening = self.container and self.container.is_opening
+        if self.template.warn_signal and not (self.awaits_client or is_opening):
             self.send_signal(self.template.warn_signal, self.template.warn_target)
             self.is_ending = not self._main  # A companion ends with its last step.
         else:
             self._begin_ending()
-        self._kill_at = boot_clock() + grace
+        self._kill_at = boot_clock() + (0 if is_opening else grace)
 
     def interrupt(self, message: str) -> None:
         """A shutdown signals the task too, so an exit that is not yet collected is no answer."""
@@ -246,7 +308,14 @@ class RunningAttempt:
         ]
 
     def tree(self) -> list[Process]:
-        return processes.own_tree(self.run_as.cgroup)
+        tree = processes.own_tree(self.run_as.cgroup)
+        return self.container.without_runtime(tree) if self.container else tree
+
+    def _stop_container_if_empty(self, container: Container) -> None:
+        if container.is_opening or (container.is_open and not self.tree()):
+            container.stop()
+            self._kill_at = boot_clock()
+            self._release_waiting()
 
     def advance(self) -> bool:
         """Do what is due. True once the attempt is over."""
@@ -255,6 +324,8 @@ class RunningAttempt:
             if not has_children:
                 return True
             self._begin_ending()
+            if self.container:
+                self._stop_container_if_empty(self.container)
         now = boot_clock()
         if now >= self._sample_at:
             self._sample_memory(now)
@@ -289,6 +360,8 @@ class RunningAttempt:
             if not pid:
                 return True
             self._cpu_seconds += usage.ru_utime + usage.ru_stime
+            if self.container and self.container.note_exit(pid, status):
+                continue
             if self._meter.note_exit(usage, is_brief=boot_clock() < self.started + _BRIEF_SECONDS):
                 self._ran_out_of_memory()
             if pid == self._main:
@@ -300,6 +373,8 @@ class RunningAttempt:
         if self.is_ending:
             return
         self.is_ending = True
+        if self.container and self.container.is_opening:
+            self._stop_container_if_empty(self.container)
         self._limit_at = self._warn_at = self._end_at = inf
         self._kill_at = min(self._kill_at, boot_clock() + self.template.grace_period)
         tree = self.tree()
@@ -309,7 +384,8 @@ class RunningAttempt:
         processes.send_signal(tree, signal.SIGCONT)
 
     def _sample_memory(self, now: float) -> None:
-        limit, largest = self.template.memory, self._meter.sample(self.tree())
+        tree = self.tree() if not self.container or self.container.is_open else []
+        limit, largest = self.template.memory, self._meter.sample(tree)
         age = now - self.started
         pause = min(max(age / 20, 0.05), 0.5) if limit else min(age, 15.0)
         # Measuring a large tree takes time, which must stay a small part of the whole.
@@ -348,6 +424,8 @@ class RunningAttempt:
                 cause, message = ending.cause, failure.message
         if self._ranks:
             self._ranks.close()
+        if self.container:
+            self.container.clear()
         self.is_cleared = self.run_as.scratch.clear(request.scratch)
         return Outcome(
             request.lease,

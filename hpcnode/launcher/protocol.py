@@ -84,6 +84,7 @@ class LaunchRequest(NamedTuple):
     cpus: tuple[int, ...]
     job_deadline: float | None
     is_pinned: bool
+    container: Message | None = None  # the fields of a `ContainerRequest`
 
 
 class StepLaunchRequest(NamedTuple):

@@ -230,13 +230,19 @@ class Shepherd:
                     self._on_adoption(peer, frames)
                 elif opening and opening[0] == p.STEP:
                     self._read_pending()
-                    self._steps.open(
-                        p.StepLaunchRequest(*opening[1:]), self._attempt, peer, frames.buffer
-                    )
+                    self._open_step(p.StepLaunchRequest(*opening[1:]), peer, frames.buffer)
                 else:
                     peer.close()
 
         self._loop.watch(peer.fileno(), read_opening)
+
+    def _open_step(
+        self, request: p.StepLaunchRequest, peer: socket.socket, received: bytearray
+    ) -> None:
+        if attempt := self._attempt:
+            attempt.when_open(lambda: self._steps.open(request, attempt, peer, received))
+        else:
+            self._steps.open(request, None, peer, received)
 
     def _on_adoption(self, daemon: socket.socket, frames: p.FrameReader) -> None:
         while self._daemon:  # The old daemon is dead, but its last request may be unread.

@@ -33,7 +33,7 @@ def show(path: bytes) -> str:
 
 class Spawner:
     def __init__(self, node: str) -> None:
-        self._node = node
+        self.place = node  # for messages
         self.task_limits: LimitChanges = []  # worked out once for all the instances of a lease
         self._search_path: bytes | None = None
         # Taken early, so that their numbers lie below any limit on open files.
@@ -42,9 +42,9 @@ class Spawner:
     def failure(self, what: str, path: bytes, error: OSError) -> CannotStart:
         cause = "node_fault" if error.errno in _TRANSIENT else "start_failed"
         if error.errno == errno.ENOENT:
-            return CannotStart(cause, f"The {what} {show(path)} does not exist on {self._node}.")
+            return CannotStart(cause, f"The {what} {show(path)} does not exist on {self.place}.")
         return CannotStart(
-            cause, f"The {what} {show(path)} cannot be used on {self._node}: {error.strerror}."
+            cause, f"The {what} {show(path)} cannot be used on {self.place}: {error.strerror}."
         )
 
     def enter(self, folder: bytes) -> None:
@@ -111,7 +111,7 @@ class Spawner:
                     raise self._explain(argv[0], found, error) from None
                 argv = [b"/bin/sh", found, *argv[1:]]  # as a shell does with a script without #!
             except ValueError as error:
-                message = f"The command {show(argv[0])} cannot be run on {self._node}: {error}."
+                message = f"The command {show(argv[0])} cannot be run on {self.place}: {error}."
                 raise CannotStart("start_failed", message) from None
 
     def _start(
@@ -155,19 +155,19 @@ class Spawner:
             return CannotStart(
                 "start_failed",
                 f"The interpreter {show(line[2:].strip(b' '))} that {show(program)} names "
-                f"does not exist on {self._node}.{hint}",
+                f"does not exist on {self.place}.{hint}",
             )
         if error.errno in (errno.ENOENT, errno.EACCES) and not found and b"/" not in program:
             hint = " Write ./ before its name." if os.path.isfile(program) else ""
             return CannotStart(
                 "start_failed",
-                f"The program {show(program)} was not found on the PATH on {self._node}.{hint}",
+                f"The program {show(program)} was not found on the PATH on {self.place}.{hint}",
             )
         if error.errno == errno.E2BIG:
             return CannotStart(
                 "start_failed",
                 f"The arguments and variables of {show(program)} are more than Linux on "
-                f"{self._node} passes to a program: 128 KiB each, and a quarter of the stack "
+                f"{self.place} passes to a program: 128 KiB each, and a quarter of the stack "
                 "limit in all. Put the data in a file that the task reads.",
             )
         return self.failure("program", program, error)

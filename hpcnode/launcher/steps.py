@@ -84,7 +84,7 @@ class Step:
             if request.cores and attempt.request.is_pinned:
                 os.sched_setaffinity(0, cpus[request.cores[0] :][: request.cores[1]] or cpus)
             argv = request.argv or attempt.argv
-            self._pid = spawner.spawn(
+            self._pid = attempt.spawn(
                 argv, env, actions, limits, new_session=bool(request.terminal)
             )
         finally:

@@ -7,7 +7,6 @@ import os
 import pwd
 import re
 import secrets
-import stat
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
@@ -20,6 +19,7 @@ from msgspec import Struct, structs
 from hpcnode.compute.accounts.cleanup import remove_folder
 from hpcnode.compute.connection.uplink import Dialler
 from hpcnode.compute.files.input_cache import InputCache
+from hpcnode.compute.files.private_folders import is_own, list_own, make_private
 from hpcnode.compute.files.transfer_links import TransferLinks
 from hpcnode.compute.state.core import NodeCore
 from hpcnode.compute.state.effects import Start
@@ -120,7 +120,7 @@ class Staging:
 
             def begin() -> Account:
                 account = self._find_account(setup.account)
-                _make_private(area, folder, account)
+                make_private(area, folder, account)
                 with rights_of(account):
                     unpacker.write_carried()
                 return account
@@ -200,7 +200,7 @@ class Staging:
         try:
             while True:
                 area = self._area
-                if (names := await trio.to_thread.run_sync(_list_own, area)) is not None:
+                if (names := await trio.to_thread.run_sync(list_own, area)) is not None:
                     for name in names:
                         key = re.fullmatch(r"(\d+)\.(\d+)\.\w+", name)
                         if key and not self._core.holds(int(key[1]), int(key[2])):
@@ -214,7 +214,7 @@ class Staging:
     async def close(self) -> None:
         """Leave nothing but the folders of tasks that go on, and transfers to be resumed."""
         area = self._area
-        if _list_own(area) is not None:
+        if list_own(area) is not None:
             await self._cache.prune(f"{area}/cache", idle_seconds=0)
             for folder in (f"{area}/cache", area):
                 with suppress(OSError):
@@ -239,41 +239,9 @@ def _copy_cached(paths: dict[str, str], unpacker: packing.Unpacker, account: Acc
             unpacker.copy_in(digest, source, _check_cancelled)
 
 
-def _is_own(area: str) -> bool:
-    """The default scratch folder lies in /var/tmp, where anyone could have come first."""
-    root = os.path.dirname(area)
-    link, found, inner = os.lstat(root), os.stat(root), os.lstat(area)
-    is_open = found.st_mode & stat.S_IWOTH and not found.st_mode & stat.S_ISVTX
-    owners = {link.st_uid, found.st_uid, inner.st_uid}
-    return stat.S_ISDIR(inner.st_mode) and not is_open and owners <= {0, os.geteuid()}
-
-
-def _list_own(area: str) -> list[str] | None:
-    try:
-        return os.listdir(area) if _is_own(area) else None
-    except OSError:
-        return None
-
-
-def _make_private(area: str, folder: str, account: Account) -> None:
-    try:
-        if not os.path.lexists(area):
-            for path, mode in ((os.path.dirname(area), 0o755), (area, 0o711)):
-                if not os.path.lexists(path):
-                    os.makedirs(path, mode, exist_ok=True)
-                    with opened(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW) as made:
-                        os.fchmod(made, mode)  # whatever the daemon's umask
-        if not _is_own(area):
-            raise PermissionError(1, "another user controls the scratch folder")
-        os.mkdir(folder, 0o700)
-        os.chown(folder, *account, follow_symlinks=False)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, folder) from None
-
-
 def _remove(folder: str) -> None:
     try:
-        if _is_own(os.path.dirname(folder)):
+        if is_own(os.path.dirname(folder)):
             remove_folder(folder)
     except OSError:
         pass  # `prune_forever` tries again.

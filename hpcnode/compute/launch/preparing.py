@@ -9,6 +9,7 @@ from functools import lru_cache
 from hpcnode.compute.hardware.machine import Hardware
 from hpcnode.compute.launch import mpi
 from hpcnode.compute.launch.commands import INDEX, CommandCompiler, fixed
+from hpcnode.compute.launch.containers import ContainerSupport, PreparedContainer
 from hpcnode.compute.state.effects import Start
 from hpcnode.launcher.protocol import LaunchRequest, LaunchTemplate, boot_clock
 from hpcnode.model import inheritance
@@ -35,6 +36,7 @@ class NodeContext:
     gateway: str
     checkpoint_dir: str
     scratch_dir: str
+    containers: ContainerSupport
 
 
 @lru_cache(maxsize=16)
@@ -63,9 +65,14 @@ class PreparedLease:
         self._nodes = members or [(context.node, start.grant.share.cores)]
         self._env = self._users_variables(start)
         self._mpi = mpi.MpiSetup(start, context.node, self._env)
-        self._env.update(self._our_variables(start))
+        self._env.update(ours := self._our_variables(start))
         compiler = CommandCompiler(spec, start.index is not None, self._env, _VARYING)
         self._argv = compiler.argv()
+        self._container = (
+            PreparedContainer(start, compiler, context.containers, set(ours))
+            if spec.container
+            else None
+        )
         submitted_in = fixed(native_bytes(start.origin.cwd or "/"))
         self._workdir = os.path.join(submitted_in, compiler.path(spec.workdir or None)).rstrip(b"/")
         self._streams = [compiler.path(path) for path in (spec.stdin, spec.stdout, spec.stderr)]
@@ -207,6 +214,10 @@ class PreparedLease:
             checkpoints = env[b"HPCNODE_CHECKPOINT_DIR"] = os.path.join(workdir, base, name)
         argv = [form % values for form in self._argv]
         stdin, stdout, stderr = streams
+        container = None
+        if self._container:
+            vendor = "nvidia" if grant.gpus and os.path.exists("/dev/nvidiactl") else ""
+            container = self._container.request(start, values | env, workdir, vendor)
         return LaunchRequest(
             grant.lease,
             position,
@@ -221,6 +232,7 @@ class PreparedLease:
             cpus,
             grant.job_deadline,
             start.pinned,
+            container,
         )
 
     def _place(self, start: Start) -> tuple[tuple[int, ...], dict[bytes, bytes]]:

@@ -1,0 +1,150 @@
+"""The command lines of Apptainer and Podman.
+
+Each keeps all its state in a folder of the attempt's, so killing it leaves nothing to repair.
+"""
+
+import os
+from collections.abc import Iterable
+
+from hpcnode.launcher.containers.request import ContainerRequest, MountRequest
+from hpcnode.launcher.spawning import write_file
+
+READY = b"hpcnode-ready"
+# All that the runtime runs. It keeps the container open for as long as its input is.
+HOLDER = [b"/bin/sh", b"-c", b"echo; echo %s $$; read line" % READY]
+
+# Its arguments are the image, the folder to unpack it in, and the runtime's command.
+# Whoever gets the lock first does the work. A failure stands for a minute, for the rest of a sweep.
+_FETCH = b"""
+source=$1 cached=$2; shift 2
+exec 9>>"$cached.lock" && flock 9 || exit
+[ ! -d "$cached" ] || exit 0
+if [ -n "$(find "$cached.failed" -mmin -1 2>/dev/null)" ]; then cat "$cached.failed"; exit 1; fi
+new=$(mktemp -d "$cached.XXXXXX") || exit
+umask 022
+case $source in
+archive:*) format=oci; tar -tf "${source#*:}" manifest.json >/dev/null 2>&1 && format=docker
+    source=$format-$source
+esac
+if (%s) >"$new/log" 2>&1 9>&-; then mv "$new" "$cached"
+else mv "$new/log" "$cached.failed"; cat "$cached.failed"; exit 1
+fi
+"""
+_APPTAINER_UNPACK = b"""
+"$@" --quiet build --disable-cache --fix-perms --sandbox "$new/root" "$source"
+"""
+_PODMAN_UNPACK = b"""
+case $source in
+folder:*) exec cp -RP --preserve=mode,timestamps,links "${source#*:}/." "$new/root"
+esac
+trap '"$@" rm --all --force >/dev/null 2>&1; "$@" rmi --all --force >/dev/null 2>&1' EXIT
+image=$("$@" pull --quiet "$source") &&
+"$@" image inspect --format '{{range .Config.Env}}{{.}}{{printf "%c" 0}}{{end}}' "$image" \\
+    >"$new/env" &&
+made=$("$@" create --network none "$image" none) &&
+"$@" export --output "$new/tar" "$made" &&
+mkdir "$new/root" && tar -xf "$new/tar" -C "$new/root" --anchored --exclude 'dev/*' &&
+rm "$new/tar"
+"""
+
+
+class Runtime:
+    """`state` is a folder that it may fill."""
+
+    is_root_inside = False
+
+    def __init__(self, request: ContainerRequest, state: bytes) -> None:
+        self.request, self.state = request, state
+
+    def prepare(self) -> dict[bytes, bytes]:
+        """Returns the variables that it needs."""
+        raise NotImplementedError
+
+    def source_for_folder(self, path: bytes) -> bytes:
+        """What to fetch for an unpacked image; empty if it runs as it is."""
+        return b""
+
+    def source_for_file(self, path: bytes, start: bytes) -> bytes:
+        """What to fetch for an image file that begins with `start`; empty if it runs as it is."""
+        return b"archive:" + path if start[257:262] == b"ustar" else b""
+
+    def fetch_command(self, source: bytes) -> list[bytes]:
+        raise NotImplementedError
+
+    def run_command(self, image: bytes, mounts: Iterable[MountRequest]) -> list[bytes]:
+        raise NotImplementedError
+
+    def _fetch(self, unpack: bytes, source: bytes, runtime: list[bytes]) -> list[bytes]:
+        return [b"/bin/sh", b"-c", _FETCH % unpack, b"fetch", source, self.request.cached, *runtime]
+
+
+class Apptainer(Runtime):
+    def prepare(self) -> dict[bytes, bytes]:
+        return dict.fromkeys((b"APPTAINER_TMPDIR", b"APPTAINER_CACHEDIR"), self.state)
+
+    def fetch_command(self, source: bytes) -> list[bytes]:
+        return self._fetch(_APPTAINER_UNPACK, source, [self.request.program])
+
+    def run_command(self, image: bytes, mounts: Iterable[MountRequest]) -> list[bytes]:
+        words = b"--quiet exec --cleanenv --no-eval --no-mount home,tmp,cwd --pwd /".split()
+        words.append(b"--userns")  # What a setuid installation makes cannot be joined.
+        words += {"nvidia": [b"--nv"], "amd": [b"--rocm"]}.get(self.request.gpu_vendor, [])
+        return [self.request.program, *words, *_mount_options(mounts), image, *HOLDER]
+
+
+class Podman(Runtime):
+    # Its own way to keep the user's id needs subordinate ids, and leaves files that have them.
+    is_root_inside = True
+
+    def prepare(self) -> dict[bytes, bytes]:
+        # Its usual locks are a pool for each user, to which a killed Podman returns nothing.
+        os.makedirs(self.state + b"/config/containers")
+        write_file(self.state + b"/config/containers/containers.conf", b'engine.lock_type="file"\n')
+        # With no way to the user's systemd, it cannot be moved out of the task's cgroup.
+        return {b"XDG_RUNTIME_DIR": self.state, b"XDG_CONFIG_HOME": self.state + b"/config"}
+
+    def source_for_folder(self, path: bytes) -> bytes:
+        # It cannot lay an overlay on files whose owner it has no id for, so it gets a copy.
+        found = os.stat(path)
+        is_own = (found.st_uid, found.st_gid) == (os.geteuid(), os.getegid())
+        return b"" if is_own else b"folder:" + path
+
+    def source_for_file(self, path: bytes, start: bytes) -> bytes:
+        return super().source_for_file(path, start) or b"sif:" + path
+
+    def _command(self) -> list[bytes]:
+        return [
+            self.request.program,
+            *(b"--root", self.state + b"/storage", b"--tmpdir", self.state + b"/tmp"),
+            *b"--storage-driver vfs --storage-opt vfs.ignore_chown_errors=true".split(),
+            *b"--cgroup-manager cgroupfs --events-backend none --log-level fatal".split(),
+        ]
+
+    def fetch_command(self, source: bytes) -> list[bytes]:
+        return self._fetch(_PODMAN_UNPACK, source, self._command())
+
+    def run_command(self, image: bytes, mounts: Iterable[MountRequest]) -> list[bytes]:
+        words = (
+            b"run --interactive --read-only --log-driver none --cgroups no-conmon --network host "
+            b"--pid host --ipc host --uts host --security-opt label=disable --volume /dev:/dev"
+        ).split()
+        if self.request.gpu_vendor == "nvidia":
+            words += (b"--device", b"nvidia.com/gpu=all")  # for the driver's libraries
+        root = (b"--rootfs", image + b":O")  # An overlay takes the mount points.
+        return [*self._command(), *words, *_mount_options(mounts), *root, *HOLDER]
+
+
+def _mount_options(mounts: Iterable[MountRequest]) -> list[bytes]:
+    """Both read a mount as a line of CSV."""
+    words = []
+    for source, target, is_read_only in mounts:
+        fields = [b"type=bind", b"src=" + source, b"dst=" + target] + [b"ro"] * is_read_only
+        words += [b"--mount", b",".join(b'"%s"' % field.replace(b'"', b'""') for field in fields)]
+    return words
+
+
+def own_ids_command(holder: int) -> list[bytes]:
+    """A second holder, below the first one's user namespace, in which the user is not root."""
+    enter = b"nsenter --target %d --user --preserve-credentials" % holder
+    unshare = b"unshare --map-user=%d --map-group=%d" % (os.geteuid(), os.getegid())
+    return [*enter.split(), *unshare.split(), *HOLDER]
