@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
@@ -176,7 +177,8 @@ def test_an_image_may_be_a_file(bench):
     assert output == "mine /opt/tool\n", job["message"]
     if bench.runtime == "apptainer":
         build = [shutil.which("apptainer"), "--quiet", "build", "tiny.sif", bench.lab.image]
-        subprocess.run(build, cwd=bench.work, env=bench.user.env, check=True, **bench.user.popen)
+        env = bench.user.env | {"PATH": f"{Path(build[0]).resolve().parent}:/usr/bin:/bin"}
+        subprocess.run(build, cwd=bench.work, env=env, check=True, **bench.user.popen)
         job, output = bench.run("cat", "/inside", image="tiny.sif")
         assert output == "the image\n", job["message"]
 
