@@ -5,7 +5,6 @@ from typing import TypeVar
 from hpcnode.head.core import accounts, quarantine, replies
 from hpcnode.head.core.admin import (
     grants,
-    groups,
     job_templates,
     logins,
     membership,
@@ -18,6 +17,7 @@ from hpcnode.head.core.jobs import retention
 from hpcnode.head.core.nodes import sessions
 from hpcnode.head.core.recovery import job_from, recover
 from hpcnode.head.core.scheduling import activation, cycle
+from hpcnode.head.core.sharing import charging, groups
 from hpcnode.head.events import Event
 from hpcnode.head.events.batches import BatchEnded, BatchOutcome
 from hpcnode.head.forwarding import batch as forwarding
@@ -33,6 +33,7 @@ R = TypeVar("R")
 FEATURES = (
     accounts,
     activation,
+    charging,
     cycle,
     grants,
     groups,

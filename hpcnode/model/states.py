@@ -75,6 +75,7 @@ class Wait(StrEnum):
     PRIORITY = "priority"  # a job that is ahead of it
     RESOURCES = "resources"
     LICENSES = "licenses"
+    LIMIT = "limit"
     RESERVATION = "reservation"  # its own to begin, or another to end
     NODES_NOT_READY = "nodes_not_ready"
     TOO_LARGE = "too_large"  # for the cluster as it is, even when idle

@@ -1,7 +1,7 @@
 """What is free on a cluster, now or at some later time, without changing the cluster itself."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
 from functools import partial
 
@@ -16,6 +16,8 @@ from hpcnode.scheduler.eligibility import (
     why_barred,
 )
 from hpcnode.scheduler.free_gpus import beside_free_gpus, uses_gpus
+from hpcnode.scheduler.ledger.capping import NodeCap, within_room
+from hpcnode.scheduler.ledger.use import Ledger, Room
 from hpcnode.scheduler.placement import licenses_for
 from hpcnode.scheduler.reserved.resources import ReservedResources
 from hpcnode.scheduler.sizing import Sizing
@@ -30,9 +32,6 @@ from hpcnode.scheduler.types import (
     merged,
     without,
 )
-
-# Given a node and what is free there, the part of it that a job may take.
-NodeCap = Callable[[NodeInfo, Resources], Resources]
 
 _REARRANGEMENTS = 32
 
@@ -55,6 +54,8 @@ class Availability:
             self.reserved = ReservedResources(
                 cluster.timeline, at, {} if idle else cluster.allocations
             )
+        # Copies for a later time share it, and so count on no job's end to make room.
+        self.ledger = Ledger(cluster, cluster.limits) if cluster.limits and not idle else None
         self.cluster, self.nodes = cluster, cluster.nodes
         self.idle, self.any_state = idle, any_state
         self._is_future = idle  # by when the nodes that are reconnecting will be back
@@ -168,6 +169,9 @@ class Availability:
             node = self.nodes.get(name)
             if not (node and self.free_for(demand, node, resident=name in held).contains(amount)):
                 return False
+        room = self.ledger and self.ledger.room(demand)
+        if room and room.passed_by(merged(held, more)):
+            return False
         return not licenses or self.licenses.contains(licenses)
 
     def _leaves_gpus_room(self, demand: Demand) -> bool:
@@ -189,6 +193,8 @@ class Availability:
     ) -> None:
         if self.reserved:
             self.reserved.take(demand, placement)
+        if self.ledger and not self._is_future:
+            self.ledger.take(demand, placement)
         for name, amount in placement.items():
             node = self.nodes[name]
             free, jobs, exclusive = self.state(node)
@@ -269,6 +275,26 @@ class Availability:
     ) -> Placement | None:
         """What to add to `allocation`, if any, to cover `requirements`, by default the job's."""
         requirements = demand.requirements if requirements is None else requirements
+        room = self.ledger and self.ledger.room(demand)
+        if not room:
+            return self._search(allocation, to_maximum, requirements, licenses, demand, cap)
+        search = partial(self._search, allocation, to_maximum, requirements, licenses)
+        return within_room(room, demand, allocation.held if allocation else {}, cap, search)
+
+    def find_within(self, room: Room, demand: Demand) -> Placement | None:
+        """Where a new job's minimum would lie, had it this room under its limits."""
+        search = partial(self._search, None, False, demand.requirements, None)
+        return within_room(room, demand, {}, None, search)
+
+    def _search(
+        self,
+        allocation: Allocation | None,
+        to_maximum: bool,
+        requirements: tuple[Requirement, ...],
+        licenses: Resources | None,
+        demand: Demand,
+        cap: NodeCap | None,
+    ) -> Placement | None:
         sizing = self.sizing(demand, allocation, cap, licenses)
         if not sizing.complete(requirements, to_maximum=to_maximum):
             return None

@@ -9,6 +9,7 @@ from math import inf
 from hpcnode.model.faults import WorkingOn
 from hpcnode.scheduler.availability import Availability, least_cores, more_licenses
 from hpcnode.scheduler.borrowed import LentAvailability, loans_in, without_loans
+from hpcnode.scheduler.limits.gate import LimitGate
 from hpcnode.scheduler.placement import is_undersized
 from hpcnode.scheduler.promise import PromisedStart
 from hpcnode.scheduler.types import (
@@ -79,6 +80,8 @@ class SchedulingPass:
                     self.undersized[job] = cluster.allocations[job]
         self._fits_idle: dict[object, bool] = {}
         self._promise: PromisedStart | None = None
+        ledger = self.availability.ledger
+        self.gate = LimitGate(ledger, lambda: self.when_idle, thorough=thorough) if ledger else None
 
     def queue_of(self, waiting: Iterable[Demand]) -> Iterator[Demand]:
         if self.cluster.timeline:
@@ -87,7 +90,7 @@ class SchedulingPass:
             waiting = self._with_undersized_jobs(waiting)
         if self.cluster.claims:
             waiting = (demand for demand in waiting if demand.id not in self.assigned)
-        return iter(waiting)
+        return self.gate.admitted(waiting) if self.gate else iter(waiting)
 
     def _with_undersized_jobs(self, waiting: Iterable[Demand]) -> Iterator[Demand]:
         """A running job that cannot hold one of its tasks waits its turn like a new one."""
@@ -164,6 +167,8 @@ class SchedulingPass:
                     continue
                 if self.fits_when_idle(demand):
                     self.head, self.plan.head_job = demand, demand.id
+                    if self.gate:
+                        self.gate.keep_room_for(demand)
                     return
             self.unschedulable.append(demand)
 
@@ -196,6 +201,8 @@ class SchedulingPass:
         else:
             self.plan.assignments.append(assignment)
         self.availability.take(demand, more, licenses, allocation.held if allocation else ())
+        if self.gate:
+            self.gate.note_start()
         if allocation is None:
             ends_at = self.now + demand.runtime if demand.runtime else None
             self.assigned[demand.id] = Allocation(demand, more, ends_at, licenses=licenses)
@@ -215,7 +222,8 @@ class SchedulingPass:
         return jobs
 
     def examined(self) -> Iterable[Demand]:
-        return chain(self.unschedulable, [self.head] if self.head else [], self.behind)
+        held_back = self.gate.skipped if self.gate else []
+        return chain(self.unschedulable, [self.head] if self.head else [], self.behind, held_back)
 
     def cause(self, demand: Demand) -> WaitCause:
         """Why a job that this pass examined, and did not start, must wait."""

@@ -10,6 +10,7 @@ from hpcnode.model.states import Wait
 from hpcnode.scheduler.backfill import Backfill
 from hpcnode.scheduler.borrowed import loans_in, without_loans
 from hpcnode.scheduler.fairness.giving_way import GivingWay
+from hpcnode.scheduler.limits.yielding import who_yields
 from hpcnode.scheduler.loans import lending
 from hpcnode.scheduler.loans.waits import claim_reason
 from hpcnode.scheduler.passes import SchedulingPass, WaitCause
@@ -78,6 +79,9 @@ def _run(scheduling: SchedulingPass, waiting: Iterable[Demand]) -> None:
             Backfill(scheduling).run()
         elif cluster.wants_more or head.rank > scheduling.lowest_rank:
             scheduling.behind = list(islice(window, MOST_HEADROOMS))
+    if scheduling.gate:
+        scheduling.plan.held_back = scheduling.gate.held_back
+        scheduling.plan.yielding |= who_yields(scheduling.gate) - scheduling.assigned.keys()
     resizing = Resizing(scheduling)
     if head is not None and head.rank > scheduling.lowest_rank:
         resizing.choose_who_yields(head)
@@ -115,7 +119,7 @@ def explain(
         return None
     reason = Explainer(scheduling).reason(demand, cause)
     is_forecast = demand is not scheduling.head and demand in front and not demand.reservation
-    if is_forecast and scheduling.fits_when_idle(demand):
+    if is_forecast and reason.kind is not Wait.LIMIT and scheduling.fits_when_idle(demand):
         starts = forecast(cluster, front, now, _FORECAST_WORK)
         start = next((at for job, at in starts if job == job_id), None)
         if start == inf:

@@ -3,8 +3,11 @@
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from heapq import merge
+from itertools import islice, takewhile
 from operator import itemgetter
 
+from hpcnode.scheduler.allowances.parking import Parking
+from hpcnode.scheduler.passes import shape_of
 from hpcnode.scheduler.types import Demand
 
 # Sequence, job id and demand. The first two differ between any two entries.
@@ -20,6 +23,18 @@ class JobQueue:
         self._places: dict[int, tuple[int, str, int]] = {}
         self._by_rank: dict[int, list[_Entry]] = {}
         self._by_sharer: dict[int, dict[str, list[_Entry]]] = {}
+        self.parking, self._keeps_lanes = Parking(), False
+
+    def keep_lanes(self, *, wanted: bool) -> None:
+        """Only limits need them."""
+        self.parking, self._keeps_lanes = Parking(), wanted
+        if wanted:
+            for demand in self.ordered():
+                self._join_lane(demand)
+
+    def _join_lane(self, demand: Demand) -> None:
+        key = shape_of(demand), demand.rank, demand.sharer, demand.reservation
+        self.parking.add(demand.id, demand.owner, demand.sharer, key)
 
     def __contains__(self, job_id: int) -> bool:
         return job_id in self._places
@@ -37,6 +52,8 @@ class JobQueue:
         entry = (sequence, demand.id, demand)
         insort(self._by_rank.setdefault(demand.rank, []), entry)
         insort(self._by_sharer.setdefault(demand.rank, {}).setdefault(demand.sharer, []), entry)
+        if self._keeps_lanes:
+            self._join_lane(demand)
 
     def remove(self, job_id: int) -> None:
         """Take the job out, if it is in."""
@@ -47,25 +64,50 @@ class JobQueue:
                 del entries[bisect_left(entries, (sequence, job_id))]
             if not sharers[sharer]:
                 del sharers[sharer]
+            if self._keeps_lanes:
+                self.parking.remove(job_id)
 
     def ordered(
         self,
         usage: Mapping[str, float] | None = None,
         reorder: Callable[[Iterable[Demand]], Iterable[Demand]] = iter,
+        *,
+        skip_parked: bool = False,
     ) -> Iterator[Demand]:
         """With `usage`, sharers who have used less go first within each priority.
 
         `reorder` is given each run of jobs that only their sequence would tell apart.
         """
+        skips = skip_parked and self._keeps_lanes
         for rank in sorted(self._by_rank, reverse=True):
             if usage is None:
-                yield from reorder(map(_demand_in, self._by_rank[rank]))
+                in_order = self._unparked(rank) if skips else self._by_rank[rank]
+                yield from reorder(map(_demand_in, in_order))
                 continue
-            alike: dict[float, list[list[_Entry]]] = {}
+            alike: dict[float, list[Iterable[_Entry]]] = {}
             for sharer, entries in self._by_sharer[rank].items():
-                alike.setdefault(usage.get(sharer, 0.0), []).append(entries)
+                if not skips:
+                    alike.setdefault(usage.get(sharer, 0.0), []).append(entries)
+                elif sharer in self.parking.open_lanes:
+                    alike.setdefault(usage.get(sharer, 0.0), []).append(self._until_parked(entries))
             for used in sorted(alike):
                 yield from reorder(map(_demand_in, merge(*alike[used])))
+
+    def _until_parked(self, entries: Iterable[_Entry]) -> Iterator[_Entry]:
+        """A sharer's jobs may all be parked in the middle of a pass."""
+        sharers = self.parking.open_lanes
+        return takewhile(lambda entry: entry[2].sharer in sharers, entries)
+
+    def _unparked(self, rank: int) -> Iterator[_Entry]:
+        """Merging costs more for each job, so it begins at the first that is parked."""
+        sharers, by_sharer = self.parking.open_lanes, self._by_sharer[rank]
+        for entry in self._by_rank[rank]:
+            if entry[2].sharer not in sharers:
+                lists = [by_sharer[sharer] for sharer in sharers if sharer in by_sharer]
+                rests = [islice(each, bisect_left(each, entry[:2]), None) for each in lists]
+                yield from merge(*map(self._until_parked, rests))
+                return
+            yield entry
 
 
 def decayed(value: float, seconds: float, half_life: float) -> float:

@@ -12,6 +12,7 @@ from hpcnode.model.text import plural, printable
 from hpcnode.model.units import format_duration
 from hpcnode.scheduler.availability import least_cores, more_licenses
 from hpcnode.scheduler.eligibility import is_ready_for
+from hpcnode.scheduler.limits.words import reason_for
 from hpcnode.scheduler.loans.waits import owner_reason
 from hpcnode.scheduler.passes import SchedulingPass, WaitCause
 from hpcnode.scheduler.placement import licenses_at_size
@@ -28,6 +29,7 @@ class Explainer:
     def __init__(self, scheduling: SchedulingPass) -> None:
         self.scheduling, self.availability = scheduling, scheduling.availability
         self._known: dict[object, Reason] = {}
+        self._by_limit: dict[object, Reason | None] = {}
 
     def reason(self, demand: Demand, cause: WaitCause | None = None) -> Reason:
         """The expected start is filled in for the head job only."""
@@ -51,6 +53,8 @@ class Explainer:
                 return reason
             reason.sentence += "."
             return replace(reason, expected_start=start)
+        if reason := self._limited(demand):
+            return replace(reason)
         key = (
             demand.id if demand.id in scheduling.undersized else (scheduling.kind_of(demand), cause)
         )
@@ -67,6 +71,15 @@ class Explainer:
                 )
             self._known[key] = reserved_reason(scheduling, demand) or self._words(demand, cause)
         return replace(self._known[key])
+
+    def _limited(self, demand: Demand) -> Reason | None:
+        gate = self.scheduling.gate
+        if gate is None:
+            return None
+        key = gate.ledger.in_force.parking.lane_of.get(demand.id, demand.id), demand.runtime
+        if key not in self._by_limit:
+            self._by_limit[key] = reason_for(gate, demand)
+        return self._by_limit[key]
 
     def _words(self, demand: Demand, given: WaitCause | None) -> Reason:
         cause, head = self.scheduling.cause(demand), self.scheduling.head

@@ -11,6 +11,8 @@ from hpcnode.model.settings.sharing import NodeOwner
 from hpcnode.model.states import Wait
 from hpcnode.model.units import Span
 from hpcnode.model.who import ANYONE, JobNames
+from hpcnode.scheduler.allowances.limit_set import Allowance, Charged, LimitSet
+from hpcnode.scheduler.allowances.parking import HeldBack, Parking
 from hpcnode.scheduler.policy import Policy
 from hpcnode.scheduler.timeline.periods import Timeline
 
@@ -159,6 +161,19 @@ class Standing(Struct, frozen=True, gc=False):
 
 
 @dataclass(slots=True)
+class LimitsInForce:
+    """What the head shows a pass of the limits."""
+
+    limits: LimitSet
+    now: float
+    parking: Parking = field(default_factory=Parking)
+    charged: Callable[[Allowance], Charged] = lambda allowance: Charged()
+    period_ends: Mapping[str, float] = field(default_factory=dict)
+    # Loans count too, though the ordinary pass is not shown them.
+    loans: Mapping[int, Allocation] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
 class ClusterSnapshot:
     """The nodes and the running jobs, as one pass sees them."""
 
@@ -167,6 +182,7 @@ class ClusterSnapshot:
     wants_more: Sequence[int] = ()  # running jobs that may grow, in queue order
     licenses: Mapping[str, int] = field(default_factory=dict)  # the size of each pool
     lookahead: int = -1
+    limits: LimitsInForce | None = None  # if there is any
     timeline: Timeline | None = None  # if there is any reservation
     in_reservations: Sequence[Demand] = ()  # the waiting jobs that name one, in queue order
     policy: Policy = _CLASSIC
@@ -216,6 +232,7 @@ class Plan:
     gives_way_to: dict[int, list[int]] = field(default_factory=dict)  # a job, and those sweeps
     outranked: set[int] = field(default_factory=set)  # waiting jobs to which no sweep need give way
     is_partial: bool = False  # shares were held back, which another pass may hand out
+    held_back: Sequence[HeldBack] = ()  # by limits, until a running job holds less
     head_job: int | None = None  # if the pass went far enough to find one
     loans: list[Assignment] = field(default_factory=list)
     converted: list[int] = field(default_factory=list)  # loans that become ordinary allocations

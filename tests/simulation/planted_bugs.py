@@ -165,7 +165,7 @@ def backfill_without_a_promise(plan, cluster, waiting, now):
 @breaks(7, results._record_late, scenario=a_lost_node_returns_with_a_result)
 def count_a_late_result_twice(record_late, state, node, lease, late):
     if lost := node.record.lost_leases.get(lease):
-        accounts.charge(state, lost.payer, node, lost.share, late)
+        accounts.charge(state, lost.payer, node, late)
     record_late(state, node, lease, late)
 
 

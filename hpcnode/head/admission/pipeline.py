@@ -30,6 +30,7 @@ from hpcnode.model.specs import PROGRESS_TERMS, JobSpec
 from hpcnode.model.states import Priority, State
 from hpcnode.model.terms import changed_terms, terms_of
 from hpcnode.model.text import quoted
+from hpcnode.model.who import JobNames, names_of
 
 
 def needs_admission(caller: Caller, record: JobRecord, terms: JobSpec) -> bool:
@@ -80,6 +81,11 @@ async def admit(
     if template is not rules.DEFAULT:
         rules.check_release_time(template, spec, head.state.params.node_release_timeout)
         node_limits.check(head.state, template, spec, user)
+    groups = tuple(sorted(user.groups))
+    if spec.project and not (
+        submitted and action != "requeue" and submitted.spec.project == spec.project
+    ):
+        _check_member(head.state, spec.project, owner, names_of(owner, groups, "", is_guest))
     if spec.immediate:
         raise Refused("A filter or template made the job immediate.", "Tell an administrator.")
     if not (caller.admin or is_settled) and spec.priority == asked.priority:
@@ -88,7 +94,7 @@ async def admit(
     await _check_app_rules(head, spec, owner, user.groups)
     if spec.site == head.state.site_name:  # so that the core has one spelling to know
         checked = checked.amended(structs.replace(spec, site=LOCAL))
-    return AdmittedJob(checked, tuple(remarks))
+    return AdmittedJob(checked, tuple(remarks), groups)
 
 
 async def admit_tasks(head: Head, caller: Caller, job: JobEntry, added: CheckedJob) -> AdmittedJob:
@@ -208,6 +214,15 @@ async def _filtered(
     if answer.terms is None:
         return spec
     return structs.replace(answer.terms, tasks=spec.tasks, secret=spec.secret)
+
+
+def _check_member(state: HeadState, name: str, owner: str, names: JobNames) -> None:
+    project = state.config.projects.get(name)
+    if project and project.members is not None and not project.members.matches(names):
+        raise NotPermitted(
+            f"{owner} is not a member of the project {quoted(name)}, and so may not charge it.",
+            "Name another with --project, or ask an administrator.",
+        )
 
 
 def _check_permission(template: Template, owner: str, groups: frozenset[str]) -> None:

@@ -9,11 +9,7 @@ from hpcnode.head.state.effects import CheckAccounts
 from hpcnode.head.state.entities import JobEntry, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Charge, Payer
-from hpcnode.head.state.usage import RecentUsage
-from hpcnode.head.views import fair_share
 from hpcnode.model.errors import Refused
-from hpcnode.model.owners import owner_of_payer
-from hpcnode.model.resources import Resources
 from hpcnode.model.views import Usage
 from hpcnode.protocol.node import Result
 
@@ -33,12 +29,12 @@ def charge(
     state: HeadState,
     payer: Payer,
     node: Node,
-    share: Resources,
     results: Sequence[Result],
     *,
     companion: bool = False,
+    has_gpus: bool = False,
 ) -> float:
-    """Count the results' usage, and return their seconds in all."""
+    """Count what the attempts used, and return their seconds. `charging` counts what was held."""
     seconds = cpu = longest = 0.0
     peak = 0
     for result in results:
@@ -51,39 +47,21 @@ def charge(
         if result.peak_memory > peak:
             peak = result.peak_memory
     attempts = 0 if companion else len(results)
-    cores, gpus = seconds * share.cores, seconds * share.gpu_amount
     hour = int((state.now + state.skew) // 3600)
     state.changes.charges.append(
         Charge(
-            payer.job,
-            "",
-            node.name,
-            hour,
-            payer.owner,
-            payer.project,
-            attempts,
-            cpu,
-            cores,
-            gpus,
-            peak,
+            payer.job, "", node.name, hour, payer.owner, payer.project, attempts, cpu, 0, 0, peak
         )
     )
     if job := state.jobs.by_id.get(payer.job):
         usage = job.record.usage = job.record.usage or Usage()
         usage.attempts += attempts
         usage.cpu_seconds += cpu
-        usage.core_seconds += cores
-        usage.gpu_seconds += gpus
-        if gpus:
+        if has_gpus:
             _count_gpu_use(usage, results)
         usage.peak_memory_bytes = max(usage.peak_memory_bytes, peak)
         usage.longest_seconds = max(usage.longest_seconds, longest)
         state.touch(job)
-    if state.params.fair_share:
-        sharer = fair_share.sharer_of(state, job.record) if job else owner_of_payer(payer.owner)
-        state.usage.recent.put(
-            sharer, RecentUsage(fair_share.recent_core_seconds(state, sharer) + cores, state.now)
-        )
     return seconds
 
 

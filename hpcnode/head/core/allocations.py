@@ -1,6 +1,7 @@
 """What a job holds of each node, with the tasks that prepare a node and release it."""
 
 from hpcnode.head.core import accounts, draining, pools
+from hpcnode.head.core.sharing import charging
 from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import NodeStage
@@ -35,6 +36,7 @@ def close_run(state: HeadState, job: JobEntry) -> None:
         state.jobs.immediate,
     ):
         jobs.discard(job.id)
+    state.queue.waiting.parking.wake(job.record.owner)
     state.jobs.changed_allocations[job.id] = job
     state.queue.replan = True
 
@@ -53,6 +55,7 @@ def grant(state: HeadState, job: JobEntry, placement: Placement) -> None:
     new = [name for name in placement if name not in run.allocation.held]
     for name, share in placement.items():
         occupy(state, job, name, share)
+        charging.follow(state, job, name)
     for name in new:
         accounts.move_in(state, job, state.nodes.by_name[name])
     if new and draining.paused_nodes(state, job, run):
@@ -70,6 +73,7 @@ def begin_use(state: HeadState, job: JobEntry, names: list[str]) -> None:
     if state.queue.timeline:
         job.stale_demand = True  # It may have to leave in time for a reservation.
     for name in names:
+        charging.follow(state, job, name)
         accounts.begin_tenancy(state, job, state.nodes.by_name[name])
     if job.node_task(TaskKind.NODE_PREP):
         for name in names:
@@ -113,6 +117,7 @@ def give_back(state: HeadState, job: JobEntry, surplus: Placement) -> None:
             run.allocation.held[name] -= share
             node.info.free += share
             pools.change_spare(job, name, share * -1)
+            charging.follow(state, job, name)
             _changed(state, job)
         elif releases and name in run.nodes_used and not node.unreachable:
             _run_node_task(state, job, name, TaskKind.NODE_RELEASE)
@@ -128,6 +133,7 @@ def vacate(state: HeadState, job: JobEntry, name: str) -> None:
     run.node_stages.pop(name, None)
     node.info.jobs.discard(job.id)
     show_exclusivity(state, name)
+    charging.follow(state, job, name)
     accounts.move_out(state, job, node)
     _changed(state, job)
 
@@ -143,4 +149,5 @@ def _changed(state: HeadState, job: JobEntry) -> None:
         allocation.licenses = licenses_for(job.demand, allocation.held)
     state.jobs.changed_allocations[job.id] = job
     state.touch(job)
+    state.queue.waiting.parking.wake(job.record.owner)
     state.queue.replan = True

@@ -73,6 +73,9 @@ def show_node(state: HeadState, node: Node) -> None:
     info.available = is_listed and node.connected and not node.is_unfit
     info.reconnecting = is_listed and not node.connected and not node.is_unfit
     accounts.show_accounts(node)
+    # What fits under a limit depends on the nodes too.
+    state.usage.limit_set.fitting.clear()
+    state.queue.waiting.parking.wake_all()
     state.queue.replan = True
 
 

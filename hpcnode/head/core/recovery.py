@@ -14,6 +14,7 @@ from hpcnode.head.core import (
 )
 from hpcnode.head.core.admin import settings
 from hpcnode.head.core.nodes import sessions
+from hpcnode.head.core.sharing import charging
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import (
@@ -66,6 +67,8 @@ def recover(
     for _, data in sorted(own["pool"].items(), key=lambda item: int(item[0])):
         _enter_pool(state, msgpack.decode(data, type=PoolRecord))
     for job in state.jobs.by_id.values():
+        if job.run and not job.run.meters:
+            charging.adopt(state, job)
         for task in job.tasks:
             if task.leased and task.is_basic:
                 tasks.update_ready(job, task)
@@ -90,7 +93,7 @@ def _enter_job(state: HeadState, job: JobEntry, allocation_row: bytes | None) ->
     if allocation_row:
         held = msgpack.decode(allocation_row, type=AllocationRecord)
         run = allocations.open_run(state, job)
-        run.node_stages = held.node_stages
+        run.node_stages, run.meters = held.node_stages, held.meters
         run.allocation.licenses = Resources.of_named(held.licenses)
         run.allocation.behind = held.behind
         preemption.set_loan(state, job, held.loan)

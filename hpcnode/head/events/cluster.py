@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from hpcnode.head.events import Event
 from hpcnode.head.state.callers import Caller
+from hpcnode.head.state.usage import PeriodUse
 from hpcnode.model.checks.templates import Permission, Template
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.who import Who
@@ -21,6 +22,16 @@ class Configured(Event[None]):
 @dataclass(frozen=True, slots=True)
 class GroupsFound(Event[None]):
     groups: dict[str, tuple[str, ...]]  # by user
+
+
+@dataclass(frozen=True, slots=True)
+class HoursFound(Event[None]):
+    hours: dict[str, PeriodUse]  # from the stored charges, by `Allowance.key`
+
+
+@dataclass(frozen=True, slots=True)
+class UsageAsked(Event[None]):
+    """Charge the running jobs, so that a report is up to date."""
 
 
 @dataclass(frozen=True, slots=True)

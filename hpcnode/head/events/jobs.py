@@ -22,6 +22,7 @@ class AdmittedJob:
 
     checked: CheckedJob
     remarks: tuple[str, ...] = ()  # for the user, from the filter or about other sites
+    groups: tuple[str, ...] = ()  # its owner's, as they are now
 
     @property
     def spec(self) -> JobSpec:

@@ -11,6 +11,7 @@ from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import (
     JobRecord,
     LeaseRecord,
+    Meter,
     NodeRecord,
     NodeStage,
     Payer,
@@ -117,6 +118,7 @@ class JobRun:
     low_pools: dict[int, LeasePool] = field(default_factory=dict)  # may want more work
     node_stages: dict[str, NodeStage] = field(default_factory=dict)  # nodes not of use just now
     nodes_used: set[str] = field(default_factory=set)
+    meters: dict[str, Meter] = field(default_factory=dict)  # by node
     mean_seconds: float | None = None
     backfilled: bool = False
     was_told_of_idle_card: bool = False
@@ -161,6 +163,15 @@ class JobEntry:
         record = self.record
         owner = payer_name(record.owner) if record.is_local_name else record.owner
         return Payer(self.id, owner, record.spec.project or "")
+
+    def unsettled(self, now: float) -> tuple[float, float]:
+        """The core and GPU seconds that it has held, and not yet been charged for."""
+        cores = gpus = 0.0
+        if self.run:
+            for meter in self.run.meters.values():
+                cores += meter.cores * (now - meter.since)
+                gpus += meter.gpus * (now - meter.since)
+        return cores, gpus
 
     def task(self, number: int) -> TaskEntry:
         return self.tasks[number - 1]

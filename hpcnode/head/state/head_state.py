@@ -41,7 +41,7 @@ class HeadState:
         self.jobs = Jobs(event_sequence=int(now * 1e6))  # so that it rises across restarts
         self.nodes = Nodes(ticked_at=now)
         self.queue = Queue()
-        self.usage = UserUsage()
+        self.usage = UserUsage(settled_at=now)
         self.access = AccessState()
         self.sites = Sites()
         self.cluster = ClusterSettings()

@@ -182,12 +182,21 @@ class NodeStage(StrEnum):
     RELEASING = "releasing"
 
 
+class Meter(Struct, array_like=True, gc=False):
+    """What a job has kept of one node since it was last charged for that."""
+
+    since: float
+    cores: int
+    gpus: float
+
+
 class AllocationRecord(Struct, omit_defaults=True):
     allocation: dict[str, Resources]
     licenses: dict[str, int] = {}
     node_stages: dict[str, NodeStage] = msgspec.field(default_factory=dict, name="phases")
     behind: int = 0  # as `Allocation.behind`
     loan: Loan | None = None
+    meters: dict[str, Meter] = {}
 
 
 class Payer(Struct, frozen=True, array_like=True):
@@ -200,7 +209,6 @@ class LostLease(Struct):
     """A lease of a lost node. Results that come after all are charged, and nothing more."""
 
     payer: Payer
-    share: Resources
     positions: RangeSet
 
 

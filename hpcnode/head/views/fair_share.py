@@ -5,7 +5,7 @@ from collections import Counter
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
 from hpcnode.scheduler.queue import decayed
-from hpcnode.scheduler.types import Standing, cores_in
+from hpcnode.scheduler.types import Standing
 
 _IN_PROJECT = ":"  # which no account's name may hold
 
@@ -32,8 +32,7 @@ def standings(state: HeadState) -> dict[str, Standing]:
     for job_id, allocation in state.queue.allocations.items():
         job, sharer = state.jobs.by_id[job_id], allocation.demand.sharer
         # What runs now is not charged yet, but counts.
-        since = min((lease.granted_at for _, lease in job.leases()), default=state.now)
-        used[sharer] = used.get(sharer, 0.0) + cores_in(allocation.held) * (state.now - since + 1)
+        used[sharer] = used.get(sharer, 0.0) + job.unsettled(state.now + 1)[0]
     project_of = {sharer: sharer.partition(_IN_PROJECT)[2] for sharer in used}
     members = Counter(project_of.values())
     found = {}

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.views import fair_share
+from hpcnode.head.views import fair_share, hours
 from hpcnode.scheduler.fairness.reordering import smallest_first
 from hpcnode.scheduler.policy import Policy
-from hpcnode.scheduler.types import Claim, ClusterSnapshot, Demand
+from hpcnode.scheduler.types import Claim, ClusterSnapshot, Demand, LimitsInForce
 
 
 def cluster(state: HeadState) -> ClusterSnapshot:
@@ -19,12 +19,25 @@ def cluster(state: HeadState) -> ClusterSnapshot:
         lookahead=state.params.backfill_lookahead,
         timeline=state.queue.timeline,
         in_reservations=_in_reservations(state),
+        limits=_limits(state) if state.config.limits else None,
         policy=Policy.of(state.params),
         has_owners=bool(state.config.owners),
         borrowers=state.queue.borrowers,
         claims=[claim for claim in state.queue.claims if _is_still_wanted(state, claim)],
         standings=partial(fair_share.standings, state),
     )
+
+
+def _limits(state: HeadState) -> LimitsInForce:
+    limit_set, queue = state.usage.limit_set, state.queue
+    loans = {job_id: queue.allocations[job_id] for job_id in queue.borrowers}
+    period_ends = {
+        limit.period: hours.period_of(state, limit.period).ends - state.skew
+        for limit in limit_set.limits
+        if limit.counts_hours
+    }
+    charged = hours.HoursUsed(state)
+    return LimitsInForce(limit_set, state.now, queue.waiting.parking, charged, period_ends, loans)
 
 
 def _in_reservations(state: HeadState) -> list[Demand]:
@@ -44,12 +57,12 @@ def place_in_queue(state: HeadState, job_id: int) -> tuple[int, int]:
     return -job.demand.rank, job.record.sequence
 
 
-def _in_order(state: HeadState) -> Iterable[Demand]:
+def _in_order(state: HeadState, *, skip_parked: bool = False) -> Iterable[Demand]:
     queue, window = state.queue, state.params.reorder_window
     if not window:
-        return queue.waiting.ordered(fair_share.recent_usage(state))
+        return queue.waiting.ordered(fair_share.recent_usage(state), skip_parked=skip_parked)
     reorder = partial(smallest_first, head_job=queue.head_job, overdue_at=state.now - window)
-    return queue.waiting.ordered(fair_share.recent_usage(state), reorder)
+    return queue.waiting.ordered(fair_share.recent_usage(state), reorder, skip_parked=skip_parked)
 
 
 def positions(state: HeadState) -> Mapping[int, int]:
@@ -59,9 +72,9 @@ def positions(state: HeadState) -> Mapping[int, int]:
     )
 
 
-def waiting(state: HeadState) -> Iterable[Demand]:
+def waiting(state: HeadState, *, skip_parked: bool = False) -> Iterable[Demand]:
     """The jobs that may be started, in order."""
-    ordered = _in_order(state)
+    ordered = _in_order(state, skip_parked=skip_parked)
     if not state.queue.blockers:
         return ordered
     cut = min(place_in_queue(state, job_id) for job_id in state.queue.blockers)

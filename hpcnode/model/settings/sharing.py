@@ -50,6 +50,10 @@ class SharingLimit(Struct, frozen=True, kw_only=True, cache_hash=True):
     period: A[str, Term(k.choice(PERIODS), "When the hours start anew, by the calendar.")] = "month"
     borrow: A[bool, Term(k.FLAG, "Pre-emptible jobs may go past it.")] = False
 
+    @property
+    def counts_hours(self) -> bool:
+        return self.core_hours is not None or self.gpu_hours is not None
+
 
 class NodeOwner(Struct, frozen=True, kw_only=True, cache_hash=True):
     who: A[Who, Term(WHO, "Whose nodes they are.")] = Who()

@@ -12,6 +12,7 @@ from enum import Enum
 from weakref import WeakValueDictionary
 
 from hpcnode.model.settings.config import HeadConfig
+from hpcnode.scheduler.allowances.limit_set import LimitSet
 from tests.simulation.invariants import require
 
 _ROLL_BACK_SECONDS = 1.0
@@ -25,6 +26,7 @@ def _reduce_to_nothing(_):
 _REDUCERS = copyreg.dispatch_table | {
     WeakValueDictionary: _reduce_to_nothing,
     HeadConfig: _reduce_to_nothing,
+    LimitSet: _reduce_to_nothing,  # its part of the configuration, and caches
 }
 
 

@@ -8,6 +8,7 @@ from hpcnode.head.core import demands
 from hpcnode.head.core.handlers import on, on_request
 from hpcnode.head.core.nodes import sessions
 from hpcnode.head.core.scheduling import reserving
+from hpcnode.head.core.sharing import counting
 from hpcnode.head.events.cluster import Configured, KeysMade, Listening, ParamsSet
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.head_state import HeadState
@@ -45,6 +46,7 @@ def configure(state: HeadState, config: HeadConfig) -> None:
     if config.projects.keys() != state.config.projects.keys():
         _recount_projects(state, config.projects.keys() ^ state.config.projects.keys())
     state.config = config
+    counting.follow_config(state)
     state.nodes.order_stale = True
     for node in state.nodes.by_name.values():
         demands.show_node(state, node)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from hpcnode.head.core import demands
+from hpcnode.head.core.sharing import checks as limit_checks
 from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
@@ -35,6 +36,7 @@ def check_runnable(
         raise Refused("The job has no task to run.", "Add one, or use --run-until-canceled.")
     check_parents(state, record, parents)
     check_fits(state, record, basic, {})
+    limit_checks.check_queue_has_room(state, record)
 
 
 def check_parents(state: HeadState, record: JobRecord, parents: Parents) -> None:
@@ -71,6 +73,8 @@ def check_fits(
         all_needs = dict.fromkeys((*requirements, *added))
         demand = demands.build(structs.replace(record, avoid=None), all_needs)
         planner.check_fits(demand, state.nodes.approved, state.config.licenses)
+        if state.config.limits:
+            limit_checks.check_within_limits(state, record, demand)
         if record.spec.reservation:
             reservations.check_job(state, record, demand)
 

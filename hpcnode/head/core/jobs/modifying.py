@@ -4,6 +4,7 @@ from msgspec import structs
 
 from hpcnode.head.core import lifecycle, pools, remote_jobs, storage, tasks
 from hpcnode.head.core.jobs import checks, queueing
+from hpcnode.head.core.sharing import checks as limit_checks
 from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
@@ -47,6 +48,8 @@ def check_terms(state: HeadState, job: JobEntry, spec: JobSpec, parents: Parents
     if record.state is not State.NOT_SUBMITTED:
         specs = selection.task_specs(job) if spec.immediate else []
         checks.check_fits(state, proposed, specs, job.requirements)
+    if record.state is State.QUEUED:
+        limit_checks.check_queue_has_room(state, proposed)
     check_room_for(state, record, spec)
 
 

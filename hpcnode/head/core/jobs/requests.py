@@ -6,6 +6,7 @@ from hpcnode.head.core import quarantine
 from hpcnode.head.core.handlers import on
 from hpcnode.head.core.jobs import modifying, requeuing, secrets, stopping, submitting
 from hpcnode.head.core.scheduling import cycle
+from hpcnode.head.core.sharing import groups
 from hpcnode.head.events.jobs import (
     AdmittedJob,
     CancelJob,
@@ -58,7 +59,8 @@ def _on_new_tasks(state: HeadState, event: NewTasks) -> Accepted:
 @on(EnqueueJob)
 def _on_enqueue(state: HeadState, event: EnqueueJob) -> Accepted:
     job = _own_job(state, event.caller, event.job_id, event.loaded)
-    submitting.submit(state, job, event.job.spec, event.parents)
+    with groups.as_admitted(state, job, event.job.groups):
+        submitting.submit(state, job, event.job.spec, event.parents)
     secrets.keep(state, job.record, event.sealed)
     return _accepted(state, job, _warnings_of(event.job))
 
@@ -77,9 +79,10 @@ def _on_new_terms(state: HeadState, event: NewTerms) -> Accepted:
 @on(RequeueJob)
 def _on_requeue(state: HeadState, event: RequeueJob) -> Accepted:
     job = _own_job(state, event.caller, event.target.job, event.loaded)
-    warnings = requeuing.requeue(
-        state, job, event.job.spec, event.target, event.parents, failed_only=event.failed_only
-    )
+    with groups.as_admitted(state, job, event.job.groups):
+        warnings = requeuing.requeue(
+            state, job, event.job.spec, event.target, event.parents, failed_only=event.failed_only
+        )
     secrets.keep(state, job.record, event.sealed)
     return _accepted(state, job, [*_warnings_of(event.job), *warnings])
 

@@ -6,6 +6,7 @@ from msgspec import structs
 
 from hpcnode.head.core import lifecycle, pools, remote_jobs, tasks, transitions
 from hpcnode.head.core.jobs import checks, modifying, queueing
+from hpcnode.head.core.sharing import checks as limit_checks
 from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
@@ -121,6 +122,7 @@ def _check_plan(
         raise Refused(f"Job {job.id} has nothing failed, cancelled or running there to requeue.")
     if record.state.has_ended:
         checks.check_parents(state, record, parents)
+        limit_checks.check_queue_has_room(state, record)
     if plan.again or record.state.has_ended:
         checks.check_fits(state, record, [task.spec for task in plan.again], job.requirements)
     if job.id not in state.jobs.by_id:

@@ -13,6 +13,7 @@ from hpcnode.head.core import (
     transitions,
 )
 from hpcnode.head.core.nodes import retries
+from hpcnode.head.core.sharing import charging
 from hpcnode.head.state.commit import CompanionCpu
 from hpcnode.head.state.entities import JobEntry, LeasePool, Node, TaskEntry
 from hpcnode.head.state.head_state import HeadState
@@ -25,6 +26,7 @@ from hpcnode.protocol import node as wire
 
 # A companion that ends like this, unasked, has not said what went wrong.
 _UNASKED = (Cause.SUCCESS, Cause.CANCELLED, Cause.START_FAILED, Cause.NODE_FAULT)
+_LATE_SECONDS = 5.0
 _SAID = {
     Cause.TIME_LIMIT: "It ran past its time limit.",
     Cause.JOB_TIME_LIMIT: "The job ran past its time limit.",
@@ -72,7 +74,7 @@ def _record_late(state: HeadState, node: Node, lease_id: int, results: list[wire
     """The attempt was replaced, so its result changes only the accounts."""
     lost = node.record.lost_leases.get(lease_id)
     if lost and (fresh := _unrecorded(results, lost.positions)):
-        accounts.charge(state, lost.payer, node, lost.share, fresh)
+        accounts.charge(state, lost.payer, node, fresh)
     _forget(state, node, lease_id, RangeSet.of(result.position for result in results))
 
 
@@ -101,14 +103,18 @@ def _record(
     if not results:
         return
     job, run = pool.job, pools.run_of(pool.job)
-    share = pool.record.share
-    seconds = accounts.charge(state, job.payer, node, share, results, companion=lease.companion)
+    has_gpus = pool.record.share.gpu_amount > 0
+    seconds = accounts.charge(
+        state, job.payer, node, results, companion=lease.companion, has_gpus=has_gpus
+    )
     if pool.slot_type:
         mean = seconds / len(results)
         weight = min(0.5, 0.2 * len(results))
         known = run.mean_seconds
         run.mean_seconds = mean if known is None else known + (mean - known) * weight
     conclude(state, node, pool, lease, results, offset)
+    if results[-1].ended + offset < state.now - _LATE_SECONDS:
+        charging.forgive_wait(state, job, node, max(result.ended for result in results) + offset)
 
 
 def conclude(

@@ -201,7 +201,7 @@ def give_up(state: HeadState, node: Node, message: str) -> None:
     for pool in _pools_of(node):
         missing = {lease.id: lease.positions.copy() for lease in pool.record.leases.values()}
         for lease_id, positions in missing.items():
-            lost = LostLease(pool.job.payer, pool.record.share, positions.copy())
+            lost = LostLease(pool.job.payer, positions.copy())
             node.record.lost_leases[lease_id] = lost
         with WorkingOn(pool.job.id):
             results.lose(state, node, pool, missing, message)

@@ -12,6 +12,7 @@ from hpcnode.head.core import (
     transitions,
 )
 from hpcnode.head.core.scheduling import dispatch, reserving
+from hpcnode.head.core.sharing import charging, counting
 from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import PHASES, Phase
@@ -33,6 +34,8 @@ def advance(state: HeadState, job: JobEntry) -> None:
             lifecycle.halt(state, job, record.ending)
     elif record.phase is not Phase.NEW and record.phase not in _REMOTE:
         _end_if_due(state, job)
+    if state.config.limits:
+        counting.follow_job(state, job)
     if job.stale_demand:
         _rebuild_demand(state, job)
     if job.run and record.phase is Phase.RUNNING:
@@ -79,12 +82,14 @@ def _rebuild_demand(state: HeadState, job: JobEntry) -> None:
     _leave_queue(state, job)
     if job.run:
         job.run.allocation.demand = job.demand
+        state.queue.waiting.parking.wake(job.record.owner)
         draining.leave(state, job, job.run, draining.paused_nodes(state, job, job.run))
         if job.record.state is State.RUNNING:
             reserving.make_way(state, job, job.run)
         if was_exclusive != job.demand.exclusive:
             for name in job.run.allocation.held:
                 allocations.show_exclusivity(state, name)
+                charging.follow(state, job, name)
     state.queue.replan = True
 
 

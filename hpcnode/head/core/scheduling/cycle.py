@@ -13,6 +13,7 @@ from hpcnode.head.core import (
 from hpcnode.head.core.handlers import on
 from hpcnode.head.core.nodes import restores, sessions
 from hpcnode.head.core.scheduling import advancing, reserving
+from hpcnode.head.core.sharing import charging, rationing
 from hpcnode.head.events.batches import ClockSet, Committed, DiskMeasured, Tick
 from hpcnode.head.state.commit import Commit, ItemRow, ProgressRow, job_row
 from hpcnode.head.state.head_state import HeadState
@@ -62,6 +63,8 @@ def schedule(state: HeadState) -> None:
         restores.forget_old(state)
         if state.params.sweeps_give_way and state.queue.wants_more and len(state.queue.waiting):
             state.queue.replan = True  # A sweep's usage rises with no event to say so.
+        charging.settle_if_due(state)
+        rationing.watch_hours(state)
     for job_id in state.jobs.timers.take_due(state.now):
         state.touch(state.jobs.by_id[job_id])
     advance_touched(state)
@@ -93,7 +96,9 @@ def _plan(state: HeadState) -> None:
     ):
         state.queue.claims = []
         return
-    decided = plan(planning.cluster(state), planning.waiting(state), state.now)
+    parking = state.queue.waiting.parking
+    parking.end_pass()  # of a forecast
+    decided = plan(planning.cluster(state), planning.waiting(state, skip_parked=True), state.now)
     moved = {
         job for job in decided.yielding if decided.vacate.get(job) != state.queue.vacate.get(job)
     }
@@ -117,6 +122,7 @@ def _plan(state: HeadState) -> None:
         granted.add(assignment.job)
         with WorkingOn(assignment.job):
             _lend(state, assignment)
+    parking.end_pass(() if decided.claims else decided.held_back)  # A claim may come to nothing.
     for job_id in sorted(state.queue.idle - granted):
         _displace_if_stuck(state, job_id)
     # The plan has seen its own grants. But a job that got what was idle may now take back more.
@@ -177,6 +183,7 @@ def take_changes(state: HeadState) -> Commit:
             run.node_stages,
             run.allocation.behind,
             run.allocation.loan,
+            run.meters,
         )
         items.append(ItemRow("reservation", str(job.id), encode(held) if held else None))
     for pool_id, pool in state.jobs.changed_pools.items():

@@ -1,5 +1,8 @@
 """The Unix groups of jobs' owners, which the shell looks up and each job's record keeps."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from hpcnode.head.core.handlers import on
 from hpcnode.head.events.cluster import GroupsFound
 from hpcnode.head.state.entities import JobEntry
@@ -18,3 +21,14 @@ def set_groups(state: HeadState, job: JobEntry, groups: tuple[str, ...]) -> None
         job.record.groups, job.stale_demand = groups, True
         state.touch(job)
         state.queue.replan = True
+
+
+@contextmanager
+def as_admitted(state: HeadState, job: JobEntry, groups: tuple[str, ...]) -> Iterator[None]:
+    """The checks inside see the owner's groups of today. The job keeps them if it passes."""
+    before, job.record.groups = job.record.groups, groups
+    try:
+        yield
+    finally:
+        job.record.groups = before
+    set_groups(state, job, groups)

@@ -1,0 +1,1 @@
+"""Charging jobs for what they hold, and the hours that limits count."""
