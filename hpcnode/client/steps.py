@@ -4,6 +4,7 @@ import os
 import select
 import signal
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,16 +12,26 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from hpcnode.client.connection import FOR_EVER, Connection
+from hpcnode.client.world import World
 from hpcnode.launcher import stepframes as frames
+from hpcnode.launcher.world.messages import NO_SERVER, WorldLayout
 from hpcnode.model.errors import HpcnodeError, Unreachable
 from hpcnode.protocol.requests import Request, WaitJob
-from hpcnode.protocol.steps import AttemptAddress, FindAttempt, OpenStep, StepSpec, Tether
+from hpcnode.protocol.steps import (
+    AttemptAddress,
+    FindAttempt,
+    OpenStep,
+    StepSpec,
+    Tether,
+    WorldMember,
+)
 
 if TYPE_CHECKING:
     from _socket import socket
 
 _OPENING_SECONDS = 60.0
 _NOT_STARTED = 127
+_SECONDS_TO_EXIT = 2.0
 
 
 class StepExit(NamedTuple):
@@ -29,6 +40,7 @@ class StepExit(NamedTuple):
     exit_code: int  # 128 + the signal, if one ended it; 127 if it did not start or was lost
     signal: int | None
     message: str  # why it did not start, or how it was lost
+    is_cause: bool = False  # of the end of an MPI world
 
 
 def find_attempt(
@@ -107,11 +119,35 @@ class _StepClient:
             self.connect()
         return self.talk.receive(data)
 
+    def advance(self) -> list[tuple[int, bytes]]:
+        """Open it, or read what has come."""
+        was_open = bool(self.stream)
+        try:
+            if was_open:
+                return self.read()
+            self.connect()
+        except HpcnodeError as error:
+            lost = " Its last output may be missing." if was_open else ""
+            return [(frames.FAILED, f"{error}{lost}".encode())]
+        return []
+
     def close(self) -> None:
         if self.stream:
             self.flush()
             self.stream.close()
             self.stream = None
+
+
+class _ServerClient(_StepClient):
+    """A world's server on one node."""
+
+    unsent = errors = b""
+
+    def flush(self) -> None:
+        while self.unsent and self.talk.wants_input:
+            self.talk.send(frames.INPUT, self.unsent[: frames.CHUNK_BYTES])
+            self.unsent = self.unsent[frames.CHUNK_BYTES :]
+        super().flush()
 
 
 def write_through(_: int, descriptor: int, data: bytes) -> None:
@@ -132,6 +168,7 @@ def run_steps(
     on_output: Callable[[int, int, bytes], None] = write_through,
     forward: Collection[int] = (),
     stop_on_failure: bool = False,
+    as_world: bool = False,
     on_resumed: Callable[[], None] | None = None,
 ) -> list[StepExit]:
     """Run each step on its node, and return their endings in the order in which they came.
@@ -141,41 +178,76 @@ def run_steps(
     SIGWINCH resizes their terminals. With `stop_on_failure`, the first bad ending brings the rest
     TERM, and KILL two seconds later. Restarts of the head and the nodes lose no byte; after one,
     `on_resumed` is called.
+
+    With `as_world`, steps that use MPI find each other, and one that then fails always stops the
+    rest. The steps of each node must be neighbours in `placed`.
     """
-    group = _StepGroup(on_output, on_resumed)
-    for rank, (node, spec) in enumerate(placed):
+    group = _StepGroup(connection, attempt, on_output, on_resumed)
+    for rank, (node, spec) in enumerate(group.make_world(placed) if as_world else placed):
         group.steps[rank] = _StepClient(connection, attempt, node, spec)
-    kill_at = FOR_EVER
+    stop_at = kill_at = FOR_EVER
     try:
         with _signals_as_bytes(forward) as signals:
             group.start(stdin)
-            while group.steps:
-                has_failed = any(ending.exit_code for ending in group.endings)
-                if stop_on_failure and has_failed and kill_at == FOR_EVER:
-                    group.tell_all(frames.SIGNAL, bytes([signal.SIGTERM]))
-                    kill_at = time.monotonic() + 2
-                elif time.monotonic() >= kill_at:
-                    group.tell_all(frames.SIGNAL, bytes([signal.SIGKILL]))
-                    kill_at += 2
-                group.relay(signals, forward, kill_at)
+            while group.steps or group.servers:
+                now, world = time.monotonic(), group.world
+                has_failed = stop_on_failure and any(ending.exit_code for ending in group.endings)
+                if has_failed or (world and world.is_broken):
+                    stop_at = now
+                elif world and world.has_lost_a_rank:
+                    stop_at = min(stop_at, now + _SECONDS_TO_EXIT)
+                if now >= (stop_at if kill_at == FOR_EVER else kill_at):
+                    group.stop(signal.SIGTERM if kill_at == FOR_EVER else signal.SIGKILL)
+                    kill_at = now + _SECONDS_TO_EXIT
+                group.relay(signals, forward, stop_at if kill_at == FOR_EVER else kill_at)
     finally:
         group.tell_all(frames.SIGNAL, bytes([signal.SIGKILL]))
-        for step in group.steps.values():
+        for step in (*group.steps.values(), *group.servers.values()):
             step.close()
-    return group.endings
+    return group.judged_endings()
 
 
 class _StepGroup:
     """The steps of one call that still run, by rank, and how the others ended."""
 
     def __init__(
-        self, on_output: Callable[[int, int, bytes], None], on_resumed: Callable[[], None] | None
+        self,
+        connection: Connection,
+        attempt: AttemptAddress,
+        on_output: Callable[[int, int, bytes], None],
+        on_resumed: Callable[[], None] | None,
     ) -> None:
+        self._connection, self._attempt = connection, attempt
+        self.world: World | None = None
+        self.servers: dict[str, _ServerClient] = {}  # by node
+        self._stopped: set[int] = set()
         self.steps: dict[int, _StepClient] = {}
         self.endings: list[StepExit] = []
         self._on_output = on_output
         self._on_resumed = on_resumed
         self._stdin: int | None = None
+
+    def make_world(self, placed: Sequence[tuple[str, StepSpec]]) -> list[tuple[str, StepSpec]]:
+        nodes = list(Counter(node for node, _ in placed).items())
+        layout = WorldLayout(f"hpcnode-{os.urandom(16).hex()}", nodes)
+        self.world = World(layout)
+        return [
+            (node, replace(spec, env=spec.env | NO_SERVER, world=WorldMember(*layout, rank)))
+            for rank, (node, spec) in enumerate(placed)
+        ]
+
+    def judged_endings(self) -> list[StepExit]:
+        failure = self.world and self.world.failure(self._stopped)
+        for at, ending in enumerate(self.endings):
+            if failure and failure.rank == ending.rank:
+                if failure.why:
+                    ending = ending._replace(signal=None, message=failure.why)
+                self.endings[at] = ending._replace(exit_code=failure.exit_code, is_cause=True)
+        return self.endings
+
+    def stop(self, number: int) -> None:
+        self._stopped.update(self.steps)
+        self.tell_all(frames.SIGNAL, bytes([number]))
 
     def start(self, stdin: int | None) -> None:
         self._stdin = stdin
@@ -193,9 +265,10 @@ class _StepGroup:
         first = self.steps.get(0)
         feeding = self._stdin if first and first.talk.wants_input else None
         ranks = {step.stream.fileno(): n for n, step in self.steps.items() if step.stream}
-        for step in self.steps.values():
+        servers = {one.stream.fileno(): one for one in self.servers.values() if one.stream}
+        for step in (*self.steps.values(), *self.servers.values()):
             step.flush()
-        for descriptor in _readable([feeding, signals, *ranks], until):
+        for descriptor in _readable([feeding, signals, *servers, *ranks], until):
             if first and descriptor == feeding:
                 data = _read_input(descriptor)
                 first.talk.send(frames.INPUT, data)
@@ -204,29 +277,48 @@ class _StepGroup:
             elif descriptor == signals:
                 for number in set(forward).intersection(os.read(descriptor, 256)):
                     self.tell_all(*_frame_for(number))
+            elif descriptor in servers:
+                self._serve_world(servers[descriptor])
             else:
                 self._serve(ranks[descriptor])
 
     def _serve(self, rank: int) -> None:
         step = self.steps[rank]
         before = step.stream
-        try:
-            if before:
-                news = step.read()
-            else:
-                step.connect()
-                news = []
-        except HpcnodeError as error:
-            lost = " Its last output may be missing." if before else ""
-            news = [(frames.FAILED, f"{error}{lost}".encode())]
+        news = step.advance()
         if self._on_resumed and before and step.stream not in (None, before):
             self._on_resumed()
         for kind, data in news:
             if kind in (frames.STDOUT, frames.STDERR):
                 self._on_output(rank, 1 if kind == frames.STDOUT else 2, data)
+            elif kind == frames.WANTS_SERVER and step.spec.world and step.node not in self.servers:
+                spec = StepSpec(world=replace(step.spec.world, rank=None))
+                self.servers[step.node] = _ServerClient(
+                    self._connection, self._attempt, step.node, spec
+                )
+                self._serve_world(self.servers[step.node])
             elif kind in (frames.EXIT, frames.FAILED):
-                self.endings.append(_ending(rank, step.node, kind, data))
+                self.endings.append(ending := _ending(rank, step.node, kind, data))
                 self.steps.pop(rank).close()
+                if self.world:
+                    self.world.on_exit(rank, ending.exit_code, ending.signal)
+
+    def _serve_world(self, server: _ServerClient) -> None:
+        assert self.world
+        for kind, data in server.advance():
+            if kind == frames.STDOUT:
+                for node, answer in self.world.receive(server.node, data):
+                    if node in self.servers:
+                        self.servers[node].unsent += answer
+            elif kind == frames.STDERR:
+                server.errors = (server.errors + data)[-1000:]
+            elif kind in (frames.EXIT, frames.FAILED):
+                self.servers.pop(server.node).close()
+                ending = _ending(0, server.node, kind, data)
+                if ending.exit_code:
+                    why = ending.message or " ".join(server.errors.decode(errors="replace").split())
+                    why = why or f"Its server ended with {ending.exit_code}."
+                    self.world.on_server_failed(server.node, why)
 
 
 def _ending(rank: int, node: str, kind: int, data: bytes) -> StepExit:

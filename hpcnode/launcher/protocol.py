@@ -107,6 +107,7 @@ class StepLaunchRequest(NamedTuple):
     limits: dict[str, int] | None = None
     umask: int | None = None
     folders: tuple[bytes, ...] = ()  # as in a template
+    world: tuple[str, list[tuple[str, int]], int | None] | None = None
 
 
 KeptOutput = tuple[bytes, bytes, int] | None  # start, end and the size of all

@@ -11,6 +11,7 @@ import struct
 SEEN, INPUT, SIGNAL, RESIZE = range(1, 5)
 # From it. TAKEN answers each INPUT. EXIT, or FAILED with a sentence, comes last.
 INPUTS_HAD, STDOUT, STDERR, TAKEN, EXIT, FAILED = range(11, 17)
+WANTS_SERVER = 17  # only of a rank: see `launcher.world`
 
 CHUNK_BYTES = 1 << 16
 # So that a signal never waits behind input which the step does not read.

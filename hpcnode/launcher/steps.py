@@ -16,12 +16,16 @@ from hpcnode.launcher.loop import WRITE
 from hpcnode.launcher.protocol import StepLaunchRequest, boot_clock
 from hpcnode.launcher.spawning import CannotStart, FileAction
 from hpcnode.launcher.steplink import StepLink
+from hpcnode.launcher.world.listeners import StepWorlds
 
 _LAST_READS = 64  # after the exit; bounded, since what it left behind may write for ever
 
 
 class Step:
-    def __init__(self, request: StepLaunchRequest, attempt: RunningAttempt) -> None:
+    def __init__(
+        self, request: StepLaunchRequest, attempt: RunningAttempt, worlds: StepWorlds
+    ) -> None:
+        self._worlds = worlds
         self._request, self.attempt, self._loop = request, attempt, attempt.loop
         self.link = StepLink(attempt.loop, self._handle, self._on_change)
         self.give_up_at = inf
@@ -36,6 +40,9 @@ class Step:
         try:
             if attempt.is_ending:
                 raise CannotStart("start_failed", "The task is ending.")
+            if request.world and request.world[2] is None:
+                self._fork_server(request.world[0], theirs)
+                return
             if not request.argv and not attempt.awaits_client:
                 raise CannotStart("start_failed", "The step has no command.")
             self._spawn(theirs)
@@ -56,6 +63,15 @@ class Step:
         finally:
             for descriptor in theirs:
                 os.close(descriptor)
+            if not self._pid:
+                self._worlds.leave(request)
+
+    def _fork_server(self, world: str, theirs: list[int]) -> None:
+        for _ in range(3):
+            theirs.append(self._open_pipe(len(theirs)))
+        self._pid = self._worlds.fork_server(world, theirs)
+        self.attempt.add_step(self._pid, self._on_exit, is_main=False)
+        self.link.takes_input = True
 
     def _spawn(self, theirs: list[int]) -> None:
         request, attempt, spawner = self._request, self.attempt, self.attempt.spawner
@@ -68,6 +84,7 @@ class Step:
             folder = attempt.request.scratch
         spawner.enter(folder)
         wanted = {**attempt.env, b"PWD": folder, **request.env}
+        wanted |= self._worlds.join(request, attempt, lambda: self.link.send(frames.WANTS_SERVER))
         env = {name: value for name, value in wanted.items() if value is not None}
         # The task's own folders have been judged, or were set on purpose.
         changed = tuple(name for name in request.folders if env.get(name) != attempt.env.get(name))
@@ -119,17 +136,21 @@ class Step:
                 )
             elif request.terminal:
                 continue
-            elif number == 0:
-                reader, self._input = os.pipe()
-                os.set_blocking(self._input, False)
-                theirs.append(reader)
             else:
-                reader, writer = os.pipe()
-                os.set_blocking(reader, False)
-                self._outputs[reader] = frames.STDOUT if number == 1 else frames.STDERR
-                theirs.append(writer)
+                theirs.append(self._open_pipe(number))
             actions.append((os.POSIX_SPAWN_DUP2, theirs[-1], number))
         return actions
+
+    def _open_pipe(self, number: int) -> int:
+        """For the standard stream of this number. Gives the step's end."""
+        reader, writer = os.pipe()
+        if number == 0:
+            os.set_blocking(writer, False)
+            self._input = writer
+            return reader
+        os.set_blocking(reader, False)
+        self._outputs[reader] = frames.STDOUT if number == 1 else frames.STDERR
+        return writer
 
     def _on_change(self) -> None:
         """Watch what can make progress. A client that is slow or away holds the step back."""
@@ -206,6 +227,7 @@ class Step:
 
     def _on_exit(self, status: int) -> None:
         self._pid, code = 0, os.waitstatus_to_exitcode(status)
+        self._worlds.leave(self._request)
         self._read_outputs(_LAST_READS)
         self._close_streams()
         ending = (code, 0) if code >= 0 else (128 - code, -code)
@@ -234,7 +256,7 @@ class Step:
             tree = processes.with_descendants([self._pid], self.attempt.tree())
             self._signal(signal.SIGKILL)
             processes.send_signal(tree, signal.SIGKILL)
-        elif self._pid:
+        elif self._pid and not self._request.world:  # A server ends with its ranks.
             self.attempt.message = "Its client went away."
             self.attempt.end("cancelled")
         self._close_streams()
@@ -250,6 +272,7 @@ class StepTable:
     def __init__(self) -> None:
         self.open_steps: dict[str, Step] = {}
         self._finished: set[str] = set()
+        self._worlds = StepWorlds()
 
     @property
     def wake_at(self) -> float:
@@ -269,7 +292,7 @@ class StepTable:
             and request[:2] == attempt.request[:2]
             and request.name not in self._finished
         ):
-            step = self.open_steps[request.name] = Step(request, attempt)
+            step = self.open_steps[request.name] = Step(request, attempt, self._worlds)
             step.start()
         if step and step.attempt.request[:2] == request[:2]:
             step.link.attach(client, received)

@@ -14,6 +14,14 @@ from hpcnode.protocol.requests import Request
 ATTACHED = "hpcnode.attached"
 
 
+class WorldMember(Struct, frozen=True):
+    """See `launcher.world`. A peer that ignores this leaves `NO_SERVER` in the environment."""
+
+    name: str
+    nodes: list[tuple[str, int]]  # each with its count of ranks
+    rank: int | None  # None makes the step the node's server
+
+
 class StepSpec(Struct, kw_only=True, omit_defaults=True):
     """Text is `portable`. A stream with no path is relayed."""
 
@@ -32,6 +40,7 @@ class StepSpec(Struct, kw_only=True, omit_defaults=True):
     anywhere: bool = False  # start in the scratch folder if the working directory is missing
     limits: dict[str, int] = {}  # over the task's: see `launcher.inherited`
     umask: int | None = None  # by default the task's
+    world: WorldMember | None = None
 
 
 class AttemptAddress(Struct, frozen=True):

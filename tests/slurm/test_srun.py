@@ -87,13 +87,12 @@ def closed_shell(make_module_cluster):
 @needs_root
 @needs_programs("unshare", "nsenter", "ip", "mpicc.mpich", "mpicc.openmpi")
 @pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
-def test_mpiexec_uses_the_jobs_tasks_and_srun_points_to_it(closed_shell, mpi):
+def test_mpiexec_uses_the_jobs_tasks(closed_shell, mpi):
     shell = closed_shell
     shell.out(f"mpicc.{mpi} -o ranks {REPOSITORY}/tests/compute/ranks.c")
     body = f"mpiexec.{mpi} ./ranks 2>errors | sort | cut -d' ' -f1-4"
     assert shell.batch("-N2 -n4", body) == "0 4 10 ash\n1 4 10 ash\n2 4 10 birch\n3 4 10 birch\n"
     assert shell.batch("-n2 -w birch", body) == "0 2 3 birch\n1 2 3 birch\n"
-    assert "Start it with mpiexec" in shell.batch("-n2", "! srun ./ranks")
 
 
 def test_a_job_that_exports_nothing_still_finds_these_commands(shell):

@@ -6,6 +6,7 @@ from collections import Counter
 
 from hpcnode.compute.state.effects import Start
 from hpcnode.launcher.remote_shell import PROGRAM
+from hpcnode.launcher.world import messages
 from hpcnode.model import inheritance
 
 _DIR = b"\0"  # stands for the shepherd's folder
@@ -72,7 +73,7 @@ _OWN_VALUES = b"".join(
 # A job that is submitted from inside a task must not inherit these.
 VARIABLES = frozenset(
     (*_ALWAYS, *_ACROSS_NODES, *_ON_ONE_MACHINE, *_ON_LOOPBACK, *_TOPOLOGY, *_UNBOUND)
-)
+) | {name.encode() for name in messages.VARIABLES}
 
 
 class MpiSetup:

@@ -3,14 +3,14 @@
 Inside a job it starts ranks on the job's nodes. Outside, it makes a job for them first."""
 
 import os
+import re
 import shlex
-import shutil
 
 from hpcnode.cli.compat.slurm import complain, own_shell, prologue, terms, values
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given, Options, not_honoured
 from hpcnode.cli.compat.slurm.variables import read_variables, warn_ignored
-from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.errors import BadInput
 from hpcnode.model.text import portable, quoted
 
 _STEP_OPTIONS = """
@@ -58,6 +58,9 @@ _BINDINGS = {"q", "quiet", "no", "none", "cores", "core", "threads", "thread"}
 
 def run(words: list[str]) -> int:
     given, command = OPTIONS.parse(words)
+    if given.get("mpi") == "list":
+        print("MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix")
+        return 0
     if not command:
         raise BadInput("No command was given.", "For a shell, use `srun --pty bash`.")
     _check(given)
@@ -71,10 +74,7 @@ def run(words: list[str]) -> int:
 
         for warning in terms.export_warnings(given):
             complain("srun", warning, "warning")
-        step = SrunStep(head, values.JobId.parse(named), given)
-        if len(step.ranks) > 1 and "mpi" not in given:
-            _refuse_mpi_program(command[0])
-        return step.run(command)
+        return SrunStep(head, values.JobId.parse(named), given).run(command)
 
 
 def _from_environment(*, is_step: bool) -> Given:
@@ -97,27 +97,13 @@ def _own_job() -> str:
 
 
 def _check(given: Given) -> None:
-    if given.get("mpi", "none") != "none":
-        raise not_honoured("mpi", given["mpi"], "Start an MPI program with mpiexec.")
+    if not re.fullmatch(r"none|pmi2|pmix(_v[2-6])?", given.get("mpi", "none")):
+        raise not_honoured("mpi", given["mpi"], "Leave it out: srun serves each MPI library.")
     for name in ("cpu-bind", "cpu_bind"):
         if not _BINDINGS.issuperset(given.names(name)):
             raise not_honoured(name, given[name], "Use cores or none.")
     if set(given.get("distribution", "block").split(":")) - {"block", "*"}:
         raise not_honoured("distribution", given["distribution"], "Ranks are laid out in blocks.")
-
-
-def _refuse_mpi_program(program: str) -> None:
-    """With no process manager to talk to, each rank would run alone as rank 0."""
-    try:
-        with open(shutil.which(program) or program, "rb") as file:
-            start = file.read(4 << 20)
-    except OSError:
-        return
-    if start[:4] == b"\x7fELF" and (b"\0libmpi.so" in start or b"\0libmpich.so" in start):
-        raise Refused(
-            f"{quoted(program)} is an MPI program, whose ranks srun cannot join here.",
-            "Start it with mpiexec, or pass --mpi=none for separate copies.",
-        )
 
 
 def _run_as_job(head: HeadConnection, given: Given, command: list[str]) -> int:
@@ -137,6 +123,8 @@ def _run_as_job(head: HeadConnection, given: Given, command: list[str]) -> int:
     )
     if "pty" in given or (is_single and given.keys().isdisjoint(_FOR_THE_RANKS)):
         code += 'export SLURM_STEP_ID=0 SLURM_STEPID=0 SLURM_NTASKS="${SLURM_NTASKS-1}"\n'
+        # One rank needs no server, but Open MPI 4 would look for Slurm's.
+        code += 'export OMPI_MCA_schizo="${OMPI_MCA_schizo-^slurm}"\n'
     else:
         from hpcnode.cli.framework.installation import own_command
 

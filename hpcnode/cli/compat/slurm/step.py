@@ -13,6 +13,7 @@ from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given, not_honoured
 from hpcnode.client import steps
 from hpcnode.launcher import inherited
+from hpcnode.launcher.world import messages
 from hpcnode.model import batch_logs, inheritance
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.text import portable, quoted
@@ -88,11 +89,14 @@ class SrunStep:
             signal.alarm(min(int(seconds), 2**31 - 1))
         with ExitStack() as stack:
             endings = self._run_ranks(command, stack)
-        for ending in sorted(endings):
+        endings.sort(key=lambda ending: (not ending.is_cause, ending.rank))
+        for ending in endings:
             if ending.exit_code and "quiet" not in given:
                 how = signal.strsignal(ending.signal) if ending.signal else ending.message
                 how = how or f"Exited with exit code {ending.exit_code}"
                 complain("srun", f"{ending.node}: task {ending.rank}: {how}")
+        if endings[0].is_cause:
+            return endings[0].exit_code
         return max(ending.exit_code for ending in endings)
 
     def _run_ranks(self, command: list[str], stack: ExitStack) -> list[steps.StepExit]:
@@ -143,6 +147,7 @@ class SrunStep:
             on_output=relay.write,
             forward=forward,
             stop_on_failure=given.get("kill-on-bad-exit", "0") != "0",
+            as_world=given.get("mpi") != "none",
         )
 
     def _binding(self, rank: placing.Rank) -> tuple[int, int] | None:
@@ -210,6 +215,12 @@ class SrunStep:
         env = {name: value for name, value in env.items() if not _OF_THE_NODE.match(name)}
         here = (self._job_env.get("HPCNODE_NODE", ""), os.uname().nodename)
         env = inheritance.for_step(env, here, self._job_env.get("HPCNODE_SCRATCH", ""))
+        if "PMI_PORT" in env:  # This srun is itself a rank.
+            env |= dict.fromkeys(messages.VARIABLES)
+        # These would lead Intel MPI to Slurm's own library.
+        env |= dict.fromkeys(("I_MPI_PMI_LIBRARY", "I_MPI_PMI"))
+        if "overcommit" in self._given:  # or ranks that wait would keep the others from running
+            env.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
         names = ",".join(name for name, _ in self._attempt.nodes)
         ours = {
             **dict.fromkeys(("JOB_ID", "JOBID"), self._job_id),

@@ -1,0 +1,84 @@
+"""One node's server for a world: it lets in the job's owner, and nobody else."""
+
+import os
+import resource
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+
+from hpcnode.launcher.loop import Loop
+from hpcnode.launcher.world.channel import ClientChannel
+from hpcnode.launcher.world.messages import WorldLayout
+from hpcnode.launcher.world.pmi import PmiServer
+from hpcnode.launcher.world.pmix import PmixServer
+
+_SECONDS_TO_CLEAR_UP = 3
+
+
+def serve(
+    layout: WorldLayout,
+    node: str,
+    folder: bytes,
+    pmi_listener: socket.socket,
+    pmix_listener: socket.socket,
+    lifeline: int,
+) -> None:
+    """Returns once `lifeline` is closed."""
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    loop, channel = Loop(), ClientChannel()
+    pmi = PmiServer(layout, node, channel, loop)
+    pmix: PmixServer | None = None
+    is_needed = True
+
+    def on_pmi_call() -> None:
+        for connection in owners_calls(pmi_listener):
+            pmi.add(connection)
+
+    def on_pmix_call() -> None:
+        nonlocal pmix
+        for connection in owners_calls(pmix_listener):
+            pmix = pmix or PmixServer(layout, node, folder, channel, loop)
+            pmix.add(connection)
+
+    def on_last_exit() -> None:
+        nonlocal is_needed
+        is_needed = False
+
+    loop.watch(0, channel.read)
+    loop.watch(pmi_listener.fileno(), on_pmi_call)
+    loop.watch(pmix_listener.fileno(), on_pmix_call)
+    loop.watch(lifeline, on_last_exit)
+    while is_needed:
+        loop.turn(None)
+    if pmix:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(_SECONDS_TO_CLEAR_UP)
+        pmix.close()
+
+
+def owners_calls(listener: socket.socket) -> Iterator[socket.socket]:
+    """Accept what waits. The kernel's table of sockets says whose each caller is."""
+    listener.setblocking(False)
+    calls: list[tuple[socket.socket, tuple[str, int]]] = []
+    with suppress(BlockingIOError, ConnectionError):
+        while len(calls) < 256:
+            calls.append(listener.accept())
+    own, callers = _in_table(*listener.getsockname()), set()
+    with open("/proc/net/tcp") as table:
+        for _, near, far, _, _, _, _, user, _, inode, *_ in map(str.split, table):
+            # A socket that has been closed has no inode, and is listed as root's.
+            if far == own and user == str(os.getuid()) and inode != "0":
+                callers.add(near)
+    for connection, address in calls:
+        if _in_table(*address) in callers:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            yield connection
+        else:
+            connection.close()
+
+
+def _in_table(host: str, port: int) -> str:
+    return f"{int.from_bytes(socket.inet_aton(host), sys.byteorder):08X}:{port:04X}"
