@@ -43,6 +43,10 @@ class StepExit(NamedTuple):
     is_cause: bool = False  # of the end of an MPI world
 
 
+def has_failed(ending: StepExit) -> bool:
+    return ending.exit_code != 0
+
+
 def find_attempt(
     connection: Connection, job: int, task: int | None = None, index: int | None = None
 ) -> AttemptAddress:
@@ -167,7 +171,7 @@ def run_steps(
     stdin: int | None = None,
     on_output: Callable[[int, int, bytes], None] = write_through,
     forward: Collection[int] = (),
-    stop_on_failure: bool = False,
+    stops_the_rest: Callable[[StepExit], bool] | None = None,
     as_world: bool = False,
     on_resumed: Callable[[], None] | None = None,
 ) -> list[StepExit]:
@@ -175,7 +179,7 @@ def run_steps(
 
     The descriptor `stdin` feeds the first step, and the others read nothing. `on_output` gets the
     rank, 1 or 2, and the bytes. The signals in `forward` go to every step (main thread only);
-    SIGWINCH resizes their terminals. With `stop_on_failure`, the first bad ending brings the rest
+    SIGWINCH resizes their terminals. An ending that `stops_the_rest` brings them
     TERM, and KILL two seconds later. Restarts of the head and the nodes lose no byte; after one,
     `on_resumed` is called.
 
@@ -191,8 +195,8 @@ def run_steps(
             group.start(stdin)
             while group.steps or group.servers:
                 now, world = time.monotonic(), group.world
-                has_failed = stop_on_failure and any(ending.exit_code for ending in group.endings)
-                if has_failed or (world and world.is_broken):
+                must_stop = stops_the_rest and any(map(stops_the_rest, group.endings))
+                if must_stop or (world and world.is_broken):
                     stop_at = now
                 elif world and world.has_lost_a_rank:
                     stop_at = min(stop_at, now + _SECONDS_TO_EXIT)
@@ -230,9 +234,9 @@ class _StepGroup:
     def make_world(self, placed: Sequence[tuple[str, StepSpec]]) -> list[tuple[str, StepSpec]]:
         nodes = list(Counter(node for node, _ in placed).items())
         layout = WorldLayout(f"hpcnode-{os.urandom(16).hex()}", nodes)
-        self.world = World(layout)
+        self.world, guard = World(layout), NO_SERVER if layout.size > 1 else {}
         return [
-            (node, replace(spec, env=spec.env | NO_SERVER, world=WorldMember(*layout, rank)))
+            (node, replace(spec, env=spec.env | guard, world=WorldMember(*layout, rank)))
             for rank, (node, spec) in enumerate(placed)
         ]
 

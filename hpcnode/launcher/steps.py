@@ -25,7 +25,7 @@ class Step:
     def __init__(
         self, request: StepLaunchRequest, attempt: RunningAttempt, worlds: StepWorlds
     ) -> None:
-        self._worlds = worlds
+        self._worlds, self._is_server = worlds, bool(request.world and request.world[2] is None)
         self._request, self.attempt, self._loop = request, attempt, attempt.loop
         self.link = StepLink(attempt.loop, self._handle, self._on_change)
         self.give_up_at = inf
@@ -40,7 +40,7 @@ class Step:
         try:
             if attempt.is_ending:
                 raise CannotStart("start_failed", "The task is ending.")
-            if request.world and request.world[2] is None:
+            if request.world and self._is_server:
                 self._fork_server(request.world[0], theirs)
                 return
             if not request.argv and not attempt.awaits_client:
@@ -256,7 +256,7 @@ class Step:
             tree = processes.with_descendants([self._pid], self.attempt.tree())
             self._signal(signal.SIGKILL)
             processes.send_signal(tree, signal.SIGKILL)
-        elif self._pid and not self._request.world:  # A server ends with its ranks.
+        elif self._pid and not self._is_server:  # That ends with its ranks.
             self.attempt.message = "Its client went away."
             self.attempt.end("cancelled")
         self._close_streams()

@@ -63,8 +63,8 @@ def test_the_first_rank_to_fail_comes_first_and_stops_the_others(spanning):
     _, connection, attempt = spanning
     nodes = [name for name, cores in attempt.nodes for _ in range(cores)]
     placed = [(n, shell("kill -SEGV $$" if r == 1 else "sleep 600")) for r, n in enumerate(nodes)]
-    first, *rest = steps.run_steps(connection, attempt, placed, stop_on_failure=True)
-    assert first == (1, nodes[1], 139, 11, "")
+    first, *rest = steps.run_steps(connection, attempt, placed, stops_the_rest=steps.has_failed)
+    assert first == (1, nodes[1], 139, 11, "", False)
     assert [ending.signal for ending in rest] == [signal.SIGTERM] * 3
 
 

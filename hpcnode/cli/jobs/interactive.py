@@ -32,7 +32,7 @@ _SECONDS_TO_END = 15.0  # for an attempt that can no longer be reached
 _OWN_ENDINGS = (Cause.SUCCESS, Cause.EXIT_CODE, Cause.SIGNAL)
 
 
-def run_attached(connection: Connection, job: JobSpec, *, pty: bool) -> int:
+def run_attached(connection: Connection, job: JobSpec, *, pty: bool, as_world: bool = False) -> int:
     """Submit a job of one task, attach to its command, and return that command's exit code."""
     (task,) = job.tasks
     task = replace(task, rerunnable=False, extended={**(task.extended or {}), ATTACHED: "true"})
@@ -48,7 +48,7 @@ def run_attached(connection: Connection, job: JobSpec, *, pty: bool) -> int:
 
         hold()
         try:
-            ending = _attach(connection, number, pty, hold)
+            ending = _attach(connection, number, pty, as_world, hold)
         except KeyboardInterrupt:
             with suppress(HpcnodeError):
                 connection.call(requests.Cancel(requests.Instances(number), "Interrupted."))
@@ -65,7 +65,7 @@ def run_attached(connection: Connection, job: JobSpec, *, pty: bool) -> int:
 
 
 def _attach(
-    connection: Connection, job: int, pty: bool, on_resumed: Callable[[], None]
+    connection: Connection, job: int, pty: bool, as_world: bool, on_resumed: Callable[[], None]
 ) -> steps.StepExit | None:
     """None if the job ended before its command could start."""
     view, has_started = connection.call(requests.WaitJob(job, 1.0, True), patience=FOR_EVER)
@@ -83,7 +83,13 @@ def _attach(
             placed = [(attempt.nodes[0][0], spec)]
             with raw_terminal(pty and os.isatty(0)):
                 (ending,) = steps.run_steps(
-                    connection, attempt, placed, stdin=0, forward=_PASSED_ON, on_resumed=on_resumed
+                    connection,
+                    attempt,
+                    placed,
+                    stdin=0,
+                    forward=_PASSED_ON,
+                    as_world=as_world,
+                    on_resumed=on_resumed,
                 )
             tried, give_up_at = attempt, time.monotonic() + _SECONDS_TO_END
         elif ending and time.monotonic() > give_up_at:

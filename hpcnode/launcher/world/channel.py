@@ -42,3 +42,13 @@ class ClientChannel:
         self._frames.buffer += data
         while answer := self._frames.next():
             self._waiting.pop(answer[0])(answer[1])
+
+
+class LoneChannel:
+    """For a world of one rank, which has nobody to tell and nobody to wait for."""
+
+    def tell(self, *message: object) -> None:
+        pass
+
+    def ask(self, kind: int, *details: object, then: OnAnswer) -> None:
+        then([data for data in details if isinstance(data, bytes)])

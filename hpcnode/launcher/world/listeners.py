@@ -74,18 +74,22 @@ class _Listeners:
     def variables(self, rank: int, here: range) -> dict[bytes, bytes]:
         address = f"hpcnode.0;tcp4://127.0.0.1:{self._pmix.getsockname()[1]}"
         variables = {
-            # Unlike an inherited socket, a port survives a wrapper that closes descriptors.
-            "PMI_PORT": f"127.0.0.1:{self._pmi.getsockname()[1]}",
-            **dict.fromkeys(("PMI_ID", "PMI_RANK", "PMIX_RANK"), rank),
-            "PMI_SIZE": self._layout.size,
-            "MPI_LOCALRANKID": rank - here.start,
-            "MPI_LOCALNRANKS": len(here),
+            "PMIX_RANK": rank,
             **dict.fromkeys(messages.PMIX_ADDRESSES, address),
             "PMIX_NAMESPACE": self._layout.name,
             "PMIX_HOSTNAME": self._node,
             "PMIX_SECURITY_MODE": "native",
             "PMIX_GDS_MODULE": "hash",
         }
+        if self._layout.size > 1:  # Alone, MPICH's family needs no server.
+            variables |= {
+                # Unlike an inherited socket, a port survives a wrapper that closes descriptors.
+                "PMI_PORT": f"127.0.0.1:{self._pmi.getsockname()[1]}",
+                **dict.fromkeys(("PMI_ID", "PMI_RANK"), rank),
+                "PMI_SIZE": self._layout.size,
+                "MPI_LOCALRANKID": rank - here.start,
+                "MPI_LOCALNRANKS": len(here),
+            }
         return {key.encode(): str(value).encode() for key, value in variables.items()}
 
     def close(self) -> None:

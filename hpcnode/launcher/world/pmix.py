@@ -5,7 +5,9 @@ The ranks were told an address before the library had one, so their bytes are pa
 
 import ctypes
 import os
+import signal
 import socket
+import stat
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,21 +17,28 @@ from typing import Any
 from hpcnode.launcher.loop import Loop
 from hpcnode.launcher.world import libpmix as lib
 from hpcnode.launcher.world import messages
-from hpcnode.launcher.world.channel import ClientChannel, WorldError
+from hpcnode.launcher.world.channel import ClientChannel, LoneChannel, WorldError
 from hpcnode.launcher.world.libpmix import ARRAY, BOOL, RANK, STRING, UINT16, UINT32, Entry
 from hpcnode.launcher.world.messages import WorldLayout
 
+_SECONDS_TO_CLEAR_UP = 3
 _SO_ATTACH_FILTER = 26
 _SOURCE_ADDRESS = -0x100000 + 12  # in the IP header, as a socket filter names it
 
 
 class PmixServer:
     def __init__(
-        self, layout: WorldLayout, node: str, folder: bytes, channel: ClientChannel, loop: Loop
+        self,
+        library: ctypes.CDLL,
+        layout: WorldLayout,
+        node: str,
+        folder: bytes,
+        channel: ClientChannel | LoneChannel,
+        loop: Loop,
     ) -> None:
         self._layout, self._node, self._channel, self._loop = layout, node, channel, loop
         self._name = layout.name.encode()
-        self._library, self._infos = lib.load(layout.name), lib.InfoBuilder()
+        self._library, self._infos = library, lib.InfoBuilder()
         self._ranks: dict[socket.socket, int | None] = {}  # by connection, once it has spoken
         self._joined: set[int] = set()
         self._gathered: dict[int, bytes] = {}  # until the library has read it
@@ -108,7 +117,14 @@ class PmixServer:
             owner = os.getuid(), os.getgid()
             self._call("PMIx_server_register_client", client, *owner, None, None, None)
 
+    @property
+    def has_callers(self) -> bool:
+        return bool(self._ranks)
+
     def close(self) -> None:
+        """The process ends if this takes long."""
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(_SECONDS_TO_CLEAR_UP)
         self._library.PMIx_server_finalize()
 
     def add(self, caller: socket.socket) -> None:
@@ -179,8 +195,10 @@ def _listed(ranks: range) -> bytes:
 
 def _listeners() -> Iterator[socket.socket]:
     """Copies of this process's listening sockets."""
-    for descriptor in range(3, 256):
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
         with suppress(OSError):
+            if not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                continue
             copy = socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM)
             if copy.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
                 yield copy

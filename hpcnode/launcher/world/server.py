@@ -7,14 +7,14 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from ctypes import CDLL
 
 from hpcnode.launcher.loop import Loop
-from hpcnode.launcher.world.channel import ClientChannel
+from hpcnode.launcher.world import libpmix
+from hpcnode.launcher.world.channel import ClientChannel, LoneChannel
 from hpcnode.launcher.world.messages import WorldLayout
 from hpcnode.launcher.world.pmi import PmiServer
 from hpcnode.launcher.world.pmix import PmixServer
-
-_SECONDS_TO_CLEAR_UP = 3
 
 
 def serve(
@@ -40,7 +40,12 @@ def serve(
     def on_pmix_call() -> None:
         nonlocal pmix
         for connection in owners_calls(pmix_listener):
-            pmix = pmix or PmixServer(layout, node, folder, channel, loop)
+            if layout.size == 1:
+                _serve_alone(connection, libpmix.load(layout.name), layout, node, folder)
+                continue
+            pmix = pmix or PmixServer(
+                libpmix.load(layout.name), layout, node, folder, channel, loop
+            )
             pmix.add(connection)
 
     def on_last_exit() -> None:
@@ -54,9 +59,26 @@ def serve(
     while is_needed:
         loop.turn(None)
     if pmix:
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(_SECONDS_TO_CLEAR_UP)
         pmix.close()
+
+
+def _serve_alone(
+    caller: socket.socket, library: CDLL, layout: WorldLayout, node: str, folder: bytes
+) -> None:
+    """A single rank may be a script that runs many programs at once. Each is a world of its own."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    if os.fork():
+        caller.close()
+        return
+    try:
+        loop, own_folder = Loop(), b"%s/%d" % (folder, os.getpid())
+        server = PmixServer(library, layout, node, own_folder, LoneChannel(), loop)
+        server.add(caller)
+        while server.has_callers:
+            loop.turn(None)
+        server.close()
+    finally:
+        os._exit(0)
 
 
 def owners_calls(listener: socket.socket) -> Iterator[socket.socket]:

@@ -123,16 +123,16 @@ def _run_as_job(head: HeadConnection, given: Given, command: list[str]) -> int:
     )
     if "pty" in given or (is_single and given.keys().isdisjoint(_FOR_THE_RANKS)):
         code += 'export SLURM_STEP_ID=0 SLURM_STEPID=0 SLURM_NTASKS="${SLURM_NTASKS-1}"\n'
-        # One rank needs no server, but Open MPI 4 would look for Slurm's.
-        code += 'export OMPI_MCA_schizo="${OMPI_MCA_schizo-^slurm}"\n'
+        as_world = given.get("mpi") != "none"
     else:
         from hpcnode.cli.framework.installation import own_command
 
         # The ranks are started from the first node, as in a batch job.
         options = [f"--{n}={v}" if v else f"--{n}" for n, v in given.items() if n in _FOR_THE_STEP]
         command = [*own_command(), "slurm", "srun", *options, "--", *command]
+        as_world = False
     task.warn_target = task.warn_target and "main"
     task.script = portable(f"{code}set -- {shlex.join(command)}\n{own_shell.give_way()}")
     for warning in terms.warnings_for(given):
         complain("srun", warning, "warning")
-    return run_attached(head, job, pty="pty" in given)
+    return run_attached(head, job, pty="pty" in given, as_world=as_world)

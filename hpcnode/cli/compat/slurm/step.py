@@ -146,7 +146,7 @@ class SrunStep:
             stdin=None if paths["input"][0] else 0,
             on_output=relay.write,
             forward=forward,
-            stop_on_failure=given.get("kill-on-bad-exit", "0") != "0",
+            stops_the_rest=None if given.get("kill-on-bad-exit", "0") == "0" else steps.has_failed,
             as_world=given.get("mpi") != "none",
         )
 
@@ -215,7 +215,7 @@ class SrunStep:
         env = {name: value for name, value in env.items() if not _OF_THE_NODE.match(name)}
         here = (self._job_env.get("HPCNODE_NODE", ""), os.uname().nodename)
         env = inheritance.for_step(env, here, self._job_env.get("HPCNODE_SCRATCH", ""))
-        if "PMI_PORT" in env:  # This srun is itself a rank.
+        if "PMIX_NAMESPACE" in env:  # This srun is itself a rank.
             env |= dict.fromkeys(messages.VARIABLES)
         # These would lead Intel MPI to Slurm's own library.
         env |= dict.fromkeys(("I_MPI_PMI_LIBRARY", "I_MPI_PMI"))
