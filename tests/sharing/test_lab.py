@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 from msgspec import structs
 
+from hpcnode.formats.config import read_head_config
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.settings.sharing import Project
 from hpcnode.model.states import State
@@ -207,3 +208,14 @@ def test_a_job_that_asks_for_no_memory_reserves_a_share_by_its_cores(story):
     wait_of(story, story.submit(ANN, task(20, 2)))
     assert wait_of(story, story.submit(BO, task(2, memory=32))) < 1
     assert wait_of(story, story.submit(BO, task(2, memory=33))) > 15
+
+
+def test_a_sweep_does_not_give_way_to_one_that_is_at_its_limit(story, tmp_path):
+    head = story.cluster.head
+    (tmp_path / "head.toml").write_text('[[limit]]\nname = "few"\nwho = ["*"]\ngpus = 1')
+    limits = read_head_config(str(tmp_path / "head.toml")).limits
+    head.service.engine.configure(structs.replace(head.state.config, limits=limits))
+    add_node(story, 8, gpus=1), add_node(story, 1, gpus=1)
+    limited = story.submit(BO, sweep(3, gpus=1))
+    free = story.submit(ANN, sweep(3))
+    stays_at(story, {limited: 1, free: 7}, 7)
