@@ -5,11 +5,11 @@ from collections import Counter
 import pytest
 from msgspec import structs
 
-from hpcnode.formats.config import read_head_config
 from hpcnode.model.resources import NodeFacts
-from hpcnode.model.settings.sharing import Project
+from hpcnode.model.settings.sharing import Project, SharingLimit
 from hpcnode.model.states import State
 from hpcnode.model.sweep import parse_sweep
+from hpcnode.model.who import read_who
 from hpcnode.protocol.requests import SetParams, WhyJob
 from tests.simulation.scenario import checked_world
 from tests.simulation.story import Story, task
@@ -210,12 +210,13 @@ def test_a_job_that_asks_for_no_memory_reserves_a_share_by_its_cores(story):
     assert wait_of(story, story.submit(BO, task(2, memory=33))) > 15
 
 
-def test_a_sweep_does_not_give_way_to_one_that_is_at_its_limit(story, tmp_path):
+@pytest.mark.parametrize(("who", "cores", "shares"), [("bo", 2, (6, 2)), ("ann", 6, (4, 4))])
+def test_shares_are_as_even_as_a_limit_allows(story, who, cores, shares):
     head = story.cluster.head
-    (tmp_path / "head.toml").write_text('[[limit]]\nname = "few"\nwho = ["*"]\ngpus = 1')
-    limits = read_head_config(str(tmp_path / "head.toml")).limits
+    limits = (SharingLimit(name="few", who=read_who(who), cores=cores),)
     head.service.engine.configure(structs.replace(head.state.config, limits=limits))
-    add_node(story, 8, gpus=1), add_node(story, 1, gpus=1)
-    limited = story.submit(BO, sweep(3, gpus=1))
-    free = story.submit(ANN, sweep(3))
-    stays_at(story, {limited: 1, free: 7}, 7)
+    add_node(story, 8)
+    jobs = [story.submit(owner, sweep(3)) for owner in (ANN, BO)]
+    story.run_for(7)
+    stays_at(story, dict(zip(jobs, shares, strict=True)), 4)
+    assert not head.state.queue.yielding
