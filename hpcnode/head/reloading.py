@@ -7,15 +7,20 @@ import trio
 from msgspec import structs
 
 from hpcnode.head.admission import filters
-from hpcnode.head.events.cluster import GroupsFound
+from hpcnode.head.events.cluster import GroupsFound, HoursFound
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.views import node_owners
+from hpcnode.head.state.usage import PeriodUse
+from hpcnode.head.store import grid
+from hpcnode.head.views import hours, node_owners
 from hpcnode.model.errors import HpcnodeError
+from hpcnode.model.owners import owner_of_payer, split_guest
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.settings.reloading import refusal_fault, restart_fault
 from hpcnode.model.settings.sites import read_sites
 from hpcnode.model.text import quoted
+from hpcnode.model.who import names_of
+from hpcnode.scheduler.allowances.limit_set import LimitSet
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +29,8 @@ _FIXED_AT_START = ("state_dir", "socket", "listen", "advertise", "metrics")
 
 async def follow(head: Head, reloads: trio.abc.ReceiveChannel[HeadConfig | HpcnodeError]) -> None:
     await _check_names(head)
+    for mistake in node_owners.mistakes(head.state, head.state.config):
+        log.warning(mistake)  # No refusal, since nodes can only join a head that runs.
     async for loaded in reloads:
         old = head.engine.config
         kept = {name: getattr(old, name) for name in _FIXED_AT_START}
@@ -31,10 +38,12 @@ async def follow(head: Head, reloads: trio.abc.ReceiveChannel[HeadConfig | Hpcno
             if isinstance(loaded, HpcnodeError):
                 raise loaded
             read_sites(loaded)
-            await find_groups(head)
+            await _find_groups(head)
             for mistake in node_owners.mistakes(head.state, loaded):
                 raise mistake
+            used = await _hours_used(head, loaded)
             head.engine.configure(structs.replace(loaded, **kept))
+            head.engine.apply(used)
         except HpcnodeError as error:
             head.engine.set_fault("configuration", refusal_fault(error))
             continue
@@ -43,7 +52,33 @@ async def follow(head: Head, reloads: trio.abc.ReceiveChannel[HeadConfig | Hpcno
         log.info("Reloaded the configuration.")
 
 
-async def find_groups(head: Head) -> None:
+async def catch_up(head: Head) -> None:
+    """Before the first pass."""
+    await _find_groups(head)
+    head.engine.apply(await _hours_used(head, head.state.config))
+
+
+async def _hours_used(head: Head, config: HeadConfig) -> HoursFound:
+    """A limit that is new counts what its period has already seen."""
+    limits, found = LimitSet(config.limits), dict[str, PeriodUse]()
+    for period in {limit.period for limit in config.limits if limit.counts_hours}:
+        began = hours.period_of(head.state, period).began
+        rows = await grid.held_since(head.database, began)
+        groups = await callers.groups_of({owner_of_payer(payer) for payer, *_ in rows})
+        for payer, project, cores, gpus in rows:
+            owner, is_guest = owner_of_payer(payer), bool(split_guest(payer)[1])
+            names = names_of(owner, () if is_guest else groups.get(owner, ()), project, is_guest)
+            for key in {
+                each.key
+                for each in limits.allowances(owner, names)
+                if each.limit.counts_hours and each.limit.period == period
+            }:
+                use = found.get(key, PeriodUse(began))
+                found[key] = PeriodUse(began, use.core_seconds + cores, use.gpu_seconds + gpus)
+    return HoursFound(found)
+
+
+async def _find_groups(head: Head) -> None:
     """People change groups, and release 0.1.0 stored none with its jobs."""
     groups = await callers.groups_of(list(head.state.jobs.count_of))
     head.engine.apply(GroupsFound(groups))

@@ -56,7 +56,7 @@ async def serve_head(
                 )
 
                 await nursery.start(metrics.serve, head)
-            await reloading.find_groups(head)
+            await reloading.catch_up(head)
             await _listen(head, config, nursery)
             nursery.start_soon(purge_for_ever, head)
             start_federation(head)

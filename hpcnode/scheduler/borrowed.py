@@ -7,8 +7,9 @@ from functools import partial
 from typing import Self
 
 from hpcnode.model.resources import NOTHING, Resources
-from hpcnode.scheduler.availability import Availability, NodeCap
+from hpcnode.scheduler.availability import Availability
 from hpcnode.scheduler.eligibility import is_guest
+from hpcnode.scheduler.ledger.capping import NodeCap
 from hpcnode.scheduler.placement import licenses_for
 from hpcnode.scheduler.simulated import SimulatedCluster
 from hpcnode.scheduler.types import (

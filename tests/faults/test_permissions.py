@@ -24,6 +24,7 @@ from hpcnode.protocol import (
 )
 from hpcnode.protocol import node as wire
 from hpcnode.protocol import requests as r
+from hpcnode.protocol.limit_views import ListLimits
 from hpcnode.security import certificates
 from hpcnode.security.tokens import parse_token
 from tests.faults.helpers import QUICK
@@ -73,6 +74,7 @@ def table(s):
         sites.ListSites: (USERS, ()),
         sites.ListVirtualJobs: (USERS, ()),
         sites.ReadUsage: (USERS, ()),
+        ListLimits: (USERS, ()),
         overview.WatchOverview: (USERS, ("", 0.0)),
         # One user's work.
         r.ExportJob: (OWNER | ADMIN, (job,)),

@@ -24,7 +24,7 @@ def public_key():
 
 
 class SimCluster:
-    def __init__(self, world, name="home", sites=None, owners=(), **params):
+    def __init__(self, world, name="home", sites=None, owners=(), limits=(), **params):
         usual = {"heartbeat_interval": 4.0, "inactivity_count": 2, "node_lost_after": 11.0}
         config = HeadConfig(
             site_name=name,
@@ -32,6 +32,7 @@ class SimCluster:
             licenses={"tool": 3},
             sites=sites or {},
             owners=owners,
+            limits=limits,
         )
         self.world, self.name = world, name
         self.head = SimHead(world, config)

@@ -22,13 +22,14 @@ from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.model.ranges import RangeSet
-from hpcnode.model.settings.sharing import NodeOwner
+from hpcnode.model.settings.sharing import NodeOwner, SharingLimit
 from hpcnode.model.specs import Origin
 from hpcnode.model.states import Cause, State
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.who import Who
 from hpcnode.protocol.grid import RecallJob
 from hpcnode.protocol.reservations import AddReservation
+from hpcnode.scheduler.ledger.use import InUse, Ledger
 from hpcnode.scheduler.planner import plan
 from tests.simulation.grid import SimLink, linked_sites
 from tests.simulation.head import ADMIN
@@ -262,6 +263,19 @@ def preempt_a_job_that_has_not_agreed(start, state, job):
 def take_a_preemption_for_a_bad_exit(judge, state, node, job, task, lease, result, *rest):
     lease = structs.replace(lease, stops=[])
     judge(state, node, job, task, lease, structs.replace(result, cause=Cause.SIGNAL), *rest)
+
+
+def two_jobs_meet_a_limit(world):
+    story = Story(world, limits=(SharingLimit(name="few", who=Who(("*",)), cores=2),))
+    story.add_node(4)
+    for _ in range(2):
+        story.submit(ADMIN, task(10, 2))
+    story.run_for(30)
+
+
+@breaks(10, Ledger.in_use, scenario=two_jobs_meet_a_limit)
+def forget_what_runs_under_a_limit(in_use, ledger, allowance):
+    return InUse(ledger.in_force.now)
 
 
 @breaks("G1", sending.recall, scenario=a_job_is_recalled_over_a_silent_link)

@@ -6,7 +6,7 @@ from unittest import mock
 from hpcnode.head.core.scheduling import cycle
 from hpcnode.model.gpus import Card
 from hpcnode.model.resources import NodeFacts
-from hpcnode.model.settings.sharing import NodeOwner
+from hpcnode.model.settings.sharing import NodeOwner, SharingLimit
 from hpcnode.model.who import Who
 from hpcnode.protocol.requests import ChangeNodes
 from hpcnode.version import PROTOCOL
@@ -32,6 +32,24 @@ def _draw_owners(world, site):
     )
 
 
+def _draw_limits(world):
+    if not world.has_limits:
+        return ()
+    pick = world.random.choice
+    amounts = [("cores", 2), ("cores", 5), ("gpus", 1), ("memory", 8), ("nodes", 1)]
+    amounts += [("running_jobs", 1), ("queued_jobs", 2), ("runtime", 30.0)]
+    return tuple(
+        SharingLimit(
+            name=name,
+            who=Who(pick((("*",), ("ann", "bo")))),
+            per=pick(("user", "all")),
+            borrow=world.chance(0.5),
+            **dict([pick(amounts), pick(amounts)]),
+        )
+        for name in "ab"[: pick((1, 2))]
+    )
+
+
 def draw_cluster(world, name="home", sites=None, account_pools=((), (), (), ("v1",), ("v1", "v2"))):
     pick = world.random.choice
     cluster = SimCluster(
@@ -44,6 +62,7 @@ def draw_cluster(world, name="home", sites=None, account_pools=((), (), (), ("v1
         default_hold_duration=5.0,
         preset=pick(("classic", "lab")),
         owners=_draw_owners(world, name),
+        limits=_draw_limits(world),
         preempt_grace=4.0,
         fair_share=world.chance(0.2),
         backfill_lookahead=pick((-1, -1, -1, 0, 2)),

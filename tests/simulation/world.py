@@ -29,6 +29,7 @@ class World(trio.abc.Clock):
         self.has_reservations = seed % 5 == 3
         self.clock_has_stepped = False
         self.has_loans = seed % 7 == 1  # owned nodes, and pre-emptible jobs
+        self.has_limits = seed % 3 == 1
         self.history = []  # (time, job or None, text)
         self._events = []
         self._order = count()

@@ -16,6 +16,7 @@ SECTIONS = {
         "status": ("jobs.screens", "Watch the cluster live."),
         "manager": ("jobs.screens", "Browse and steer jobs and nodes on a full screen."),
         "usage": ("jobs.usage", "Report the time that jobs have used."),
+        "limits": ("jobs.limits", "Show each limit with its use."),
         "login": ("admin.login", "Use a cluster from another machine."),
     },
     "Administration": {

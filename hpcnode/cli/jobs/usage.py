@@ -94,7 +94,7 @@ def _print_table(by: str, rows: list[UsageRow]) -> None:
 
 
 _TIME = kinds.Kind("DATE", _read_time)
-_BY = kinds.choice(("user", "project", "node", "site"))
+_BY = kinds.choice(("user", "group", "project", "node", "site"))
 
 COMMANDS = [
     Command(
@@ -110,7 +110,8 @@ COMMANDS = [
             Option("site", "Only what ran at this site.", kinds.NAME, never_empty=True),
             Option("csv", "Print CSV that is safe to open in a spreadsheet."),
         ],
-        details="An attempt counts in the hour in which it ended. The bars show core time.",
+        details="""Core and GPU time are what jobs held, also those that still run. A user counts
+        in each of their groups. The bars show core time.""",
         example="hpcnode usage --by project --since 30d\nhpcnode usage --site poznan --csv",
     )
 ]

@@ -41,3 +41,13 @@ async def output_of(database: Database, job: int, task: int, position: int, numb
         *(job, task, position, number),
     )
     return rows[0][0] if rows else b""
+
+
+async def held_since(database: Database, moment: float) -> list[tuple[str, str, float, float]]:
+    """Core and GPU seconds at this site, by payer and project."""
+    rows = await database.read(
+        "SELECT owner, project, total(core_seconds), total(gpu_seconds) FROM charges"
+        " WHERE site='' AND hour*3600>=? GROUP BY owner, project",
+        moment,
+    )
+    return [(owner, project, cores, gpus) for owner, project, cores, gpus in rows]

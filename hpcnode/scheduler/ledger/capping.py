@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
+from hpcnode.model.gpus import WHOLE_CARD
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.scheduler.eligibility import resources_of
 from hpcnode.scheduler.ledger.use import Room, counted
@@ -20,7 +21,7 @@ def least_amount(demand: Demand) -> Resources:
     for each in demand.requirements:
         cores = max(each.min_cores, each.min_nodes)
         least |= resources_of(each, cores) + each.per_node * (each.min_nodes - 1)
-    return least
+    return counted(least)
 
 
 def within_room(
@@ -44,7 +45,7 @@ def within_room(
                 free,
                 cores=min(free.cores, left.cores),
                 memory=min(free.memory, left.memory),
-                gpus=min(free.gpus, left.gpus),
+                gpus=min(free.gpus, left.gpus // WHOLE_CARD),
             )
         elif is_new and not left.contains(counted(node.capacity)):
             return NOTHING

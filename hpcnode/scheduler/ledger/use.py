@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf
 
+from hpcnode.model.gpus import WHOLE_CARD
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.scheduler.allowances.limit_set import Allowance, Bound, Charged
 from hpcnode.scheduler.types import (
@@ -23,8 +24,8 @@ _NOT_CHARGED = Charged()
 
 
 def counted(amount: Resources) -> Resources:
-    """The part that limits count."""
-    return Resources(amount.cores, amount.memory, amount.gpus)
+    """The part that limits count. Here `gpus` is in parts of a card, so that shares count."""
+    return Resources(amount.cores, amount.memory, round(amount.gpu_amount * WHOLE_CARD))
 
 
 def kept_from_others(
@@ -76,7 +77,7 @@ class InUse:
         if holding.ends_at is not None and holding.ends_at > self.now:
             seconds = sign * (holding.ends_at - self.now)
             self.core_seconds += holding.amount.cores * seconds
-            self.gpu_seconds += holding.amount.gpus * seconds
+            self.gpu_seconds += holding.amount.gpus * seconds / WHOLE_CARD
         if self._nodes is not None:
             self._nodes.update(dict.fromkeys(holding.placement, sign))
 
@@ -102,7 +103,7 @@ def bounds_of(
         yield Bound(allowance, "running_jobs", "cores", 0)
     for name, most, used in (
         ("cores", limit.cores, others.amount.cores),
-        ("gpus", limit.gpus, others.amount.gpus),
+        ("gpus", limit.gpus and limit.gpus * WHOLE_CARD, others.amount.gpus),
         ("memory", limit.memory, others.amount.memory),
     ):
         if most is not None:
@@ -120,7 +121,8 @@ def bounds_of(
         if left <= 0:
             yield Bound(allowance, name, resource, 0, is_spent=True)
         elif seconds:
-            yield Bound(allowance, name, resource, int(left / seconds + 1e-6))
+            unit = WHOLE_CARD if resource == "gpus" else 1
+            yield Bound(allowance, name, resource, int(left / seconds * unit + 1e-6))
 
 
 class Room:

@@ -95,5 +95,7 @@ def _has_one_size(demand: Demand) -> bool:
     if demand.exclusive or len(demand.requirements) != 1:
         return False
     [requirement] = demand.requirements
+    if requirement.cards and not requirement.per_node.gpus:
+        return False  # a share, or all that a node has
     is_on_one_node = requirement.max_cores == 1 or requirement.max_nodes == 1
     return bool(fixed_size(requirement)) and (is_on_one_node or not requirement.per_node)

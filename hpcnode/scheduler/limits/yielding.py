@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from hpcnode.model.gpus import WHOLE_CARD
 from hpcnode.scheduler.allowances.limit_set import Allowance, Bound
 from hpcnode.scheduler.allowances.parking import HeldBack
 from hpcnode.scheduler.availability import is_above_minimum
@@ -40,6 +41,7 @@ def _could_be_met(claim: HeldBack) -> bool:
     """By jobs that shrink. That frees no place among the running jobs."""
     bound = claim.bound
     most = getattr(bound.allowance.limit, bound.amount)
+    most *= WHOLE_CARD if bound.amount == "gpus" else 1
     return bound.amount != "running_jobs" and bound.need(claim.least, ()) <= most
 
 

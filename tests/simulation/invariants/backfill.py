@@ -21,6 +21,8 @@ def checked_plan(decide):
         cluster, waiting, grants = as_if_nothing_were_lent(cluster, waiting, decided, now)
         granted = {grant.job for grant in grants}
         for place, demand in enumerate(waiting if granted else ()):
+            if demand.id not in granted and _is_under_a_limit(cluster, demand):
+                break  # It may have stepped aside, or be the head with fewer places to go.
             if demand.id in granted or _waits_aside(cluster, demand, now):
                 continue
             later = {other.id for other in waiting[place:] if not other.reservation} & granted
@@ -47,6 +49,10 @@ def checked_plan(decide):
         return decided
 
     return checked
+
+
+def _is_under_a_limit(cluster, demand):
+    return cluster.limits and cluster.limits.limits.allowances(demand.owner, demand.names)
 
 
 def _waits_aside(cluster, demand, now):

@@ -7,6 +7,7 @@ from msgspec import msgpack
 from hpcnode.head.state.records import Progress
 from hpcnode.model.states import Cause
 from tests.simulation.invariants import require
+from tests.simulation.invariants.limits import check_limits
 from tests.simulation.invariants.memory import check_memory
 
 _TENANCY = "SELECT 1 FROM tenancies WHERE node=? AND account=? AND owner=? AND job=?"
@@ -166,6 +167,7 @@ class Watcher:
     def _check_memory(self):
         if state := self.head.state:
             check_memory(state)
+            check_limits(state)
             # A task may end and be requeued within one commit.
             for job in state.jobs.by_id.values():
                 self._ever_ended.update((job.id, task.id) for task in job.tasks if task.has_ended)

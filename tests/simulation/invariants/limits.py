@@ -1,0 +1,37 @@
+"""Invariant 10, as far as it concerns limits. It sums the allocations by itself."""
+
+from collections import defaultdict
+
+from tests.simulation.invariants import require
+
+
+def _held_under(limit, state, allocation):
+    """By node. What is borrowed past a limit that lends does not count."""
+    held = allocation.held
+    if allocation.loan and limit.borrow:
+        held = {name: own & held[name] for name, own in allocation.loan.own.items() if name in held}
+    if allocation.demand.exclusive:
+        return {name: state.nodes.by_name[name].info.capacity for name in held}
+    return held
+
+
+def check_limits(state):
+    for limit in state.config.limits:
+        by_user = defaultdict(dict)
+        for job, allocation in state.queue.allocations.items():
+            record = state.jobs.by_id[job].record
+            if limit.who.matches(record.names) and (held := _held_under(limit, state, allocation)):
+                by_user[record.owner if limit.per == "user" else ""][job] = held
+        for jobs in by_user.values():
+            shares = [share for held in jobs.values() for share in held.values()]
+            used = {
+                "cores": sum(share.cores for share in shares),
+                "memory": sum(share.memory for share in shares),
+                "gpus": round(sum(share.gpu_amount for share in shares), 6),
+                "nodes": len({name for held in jobs.values() for name in held}),
+                "running_jobs": len(jobs),
+            }
+            for amount, count in used.items():
+                most = getattr(limit, amount)
+                text = f"jobs {sorted(jobs)} hold {count} {amount}, past {limit.name}'s {most}"
+                require(most is None or count <= most, 10, text, max(jobs))

@@ -1,0 +1,112 @@
+"""Limits and charges, told as stories."""
+
+import pytest
+
+from hpcnode.model.errors import Refused
+from hpcnode.model.settings.sharing import SharingLimit
+from hpcnode.model.specs import JobSpec, Origin
+from hpcnode.model.states import State
+from hpcnode.model.sweep import parse_sweep
+from hpcnode.model.who import Who
+from hpcnode.protocol.requests import CreateJob, ModifyJob, WhyJob
+from tests.simulation.scenario import checked_world
+from tests.simulation.story import Story, task
+from tests.simulation.users import USERS
+
+ANN, BO = USERS[1:3]
+
+
+@pytest.fixture
+def limited():
+    with checked_world(seed=0) as world:
+
+        def begin(who=("ann",), preset="classic", **amounts):
+            limit = SharingLimit(name="few", who=Who(who), **amounts)
+            story = Story(world, limits=(limit,), preset=preset)
+            return story, story.add_node(8)
+
+        yield begin
+        print(world.story())
+
+
+def create(story, *tasks, exclusive=False, **terms):
+    spec = JobSpec(tasks=list(tasks), exclusive=exclusive, **terms)
+    return story.ask(CreateJob(spec, Origin()), ANN).job.id
+
+
+def sweep(seconds):
+    return task(seconds, sweep=parse_sweep("1-1000"))
+
+
+def test_a_sweep_is_capped_and_a_job_that_waits_holds_up_nobody(limited):
+    story, node = limited(cores=3)
+    wide = story.submit(ANN, sweep(500), runtime=600.0)
+    waiting, other = story.submit(ANN, task(1, 3)), story.submit(BO, task(500, 5))
+    story.run_for(5)
+
+    assert len(node.running) == 4 and story.jobs_on(node) == {wide, other}
+    why = story.ask(WhyJob(waiting))
+    assert "The limit few allows ann 3 cores" in why.message
+    assert why.expected_start == story.cluster.head.state.wall(
+        story.cluster.head.disk.record(wide).deadline
+    )
+
+
+def test_a_job_that_could_never_fit_is_refused(limited):
+    story, _ = limited(cores=4, runtime=100.0, queued_jobs=1, core_hours=0.1)
+    for refused, terms, words in (
+        (task(1, 5), {}, "4 cores"),
+        (task(1), {"exclusive": True}, "whole of its nodes"),
+        (task(1), {"runtime": 101.0}, "to run"),
+        (task(1, 4), {}, "0.1 core hours"),
+    ):
+        with pytest.raises(Refused, match=words):
+            create(story, refused, **terms)
+    running = story.submit(ANN, task(50))
+    story.run_for(5)
+    with pytest.raises(Refused, match="to run"):
+        story.ask(ModifyJob(running, JobSpec(runtime=200.0)), ANN)
+    create(story, task(1), hold=True)
+    with pytest.raises(Refused, match="1 queued job"):
+        create(story, task(1), hold=True)
+
+
+def test_a_sweep_stops_when_its_hours_are_spent_and_a_restart_forgets_none(limited):
+    story, node = limited(core_hours=0.05, period="year")
+    job = story.submit(ANN, sweep(5))
+    story.run_for(10)
+    story.cluster.head.crash()
+    story.run_for(90)
+
+    assert story.state_of(job) is State.QUEUED and not node.running
+    assert 180 <= story.cluster.head.disk.record(job).usage.core_seconds < 280
+    assert "anew with the next year" in story.ask(WhyJob(job)).message
+
+
+def test_a_sweep_makes_room_under_a_shared_limit(limited):
+    story, _ = limited(("ann", "bo"), "lab", per="all", cores=4)
+    story.submit(ANN, sweep(5))
+    story.run_for(5)
+    job = story.submit(BO, task(1, 2))
+    story.run_for(30)
+
+    assert story.state_of(job) is State.FINISHED
+
+
+def test_only_a_preemptible_job_borrows_past_a_limit(limited):
+    story, node = limited(cores=2, borrow=True)
+    first, _ = story.submit(ANN, task(100, 2)), story.submit(ANN, task(100))
+    borrower = story.submit(ANN, task(100, 4), preemptible=True)
+    story.run_for(5)
+
+    assert story.jobs_on(node) == {first, borrower}
+
+
+def test_an_exclusive_job_is_charged_for_its_whole_node_while_it_runs(limited):
+    story, _ = limited(cores=8)
+    job = create(story, task(100), exclusive=True)
+    story.run_for(70)
+    assert 0 < story.cluster.head.disk.record(job).usage.core_seconds <= 8 * 70
+
+    story.run_until(lambda: story.state_of(job).has_ended)
+    assert story.cluster.head.disk.record(job).usage.core_seconds == pytest.approx(800, abs=10)
