@@ -3,7 +3,7 @@
 import pytest
 
 from hpcnode.model.errors import BadInput, Refused
-from hpcnode.model.settings.sharing import NodeOwner
+from hpcnode.model.settings.sharing import NodeOwner, SharingLimit
 from hpcnode.model.specs import JobSpec, Origin
 from hpcnode.model.states import Cause, State
 from hpcnode.model.sweep import parse_sweep
@@ -178,6 +178,35 @@ def test_a_loan_is_converted_before_a_younger_job_has_its_turn(begin):
 
     finish(story, loan, younger)
     assert causes(story, loan) == [Cause.SUCCESS]
+
+
+def test_room_past_a_limit_is_lent_until_another_user_needs_it_or_the_limit_allows_it(begin):
+    limit = SharingLimit(name="each", who=Who(("*",)), cores=2, borrow=True)
+    story, node = begin(4, limits=(limit,))
+    within = start(story, BO, task(30, 2))
+    older, younger = (start(story, BO, task(100), preemptible=True) for _ in range(2))
+
+    finish(story, story.submit(CY, task(1)))
+    assert [view(story, job).preempted for job in (older, younger)] == [0, 1]
+
+    finish(story, within)
+    story.run_for(1)
+    assert story.jobs_on(node) == {older, younger}
+    assert not any(view(story, job).borrowing for job in (older, younger))
+
+
+def test_a_sweep_grows_past_its_limit_and_returns_within_it(begin):
+    limit = SharingLimit(name="each", who=Who(("*",)), cores=2, borrow=True)
+    story, node = begin(4, limits=(limit,))
+    sweep = start(story, BO, task(30, sweep=parse_sweep("1-8")), preemptible=True)
+    story.run_until(lambda: len(node.running) == 4)
+
+    other = start(story, CY, task(10, 2))
+    story.run_for(1)
+
+    assert story.world.now < 10
+    assert view(story, sweep).cores == 2
+    finish(story, other, sweep)
 
 
 def test_a_reservations_idle_node_is_lent_until_one_of_its_jobs_comes(begin):

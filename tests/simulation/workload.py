@@ -84,6 +84,18 @@ class Workload:
             after_end=maybe(0.05, *others) if others else None,
         )
 
+    def _plain_job(self):
+        """Most of the others are refused or fail early, and so seldom compete for a loan."""
+        cores = self.pick((1, 1, 2, 3, 4))
+        task = TaskSpec(
+            command=["true", "5"],
+            cores=Span(cores, cores),
+            sweep=self.maybe(0.3, parse_sweep("1-4")),
+        )
+        return JobSpec(
+            tasks=[task], exclusive=self.maybe(0.8, False), runtime=self.maybe(0.6, 60.0)
+        )
+
     def submit(self):
         owner = self.pick(USERS)
         spec = self.job(list(Priority) if owner.admin else _OPEN_TO_ALL)
@@ -92,6 +104,8 @@ class Workload:
             if self.world.chance(0.3):
                 for task in spec.tasks:
                     task.runtime = task.runtime or 6.0
+        if self.world.has_loans and self.world.chance(0.6):
+            spec = self._plain_job()
         if self.world.has_loans and self.world.chance(0.55):
             spec.preemptible = True
             for task in spec.tasks:
