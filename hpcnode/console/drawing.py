@@ -98,6 +98,10 @@ def compact(count: float) -> str:
     return f"{count:,.0f}"
 
 
+def gpu_count(gpus: float) -> str | None:
+    return f"{round(gpus, 2):g}" if gpus else None
+
+
 def pace(a_second: float) -> str:
     for seconds, unit in ((1, "s"), (60, "min"), (3600, "h")):
         count = a_second * seconds

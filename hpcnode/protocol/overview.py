@@ -29,7 +29,7 @@ class JobSummary(Struct, kw_only=True, omit_defaults=True, gc=False):
     message: str = ""
     site: str = ""
     cores: int = 0
-    gpus: int = 0
+    gpus: float = 0.0
     nodes: int = 0
     size: int = 1  # task instances, as are the next two
     ended: int = 0
@@ -42,11 +42,11 @@ class JobSummary(Struct, kw_only=True, omit_defaults=True, gc=False):
 class UserSummary(Struct, kw_only=True, omit_defaults=True, gc=False):
     name: str
     cores: int = 0  # held, as are the GPUs
-    gpus: int = 0
+    gpus: float = 0.0
     running: int = 0  # jobs, as are those waiting
     waiting: int = 0
     limit: str = ""  # the one that is nearest to being reached, with its use
-    limit_share: float | None = None  # how much of that is used, from 0 to 1
+    limit_share: float | None = None  # how much of that is used; 1 is all
 
 
 class ReservationSummary(Struct, kw_only=True, gc=False):

@@ -223,3 +223,15 @@ def test_the_live_screen_rides_out_a_head_restart(make_cluster):
         cluster.start_head()
         cluster.submit("--name", "afterwards", "true")
         terminal.wait_for("afterwards")
+
+
+@pytest.mark.slow
+def test_a_user_is_shown_against_the_nearest_limit_with_the_gpus_of_the_job(make_cluster):
+    limit = {"name": "all", "who": ["*"], "cores": 4, "gpus": 1}
+    cluster = make_cluster({"limit": [limit]}, nodes={})
+    cluster.add_node("ash", 2, config={"gpus": 2})
+    job = cluster.submit("--shared", "--gpus", 1, "sleep", 600)
+    wait_until(lambda: cluster.json("job", "view", job)["state"] == "Running")
+    text = cluster.out("status", "--once")
+    assert re.search(r"Running +owner +cores +gpus", text)
+    assert "1/1 gpus (all)" in text

@@ -92,7 +92,7 @@ def running(overview: Overview, now: float, width: int) -> Section:
     rows: list[list[Cell]] = [
         [
             *(name, job.owner, f"at {job.site}" if job.site else job.cores),
-            *(job.gpus or None, job.nodes or None),
+            *(d.gpu_count(job.gpus), job.nodes or None),
             *_progress(job, now, bar),
             plain(d.compact(job.failed), d.BAD) if job.failed else None,
             d.pace(job.rate) if job.rate and job.size > 1 else None,

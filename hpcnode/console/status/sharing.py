@@ -26,7 +26,7 @@ def own_jobs(overview: Overview, own: OwnJobs | None, now: float, width: int) ->
     rows: list[list[Cell]] = []
     for at, (name, job) in enumerate(named([*own.running, *own.waiting])):
         if at < len(own.running):
-            held = job.cores or None, job.gpus or None
+            held = job.cores or None, d.gpu_count(job.gpus)
             rows.append([name, d.state_text("Running"), *held, time_left(job, now), job.message])
         else:
             start, reason = expected_start(job, now), plain(job.message, d.WARN)
@@ -57,7 +57,7 @@ def users(overview: Overview, width: int) -> Section | None:
         [
             user.name,
             user.cores,
-            user.gpus or None,
+            d.gpu_count(user.gpus),
             user.running,
             user.waiting,
             *_against_limit(user),

@@ -110,7 +110,8 @@ def running_job(state: HeadState, record: JobRecord) -> JobSummary:
     summary = summary_of(state, record, record.started_at, record.spec.progress_message or "")
     if allocation := state.queue.allocations.get(record.id):
         held = total(allocation.held)
-        summary.cores, summary.gpus, summary.nodes = held.cores, held.gpus, len(allocation.held)
+        summary.cores, summary.nodes = held.cores, len(allocation.held)
+        summary.gpus = held.gpu_amount
     summary.percent = record.spec.progress
     summary.due = None if record.deadline is None else record.deadline + state.skew
     return summary

@@ -1,5 +1,9 @@
 """Each limit with its use."""
 
+from collections.abc import Iterable, Mapping
+from functools import cache, partial
+from itertools import chain
+
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.views import hours, planning
 from hpcnode.model.gpus import WHOLE_CARD
@@ -8,6 +12,7 @@ from hpcnode.model.who import PROJECT, JobNames
 from hpcnode.protocol.limit_views import LimitView
 from hpcnode.scheduler.allowances.limit_set import Allowance
 from hpcnode.scheduler.ledger.use import Ledger
+from hpcnode.scheduler.types import Demand
 
 
 def limit_views(state: HeadState, user: str, names: JobNames, *, only: bool) -> list[LimitView]:
@@ -36,6 +41,19 @@ def limit_views(state: HeadState, user: str, names: JobNames, *, only: bool) -> 
             users = {""}
         views += [_view(state, ledger, Allowance(limit, name)) for name in sorted(users)]
     return views
+
+
+def limits_on(state: HeadState, jobs: Mapping[str, Iterable[Demand]]) -> dict[str, list[LimitView]]:
+    """By owner, the limits that bind any of those jobs."""
+    cluster = planning.cluster(state)
+    if cluster.limits is None:
+        return {}
+    ledger = Ledger(cluster, cluster.limits)
+    view = cache(partial(_view, state, ledger))
+    return {
+        owner: [view(each) for each in dict.fromkeys(chain(*map(ledger.allowances, demands)))]
+        for owner, demands in jobs.items()
+    }
 
 
 def _may_charge(state: HeadState, name: str, names: JobNames) -> bool:
