@@ -4,6 +4,7 @@ from typing import TypeVar
 
 from hpcnode.head.core import accounts, quarantine, replies
 from hpcnode.head.core.admin import (
+    audit,
     grants,
     job_templates,
     logins,
@@ -33,6 +34,7 @@ R = TypeVar("R")
 FEATURES = (
     accounts,
     activation,
+    audit,
     charging,
     cycle,
     grants,

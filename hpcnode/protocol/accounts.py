@@ -24,6 +24,9 @@ class ListTenancies(Request[list[Tenancy]]):
     at: datetime | None = None
     limit: int = 1000
 
+    def act(self) -> None:
+        """It only reads."""
+
 
 class CleanIdleAccounts(Request[None]):
     """Asked of a node: clean each used account but `held`, unless a lease after `lease` used it."""

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from hpcnode.model.checks.templates import Template
+from hpcnode.protocol.acts import Act
 from hpcnode.protocol.requests import Request
 
 
@@ -23,9 +24,15 @@ class PutTemplate(Request[TemplateChange]):
 
     template: Template
 
+    def act(self) -> Act:
+        return Act("jobtemplate add", self.template.name)
+
 
 class DeleteTemplate(Request[None]):
     name: str
+
+    def act(self) -> Act:
+        return Act("jobtemplate delete", self.name)
 
 
 class ChangeAccess(Request[TemplateChange]):
@@ -37,6 +44,11 @@ class ChangeAccess(Request[TemplateChange]):
     permission: str = "submit"
     replace: bool = False  # first drop all their entries
 
+    def act(self) -> Act:
+        return Act(
+            f"jobtemplate {self.action}", self.name, f"{self.permission}={','.join(self.who)}"
+        )
+
 
 class Login(Struct):
     user: str
@@ -47,9 +59,15 @@ class CheckPassword(Request[Login]):
     user: str
     password: str
 
+    def act(self) -> Act:
+        return Act("login", detail="by password", claimed_user=self.user)
+
 
 class RedeemToken(Request[Login]):
     secret: str
+
+    def act(self) -> Act:
+        return Act("login", detail="by token")
 
 
 class SignIn(Request[None]):
@@ -64,6 +82,9 @@ class MakeLoginToken(Request[str]):
     user: str = ""
     seconds: float = 86400.0
 
+    def act(self) -> Act:
+        return Act("cluscfg token", self.user, f"seconds={self.seconds}")
+
 
 class Revocation(Struct):
     user: str
@@ -73,3 +94,6 @@ class Revocation(Struct):
 
 class RevokeLogins(Request[Revocation]):
     user: str
+
+    def act(self) -> Act:
+        return Act("cluscfg revoke", self.user)

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from hpcnode.protocol.acts import Act
 from hpcnode.protocol.requests import Request
 
 VERSION = 2  # In version 1 the keys and the catalogue of files lay beside the database.
@@ -22,6 +23,9 @@ class MakeBackup(Request[BackupLabel]):
 
     `None` in place of a member says that the backup is whole.
     """
+
+    def act(self) -> Act:
+        return Act("backup")
 
 
 class BackupMember(Struct, array_like=True):

@@ -16,6 +16,7 @@ from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import Load, NodeFacts, Resources
 from hpcnode.model.specs import Origin, TaskSpec
 from hpcnode.model.states import Affinity, Cause
+from hpcnode.protocol.acts import Act
 from hpcnode.protocol.framing import Call, Reply
 from hpcnode.protocol.requests import Request
 
@@ -37,6 +38,9 @@ class Join(Request[Certified]):
     name: str
     public_key: bytes  # PEM
     facts: NodeFacts
+
+    def act(self) -> Act:
+        return Act("node join", self.name)
 
 
 class Renew(Request[Certified]):

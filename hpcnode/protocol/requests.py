@@ -10,7 +10,9 @@ from hpcnode.model.since import Since, protocol_needed
 from hpcnode.model.specs import JobSpec, Origin, TaskList
 from hpcnode.model.states import State
 from hpcnode.model.sweep import Sweep
+from hpcnode.model.terms import write_terms
 from hpcnode.protocol import framing
+from hpcnode.protocol.acts import Act, pairs
 
 R = TypeVar("R")
 
@@ -39,6 +41,22 @@ class Request(Struct, Generic[R], omit_defaults=True):
         value: R = reply.result(self.reply_type())
         return value
 
+    def act(self) -> Act | None:
+        """What the audit trail records. A request that writes or is privileged must override it."""
+        return None
+
+
+def _names_of_changes(changes: JobSpec, clear: list[str]) -> str:
+    """Tables and free text may hold secrets, so only these terms are given with their values."""
+    shown = ("priority", "hold", "hold_until", "runtime", "cores", "nodes", "project", "template")
+    words = [
+        f"{name}={str(value).lower() if isinstance(value, bool) else value}"
+        if name in shown
+        else name
+        for name, value in write_terms(changes).items()
+    ]
+    return " ".join([*words, *(f"{name}=" for name in clear)])
+
 
 class Accepted(Struct):
     job: views.JobView
@@ -54,11 +72,20 @@ class CreateJob(Request[Accepted]):
     submit: bool = True
     secrets: dict[str, str] = {}
 
+    def act(self) -> Act | None:
+        if not self.spec.immediate:
+            return None
+        nodes = (name for task in self.spec.tasks for name in task.required_nodes or ())
+        return Act("clusrun", ",".join(nodes))
+
 
 class AddTasks(Request[Accepted]):
     job: int
     tasks: TaskList
     origin: Origin
+
+    def act(self) -> Act:
+        return Act("job add", str(self.job), f"tasks={len(self.tasks)}", self.job)
 
 
 class SubmitJob(Request[Accepted]):
@@ -68,11 +95,20 @@ class SubmitJob(Request[Accepted]):
     changes: JobSpec | None = None
     secrets: dict[str, str] = {}
 
+    def act(self) -> Act:
+        detail = _names_of_changes(self.changes, []) if self.changes else ""
+        return Act("job submit", str(self.job), detail, self.job)
+
 
 class ModifyJob(Request[Accepted]):
     job: int
     changes: JobSpec
     clear: list[str] = []  # terms to leave out from now on
+
+    def act(self) -> Act:
+        detail = _names_of_changes(self.changes, self.clear)
+        uses_rights = self.changes.priority is not None or self.changes.runtime is not None
+        return Act("job modify", str(self.job), detail, self.job, uses_rights)
 
 
 class Instances(Struct, frozen=True):
@@ -81,6 +117,10 @@ class Instances(Struct, frozen=True):
     job: int
     task: int | None = None
     indices: Sweep | None = None
+
+    def act(self, verb: str, **details: object) -> Act:
+        detail = pairs({"task": self.task, "indices": self.indices, **details})
+        return Act(f"job {verb}", str(self.job), detail, self.job)
 
 
 class Cancel(Request[views.JobView]):
@@ -92,12 +132,19 @@ class Cancel(Request[views.JobView]):
     graceful: bool = False  # running tasks may end by themselves
     finish: bool = False  # end as Finished
 
+    def act(self) -> Act:
+        verb = "finish" if self.finish else "cancel"
+        return self.target.act(verb, force=self.force, graceful=self.graceful, message=self.message)
+
 
 class DeleteJob(Request[views.JobView]):
     """Delete an ended job's output and staged files, and `with_record` the job as well."""
 
     job: int
     with_record: bool = False
+
+    def act(self) -> Act:
+        return Act("job delete", str(self.job), pairs({"record": self.with_record}), self.job)
 
 
 class Requeue(Request[Accepted]):
@@ -107,11 +154,17 @@ class Requeue(Request[Accepted]):
     failed_only: bool = False
     secrets: dict[str, str] = {}
 
+    def act(self) -> Act:
+        return self.target.act("requeue", failed=self.failed_only)
+
 
 class SendSignal(Request[None]):
     target: Instances
     signal: str
     to: str = "all"  # as the term `warn_target`
+
+    def act(self) -> Act:
+        return self.target.act("signal", signal=self.signal)
 
 
 class ListJobs(Request[list[views.JobView]]):
@@ -221,10 +274,16 @@ class ChangeNodes(Request[list[views.NodeView]]):
     action: str
     reason: str = ""
 
+    def act(self) -> Act:
+        return Act(f"node {self.action}", ",".join(self.names), self.reason)
+
 
 class MakeNodeToken(Request[str]):
     approve: bool = False
     seconds: float = 86400.0
+
+    def act(self) -> Act:
+        return Act("node token", "", pairs({"approve": self.approve, "seconds": self.seconds}))
 
 
 class ViewCluster(Request[views.ClusterView]):
@@ -240,6 +299,10 @@ class SetParams(Request[dict[str, Any]]):
 
     values: dict[str, str]
 
+    def act(self) -> Act:
+        detail = " ".join(f"{name}={value}" for name, value in self.values.items())
+        return Act("cluscfg setparams", ",".join(self.values), detail)
+
 
 class ListEnv(Request[dict[str, str]]):
     pass
@@ -249,3 +312,7 @@ class SetEnv(Request[dict[str, str]]):
     """An empty value removes the variable."""
 
     values: dict[str, str]
+
+    def act(self) -> Act:
+        removed = [name for name, value in self.values.items() if not value]
+        return Act("cluscfg setenvs", ",".join(self.values), pairs({"removed": ",".join(removed)}))

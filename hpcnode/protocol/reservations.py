@@ -4,6 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from hpcnode.protocol.acts import Act, pairs
 from hpcnode.protocol.requests import Request
 
 
@@ -41,6 +42,17 @@ class AddReservation(Request[ReservationAdded]):
     every: str = ""
     zone: str = ""  # the time zone whose hour it keeps; by default the head's
 
+    def act(self) -> Act:
+        detail = {
+            "start": self.start and self.start.isoformat(),
+            "seconds": self.seconds,
+            "every": self.every,
+            "nodes": "all" if self.all_nodes else ",".join(self.nodes),
+            "cores": self.cores,
+            "who": ",".join(self.who),
+        }
+        return Act("reservation add", self.name, pairs(detail))
+
 
 class ListReservations(Request[list[ReservationView]]):
     """Soonest first."""
@@ -50,3 +62,6 @@ class RemoveReservation(Request[ReservationView]):
     """Its jobs go on as ordinary ones. Those that run keep their end."""
 
     name: str
+
+    def act(self) -> Act:
+        return Act("reservation remove", self.name)

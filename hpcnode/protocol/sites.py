@@ -5,6 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from hpcnode.model.views import JobView
+from hpcnode.protocol.acts import Act
 from hpcnode.protocol.node import Certified
 from hpcnode.protocol.requests import Request
 
@@ -55,14 +56,23 @@ class ListVirtualJobs(Request[list[VirtualJob]]):
 class MakeSiteToken(Request[str]):
     seconds: float = 86400.0
 
+    def act(self) -> Act:
+        return Act("site token", "", f"seconds={self.seconds}")
+
 
 class AddSite(Request[SiteView]):
     token: str
+
+    def act(self) -> Act:
+        return Act("site add")
 
 
 class RemoveSite(Request[None]):
     name: str
     force: bool = False
+
+    def act(self) -> Act:
+        return Act("site remove", self.name, "force" if self.force else "")
 
 
 class ReadUsage(Request[list[UsageRow]]):
@@ -88,6 +98,9 @@ class JoinSite(Request[Certified]):
     secret: str
     name: str
     public_key: bytes
+
+    def act(self) -> Act:
+        return Act("site join", self.name)
 
 
 class OpenSiteLink(Request[None]):

@@ -13,6 +13,7 @@ from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.protocol import (
     accounts,
     admission,
+    audit,
     backup,
     checkup,
     files,
@@ -112,6 +113,7 @@ def table(s):
         sites.MakeSiteToken: (ADMIN, ()),
         sites.AddSite: (ADMIN, ("not a token",)),
         sites.RemoveSite: (ADMIN, ("nowhere",)),
+        audit.ReadAudit: (ADMIN, ()),
         checkup.ShowConfig: (ADMIN, ()),
         backup.MakeBackup: (ADMIN, ()),
         # Members. These facts are refused, so that the real node's connection is left standing.

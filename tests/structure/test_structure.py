@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 
 import hpcnode
-from hpcnode.head import apply, events
+from hpcnode.head import api, apply, events
 from hpcnode.head.core.handlers import HANDLERS, REQUEST_HANDLERS
+from hpcnode.head.runtime import registry
+from hpcnode.head.state.callers import Access
 
 PACKAGE = Path(hpcnode.__file__).parent
 SOURCES = sorted(PACKAGE.rglob("*.py"))
@@ -33,6 +35,16 @@ def test_the_list_of_features_names_the_modules_that_have_handlers():
     modules = {handler.__module__ for handler in handlers}
     door = {apply.__name__, "hpcnode.head.core.handlers"}
     assert modules - door == {feature.__name__ for feature in apply.FEATURES}
+
+
+def test_every_request_that_writes_or_is_privileged_says_what_the_audit_trail_records():
+    """Give it a method `act`, which returns an `Act` with no secret in it, or else None."""
+    api.load_handlers()
+    assert not [
+        name
+        for name, handler in registry.HANDLERS.items()
+        if (handler.writes or handler.access is Access.ADMIN) and "act" not in vars(handler.request)
+    ]
 
 
 def test_a_class_name_stands_for_one_thing():

@@ -29,6 +29,7 @@ SECTIONS = {
         "clusrun": ("admin.clusrun", "Run a command on every node at once."),
         "site": ("admin.site", "Link this cluster with others."),
         "account": ("admin.account", "Manage the accounts of users from other sites."),
+        "audit": ("admin.audit", "List who did what, when and from where."),
         "app": ("admin.app", "List the applications that jobs can name."),
         "config": ("setup.config", "Check and show configuration; write out samples."),
         "service": ("setup.service", "Install a role as a systemd service."),

@@ -1,10 +1,12 @@
-"""Requests that need no I/O, and the memory of their replies."""
+"""Requests that need no I/O, the memory of their replies, and their audit."""
 
 from dataclasses import dataclass
 from typing import TypeVar
 
 from hpcnode.head.events import Event
 from hpcnode.head.state.callers import Caller
+from hpcnode.head.state.commit import AuditKind
+from hpcnode.protocol.acts import Act
 from hpcnode.protocol.requests import Request
 
 R = TypeVar("R")
@@ -24,3 +26,13 @@ class RequestAnswered(Event[None]):
 
     key: str
     reply: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Audited(Event[None]):
+    """Applied with no `await` after the act, so that one commit holds both."""
+
+    kind: AuditKind
+    user: str
+    source: str
+    act: Act

@@ -8,12 +8,22 @@ from hpcnode.head.files.store import FileStore
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.access import MOST_REPLIES, REPLY_MEMORY_SECONDS
-from hpcnode.head.state.deletions import Deletion, JobDetails, JobOutput, OldReplies, UnusedOrigins
+from hpcnode.head.state.commit import AuditKind
+from hpcnode.head.state.deletions import (
+    Deletion,
+    JobDetails,
+    JobOutput,
+    OldAudit,
+    OldReplies,
+    SurplusAudit,
+    UnusedOrigins,
+)
 from hpcnode.head.store import deletions, reads
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.model.errors import Refused
 
 _AT_A_TIME = 200
+MOST_AUDIT_ENTRIES = 100_000  # of each kind that anyone can cause
 
 
 async def purge_for_ever(head: Head) -> None:
@@ -27,6 +37,7 @@ async def purge_for_ever(head: Head) -> None:
             if trio.current_time() - last >= min(60.0, head.state.params.keep_ended_jobs / 2):
                 last = trio.current_time()
                 await _purge(head)
+                await purge_audit(head)
             if head.may_have_unused_origins:
                 head.may_have_unused_origins = False
                 await delete_in_steps(head, UnusedOrigins())
@@ -50,6 +61,12 @@ async def _purge_replies(head: Head) -> None:
     # So that each sweep finds a minute's worth.
     if await deletions.has_rows(head.database, OldReplies(before - 60, MOST_REPLIES)):
         await delete_in_steps(head, OldReplies(before, MOST_REPLIES))
+
+
+async def purge_audit(head: Head) -> None:
+    await delete_in_steps(head, OldAudit(head.state.now - head.state.params.keep_audit))
+    for kind in (AuditKind.OTHER, AuditKind.REFUSAL):
+        await delete_in_steps(head, SurplusAudit(kind.value, MOST_AUDIT_ENTRIES))
 
 
 async def _purge(head: Head) -> None:

@@ -1,18 +1,19 @@
 """One request: check the caller, run its handler once, and answer when the disk agrees."""
 
 import logging
+from contextlib import suppress
 
 import trio
 from msgspec import Raw
 
 from hpcnode.head.events.requests import RequestAnswered
-from hpcnode.head.runtime import callers, registry
+from hpcnode.head.runtime import auditing, callers, registry
 from hpcnode.head.runtime.engine import RolledBack, own_fault
 from hpcnode.head.runtime.registry import Handler, Then, TryAgain
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Caller, Role, check_access
 from hpcnode.head.store.database import StoreFailure
-from hpcnode.model.errors import HpcnodeError, Refused
+from hpcnode.model.errors import HpcnodeError, NotPermitted, Refused
 from hpcnode.model.text import quoted
 from hpcnode.protocol import framing
 from hpcnode.protocol.framing import Call, Reply
@@ -27,6 +28,7 @@ class Dispatcher:
     def __init__(self, head: Head) -> None:
         self._head = head
         self._complaints = (0.0, 0)
+        self._refusals = auditing.RefusalRecorder(head)
         self._in_progress: dict[str, trio.Event] = {}
 
     def complain(self, text: str) -> None:
@@ -39,6 +41,7 @@ class Dispatcher:
             log.warning(text)
 
     async def answer(self, caller: Caller, call: Call) -> tuple[Reply, Then | None]:
+        handler = None
         try:
             handler = registry.HANDLERS.get(call.request_name("the head"))
             if handler is None:
@@ -60,6 +63,10 @@ class Dispatcher:
         except HpcnodeError as error:
             if caller.role is not Role.USER:
                 self.complain(f"Turned away {caller}: {error.cause}")
+            if handler and isinstance(error, NotPermitted):
+                with suppress(HpcnodeError):  # What cannot be read was no attempt at anything.
+                    request = framing.decode(call.body, handler.request)
+                    await self._refusals.record(caller, request, error)
             return Reply.of_error(error), None
         except StoreFailure as error:
             remedy = "An administrator should check its disk, and may need `hpcnode restore`."
@@ -77,6 +84,7 @@ class Dispatcher:
                 if key in head.state.access.replies:
                     data = head.state.access.replies[key][1]
                 else:
+                    act = await auditing.act_of(head, caller, request)
                     if handler.frees and engine.fault:
                         await engine.settled()  # It may be about to turn to its reserve.
                     if handler.writes:
@@ -86,6 +94,8 @@ class Dispatcher:
                         then, value = value, value.value
                     if handler.writes:
                         engine.check_still_writable(frees=handler.frees)
+                    if act:
+                        auditing.record(head, caller, act, value, writes=handler.writes)
                     data = framing.encode(value)
                     if key:
                         engine.apply(RequestAnswered(key, data))

@@ -57,6 +57,12 @@ class Caller:
     address: str = ""  # empty on the local socket
     since: float = field(default=0.0, compare=False)  # orders the connections of a node or site
     is_guest: bool = False  # another site's user, whatever account of this site has that name
+    operator: bool = False
+
+    @property
+    def is_staff(self) -> bool:
+        """An administrator or an operator."""
+        return self.admin or self.operator
 
     def owns(self, record: JobRecord) -> bool:
         return self.name == record.owner and self.is_guest == record.is_guest

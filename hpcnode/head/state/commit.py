@@ -1,5 +1,6 @@
 """All that the head stores is in a `Commit`. The same ones, in order, give the same database."""
 
+from enum import IntEnum
 from typing import NamedTuple
 
 from msgspec import Struct, structs
@@ -81,6 +82,25 @@ class ReplyRow(NamedTuple):
     value: bytes
 
 
+class AuditKind(IntEnum):
+    """Each is bounded by itself, so that no flood pushes out the entries of another."""
+
+    STAFF = 0  # what an administrator or operator did
+    OTHER = 1  # what anyone else did, such as a login
+    REFUSAL = 2
+
+
+class AuditRow(NamedTuple):
+    steady: float  # for its age, which no step of the wall clock may change
+    at: float  # on the wall clock
+    kind: int  # an `AuditKind`
+    user: str
+    source: str
+    action: str
+    target: str
+    detail: str
+
+
 class Commit(Struct, omit_defaults=True):
     """One transaction. Nothing in it changes later, so the core may move on while it is written."""
 
@@ -97,6 +117,7 @@ class Commit(Struct, omit_defaults=True):
     charges: list[Charge] = []
     tenancies: list[TenancyChange] = []
     replies: list[ReplyRow] = []
+    audit: list[AuditRow] = []
     files: list[FileChange] = []
     deletions: list[Deletion] = []
     forgotten: list[int] = []  # jobs

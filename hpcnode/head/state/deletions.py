@@ -30,4 +30,17 @@ class OldReplies(_Deletion, frozen=True):
     newest: int
 
 
-Deletion = JobOutput | JobDetails | UnusedOrigins | OldReplies
+class OldAudit(_Deletion, frozen=True):
+    """Audit entries that are older than `before`."""
+
+    before: float
+
+
+class SurplusAudit(_Deletion, frozen=True):
+    """Audit entries of one kind that are not among its `newest`."""
+
+    kind: int
+    newest: int
+
+
+Deletion = OldAudit | SurplusAudit | JobOutput | JobDetails | UnusedOrigins | OldReplies

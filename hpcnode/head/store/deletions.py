@@ -3,7 +3,15 @@
 import json
 from typing import NamedTuple, assert_never
 
-from hpcnode.head.state.deletions import Deletion, JobDetails, JobOutput, OldReplies, UnusedOrigins
+from hpcnode.head.state.deletions import (
+    Deletion,
+    JobDetails,
+    JobOutput,
+    OldAudit,
+    OldReplies,
+    SurplusAudit,
+    UnusedOrigins,
+)
 from hpcnode.head.store.interface import Database, Statement
 
 _OF_JOBS = "job IN (SELECT value FROM json_each(?))"
@@ -11,6 +19,10 @@ _OF_JOBS = "job IN (SELECT value FROM json_each(?))"
 _OLD_REPLIES = (
     "rowid<(SELECT min(rowid) FROM replies)+?"
     " AND (at<? OR rowid<=(SELECT max(rowid) FROM replies)-?)"
+)
+_OLD_AUDIT = "id<(SELECT min(id) FROM audit)+? AND steady<?"
+_SURPLUS_AUDIT = (
+    "kind=? AND id<=(SELECT id FROM audit WHERE kind=? ORDER BY id DESC LIMIT 1 OFFSET ?)"
 )
 
 
@@ -36,6 +48,10 @@ def _rows_of(deletion: Deletion) -> list[_Rows]:
             return [_Rows("origins", "key", "key NOT IN (SELECT origin FROM tasks)", ())]
         case OldReplies(before, newest):
             return [_Rows("replies", "rowid", _OLD_REPLIES, (deletion.most, before, newest))]
+        case OldAudit(before):
+            return [_Rows("audit", "id", _OLD_AUDIT, (deletion.most, before))]
+        case SurplusAudit(kind, newest):
+            return [_Rows("audit", "id", _SURPLUS_AUDIT, (kind, kind, newest))]
         case _:
             assert_never(deletion)
 

@@ -123,6 +123,20 @@ MIGRATIONS = [
         UNIQUE (job, task, position)
     );
     CREATE INDEX output_sets_by_owner ON output_sets (owner, size);
+    CREATE TABLE audit (
+        id INTEGER PRIMARY KEY,
+        steady REAL NOT NULL,
+        at REAL NOT NULL,
+        kind INTEGER NOT NULL,
+        user TEXT NOT NULL,
+        source TEXT NOT NULL,
+        action TEXT NOT NULL,
+        target TEXT NOT NULL,
+        detail TEXT NOT NULL
+    );
+    CREATE INDEX audit_by_time ON audit (at);
+    CREATE INDEX audit_by_user ON audit (user);
+    CREATE INDEX audit_by_kind ON audit (kind);
     CREATE INDEX undelivered ON output_sets (job) WHERE delivered_at IS NULL;
     """,
 ]

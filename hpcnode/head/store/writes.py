@@ -80,6 +80,7 @@ def statements_of(changes: Commit) -> list[Statement]:
             for begins, rows in groupby(changes.tenancies, key=lambda row: row[0])
         ),
         *_in_bulk("INSERT INTO replies VALUES {}", changes.replies),
+        ("INSERT INTO audit VALUES (NULL,?,?,?,?,?,?,?,?)", changes.audit),
         ("DELETE FROM jobs WHERE id=?", [(job,) for job in changes.forgotten]),
         *_files_and_deletions(changes),
     ]

@@ -41,6 +41,7 @@ class Params(Struct, frozen=True, kw_only=True):
         ccs="NodeReleaseTaskTimeout", ccs_unit="s")] = 15.0
     keep_ended_jobs: A[float, Term(k.DURATION, "How long ended jobs and their output are kept.",
         ccs="TTLCompletedJobs", ccs_unit="d")] = 30 * DAY
+    keep_audit: A[float, Term(k.DURATION, "How long the audit trail is kept.")] = 730 * DAY
     output_limit: A[int, Term(k.SIZE,
         "Output kept of each stream of each attempt: its start and its end.")] = limits.MIB
     backfill_lookahead: A[int, Term(k.count(-1),

@@ -11,6 +11,8 @@ from collections import deque
 from enum import Enum
 from weakref import WeakValueDictionary
 
+from msgspec import structs
+
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.scheduler.allowances.limit_set import LimitSet
 from tests.simulation.invariants import require
@@ -31,11 +33,11 @@ _REDUCERS = copyreg.dispatch_table | {
 
 
 def _snapshot(state):
-    """The whole state but its clock. The pending commit and the effects are part of it."""
+    """The whole state but its clock and audit trail, with the pending commit and the effects."""
     file = io.BytesIO()
     pickler = pickle.Pickler(file)
     pickler.dispatch_table = _REDUCERS
-    pickler.dump(vars(state) | {"now": None})
+    pickler.dump(vars(state) | {"now": None, "changes": structs.replace(state.changes, audit=[])})
     return file.getvalue()
 
 
