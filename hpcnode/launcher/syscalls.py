@@ -5,7 +5,8 @@ import errno
 import os
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # the same on x86, Arm, POWER, RISC-V and s390
+# The same on x86, Arm, POWER, RISC-V and s390.
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _PIDFD_GETFD = 424, 434, 438
 _CLOSE_ON_EXEC = 1
 _SETGROUPS = {  # by `uname -m`
     "x86_64": 116,
@@ -32,6 +33,10 @@ def memfd_create(name: str) -> int:
 
 def pidfd_open(pid: int) -> int:
     return _checked(_libc.syscall(*map(ctypes.c_long, (_PIDFD_OPEN, pid, 0))))
+
+
+def pidfd_getfd(handle: int, descriptor: int) -> int:
+    return _checked(_libc.syscall(*map(ctypes.c_long, (_PIDFD_GETFD, handle, descriptor, 0))))
 
 
 def pidfd_send_signal(handle: int, number: int) -> None:

@@ -164,7 +164,7 @@ def test_a_sweep_fetches_its_image_once_and_a_fetch_can_be_cancelled(bench):
     finally:
         registry.is_open.set()
     before = registry.fetches
-    words = ("--sweep", "1-5", "echo {index} $TOOL ${PATH%%:*} $(cat /inside)")
+    words = ("--sweep", "1-5", "echo {index} $TOOL $(echo $PATH | cut -d: -f2) $(cat /inside)")
     job, output = bench.run(*words, image=image, env={"TOOL": "inherited"})
     assert job["state"] == "Finished", job["message"]
     assert sorted(output.splitlines()) == [f"{n} a b /opt/tool the image" for n in range(1, 6)]
@@ -173,7 +173,9 @@ def test_a_sweep_fetches_its_image_once_and_a_fetch_can_be_cancelled(bench):
 
 def test_an_image_may_be_a_file(bench):
     bench.lab.oci.save(bench.work / "tiny.tar")
-    job, output = bench.run("--env", "TOOL=mine", "echo $TOOL ${PATH%%:*}", image="tiny.tar")
+    job, output = bench.run(
+        "--env", "TOOL=mine", "echo $TOOL $(echo $PATH | cut -d: -f2)", image="tiny.tar"
+    )
     assert output == "mine /opt/tool\n", job["message"]
     if bench.runtime == "apptainer":
         build = [shutil.which("apptainer"), "--quiet", "build", "tiny.sif", bench.lab.image]
@@ -196,6 +198,36 @@ def test_steps_and_attached_commands_run_inside(bench):
     failed = lab.run("run", *bench.terms("nope.sif"), "true", **options)
     assert failed.returncode
     assert "The image 'nope.sif' does not exist" in failed.stderr
+
+
+def test_a_batch_script_inside_can_call_srun(bench):
+    (bench.work / "script").write_text(
+        "#!/bin/sh\nexport SET=here\n"
+        "echo given | srun -n 1 cat\n"
+        "srun sh -c 'echo $SLURM_PROCID $SET $(cat /inside); exit 3' 2>/dev/null | sort\n"
+        "srun -Q sh -c 'exit 3'; echo $?\n"
+    )
+    terms = ("--wait", "-n2", "-w", bench.runtime, "-o", "out", f"--container={bench.lab.image}")
+    bench.lab.out("slurm", "sbatch", *terms, "script", user=bench.user, cwd=bench.work)
+    assert bench.wait_for("out") == "given\n0 here the image\n1 here the image\n3\n"
+
+
+@needs_programs("mpicc.mpich", "mpicc.openmpi")
+@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
+def test_srun_starts_an_mpi_program_inside_as_one_world_under_both_runtimes(lab, users, mpi):
+    image = lab.folder / f"image-{mpi}"  # It gets its shell and libraries from mounts.
+    image.mkdir()
+    for name in ("bin", "lib", "lib64"):
+        (image / name).symlink_to(f"usr/{name}")
+    source = Path(__file__).parents[1] / "compute/ranks.c"
+    subprocess.run([f"mpicc.{mpi}", source, "-o", image / "ranks"], check=True)
+    terms = (f"--container={image}", "--container-mounts=/usr::ro,/etc::ro")
+    said = lab.out(
+        "slurm", "srun", "-n4", "-w", ",".join(RUNTIMES), *terms, "/ranks", user=users[0]
+    )
+    assert sorted(line.split()[:5] for line in said.splitlines()) == [
+        [str(rank), "4", "10", RUNTIMES[rank // 2], str(users[0].uid)] for rank in range(4)
+    ]
 
 
 def test_roots_task_runs_under_apptainer_and_not_under_podman(lab):

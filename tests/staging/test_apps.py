@@ -97,6 +97,8 @@ def test_the_starter_differs_by_node_and_sees_nothing_of_the_users_shell(lab, he
         ({"script": "id"}, {}),
         ({"env": {"LD_PRELOAD": "./mine.so"}}, {}),
         ({"workdir": "/tmp"}, {}),
+        ({"container": "mine.sif"}, {}),
+        ({"mount": ["mine:/usr/bin/env"]}, {}),
         ({}, {"job_env": {"PATH": "."}}),
         ({}, {"secret": ["PATH"]}),
     ],

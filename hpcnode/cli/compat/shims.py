@@ -7,7 +7,7 @@ import shutil
 from hpcnode.cli.compat.ccs.spelling import TOOLS
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Args, Command
-from hpcnode.cli.framework.installation import PACKAGE, own_command
+from hpcnode.installation import PACKAGE, own_command
 from hpcnode.model import kinds
 from hpcnode.model.errors import Refused
 from hpcnode.model.text import quoted

@@ -15,10 +15,10 @@ from pathlib import Path
 
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Args, Command, Option
-from hpcnode.cli.framework.installation import own_command
 from hpcnode.cli.jobs import waiting
 from hpcnode.client.cluster import InternalCluster
 from hpcnode.client.jobs import Job
+from hpcnode.installation import own_command
 from hpcnode.model import environment, kinds
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.model.states import NodeState, State

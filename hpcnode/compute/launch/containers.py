@@ -9,6 +9,7 @@ from typing import Any
 
 from hpcnode.compute.launch.commands import CommandCompiler
 from hpcnode.compute.state.effects import Start
+from hpcnode.installation import own_command
 from hpcnode.launcher.containers.request import ContainerRequest
 from hpcnode.model.containers import REGISTRY, read_mount
 from hpcnode.model.text import native_bytes, quoted
@@ -55,6 +56,7 @@ class PreparedContainer:
             (compiler.path(mount.source), compiler.path(mount.target), mount.is_read_only)
             for mount in map(read_mount, spec.mount or ())
         ]
+        self._hpcnode = list(map(os.fsencode, own_command()))
         named = (*job.env, *job.secrets, *(spec.env or ()), *(spec.unset_env or ()))
         self._explicit = ours.union(map(native_bytes, named))
 
@@ -73,6 +75,7 @@ class PreparedContainer:
             cached=os.fsencode(f"{support.folder_of(start)}/{key}"),
             mounts=[(a % values, b % values, read_only) for a, b, read_only in self._mounts],
             explicit=self._explicit.union(values),
+            hpcnode=self._hpcnode,
             gpu_vendor=gpu_vendor,
         )
         return tuple(request)

@@ -15,6 +15,7 @@ from hpcnode.launcher import processes, shells
 from hpcnode.launcher.containers import runtimes, variables
 from hpcnode.launcher.containers.namespaces import Namespaces
 from hpcnode.launcher.containers.request import ContainerRequest, MountRequest
+from hpcnode.launcher.containers.srun import SrunRelay
 from hpcnode.launcher.containers.variables import Environment
 from hpcnode.launcher.inherited import LimitChanges
 from hpcnode.launcher.loop import Loop
@@ -52,6 +53,7 @@ class Container:
         self._image_env: Environment = {}
         self._descriptors: list[int] = []
         self._fetcher = self._starter = 0  # the child that is awaited
+        self._srun: SrunRelay | None = None
         self._namespaces: Namespaces | None = None
         self._runtime_processes: dict[int, int] = {}  # the start time of each
         self.is_opening = True
@@ -190,6 +192,10 @@ class Container:
 
     def _on_ready(self, files_of: int, ids_of: int) -> None:
         self._namespaces = Namespaces(files_of, ids_of)
+        self._srun = SrunRelay(self._state, self._request.hpcnode, self._spawner, self._loop)
+        path = self._image_env.get(b"PATH", _SYSTEM_PATH)
+        self._image_env[b"PATH"] = self._srun.bin + b":" + path  # ahead of any of Slurm's
+        self._image_env[b"HPCNODE_CONTAINER"] = self._request.image
         tree = processes.own_tree(self._run_as.cgroup)
         self._runtime_processes = {process.pid: process.start_time for process in tree}
         self.is_opening = False
@@ -202,6 +208,8 @@ class Container:
             self._advance(self._run_fetched if status == 0 else lambda: self._fail("fetched"))
         elif pid == self._starter:
             self._advance(lambda: self._fail("started"))
+        elif self._srun:
+            self._srun.note_exit(pid, status)
         return was_runtimes
 
     def _fail(self, verb: str) -> None:
@@ -225,15 +233,15 @@ class Container:
     ) -> int:
         """As `Spawner.spawn` does outside. It starts in the folder that `PWD` names."""
         assert self._namespaces
-        spawner, bash = self._spawner, list(shells.BASH)
+        spawner = self._spawner
 
         def start() -> int:
             spawner.place += f" in the image {show(self._request.image)}"
             spawner.enter(env.get(b"PWD", self._task.workdir))
-            lacks_bash = argv[: len(bash)] == bash and not os.access(bash[0], os.X_OK)
-            words = [*shells.SH, *argv[len(bash) :]] if lacks_bash else argv
             inside = variables.inside(env, self._env, self._image_env, self._request.explicit)
-            return spawner.spawn(words, inside, actions, limits, new_session=new_session)
+            return spawner.spawn(
+                _with_shell_at_hand(argv), inside, actions, limits, new_session=new_session
+            )
 
         try:
             return self._namespaces.spawn(start)
@@ -261,9 +269,19 @@ class Container:
     def clear(self) -> None:
         """Call it when no process is left."""
         self.stop()
+        if self._srun:
+            self._srun.close()
         with suppress(OSError):
             os.utime(os.path.dirname(self._request.cached))  # when the job's images were last used
         for descriptor in self._descriptors:
             self._loop.unwatch(descriptor)
             os.close(descriptor)
         remove_tree(self._state)
+
+
+def _with_shell_at_hand(argv: list[bytes]) -> list[bytes]:
+    """The bash that we chose for a command string or a batch script may not be in the image."""
+    for bash, sh in ((shells.BASH, shells.SH), (shells.BASH[:2], shells.SH[:1])):
+        if tuple(argv[: len(bash)]) == bash and not os.access(bash[0], os.X_OK):
+            return [*sh, *argv[len(bash) :]]
+    return argv

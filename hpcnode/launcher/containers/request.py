@@ -13,4 +13,5 @@ class ContainerRequest(NamedTuple):
     cached: bytes  # where the image is unpacked, if it has to be
     mounts: list[MountRequest]
     explicit: set[bytes]  # the variables that were set or unset on purpose
+    hpcnode: list[bytes]  # the words that start it on this node
     gpu_vendor: str  # empty if the task has no GPU

@@ -4,7 +4,8 @@ Each keeps all its state in a folder of the attempt's, so killing it leaves noth
 """
 
 import os
-from collections.abc import Iterable
+import pwd
+from collections.abc import Sequence
 
 from hpcnode.launcher.containers.request import ContainerRequest, MountRequest
 from hpcnode.launcher.spawning import write_file
@@ -71,7 +72,7 @@ class Runtime:
     def fetch_command(self, source: bytes) -> list[bytes]:
         raise NotImplementedError
 
-    def run_command(self, image: bytes, mounts: Iterable[MountRequest]) -> list[bytes]:
+    def run_command(self, image: bytes, mounts: Sequence[MountRequest]) -> list[bytes]:
         raise NotImplementedError
 
     def _fetch(self, unpack: bytes, source: bytes, runtime: list[bytes]) -> list[bytes]:
@@ -85,7 +86,7 @@ class Apptainer(Runtime):
     def fetch_command(self, source: bytes) -> list[bytes]:
         return self._fetch(_APPTAINER_UNPACK, source, [self.request.program])
 
-    def run_command(self, image: bytes, mounts: Iterable[MountRequest]) -> list[bytes]:
+    def run_command(self, image: bytes, mounts: Sequence[MountRequest]) -> list[bytes]:
         words = b"--quiet exec --cleanenv --no-eval --no-mount home,tmp,cwd --pwd /".split()
         words.append(b"--userns")  # What a setuid installation makes cannot be joined.
         words += {"nvidia": [b"--nv"], "amd": [b"--rocm"]}.get(self.request.gpu_vendor, [])
@@ -120,21 +121,32 @@ class Podman(Runtime):
             *b"--cgroup-manager cgroupfs --events-backend none --log-level fatal".split(),
         ]
 
+    def _own_account(self) -> list[MountRequest]:
+        """Many programs fail if their user has no name. Apptainer sees to that by itself."""
+        try:
+            entry = ":".join(map(str, pwd.getpwuid(os.geteuid())))
+        except KeyError:
+            return []
+        write_file(self.state + b"/passwd", os.fsencode(f"root:x:0:0::/root:/bin/sh\n{entry}\n"))
+        return [(self.state + b"/passwd", b"/etc/passwd", True)]
+
     def fetch_command(self, source: bytes) -> list[bytes]:
         return self._fetch(_PODMAN_UNPACK, source, self._command())
 
-    def run_command(self, image: bytes, mounts: Iterable[MountRequest]) -> list[bytes]:
+    def run_command(self, image: bytes, mounts: Sequence[MountRequest]) -> list[bytes]:
         words = (
             b"run --interactive --read-only --log-driver none --cgroups no-conmon --network host "
             b"--pid host --ipc host --uts host --security-opt label=disable --volume /dev:/dev"
         ).split()
         if self.request.gpu_vendor == "nvidia":
             words += (b"--device", b"nvidia.com/gpu=all")  # for the driver's libraries
+        if not any(target in (b"/etc", b"/etc/passwd") for _, target, _ in mounts):
+            mounts = [*self._own_account(), *mounts]
         root = (b"--rootfs", image + b":O")  # An overlay takes the mount points.
         return [*self._command(), *words, *_mount_options(mounts), *root, *HOLDER]
 
 
-def _mount_options(mounts: Iterable[MountRequest]) -> list[bytes]:
+def _mount_options(mounts: Sequence[MountRequest]) -> list[bytes]:
     """Both read a mount as a line of CSV."""
     words = []
     for source, target, is_read_only in mounts:

@@ -26,6 +26,7 @@ def give_way() -> str:
     """Code that runs "$@" in the shell's place, with the shell's own variables as they came."""
     unset = " ".join(f"-u {name}" for name in _SHELLS_OWN)
     return (
+        '[ -z "$HPCNODE_CONTAINER" ] || exec "$@"\n'  # An image may lack the tools below.
         'case $1 in *=*) set -- /usr/bin/nice -n 0 "$@" ;; esac\n'  # to env, it is a variable
         f"_s_given={_AS_GIVEN}\n"
         'eval "set -- $_s_given" \'"$@"\'\n'

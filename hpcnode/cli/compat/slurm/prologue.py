@@ -45,7 +45,8 @@ unset IFS
 export SLURM_JOB_ID="$_s_id" SLURM_JOBID="$_s_id" SLURM_TASK_PID=$$ SLURMD_NODENAME="$HPCNODE_NODE"
 export SLURM_JOB_NODELIST="$_s_names" SLURM_NODELIST="$_s_names"
 export SLURM_JOB_NUM_NODES="$_s_nodes" SLURM_NNODES="$_s_nodes"
-export SLURM_JOB_USER="$(id -un)" SLURM_JOB_UID="$(id -u)" SLURM_JOB_GID="$(id -g)"
+export SLURM_JOB_USER="$(id -un 2>/dev/null)"
+export SLURM_JOB_UID="$(id -u)" SLURM_JOB_GID="$(id -g)"
 export SLURM_CLUSTER_NAME="$CCP_CLUSTER_NAME"
 [ "$HPCNODE_ATTEMPT" -gt 1 ] && export SLURM_RESTART_COUNT=$((HPCNODE_ATTEMPT - 1))
 [ -n "$CUDA_VISIBLE_DEVICES" ] && export SLURM_JOB_GPUS="$CUDA_VISIBLE_DEVICES"
@@ -115,7 +116,8 @@ def variables(given: Given, shape: TaskLayout, job: JobSpec) -> str:
         f"_s_cpus={shape.cpus or 1} _s_cap={shape.per_node or 0} _s_tasks={shape.tasks or ''}"
     ]
     lines += [_NODES.strip(), _MPI.strip()]
-    if task.clean_env and "PATH" not in (task.env or ()) and (folder := _shims_folder()):
+    lacks_path = task.clean_env and "PATH" not in (task.env or ()) and not task.container
+    if lacks_path and (folder := _shims_folder()):
         lines.append(f'export PATH={shlex.quote(folder)}:"$PATH"')
     if shape.tasks or shape.per_node:
         lines.append('export SLURM_NTASKS="$_s_tasks" SLURM_NPROCS="$_s_tasks"')
@@ -174,7 +176,7 @@ def wrapped(command: str, job: JobSpec) -> str:
     sh, bash = (b" ".join(words).decode() for words in (shells.SH, shells.BASH))
     code = f"set -- {sh}\n"
     if shells.wants_bash(names):
-        code += f"[ /bin/sh -ef /bin/bash ] || set -- {bash}\n"
+        code += f"[ /bin/sh -ef /bin/bash ] || [ ! -x /bin/bash ] || set -- {bash}\n"
     return f'{code}set -- "$@" -- {shlex.quote(command)} slurm_script\n{own_shell.give_way()}'
 
 

@@ -70,6 +70,8 @@ def run(words: list[str]) -> int:
     with HeadConnection() as head:
         if not named:
             return _run_as_job(head, given, command)
+        if name := given.last_of("container", "container-image", "container-mounts"):
+            raise BadInput(f"A step takes no --{name}.", "Give it to sbatch, for the whole job.")
         from hpcnode.cli.compat.slurm.step import SrunStep
 
         for warning in terms.export_warnings(given):
@@ -125,11 +127,12 @@ def _run_as_job(head: HeadConnection, given: Given, command: list[str]) -> int:
         code += 'export SLURM_STEP_ID=0 SLURM_STEPID=0 SLURM_NTASKS="${SLURM_NTASKS-1}"\n'
         as_world = given.get("mpi") != "none"
     else:
-        from hpcnode.cli.framework.installation import own_command
+        from hpcnode.installation import own_command
 
         # The ranks are started from the first node, as in a batch job.
         options = [f"--{n}={v}" if v else f"--{n}" for n, v in given.items() if n in _FOR_THE_STEP]
-        command = [*own_command(), "slurm", "srun", *options, "--", *command]
+        srun = ["srun"] if task.container else [*own_command(), "slurm", "srun"]
+        command = [*srun, *options, "--", *command]
         as_world = False
     task.warn_target = task.warn_target and "main"
     task.script = portable(f"{code}set -- {shlex.join(command)}\n{own_shell.give_way()}")

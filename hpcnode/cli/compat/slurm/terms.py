@@ -8,7 +8,7 @@ from math import ceil
 from hpcnode.cli.compat.slurm import values
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given, not_honoured
-from hpcnode.model import kinds
+from hpcnode.model import containers, kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Priority, State
@@ -22,6 +22,7 @@ SHARED_OPTIONS = """
     mem= mem-per-cpu= mem-per-gpu= gres= G,gpus= gpus-per-node= gpus-per-task= cpus-per-gpu=
     ntasks-per-gpu= exclusive? t,time= signal= d,dependency= kill-on-invalid-dep= b,begin= H,hold
     nice? L,licenses= D,chdir= export= i,input= o,output= e,error= open-mode= Q,quiet v,verbose
+    container= container-image= container-mounts=
 """
 _LABELS = ("wckey", "qos", "mail-type", "mail-user")
 _RECORDED = (
@@ -155,6 +156,11 @@ def job_for(given: Given, shape: TaskLayout, head: HeadConnection) -> JobSpec:
     shape.settle(given)
     task = TaskSpec(style="literal", workdir=portable(given.get("chdir", "")) or None)
     shape.size(task)
+    image = given.last_of("container", "container-image") or ""
+    task.container = given.read(image, lambda text: containers.IMAGE.read(portable(text)))
+    task.mount = given.read(
+        "container-mounts", lambda text: containers.MOUNTS.read(portable(text).split(","))
+    )
     job = JobSpec(
         name=portable(given["job-name"]),
         project=portable(given.get("account", "")) or None,
