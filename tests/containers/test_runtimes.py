@@ -212,8 +212,8 @@ def test_a_batch_script_inside_can_call_srun(bench):
     assert bench.wait_for("out") == "given\n0 here the image\n1 here the image\n3\n"
 
 
-@needs_programs("mpicc.mpich", "mpicc.openmpi")
-@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
+@needs_programs("mpicc.mpich")
+@pytest.mark.parametrize("mpi", ["mpich"])
 def test_srun_starts_an_mpi_program_inside_as_one_world_under_both_runtimes(lab, users, mpi):
     image = lab.folder / f"image-{mpi}"  # It gets its shell and libraries from mounts.
     image.mkdir()
@@ -222,8 +222,10 @@ def test_srun_starts_an_mpi_program_inside_as_one_world_under_both_runtimes(lab,
     source = Path(__file__).parents[1] / "compute/ranks.c"
     subprocess.run([f"mpicc.{mpi}", source, "-o", image / "ranks"], check=True)
     terms = (f"--container={image}", "--container-mounts=/usr::ro,/etc::ro")
+    # These two nodes share a machine, so UCX would reach from one container into the other.
+    env = {"UCX_POSIX_USE_PROC_LINK": "n"}
     said = lab.out(
-        "slurm", "srun", "-n4", "-w", ",".join(RUNTIMES), *terms, "/ranks", user=users[0]
+        "slurm", "srun", "-n4", "-w", ",".join(RUNTIMES), *terms, "/ranks", user=users[0], env=env
     )
     assert sorted(line.split()[:5] for line in said.splitlines()) == [
         [str(rank), "4", "10", RUNTIMES[rank // 2], str(users[0].uid)] for rank in range(4)

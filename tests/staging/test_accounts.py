@@ -12,6 +12,7 @@ import pytest
 from hpcnode.compute.accounts.cleanup import clean_account, processes_of
 from hpcnode.compute.accounts.unix_accounts import check_pool
 from hpcnode.model.errors import BadInput
+from tests.support import images
 from tests.support.live import gate, is_alive, wait_until
 from tests.support.needs import needs_programs, needs_root
 from tests.support.users import User
@@ -57,6 +58,19 @@ def test_a_guest_runs_in_the_accounts_home_and_gets_its_files_back(hotel, users,
     result = Path(user.home, "closed/said")
     assert (result.read_text(), result.owner()) == (f"{name}\n", user.name)
     assert hotel.out("job", "submit", "--wait", "id", "-un") == "root\n"
+
+
+@pytest.mark.slow
+@needs_programs("podman", "busybox")
+def test_a_guests_container_has_the_accounts_rights_and_its_staged_files(
+    hotel, users, pool_account, folder
+):
+    user, image = users[0], images.build_folder(folder / "image")
+    terms = ("job", "submit", "--wait", "--container", image)
+    hotel.out(*terms, "--stage-out", "who", "id -u >who; cat /inside >>who", **as_user(user))
+    assert Path(user.home, "closed/who").read_text() == f"{pool_account.pw_uid}\nthe image\n"
+    refused = hotel.run(*terms, "--mount", f"{user.home}/closed/who:/who", "true", **as_user(user))
+    assert "closed/who' cannot be used on ash: Permission denied" in refused.stderr
 
 
 def test_one_guest_at_a_time_and_a_crash_forgets_neither_the_record_nor_the_cleanup(
