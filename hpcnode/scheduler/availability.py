@@ -176,13 +176,16 @@ class Availability:
 
     def _leaves_gpus_room(self, demand: Demand) -> bool:
         """Unless it uses them, or could then never run."""
-        key = demand.requirements, demand.nodes, demand.exclusive, demand.owner, demand.max_nodes
+        key = demand.requirements, demand.nodes, demand.exclusive, demand.names, demand.max_nodes
         if key not in self._fits_beside_gpus:
             cap = partial(beside_free_gpus, self.cores_per_free_gpu, demand)
-            self._fits_beside_gpus[key] = not uses_gpus(demand) and (
-                Availability(self.cluster, idle=True).find(demand, cap=cap) is not None
-            )
+            self._fits_beside_gpus[key] = not uses_gpus(demand) and self._fits_idle(demand, cap)
         return self._fits_beside_gpus[key]
+
+    def _fits_idle(self, demand: Demand, cap: NodeCap) -> bool:
+        idle = Availability(self.cluster, idle=True)
+        idle.ledger = self.ledger  # Its limits may leave it only the nodes that `cap` closes.
+        return idle.find(demand, cap=cap) is not None
 
     def take(
         self,

@@ -1,16 +1,17 @@
 """CPU time in the head's core with 100,000 queued jobs of 200 users, with and without limits.
 
-Run it with `python -m tests.bench.limits`.
+Run it with `python -m tests.bench.limits [JOBS]`.
 """
 
 import gc
 import statistics
+import sys
 import time
 
 from msgspec import structs
 
 from hpcnode.head.apply import apply, recover
-from hpcnode.head.core.nodes import sessions
+from hpcnode.head.core.nodes import results, sessions
 from hpcnode.head.core.scheduling import cycle
 from hpcnode.head.events.jobs import AdmittedJob, NewJob
 from hpcnode.head.state.callers import Caller, Role
@@ -20,15 +21,16 @@ from hpcnode.model.resources import NodeFacts
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.settings.sharing import SharingLimit
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
-from hpcnode.model.states import NodeState
+from hpcnode.model.states import Cause, NodeState
 from hpcnode.model.who import Who
+from hpcnode.protocol.node import Result
 
-JOBS, USERS, NODES = 100_000, 200, 50
-LIMIT = SharingLimit(name="all", who=Who(("*",)), cores=4, queued_jobs=JOBS)
+JOBS, USERS, NODES = int(sys.argv[1]) if sys.argv[1:] else 100_000, 200, 51
+LIMIT = SharingLimit(name="all", who=Who(("*",)), cores=8, queued_jobs=JOBS)
 CASES = {
     "no limits": (),
-    "4 cores each": (LIMIT,),
-    "800 cores in all": (structs.replace(LIMIT, per="all", cores=800),),
+    "8 cores each": (LIMIT,),
+    "1,600 cores in all": (structs.replace(LIMIT, per="all", cores=1600),),
 }
 
 
@@ -51,8 +53,12 @@ def fill(limits):
 
 
 def one_pass(state, *, after_an_end):
+    """After an end it starts one job."""
     if after_an_end:
-        state.queue.waiting.parking.wake("user7")
+        pool, lease = state.jobs.by_id[next(iter(state.queue.allocations))].leases()[0]
+        result = Result(lease.id, 0, Cause.SUCCESS, 0, 0.0, 0.0)
+        results.conclude(state, state.node(pool.record.node), pool, lease, [result], 0.0)
+        cycle.advance_touched(state)
     state.queue.replan = True
     began = time.process_time()
     cycle.schedule(state)
@@ -62,6 +68,7 @@ def one_pass(state, *, after_an_end):
 def main():
     gc.disable()
     for title, limits in CASES.items():
+        gc.collect()
         state, submitting = fill(limits)
         cycle.schedule(state)
         plain, woken = (

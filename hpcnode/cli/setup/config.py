@@ -166,7 +166,8 @@ COMMANDS = [
         options=[ROLE],
         scheduler=False,
         details="""With no file, it checks this machine's head.toml and compute.toml. A program,
-        group or account that a file names and this machine lacks is a warning.""",
+        group or account that a file names and this machine lacks is a warning, but in a limit,
+        owner or project it is an error.""",
         example="hpcnode config check\nhpcnode config check --role compute node.toml",
     ),
     Command(

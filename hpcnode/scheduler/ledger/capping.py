@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 from msgspec import structs
 
@@ -9,7 +10,7 @@ from hpcnode.model.gpus import WHOLE_CARD
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.scheduler.eligibility import resources_of
 from hpcnode.scheduler.ledger.use import Room, counted
-from hpcnode.scheduler.types import Demand, NodeInfo, Placement, cores_in, merged
+from hpcnode.scheduler.types import Demand, NodeInfo, Placement, Requirement, cores_in, merged
 
 # Given a node and what is free there, the part of it that a job may take.
 NodeCap = Callable[[NodeInfo, Resources], Resources]
@@ -17,8 +18,13 @@ NodeCap = Callable[[NodeInfo, Resources], Resources]
 
 def least_amount(demand: Demand) -> Resources:
     """A lower bound on what the job starts with."""
+    return _least_for(demand.requirements)
+
+
+@lru_cache(maxsize=4096)
+def _least_for(requirements: tuple[Requirement, ...]) -> Resources:
     least = NOTHING
-    for each in demand.requirements:
+    for each in requirements:
         cores = max(each.min_cores, each.min_nodes)
         least |= resources_of(each, cores) + each.per_node * (each.min_nodes - 1)
     return counted(least)
@@ -41,12 +47,7 @@ def within_room(
         if is_new and any(node.name not in shared for shared in closed):
             return NOTHING
         if not demand.exclusive:
-            free = structs.replace(
-                free,
-                cores=min(free.cores, left.cores),
-                memory=min(free.memory, left.memory),
-                gpus=min(free.gpus, left.gpus // WHOLE_CARD),
-            )
+            free = _at_most(free, left)
         elif is_new and not left.contains(counted(node.capacity)):
             return NOTHING
         return cap(node, free) if cap and free else free
@@ -70,3 +71,12 @@ def within_room(
         else:
             best, low = best if more is None else more, middle + 1
     return best
+
+
+def _at_most(free: Resources, left: Resources) -> Resources:
+    """Which cards suit the job is not known here, so all are offered while any part is left."""
+    cores, memory = min(free.cores, left.cores), min(free.memory, left.memory)
+    if not left.gpus:
+        return Resources(cores, memory, 0, free.named)
+    gpus = free.gpus if free.cards else min(free.gpus, left.gpus // WHOLE_CARD)
+    return structs.replace(free, cores=cores, memory=memory, gpus=gpus)

@@ -25,6 +25,8 @@ _NOT_CHARGED = Charged()
 
 def counted(amount: Resources) -> Resources:
     """The part that limits count. Here `gpus` is in parts of a card, so that shares count."""
+    if not (amount.gpus or amount.cards):
+        return amount
     return Resources(amount.cores, amount.memory, round(amount.gpu_amount * WHOLE_CARD))
 
 

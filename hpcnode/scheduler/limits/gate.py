@@ -21,6 +21,7 @@ class LimitGate:
         self.skipped: list[Demand] = []  # those that may borrow; in a thorough pass, all
         self.held_back: list[HeldBack] = []  # one of each lane, until a running job holds less
         self._open: set[object] = set()  # any of these may close when a job starts
+        self._full: dict[Allowance, Bound] = {}
         self._kept_for_head: tuple[Allowance, ...] = ()
 
     def admitted(self, waiting: Iterable[Demand]) -> Iterator[Demand]:
@@ -35,7 +36,7 @@ class LimitGate:
                 continue
             if lane not in closed and kind not in closed:
                 with WorkingOn(demand.id):
-                    bound = self.bound_passed(demand)
+                    bound = self._known_to_pass(demand) or self.bound_passed(demand)
                 if bound is None:
                     is_open.add(kind)
                     yield demand
@@ -44,10 +45,21 @@ class LimitGate:
             if self._thorough or self._may_borrow(demand):
                 self.skipped.append(demand)
 
+    def _known_to_pass(self, demand: Demand) -> Bound | None:
+        """What is full for one user's job is full for the next's, since a pass frees nothing."""
+        if self._full and demand.id not in self.cluster.allocations:
+            for allowance in self.ledger.allowances(demand):
+                bound = self._full.get(allowance)
+                if bound and bound.need(least_amount(demand), ()) > bound.most:
+                    return bound
+        return None
+
     def _hold_lane(self, demand: Demand, bound: Bound) -> bool:
         """False if a job like it, but with a shorter time limit, might start."""
         if bound.is_of_time and not bound.is_spent:
             return False
+        if demand.id not in self.cluster.allocations:
+            self._full[bound.allowance] = bound
         if not (self._thorough or self._may_borrow(demand)):
             self.ledger.in_force.parking.pass_over(demand.id)
             if not bound.is_of_time and bound.allowance not in self._kept_for_head:

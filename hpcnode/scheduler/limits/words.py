@@ -94,7 +94,8 @@ def _explain_holders(gate: LimitGate, demand: Demand, bound: Bound, reason: Reas
         return not gate.bound_passed(demand, _room_beside(gate, demand, bound, others[last + 1 :]))
 
     last = others[bisect_left(range(len(others) - 1), True, key=fits_once_ended)]
-    reason.expected_start = last.ends_at
+    is_running = last.demand.id in gate.cluster.allocations  # or it is first in line
+    reason.expected_start = last.ends_at if is_running else None
     if last.ends_at is None:
         reason.sentence += f" No start is known: job {last.demand.id} has no time limit."
     if demand.exclusive and bound.amount not in ("nodes", "running_jobs", "runtime"):
