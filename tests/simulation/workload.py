@@ -1,6 +1,8 @@
 """The jobs that users submit, drawn at random."""
 
+from hpcnode.head.core.sharing.checks import check_fits_limits
 from hpcnode.head.views import node_owners
+from hpcnode.model.errors import Refused
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Priority, State, TaskKind
 from hpcnode.model.sweep import parse_sweep
@@ -128,5 +130,11 @@ class Workload:
 
     def _is_shut_out(self, job):
         state = self.head.state
-        entry = state and state.config.owners and state.jobs.by_id.get(job)
-        return entry and node_owners.warnings_for(state, entry.demand)
+        entry = state and state.jobs.by_id.get(job)
+        if entry and state.config.limits and entry.record.state is State.QUEUED:
+            # As when it must avoid the only nodes that are small enough for its limit.
+            try:
+                check_fits_limits(state, entry.record, entry.demand)
+            except Refused:
+                return True
+        return entry and state.config.owners and node_owners.warnings_for(state, entry.demand)

@@ -4,6 +4,7 @@ from itertools import chain, islice
 from math import inf
 
 from hpcnode.head.core import lifecycle, series
+from hpcnode.head.core.sharing.checks import check_fits_limits
 from hpcnode.head.forwarding import sending
 from hpcnode.head.forwarding.load import LoadEstimate, is_usable, running_work, work_of
 from hpcnode.head.state.entities import JobEntry
@@ -14,6 +15,7 @@ from hpcnode.model.errors import Refused
 from hpcnode.model.faults import WorkingOn
 from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.states import Cause, State
+from hpcnode.scheduler.passes import shape_of
 from hpcnode.scheduler.planner import check_fits, plan
 from hpcnode.scheduler.queue import JobQueue
 from hpcnode.scheduler.types import Demand
@@ -142,10 +144,20 @@ def _best_site(
 
 def _fits_here(state: HeadState, demand: Demand, known: dict[object, bool]) -> bool:
     sizes = demand.max_cores, demand.max_nodes, demand.max_sockets
-    key = demand.requirements, demand.nodes, demand.owner, sizes, tuple(demand.licenses.items())
+    limited = (shape_of(demand), demand.runtime) if state.config.limits else ()
+    key = (
+        limited,
+        demand.requirements,
+        demand.nodes,
+        demand.owner,
+        sizes,
+        tuple(demand.licenses.items()),
+    )
     if key not in known:
         try:
             check_fits(demand, state.nodes.approved, state.config.licenses)
+            if state.config.limits:
+                check_fits_limits(state, state.jobs.by_id[demand.id].record, demand)
             known[key] = True
         except Refused:
             known[key] = False

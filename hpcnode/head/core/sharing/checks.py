@@ -54,6 +54,11 @@ def check_within_limits(state: HeadState, record: JobRecord, demand: Demand) -> 
             return  # A job that a new limit has overtaken can still be held, or renamed.
         if record.state is State.RUNNING:
             _check_running(state, job, record, demand)
+    check_fits_limits(state, record, demand)
+
+
+def check_fits_limits(state: HeadState, record: JobRecord, demand: Demand) -> None:
+    """Raise `Refused` unless it would fit them if nothing ran, and no hours were spent."""
     runtime = demand.runtime or longest_runtime(state, record)
     fitting, key = state.usage.limit_set.fitting, (shape_of(demand), runtime)
     if key not in fitting:
