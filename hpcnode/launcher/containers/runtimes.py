@@ -83,6 +83,11 @@ class Apptainer(Runtime):
     def prepare(self) -> dict[bytes, bytes]:
         return dict.fromkeys((b"APPTAINER_TMPDIR", b"APPTAINER_CACHEDIR"), self.state)
 
+    def source_for_file(self, path: bytes, start: bytes) -> bytes:
+        if start[32:41] == b"SIF_MAGIC" and not os.access("/dev/fuse", os.R_OK | os.W_OK):
+            return path  # It cannot be mounted.
+        return super().source_for_file(path, start)
+
     def fetch_command(self, source: bytes) -> list[bytes]:
         return self._fetch(_APPTAINER_UNPACK, source, [self.request.program])
 
