@@ -60,9 +60,7 @@ class PreparedContainer:
         named = (*job.env, *job.secrets, *(spec.env or ()), *(spec.unset_env or ()))
         self._explicit = ours.union(map(native_bytes, named))
 
-    def request(
-        self, start: Start, values: Mapping[bytes, Any], workdir: bytes, gpu_vendor: str
-    ) -> tuple[Any, ...]:
+    def request(self, start: Start, values: Mapping[bytes, Any], workdir: bytes) -> tuple[Any, ...]:
         """`values` are the instance's own variables, and its index."""
         support, image = self._support, self._image % values
         source = image if self._is_in_registry else os.path.join(workdir, image)
@@ -76,6 +74,12 @@ class PreparedContainer:
             mounts=[(a % values, b % values, read_only) for a, b, read_only in self._mounts],
             explicit=self._explicit.union(values),
             hpcnode=self._hpcnode,
-            gpu_vendor=gpu_vendor,
+            gpu_vendor=_loaded_driver() if start.grant.gpus else "",
         )
         return tuple(request)
+
+
+def _loaded_driver() -> str:
+    """Cards may be declared with no driver, for which a runtime would find no libraries."""
+    drivers = {"nvidia": "/dev/nvidiactl", "amd": "/dev/kfd"}
+    return next((vendor for vendor, device in drivers.items() if os.path.exists(device)), "")

@@ -214,10 +214,7 @@ class PreparedLease:
             checkpoints = env[b"HPCNODE_CHECKPOINT_DIR"] = os.path.join(workdir, base, name)
         argv = [form % values for form in self._argv]
         stdin, stdout, stderr = streams
-        container = None
-        if self._container:
-            vendor = "nvidia" if grant.gpus and os.path.exists("/dev/nvidiactl") else ""
-            container = self._container.request(start, values | env, workdir, vendor)
+        container = self._container and self._container.request(start, values | env, workdir)
         return LaunchRequest(
             grant.lease,
             position,
