@@ -214,7 +214,9 @@ class PreparedLease:
             checkpoints = env[b"HPCNODE_CHECKPOINT_DIR"] = os.path.join(workdir, base, name)
         argv = [form % values for form in self._argv]
         stdin, stdout, stderr = streams
-        container = self._container and self._container.request(start, values | env, workdir)
+        container = (
+            self._container.request(start, values | env, workdir) if self._container else None
+        )
         return LaunchRequest(
             grant.lease,
             position,
