@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.hosts import new_host, two_hosts  # noqa: F401
 from tests.support.live import HPCNODE, LiveCluster
 from tests.support.users import User
 

@@ -84,7 +84,7 @@ def tether(connection: Connection, job: int) -> "socket":
     return _open_stream(connection, Tether(job), 10.0)
 
 
-class _StepClient:
+class _StepConnection:
     def __init__(
         self, connection: Connection, attempt: AttemptAddress, node: str, spec: StepSpec
     ) -> None:
@@ -142,7 +142,7 @@ class _StepClient:
             self.stream = None
 
 
-class _ServerClient(_StepClient):
+class _ServerConnection(_StepConnection):
     """A world's server on one node."""
 
     unsent = errors = b""
@@ -188,7 +188,7 @@ def run_steps(
     """
     group = _StepGroup(connection, attempt, on_output, on_resumed)
     for rank, (node, spec) in enumerate(group.make_world(placed) if as_world else placed):
-        group.steps[rank] = _StepClient(connection, attempt, node, spec)
+        group.steps[rank] = _StepConnection(connection, attempt, node, spec)
     stop_at = kill_at = FOR_EVER
     try:
         with _signals_as_bytes(forward) as signals:
@@ -223,9 +223,9 @@ class _StepGroup:
     ) -> None:
         self._connection, self._attempt = connection, attempt
         self.world: World | None = None
-        self.servers: dict[str, _ServerClient] = {}  # by node
+        self.servers: dict[str, _ServerConnection] = {}  # by node
         self._stopped: set[int] = set()
-        self.steps: dict[int, _StepClient] = {}
+        self.steps: dict[int, _StepConnection] = {}
         self.endings: list[StepExit] = []
         self._on_output = on_output
         self._on_resumed = on_resumed
@@ -297,7 +297,7 @@ class _StepGroup:
                 self._on_output(rank, 1 if kind == frames.STDOUT else 2, data)
             elif kind == frames.WANTS_SERVER and step.spec.world and step.node not in self.servers:
                 spec = StepSpec(world=replace(step.spec.world, rank=None))
-                self.servers[step.node] = _ServerClient(
+                self.servers[step.node] = _ServerConnection(
                     self._connection, self._attempt, step.node, spec
                 )
                 self._serve_world(self.servers[step.node])
@@ -307,7 +307,7 @@ class _StepGroup:
                 if self.world:
                     self.world.on_exit(rank, ending.exit_code, ending.signal)
 
-    def _serve_world(self, server: _ServerClient) -> None:
+    def _serve_world(self, server: _ServerConnection) -> None:
         assert self.world
         for kind, data in server.advance():
             if kind == frames.STDOUT:

@@ -152,5 +152,6 @@ def _step_request(request: StartStep) -> p.StepLaunchRequest:
         limits=spec.limits,
         umask=spec.umask,
         folders=tuple(map(native_bytes, inheritance.FOLDERS)),
+        is_copy=spec.is_copy,
         world=(spec.world.name, spec.world.nodes, spec.world.rank) if spec.world else None,
     )

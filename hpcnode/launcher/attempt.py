@@ -13,7 +13,13 @@ from hpcnode.launcher.inherited import LimitChanges
 from hpcnode.launcher.loop import Loop
 from hpcnode.launcher.output import OutputCapture
 from hpcnode.launcher.processes import Process
-from hpcnode.launcher.protocol import LaunchRequest, LaunchTemplate, Outcome, boot_clock
+from hpcnode.launcher.protocol import (
+    COPY_FAILURE,
+    LaunchRequest,
+    LaunchTemplate,
+    Outcome,
+    boot_clock,
+)
 from hpcnode.launcher.run_as import RunAs
 from hpcnode.launcher.shells import AddedShell
 from hpcnode.launcher.spawning import CannotStart
@@ -100,7 +106,7 @@ class RunningAttempt:
             if self.awaits_client:
                 self._end_at = boot_clock() + _CLIENT_SECONDS
             elif not self.template.is_companion:
-                self._spawn_main(self.argv, opened)
+                self._spawn_main(self.template.starter or self.argv, opened)
         finally:
             for descriptor in opened:
                 os.close(descriptor)
@@ -149,7 +155,8 @@ class RunningAttempt:
         new_session: bool = False,
     ) -> int:
         """Start a program of the task's, in its container if it has one."""
-        spawner = self.container or self.spawner
+        is_ours = argv is self.template.starter
+        spawner = self.spawner if is_ours else self.container or self.spawner
         return spawner.spawn(argv, env, actions, limits, new_session=new_session)
 
     def fail(self, failure: CannotStart) -> None:
@@ -167,7 +174,7 @@ class RunningAttempt:
             self.run_as.scratch.make(request.scratch)
             if self.run_as.kernel_limit:
                 self.run_as.kernel_limit.set(0 if request.container else self.template.memory)
-            if script is None or self.template.is_companion:
+            if script is None or (self.template.is_companion and not self.template.starter):
                 return request.argv
             spawning.write_file(request.scratch + b"/script", script)
             return spawning.script_command(request.scratch + b"/script", script) + request.argv
@@ -242,7 +249,7 @@ class RunningAttempt:
         self._cause, self._warn_at = "preempted", inf
         is_opening = self.container and self.container.is_opening
         if self.template.warn_signal and not (self.awaits_client or is_opening):
-            self.send_signal(self.template.warn_signal, self.template.warn_target)
+            self._warn()
             self.is_ending = not self._main  # A companion ends with its last step.
         else:
             self._begin_ending()
@@ -254,9 +261,18 @@ class RunningAttempt:
             self._cause, self.message = "system", message
         self._begin_ending()
 
+    def _warn(self) -> None:
+        if self.template.starter and (starter := processes.describe(self._main)):
+            # It then lets each copy end in its own time.
+            processes.send_signal([starter], signal.SIGTERM)
+        self.send_signal(self.template.warn_signal, self.template.warn_target)
+
     def send_signal(self, number: int, to: str) -> None:
         self._signals_sent.add(number)
         tree = self.tree()
+        if self.template.starter:  # The copies stand for the main process.
+            tree = [process for process in tree if process.pid != self._main]
+            to = "all" if to == "all" else "steps"
         shells = {pid: AddedShell(pid, tree, number) for pid in self._started_here()}
         if to == "all":
             spared = {process for shell in shells.values() for process in shell.spared()}
@@ -341,7 +357,7 @@ class RunningAttempt:
             self._begin_ending()
         if now >= self._warn_at:
             self._warn_at, self._warned_at = inf, time.time_ns()
-            self.send_signal(self.template.warn_signal, self.template.warn_target)
+            self._warn()
         if now >= self._kill_at:
             # The slower search also finds a process that has been moved out of the cgroup.
             tree = processes.own_tree() if self.kills_sent % 4 == 3 else self.tree()
@@ -414,7 +430,10 @@ class RunningAttempt:
         if cause == "signal" and ending.signal and ending.signal in self._signals_sent:
             is_warning = self._warned_at is not None and ending.signal == self.template.warn_signal
             message = exits.explain_signal(ending.signal, self.run_as.node, is_warning=is_warning)
-        if self._ranks and cause == "exit_code":
+        if self.template.starter and cause == "exit_code":
+            said = ranks.output_tail(None, request.scratch, COPY_FAILURE)
+            message = said[:1000].decode(errors="replace")
+        elif self._ranks and cause == "exit_code":
             failure = self._ranks.failure(
                 ranks.output_tail(stdout, request.workdir, request.stdout),
                 ranks.output_tail(stderr, request.workdir, request.stderr),

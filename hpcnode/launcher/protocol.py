@@ -22,6 +22,7 @@ HELLO, OUTCOME, ANSWER, STUCK, REMOTE_SHELL, NOT_REUSABLE, DISK_FULL = range(20,
 # In a journal, beside HELLO and OUTCOME.
 OPENED, DISPATCHED, STARTED, FORGOTTEN = range(40, 44)
 
+COPY_FAILURE = b".failed-copy"  # in the scratch folder: which copy ended the task, and how
 MARK_BYTES = 8
 BATCH_SECONDS = 0.15  # after which no more instances of a batch start
 
@@ -66,6 +67,7 @@ class LaunchTemplate(NamedTuple):
     is_attached: bool  # its command waits for a step to claim it
     limits: dict[str, int] | None = None
     folders: tuple[bytes, ...] = ()  # variables that give way to the scratch folder if need be
+    starter: list[bytes] | None = None  # runs in place of the command, and starts copies of it
 
 
 class LaunchRequest(NamedTuple):
@@ -108,6 +110,7 @@ class StepLaunchRequest(NamedTuple):
     umask: int | None = None
     folders: tuple[bytes, ...] = ()  # as in a template
     world: tuple[str, list[tuple[str, int]], int | None] | None = None
+    is_copy: bool = False
 
 
 KeptOutput = tuple[bytes, bytes, int] | None  # start, end and the size of all

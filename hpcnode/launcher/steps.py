@@ -25,6 +25,8 @@ class Step:
     def __init__(
         self, request: StepLaunchRequest, attempt: RunningAttempt, worlds: StepWorlds
     ) -> None:
+        if request.is_copy and attempt.template.starter:
+            request = request._replace(argv=attempt.argv)
         self._worlds, self._is_server = worlds, bool(request.world and request.world[2] is None)
         self._request, self.attempt, self._loop = request, attempt, attempt.loop
         self.link = StepLink(attempt.loop, self._handle, self._on_change)
@@ -100,7 +102,7 @@ class Step:
             actions += self._open_streams(theirs)
             if request.cores and attempt.request.is_pinned:
                 os.sched_setaffinity(0, cpus[request.cores[0] :][: request.cores[1]] or cpus)
-            argv = request.argv or attempt.argv
+            argv = request.argv or attempt.template.starter or attempt.argv
             self._pid = attempt.spawn(
                 argv, env, actions, limits, new_session=bool(request.terminal)
             )

@@ -2,21 +2,38 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 NO_INDEX = 4294967294
 # Scripts name scratch folders by SLURM_JOB_ID, so each element of an array needs its own number.
-# It is the job's id times this, plus the index.
+# It is the job's id times this, plus the job's offset, plus the index.
 ELEMENT_FACTOR = 10**9
+# Lightning takes its port from that number modulo 10,000, and JAX modulo 4,096. By both, this
+# stride puts each job about 0.618 of the way round from the last, which spreads them best.
+FIRST_OFFSET, OFFSET_STRIDE, OFFSET_PERIOD = 512_000_000, 606_181, 2_560_000
+# A job without this free term came from release 0.1.0, whose script adds no offset.
+HAS_OFFSET = "slurm.id-offset"
 # A task with this free term is told why it was ended, in the file that the term's pattern names.
 LOG = "slurm.log"
 # These two say what that pattern is relative to, and what its %x stands for.
 WORKDIR, JOB_NAME = "slurm.workdir", "slurm.job-name"
 
 
-def job_number(job: int, index: int | None) -> int:
-    """What SLURM_JOB_ID holds."""
-    return job if index is None else job * ELEMENT_FACTOR + index
+def element_offset(job: int) -> int:
+    return FIRST_OFFSET + job * OFFSET_STRIDE % OFFSET_PERIOD
+
+
+def job_number(job: int, index: int | None, terms: Container[str]) -> int:
+    """What SLURM_JOB_ID holds. `terms` are the job's free ones."""
+    if index is None:
+        return job
+    return job * ELEMENT_FACTOR + (element_offset(job) if HAS_OFFSET in terms else 0) + index
+
+
+def element_of(number: int) -> tuple[int, int]:
+    """The job and the index, from a number with an offset or without."""
+    job, rest = divmod(number, ELEMENT_FACTOR)
+    return job, rest - element_offset(job) if rest >= element_offset(job) else rest
 
 
 def pattern_parts(pattern: str, letters: Iterable[str]) -> Iterator[tuple[str, str, int]]:
@@ -46,7 +63,7 @@ def batch_path(
     if pattern.lower() == "none":
         return os.devnull
     fields = {
-        **dict.fromkeys("jJ", str(job_number(job, index))),
+        **dict.fromkeys("jJ", str(job_number(job, index, terms))),
         **dict.fromkeys("nt", "0"),
         "A": str(job),
         "a": str(NO_INDEX if index is None else index),

@@ -54,6 +54,9 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         option="task-sockets", ccs="numsockets", traits=Trait.BASIC_ONLY)] = None
     cores_per_rank: A[int | None, Term(k.count(1),
         "Take cores on each node in multiples of this.", default="1")] = None
+    launch: A[str | None, Term(k.choice(("once", "per-node", "per-rank")),
+        "How often the command starts. Each copy gets RANK, WORLD_SIZE, MASTER_ADDR and the like.",
+        default="once", since=2, traits=Trait.BASIC_ONLY | Trait.NOT_FOR_APPS)] = None
     cores_per_node: A[int | None, Term(k.count(1), "Take just this many cores a node.")] = None
     memory: A[int | None, Term(k.SIZE, "Memory that an instance may use on each of its nodes.",
         default="no limit")] = None
@@ -119,6 +122,10 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     extended: A[dict[str, str] | None, Term(k.TABLE, "A free term, which filters see.",
         option="task-term", traits=Trait.LOCAL)] = None
     added_at_home: dict[str, list[str]] | None = None  # as for a job
+
+    @property
+    def starts_copies(self) -> bool:
+        return self.launch not in (None, "once")
 
     @property
     def memory_limit(self) -> int | None:

@@ -41,6 +41,7 @@ class StepSpec(Struct, kw_only=True, omit_defaults=True):
     limits: dict[str, int] = {}  # over the task's: see `launcher.inherited`
     umask: int | None = None  # by default the task's
     world: WorldMember | None = None
+    is_copy: bool = False  # of the task's own command, which `--launch` allows
 
 
 class AttemptAddress(Struct, frozen=True):

@@ -33,7 +33,12 @@ def requirement_of(task: TaskSpec, memory_share: int = 0) -> Requirement:
         bool(task.exclusive),
         cards,
     )
-    return _interned(replace(requirement, in_container=True)) if task.container else requirement
+    if task.container or task.launch:
+        needs = replace(
+            requirement, in_container=bool(task.container), starts_copies=task.starts_copies
+        )
+        return _interned(needs)
+    return requirement
 
 
 def _card_choice(task: TaskSpec) -> CardChoice | None:
@@ -153,6 +158,7 @@ def demand_of(
         nodes=_interned(nodes),
         until_canceled=bool(job.run_until_canceled),
         preemptible=bool(job.preemptible),
+        starts_copies=any(requirement.starts_copies for requirement in requirements),
         uses_containers=any(requirement.in_container for requirement in requirements),
         by_node=bool(job.nodes and not job.cores),
     )

@@ -212,8 +212,8 @@ def test_a_batch_script_inside_can_call_srun(bench):
     assert bench.wait_for("out") == "given\n0 here the image\n1 here the image\n3\n"
 
 
-@needs_programs("mpicc.mpich")
-@pytest.mark.parametrize("mpi", ["mpich"])
+@needs_programs("mpicc.mpich", "mpicc.openmpi")
+@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
 def test_srun_starts_an_mpi_program_inside_as_one_world_under_both_runtimes(lab, users, mpi):
     image = lab.folder / f"image-{mpi}"  # It gets its shell and libraries from mounts.
     image.mkdir()

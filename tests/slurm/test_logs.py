@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from hpcnode.model.batch_logs import element_offset
 from tests.slurm.shell import Shell
 from tests.support.live import wait_until
 
@@ -28,12 +29,13 @@ def test_the_time_limit_is_in_the_log_when_sbatch_stops_waiting(shell):
 def test_a_cancel_is_the_last_line_of_the_file_that_scontrol_names(shell):
     job = shell.submit(f"-w ash -a 4 -J 'a b' -o out -e 'logs/%x-%N-%3a-%j' {CHATTY}")
     wait_until((shell.folder / "began").exists)
-    name = f"logs/a b-ash-004-{job}000000004"
+    number = job * 10**9 + element_offset(job) + 4
+    name = f"logs/a b-ash-004-{number}"
     shown = [line.strip() for line in shell.out(f"scontrol show job {job}").splitlines()]
     assert {f"StdOut={shell.folder}/out", f"StdErr={shell.folder}/{name}"} <= {*shown}
     shell.out(f"scancel {job}")
     line = last_line(shell, name)
-    assert re.fullmatch(rf"\*\*\* JOB {job}000000004 ON ash CANCELLED {AT} \*\*\*", line)
+    assert re.fullmatch(rf"\*\*\* JOB {number} ON ash CANCELLED {AT} \*\*\*", line)
     assert shell.read("out") == "bye"
 
 

@@ -7,9 +7,9 @@ import shutil
 from hpcnode.cli.compat.ccs.spelling import TOOLS
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Args, Command
+from hpcnode.installation import PACKAGE, own_command
 from hpcnode.model import kinds
 from hpcnode.model.errors import Refused
-from hpcnode.model.installation import PACKAGE, own_command
 from hpcnode.model.text import quoted
 
 _NAMES = {

@@ -10,9 +10,9 @@ from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import FOLDER, Args, Command, Option, term_options, word
 from hpcnode.cli.setup.config import ROLES, read_checked
 from hpcnode.cli.setup.oldest import check_system, check_version
+from hpcnode.installation import own_command
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput, Refused, Unreachable
-from hpcnode.model.installation import own_command
 from hpcnode.model.settings import places
 from hpcnode.model.settings.config import ComputeConfig, HeadConfig
 from hpcnode.model.settings.params import Params

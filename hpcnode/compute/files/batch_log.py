@@ -59,7 +59,7 @@ class BatchLogHook:
         start, account = setup.start, setup.account
         terms, job, index = start.lease.spec.extended or {}, start.job.id, start.index
         path = batch_logs.batch_path(terms[batch_logs.LOG], terms, job, index, account, self._node)
-        log = _BatchLog(path, account, start.origin.umask, batch_logs.job_number(job, index))
+        log = _BatchLog(path, account, start.origin.umask, batch_logs.job_number(job, index, terms))
         return json.encode(log).decode()
 
     async def after(self, note: str, result: Result) -> Result:

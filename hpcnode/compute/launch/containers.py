@@ -9,9 +9,9 @@ from typing import Any
 
 from hpcnode.compute.launch.commands import CommandCompiler
 from hpcnode.compute.state.effects import Start
+from hpcnode.installation import own_command
 from hpcnode.launcher.containers.request import ContainerRequest
 from hpcnode.model.containers import REGISTRY, read_mount
-from hpcnode.model.installation import own_command
 from hpcnode.model.text import native_bytes, quoted
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from hpcnode.compute.hardware.machine import Hardware
-from hpcnode.compute.launch import mpi
+from hpcnode.compute.launch import copies, mpi
 from hpcnode.compute.launch.commands import INDEX, CommandCompiler, fixed
 from hpcnode.compute.launch.containers import ContainerSupport, PreparedContainer
 from hpcnode.compute.state.effects import Start
@@ -77,6 +77,7 @@ class PreparedLease:
         self._workdir = os.path.join(submitted_in, compiler.path(spec.workdir or None)).rstrip(b"/")
         self._streams = [compiler.path(path) for path in (spec.stdin, spec.stdout, spec.stderr)]
         self._origin = start.origin
+        self._starter = copies.starter_command(start) if spec.starts_copies else None
         explicit = {*start.job.env, *(spec.env or ()), *start.job.secrets}
         folders = (name.encode() for name in inheritance.FOLDERS if name not in explicit)
         self._folders = tuple(name for name in folders if name in self._env)
@@ -102,10 +103,14 @@ class PreparedLease:
         env.update(_native(job.env))
         env.update(_native(spec.env or {}))
         threads = spec.cores_per_rank if (spec.cores_per_rank or 1) > 1 else start.grant.share.cores
+        if spec.launch == "per-rank":
+            threads = spec.cores_per_rank or 1
         if threads:
             env.setdefault(b"OMP_NUM_THREADS", b"%d" % threads)
         if start.grant.gpus:
             env.setdefault(b"CUDA_DEVICE_ORDER", b"PCI_BUS_ID")
+        if spec.starts_copies:
+            env.update(copies.variables(start, self._context.node))
         for unwanted in spec.unset_env or ():
             env.pop(native_bytes(unwanted), None)
         env.update(_native(job.secrets))
@@ -171,6 +176,7 @@ class PreparedLease:
             warn_target=spec.warn_target or "all",
             is_companion=lease.companion,
             hosts=self._mpi.hosts,
+            starter=self._starter,
             is_attached=ATTACHED in (spec.extended or ()) and not lease.companion,
         )
 

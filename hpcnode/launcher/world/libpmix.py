@@ -18,7 +18,7 @@ _INFO = 24
 _SYSTEMS = "libpmix.so.2"
 _MAPPED = re.compile(rb" (\d+) +(/.*/libpmix\.so[.\d]*)$", re.MULTILINE)
 
-Entry = tuple[str, int, "int | bytes | Sequence[Entry]"]  # key, type and value
+InfoEntry = tuple[str, int, "int | bytes | Sequence[InfoEntry]"]  # key, type and value
 
 
 class PmixProcess(ctypes.Structure):
@@ -72,7 +72,7 @@ class InfoBuilder:
     def __init__(self) -> None:
         self._kept: list[object] = []
 
-    def array(self, entries: Sequence[Entry]) -> "tuple[ctypes.Array[_Info], c_size_t]":
+    def array(self, entries: Sequence[InfoEntry]) -> "tuple[ctypes.Array[_Info], c_size_t]":
         infos = (_Info * len(entries))()
         self._kept += (infos, entries)
         for info, (key, kind, value) in zip(infos, entries, strict=True):

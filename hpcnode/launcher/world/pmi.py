@@ -20,7 +20,7 @@ _NO_NAME_SERVICE = {
 }
 
 
-class _Caller:
+class _PmiCaller:
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
         self.partial_line = b""
@@ -39,7 +39,7 @@ class PmiServer:
         self._channel, self._loop = channel, loop
         self._values = {b"PMI_process_mapping": process_mapping([n for _, n in layout.nodes])}
         self._unshared: dict[bytes, bytes] = {}
-        self._at_barrier: list[_Caller] = []
+        self._at_barrier: list[_PmiCaller] = []
         # Libraries name shared memory after this, so it is only a part of the world's name.
         name = layout.name[:20].encode()
         self._fixed_answers = {
@@ -51,9 +51,9 @@ class PmiServer:
         }
 
     def add(self, connection: socket.socket) -> None:
-        self._loop.watch(connection.fileno(), partial(self._on_data, _Caller(connection)))
+        self._loop.watch(connection.fileno(), partial(self._on_data, _PmiCaller(connection)))
 
-    def _on_data(self, caller: _Caller) -> None:
+    def _on_data(self, caller: _PmiCaller) -> None:
         try:
             data = caller.connection.recv(_LONGEST_LINE)
         except OSError:
@@ -67,7 +67,7 @@ class PmiServer:
             if caller.rank is not None:
                 self._channel.tell(messages.LOST, caller.rank)
 
-    def _handle(self, caller: _Caller, line: bytes) -> None:
+    def _handle(self, caller: _PmiCaller, line: bytes) -> None:
         words, _, value = line.partition(b" value=")  # which may hold spaces
         fields = dict(word.partition(b"=")[::2] for word in words.split())
         command, key = fields.get(b"cmd", b""), fields.get(b"key", b"")
@@ -99,7 +99,7 @@ class PmiServer:
                 "MPI_Comm_spawn do. Start the program with mpiexec."
             )
 
-    def _join(self, caller: _Caller, number: bytes) -> None:
+    def _join(self, caller: _PmiCaller, number: bytes) -> None:
         if not number.isdigit() or len(number) > 9 or int(number) not in self._here:
             raise WorldError("A process called with a PMI_ID that no rank on its node has.")
         caller.rank = int(number)
@@ -108,14 +108,14 @@ class PmiServer:
             b"initack", b"set size=%d" % self._size, b"set rank=%d" % caller.rank, b"set debug=0"
         )
 
-    def _enter_barrier(self, caller: _Caller) -> None:
+    def _enter_barrier(self, caller: _PmiCaller) -> None:
         self._at_barrier.append(caller)
         if len(self._at_barrier) == len(self._here):
             release = partial(self._leave_barrier, self._at_barrier)
             self._channel.ask(messages.FENCE, (), marshal.dumps(self._unshared, 4), then=release)
             self._at_barrier, self._unshared = [], {}
 
-    def _leave_barrier(self, callers: list[_Caller], of_each_node: list[bytes]) -> None:
+    def _leave_barrier(self, callers: list[_PmiCaller], of_each_node: list[bytes]) -> None:
         for values in of_each_node:
             self._values.update(marshal.loads(values))
         for caller in callers:

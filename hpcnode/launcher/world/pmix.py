@@ -18,12 +18,11 @@ from hpcnode.launcher.loop import Loop
 from hpcnode.launcher.world import libpmix as lib
 from hpcnode.launcher.world import messages
 from hpcnode.launcher.world.channel import ClientChannel, LoneChannel, WorldError
-from hpcnode.launcher.world.libpmix import ARRAY, BOOL, RANK, STRING, UINT16, UINT32, Entry
+from hpcnode.launcher.world.libpmix import ARRAY, BOOL, RANK, STRING, UINT16, UINT32, InfoEntry
 from hpcnode.launcher.world.messages import WorldLayout
 
 _SECONDS_TO_CLEAR_UP = 3
-_SO_ATTACH_FILTER = 26
-_SOURCE_ADDRESS = -0x100000 + 12  # in the IP header, as a socket filter names it
+_TCP_MD5SIG_EXT, _FOR_A_PREFIX = 32, 1
 
 
 class PmixServer:
@@ -51,6 +50,7 @@ class PmixServer:
             # With none, the library would not remove the shared memory of a rank that died.
             job_control=lib.OnOther(lambda: lib.NOT_SUPPORTED),
         )
+        self._key = os.urandom(32)
         self._listener = self._start(folder)
         self._register(folder)
 
@@ -66,7 +66,7 @@ class PmixServer:
         os.makedirs(folder, exist_ok=True)
         os.putenv("PMIX_MCA_gds", "hash")
         os.putenv("PMIX_MCA_psec", "native")
-        settings: list[Entry] = [
+        settings: list[InfoEntry] = [
             ("pmix.srvr.tmpdir", STRING, folder),
             ("pmix.sys.tmpdir", STRING, folder),
             ("pmix.srv.nspace", STRING, b"hpcnode"),
@@ -78,7 +78,7 @@ class PmixServer:
         self._call("PMIx_server_init", ctypes.byref(self._functions), *self._infos.array(settings))
         for listener in _listeners():
             if listener.getsockname() not in ours:
-                _admit_only(listener, "0.0.0.0", 0)
+                _sign_with(self._key, listener)
                 return listener
         raise WorldError(f"{self._library._name} does not listen. Start the program with mpiexec.")
 
@@ -86,7 +86,7 @@ class PmixServer:
         layout, blocks = self._layout, self._layout.blocks()
         here = blocks[self._node]
         sizes = ("pmix.univ.size", "pmix.job.size", "pmix.max.size", "pmix.app.size")
-        entries: list[Entry] = [
+        entries: list[InfoEntry] = [
             ("pmix.jobid", STRING, self._name),
             *((key, UINT32, layout.size) for key in sizes),
             ("pmix.job.napps", UINT32, 1),
@@ -102,7 +102,7 @@ class PmixServer:
         ]
         for number, (node, ranks) in enumerate(blocks.items()):
             for local, rank in enumerate(ranks):
-                of_rank: list[Entry] = [
+                of_rank: list[InfoEntry] = [
                     *((key, RANK, rank) for key in ("pmix.rank", "pmix.grank", "pmix.apprank")),
                     *((key, UINT16, local) for key in ("pmix.lrank", "pmix.nrank")),
                     ("pmix.appnum", UINT32, 0),
@@ -130,18 +130,13 @@ class PmixServer:
     def add(self, caller: socket.socket) -> None:
         inner = socket.socket()
         inner.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        inner.bind(("127.0.0.1", 0))
-        _admit_only(self._listener, *inner.getsockname())
+        _sign_with(self._key, inner)
         inner.connect(self._listener.getsockname())
         self._ranks[caller] = None
-        # Until the library has answered, the connection may still need the listener's filter.
-        if self._pass_on(caller, inner) and self._pass_on(inner, caller):
-            self._loop.watch(caller.fileno(), partial(self._pass_on, caller, inner))
-            self._loop.watch(inner.fileno(), partial(self._pass_on, inner, caller))
-        _admit_only(self._listener, "0.0.0.0", 0)
+        self._loop.watch(caller.fileno(), partial(self._pass_on, caller, inner))
+        self._loop.watch(inner.fileno(), partial(self._pass_on, inner, caller))
 
-    def _pass_on(self, source: socket.socket, sink: socket.socket) -> bool:
-        """False if either has gone."""
+    def _pass_on(self, source: socket.socket, sink: socket.socket) -> None:
         with suppress(OSError):
             if data := source.recv(1 << 18):
                 if source in self._ranks and self._ranks[source] is None:
@@ -149,13 +144,12 @@ class PmixServer:
                     number = data.partition(self._name + b"\0")[2][:4]
                     self._ranks[source] = int.from_bytes(number) if number else None
                 sink.sendall(data)
-                return True
+                return
         for end in (source, sink):
             if (rank := self._ranks.pop(end, None)) is not None and rank in self._joined:
                 self._channel.tell(messages.LOST, rank)
             self._loop.unwatch(end.fileno())
             end.close()
-        return False
 
     def _on_connected(self, client: Any, *_: object) -> int:
         self._joined.add(client[0].rank)
@@ -204,17 +198,10 @@ def _listeners() -> Iterator[socket.socket]:
                 yield copy
 
 
-def _admit_only(listener: socket.socket, host: str, port: int) -> None:
-    """The library believes whoever says that they are the owner, so only we may reach it."""
-    load_short, load_word, jump_if_equal, accept = 0x28, 0x20, 0x15, 0x06
-    program = (
-        (load_short, 0, 0, 0),  # the source port
-        (jump_if_equal, 0, 3, port),
-        (load_word, 0, 0, _SOURCE_ADDRESS),
-        (jump_if_equal, 0, 1, int.from_bytes(socket.inet_aton(host))),
-        (accept, 0, 0, -1),  # this many bytes
-        (accept, 0, 0, 0),
-    )
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBi", *line) for line in program))
-    description = struct.pack("HP", len(program), ctypes.addressof(code))
-    listener.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, description)
+def _sign_with(key: bytes, end: socket.socket) -> None:
+    """The library believes whoever says that they are the owner. With this, the kernel drops
+    every packet for it that lacks our key. A kernel that cannot leaves only the world's name,
+    which a caller must know too, to guard it."""
+    setting = struct.pack("H126xBBHi80s", socket.AF_INET, _FOR_A_PREFIX, 0, len(key), 0, key)
+    with suppress(OSError):
+        end.setsockopt(socket.IPPROTO_TCP, _TCP_MD5SIG_EXT, setting)

@@ -109,7 +109,9 @@ def variables(given: Given, shape: TaskLayout, job: JobSpec) -> str:
         fixed["SLURM_ARRAY_TASK_STEP"] = parts[0].step if len(parts) == 1 else 1
         lines += [
             'export SLURM_ARRAY_JOB_ID="$_s_id" SLURM_ARRAY_TASK_ID="$HPCNODE_INDEX"',
-            f"_s_id=$((_s_id * {batch_logs.ELEMENT_FACTOR} + HPCNODE_INDEX))",
+            f"_s_offset=$((_s_id * {batch_logs.OFFSET_STRIDE} % {batch_logs.OFFSET_PERIOD}))",
+            f"_s_id=$((_s_id * {batch_logs.ELEMENT_FACTOR} + {batch_logs.FIRST_OFFSET}))",
+            "_s_id=$((_s_id + _s_offset + HPCNODE_INDEX))",
         ]
     lines += [f"export {n}={shlex.quote(str(v))}" for n, v in fixed.items() if v is not None]
     lines += [

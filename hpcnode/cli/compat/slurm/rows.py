@@ -148,7 +148,7 @@ class Row:
 
     @property
     def number(self) -> int:
-        return batch_logs.job_number(self.job.id, self.index)
+        return batch_logs.job_number(self.job.id, self.index, self.terms.extended)
 
     def path(self, stream: str) -> str:
         """Of `input`, `output` or `error`. Empty unless the job came through sbatch."""

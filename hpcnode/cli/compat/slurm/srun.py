@@ -127,7 +127,7 @@ def _run_as_job(head: HeadConnection, given: Given, command: list[str]) -> int:
         code += 'export SLURM_STEP_ID=0 SLURM_STEPID=0 SLURM_NTASKS="${SLURM_NTASKS-1}"\n'
         as_world = given.get("mpi") != "none"
     else:
-        from hpcnode.model.installation import own_command
+        from hpcnode.installation import own_command
 
         # The ranks are started from the first node, as in a batch job.
         options = [f"--{n}={v}" if v else f"--{n}" for n, v in given.items() if n in _FOR_THE_STEP]

@@ -12,6 +12,7 @@ from hpcnode.cli.compat.slurm import complain, own_shell, placing, terms, values
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given, not_honoured
 from hpcnode.client import steps
+from hpcnode.client.line_relay import LineRelay
 from hpcnode.launcher import inherited
 from hpcnode.launcher.world import messages
 from hpcnode.model import batch_logs, inheritance
@@ -27,7 +28,6 @@ _OF_THE_NODE = re.compile(
     r"|I_MPI_HYDRA_(HOST_FILE|BOOTSTRAP_EXEC)$"
 )
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
-_LONGEST_LINE = 1 << 16
 # Only the rank's node knows which GPUs the job has there. $1 picks from them.
 _OWN_GPUS = """
 CUDA_VISIBLE_DEVICES=$(echo "$CUDA_VISIBLE_DEVICES," | cut -d, -f"$1")
@@ -102,7 +102,9 @@ class SrunStep:
     def _run_ranks(self, command: list[str], stack: ExitStack) -> list[steps.StepExit]:
         given, shared = self._given, self._shared_variables()
         append = terms.appends(given, self._job_env.get("SLURM_OPEN_MODE") == "a")
-        relay = _Relay(given, len(self.ranks))
+        relay = LineRelay(
+            len(self.ranks), labels="label" in given, is_unbuffered="unbuffered" in given
+        )
         stack.callback(relay.flush)
         folder = given.get("chdir", "")
         if self._is_own:
@@ -182,9 +184,13 @@ class SrunStep:
     def _held_gpus(self) -> int:
         return self._head.call(ViewJob(self._attempt.job)).gpus
 
-    @property
+    @cached_property
     def _job_id(self) -> str:
-        return str(batch_logs.job_number(self._attempt.job, self._index))
+        job, own = self._attempt.job, self._job_env.get("SLURM_JOB_ID", "")
+        without_offset = str(batch_logs.job_number(job, self._index, ()))
+        if own == without_offset:
+            return own
+        return str(batch_logs.job_number(job, self._index, [batch_logs.HAS_OFFSET]))
 
     def _paths(self, option: str, folder: str) -> list[str]:
         """For each rank; empty for a stream that stays with srun."""
@@ -270,39 +276,3 @@ def _end_at_time_limit(*_: object) -> None:
     # Leaving `run_steps` kills the ranks that have not obeyed.
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.alarm(30)
-
-
-class _Relay:
-    """Writes the ranks' output in whole lines, so that those of two ranks are never mixed."""
-
-    def __init__(self, given: Given, ranks: int) -> None:
-        self._digits = len(str(ranks - 1)) if "label" in given else 0
-        self._is_direct = not self._digits and ("unbuffered" in given or ranks == 1)
-        self._files: dict[str, int] = {}
-        self._outlets: dict[tuple[int, int], int] = {}
-        self._unended: dict[tuple[int, int], bytes] = {}
-
-    def divert(self, rank: int, descriptor: int, path: str, append: bool) -> None:
-        if path not in self._files:
-            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if append else os.O_TRUNC)
-            self._files[path] = os.open(path, flags, 0o666)
-        self._outlets[rank, descriptor] = self._files[path]
-
-    def write(self, rank: int, descriptor: int, data: bytes) -> None:
-        data = self._unended.pop((rank, descriptor), b"") + data
-        if not self._is_direct:
-            whole, end, rest = data.rpartition(b"\n")
-            if len(rest) < _LONGEST_LINE:
-                data, self._unended[rank, descriptor] = whole + end, rest
-        self._emit(rank, descriptor, data)
-
-    def flush(self) -> None:
-        for (rank, descriptor), data in sorted(self._unended.items()):
-            self._emit(rank, descriptor, data)
-
-    def _emit(self, rank: int, descriptor: int, data: bytes) -> None:
-        if self._digits and data:
-            lines = data.removesuffix(b"\n").split(b"\n")
-            data = b"".join(b"%*d: %s\n" % (self._digits, rank, line) for line in lines)
-        steps.write_through(rank, self._outlets.get((rank, descriptor), descriptor), data)

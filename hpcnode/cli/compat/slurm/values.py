@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from hpcnode.model import limits
-from hpcnode.model.batch_logs import ELEMENT_FACTOR
+from hpcnode.model.batch_logs import ELEMENT_FACTOR, element_of
 from hpcnode.model.errors import BadInput
 from hpcnode.model.sweep import Sweep
 from hpcnode.model.text import quoted
@@ -137,7 +137,8 @@ class JobId(NamedTuple):
             raise BadInput(f"Invalid job id {quoted(text)}.", "Write it like 7, 7_3 or 7_[1-4].")
         job, indices = int(found[1]), found[2] or found[3]
         if job >= ELEMENT_FACTOR and not indices:
-            job, indices = job // ELEMENT_FACTOR, str(job % ELEMENT_FACTOR)
+            job, index = element_of(job)
+            indices = str(index)
         return cls(job, parse_indices(indices) if indices else None, found[4] or "")
 
     @property

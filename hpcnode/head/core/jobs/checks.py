@@ -63,6 +63,7 @@ def check_fits(
 ) -> None:
     check_preemptible(record.spec, specs)
     _check_containers(state, record, specs)
+    _check_copies(state, record, specs)
     if record.spec.immediate:
         for spec in specs:
             if len(spec.required_nodes or ()) != 1:
@@ -77,6 +78,18 @@ def check_fits(
             limit_checks.check_within_limits(state, record, demand)
         if record.spec.reservation:
             reservations.check_job(state, record, demand)
+
+
+def _check_copies(state: HeadState, record: JobRecord, specs: list[TaskSpec]) -> None:
+    """A node that the job already has would run the command once, and call that success."""
+    if not any(spec.starts_copies for spec in specs):
+        return
+    for node in state.nodes.approved.values():
+        if (record.id in node.jobs or record.spec.immediate) and not node.can_start_copies:
+            raise Refused(
+                f"The release on the node {node.name} is too old for --launch.",
+                "Submit the task as a job of its own.",
+            )
 
 
 def _check_containers(state: HeadState, record: JobRecord, specs: list[TaskSpec]) -> None:

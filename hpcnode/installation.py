@@ -3,10 +3,9 @@
 import os
 import sys
 
-import hpcnode
 from hpcnode.model import environment
 
-PACKAGE = os.path.dirname(os.path.abspath(hpcnode.__file__))
+PACKAGE = os.path.dirname(os.path.abspath(__file__))
 
 
 def own_command() -> list[str]:
