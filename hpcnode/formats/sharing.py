@@ -42,7 +42,7 @@ def _written(limit: SharingLimit) -> dict[str, Any]:
     return table
 
 
-class _Entry:
+class _SharingTable:
     """One table, read key by key."""
 
     def __init__(
@@ -64,14 +64,14 @@ class _Entry:
         raise self._source.error(self.place_of(name), cause, remedy)
 
 
-def _array(source: TomlSource, name: str, holder: type[Struct]) -> Iterator[_Entry]:
+def _array(source: TomlSource, name: str, holder: type[Struct]) -> Iterator[_SharingTable]:
     key, tables = source.take(source.values, name) or (name, [])
     if not isinstance(tables, list):
         raise source.error((key,), f"{name} is a list of tables.", f"Write [[{name}]] above each.")
     if len(tables) > _MOST_TABLES:
         raise source.error((key,), f"There are over {_MOST_TABLES} of [[{name}]].", "Use groups.")
     for number, table in enumerate(tables):
-        entry = _Entry(source, holder, table, (key, number))
+        entry = _SharingTable(source, holder, table, (key, number))
         if not entry.fields.get("who"):
             entry.refuse("who", f"This [[{name}]] names nobody.", 'Add a line like who = ["@lab"].')
         yield entry
@@ -124,7 +124,7 @@ def _read_projects(source: TomlSource) -> Iterator[tuple[str, Project]]:
     for name, table in source.table(tables, key).items():
         with source.at(key, name):
             kinds.NAME.read(name)
-        entry = _Entry(source, Project, table, (key, name))
+        entry = _SharingTable(source, Project, table, (key, name))
         project = Project(**entry.fields)
         if not project.share:
             entry.refuse("share", "share must be above 0.", "The usual share is 1.")

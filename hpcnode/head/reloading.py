@@ -12,7 +12,8 @@ from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.usage import PeriodUse
 from hpcnode.head.store import grid
-from hpcnode.head.views import hours, node_owners
+from hpcnode.head.views import node_owners
+from hpcnode.head.views.sharing import hours
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.model.owners import owner_of_payer, split_guest
 from hpcnode.model.settings.config import HeadConfig

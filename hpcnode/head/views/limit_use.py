@@ -5,7 +5,8 @@ from functools import cache, partial
 from itertools import chain
 
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.views import hours, planning
+from hpcnode.head.views import planning
+from hpcnode.head.views.sharing import hours
 from hpcnode.model.gpus import WHOLE_CARD
 from hpcnode.model.settings.sharing import AMOUNTS
 from hpcnode.model.who import PROJECT, JobNames

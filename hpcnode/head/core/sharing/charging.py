@@ -7,7 +7,7 @@ from hpcnode.head.state.entities import JobEntry, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Charge, Meter
 from hpcnode.head.state.usage import PeriodUse, RecentUsage
-from hpcnode.head.views import fair_share, hours
+from hpcnode.head.views.sharing import fair_share, hours
 from hpcnode.model.states import State
 from hpcnode.model.views import Usage
 

@@ -3,7 +3,8 @@
 from hpcnode.head.core import transitions
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import Phase
-from hpcnode.head.views import hours, planning
+from hpcnode.head.views import planning
+from hpcnode.head.views.sharing import hours
 from hpcnode.scheduler.ledger.use import Ledger
 
 
