@@ -11,6 +11,7 @@ from hpcnode.head.core.admin import (
     membership,
     reservations,
     settings,
+    users,
 )
 from hpcnode.head.core.handlers import HANDLERS, REQUEST_HANDLERS, on
 from hpcnode.head.core.jobs import requests as job_requests
@@ -54,6 +55,7 @@ FEATURES = (
     retention,
     sessions,
     settings,
+    users,
 )
 
 

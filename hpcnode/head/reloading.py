@@ -8,8 +8,10 @@ from msgspec import structs
 
 from hpcnode.head.admission import filters
 from hpcnode.head.events.cluster import GroupsFound, HoursFound
+from hpcnode.head.events.requests import Audited
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.service import Head
+from hpcnode.head.state.commit import AuditKind
 from hpcnode.head.state.usage import PeriodUse
 from hpcnode.head.store import grid
 from hpcnode.head.views import node_owners
@@ -21,6 +23,7 @@ from hpcnode.model.settings.reloading import refusal_fault, restart_fault
 from hpcnode.model.settings.sites import read_sites
 from hpcnode.model.text import quoted
 from hpcnode.model.who import names_of
+from hpcnode.protocol.acts import Act
 from hpcnode.scheduler.allowances.limit_set import LimitSet
 
 log = logging.getLogger(__name__)
@@ -44,6 +47,7 @@ async def follow(head: Head, reloads: trio.abc.ReceiveChannel[HeadConfig | Hpcno
                 raise mistake
             used = await _hours_used(head, loaded)
             head.engine.configure(structs.replace(loaded, **kept))
+            _audit(head, old)
             head.engine.apply(used)
         except HpcnodeError as error:
             head.engine.set_fault("configuration", refusal_fault(error))
@@ -85,13 +89,23 @@ async def _find_groups(head: Head) -> None:
     head.engine.apply(GroupsFound(groups))
 
 
+def _audit(head: Head, old: HeadConfig) -> None:
+    """A signal does not say who sent it."""
+    new = head.engine.config
+    changed = [name for name in old.__struct_fields__ if getattr(old, name) != getattr(new, name)]
+    if changed and not head.engine.fault:
+        act = Act("config reload", ",".join(changed))
+        head.engine.apply(Audited(AuditKind.STAFF, "", "local", act))
+
+
 async def _check_names(head: Head) -> None:
     """A valid file may name what this machine lacks."""
     filters.check_programs(head, filters.PARAMETERS)
-    fault = ""
-    if group := head.state.config.admin_group:
-        try:
-            await trio.to_thread.run_sync(grp.getgrnam, group, abandon_on_cancel=True)
-        except (KeyError, ValueError):
-            fault = f"admin_group: there is no group {quoted(group)}. Mend that, and reload."
-    head.engine.set_fault("admin_group", fault)
+    for key in ("admin_group", "operator_group"):
+        fault = ""
+        if group := getattr(head.state.config, key):
+            try:
+                await trio.to_thread.run_sync(grp.getgrnam, group, abandon_on_cancel=True)
+            except (KeyError, ValueError):
+                fault = f"{key}: there is no group {quoted(group)}. Mend that, and reload."
+        head.engine.set_fault(key, fault)

@@ -17,6 +17,8 @@ from hpcnode.model.units import Span
 
 JOB_DEPENDENCIES = ("after", "after_end", "after_failure", "after_start")
 PROGRESS_TERMS = frozenset({"progress", "progress_message"})  # a job reports these itself
+# Operators may change these in any job, and an owner cannot undo that.
+ORDERING_TERMS = frozenset({"priority", "hold", "hold_until"})
 
 # fmt: off
 

@@ -50,6 +50,7 @@ class JobView(Struct, kw_only=True):
     preemptible: bool = False
     borrowing: bool = False  # it runs on a loan, so it may be pre-empted
     preempted: int = 0  # how often
+    held_by: str = ""  # the operator or administrator, if its owner cannot release it
     queue_position: int | None = None  # from 1; a job that is held or waits for another has none
 
 
@@ -176,6 +177,13 @@ class ClusterView(Struct, kw_only=True):
     head_faults: list[str] | None = None  # those that are no node's; 0.1.0 does not tell them apart
     user: str  # who the head takes the caller for
     is_admin: bool
+    is_operator: bool = False
+    notice: str = ""  # from an administrator to all users
+
+    @property
+    def user_with_rights(self) -> str:
+        rights = " (administrator)" if self.is_admin else " (operator)" if self.is_operator else ""
+        return self.user + rights
 
 
 class Why(Struct, kw_only=True):

@@ -84,6 +84,7 @@ class Overview(Struct, kw_only=True):
     reservations: list[ReservationSummary] = []
     sites: list[SiteView] = []
     faults: list[str] = []
+    notice: str = ""
     rate: float = 0.0  # attempts that end in a second
     history: list[int] = []  # per cent of the cores allocated in each step, oldest first
     history_step: float = 1.0

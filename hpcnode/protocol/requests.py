@@ -104,6 +104,7 @@ class ModifyJob(Request[Accepted]):
     job: int
     changes: JobSpec
     clear: list[str] = []  # terms to leave out from now on
+    owner_may_undo: bool = False  # as `scontrol uhold` asks; under release 0.1.0 they always may
 
     def act(self) -> Act:
         detail = _names_of_changes(self.changes, self.clear)

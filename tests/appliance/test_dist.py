@@ -18,6 +18,7 @@ from tests.support.needs import REPOSITORY, needs_programs, needs_root
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 needs_namespaces = needs_programs("unshare", "nsenter", "ip", "setpriv")
 GUIDE = (REPOSITORY / "docs" / "admin-guide.md").read_text()
+SETTING_UP = re.sub(r"(?ms)^## Recipes$.*?(?=^## |\Z)", "", GUIDE)  # see test_recipes.py
 
 
 def run(*words, **options):
@@ -75,7 +76,7 @@ def test_the_guide_works_with_the_one_file_alone(folder, cluster):
     with Machine(folder, bare=True) as machine:
         assert machine.out(f"ls -A {REPOSITORY} 2>/dev/null || true") == ""
         said = [""]
-        for block in re.findall(r"(?s)```sh\n(.*?)```", GUIDE):
+        for block in re.findall(r"(?s)```sh\n(.*?)```", SETTING_UP):
             said.append(machine.out(block.replace("hpc1...", said[-1].rpartition("\n")[2])))
         assert "hello from node01" in "".join(said)
         in_force = tomllib.loads(machine.out("hpcnode config show"))["params"]

@@ -25,6 +25,7 @@ from hpcnode.protocol import (
 )
 from hpcnode.protocol import node as wire
 from hpcnode.protocol import requests as r
+from hpcnode.protocol import users as people
 from hpcnode.protocol.limit_views import ListLimits
 from hpcnode.security import certificates
 from hpcnode.security.tokens import parse_token
@@ -36,7 +37,8 @@ from tests.support.users import User
 # A task is the owner, speaking through the node that runs the owner's job: "its node".
 OWNER = {"owner", "task"}
 ADMIN = {"administrator"}
-USERS = OWNER | ADMIN | {"other user"}
+STAFF = ADMIN | {"operator"}
+USERS = OWNER | STAFF | {"other user"}
 NODES = {"its node", "node", "pending node"}
 SITE = {"site"}
 ANYONE = USERS | NODES | SITE | {"no certificate"}
@@ -86,7 +88,7 @@ def table(s):
         r.AddTasks: (OWNER | ADMIN, (draft, [TASK], Origin())),
         r.ModifyJob: (OWNER | ADMIN, (draft, JobSpec(name="changed"))),
         r.SubmitJob: (OWNER | ADMIN, (draft,)),
-        r.Cancel: (OWNER | ADMIN, (r.Instances(draft),)),
+        r.Cancel: (OWNER | STAFF, (r.Instances(draft),)),
         r.Requeue: (OWNER | ADMIN, (r.Instances(draft),)),
         r.DeleteJob: (OWNER | ADMIN, (draft,)),
         steps.Tether: (OWNER | ADMIN, (draft,)),
@@ -99,7 +101,7 @@ def table(s):
         files.ListOutputs: (OWNER | ADMIN | {"its node"}, (job,)),
         files.MarkDelivered: (OWNER | ADMIN | {"its node"}, (job, None)),
         # The cluster.
-        r.ChangeNodes: (ADMIN, (["idle"], "pause")),
+        r.ChangeNodes: (STAFF, (["idle"], "pause")),
         r.MakeNodeToken: (ADMIN, ()),
         r.SetParams: (ADMIN, ({"task_retry_count": "9"},)),
         reservations.AddReservation: (ADMIN, ("new", 60.0)),
@@ -114,6 +116,10 @@ def table(s):
         sites.AddSite: (ADMIN, ("not a token",)),
         sites.RemoveSite: (ADMIN, ("nowhere",)),
         audit.ReadAudit: (ADMIN, ()),
+        people.SuspendUser: (ADMIN, ("no such user",)),
+        people.ResumeUser: (ADMIN, (owner,)),
+        people.ListSuspensions: (STAFF, ()),
+        people.SetNotice: (ADMIN, ("Down on Friday.",)),
         checkup.ShowConfig: (ADMIN, ()),
         backup.MakeBackup: (ADMIN, ()),
         # Members. These facts are refused, so that the real node's connection is left standing.
@@ -130,11 +136,32 @@ def table(s):
     }
 
 
+def further_rows(s):
+    """Requests for which it depends on the arguments who is let in."""
+    draft = s.draft
+    clusrun = JobSpec(immediate=True, tasks=[TaskSpec(command="true", required_nodes=["ash"])])
+    return [
+        (r.ModifyJob, (OWNER | STAFF, (draft, JobSpec(hold=False)))),
+        (r.ModifyJob, (OWNER | STAFF, (draft, JobSpec(), ["priority"]))),
+        (r.ModifyJob, (OWNER | ADMIN, (draft, JobSpec(hold=True, runtime=60.0)))),
+        (r.Cancel, (OWNER | ADMIN, (r.Instances(draft), "", False, False, True))),
+        (r.CreateJob, (ADMIN, (clusrun, Origin(cwd="/")))),
+        (r.ChangeNodes, (STAFF, (["idle"], "resume"))),
+        (r.ChangeNodes, (ADMIN, (["idle"], "approve"))),
+        (r.ChangeNodes, (ADMIN, (["nowhere"], "remove"))),
+    ]
+
+
 class Scene:
-    def __init__(self, cluster, owner, other, admin):
+    def __init__(self, cluster, owner, other, admin, operator):
         self.cluster, self.owner, self.network = cluster, owner.name, Network(cluster)
         self.call = cluster.connect().connection.call
-        self.users = {"owner": owner, "other user": other, "administrator": admin}
+        self.users = {
+            "owner": owner,
+            "other user": other,
+            "administrator": admin,
+            "operator": operator,
+        }
         self.public_key = certificates.public_key_of(certificates.new_key())
         stored = json.loads((cluster.folder / "node-ash/membership.json").read_text())
         self.its_key = certificates.public_key_of(stored["key"].encode())
@@ -210,11 +237,20 @@ def admin(users, folder):
     user.remove()
 
 
-def test_each_caller_may_make_just_the_requests_that_the_table_gives_it(admin, users, make_cluster):
+@pytest.fixture
+def operator(users, folder):
+    user = User(folder)
+    yield user
+    user.remove()
+
+
+def test_each_caller_may_make_just_the_requests_that_the_table_gives_it(
+    admin, operator, users, make_cluster
+):
     users[0].set_password(PASSWORD)
-    config = {"admin_group": admin.name, "params": QUICK}
-    scene = Scene(make_cluster(config, nodes={"ash": 2}), *users, admin)
-    rows, before = table(scene).items(), scene.everything()
+    config = {"admin_group": admin.name, "operator_group": operator.name, "params": QUICK}
+    scene = Scene(make_cluster(config, nodes={"ash": 2}), *users, admin, operator)
+    rows, before = [*further_rows(scene), *table(scene).items()], scene.everything()
     assert not [
         f"{kind} got in with {request.__name__}"
         for request, (allowed, arguments) in rows

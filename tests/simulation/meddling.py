@@ -6,7 +6,7 @@ from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import Priority
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.units import Span
-from hpcnode.protocol import admission, node, reservations, sites
+from hpcnode.protocol import admission, node, reservations, sites, users
 from hpcnode.protocol import requests as r
 from tests.simulation.cluster import ANONYMOUS
 from tests.simulation.head import ADMIN
@@ -120,6 +120,9 @@ class Meddler:
             admission.RevokeLogins(pick(("ann", "bo"))),
             reservations.AddReservation("odd", seconds, nodes=[name, "nowhere"]),
             reservations.RemoveReservation(pick(("r1", "r2"))),
+            users.SuspendUser(pick(("ann", "")), "two\nlines"),
+            users.ResumeUser("ann"),
+            users.SetNotice(pick(("Down on Friday.", "", "two\nlines"))),
             sites.MakeSiteToken(seconds),
             sites.AddSite("no token"),
             sites.JoinSite("no token", "elsewhere", b""),

@@ -40,10 +40,11 @@ def test_the_list_of_features_names_the_modules_that_have_handlers():
 def test_every_request_that_writes_or_is_privileged_says_what_the_audit_trail_records():
     """Give it a method `act`, which returns an `Act` with no secret in it, or else None."""
     api.load_handlers()
+    privileged = (Access.ADMIN, Access.STAFF)
     assert not [
         name
         for name, handler in registry.HANDLERS.items()
-        if (handler.writes or handler.access is Access.ADMIN) and "act" not in vars(handler.request)
+        if (handler.writes or handler.access in privileged) and "act" not in vars(handler.request)
     ]
 
 

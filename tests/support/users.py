@@ -6,12 +6,19 @@ import pwd
 import secrets
 import subprocess
 import tempfile
+from contextlib import contextmanager
 
 
-def change_accounts(*argv, **options):
+@contextmanager
+def accounts_lock():
     """The account tools give up when another test holds their lock, so take turns."""
     with open(os.path.join(tempfile.gettempdir(), "hpcnode-test-accounts.lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def change_accounts(*argv, **options):
+    with accounts_lock():
         subprocess.run(argv, check=True, capture_output=True, text=True, **options)
 
 

@@ -26,9 +26,11 @@ def view(args: Args) -> None:
             "Cores": f"{about.cores} ({about.cores_used} reserved)",
             "Jobs": _tally(about.jobs),
             "Licences": ", ".join(licenses),
-            "You": about.user + " (administrator)" * about.is_admin,
+            "You": about.user_with_rights,
         }
     )
+    if about.notice:
+        output.say(f"Notice: {about.notice}")
     for fault in about.faults:
         output.say(f"Fault: {fault}")
 

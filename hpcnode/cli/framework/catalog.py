@@ -29,6 +29,8 @@ SECTIONS = {
         "clusrun": ("admin.clusrun", "Run a command on every node at once."),
         "site": ("admin.site", "Link this cluster with others."),
         "account": ("admin.account", "Manage the accounts of users from other sites."),
+        "user": ("admin.user", "Suspend and resume users."),
+        "notice": ("admin.user", "Show a line to all users."),
         "audit": ("admin.audit", "List who did what, when and from where."),
         "app": ("admin.app", "List the applications that jobs can name."),
         "config": ("setup.config", "Check and show configuration; write out samples."),

@@ -45,10 +45,11 @@ def account_doubts(config: HeadConfig | ComputeConfig) -> Iterator[HpcnodeError]
             choose_service(config.pam_service)
     except HpcnodeError as error:
         yield error
-    try:
-        if isinstance(config, HeadConfig) and config.admin_group:
-            grp.getgrnam(config.admin_group)
-    except (KeyError, ValueError):
-        yield Refused(
-            "admin_group names no group of this machine.", "Make it with groupadd, or correct it."
-        )
+    for key in ("admin_group", "operator_group"):
+        try:
+            if group := getattr(config, key, ""):
+                grp.getgrnam(group)
+        except (KeyError, ValueError):
+            yield Refused(
+                f"{key} names no group of this machine.", "Make it with groupadd, or correct it."
+            )

@@ -21,6 +21,7 @@ _EXAMPLES: dict[str, object] = {
     "listen": "0.0.0.0:5800",
     "advertise": "head.example.org",
     "admin_group": "hpcadmin",
+    "operator_group": "hpcops",
     "metrics": "127.0.0.1:9580",
     "submission_filter": "/etc/hpcnode/filters/project",
     "activation_filter": "/etc/hpcnode/filters/licence",

@@ -8,7 +8,7 @@ from hpcnode.console.manager.remote import Action, Remote
 from hpcnode.console.manager.widgets import Fields, TickBox, text_box
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
-from hpcnode.model.specs import JobSpec
+from hpcnode.model.specs import ORDERING_TERMS, JobSpec
 from hpcnode.model.terms import given_terms
 from hpcnode.protocol import requests
 from hpcnode.protocol.requests import Instances
@@ -70,8 +70,9 @@ def submit(remote: Remote, job: int) -> Dialog:
     return Dialog(remote, f"Submit job {job}?", "Submit", lambda: action)
 
 
-def modify(remote: Remote, job: int, spec: JobSpec) -> Dialog:
-    draft = Draft(spec, [field[0] for field in _MODIFIABLE])
+def modify(remote: Remote, job: int, spec: JobSpec, *, as_operator: bool = False) -> Dialog:
+    offered = [field for field in _MODIFIABLE if not as_operator or field[0] in ORDERING_TERMS]
+    draft = Draft(spec, [field[0] for field in offered])
 
     def plan() -> Action:
         old, new = given_terms(spec), given_terms(draft.spec())
@@ -87,7 +88,7 @@ def modify(remote: Remote, job: int, spec: JobSpec) -> Dialog:
         line = remote.line("job", "modify", job, *words)
         return Action(line, f"Changed job {job}.", lambda head: head.call(request))
 
-    fields = Fields(draft, _MODIFIABLE, id="job")
+    fields = Fields(draft, offered, id="job")
     return Dialog(remote, f"Modify job {job}", "Apply", plan, fields)
 
 

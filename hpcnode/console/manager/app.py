@@ -131,7 +131,7 @@ class Manager(App[None]):
         for page in self._visible_pages():
             page.reload(at_once=False)
         remote, overview = self.remote, self.remote.feed.snapshot.overview
-        who = d.plain(f"  {remote.user}{' (administrator)' * remote.is_admin}", "dim")
+        who = d.plain(f"  {remote.user_with_rights}", "dim")
         if remote.feed.trouble:
             title, who = d.plain(f"! {remote.feed.trouble}", f"bold {d.BAD}"), Text()
         else:
@@ -139,9 +139,13 @@ class Manager(App[None]):
             if overview.faults:
                 who = d.plain(f"  ! {plural(len(overview.faults), 'fault')}: see 3", d.BAD)
         line = Text.assemble(d.fitted(title, self.size.width - 2 - who.cell_len), who)
+        lines = [line]
+        if overview.notice:
+            notice = d.plain(f"Notice: {overview.notice}", d.WARN)
+            lines.append(d.fitted(notice, self.size.width - 2))
         for screen in self.screen_stack:
             for widget in screen.query(".title").results(Lines):
-                widget.show([line])
+                widget.show(lines)
 
     def on_resize(self) -> None:
         self.call_after_refresh(self._cluster_changed)

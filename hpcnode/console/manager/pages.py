@@ -11,6 +11,8 @@ from hpcnode.console.manager import actions
 from hpcnode.console.manager.form import JobForm, check_size
 from hpcnode.console.manager.remote import Remote
 from hpcnode.model.errors import HpcnodeError, Unreachable
+from hpcnode.model.specs import JobSpec
+from hpcnode.model.states import Wait
 from hpcnode.protocol import requests
 from hpcnode.protocol.requests import Instances
 
@@ -97,6 +99,14 @@ class JobPage(Page):
         if not (target := self.target()):
             return
         try:
+            if self.remote.is_operator and not is_copy:
+                job = await self.remote.ask(requests.ViewJob(target.job))
+                if job.owner != self.remote.user:  # Its other terms are not for an operator to see.
+                    seen = JobSpec(priority=job.priority, hold=job.waits_for is Wait.HOLD or None)
+                    self.app.push_screen(
+                        actions.modify(self.remote, job.id, seen, as_operator=True)
+                    )
+                    return
             spec = await self.remote.ask(requests.ExportJob(target.job, with_tasks=is_copy))
             check_size(spec)
         except HpcnodeError as error:

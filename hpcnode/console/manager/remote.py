@@ -31,7 +31,8 @@ class Remote(CommandWriter):
         with Connection(scheduler) as connection:
             cluster = connection.call(ViewCluster())
             self.feed = Feed(connection.address, first_snapshot(connection))
-        self.user, self.is_admin = cluster.user, cluster.is_admin
+        self.user, self.user_with_rights = cluster.user, cluster.user_with_rights
+        self.is_operator = cluster.is_operator and not cluster.is_admin
         self._connection = SilentConnection(connection.address)
 
     async def run(self, work: Callable[[Connection], R]) -> R:

@@ -114,6 +114,8 @@ def _chart(overview: Overview, width: int, height: int) -> list[Text]:
 
 def _alerts(overview: Overview, trouble: str, most: int) -> list[Text]:
     alerts = [(text, d.BAD) for text in (trouble, *overview.faults) if text]
+    if overview.notice:
+        alerts.insert(bool(trouble), (f"Notice: {overview.notice}", d.WARN))
     if pending := overview.node_counts.get(NodeState.PENDING):
         waits = f"{plural(pending, 'node')} to approve: `hpcnode node approve --all`."
         alerts.append((waits, d.WARN))

@@ -15,7 +15,8 @@ from hpcnode.head.admission.offloading import run_check
 from hpcnode.head.events.jobs import AdmittedJob
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Caller
+from hpcnode.head.state.access import check_not_suspended
+from hpcnode.head.state.callers import Caller, may_pass_time_limit
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
@@ -26,7 +27,7 @@ from hpcnode.model.checks.checked import CheckedJob, check_new
 from hpcnode.model.checks.templates import Permission, Template
 from hpcnode.model.errors import NotPermitted, Refused
 from hpcnode.model.settings.sites import ANY, LOCAL
-from hpcnode.model.specs import PROGRESS_TERMS, JobSpec
+from hpcnode.model.specs import ORDERING_TERMS, PROGRESS_TERMS, JobSpec
 from hpcnode.model.states import Priority, State
 from hpcnode.model.terms import changed_terms, terms_of
 from hpcnode.model.text import quoted
@@ -35,7 +36,9 @@ from hpcnode.model.who import JobNames, names_of
 
 def needs_admission(caller: Caller, record: JobRecord, terms: JobSpec) -> bool:
     """Whether these new terms of a submitted job must pass the checks."""
-    free = PROGRESS_TERMS | {"priority"} if caller.admin else PROGRESS_TERMS
+    free = PROGRESS_TERMS
+    if caller.is_staff:
+        free = free | ({"priority"} if caller.owns(record) else ORDERING_TERMS)
     return not changed_terms(record.spec, terms) <= free
 
 
@@ -54,20 +57,23 @@ async def admit(
         await _check_app_rules(head, asked, caller.name, caller.groups)
         return AdmittedJob(checked)  # It joins no queue, and must work when the filter does not.
     owner = existing.owner if existing else caller.name
+    if action != "modify":
+        check_not_suspended(head.state.access, owner)
     is_guest = existing.is_guest if existing else caller.is_guest
     spec = asked if is_guest else _directed(head.state, asked)
     if head.state.params.submission_filter:
         spec = await _filtered(head, spec, existing.id if existing else 0, owner, action, remarks)
+    spec, unlimited = _with_imposed(caller, existing, asked, spec)
     user = caller
     if existing and not caller.owns(existing):
-        user = await callers.owner_of(existing, "")
+        user = await callers.owner_of(existing, head.state.config)
     submitted = existing if existing and existing.submitted_at is not None else None
     template = templates.in_force(head.state, spec.template)
     if template is not rules.DEFAULT:
         _check_permission(template, owner, user.groups)
-    is_settled = submitted is not None and _keeps_priority(submitted.spec, spec)
-    if submitted and spec.priority and (is_settled or caller.admin):
-        template = _without_priority_limit(template)
+    if submitted and spec.priority and (caller.admin or _keeps_priority(submitted.spec, spec)):
+        unlimited.add("priority")
+    template = _without_limits(template, unlimited)
     fixed = None
     if submitted and (action == "add" or submitted.state is State.RUNNING):
         fixed = submitted.spec
@@ -88,7 +94,7 @@ async def admit(
         _check_member(head.state, spec.project, owner, names_of(owner, groups, "", is_guest))
     if spec.immediate:
         raise Refused("A filter or template made the job immediate.", "Tell an administrator.")
-    if not (caller.admin or is_settled) and spec.priority == asked.priority:
+    if not (caller.admin or "priority" in unlimited) and spec.priority == asked.priority:
         _check_urgency(template, spec.priority)
     remarks += _find_app(head.state, spec, is_guest)
     await _check_app_rules(head, spec, owner, user.groups)
@@ -141,10 +147,27 @@ def _keeps_priority(old: JobSpec, new: JobSpec) -> bool:
     return new.priority == old.priority and is_same_template
 
 
-def _without_priority_limit(template: Template) -> Template:
-    if "priority" not in template.limits:
+def _with_imposed(
+    caller: Caller, record: JobRecord | None, asked: JobSpec, filtered: JobSpec
+) -> tuple[JobSpec, set[str]]:
+    """A filter cannot change what was imposed. Also returns the terms that pass the template."""
+    if record is None or not (record.imposed or caller.is_staff):
+        return filtered, set()
+    changed = changed_terms(record.spec, asked)
+    imposed = set(record.imposed or ()) - changed
+    if caller.is_staff and not caller.owns(record):
+        imposed |= changed & ORDERING_TERMS
+    if may_pass_time_limit(caller, record):
+        imposed |= changed & {"runtime"}
+    spec = structs.replace(filtered, **{name: getattr(asked, name) for name in imposed})
+    is_same_template = templates.key_of(spec.template) == templates.key_of(record.spec.template)
+    return spec, imposed if is_same_template or caller.admin else set()
+
+
+def _without_limits(template: Template, terms: set[str]) -> Template:
+    if terms.isdisjoint(template.limits):
         return template
-    others = {name: limit for name, limit in template.limits.items() if name != "priority"}
+    others = {name: limit for name, limit in template.limits.items() if name not in terms}
     return structs.replace(template, limits=others)
 
 

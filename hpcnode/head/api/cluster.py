@@ -52,6 +52,8 @@ async def view_cluster(head: Head, caller: Caller, request: r.ViewCluster) -> Cl
         head_faults=[*own_faults, *notices],
         user=caller.name,
         is_admin=caller.admin,
+        is_operator=caller.operator,
+        notice=state.cluster.notice.get("", ""),
     )
 
 

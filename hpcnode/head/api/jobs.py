@@ -24,7 +24,8 @@ from hpcnode.head.events.jobs import (
 from hpcnode.head.runtime.limiter import KeyedLimiter
 from hpcnode.head.runtime.registry import TryAgain, handles
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.callers import Access, Caller
+from hpcnode.head.state.access import check_not_suspended
+from hpcnode.head.state.callers import Access, Caller, check_may_change
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.views import selection
 from hpcnode.model import inheritance, kinds
@@ -32,7 +33,7 @@ from hpcnode.model.checks.checked import CheckedJob, check_added, check_change, 
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.specs import JobSpec, Origin
 from hpcnode.model.states import State
-from hpcnode.model.terms import find_term, overlay
+from hpcnode.model.terms import find_term, given_terms, overlay
 from hpcnode.model.views import JobView
 from hpcnode.protocol import requests as r
 
@@ -66,8 +67,13 @@ def _overlaid(job: JobEntry, changes: JobSpec, clear: Sequence[str] = ()) -> Job
     return terms
 
 
+def _named(changes: JobSpec, clear: Sequence[str] = ()) -> frozenset[str]:
+    return frozenset([*given_terms(changes), *(find_term(JobSpec, name).name for name in clear)])
+
+
 @handles(r.CreateJob, Access.USER, writes=True)
 async def create_job(head: Head, caller: Caller, request: r.CreateJob) -> r.Accepted:
+    check_not_suspended(head.state.access, caller.name)
     origin = _origin_for(caller, request.origin)
     checked = await run_check(head, request.spec.tasks, partial(check_new, request.spec, origin))
     job = await pipeline.admit(head, caller, checked) if request.submit else checked
@@ -83,6 +89,7 @@ async def add_tasks(head: Head, caller: Caller, request: r.AddTasks) -> r.Accept
     origin = _origin_for(caller, request.origin)
     async with _in_turn(head, request.job):
         job = await head.own_job(caller, request.job)
+        check_not_suspended(head.state.access, job.record.owner)
         if not request.tasks:
             raise BadInput("There is no task to add.")
         before, must_admit = JobSnapshot(job), _is_submitted_and_unended(job)
@@ -108,22 +115,25 @@ async def submit_job(head: Head, caller: Caller, request: r.SubmitJob) -> r.Acce
         job, admitted, parents = await _readmit(head, caller, job, terms, "submit")
         secrets = sealed.gather(head, admitted.spec, request.secrets, job.id)
         parts = sealed.seal(head, job.id, job.record.owner, caller, secrets)
-        return head.engine.apply(EnqueueJob(caller, job.id, admitted, parents, parts, job))
+        named = _named(request.changes or JobSpec())
+        return head.engine.apply(EnqueueJob(caller, job.id, admitted, parents, parts, job, named))
 
 
 @handles(r.ModifyJob, Access.USER, writes=True)
 async def modify_job(head: Head, caller: Caller, request: r.ModifyJob) -> r.Accepted:
-    job = await head.own_job(caller, request.job)
-    terms = _overlaid(job, request.changes, request.clear)
+    job, named = await head.job(request.job), _named(request.changes, request.clear)
+    check_may_change(caller, job.record, named)
+    terms, binds = _overlaid(job, request.changes, request.clear), not request.owner_may_undo
     if not (_is_submitted_and_unended(job) and pipeline.needs_admission(caller, job.record, terms)):
-        return head.engine.apply(NewTerms(caller, job.id, check_change(terms, []), loaded=job))
+        checked = check_change(terms, [])
+        return head.engine.apply(NewTerms(caller, job.id, checked, {}, job, named, binds))
     async with _in_turn(head, request.job):
         job = await head.job(request.job)
         if not _is_submitted_and_unended(job):
             raise TryAgain
         terms = _overlaid(job, request.changes, request.clear)
         job, admitted, parents = await _readmit(head, caller, job, terms, "modify")
-        return head.engine.apply(NewTerms(caller, job.id, admitted, parents, job))
+        return head.engine.apply(NewTerms(caller, job.id, admitted, parents, job, named, binds))
 
 
 @handles(r.Requeue, Access.USER, writes=True)

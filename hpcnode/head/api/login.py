@@ -36,7 +36,7 @@ async def sign_in(head: Head, caller: Caller, request: wire.SignIn) -> Then:
 
 async def _account(head: Head, name: str) -> str:
     try:
-        return (await callers.user(name, "")).name
+        return (await callers.user(name, head.state.config)).name
     except NotPermitted:
         raise NotFound(
             f"This head serves no user {quoted(name)}.", "Name an account of the head's machine."

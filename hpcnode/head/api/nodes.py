@@ -89,7 +89,7 @@ async def speak_for(head: Head, caller: Caller, request: wire.SpeakFor) -> Then:
             f"Node {node.name} runs no job of {quoted(request.user)}, so it cannot speak for them.",
             "Name the head with --scheduler.",
         )
-    user = await callers.owner_of(pool.job.record, head.state.config.admin_group)
+    user = await callers.owner_of(pool.job.record, head.state.config)
     return Then(caller=replace(user, certificate=caller.certificate, address=caller.address))
 
 

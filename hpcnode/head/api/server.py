@@ -95,7 +95,7 @@ class Server:
 
     async def _identify(self, link: Link, stream: trio.SocketStream, address: str) -> Caller:
         if not isinstance(link.stream, trio.SSLStream):
-            return await callers.user(callers.peer_uid(stream), self._head.state.config.admin_group)
+            return await callers.user(callers.peer_uid(stream), self._head.state.config)
         certificate = link.stream.getpeercert(binary_form=True)
         if not certificate:
             return Caller(Role.ANONYMOUS, address=address)

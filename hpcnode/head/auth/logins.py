@@ -57,13 +57,13 @@ async def by_password(head: Head, name: str, password: str, address: str) -> Cal
                 "Use your account on the head's machine.",
             )
         logins.throttle.succeed(name, place)
-    return await callers.user(name, config.admin_group)
+    return await callers.user(name, config)
 
 
 async def open_account(head: Head, name: str, address: str) -> Caller:
     """The user, unless their account has been closed."""
     config = head.state.config
-    user = await callers.user(name, config.admin_group)
+    user = await callers.user(name, config)
     if not await trio.to_thread.run_sync(
         passwords.is_account_open,
         *(config.pam_service, user.name, address),

@@ -31,3 +31,15 @@ class LoginsRevoked(Event[Revocation]):
 @dataclass(frozen=True, slots=True)
 class SecretsUnreadable(Event[None]):
     job: int
+
+
+@dataclass(frozen=True, slots=True)
+class UserSuspended(Event[None]):
+    user: str  # as jobs name their owner
+    reason: str
+    by: str
+
+
+@dataclass(frozen=True, slots=True)
+class UserResumed(Event[None]):
+    user: str

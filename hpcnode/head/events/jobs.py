@@ -65,6 +65,7 @@ class EnqueueJob(Event[Accepted]):
     parents: Parents = field(default_factory=dict)
     sealed: SealedParts | None = None
     loaded: JobEntry | None = None
+    named: frozenset[str] = frozenset()  # the terms that the request sets or clears
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +75,8 @@ class NewTerms(Event[Accepted]):
     job: CheckedJob | AdmittedJob  # a change that needs no admission comes without the tasks
     parents: Parents = field(default_factory=dict)
     loaded: JobEntry | None = None
+    named: frozenset[str] = frozenset()  # the terms that the request sets or clears
+    binds_owner: bool = True
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,6 +40,8 @@ def review(state: HeadState, job: JobEntry) -> None:
         return
     if spec.site in (None, LOCAL) or spec.hold or record.waits_for or record.held_until:
         return
+    if record.owner in state.access.suspensions:
+        return
     if (site := series.site_for(state, job)) not in ("", LOCAL):
         federation.queues.setdefault(site, JobQueue()).add(job.demand, record.sequence)
         federation.queue_of[job.id] = site

@@ -218,6 +218,7 @@ class SummaryCache:
                 structs.replace(site, apps=[], message=summaries.brief(site.message))
                 for site in islice(site_views(head).values(), _SITES)
             ],
+            notice=state.cluster.notice.get("", ""),
             faults=[summaries.brief(fault, 240) for fault in faults if fault][:60],
             rate=self._history.rate(state.now, self._ended),
         )

@@ -16,6 +16,7 @@ from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
 from hpcnode.model.errors import LoginNeeded, NotPermitted
 from hpcnode.model.owners import guest_name
+from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.text import printable
 from hpcnode.model.who import listed_name
 from hpcnode.security.certificates import Identity
@@ -30,15 +31,16 @@ async def guest(name: str, site: str) -> Caller:
     return Caller(Role.USER, guest_name(name, site, is_taken=is_taken), is_guest=True)
 
 
-async def owner_of(record: JobRecord, admin_group: str) -> Caller:
+async def owner_of(record: JobRecord, config: HeadConfig) -> Caller:
     """With no groups if it is a guest, or no longer has an account on the head's machine."""
     if not record.is_guest:
         with suppress(NotPermitted):
-            return await user(record.owner, admin_group)
+            return await user(record.owner, config)
     return Caller(Role.USER, record.owner, is_guest=record.is_guest)
 
 
-def _look_up(who: int | str, admin_group: str) -> tuple[pwd.struct_passwd, frozenset[str]] | None:
+def _look_up(who: int | str, *wanted: str) -> tuple[pwd.struct_passwd, frozenset[str]] | None:
+    """A group that is `wanted` is also listed as it is spelt there."""
     try:
         entry = pwd.getpwuid(who) if isinstance(who, int) else pwd.getpwnam(who)
     except (KeyError, ValueError):
@@ -49,10 +51,11 @@ def _look_up(who: int | str, admin_group: str) -> tuple[pwd.struct_passwd, froze
             names.add(grp.getgrgid(gid).gr_name)
         except KeyError:
             continue
-    if admin_group and admin_group not in names:
-        spelt = listed_name(f"@{admin_group}")
-        if spelt and spelt[1:] in names:
-            names.add(admin_group)
+    for group in wanted:
+        if group and group not in names:
+            spelt = listed_name(f"@{group}")
+            if spelt and spelt[1:] in names:
+                names.add(group)
     return entry, frozenset(names)
 
 
@@ -60,14 +63,16 @@ async def groups_of(users: Iterable[str]) -> dict[str, tuple[str, ...]]:
     """A user who is not found is left out, since the directory may only be down."""
 
     def look_up() -> dict[str, tuple[str, ...]]:
-        return {name: tuple(sorted(found[1])) for name in users if (found := _look_up(name, ""))}
+        return {name: tuple(sorted(found[1])) for name in users if (found := _look_up(name))}
 
     return await trio.to_thread.run_sync(look_up, abandon_on_cancel=True)
 
 
-async def user(who: int | str, admin_group: str) -> Caller:
+async def user(who: int | str, config: HeadConfig) -> Caller:
     """An account of the head's machine, by id or name. The look-up may be over a slow network."""
-    found = await trio.to_thread.run_sync(_look_up, who, admin_group, abandon_on_cancel=True)
+    found = await trio.to_thread.run_sync(
+        _look_up, who, config.admin_group, config.operator_group, abandon_on_cancel=True
+    )
     if found is None:
         raise NotPermitted(
             f"The head's machine has no account for user {who}.", "Ask an administrator for one."
@@ -80,7 +85,12 @@ async def user(who: int | str, admin_group: str) -> Caller:
             "Start your own, or have root run one for everyone.",
         )
     return Caller(
-        Role.USER, entry.pw_name, is_own or admin_group in groups, groups, uid=entry.pw_uid
+        Role.USER,
+        entry.pw_name,
+        is_own or config.admin_group in groups,
+        groups,
+        uid=entry.pw_uid,
+        operator=config.operator_group in groups,
     )
 
 

@@ -1,5 +1,6 @@
 """Who makes a request, as a plain value. `runtime.callers` finds that out."""
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -7,6 +8,8 @@ from msgspec import Struct
 
 from hpcnode.head.state.records import JobRecord
 from hpcnode.model.errors import LoginNeeded, NotPermitted
+from hpcnode.model.specs import ORDERING_TERMS
+from hpcnode.model.states import State
 from hpcnode.security.certificates import Identity
 
 
@@ -21,6 +24,7 @@ class Access(Enum):
     ANYONE = "anyone"
     USER = "users"  # where a request names a job, its handler checks the owner
     ADMIN = "administrators"
+    STAFF = "operators and administrators"
     NODE = "nodes"
     SITE = "other sites"
     MEMBER = "nodes and other sites"
@@ -30,6 +34,7 @@ _ROLES = {
     Access.ANYONE: tuple(Role),
     Access.USER: (Role.USER,),
     Access.ADMIN: (Role.USER,),
+    Access.STAFF: (Role.USER,),
     Access.NODE: (Role.NODE,),
     Access.SITE: (Role.SITE,),
     Access.MEMBER: (Role.NODE, Role.SITE),
@@ -79,10 +84,28 @@ def check_owner(caller: Caller, record: JobRecord) -> None:
         )
 
 
+def check_may_change(caller: Caller, record: JobRecord, terms: Set[str]) -> None:
+    if not caller.operator:
+        check_owner(caller, record)
+    elif not (caller.admin or caller.owns(record) or terms <= ORDERING_TERMS):
+        raise NotPermitted(
+            f"Job {record.id} belongs to {record.owner}, so an operator may change only its "
+            "hold and priority.",
+            "Ask its owner or an administrator.",
+        )
+
+
+def may_pass_time_limit(caller: Caller, record: JobRecord) -> bool:
+    """The template still holds for an administrator's own job, until that runs."""
+    return caller.admin and (record.state is State.RUNNING or not caller.owns(record))
+
+
 def check_access(caller: Caller, access: Access) -> None:
-    if caller.role is Role.ANONYMOUS and access in (Access.USER, Access.ADMIN):
+    if caller.role is Role.ANONYMOUS and access in (Access.USER, Access.ADMIN, Access.STAFF):
         raise LoginNeeded("The head does not know who you are.", "Run `hpcnode login`.")
-    is_undersized = access is Access.ADMIN and not caller.admin
+    is_undersized = (access is Access.ADMIN and not caller.admin) or (
+        access is Access.STAFF and not caller.is_staff
+    )
     if caller.role not in _ROLES[access] or is_undersized:
         raise NotPermitted(
             f"That request is for {access.value} only.",

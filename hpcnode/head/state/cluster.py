@@ -47,6 +47,7 @@ class ClusterSettings:
     reservations: Table[ReservationRecord] = field(
         default_factory=lambda: Table("reserved_periods", ReservationRecord)
     )
-    # These two hold one value each, under the empty key.
+    # These hold one value each, under the empty key.
+    notice: Table[str] = field(default_factory=lambda: Table("notice", str))
     clock: Table[ClockSetting] = field(default_factory=lambda: Table("clock", ClockSetting))
     restore_gap: Table[RestoreGap] = field(default_factory=lambda: Table(RESTORE_GAP, RestoreGap))

@@ -40,6 +40,16 @@ class StoredBytes(Struct, array_like=True, gc=False):
         return self.output + self.ends
 
 
+class Imposer(Struct, frozen=True):
+    """Who set a term of a job by their rights."""
+
+    user: str
+    is_admin: bool  # or else an operator
+
+    def __str__(self) -> str:
+        return f"{'administrator' if self.is_admin else 'operator'} {self.user}"
+
+
 class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     # What was submitted.
     id: int
@@ -66,6 +76,7 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
 
     # When and where it may start.
     sequence: int = 0  # its place among jobs of its priority
+    imposed: dict[str, Imposer] | None = None  # by term: see `core.jobs.imposing`
     held_until: float | None = None
     waits_for: list[tuple[int, str]] | None = None  # another job, and the term that names it
     series_node: str = ""  # the machine of its series

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from datetime import datetime
 
+from hpcnode.head.state.access import why_suspended
 from hpcnode.head.state.entities import JobEntry, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import Phase
@@ -108,6 +109,7 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
         preemptible=bool(spec.preemptible),
         borrowing=record.id in state.queue.borrowers and record.state is State.RUNNING,
         preempted=record.preempted,
+        held_by=_held_by(state, record),
         queue_position=position,
     )
 
@@ -118,6 +120,21 @@ def _planned_reasons(state: HeadState) -> Mapping[int, Reason]:
         return plan(cluster, waiting, state.now, explain=True).reasons
 
     return state.queue.reasons.get(work_out)
+
+
+def _held_by(state: HeadState, record: JobRecord) -> str:
+    if record.imposed and "hold" in record.imposed:
+        return record.imposed["hold"].user
+    suspension = state.access.suspensions.get(record.owner)
+    return suspension.by if suspension and record.state is State.QUEUED else ""
+
+
+def _hold_reason(record: JobRecord) -> Reason:
+    if record.imposed and (imposer := record.imposed.get("hold")):
+        sentence = f"It is held by {imposer}, and its owner cannot lift that."
+        return Reason(Wait.HOLD, f"held by {imposer.user}", sentence)
+    advice = f"Lift that with `hpcnode job modify {record.id} --release`."
+    return Reason(Wait.HOLD, "held", "It is held.", advice)
 
 
 def own_reason(state: HeadState, job: JobEntry) -> Reason | None:
@@ -135,16 +152,13 @@ def own_reason(state: HeadState, job: JobEntry) -> Reason | None:
             f"for site {site}",
             f"It is to run at site {site}, and has not gone yet.",
         )
+    if suspended := why_suspended(state.access, record.owner):
+        return Reason(Wait.HOLD, "owner suspended", suspended, "Ask an administrator.")
     if spec.series and (leader := series.first_of(state, job)):
         sentence = f"It waits for job {leader} to find the machine of their series."
         return Reason(Wait.DEPENDENCY, f"series of job {leader}", sentence)
     if spec.hold:
-        return Reason(
-            Wait.HOLD,
-            "held",
-            "It is held.",
-            f"Lift that with `hpcnode job modify {job.id} --release`.",
-        )
+        return _hold_reason(record)
     if record.waits_for:
         other, term = record.waits_for[0]
         return Reason(

@@ -26,6 +26,8 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
     advertise: A[str, Term(k.ADDRESS, "The address to write into tokens.",
         default="the listening address, or this host's name and addresses")] = ""
     admin_group: A[str, Term(k.NAME, "Members of this Unix group are administrators.")] = ""
+    operator_group: A[str, Term(k.NAME,
+        "Members of this Unix group may pause nodes, and hold, reorder and cancel jobs.")] = ""
     pam_service: A[str, Term(k.NAME, "The PAM service that checks passwords.")] = "hpcnode"
     metrics: A[str, Term(k.ADDRESS, "Where to serve Prometheus metrics.", default="off")] = ""
     params: Params = field(default_factory=Params)  # as written: without the preset's defaults

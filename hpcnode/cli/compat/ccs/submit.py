@@ -24,7 +24,7 @@ from hpcnode.client.connection import Connection
 from hpcnode.formats.ccs_values import keep_to_one_node
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
-from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.specs import ORDERING_TERMS, JobSpec, TaskSpec
 from hpcnode.model.terms import find_term, given_terms, terms_of
 from hpcnode.protocol import requests
 from hpcnode.protocol.requests import Accepted
@@ -215,10 +215,17 @@ def submit(line: CcsLine) -> int:
     return 0
 
 
+_OF_ORDERING = {"priority", "holduntil", "scheduler"}
+
+
 def _changes(
     line: CcsLine, job_id: int, given: Terms, connection: Connection
 ) -> tuple[JobSpec, list[str]]:
     """The terms to set in a job that the head holds, and those to leave out from now on."""
+    if not given.keys() - ORDERING_TERMS and line.values.keys() <= _OF_ORDERING:
+        # These need none of the job's present terms, which an operator may not read.
+        is_lifted = "holduntil" in line.values and line["holduntil"] is None
+        return JobSpec(**given), ["hold_until"] if is_lifted else []
     job = connection.call(requests.ExportJob(job_id, with_tasks=False))
     terms = given | _size_changes(line, replace(job, **given), given)
     if "holduntil" in line.values and line["holduntil"] is None:

@@ -137,6 +137,8 @@ class Row:
 
     def _why_pending(self) -> str:
         job, array = self.job, self.array
+        if job.held_by:
+            return "JobHeldAdmin"
         if job.state is State.NOT_SUBMITTED:
             return "JobHeldUser"
         if job.waits_for:

@@ -81,8 +81,10 @@ def _matching(
     head: HeadConnection, given: Given, ids: list[values.JobId]
 ) -> list[requests.Instances]:
     check_users(head, given)
-    if not ids and "user" not in given and not head.call(requests.ViewCluster()).is_admin:
-        given["me"] = ""
+    if not ids and "user" not in given:
+        cluster = head.call(requests.ViewCluster())
+        if not (cluster.is_admin or cluster.is_operator):
+            given["me"] = ""
     states = read_states(given.get("state", "all")) & {"PENDING", "RUNNING"}
     names = None
     if "name" in given:  # one name, commas and all

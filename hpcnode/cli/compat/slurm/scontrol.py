@@ -57,7 +57,8 @@ def _change(head: HeadConnection, verb: str, named: values.JobId) -> int:
             outlive(named.job)
             submission.requeue(head, named.target)
         else:
-            head.call(requests.ModifyJob(_whole(named), JobSpec(hold=verb != "release")))
+            changes = JobSpec(hold=verb != "release")
+            head.call(requests.ModifyJob(_whole(named), changes, owner_may_undo=verb == "uhold"))
     except Refused as error:
         is_unknown = isinstance(error, NotFound)
         complain("scontrol", f"Invalid job id specified. {error}" if is_unknown else error)

@@ -11,7 +11,7 @@ from hpcnode.head.state.entities import Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import NodeRecord
 from hpcnode.head.views import job_views, node_settings, tokens
-from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.errors import BadInput, NotPermitted, Refused
 from hpcnode.model.states import NodeState
 from hpcnode.model.views import NodeView
 from hpcnode.protocol import node as wire
@@ -41,8 +41,10 @@ def _on_joined(state: HeadState, event: NodeJoined) -> None:
             sessions.send_settings(state)
 
 
-@on_request(ChangeNodes, Access.ADMIN)
+@on_request(ChangeNodes, Access.STAFF)
 def _change(state: HeadState, caller: Caller, request: ChangeNodes) -> list[NodeView]:
+    if not caller.admin and request.action not in ("pause", "resume"):
+        raise NotPermitted("An operator may only pause and resume nodes.", "Ask an administrator.")
     chosen = list(dict.fromkeys(state.node(name) for name in request.names))
     action, reason = request.action, request.reason
     if action not in ("approve", "pause", "resume", "remove"):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hpcnode.head.core import quarantine
 from hpcnode.head.core.handlers import on
-from hpcnode.head.core.jobs import modifying, requeuing, secrets, stopping, submitting
+from hpcnode.head.core.jobs import imposing, modifying, requeuing, secrets, stopping, submitting
 from hpcnode.head.core.scheduling import cycle
 from hpcnode.head.core.sharing import groups
 from hpcnode.head.events.jobs import (
@@ -17,7 +17,7 @@ from hpcnode.head.events.jobs import (
     RequeueJob,
     SignalJob,
 )
-from hpcnode.head.state.callers import Caller, check_owner
+from hpcnode.head.state.callers import Caller, check_may_change, check_owner
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.views import job_views, node_owners, reservations
@@ -41,7 +41,8 @@ def _on_new_job(state: HeadState, event: NewJob) -> Accepted:
         parents=event.parents,
     )
     secrets.keep(state, job.record, event.sealed)
-    return _accepted(state, job, _warnings_of(event.job))
+    notice = _notice(state) if isinstance(event.job, AdmittedJob) else []
+    return _accepted(state, job, [*notice, *_warnings_of(event.job)])
 
 
 @on(NewTasks)
@@ -49,6 +50,7 @@ def _on_new_tasks(state: HeadState, event: NewTasks) -> Accepted:
     job = _own_job(state, event.caller, event.job_id, event.loaded)
     checked = event.job.checked if isinstance(event.job, AdmittedJob) else event.job
     terms = event.job.spec.terms if isinstance(event.job, AdmittedJob) else job.record.spec
+    imposing.check(state, event.caller, job.record, terms)
     added = submitting.add_tasks(state, job, terms, checked.new_tasks, event.origin, event.parents)
     secrets.keep(state, job.record, event.sealed)
     accepted = _accepted(state, job, _warnings_of(event.job))
@@ -59,18 +61,24 @@ def _on_new_tasks(state: HeadState, event: NewTasks) -> Accepted:
 @on(EnqueueJob)
 def _on_enqueue(state: HeadState, event: EnqueueJob) -> Accepted:
     job = _own_job(state, event.caller, event.job_id, event.loaded)
+    before = job.record.spec
+    imposing.check(state, event.caller, job.record, event.job.spec)
     with groups.as_admitted(state, job, event.job.groups):
         submitting.submit(state, job, event.job.spec, event.parents)
+    imposing.note(event.caller, job.record, before, event.named)
     secrets.keep(state, job.record, event.sealed)
-    return _accepted(state, job, _warnings_of(event.job))
+    return _accepted(state, job, [*_notice(state), *_warnings_of(event.job)])
 
 
 @on(NewTerms)
 def _on_new_terms(state: HeadState, event: NewTerms) -> Accepted:
-    job = _own_job(state, event.caller, event.job_id, event.loaded)
-    terms = event.job.spec.terms
+    job = _job(state, event.job_id, event.loaded)
+    before, terms = job.record.spec, event.job.spec.terms
+    check_may_change(event.caller, job.record, event.named)
+    imposing.check(state, event.caller, job.record, terms)
     modifying.check_terms(state, job, terms, event.parents)
     modifying.set_terms(state, job, terms, event.parents)
+    imposing.note(event.caller, job.record, before, event.named, binds=event.binds_owner)
     if isinstance(event.job, AdmittedJob):
         modifying.set_tasks(state, job, event.job.spec.tasks)
     return _accepted(state, job, _warnings_of(event.job))
@@ -79,6 +87,7 @@ def _on_new_terms(state: HeadState, event: NewTerms) -> Accepted:
 @on(RequeueJob)
 def _on_requeue(state: HeadState, event: RequeueJob) -> Accepted:
     job = _own_job(state, event.caller, event.target.job, event.loaded)
+    imposing.check(state, event.caller, job.record, event.job.spec)
     with groups.as_admitted(state, job, event.job.groups):
         warnings = requeuing.requeue(
             state, job, event.job.spec, event.target, event.parents, failed_only=event.failed_only
@@ -90,7 +99,10 @@ def _on_requeue(state: HeadState, event: RequeueJob) -> Accepted:
 @on(CancelJob)
 def _on_cancel(state: HeadState, event: CancelJob) -> JobView:
     target = event.request.target
-    job = _own_job(state, event.caller, target.job, event.loaded)
+    job = _job(state, target.job, event.loaded)
+    # To finish a job would start those that wait for its success, which is more than to cancel it.
+    if event.request.finish or not event.caller.operator:
+        check_owner(event.caller, job.record)
     stopping.cancel(state, job, event.request, event.caller.name)
     if target.task is None:
         quarantine.write_off(state, job)
@@ -103,12 +115,22 @@ def _on_signal(state: HeadState, event: SignalJob) -> None:
     stopping.send_signal(state, job, event.target, event.signal, event.to)
 
 
-def _own_job(state: HeadState, caller: Caller, job_id: int, loaded: JobEntry | None) -> JobEntry:
+def _job(state: HeadState, job_id: int, loaded: JobEntry | None) -> JobEntry:
     job = state.jobs.by_id.get(job_id, loaded)
     if job is None:
         raise NotFound(f"There is no unended job {job_id}.", "See `hpcnode job list`.")
+    return job
+
+
+def _own_job(state: HeadState, caller: Caller, job_id: int, loaded: JobEntry | None) -> JobEntry:
+    job = _job(state, job_id, loaded)
     check_owner(caller, job.record)
     return job
+
+
+def _notice(state: HeadState) -> list[str]:
+    text = state.cluster.notice.get("")
+    return [f"Notice: {text}"] if text else []
 
 
 def _warnings_of(job: CheckedJob | AdmittedJob) -> Sequence[str]:

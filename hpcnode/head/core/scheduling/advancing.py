@@ -106,6 +106,8 @@ def _is_free_to_start(state: HeadState, job: JobEntry) -> bool:
     record, spec = job.record, job.record.spec
     if spec.hold or record.waits_for or record.held_until or storage.must_wait(state, job):
         return False
+    if record.owner in state.access.suspensions:
+        return False
     return series.site_for(state, job) in (LOCAL, ANY) and not far_apps.must_leave(state, spec)
 
 
