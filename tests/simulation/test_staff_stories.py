@@ -14,9 +14,9 @@ from hpcnode.protocol import admission, users
 from hpcnode.protocol import requests as r
 from hpcnode.protocol.audit import ReadAudit
 from tests.simulation.head import ADMIN
+from tests.simulation.scenario import checked_world
 from tests.simulation.story import Story, task
 from tests.simulation.users import USERS
-from tests.simulation.scenario import checked_world
 
 ANN, BO = USERS[1:3]
 OPERATOR = Caller(Role.USER, "op", operator=True, address="192.0.2.7")
@@ -37,7 +37,7 @@ def trail(story, **query):
     while cursor is not None:
         page = story.ask(ReadAudit(after=cursor, **query))
         entries, cursor = entries + page.entries, page.cursor
-    return entries
+    return [entry for entry in entries if entry.action != "node token"]  # made by the simulator
 
 
 def refuse(story, request, caller, words=""):
@@ -59,7 +59,9 @@ def test_an_owner_cannot_undo_a_hold_or_priority_by_any_request(story, staff):
         refuse(story, request, ANN, f"was set by .* {staff.name}")
     modify(story, ANN, job, hold=True, name="restated")
     story.ask(r.Cancel(r.Instances(job)), ANN)
-    view = story.ask(r.Requeue(r.Instances(job)), ANN).job
+    story.cluster.users.send(ANN, r.Requeue(r.Instances(job)), job=job)
+    story.run_until(lambda: story.state_of(job) is State.QUEUED)
+    view = story.ask(r.ViewJob(job))
     assert (view.held_by, view.priority) == (staff.name, Priority.LOWEST)
 
     modify(story, staff, job, ["priority"], hold=False)
@@ -120,16 +122,16 @@ def test_a_suspension_refuses_new_work_and_holds_the_queue_until_it_ends(story):
 
 
 def test_a_notice_is_one_line_that_comes_with_each_submission(story):
-    def warnings():
-        return story.ask(r.CreateJob(JobSpec(tasks=[task(1)]), Origin()), ANN).warnings
+    def warnings(name):
+        return story.ask(r.CreateJob(JobSpec(name=name, tasks=[task(1)]), Origin()), ANN).warnings
 
     story.ask(users.SetNotice("Down on Friday"))
     for text in ("two\nlines", "\x1b[2J", "x" * 241):
         with pytest.raises(BadInput):
             story.ask(users.SetNotice(text))
-    assert warnings()[0] == "Notice: Down on Friday"
+    assert warnings("first")[0] == "Notice: Down on Friday"
     story.ask(users.SetNotice(""))
-    assert "Notice" not in str(warnings())
+    assert "Notice" not in str(warnings("second"))
 
 
 def test_the_trail_says_who_did_what_from_where_and_holds_no_secret(story):
