@@ -1,5 +1,6 @@
 import itertools
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import hpcnode
 from hpcnode.client import remote
 from hpcnode.formats.templates import read_template_file
+from hpcnode.model.errors import Refused
 from hpcnode.protocol.admission import DeleteTemplate, ListTemplates, PutTemplate
 from tests.support.live import LiveCluster
 from tests.support.users import User
@@ -44,7 +46,8 @@ class Bench:
     def reset(self):
         for job in self.api.jobs():
             if not job.state.has_ended:
-                self.api.job(job.id).cancel(force=True)
+                with suppress(Refused):  # It may have ended meanwhile.
+                    self.api.job(job.id).cancel(force=True)
                 self.api.job(job.id).wait()
         changed = [name for name in self.api.params() if "filter" in name or "hold" in name]
         self.api.set_params(**dict.fromkeys([*changed, "activation_retry", "login_lifetime"], ""))

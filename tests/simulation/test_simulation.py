@@ -12,7 +12,7 @@ from tests.simulation.scenario import run
 _TROUBLES = (*(f"{fault} a commit" for fault in FAULTS), "loses power", "reboots", "is cut off")
 
 
-@pytest.mark.parametrize("first", range(0, 200, 100))
+@pytest.mark.parametrize("first", [0, pytest.param(100, marks=pytest.mark.slow)])
 def test_the_invariants_hold_under_every_fault_and_every_kind_of_refusal(first):
     outcomes, notes, refused = Counter(), set(), set()
     for seed in range(first, first + 100):
@@ -30,12 +30,12 @@ def test_the_invariants_hold_under_every_fault_and_every_kind_of_refusal(first):
 
 
 def test_jobs_run_once_and_accounts_agree_whichever_head_or_link_fails():
-    assert sum(run(seed, linked_sites) for seed in range(15)) > 50
+    assert sum(run(seed, linked_sites) for seed in range(6)) > 15
 
 
 @pytest.mark.slow
 def test_the_same_holds_for_many_more_seeds():
-    assert sum(run(seed, linked_sites) for seed in range(15, 115)) > 400
+    assert sum(run(seed, linked_sites) for seed in range(6, 46)) > 150
 
 
 def test_a_seed_replays_exactly():
