@@ -16,7 +16,10 @@ from hpcnode.compute.connection.uplink import Removed, Uplink
 from hpcnode.compute.files.batch_log import BatchLogHook
 from hpcnode.compute.files.images import ImageFolders
 from hpcnode.compute.files.staging import Staging
-from hpcnode.compute.hardware import gpus, machine
+from hpcnode.compute.gpus.fence import GpuFence
+from hpcnode.compute.gpus.watch import GpuWatch
+from hpcnode.compute.hardware import machine
+from hpcnode.compute.job_meter import JobMeter
 from hpcnode.compute.launch.containers import ContainerSupport
 from hpcnode.compute.launch.preparing import NodeContext
 from hpcnode.compute.state.core import NodeCore
@@ -26,11 +29,12 @@ from hpcnode.compute.supervisor.spool import Spool
 from hpcnode.compute.supervisor.supervisor import Supervisor
 from hpcnode.launcher.protocol import REMOTE_SHELL
 from hpcnode.model.errors import HpcnodeError
-from hpcnode.model.resources import NodeFacts
+from hpcnode.model.resources import Load, NodeFacts
 from hpcnode.model.settings.config import ComputeConfig
 from hpcnode.model.settings.places import check_machine_name, default_state_dir, parse_address
 from hpcnode.model.settings.reloading import refusal_fault, restart_fault
 from hpcnode.protocol.accounts import CleanIdleAccounts
+from hpcnode.protocol.gpus import MeasureJob
 from hpcnode.protocol.node import FindUnknownUsers, Peek
 from hpcnode.protocol.steps import IsHealthy, StartStep
 from hpcnode.security.files import claim_folder
@@ -40,7 +44,7 @@ log = logging.getLogger(__name__)
 
 Reloads = trio.abc.ReceiveChannel[ComputeConfig | HpcnodeError]
 
-_NEED_A_RESTART = ("name", "state_dir", "cores", "gpus")
+_NEED_A_RESTART = ("name", "state_dir", "cores", "gpus", "gpu")
 
 
 async def serve_compute(
@@ -73,8 +77,11 @@ async def serve_compute(
 class _ComputeRole:
     def __init__(self, config: ComputeConfig, membership: Membership, spool: Spool) -> None:
         self._config, self._membership, self._spool = config, membership, spool
-        self._machine = machine.Hardware(config)
-        self._faults: dict[str, str] = {}
+        self._machine = machine.Hardware(config, spool.folder.parent)
+        self._faults = {"gpus": self._machine.gpus.fault}
+        if self._machine.gpus.fault:
+            log.error("%s", self._machine.gpus.fault)
+        self._gpu_fence = ""
         self._ledger = AccountLedger(spool.folder.parent, config.virtual_accounts)
 
     async def serve(
@@ -113,7 +120,7 @@ class _ComputeRole:
 
     def _assemble(self, nursery: trio.Nursery) -> None:
         spool, hardware, membership = self._spool, self._machine, self._membership
-        core = NodeCore(hardware.cores, hardware.gpus, hardware.domains)
+        core = NodeCore(hardware.cores, [card.id for card in hardware.gpus.cards], hardware.domains)
         gateway = f"@hpcnode-{spool.id}"
         scratch = self._scratch()
         containers = ContainerSupport(f"{scratch}/images-{spool.id}")
@@ -122,7 +129,7 @@ class _ComputeRole:
         )
         supervisor = self._supervisor = Supervisor(nursery, core, spool, context, scratch)
         uplink = self._uplink = supervisor.results.listener = Uplink(
-            core, supervisor, membership, self._facts, spool.boot_id, spool.id, hardware.load
+            core, supervisor, membership, self._facts, spool.boot_id, spool.id, self._load
         )
         uplink.handle(Peek, supervisor.peek)
         guests = Guests(nursery, supervisor, self._ledger, self._set_fault)
@@ -139,7 +146,10 @@ class _ComputeRole:
         uplink.handle(IsHealthy, supervisor.is_healthy)
         supervisor.hooks.append(MembersHook(membership))
         supervisor.handlers[REMOTE_SHELL] = steps.on_remote_shell
+        self._add_gpus(core, supervisor)
+        uplink.handle(MeasureJob, JobMeter(core, supervisor, self._gpus).measure)
         recover(spool, core, supervisor)
+        self._gpus.note(hardware.gpus.read())
         supervisor.shepherds.start_launcher()
         nursery.start_soon(self._staging.prune_forever)
         nursery.start_soon(images.prune_forever)
@@ -147,6 +157,18 @@ class _ComputeRole:
     def _find_container_runtime(self) -> None:
         containers = self._supervisor.context.containers
         self._set_fault("containers", containers.find_runtime(self._config.containers.runtime))
+
+    def _add_gpus(self, core: NodeCore, supervisor: Supervisor) -> None:
+        inventory = self._machine.gpus
+        self._gpus = GpuWatch(inventory, core, supervisor)
+        supervisor.hooks.append(self._gpus)  # An adopted attempt may name it.
+        if inventory.cards:
+            fence = GpuFence(inventory, supervisor.shepherds.cgroups.root)
+            self._gpu_fence = fence.describe()
+            supervisor.fence = None if fence.why_off else fence.admit
+
+    def _load(self) -> Load:
+        return self._machine.load(self._gpus.cards)
 
     def _scratch(self) -> str:
         return os.path.abspath(self._config.scratch_dir or f"/var/tmp/hpcnode-{self._spool.id}")
@@ -161,6 +183,7 @@ class _ComputeRole:
             facts,
             has_cgroups=bool(cgroups.root),
             faults=faults,
+            gpu_fence=self._gpu_fence,
             container_runtime=self._supervisor.context.containers.runtime,
         )
 
@@ -177,8 +200,8 @@ class _ComputeRole:
             serve_gateway, self._supervisor.context.gateway, membership, self._set_fault
         )
         nursery.start_soon(self._keep_renewed)
-        if self._machine.gpus:
-            nursery.start_soon(self._watch_gpus)
+        if self._machine.gpus.cards:
+            nursery.start_soon(self._gpus.run, uplink.send_heartbeat)
         nursery.start_soon(self._apply_reloads, reloads)
         task_status.started()
         try:
@@ -192,15 +215,6 @@ class _ComputeRole:
     async def _keep_renewed(self) -> None:
         await self._uplink.has_connected.wait()
         await self._membership.keep_renewed()
-
-    async def _watch_gpus(self) -> None:
-        """Only while a task has one, since asking wakes a driver that is at rest."""
-        hardware, core = self._machine, self._uplink.core
-        await self._uplink.has_connected.wait()
-        while True:
-            await trio.sleep(core.settings.heartbeat_interval if core.settings else 1)
-            is_wanted = any(grant.gpus for grant in core.running())
-            hardware.gpus_busy = await gpus.busy(hardware.gpus) if is_wanted else 0.0
 
     async def _apply_reloads(self, reloads: Reloads) -> None:
         at_start = self._config

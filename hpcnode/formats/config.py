@@ -11,8 +11,9 @@ from hpcnode.formats.sharing import read_sharing, write_sharing
 from hpcnode.formats.toml_source import TomlSource
 from hpcnode.model import kinds, limits
 from hpcnode.model.errors import BadInput
+from hpcnode.model.gpus import MOST_CARDS
 from hpcnode.model.settings import places, presets
-from hpcnode.model.settings.config import ComputeConfig, ContainerConfig, HeadConfig
+from hpcnode.model.settings.config import ComputeConfig, ContainerConfig, DeclaredGpu, HeadConfig
 from hpcnode.model.settings.params import Params, read_param
 from hpcnode.model.terms import find_term, key_advice, terms_of, write_terms
 from hpcnode.model.text import quoted
@@ -60,7 +61,27 @@ def read_compute_config(path: str | None) -> ComputeConfig:
         key, value = found
         settings = source.terms(ContainerConfig, source.table(value, key), key)
         tables["containers"] = ContainerConfig(**settings)
-    return ComputeConfig(**_read_settings(source, ComputeConfig), **tables)
+    if found := source.take(source.values, "gpu"):
+        tables["gpu"] = _read_gpus(source, *found)
+    config = ComputeConfig(**_read_settings(source, ComputeConfig), **tables)
+    if config.gpu and config.gpus is not None:
+        raise source.error(("gpus",), "Both gpus and [[gpu]] name the cards.", "Keep one of them.")
+    return config
+
+
+def _read_gpus(source: TomlSource, key: str, tables: object) -> tuple[DeclaredGpu, ...]:
+    if not isinstance(tables, list) or len(tables) > MOST_CARDS:
+        cause = f"gpu is a list of up to {MOST_CARDS} tables."
+        raise source.error((key,), cause, "Write [[gpu]] above each card, or gpus = N.")
+    cards: dict[str, DeclaredGpu] = {}
+    for place, table in enumerate(tables):
+        fields = source.terms(DeclaredGpu, source.table(table, key, place), key, place)
+        card = DeclaredGpu(**fields)
+        if not card.id or card.id in cards or "," in card.id:
+            cause = "Each [[gpu]] needs an id of its own, with no comma."
+            raise source.error((key, place), cause, f'Write a line like id = "{place}".')
+        cards[card.id] = card
+    return tuple(cards.values())
 
 
 def _open(path: str | None, role: str) -> TomlSource:
@@ -162,6 +183,9 @@ def write_config(config: HeadConfig | ComputeConfig) -> str:
         }
         document |= {name: table for name in _PLAIN_TABLES if (table := getattr(config, name))}
         document |= write_sharing(config)
-    elif config.containers.runtime:
-        document["containers"] = write_terms(config.containers)
+    else:
+        if config.gpu:
+            document["gpu"] = [write_terms(card) for card in config.gpu]
+        if config.containers.runtime:
+            document["containers"] = write_terms(config.containers)
     return tomli_w.dumps(document)

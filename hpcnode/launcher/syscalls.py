@@ -17,6 +17,15 @@ _SETGROUPS = {  # by `uname -m`
     "ppc64": 81,
     "s390x": 206,
 }
+_BPF = {
+    "x86_64": 321,
+    "aarch64": 280,
+    "riscv64": 280,
+    "loongarch64": 280,
+    "ppc64le": 361,
+    "ppc64": 361,
+    "s390x": 351,
+}
 
 
 def _checked(result: int) -> int:
@@ -41,6 +50,14 @@ def pidfd_getfd(handle: int, descriptor: int) -> int:
 
 def pidfd_send_signal(handle: int, number: int) -> None:
     _checked(_libc.syscall(*map(ctypes.c_long, (_PIDFD_SEND_SIGNAL, handle, number, 0, 0))))
+
+
+def bpf(command: int, attributes: bytes) -> int:
+    number = _BPF.get(os.uname().machine)
+    if number is None or ctypes.sizeof(ctypes.c_long) != 8:
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+    size = ctypes.c_long(len(attributes))
+    return _checked(_libc.syscall(ctypes.c_long(number), ctypes.c_long(command), attributes, size))
 
 
 def set_thread_groups(groups: list[int]) -> None:

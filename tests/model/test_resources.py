@@ -9,6 +9,8 @@ from hpcnode.model.resources import NOTHING, Resources
 def only(field, count):
     if field == "named":
         return Resources.of_named({"cad": count})
+    if field == "cards":
+        return Resources(cards=(("GPU-a", count),))
     return Resources(**{field: count})
 
 

@@ -98,7 +98,10 @@ class Uplink:
         if fault != self._fault:
             log.warning("%s", fault or "The node can take work again.")
             self._fault = fault
-            self._send(wire.Heartbeat(self._load(), fault))
+            self.send_heartbeat()
+
+    def send_heartbeat(self) -> None:
+        self._send(wire.Heartbeat(self._load(), self._fault))
 
     def reconnect(self) -> None:
         """Tell the head new facts."""
@@ -173,6 +176,8 @@ class Uplink:
         try:
             fault = self._fault
             hello = self.core.hello(self._facts(), self._boot_id, self._spool_id, fault)
+            if hello.facts.cards:
+                hello.cards = self._load().cards
             settings = await rpc.call(link, hello, 3 * limits.HANDSHAKE_SECONDS)
             log.info("Connected to the head of %s.", settings.cluster_name)
             self.has_connected.set()

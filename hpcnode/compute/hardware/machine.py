@@ -9,14 +9,15 @@ from pathlib import Path
 import psutil
 import trio
 
-from hpcnode.compute.hardware import gpus
+from hpcnode.compute.gpus.inventory import Inventory
+from hpcnode.model.gpus import CardUse
 from hpcnode.model.resources import Load, NodeFacts
 from hpcnode.model.settings.config import ComputeConfig
 from hpcnode.version import PROTOCOL, VERSION
 
 
 class Hardware:
-    def __init__(self, config: ComputeConfig) -> None:
+    def __init__(self, config: ComputeConfig, state_dir: Path) -> None:
         places = {cpu: _place(cpu) for cpu in os.sched_getaffinity(0)}
         # Neighbours in this order share a core, then a NUMA node, then a socket.
         self.allowed_cpus = tuple(sorted(places, key=lambda cpu: (places[cpu], cpu)))
@@ -26,8 +27,7 @@ class Hardware:
         self.cpus = [usable[core % len(usable)] for core in range(self.cores)]
         domains = sorted({places[cpu][:2] for cpu in self.cpus})
         self.domains = [domains.index(places[cpu][:2]) for cpu in self.cpus]
-        self.gpus = gpus.detect() if config.gpus is None else config.gpus
-        self.gpus_busy = 0.0
+        self.gpus = Inventory(config, state_dir)
         self._sockets = len({socket for socket, _ in domains})
         self._speed_mhz = _speed_mhz()
         psutil.cpu_percent()  # the first reading only sets the baseline
@@ -36,7 +36,8 @@ class Hardware:
         return NodeFacts(
             cores=self.cores,
             memory=config.memory or psutil.virtual_memory().total,
-            gpus=len(self.gpus),
+            gpus=len(self.gpus.cards),
+            cards=self.gpus.described(),
             sockets=self._sockets,
             speed_mhz=self._speed_mhz,
             arch=platform.machine(),
@@ -49,10 +50,11 @@ class Hardware:
             protocol=PROTOCOL,
         )
 
-    def load(self) -> Load:
+    def load(self, cards: tuple[CardUse, ...]) -> Load:
         memory = psutil.virtual_memory()
         busy = psutil.cpu_percent() / 100 * (os.cpu_count() or 1)
-        return Load(round(busy, 2), memory.total - memory.available, self.gpus_busy)
+        gpus = round(sum(card.busy or 0.0 for card in cards), 2)
+        return Load(round(busy, 2), memory.total - memory.available, gpus, cards)
 
 
 def account_name(uid: int) -> str:

@@ -107,7 +107,7 @@ class PreparedLease:
             threads = spec.cores_per_rank or 1
         if threads:
             env.setdefault(b"OMP_NUM_THREADS", b"%d" % threads)
-        if start.grant.gpus:
+        if start.grant.gpus and self._context.machine.gpus.vendor == "nvidia":
             env.setdefault(b"CUDA_DEVICE_ORDER", b"PCI_BUS_ID")
         if spec.starts_copies:
             env.update(copies.variables(start, self._context.node))
@@ -146,9 +146,10 @@ class PreparedLease:
             "CCP_EXCLUSIVE": str(bool(lease.spec.exclusive)),
             "CCP_ENVLIST": ",".join({**job.env, **(lease.spec.env or {})})[:_LONGEST_VARIABLE],
             "CCP_MPI_WORKDIR": lease.spec.workdir or start.origin.cwd,
-            "CUDA_VISIBLE_DEVICES": "",
-            "ROCR_VISIBLE_DEVICES": "",
+            **context.machine.gpus.variables(()),
         }
+        if lease.spec.gpu_share:
+            ours["HPCNODE_GPU_MEMORY"] = str(lease.spec.gpu_share)
         if lease.spec.required_nodes:
             ours["CCP_REQUIREDNODES"] = ",".join(lease.spec.required_nodes)
         return _native(ours)
@@ -204,10 +205,7 @@ class PreparedLease:
         if any(streams):
             env.update(pair for pair in zip(_PATH_VARIABLES, streams, strict=True) if pair[1])
         if grant.gpus:
-            devices = native_bytes(",".join(self._context.machine.gpus[n] for n in grant.gpus))
-            env[b"CUDA_VISIBLE_DEVICES"] = env[b"ROCR_VISIBLE_DEVICES"] = devices
-            # HIP counts within what ROCR shows, and would otherwise read CUDA's variable.
-            env[b"HIP_VISIBLE_DEVICES"] = b",".join(b"%d" % n for n in range(len(grant.gpus)))
+            env.update(_native(self._context.machine.gpus.variables(grant.gpus)))
         if spec.runtime or grant.job_deadline is not None:
             left = [spec.runtime] if spec.runtime else []
             if grant.job_deadline is not None:

@@ -42,6 +42,7 @@ class Supervisor:
             p.OUTCOME: self._on_outcome,
             p.STUCK: lambda shepherd, _: shepherd.kill_descendants(),
         }
+        self.fence: Callable[[ShepherdLink, tuple[int, ...]], None] | None = None  # of the GPUs
         self.context, self.scratch = context, scratch
         self.shepherds = ShepherdPool(nursery, spool, self)
         self._nursery, self._core = nursery, core
@@ -73,6 +74,11 @@ class Supervisor:
                 self._halt_batch(shepherd)
         attempt = self._attempts.get((lease, position))
         return attempt.shepherd if attempt else None
+
+    def shepherd_pid(self, key: fx.Key) -> int:
+        """0 while the attempt has none."""
+        attempt = self._attempts.get(key)
+        return attempt.shepherd.pid if attempt and attempt.shepherd else 0
 
     async def peek(self, request: Peek) -> list[tuple[int, bytes]]:
         shepherd = self.shepherd_of(request.lease, request.position)
@@ -153,6 +159,7 @@ class Supervisor:
         instances = (
             self._core.form_batch(start, entry.dispatched_at) if may_batch and shepherd else []
         )
+        failure = "cannot write to its spool"
         try:
             if not shepherd:
                 self._start_watchdog()
@@ -160,13 +167,16 @@ class Supervisor:
                     self.context.node, setup.account, group, self.scratch
                 )
             shepherd.journal.record_dispatch(entry, [each.grant.position for each in instances])
+            if self.fence:
+                failure = "cannot fence its GPUs"
+                self.fence(shepherd, start.grant.gpus)
         except OSError as error:
             if instances:
                 self.results.listener.batch_halted(attempt.key, [])
             if shepherd:
                 shepherd.stop()
             self._disks.check_after_failure(self.scratch)
-            message = f"The node {self.context.node} cannot write to its spool: {error.strerror}."
+            message = f"The node {self.context.node} {failure}: {error.strerror}."
             self._fail(attempt, Cause.NODE_FAULT, message)
             return
         prepared = self._prepare(start)

@@ -48,6 +48,13 @@ class ContainerConfig(Struct, frozen=True, kw_only=True):
         default="apptainer, else podman, from PATH")] = ""
 
 
+class DeclaredGpu(Struct, frozen=True, kw_only=True):
+    id: A[str, Term(k.NAME, "How a task's variable names the card.")] = ""
+    model: A[str, Term(k.NAME, "Its model, for --gpu-model.")] = ""
+    memory: A[int, Term(k.SIZE, "Its memory, for --gpu-memory and --gpu-share.",
+        default="unknown")] = 0
+
+
 class ComputeConfig(Struct, frozen=True, kw_only=True):
     name: A[str, Term(k.NAME, "The node's name.", default="the host's name")] = ""
     state_dir: A[str, Term(k.PATH, "The folder of the spool and the node's certificate.",
@@ -67,6 +74,7 @@ class ComputeConfig(Struct, frozen=True, kw_only=True):
         default=".hpcnode-checkpoints in the task's working directory")] = ""
     virtual_accounts: A[list[str], Term(k.NAMES,
         "Unix accounts for owners who have none here.")] = []
+    gpu: tuple[DeclaredGpu, ...] = ()  # in place of detection
     containers: ContainerConfig = field(default_factory=ContainerConfig)
 
 

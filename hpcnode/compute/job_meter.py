@@ -1,0 +1,62 @@
+"""Measuring what jobs' processes use now. It costs nothing until somebody asks."""
+
+from collections import Counter
+from contextlib import suppress
+from math import inf
+
+import psutil
+import trio
+
+from hpcnode.compute.gpus.watch import GpuWatch
+from hpcnode.compute.state.core import NodeCore
+from hpcnode.compute.supervisor.supervisor import Supervisor
+from hpcnode.launcher import processes
+from hpcnode.protocol.gpus import MeasuredUse, MeasureJob
+
+_SPAN_SECONDS = 0.5
+_FRESH_SECONDS = 0.5  # One measurement serves all jobs, and all who ask meanwhile.
+
+
+class JobMeter:
+    def __init__(self, core: NodeCore, supervisor: Supervisor, gpus: GpuWatch) -> None:
+        self._core, self._supervisor, self._gpus = core, supervisor, gpus
+        self._lock = trio.Lock()
+        self._measured_at = -inf
+        self._by_job: dict[int, tuple[float, int]] = {}
+
+    async def measure(self, request: MeasureJob) -> MeasuredUse:
+        async with self._lock:
+            if trio.current_time() > self._measured_at + _FRESH_SECONDS:
+                self._by_job = await self._measure_all()
+                self._measured_at = trio.current_time()
+        cores, memory = self._by_job.get(request.job, (0.0, 0))
+        on_gpus = [use for use in self._gpus.attempts.values() if use.job == request.job]
+        return MeasuredUse(
+            cores, memory, sum(use.busy for use in on_gpus), sum(use.memory for use in on_gpus)
+        )
+
+    async def _measure_all(self) -> dict[int, tuple[float, int]]:
+        jobs = {}  # by the pid of each shepherd
+        for grant in self._core.running():
+            if pid := self._supervisor.shepherd_pid((grant.lease, grant.position)):
+                jobs[pid] = grant.job
+        before, _ = await trio.to_thread.run_sync(_totals, jobs, False, abandon_on_cancel=True)
+        began = trio.current_time()
+        await trio.sleep(_SPAN_SECONDS)
+        after, memory = await trio.to_thread.run_sync(_totals, jobs, True, abandon_on_cancel=True)
+        seconds = trio.current_time() - began
+        return {job: (max(after[job] - before[job], 0) / seconds, memory[job]) for job in after}
+
+
+def _totals(jobs: dict[int, int], with_memory: bool) -> tuple[dict[int, float], Counter[int]]:
+    """CPU seconds and bytes by job. A process that has ended counts in its parent's time."""
+    seconds, memory = dict.fromkeys(jobs.values(), 0.0), Counter[int]()
+    job_of = dict(jobs)
+    for found in processes.with_descendants(jobs, processes.every_process()):
+        job = job_of[found.pid] = jobs.get(found.pid) or job_of[found.parent]
+        with suppress(psutil.Error):
+            process = psutil.Process(found.pid)
+            seconds[job] += sum(process.cpu_times()[:4])
+            if with_memory and found.pid not in jobs:
+                memory[job] += process.memory_full_info().pss
+    return seconds, memory
