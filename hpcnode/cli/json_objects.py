@@ -43,6 +43,8 @@ OBJECTS: dict[str, tuple[str, tuple[str, ...]]] = {
     "delivery": ("`job fetch`", ("id", "files", "bytes")),
     "usage row": ("`usage`; also its CSV columns", _keys(UsageRow)),
     "node": ("`node view`, `list`, and each verb that changes some", _keys(views.NodeView)),
+    "GPU": ("`gpu list`", _keys(views.GpuView)),
+    "job stats": ("`job stats`", _keys(views.JobStats)),
     "cluster": ("`cluscfg view`", _keys(views.ClusterView)),
     "token": ("`node token`, `site token`, `cluscfg token`", ("token",)),
     "login": ("`login`", ("address", "fingerprint", "user")),

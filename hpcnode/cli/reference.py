@@ -53,6 +53,7 @@ _TABLES = {
     "params": "#parameters",
     "licenses": "scheduling.md#sizes",
     "node_groups": "../conf/head.toml",
+    "gpu": "gpus.md#nodes",
     "containers": "containers.md#nodes",
     "apps": "files.md#applications",
     "sites": "grid.md#linking-two-sites",

@@ -12,8 +12,9 @@ from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.terms import overlay, read_terms
-from hpcnode.model.views import ClusterView, JobEvent, JobView, NodeView
+from hpcnode.model.views import ClusterView, GpuView, JobEvent, JobView, NodeView
 from hpcnode.protocol import requests
+from hpcnode.protocol.gpus import ListGpus
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -104,6 +105,10 @@ class Cluster:
     def nodes(self, *names: str) -> list[NodeView]:
         """The named nodes, or all of them."""
         return self._connection.call(requests.ListNodes(_node_names(names)))
+
+    def gpus(self, *nodes: str) -> list[GpuView]:
+        """The GPUs of the named nodes, or of all."""
+        return self._connection.call(ListGpus(_node_names(nodes)))
 
     def approve_nodes(self, *names: str) -> list[NodeView]:
         """Let Pending nodes take work."""

@@ -15,8 +15,9 @@ from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import State
 from hpcnode.model.sweep import Sweep
 from hpcnode.model.terms import find_term, given_terms, overlay, read_terms
-from hpcnode.model.views import FailureGroup, JobView, Output, TaskView, Why
+from hpcnode.model.views import FailureGroup, JobStats, JobView, Output, TaskView, Why
 from hpcnode.protocol import requests
+from hpcnode.protocol.gpus import ReadJobStats
 from hpcnode.protocol.requests import Accepted, Instances
 
 Word = str | bytes | int | float | PathLike[str]
@@ -178,6 +179,10 @@ class Job(_Steerable):
         delivery = staging.fetch(self._connection, self.id, to)
         self.warnings += delivery.warnings
         return delivery.paths
+
+    def stats(self) -> JobStats:
+        """What the running job uses now. Measuring it takes half a second."""
+        return self._connection.call(ReadJobStats(self.id))
 
     def why(self) -> Why:
         """Why the job waits, and when it is expected to start."""

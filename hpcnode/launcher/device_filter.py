@@ -26,7 +26,7 @@ class _Instruction(ctypes.Structure):
 
 
 def _program(devices: Iterable[tuple[int, int]]) -> bytes:
-    """It is given the kind of access and device, the major and the minor, and returns 1 to allow."""
+    """It is given a device's kind, major and minor, and returns 1 to allow it."""
     code = [
         (_LOAD_WORD, 2, 1, 0, 0),
         (_AND, 2, 0, 0, 0xFFFF),

@@ -12,6 +12,7 @@ from unittest import mock
 
 from msgspec import structs
 
+from hpcnode.compute.state.cards import CardTable
 from hpcnode.compute.state.core import NodeCore
 from hpcnode.compute.state.devices import Devices
 from hpcnode.head.core import accounts, lifecycle, pools, preemption, tasks
@@ -21,6 +22,7 @@ from hpcnode.head.forwarding import outbox, reporting, sending
 from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.state.entities import JobEntry
+from hpcnode.model.gpus import Card
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.settings.sharing import NodeOwner, SharingLimit
 from hpcnode.model.specs import Origin
@@ -143,6 +145,25 @@ def blame_the_node_for_a_bad_exit(finished, core, result, now):
     if result.cause is Cause.EXIT_CODE:
         result = structs.replace(result, cause=Cause.NODE_FAULT)
     return finished(core, result, now)
+
+
+def shares_and_a_model_are_asked_for(world):
+    story = Story(world)
+    story.add_node(cores=6, cards=(Card("0", "A100", 4), Card("1", "H100", 6)))
+    story.run_for(1)
+    story.submit(ADMIN, task(5, gpus=1, gpu_model=["h1"]))
+    jobs = [story.submit(ADMIN, task(5, gpu_share=2)) for _ in range(4)]
+    story.run_until(lambda: all(story.state_of(job).has_ended for job in jobs))
+
+
+@breaks(4, Card.parts_for, scenario=shares_and_a_model_are_asked_for)
+def count_a_share_as_half_its_size(parts_for, card, memory):
+    return parts_for(card, memory) // 2
+
+
+@breaks(4, CardTable.find, scenario=shares_and_a_model_are_asked_for)
+def choose_other_cards_than_the_head(find, table, share):
+    return find(table, structs.replace(share, cards=()) if share.gpus else share)
 
 
 @breaks(4, Devices.take)

@@ -13,9 +13,16 @@ class Story:
         self.world, self.cluster = world, SimCluster(world, **params)
         self.ask = self.cluster.head.ask
 
-    def add_node(self, cores, accounts=(), protocol=PROTOCOL):
+    def add_node(self, cores, accounts=(), protocol=PROTOCOL, cards=()):
         return self.cluster.add_node(
-            NodeFacts(cores=cores, memory=8, virtual_accounts=accounts, protocol=protocol)
+            NodeFacts(
+                cores=cores,
+                memory=8,
+                virtual_accounts=accounts,
+                protocol=protocol,
+                gpus=len(cards),
+                cards=cards,
+            )
         )
 
     def submit(self, owner, *tasks, **terms):

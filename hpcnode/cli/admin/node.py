@@ -66,6 +66,7 @@ def view(args: Args) -> None:
             "Cores": f"{node.cores} ({node.cores_used} reserved, {node.cores_busy:.1f} busy)",
             "Memory": f"{rough_size(node.memory_bytes)} ({reserved} reserved, {busy} in use)",
             "GPUs": f"{node.gpus} ({node.gpus_used} reserved)" if node.gpus else None,
+            "GPU fence": node.gpu_fence or None,
             "Sockets": node.sockets,
             "Speed": f"{node.speed_mhz} MHz" if node.speed_mhz else None,
             "Architecture": node.arch,

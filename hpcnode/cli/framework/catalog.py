@@ -23,6 +23,7 @@ SECTIONS = {
         "head": ("setup.roles", "Run the head, which keeps the queue."),
         "compute": ("setup.roles", "Run a compute node."),
         "node": ("admin.node", "List, approve, pause and remove nodes."),
+        "gpu": ("admin.gpu", "List the GPUs, with their use and their jobs."),
         "reservation": ("admin.reservation", "Set nodes aside for a class or for maintenance."),
         "cluscfg": ("admin.cluscfg", "View the cluster; set its parameters and variables."),
         "jobtemplate": ("admin.jobtemplate", "Manage the defaults and limits of jobs."),
@@ -53,6 +54,7 @@ VERB_MODULES = {
     **dict.fromkeys(("job submit", "job new", "job add", "job check"), "jobs.submit"),
     **dict.fromkeys(("job list", "job view", "job listtasks", "job why"), "jobs.job_views"),
     "job fetch": "jobs.fetch",
+    "job stats": "admin.gpu",
     "config samples": "setup.samples",
     **dict.fromkeys(
         ("cluscfg setcreds", "cluscfg delcreds", "cluscfg revoke", "cluscfg token"), "admin.login"

@@ -42,6 +42,8 @@ def look_back(connection: Connection, job: JobView) -> tuple[list[FailureGroup],
 
 def compare(job: JobView, spec: JobSpec, causes: set[Cause | None]) -> list[Comparison]:
     rows = [_cores(job, spec), _memory(job, spec, Cause.OUT_OF_MEMORY in causes)]
+    if job.usage.gpu_seconds:
+        rows.append(_gpus(job, spec))
     if job.started_at and job.ended_at:
         took = (job.ended_at - job.started_at).total_seconds()
         was_hit = Cause.JOB_TIME_LIMIT in causes
@@ -67,6 +69,20 @@ def _cores(job: JobView, spec: JobSpec) -> Comparison:
             advice = f"Most cores were idle. Try {option} {enough}."
     used = f"{asked * share:.1f} busy ({share:.0%}), {rough_duration(usage.cpu_seconds)} of CPU"
     return Comparison("Cores", f"{asked}{'' if is_single else ' a task'}", used, advice)
+
+
+def _gpus(job: JobView, spec: JobSpec) -> Comparison:
+    usage, share = job.usage, max(task.gpu_share or 0 for task in spec.tasks)
+    asked = f"{rough_size(share)} of one" if share else str(job.gpus or "all")
+    used, advice = [], ""
+    if usage.gpu_busy_seconds is not None:
+        busy = min(1.0, usage.gpu_busy_seconds / usage.gpu_seconds)
+        used.append(f"{busy:.0%} busy, {rough_duration(usage.gpu_busy_seconds)} of GPU")
+        if job.state is State.FINISHED and usage.longest_seconds >= _SHORTEST_TO_JUDGE and not busy:
+            advice = "Its GPUs did nothing. Check that the program uses them, or ask for none."
+    if usage.peak_gpu_memory_bytes is not None:
+        used.append(f"{rough_size(usage.peak_gpu_memory_bytes)} at the peak")
+    return Comparison("GPUs", asked, ", ".join(used) or "not measured", advice)
 
 
 def _memory(job: JobView, spec: JobSpec, ran_out: bool) -> Comparison:

@@ -183,7 +183,7 @@ def _join(args: Args, config: ComputeConfig) -> str:
     folder = _under(args, config.state_dir or places.default_state_dir("compute"))
     if not args["join"]:
         return Membership(folder, config.name, None).name
-    token, machine = parse_token(args["join"], "node"), Hardware(config)
+    token, machine = parse_token(args["join"], "node"), Hardware(config, folder)
     logging.basicConfig(format="hpcnode: %(message)s")
 
     async def join(membership: Membership) -> None:

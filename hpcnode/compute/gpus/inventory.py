@@ -1,5 +1,6 @@
 """Which cards the node offers: those that are declared, chosen or detected."""
 
+import ctypes
 import os
 import re
 from contextlib import suppress
@@ -42,6 +43,12 @@ class Inventory:
             self.vendor = (found.vendor or "nvidia") if self.cards else ""
             self.fault = "" if chosen else _fault(found, self.cards, root)
 
+    @property
+    def driver(self) -> str:
+        """The vendor, if its driver is really there for a container to be given."""
+        control = "/dev/kfd" if self.vendor == "amd" else "/dev/nvidiactl"
+        return self.vendor if os.path.exists(control) else ""
+
     def described(self) -> tuple[Card, ...]:
         return tuple(Card(card.id, card.model, card.memory) for card in self.cards)
 
@@ -75,29 +82,27 @@ def _confined_to() -> list[str] | None:
 
 def _detect(root: Path) -> Detection:
     found = None
-    if _has_nvml():
+    if library := _load_nvml():  # Other nodes are spared loading its large binding.
         from hpcnode.compute.gpus import nvidia
 
-        found = nvidia.detect(root)
+        found = nvidia.detect(library, root)
     if found and found.cards:
         return found
     return amd.detect(root) or found or Detection()
 
 
-def _has_nvml() -> bool:
-    """A node without the library is spared loading its large binding."""
-    import ctypes
-
-    try:
-        ctypes.CDLL("libnvidia-ml.so.1")
-    except OSError:
-        return False
-    return True
+def _load_nvml() -> ctypes.CDLL | None:
+    """The daemon's Python may have been started without LD_LIBRARY_PATH, so that is searched."""
+    folders = filter(os.path.isabs, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    for folder in (*folders, ""):
+        with suppress(OSError):
+            return ctypes.CDLL(os.path.join(folder, "libnvidia-ml.so.1"))
+    return None
 
 
 def _device_files(root: Path) -> list[LocalCard]:
     """Without NVML, they can still be counted."""
-    count = 0 if _has_nvml() else len(list(root.glob("dev/nvidia[0-9]*")))
+    count = 0 if _load_nvml() else len(list(root.glob("dev/nvidia[0-9]*")))
     return [LocalCard(id=str(number), name=str(number)) for number in range(count)]
 
 

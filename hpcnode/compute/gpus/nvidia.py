@@ -1,5 +1,6 @@
 """NVIDIA's cards, through NVML."""
 
+import ctypes
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,15 +15,14 @@ _MAJOR = 195  # of /dev/nvidiaN
 _BROKEN = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
 
 
-def detect(root: Path) -> Detection | None:
-    """None where the library is not installed. A card in MIG mode gives its instances."""
+def detect(library: ctypes.CDLL, root: Path) -> Detection:
+    """A card in MIG mode gives its instances."""
     found = Detection("nvidia")
+    pynvml.nvmlLib = library
     try:
         pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
-        if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
-            return None
         return Detection("nvidia", fault=f"NVIDIA's driver does not answer: {error}.")
     for index in range(count):
         try:

@@ -86,8 +86,9 @@ class GpuWatch:
         now, before = boot_clock(), _standing(self.cards)
         seconds, self._looked_at = now - self._looked_at, now
         grants = [grant for grant in self._core.running() if grant.gpus]
+        earlier, self.attempts = self.attempts, {}
         for grant in grants:
-            use = self.attempts.setdefault(_key(grant), AttemptGpuUse(grant.job))
+            use = self.attempts[_key(grant)] = earlier.get(_key(grant), AttemptGpuUse(grant.job))
             use.busy, use.memory = 0.0, 0
         idle_since, self._idle_since = self._idle_since, {}
         unplaced, self._unplaced = self._unplaced, set()

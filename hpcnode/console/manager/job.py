@@ -18,13 +18,14 @@ from hpcnode.console.manager.pages import JobPage
 from hpcnode.console.manager.remote import Remote
 from hpcnode.console.manager.widgets import CommandLine, KeyedTable, Lines
 from hpcnode.console.status.sections import heading, table
-from hpcnode.model.errors import NotPermitted
+from hpcnode.model.errors import HpcnodeError, NotPermitted
 from hpcnode.model.states import State
 from hpcnode.model.sweep import Sweep
 from hpcnode.model.text import plural
 from hpcnode.model.units import rough_duration, rough_size
-from hpcnode.model.views import AttemptView, JobView, TaskView
+from hpcnode.model.views import AttemptView, JobStats, JobView, TaskView
 from hpcnode.protocol import requests
+from hpcnode.protocol.gpus import ReadJobStats
 from hpcnode.protocol.requests import Instances
 
 _PAGE = 200
@@ -68,6 +69,17 @@ def progress(counts: Mapping[str, int], width: int) -> tuple[Cell, Cell]:
     return d.progress(ended, failed, size, width), f"{d.compact(ended)}/{d.compact(size)}"
 
 
+def _use_now(stats: JobStats) -> str:
+    parts = [
+        f"{stats.cores_busy:.1f} of {plural(stats.cores, 'core')}",
+        rough_size(stats.memory_bytes),
+    ]
+    if stats.gpus:
+        memory = rough_size(stats.gpu_memory_bytes)
+        parts.append(f"{stats.gpus_busy:.2f} of {stats.gpus:g} GPUs with {memory}")
+    return f"In use now: {', '.join(parts)}"
+
+
 class TasksPage(JobPage):
     BINDINGS = [
         Binding("escape", "back", "Back"),
@@ -89,6 +101,8 @@ class TasksPage(JobPage):
         self._rows: dict[str, TaskView] = {}
         self._has_more = False
         self._tail: Tail | None = None
+        self._stats: JobStats | None = None
+        self._is_measuring = False
 
     def compose(self) -> ComposeResult:
         yield Lines(id="summary")
@@ -129,12 +143,26 @@ class TasksPage(JobPage):
         if after:
             notes.append("Press [ for earlier ones.")
         summary = _summary(job, why.message if why else job.message, now, self.size.width)
+        if job.state is State.RUNNING and self._stats:
+            summary.append(plain(_use_now(self._stats)))
+        if job.state is State.RUNNING and not self._is_measuring:
+            self._is_measuring = True
+            self.run_worker(self._measure(), group="stats")
         if notes:
             summary.append(plain(" ".join(notes), "dim"))
         self.query_one("#summary", Lines).show(summary)
         await self._load_chosen()
         if job.state is State.RUNNING:
             self.reload(at_once=False)  # Output grows without the head's knowing.
+
+    async def _measure(self) -> None:
+        """Apart from the page, which must not wait for the nodes."""
+        try:
+            self._stats = await self.remote.ask(ReadJobStats(self._job))
+        except HpcnodeError:
+            self._stats = None
+        finally:
+            self._is_measuring = False
 
     async def _load_chosen(self) -> None:
         task, width = self._chosen(), self.size.width - 2
