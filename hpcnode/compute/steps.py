@@ -153,5 +153,6 @@ def _step_request(request: StartStep) -> p.StepLaunchRequest:
         umask=spec.umask,
         folders=tuple(map(native_bytes, inheritance.FOLDERS)),
         is_copy=spec.is_copy,
+        gpus=spec.gpus,
         world=(spec.world.name, spec.world.nodes, spec.world.rank) if spec.world else None,
     )

@@ -5,6 +5,7 @@ import signal
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from math import inf
 
 from hpcnode.launcher import exits, memory, processes, ranks, spawning
@@ -23,6 +24,7 @@ from hpcnode.launcher.protocol import (
 from hpcnode.launcher.run_as import RunAs
 from hpcnode.launcher.shells import AddedShell
 from hpcnode.launcher.spawning import CannotStart
+from hpcnode.launcher.step_cards import StepCards
 
 _DEFAULT_WARNING = 60.0
 _MOMENT_TO_NOTICE = 1.0  # for a main process whose child was killed for its memory
@@ -82,6 +84,10 @@ class RunningAttempt:
             self._end_at,
             self._kill_at,
         )
+
+    @cached_property
+    def step_cards(self) -> StepCards:
+        return StepCards(self.env)
 
     @property
     def is_healthy(self) -> bool:

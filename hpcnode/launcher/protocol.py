@@ -111,6 +111,7 @@ class StepLaunchRequest(NamedTuple):
     folders: tuple[bytes, ...] = ()  # as in a template
     world: tuple[str, list[tuple[str, int]], int | None] | None = None
     is_copy: bool = False
+    gpus: tuple[str, int] | None = None
 
 
 KeptOutput = tuple[bytes, bytes, int] | None  # start, end and the size of all

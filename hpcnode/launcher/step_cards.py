@@ -16,10 +16,6 @@ class StepCards:
         self._groups: dict[str, list[int]] = {}
         self._members: Counter[str] = Counter()
 
-    def must_wait(self, group: str, count: int) -> bool:
-        free = len(self._cards) - len(self._users())
-        return group not in self._groups and free < count <= len(self._cards)
-
     def take(self, group: str, count: int) -> dict[bytes, bytes]:
         """The least used cards, as the variable that names them."""
         if count > len(self._cards):

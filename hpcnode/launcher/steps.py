@@ -32,6 +32,7 @@ class Step:
         self.link = StepLink(attempt.loop, self._handle, self._on_change)
         self.give_up_at = inf
         self._pid = 0
+        self._card_group: str | None = None
         self._outputs: dict[int, int] = {}  # a descriptor, and the kind of its frames
         self._input: int | None = None
         self._inputs: deque[bytes] = deque()
@@ -66,7 +67,13 @@ class Step:
             for descriptor in theirs:
                 os.close(descriptor)
             if not self._pid:
-                self._worlds.leave(request)
+                self._leave()
+
+    def _leave(self) -> None:
+        self._worlds.leave(self._request)
+        if self._card_group is not None:
+            self.attempt.step_cards.give_back(self._card_group)
+            self._card_group = None
 
     def _fork_server(self, world: str, theirs: list[int]) -> None:
         for _ in range(3):
@@ -86,6 +93,9 @@ class Step:
             folder = attempt.request.scratch
         spawner.enter(folder)
         wanted = {**attempt.env, b"PWD": folder, **request.env}
+        if request.gpus:
+            wanted |= attempt.step_cards.take(*request.gpus)
+            self._card_group = request.gpus[0]
         wanted |= self._worlds.join(request, attempt, lambda: self.link.send(frames.WANTS_SERVER))
         env = {name: value for name, value in wanted.items() if value is not None}
         # The task's own folders have been judged, or were set on purpose.
@@ -229,7 +239,7 @@ class Step:
 
     def _on_exit(self, status: int) -> None:
         self._pid, code = 0, os.waitstatus_to_exitcode(status)
-        self._worlds.leave(self._request)
+        self._leave()
         self._read_outputs(_LAST_READS)
         self._close_streams()
         ending = (code, 0) if code >= 0 else (128 - code, -code)

@@ -42,6 +42,8 @@ class StepSpec(Struct, kw_only=True, omit_defaults=True):
     umask: int | None = None  # by default the task's
     world: WorldMember | None = None
     is_copy: bool = False  # of the task's own command, which `--launch` allows
+    # A name, and how many of the attempt's GPUs there the steps of that name have together.
+    gpus: tuple[str, int] | None = None
 
 
 class AttemptAddress(Struct, frozen=True):

@@ -63,8 +63,15 @@ def printed(cluster, *words):
 
 def test_cards_are_chosen_by_model_memory_and_share(lab):
     assert lab.json("gpu", "list")[1] == {
-        "node": "ash", "id": "GPU-b", "model": "NVIDIA H100 PCIe", "memory_bytes": 80 * GIB,
-        "memory_used_bytes": 0, "busy": 0, "state": "Free", "jobs": [], "message": "",
+        "node": "ash",
+        "id": "GPU-b",
+        "model": "NVIDIA H100 PCIe",
+        "memory_bytes": 80 * GIB,
+        "memory_used_bytes": 0,
+        "busy": 0,
+        "state": "Free",
+        "jobs": [],
+        "message": "",
     }
     show = "echo $CUDA_VISIBLE_DEVICES ${ROCR_VISIBLE_DEVICES-unset} $HPCNODE_GPU_MEMORY"
     assert printed(lab, "--gpus", "1", "--gpu-model", "v100,h100", show) == "GPU-b unset\n"

@@ -33,10 +33,20 @@ def test_each_task_gets_its_own_gpus(shell):
     body = """
     srun -l printenv CUDA_VISIBLE_DEVICES | sort
     srun -n1 --gpus=2 printenv CUDA_VISIBLE_DEVICES
-    srun -n1 --gres=gpu:1 true 2>&1 | grep -o 'some with --gpus-per-task'
+    srun -n1 --gres=gpu:3 true 2>&1 | grep -o "3 of the job's 2 GPUs"
     """
     printed = shell.batch("-n2 --gpus-per-task=1", body)
-    assert printed == "0: g0\n1: g1\ng0,g1\nsome with --gpus-per-task\n"
+    assert printed == "0: g0\n1: g1\ng0,g1\n3 of the job's 2 GPUs\n"
+
+
+@slow
+def test_steps_side_by_side_get_different_gpus_of_an_exclusive_node(shell):
+    body = """
+    echo $SLURM_GPUS_ON_NODE $CUDA_VISIBLE_DEVICES
+    step='touch $CUDA_VISIBLE_DEVICES; until [ -e g0 -a -e g1 ]; do sleep 0.05; done'
+    srun -n1 --gpus=1 sh -c "$step" & srun -n1 --gpus=1 sh -c "$step"; wait
+    """
+    assert shell.batch("--exclusive --gpus=1", body) == "2 g0,g1\n"
 
 
 @slow

@@ -43,12 +43,6 @@ class Inventory:
             self.vendor = (found.vendor or "nvidia") if self.cards else ""
             self.fault = "" if chosen else _fault(found, self.cards, root)
 
-    @property
-    def driver(self) -> str:
-        """The vendor, if its driver is really there for a container to be given."""
-        control = "/dev/kfd" if self.vendor == "amd" else "/dev/nvidiactl"
-        return self.vendor if os.path.exists(control) else ""
-
     def described(self) -> tuple[Card, ...]:
         return tuple(Card(card.id, card.model, card.memory) for card in self.cards)
 

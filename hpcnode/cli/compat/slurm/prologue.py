@@ -49,7 +49,13 @@ export SLURM_JOB_USER="$(id -un 2>/dev/null)"
 export SLURM_JOB_UID="$(id -u)" SLURM_JOB_GID="$(id -g)"
 export SLURM_CLUSTER_NAME="$CCP_CLUSTER_NAME"
 [ "$HPCNODE_ATTEMPT" -gt 1 ] && export SLURM_RESTART_COUNT=$((HPCNODE_ATTEMPT - 1))
-[ -n "$CUDA_VISIBLE_DEVICES" ] && export SLURM_JOB_GPUS="$CUDA_VISIBLE_DEVICES"
+SLURM_JOB_GPUS=${CUDA_VISIBLE_DEVICES:-$ROCR_VISIBLE_DEVICES}
+if [ -n "$SLURM_JOB_GPUS" ]; then
+    SLURM_GPUS_ON_NODE=$(IFS=,; set -f -- $SLURM_JOB_GPUS; echo $#)
+    export SLURM_JOB_GPUS SLURM_GPUS_ON_NODE
+else
+    unset SLURM_JOB_GPUS
+fi
 _s_folder() { [ -d "${1%/*}/" ] || [ "${1%/*}" = "$1" ] || mkdir -p -- "${1%/*}"; }
 _s_fail() { printf 'slurmstepd: error: %s\n' "$2" >&2; exit "$1"; }
 """

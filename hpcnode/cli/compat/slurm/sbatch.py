@@ -125,7 +125,7 @@ def _record_files(job: JobSpec, given: Given, operands: list[str]) -> None:
         facts["slurm.command"] = portable(command[:_LONGEST_COMMAND])
     of_an_array = {batch_logs.HAS_OFFSET: "1"} if job.tasks[0].sweep else {}
     job.extended = (job.extended or {}) | facts | of_an_array
-    job.tasks[0].extended = {
+    job.tasks[0].extended = (job.tasks[0].extended or {}) | {
         batch_logs.LOG: facts["slurm.error"],
         batch_logs.WORKDIR: job.extended[batch_logs.WORKDIR],
         batch_logs.JOB_NAME: facts[batch_logs.JOB_NAME],

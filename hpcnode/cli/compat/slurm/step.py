@@ -10,7 +10,7 @@ from math import ceil
 
 from hpcnode.cli.compat.slurm import complain, own_shell, placing, terms, values
 from hpcnode.cli.compat.slurm.head import HeadConnection
-from hpcnode.cli.compat.slurm.options import Given, not_honoured
+from hpcnode.cli.compat.slurm.options import Given
 from hpcnode.client import steps
 from hpcnode.client.line_relay import LineRelay
 from hpcnode.launcher import inherited
@@ -18,7 +18,6 @@ from hpcnode.launcher.world import messages
 from hpcnode.model import batch_logs, inheritance
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.text import portable, quoted
-from hpcnode.protocol.requests import ViewJob
 from hpcnode.protocol.steps import StepSpec
 
 # Each node gives these its own values.
@@ -28,11 +27,14 @@ _OF_THE_NODE = re.compile(
     r"|I_MPI_HYDRA_(HOST_FILE|BOOTSTRAP_EXEC)$"
 )
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
-# Only the rank's node knows which GPUs the job has there. $1 picks from them.
+# Only the rank's node knows which GPUs the step has there. $1 picks from them.
 _OWN_GPUS = """
-CUDA_VISIBLE_DEVICES=$(echo "$CUDA_VISIBLE_DEVICES," | cut -d, -f"$1")
-export ROCR_VISIBLE_DEVICES="$CUDA_VISIBLE_DEVICES" HIP_VISIBLE_DEVICES="$2"
-shift 2
+[ "$CUDA_VISIBLE_DEVICES" ] &&
+    CUDA_VISIBLE_DEVICES=$(echo "$CUDA_VISIBLE_DEVICES," | cut -d, -f"$1")
+[ "$ROCR_VISIBLE_DEVICES" ] &&
+    ROCR_VISIBLE_DEVICES=$(echo "$ROCR_VISIBLE_DEVICES," | cut -d, -f"$1")
+unset HIP_VISIBLE_DEVICES
+shift
 """
 
 
@@ -116,7 +118,7 @@ class SrunStep:
             p for pair in zip(paths["output"], paths["error"], strict=True) for p in {*pair}
         )
         limits, umask = inherited.own_limits(), inherited.own_umask()
-        placed = []
+        placed, gpus, card_group = [], self._gpus_on_each_node(), os.urandom(8).hex()
         for number, rank in enumerate(self.ranks):
             spec = StepSpec(
                 argv=[portable(word) for word in (*self._gpu_binding(rank), *command)],
@@ -127,6 +129,7 @@ class SrunStep:
                 limits=limits,
                 umask=umask,
                 cores=self._binding(rank),
+                gpus=(card_group, gpus[rank.node]) if gpus[rank.node] else None,
             )
             for descriptor, name, stream in ((1, "output", "stdout"), (2, "error", "stderr")):
                 path = paths[name][number]
@@ -159,30 +162,29 @@ class SrunStep:
         is_bound = is_exact and not is_free and "overcommit" not in given
         return (rank.first_core, self._wish.cpus) if is_bound else None
 
-    def _gpu_binding(self, rank: placing.Rank) -> list[str]:
-        """The words to put before the command, for a rank that gets only some of the GPUs."""
+    @cached_property
+    def _asked_gpus(self) -> tuple[str, int]:
         option, each = self._shape.asked_gpus(self._given)
         if not option and (asked := self._job_env.get("SLURM_GPUS_PER_TASK")):
-            option, each = self._shape.asked_gpus(Given({"gpus-per-task": asked}))
-        if not each:
-            return ["env", "CUDA_VISIBLE_DEVICES=", "ROCR_VISIBLE_DEVICES="] if option else []
-        held = self._held_gpus
-        if option != "gpus-per-task":
-            nodes = self.ranks[-1].node_id + 1 if option == "gpus" else 1
-            if ceil(each / nodes) != held:
-                remedy = f"A step gets all {held} on each node, or some with --gpus-per-task."
-                raise not_honoured(option, self._given[option], remedy)
-            return []
-        first = rank.first_core // self._wish.cpus * each
-        if first + each > held:
-            raise Refused(f"The job has too few GPUs on {rank.node} for {each} a task.")
-        own = f"{first + 1}-{first + each}"
-        code = _OWN_GPUS + own_shell.give_way()
-        return [*own_shell.words(), "-c", code, "srun", own, ",".join(map(str, range(each)))]
+            return self._shape.asked_gpus(Given({"gpus-per-task": asked}))
+        return option, each
 
-    @cached_property
-    def _held_gpus(self) -> int:
-        return self._head.call(ViewJob(self._attempt.job)).gpus
+    def _gpus_on_each_node(self) -> dict[str, int]:
+        option, each = self._asked_gpus
+        ranks = Counter(rank.node for rank in self.ranks)
+        if option == "gpus-per-task":
+            return {node: count * each for node, count in ranks.items()}
+        return dict.fromkeys(ranks, ceil(each / len(ranks)) if option == "gpus" else each)
+
+    def _gpu_binding(self, rank: placing.Rank) -> list[str]:
+        """The words to put before the command, for a rank with only some of the step's GPUs."""
+        option, each = self._asked_gpus
+        if option and not each:
+            return ["env", "CUDA_VISIBLE_DEVICES=", "ROCR_VISIBLE_DEVICES="]
+        if option != "gpus-per-task":
+            return []
+        own = f"{rank.local_id * each + 1}-{(rank.local_id + 1) * each}"
+        return [*own_shell.words(), "-c", _OWN_GPUS + own_shell.give_way(), "srun", own]
 
     @cached_property
     def _job_id(self) -> str:

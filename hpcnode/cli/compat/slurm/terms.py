@@ -10,6 +10,7 @@ from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given, not_honoured
 from hpcnode.model import containers, kinds
 from hpcnode.model.errors import BadInput
+from hpcnode.model.gpus import ALL_CARDS
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Priority, State
 from hpcnode.model.text import portable, quoted
@@ -156,6 +157,8 @@ def job_for(given: Given, shape: TaskLayout, head: HeadConnection) -> JobSpec:
     shape.settle(given)
     task = TaskSpec(style="literal", workdir=portable(given.get("chdir", "")) or None)
     shape.size(task)
+    if "exclusive" in given:
+        task.extended = {ALL_CARDS: "true"}
     image = given.last_of("container", "container-image") or ""
     task.container = given.read(image, lambda text: containers.IMAGE.read(portable(text)))
     task.mount = given.read(
