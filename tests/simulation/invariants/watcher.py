@@ -67,6 +67,8 @@ class Watcher:
     def _check_cards(self, node, process):
         """Judged by the task's own terms and in bytes, apart from the head's arithmetic."""
         spec, grant, job = process.start.lease.spec, process.grant, process.start.job.id
+        if spec.exclusive:
+            return  # It takes all that its job holds there, whatever it asks for.
         count = 1 if spec.gpu_share else spec.gpus or 0
         require(len(grant.gpus) == count, 4, f"it has cards {grant.gpus} for {count}", job)
         if not node.facts.cards:
