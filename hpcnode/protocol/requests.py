@@ -10,7 +10,7 @@ from hpcnode.model.since import Since, protocol_needed
 from hpcnode.model.specs import JobSpec, Origin, TaskList
 from hpcnode.model.states import State
 from hpcnode.model.sweep import Sweep
-from hpcnode.model.terms import write_terms
+from hpcnode.model.terms import given_terms
 from hpcnode.protocol import framing
 from hpcnode.protocol.acts import Act, pairs
 
@@ -46,14 +46,14 @@ class Request(Struct, Generic[R], omit_defaults=True):
         return None
 
 
-def _names_of_changes(changes: JobSpec, clear: list[str]) -> str:
+def _described(changes: JobSpec, clear: list[str]) -> str:
     """Tables and free text may hold secrets, so only these terms are given with their values."""
     shown = ("priority", "hold", "hold_until", "runtime", "cores", "nodes", "project", "template")
     words = [
         f"{name}={str(value).lower() if isinstance(value, bool) else value}"
         if name in shown
         else name
-        for name, value in write_terms(changes).items()
+        for name, value in given_terms(changes).items()
     ]
     return " ".join([*words, *(f"{name}=" for name in clear)])
 
@@ -96,7 +96,7 @@ class SubmitJob(Request[Accepted]):
     secrets: dict[str, str] = {}
 
     def act(self) -> Act:
-        detail = _names_of_changes(self.changes, []) if self.changes else ""
+        detail = _described(self.changes, []) if self.changes else ""
         return Act("job submit", str(self.job), detail, self.job)
 
 
@@ -107,7 +107,7 @@ class ModifyJob(Request[Accepted]):
     owner_may_undo: bool = False  # as `scontrol uhold` asks; under release 0.1.0 they always may
 
     def act(self) -> Act:
-        detail = _names_of_changes(self.changes, self.clear)
+        detail = _described(self.changes, self.clear)
         uses_rights = self.changes.priority is not None or self.changes.runtime is not None
         return Act("job modify", str(self.job), detail, self.job, uses_rights)
 

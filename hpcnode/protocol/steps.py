@@ -7,6 +7,7 @@ of `launcher.stepframes`.
 from msgspec import Struct, field
 
 from hpcnode.model.states import Cause
+from hpcnode.protocol.acts import Act
 from hpcnode.protocol.requests import Request
 
 # A task with this free term does not start its command until a step claims it. The prefix
@@ -70,11 +71,17 @@ class OpenStep(Request[None]):
     node: str
     spec: StepSpec
 
+    def act(self) -> Act:
+        return Act("job step", str(self.job), "", self.job)
+
 
 class Tether(Request[None]):
     """The job is cancelled when the caller closes this connection, unless it has ended."""
 
     job: int
+
+    def act(self) -> Act:
+        return Act("job attach", str(self.job), "", self.job)
 
 
 class StartStep(Request[None]):

@@ -1,5 +1,6 @@
 import pytest
 
+from hpcnode.protocol.users import ResumeUser, SuspendUser
 from tests.support.live import gate, wait_until
 
 
@@ -34,6 +35,20 @@ def test_it_gets_the_file_the_pass_the_place_the_backfill_flag_and_the_count(ben
         ["5", str(turn), "2", "false", "1"],
         ["5", str(turn + 1), "1", "false", "1"],
     ]
+
+
+def test_a_suspension_holds_a_job_that_the_filter_is_being_asked_about(bench):
+    relent, times_asked = answer_for(bench, "first", "exit 2")
+    job = bench.submit(name="first")
+    wait_until(times_asked)
+    owner = job.view().owner
+    bench.call(SuspendUser(owner))
+    try:
+        assert (job.view().state, bench.api.view().cores_used) == ("Queued", 0)
+    finally:
+        relent.touch()
+        bench.call(ResumeUser(owner))
+    assert job.wait().state == "Finished"
 
 
 def test_1_blocks_the_queue(bench):

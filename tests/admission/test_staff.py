@@ -44,7 +44,7 @@ def test_an_operator_holds_reorders_and_cancels_in_every_spelling(lab, users):
     owner, operator = users
     job, second, third = (lab.submit("true", user=owner) for _ in range(3))
     lab.out("slurm", "scontrol", "hold", job, user=operator)
-    assert "held by operator" in lab.json("job", "view", job)["message"]
+    assert f"held by operator {operator.name}" in lab.out("job", "why", job)
     assert lab.out("slurm", "squeue", "-hj", job, "-o%r") == "JobHeldAdmin\n"
     assert operator.name in lab.run("slurm", "scontrol", "release", job, user=owner).stderr
     lab.out("job", "modify", job, "/priority:Highest", user=operator)
@@ -66,15 +66,16 @@ def test_an_operator_holds_reorders_and_cancels_in_every_spelling(lab, users):
 
 def test_a_filter_cannot_undo_what_an_operator_set(lab, users):
     program = lab.work / "filter"
-    program.write_text("""#!/bin/sh\nsed -i '/^hold =/d; /^priority =/d' "$1"; exit 1\n""")
+    program.write_text("""#!/bin/sh\necho '<Job Name="new"/>' > "$1"; exit 1\n""")
     program.chmod(0o755)
     job, own = (lab.submit("--hold", "true", user=users[0]) for _ in range(2))
     lab.out("job", "modify", job, "--hold", "--priority", "Lowest", user=users[1])
     lab.out("cluscfg", "setparams", f"submission_filter={program}")
     try:
-        views = [lab.json("job", "modify", n, "--name", "new", user=users[0]) for n in (job, own)]
+        lab.out("job", "modify", job, own, "--name", "new", user=users[0])
     finally:
         lab.out("cluscfg", "setparams", "submission_filter=")
+    views = [lab.json("job", "view", number) for number in (job, own)]
     assert [(v["priority"], v["waits_for"] == "hold") for v in views] == [
         ("Lowest", True),
         ("Normal", False),
@@ -112,7 +113,7 @@ def test_logins_and_refusals_are_recorded_without_their_secrets(lab, users):
     network = Network(lab)
     for request in (
         admission.CheckPassword(name, "wrong horse"),
-        admission.CheckPassword("misplaced horse", "x"),
+        admission.CheckPassword("misplaced\0horse", "x"),
         admission.RedeemToken("no horse"),
         admission.SignIn(b"horse"),
     ):

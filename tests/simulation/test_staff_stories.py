@@ -155,6 +155,14 @@ def test_the_trail_says_who_did_what_from_where_and_holds_no_secret(story):
     assert "hush" not in str(entries)
 
 
+def test_terms_that_make_no_sense_are_refused_as_bad_input_and_leave_no_entry(story):
+    job = story.submit(ANN, task(5))
+    for terms in ({"runtime": float("nan")}, {"runtime": -1.0}, {"progress": 101}):
+        with pytest.raises(BadInput):
+            modify(story, ADMIN, job, **terms)
+    assert trail(story) == []
+
+
 def test_an_act_and_its_entry_are_in_one_commit(story):
     story.ask(r.ListEnv())
     commits = []

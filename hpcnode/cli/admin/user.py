@@ -17,7 +17,7 @@ def suspend(args: Args) -> None:
         return
     output.say(f"Suspended {view.user}, and held {plural(view.queued_jobs, 'queued job')}.")
     if view.running_jobs:
-        output.note(f"What runs goes on: see `hpcnode job list --user {view.user}`.")
+        output.note(f"What runs goes on: see `hpcnode job list --owner {view.user}`.")
 
 
 def resume(args: Args) -> None:

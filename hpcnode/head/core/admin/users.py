@@ -4,6 +4,7 @@ A suspension changes no job's terms. So it also holds what returns to the queue 
 lifts no other hold.
 """
 
+from hpcnode.head.core import lifecycle
 from hpcnode.head.core.handlers import on, on_request
 from hpcnode.head.events.access import UserResumed, UserSuspended
 from hpcnode.head.state.access import Suspension
@@ -27,6 +28,7 @@ def _check_line(text: str, what: str) -> None:
 def _look_again(state: HeadState, user: str) -> None:
     for job in state.jobs.by_id.values():
         if job.record.owner == user and job.record.state is State.QUEUED:
+            lifecycle.withdraw(state, job)  # It may only be waiting for the activation filter.
             state.touch(job)
 
 
