@@ -16,7 +16,7 @@ if TYPE_CHECKING:
         Unreachable,
     )
     from hpcnode.model.states import State
-    from hpcnode.model.views import JobEvent, JobView, NodeView, Output, TaskView
+    from hpcnode.model.views import GpuView, JobEvent, JobStats, JobView, NodeView, Output, TaskView
 else:
 
     def __getattr__(name: str) -> object:
@@ -39,9 +39,11 @@ _HOMES = ("model.errors", "model.states", "model.views", "client.jobs", "client.
 __all__ = [
     "BadInput",
     "Cluster",
+    "GpuView",
     "HpcnodeError",
     "Job",
     "JobEvent",
+    "JobStats",
     "JobView",
     "LoginNeeded",
     "NodeView",

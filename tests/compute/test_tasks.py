@@ -252,11 +252,13 @@ def gpu_cluster(make_module_cluster):
 
 
 def test_concurrent_tasks_get_their_own_gpus_and_cores(gpu_cluster, folder):
-    script = f"echo $CUDA_VISIBLE_DEVICES $ROCR_VISIBLE_DEVICES $({CPUS}) >> seen; {gate('go')}"
+    script = (
+        f"echo $CUDA_VISIBLE_DEVICES ${{ROCR_VISIBLE_DEVICES-no}} $({CPUS}) >> seen; {gate('go')}"
+    )
     jobs = [submit(gpu_cluster, script, gpus=1, workdir=str(folder)) for _ in range(2)]
     seen = sorted(line.split() for line in lines_of(folder / "seen", 2))
     (folder / "go").touch()
-    assert [line[:2] for line in seen] == [["0", "0"], ["1", "1"]]
+    assert [line[:2] for line in seen] == [["0", "no"], ["1", "no"]]
     assert len({int(line[2]) for line in seen}) == min(2, len(os.sched_getaffinity(0)))
     assert [ended(job).state for job in jobs] == ["Finished"] * 2
     assert run(gpu_cluster, 'echo "[$CUDA_VISIBLE_DEVICES]"')[1] == "[]\n"

@@ -129,7 +129,7 @@ async def test_output_appears_while_a_task_runs_and_cannot_drive_the_terminal(si
         await manager.press("enter")
         await manager.sees("99% [red]\\x1b[2J", "running", but_not=["second", "10%"])
         go.touch()
-        await manager.sees("second")
+        await manager.sees("second", "In use now:", "of 1 core")
         await manager.press("c")
         assert f"task cancel {job}.1" in await manager.agree()
         await manager.sees("Cancelled", "second")

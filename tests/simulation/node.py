@@ -9,6 +9,7 @@ from hpcnode.compute.state import effects as fx
 from hpcnode.compute.state.core import NodeCore
 from hpcnode.head.state.callers import Caller, Role
 from hpcnode.launcher.protocol import BATCH_SECONDS
+from hpcnode.model.gpus import CardUse, OutsideProcess
 from hpcnode.model.resources import Load
 from hpcnode.model.states import Cause
 from hpcnode.protocol import framing
@@ -137,6 +138,17 @@ class SimNode:
         self.up.send(framing.frame(core.hello(self.facts, *ids).as_call()))
         self.world.later(self.head.config.params.heartbeat_interval, self._beat, self.up)
 
+    def _card_uses(self):
+        """Now and then a card fails, or is used from outside, until the next heartbeat."""
+        uses = []
+        for card in self.facts.cards:
+            trouble = {}
+            if self.world.is_faulty and self.world.chance(0.05):
+                outside = (OutsideProcess(1, "eve", "python"),)
+                trouble = {"fault": "lost"} if self.world.chance(0.5) else {"outside": outside}
+            uses.append(CardUse(card.id, **trouble))
+        return tuple(uses)
+
     def _beat(self, up):
         params = self.head.config.params
         if up is not self.up:
@@ -145,7 +157,7 @@ class SimNode:
             self.hang_up()
         else:
             if self._is_greeted:
-                up.send(framing.frame(wire.Heartbeat(Load())))
+                up.send(framing.frame(wire.Heartbeat(Load(cards=self._card_uses()))))
             self.world.later(params.heartbeat_interval, self._beat, up)
 
     def _receive(self, data):

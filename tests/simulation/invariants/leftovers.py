@@ -48,7 +48,8 @@ def check_all_ended(head, nodes):
     left = list(_filled_containers(state, "state"))
     for node in nodes:
         known = state.nodes.by_name[node.name]
-        is_free = known.info.free == known.info.capacity and not known.record.tenants
+        is_free = known.info.free + known.withheld == known.info.capacity
+        is_free &= not known.record.tenants
         require(is_free and not node.running and node.core.is_idle, 8, f"{node.name} is not idle")
         left += _filled_containers(known, node.name)
         left += _filled_containers(known.info, f"{node.name}.info")

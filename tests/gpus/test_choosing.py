@@ -1,0 +1,51 @@
+"""The scheduler's choice of cards, where some are known only by count."""
+
+from hpcnode.model.gpus import WHOLE_CARD, Card, CardChoice
+from hpcnode.model.resources import NodeFacts, Resources
+from hpcnode.scheduler.cards import pick_cards
+from hpcnode.scheduler.types import NodeInfo
+
+CARDS = (Card("big", "H100", 24), Card("small", "A100", 12))
+
+
+def node_with(cards, gpus=2):
+    capacity = NodeFacts(cores=8, memory=8, gpus=gpus, cards=cards).capacity
+    return NodeInfo("ash", capacity, capacity, cards=cards)
+
+
+def take(node, **choice):
+    picked = pick_cards(CardChoice(**choice), node, node.free)
+    if picked is None:
+        return None
+    node.free -= picked
+    return [card for card, _ in picked.cards]
+
+
+def test_shares_fill_a_card_to_the_byte_before_they_open_another():
+    node = node_with(CARDS)
+    assert [take(node, share=4) for _ in range(4)] == [["small"]] * 3 + [["big"]]
+    assert take(node, count=1) is None
+    assert take(node, share=21) is None
+    assert take(node, share=20) == ["big"]
+
+
+def test_a_node_that_gives_only_a_count_takes_only_plain_requests():
+    node = node_with(())
+    for choice in ({"share": 1}, {"count": 1, "memory": 1}, {"count": 1, "models": ("a",)}):
+        assert take(node, **choice) is None
+    assert pick_cards(CardChoice(count=2), node, node.free) == Resources(gpus=2)
+
+
+def test_what_an_earlier_release_granted_by_count_is_not_granted_again_by_id():
+    node = node_with(CARDS)
+    node.free -= Resources(gpus=1)
+    assert take(node, count=2) is None
+    assert take(node, count=1) == ["small"]
+    assert take(node, count=1) is None
+    assert take(node, share=1) is None
+
+
+def test_a_promise_is_of_the_cards_that_are_busy_now():
+    node = node_with(CARDS)
+    assert take(node, count=1, models=("h1",)) == ["big"]
+    assert pick_cards(CardChoice(count=1), node, node.capacity).cards == (("big", WHOLE_CARD),)
