@@ -7,8 +7,8 @@ from math import inf
 import psutil
 import trio
 
-from hpcnode.compute.gpus.watch import GpuWatch
 from hpcnode.compute.state.core import NodeCore
+from hpcnode.compute.supervisor.gpu_watch import GpuWatch
 from hpcnode.compute.supervisor.supervisor import Supervisor
 from hpcnode.launcher import processes
 from hpcnode.protocol.gpus import MeasuredUse, MeasureJob

@@ -16,14 +16,14 @@ from hpcnode.compute.connection.uplink import Removed, Uplink
 from hpcnode.compute.files.batch_log import BatchLogHook
 from hpcnode.compute.files.images import ImageFolders
 from hpcnode.compute.files.staging import Staging
-from hpcnode.compute.gpus.fence import GpuFence
-from hpcnode.compute.gpus.watch import GpuWatch
 from hpcnode.compute.hardware import machine
 from hpcnode.compute.job_meter import JobMeter
 from hpcnode.compute.launch.containers import ContainerSupport
 from hpcnode.compute.launch.preparing import NodeContext
 from hpcnode.compute.state.core import NodeCore
 from hpcnode.compute.steps import StepRelay
+from hpcnode.compute.supervisor.gpu_fence import GpuFence
+from hpcnode.compute.supervisor.gpu_watch import GpuWatch
 from hpcnode.compute.supervisor.recovery import recover
 from hpcnode.compute.supervisor.spool import Spool
 from hpcnode.compute.supervisor.supervisor import Supervisor

@@ -1,7 +1,7 @@
 import pytest
 
-from hpcnode.compute.gpus import inventory
-from hpcnode.compute.gpus.inventory import Inventory
+from hpcnode.compute.hardware import gpu_inventory
+from hpcnode.compute.hardware.gpu_inventory import Inventory
 from hpcnode.compute.state.cards import CardTable
 from hpcnode.formats.config import read_compute_config, write_config
 from hpcnode.model.errors import BadInput
@@ -14,7 +14,7 @@ from hpcnode.model.settings.config import ComputeConfig
 def root(tmp_path, monkeypatch):
     for variable in ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
         monkeypatch.delenv(variable, raising=False)
-    monkeypatch.setattr(inventory, "_load_nvml", lambda: None)
+    monkeypatch.setattr(gpu_inventory, "_load_nvml", lambda: None)
     return tmp_path
 
 

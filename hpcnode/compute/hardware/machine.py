@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import trio
 
-from hpcnode.compute.gpus.inventory import Inventory
+from hpcnode.compute.hardware.gpu_inventory import Inventory
 from hpcnode.model.gpus import CardUse
 from hpcnode.model.resources import Load, NodeFacts
 from hpcnode.model.settings.config import ComputeConfig

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hpcnode.compute.gpus.drivers import Detection, LocalCard, Reading
+from hpcnode.compute.hardware.gpu_drivers import Detection, LocalCard, Reading
 
 _MAJOR = 226  # of /dev/dri/renderDN
 

@@ -4,8 +4,8 @@ import os
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
-from hpcnode.compute.gpus.drivers import DeviceNumber
-from hpcnode.compute.gpus.inventory import Inventory
+from hpcnode.compute.hardware.gpu_drivers import DeviceNumber
+from hpcnode.compute.hardware.gpu_inventory import Inventory
 from hpcnode.compute.supervisor.shepherd_link import ShepherdLink
 from hpcnode.launcher import device_filter
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pynvml
 
-from hpcnode.compute.gpus.drivers import Detection, DeviceNumber, LocalCard, Reading
+from hpcnode.compute.hardware.gpu_drivers import Detection, DeviceNumber, LocalCard, Reading
 
 _MAJOR = 195  # of /dev/nvidiaN
 _BROKEN = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)

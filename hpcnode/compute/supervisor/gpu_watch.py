@@ -7,8 +7,8 @@ import psutil
 import trio
 from msgspec import structs
 
-from hpcnode.compute.gpus.drivers import Reading
-from hpcnode.compute.gpus.inventory import Inventory
+from hpcnode.compute.hardware.gpu_drivers import Reading
+from hpcnode.compute.hardware.gpu_inventory import Inventory
 from hpcnode.compute.state.core import NodeCore
 from hpcnode.compute.state.effects import AttemptGrant, Key, Start
 from hpcnode.compute.supervisor.hooks import AttemptSetup

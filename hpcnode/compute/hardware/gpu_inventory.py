@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from hpcnode.compute.gpus import amd
-from hpcnode.compute.gpus.drivers import Detection, LocalCard, Reading
+from hpcnode.compute.hardware import amd
+from hpcnode.compute.hardware.gpu_drivers import Detection, LocalCard, Reading
 from hpcnode.model.gpus import Card
 from hpcnode.model.settings.config import ComputeConfig
 
@@ -61,7 +61,7 @@ class Inventory:
             return Reading(fault=card.missing)
         if self.vendor == "amd":
             return amd.read(card)
-        from hpcnode.compute.gpus import nvidia
+        from hpcnode.compute.hardware import nvidia
 
         return nvidia.read(card)
 
@@ -77,7 +77,7 @@ def _confined_to() -> list[str] | None:
 def _detect(root: Path) -> Detection:
     found = None
     if library := _load_nvml():  # Other nodes are spared loading its large binding.
-        from hpcnode.compute.gpus import nvidia
+        from hpcnode.compute.hardware import nvidia
 
         found = nvidia.detect(library, root)
     if found and found.cards:
