@@ -118,6 +118,32 @@ def test_a_busy_cluster_is_upgraded_head_first_and_loses_nothing(make_cluster, r
     assert (work / "out.txt").read_text() == "staged"
 
 
+def test_gpus_that_were_granted_by_count_stay_taken(make_cluster, released):
+    cluster = make_cluster(program=released)
+    cluster.add_node("ash", 4, config={"gpus": 2})
+    show = "echo $CUDA_VISIBLE_DEVICES"
+    old = cluster.submit("--shared", "--gpus", "1", f"{show}; touch began; {gate('go')}")
+    wait_until((cluster.work / "began").exists, "the old task to start")
+
+    def output_of(*words):
+        job = cluster.submit("--shared", *words, show)
+        assert cluster.wait(job)["state"] == "Finished"
+        return cluster.out("job", "output", job)
+
+    restart_as(cluster.head, HPCNODE)
+    cluster.start_head()
+    cluster.program = HPCNODE
+    assert output_of("--gpus", "1") == "1\n"
+    assert cluster.json("job", "stats", old)["unmeasured_nodes"] == ["ash"]
+    restart_as(cluster.nodes["ash"], HPCNODE).start()
+    wait_until(lambda: release_of(cluster, "ash") == VERSION, "the new node to connect")
+    assert [gpu["jobs"] for gpu in cluster.json("gpu", "list")] == [[old], []]
+    assert output_of("--gpus", "1") == "1\n"
+    (cluster.work / "go").touch()
+    assert output_of("--gpus", "2") == "0,1\n"
+    assert cluster.out("job", "output", old) == "0\n"
+
+
 def test_new_commands_and_nodes_work_with_an_old_head(make_cluster, released):
     cluster = make_cluster(program=released)
     cluster.program = HPCNODE
