@@ -13,6 +13,7 @@ from hpcnode.cli.jobs import submit
 from hpcnode.model import kinds, limits
 from hpcnode.model.settings.config import ComputeConfig, HeadConfig
 from hpcnode.model.settings.params import Params
+from hpcnode.model.settings.sharing import NodeOwner, Project, SharingLimit
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Cause, NodeState, State
 from hpcnode.model.terms import Term, terms_of
@@ -57,6 +58,11 @@ _TABLES = {
     "containers": "containers.md#nodes",
     "apps": "files.md#applications",
     "sites": "grid.md#linking-two-sites",
+}
+_SHARING_TABLES: dict[str, type[Struct]] = {
+    "[[limit]]": SharingLimit,
+    "[[owner]]": NodeOwner,
+    "[projects.NAME]": Project,
 }
 _EXIT_STATUS = [
     ("0", "Done."),
@@ -117,6 +123,11 @@ def _blocks() -> Iterator[str]:
         yield _settings(config)
         if tables := [name for name in config.__struct_fields__ if name in _TABLES]:
             yield f"Its tables are {', '.join(f'[`[{n}]`]({_TABLES[n]})' for n in tables)}."
+    yield "### Sharing"
+    yield "The head's tables for [sharing a cluster](sharing.md)."
+    for title, keys in _SHARING_TABLES.items():
+        yield f"#### {_code(title)}"
+        yield _settings(keys)
     yield "## JSON"
     yield (
         "Times are RFC 3339, and null where there is none. A listing is an array, and so is the\n"

@@ -1,9 +1,16 @@
 """Which protocol a message needs, so that an older peer refuses what it would otherwise ignore."""
 
+from enum import Enum
 from functools import cache
 from typing import Any, get_args
 
-from msgspec import Struct
+from msgspec import Struct, structs
+
+from hpcnode.model.states import Cause
+
+# A peer skips a field that it does not know, but cannot read such a value.
+# So each value that a released enum has gained is here, with its protocol and its stand-in.
+NEWER_VALUES: dict[Enum, tuple[int, Enum]] = {Cause.PREEMPTED: (2, Cause.REQUEUED)}
 
 
 class Since:
@@ -30,6 +37,25 @@ def protocol_needed(value: object) -> int:
         if inner is not None and inner is not False and inner not in ("", (), [], {}):
             needed = max(needed, since, protocol_needed(inner))
     return needed
+
+
+def readable_in(protocol: int, value: Any) -> Any:
+    """`value` with a stand-in for all that a peer of that protocol could not read, at any depth."""
+    if isinstance(value, Enum):
+        since, stand_in = NEWER_VALUES.get(value, (1, value))
+        return stand_in if since > protocol else value
+    if isinstance(value, dict):
+        return {key: readable_in(protocol, inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [readable_in(protocol, inner) for inner in value]
+    if not isinstance(value, Struct):
+        return value
+    changed = {}
+    for name in value.__struct_fields__:
+        inner = getattr(value, name)
+        if isinstance(inner, Enum | Struct | dict | list | tuple) and inner:
+            changed[name] = readable_in(protocol, inner)
+    return structs.replace(value, **changed)
 
 
 @cache

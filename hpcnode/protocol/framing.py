@@ -35,6 +35,7 @@ class Call(Struct, array_like=True):
     name: str
     body: Raw
     key: str = ""
+    speaks: int = 1  # the caller's protocol, which the reply must not exceed
 
     def request_name(self, peer: str) -> str:
         """The name alone, if this release, which is `peer` to the caller, can serve the request."""

@@ -13,6 +13,7 @@ from hpcnode.model.sweep import Sweep
 from hpcnode.model.terms import given_terms
 from hpcnode.protocol import framing
 from hpcnode.protocol.acts import Act, pairs
+from hpcnode.version import PROTOCOL
 
 R = TypeVar("R")
 
@@ -34,7 +35,7 @@ class Request(Struct, Generic[R], omit_defaults=True):
         name, needed = self.wire_name(), protocol_needed(self)
         if needed > 1:
             name = f"{name}/{needed}"
-        return framing.Call(name, Raw(framing.encode(self)), key)
+        return framing.Call(name, Raw(framing.encode(self)), key, PROTOCOL)
 
     def result_of(self, reply: framing.Reply) -> R:
         """The value in the reply to this request, or the peer's error raised here."""

@@ -79,6 +79,12 @@ def _run(scheduling: SchedulingPass, waiting: Iterable[Demand]) -> None:
             Backfill(scheduling).run()
         elif cluster.wants_more or head.rank > scheduling.lowest_rank:
             scheduling.behind = list(islice(window, MOST_HEADROOMS))
+    if cluster.timeline:
+        scheduling.plan.unplaceable = [
+            demand.id
+            for demand in scheduling.unschedulable
+            if not (demand.preemptible or demand.reservation)
+        ]
     if scheduling.gate:
         scheduling.plan.held_back = scheduling.gate.held_back
         scheduling.plan.yielding |= who_yields(scheduling.gate) - scheduling.assigned.keys()

@@ -3,10 +3,11 @@
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from heapq import merge
-from itertools import islice, takewhile
+from itertools import islice
 from operator import itemgetter
 
 from hpcnode.scheduler.allowances.parking import Parking
+from hpcnode.scheduler.ledger.capping import least_amount
 from hpcnode.scheduler.passes import shape_of
 from hpcnode.scheduler.types import Demand
 
@@ -23,18 +24,23 @@ class JobQueue:
         self._places: dict[int, tuple[int, str, int]] = {}
         self._by_rank: dict[int, list[_Entry]] = {}
         self._by_sharer: dict[int, dict[str, list[_Entry]]] = {}
-        self.parking, self._keeps_lanes = Parking(), False
+        self.parking, self._keeps_lanes, self._lanes_by_time = Parking(), False, False
 
-    def keep_lanes(self, *, wanted: bool) -> None:
-        """Only limits need them."""
-        self.parking, self._keeps_lanes = Parking(), wanted
-        if wanted:
-            for demand in self.ordered():
-                self._join_lane(demand)
+    def keep_lanes(self, *, for_limits: bool, for_reservations: bool) -> None:
+        """Nothing else needs them."""
+        wanted = for_limits or for_reservations, for_reservations
+        if wanted != (self._keeps_lanes, self._lanes_by_time):
+            self.parking = Parking()
+            self._keeps_lanes, self._lanes_by_time = wanted
+            if self._keeps_lanes:
+                for demand in self.ordered():
+                    self._join_lane(demand)
 
     def _join_lane(self, demand: Demand) -> None:
-        key = shape_of(demand), demand.rank, demand.sharer, demand.reservation
-        self.parking.add(demand.id, demand.owner, demand.sharer, key)
+        times = (demand.runtime, demand.longest_attempt) if self._lanes_by_time else None
+        key = shape_of(demand), demand.rank, demand.sharer, demand.reservation, times
+        least = least_amount(demand)
+        self.parking.add(demand.id, key, demand.owner, demand.sharer, demand.names, least)
 
     def __contains__(self, job_id: int) -> bool:
         return job_id in self._places
@@ -95,19 +101,25 @@ class JobQueue:
 
     def _until_parked(self, entries: Iterable[_Entry]) -> Iterator[_Entry]:
         """A sharer's jobs may all be parked in the middle of a pass."""
-        sharers = self.parking.open_lanes
-        return takewhile(lambda entry: entry[2].sharer in sharers, entries)
+        sharers, lanes = self.parking.open_lanes, self.parking.lane_of
+        for entry in entries:
+            if lanes[entry[1]].is_open:
+                yield entry
+            elif entry[2].sharer not in sharers:
+                return
 
     def _unparked(self, rank: int) -> Iterator[_Entry]:
         """Merging costs more for each job, so it begins at the first that is parked."""
         sharers, by_sharer = self.parking.open_lanes, self._by_sharer[rank]
+        lanes = self.parking.lane_of
         for entry in self._by_rank[rank]:
-            if entry[2].sharer not in sharers:
+            if lanes[entry[1]].is_open:
+                yield entry
+            elif entry[2].sharer not in sharers:
                 lists = [by_sharer[sharer] for sharer in sharers if sharer in by_sharer]
                 rests = [islice(each, bisect_left(each, entry[:2]), None) for each in lists]
                 yield from merge(*map(self._until_parked, rests))
                 return
-            yield entry
 
 
 def decayed(value: float, seconds: float, half_life: float) -> float:

@@ -1,11 +1,12 @@
 """What the policy is shown, and what it answers. It changes none of what it is shown."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from hpcnode.model.gpus import Card, CardChoice
+from hpcnode.model.gpus import WHOLE_CARD, Card, CardChoice
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.settings.sharing import NodeOwner
 from hpcnode.model.states import Wait
@@ -164,6 +165,81 @@ class Standing(Struct, frozen=True, gc=False):
 
 
 @dataclass(slots=True)
+class Holding:
+    """One job's part in an allowance."""
+
+    demand: Demand
+    placement: Mapping[str, Resources]
+    amount: Resources
+    ends_at: float | None
+
+
+@dataclass(slots=True)
+class InUse:
+    """An allowance's running jobs, and their sums."""
+
+    now: float
+    holdings: dict[int, Holding] = field(default_factory=dict)
+    amount: Resources = NOTHING
+    # Hours that jobs with a time limit may still use. They are kept for them.
+    core_seconds: float = 0.0
+    gpu_seconds: float = 0.0
+    _nodes: Counter[str] | None = None
+
+    def put(self, holding: Holding) -> None:
+        self.pop(holding.demand.id)
+        self.holdings[holding.demand.id] = holding
+        self.amount += holding.amount
+        self._count(holding, 1)
+
+    def pop(self, job: int) -> Holding | None:
+        holding = self.holdings.pop(job, None)
+        if holding:
+            self.amount -= holding.amount
+            self._count(holding, -1)
+        return holding
+
+    def _count(self, holding: Holding, sign: int) -> None:
+        if holding.ends_at is not None and holding.ends_at > self.now:
+            seconds = sign * (holding.ends_at - self.now)
+            self.core_seconds += holding.amount.cores * seconds
+            self.gpu_seconds += holding.amount.gpus * seconds / WHOLE_CARD
+        if self._nodes is not None:
+            self._nodes.update(dict.fromkeys(holding.placement, sign))
+
+    def copy_at(self, now: float, *, with_hours: bool) -> "InUse":
+        other = InUse(now, dict(self.holdings), self.amount)
+        if with_hours:
+            for holding in self.holdings.values():
+                other._count(holding, 1)
+        return other
+
+    def nodes(self) -> set[str]:
+        if self._nodes is None:
+            self._nodes = Counter(n for each in self.holdings.values() for n in each.placement)
+        return {name for name, jobs in self._nodes.items() if jobs}
+
+
+@dataclass(slots=True)
+class KeptSums:
+    """What each allowance has in use, from pass to pass, since few jobs change between two."""
+
+    allocations: Mapping[int, Allocation]  # the head's own; a copy of them is summed anew
+    in_use: dict[Allowance, InUse] = field(default_factory=dict)
+    counted: dict[int, tuple[Allowance, ...]] = field(default_factory=dict)  # by job
+    changed: set[int] | None = None  # jobs to count again; None for all
+
+    def note_change(self, job: int) -> None:
+        if self.changed is not None:
+            self.changed.add(job)
+            if len(self.changed) > len(self.counted) + 1000:
+                self.forget()
+
+    def forget(self) -> None:
+        self.in_use, self.counted, self.changed = {}, {}, None
+
+
+@dataclass(slots=True)
 class LimitsInForce:
     """What the head shows a pass of the limits."""
 
@@ -174,6 +250,7 @@ class LimitsInForce:
     period_ends: Mapping[str, float] = field(default_factory=dict)
     # Loans count too, though the ordinary pass is not shown them.
     loans: Mapping[int, Allocation] = field(default_factory=dict)
+    kept: KeptSums | None = None
 
 
 @dataclass(slots=True)
@@ -236,6 +313,7 @@ class Plan:
     outranked: set[int] = field(default_factory=set)  # waiting jobs to which no sweep need give way
     is_partial: bool = False  # shares were held back, which another pass may hand out
     held_back: Sequence[HeldBack] = ()  # by limits, until a running job holds less
+    unplaceable: Sequence[int] = ()  # even on idle nodes; listed only if there are reservations
     head_job: int | None = None  # if the pass went far enough to find one
     loans: list[Assignment] = field(default_factory=list)
     converted: list[int] = field(default_factory=list)  # loans that become ordinary allocations

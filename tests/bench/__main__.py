@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from tests.bench import many_nodes, ranks, report, scale, short_tasks
+from tests.bench import limits, many_nodes, ranks, report, scale, short_tasks
 
 BENCHMARKS = {
     each.__name__: each
@@ -18,6 +18,7 @@ BENCHMARKS = {
         scale.full_slots,
         scale.accept_a_million,
         scale.long_queue,
+        limits.under_limits,
         many_nodes.thousand_nodes,
         ranks.start_ranks,
         scale.idle,

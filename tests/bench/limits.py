@@ -1,6 +1,6 @@
 """CPU time in the head's core with 100,000 queued jobs of 200 users, with and without limits.
 
-Run it with `python -m tests.bench.limits [JOBS]`.
+Run it alone, at any size, with `python -m tests.bench.limits JOBS`.
 """
 
 import gc
@@ -24,17 +24,19 @@ from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import Cause, NodeState
 from hpcnode.model.who import Who
 from hpcnode.protocol.node import Result
+from tests.bench import report
+from tests.bench.rig import Finding
 
-JOBS, USERS, NODES = int(sys.argv[1]) if sys.argv[1:] else 100_000, 200, 51
-LIMIT = SharingLimit(name="all", who=Who(("*",)), cores=8, queued_jobs=JOBS)
-CASES = {
+USERS, NODES = 200, 51
+_EACH = SharingLimit(name="all", who=Who(("*",)), cores=8, queued_jobs=1_000_000)
+_CASES = {
     "no limits": (),
-    "8 cores each": (LIMIT,),
-    "1,600 cores in all": (structs.replace(LIMIT, per="all", cores=1600),),
+    "8 cores each": (_EACH,),
+    "1,600 cores in all": (structs.replace(_EACH, per="all", cores=1600),),
 }
 
 
-def fill(limits):
+def fill(limits, jobs):
     """The state, and the seconds that each submission took."""
     state = recover(HeadConfig(limits=limits), Stored(), 0.0)
     for number in range(NODES):
@@ -47,39 +49,46 @@ def fill(limits):
     job, origin = AdmittedJob(check_new(spec, Origin())), Origin()
     callers = [Caller(Role.USER, f"user{number}") for number in range(USERS)]
     began = time.process_time()
-    for number in range(JOBS):
+    for number in range(jobs):
         apply(state, NewJob(callers[number % USERS], job, origin))
-    return state, (time.process_time() - began) / JOBS
+    return state, (time.process_time() - began) / jobs
 
 
-def one_pass(state, *, after_an_end):
-    """After an end it starts one job."""
-    if after_an_end:
-        pool, lease = state.jobs.by_id[next(iter(state.queue.allocations))].leases()[0]
-        result = Result(lease.id, 0, Cause.SUCCESS, 0, 0.0, 0.0)
-        results.conclude(state, state.node(pool.record.node), pool, lease, [result], 0.0)
-        cycle.advance_touched(state)
+def one_pass(state):
+    """After a job's end, so that it starts one."""
+    pool, lease = state.jobs.by_id[next(iter(state.queue.allocations))].leases()[0]
+    result = Result(lease.id, 0, Cause.SUCCESS, 0, 0.0, 0.0)
+    results.conclude(state, state.node(pool.record.node), pool, lease, [result], 0.0)
+    cycle.advance_touched(state)
     state.queue.replan = True
     began = time.process_time()
     cycle.schedule(state)
     return time.process_time() - began
 
 
-def main():
+def measure(limits, jobs, rounds):
+    """The seconds of a submission, and of the pass after a job's end."""
+    gc.collect()
     gc.disable()
-    for title, limits in CASES.items():
-        gc.collect()
-        state, submitting = fill(limits)
+    try:
+        state, submitting = fill(limits, jobs)
         cycle.schedule(state)
-        plain, woken = (
-            statistics.median(one_pass(state, after_an_end=ended) for _ in range(21))
-            for ended in (False, True)
-        )
-        print(
-            f"{title}: {submitting * 1e6:.0f} µs a submission; {plain * 1e3:.3f} ms a pass, and "
-            f"{woken * 1e3:.3f} ms after a job's end; {len(state.queue.allocations):,} running"
-        )
+        passes = [one_pass(state) for _ in range(4 * rounds + 1)]
+    finally:
+        gc.enable()
+    return submitting, statistics.median(passes)
+
+
+def under_limits(rounds, jobs=100_000):
+    figures = {title: measure(limits, jobs, rounds) for title, limits in _CASES.items()}
+    plain = figures["no limits"]
+    worst = max(each[at] / plain[at] for each in figures.values() for at in (0, 1))
+    measured = "; ".join(
+        f"{title}: submit {submitting * 1e6:.0f} µs, pass {passing * 1e3:.2f} ms"
+        for title, (submitting, passing) in figures.items()
+    )
+    yield Finding("The head's core under limits", measured, "2 times no limits", worst <= 2)
 
 
 if __name__ == "__main__":
-    main()
+    print(*map(report.row, under_limits(5, int(sys.argv[1]))))

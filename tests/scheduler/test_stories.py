@@ -309,10 +309,10 @@ def test_the_line_is_by_priority_then_sequence_or_by_usage():
         (4, "ann", 3),
         (5, "cy", 2),
     ]:
-        queue.add(Demand(id, (), owner=owner, rank=rank), id)
+        queue.add(Demand(id, (), sharer=owner, rank=rank), id)
     queue.remove(1)
     assert (len(queue), 1 in queue) == (4, False)
-    queue.add(Demand(1, (), owner="ann"), 1)
+    queue.add(Demand(1, (), sharer="ann"), 1)
     assert [demand.id for demand in queue.ordered(None)] == [4, 1, 2, 3, 5]
     assert [demand.id for demand in queue.ordered({"ann": 9.0})] == [4, 2, 5, 1, 3]
     assert decayed(8, 20, 10) == 2

@@ -24,7 +24,9 @@ def public_key():
 
 
 class SimCluster:
-    def __init__(self, world, name="home", sites=None, owners=(), limits=(), **params):
+    def __init__(
+        self, world, name="home", sites=None, owners=(), limits=(), projects=None, **params
+    ):
         usual = {"heartbeat_interval": 4.0, "inactivity_count": 2, "node_lost_after": 11.0}
         config = HeadConfig(
             site_name=name,
@@ -33,6 +35,7 @@ class SimCluster:
             sites=sites or {},
             owners=owners,
             limits=limits,
+            projects=projects or {},
         )
         self.world, self.name = world, name
         self.head = SimHead(world, config)

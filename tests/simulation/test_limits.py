@@ -2,8 +2,8 @@
 
 import pytest
 
-from hpcnode.model.errors import Refused
-from hpcnode.model.settings.sharing import SharingLimit
+from hpcnode.model.errors import NotPermitted, Refused
+from hpcnode.model.settings.sharing import Project, SharingLimit
 from hpcnode.model.specs import JobSpec, Origin
 from hpcnode.model.states import State
 from hpcnode.model.sweep import parse_sweep
@@ -110,3 +110,27 @@ def test_an_exclusive_job_is_charged_for_its_whole_node_while_it_runs(limited):
 
     story.run_until(lambda: story.state_of(job).has_ended)
     assert story.cluster.head.disk.record(job).usage.core_seconds == pytest.approx(800, abs=10)
+
+
+def test_a_full_shared_limit_holds_up_only_those_under_it(limited):
+    story, node = limited(who=("ann", "bo"), per="all", cores=2)
+    first = story.submit(ANN, task(20, 2))
+    waiting = [story.submit(user, task(1)) for user in (ANN, BO, ANN)]
+    outside = story.submit(USERS[3], task(10))
+    story.run_for(5)
+
+    assert story.jobs_on(node) == {first, outside}
+    story.run_until(lambda: all(story.state_of(job) is State.FINISHED for job in waiting))
+
+
+def test_only_members_charge_a_project():
+    with checked_world(seed=0) as world:
+        story = Story(world, projects={"chem": Project(members=Who(("bo",)))})
+        story.add_node(1)
+        with pytest.raises(NotPermitted, match="ann is not a member"):
+            create(story, task(1), project="chem")
+        own = create(story, task(1), project="label", hold=True)
+        with pytest.raises(NotPermitted, match="ann is not a member"):
+            story.ask(ModifyJob(own, JobSpec(project="chem")), ANN)
+        member = story.submit(BO, task(1), project="chem")
+        story.run_until(lambda: story.state_of(member) is State.FINISHED)

@@ -246,3 +246,15 @@ def test_a_loan_of_reserved_cores_does_not_drive_a_sweep_off_the_others(story):
     story.run_for(5)
     assert story.jobs_on(story.node) == {sweep, borrower}
     assert view(story, sweep).started_at == began
+
+
+def test_a_pass_does_not_read_the_jobs_that_a_reservation_keeps_out(story):
+    reserve(story, "repair", 50, 20)
+    long = [story.submit(ANN, task(1), runtime=500.0) for _ in range(3)]
+    story.run_for(1)
+    assert not list(story.cluster.head.state.queue.waiting.ordered(skip_parked=True))
+
+    short = story.submit(ANN, task(1), runtime=5.0)
+    story.run_for(10)
+    assert [story.state_of(job) for job in (short, *long)] == [State.FINISHED, *[State.QUEUED] * 3]
+    story.run_until(lambda: all(story.state_of(job) is State.FINISHED for job in long))

@@ -1,5 +1,6 @@
 """A lab upgrades one machine and one environment at a time, while its work goes on."""
 
+import json
 import subprocess
 from pathlib import Path
 from typing import Annotated
@@ -7,8 +8,9 @@ from typing import Annotated
 import pytest
 from msgspec import defstruct
 
+from hpcnode.model import states
 from hpcnode.model.errors import Refused
-from hpcnode.model.since import Since
+from hpcnode.model.since import Since, readable_in
 from hpcnode.protocol import requests
 from hpcnode.version import PROTOCOL, VERSION
 from tests.grid import sites
@@ -24,6 +26,13 @@ with hpcnode.connect() as cluster:
     job.add_task("echo {index}", sweep=range(3))
     assert job.submit().wait().state == "Finished"
     print(job.output().decode(), end="")
+"""
+
+OLD_ENUMS = """
+import enum, json
+from hpcnode.model import states
+enums = [each for each in vars(states).values() if isinstance(each, enum.EnumType)]
+print(json.dumps({each.__name__: list(each) for each in enums if len(each)}))
 """
 
 
@@ -79,8 +88,7 @@ def test_a_busy_cluster_is_upgraded_head_first_and_loses_nothing(make_cluster, r
         cluster.submit("--template", "Short", "--name", "plain", "echo plain"),
     ]
     staged = cluster.submit("--stage-in", "in.txt", "--stage-out", "out.txt", "cp in.txt out.txt")
-    states = [cluster.wait(job)["state"] for job in ended]
-    assert states == ["Failed", "Finished"]
+    assert [cluster.wait(job)["state"] for job in ended] == ["Failed", "Finished"]
     cluster.wait_for_state(staged, "Finished")
     unsubmitted = cluster.json("job", "new")["id"]
     cluster.out("job", "add", unsubmitted, "echo late")
@@ -142,6 +150,36 @@ def test_gpus_that_were_granted_by_count_stay_taken(make_cluster, released):
     (cluster.work / "go").touch()
     assert output_of("--gpus", "2") == "0,1\n"
     assert cluster.out("job", "output", old) == "0\n"
+
+
+def test_each_value_that_a_released_enum_has_gained_has_a_stand_in(released):
+    python = [Path(released).with_name("python"), "-I", "-c", OLD_ENUMS]
+    old = json.loads(subprocess.check_output(python))
+    assert "Cause" in old
+    for name, values in old.items():
+        assert {readable_in(1, value) for value in getattr(states, name)} == set(values)
+
+
+def test_old_commands_show_jobs_that_were_preempted_or_wait_for_something_new(
+    make_cluster, released
+):
+    cluster = make_cluster({"limit": [{"who": ["*"], "cores": 1, "borrow": True}]}, {"ash": 2})
+    first = cluster.submit("--shared", gate("go"))
+    loan = cluster.submit("--shared", "--preemptible", f"touch began; {gate('never')}")
+    limited = cluster.submit("--shared", "true")
+    wait_until((cluster.work / "began").exists, "the loan to start")
+    cluster.out("reservation", "add", "repair", "--start=now", "--duration=1h", "--all-nodes")
+
+    def causes():
+        return [each["cause"] for each in cluster.json("task", "view", f"{loan}.1")["history"]]
+
+    wait_until(lambda: causes() == ["preempted"], "the loan to be pre-empted")
+    cluster.program = released
+    assert causes() == ["requeued"]
+    assert {loan, limited} <= {job["id"] for job in cluster.json("job", "list")}
+    for job in (first, loan, limited):
+        for verb in ("view", "why", "listtasks"):
+            cluster.out("job", verb, job)
 
 
 def test_new_commands_and_nodes_work_with_an_old_head(make_cluster, released):

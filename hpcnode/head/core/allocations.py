@@ -18,6 +18,7 @@ def open_run(state: HeadState, job: JobEntry) -> JobRun:
         state.jobs.immediate.add(job.id)
     else:
         state.queue.allocations[job.id] = job.run.allocation
+        state.queue.sums.note_change(job.id)
     state.jobs.changed_allocations[job.id] = job
     return job.run
 
@@ -36,7 +37,7 @@ def close_run(state: HeadState, job: JobEntry) -> None:
         state.jobs.immediate,
     ):
         jobs.discard(job.id)
-    state.queue.waiting.parking.wake(job.record.owner)
+    state.queue.note_holding(job.id, job.record.owner)
     state.jobs.changed_allocations[job.id] = job
     state.queue.replan = True
 
@@ -149,5 +150,5 @@ def _changed(state: HeadState, job: JobEntry) -> None:
         allocation.licenses = licenses_for(job.demand, allocation.held)
     state.jobs.changed_allocations[job.id] = job
     state.touch(job)
-    state.queue.waiting.parking.wake(job.record.owner)
+    state.queue.note_holding(job.id, job.record.owner)
     state.queue.replan = True

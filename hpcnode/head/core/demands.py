@@ -75,7 +75,9 @@ def show_node(state: HeadState, node: Node) -> None:
     accounts.show_accounts(node)
     # What fits under a limit depends on the nodes too.
     state.usage.limit_set.fitting.clear()
+    state.queue.sums.forget()
     state.queue.waiting.parking.wake_all()
+    state.queue.waiting.parking.wake_unplaceable()
     state.queue.replan = True
 
 

@@ -69,6 +69,7 @@ def set_deadline(state: HeadState, job: JobEntry) -> None:
     if timeline and name and (period := timeline.period_of(name, record.started_at)):
         record.deadline = min(period.end, record.deadline or period.end)
     pools.run_of(job).allocation.ends_at = record.deadline
+    state.queue.sums.note_change(job.id)
     if record.deadline is not None:
         state.wake_at(record.deadline, job)
 
@@ -78,6 +79,7 @@ def ask_activation(state: HeadState, job: JobEntry) -> None:
     state.queue.questions += 1
     run.question = state.queue.questions
     run.allocation.ends_at = state.now + runtime if runtime else None
+    state.queue.sums.note_change(job.id)
     cores = sum(share.cores for share in run.allocation.held.values())
     state.effects.append(AskActivation(job.id, run.question, run.backfilled, cores))
 

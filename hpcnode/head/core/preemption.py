@@ -14,7 +14,7 @@ from hpcnode.scheduler.types import Loan, Plan
 
 
 def set_loan(state: HeadState, job: JobEntry, loan: Loan | None) -> None:
-    state.queue.waiting.parking.wake(job.record.owner)
+    state.queue.note_holding(job.id, job.record.owner)
     pools.run_of(job).allocation.loan = loan
     if loan:
         state.queue.borrowers.add(job.id)

@@ -11,6 +11,7 @@ from hpcnode.head.state.sites import GuestJob
 from hpcnode.model import owners
 from hpcnode.model.faults import WorkingOn
 from hpcnode.model.ranges import RangeSet
+from hpcnode.model.since import readable_in
 from hpcnode.model.states import Cause, State
 from hpcnode.protocol import grid as m
 
@@ -125,7 +126,7 @@ def _task_updates(job: JobEntry, changed: list[TaskEntry]) -> list[m.TaskUpdate]
             failed=progress.failed,
             cancelled=progress.cancelled,
             running=running.get(task_id, RangeSet()),
-            cause=progress.cause,
+            cause=readable_in(1, progress.cause),
             exit_code=progress.exit_code,
             message=progress.message[:_MESSAGE_LENGTH],
         )
@@ -159,7 +160,7 @@ def _attempt_report(state: HeadState, attempt: AttemptRow) -> m.AttemptReport:
         cores=attempt.cores,
         started=max(0.0, attempt.started + state.skew),
         ended=max(0.0, attempt.ended + state.skew),
-        cause=Cause(attempt.cause),
+        cause=readable_in(1, Cause(attempt.cause)),  # A site does not state its protocol.
         exit_code=attempt.exit_code,
         signal=attempt.signal,
         cpu_seconds=_seconds(attempt.cpu_seconds),

@@ -14,9 +14,11 @@ from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Caller, Role, check_access
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.model.errors import HpcnodeError, NotPermitted, Refused
+from hpcnode.model.since import readable_in
 from hpcnode.model.text import quoted
 from hpcnode.protocol import framing
 from hpcnode.protocol.framing import Call, Reply
+from hpcnode.version import PROTOCOL
 
 log = logging.getLogger(__name__)
 
@@ -96,6 +98,8 @@ class Dispatcher:
                         engine.check_still_writable(frees=handler.frees)
                     if act:
                         auditing.record(head, caller, act, value, writes=handler.writes)
+                    if call.speaks < PROTOCOL:
+                        value = readable_in(call.speaks, value)
                     data = framing.encode(value)
                     if key:
                         engine.apply(RequestAnswered(key, data))

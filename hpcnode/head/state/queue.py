@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from hpcnode.scheduler.queue import JobQueue
 from hpcnode.scheduler.timeline.periods import Timeline
-from hpcnode.scheduler.types import Allocation, Claim, Reason
+from hpcnode.scheduler.types import Allocation, Claim, KeptSums, Reason
 
 
 class ReasonCache:
@@ -33,6 +33,7 @@ class ReasonCache:
 class Queue:
     waiting: JobQueue = field(default_factory=JobQueue)
     allocations: dict[int, Allocation] = field(default_factory=dict)
+    sums: KeptSums = field(init=False)
     head_job: int | None = None  # the last that a plan found; no smaller job takes its place
     wants_more: set[int] = field(default_factory=set)
     borrowers: set[int] = field(default_factory=set)  # running jobs that have a loan
@@ -49,3 +50,11 @@ class Queue:
     replan: bool = True
     plan_from: float = 0.0
     reasons: ReasonCache = field(default_factory=ReasonCache)
+
+    def __post_init__(self) -> None:
+        self.sums = KeptSums(self.allocations)
+
+    def note_holding(self, job_id: int, owner: str) -> None:
+        """What a running job counts for under the limits has changed."""
+        self.sums.note_change(job_id)
+        self.waiting.parking.wake(owner)

@@ -37,7 +37,9 @@ def _limits(state: HeadState) -> LimitsInForce:
         if limit.counts_hours
     }
     charged = hours.HoursUsed(state)
-    return LimitsInForce(limit_set, state.now, queue.waiting.parking, charged, period_ends, loans)
+    return LimitsInForce(
+        limit_set, state.now, queue.waiting.parking, charged, period_ends, loans, queue.sums
+    )
 
 
 def _in_reservations(state: HeadState) -> list[Demand]:

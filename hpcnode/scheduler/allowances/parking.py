@@ -1,4 +1,4 @@
-"""Waiting jobs that a limit holds back are parked, so that a pass need not read them again."""
+"""Jobs that a limit or a reservation holds back are parked, so that a pass need not read them."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hpcnode.model.resources import Resources
-from hpcnode.scheduler.allowances.limit_set import Bound
+from hpcnode.model.who import JobNames
+from hpcnode.scheduler.allowances.limit_set import Allowance, Bound, LimitSet
 
 
 class HeldBack(NamedTuple):
@@ -24,6 +25,8 @@ class _Lane:
     key: object
     owner: str
     sharer: str
+    names: JobNames
+    least: Resources  # that each starts with
     size: int = 0
     is_open: bool = True
 
@@ -35,12 +38,17 @@ class Parking:
         self._lanes: dict[object, _Lane] = {}
         self._passed_over: list[_Lane] = []  # for one pass
         self._parked: dict[str, dict[_Lane, HeldBack]] = {}  # by `Allowance.user`
+        self._unplaceable: set[_Lane] = set()
+        self._least_need: dict[tuple[Allowance, str], int] = {}  # until a lane opens or closes
 
-    def add(self, job_id: int, owner: str, sharer: str, key: object) -> None:
+    def add(
+        self, job_id: int, key: object, owner: str, sharer: str, names: JobNames, least: Resources
+    ) -> None:
         lane = self._lanes.get(key)
         if lane is None:
-            lane = self._lanes[key] = _Lane(key, owner, sharer)
+            lane = self._lanes[key] = _Lane(key, owner, sharer, names, least)
             self.open_lanes[lane.sharer] += 1
+            self._least_need.clear()
         lane.size += 1
         self.lane_of[job_id] = lane
 
@@ -50,6 +58,7 @@ class Parking:
         if not lane.size:
             del self._lanes[lane.key]
             self._close(lane)
+            self._unplaceable.discard(lane)
             for user in (lane.owner, ""):
                 if self._parked.get(user, {}).pop(lane, None) and not self._parked[user]:
                     del self._parked[user]
@@ -58,6 +67,7 @@ class Parking:
         if lane.is_open:
             lane.is_open = False
             self.open_lanes[lane.sharer] -= 1
+            self._least_need.clear()
             if not self.open_lanes[lane.sharer]:
                 del self.open_lanes[lane.sharer]
 
@@ -66,6 +76,7 @@ class Parking:
             if lane.size and not lane.is_open:
                 lane.is_open = True
                 self.open_lanes[lane.sharer] += 1
+                self._least_need.clear()
 
     def pass_over(self, job_id: int) -> None:
         """Until `end_pass`, since what a pass has decided may never be carried out."""
@@ -82,6 +93,32 @@ class Parking:
             if lane and lane.is_open:
                 self._close(lane)
                 self._parked.setdefault(held.bound.allowance.user, {})[lane] = held
+
+    def all_pass(self, bound: Bound, limits: LimitSet) -> bool:
+        """Whether every job that is not parked falls under that bound, and needs more."""
+        key = bound.allowance, bound.resource
+        if key not in self._least_need:
+            needs = (
+                bound.need(lane.least, ())
+                if bound.allowance in limits.allowances(lane.owner, lane.names)
+                else 0
+                for lane in self._lanes.values()
+                if lane.is_open
+            )
+            self._least_need[key] = min(needs, default=0)
+        return self._least_need[key] > bound.most
+
+    def park_unplaceable(self, jobs: Iterable[int]) -> None:
+        """Even idle nodes have no place for them, until the nodes or the reservations change."""
+        for job_id in jobs:
+            lane = self.lane_of.get(job_id)
+            if lane and lane.is_open:
+                self._close(lane)
+                self._unplaceable.add(lane)
+
+    def wake_unplaceable(self) -> None:
+        self._open(self._unplaceable)
+        self._unplaceable.clear()
 
     def parked_under(self, user: str) -> Iterable[HeldBack]:
         """A job of each lane that waits for that user's allowances, or with "" for shared ones."""

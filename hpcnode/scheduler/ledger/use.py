@@ -1,8 +1,7 @@
 """What each allowance has in use, and so how much a job may hold."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from math import inf
 
@@ -13,6 +12,9 @@ from hpcnode.scheduler.types import (
     Allocation,
     ClusterSnapshot,
     Demand,
+    Holding,
+    InUse,
+    KeptSums,
     LimitsInForce,
     NodeInfo,
     Placement,
@@ -38,55 +40,6 @@ def kept_from_others(
     for name, amount in placement.items():
         kept += counted(nodes[name].capacity if demand.exclusive and name in nodes else amount)
     return kept
-
-
-@dataclass(slots=True)
-class Holding:
-    """One job's part in an allowance."""
-
-    demand: Demand
-    placement: Mapping[str, Resources]
-    amount: Resources
-    ends_at: float | None
-
-
-@dataclass(slots=True)
-class InUse:
-    """An allowance's running jobs, and their sums."""
-
-    now: float
-    holdings: dict[int, Holding] = field(default_factory=dict)
-    amount: Resources = NOTHING
-    # Hours that jobs with a time limit may still use. They are kept for them.
-    core_seconds: float = 0.0
-    gpu_seconds: float = 0.0
-    _nodes: Counter[str] | None = None
-
-    def put(self, holding: Holding) -> None:
-        self.pop(holding.demand.id)
-        self.holdings[holding.demand.id] = holding
-        self.amount += holding.amount
-        self._count(holding, 1)
-
-    def pop(self, job: int) -> Holding | None:
-        holding = self.holdings.pop(job, None)
-        if holding:
-            self.amount -= holding.amount
-            self._count(holding, -1)
-        return holding
-
-    def _count(self, holding: Holding, sign: int) -> None:
-        if holding.ends_at is not None and holding.ends_at > self.now:
-            seconds = sign * (holding.ends_at - self.now)
-            self.core_seconds += holding.amount.cores * seconds
-            self.gpu_seconds += holding.amount.gpus * seconds / WHOLE_CARD
-        if self._nodes is not None:
-            self._nodes.update(dict.fromkeys(holding.placement, sign))
-
-    def nodes(self) -> set[str]:
-        if self._nodes is None:
-            self._nodes = Counter(n for each in self.holdings.values() for n in each.placement)
-        return {name for name, jobs in self._nodes.items() if jobs}
 
 
 def bounds_of(
@@ -182,23 +135,44 @@ class Ledger:
         return by_owner
 
     def in_use(self, allowance: Allowance) -> InUse:
-        in_use = self._in_use.get(allowance)
-        if in_use is None:
-            in_use = self._in_use[allowance] = InUse(self.in_force.now)
-            for allocation in self._allocations_under(allowance):
-                held = allocation.held
-                if allocation.loan and allowance.limit.borrow:
-                    own = allocation.loan.own
-                    held = {name: own[name] & held[name] for name in own if name in held}
-                    if not held:
-                        continue
-                in_use.put(self._holding(allocation.demand, held, allocation.ends_at))
-        return in_use
+        if allowance not in self._in_use:
+            kept, now = self.in_force.kept, self.in_force.now
+            if kept and kept.allocations is self.cluster.allocations:
+                self._bring_up_to_date(kept)
+                summed = kept.in_use.get(allowance) or InUse(now)
+                in_use = summed.copy_at(now, with_hours=allowance.limit.counts_hours)
+            else:
+                in_use = InUse(now)
+                for allocation in self._allocations_under(allowance):
+                    self._enter(in_use, allowance, allocation)
+            self._in_use[allowance] = in_use
+        return self._in_use[allowance]
 
     def _allocations_under(self, allowance: Allowance) -> Iterator[Allocation]:
         who, by_owner = allowance.limit.who, self._by_owner
         for owned in [by_owner.get(allowance.user, [])] if allowance.user else by_owner.values():
             yield from (each for each in owned if who.matches(each.demand.names))
+
+    def _bring_up_to_date(self, kept: KeptSums) -> None:
+        for job in kept.allocations if kept.changed is None else kept.changed:
+            for allowance in kept.counted.pop(job, ()):
+                kept.in_use[allowance].pop(job)
+            if allocation := kept.allocations.get(job):
+                kept.counted[job] = self.allowances(allocation.demand)
+                for allowance in kept.counted[job]:
+                    self._enter(
+                        kept.in_use.setdefault(allowance, InUse(inf)), allowance, allocation
+                    )
+        kept.changed = set()
+
+    def _enter(self, in_use: InUse, allowance: Allowance, allocation: Allocation) -> None:
+        held = allocation.held
+        if allocation.loan and allowance.limit.borrow:
+            own = allocation.loan.own
+            held = {name: own[name] & held[name] for name in own if name in held}
+            if not held:
+                return
+        in_use.put(self._holding(allocation.demand, held, allocation.ends_at))
 
     def _holding(self, demand: Demand, held: Placement, ends_at: float | None) -> Holding:
         return Holding(demand, held, kept_from_others(demand, held, self.cluster.nodes), ends_at)

@@ -41,9 +41,23 @@ class LimitGate:
                     is_open.add(kind)
                     yield demand
                     continue
+                if self._stops_all(bound):
+                    return
                 closed.add(lane if self._hold_lane(demand, bound) else kind)
             if self._thorough or self._may_borrow(demand):
                 self.skipped.append(demand)
+
+    def _stops_all(self, bound: Bound) -> bool:
+        """Then no job is parked, only to be woken with all the others when the next one ends."""
+        allowance, in_force = bound.allowance, self.ledger.in_force
+        if allowance.user or allowance in self._full or (bound.is_of_time and not bound.is_spent):
+            return False
+        # Each of these needs to know who waits.
+        if self._thorough or self.cluster.wants_more or in_force.loans:
+            return False
+        if allowance.limit.borrow or not in_force.parking.lane_of:
+            return False
+        return in_force.parking.all_pass(bound, in_force.limits)
 
     def _known_to_pass(self, demand: Demand) -> Bound | None:
         """What is full for one user's job is full for the next's, since a pass frees nothing."""

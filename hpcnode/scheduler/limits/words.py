@@ -8,10 +8,10 @@ from hpcnode.model.states import Wait
 from hpcnode.model.text import plural, printable
 from hpcnode.model.units import format_duration, format_size
 from hpcnode.scheduler.allowances.limit_set import Allowance, Bound, Charged
-from hpcnode.scheduler.ledger.use import Holding, InUse, Room, bounds_of
+from hpcnode.scheduler.ledger.use import Room, bounds_of
 from hpcnode.scheduler.limits.gate import LimitGate
 from hpcnode.scheduler.shortage import listed
-from hpcnode.scheduler.types import Demand, Reason
+from hpcnode.scheduler.types import Demand, Holding, InUse, Reason
 
 _NOUNS = {
     "cores": "core",

@@ -15,7 +15,26 @@ def _held_under(limit, state, allocation):
     return held
 
 
+def _check_kept_sums(state):
+    """A change to an allocation that nobody noted would leave them wrong."""
+    kept = state.queue.sums
+    if kept.changed is None:
+        return
+    for job in (kept.counted.keys() | state.queue.allocations.keys()) - kept.changed:
+        allocation = state.queue.allocations.get(job)
+        require(allocation and job in kept.counted, 10, "the limits miss its start or end", job)
+        for allowance in kept.counted[job]:
+            holding = kept.in_use[allowance].holdings.get(job)
+            held = _held_under(allowance.limit, state, allocation).values()
+            counted = (
+                (holding.amount.cores, holding.ends_at) if holding else (0, allocation.ends_at)
+            )
+            actual = sum(share.cores for share in held), allocation.ends_at
+            require(counted == actual, 10, f"the limits count {counted} for {actual}", job)
+
+
 def check_limits(state):
+    _check_kept_sums(state)
     for limit in state.config.limits:
         by_user = defaultdict(dict)
         for job, allocation in state.queue.allocations.items():

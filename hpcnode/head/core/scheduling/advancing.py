@@ -83,7 +83,7 @@ def _rebuild_demand(state: HeadState, job: JobEntry) -> None:
     _leave_queue(state, job)
     if job.run:
         job.run.allocation.demand = job.demand
-        state.queue.waiting.parking.wake(job.record.owner)
+        state.queue.note_holding(job.id, job.record.owner)
         draining.leave(state, job, job.run, draining.paused_nodes(state, job, job.run))
         if job.record.state is State.RUNNING:
             reserving.make_way(state, job, job.run)

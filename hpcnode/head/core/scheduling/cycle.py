@@ -123,6 +123,7 @@ def _plan(state: HeadState) -> None:
         with WorkingOn(assignment.job):
             _lend(state, assignment)
     parking.end_pass(() if decided.claims else decided.held_back)  # A claim may come to nothing.
+    parking.park_unplaceable(decided.unplaceable)
     for job_id in sorted(state.queue.idle - granted):
         _displace_if_stuck(state, job_id)
     # The plan has seen its own grants. But a job that got what was idle may now take back more.

@@ -54,6 +54,8 @@ def rebuild_timeline(state: HeadState) -> None:
     queue.timeline_due = queue.timeline.next_change(state.now) if queue.timeline else inf
     if _bygone(state):
         queue.timeline_due = state.now
+    queue.waiting.keep_lanes(for_limits=bool(state.config.limits), for_reservations=bool(records))
+    queue.waiting.parking.wake_unplaceable()
     queue.replan = True
     for job_id in list(queue.allocations):
         reconsider(state, state.jobs.by_id[job_id])

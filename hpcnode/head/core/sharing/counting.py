@@ -36,6 +36,9 @@ def follow_config(state: HeadState) -> None:
         usage.limit_set = LimitSet(state.config.limits)
         usage.queued.clear()
         usage.queued_under.clear()
-        state.queue.waiting.keep_lanes(wanted=bool(state.config.limits))
+        waiting, has_reservations = state.queue.waiting, bool(state.queue.timeline)
+        waiting.keep_lanes(for_limits=bool(state.config.limits), for_reservations=has_reservations)
+        waiting.parking.wake_all()
+        state.queue.sums.forget()
         if state.config.limits:
             state.jobs.touched.update(state.jobs.by_id)
