@@ -169,6 +169,8 @@ def _as_text(values: Mapping[str, object]) -> dict[str, str]:
     def plain(value: object) -> object:
         if isinstance(value, timedelta):
             return f"{value.total_seconds():f}s"
+        if isinstance(value, list | tuple):
+            return ",".join(map(str, value))
         return "" if value is None else value
 
     table: dict[str, str] = kinds.TABLE.read({name: plain(v) for name, v in values.items()})

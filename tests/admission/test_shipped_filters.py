@@ -85,6 +85,16 @@ def test_allowance_counts_what_unended_jobs_may_still_run(bench):
     assert bench.submit(runtime="9h", hold=True).view().state == "Queued"
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("table", ['[defaults]\nruntime = "6h"', '[limits]\nruntime.max = "6h"'])
+def test_allowance_counts_a_run_time_from_the_template(bench, table):
+    bench.template(f'name = "Six"\n{table}')
+    install(bench, "allowance", "hours = 10\ndays = 30", submission_filter_timeout="2m")
+    bench.submit(template="Six", hold=True)
+    with pytest.raises(Refused, match="asks for 6h"):
+        bench.submit(template="Six", hold=True)
+
+
 def test_allowance_counts_the_time_that_ended_jobs_ran(bench, users):
     ada = users[1]
     bench.live.out("job", "submit", "--wait", "--shared", "sleep", "0.5", user=ada)

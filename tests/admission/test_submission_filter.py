@@ -4,7 +4,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from hpcnode.model.errors import NotPermitted, Refused
+from hpcnode.model.errors import BadInput, NotPermitted, Refused
+from hpcnode.model.settings.params import programs_in, read_param
 from hpcnode.protocol import requests
 from tests.support.live import gate, is_alive, wait_until
 
@@ -15,7 +16,7 @@ def rewrite(*edits):
     return "sed -i " + " ".join(f"-e '{edit}'" for edit in edits) + ' "$1"; exit 1'
 
 
-def test_it_sees_the_job_before_defaults_and_nothing_private(bench):
+def test_it_sees_the_job_with_its_defaults_and_nothing_private(bench):
     seen = bench.path("seen")
     bench.template('name = "Default"\n[defaults]\nruntime = "1h"\n[limits]\ncores = { max = 8 }')
     bench.filter(f'cp "$1" {seen}; env > {seen}.env; echo "$1" > {seen}.path')
@@ -26,11 +27,45 @@ def test_it_sees_the_job_before_defaults_and_nothing_private(bench):
     wanted = {"Id": "0", "JobTemplate": "Default", "MinCores": "2", "MaxCores": "3"}
     assert wanted.items() <= job.attrib.items()
     assert job.get("UserName") == bench.api.view().user
-    assert "RuntimeSeconds" not in job.attrib
+    assert job.get("RuntimeSeconds") == "3600"
     assert job.findtext(f"{R2}ExtendedTerms/{R2}Term/{R2}Value") == "42"
     everything = seen.read_text() + seen.with_suffix(".env").read_text()
     assert [word for word in ("API_KEY", "hunter2", "PRIVATE") if word in everything] == []
     assert not list((bench.live.folder / "head" / "filters").iterdir())
+
+
+def test_the_defaults_of_a_template_that_it_replaces_do_not_stay(bench):
+    bench.template('name = "Long"\n[defaults]\nruntime = "9h"\nproject = "long"')
+    bench.template('name = "Short"\n[defaults]\nruntime = "1h"')
+    bench.filter(rewrite('s/JobTemplate="Long"/JobTemplate="Short"/'))
+    view = bench.submit(hold=True, template="Long").view()
+    assert (view.template, view.runtime_seconds, view.project) == ("Short", 3600, "")
+
+
+def test_several_run_in_a_row_until_one_rejects(bench):
+    seen = bench.path("seen")
+    first = bench.filter(rewrite('s/Project=""/Project="set"/'))
+    second = bench.filter("""if grep -q 'Name="bad"' "$1"; then echo No.; exit 2; fi""")
+    third = bench.filter(f'cat "$1" >> {seen}')
+    bench.api.set_params(submission_filter=[first, second, third])
+    assert bench.submit(hold=True).view().project == "set"
+    with pytest.raises(Refused, match=f"filter '{second.name}' rejected the job: No."):
+        bench.submit(name="bad")
+    assert seen.read_text().count('Project="set"') == 1
+    with pytest.raises(Refused, match="'/no/filter' is not a program"):
+        bench.api.set_params(submission_filter=f"{first},/no/filter")
+    third.unlink()
+    for name, fails in (("good", "could not be run"), ("bad", "No.")):
+        with pytest.raises(Refused, match=fails):
+            bench.submit(name=name)
+        assert any(third.name in fault for fault in bench.api.view().faults)
+
+
+def test_one_path_may_hold_a_comma():
+    assert programs_in(read_param("submission_filter", "/a,b/c")[1]) == ["/a,b/c"]
+    assert programs_in(read_param("submission_filter", ["/a,b", "/c"])[1]) == ["/a,b", "/c"]
+    with pytest.raises(BadInput, match="'c' is not a full path"):
+        read_param("submission_filter", ["/a", "c"])
 
 
 def test_only_exit_1_takes_the_rewritten_job(bench):

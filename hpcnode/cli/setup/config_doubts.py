@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.model.settings.config import ComputeConfig, HeadConfig
+from hpcnode.model.settings.params import filter_programs
 from hpcnode.model.settings.places import default_state_dir
 from hpcnode.model.text import quoted
 
@@ -18,12 +19,12 @@ def file_doubts(config: HeadConfig | ComputeConfig) -> Iterator[HpcnodeError]:
     from hpcnode.model.settings.sites import read_sites
 
     for name in ("submission_filter", "activation_filter"):
-        path = getattr(config.params, name)
-        if path and not (os.path.isfile(path) and os.access(path, os.X_OK)):
-            yield Refused(
-                f"{name}: {quoted(path, 200)} is not a program that can be run.",
-                "Correct the path, or make the file executable.",
-            )
+        for path in filter_programs(name, getattr(config.params, name)):
+            if not (os.path.isfile(path) and os.access(path, os.X_OK)):
+                yield Refused(
+                    f"{name}: {quoted(path, 200)} is not a program that can be run.",
+                    "Correct the path, or make the file executable.",
+                )
     for name, terms in read_sites(config).items():
         try:
             if terms.profile:

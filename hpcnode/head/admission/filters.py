@@ -24,6 +24,7 @@ from hpcnode.head.runtime.service import Head
 from hpcnode.model import limits
 from hpcnode.model.errors import BadInput
 from hpcnode.model.settings import places
+from hpcnode.model.settings.params import filter_programs
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.text import printable, quoted
 from hpcnode.model.units import format_duration
@@ -76,6 +77,7 @@ class _FilterState:
         self.of_owner = KeyedLimiter(16)
         self.of_kind = KeyedLimiter(64)
         self.is_swept = False
+        self.faults: dict[str, dict[str, str]] = {name: {} for name in PARAMETERS}  # by program
 
 
 class _FilterOutput:
@@ -118,24 +120,36 @@ async def ask(head: Head, question: Question) -> FilterAnswer:
     return answer
 
 
+def title(kind: str, program: str, programs: Sequence[str]) -> str:
+    """One of several is told from the others by its name."""
+    return f"{kind} {quoted(os.path.basename(program))}" if len(programs) > 1 else kind
+
+
 def _note_health(head: Head, question: Question, answer: FilterAnswer) -> None:
-    if question.program != getattr(head.state.params, question.parameter):
+    name = question.parameter
+    programs = filter_programs(name, getattr(head.state.params, name))
+    if question.program not in programs:
         return  # It was replaced while it ran.
     failure, fault = answer.failure, ""
     if question.is_activation and (answer.code or 0) > activation.FAIL:
         failure = f"It gave the unknown exit code {answer.code}."
     if failure:
-        fault = f"The {question.parameter} failed on the last job that it was given. {failure}"
-    head.engine.set_fault(question.parameter, fault)
+        which = title(name, question.program, programs)
+        fault = f"The {which} failed on the last job that it was given. {failure}"
+    faults = head.part(_FilterState).faults[name]
+    faults[question.program] = fault
+    head.engine.set_fault(name, " ".join(filter(None, faults.values())))
 
 
 def check_programs(head: Head, parameters: Iterable[str]) -> None:
     """Judge these filters anew, since their settings may have changed."""
     for name in parameters:
-        program, fault = getattr(head.state.params, name), ""
-        if program and not shutil.which(program):
-            fault = f"The {name} {quoted(program, 200)} is not a program that can be run."
-        head.engine.set_fault(name, fault)
+        faults = head.part(_FilterState).faults[name] = {
+            program: f"The {name} {quoted(program, 200)} is not a program that can be run."
+            for program in filter_programs(name, getattr(head.state.params, name))
+            if not shutil.which(program)
+        }
+        head.engine.set_fault(name, " ".join(faults.values()))
 
 
 async def _ask_in(head: Head, file: Path, question: Question) -> FilterAnswer:

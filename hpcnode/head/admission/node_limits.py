@@ -11,7 +11,7 @@ from hpcnode.head.state.callers import Caller
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.model.checks import templates as rules
 from hpcnode.model.checks.templates import Template
-from hpcnode.model.checks.term_limits import Limit, describe
+from hpcnode.model.checks.term_limits import Limit, describe, is_allowed
 from hpcnode.model.errors import Refused, suggest
 from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.specs import JobSpec, TaskSpec
@@ -68,9 +68,9 @@ def _keeps_to(info: NodeInfo, term: str, limit: Limit) -> bool:
     if term == "node_groups":
         if limit.required:
             return info.groups.issuperset(limit.required)
-        return not limit.allowed or not info.groups.isdisjoint(limit.allowed)
+        return any(is_allowed(JobSpec, term, group, limit) for group in info.groups)
     if term == "arch":
-        return not limit.allowed or not {info.arch, "any"}.isdisjoint(limit.allowed)
+        return any(is_allowed(JobSpec, term, arch, limit) for arch in (info.arch, "any"))
     amount = info.capacity.cores if term == "node_cores" else info.capacity.memory >> 20
     return (limit.min or 0) <= amount <= (limit.max or amount)
 

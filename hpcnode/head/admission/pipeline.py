@@ -1,7 +1,7 @@
 """The checks that every job passes, at submission and at each later change.
 
-In order: the default template for a job that names none, the submission filter, permission to
-use the template, its defaults, and its limits. A `CheckedJob` goes in, and an `AdmittedJob`
+In order: the default template for a job that names none, the submission filters, permission
+to use the template, its defaults, and its limits. A `CheckedJob` goes in, and an `AdmittedJob`
 comes out. Nothing here changes the state.
 """
 
@@ -10,7 +10,7 @@ from functools import partial
 
 from msgspec import structs
 
-from hpcnode.head.admission import filters, node_limits
+from hpcnode.head.admission import node_limits, submission
 from hpcnode.head.admission.offloading import run_check
 from hpcnode.head.events.jobs import AdmittedJob
 from hpcnode.head.runtime import callers
@@ -61,23 +61,26 @@ async def admit(
         check_not_suspended(head.state.access, owner)
     is_guest = existing.is_guest if existing else caller.is_guest
     spec = asked if is_guest else _directed(head.state, asked)
+    submitted = existing if existing and existing.submitted_at is not None else None
+    fixed = None
+    if submitted and (action == "add" or submitted.state is State.RUNNING):
+        fixed = submitted.spec
+    is_shared = head.state.params.share_nodes and not submitted
     if head.state.params.submission_filter:
-        spec = await _filtered(head, spec, existing.id if existing else 0, owner, action, remarks)
+        with_defaults = partial(_as_filters_see_it, fixed, checked.stored, is_shared)
+        job_id = existing.id if existing else 0
+        spec, remarks = await submission.filtered(head, spec, job_id, owner, action, with_defaults)
     spec, unlimited = _with_imposed(caller, existing, asked, spec)
     user = caller
     if existing and not caller.owns(existing):
         user = await callers.owner_of(existing, head.state.config)
-    submitted = existing if existing and existing.submitted_at is not None else None
     template = templates.in_force(head.state, spec.template)
     if template is not rules.DEFAULT:
         _check_permission(template, owner, user.groups)
     if submitted and spec.priority and (caller.admin or _keeps_priority(submitted.spec, spec)):
         unlimited.add("priority")
     template = _without_limits(template, unlimited)
-    fixed = None
-    if submitted and (action == "add" or submitted.state is State.RUNNING):
-        fixed = submitted.spec
-    elif head.state.params.share_nodes and not submitted:
+    if is_shared:
         spec = _shared_by_default(template, spec)
     before = existing.spec if existing else None
     checked = await run_check(
@@ -131,6 +134,17 @@ async def admit_guest(head: Head, caller: Caller, spec: JobSpec) -> AdmittedJob:
     urgent = admitted.checked.amended(structs.replace(admitted.spec, priority=spec.priority))
     rules.check_limits(templates.in_force(head.state, urgent.spec.template), urgent.spec)
     return AdmittedJob(urgent, admitted.remarks)
+
+
+def _as_filters_see_it(
+    fixed: JobSpec | None, stored: int, is_shared: bool, template: Template, spec: JobSpec
+) -> JobSpec:
+    """A size that is left open stays so, since a filter would take a bound for a wish."""
+    if is_shared:
+        spec = _shared_by_default(template, spec)
+    if template is rules.DEFAULT:
+        return spec
+    return _completed(_without_limits(template, set(rules.SIZES)), spec, fixed, stored)
 
 
 def _shared_by_default(template: Template, spec: JobSpec) -> JobSpec:
@@ -214,31 +228,6 @@ def _find_app(state: HeadState, spec: JobSpec, is_guest: bool) -> list[str]:
     return far_apps.check_job(state, spec)
 
 
-async def _filtered(
-    head: Head, spec: JobSpec, job_id: int, owner: str, action: str, remarks: list[str]
-) -> JobSpec:
-    params = head.state.params
-    answer = await filters.ask(
-        head,
-        filters.Question(
-            params.submission_filter, params.submission_filter_timeout, action, spec, job_id, owner
-        ),
-    )
-    if answer.code is None:
-        raise Refused(
-            f"The submission filter failed, so the job is rejected. {answer.said}".strip(),
-            "Tell an administrator.",
-        )
-    if answer.code not in (0, filters.REWRITTEN):
-        said = answer.said or f"It gave exit code {answer.code}, and no reason."
-        raise Refused(f"The submission filter rejected the job: {said}")
-    if answer.said:
-        remarks.append(f"The submission filter says: {answer.said}")
-    if answer.terms is None:
-        return spec
-    return structs.replace(answer.terms, tasks=spec.tasks, secret=spec.secret)
-
-
 def _check_member(state: HeadState, name: str, owner: str, names: JobNames) -> None:
     project = state.config.projects.get(name)
     if project and project.members is not None and not project.members.matches(names):
@@ -251,7 +240,8 @@ def _check_member(state: HeadState, name: str, owner: str, names: JobNames) -> N
 def _check_permission(template: Template, owner: str, groups: frozenset[str]) -> None:
     if not rules.allows(template, owner, groups, Permission.SUBMIT):
         raise NotPermitted(
-            f"{owner} may not submit with the template {quoted(template.name)}.",
+            f"{owner} may not submit with the template {quoted(template.name)}, which "
+            f"{rules.rule_against(template, owner, groups)}.",
             "Name another with --template, or ask an administrator for permission.",
         )
 

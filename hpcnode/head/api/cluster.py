@@ -13,7 +13,7 @@ from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.store import reads
 from hpcnode.head.views import job_views, lost_jobs
 from hpcnode.model.errors import Refused
-from hpcnode.model.settings.params import Params
+from hpcnode.model.settings.params import Params, filter_programs
 from hpcnode.model.states import NodeState, State
 from hpcnode.model.terms import find_term, write_terms
 from hpcnode.model.text import quoted
@@ -64,16 +64,22 @@ async def list_params(head: Head, caller: Caller, request: r.ListParams) -> dict
 
 @handles(r.SetParams, Access.ADMIN, writes=True)
 async def set_params(head: Head, caller: Caller, request: r.SetParams) -> dict[str, Any]:
-    for key, path in request.values.items():
-        if find_term(Params, key).name.endswith("_filter") and path and not shutil.which(path):
-            raise Refused(
-                f"{quoted(path)} is not a program on the head, so it cannot be a filter.",
-                "Give the full path of an executable file.",
-            )
+    for key, setting in request.values.items():
+        if (name := find_term(Params, key).name) in filters.PARAMETERS:
+            _check_programs(filter_programs(name, setting))
     head.engine.apply(ParamsSet(request.values))
     changed = {find_term(Params, key).name for key in request.values}
     filters.check_programs(head, changed.intersection(filters.PARAMETERS))
     return write_terms(head.state.params)
+
+
+def _check_programs(paths: list[str]) -> None:
+    for path in paths:
+        if not shutil.which(path):
+            raise Refused(
+                f"{quoted(path)} is not a program on the head, so it cannot be a filter.",
+                "Give the full path of an executable file.",
+            )
 
 
 @handles(r.ListEnv, Access.USER)

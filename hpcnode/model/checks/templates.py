@@ -17,13 +17,14 @@ from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import TaskKind
 from hpcnode.model.terms import Trait, find_term, given_terms, terms_of, terms_with
-from hpcnode.model.text import quoted
+from hpcnode.model.text import printable, quoted
 from hpcnode.model.units import Span, format_duration
 
 DEFAULT_NAME = "Default"
 EVERYONE = "*"
 
-_SIZES = ("cores", "sockets", "nodes")
+SIZES = ("cores", "sockets", "nodes")
+_MOST_NAMED = 5
 _MEMORIES = ("memory", "memory_per_core")
 _NO_DEFAULT = ("template", "command", "script", "sweep", "items", "depend", "kind", "style")
 _NOT_ON_NODE_TASKS = (
@@ -75,6 +76,28 @@ def allows(template: Template, user: str, groups: Iterable[str], permission: str
     return is_open or listed(template.grants, covering)
 
 
+def rule_against(template: Template, user: str, groups: Iterable[str]) -> str:
+    """Why the user may not submit with it, in words that follow "which"."""
+
+    def named(entries: dict[Permission, list[str]]) -> list[str]:
+        return [*entries.get(Permission.SUBMIT, ()), *entries.get(Permission.FULL, ())]
+
+    names = {EVERYONE, user, *(f"@{group}" for group in groups)}
+    if denied := next((who for who in named(template.denials) if who in names), None):
+        return f"is denied to {_who_in_words(denied)}"
+    granted = [_who_in_words(who) for who in dict.fromkeys(named(template.grants))]
+    if not granted:
+        return "is granted to nobody"
+    rest = f" and {len(granted) - _MOST_NAMED} more" if len(granted) > _MOST_NAMED else ""
+    return f"is only for {', '.join(granted[:_MOST_NAMED])}{rest}"
+
+
+def _who_in_words(who: str) -> str:
+    if who == EVERYONE:
+        return "everyone"
+    return printable(f"the group {who[1:]}" if who.startswith("@") else f"the user {who}")
+
+
 def with_access(
     template: Template, who: str, permission: str, *, deny: bool = False, replace: bool = False
 ) -> Template:
@@ -109,7 +132,7 @@ def with_fallback(template: Template, default: Template) -> Template:
             own, **{name: value for name, value in inherited.items() if name not in spoken}
         )
         changes[limits] = getattr(default, limits) | own_limits
-    if not template.limits.keys() & _SIZES:
+    if not template.limits.keys() & SIZES:
         changes["limits_by_unit"] = default.limits_by_unit
     return structs.replace(template, **changes)
 
@@ -117,7 +140,7 @@ def with_fallback(template: Template, default: Template) -> Template:
 def _with_rivals(names: Iterable[str]) -> set[str]:
     """The terms, and those that would say the same thing in another unit."""
     found = set(names)
-    return found.union(*(group for group in (_SIZES, _MEMORIES) if found.intersection(group)))
+    return found.union(*(group for group in (SIZES, _MEMORIES) if found.intersection(group)))
 
 
 def apply_defaults(template: Template, job: JobSpec) -> JobSpec:
@@ -128,11 +151,11 @@ def apply_defaults(template: Template, job: JobSpec) -> JobSpec:
     tasks = [_fill_task(template, task) for task in job.tasks]
     job = structs.replace(job, tasks=tasks, template=job.template or template.name)
     # A default in cores would turn a job of whole-node tasks into something else.
-    skipped = () if _unit_of(job) in ("cores", _unit_of(template.defaults)) else _SIZES
+    skipped = () if _unit_of(job) in ("cores", _unit_of(template.defaults)) else SIZES
     job = structs.replace(job, **_missing(job, template.defaults, skipped))
     unit, changes = _unit_of(job), {}
     for name, limit in template.limits.items():
-        if name not in _SIZES and getattr(job, name) is None:
+        if name not in SIZES and getattr(job, name) is None:
             changes[name] = bounded(JobSpec, name, limit)
     if changes.get("node_groups") and not template.limits["node_groups"].required:
         changes["any_node_group"] = True
@@ -171,9 +194,9 @@ def _fill_task(template: Template, task: TaskSpec) -> TaskSpec:
         value = getattr(task, name)
         if name == "max_checkpoints" and not task.checkpointable:
             continue
-        if name in _SIZES and value:
+        if name in SIZES and value:
             changes[name] = _bounded_size(limit, value, 1)
-        elif value is None and name not in (*_SIZES, *skipped):
+        elif value is None and name not in (*SIZES, *skipped):
             has_memory = any(changes.get(one) or getattr(task, one) for one in _MEMORIES)
             if not (name in _MEMORIES and has_memory):
                 changes[name] = bounded(TaskSpec, name, limit)
@@ -181,7 +204,7 @@ def _fill_task(template: Template, task: TaskSpec) -> TaskSpec:
 
 
 def _own_unit(spec: JobSpec | TaskSpec) -> str | None:
-    return next((name for name in _SIZES if getattr(spec, name)), None)
+    return next((name for name in SIZES if getattr(spec, name)), None)
 
 
 def _unit_of(job: JobSpec) -> str:
@@ -250,7 +273,7 @@ def check_limits(template: Template, job: JobSpec) -> None:
             if limit.max is not None and need > limit.max:
                 raise _refusal(template, JobSpec, name, f"a task's {name} = {need}", limit)
             value = Span(size.low or min(need, size.high or need), size.high)
-        elif name in _SIZES and not value and not limit.mandatory:
+        elif name in SIZES and not value and not limit.mandatory:
             _check_other_unit(template, JobSpec, name, unit)
             continue
         _check_term(template, JobSpec, name, value, limit)
@@ -299,11 +322,11 @@ def _check_task(template: Template, task: TaskSpec) -> None:
     for name, limit in template.task_limits.items():
         if name in skipped or (name == "max_checkpoints" and not task.checkpointable):
             continue
-        if name in _SIZES and limit.max is not None and (least := _least(task, name)) > limit.max:
+        if name in SIZES and limit.max is not None and (least := _least(task, name)) > limit.max:
             what = f"a task that comes to {name} = {least}"
             raise _refusal(template, TaskSpec, name, what, limit)
         value = _task_value(task, name, limit)
-        if name in _SIZES and not value:
+        if name in SIZES and not value:
             unit = _own_unit(task) or "cores"
             if unit != "cores" and not limit.mandatory:
                 _check_other_unit(template, TaskSpec, name, unit)
@@ -351,7 +374,7 @@ def _check_against_job_limits(template: Template, task: TaskSpec) -> None:
         _check_term(template, TaskSpec, "exclusive", True, shared)
     if task.runtime and _has_max(limits, "runtime"):
         _check_term(template, TaskSpec, "runtime", task.runtime, Limit(max=limits["runtime"].max))
-    for name in _SIZES:
+    for name in SIZES:
         if getattr(task, name) and name in limits and limits[name].forbidden and name != "cores":
             _check_term(template, TaskSpec, name, getattr(task, name), limits[name])
 

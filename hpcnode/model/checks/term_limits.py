@@ -1,6 +1,7 @@
 """A template's limit on one term: whether a value keeps to it, and how to say what it allows."""
 
 import math
+from fnmatch import fnmatchcase
 from typing import Any
 
 from msgspec import Struct
@@ -45,10 +46,41 @@ _MEANT_BY_SILENCE: dict[str, object] = {
 }
 # Left out, these let a job use any node.
 _NODE_LISTS = ("asked_nodes", "node_groups")
+_OF_NAMES = (kinds.NAME, kinds.NAMES, kinds.TABLE, kinds.LICENSES)
 
 
 def _kind(holder: type[Struct], name: str) -> kinds.Kind:
     return terms_of(holder)[name].kind
+
+
+def _is_pattern(holder: type[Struct], name: str, entry: str) -> bool:
+    """Only a name can be one. In a command or a path, `*` is text."""
+    return "*" in entry and _kind(holder, name) in _OF_NAMES
+
+
+def is_allowed(holder: type[Struct], name: str, word: str, limit: Limit) -> bool:
+    """Whether `allowed` covers this value, or this name in a list."""
+    if not limit.allowed or word in limit.allowed:
+        return True
+    words = (word, f"{word}:") if _kind(holder, name) is kinds.LICENSES else (word,)
+    return any(
+        fnmatchcase(each, entry.replace("[", "[[]").replace("?", "[?]"))
+        for entry in limit.allowed
+        if _is_pattern(holder, name, entry)
+        for each in words
+    )
+
+
+def _entry_in_words(holder: type[Struct], name: str, entry: str) -> str:
+    if not _is_pattern(holder, name, entry):
+        return printable(entry)
+    if _kind(holder, name) is kinds.LICENSES and entry.endswith(":*"):
+        return _entry_in_words(holder, name, entry.removesuffix(":*"))
+    first, *middle, last = entry.split("*")
+    rules = [f"begin with {quoted(first)}"] if first else []
+    rules += [f"contain {quoted(part)}" for part in middle if part]
+    rules += [f"end with {quoted(last)}"] if last else []
+    return f"names that {' and '.join(rules)}" if rules else "any name"
 
 
 def _is_counted(kind: kinds.Kind) -> bool:
@@ -96,7 +128,8 @@ def _word(holder: type[Struct], name: str, value: object) -> str:
 
 def show(holder: type[Struct], name: str, value: object) -> str:
     if _kind(holder, name) is kinds.LICENSES and isinstance(value, dict):
-        return quoted(",".join(f"{feature}:{count or '*'}" for feature, count in value.items()))
+        word = quoted(",".join(f"{feature}:{count or '*'}" for feature, count in value.items()))
+        return word if all(value.values()) else f"{word}, where * is one for each core or node"
     word = _word(holder, name, value)
     return word if word.replace("-", "").isalnum() and len(word) < 80 else quoted(word)
 
@@ -134,7 +167,7 @@ def bounded(holder: type[Struct], name: str, limit: Limit) -> Any:
     if limit.mandatory or not breach(holder, name, None, limit):
         return None
     if kind is kinds.NAMES:
-        return limit.required or limit.allowed or None
+        return limit.required or [entry for entry in limit.allowed if "*" not in entry] or None
     if name == "priority":
         fitting = [p for p in Priority if not breach(holder, name, p, limit)]
         return min(fitting, key=lambda p: abs(p.rank - Priority.NORMAL.rank), default=None)
@@ -166,11 +199,13 @@ def _keeps_to(holder: type[Struct], name: str, value: Any, limit: Limit) -> bool
         names = set(map(str, value or ()))
         if not names.issuperset(limit.required):
             return False
-        if limit.allowed and not names.issubset([*limit.allowed, *limit.required]):
+        if not all(is_allowed(holder, name, n, limit) for n in names.difference(limit.required)):
             return False
         if limit.allowed and not names and name in _NODE_LISTS:
             return False
-    elif limit.allowed and (value is None or _word(holder, name, value) not in limit.allowed):
+    elif limit.allowed and (
+        value is None or not is_allowed(holder, name, _word(holder, name, value), limit)
+    ):
         return False
     if not _is_measured(holder, name):
         return True
@@ -212,7 +247,8 @@ def describe(holder: type[Struct], name: str, limit: Limit) -> str:
         if (bound := getattr(limit, key)) is not None
     ]
     if limit.allowed:
-        parts.append(f"only {', '.join(map(printable, limit.allowed))}")
+        entries = (_entry_in_words(holder, name, entry) for entry in limit.allowed)
+        parts.append(f"only {', '.join(entries)}")
     if limit.required:
         parts.append(f"only a list with {', '.join(map(printable, limit.required))}")
     if limit.mandatory:

@@ -1,5 +1,6 @@
 """Cluster parameters: the `[params]` table, and what `cluscfg setparams` changes."""
 
+import re
 from typing import Annotated as A
 
 from msgspec import Struct
@@ -9,10 +10,25 @@ from hpcnode.model import limits
 from hpcnode.model.errors import BadInput
 from hpcnode.model.states import Affinity
 from hpcnode.model.terms import Term, find_term
+from hpcnode.model.text import quoted
 from hpcnode.model.units import format_duration
 
 DAY = 86400.0
 PRESETS = ("classic", "lab")
+
+
+def programs_in(setting: str) -> list[str]:
+    """A comma parts them only before a full path, since one path may hold commas."""
+    return re.split(r"\s*,\s*(?=/)", setting) if setting else []
+
+
+def _programs(value: object) -> str:
+    paths: list[str] = k.PATHS.read(value)
+    for path in paths[1:]:
+        if not path.startswith("/"):
+            raise BadInput(f"{quoted(path)} is not a full path.", "Give one for each filter.")
+    return ",".join(paths)
+
 
 # fmt: off
 
@@ -74,9 +90,10 @@ class Params(Struct, frozen=True, kw_only=True):
         "Tell a job's owner once it has left a GPU idle for this long; 0 is never.")] = 1800.0
     gpu_idle_limit: A[float, Term(k.DURATION,
         "End a job that has left a GPU idle for this long; 0 is never.")] = 0.0
-    submission_filter: A[str, Term(k.PATH, "A program that judges each submitted job.",
+    submission_filter: A[str, Term(k.Kind("PATH,...", _programs),
+        "Programs that judge each submitted job, one after another.",
         ccs="SubmissionFilterProgram")] = ""
-    submission_filter_timeout: A[float, Term(k.DURATION, "How long it may take.",
+    submission_filter_timeout: A[float, Term(k.DURATION, "How long each may take.",
         ccs="SubmissionFilterTimeout", ccs_unit="s")] = 15.0
     activation_filter: A[str, Term(k.PATH, "A program asked just before each job starts.",
         ccs="ActivationFilterProgram")] = ""
@@ -124,6 +141,11 @@ _LEAST_SECONDS = {
     "certificate_lifetime": 2.0,
     "login_lifetime": 1.0,
 }
+
+
+def filter_programs(parameter: str, setting: str) -> list[str]:
+    """What a filter's parameter names. There is one activation filter at most."""
+    return programs_in(setting) if parameter == "submission_filter" or not setting else [setting]
 
 
 def read_param(key: str, value: object) -> tuple[str, object]:
