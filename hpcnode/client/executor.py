@@ -32,7 +32,10 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _SIZES = ("cores", "nodes", "sockets")
-_NOT_FOR_CALLS = ("command", "script", "sweep", "items", "stdin", "stdout", "style", "depend")
+_NOT_FOR_CALLS = (
+    *("command", "script", "sweep", "items", "grid", "rows"),
+    *("stdin", "stdout", "style", "depend"),
+)
 _MARK = b"hpcnode result 1\n"
 _QUIET_SECONDS = 1.0
 

@@ -1,7 +1,7 @@
 """Jobs and tasks as Python objects. They hold ids, and ask the head for everything else."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from os import PathLike
+from os import PathLike, fsdecode
 from typing import Self
 
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import State
 from hpcnode.model.sweep import Sweep
 from hpcnode.model.terms import find_term, given_terms, overlay, read_terms
+from hpcnode.model.text import native_bytes
 from hpcnode.model.views import FailureGroup, JobStats, JobView, Output, TaskView, Why
 from hpcnode.protocol import requests
 from hpcnode.protocol.gpus import ReadJobStats
@@ -117,8 +118,16 @@ class Job(_Steerable):
         return accepted
 
     def add_task(self, command: str | Sequence[Word] | None = None, **terms: object) -> "Task":
-        """Add a task, also to a running job. A list is a program and its arguments."""
+        """Add a task, also to a running job. A list is a program and its arguments.
+
+        Beside the terms, `each_row` may name a CSV or TSV file.
+        """
+        table = terms.pop("each_row", None)
         spec = read_terms(TaskSpec, {"command": command, **terms})
+        if table is not None:
+            from hpcnode.formats.table import with_table
+
+            spec = with_table(spec, fsdecode(native_bytes(kinds.PATH.read(table))))
         job = self._id_or_draft
         if isinstance(job, int):
             accepted = self._accept(submission.add_tasks(self._connection, job, [spec]))

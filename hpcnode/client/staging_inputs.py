@@ -9,6 +9,7 @@ from msgspec import structs
 
 from hpcnode.model import staging
 from hpcnode.model.errors import BadInput
+from hpcnode.model.experiments import parameters
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.staging import Wanted
 from hpcnode.model.text import native_bytes, portable, quoted
@@ -35,13 +36,16 @@ class Inputs:
             self._add_task(task)
 
     def _add_task(self, task: TaskSpec) -> None:
-        texts = staging.inputs_of(task)
+        texts, names = staging.inputs_of(task), task.parameter_names
         shared: dict[str, str | None] = {}
         for text in texts:
-            if not staging.varies(text):
+            if not staging.varies(text, names):
                 _join(shared, self._find(Wanted(text)), {})
-        varying = list(filter(staging.varies, texts))
+        varying = [text for text in texts if staging.varies(text, names)]
         outputs = [text for text in staging.outputs_of(task) if task.items and "{item" in text]
+        for text in staging.outputs_of(task):
+            if names and _may_lead_outside(task, text):
+                outputs.append(text)
         if varying or outputs:
             for instance in staging.instances_of(task):
                 own: dict[str, str | None] = {}
@@ -179,3 +183,14 @@ def _join(
 
 def _unreadable(path: str, reason: str | None) -> BadInput:
     return BadInput(f"The input {quoted(portable(path), 300)} cannot be read: {reason}.")
+
+
+def _may_lead_outside(task: TaskSpec, output: str) -> bool:
+    """By the values that it names, so that a large grid need not be gone through."""
+    given = {**(task.rows or {}), **(task.grid or {})}
+    for name in parameters.names_in([output]).intersection(given):
+        values = given[name]
+        for value in values.split(",") if isinstance(values, str) else values:
+            if "/" in value or not value.strip(" ."):
+                return True
+    return False

@@ -7,10 +7,12 @@ from msgspec import Struct
 
 from hpcnode.formats.controls import spelt_out_in_quotes
 from hpcnode.formats.files import read_lines
+from hpcnode.formats.table import with_table
 from hpcnode.formats.toml_source import FORMAT_VERSION, Place, TomlSource, fold
 from hpcnode.model import kinds, limits
 from hpcnode.model.checks.validation import check_job_terms, check_task
 from hpcnode.model.errors import BadInput
+from hpcnode.model.experiments import parameters
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import find_term, key_advice, terms_of, write_terms
 from hpcnode.model.text import native_bytes, quoted
@@ -19,7 +21,7 @@ from hpcnode.model.text import native_bytes, quoted
 def parse_job_toml(text: str, label: str = "the job file", folder: str = "") -> JobSpec | TaskSpec:
     """A job; or a task, if the file has a command and no `[[task]]`.
 
-    An `each_line` file is sought in the current folder, and then in `folder`.
+    An `each_line` or `each_row` file is sought in the current folder, and then in `folder`.
     """
     # Counted first, because parsing a million tasks takes most of a minute.
     if (count := text.count("\n[[")) > limits.TASKS_IN_JOB:
@@ -27,7 +29,7 @@ def parse_job_toml(text: str, label: str = "the job file", folder: str = "") -> 
             f"{label} has about {count:,} tasks; the limit is {limits.TASKS_IN_JOB:,}.",
             "Use a sweep, or several jobs.",
         )
-    source = TomlSource(text, label)
+    source = TomlSource(text, label, parameters.TypedFloat)
     source.take_version()
     values = source.values
     found = source.take(values, "task")
@@ -52,18 +54,25 @@ def _read_task(
     source: TomlSource, values: dict[str, Any], place: Place, folder: str, *, needs_command: bool
 ) -> TaskSpec:
     each_line = source.take(values, "each_line", place=place)
+    each_row = source.take(values, "each_row", place=place)
     task = TaskSpec(**_read_terms(source, TaskSpec, values, place))
     if each_line:
         with source.at(*place, each_line[0]):
             if task.items is not None or task.sweep is not None:
                 raise BadInput("The task has both each_line and another sweep.", "Keep one.")
-            path = os.fsdecode(native_bytes(kinds.PATH.read(each_line[1])))
-            beside = os.path.join(folder, path)
-            is_beside = not os.path.exists(path) and os.path.exists(beside)
-            task.items = read_lines(beside if is_beside else path)
+            task.items = read_lines(_find_file(each_line[1], folder))
+    if each_row:
+        with source.at(*place, each_row[0]):
+            task = with_table(task, _find_file(each_row[1], folder))
     with source.at(*place):
         check_task(task, needs_command=needs_command)
     return task
+
+
+def _find_file(name: object, folder: str) -> str:
+    path = os.fsdecode(native_bytes(kinds.PATH.read(name)))
+    beside = os.path.join(folder, path)
+    return beside if not os.path.exists(path) and os.path.exists(beside) else path
 
 
 def _read_terms(
@@ -100,7 +109,7 @@ def _refuse_misplaced_key(holder: type[Struct], key: str) -> None:
         try:
             find_term(TaskSpec if is_job else JobSpec, key)
         except BadInput:
-            advice = key_advice(holder, key, ["task" if is_job else "each_line"])
+            advice = key_advice(holder, key, ["task"] if is_job else ["each_line", "each_row"])
             raise BadInput(unknown.cause, advice) from None
         if is_job:
             raise BadInput(f"{quoted(key)} is a task's term.", "Move it under [[task]].") from None

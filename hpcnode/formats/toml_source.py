@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -24,7 +24,8 @@ _TOO_DEEP_KEY = (
 
 
 class TomlSource:
-    def __init__(self, text: str, label: str) -> None:
+    def __init__(self, text: str, label: str, read_float: Callable[[str], float] = float) -> None:
+        self._read_float = read_float
         self.text = text
         self.label = label
         self.values = self._parse()
@@ -33,7 +34,7 @@ class TomlSource:
         try:
             if re.search(_TOO_DEEP_KEY, self.text):
                 raise RecursionError
-            return tomllib.loads(self.text)
+            return tomllib.loads(self.text, parse_float=self._read_float)
         except RecursionError:
             raise BadInput(f"{self.label} is nested too deeply.", "Check the file.") from None
         except ValueError as error:

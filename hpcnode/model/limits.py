@@ -15,6 +15,7 @@ NAME_LENGTH = 1024
 TASKS_IN_JOB = 100_000
 SWEEP_SIZE = 10_000_000
 SWEEP_PARTS = 100_000
+PARAMETERS = 256  # axes and columns of one task
 LARGEST_INDEX = 10**15
 LARGEST_COUNT = 10**9  # cores, nodes, GPUs, retries, licences
 LARGEST_SIZE = 1 << 60

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, structs
 
 from hpcnode.model import containers, limits
 from hpcnode.model import kinds as k
+from hpcnode.model.experiments import parameters
 from hpcnode.model.states import Priority, TaskKind
 from hpcnode.model.sweep import Sweep
 from hpcnode.model.terms import Term, Trait
@@ -105,6 +106,12 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         ccs="parametric", traits=Trait.BASIC_ONLY)] = None
     items: A[list[str] | None, Term(k.LINES, "Run once for each item, which {item} stands for.",
         option="", traits=Trait.BASIC_ONLY)] = None
+    grid: A[parameters.Grid | None, Term(parameters.GRID,
+        "Run once for each combination of these values, which {NAME} stands for.",
+        since=2, traits=Trait.BASIC_ONLY)] = None
+    rows: A[parameters.Columns | None, Term(parameters.ROWS,
+        "Run once for each row; {COLUMN} stands for its value. each_row reads them from a file.",
+        option="", since=2, traits=Trait.BASIC_ONLY)] = None
     max_parallel: A[int | None, Term(k.count(1), "Run at most this many instances at once.")] = None
     stage_in: A[list[str] | None, Term(k.PATHS,
         "Send a file, folder or pattern to the task's private folder.")] = None
@@ -137,10 +144,34 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
 
     @property
     def instances(self) -> Sweep | None:
-        """The sweep's indices; items count from 1. `None` for an ordinary task."""
+        """The sweep's indices; items and parameters count from 1. `None` for an ordinary task."""
+        if self.grid or self.rows:
+            return Sweep(((0, 1, 1, parameters.count_instances(self.rows, self.grid)),))
         if self.items is not None and self.sweep is None:
             return Sweep(((0, 1, 1, len(self.items)),))
         return self.sweep
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return [*(self.rows or ()), *(self.grid or ())]
+
+    def parameters_at(self, position: int) -> dict[str, str]:
+        return parameters.values_at(self.rows, self.grid, position)
+
+    @property
+    def fillable_texts(self) -> list[str]:
+        """Those in which a placeholder stands for something of the instance."""
+        words = [self.command] if isinstance(self.command, str) else self.command or ()
+        paths = self.workdir, self.stdin, self.stdout, self.stderr, self.container
+        lists = self.stage_in, self.stage_out, self.mount
+        return [*words, *filter(None, paths), *(text for texts in lists for text in texts or ())]
+
+    @property
+    def newer_option(self) -> str:
+        """An option of the task that a node of release 0.1.0 would silently ignore, if any."""
+        if self.grid or self.rows:
+            return "--grid" if self.grid else "--each-row"
+        return "--launch" if self.starts_copies else ""
 
 
 # Checked as a frame is read, before any of its tasks is built.

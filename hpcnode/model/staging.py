@@ -7,16 +7,18 @@ from enum import IntEnum
 from fnmatch import fnmatchcase
 
 from hpcnode.model.errors import BadInput
+from hpcnode.model.experiments.parameters import BRACED, names_in
 from hpcnode.model.specs import TaskSpec
+from hpcnode.model.sweep import Item
 from hpcnode.model.text import quoted
 
 MOST_FILES = 100_000  # in one submission, or from one attempt
 OPTIONAL = "{optional}"  # in front of a name that need not exist
 
-_PLACEHOLDER = re.compile(r"\{(index|item|item_stem)\}")
+_PLACEHOLDERS = ("index", "item", "item_stem")
 _MAGIC = re.compile(r"[*?[]")
 
-Instance = tuple[int | None, str | None]  # its index and item
+Instance = tuple[int | None, Item | None]  # its index and item
 
 
 class Wanted:
@@ -37,12 +39,17 @@ def _fill(text: str, instance: Instance, *, is_pattern: bool = False) -> str:
         return text
 
     def value(found: re.Match[str]) -> str:
-        if item is None or found[1] == "index":
+        if isinstance(item, dict) and found[1] in item:
+            word = item[found[1]]
+        elif found[1] not in _PLACEHOLDERS:
+            return found[0]
+        elif not isinstance(item, str) or found[1] == "index":
             return str(index)
-        word = item if found[1] == "item" else stem(item)
+        else:
+            word = item if found[1] == "item" else stem(item)
         return _MAGIC.sub(r"[\g<0>]", word) if is_pattern else word
 
-    return _PLACEHOLDER.sub(value, text)
+    return re.sub(BRACED, value, text)
 
 
 def stem(path: str) -> str:
@@ -67,8 +74,8 @@ def has_wildcard(text: str) -> bool:
     return bool(_MAGIC.search(text))
 
 
-def varies(text: str) -> bool:
-    return bool(_PLACEHOLDER.search(text))
+def varies(text: str, parameters: Iterable[str] = ()) -> bool:
+    return not names_in([text]).isdisjoint((*_PLACEHOLDERS, *parameters))
 
 
 def instances_of(task: TaskSpec) -> Iterator[Instance]:
@@ -77,6 +84,8 @@ def instances_of(task: TaskSpec) -> Iterator[Instance]:
         yield None, None
     elif task.items:
         yield from enumerate(task.items, 1)
+    elif task.parameter_names:
+        yield from (instance_at(task, position) for position in range(len(sweep)))
     else:
         yield from ((index, None) for part in sweep.ranges() for index in part)
 
@@ -85,6 +94,8 @@ def instance_at(task: TaskSpec, position: int) -> Instance:
     sweep = task.instances
     if sweep is None:
         return None, None
+    if task.grid or task.rows:
+        return position + 1, task.parameters_at(position)
     return sweep.index_at(position), task.items[position] if task.items else None
 
 

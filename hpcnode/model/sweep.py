@@ -14,6 +14,8 @@ from hpcnode.model.errors import BadInput
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.text import quoted
 
+Item = str | dict[str, str]  # what an instance works on: a line, or its parameters by name
+
 
 class Sweep(Struct, frozen=True, array_like=True):
     """Rising parts that do not overlap, each (first position, first index, step, count)."""

@@ -16,6 +16,7 @@ from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import Load, NodeFacts, Resources
 from hpcnode.model.specs import Origin, TaskSpec
 from hpcnode.model.states import Affinity, Cause
+from hpcnode.model.sweep import Item
 from hpcnode.protocol.acts import Act
 from hpcnode.protocol.framing import Call, Reply
 from hpcnode.protocol.requests import Request
@@ -191,11 +192,11 @@ class Member(Struct, frozen=True, array_like=True, gc=False):
 class Lease(Struct, array_like=True, gc=False):
     id: int
     task_id: int
-    spec: TaskSpec  # without its sweep and items, which the next fields replace
+    spec: TaskSpec  # without its sweep, items, grid and rows, which the next fields replace
     origin: str  # a key of `Work.origins`
     positions: RangeSet
     indices: list[tuple[int, int, int]] = []  # range() arguments, in step with `positions`
-    items: list[str] = []  # in step with `positions`
+    items: list[Item] = []  # in step with `positions`; parameters need protocol 2
     earlier_attempts: dict[int, int] = {}  # by position, where there were any
     members: list[Member] = []  # empty for a task on one node
     # A companion holds cores for a task that runs on another node. It runs only that task's

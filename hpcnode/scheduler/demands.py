@@ -33,9 +33,9 @@ def requirement_of(task: TaskSpec, memory_share: int = 0) -> Requirement:
         bool(task.exclusive),
         cards,
     )
-    if task.container or task.launch:
+    if task.container or task.launch or task.grid or task.rows:
         needs = replace(
-            requirement, in_container=bool(task.container), starts_copies=task.starts_copies
+            requirement, in_container=bool(task.container), newer_option=task.newer_option
         )
         return _interned(needs)
     return requirement
@@ -158,7 +158,7 @@ def demand_of(
         nodes=_interned(nodes),
         until_canceled=bool(job.run_until_canceled),
         preemptible=bool(job.preemptible),
-        starts_copies=any(requirement.starts_copies for requirement in requirements),
+        newer_option=max((requirement.newer_option for requirement in requirements), default=""),
         uses_containers=any(requirement.in_container for requirement in requirements),
         by_node=bool(job.nodes and not job.cores),
     )

@@ -40,8 +40,8 @@ def why_barred(node: NodeInfo, demand: Demand) -> str:
         return f"serves only {node.only_user}"
     if demand.preemptible and not node.can_preempt:
         return "has a release that is too old for pre-emptible jobs"
-    if demand.starts_copies and not node.can_start_copies:
-        return "has a release that is too old for --launch"
+    if demand.newer_option and not node.knows_newer_options:
+        return f"has a release that is too old for {demand.newer_option}"
     if demand.uses_containers and not node.has_container_runtime:
         return "has neither Apptainer nor Podman"
     if not node.accounts and is_guest(demand, node):

@@ -44,7 +44,7 @@ class Requirement(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
     required_nodes: tuple[str, ...] = ()  # all of these, whatever the job's filter says
     exclusive: bool = False  # an exclusive task: it takes all that its job holds on its nodes
     in_container: bool = False
-    starts_copies: bool = False
+    newer_option: str = ""  # see `TaskSpec.newer_option`
     job_level: bool = False  # the job's own: held up to its maximum though no task wants it
 
 
@@ -85,7 +85,7 @@ class NodeInfo:
     owner: NodeOwner | None = None
     has_container_runtime: bool = False
     can_preempt: bool = True  # release 0.1.0 cannot
-    can_start_copies: bool = True  # nor this
+    knows_newer_options: bool = True  # nor this
     # Virtual accounts. A guest is an owner from another site, or one listed in `unknown_users`.
     # A guest needs an account: one that it holds here already, or one of the spare ones.
     accounts: int = 0
@@ -127,7 +127,7 @@ class Demand:
     queued_at: float = 0.0
     sequence: int = 0  # its place among jobs of its priority
     by_node: bool = False  # it is sized in whole nodes, so a licence count of 0 follows those
-    starts_copies: bool = False  # a task of it does, by --launch
+    newer_option: str = ""  # of one of its tasks
     uses_containers: bool = False  # any task may get any of its nodes, so all need a runtime
     preemptible: bool = False
     was_preempted: bool = False

@@ -16,7 +16,7 @@ ITEM = b"""a  'b' "c" $(echo no) `echo no` $HOME * \\ %s ;\xff"""
 def argv_of(command, *, sweep=True, env=None, **terms):
     values = {INDEX: 7, b"HPCNODE_ITEM": ITEM}
     compiler = CommandCompiler(
-        TaskSpec(command=command, **terms), sweep, env or {}, [b"HPCNODE_ITEM"]
+        TaskSpec(command=command, **terms), sweep, env or {}, [b"HPCNODE_ITEM"], {}
     )
     return [form % values for form in compiler.argv()]
 
@@ -72,7 +72,7 @@ def test_ccs_style_pads_the_index_and_expands_known_variables_as_data():
         output_of(command, env, style="ccs") == b"f007 7 * ^ a^b x;echo no x;echo no %NOPE% 100%\n"
     )
     assert argv_of("echo *", sweep=False, style="ccs")[2] == b"echo *"
-    compiler = CommandCompiler(TaskSpec(style="ccs"), True, {b"D": b"50%"}, [])
+    compiler = CommandCompiler(TaskSpec(style="ccs"), True, {b"D": b"50%"}, [], {})
     assert compiler.path("%D%/o**") % {INDEX: 123} == b"50%/o123"
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from hpcnode.model import kinds
 from hpcnode.model.checks.validation import check_job, check_job_terms, check_task
 from hpcnode.model.errors import BadInput
+from hpcnode.model.experiments import parameters
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import terms_of
 
@@ -31,6 +32,8 @@ _WRITTEN = {
     kinds.LICENSES: st.dictionaries(texts, counts | st.just("*"), max_size=2),
     kinds.COMMAND: texts | st.lists(texts, max_size=3),
     kinds.SWEEP: st.sampled_from(["0", "1-9", "5-50:5", "1,2,7-10,25-40:5"]),
+    parameters.GRID: st.dictionaries(texts, st.just("0.10,1-3") | st.lists(texts), max_size=2),
+    parameters.ROWS: st.dictionaries(texts, st.lists(texts, min_size=2, max_size=2), max_size=2),
     kinds.SIGNAL: st.just("USR2"),
     kinds.MOMENT: st.datetimes(datetime(2000, 1, 1), datetime(2200, 1, 1), timezones=st.just(UTC)),
     kinds.EXIT_CODES: st.sampled_from(["0", "0,3..5", "min..max"]),

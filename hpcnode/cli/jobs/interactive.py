@@ -24,7 +24,7 @@ from hpcnode.protocol.steps import ATTACHED, StepSpec
 # One attempt, here, for as long as somebody is attached.
 _UNFIT = (
     *("sweep", "each-line", "max-parallel", "depend", "retries", "rerunnable", "checkpointable"),
-    *("task-kind", "run-until-canceled", "immediate", "site", "preemptible"),
+    *("grid", "each-row", "task-kind", "run-until-canceled", "immediate", "site", "preemptible"),
 )
 _TERMS = [option for option in (*submit.JOB_TERMS, *submit.TASK_TERMS) if option.name not in _UNFIT]
 _PASSED_ON = (signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)

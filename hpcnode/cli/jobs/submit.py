@@ -27,8 +27,10 @@ _DISPLACES = {
     "sockets": ("cores", "nodes"),
     "cores": ("sockets",),
     "nodes": ("sockets",),
-    "sweep": ("items",),
-    "items": ("sweep",),
+    "sweep": ("items", "grid", "rows"),
+    "items": ("sweep", "grid", "rows"),
+    "grid": ("sweep", "items"),
+    "rows": ("sweep", "items"),
     "memory": ("memory_per_core",),
     "memory_per_core": ("memory",),
 }
@@ -38,6 +40,12 @@ TASK_TERMS = [
     *term_options(TaskSpec, "Task terms"),
     Option(
         "each-line", "Run once for each line, which {item} stands for.", FILE, group="Task terms"
+    ),
+    Option(
+        "each-row",
+        "Run once for each row of a CSV or TSV file; {COLUMN} stands for its value.",
+        FILE,
+        group="Task terms",
     ),
     Option(
         "script",
@@ -75,6 +83,10 @@ def task_terms_from(args: Args) -> dict[str, Any]:
         terms["command"] = command_from(args.command, are_arguments=are_arguments)
         if not are_arguments:
             _warn_of_directives(args.command)
+    if args["each-row"] is not None:
+        from hpcnode.formats.table import with_table
+
+        terms["rows"] = with_table(TaskSpec(**terms), args["each-row"]).rows
     return terms
 
 
@@ -107,7 +119,7 @@ def job_from(args: Args) -> JobSpec:
         if job_terms.get("run_until_canceled") and not task_terms:
             return JobSpec(**job_terms)
         raise _nothing_to_run(args)
-    if not task_terms.keys() & {"sweep", "items", *_SIZES}:
+    if not task_terms.keys() & {"sweep", "items", "grid", "rows", *_SIZES}:
         task_terms |= {size: job_terms[size] for size in _SIZES if size in job_terms}
     return JobSpec(**job_terms, tasks=[TaskSpec(**task_terms)])
 
@@ -131,7 +143,7 @@ def _override(spec: Spec, terms: dict[str, Any]) -> Spec:
     changes: dict[str, Any] = {other: None for name in terms for other in _DISPLACES.get(name, ())}
     for name, value in terms.items():
         in_file = getattr(spec, name)
-        changes[name] = in_file | value if isinstance(in_file, dict) else value
+        changes[name] = in_file | value if isinstance(in_file, dict) and name != "rows" else value
     return replace(spec, **changes)
 
 
@@ -293,6 +305,8 @@ COMMANDS = [
         "hpcnode job submit --shared --cores 4 --runtime 2h ./solve input.dat\n"
         "hpcnode job submit --sweep 1-100 --stdout 'out.{index}' ./trial --seed '{index}'\n"
         "hpcnode job submit --each-line files.txt gzip '{item}'\n"
+        "hpcnode job submit --grid lr=0.1,0.01 --grid seed=1-3 ./train '{lr}' '{seed}'\n"
+        "hpcnode job submit --each-row samples.csv ./align '{sample}' '{reads}'\n"
         "hpcnode job submit --file align.toml",
     ),
     Command(

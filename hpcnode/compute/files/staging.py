@@ -113,7 +113,8 @@ class Staging:
         if staging.stages(spec) and staging.inputs_of(spec):
             manifest = await self._cache.manifest(owner, files) if files else None
             entries = transfer.inputs_for(manifest, spec, (start.index, start.item))
-            fixed = [text for text in staging.inputs_of(spec) if not staging.varies(text)]
+            names = start.item if isinstance(start.item, dict) else ()
+            fixed = [text for text in staging.inputs_of(spec) if not staging.varies(text, names)]
             for_all = structs.replace(spec, stage_in=fixed, stdin=None)
             shared = transfer.stored_sizes(transfer.inputs_for(manifest, for_all, (None, None)))
         with closing(packing.Unpacker(Folder(folder), entries, durable=False)) as unpacker:

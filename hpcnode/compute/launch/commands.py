@@ -15,15 +15,16 @@ from hpcnode.protocol.steps import ATTACHED
 INDEX = b"#"  # the key of the index, as a number, among an instance's values
 
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh", "ash")
-_ITEM = re.compile(r"(?<!\$)\{item\}")
 _CCS_VARIABLE = re.compile(r"%([A-Za-z_][A-Za-z0-9_]*)%")
-_IN_TEXT = r"\{index\}|\{item\}"
 _IN_CODE = r"(?<!\$)\{index\}"  # ${index} is the shell's own variable
 _CCS_STARS = r"\^[*^]|\*+"
 
 
 class CommandCompiler:
-    """`shared` is the lease's environment; `varying` names the variables of each instance."""
+    """`shared` is the lease's environment; `varying` names the variables of each instance.
+
+    `parameters` gives the one among those that holds each parameter.
+    """
 
     def __init__(
         self,
@@ -31,7 +32,11 @@ class CommandCompiler:
         is_sweep: bool,
         shared: Mapping[bytes, bytes],
         varying: Collection[bytes],
+        parameters: Mapping[str, str],
     ) -> None:
+        self._variables = {"item": "HPCNODE_ITEM", **parameters}  # by placeholder
+        self._of_variables = rf"\{{(?:{'|'.join(map(re.escape, self._variables))})\}}"
+        self._in_text = rf"\{{index\}}|{self._of_variables}"
         self._spec, self._shared, self._varying = spec, shared, varying
         self._is_ccs = spec.style == "ccs"
         self._has_braces = is_sweep and spec.style in (None, "native")
@@ -42,14 +47,15 @@ class CommandCompiler:
         """For a task with a script, only its arguments."""
         command = self._spec.command or []
         if isinstance(command, str):
-            bare = re.sub(_IN_TEXT, "x", command) if self._has_braces else command
+            bare = re.sub(self._in_text, "x", command) if self._has_braces else command
             if self._spec.script is not None:
                 command = _words(command)
             elif self._is_ccs or needs_shell(bare):
                 is_attached = ATTACHED in (self._spec.extended or ())
                 return [*shells.choose(self._shared, is_attached=is_attached), self._code(command)]
             else:
-                command = command.split()
+                # A parameter's name may hold a space.
+                command = re.findall(rf"(?:{self._of_variables}|\S)+", command)
         code_at = None if self._spec.script is not None else _shell_code_at(command)
         return [
             self._code(word) if n == code_at else self._form(word, is_code=False)
@@ -62,7 +68,8 @@ class CommandCompiler:
 
     def _code(self, code: str) -> bytes:
         if self._has_braces:
-            code = shellcode.refer(code, _ITEM, lambda _: "HPCNODE_ITEM", as_word=True)
+            named = re.compile(rf"(?<!\$){self._of_variables}")
+            code = shellcode.refer(code, named, lambda m: self._variables[m[0][1:-1]], as_word=True)
         if self._is_ccs:
             code = shellcode.refer(code, _CCS_VARIABLE, lambda m: self._known(m[1]), as_word=False)
         return self._form(code, is_code=True)
@@ -78,7 +85,7 @@ class CommandCompiler:
     def _form(self, text: str, *, is_code: bool, braces: bool = False) -> bytes:
         patterns = []
         if braces or self._has_braces:
-            patterns.append(_IN_CODE if is_code else _IN_TEXT)
+            patterns.append(_IN_CODE if is_code else self._in_text)
         if self._has_stars:
             patterns.append(_CCS_STARS)
         if self._is_ccs and not is_code:
@@ -92,8 +99,10 @@ class CommandCompiler:
         return form + fixed(native_bytes(text[at:]))
 
     def _field(self, placeholder: str) -> bytes:
+        if placeholder == "{index}":
+            return b"%(#)d"
         if placeholder[0] == "{":
-            return b"%(HPCNODE_ITEM)s" if placeholder == "{item}" else b"%(#)d"
+            return b"%%(%s)s" % self._variables[placeholder[1:-1]].encode()
         if placeholder[0] == "^":
             return placeholder[1].encode()
         if placeholder[0] == "*":

@@ -13,6 +13,7 @@ from hpcnode.compute.launch.containers import ContainerSupport, PreparedContaine
 from hpcnode.compute.state.effects import Start
 from hpcnode.launcher.protocol import LaunchRequest, LaunchTemplate, boot_clock
 from hpcnode.model import inheritance
+from hpcnode.model.experiments.parameters import variables_for
 from hpcnode.model.specs import Origin
 from hpcnode.model.text import native_bytes
 from hpcnode.protocol.node import Settings
@@ -66,7 +67,10 @@ class PreparedLease:
         self._env = self._users_variables(start)
         self._mpi = mpi.MpiSetup(start, context.node, self._env)
         self._env.update(ours := self._our_variables(start))
-        compiler = CommandCompiler(spec, start.index is not None, self._env, _VARYING)
+        variables = variables_for(start.item) if isinstance(start.item, dict) else {}
+        self._parameters = {name: variable.encode() for name, variable in variables.items()}
+        varying = _VARYING.union(self._parameters.values()) if variables else _VARYING
+        compiler = CommandCompiler(spec, start.index is not None, self._env, varying, variables)
         self._argv = compiler.argv()
         self._container = (
             PreparedContainer(start, compiler, context.containers, set(ours))
@@ -190,13 +194,16 @@ class PreparedLease:
         cpus, placement = self._placements.get(grant.cores) or self._place(start)
         env = {
             b"HPCNODE_INDEX": index,
-            b"HPCNODE_ITEM": index if start.item is None else native_bytes(start.item),
+            b"HPCNODE_ITEM": native_bytes(start.item) if isinstance(start.item, str) else index,
             b"HPCNODE_ATTEMPT": b"%d" % (earlier + 1),
             b"HPCNODE_SCRATCH": scratch,
             b"CCP_TASKINSTANCEID": b"%d" % (position + 1) if index else b"0",
             b"CCP_RETRY_COUNT": b"%d" % earlier,
             **placement,
         }
+        if isinstance(start.item, dict):
+            for parameter, value in start.item.items():
+                env[self._parameters[parameter]] = native_bytes(value)
         values = {**env, INDEX: position + 1 if start.index is None else start.index}
         if workdir:
             env[b"HPCNODE_SHEPHERD"] = scratch  # the trace, where a hook moves the scratch folder

@@ -8,6 +8,7 @@ from msgspec import Struct
 from hpcnode.model.resources import Resources
 from hpcnode.model.specs import Origin
 from hpcnode.model.states import Cause
+from hpcnode.model.sweep import Item
 from hpcnode.protocol.node import JobContext, Lease, Report, Result
 
 Key = tuple[int, int]  # lease and position: the name of an attempt
@@ -35,7 +36,7 @@ class Start(Struct, gc=False):
     job: JobContext
     origin: Origin
     index: int | None
-    item: str | None
+    item: Item | None
     pinned: bool
 
 

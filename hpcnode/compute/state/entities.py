@@ -8,6 +8,7 @@ from hpcnode.compute.state.effects import AttemptGrant, Key
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import Resources
 from hpcnode.model.specs import Origin
+from hpcnode.model.sweep import Item
 from hpcnode.protocol import node as wire
 
 
@@ -28,7 +29,7 @@ class LeasePart:
         mine, theirs = self.lease, other.lease
         return (mine.id, mine.positions.edges) < (theirs.id, theirs.positions.edges)
 
-    def index_and_item(self, position: int) -> tuple[int | None, str | None]:
+    def index_and_item(self, position: int) -> tuple[int | None, Item | None]:
         lease = self.lease
         if not lease.indices and not lease.items:
             return None, None

@@ -11,6 +11,7 @@ from hpcnode.console.manager import lines
 from hpcnode.formats.files import read_lines
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
+from hpcnode.model.experiments.parameters import BRACED, fill
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import find_term, given_terms, terms_of
 from hpcnode.model.text import plural, printable, quoted
@@ -112,20 +113,19 @@ def preview(task: TaskSpec) -> list[str]:
     for position in dict.fromkeys((0, min(1, size - 1), size - 1)):
         index = sweep.index_at(position)
         item = task.items[position] if task.items and position < len(task.items) else ""
+        values = {"index": str(index), "item": item, **task.parameters_at(position)}
         words = task.command or []
         if task.style not in (None, "native"):
             command = words if isinstance(words, str) else shlex.join(words)
         elif isinstance(words, str):
-            command = _fill(words, index, shlex.quote(item), is_code=True)
+            command = _fill_code(words, values)
         else:
-            command = shlex.join(_fill(word, index, item) for word in words)
-        output = f" > {_fill(task.stdout, index, item)}" if task.stdout else ""
+            command = shlex.join(fill(word, values) for word in words)
+        output = f" > {fill(task.stdout, values)}" if task.stdout else ""
         shown.append(f"{index:>{len(str(sweep.index_at(size - 1)))}}  {command}{output}")
     return shown
 
 
-def _fill(text: str, index: int, item: str, *, is_code: bool = False) -> str:
-    pattern = r"\{(index|item)\}"
-    if is_code:
-        pattern = r"(?<!\$)" + pattern
-    return re.sub(pattern, lambda found: item if found[1] == "item" else str(index), text)
+def _fill_code(code: str, values: dict[str, str]) -> str:
+    words = {name: shlex.quote(value) for name, value in values.items()}
+    return re.sub(rf"(?<!\$){BRACED}", lambda found: words.get(found[1], found[0]), code)

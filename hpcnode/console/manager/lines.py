@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from hpcnode.model import kinds
+from hpcnode.model.experiments import parameters
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import Term, given_terms, terms_of
 from hpcnode.model.text import native_bytes
@@ -40,6 +41,9 @@ def option(name: str, value: str) -> list[str]:
 def values_of(term: Term, value: Any) -> list[str]:
     """The value as it is typed: one text for each time that its option is given."""
     written = term.kind.write(value)
+    if term.kind is parameters.GRID:
+        axes = {name: v if isinstance(v, str) else ",".join(v) for name, v in written.items()}
+        return [f"{name}={values}" for name, values in axes.items()]
     if isinstance(written, dict):
         between = ":" if term.kind is kinds.LICENSES else "="
         return [f"{name}{between}{item}" for name, item in written.items()]
@@ -73,6 +77,8 @@ def _command(task: TaskSpec) -> list[str] | None:
     """None if only a file can say it."""
     if task.command is None or task.script is not None or task.items is not None:
         return None
+    if task.rows or any(isinstance(axis, list) for axis in (task.grid or {}).values()):
+        return None
     if isinstance(task.command, str):
         return [task.command]
     return None if len(task.command) == 1 and has_shell_syntax(task.command[0]) else task.command
@@ -97,7 +103,7 @@ class CommandWriter:
         terms = given_terms(job)
         first = given_terms(job.tasks[0]) if job.tasks else {}
         # In one line, the job's size would become the size of its one task too.
-        would_spread = _SIZES & terms.keys() and not first.keys() & {"sweep", *_SIZES}
+        would_spread = _SIZES & terms.keys() and not first.keys() & {"sweep", "grid", *_SIZES}
         if len(job.tasks) == 1 and not would_spread:
             words = *options(JobSpec, terms), *options(TaskSpec, first), "--", *commands[0]
             text = self.line("job", "submit", *words)

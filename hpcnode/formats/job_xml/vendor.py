@@ -73,6 +73,8 @@ def _write_span(name: str, span: Span | None) -> dict[str, str]:
 
 def _write_type(terms: Terms, generation: Generation) -> dict[str, str]:
     sweep: Sweep | None = terms.get("sweep")
+    if terms.keys() & {"grid", "rows"}:
+        sweep = TaskSpec(grid=terms.get("grid"), rows=terms.get("rows")).instances
     if sweep is None and "items" not in terms:
         has_type = "kind" in terms and generation is Generation.R2
         return {"Type": TASK_TYPES[terms["kind"]]} if has_type else {}

@@ -17,7 +17,13 @@ _MANY_ITEMS = 20_000
 
 
 def _is_large(tasks: Sequence[TaskSpec]) -> bool:
-    return len(tasks) > _MANY_TASKS or sum(len(task.items or ()) for task in tasks) > _MANY_ITEMS
+    return len(tasks) > _MANY_TASKS or sum(map(_count_values, tasks)) > _MANY_ITEMS
+
+
+def _count_values(task: TaskSpec) -> int:
+    if not (task.grid or task.rows):
+        return len(task.items or ())
+    return sum(map(len, (*(task.rows or {}).values(), *(task.grid or {}).values())))
 
 
 async def run_check(head: Head, tasks: Sequence[TaskSpec], check: Callable[[], T]) -> T:

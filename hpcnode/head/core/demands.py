@@ -68,7 +68,7 @@ def show_node(state: HeadState, node: Node) -> None:
     info.dedicated_to = frozenset(_matching(node.name, dedicated))
     info.owner = next((each for each in config.owners if each.has(node.name, info.groups)), None)
     info.has_container_runtime = bool(facts.container_runtime)
-    info.can_preempt = info.can_start_copies = facts.protocol >= 2
+    info.can_preempt = info.knows_newer_options = facts.protocol >= 2
     info.paused = record.approval is NodeState.PAUSED
     info.available = is_listed and node.connected and not node.is_unfit
     info.reconnecting = is_listed and not node.connected and not node.is_unfit

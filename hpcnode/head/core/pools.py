@@ -200,10 +200,12 @@ def _on_the_wire(
     message = wire.Lease(held.id, task.id, spec, task.origin.key, positions.copy())
     message.members, message.companion = held.members, held.companion
     if sweep:
-        message.spec = structs.replace(spec, sweep=None, items=None)
+        message.spec = structs.replace(spec, sweep=None, items=None, grid=None, rows=None)
         message.indices = [(r.start, r.stop, r.step) for r in sweep.ranges_at(positions)]
         if spec.items:
             message.items = [item for a, b in positions.runs() for item in spec.items[a:b]]
+        elif spec.grid or spec.rows:
+            message.items = [spec.parameters_at(position) for position in positions]
     if task.progress.retry_counts:
         counts = task.progress.retry_counts.attempts
         message.earlier_attempts = {p: n for p in positions if (n := counts.count(p))}

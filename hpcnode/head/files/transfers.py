@@ -19,6 +19,7 @@ from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.model import staging
 from hpcnode.model.errors import Refused
 from hpcnode.model.specs import TaskSpec
+from hpcnode.model.sweep import Item
 from hpcnode.model.text import quoted
 from hpcnode.protocol.files import FileSpan, ListOutputs, MarkDelivered
 from hpcnode.staging import packing, transfer
@@ -110,7 +111,7 @@ async def unpack_inputs(
     files: str,
     task: TaskSpec,
     index: int | None,
-    item: str | None,
+    item: Item | None,
     folder: Path,
     as_user: tuple[int, int] | None = None,
 ) -> None:

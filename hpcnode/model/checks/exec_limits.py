@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from hpcnode.model import limits
 from hpcnode.model.errors import BadInput
+from hpcnode.model.experiments import parameters
 from hpcnode.model.shell_syntax import needs_shell
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.text import native_bytes, quoted
@@ -25,6 +26,8 @@ def check_strings(task: TaskSpec, label: str) -> None:
     item = _longest(task.items or ())
     if _size(item) > _MOST - len(_ITEM):
         raise _too_long(f"{label} has an item", item, _MOST - len(_ITEM), _USE_A_FILE)
+    if task.grid or task.rows:
+        check_variables(_longest_parameters(task))
     word = _longest(_arguments(task, item))
     if _size(word) <= _MOST:
         return
@@ -53,6 +56,8 @@ def check_together(job: JobSpec, tasks: Sequence[TaskSpec], origin: Origin) -> N
             check_variables([entry for entry in too_long if entry.partition("=")[0] not in gone])
         item = _longest(task.items or ())
         size = shared + _total((item, *_arguments(task, item), *entries_of(task.env)))
+        if task.grid or task.rows:
+            size += _total(_longest_parameters(task))
         size += 0 if task.clean_env else inherited
         if size > room:
             raise BadInput(
@@ -66,11 +71,18 @@ def entries_of(env: Mapping[str, str] | None) -> list[str]:
     return [f"{name}={value}" for name, value in (env or {}).items()]
 
 
+def _longest_parameters(task: TaskSpec) -> list[str]:
+    longest = parameters.longest_values(task.rows, task.grid)
+    return [f"{variable}={longest[n]}" for n, variable in parameters.variables_for(longest).items()]
+
+
 def _is_shell_line(task: TaskSpec) -> bool:
     if not isinstance(task.command, str) or task.script is not None:
         return False
-    is_sweep = task.sweep is not None or task.items is not None
+    is_sweep = task.instances is not None
     bare = _PLACEHOLDER.sub("x", task.command) if is_sweep else task.command
+    if names := task.parameter_names:
+        bare = parameters.fill(bare, dict.fromkeys(names, "x"))
     return task.style == "ccs" or needs_shell(bare)
 
 
@@ -83,6 +95,12 @@ def _arguments(task: TaskSpec, item: str) -> list[str]:
         words, item = [command], item and _ITEM_IN_CODE
     else:
         words = command.split()
+    if (task.grid or task.rows) and not _is_shell_line(task):
+        longest = parameters.longest_values(task.rows, task.grid)
+        return [
+            word if at and _is_code_flag(words[at - 1]) else parameters.fill(word, longest)
+            for at, word in enumerate(words)
+        ]
     if not item or task.style not in (None, "native"):
         return words
     # In `sh -c CODE` the item stays in its variable.

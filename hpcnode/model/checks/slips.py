@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
+from hpcnode.model.checks import parameters
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.text import quoted
 
@@ -22,6 +23,8 @@ def warnings_for(task: TaskSpec) -> list[str]:
     if task.style == "literal":
         return []
     found = [*_overwritten(task), *_unreplaced(task), *_odd_items(task)]
+    if task.parameter_names:
+        found += parameters.slips(task)
     if task.script is not None:
         found += ignored_directives(task.script, "the script")
         if not task.script.strip():
@@ -47,18 +50,22 @@ def _overwritten(task: TaskSpec) -> Iterator[str]:
     sweep = task.instances
     if not sweep or len(sweep) < 2 or task.append or task.style == "ccs":
         return
-    if _names_instance(task.workdir or "") or task.stage_out:
+    if _names_instance(task, task.workdir or "") or task.stage_out:
         return
     for path in (task.stdout, task.stderr):
-        if path and not (_names_instance(path) or path.startswith("/dev/")):
+        if path and not (_names_instance(task, path) or path.startswith("/dev/")):
             yield (
                 f"Every instance of the sweep will overwrite {quoted(path)}. "
                 "Put {index} in the name, or use --append."
             )
 
 
-def _names_instance(text: str) -> bool:
-    return "{index}" in text or "{item}" in text
+def _of_parameters(task: TaskSpec) -> tuple[str, ...]:
+    return tuple(f"{{{name}}}" for name in task.parameter_names)
+
+
+def _names_instance(task: TaskSpec, text: str) -> bool:
+    return any(placeholder in text for placeholder in (*_IN_COMMANDS, *_of_parameters(task)))
 
 
 def _unreplaced(task: TaskSpec) -> Iterator[str]:
@@ -69,7 +76,7 @@ def _unreplaced(task: TaskSpec) -> Iterator[str]:
     staged = " ".join((*(task.stage_in or ()), *(task.stage_out or ())))
     for text, known in ((command, _IN_COMMANDS), (paths, _IN_COMMANDS), (staged, _IN_STAGING)):
         if "{" in text:
-            yield from _unknown_in(text, known, is_sweep=is_sweep)
+            yield from _unknown_in(text, (*_of_parameters(task), *known), is_sweep=is_sweep)
     if "%" in paths and task.style != "ccs" and (found := re.search(_SLURM_PATTERN, paths)):
         yield f"{found[0]} in a path stays as typed. Only a sweep's {{index}} and {{item}} do not."
     if not is_sweep:
@@ -81,7 +88,9 @@ def _unreplaced(task: TaskSpec) -> Iterator[str]:
             "In variables and scripts {index} and {item} stay as typed. "
             "Read $HPCNODE_INDEX or $HPCNODE_ITEM there."
         )
-    if "{}" in command and not (_names_instance(command + paths) or re.search(_USES_BARE, command)):
+    if "{}" in command and not (
+        _names_instance(task, command + paths) or re.search(_USES_BARE, command)
+    ):
         yield f"{{}} stays as typed. Did you mean {'{item}' if task.items else '{index}'}?"
 
 
@@ -95,6 +104,7 @@ def _holds_placeholder(text: str) -> bool:
 def _unknown_in(text: str, known: tuple[str, ...], *, is_sweep: bool) -> Iterator[str]:
     from hpcnode.model.vocabulary import is_typo
 
+    common = [name for name in known if name in _IN_COMMANDS or name not in _IN_STAGING]
     has_own_braces = bool(re.search(_HAS_OWN_BRACES, text))
     for found in islice(re.finditer(_BRACED, text), _MOST_BRACES):
         typed, word = found[0], found[1].lower()
@@ -102,7 +112,7 @@ def _unknown_in(text: str, known: tuple[str, ...], *, is_sweep: bool) -> Iterato
             if typed in _IN_COMMANDS and not has_own_braces:
                 yield f"{typed} stays as typed, as the task has no --sweep or --each-line."
         elif typed not in known:
-            near = next((name for name in _IN_COMMANDS if is_typo(word, name[1:-1])), None)
+            near = next((name for name in common if is_typo(word, name[1:-1].lower())), None)
             if near:
                 yield f"{typed} is no placeholder, and stays as typed. Did you mean {near}?"
             elif not has_own_braces:

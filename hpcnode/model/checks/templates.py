@@ -26,7 +26,10 @@ EVERYONE = "*"
 SIZES = ("cores", "sockets", "nodes")
 _MOST_NAMED = 5
 _MEMORIES = ("memory", "memory_per_core")
-_NO_DEFAULT = ("template", "command", "script", "sweep", "items", "depend", "kind", "style")
+_NO_DEFAULT = (
+    *("template", "command", "script", "sweep", "items", "grid", "rows"),
+    *("depend", "kind", "style"),
+)
 _NOT_ON_NODE_TASKS = (
     *terms_with(TaskSpec, Trait.BASIC_ONLY),
     "max_parallel",

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from hpcnode.model import limits
 from hpcnode.model.checks import exec_limits
+from hpcnode.model.checks.parameters import check_parameters
 from hpcnode.model.errors import BadInput, suggest
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import TaskKind
@@ -13,6 +14,12 @@ from hpcnode.model.text import quoted
 from hpcnode.model.units import Span
 
 Spec = TypeVar("Spec", JobSpec, TaskSpec)
+
+_EITHER = (
+    ("sweep", "items"),
+    *((one, other) for one in ("sweep", "items") for other in ("grid", "rows")),
+    ("memory", "memory_per_core"),
+)
 
 
 def check_job(job: JobSpec) -> None:
@@ -65,7 +72,7 @@ def check_task(task: TaskSpec, *, needs_command: bool = True) -> None:
             f"{_label(task)} has {len(task.items):,} items.",
             f"Give it from 1 to {limits.SWEEP_SIZE:,} lines.",
         )
-    for one, other in (("sweep", "items"), ("memory", "memory_per_core")):
+    for one, other in _EITHER:
         if getattr(task, one) is not None and getattr(task, other) is not None:
             raise BadInput(f"{_label(task)} has both {one} and {other}.", "Keep one of them.")
     _check_gpus(task)
@@ -80,6 +87,8 @@ def check_task(task: TaskSpec, *, needs_command: bool = True) -> None:
                 raise BadInput(f"A {task.kind} task takes no {name}.", "Remove that term.")
     if task.items or task.style == "ccs":
         _check_expansion(task)
+    if task.grid or task.rows:
+        check_parameters(task, _label(task))
     exec_limits.check_strings(task, _label(task))
     if task.env:
         _check_variables(task.env)

@@ -50,7 +50,7 @@ def properties(terms: Mapping[str, object], shown: Record) -> Record:
         label = _PROPERTY_NAMES.get(name, name.title().replace("_", ""))
         if isinstance(value, dict):
             value = ";".join(f"{key}={item}" for key, item in value.items())
-        if label not in shown and name not in ("items", "script"):
+        if label not in shown and name not in ("items", "rows", "script"):
             found[label] = value
     return found
 

@@ -63,7 +63,7 @@ def check_fits(
 ) -> None:
     check_preemptible(record.spec, specs)
     _check_containers(state, record, specs)
-    _check_copies(state, record, specs)
+    _check_releases(state, record, specs)
     if record.spec.immediate:
         for spec in specs:
             if len(spec.required_nodes or ()) != 1:
@@ -80,14 +80,15 @@ def check_fits(
             reservations.check_job(state, record, demand)
 
 
-def _check_copies(state: HeadState, record: JobRecord, specs: list[TaskSpec]) -> None:
-    """A node that the job already has would run the command once, and call that success."""
-    if not any(spec.starts_copies for spec in specs):
+def _check_releases(state: HeadState, record: JobRecord, specs: list[TaskSpec]) -> None:
+    """A node that the job already has would ignore the option, and call that success."""
+    option = max((spec.newer_option for spec in specs), default="")
+    if not option:
         return
     for node in state.nodes.approved.values():
-        if (record.id in node.jobs or record.spec.immediate) and not node.can_start_copies:
+        if (record.id in node.jobs or record.spec.immediate) and not node.knows_newer_options:
             raise Refused(
-                f"The release on the node {node.name} is too old for --launch.",
+                f"The release on the node {node.name} is too old for {option}.",
                 "Submit the task as a job of its own.",
             )
 

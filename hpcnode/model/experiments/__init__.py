@@ -1,0 +1,1 @@
+"""Sweeps over named values, and the results that their instances hand back."""
