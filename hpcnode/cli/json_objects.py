@@ -11,6 +11,8 @@ from hpcnode.model import views
 from hpcnode.protocol.accounts import Tenancy
 from hpcnode.protocol.admission import Revocation
 from hpcnode.protocol.files import AppView
+from hpcnode.protocol.keys.authority import AuthorityView, Straggler
+from hpcnode.protocol.keys.tokens import TokenView
 from hpcnode.protocol.reservations import ReservationView
 from hpcnode.protocol.sites import SiteView, UsageRow
 from hpcnode.scheduler.replay import Figures
@@ -48,6 +50,10 @@ OBJECTS: dict[str, tuple[str, tuple[str, ...]]] = {
     "cluster": ("`cluscfg view`", _keys(views.ClusterView)),
     "token": ("`node token`, `site token`, `cluscfg token`", ("token",)),
     "login": ("`login`", ("address", "fingerprint", "user")),
+    "listed token": ("`token list` and `revoke`", _keys(TokenView)),
+    "authority": ("`authority view` and `rotate`", _keys(AuthorityView)),
+    "straggler": ("`behind` in an authority; `authority retire`", _keys(Straggler)),
+    "moved site": ("`site move`", ("name", "addresses")),
     "revocation": ("`cluscfg revoke`", _keys(Revocation)),
     "template": (
         "`jobtemplate`; beside the keys of its file",

@@ -18,6 +18,12 @@ class PinnedHead(msgspec.Struct, omit_defaults=True):
     authority: str
     user: str = ""
     credential: bytes = b""
+    first_authority: str = ""  # if it has been rotated since
+
+    @property
+    def identity(self) -> str:
+        """The same before and after a rotation."""
+        return self.first_authority or self.authority
 
 
 class Logins(msgspec.Struct):

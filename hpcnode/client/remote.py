@@ -12,7 +12,7 @@ from hpcnode.model import limits
 from hpcnode.model.errors import BadInput, LoginNeeded, NotPermitted, Refused, Unreachable
 from hpcnode.model.text import portable, printable, quoted
 from hpcnode.protocol import dialling
-from hpcnode.protocol.admission import CheckPassword, Login, SignIn
+from hpcnode.protocol.admission import CheckPassword, Login, LoginRenewal, SignIn
 from hpcnode.protocol.dialling import AuthorityDial, DamagedKeys, Dial, NoConnection, Trust
 from hpcnode.protocol.requests import Request
 from hpcnode.security import tls
@@ -21,7 +21,7 @@ R = TypeVar("R")
 
 _PASSWORD_TRIES = 3
 
-# Logins that this process uses in place of the cached ones, by the head's authority.
+# Logins that this process uses in place of the cached ones, by the head's identity.
 _unremembered: dict[str, bytes] = {}
 
 
@@ -42,7 +42,7 @@ def open_channel(address: str) -> Channel:
     again cannot mend, such as a wrong certificate, is an `HpcnodeError`.
     """
     head = pinned(address)
-    credential = _unremembered.get(head.authority, head.credential)
+    credential = _unremembered.get(head.identity, head.credential)
     if not credential:
         raise LoginNeeded(
             f"You are not logged in to {head.addresses[0]}.",
@@ -53,11 +53,30 @@ def open_channel(address: str) -> Channel:
     except NoConnection as error:
         raise OSError(errno.EHOSTUNREACH, error.reason) from None
     try:
-        _exchange(channel, SignIn(credential))
+        renewal = _exchange(channel, SignIn(credential, dialling.fingerprint_of(head.authority)))
+        if renewal and _store_renewal(head, credential, renewal):
+            trusts = dialling.fingerprint_of(renewal.authority)
+            _exchange(channel, SignIn(renewal.credential, trusts))  # It has caught up.
     except BaseException:
         channel.stream.close()
         raise
     return channel
+
+
+def _store_renewal(head: PinnedHead, old: bytes, renewal: LoginRenewal) -> bool:
+    """False if the file cannot be written. The old login then serves until it is retired."""
+    try:
+        with logins.changing() as cache:
+            for other in cache.heads:
+                if other.identity == head.identity:
+                    other.first_authority, other.authority = other.identity, renewal.authority
+                    if other.credential == old:
+                        other.credential = renewal.credential
+    except Refused:
+        return False
+    if head.identity in _unremembered:
+        _unremembered[head.identity] = renewal.credential
+    return True
 
 
 def _exchange(channel: Channel, request: Request[R]) -> R:
@@ -91,6 +110,7 @@ def pin(head: PinnedHead) -> None:
         for old in cache.heads:
             if old.authority == head.authority:
                 head.addresses = list(dict.fromkeys([*head.addresses, *old.addresses]))
+                head.first_authority = old.first_authority
                 if not head.credential:
                     head.user, head.credential = old.user, old.credential
             old.addresses = [address for address in old.addresses if address not in head.addresses]
@@ -117,16 +137,16 @@ def obtain(head: PinnedHead, request: Request[Login]) -> Login:
 def _cache(head: PinnedHead, user: str, credential: bytes) -> None:
     with logins.changing() as cache:
         for other in cache.heads:
-            if other.authority == head.authority:
+            if other.identity == head.identity:
                 other.user, other.credential = user, credential
-    _unremembered.pop(head.authority, None)
+    _unremembered.pop(head.identity, None)
 
 
 def log_in(address: str, user: str, password: str, *, remember: bool = False) -> str:
     """Act as `user` on this process's new connections; with `remember`, on all. Gives the name."""
     head = pinned(address)
     login = obtain(head, CheckPassword(portable(user), portable(password)))
-    _unremembered[head.authority] = login.credential
+    _unremembered[head.identity] = login.credential
     if remember:
         _cache(head, login.user, login.credential)
     return login.user
@@ -209,4 +229,4 @@ def sign_in(address: str, refusal: LoginNeeded) -> None:
             print(printable(error.cause), file=sys.stderr)
     if agrees("Remember this login on this machine?"):
         head = pinned(address)
-        _cache(head, user, _unremembered[head.authority])
+        _cache(head, user, _unremembered[head.identity])

@@ -35,6 +35,7 @@ from hpcnode.model.settings.places import check_machine_name, default_state_dir,
 from hpcnode.model.settings.reloading import refusal_fault, restart_fault
 from hpcnode.protocol.accounts import CleanIdleAccounts
 from hpcnode.protocol.gpus import MeasureJob
+from hpcnode.protocol.keys.authority import CatchUp
 from hpcnode.protocol.node import FindUnknownUsers, Peek
 from hpcnode.protocol.steps import IsHealthy, StartStep
 from hpcnode.security.files import claim_folder
@@ -63,6 +64,7 @@ async def serve_compute(
     try:
         membership = Membership(state_dir, config.name, parsed, config.head)
         check_machine_name(membership.name)
+        await membership.follow_token()
         spool = Spool(state_dir, machine.boot_id())
         try:
             refusal = await _ComputeRole(config, membership, spool).serve(reloads, task_status)
@@ -131,6 +133,7 @@ class _ComputeRole:
         uplink = self._uplink = supervisor.results.listener = Uplink(
             core, supervisor, membership, self._facts, spool.boot_id, spool.id, self._load
         )
+        uplink.handle(CatchUp, membership.catch_up)
         uplink.handle(Peek, supervisor.peek)
         guests = Guests(nursery, supervisor, self._ledger, self._set_fault)
         uplink.handle(FindUnknownUsers, guests.find_unknown_users)

@@ -5,6 +5,7 @@ from typing import TypeVar
 from hpcnode.head.core import accounts, quarantine, replies
 from hpcnode.head.core.admin import (
     audit,
+    authority,
     grants,
     job_templates,
     logins,
@@ -36,6 +37,7 @@ FEATURES = (
     accounts,
     activation,
     audit,
+    authority,
     charging,
     cycle,
     grants,

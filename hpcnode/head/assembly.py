@@ -11,7 +11,7 @@ from hpcnode.head.admission import activation
 from hpcnode.head.api import load_handlers
 from hpcnode.head.auth import sealed
 from hpcnode.head.events.nodes import AccountsChecked
-from hpcnode.head.federation import pending_steps, queue_driver
+from hpcnode.head.federation import catching_up, pending_steps, queue_driver
 from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.files.store import FileStore
 from hpcnode.head.runtime.engine import Engine
@@ -40,6 +40,7 @@ def assemble(folder: Path, engine: Engine, nursery: trio.Nursery) -> Head:
 
 def start_federation(head: Head) -> None:
     head.part(SiteLinks).dial_all()
+    catching_up.start(head)
     head.spawn(pending_steps.release_unclaimed, head)
     head.spawn(queue_driver.serve, head)
 

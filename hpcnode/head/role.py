@@ -14,7 +14,7 @@ import trio
 from hpcnode.head import reloading
 from hpcnode.head.api.server import Server
 from hpcnode.head.assembly import assemble, start_federation
-from hpcnode.head.auth import keys
+from hpcnode.head.auth import expiry, keys
 from hpcnode.head.events.cluster import Listening
 from hpcnode.head.files import serving
 from hpcnode.head.files.purging import purge_for_ever
@@ -59,6 +59,7 @@ async def serve_head(
             await reloading.catch_up(head)
             await _listen(head, config, nursery)
             nursery.start_soon(purge_for_ever, head)
+            head.spawn(expiry.warn_for_ever, head)
             start_federation(head)
             task_status.started(head)
             await reloading.follow(head, reloads)

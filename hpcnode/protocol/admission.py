@@ -70,10 +70,18 @@ class RedeemToken(Request[Login]):
         return Act("login", detail="by token")
 
 
-class SignIn(Request[None]):
+class LoginRenewal(Struct):
+    """For a client to store in place of what it has, after the authority was rotated."""
+
+    authority: str  # PEM
+    credential: bytes
+
+
+class SignIn(Request[LoginRenewal | None]):
     """The first request on a remote connection. Later ones come from the credential's user."""
 
     credential: bytes
+    trusts: bytes = b""  # the authority's fingerprint; without it no renewal is offered
 
 
 class MakeLoginToken(Request[str]):

@@ -28,7 +28,8 @@ class Trust(Enum):
     )
     LOGIN = (
         "is not the one that you logged in to",
-        "If the cluster was set up anew, get a token for `hpcnode login`.",
+        "If the cluster was set up anew or has retired an authority, get a token for "
+        "`hpcnode login`.",
     )
     NODE_TOKEN = (
         "is not the one that made the token",
@@ -36,11 +37,13 @@ class Trust(Enum):
     )
     NODE = (
         "is not the one that this node joined",
+        "If it has retired an authority, restart this node with --join and a new token. "
         "If the cluster was set up anew, delete the node's state folder and join again.",
     )
     SITE_TOKEN = ("is not the one that made the token", "Ask for a new token.")
     SITE = (
         "is not the one that was linked",
+        "If it has retired an authority, give `hpcnode site move` a new token of its. "
         "If that site was set up anew, remove it and add it again.",
     )
 

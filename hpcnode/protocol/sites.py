@@ -75,6 +75,17 @@ class RemoveSite(Request[None]):
         return Act("site remove", self.name, "force" if self.force else "")
 
 
+class MoveSite(Request[list[str]]):
+    """Dial it at `addresses`, or else as its `token` says. The reply is the addresses stored."""
+
+    name: str
+    addresses: list[str] = []
+    token: str = ""
+
+    def act(self) -> Act:
+        return Act("site move", self.name, " ".join(self.addresses) or "by token")
+
+
 class ReadUsage(Request[list[UsageRow]]):
     """Usage is kept by the hour, so both bounds take in the whole hour that they fall in."""
 

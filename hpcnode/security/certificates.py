@@ -15,6 +15,7 @@ from hpcnode.model.errors import BadInput
 from hpcnode.security import tls
 
 _PEM = forms.Encoding.PEM
+_AUTHORITY_SECONDS = 100 * 365 * 86400
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,18 +92,24 @@ def _builder(
     ).add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
 
 
-def new_authority() -> bytes:
+def new_authority(name: x509.Name | None = None) -> bytes:
     """A key and its own certificate."""
     key_pem = new_key()
     key = forms.load_pem_private_key(key_pem, None)
     assert isinstance(key, ec.EllipticCurvePrivateKey)
-    name = _subject("authority", key_id(public_key_of(key_pem))[:32])
+    name = name or _subject("authority", key_id(public_key_of(key_pem))[:32])
     certificate = (
-        _builder(name, name, key.public_key(), 100 * 365 * 86400)
+        _builder(name, name, key.public_key(), _AUTHORITY_SECONDS)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .sign(key, hashes.SHA256())
     )
     return key_pem + certificate.public_bytes(_PEM)
+
+
+def is_same_cluster(authority_pem: str, other_pem: str) -> bool:
+    """Whether one authority follows the other, by their names. It catches slips, not impostors."""
+    first, second = (x509.load_pem_x509_certificate(p.encode()) for p in (authority_pem, other_pem))
+    return first.subject == second.subject
 
 
 def is_pair(pem: bytes) -> bool:
@@ -126,6 +133,17 @@ class Authority:
         self.pem = self._certificate.public_bytes(_PEM)
         self.fingerprint = tls.fingerprint(self._certificate.public_bytes(forms.Encoding.DER))
 
+    def successor(self) -> tuple[bytes, bytes]:
+        """A new authority, and this one's endorsement, by which those who trust this accept it.
+
+        It has the same name, since only such a certificate may stand below a path length of 0.
+        """
+        name = self._certificate.subject
+        pair = new_authority(name)
+        endorsement = _builder(name, name, _load_public(public_key_of(pair)), _AUTHORITY_SECONDS)
+        constraints = x509.BasicConstraints(ca=True, path_length=0)
+        return pair, self._sign(endorsement.add_extension(constraints, critical=True))
+
     def issue(self, role: str, name: str, public_pem: bytes, seconds: float) -> bytes:
         """Only the head's certificate can serve, so no node can pose as the head."""
         is_head = role == "head"
@@ -140,4 +158,10 @@ class Authority:
         if is_head:
             names = x509.SubjectAlternativeName([x509.DNSName(tls.HEAD_NAME)])
             builder = builder.add_extension(names, critical=False)
-        return builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM)
+        return self._sign(builder)
+
+    def _sign(self, builder: x509.CertificateBuilder) -> bytes:
+        # A cluster's authorities share a name, so the certificate must say which key signed it.
+        issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+        signed = builder.add_extension(issuer, critical=False).sign(self._key, hashes.SHA256())
+        return signed.public_bytes(_PEM)

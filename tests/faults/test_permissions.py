@@ -27,6 +27,7 @@ from hpcnode.protocol import (
 from hpcnode.protocol import node as wire
 from hpcnode.protocol import requests as r
 from hpcnode.protocol import users as people
+from hpcnode.protocol.keys import authority, tokens
 from hpcnode.protocol.limit_views import ListLimits
 from hpcnode.security import certificates
 from hpcnode.security.tokens import parse_token
@@ -82,6 +83,8 @@ def table(s):
         sites.ReadUsage: (USERS, ()),
         ListLimits: (USERS, ()),
         overview.WatchOverview: (USERS, ("", 0.0)),
+        tokens.ListTokens: (USERS, ()),
+        tokens.RevokeToken: (USERS, ("none",)),
         # One user's work.
         r.ExportJob: (OWNER | ADMIN, (job,)),
         r.ReadOutput: (OWNER | ADMIN, (job,)),
@@ -117,6 +120,10 @@ def table(s):
         accounts.ListTenancies: (ADMIN, ()),
         sites.MakeSiteToken: (ADMIN, ()),
         sites.AddSite: (ADMIN, ("not a token",)),
+        sites.MoveSite: (ADMIN, ("nowhere",)),
+        authority.ViewAuthority: (ADMIN, ()),
+        authority.RetireAuthority: (ADMIN, ()),
+        authority.RotateAuthority: (ADMIN, ()),
         sites.RemoveSite: (ADMIN, ("nowhere",)),
         audit.ReadAudit: (ADMIN, ()),
         people.SuspendUser: (ADMIN, ("no such user",)),
@@ -132,6 +139,7 @@ def table(s):
         files.KeepOutputs: (NODES, (0, 0, [])),
         steps.ConsultMembers: (NODES, (s.lease,)),
         wire.Renew: (NODES | SITE, ()),
+        authority.CatchUp: (SITE, ()),
         sites.OpenSiteLink: (SITE, (True,)),
         grid.SendInputs: (SITE, (job, owner)),
         grid.WhyGuest: (SITE, (job,)),

@@ -8,6 +8,7 @@ from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.units import Span
 from hpcnode.protocol import admission, node, reservations, sites, users
 from hpcnode.protocol import requests as r
+from hpcnode.protocol.keys import authority, tokens
 from tests.simulation.cluster import ANONYMOUS
 from tests.simulation.head import ADMIN
 from tests.simulation.invariants import require
@@ -126,5 +127,10 @@ class Meddler:
             sites.MakeSiteToken(seconds),
             sites.AddSite("no token"),
             sites.JoinSite("no token", "elsewhere", b""),
+            sites.MoveSite("nowhere"),
+            tokens.RevokeToken("none"),
+            authority.RotateAuthority(),
+            authority.RetireAuthority(),
+            authority.CatchUp(),
             sites.RemoveSite("nowhere"),
         )

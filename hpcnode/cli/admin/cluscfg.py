@@ -33,6 +33,8 @@ def view(args: Args) -> None:
         output.say(f"Notice: {about.notice}")
     for fault in about.faults:
         output.say(f"Fault: {fault}")
+    for warning in about.warnings:
+        output.say(f"Warning: {warning}")
 
 
 def _tally(counts: Mapping[str, int]) -> str:

@@ -3,8 +3,10 @@
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Args, Command, Option
 from hpcnode.model import kinds
+from hpcnode.model.errors import BadInput
 from hpcnode.model.text import portable
 from hpcnode.protocol import sites as wire
+from hpcnode.security.tokens import looks_like_token
 
 
 def list_sites(args: Args) -> None:
@@ -44,6 +46,21 @@ def add(args: Args) -> None:
         output.print_json(site)
     else:
         output.say(f"Linked with site {site.name}. {site.message}".rstrip())
+
+
+def move(args: Args) -> None:
+    name, *places = map(portable, args.operands)
+    request = wire.MoveSite(name, places)
+    if any(map(looks_like_token, places)):
+        if len(places) > 1:
+            raise BadInput("A token holds the site's addresses.", "Give it alone.")
+        request = wire.MoveSite(name, token=places[0])
+    with args.connect() as cluster:
+        addresses = cluster.connection.call(request)
+    if args.json:
+        output.print_json({"name": name, "addresses": addresses})
+    else:
+        output.say(f"Site {name} is now at {', '.join(addresses)}.")
 
 
 def remove(args: Args) -> None:
@@ -120,6 +137,15 @@ COMMANDS = [
         add,
         operands="TOKEN",
         example="hpcnode site add hpc1lKRzaXRl...",
+    ),
+    Command(
+        "site move",
+        "Give a linked site's new address. The link and its jobs stay.",
+        move,
+        operands="NAME ADDRESS-OR-TOKEN...",
+        details="Run it on the head that ran `site add`, while the site answers at the new "
+        "address. A new token of the site's brings its present authority too.",
+        example="hpcnode site move poznan head2.poznan.example.org:5800",
     ),
     Command(
         "site remove",

@@ -33,6 +33,8 @@ SECTIONS = {
         "user": ("admin.user", "Suspend and resume users."),
         "notice": ("admin.user", "Show a line to all users."),
         "audit": ("admin.audit", "List who did what, when and from where."),
+        "token": ("admin.keys", "List and revoke tokens and logins."),
+        "authority": ("admin.keys", "Replace the cluster's certificate authority."),
         "app": ("admin.app", "List the applications that jobs can name."),
         "config": ("setup.config", "Check and show configuration; write out samples."),
         "service": ("setup.service", "Install a role as a systemd service."),

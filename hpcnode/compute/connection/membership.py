@@ -12,7 +12,7 @@ import msgspec
 import trio
 
 from hpcnode.model import limits
-from hpcnode.model.errors import HpcnodeError, Refused, Unreachable
+from hpcnode.model.errors import HpcnodeError, NotPermitted, Refused, Unreachable
 from hpcnode.model.resources import NodeFacts
 from hpcnode.protocol import async_dialling, rpc
 from hpcnode.protocol import node as wire
@@ -20,9 +20,11 @@ from hpcnode.protocol.dialling import (
     AuthorityDial,
     Dial,
     Trust,
+    WrongHead,
     fingerprint_of,
     pinned_context,
 )
+from hpcnode.protocol.keys.authority import CatchUp
 from hpcnode.protocol.link import Link
 from hpcnode.protocol.requests import Request
 from hpcnode.security import certificates
@@ -34,6 +36,7 @@ log = logging.getLogger(__name__)
 R = TypeVar("R")
 
 _VERSION = 1
+_OWN_FOLDER = "Give a new node a folder of its own with --state-dir."
 _NEW_TOKEN = "Make a token with `hpcnode node token`, and pass it with --join."
 
 
@@ -58,11 +61,13 @@ class Membership:
         self._context: ssl.SSLContext | None = None
         self._renew_at = 0.0  # The clock here cannot tell how old a stored certificate is.
         self._working_address = ""
+        self._renewing = trio.Lock()  # so that an old answer cannot replace a newer one
+        self._is_saved = True
         self.name = name or self._stored.name or socket.gethostname().partition(".")[0]
         if not self.has_joined and not token:
             raise Refused("This node has not joined a cluster.", _NEW_TOKEN)
-        if self.has_joined:
-            self._check_same_member()
+        if self.has_joined and self.name != self._stored.name:
+            raise Refused(f"{state_dir} belongs to the node {self._stored.name}.", _OWN_FOLDER)
 
     @property
     def has_joined(self) -> bool:
@@ -90,28 +95,47 @@ class Membership:
         return stored
 
     def _save(self) -> None:
+        self._is_saved = False
         try:
             write_private(self._path, msgspec.json.encode(self._stored))
+            self._is_saved = True
         except OSError as error:
             if not self.has_joined:
                 raise Refused(f"{self._path} cannot be written: {error.strerror}.") from None
             # The key is on disk, and with it the node can always get another certificate.
             log.warning("%s cannot be written: %s.", self._path, error.strerror)
 
-    def _check_same_member(self) -> None:
+    async def follow_token(self) -> None:
+        """A member that is given a new token takes its addresses, and its authority if that is a
+        later one of the same cluster. Raises if it is another cluster's."""
         stored, token = self._stored, self._token
-        elsewhere = "Give a new node a folder of its own with --state-dir."
-        if self.name != stored.name:
-            raise Refused(f"{self._path.parent} belongs to the node {stored.name}.", elsewhere)
-        if token and self.has_fresh_token:
-            if token.fingerprint != fingerprint_of(stored.authority):
-                raise Refused(
-                    f"The token is from another cluster than the one that {self.name} has joined.",
-                    f"To move the node, delete {self._path.parent}. {elsewhere}",
-                )
+        if not (token and self.has_joined and self.has_fresh_token):
+            return
+        if token.fingerprint == fingerprint_of(stored.authority):
             if stored.addresses != token.addresses:
                 stored.addresses = token.addresses
                 self._save()
+            return
+        stored.addresses = token.addresses
+        try:
+            authority = await self._fetch_authority(token)
+        except (Unreachable, WrongHead) as error:
+            # It may be older than a rotation, and still stand in this node's command line.
+            log.warning(
+                "The token is not used, since its authority is not the stored one. %s", error
+            )
+            self._stored = self._read()
+            return
+        if not certificates.is_same_cluster(authority, stored.authority):
+            raise Refused(
+                f"The token is from another cluster than the one that {self.name} has joined.",
+                f"To move the node, delete {self._path.parent}. {_OWN_FOLDER}",
+            )
+        stored.authority = authority
+        try:
+            await self.renew_lapsed()
+        except NotPermitted:  # It was removed.
+            stored.certificate = ""
 
     async def join(self, facts: Callable[[], NodeFacts]) -> None:
         """Waits for a head that is not up yet. Raises if it turns the node away."""
@@ -147,6 +171,7 @@ class Membership:
 
     def _take(self, certified: wire.Certified) -> None:
         self._stored.certificate, self._context = certified.certificate.decode(), None
+        self._stored.authority = certified.authority.decode()
         expires_at = certificates.identity_of(certified.certificate).expires_at
         # Both times are the head's, so a wrong clock here does no harm.
         self._renew_at = trio.current_time() + max((expires_at - certified.now) / 2, 0.2)
@@ -154,7 +179,18 @@ class Membership:
 
     async def renew_lapsed(self) -> None:
         lapsed = wire.RenewLapsed(self.name, self._public_key())
-        self._take(await self._call(lapsed, as_member=False))
+        async with self._renewing:
+            self._take(await self._call(lapsed, as_member=False))
+
+    async def _renew(self) -> None:
+        async with self._renewing:
+            self._take(await self._call(wire.Renew(), as_member=True))
+
+    async def catch_up(self, request: CatchUp) -> bytes:
+        await self._renew()
+        if not self._is_saved:
+            raise Refused(f"{self._path} cannot be written.")
+        return fingerprint_of(self._stored.authority)
 
     async def keep_renewed(self) -> None:
         pause = 0.5
@@ -162,7 +198,7 @@ class Membership:
             await trio.sleep_until(self._renew_at)
             if trio.current_time() >= self._renew_at:
                 try:
-                    self._take(await self._call(wire.Renew(), as_member=True))
+                    await self._renew()
                     pause = 0.5
                 except HpcnodeError:
                     await trio.sleep(pause)

@@ -6,5 +6,5 @@ import pkgutil
 
 def load_handlers() -> None:
     """Each module here registers its own as it is imported."""
-    for module in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{module.name}")
+    for module in pkgutil.walk_packages(__path__, f"{__name__}."):
+        importlib.import_module(module.name)

@@ -12,6 +12,7 @@ from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.store import reads
 from hpcnode.head.views import job_views, lost_jobs
+from hpcnode.head.views.keys import expiry
 from hpcnode.model.errors import Refused
 from hpcnode.model.settings.params import Params, filter_programs
 from hpcnode.model.states import NodeState, State
@@ -50,6 +51,7 @@ async def view_cluster(head: Head, caller: Caller, request: r.ViewCluster) -> Cl
         licenses={n: {"total": size, "used": held[n]} for n, size in state.config.licenses.items()},
         faults=[*own_faults, *job_views.node_faults(state), *notices],
         head_faults=[*own_faults, *notices],
+        warnings=expiry.warnings_for(state, caller),
         user=caller.name,
         is_admin=caller.admin,
         is_operator=caller.operator,

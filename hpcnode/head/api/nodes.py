@@ -5,12 +5,14 @@ from dataclasses import replace
 from functools import partial
 
 from hpcnode.head.auth.tokens import issue_token
+from hpcnode.head.events.access import NodeCertified
 from hpcnode.head.events.nodes import NodeConnected, NodeJoined
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, Role
-from hpcnode.head.views import job_views, node_settings, tokens
+from hpcnode.head.views import job_views, node_settings
+from hpcnode.head.views.keys import authorities, tokens
 from hpcnode.model.errors import BadInput, NotPermitted
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.settings.places import check_machine_name
@@ -24,6 +26,7 @@ from hpcnode.security.certificates import key_id
 def certify(head: Head, role: Role, name: str, public_key: bytes) -> wire.Certified:
     seconds = head.state.params.certificate_lifetime
     certificate = head.authority.issue(role.value, name, public_key, seconds)
+    certificate += authorities.endorsements(head.state)
     return wire.Certified(certificate, head.authority.pem, time.time())
 
 
@@ -48,6 +51,8 @@ async def join(head: Head, caller: Caller, request: wire.Join) -> wire.Certified
 @handles(wire.Renew, Access.MEMBER)
 async def renew(head: Head, caller: Caller, request: wire.Renew) -> wire.Certified:
     assert caller.certificate is not None
+    if caller.role is Role.NODE and not head.engine.fault:
+        head.engine.apply(NodeCertified(caller.name))
     return certify(head, caller.role, caller.name, caller.certificate.public_key)
 
 

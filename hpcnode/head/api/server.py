@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from math import inf
 
 import trio
@@ -18,6 +19,7 @@ from hpcnode.head.runtime.registry import Then
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.access import AUTHORITY_KEY, SERVER_KEY
 from hpcnode.head.state.callers import Caller, Role
+from hpcnode.head.views.keys import authorities
 from hpcnode.model import limits
 from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.protocol import framing
@@ -45,7 +47,6 @@ class Server:
     def __init__(self, head: Head) -> None:
         self._head = head
         self._dispatcher = Dispatcher(head)
-        self._context = _tls_context(head)
         self._most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._seated = 0
         self._seats: dict[tuple[Role, str, str], _Seats] = {}
@@ -63,7 +64,9 @@ class Server:
         link = Link(
             stream
             if is_local
-            else trio.SSLStream(stream, self._context, server_side=True, https_compatible=True)
+            else trio.SSLStream(
+                stream, _tls_context(self._head), server_side=True, https_compatible=True
+            )
         )
         try:
             with scope:
@@ -205,9 +208,17 @@ def _address_of(stream: trio.SocketStream) -> str:
 
 
 def _tls_context(head: Head) -> ssl.SSLContext:
-    keys, authority = head.state.access.keys, head.authority.pem.decode()
-    context = tls.server_context(authority, keys[SERVER_KEY])
-    showing_authority = tls.server_context(authority, keys[AUTHORITY_KEY])
+    """Only the oldest authority is trusted here: later certificates bring their endorsements."""
+    keys, former = head.state.access.keys, authorities.former(head.state)
+    oldest = former[0].certificate if former else head.authority.pem
+    identity = keys[SERVER_KEY] + authorities.endorsements(head.state)
+    return _context_of(oldest.decode(), identity, keys[AUTHORITY_KEY])
+
+
+@lru_cache(maxsize=1)
+def _context_of(trusted: str, identity: bytes, authority: bytes) -> ssl.SSLContext:
+    context = tls.server_context(trusted, identity)
+    showing_authority = tls.server_context(trusted, authority)
 
     def choose(connection: ssl.SSLSocket | ssl.SSLObject, name: str | None, _: object) -> None:
         if name == tls.AUTHORITY_NAME:

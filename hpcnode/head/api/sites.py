@@ -8,19 +8,22 @@ from msgspec import structs
 from hpcnode.head.api.nodes import certify
 from hpcnode.head.api.output import peek_output
 from hpcnode.head.auth.tokens import issue_token
-from hpcnode.head.events.sites import SiteAdded, SiteJoined
+from hpcnode.head.events.sites import SiteAdded, SiteCertificateRenewed, SiteJoined
 from hpcnode.head.federation import dialling
 from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.federation.site_views import site_views, virtual_jobs
 from hpcnode.head.files import transfers
-from hpcnode.head.runtime.registry import Then, handles
+from hpcnode.head.runtime.registry import Then, TryAgain, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, Role
 from hpcnode.head.state.sites import DialledSite
-from hpcnode.head.views import job_views, planning, sites, tokens
-from hpcnode.model.errors import NotFound, Refused, Unreachable
+from hpcnode.head.views import job_views, planning, sites
+from hpcnode.head.views.keys import tokens
+from hpcnode.model.errors import BadInput, NotFound, Refused, Unreachable
+from hpcnode.model.settings import places
 from hpcnode.model.settings.sites import check_site_name
 from hpcnode.model.states import State
+from hpcnode.model.text import quoted
 from hpcnode.model.views import Output
 from hpcnode.protocol import grid as m
 from hpcnode.protocol import sites as wire
@@ -78,6 +81,47 @@ async def add_site(head: Head, caller: Caller, request: wire.AddSite) -> wire.Si
             await trio.sleep(0.02)
     sites.check_known(head.state, name)
     return site_views(head)[name]
+
+
+@handles(wire.MoveSite, Access.ADMIN, writes=True)
+async def move_site(head: Head, caller: Caller, request: wire.MoveSite) -> list[str]:
+    """Nothing is stored unless the same site answers there, and still knows this one."""
+    name = request.name
+    sites.check_known(head.state, name)
+    before = head.state.sites.dialled.get(name)
+    if before is None:
+        remedy = f"Change [sites.{name}] in the configuration."
+        if name in head.state.sites.links:
+            remedy = "It dials this one. If this head has moved, run `hpcnode site move` there."
+        raise Refused(f"This head keeps no address for site {name}.", remedy)
+    try:
+        moved = await dialling.renew(await _moved(before, request), dialling.own_key(head))
+    except Unreachable as error:
+        raise Refused(error.cause, error.remedy) from None
+    if head.state.sites.dialled.get(name) != before:
+        raise TryAgain
+    head.engine.check_writable()
+    head.engine.apply(SiteCertificateRenewed(name, before, moved))
+    head.part(SiteLinks).redial(name)
+    return list(moved.addresses)
+
+
+async def _moved(site: DialledSite, request: wire.MoveSite) -> DialledSite:
+    if request.token:
+        token = parse_token(request.token, "site")
+        authority = await dialling.fetch_authority(token)
+        if not certificates.is_same_cluster(authority, site.authority):
+            raise Refused(f"The token is not from site {request.name}.", "Ask that site for one.")
+        return structs.replace(site, addresses=token.addresses, authority=authority)
+    if not 0 < len(request.addresses) <= dialling.MOST_ADDRESSES:
+        raise BadInput(f"A site has 1 to {dialling.MOST_ADDRESSES} addresses.", "Write HOST:PORT.")
+    addresses = []
+    for address in request.addresses:
+        host, port = places.parse_address(address)
+        if not host:
+            raise BadInput(f"{quoted(address)} names no host.", "Write HOST or HOST:PORT.")
+        addresses.append(places.format_address(host, port))
+    return structs.replace(site, addresses=addresses)
 
 
 @handles(wire.NameSite, Access.ANYONE)

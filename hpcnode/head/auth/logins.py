@@ -2,6 +2,7 @@
 
 import logging
 import math
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,13 +11,16 @@ import trio
 from msgspec import msgpack
 
 from hpcnode.head.auth.throttle import Throttle, place_of
+from hpcnode.head.events.access import LoginSeen
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.limiter import KeyedLimiter
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Caller, Credential
+from hpcnode.head.views.keys import authorities
 from hpcnode.model.errors import LoginNeeded, NotPermitted, Refused
-from hpcnode.protocol.admission import Login
+from hpcnode.protocol.admission import Login, LoginRenewal, SignIn
 from hpcnode.security import passwords
+from hpcnode.security.sealing import Sealer
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +35,7 @@ class _LoginState:
         # Threads of their own, so that guessers delay neither cached logins nor local users.
         self.password_threads = trio.CapacityLimiter(16)
         self.account_threads = trio.CapacityLimiter(8)
-        self.streams: dict[trio.CancelScope, str] = {}
+        self.streams: dict[trio.CancelScope, Credential] = {}
 
 
 async def by_password(head: Head, name: str, password: str, address: str) -> Caller:
@@ -76,19 +80,54 @@ async def open_account(head: Head, name: str, address: str) -> Caller:
 
 def issue(head: Head, user: Caller, address: str) -> Login:
     state = head.state
-    credential = Credential(user.name, user.uid, callers.revocations(state, user.name), state.now)
+    revocations = callers.revocations(state, user.name)
+    credential = Credential(user.name, user.uid, revocations, state.now, secrets.token_hex(8))
+    _note(head, credential, address, is_behind=False)
     log.info(f"{user.name} logged in from {address or 'this machine'}.")
-    return Login(user.name, head.sealer.seal(_PURPOSE, msgpack.encode(credential)))
+    return Login(user.name, _seal(head, credential))
+
+
+def _seal(head: Head, credential: Credential) -> bytes:
+    return Sealer(authorities.login_key(head.state)).seal(_PURPOSE, msgpack.encode(credential))
+
+
+def _open(key: bytes, sealed: bytes) -> Credential | None:
+    data = Sealer(key).open(_PURPOSE, sealed)
+    return None if data is None else msgpack.decode(data, type=Credential)
+
+
+def _note(head: Head, credential: Credential, address: str, *, is_behind: bool) -> None:
+    """Only news is stored. Logins go on while the disk fails, and are noted at a later use."""
+    access = head.state.access
+    was_behind = f"session {credential.id}" in access.behind
+    if (credential.id not in access.logins or is_behind != was_behind) and not head.engine.fault:
+        head.engine.apply(LoginSeen(credential, address, is_behind))
+
+
+def renewal(head: Head, user: Caller, request: SignIn, address: str) -> LoginRenewal | None:
+    """Note a login's use. After a rotation, give what its client should hold instead."""
+    state, authority, credential = head.state, head.authority, user.credential
+    assert credential is not None
+    callers.check_credential(state, credential)  # It may have been revoked meanwhile.
+    is_behind = bool(state.access.former) and not (
+        request.trusts == authority.fingerprint
+        and _open(authorities.login_key(state), request.credential)
+    )
+    _note(head, credential, address, is_behind=is_behind)
+    if is_behind and request.trusts:
+        return LoginRenewal(authority.pem.decode(), _seal(head, credential))
+    return None
 
 
 async def by_credential(head: Head, sealed: bytes, address: str) -> Caller:
     stale = LoginNeeded(
         "The cached login does not count on this head.", "Run `hpcnode cluscfg setcreds`."
     )
-    data = head.sealer.open(_PURPOSE, sealed)
-    if data is None:
+    keys = [authorities.login_key(head.state)]
+    keys += [former.login_key for former in head.state.access.former.values()]
+    credential = next(filter(None, (_open(key, sealed) for key in keys)), None)
+    if credential is None:
         raise stale
-    credential = msgpack.decode(data, type=Credential)
     callers.check_credential(head.state, credential)
     user = await open_account(head, credential.user, address)
     if user.uid != credential.uid:
@@ -101,8 +140,8 @@ def streaming(head: Head, caller: Caller, scope: trio.CancelScope) -> Iterator[N
     """A stream makes no more requests that could be refused, so a revocation cancels `scope`."""
     streams = head.part(_LoginState).streams
     if caller.credential:
-        streams[scope] = caller.name
-        if caller.credential.revocations != callers.revocations(head.state, caller.name):
+        streams[scope] = caller.credential
+        if callers.is_revoked(head.state, caller.credential):
             scope.cancel()
     try:
         yield
@@ -110,7 +149,7 @@ def streaming(head: Head, caller: Caller, scope: trio.CancelScope) -> Iterator[N
         streams.pop(scope, None)
 
 
-def end_streams(head: Head, name: str) -> None:
-    for scope, user in head.part(_LoginState).streams.items():
-        if user == name:
+def end_revoked_streams(head: Head) -> None:
+    for scope, credential in head.part(_LoginState).streams.items():
+        if callers.is_revoked(head.state, credential):
             scope.cancel()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from hpcnode.head.events import Event
+from hpcnode.head.state.callers import Credential
 from hpcnode.protocol.admission import Revocation
 
 
@@ -19,6 +20,39 @@ class TokenIssued(Event[None]):
 @dataclass(frozen=True, slots=True)
 class LoginTokenRedeemed(Event[None]):
     secret: str
+
+
+@dataclass(frozen=True, slots=True)
+class LoginSeen(Event[None]):
+    credential: Credential
+    address: str
+    is_behind: bool
+
+
+@dataclass(frozen=True, slots=True)
+class TokenRevoked(Event[None]):
+    by: str
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class AuthorityRotated(Event[None]):
+    by: str
+    keys: dict[str, bytes]
+    old_fingerprint: str
+    old_certificate: bytes
+    endorsement: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class MemberCaughtUp(Event[None]):
+    role: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class NodeCertified(Event[None]):
+    name: str
 
 
 @dataclass(frozen=True, slots=True)

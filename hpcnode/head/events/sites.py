@@ -36,6 +36,7 @@ class SiteJoined(Event[None]):
 @dataclass(frozen=True, slots=True)
 class SiteCertificateRenewed(Event[None]):
     site: str
+    before: DialledSite
     dialled: DialledSite
 
 

@@ -23,16 +23,20 @@ from hpcnode.security.tokens import Token
 R = TypeVar("R")
 
 _PURPOSE = "key for other sites"
-_MOST_ADDRESSES = 8
+MOST_ADDRESSES = 8
 
 
 def with_certificate(dialled: DialledSite, certified: Certified) -> DialledSite:
     try:
         expires_at = certificates.identity_of(certified.certificate).expires_at
+        authority = certified.authority.decode()
+        pinned_context(authority)
     except (ValueError, IndexError):
         raise Refused("The site sent a certificate that cannot be read.") from None
     renew_at = time.time() + (expires_at - certified.now) / 2
-    return structs.replace(dialled, certificate=certified.certificate, renew_at=renew_at)
+    return structs.replace(
+        dialled, authority=authority, certificate=certified.certificate, renew_at=renew_at
+    )
 
 
 def own_key(head: Head) -> bytes:
@@ -46,7 +50,7 @@ def own_key(head: Head) -> bytes:
 
 
 async def fetch_authority(token: Token) -> str:
-    dial = AuthorityDial(token.addresses[:_MOST_ADDRESSES], Trust.SITE_TOKEN, token.fingerprint)
+    dial = AuthorityDial(token.addresses[:MOST_ADDRESSES], Trust.SITE_TOKEN, token.fingerprint)
     return await async_dialling.fetch_authority(dial)
 
 

@@ -88,6 +88,11 @@ class SiteLinks:
                 link.close_when_sent()
         self.troubles.pop(site, None)
 
+    def redial(self, site: str) -> None:
+        for is_for_files in (False, True):
+            if link := self._links.get((site, is_for_files)):
+                link.close()
+
     def _drop_all(self) -> None:
         for link in self._links.values():
             link.close()
@@ -100,8 +105,8 @@ class SiteLinks:
                 try:
                     key = dialling.own_key(head)
                     if is_certificate_refused or time.time() >= dialled.renew_at:
-                        dialled = await dialling.renew(dialled, key)
-                        head.engine.apply(SiteCertificateRenewed(site, dialled))
+                        before, dialled = dialled, await dialling.renew(dialled, key)
+                        head.engine.apply(SiteCertificateRenewed(site, before, dialled))
                         is_certificate_refused = False
                     await self._dial(site, dialled, key, is_for_files)
                 except HpcnodeError as error:
@@ -193,7 +198,7 @@ class SiteLinks:
             return self._links[site, True]
         raise Unreachable(f"Site {site} is not connected.")
 
-    async def _ask(self, site: str, request: Request[R]) -> R | None:
+    async def ask(self, site: str, request: Request[R]) -> R | None:
         if link := self._links.get((site, False)):
             with suppress(HpcnodeError):
                 return await link.call(request, _QUESTION_SECONDS)
@@ -205,7 +210,7 @@ class SiteLinks:
         if sites.is_queue(state, record.away):
             with trio.move_on_after(_QUESTION_SECONDS):
                 return await live_output.peek(state, state.jobs.by_id[record.id], request)
-        return await self._ask(record.away, m.PeekGuest(request)) or []
+        return await self.ask(record.away, m.PeekGuest(request)) or []
 
     async def why(self, record: JobRecord, known: Why) -> Why:
         """`known`, with what only the other site or the link can tell."""
@@ -216,7 +221,7 @@ class SiteLinks:
         if site not in head.state.sites.peers:
             said = f"Site {site} cannot be reached now. {self.troubles.get(site, '')}".rstrip()
             return structs.replace(known, message=f"{known.message} {said}")
-        answer = await self._ask(site, m.WhyGuest(record.id)) if record.away else None
+        answer = await self.ask(site, m.WhyGuest(record.id)) if record.away else None
         if not answer or not answer[0]:
             return known
         reason, seconds = answer

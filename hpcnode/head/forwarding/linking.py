@@ -42,6 +42,7 @@ def _on_joined(state: HeadState, event: SiteJoined) -> None:
     grant.subject = event.key_id
     state.access.tokens.put(event.token_key, grant)
     state.sites.keys.put(event.site, event.key_id)
+    state.access.behind.remove(f"site {event.site}")
     _add_link(state, event.site)
 
 
@@ -53,9 +54,9 @@ def _add_link(state: HeadState, site: str) -> None:
 
 @on(SiteCertificateRenewed)
 def _on_renewed(state: HeadState, event: SiteCertificateRenewed) -> None:
-    """The site may have been removed meanwhile, and another added under its name."""
-    stored = state.sites.dialled.get(event.site)
-    if stored and stored.authority == event.dialled.authority:
+    """The site may have been moved meanwhile, or removed and another added under its name."""
+    stored, before = state.sites.dialled.get(event.site), event.before
+    if stored and (stored.authority, stored.addresses) == (before.authority, before.addresses):
         state.sites.dialled.put(event.site, event.dialled)
 
 

@@ -117,9 +117,16 @@ def revocations(state: HeadState, name: str) -> int:
     return state.access.revocations.get(name, 0)
 
 
+def is_revoked(state: HeadState, credential: Credential) -> bool:
+    record = state.access.logins.get(credential.id)
+    if record and record.is_revoked:
+        return True
+    return credential.revocations != revocations(state, credential.user)
+
+
 def check_credential(state: HeadState, credential: Credential) -> None:
     remedy = "Log in again with `hpcnode cluscfg setcreds`, or with a new token."
-    if credential.revocations != revocations(state, credential.user):
+    if is_revoked(state, credential):
         raise LoginNeeded(f"The login of {credential.user} was revoked.", remedy)
     if state.now > credential.issued_at + state.params.login_lifetime:
         raise LoginNeeded(f"The login of {credential.user} has expired.", remedy)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,6 +25,8 @@ from hpcnode.security.sealing import Sealer
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
+_loaded_authority = lru_cache(maxsize=1)(Authority)
+
 
 class Head:
     def __init__(self, folder: Path, engine: Engine, nursery: trio.Nursery) -> None:
@@ -31,7 +34,6 @@ class Head:
         self.engine = engine
         self.database = engine.database
         self.nursery = nursery
-        self.authority = Authority(engine.state.access.keys[AUTHORITY_KEY])
         self.sealer = Sealer(engine.state.access.keys[SEALING_KEY])
         self.nodes = NodeLinks(engine)
         self.addresses: list[str] = []  # as tokens give them
@@ -47,6 +49,11 @@ class Head:
     def state(self) -> HeadState:
         """The state, at this moment. Fetch it anew after every `await`."""
         return self.engine.state
+
+    @property
+    def authority(self) -> Authority:
+        """As the state has it, so that a rotation which is rolled back leaves no trace."""
+        return _loaded_authority(self.state.access.keys[AUTHORITY_KEY])
 
     def add_part(self, part: object) -> None:
         self._parts[type(part)] = part

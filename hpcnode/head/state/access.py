@@ -12,6 +12,7 @@ MOST_REPLIES = 50_000
 
 # The head's keys. The first two are PEM, each with its certificate.
 AUTHORITY_KEY, SERVER_KEY, SEALING_KEY = "authority", "server", "sealing"
+LOGIN_KEY = "login"  # made by a rotation; until the first, the sealing key seals logins too
 
 
 class TokenGrant(Struct, omit_defaults=True):
@@ -20,6 +21,27 @@ class TokenGrant(Struct, omit_defaults=True):
     approve: bool = False
     subject: str = ""  # whom it is for, where that is fixed
     removed: list[str] = []  # nodes or sites that were removed after it was made
+    by: str = ""
+    issued_at: float | None = None  # release 0.1.0 kept neither
+
+
+class LoginRecord(Struct, omit_defaults=True):
+    """A login counts without one. This lets it be listed, and revoked alone."""
+
+    user: str
+    issued_at: float
+    address: str
+    is_revoked: bool = False
+
+
+class FormerAuthority(Struct):
+    """One that was replaced and is not yet retired. Its key is gone."""
+
+    number: int  # the oldest has 0
+    certificate: bytes
+    endorsement: bytes  # of the next
+    login_key: bytes
+    replaced_at: float
 
 
 class Suspension(Struct):
@@ -33,6 +55,15 @@ class AccessState:
     keys: Table[bytes] = field(default_factory=lambda: Table("head_keys", bytes))
     # By the hash of the secret.
     tokens: Table[TokenGrant] = field(default_factory=lambda: Table("tokens", TokenGrant))
+    logins: Table[LoginRecord] = field(default_factory=lambda: Table("logins", LoginRecord))
+    # By fingerprint.
+    former: Table[FormerAuthority] = field(
+        default_factory=lambda: Table("former_authorities", FormerAuthority)
+    )
+    # Each "node NAME", "site NAME" and "session ID" that has yet to catch up with a rotation.
+    behind: Table[bool] = field(default_factory=lambda: Table("behind", bool))
+    # When each node's certificate runs out.
+    certified_until: Table[float] = field(default_factory=lambda: Table("certified_until", float))
     # How often each user's logins have been revoked.
     revocations: Table[int] = field(default_factory=lambda: Table("revocations", int))
     suspensions: Table[Suspension] = field(default_factory=lambda: Table("suspensions", Suspension))

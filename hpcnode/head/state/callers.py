@@ -1,5 +1,6 @@
 """Who makes a request, as a plain value. `runtime.callers` finds that out."""
 
+import hashlib
 from collections.abc import Set
 from dataclasses import dataclass, field
 from enum import Enum
@@ -48,6 +49,13 @@ class Credential(Struct, frozen=True):
     uid: int  # a later account of the same name is someone else
     revocations: int  # how often the user's logins had been revoked when it was made
     issued_at: float
+    nonce: str = ""  # tells apart those of one moment
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(f"{self.user} {self.issued_at} {self.nonce}".encode()).hexdigest()[
+            :12
+        ]
 
 
 @dataclass(frozen=True, slots=True)

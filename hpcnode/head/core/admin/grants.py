@@ -1,11 +1,11 @@
 """What each token that the head has handed out allows, and until when."""
 
 from hpcnode.head.core.handlers import on
-from hpcnode.head.events.access import TokenIssued
+from hpcnode.head.events.access import TokenIssued, TokenRevoked
 from hpcnode.head.state.access import TokenGrant
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import NodeRecord
-from hpcnode.head.views.tokens import key_of
+from hpcnode.head.views.keys.tokens import id_of, key_of
 from hpcnode.model.errors import BadInput
 
 # An expired token is remembered this long, so that its refusal can say so.
@@ -20,9 +20,20 @@ def _on_issued(state: HeadState, event: TokenIssued) -> None:
         if old.expires_at < state.now - _REMEMBERED_SECONDS:
             state.access.tokens.remove(key)
     grant = TokenGrant(event.purpose, state.now + event.seconds, event.approve, event.subject)
+    grant.by, grant.issued_at = event.by, state.now
     state.access.tokens.put(key_of(event.secret), grant)
     if event.purpose == "login":
         state.log(f"{event.by} made a login token for {event.subject}.")
+
+
+@on(TokenRevoked)
+def _on_revoked(state: HeadState, event: TokenRevoked) -> None:
+    for key in [key for key in state.access.tokens if id_of(key) == event.id]:
+        state.access.tokens.remove(key)
+    if login := state.access.logins.get(event.id):
+        login.is_revoked = True
+        state.access.logins.put(event.id, login)
+    state.log(f"{event.by} revoked the token or login {event.id}.")
 
 
 def note_node_removed(state: HeadState, record: NodeRecord) -> None:

@@ -3,13 +3,46 @@
 from hpcnode.head.core import lifecycle
 from hpcnode.head.core.handlers import on
 from hpcnode.head.core.jobs import stopping
-from hpcnode.head.events.access import LoginsRevoked, LoginTokenRedeemed, SecretsUnreadable
+from hpcnode.head.events.access import (
+    LoginSeen,
+    LoginsRevoked,
+    LoginTokenRedeemed,
+    SecretsUnreadable,
+)
+from hpcnode.head.state.access import LoginRecord
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
-from hpcnode.head.views import tokens
+from hpcnode.head.views.keys import tokens
 from hpcnode.model.states import Cause, State
 from hpcnode.protocol.admission import Revocation
 from hpcnode.protocol.requests import Cancel, Instances
+
+_MOST_LISTED = 100  # of one user. One that is dropped still counts, and returns when it is used.
+
+
+@on(LoginSeen)
+def _on_seen(state: HeadState, event: LoginSeen) -> None:
+    access, credential = state.access, event.credential
+    if credential.id not in access.logins:
+        _make_room(state, credential.user)
+        record = LoginRecord(credential.user, credential.issued_at, event.address)
+        access.logins.put(credential.id, record)
+    if event.is_behind:
+        access.behind.put(f"session {credential.id}", True)
+    else:
+        access.behind.remove(f"session {credential.id}")
+
+
+def _make_room(state: HeadState, user: str) -> None:
+    """A revoked one stays for good, since `login_lifetime` may be raised."""
+    live = tokens.live_logins(state)
+    own = [key for key, login in live.items() if login.user == user]
+    own.sort(key=lambda key: live[key].issued_at, reverse=True)
+    logins = state.access.logins
+    expired = [key for key, login in logins.items() if key not in live and not login.is_revoked]
+    for key in (*expired, *own[_MOST_LISTED - 1 :]):
+        logins.remove(key)
+        state.access.behind.remove(f"session {key}")
 
 
 @on(LoginTokenRedeemed)
@@ -25,6 +58,8 @@ def _on_revoked(state: HeadState, event: LoginsRevoked) -> Revocation:
     for key, grant in list(access.tokens.items()):
         if (grant.purpose, grant.subject) == ("login", event.user):
             access.tokens.remove(key)
+    for key in [key for key, login in access.logins.items() if login.user == event.user]:
+        access.logins.remove(key)
     done = Revocation(event.user, [], [])
     for job_id in event.jobs:
         job = state.jobs.by_id[job_id]

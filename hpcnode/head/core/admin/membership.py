@@ -10,7 +10,8 @@ from hpcnode.head.state.effects import Disconnect
 from hpcnode.head.state.entities import Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import NodeRecord
-from hpcnode.head.views import job_views, node_settings, tokens
+from hpcnode.head.views import job_views, node_settings
+from hpcnode.head.views.keys import tokens
 from hpcnode.model.errors import BadInput, NotPermitted, Refused
 from hpcnode.model.states import NodeState
 from hpcnode.model.views import NodeView
@@ -36,6 +37,7 @@ def _on_joined(state: HeadState, event: NodeJoined) -> None:
         record = NodeRecord(name=name, key_id=key_id, token=token, facts=facts, approval=approval)
         node = sessions.enter(state, record)
         state.nodes.changed[name] = node
+        state.access.behind.remove(f"node {name}")
         state.log(f"Node {name} joined, and is {approval}.")
         if node_settings.linger(state) != before:
             sessions.send_settings(state)
@@ -81,5 +83,6 @@ def _remove(state: HeadState, node: Node) -> None:
     sessions.give_up(state, node, f"Node {node.name} was removed.")
     state.log(f"Node {node.name} was removed.")
     grants.note_node_removed(state, node.record)
+    state.access.certified_until.remove(node.name)
     del state.nodes.by_name[node.name]
     state.nodes.approved.pop(node.name, None)

@@ -7,7 +7,7 @@ from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
-from hpcnode.head.views import tokens
+from hpcnode.head.views.keys import tokens
 from hpcnode.model.errors import NotFound, NotPermitted
 from hpcnode.model.text import quoted
 from hpcnode.protocol import admission as wire
@@ -31,7 +31,8 @@ async def redeem_token(head: Head, caller: Caller, request: wire.RedeemToken) ->
 
 @handles(wire.SignIn, Access.ANYONE)
 async def sign_in(head: Head, caller: Caller, request: wire.SignIn) -> Then:
-    return Then(caller=await logins.by_credential(head, request.credential, caller.address))
+    user = await logins.by_credential(head, request.credential, caller.address)
+    return Then(logins.renewal(head, user, request, caller.address), caller=user)
 
 
 async def _account(head: Head, name: str) -> str:
@@ -60,5 +61,5 @@ async def revoke_logins(head: Head, caller: Caller, request: wire.RevokeLogins) 
     head.engine.check_writable()
     jobs = [job.id for job in sealed.jobs_through_login(head.state, name)]
     revocation = head.engine.apply(LoginsRevoked(caller.name, name, jobs))
-    logins.end_streams(head, name)
+    logins.end_revoked_streams(head)
     return revocation

@@ -1,0 +1,1 @@
+"""Requests about tokens, logins and the cluster's authority."""

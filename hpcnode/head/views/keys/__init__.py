@@ -1,0 +1,1 @@
+"""Tokens, logins and authorities, as they are checked and shown."""

@@ -1,0 +1,98 @@
+"""Tokens that this head has handed out. Only a hash of each secret is stored."""
+
+import hashlib
+
+from hpcnode.head.state.access import LoginRecord, TokenGrant
+from hpcnode.head.state.callers import Caller
+from hpcnode.head.state.head_state import HeadState
+from hpcnode.model.errors import NotFound, NotPermitted
+from hpcnode.model.units import rough_duration
+from hpcnode.protocol.keys.tokens import TokenView
+
+
+def key_of(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def check(state: HeadState, purpose: str, secret: str) -> TokenGrant:
+    grant = state.access.tokens.get(key_of(secret))
+    remedy = "Ask an administrator for a new one."
+    if purpose in ("node", "site"):
+        remedy = f"Make a new one on the head with `hpcnode {purpose} token`."
+    if grant is None or grant.purpose != purpose:
+        raise NotPermitted("The head does not know this token, or it was revoked.", remedy)
+    if grant.expires_at < state.now:
+        raise NotPermitted(
+            f"The token expired {rough_duration(state.now - grant.expires_at)} ago.", remedy
+        )
+    return grant
+
+
+def id_of(key: str) -> str:
+    return key[:12]
+
+
+def live_tokens(state: HeadState) -> dict[str, TokenGrant]:
+    """By id. A site's token is spent once it has a subject."""
+    return {
+        id_of(key): grant
+        for key, grant in state.access.tokens.items()
+        if grant.expires_at >= state.now and not (grant.purpose == "site" and grant.subject)
+    }
+
+
+def end_of(state: HeadState, login: LoginRecord) -> float:
+    return login.issued_at + state.params.login_lifetime
+
+
+def live_logins(state: HeadState) -> dict[str, LoginRecord]:
+    return {
+        login_id: login
+        for login_id, login in state.access.logins.items()
+        if not login.is_revoked and end_of(state, login) >= state.now
+    }
+
+
+def listed(state: HeadState, caller: Caller) -> list[TokenView]:
+    """The soonest to expire first."""
+    found = [
+        TokenView(
+            id=token_id,
+            kind=grant.purpose,
+            user=grant.subject,
+            detail=_detail(grant),
+            expires_at=state.wall(grant.expires_at),
+        )
+        for token_id, grant in live_tokens(state).items()
+    ]
+    found += [
+        TokenView(
+            id=login_id,
+            kind="session",
+            user=login.user,
+            detail=f"from {login.address or 'the head'}",
+            expires_at=state.wall(end_of(state, login)),
+        )
+        for login_id, login in live_logins(state).items()
+    ]
+    shown = [view for view in found if caller.admin or is_own(caller, view.user)]
+    return sorted(shown, key=lambda view: (view.expires_at, view.id))
+
+
+def is_own(caller: Caller, user: str) -> bool:
+    return user == caller.name and not caller.is_guest
+
+
+def _detail(grant: TokenGrant) -> str:
+    parts = [f"made by {grant.by}"] if grant.by else []
+    if grant.approve:
+        parts.append("approves")
+    return ", ".join(parts)
+
+
+def find(state: HeadState, caller: Caller, token_id: str) -> TokenView:
+    for view in listed(state, caller):
+        if view.id == token_id:
+            return view
+    whose = "No token or login" if caller.admin else "No token or login of yours"
+    raise NotFound(f"{whose} has that id.", "`hpcnode token list` gives the ids.")
