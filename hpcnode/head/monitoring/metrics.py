@@ -3,6 +3,7 @@
 import logging
 from collections import Counter as Tally
 from collections.abc import Iterator
+from ipaddress import ip_address
 from math import inf
 
 import trio
@@ -12,6 +13,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.exposition import generate_latest
 
 from hpcnode.head.federation.service import SiteLinks
+from hpcnode.head.monitoring.details import details
 from hpcnode.head.runtime import listening
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.commit import Commit
@@ -41,8 +43,8 @@ class _Times(Struct, gc=False):
 
 
 class _Metrics:
-    def __init__(self, head: Head) -> None:
-        self._head = head
+    def __init__(self, head: Head, *, is_local: bool) -> None:
+        self._head, self._is_local = head, is_local
         registry = self._registry = CollectorRegistry()
         self._waits = Histogram(
             "hpcnode_job_wait_seconds",
@@ -115,7 +117,10 @@ class _Metrics:
     def page(self) -> bytes:
         began = trio.current_time()
         if began >= self._fresh_until:
-            self._page = generate_latest(self._registry)
+            state = self._head.state
+            # Whoever can reach the loopback address can list everyone's jobs anyway.
+            names_users = self._is_local or state.config.metrics_name_users
+            self._page = generate_latest(self._registry) + details(state, names_users=names_users)
             self._fresh_until = began + _PAUSE_PER_COST * (trio.current_time() - began)
         return self._page
 
@@ -136,7 +141,8 @@ async def serve(
         listener = await listening.listen_on_network(host, port)
     except Refused as error:
         raise Refused(error.cause, "Give `metrics` another address in its file.") from None
-    metrics, connections = _Metrics(head), 0
+    is_local = ip_address(listener.socket.getsockname()[0]).is_loopback
+    metrics, connections = _Metrics(head, is_local=is_local), 0
 
     async def handle(stream: trio.SocketStream) -> None:
         nonlocal connections

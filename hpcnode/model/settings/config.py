@@ -30,6 +30,8 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
         "Members of this Unix group may pause nodes, and hold, reorder and cancel jobs.")] = ""
     pam_service: A[str, Term(k.NAME, "The PAM service that checks passwords.")] = "hpcnode"
     metrics: A[str, Term(k.ADDRESS, "Where to serve Prometheus metrics.", default="off")] = ""
+    metrics_name_users: A[bool, Term(k.FLAG,
+        "Serve each user's metrics even if that address is not the loopback one.")] = False
     params: Params = field(default_factory=Params)  # as written: without the preset's defaults
     pinned_params: frozenset[str] = frozenset()  # written at a default that a preset would change
     preset: str = ""  # `head --preset`, or else the file's if it is not the default
