@@ -8,6 +8,7 @@ from hpcnode.cli.admin.clusrun import NodeOutcome
 from hpcnode.cli.setup.doctor_checks import Finding
 from hpcnode.head.backup import Restored
 from hpcnode.model import views
+from hpcnode.model.experiments.results import ResultView
 from hpcnode.protocol.accounts import Tenancy
 from hpcnode.protocol.admission import Revocation
 from hpcnode.protocol.files import AppView
@@ -37,6 +38,7 @@ OBJECTS: dict[str, tuple[str, tuple[str, ...]]] = {
         "`job output`; `data` is Base64, and `text` is the same as UTF-8",
         _keys(views.Output, "text"),
     ),
+    "result": ("`job results`", _keys(ResultView)),
     "reason": ("`job why`", _keys(views.Why)),
     "checked job": (
         "`job check`; each task has its terms and `instances`",

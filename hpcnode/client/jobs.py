@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike, fsdecode
-from typing import Self
+from typing import Any, Self
 
 from msgspec.structs import replace
 
@@ -81,6 +81,19 @@ class _Steerable:
                 if piece.gap_reason:
                     self._warn(f"Not all output was kept. {piece.gap_reason}")
         return b"".join(kept)
+
+    def results(self, sort: str | Iterable[str] = ()) -> list[dict[str, Any]]:
+        """A flat row for each instance, ready for a data frame, as `job results` shows it.
+
+        `sort` names columns; with `-` in front of one, the largest comes first.
+        """
+        from hpcnode.client.results import list_results
+        from hpcnode.model.experiments.results import ResultTable
+
+        table = ResultTable(list(list_results(self._connection, self._target())))
+        table.sort(kinds.NAMES.read(sort))
+        columns = table.columns
+        return [dict(zip(columns, row, strict=True)) for row in table.rows()]
 
     def follow(self) -> Iterator[Output]:
         """Pieces of both streams as they are written, from the start until it ends."""

@@ -451,7 +451,7 @@ class RunningAttempt:
             self._ranks.close()
         if self.container:
             self.container.clear()
-        self.is_cleared = self.run_as.scratch.clear(request.scratch)
+        self.is_cleared, result = self.run_as.scratch.clear(request.scratch)
         return Outcome(
             request.lease,
             request.position,
@@ -466,4 +466,5 @@ class RunningAttempt:
             stdout,
             stderr,
             time.time(),
+            result,
         )

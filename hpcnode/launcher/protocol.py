@@ -131,6 +131,7 @@ class Outcome(NamedTuple):
     stdout: KeptOutput
     stderr: KeptOutput
     wall_clock: float  # at the end; it places the outcome in time after a reboot
+    result_file: tuple[bytes, str] | None = None  # see `result_file.Contents`
 
 
 def encode(message: Message) -> bytes:

@@ -6,6 +6,7 @@ Making and removing a folder costs a file system about a quarter of what a short
 import os
 import stat
 
+from hpcnode.launcher import result_file
 from hpcnode.launcher.spawning import remove_tree
 
 _UNTOUCHED_SINCE = 1_000_000_007  # a time of modification that no task gives it by chance
@@ -24,17 +25,21 @@ class Scratch:
             os.chmod(folder, 0o700)  # whatever the task's umask
             os.utime(folder, (_UNTOUCHED_SINCE, _UNTOUCHED_SINCE))
 
-    def clear(self, folder: bytes) -> bool:
-        """Remove it, unless it is as new. False if something of it stays in the way."""
+    def clear(self, folder: bytes) -> tuple[bool, result_file.Contents | None]:
+        """Remove it, unless it is as new. False if something of it stays in the way.
+
+        The result is taken out here, so that a task which wrote nothing costs no further call.
+        """
         try:
             found = os.lstat(folder)
         except OSError:
-            return True
+            return True, None
         if found.st_mode == _MODE and found.st_mtime == _UNTOUCHED_SINCE:
             self._untouched = folder
-            return True
+            return True, None
+        result = result_file.read(folder)
         remove_tree(folder)
-        return not os.path.lexists(folder)
+        return not os.path.lexists(folder), result
 
     def park(self) -> None:
         """No task follows at once, so the last one's path must go."""

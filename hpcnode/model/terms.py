@@ -132,6 +132,12 @@ def given_terms(spec: Struct) -> dict[str, Any]:
     }
 
 
+def newer_terms(spec: Struct, protocol: int) -> list[str]:
+    """The terms that `spec` sets, and that a peer of this protocol does not know."""
+    terms = terms_of(type(spec))
+    return [name for name, term in terms.items() if term.since > protocol and getattr(spec, name)]
+
+
 def changed_terms(old: S, new: S) -> set[str]:
     if old is new:
         return set()

@@ -15,7 +15,7 @@ from hpcnode.model.specs import JobSpec, Origin
 from hpcnode.model.states import Cause, State
 from hpcnode.model.views import Output
 from hpcnode.protocol.framing import ProtocolError, decode
-from hpcnode.protocol.node import Stream
+from hpcnode.protocol.node import ResultFile, Stream
 from hpcnode.protocol.requests import Cancel, PeekOutput, Request, SendSignal
 
 Count = Annotated[int, Meta(ge=0, le=1 << 60)]
@@ -176,6 +176,7 @@ class AttemptOutput(Tagged, tag="Written"):
     number: Small
     streams: bytes
     stored_as: Count = 0  # the job's id at the far site
+    result_file: ResultFile | None = None
 
 
 class UsageReport(Tagged, tag="Bill"):
@@ -243,6 +244,7 @@ class SiteLoad(Struct, kw_only=True, omit_defaults=True):
     app_files: Annotated[dict[Name, AppFiles], Meta(max_length=1024)] = {}
     virtual_jobs: Small = 0
     max_virtual_jobs: Small = 0
+    protocol: Small = 1  # release 0.1.0 does not say
 
 
 class Hello(Tagged):

@@ -9,8 +9,11 @@ on one node. The node runs the pool's instances in order of lease and position, 
 Times that a node reports are on its own boot clock, beside that clock's `now`.
 """
 
-from msgspec import Struct
+from typing import Annotated
 
+from msgspec import Meta, Struct
+
+from hpcnode.launcher.result_file import MOST_BYTES as MOST_RESULT_BYTES
 from hpcnode.model.gpus import CardUse
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import Load, NodeFacts, Resources
@@ -125,6 +128,13 @@ class Stream(Struct, array_like=True, gc=False):
     cut_by: str = ""  # the limit for which a head dropped more of it
 
 
+class ResultFile(Struct, array_like=True, gc=False):
+    """What an attempt left at $HPCNODE_RESULT, or else why that cannot be had."""
+
+    data: Annotated[bytes, Meta(max_length=MOST_RESULT_BYTES)]
+    problem: Annotated[str, Meta(max_length=1024)] = ""
+
+
 class Result(Struct, array_like=True, gc=False):
     lease: int
     position: int
@@ -140,6 +150,7 @@ class Result(Struct, array_like=True, gc=False):
     stderr: Stream | None = None
     gpu_busy_seconds: float | None = None  # None where no driver measured it, as is the next
     peak_gpu_memory: int | None = None
+    result_file: ResultFile | None = None
 
 
 NO_SEQUENCE = 0  # No report has it, so its acknowledgement releases nothing.

@@ -29,6 +29,7 @@ from hpcnode.protocol import requests as r
 from hpcnode.protocol import users as people
 from hpcnode.protocol.keys import authority, tokens
 from hpcnode.protocol.limit_views import ListLimits
+from hpcnode.protocol.results import ListResults
 from hpcnode.security import certificates
 from hpcnode.security.tokens import parse_token
 from tests.faults.helpers import QUICK
@@ -89,6 +90,7 @@ def table(s):
         r.ExportJob: (OWNER | ADMIN, (job,)),
         r.ReadOutput: (OWNER | ADMIN, (job,)),
         r.PeekOutput: (OWNER | ADMIN, (job,)),
+        ListResults: (OWNER | ADMIN, (r.Instances(job),)),
         r.ListFailures: (OWNER | ADMIN, (job,)),
         r.SendSignal: (OWNER | ADMIN, (r.Instances(job), "CONT")),
         r.AddTasks: (OWNER | ADMIN, (draft, [TASK], Origin())),

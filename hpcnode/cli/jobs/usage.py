@@ -1,17 +1,16 @@
 """`usage`: what jobs have used, as a table, JSON or CSV."""
 
-import csv
 import re
 import sys
 from datetime import UTC, datetime, timedelta
 
 from msgspec import structs
 
-from hpcnode.cli.framework import output
+from hpcnode.cli.framework import output, spreadsheet
 from hpcnode.cli.framework.command import Args, Command, Option
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
-from hpcnode.model.text import printable, quoted
+from hpcnode.model.text import quoted
 from hpcnode.model.units import parse_duration, rough_size
 from hpcnode.protocol.sites import ReadUsage, UsageRow
 
@@ -48,28 +47,16 @@ def report(args: Args) -> None:
     if args.json:
         output.print_json(rows)
     elif args["csv"]:
-        _print_csv(rows)
+        spreadsheet.print_csv(UsageRow.__struct_fields__, map(_csv_cells, rows))
     elif rows or not output.is_terminal():
         _print_table(by, rows)
     else:
         output.say("Nothing was used in that time.")
 
 
-def _as_text(key: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, and may split one at a semicolon."""
-    return re.sub(r"""(^|;)(?=[\s"]*[-+=@＝＋－＠])""", r"\1'", printable(key))
-
-
-def _print_csv(rows: list[UsageRow]) -> None:
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(encoding="utf-8")
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(UsageRow.__struct_fields__)
-    for row in rows:
-        key, *numbers = structs.astuple(row)
-        writer.writerow(
-            [_as_text(key), *(f"{n:f}" if isinstance(n, float) else n for n in numbers)]
-        )
+def _csv_cells(row: UsageRow) -> list[object]:
+    key, *numbers = structs.astuple(row)
+    return [spreadsheet.as_text(key), *(f"{n:f}" if isinstance(n, float) else n for n in numbers)]
 
 
 def _clock(seconds: float) -> str:

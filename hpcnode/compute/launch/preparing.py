@@ -11,6 +11,7 @@ from hpcnode.compute.launch import copies, mpi
 from hpcnode.compute.launch.commands import INDEX, CommandCompiler, fixed
 from hpcnode.compute.launch.containers import ContainerSupport, PreparedContainer
 from hpcnode.compute.state.effects import Start
+from hpcnode.launcher import result_file
 from hpcnode.launcher.protocol import LaunchRequest, LaunchTemplate, boot_clock
 from hpcnode.model import inheritance
 from hpcnode.model.experiments.parameters import variables_for
@@ -21,7 +22,7 @@ from hpcnode.protocol.steps import ATTACHED
 
 _VARYING = frozenset(
     b"HPCNODE_INDEX HPCNODE_ITEM HPCNODE_ATTEMPT HPCNODE_SCRATCH CCP_TASKINSTANCEID "
-    b"CCP_RETRY_COUNT CCP_COREIDS CCP_AFFINITY".split()
+    b"CCP_RETRY_COUNT CCP_COREIDS CCP_AFFINITY HPCNODE_RESULT".split()
 )
 _PATH_VARIABLES = (b"CCP_STDIN", b"CCP_STDOUT", b"CCP_STDERR")
 _CCS_NO_LIMIT = 2**31 - 1
@@ -197,6 +198,7 @@ class PreparedLease:
             b"HPCNODE_ITEM": native_bytes(start.item) if isinstance(start.item, str) else index,
             b"HPCNODE_ATTEMPT": b"%d" % (earlier + 1),
             b"HPCNODE_SCRATCH": scratch,
+            b"HPCNODE_RESULT": scratch + result_file.NAME,
             b"CCP_TASKINSTANCEID": b"%d" % (position + 1) if index else b"0",
             b"CCP_RETRY_COUNT": b"%d" % earlier,
             **placement,

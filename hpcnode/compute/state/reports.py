@@ -19,6 +19,8 @@ def _size(result: Result) -> int:
         size += len(result.stdout.head) + len(result.stdout.tail)
     if result.stderr:
         size += len(result.stderr.head) + len(result.stderr.tail)
+    if result.result_file:
+        size += len(result.result_file.data)
     return size
 
 

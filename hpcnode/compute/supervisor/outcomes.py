@@ -7,13 +7,13 @@ from hpcnode.launcher.protocol import Outcome, boot_clock
 from hpcnode.model.states import Cause
 from hpcnode.model.text import printable
 from hpcnode.model.units import format_size, rough_size
-from hpcnode.protocol.node import Result, Stream
+from hpcnode.protocol.node import Result, ResultFile, Stream
 
 _CAUSES = {cause.value: cause for cause in Cause}
 
 
 def result_of(outcome: Outcome, entry: JournalEntry, node: str) -> Result:
-    lease, position, name, code, started, ended, cpu, peak, signal, message, out, err, _ = outcome
+    lease, position, name, code, started, ended, cpu, peak, signal, message, out, err = outcome[:12]
     cause = _CAUSES.get(name, Cause.SYSTEM)
     if cause is Cause.OUT_OF_MEMORY:
         message = _ran_out(entry, node, f"its peak was {rough_size(peak)}")
@@ -30,6 +30,7 @@ def result_of(outcome: Outcome, entry: JournalEntry, node: str) -> Result:
         message and printable(message),
         Stream(*out) if out else None,
         Stream(*err) if err else None,
+        result_file=ResultFile(*outcome.result_file) if outcome.result_file else None,
     )
 
 

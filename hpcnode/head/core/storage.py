@@ -4,7 +4,7 @@ Output and job records have a quota each, so that a job which prints too much st
 """
 
 from hpcnode.head.core import transitions
-from hpcnode.head.state.commit import StreamsRow
+from hpcnode.head.state.commit import ResultRow, StreamsRow
 from hpcnode.head.state.entities import JobEntry, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import Phase
@@ -109,6 +109,25 @@ def keep_output(
     data = encode(streams)
     state.changes.outputs.append(StreamsRow(job.id, task, position, number, data))
     charge(state, record, records=quotas.ROW_BYTES + len(data) - _size(streams))
+
+
+def keep_result(
+    state: HeadState, job: JobEntry, task: int, position: int, number: int, file: wire.ResultFile
+) -> None:
+    """It counts as output. Past that quota it is worth as much as the end of a stream."""
+    record, quota, size = job.record, state.params.output_quota, len(file.data)
+    stored = quotas.stored_for(state, record.owner)
+    allowance = quotas.allowance_of(state, quota, stored.output)
+    if not size or stored.output + size <= allowance:
+        charge(state, record, output=size)
+    elif stored.ends + size <= quotas.allowance_of(state, quota, stored.ends) * quotas.GRACE:
+        charge(state, record, ends=size)
+    else:
+        limit = quotas.name_limit(f"output_quota at {state.site_name}", quota, allowance)
+        problem = f"The result was not kept: the owner's kept output had reached {limit[:200]}."
+        file = wire.ResultFile(b"", problem)
+    state.changes.results.append(ResultRow(job.id, task, position, number, file.problem, file.data))
+    charge(state, record, records=quotas.ROW_BYTES + len(file.problem))
 
 
 def only_of_cancelled(node: Node, report: wire.Report) -> wire.Report:

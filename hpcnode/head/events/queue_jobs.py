@@ -6,7 +6,7 @@ from hpcnode.head.events import Event
 from hpcnode.head.state.sites import QueueJob
 from hpcnode.model.states import Cause
 from hpcnode.protocol.grid import SiteLoad
-from hpcnode.protocol.node import Stream
+from hpcnode.protocol.node import ResultFile, Stream
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +18,7 @@ class ScriptResult:
     cpu_seconds: float
     peak_memory: int
     streams: tuple[Stream | None, Stream | None]
+    result_file: ResultFile | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ from hpcnode.protocol.grid import AppFiles, FreeNode, SiteLoad
 from hpcnode.scheduler.availability import least_cores
 from hpcnode.scheduler.eligibility import resources_of
 from hpcnode.scheduler.types import Demand, NodeInfo, cores_in
+from hpcnode.version import PROTOCOL
 
 _COUNTED_JOBS = 256
 _MOST_WORK = 1e12
@@ -67,6 +68,7 @@ def measure(state: HeadState, site: str) -> SiteLoad:
     virtual, most = virtual_jobs(state)
     offered = [app for app in sorted(state.config.apps) if is_listed(app, terms.apps)][:1024]
     return SiteLoad(
+        protocol=PROTOCOL,
         cores=cores,
         free_cores=sum(free_node.cores for free_node in free_nodes),
         free_nodes=free_nodes,

@@ -161,12 +161,15 @@ def _conclude(state: HeadState, sent: ForwardedJob, trouble: str = "") -> None:
 
 def on_output(state: HeadState, sent: ForwardedJob, output: m.AttemptOutput) -> None:
     job = state.jobs.by_id[sent.job]
-    if output.streams and 1 <= output.task <= len(job.tasks):
-        task = job.task(output.task)
-        if output.position < task.progress.size:
-            streams = decode(output.streams, tuple[Stream | None, Stream | None])
-            storage.keep_output(state, job, task.id, output.position, output.number, streams)
-            state.touch(job)
+    task, position = output.task, output.position
+    if not 1 <= task <= len(job.tasks) or position >= job.task(task).progress.size:
+        return
+    if output.result_file:
+        storage.keep_result(state, job, task, position, output.number, output.result_file)
+    if output.streams:
+        streams = decode(output.streams, tuple[Stream | None, Stream | None])
+        storage.keep_output(state, job, task, position, output.number, streams)
+    state.touch(job)
 
 
 def on_usage(state: HeadState, site: str, used: m.UsageReport) -> None:

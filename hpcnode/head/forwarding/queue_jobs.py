@@ -207,8 +207,9 @@ def _on_ended(state: HeadState, event: events.QueueJobEnded) -> None:
         _end_at_time_limit(state, job)
     report = m.JobReport(job.id, True, result.began, [node], cores, [update], [attempt])
     mirroring.on_report(state, sent, report)
-    if any(result.streams):
-        output = m.AttemptOutput(job.id, task.id, position, number, encode(result.streams))
+    if any(result.streams) or result.result_file:
+        streams = encode(result.streams) if any(result.streams) else b""
+        output = m.AttemptOutput(job.id, task.id, position, number, streams, 0, result.result_file)
         mirroring.on_output(state, sent, output)
     used = m.UsageReport(
         job=job.id,

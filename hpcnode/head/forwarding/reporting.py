@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from hpcnode.head.forwarding import hosting, outbox
-from hpcnode.head.state.commit import StreamsRow
+from hpcnode.head.state.commit import ResultRow, StreamsRow
 from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import AttemptRow, Charge
@@ -14,6 +14,7 @@ from hpcnode.model.ranges import RangeSet
 from hpcnode.model.since import readable_in
 from hpcnode.model.states import Cause, State
 from hpcnode.protocol import grid as m
+from hpcnode.protocol.node import ResultFile
 
 _INLINE_BYTES = 4096
 _MESSAGE_LENGTH = 8000
@@ -27,6 +28,7 @@ class _GuestChanges:
     attempts: list[m.AttemptReport] = field(default_factory=list)
     late_cpu_times: list[m.LateCpuTime] = field(default_factory=list)
     outputs: list[StreamsRow] = field(default_factory=list)
+    results: list[ResultRow] = field(default_factory=list)
 
 
 def post_reports(state: HeadState) -> None:
@@ -58,16 +60,23 @@ def _changes_by_guest(state: HeadState) -> dict[int, _GuestChanges]:
     for output in state.changes.outputs:
         if output.job in guests:
             found.setdefault(output.job, _GuestChanges()).outputs.append(output)
+    for result in state.changes.results:
+        if result.job in found:
+            found[result.job].results.append(result)
     return found
 
 
 def _report_job(state: HeadState, job: JobEntry, changes: _GuestChanges) -> None:
     """Outputs follow the attempts that they belong to, and the outcome comes last."""
     guest = state.sites.guests[job.id]
-    if changes.outputs or not job.is_done:
+    if changes.outputs or changes.results or not job.is_done:
         _post_report(state, job, changes, None)
         for row in changes.outputs:
             _post_output(state, guest, row)
+        for _, task, position, number, problem, data in changes.results:
+            output = m.AttemptOutput(guest.home_job, task, position, number, b"")
+            output.result_file = ResultFile(data, problem)
+            outbox.post(state, guest.site, output)
         changes = _GuestChanges()
     if job.is_done and (ending := job.record.ending):
         outcome = m.JobOutcome(ending.state, ending.cause, ending.message[:_MESSAGE_LENGTH], job.id)
@@ -160,7 +169,7 @@ def _attempt_report(state: HeadState, attempt: AttemptRow) -> m.AttemptReport:
         cores=attempt.cores,
         started=max(0.0, attempt.started + state.skew),
         ended=max(0.0, attempt.ended + state.skew),
-        cause=readable_in(1, Cause(attempt.cause)),  # A site does not state its protocol.
+        cause=readable_in(1, Cause(attempt.cause)),  # Home may be of release 0.1.0.
         exit_code=attempt.exit_code,
         signal=attempt.signal,
         cpu_seconds=_seconds(attempt.cpu_seconds),

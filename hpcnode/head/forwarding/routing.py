@@ -15,10 +15,12 @@ from hpcnode.model.errors import Refused
 from hpcnode.model.faults import WorkingOn
 from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.states import Cause, State
+from hpcnode.model.terms import newer_terms
 from hpcnode.scheduler.passes import shape_of
 from hpcnode.scheduler.planner import check_fits, plan
 from hpcnode.scheduler.queue import JobQueue
 from hpcnode.scheduler.types import Demand
+from hpcnode.version import PROTOCOL
 
 _EXAMINED = 500
 _MOST_PINNED = 1000  # unstarted at one site; the rest wait at home
@@ -81,6 +83,14 @@ def _objection(state: HeadState, job: JobEntry, site: str) -> Refused | None:
     load = peer.load if peer and sites.is_queue(state, site) else None
     if arch and load and arch not in load.archs:
         return Refused(f"Site {site} has no {arch} nodes.", "Name another with --arch.")
+    if peer and peer.load and peer.load.protocol < PROTOCOL and not sites.is_queue(state, site):
+        # It would pass over the terms that it does not know, and run the tasks all the same.
+        for task in job.tasks:
+            if newer := newer_terms(task.spec, peer.load.protocol):
+                return Refused(
+                    f"The release at site {site} is too old for {', '.join(newer)}.",
+                    "Leave that out, or choose another site.",
+                )
     with WorkingOn(job.id):
         return destinations.objection(state, job.record, [task.spec for task in job.tasks], site)
 

@@ -67,6 +67,17 @@ class StreamsRow(NamedTuple):
     streams: bytes
 
 
+class ResultRow(NamedTuple):
+    """What an attempt left at $HPCNODE_RESULT."""
+
+    job: int
+    task: int
+    position: int
+    number: int
+    problem: str
+    data: bytes
+
+
 class TenancyChange(NamedTuple):
     begins: bool  # or else it ends
     node: str
@@ -114,6 +125,7 @@ class Commit(Struct, omit_defaults=True):
     attempts: list[AttemptRow] = []
     helped: list[CompanionCpu] = []
     outputs: list[StreamsRow] = []
+    results: list[ResultRow] = []
     charges: list[Charge] = []
     tenancies: list[TenancyChange] = []
     replies: list[ReplyRow] = []

@@ -36,7 +36,11 @@ class _Rows(NamedTuple):
 def _rows_of(deletion: Deletion) -> list[_Rows]:
     match deletion:
         case JobOutput(jobs):
-            return [_Rows("outputs", "id", _OF_JOBS, (json.dumps(jobs),))]
+            values = (json.dumps(jobs),)
+            return [
+                _Rows("outputs", "id", _OF_JOBS, values),
+                _Rows("results", "job,task,position,number", _OF_JOBS, values),
+            ]
         case JobDetails(jobs):
             values = (json.dumps(jobs),)
             return [

@@ -248,3 +248,36 @@ async def tenancies(database: Database, query: ListTenancies) -> list[Any]:
         query.at.timestamp() if query.at else None,
         min(max(query.limit, 1), 100_000),
     )
+
+
+async def results(
+    database: Database, job: int, instances: list[tuple[int, int]], most_bytes: int
+) -> tuple[dict[tuple[int, int], tuple[bytes, str]], tuple[int, int] | None]:
+    """The result file of the last attempt of each task and position, as far as they fit.
+
+    With them comes the first instance that did not.
+    """
+    sizes = await database.read(
+        "SELECT this.rowid, task, position, length(data)"
+        " FROM json_each(?) AS instance CROSS JOIN results AS this WHERE job=?"
+        " AND task=json_extract(instance.value, '$[0]')"
+        f" AND position=json_extract(instance.value, '$[1]') AND {_IS_LAST}"
+        " ORDER BY task, position",
+        json.dumps(instances),
+        job,
+    )
+    ids, first_left_out = [], None
+    for row_id, task, position, size in sizes:
+        if most_bytes < 0:
+            first_left_out = task, position
+            break
+        ids.append(row_id)
+        most_bytes -= size
+    rows = await database.read(
+        "SELECT task, position, data, problem FROM results"
+        " WHERE rowid IN (SELECT value FROM json_each(?)) AND +job=?",
+        json.dumps(ids),
+        job,
+    )
+    wanted = set(instances)  # A row's id may have passed to another since it was read.
+    return {(row[0], row[1]): (row[2], row[3]) for row in rows if row[:2] in wanted}, first_left_out

@@ -123,6 +123,15 @@ MIGRATIONS = [
         UNIQUE (job, task, position)
     );
     CREATE INDEX output_sets_by_owner ON output_sets (owner, size);
+    CREATE TABLE results (
+        job INTEGER NOT NULL,
+        task INTEGER NOT NULL,
+        position INTEGER NOT NULL,
+        number INTEGER NOT NULL,
+        problem TEXT NOT NULL,
+        data BLOB NOT NULL,
+        PRIMARY KEY (job, task, position, number)
+    );
     CREATE TABLE audit (
         id INTEGER PRIMARY KEY,
         steady REAL NOT NULL,

@@ -74,6 +74,7 @@ def statements_of(changes: Commit) -> list[Statement]:
         *_in_bulk("INSERT OR REPLACE INTO attempts VALUES {}", changes.attempts),
         (_ADD_CPU, changes.helped),
         *_in_bulk(_ADD_OUTPUTS, changes.outputs),
+        *_in_bulk("INSERT OR REPLACE INTO results VALUES {}", changes.results),
         *_in_bulk(_ADD_CHARGES, changes.charges),
         *(
             (_BEGIN_TENANCY if begins else _END_TENANCY, [row[1:] for row in rows])

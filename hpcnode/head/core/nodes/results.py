@@ -164,6 +164,8 @@ def conclude(
                 result.cpu_seconds + lease.helped_cpu_seconds, result.peak_memory, message,
             )
         )  # fmt: skip
+        if result.result_file:
+            storage.keep_result(state, job, task.id, position, number, result.result_file)
         if result.stdout or result.stderr:
             streams = result.stdout, result.stderr
             storage.keep_output(state, job, task.id, position, number, streams)

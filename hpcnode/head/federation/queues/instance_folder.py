@@ -16,10 +16,11 @@ from shlex import quote
 from hpcnode.head.events.queue_jobs import ScriptResult
 from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.views.sites import queue_cores
+from hpcnode.launcher import result_file
 from hpcnode.model import inheritance, staging
 from hpcnode.model.specs import Origin
 from hpcnode.model.text import native_bytes
-from hpcnode.protocol.node import Stream
+from hpcnode.protocol.node import ResultFile, Stream
 
 _WITHDRAWN = "withdrawn"
 
@@ -117,6 +118,7 @@ def task_script(
         "unset OLDPWD",
         f"set -- {bound}" + (f" /usr/bin/env -- {' '.join(odd)}" if odd else ""),
         *(f"export {name}={quote(value)}" for name, value in env.items() if _NAME.match(name)),
+        f'export HPCNODE_RESULT="${{0%/*}}{result_file.NAME.decode()}"',
         *localising,
         *_limiting(origin.limits),
         f'exec "$@" {" ".join(map(quote, words))} {" ".join(streams)}',
@@ -223,6 +225,7 @@ class InstanceFolder:
         streams = self._stream("stdout", output_limit), self._stream("stderr", output_limit)
         if not began:
             streams = None, self._stream("queue.log", output_limit)
+        left = result_file.read(os.fsencode(self.path))
         return ScriptResult(
             node=self._text("node")[:63],
             began=min(float(began[0]), 1e10) if began else now,
@@ -231,4 +234,5 @@ class InstanceFolder:
             cpu_seconds=sum(60 * int(minutes) + float(seconds) for minutes, seconds in times[2:4]),
             peak_memory=int(peak[1]) * 1024 if peak else 0,
             streams=streams,
+            result_file=ResultFile(*left) if left else None,
         )
