@@ -33,8 +33,8 @@ _FIXED_AT_START = ("state_dir", "socket", "listen", "advertise", "metrics")
 
 async def follow(head: Head, reloads: trio.abc.ReceiveChannel[HeadConfig | HpcnodeError]) -> None:
     await _check_names(head)
-    for mistake in node_owners.mistakes(head.state, head.state.config):
-        log.warning(mistake)  # No refusal, since nodes can only join a head that runs.
+    for fault in node_owners.faults(head.state):
+        log.warning(fault)
     async for loaded in reloads:
         old = head.engine.config
         kept = {name: getattr(old, name) for name in _FIXED_AT_START}

@@ -176,16 +176,26 @@ class Availability:
 
     def _leaves_gpus_room(self, demand: Demand) -> bool:
         """Unless it uses them, or could then never run."""
-        key = demand.requirements, demand.nodes, demand.exclusive, demand.names, demand.max_nodes
+        times = self.reserved and (demand.reservation, demand.runtime, demand.longest_attempt)
+        shape = demand.requirements, demand.nodes, demand.exclusive, demand.max_nodes
+        key = shape, demand.names, demand.borrows, times
         if key not in self._fits_beside_gpus:
             cap = partial(beside_free_gpus, self.cores_per_free_gpu, demand)
             self._fits_beside_gpus[key] = not uses_gpus(demand) and self._fits_idle(demand, cap)
         return self._fits_beside_gpus[key]
 
     def _fits_idle(self, demand: Demand, cap: NodeCap) -> bool:
-        idle = Availability(self.cluster, idle=True)
-        idle.ledger = self.ledger  # Its limits may leave it only the nodes that `cap` closes.
-        return idle.find(demand, cap=cap) is not None
+        """Now, or when some reservation has ended."""
+        reserved = self.reserved
+        moments: list[float | None] = [None]
+        if reserved:
+            moments = [reserved.at, *reserved.timeline.ends(reserved.at)]
+        for at in moments:
+            idle = Availability(self.cluster, at, idle=True)
+            idle.ledger = self.ledger  # Its limits may leave it only the nodes that `cap` closes.
+            if idle.find(demand, cap=cap) is not None:
+                return True
+        return False
 
     def take(
         self,

@@ -50,8 +50,8 @@ def why_barred(node: NodeInfo, demand: Demand) -> str:
 
 
 def is_anothers(node: NodeInfo, demand: Demand) -> bool:
-    """Whether the node has an owner, and the job is none of theirs."""
-    return node.owner is not None and not node.owner.who.matches(demand.names)
+    """Whether the node has an owner, and the job is none of theirs. A reservation goes first."""
+    return not (node.owner is None or demand.reservation or node.owner.who.matches(demand.names))
 
 
 def is_kept_from(node: NodeInfo, demand: Demand, *, borrows: bool) -> bool:

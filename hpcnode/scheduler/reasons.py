@@ -137,9 +137,10 @@ class Explainer:
                 "The cluster has no approved node.",
                 "Start `hpcnode compute` on a machine, and approve it with `hpcnode node approve`.",
             )
-        if reason := owner_reason(self.scheduling.when_idle, demand):
+        idle = self.scheduling.when_idle.unreserved()  # It would wait even with no reservation.
+        if reason := owner_reason(idle, demand):
             return reason
-        shortage = shortage_in(self.scheduling.when_idle, demand)
+        shortage = shortage_in(idle, demand)
         if shortage is None:
             return self._licenses(demand) or Reason(
                 Wait.TOO_LARGE, "too large", "No set of nodes suits its tasks."

@@ -87,7 +87,8 @@ def under_limits(rounds, jobs=100_000):
         f"{title}: submit {submitting * 1e6:.0f} µs, pass {passing * 1e3:.2f} ms"
         for title, (submitting, passing) in figures.items()
     )
-    yield Finding("The head's core under limits", measured, "2 times no limits", worst <= 2)
+    work = "100,000 jobs of 200 users under limits, CPU time in the core"
+    yield Finding(work, measured, "2 times no limits", worst <= 2)
 
 
 if __name__ == "__main__":

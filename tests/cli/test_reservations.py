@@ -38,6 +38,18 @@ def test_a_class_keeps_others_out_and_runs_its_own_jobs(live):
     live.out("job", "cancel", running)
 
 
+def test_sbatch_and_srun_run_in_one(live):
+    live.out(
+        "reservation", "add", "lesson", "--start=now", "--duration=1h", "--all-nodes", "--for=*"
+    )
+    try:
+        live.out("slurm", "sbatch", "--reservation=lesson", "--wait", "--wrap=true")
+        inside = live.out("slurm", "srun", "echo", "in", env={"SLURM_RESERVATION": "lesson"})
+        assert inside == "in\n"
+    finally:
+        live.out("reservation", "remove", "lesson")
+
+
 def test_a_weekly_one_keeps_the_hour_of_the_zone_that_it_was_typed_in(live):
     zone = ZoneInfo("Europe/Warsaw")
     for name, start in (("winter", "2024-01-02T14:00"), ("summer", "2024-07-03T14:00")):

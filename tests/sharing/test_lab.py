@@ -11,6 +11,7 @@ from hpcnode.model.states import State
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.who import read_who
 from hpcnode.protocol.requests import SetParams, WhyJob
+from hpcnode.protocol.reservations import AddReservation, RemoveReservation
 from tests.simulation.scenario import checked_world
 from tests.simulation.story import Story, task
 from tests.simulation.users import USERS
@@ -201,6 +202,17 @@ def test_jobs_go_to_the_smallest_node_and_leave_free_gpus_some_room(story):
 def test_a_job_that_fits_nowhere_else_may_take_what_gpus_keep(story):
     add_node(story, 8, gpus=2), add_node(story, 2)
     assert wait_of(story, story.submit(ANN, task(5, 8))) < 1
+
+
+def test_so_may_one_that_reservations_leave_only_the_gpu_node(story):
+    add_node(story, 4, gpus=2), add_node(story, 4)
+    story.ask(AddReservation("daily", 600, nodes=["home-b"], every="day"))
+    assert wait_of(story, story.submit(ANN, task(5, 4))) < 1
+
+    story.ask(RemoveReservation("daily"))
+    story.run_for(10)
+    story.ask(AddReservation("class", 600, nodes=["home-a"], who=["*"]))
+    assert wait_of(story, story.submit(BO, task(5, 4), reservation="class")) < 1
 
 
 def test_a_job_that_asks_for_no_memory_reserves_a_share_by_its_cores(story):

@@ -112,6 +112,15 @@ def test_an_exclusive_job_is_charged_for_its_whole_node_while_it_runs(limited):
     assert story.cluster.head.disk.record(job).usage.core_seconds == pytest.approx(800, abs=10)
 
 
+def test_a_job_that_asks_for_no_time_limit_is_told_of_the_one_that_it_gets(limited):
+    story, _ = limited(runtime=120.0)
+    for runtime, is_told in ((0.0, True), (None, False)):
+        spec = JobSpec(name=f"for-{runtime}", tasks=[task(1)], runtime=runtime)
+        accepted = story.ask(CreateJob(spec, Origin()), ANN)
+        assert accepted.job.runtime_seconds == 120
+        assert ("time limit of 2m" in "".join(accepted.warnings)) == is_told
+
+
 def test_a_full_shared_limit_holds_up_only_those_under_it(limited):
     story, node = limited(who=("ann", "bo"), per="all", cores=2)
     first = story.submit(ANN, task(20, 2))

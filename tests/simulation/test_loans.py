@@ -1,7 +1,9 @@
 """Owned nodes, borrowing and pre-emption, told as stories on the simulated cluster."""
 
 import pytest
+from msgspec import structs
 
+from hpcnode.head.views import node_owners
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.settings.sharing import NodeOwner, SharingLimit
 from hpcnode.model.specs import JobSpec, Origin
@@ -252,3 +254,55 @@ def test_a_job_that_could_not_be_preempted_or_run_again_is_refused(begin):
         create(story, BO, task(1, rerunnable=False), preemptible=True)
     with pytest.raises(Refused, match="too old for pre-emptible jobs"):
         create(story, BO, task(1), preemptible=True)
+
+
+def give_to_ann(story, node, *, borrow):
+    head = story.cluster.head
+    owner = NodeOwner(who=Who(("ann",)), nodes=(node,), borrow=borrow)
+    head.config = structs.replace(head.config, owners=(owner,))
+    head.service.engine.configure(head.config)
+    story.ask(r.ListJobs())
+
+
+def test_a_preemptible_job_becomes_a_loan_when_its_node_gains_an_owner(begin):
+    story, node = begin(2)
+    other = start(story, BO, task(1000, 2), preemptible=True)
+    give_to_ann(story, "home-a", borrow=True)
+    owners = start(story, ANN, task(50, 2))
+    assert story.jobs_on(node) == {owners} and view(story, other).preempted == 1
+
+
+def test_a_sweep_leaves_a_node_that_gains_an_owner_and_loses_no_work(begin):
+    story, node = begin(2)
+    other = start(story, BO, task(10, sweep=parse_sweep("1-1000")))
+    give_to_ann(story, "home-a", borrow=False)
+    story.run_for(30)
+    seen = view(story, other)
+    assert not node.running and seen.state is State.QUEUED and "ann" in seen.message
+    assert seen.usage.attempts == seen.counts["Finished"] > 0
+
+
+def test_a_reservation_avoids_an_owners_node_and_otherwise_goes_before_the_owner(begin):
+    story, free, owned = begin(2, 4, owned=True, borrow=False)
+    small = story.ask(AddReservation("small", 500, cores=2, who=["project:b"]))
+    large = story.ask(AddReservation("large", 500, cores=4, who=["project:c"]))
+    assert not small.warnings and "home-b from the owner" in large.warnings[0]
+    first = start(story, BO, task(50, 2), reservation="small", project="b")
+    second = start(story, CY, task(50, 4), reservation="large", project="c")
+    assert (story.jobs_on(free), story.jobs_on(owned)) == ({first}, {second})
+
+
+def test_the_owner_is_named_even_while_a_reservation_is_in_the_way_too(begin):
+    story, *_ = begin(2, 4, owned=True)
+    story.ask(AddReservation("repair", 500, all_nodes=True))
+    job = story.submit(BO, task(1, 4))
+    assert "home-b belongs to ann" in story.ask(r.WhyJob(job)).message
+
+
+def test_an_owners_unknown_node_is_a_fault_until_it_joins(begin):
+    story, _ = begin(2)
+    give_to_ann(story, "home-b", borrow=False)
+    assert "no node 'home-b'" in "".join(node_owners.faults(story.cluster.head.state))
+    story.add_node(2)
+    story.run_for(1)
+    assert not node_owners.faults(story.cluster.head.state)

@@ -133,7 +133,7 @@ def test_variables_stand_for_options_and_yield_to_them(call, line, variables, pr
         ("squeue", "SQUEUE_FORMAT", "%y", 1),
         ("sacct", "SACCT_FORMAT", "Colour", 1),
         ("sinfo", "SLURM_TIME_FORMAT", "soon", 0),
-        ("sbatch -t never --wrap true", "SBATCH_RESERVATION", "r", 1),
+        ("sbatch -t never --wrap true", "SBATCH_NETWORK", "r", 1),
         ("sbatch --wrap true", "SBATCH_TIMELIMIT", "never", 1),
         ("srun -t never true", "SLURM_MPI_TYPE", "pmix", 1),
         ("srun -t never true", "SLURM_HINT", "nomultithread", 1),

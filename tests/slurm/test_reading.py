@@ -56,7 +56,7 @@ echo
 @pytest.mark.parametrize(
     ("line", "named"),
     [
-        ("sbatch --reservation=r --wrap=x", "--reservation"),
+        ("sbatch --switches=1 --wrap=x", "--switches"),
         ("sbatch --threads-per-core=1 --wrap=x", "--threads-per-core"),
         ("sbatch --exclusive=user --wrap=x", "--exclusive"),
         ("sbatch --gres=fpga:1 --wrap=x", "--gres"),

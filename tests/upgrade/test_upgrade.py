@@ -163,7 +163,9 @@ def test_each_value_that_a_released_enum_has_gained_has_a_stand_in(released):
 def test_old_commands_show_jobs_that_were_preempted_or_wait_for_something_new(
     make_cluster, released
 ):
-    cluster = make_cluster({"limit": [{"who": ["*"], "cores": 1, "borrow": True}]}, {"ash": 2})
+    cluster = make_cluster(
+        {"limit": [{"who": ["*"], "cores": 1, "borrow": True}]}, nodes={"ash": 2}
+    )
     first = cluster.submit("--shared", gate("go"))
     loan = cluster.submit("--shared", "--preemptible", f"touch began; {gate('never')}")
     limited = cluster.submit("--shared", "true")

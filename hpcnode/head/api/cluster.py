@@ -11,7 +11,7 @@ from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.store import reads
-from hpcnode.head.views import job_views, lost_jobs
+from hpcnode.head.views import job_views, lost_jobs, node_owners
 from hpcnode.head.views.keys import expiry
 from hpcnode.model.errors import Refused
 from hpcnode.model.settings.params import Params, filter_programs
@@ -37,6 +37,7 @@ async def view_cluster(head: Head, caller: Caller, request: r.ViewCluster) -> Cl
     now = state.wall(state.now)
     assert now is not None
     own_faults = [*head.engine.all_faults(), *head.part(SiteLinks).faults()]
+    own_faults += node_owners.faults(state)
     notices = lost_jobs.notices(state)
     return ClusterView(
         name=state.site_name,

@@ -66,7 +66,12 @@ def show_node(state: HeadState, node: Node) -> None:
     info.groups = frozenset((*facts.groups, *_matching(node.name, groups.items())))
     dedicated = ((app, table.get("dedicated_nodes")) for app, table in config.apps.items())
     info.dedicated_to = frozenset(_matching(node.name, dedicated))
-    info.owner = next((each for each in config.owners if each.has(node.name, info.groups)), None)
+    owner = next((each for each in config.owners if each.has(node.name, info.groups)), None)
+    if owner != info.owner:
+        info.owner = owner
+        for job_id in sorted(info.jobs):
+            state.jobs.by_id[job_id].stale_demand = True
+            state.touch(state.jobs.by_id[job_id])
     info.has_container_runtime = bool(facts.container_runtime)
     info.can_preempt = info.knows_newer_options = facts.protocol >= 2
     info.paused = record.approval is NodeState.PAUSED

@@ -1,4 +1,4 @@
-"""A running job leaves a Paused or reserved node as its instances there end, if it can.
+"""A running job leaves a Paused, reserved or owned node as its instances there end, if it can.
 
 Otherwise a long sweep would keep the node busy for as long as it lasts.
 """
@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from hpcnode.head.core import pools
+from hpcnode.head.core import pools, transitions
 from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.phases import Phase
 from hpcnode.scheduler.eligibility import is_paused_for
 from hpcnode.scheduler.placement import is_undersized
 
@@ -36,3 +37,14 @@ def leave(state: HeadState, job: JobEntry, run: JobRun, names: set[str]) -> bool
         if pool.record.node in names:
             pools.recall(state, pool)
     return True
+
+
+def leave_or_queue(state: HeadState, job: JobEntry, run: JobRun, names: set[str]) -> None:
+    """One that cannot do without those nodes starts nothing more, and waits in its old place."""
+    record = job.record
+    if record.phase is not Phase.RUNNING:
+        return
+    may_start_more = job.open_instances > 1 or job.demand.longest_attempt or not run.pools
+    is_stuck = not leave(state, job, run, names)
+    if is_stuck and may_start_more and not record.spec.run_until_canceled:
+        transitions.move_if_legal(state, job, Phase.DISPLACING)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import islice
 
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.model.errors import BadInput, suggest
@@ -21,6 +22,12 @@ def warnings_for(state: HeadState, demand: Demand) -> list[str]:
     cluster = ClusterSnapshot(nodes, {}, licenses=state.config.licenses, has_owners=True)
     reason = owner_reason(Availability(cluster, idle=True), demand)
     return [f"Job {demand.id} will wait. {reason.sentence} {reason.advice}"] if reason else []
+
+
+def faults(state: HeadState) -> list[str]:
+    """A start is not refused for these, since nodes can only join a head that runs."""
+    found = islice(mistakes(state, state.config), 5)
+    return [f"{mistake.cause} {mistake.remedy}" for mistake in found]
 
 
 def mistakes(state: HeadState, config: HeadConfig) -> Iterator[BadInput]:

@@ -56,6 +56,7 @@ class LoanWatcher:
     def __init__(self, head):
         self._head = head
         self._preempted = Counter()  # attempts, by instance
+        self._came_by_right = set()  # jobs and nodes, from before an owner or in a reservation
         head.disk.on_commit.append(self._committed)
 
     def _committed(self, rows):
@@ -83,7 +84,11 @@ class LoanWatcher:
         allocation = state.queue.allocations.get(job.id)
         for name in allocation.held if allocation else ():
             owner = state.nodes.by_name[name].info.owner
-            if owner and not owner.who.matches(job.record.names):
+            if owner is None or job.demand.reservation:
+                self._came_by_right.add((job.id, name))
+            elif not owner.who.matches(job.record.names):
+                if (job.id, name) in self._came_by_right:
+                    continue
                 is_lent = owner.borrow and allocation.loan and name not in allocation.loan.own
                 require(is_lent, 10, f"it holds {name}, which is {owner.who}'s", job.id)
 

@@ -17,7 +17,7 @@ _PARAMS_NOT_HONOURED = {
     "JobRetryCount": "TaskRetryCount bounds all reruns after system failures.",
     "JobRuntime": "Give the Default template a default runtime.",
     "JobCleanupHour": "Ended jobs are purged as TTLCompletedJobs passes.",
-    "PreemptionType": "Jobs are never preempted.",
+    "PreemptionType": "Only a job that is submitted with --preemptible is pre-empted.",
     "AutomaticGrowthEnabled": _ALWAYS_SO,
     "AutomaticShrinkEnabled": _ALWAYS_SO,
     **dict.fromkeys(

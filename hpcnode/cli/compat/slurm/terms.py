@@ -23,7 +23,7 @@ SHARED_OPTIONS = """
     mem= mem-per-cpu= mem-per-gpu= gres= G,gpus= gpus-per-node= gpus-per-task= cpus-per-gpu=
     ntasks-per-gpu= exclusive? t,time= signal= d,dependency= kill-on-invalid-dep= b,begin= H,hold
     nice? L,licenses= D,chdir= export= i,input= o,output= e,error= open-mode= Q,quiet v,verbose
-    container= container-image= container-mounts=
+    container= container-image= container-mounts= reservation=
 """
 _LABELS = ("wckey", "qos", "mail-type", "mail-user")
 _RECORDED = (
@@ -167,6 +167,7 @@ def job_for(given: Given, shape: TaskLayout, head: HeadConnection) -> JobSpec:
     job = JobSpec(
         name=portable(given["job-name"]),
         project=portable(given.get("account", "")) or None,
+        reservation=portable(given.get("reservation", "")) or None,
         comment=portable(given.get("comment", "")) or None,
         exclusive="exclusive" in given,
         asked_nodes=shape.listed or None,

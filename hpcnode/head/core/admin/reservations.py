@@ -17,6 +17,7 @@ from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.states import State
 from hpcnode.model.text import plural, quoted
 from hpcnode.model.units import format_duration
+from hpcnode.model.who import Who
 from hpcnode.protocol import reservations as wire
 from hpcnode.scheduler.reserved.overlaps import choose_cores
 from hpcnode.scheduler.shortage import jobs_named, listed
@@ -38,7 +39,8 @@ def _on_asked(state: HeadState, event: ReservationAsked) -> wire.ReservationAdde
         for name, other in state.cluster.reservations.items()
         if (moment := when.first_overlap(other.when, now)) is not None
     }
-    whole, parts = _choose(state, request, next(when.starts_after(now)) - state.skew, meetings)
+    start = next(when.starts_after(now)) - state.skew
+    whole, parts = _choose(state, request, event.who, start, meetings)
 
     record = ReservationRecord(when, event.who, state.now, request.all_nodes, whole, parts)
     record.coincides_with = sorted(meetings)
@@ -47,7 +49,7 @@ def _on_asked(state: HeadState, event: ReservationAsked) -> wire.ReservationAdde
     reserving.rebuild_timeline(state)
     view = views.named(state, request.name)
     state.log(f"Reservation {request.name} was added.")
-    return wire.ReservationAdded(view, _warnings(state, view))
+    return wire.ReservationAdded(view, [*_warnings(state, view), *_owner_warnings(state, record)])
 
 
 def _check_name(state: HeadState, name: str) -> None:
@@ -83,13 +85,13 @@ def _recurrence(request: wire.AddReservation, zone: str, now: float) -> Recurren
 
 
 def _choose(
-    state: HeadState, request: wire.AddReservation, start: float, meetings: Meetings
+    state: HeadState, request: wire.AddReservation, who: Who, start: float, meetings: Meetings
 ) -> tuple[list[str], Placement]:
     """The whole nodes and the parts of nodes. What is reserved at the same time is refused."""
     if bool(request.nodes) + request.all_nodes + bool(request.cores) != 1 or request.cores < 0:
         raise BadInput("Say what to reserve.", "Give one of --nodes, --all-nodes and --cores.")
     if request.cores:
-        return _choose_cores(state, request.cores, start, meetings)
+        return _choose_cores(state, request.cores, who, start, meetings)
     names = sorted({state.node(name).name for name in request.nodes})
     for name, moment in meetings.items():
         other = state.cluster.reservations[name]
@@ -102,12 +104,20 @@ def _choose(
     return names, {}
 
 
+def _owned_by_others(state: HeadState, who: Who) -> list[str]:
+    return [
+        name
+        for name, node in state.nodes.approved.items()
+        if node.owner and set(node.owner.who.names).isdisjoint(who.names)
+    ]
+
+
 def _shown(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).astimezone().strftime("%Y-%m-%d %H:%M %Z")
 
 
 def _choose_cores(
-    state: HeadState, cores: int, start: float, meetings: Meetings
+    state: HeadState, cores: int, who: Who, start: float, meetings: Meetings
 ) -> tuple[list[str], Placement]:
     nodes = state.nodes.approved
     left = {name: node.capacity.cores for name, node in nodes.items()}
@@ -123,6 +133,9 @@ def _choose_cores(
             f"It asks for {plural(cores, 'core')}, but the cluster has {most:,}{beside}.",
             "Ask for fewer, or choose another time." if meetings else "Ask for fewer.",
         )
+    unowned = left | dict.fromkeys(_owned_by_others(state, who), 0)
+    if sum(unowned.values()) >= cores:
+        left = unowned
     chosen = choose_cores(cores, start, nodes, state.queue.allocations.values(), left)
     whole = sorted(
         name for name, part in chosen.items() if part.cores == nodes[name].capacity.cores
@@ -139,12 +152,24 @@ def _take_in_jobs(state: HeadState, name: str, record: ReservationRecord) -> Non
         reserving.reconsider(state, job)
 
 
+def _owner_warnings(state: HeadState, record: ReservationRecord) -> list[str]:
+    taken = [
+        name
+        for name in _owned_by_others(state, record.who)
+        if record.all_nodes or name in record.whole or name in record.parts
+    ]
+    if not (taken and record.who):
+        return []
+    return [f"While it is on, it takes what it holds on {listed(taken)} from the owner."]
+
+
 def _warnings(state: HeadState, view: wire.ReservationView) -> list[str]:
     warnings = []
     if view.overlapping_jobs:
         warnings.append(
             f"It overlaps running {jobs_named(view.overlapping_jobs, most=1000)}. What runs is not "
-            "stopped: cancel it, or shorten its time limit, if the nodes must be free."
+            "stopped, unless it is pre-emptible: cancel it, or shorten its time limit, if the "
+            "nodes must be free."
         )
     if view.every:
         warnings.append(

@@ -24,6 +24,7 @@ from hpcnode.head.views import job_views, node_owners, reservations
 from hpcnode.model.checks.checked import CheckedJob
 from hpcnode.model.errors import NotFound
 from hpcnode.model.states import State
+from hpcnode.model.units import format_duration
 from hpcnode.model.views import JobView
 from hpcnode.protocol.requests import Accepted
 
@@ -140,8 +141,14 @@ def _warnings_of(job: CheckedJob | AdmittedJob) -> Sequence[str]:
 
 
 def _accepted(state: HeadState, job: JobEntry, warnings: Sequence[str]) -> Accepted:
+    asked_for_no_limit = job.record.spec.runtime == 0
     cycle.advance_touched(state)
     accepted = Accepted(job_views.job_view(state, job.record, with_reason=False), [], [*warnings])
+    if asked_for_no_limit and (runtime := job.record.spec.runtime):
+        accepted.warnings.append(
+            f"Job {job.id} gets a time limit of {format_duration(runtime)}, the longest that "
+            "`hpcnode limits` allows it."
+        )
     is_local = job.record.spec.site in (None, "local")
     if job.record.state is State.QUEUED and is_local and not state.nodes.approved:
         accepted.warnings.append(

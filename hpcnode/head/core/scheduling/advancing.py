@@ -12,7 +12,7 @@ from hpcnode.head.core import (
     transitions,
 )
 from hpcnode.head.core.scheduling import dispatch, reserving
-from hpcnode.head.core.sharing import charging, counting
+from hpcnode.head.core.sharing import charging, counting, ownership
 from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import PHASES, Phase
@@ -86,6 +86,7 @@ def _rebuild_demand(state: HeadState, job: JobEntry) -> None:
         state.queue.note_holding(job.id, job.record.owner)
         draining.leave(state, job, job.run, draining.paused_nodes(state, job, job.run))
         if job.record.state is State.RUNNING:
+            ownership.respect_owners(state, job, job.run)
             reserving.make_way(state, job, job.run)
         if was_exclusive != job.demand.exclusive:
             for name in job.run.allocation.held:

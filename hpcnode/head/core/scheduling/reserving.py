@@ -2,10 +2,9 @@
 
 from math import inf
 
-from hpcnode.head.core import draining, lifecycle, pools, preemption, transitions
+from hpcnode.head.core import draining, lifecycle, pools, preemption
 from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.phases import Phase
 from hpcnode.head.views import reservations as views
 from hpcnode.model.states import State
 from hpcnode.scheduler.reserved.overlaps import nodes_in_the_way
@@ -113,12 +112,7 @@ def make_way(state: HeadState, job: JobEntry, run: JobRun) -> None:
             _preempt_in_time(state, job, period)
         elif _has_come(state, _must_leave_at(state, job, period)):
             leaving |= nodes
-    if record.phase is not Phase.RUNNING:
-        return
-    may_start_more = job.open_instances > 1 or job.demand.longest_attempt or not run.pools
-    is_stuck = not draining.leave(state, job, run, leaving)
-    if is_stuck and may_start_more and not record.spec.run_until_canceled:
-        transitions.move_if_legal(state, job, Phase.DISPLACING)
+    draining.leave_or_queue(state, job, run, leaving)
 
 
 def _preempt_in_time(state: HeadState, job: JobEntry, period: Period) -> None:
