@@ -21,6 +21,10 @@ def reserved_reason(scheduling: SchedulingPass, demand: Demand) -> Reason | None
         return None
     if demand.reservation:
         return _inside(scheduling, reserved, demand)
+    if demand.preemptible and scheduling.when_idle.unreserved().find(demand) is None:
+        demand = replace(demand, borrows=True)  # It can only run on an owner's nodes.
+        if scheduling.when_idle.find(demand) is not None:
+            return None
     periods = reserved.in_the_way(demand)
     if not periods:
         return None

@@ -121,6 +121,13 @@ def test_a_job_that_asks_for_no_time_limit_is_told_of_the_one_that_it_gets(limit
         assert ("time limit of 2m" in "".join(accepted.warnings)) == is_told
 
 
+def test_spent_hours_are_named_before_a_limit_that_a_jobs_end_would_lift(limited):
+    story, _ = limited(cores=1, core_hours=0.001)
+    story.submit(ANN, task(100))
+    story.run_for(30)
+    assert "core hours" in story.ask(WhyJob(story.submit(ANN, task(1)))).message
+
+
 def test_a_full_shared_limit_holds_up_only_those_under_it(limited):
     story, node = limited(who=("ann", "bo"), per="all", cores=2)
     first = story.submit(ANN, task(20, 2))

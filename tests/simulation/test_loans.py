@@ -299,6 +299,13 @@ def test_the_owner_is_named_even_while_a_reservation_is_in_the_way_too(begin):
     assert "home-b belongs to ann" in story.ask(r.WhyJob(job)).message
 
 
+def test_a_borrower_is_told_of_the_maintenance_that_keeps_it_out(begin):
+    story, _ = begin(2, owned=True)
+    story.ask(AddReservation("repair", 500, all_nodes=True))
+    why = story.ask(r.WhyJob(story.submit(BO, task(1), preemptible=True)))
+    assert "maintenance repair" in why.message and why.expected_start
+
+
 def test_an_owners_unknown_node_is_a_fault_until_it_joins(begin):
     story, _ = begin(2)
     give_to_ann(story, "home-b", borrow=False)

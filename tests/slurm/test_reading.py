@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hpcnode.cli.compat.slurm import main, placing, prologue, sbatch, terms, values
+from hpcnode.cli.compat.slurm import main, placing, prologue, rows, sbatch, terms, values
 from hpcnode.model.errors import BadInput
+from hpcnode.model.states import Wait
 
 
 @pytest.mark.parametrize(
@@ -109,3 +110,7 @@ def test_the_prologue_and_srun_agree_on_where_tasks_go(slots, cpus, data):
     assert printed.strip() == values.format_counts(counts)
     assert sum(counts) == tasks
     assert all(0 < count <= room for count, room in zip(counts, slots, strict=True))
+
+
+def test_squeue_has_a_reason_for_every_kind_of_wait():
+    assert rows._WAITS.keys() == set(Wait)

@@ -202,6 +202,7 @@ class Ledger:
             )
             if own:
                 in_use.put(own)
+        bounds.sort(key=lambda bound: not bound.is_spent)  # No job's end lifts those.
         return Room(demand, bounds, self.cluster.nodes) if bounds else None
 
     def take(self, demand: Demand, more: Mapping[str, Resources]) -> None:

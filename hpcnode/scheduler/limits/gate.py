@@ -61,6 +61,8 @@ class LimitGate:
 
     def _known_to_pass(self, demand: Demand) -> Bound | None:
         """What is full for one user's job is full for the next's, since a pass frees nothing."""
+        if self.ledger.in_force.limits.count_hours:
+            return None  # No sweep should shrink for a job whose hours are spent.
         if self._full and demand.id not in self.cluster.allocations:
             for allowance in self.ledger.allowances(demand):
                 bound = self._full.get(allowance)

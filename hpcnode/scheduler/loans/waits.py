@@ -32,7 +32,10 @@ def owner_reason(availability: Availability, demand: Demand) -> Reason | None:
         return None
     theirs = [node for node in nodes if is_anothers(node, demand) and matches(demand.nodes, node)]
     names = demand.names.union(*(node.owner.who.names for node in theirs if node.owner))
-    place = availability.find(replace(demand, names=names)) if theirs else None
+    if not theirs:
+        return None
+    place = availability.find(replace(demand, borrows=True))
+    place = place or availability.find(replace(demand, names=names))
     needed = [node for node in theirs if node.name in (place or ())]
     if not needed:
         return None

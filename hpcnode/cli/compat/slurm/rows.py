@@ -81,6 +81,7 @@ _WAITS = {
     Wait.RESOURCES: "Resources",
     Wait.RESERVATION: "Reservation",
     Wait.LICENSES: "Licenses",
+    Wait.LIMIT: "AssociationResourceLimit",
     Wait.NODES_NOT_READY: "ReqNodeNotAvail",
     Wait.TOO_LARGE: "PartitionConfig",
     Wait.ACTIVATION: "Prolog",
