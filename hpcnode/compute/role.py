@@ -27,6 +27,8 @@ from hpcnode.compute.supervisor.gpu_watch import GpuWatch
 from hpcnode.compute.supervisor.recovery import recover
 from hpcnode.compute.supervisor.spool import Spool
 from hpcnode.compute.supervisor.supervisor import Supervisor
+from hpcnode.compute.upkeep.ledger import StayLedger
+from hpcnode.compute.upkeep.service import Upkeep
 from hpcnode.launcher.protocol import REMOTE_SHELL
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.model.resources import Load, NodeFacts
@@ -154,6 +156,10 @@ class _ComputeRole:
         recover(spool, core, supervisor)
         self._gpus.note(hardware.gpus.read())
         supervisor.shepherds.start_launcher()
+        ledger, name = StayLedger(spool.folder.parent), membership.name
+        self._upkeep = Upkeep(
+            self._config, nursery, uplink, supervisor.hooks, ledger, name, spool.boot_id
+        )
         nursery.start_soon(self._staging.prune_forever)
         nursery.start_soon(images.prune_forever)
 
@@ -186,6 +192,8 @@ class _ComputeRole:
             facts,
             has_cgroups=bool(cgroups.root),
             faults=faults,
+            follows_jobs=self._upkeep.follows_jobs,
+            can_reboot=bool(self._config.reboot_command),
             gpu_fence=self._gpu_fence,
             container_runtime=self._supervisor.context.containers.runtime,
         )
@@ -207,6 +215,7 @@ class _ComputeRole:
             nursery.start_soon(self._gpus.run, uplink.send_heartbeat)
         nursery.start_soon(self._apply_reloads, reloads)
         task_status.started()
+        await self._upkeep.health.wait_for_first_check()
         try:
             await uplink.run()
         except Removed:
@@ -231,6 +240,7 @@ class _ComputeRole:
                 continue
             before, self._config = (self._facts(), self._config.head), loaded
             self._membership.head = loaded.head
+            self._upkeep.configure(loaded)
             self._supervisor.scratch = self._scratch()
             self._supervisor.context.checkpoint_dir = loaded.checkpoint_dir
             self._find_container_runtime()

@@ -44,7 +44,11 @@ def read_head_config(path: str | None) -> HeadConfig:
                 with source.at(key, entry):
                     tables[name][entry] = _app_table(entry, table) if name == "apps" else table
     tables |= read_sharing(source, tables.get("node_groups", {}))
-    return HeadConfig(**_read_settings(source, HeadConfig), **tables)
+    config = HeadConfig(**_read_settings(source, HeadConfig), **tables)
+    if bool(config.power_stop) != bool(config.power_start):
+        given = "power_stop" if config.power_stop else "power_start"
+        raise source.error((given,), "power_stop and power_start go together.", "Give both.")
+    return config
 
 
 def _app_table(name: str, table: dict[str, Any]) -> dict[str, object]:

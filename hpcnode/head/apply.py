@@ -17,7 +17,7 @@ from hpcnode.head.core.admin import (
 from hpcnode.head.core.handlers import HANDLERS, REQUEST_HANDLERS, on
 from hpcnode.head.core.jobs import requests as job_requests
 from hpcnode.head.core.jobs import retention
-from hpcnode.head.core.nodes import sessions
+from hpcnode.head.core.nodes import power, reboots, sessions
 from hpcnode.head.core.recovery import job_from, recover
 from hpcnode.head.core.scheduling import activation, cycle
 from hpcnode.head.core.sharing import charging, groups
@@ -50,8 +50,10 @@ FEATURES = (
     logins,
     membership,
     mirroring,
+    power,
     quarantine,
     queue_jobs,
+    reboots,
     replies,
     reservations,
     retention,

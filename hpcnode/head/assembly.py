@@ -15,8 +15,17 @@ from hpcnode.head.federation import catching_up, pending_steps, queue_driver
 from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.files.store import FileStore
 from hpcnode.head.runtime.engine import Engine
+from hpcnode.head.runtime.power import PowerPrograms
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.effects import AskActivation, CheckAccounts, Disconnect, Effect, Log, Send
+from hpcnode.head.state.effects import (
+    AskActivation,
+    CheckAccounts,
+    Disconnect,
+    Effect,
+    Log,
+    RunPowerProgram,
+    Send,
+)
 from hpcnode.head.state.sites import AdmitGuest, FetchOutputs, HangUpOnSite, SendToSite
 from hpcnode.model.errors import BadInput, HpcnodeError
 from hpcnode.model.faults import WorkingOn
@@ -34,6 +43,7 @@ def assemble(folder: Path, engine: Engine, nursery: trio.Nursery) -> Head:
     head = Head(folder, engine, nursery)
     head.add_part(FileStore(engine, nursery))
     head.add_part(SiteLinks(head))
+    head.add_part(PowerPrograms(head))
     engine.perform = partial(_perform, head)
     return head
 
@@ -57,6 +67,8 @@ def _perform(head: Head, effect: Effect) -> None:
             head.spawn(activation.ask, head, effect)
         case CheckAccounts():
             head.spawn(_check_accounts, head, effect)
+        case RunPowerProgram():
+            head.spawn(head.part(PowerPrograms).run, effect)
         case SendToSite() | HangUpOnSite():
             head.part(SiteLinks).perform(effect)
         case AdmitGuest(guest):

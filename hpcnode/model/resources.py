@@ -173,6 +173,8 @@ class NodeFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     protocol: int = 1  # the newest that it speaks; the head sends it nothing newer
     faults: tuple[str, ...] = ()  # they need an administrator, though the node takes work
     cards: tuple[Card, ...] = ()  # its GPUs, of which 0.1.0 gives only the count
+    follows_jobs: bool = False  # it has a prolog, an epilog or an ssh gate
+    can_reboot: bool = False
     gpu_fence: str = ""  # in words: whether a task is kept from other cards than its own
 
     @property

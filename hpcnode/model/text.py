@@ -58,3 +58,9 @@ def quoted(value: object, most: int = 80) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def first_line(printed: bytes) -> str:
+    """Of a program's output, fit for a message."""
+    lines = printed.decode("utf-8", "replace").strip().splitlines()
+    return printable(lines[0].strip()[:300]) if lines else ""

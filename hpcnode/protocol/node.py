@@ -117,6 +117,7 @@ class NodeHello(Request[Settings]):
     held: list[Held]
     fault: str = ""
     cards: tuple[CardUse, ...] = ()
+    daemon_id: str = ""  # new at each start of the daemon
 
 
 class Stream(Struct, array_like=True, gc=False):
@@ -294,5 +295,41 @@ class Peek(Request[list[tuple[int, bytes]]]):
     offsets: tuple[int, int]
 
 
-ToHead = Report | Heartbeat | Answer
-ToNode = Work | Recall | Stop | Signal | SetDeadline | Ack | Pong | Settings | Ask | Dismissed
+class Occupant(Struct):
+    job: int
+    account: str
+    env: dict[str, str]  # for the prolog and the epilog
+
+
+class Occupants(Message):
+    """For a node that `follows_jobs`. It answers each arrival with `PrologEnded`."""
+
+    arrived: list[Occupant]
+    left: list[int]
+    admin_group: str
+    is_whole: bool = False  # every job that is not among `arrived` has left
+
+
+class PrologEnded(Message):
+    job: int
+    has_succeeded: bool
+
+
+class Resumed(Message):
+    """An administrator says that what made a hook fail is mended. It needs protocol 2."""
+
+
+class Reboot(Message):
+    """For a node that `can_reboot`. One daemon does it once, however often it is told."""
+
+
+class RebootFailed(Message):
+    reason: str
+
+
+UpkeepMessage = Occupants | Resumed | Reboot
+NodeNews = Report | Heartbeat | PrologEnded | RebootFailed
+ToHead = NodeNews | Answer
+ToNode = (
+    Work | Recall | Stop | Signal | SetDeadline | Ack | Pong | Settings | Ask | Dismissed
+) | UpkeepMessage

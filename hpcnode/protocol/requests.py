@@ -280,6 +280,14 @@ class ChangeNodes(Request[list[views.NodeView]]):
         return Act(f"node {self.action}", ",".join(self.names), self.reason)
 
 
+class RebootNodes(Request[list[views.NodeView]]):
+    names: list[str]
+    at_once: int = 1
+
+    def act(self) -> Act:
+        return Act("node reboot", ",".join(self.names), pairs({"at_once": self.at_once}))
+
+
 class MakeNodeToken(Request[str]):
     approve: bool = False
     seconds: float = 86400.0

@@ -160,6 +160,13 @@ class Explainer:
             return Reason(
                 Wait.TOO_LARGE, "too large", f"{sentence}.", "Ask for less, or have nodes added."
             )
+        if sleeping := [m.name for m in away if m.is_asleep and not m.paused]:
+            return Reason(
+                Wait.NODES_NOT_READY,
+                "nodes asleep",
+                f"{sentence}. These are asleep to save power: {listed(sleeping)}.",
+                "The head starts those that it can use, which takes as long as their boot.",
+            )
         states = listed(
             f"{m.name} is {'Paused' if m.available else 'out of service'}" for m in away
         )

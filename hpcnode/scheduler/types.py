@@ -76,6 +76,7 @@ class NodeInfo:
     groups: frozenset[str] = frozenset()
     available: bool = True  # reachable and without a fault
     reconnecting: bool = False  # not available, yet expected back: promised starts count on it
+    is_asleep: bool = False  # and so `reconnecting`
     paused: bool = False  # takes only administrators' jobs that name it
     jobs: set[int] = field(default_factory=set)  # that hold part of it
     exclusive: bool = False  # one of those shares it with nobody

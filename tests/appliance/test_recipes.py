@@ -67,3 +67,32 @@ def test_a_user_who_leaves(users, lab, folder, recipe):
 def test_a_word_to_all_users(lab, recipe):
     assert "Notice: The cluster is down on Friday" in recipe.run_next(lab)
     assert lab.json("cluscfg", "view")["notice"] == ""
+
+
+def test_a_bad_disk(lab, recipe):
+    job = lab.submit("until hpcnode node view node01 | grep -q 'Bad disk'; do sleep 0.1; done")
+    lab.wait_for_state(job, "Running")
+    recipe.run_next(lab, {"sleep 5": "sleep 0.1"})
+    assert lab.json("job", "view", job)["state"] == "Finished"
+    assert lab.json("node", "view", "node01")["state"] == "Paused"
+    recipe.run_next(lab)
+    assert lab.json("node", "view", "node01")["state"] == "Ready"
+
+
+def test_a_kernel_update(make_cluster, recipe):
+    cluster = make_cluster({"params": {"heartbeat_interval": "1s", "inactivity_count": 20}})
+    for name in ("node01", "node02", "node03"):
+        cluster.add_node(name, 1, config={"reboot_command": ["touch", str(cluster.work / name)]})
+
+    def play_reboot(*names):
+        wait_until(lambda: all((cluster.work / name).exists() for name in names))
+        for name in names:
+            assert cluster.json("node", "view", name)["state"] == "Paused"
+            cluster.nodes[name].stop()
+            cluster.nodes[name].start()
+            cluster.wait_for_node(name, "Ready")
+
+    assert recipe.run_next(cluster, {"apt-get": "echo"}).count("linux-image") == 3
+    play_reboot("node01")
+    recipe.run_next(cluster)
+    play_reboot("node02", "node03")

@@ -110,6 +110,7 @@ def table(s):
         files.MarkDelivered: (OWNER | ADMIN | {"its node"}, (job, None)),
         # The cluster.
         r.ChangeNodes: (STAFF, (["idle"], "pause")),
+        r.RebootNodes: (ADMIN, (["nowhere"],)),
         r.MakeNodeToken: (ADMIN, ()),
         r.SetParams: (ADMIN, ({"task_retry_count": "9"},)),
         reservations.AddReservation: (ADMIN, ("new", 60.0)),

@@ -108,6 +108,7 @@ class Meddler:
         return (
             r.ChangeNodes([name], pick(("pause", "resume", "approve", "melt"))),
             r.ChangeNodes([name, "nowhere"], pick(("pause", "remove"))),
+            r.RebootNodes([name], pick((0, 1))),
             r.MakeNodeToken(seconds=seconds),
             r.SetParams(good_param | pick(({}, {"colour": "red"}, {"grace_period": "soon"}))),
             r.SetEnv({"GOOD": pick("ab")} | pick(({}, {"NOT=GOOD": "c"}))),

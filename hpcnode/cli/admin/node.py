@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Args, Command, Option
-from hpcnode.client.cluster import Cluster
+from hpcnode.client.cluster import Cluster, InternalCluster
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.states import NodeState
 from hpcnode.model.units import format_duration, rough_size
 from hpcnode.model.views import NodeView
+from hpcnode.protocol.requests import RebootNodes
 
 
 def list_nodes(args: Args) -> None:
@@ -116,6 +117,13 @@ def pause(args: Args) -> None:
     _change(args, "Paused", lambda cluster, *names: cluster.pause_nodes(*names, reason=reason))
 
 
+def reboot(args: Args) -> None:
+    def ask(cluster: InternalCluster, *names: str) -> list[NodeView]:
+        return cluster.connection.call(RebootNodes(list(names), args["at-once"] or 1))
+
+    _change(args, "Will reboot", ask)
+
+
 def token(args: Args) -> None:
     ttl = "1d" if args["ttl"] is None else format_duration(args["ttl"])
     with args.connect() as cluster:
@@ -167,6 +175,14 @@ COMMANDS = [
         lambda args: _change(args, "Resumed", Cluster.resume_nodes),
         operands="NAME...",
         example="hpcnode node resume ash",
+    ),
+    Command(
+        "node reboot",
+        "Drain and reboot nodes in turn. It stops if one does not return; `resume` calls it off.",
+        reboot,
+        operands="NAME...",
+        options=[Option("at-once", "How many may be out at a time.", kinds.count(1), default="1")],
+        example="hpcnode node reboot ash birch cedar --at-once 2",
     ),
     Command(
         "node remove",

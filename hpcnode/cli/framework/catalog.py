@@ -22,7 +22,8 @@ SECTIONS = {
     "Administration": {
         "head": ("setup.roles", "Run the head, which keeps the queue."),
         "compute": ("setup.roles", "Run a compute node."),
-        "node": ("admin.node", "List, approve, pause and remove nodes."),
+        "node": ("admin.node", "List, approve, pause, reboot and remove nodes."),
+        "gate": ("setup.gate", "Let users into a node by ssh only while they have a job there."),
         "gpu": ("admin.gpu", "List the GPUs, with their use and their jobs."),
         "reservation": ("admin.reservation", "Set nodes aside for a class or for maintenance."),
         "cluscfg": ("admin.cluscfg", "View the cluster; set its parameters and variables."),

@@ -34,6 +34,13 @@ _EXAMPLES: dict[str, object] = {
     "groups": ["bigmem"],
     "scratch_dir": "/scratch/hpcnode",
     "checkpoint_dir": "/shared/checkpoints",
+    "prolog": "/etc/hpcnode/prolog",
+    "epilog": "/etc/hpcnode/epilog",
+    "health_check": "/etc/hpcnode/health",
+    "reboot_command": ["systemctl", "reboot"],
+    "power_stop": "/etc/hpcnode/power-stop",
+    "power_start": "/etc/hpcnode/power-start",
+    "power_nodes": ["gpu*"],
     "virtual_accounts": ["hpcv01", "hpcv02"],
 }
 _PARAMS = """\

@@ -5,6 +5,7 @@ It knows processes only through a `Runner`, so it can also drive pretended ones.
 
 import logging
 import random
+import secrets
 from collections import deque
 from collections.abc import Awaitable, Callable
 from math import inf
@@ -38,6 +39,7 @@ _FromHead = (
     | wire.Ack
     | wire.Settings
     | wire.Dismissed
+    | wire.UpkeepMessage
 )
 
 
@@ -73,7 +75,9 @@ class Uplink:
         self._runner, self._head, self._facts, self._load = runner, head, facts, load
         self._boot_id, self._spool_id = boot_id, spool_id
         self._handlers: dict[str, tuple[type[Any], Callable[[Any], Awaitable[object]]]] = {}
-        self._fault = ""
+        self._fault = self._disk_fault = self._hook_fault = ""
+        self._daemon_id = secrets.token_hex(8)
+        self.on_upkeep: Callable[[wire.UpkeepMessage], None] = lambda _: None
         self._effects: deque[Effect] = deque()
         self._is_applying = False
         self._connection: rpc.RpcConnection[_FromHead] | None = None
@@ -95,13 +99,22 @@ class Uplink:
         self._apply(self.core.batch_halted(first, results, boot_clock()))
 
     def set_fault(self, fault: str) -> None:
+        self._disk_fault = fault
+        self._tell_fault()
+
+    def set_hook_fault(self, fault: str) -> None:
+        self._hook_fault = fault
+        self._tell_fault()
+
+    def _tell_fault(self) -> None:
+        fault = self._disk_fault or self._hook_fault
         if fault != self._fault:
             log.warning("%s", fault or "The node can take work again.")
             self._fault = fault
             self.send_heartbeat()
 
     def send_heartbeat(self) -> None:
-        self._send(wire.Heartbeat(self._load(), self._fault))
+        self.send(wire.Heartbeat(self._load(), self._fault))
 
     def reconnect(self) -> None:
         """Tell the head new facts."""
@@ -126,7 +139,7 @@ class Uplink:
             while self._effects:
                 effect = self._effects.popleft()
                 if isinstance(effect, wire.Report):
-                    self._send(effect)
+                    self.send(effect)
                 else:
                     self._runner.perform(effect)
         finally:
@@ -142,7 +155,7 @@ class Uplink:
             with self._timer:
                 await trio.sleep_forever()
 
-    def _send(self, message: wire.Report | wire.Heartbeat) -> None:
+    def send(self, message: wire.NodeNews) -> None:
         if self._connection:
             self._connection.send(message)
 
@@ -176,6 +189,7 @@ class Uplink:
         try:
             fault = self._fault
             hello = self.core.hello(self._facts(), self._boot_id, self._spool_id, fault)
+            hello.daemon_id = self._daemon_id
             if hello.facts.cards:
                 hello.cards = self._load().cards
             settings = await rpc.call(link, hello, 3 * limits.HANDSHAKE_SECONDS)
@@ -183,7 +197,7 @@ class Uplink:
             self.has_connected.set()
             connection = self._connection = rpc.RpcConnection(_DECODER, rpc.RpcLimits())
             if fault != self._fault:
-                self._send(wire.Heartbeat(self._load(), self._fault))
+                self.send(wire.Heartbeat(self._load(), self._fault))
             self._receive(settings)
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._send_heartbeats, connection)
@@ -200,6 +214,9 @@ class Uplink:
     def _receive(self, message: _FromHead) -> None:
         if isinstance(message, wire.Dismissed):
             raise Removed(message.reason)
+        if isinstance(message, (wire.Occupants, wire.Resumed, wire.Reboot)):
+            self.on_upkeep(message)
+            return
         self._apply(self.core.receive(message, boot_clock()))
         if isinstance(message, wire.Settings):
             self._heartbeat_pause.cancel()  # The new intervals hold at once.

@@ -27,6 +27,10 @@ class SetupFailed(Exception):
         self.cause, self.message = cause, message
 
 
+class NodeIsOut(Exception):
+    """The node is out of service, so the attempt goes back to the head and is not counted."""
+
+
 class Hook(Protocol):
     """Add one to `Supervisor.hooks` before recovery. The attempt holds its cores throughout."""
 

@@ -11,7 +11,7 @@ from hpcnode.compute.state.core import NodeCore
 from hpcnode.compute.supervisor import outcomes
 from hpcnode.compute.supervisor.attempts import SupervisedAttempt
 from hpcnode.compute.supervisor.disks import DiskWatch
-from hpcnode.compute.supervisor.hooks import AttemptSetup, Hook, SetupFailed
+from hpcnode.compute.supervisor.hooks import AttemptSetup, Hook, NodeIsOut, SetupFailed
 from hpcnode.compute.supervisor.instance_batches import InstanceBatch
 from hpcnode.compute.supervisor.results import ResultReporter
 from hpcnode.compute.supervisor.shepherd_link import ShepherdLink
@@ -137,6 +137,10 @@ class Supervisor:
                     await trio.sleep(pause)
                     for hook in hooks:
                         attempt.entry.notes[hook.name] = await hook.before(attempt.setup)
+            except NodeIsOut:
+                result = outcomes.substitute_result(attempt.entry, Cause.NODE_FAULT)
+                self._finish(attempt, result, has_started=False)
+                return
             except SetupFailed as failure:
                 self._fail(attempt, failure.cause, failure.message)
                 return

@@ -1,6 +1,6 @@
 """What a job holds of each node, with the tasks that prepare a node and release it."""
 
-from hpcnode.head.core import accounts, draining, pools
+from hpcnode.head.core import accounts, draining, occupants, pools
 from hpcnode.head.core.sharing import charging
 from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
@@ -76,9 +76,27 @@ def begin_use(state: HeadState, job: JobEntry, names: list[str]) -> None:
     for name in names:
         charging.follow(state, job, name)
         accounts.begin_tenancy(state, job, state.nodes.by_name[name])
-    if job.node_task(TaskKind.NODE_PREP):
-        for name in names:
+    has_prep_task = job.node_task(TaskKind.NODE_PREP)
+    for name in names:
+        node = state.nodes.by_name[name]
+        if node.record.facts.follows_jobs:
+            run.node_stages[name] = NodeStage.PROLOG
+            run.allocation.spare.pop(name, None)
+            occupants.tell_arrival(state, job, node)
+        elif has_prep_task:
             _run_node_task(state, job, name, TaskKind.NODE_PREP)
+
+
+def prolog_ended(state: HeadState, job: JobEntry, name: str, *, has_succeeded: bool) -> None:
+    """After a failure the job grows elsewhere, or waits again in its old place."""
+    if job.run is None or job.run.node_stages.get(name) is not NodeStage.PROLOG:
+        return
+    if not has_succeeded:
+        vacate(state, job, name)
+    elif job.node_task(TaskKind.NODE_PREP) and job.may_start_tasks:
+        _run_node_task(state, job, name, TaskKind.NODE_PREP)
+    else:
+        node_task_ended(state, job, name)
 
 
 def _run_node_task(state: HeadState, job: JobEntry, name: str, kind: TaskKind) -> None:
@@ -133,6 +151,9 @@ def vacate(state: HeadState, job: JobEntry, name: str) -> None:
     run.allocation.spare.pop(name, None)
     run.node_stages.pop(name, None)
     node.info.jobs.discard(job.id)
+    node.used_at = state.now
+    if node.record.facts.follows_jobs:
+        occupants.tell_departure(state, job, node)
     show_exclusivity(state, name)
     charging.follow(state, job, name)
     accounts.move_out(state, job, node)

@@ -74,9 +74,10 @@ def show_node(state: HeadState, node: Node) -> None:
             state.touch(state.jobs.by_id[job_id])
     info.has_container_runtime = bool(facts.container_runtime)
     info.can_preempt = info.knows_newer_options = facts.protocol >= 2
-    info.paused = record.approval is NodeState.PAUSED
+    info.paused = record.approval is NodeState.PAUSED or node.is_draining
     info.available = is_listed and node.connected and not node.is_unfit
-    info.reconnecting = is_listed and not node.connected and not node.is_unfit
+    info.is_asleep = record.power is not None
+    info.reconnecting = is_listed and (info.is_asleep or not (node.connected or node.is_unfit))
     accounts.show_accounts(node)
     # What fits under a limit depends on the nodes too.
     state.usage.limit_set.fitting.clear()

@@ -48,3 +48,10 @@ def leave_or_queue(state: HeadState, job: JobEntry, run: JobRun, names: set[str]
     is_stuck = not leave(state, job, run, names)
     if is_stuck and may_start_more and not record.spec.run_until_canceled:
         transitions.move_if_legal(state, job, Phase.DISPLACING)
+
+
+def reconsider_all(state: HeadState) -> None:
+    """Running jobs leave the nodes that are newly paused, or may come back to resumed ones."""
+    for job_id in state.queue.allocations:
+        state.jobs.by_id[job_id].stale_demand = True
+        state.touch(state.jobs.by_id[job_id])

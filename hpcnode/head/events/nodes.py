@@ -25,7 +25,7 @@ class NodeConnected(Event[int]):
 class NodeSpoke(Event[None]):
     node: str
     session: int
-    message: wire.Report | wire.Heartbeat
+    message: wire.NodeNews
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,3 +39,10 @@ class AccountsChecked(Event[None]):
     node: str
     owners: list[str]
     unknown: list[str]  # those of them who have no account there
+
+
+@dataclass(frozen=True, slots=True)
+class PowerProgramEnded(Event[None]):
+    node: str
+    starts: bool
+    failure: str  # empty if it succeeded

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.views import job_views, planning
+from hpcnode.head.views import job_views, node_messages, planning
 from hpcnode.model.resources import Load, Resources
 from hpcnode.model.states import NodeState
 from hpcnode.protocol.overview import JobSummary, NodeSummary, Overview
@@ -45,8 +45,12 @@ def add_nodes(state: HeadState, overview: Overview) -> None:
         held = info.capacity - node.withheld - info.free
         gpus = held.unnamed_gpus + len(held.cards)
         allocated = Resources(_allocated_cores(info), held.memory, gpus)
-        used = Load() if node.unreachable else structs.replace(node.load, cards=())
-        message = brief(node.fault or node.record.reason, 60)
+        used = (
+            Load()
+            if node.unreachable or node.is_switched_off
+            else structs.replace(node.load, cards=())
+        )
+        message = brief(node_messages.message_of(node), 60)
         capacity, jobs = structs.replace(node.record.facts.capacity, cards=()), len(info.jobs)
         nodes.append(NodeSummary(name, node.state, capacity, allocated, used, jobs, message))
     serving = [node for node in nodes if node.state in _IN_SERVICE]

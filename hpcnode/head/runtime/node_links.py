@@ -29,7 +29,7 @@ _LIMITS = RpcLimits(queued_bytes=256 << 20)  # Reconciliation makes good what a 
 _PONG = framing.frame(wire.Pong())
 
 
-class Session(RpcConnection[wire.Report | wire.Heartbeat]):
+class Session(RpcConnection[wire.NodeNews]):
     def __init__(self, name: str, number: int) -> None:
         """`number` is 0 if the head cannot write, or has set the node aside, and only pongs."""
         super().__init__(_DECODER, _LIMITS)
@@ -82,11 +82,15 @@ class NodeLinks:
             del self._sessions[session.name]
             self._engine.apply(NodeDisconnected(session.name, session.number))
 
-    def _apply(self, session: Session, message: wire.Report | wire.Heartbeat) -> None:
+    def _apply(self, session: Session, message: wire.NodeNews) -> None:
         engine = self._engine
         if isinstance(message, wire.Heartbeat):
             session.send_frame(_PONG)
-        elif figures.drop_absurd(message) and not session.was_absurd:
+        elif (
+            isinstance(message, wire.Report)
+            and figures.drop_absurd(message)
+            and not session.was_absurd
+        ):
             session.was_absurd = True
             log.warning(f"Node {session.name} reports impossible figures; they count as 0.")
         if not engine.is_read_only:

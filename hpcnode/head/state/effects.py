@@ -38,8 +38,16 @@ class CheckAccounts:
 
 
 @dataclass(slots=True)
+class RunPowerProgram:
+    """Run `power_start` or `power_stop`, and answer with `PowerProgramEnded`."""
+
+    node: str
+    starts: bool
+
+
+@dataclass(slots=True)
 class Log:
     text: str
 
 
-Effect = Send | Disconnect | AskActivation | CheckAccounts | Log | SiteEffect
+Effect = Send | Disconnect | AskActivation | CheckAccounts | RunPowerProgram | Log | SiteEffect

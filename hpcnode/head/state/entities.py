@@ -17,6 +17,7 @@ from hpcnode.head.state.records import (
     Payer,
     PoolRecord,
     Progress,
+    RebootStage,
     RetryCounts,
 )
 from hpcnode.model.gpus import CardUse
@@ -227,6 +228,10 @@ class Node:
     start_failures: list[StartFailure] = field(default_factory=list)
     last_tenants: dict[str, str] = field(default_factory=dict)  # by virtual account
     last_start_failure: str = ""
+    daemon_id: str = ""
+    used_at: float = 0.0  # when it was last busy, or for another reason could not be stopped
+    has_run_power_program: bool = False  # since the head started
+    power_fault: str = ""
 
     @property
     def name(self) -> str:
@@ -236,9 +241,28 @@ class Node:
     def state(self) -> NodeState:
         if self.unreachable and self.record.approval is not NodeState.PENDING:
             return NodeState.UNREACHABLE
+        # Clients of 0.1.0 know no other state for a node that is away on purpose.
+        if self.record.approval is NodeState.READY and (self.is_draining or self.record.power):
+            return NodeState.PAUSED
         return self.record.approval
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.info.jobs or self.leases or self.orphans)
+
+    @property
+    def is_draining(self) -> bool:
+        """Its turn to reboot has come, and it is not yet back in service."""
+        reboot = self.record.reboot
+        return reboot is not None and reboot.stage is not RebootStage.WAITING
+
+    @property
+    def is_switched_off(self) -> bool:
+        """On purpose, so its silence is no fault."""
+        reboot = self.record.reboot
+        return bool(self.record.power or (reboot and reboot.stage is RebootStage.ORDERED))
 
     @property
     def is_unfit(self) -> bool:
         """Not expected to take work soon, unlike a node that only has to reconnect."""
-        return bool(self.unreachable or self.fault or self.record.broken)
+        return bool(self.unreachable or self.fault or self.record.broken or self.is_switched_off)

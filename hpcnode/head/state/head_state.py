@@ -39,7 +39,7 @@ class HeadState:
         self.skew = 0.0  # the wall clock less the steady one
         self.counters = Counters()
         self.jobs = Jobs(event_sequence=int(now * 1e6))  # so that it rises across restarts
-        self.nodes = Nodes(ticked_at=now)
+        self.nodes = Nodes(ticked_at=now, watched_since=now)
         self.queue = Queue()
         self.usage = UserUsage(settled_at=now)
         self.access = AccessState()

@@ -9,6 +9,7 @@ from hpcnode.scheduler.types import NodeInfo
 @dataclass(slots=True)
 class Nodes:
     ticked_at: float  # when their heartbeats were last looked at
+    watched_since: float  # when this state was built
     by_name: dict[str, Node] = field(default_factory=dict)
     approved: dict[str, NodeInfo] = field(default_factory=dict)
     order_stale: bool = False

@@ -187,8 +187,9 @@ class PoolRecord(Struct, kw_only=True, gc=False):
 
 
 class NodeStage(StrEnum):
-    """Which of a job's node tasks runs on a node."""
+    """What runs on a node in place of a job's own tasks."""
 
+    PROLOG = "prolog"
     PREPARING = "preparing"
     RELEASING = "releasing"
 
@@ -223,6 +224,35 @@ class LostLease(Struct):
     positions: RangeSet
 
 
+class RebootStage(StrEnum):
+    WAITING = "waiting"  # for its turn, and it takes work meanwhile
+    DRAINING = "draining"
+    ORDERED = "ordered"
+    RETURNED = "returned"  # but not yet known to be healthy
+    FAILED = "failed"
+
+
+class RebootRecord(Struct):
+    stage: RebootStage
+    at_once: int = 1
+    ordered_at: float = 0.0
+    daemon_id: str = ""  # of the daemon that was given the order
+    failure: str = ""
+
+
+class PowerStage(StrEnum):
+    STOPPING = "stopping"
+    ASLEEP = "asleep"
+    STARTING = "starting"
+
+
+class PowerRecord(Struct):
+    stage: PowerStage
+    since: float
+    daemon_id: str  # of the daemon that ran when it was stopped
+    is_wanted: bool = False  # by an administrator
+
+
 class NodeRecord(Struct, kw_only=True, omit_defaults=True):
     name: str
     key_id: str
@@ -236,6 +266,8 @@ class NodeRecord(Struct, kw_only=True, omit_defaults=True):
     spool_id: str = ""
     lost_leases: dict[int, LostLease] = msgspec.field(default_factory=dict, name="given_up")
     tenants: dict[str, str] = {}  # owner -> the virtual account that it holds here
+    reboot: RebootRecord | None = None
+    power: PowerRecord | None = None  # None while it is awake
 
 
 class Counters(Struct):

@@ -8,7 +8,7 @@ from hpcnode.head.state.entities import JobEntry, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.views import cards, far_apps, planning, quotas, series
+from hpcnode.head.views import cards, far_apps, node_messages, planning, quotas, series
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import NodeState, Priority, State, Wait
 from hpcnode.model.units import rough_duration
@@ -226,7 +226,7 @@ def why(state: HeadState, record: JobRecord) -> Why:
 def node_view(state: HeadState, node: Node) -> NodeView:
     facts, info, record = node.record.facts, node.info, node.record
     used = info.capacity - node.withheld - info.free
-    message = node.fault or record.reason
+    message = node_messages.message_of(node)
     if node.name in state.quarantine.aside:
         message = "The head has set it aside. See `hpcnode cluscfg view`."
     elif node.state is NodeState.PENDING:
@@ -280,6 +280,10 @@ def _faults_of(node: Node) -> list[str]:
             faults.append(f"Node {node.name}: {node.fault or node.record.reason}")
         elif facts.release and facts.protocol < PROTOCOL:
             faults.append(f"Node {node.name} still has release {facts.release}: upgrade it.")
+    if node.record.reboot and node.record.reboot.failure:
+        faults.append(f"Node {node.name}: {node.record.reboot.failure}")
+    if node.power_fault:
+        faults.append(f"Node {node.name}: {node.power_fault}")
     if node.connected:
         faults += [f"Node {node.name}: {text[:1000]}" for text in facts.faults[:5]]
         faults += [f"Node {node.name}: {text[:1000]}" for text in cards.card_faults(node)[:5]]

@@ -5,11 +5,39 @@ from typing import Annotated as A
 from msgspec import Struct, field
 
 from hpcnode.model import kinds as k
+from hpcnode.model.errors import BadInput
 from hpcnode.model.settings.params import Params
 from hpcnode.model.settings.sharing import NodeOwner, Project, SharingLimit
 from hpcnode.model.terms import Term
+from hpcnode.model.text import quoted
 
 DEFAULT_PORT = 5800
+
+
+def _program(value: object) -> str:
+    path: str = k.PATH.read(value)
+    if path and not (isinstance(value, str) and path.startswith("/")):
+        raise BadInput(f"{quoted(value)} is not a program's full path.", "Begin it with a /.")
+    return path
+
+
+def _period(value: object) -> float:
+    seconds: float = k.DURATION.read(value)
+    if seconds < 0.05:
+        raise BadInput(f"{quoted(value)} is too short.", "Use at least 0.05s.")
+    return seconds
+
+
+def _words(value: object) -> list[str]:
+    if not isinstance(value, list):
+        raise BadInput(f"{quoted(value)} is not a list.", 'Write it like ["systemctl", "reboot"].')
+    words: list[str] = k.COMMAND.read(value) if value else []
+    return words
+
+
+PROGRAM = k.Kind("PATH", _program)
+PERIOD = k.Kind("DURATION", _period, k.DURATION.write)
+WORDS = k.Kind("WORDS", _words)
 
 # fmt: off
 
@@ -32,6 +60,13 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
     metrics: A[str, Term(k.ADDRESS, "Where to serve Prometheus metrics.", default="off")] = ""
     metrics_name_users: A[bool, Term(k.FLAG,
         "Serve each user's metrics even if that address is not the loopback one.")] = False
+    power_stop: A[str, Term(PROGRAM, "A program that switches off the idle node that it is given.")
+        ] = ""
+    power_start: A[str, Term(PROGRAM, "A program that switches it on again when work waits.")] = ""
+    power_nodes: A[list[str], Term(k.NAMES, "Names or patterns of the nodes that may be stopped.",
+        default="all")] = []
+    power_idle: A[float, Term(PERIOD, "How long a node is idle before it is stopped.")] = 1800.0
+    power_timeout: A[float, Term(PERIOD, "How long a node may take to stop or to start.")] = 600.0
     params: Params = field(default_factory=Params)  # as written: without the preset's defaults
     pinned_params: frozenset[str] = frozenset()  # written at a default that a preset would change
     preset: str = ""  # `head --preset`, or else the file's if it is not the default
@@ -77,6 +112,15 @@ class ComputeConfig(Struct, frozen=True, kw_only=True):
     virtual_accounts: A[list[str], Term(k.NAMES,
         "Unix accounts for owners who have none here.")] = []
     gpu: tuple[DeclaredGpu, ...] = ()  # in place of detection
+    prolog: A[str, Term(PROGRAM, "A program that runs before each job's first task here.")] = ""
+    epilog: A[str, Term(PROGRAM, "A program that runs when each job has left this node.")] = ""
+    health_check: A[str, Term(PROGRAM,
+        "A program whose failure stops new work here, with its first line as the reason.")] = ""
+    health_interval: A[float, Term(PERIOD, "Time between health checks.")] = 300.0
+    hook_timeout: A[float, Term(PERIOD,
+        "How long the prolog, epilog, health check or reboot command may take.")] = 120.0
+    reboot_command: A[list[str], Term(WORDS, "What `hpcnode node reboot` runs here.")] = []
+    ssh_gate: A[bool, Term(k.FLAG, "Keep the list of jobs that `hpcnode gate` needs.")] = False
     containers: ContainerConfig = field(default_factory=ContainerConfig)
 
 

@@ -45,6 +45,8 @@ class Params(Struct, frozen=True, kw_only=True):
         ccs="InactivityCount")] = 3
     node_lost_after: A[float, Term(k.DURATION,
         "Silence after which an unreachable node's work is given up.")] = 120.0
+    reboot_timeout: A[float, Term(k.DURATION,
+        "How long a node may take to reboot, before a rolling reboot stops.")] = 900.0
     affinity_type: A[Affinity, Term(k.choice(Affinity), "Which tasks are pinned to their cores.",
         ccs="AffinityType")] = Affinity.NON_EXCLUSIVE_JOBS
     grace_period: A[float, Term(k.DURATION, "Time between TERM and KILL.",
@@ -137,6 +139,7 @@ _LEAST_SECONDS = {
     "activation_filter_timeout": 0.05,
     "activation_retry": 0.05,
     "node_release_timeout": 0.05,
+    "reboot_timeout": 1.0,
     "fair_share_half_life": 1.0,
     "certificate_lifetime": 2.0,
     "login_lifetime": 1.0,

@@ -1,9 +1,9 @@
 """Nodes join, and are approved, paused, resumed and removed."""
 
-from hpcnode.head.core import demands, quarantine
+from hpcnode.head.core import demands, draining, quarantine
 from hpcnode.head.core.admin import grants
 from hpcnode.head.core.handlers import on, on_request
-from hpcnode.head.core.nodes import sessions
+from hpcnode.head.core.nodes import power, reboots, sessions
 from hpcnode.head.events.nodes import NodeJoined
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.effects import Disconnect
@@ -63,17 +63,24 @@ def _change(state: HeadState, caller: Caller, request: ChangeNodes) -> list[Node
         if action == "remove":
             _remove(state, node)
             continue
+        if action == "resume":
+            _end_upkeep(state, node)
         if action == "pause":
             record.approval, record.reason = NodeState.PAUSED, reason[:1000] or record.reason
         elif action == "resume" or record.approval is NodeState.PENDING:
             record.approval, record.reason, record.broken = NodeState.READY, "", False
             node.start_failures = []
         demands.node_changed(state, node)
-    if action in ("pause", "resume"):  # Running jobs leave those nodes, or may come back to them.
-        for job_id in state.queue.allocations:
-            state.jobs.by_id[job_id].stale_demand = True
-            state.touch(state.jobs.by_id[job_id])
+    if action in ("pause", "resume"):
+        draining.reconsider_all(state)
     return [job_views.node_view(state, node) for node in chosen]
+
+
+def _end_upkeep(state: HeadState, node: Node) -> None:
+    reboots.call_off(node)
+    power.want(node)
+    if node.fault and node.record.facts.protocol >= 2:
+        state.send(node, wire.Resumed())
 
 
 def _remove(state: HeadState, node: Node) -> None:

@@ -1,8 +1,8 @@
 """Nodes' connections: the one reconciliation, what they say, and giving up on them."""
 
-from hpcnode.head.core import accounts, allocations, demands, pools, quarantine, storage
+from hpcnode.head.core import accounts, allocations, demands, occupants, pools, quarantine, storage
 from hpcnode.head.core.handlers import on
-from hpcnode.head.core.nodes import cards, restores, results
+from hpcnode.head.core.nodes import cards, power, reboots, restores, results
 from hpcnode.head.events.nodes import NodeConnected, NodeDisconnected, NodeSpoke
 from hpcnode.head.state.effects import Disconnect
 from hpcnode.head.state.entities import LeasePool, Node, Orphan
@@ -60,6 +60,10 @@ def _reconcile(state: HeadState, node: Node, hello: wire.NodeHello, dialled_at: 
     node.last_seen, node.dialled_at, node.fault = state.now, dialled_at, hello.fault
     state.nodes.sessions += 1
     node.session, node.recalls = state.nodes.sessions, []
+    node.daemon_id = hello.daemon_id
+    reboots.on_connected(state, node)
+    power.on_connected(state, node)
+    _reconcile_occupants(state, node)
     held = {entry.lease: entry for entry in hello.held}
     # A state folder that was put back from a snapshot has forgotten the ids given out since.
     state.counters.lease = max([state.counters.lease, *(n for n in held if n < _MOST_LEASES)])
@@ -76,6 +80,21 @@ def _reconcile(state: HeadState, node: Node, hello: wire.NodeHello, dialled_at: 
     ):
         state.queue.plan_from = 0.0
     accounts.check(state, node, state.jobs.by_id.values())
+
+
+def _reconcile_occupants(state: HeadState, node: Node) -> None:
+    if node.record.facts.follows_jobs:
+        occupants.tell_all(state, node)
+        return
+    for job_id in sorted(node.info.jobs):  # It may have had a prolog until it restarted.
+        _prolog_ended(state, node, wire.PrologEnded(job_id, has_succeeded=True))
+
+
+def _prolog_ended(state: HeadState, node: Node, news: wire.PrologEnded) -> None:
+    if news.job in node.info.jobs and news.job not in state.quarantine.aside:
+        with WorkingOn(news.job):
+            job = state.jobs.by_id[news.job]
+            allocations.prolog_ended(state, job, node.name, has_succeeded=news.has_succeeded)
 
 
 def _reconcile_pool(
@@ -153,10 +172,14 @@ def _on_message(state: HeadState, event: NodeSpoke) -> None:
     with WorkingOn(node.name):
         if isinstance(message, wire.Heartbeat):
             _heartbeat(state, node, message)
-            return
-        if state.usage.disk_is_full:
-            message = storage.only_of_cancelled(node, message)
-        results.on_report(state, node, quarantine.screen(state, node, message))
+        elif isinstance(message, wire.Report):
+            if state.usage.disk_is_full:
+                message = storage.only_of_cancelled(node, message)
+            results.on_report(state, node, quarantine.screen(state, node, message))
+        elif isinstance(message, wire.PrologEnded):
+            _prolog_ended(state, node, message)
+        else:
+            reboots.on_failed(state, node, message.reason)
 
 
 def _heartbeat(state: HeadState, node: Node, beat: wire.Heartbeat) -> None:
@@ -182,6 +205,11 @@ def watch(state: HeadState) -> None:
         if stall > min(_STALL_SECONDS, state.params.heartbeat_interval):
             node.last_seen = min(state.now, node.last_seen + stall)
         silence = state.now - node.last_seen
+        if node.is_switched_off:
+            if node.connected and silence > state.params.unreachable_after:
+                node.connected = False
+                state.effects.append(Disconnect(node.name, node.session))
+            continue
         if not node.unreachable and silence > state.params.unreachable_after:
             state.log(
                 f"Node {node.name} is Unreachable after {rough_duration(silence)} of silence."
@@ -194,6 +222,8 @@ def watch(state: HeadState) -> None:
             state.log(message)
             with WorkingOn(node.name):
                 give_up(state, node, message)
+    reboots.watch(state)
+    power.watch(state)
 
 
 def give_up(state: HeadState, node: Node, message: str) -> None:

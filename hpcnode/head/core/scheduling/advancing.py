@@ -25,6 +25,7 @@ from hpcnode.scheduler.placement import may_grow, surplus
 from hpcnode.scheduler.types import Placement
 
 _REMOTE = (Phase.FORWARDED, Phase.RUNNING_REMOTELY)
+_PREPARATIONS = frozenset({NodeStage.PROLOG, NodeStage.PREPARING})
 _TO_BE_HALTED = (Phase.REJECTING, Phase.ABORTING)
 
 
@@ -144,7 +145,7 @@ def _advance_queued(state: HeadState, job: JobEntry) -> None:
 
 def _advance_run(state: HeadState, job: JobEntry, run: JobRun) -> None:
     allocation, demand = run.allocation, job.demand
-    is_preparing = NodeStage.PREPARING in run.node_stages.values()
+    is_preparing = bool(run.node_stages) and not _PREPARATIONS.isdisjoint(run.node_stages.values())
     excluded = demand.nodes.excluded.difference(
         *(requirement.required_nodes for requirement in demand.requirements)
     )
@@ -182,7 +183,7 @@ def _resize(state: HeadState, job: JobEntry, run: JobRun, *, is_preparing: bool)
         state.queue.wants_more.add(job.id)
     else:
         state.queue.wants_more.discard(job.id)
-    if not run.pools and (demand.wants or not allocation.held):
+    if not (run.pools or is_preparing) and (demand.wants or not allocation.held):
         state.queue.idle.add(job.id)
         state.queue.replan = True
     else:
@@ -203,7 +204,14 @@ def _wind_down(state: HeadState, job: JobEntry, run: JobRun) -> None:
     state.queue.idle.discard(job.id)
     for pool in run.pools.values():
         pools.recall(state, pool)
-    allocations.give_back(state, job, run.allocation.spare)
+    held, nodes = run.allocation.held, state.nodes.by_name
+    # An epilog follows the job's last process on a node, and comes before any other job's turn.
+    free = {
+        name: share
+        for name, share in run.allocation.spare.items()
+        if not nodes[name].record.facts.follows_jobs or share == held[name]
+    }
+    allocations.give_back(state, job, free)
     phase = job.record.phase
     if run.pools or phase is Phase.EXPIRING:
         return

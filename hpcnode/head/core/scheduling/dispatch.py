@@ -129,8 +129,9 @@ def _fill_immediate(state: HeadState, job: JobEntry) -> None:
     for task in [task for ready in job.ready.values() for task in ready.tasks.values()]:
         name = (task.spec.required_nodes or [""])[0]
         node = state.nodes.by_name.get(name)
-        if node is None or node.unreachable:
-            pending, message = task.progress.pending.copy(), f"Node {name} cannot be reached."
+        if node is None or node.unreachable or node.is_switched_off:
+            why = "is asleep or rebooting" if node and node.is_switched_off else "cannot be reached"
+            pending, message = task.progress.pending.copy(), f"Node {name} {why}."
             tasks.end(state, job, task, pending, State.FAILED, Cause.NODE_LOST, message)
         while node and node.connected and task.ready_count:
             pools.start_alone(state, job, task, {name: NOTHING})
