@@ -92,7 +92,7 @@ def test_a_kernel_update(make_cluster, recipe):
             cluster.nodes[name].start()
             cluster.wait_for_node(name, "Ready")
 
-    assert recipe.run_next(cluster, {"apt-get": "echo"}).count("linux-image") == 3
+    assert "node01,node02,node03: exit 0" in recipe.run_next(cluster, {"apt-get": "echo"})
     play_reboot("node01")
     recipe.run_next(cluster)
     play_reboot("node02", "node03")
