@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _OPENING_SECONDS = 60.0
 _NOT_STARTED = 127
+_OPENED_AT_ONCE = 16
 _SECONDS_TO_EXIT = 2.0
 
 
@@ -258,7 +259,16 @@ class _StepGroup:
         for rank, step in list(self.steps.items()):
             if rank or stdin is None:
                 step.talk.send(frames.INPUT, b"")
-            self._serve(rank)
+        steps = list(self.steps.items())
+        if len(steps) > _OPENED_AT_ONCE:
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor(_OPENED_AT_ONCE) as pool:
+                news = list(pool.map(_StepConnection.advance, self.steps.values()))
+        else:
+            news = [step.advance() for _, step in steps]
+        for (rank, _), of_step in zip(steps, news, strict=True):
+            self._take(rank, of_step)
 
     def tell_all(self, kind: int, data: bytes) -> None:
         for step in self.steps.values():
@@ -292,6 +302,10 @@ class _StepGroup:
         news = step.advance()
         if self._on_resumed and before and step.stream not in (None, before):
             self._on_resumed()
+        self._take(rank, news)
+
+    def _take(self, rank: int, news: list[tuple[int, bytes]]) -> None:
+        step = self.steps[rank]
         for kind, data in news:
             if kind in (frames.STDOUT, frames.STDERR):
                 self._on_output(rank, 1 if kind == frames.STDOUT else 2, data)

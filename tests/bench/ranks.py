@@ -11,11 +11,11 @@ from tests.support.needs import REPOSITORY
 
 RANKS = 64
 MOST_RATIO = 1.5
+# Intel MPI cannot find its server in the benchmarks' network, which has only loopback.
 LIBRARIES = {
     "mpich": ("MPICH", ""),
     "openmpi": ("Open MPI 4", "--oversubscribe"),
     "openmpi5": ("Open MPI 5", "--oversubscribe"),
-    "intel": ("Intel MPI", ""),
 }
 # It runs inside the job, so that the time of the queue is not counted.
 TIMER = """

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.slurm.shell import Shell
+from tests.support.hosts import module_variables
 from tests.support.live import gate, wait_until
 from tests.support.needs import needs_programs, needs_root
 
@@ -46,10 +47,7 @@ def rows(output):
 
 @with_mpi(*LIBRARIES)
 def test_srun_makes_one_world_of_c_and_then_fortran_behind_a_shell(two_hosts, users, mpi, build):
-    env = {}
-    if mpi == "intel":  # as its module would
-        library = re.search(r"-rpath,(\S+)", Path(shutil.which("mpicc.intel")).read_text())[1]
-        env = {"FI_PROVIDER_PATH": library, "FI_PROVIDER": "tcp"}
+    env = module_variables(mpi)
     both = f"{build('ranks.c')}; {build('ranks.f90')}"
     printed = two_hosts.out("slurm", "srun", "-N2", "-n4", "sh", "-c", both, user=users[0], env=env)
     in_fortran = [row.rpartition(" ")[0] for row in ON_TWO_NODES]

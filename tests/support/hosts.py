@@ -1,9 +1,20 @@
 """Fixtures for nodes with networks of their own, since MPI libraries listen on every address."""
 
+import re
+import shutil
 import subprocess
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
+
+
+def module_variables(mpi):
+    """What the library's environment module would set."""
+    if mpi != "intel":
+        return {}
+    library = re.search(r"-rpath,(\S+)", Path(shutil.which("mpicc.intel")).read_text())[1]
+    return {"FI_PROVIDER_PATH": library, "FI_PROVIDER": "tcp"}
 
 
 @pytest.fixture(scope="module")
