@@ -162,6 +162,7 @@ class NodeFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sockets: int = 1
     speed_mhz: int = 0
     arch: str = ""
+    os: str = ""  # such as debian:12; 0.1.0 does not say
     address: str = ""  # where the node's peers in an MPI job find it
     groups: tuple[str, ...] = ()
     virtual_accounts: tuple[str, ...] = ()

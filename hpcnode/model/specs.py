@@ -13,6 +13,7 @@ from hpcnode.model import kinds as k
 from hpcnode.model.experiments import parameters
 from hpcnode.model.states import Priority, TaskKind
 from hpcnode.model.sweep import Sweep
+from hpcnode.model.systems import SYSTEM
 from hpcnode.model.terms import Term, Trait
 from hpcnode.model.units import Span
 
@@ -247,6 +248,9 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         default="local")] = None
     arch: A[str | None, Term(k.NAME, "The processor architecture to run on, or any.",
         default="the submitting host's")] = None
+    os: A[str | None, Term(SYSTEM,
+        "The operating system to run on, such as ubuntu:24.04; with + also a later version.",
+        default="any", since=2)] = None
     app: A[str | None, Term(k.NAME, "Run this application; the command is its arguments.")] = None
     series: A[str | None, Term(k.NAME,
         "Run on the same machine as your other jobs of this series.")] = None

@@ -120,6 +120,7 @@ class NodeView(Struct, kw_only=True):
     sockets: int
     speed_mhz: int
     arch: str
+    os: str = ""  # such as debian:12; empty where the node or the head has release 0.1.0
     address: str
     groups: list[str]
     owner: str = ""  # as `who` in its `[[owner]]`

@@ -122,6 +122,7 @@ class AppView(Struct, kw_only=True):
     dedicated_nodes: list[str]
     allowed: bool  # to the caller
     site: str = ""  # the linked site that has it; empty for this one
+    kept_by: str = ""  # the linked site whose definition of it this one follows
 
 
 class ListApps(Request[list[AppView]]):

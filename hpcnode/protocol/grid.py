@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, field, msgpack
 from hpcnode.model import kinds, limits
 from hpcnode.model.errors import BadInput
 from hpcnode.model.ranges import RangeSet
+from hpcnode.model.settings.apps import App
 from hpcnode.model.specs import JobSpec, Origin
 from hpcnode.model.states import Cause, State
 from hpcnode.model.views import Output
@@ -217,6 +218,7 @@ class FreeNode(Struct, array_like=True):
     gpus: Small
     is_idle: bool
     dedicated_to: list[Name] = []
+    os: Name = ""
 
 
 class AppFiles(Struct, omit_defaults=True):
@@ -237,6 +239,7 @@ class SiteLoad(Struct, kw_only=True, omit_defaults=True):
         default_factory=list, name="vacancies"
     )
     archs: Annotated[list[Name], Meta(max_length=64)] = []
+    systems: Annotated[list[Name], Meta(max_length=64)] = []  # 0.1.0 tells none
     waiting: Count = 0  # jobs
     running_work: Seconds = 0.0  # core seconds, by time limits
     waiting_work: Seconds = 0.0
@@ -244,6 +247,7 @@ class SiteLoad(Struct, kw_only=True, omit_defaults=True):
     app_files: Annotated[dict[Name, AppFiles], Meta(max_length=1024)] = {}
     virtual_jobs: Small = 0
     max_virtual_jobs: Small = 0
+    shared_apps: Annotated[dict[Name, App], Meta(max_length=1024)] = {}  # for it to follow
     protocol: Small = 1  # release 0.1.0 does not say
 
 

@@ -25,6 +25,7 @@ class SiteView(Struct, kw_only=True):
     max_virtual_jobs: int
     apps: list[str]
     message: str
+    systems: list[str] = []  # its nodes' operating systems; 0.1.0 tells none
 
 
 class UsageRow(Struct, kw_only=True):

@@ -10,6 +10,7 @@ from hpcnode.model.gpus import ALL_CARDS, CardChoice
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Priority
+from hpcnode.model.systems import ANY_SYSTEM
 from hpcnode.model.units import Span
 from hpcnode.scheduler.types import UNBOUNDED, Demand, NodeFilter, Requirement
 
@@ -137,6 +138,7 @@ def demand_of(
         cores=job.node_cores,
         memory_mib=job.node_memory,
         arch="" if arch == "any" else arch,
+        os="" if job.os == ANY_SYSTEM else job.os or "",
         app=job.app or "",
         named=_named_nodes(job, requirements),
         order_by=tuple(key.lower() for key in job.order_by or ()),

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from hpcnode.model.resources import Resources
+from hpcnode.model.systems import satisfies
 from hpcnode.model.units import Span
 from hpcnode.scheduler.types import Demand, NodeFilter, NodeInfo, Requirement
 
@@ -13,6 +14,8 @@ def matches(wanted: NodeFilter, node: NodeInfo) -> bool:
     if node.name in wanted.excluded or (wanted.asked and node.name not in wanted.asked):
         return False
     if wanted.arch and node.arch and wanted.arch != node.arch:
+        return False
+    if wanted.os and not satisfies(node.os, wanted.os):
         return False
     if wanted.groups and not (
         wanted.groups & node.groups if wanted.any_group else wanted.groups <= node.groups

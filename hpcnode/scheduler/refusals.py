@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from hpcnode.model.errors import Refused, suggest
 from hpcnode.model.resources import Resources
+from hpcnode.model.systems import satisfies
 from hpcnode.model.text import plural, quoted
 from hpcnode.scheduler.availability import Availability, least_cores
 from hpcnode.scheduler.eligibility import matches, why_barred
@@ -169,6 +170,13 @@ def _no_candidates(demand: Demand, nodes: Mapping[str, NodeInfo]) -> Refused:
             f"The job is for {quoted(wanted.arch)}, but the nodes are {listed(arches)}.",
             "Add --arch any if its programs run there too.",
         )
+    systems = sorted({node.os for node in nodes.values()})
+    if not any(satisfies(system, wanted.os) for system in systems):
+        known = listed(system or "one that they do not tell" for system in systems)
+        return Refused(
+            f"The job is for the system {wanted.os}, but the nodes have {known}.",
+            "Name another with --os, or give --os any.",
+        )
     terms = [
         f"--{option} {','.join(sorted(value)) if isinstance(value, frozenset) else value}"
         for option, value in (
@@ -178,6 +186,7 @@ def _no_candidates(demand: Demand, nodes: Mapping[str, NodeInfo]) -> Refused:
             ("node-cores", wanted.cores),
             ("node-memory", wanted.memory_mib),
             ("arch", wanted.arch if len(arches) > 1 else ""),
+            ("os", wanted.os),
         )
         if value
     ]

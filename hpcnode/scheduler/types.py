@@ -58,6 +58,7 @@ class NodeFilter(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
     cores: Span | None = None
     memory_mib: Span | None = None
     arch: str = ""
+    os: str = ""
     app: str = ""
     named: frozenset[str] = frozenset()  # by the job itself, as asked or required nodes
     order_by: tuple[str, ...] = ()  # memory, cores, -memory, -cores
@@ -73,6 +74,7 @@ class NodeInfo:
     speed: int = 0
     sockets: int = 1
     arch: str = ""
+    os: str = ""
     groups: frozenset[str] = frozenset()
     available: bool = True  # reachable and without a fault
     reconnecting: bool = False  # not available, yet expected back: promised starts count on it

@@ -217,3 +217,5 @@ def test_sites_of_both_releases_run_each_others_jobs(make_site, released):
         job = home.submit("--site", far.name, "printenv HPCNODE_NODE")
         assert home.wait(job)["state"] == "Finished"
         assert home.out("job", "output", job) == f"{node}\n"
+    refused = new.wait(new.submit("--site", "old", "--os", "debian", "true"))
+    assert refused["state"] == "Failed" and "release" in refused["message"]

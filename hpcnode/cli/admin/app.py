@@ -16,10 +16,11 @@ def list_apps(args: Args) -> None:
         [a.name, a.allowed, a.inputs, a.outputs, a.both, a.dedicated_nodes, a.description]
         for a in apps
     ]
-    if any(app.site for app in apps):
+    if any(app.site or app.kept_by for app in apps):
         titles.insert(1, "Site")
         for row, app in zip(rows, apps, strict=True):
-            row.insert(1, app.site or "local")
+            local = f"local, kept by {app.kept_by}" if app.kept_by else "local"
+            row.insert(1, app.site or local)
     output.print_table(titles, rows, wrap=("Description", "Dedicated nodes"))
     if not apps and output.is_terminal():
         output.note("An administrator defines one as [apps.NAME] in the head's configuration.")

@@ -71,6 +71,7 @@ def view(args: Args) -> None:
             "Sockets": node.sockets,
             "Speed": f"{node.speed_mhz} MHz" if node.speed_mhz else None,
             "Architecture": node.arch,
+            "System": node.os,
             "Groups": node.groups,
             "Owner": node.owner + (" (lent while idle)" if node.borrow else ""),
             "Jobs": node.jobs,

@@ -13,6 +13,7 @@ from hpcnode.compute.hardware.gpu_inventory import Inventory
 from hpcnode.model.gpus import CardUse
 from hpcnode.model.resources import Load, NodeFacts
 from hpcnode.model.settings.config import ComputeConfig
+from hpcnode.model.systems import system_of
 from hpcnode.version import PROTOCOL, VERSION
 
 
@@ -41,6 +42,7 @@ class Hardware:
             sockets=self._sockets,
             speed_mhz=self._speed_mhz,
             arch=platform.machine(),
+            os=_system(),
             address=config.address or address,
             groups=tuple(config.groups),
             virtual_accounts=tuple(config.virtual_accounts),
@@ -55,6 +57,14 @@ class Hardware:
         busy = psutil.cpu_percent() / 100 * (os.cpu_count() or 1)
         gpus = round(sum(card.busy or 0.0 for card in cards), 2)
         return Load(round(busy, 2), memory.total - memory.available, gpus, cards)
+
+
+def _system() -> str:
+    try:
+        release = platform.freedesktop_os_release()
+    except (OSError, UnicodeError):
+        return ""
+    return system_of(release["ID"], release.get("VERSION_ID", ""))
 
 
 def account_name(uid: int) -> str:

@@ -15,13 +15,14 @@ from hpcnode.model.checks.term_limits import Limit, describe, is_allowed
 from hpcnode.model.errors import Refused, suggest
 from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.systems import satisfies
 from hpcnode.model.text import plural, quoted
 from hpcnode.scheduler.availability import Availability
 from hpcnode.scheduler.demands import demand_of, requirement_of
 from hpcnode.scheduler.eligibility import socket_cores
 from hpcnode.scheduler.types import ClusterSnapshot, NodeInfo, Placement, Requirement, cores_in
 
-_OF_A_NODE = ("node_groups", "node_cores", "node_memory", "arch")
+_OF_A_NODE = ("node_groups", "node_cores", "node_memory", "arch", "os")
 
 
 def check(state: HeadState, template: Template, spec: JobSpec, owner: Caller) -> None:
@@ -71,6 +72,8 @@ def _keeps_to(info: NodeInfo, term: str, limit: Limit) -> bool:
         return any(is_allowed(JobSpec, term, group, limit) for group in info.groups)
     if term == "arch":
         return any(is_allowed(JobSpec, term, arch, limit) for arch in (info.arch, "any"))
+    if term == "os":
+        return not limit.allowed or any(satisfies(info.os, each) for each in limit.allowed)
     amount = info.capacity.cores if term == "node_cores" else info.capacity.memory >> 20
     return (limit.min or 0) <= amount <= (limit.max or amount)
 

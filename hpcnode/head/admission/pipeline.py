@@ -54,7 +54,7 @@ async def admit(
     if asked.immediate:
         if not caller.admin:
             raise NotPermitted("Only administrators may run a command at once on the nodes.")
-        await _check_app_rules(head, asked, caller.name, caller.groups)
+        await _check_app_rules(head, asked, caller.name, caller.groups, caller.is_guest)
         return AdmittedJob(checked)  # It joins no queue, and must work when the filter does not.
     owner = existing.owner if existing else caller.name
     if action != "modify":
@@ -100,7 +100,7 @@ async def admit(
     if not (caller.admin or "priority" in unlimited) and spec.priority == asked.priority:
         _check_urgency(template, spec.priority)
     remarks += _find_app(head.state, spec, is_guest)
-    await _check_app_rules(head, spec, owner, user.groups)
+    await _check_app_rules(head, spec, owner, user.groups, is_guest)
     if spec.site == head.state.site_name:  # so that the core has one spelling to know
         checked = checked.amended(structs.replace(spec, site=LOCAL))
     return AdmittedJob(checked, tuple(remarks), groups)
@@ -205,8 +205,10 @@ def _under_template(
     return checked
 
 
-async def _check_app_rules(head: Head, spec: JobSpec, owner: str, groups: frozenset[str]) -> None:
-    check = partial(apps.check_job, head.state.config, spec, owner, groups)
+async def _check_app_rules(
+    head: Head, spec: JobSpec, owner: str, groups: frozenset[str], is_guest: bool
+) -> None:
+    check = partial(apps.check_job, head.state.config, spec, owner, groups, is_guest)
     await run_check(head, spec.tasks, check)
 
 

@@ -3,7 +3,7 @@
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
-from hpcnode.head.views import apps, far_apps, sites
+from hpcnode.head.views import apps, far_apps, followed_apps, sites
 from hpcnode.model.settings.apps import App
 from hpcnode.model.settings.sites import is_listed, terms_for
 from hpcnode.protocol.files import AppView, ListApps
@@ -13,9 +13,11 @@ from hpcnode.protocol.files import AppView, ListApps
 async def list_apps(head: Head, caller: Caller, request: ListApps) -> list[AppView]:
     """Home's come first, since a client takes the first of a name."""
     state, views = head.state, []
+    keepers = followed_apps.keepers(state)
     for name in apps.names(state.config):
         app = apps.find(state.config, name)
-        views.append(_view(name, app, "", apps.allows(app, caller.name, caller.groups)))
+        allowed = apps.allows(app, caller.name, caller.groups, caller.is_guest)
+        views.append(_view(name, app, "", allowed, keepers.get(name, "")))
     for site in sites.site_names(state):
         allowed = is_listed(caller.name, terms_for(state.config, site).users)
         for name, files in far_apps.offered_by(state, site).items():
@@ -23,7 +25,7 @@ async def list_apps(head: Head, caller: Caller, request: ListApps) -> list[AppVi
     return views
 
 
-def _view(name: str, app: App, site: str, allowed: bool) -> AppView:
+def _view(name: str, app: App, site: str, allowed: bool, kept_by: str = "") -> AppView:
     return AppView(
         name=name,
         description=app.description,
@@ -33,4 +35,5 @@ def _view(name: str, app: App, site: str, allowed: bool) -> AppView:
         dedicated_nodes=app.dedicated_nodes,
         allowed=allowed,
         site=site,
+        kept_by=kept_by,
     )

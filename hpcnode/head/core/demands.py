@@ -62,6 +62,7 @@ def show_node(state: HeadState, node: Node) -> None:
     info.free += (capacity - withheld) - (info.capacity - node.withheld)
     info.capacity, node.withheld, info.speed = capacity, withheld, facts.speed_mhz
     info.sockets, info.arch, info.only_user = facts.sockets, facts.arch, facts.only_user
+    info.os = facts.os
     groups = {"ComputeNodes": ["*"], **config.node_groups}
     info.groups = frozenset((*facts.groups, *_matching(node.name, groups.items())))
     dedicated = ((app, table.get("dedicated_nodes")) for app, table in config.apps.items())

@@ -6,6 +6,7 @@ from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.views import job_views, sites
+from hpcnode.model.settings.sites import terms_for
 from hpcnode.protocol.grid import SiteLoad
 from hpcnode.protocol.sites import SiteView, VirtualJob
 
@@ -22,6 +23,8 @@ def site_views(head: Head) -> dict[str, SiteView]:
         )
         if load and not load.cores:
             message = "It offers no cores now."
+        if load and terms_for(state.config, name).follow_apps and not load.shared_apps:
+            message = f"{message} It shares no applications to follow: see share_apps.".lstrip()
         is_queue, shown = sites.is_queue(state, name), load or SiteLoad()
         found[name] = SiteView(
             name=name,
@@ -36,6 +39,7 @@ def site_views(head: Head) -> dict[str, SiteView]:
             max_virtual_jobs=shown.max_virtual_jobs,
             apps=shown.apps,
             message=message,
+            systems=shown.systems,
         )
     return found
 

@@ -2,7 +2,7 @@
 
 from hpcnode.head.core.handlers import on
 from hpcnode.head.events.sites import SiteConnected, SiteDisconnected, SiteMessageReceived
-from hpcnode.head.forwarding import batch, hosting, linking, mirroring, outbox, sending
+from hpcnode.head.forwarding import batch, following, hosting, linking, mirroring, outbox, sending
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.sites import ConnectedSite, LinkRecord, SiteApps
 from hpcnode.head.views import far_apps, sites
@@ -55,6 +55,8 @@ def _on_message(state: HeadState, event: SiteMessageReceived) -> None:
                 _begin_epoch(state, site, epoch + 1)
         case m.Status(epoch, applied, load) if epoch == link.epoch and peer.is_synced:
             outbox.acknowledge(state, site, min(applied, peer.transmitted))
+            if peer.load is None or peer.load.shared_apps != load.shared_apps:
+                following.note_shared_apps(state, site, load.shared_apps)
             peer.load, peer.load_covers = load, applied
             state.sites.must_route = True
             _note_apps(state, site, load)

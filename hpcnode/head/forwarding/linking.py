@@ -2,7 +2,7 @@
 
 from hpcnode.head.core.handlers import on, on_request
 from hpcnode.head.events.sites import SiteAdded, SiteCertificateRenewed, SiteJoined, SiteKeyMade
-from hpcnode.head.forwarding import batch, hosting, outbox, sending
+from hpcnode.head.forwarding import batch, following, hosting, outbox, sending
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.sites import HangUpOnSite, LinkRecord
@@ -89,6 +89,7 @@ def remove_link(state: HeadState, site: str) -> None:
     state.sites.keys.remove(site)
     state.sites.dialled.remove(site)
     state.sites.apps.remove(site)
+    following.note_shared_apps(state, site, {})
     state.sites.peers.pop(site, None)
     state.sites.must_route = True
     state.effects.append(HangUpOnSite(site))

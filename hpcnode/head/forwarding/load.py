@@ -11,9 +11,11 @@ from msgspec import convert
 
 from hpcnode.head.forwarding import hosting
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.views import followed_apps
 from hpcnode.head.views.sites import GUESSED_SECONDS
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.settings.sites import is_listed, terms_for
+from hpcnode.model.systems import satisfies
 from hpcnode.protocol.grid import AppFiles, FreeNode, SiteLoad
 from hpcnode.scheduler.availability import least_cores
 from hpcnode.scheduler.eligibility import resources_of
@@ -64,7 +66,9 @@ def measure(state: HeadState, site: str) -> SiteLoad:
             is_idle = not info.jobs or terms.cores is not None
             rest = info.free | NOTHING
             apps = sorted(info.dedicated_to)
-            free_nodes.append(FreeNode(info.arch, free, rest.memory, rest.gpus, is_idle, apps))
+            free_nodes.append(
+                FreeNode(info.arch, free, rest.memory, rest.gpus, is_idle, apps, info.os)
+            )
     virtual, most = virtual_jobs(state)
     offered = [app for app in sorted(state.config.apps) if is_listed(app, terms.apps)][:1024]
     return SiteLoad(
@@ -73,6 +77,7 @@ def measure(state: HeadState, site: str) -> SiteLoad:
         free_cores=sum(free_node.cores for free_node in free_nodes),
         free_nodes=free_nodes,
         archs=sorted({info.arch for info in infos})[:64],
+        systems=sorted({info.os for info in infos if info.os})[:64],
         waiting=waiting,
         running_work=_rough(running_work(state)),
         waiting_work=_rough(waiting * mean_work),
@@ -80,7 +85,12 @@ def measure(state: HeadState, site: str) -> SiteLoad:
         app_files={app: convert(state.config.apps[app], AppFiles) for app in offered},
         virtual_jobs=virtual,
         max_virtual_jobs=most,
+        shared_apps=followed_apps.shared_with(state, site) if terms.share_apps else {},
     )
+
+
+def has_system(load: SiteLoad, wanted: str) -> bool:
+    return not wanted or any(satisfies(system, wanted) for system in load.systems)
 
 
 def _rough(work: float) -> float:
@@ -103,6 +113,7 @@ def virtual_jobs(state: HeadState) -> tuple[int, int]:
 @dataclass(slots=True)
 class _EstimatedNode:
     arch: str
+    os: str
     dedicated_to: list[str]
     free: Resources
     is_idle: bool
@@ -121,7 +132,7 @@ class LoadEstimate:
         nodes = []
         for node in load.free_nodes:
             free = Resources(node.cores, node.memory, node.gpus)
-            nodes.append(_EstimatedNode(node.arch, node.dedicated_to, free, node.is_idle))
+            nodes.append(_EstimatedNode(node.arch, node.os, node.dedicated_to, free, node.is_idle))
         return cls(load, nodes, load.waiting_work)
 
     @property
@@ -136,6 +147,8 @@ class LoadEstimate:
         if wanted.app and wanted.app not in load.apps:
             return inf
         if wanted.arch and wanted.arch not in load.archs:
+            return inf
+        if not has_system(load, wanted.os):
             return inf
         ahead = 0.0 if self._places(demand) else max(load.running_work, GUESSED_SECONDS / 60)
         return (ahead + self.waiting_work) / load.cores
@@ -163,6 +176,7 @@ class LoadEstimate:
                 place.free.contains(smallest)
                 and (place.is_idle or not demand.exclusive)
                 and wanted.arch in ("", place.arch)
+                and satisfies(place.os, wanted.os)
                 and (not place.dedicated_to or wanted.app in place.dedicated_to)
             ):
                 found.append(place)

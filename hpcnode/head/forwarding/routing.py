@@ -6,7 +6,7 @@ from math import inf
 from hpcnode.head.core import lifecycle, series
 from hpcnode.head.core.sharing.checks import check_fits_limits
 from hpcnode.head.forwarding import sending
-from hpcnode.head.forwarding.load import LoadEstimate, is_usable, running_work, work_of
+from hpcnode.head.forwarding.load import LoadEstimate, has_system, is_usable, running_work, work_of
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
@@ -83,8 +83,17 @@ def _objection(state: HeadState, job: JobEntry, site: str) -> Refused | None:
     load = peer.load if peer and sites.is_queue(state, site) else None
     if arch and load and arch not in load.archs:
         return Refused(f"Site {site} has no {arch} nodes.", "Name another with --arch.")
+    if load and not has_system(load, job.demand.nodes.os):
+        return Refused(
+            f"Site {site} is not known to have {job.demand.nodes.os}.", "Name another with --os."
+        )
     if peer and peer.load and peer.load.protocol < PROTOCOL and not sites.is_queue(state, site):
         # It would pass over the terms that it does not know, and run the tasks all the same.
+        if job.demand.nodes.os:
+            return Refused(
+                f"The release at site {site} is too old to tell its operating systems.",
+                "Give --os any, or choose another site.",
+            )
         for task in job.tasks:
             if newer := newer_terms(task.spec, peer.load.protocol):
                 return Refused(

@@ -33,7 +33,8 @@ def _tables_in(*parts: Any) -> dict[str, Table[Any]]:
 
 class HeadState:
     def __init__(self, config: HeadConfig, now: float) -> None:
-        self.config = config
+        self.written_config = config
+        self.config = config  # with the applications that it follows
         self.params = config.params
         self.now = now
         self.skew = 0.0  # the wall clock less the steady one

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.table import Table
+from hpcnode.model.settings.apps import App
 from hpcnode.protocol.grid import (
     AppFiles,
     Envelope,
@@ -129,11 +130,14 @@ class PendingControl:
 
 @dataclass(slots=True)
 class Sites:
-    # Stored. These four are by site.
+    # Stored. These five are by site.
     links: Table[LinkRecord] = field(default_factory=lambda: Table("mailboxes", LinkRecord))
     dialled: Table[DialledSite] = field(default_factory=lambda: Table("site_links", DialledSite))
     keys: Table[str] = field(default_factory=lambda: Table("site_keys", str))
     apps: Table[SiteApps] = field(default_factory=lambda: Table("site_apps", SiteApps))
+    shared_apps: Table[dict[str, App]] = field(
+        default_factory=lambda: Table("shared_apps", dict[str, App])
+    )
     # Our own "key" for all links, sealed.
     identity: Table[bytes] = field(default_factory=lambda: Table("site_identity", bytes))
     outbox: Table[Envelope] = field(default_factory=lambda: Table("outbox", Envelope))

@@ -7,7 +7,14 @@ from msgspec import structs
 
 from hpcnode.model import staging
 from hpcnode.model.errors import BadInput, NotFound, NotPermitted, Refused, suggest
-from hpcnode.model.settings.apps import App, arguments, file_argument, read_app, with_files
+from hpcnode.model.settings.apps import (
+    OWN_USERS,
+    App,
+    arguments,
+    file_argument,
+    read_app,
+    with_files,
+)
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import Trait, terms_with
@@ -27,13 +34,20 @@ def find(config: HeadConfig, name: str) -> App:
     return read_app(name, config.apps[name])
 
 
-def allows(app: App, user: str, groups: Collection[str]) -> bool:
-    return any(
-        who[1:] in groups if who.startswith("@") else fnmatchcase(user, who) for who in app.users
-    )
+def allows(app: App, user: str, groups: Collection[str], is_guest: bool) -> bool:
+    def means_the_user(who: str) -> bool:
+        if who.startswith("@"):
+            return who[1:] in groups
+        if who.endswith(OWN_USERS):
+            return not is_guest and fnmatchcase(user, who.removesuffix(OWN_USERS))
+        return fnmatchcase(user, who)
+
+    return any(map(means_the_user, app.users))
 
 
-def check_job(config: HeadConfig, job: JobSpec, user: str, groups: Collection[str]) -> None:
+def check_job(
+    config: HeadConfig, job: JobSpec, user: str, groups: Collection[str], is_guest: bool
+) -> None:
     """Refuse staging terms that make no sense, and what an application's job may not do."""
     for task in job.tasks:
         staging.check_staging(task)
@@ -41,7 +55,7 @@ def check_job(config: HeadConfig, job: JobSpec, user: str, groups: Collection[st
     if not name or (name not in config.apps and job.site not in (None, "local")):
         return  # The site that has it judges the rest.
     app = find(config, name)
-    if not allows(app, user, groups):
+    if not allows(app, user, groups, is_guest):
         raise NotPermitted(f"{user} may not use the application {name}.", "Ask an administrator.")
     given = [term for term in terms_with(JobSpec, Trait.NOT_FOR_APPS) if getattr(job, term)]
     for task in job.tasks:

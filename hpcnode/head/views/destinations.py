@@ -26,7 +26,7 @@ HOME_TERMS = (
 _NAMING_NODES = ("asked_nodes", "excluded_nodes", "node_groups")
 _QUEUE_JOB_TERMS = frozenset(
     {*HOME_TERMS, "name", "project", "comment", "cores", "priority", "runtime", "exclusive"}
-    | {"fail_dependent_tasks", "job_env", "arch", "progress", "progress_message", "extended"}
+    | {"fail_dependent_tasks", "job_env", "arch", "os", "progress", "progress_message", "extended"}
 )
 _QUEUE_TASK_TERMS = frozenset(
     {"name", "command", "script", "env", "clean_env", "cores", "memory", "runtime", "depend"}

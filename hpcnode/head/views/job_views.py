@@ -246,6 +246,7 @@ def node_view(state: HeadState, node: Node) -> NodeView:
         sockets=facts.sockets,
         speed_mhz=facts.speed_mhz,
         arch=facts.arch,
+        os=facts.os,
         address=facts.address,
         groups=sorted(info.groups),
         owner=str(info.owner.who) if info.owner else "",

@@ -14,6 +14,8 @@ from hpcnode.model.specs import TaskSpec
 from hpcnode.model.terms import Term, given_terms, read_terms
 from hpcnode.model.text import quoted
 
+OWN_USERS = "@"  # At the end of an entry of `users`: it matches no guest.
+
 _OF_THE_FILE = re.compile(r"\{(file|stem)\}")
 
 

@@ -28,6 +28,10 @@ class SiteTerms(Struct, frozen=True, kw_only=True):
     apps: A[list[str] | None, Term(k.NAMES, "The applications that its jobs may name.",
         default="all")] = None
     only_apps: A[bool, Term(k.FLAG, "Take no job of its that is not an application's.")] = False
+    share_apps: A[list[str], Term(k.NAMES, "Our applications whose definitions it may follow.",
+        default="none")] = []
+    follow_apps: A[list[str], Term(k.NAMES, "Its applications that we run as it defines them.",
+        default="none")] = []
     max_priority: A[Priority, Term(k.choice(Priority), "Its jobs get at most this priority.",
         default="Normal")] = Priority.NORMAL
     template: A[str | None, Term(k.NAME, "The job template that its jobs pass.",

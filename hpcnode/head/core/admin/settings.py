@@ -12,6 +12,7 @@ from hpcnode.head.core.sharing import counting
 from hpcnode.head.events.cluster import Configured, KeysMade, Listening, ParamsSet
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.views import followed_apps
 from hpcnode.model import limits
 from hpcnode.model.checks import exec_limits
 from hpcnode.model.errors import BadInput
@@ -45,7 +46,8 @@ def configure(state: HeadState, config: HeadConfig) -> None:
     state.params = _in_force(config, state.cluster.param_overrides)
     if config.projects.keys() != state.config.projects.keys():
         _recount_projects(state, config.projects.keys() ^ state.config.projects.keys())
-    state.config = config
+    state.written_config = config
+    state.config = followed_apps.config_in_force(state)
     counting.follow_config(state)
     state.nodes.order_stale = True
     for node in state.nodes.by_name.values():
@@ -91,7 +93,7 @@ def _on_params_set(state: HeadState, event: ParamsSet) -> None:
             state.cluster.param_overrides.remove(name)
         else:
             state.cluster.param_overrides.put(name, change)
-    configure(state, state.config)
+    configure(state, state.written_config)
 
 
 @on_request(SetEnv, Access.ADMIN)

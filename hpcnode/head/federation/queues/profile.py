@@ -15,6 +15,7 @@ from hpcnode.formats.toml_source import TomlSource
 from hpcnode.model import kinds as k
 from hpcnode.model import limits
 from hpcnode.model.errors import BadInput, Refused, Unreachable, suggest
+from hpcnode.model.systems import SYSTEM
 from hpcnode.model.terms import Term
 from hpcnode.model.text import printable, quoted
 
@@ -39,6 +40,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     name: A[str, Term(k.NAME, "The queuing system's name, as `site list` shows it.")] = "queue"
     poll: A[float, Term(k.DURATION, "Time between two looks at its queue.")] = 5.0
     arch: A[str, Term(k.NAME, "Its nodes' architecture.", default="the head's")] = ""
+    os: A[str, Term(SYSTEM, "Its nodes' operating system.", default="unknown")] = ""
     env: A[dict[str, str], Term(k.TABLE, "Variables for its commands.")] = {}
     submit: A[list[str], Term(_WORDS, "Queues {folder}/job.sh under the name {tag}.")] = []
     submit_pattern: A[str, Term(k.TEXT, "Finds the job's id in what that prints.")] = ""

@@ -26,7 +26,7 @@ def load_of(profile: Profile, arch: str, jobs: list[Row], nodes: list[Row]) -> S
         if free := _number(node, "free", 0):
             memory = _number(node, "memory_mib", 1 << 30) << 20
             # Only a job that says so has a node to itself there, so every node counts as idle.
-            free_nodes.append(FreeNode(arch, free, memory, gpus=0, is_idle=True))
+            free_nodes.append(FreeNode(arch, free, memory, gpus=0, is_idle=True, os=profile.os))
     waiting = [job for job in jobs if job["state"] in profile.waiting]
     cores = sum(_number(node, "cores", 0) for node in nodes)
     free_cores = sum(node.cores for node in free_nodes)
@@ -35,6 +35,7 @@ def load_of(profile: Profile, arch: str, jobs: list[Row], nodes: list[Row]) -> S
         free_cores=free_cores,
         free_nodes=sorted(free_nodes, key=lambda node: -node.cores)[:256],
         archs=[arch],
+        systems=[profile.os] if profile.os else [],
         waiting=len(waiting),
         running_work=max(0, cores - free_cores) * GUESSED_SECONDS,
         waiting_work=sum(_number(job, "cores", 1) for job in waiting) * GUESSED_SECONDS,
