@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from hpcnode.head.core import accounts, quarantine, replies
+from hpcnode.head.core import accounts, charging, quarantine, replies
 from hpcnode.head.core.admin import (
     audit,
     authority,
@@ -20,7 +20,7 @@ from hpcnode.head.core.jobs import retention
 from hpcnode.head.core.nodes import power, reboots, sessions
 from hpcnode.head.core.recovery import job_from, recover
 from hpcnode.head.core.scheduling import activation, cycle
-from hpcnode.head.core.sharing import charging, groups
+from hpcnode.head.core.sharing import groups
 from hpcnode.head.events import Event
 from hpcnode.head.events.batches import BatchEnded, BatchOutcome
 from hpcnode.head.forwarding import batch as forwarding

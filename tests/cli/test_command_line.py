@@ -214,8 +214,8 @@ def test_bash_completes_through_the_script():
 def test_zsh_completes_through_the_script():
     code = f"""compdef() {{ :; }}; compadd() {{ echo ${{(P)2}}; }}
         source <({HPCNODE} completion zsh)
-        words=({HPCNODE} node re); CURRENT=3; _hpcnode"""
-    assert subprocess.check_output(["zsh", "-fc", code], text=True) == "resume remove\n"
+        words=({HPCNODE} node res); CURRENT=3; _hpcnode"""
+    assert subprocess.check_output(["zsh", "-fc", code], text=True) == "resume\n"
 
 
 def test_version_and_running_as_a_module():

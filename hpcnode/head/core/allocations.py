@@ -1,7 +1,6 @@
 """What a job holds of each node, with the tasks that prepare a node and release it."""
 
-from hpcnode.head.core import accounts, draining, occupants, pools
-from hpcnode.head.core.sharing import charging
+from hpcnode.head.core import accounts, charging, draining, occupants, pools
 from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import NodeStage

@@ -5,6 +5,7 @@ from msgspec import msgpack
 from hpcnode.head.core import (
     accounts,
     allocations,
+    charging,
     demands,
     lifecycle,
     pools,
@@ -14,7 +15,6 @@ from hpcnode.head.core import (
 )
 from hpcnode.head.core.admin import settings
 from hpcnode.head.core.nodes import sessions
-from hpcnode.head.core.sharing import charging
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import (

@@ -5,6 +5,7 @@ import signal
 from hpcnode.head.core import (
     accounts,
     allocations,
+    charging,
     demands,
     pools,
     startup_failures,
@@ -13,7 +14,6 @@ from hpcnode.head.core import (
     transitions,
 )
 from hpcnode.head.core.nodes import retries
-from hpcnode.head.core.sharing import charging
 from hpcnode.head.state.commit import CompanionCpu
 from hpcnode.head.state.entities import JobEntry, LeasePool, Node, TaskEntry
 from hpcnode.head.state.head_state import HeadState

@@ -2,6 +2,7 @@
 
 from hpcnode.head.core import (
     allocations,
+    charging,
     demands,
     draining,
     lifecycle,
@@ -12,7 +13,7 @@ from hpcnode.head.core import (
     transitions,
 )
 from hpcnode.head.core.scheduling import dispatch, reserving
-from hpcnode.head.core.sharing import charging, counting, ownership
+from hpcnode.head.core.sharing import counting, ownership
 from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import PHASES, Phase

@@ -2,6 +2,7 @@
 
 from hpcnode.head.core import (
     allocations,
+    charging,
     demands,
     lifecycle,
     pools,
@@ -13,7 +14,7 @@ from hpcnode.head.core import (
 from hpcnode.head.core.handlers import on
 from hpcnode.head.core.nodes import restores, sessions
 from hpcnode.head.core.scheduling import advancing, reserving
-from hpcnode.head.core.sharing import charging, rationing
+from hpcnode.head.core.sharing import rationing
 from hpcnode.head.events.batches import ClockSet, Committed, DiskMeasured, Tick
 from hpcnode.head.state.commit import Commit, ItemRow, ProgressRow, job_row
 from hpcnode.head.state.head_state import HeadState
