@@ -147,7 +147,7 @@ class SchedulingPass:
     def start_in_reservations(self) -> None:
         """Each of their jobs starts as soon as it fits: no promise counts on what they hold."""
         refused = set()
-        for demand in self.cluster.in_reservations:
+        for demand in self.cluster.in_reservations():
             kind = self.kind_of(demand)
             with WorkingOn(demand.id):
                 if kind in refused or not self._try_to_start(demand):

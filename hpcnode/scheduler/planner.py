@@ -83,7 +83,10 @@ def _run(scheduling: SchedulingPass, waiting: Iterable[Demand]) -> None:
         scheduling.plan.unplaceable = [
             demand.id
             for demand in scheduling.unschedulable
-            if not (demand.preemptible or demand.reservation)
+            # A reservation's job is listed there also when the reservation is only full.
+            if not (
+                demand.preemptible or (demand.reservation and scheduling.fits_when_idle(demand))
+            )
         ]
     if scheduling.gate:
         scheduling.plan.held_back = scheduling.gate.held_back

@@ -35,7 +35,7 @@ class SimulatedCluster:
             borrowers=self.borrowers,
             claims=(),
             wants_more=(),
-            in_reservations=(),
+            in_reservations=tuple,
             standings=dict,
         )
 

@@ -267,7 +267,7 @@ class ClusterSnapshot:
     lookahead: int = -1
     limits: LimitsInForce | None = None  # if there is any
     timeline: Timeline | None = None  # if there is any reservation
-    in_reservations: Sequence[Demand] = ()  # the waiting jobs that name one, in queue order
+    in_reservations: Callable[[], Sequence[Demand]] = tuple  # waiting jobs that name one, in order
     policy: Policy = _CLASSIC
     has_owners: bool = False  # some node may have one
     borrowers: Collection[int] = ()  # the running jobs that have a loan

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from hpcnode.head.views import planning
 from hpcnode.model.errors import BadInput, NotFound, NotPermitted, Refused
 from hpcnode.model.specs import JobSpec, Origin
 from hpcnode.model.states import Cause, State, Wait
@@ -258,3 +259,12 @@ def test_a_pass_does_not_read_the_jobs_that_a_reservation_keeps_out(story):
     story.run_for(10)
     assert [story.state_of(job) for job in (short, *long)] == [State.FINISHED, *[State.QUEUED] * 3]
     story.run_until(lambda: all(story.state_of(job) is State.FINISHED for job in long))
+
+
+def test_nor_those_that_wait_for_theirs_to_begin(story):
+    reserve(story, "class", 50, 20, **CLASS)
+    jobs = [story.submit(ANN, task(1, 4), **IN_CLASS) for _ in range(2)]
+    story.run_for(1)
+    assert not planning.cluster(story.cluster.head.state, skip_parked=True).in_reservations()
+    story.run_for(60)
+    assert {story.state_of(job) for job in jobs} == {State.FINISHED}

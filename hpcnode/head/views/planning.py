@@ -10,7 +10,7 @@ from hpcnode.scheduler.policy import Policy
 from hpcnode.scheduler.types import Claim, ClusterSnapshot, Demand, LimitsInForce
 
 
-def cluster(state: HeadState) -> ClusterSnapshot:
+def cluster(state: HeadState, *, skip_parked: bool = False) -> ClusterSnapshot:
     return ClusterSnapshot(
         nodes=state.nodes.approved,
         allocations=state.queue.allocations,
@@ -18,7 +18,7 @@ def cluster(state: HeadState) -> ClusterSnapshot:
         licenses=state.config.licenses,
         lookahead=state.params.backfill_lookahead,
         timeline=state.queue.timeline,
-        in_reservations=_in_reservations(state),
+        in_reservations=partial(_in_reservations, state, skip_parked=skip_parked),
         limits=_limits(state) if state.config.limits else None,
         policy=Policy.of(state.params),
         has_owners=bool(state.config.owners),
@@ -42,8 +42,11 @@ def _limits(state: HeadState) -> LimitsInForce:
     )
 
 
-def _in_reservations(state: HeadState) -> list[Demand]:
-    jobs = sorted(state.queue.in_reservations, key=lambda job_id: place_in_queue(state, job_id))
+def _in_reservations(state: HeadState, *, skip_parked: bool) -> list[Demand]:
+    parking, jobs = state.queue.waiting.parking, list(state.queue.in_reservations)
+    if skip_parked and jobs:
+        jobs = [job_id for job_id in jobs if not parking.is_unplaceable(job_id)]
+    jobs.sort(key=partial(place_in_queue, state))
     return [state.jobs.by_id[job_id].demand for job_id in jobs]
 
 

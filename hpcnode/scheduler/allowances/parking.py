@@ -116,6 +116,9 @@ class Parking:
                 self._close(lane)
                 self._unplaceable.add(lane)
 
+    def is_unplaceable(self, job_id: int) -> bool:
+        return self.lane_of.get(job_id) in self._unplaceable
+
     def wake_unplaceable(self) -> None:
         self._open(self._unplaceable)
         self._unplaceable.clear()

@@ -64,7 +64,7 @@ def _waits_aside(cluster, demand, now):
 
 def _starts_beside(cluster, running, demand, now):
     infos = {name: _node_under(m, running) for name, m in cluster.nodes.items()}
-    alone = replace(cluster, nodes=infos, allocations=running, wants_more=(), in_reservations=())
+    alone = replace(cluster, nodes=infos, allocations=running, wants_more=(), in_reservations=tuple)
     return plan(alone, [demand], now).assignments
 
 

@@ -99,7 +99,8 @@ def _plan(state: HeadState) -> None:
         return
     parking = state.queue.waiting.parking
     parking.end_pass()  # of a forecast
-    decided = plan(planning.cluster(state), planning.waiting(state, skip_parked=True), state.now)
+    cluster = planning.cluster(state, skip_parked=True)
+    decided = plan(cluster, planning.waiting(state, skip_parked=True), state.now)
     moved = {
         job for job in decided.yielding if decided.vacate.get(job) != state.queue.vacate.get(job)
     }
