@@ -118,6 +118,7 @@ class _ComputeRole:
     async def _leave(self, *, was_removed: bool) -> None:
         if was_removed:
             await self._supervisor.close(end_tasks=True, force=True)
+            await self._upkeep.end_all_stays()
         else:
             # Tasks left running would lose their mounts, and seem to fail by themselves.
             await self._supervisor.close(end_tasks=await machine.is_shutting_down(), force=False)

@@ -320,7 +320,9 @@ class Resumed(Message):
 
 
 class Reboot(Message):
-    """For a node that `can_reboot`. One daemon does it once, however often it is told."""
+    """For a node that `can_reboot`. It obeys each order once, however often it is told."""
+
+    ordered_at: float
 
 
 class RebootFailed(Message):

@@ -28,12 +28,19 @@ _NODES_EXPLAINED = 10_000
 class Explainer:
     def __init__(self, scheduling: SchedulingPass) -> None:
         self.scheduling, self.availability = scheduling, scheduling.availability
+        nodes = self.availability.nodes.values()
+        self._once_awake = [replace(node, available=True) for node in nodes if node.is_asleep]
         self._known: dict[object, Reason] = {}
         self._by_limit: dict[object, Reason | None] = {}
 
     def reason(self, demand: Demand, cause: WaitCause | None = None) -> Reason:
         """The expected start is filled in for the head job only."""
         reason = self._reason(demand, cause)
+        if reason.kind is Wait.RESOURCES and any(could_use(demand, m) for m in self._once_awake):
+            reason.sentence += " Nodes that are asleep are started if that lets it run."
+            if reason.expected_start is not None and reason.expected_start <= self.scheduling.now:
+                reason.expected_start = None  # Nobody knows how long they take to boot.
+                reason.advice = "It starts when they have booted."
         if sweeps := self.scheduling.plan.gives_way_to.get(demand.id):
             reason.sentence += f" It is given room as instances of {jobs_named(sweeps)} end."
         elif demand.id in self.scheduling.plan.outranked:
@@ -159,13 +166,6 @@ class Explainer:
         if not away:
             return Reason(
                 Wait.TOO_LARGE, "too large", f"{sentence}.", "Ask for less, or have nodes added."
-            )
-        if sleeping := [m.name for m in away if m.is_asleep and not m.paused]:
-            return Reason(
-                Wait.NODES_NOT_READY,
-                "nodes asleep",
-                f"{sentence}. These are asleep to save power: {listed(sleeping)}.",
-                "The head starts those that it can use, which takes as long as their boot.",
             )
         states = listed(
             f"{m.name} is {'Paused' if m.available else 'out of service'}" for m in away

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.live import gate, is_alive, wait_until
+from tests.support.live import PATIENCE, gate, is_alive, wait_until
 from tests.support.needs import needs_root
 from tests.support.scripts import lines_of, script
 
@@ -84,6 +84,14 @@ def test_failed_hooks_take_the_node_out_and_cost_the_job_nothing(make_cluster):
     assert cluster.wait(both)["state"] == "Finished"
     assert lines_of(work / "ran") == ["1"]
 
+    (work / "birch-prolog").write_text("sleep 600")
+    brief = cluster.submit("--asked-nodes", "birch", "--runtime", "1.9s", "true")
+    wait_until(lambda: "time limit of 2s" in message_of(cluster, "birch"))
+    (work / "birch-prolog").unlink()
+    cluster.out("node", "resume", "birch")
+    assert cluster.wait(brief)["state"] == "Finished"
+    wait_until(lambda: f"epilog {brief} birch" in lines_of(work / "log")[-1])
+
     (work / "birch-epilog").write_text(f"sleep 600 & echo $! > {work}/child; yes flood")
     cluster.wait(cluster.submit("--asked-nodes", "birch", "true"))
     wait_until(lambda: "flood (it ran past its time limit" in message_of(cluster, "birch"))
@@ -97,7 +105,7 @@ def test_failed_hooks_take_the_node_out_and_cost_the_job_nothing(make_cluster):
     assert cluster.wait(job)["state"] == "Finished"
 
 
-def test_the_epilog_waits_for_processes_that_the_head_gave_up(make_cluster):
+def test_the_epilog_waits_for_processes_that_the_head_gave_up_and_follows_a_removal(make_cluster):
     quick = {"heartbeat_interval": "0.3s", "node_lost_after": "2s", "task_retry_count": 0}
     cluster = make_cluster({"params": quick})
     work = cluster.work
@@ -109,6 +117,12 @@ def test_the_epilog_waits_for_processes_that_the_head_gave_up(make_cluster):
     cluster.wait_for_state(job, "Failed")
     ash.process.send_signal(signal.SIGCONT)
     wait_until(lambda: f"epilog {job} ash" in lines_of(work / "log"))
+
+    job = cluster.submit(f"touch {work}/again; sleep 600")
+    wait_until((work / "again").exists)
+    cluster.out("node", "remove", "ash")
+    ash.process.wait(PATIENCE)
+    assert lines_of(work / "log")[-1] == f"epilog {job} ash"
 
 
 _ASK_PAM = """

@@ -81,9 +81,9 @@ def test_idle_nodes_sleep_and_only_those_that_work_needs_are_started(make_cluste
     assert (lines_of(started), faults_of(cluster)) == (["ash"], "")
 
     (folder / "no-birch").touch()
-    second = cluster.submit("true")
+    cluster.out("job", "add", job, "true")  # A running job that could grow wakes a node too.
     cluster.wait_for_node("birch", "Unreachable")
     assert "power_start failed: no BMC" in faults_of(cluster)
     (cluster.work / "end").touch()
-    assert cluster.wait(second)["state"] == "Finished"
+    assert cluster.wait(job)["state"] == "Finished"
     wait_until(lambda: lines_of(stopped) == ["ash", "birch", "ash"])

@@ -101,6 +101,10 @@ class JobHooks:
                 self._arrive(occupant)
             self._tell_if_settled(self._here[occupant.job])
 
+    def leave_all(self) -> None:
+        while self._here:
+            self._leave(self._here.popitem()[1])
+
     async def wait_for_epilogs(self) -> None:
         while self._leaving:
             await self._leaving[0].is_over.wait()

@@ -31,7 +31,7 @@ class Upkeep:
         """Make it after the spool's recovery, so that no epilog overtakes an adopted attempt."""
         self._config, self._nursery, self._uplink = config, nursery, uplink
         self._hooks, self._ledger, self._node = hooks, ledger, node
-        self._is_rebooting = False
+        self._last_order: wire.Reboot | None = None
         self.health = Health(config, node, boot_id, ledger, uplink.set_hook_fault)
         self.job_hooks = JobHooks(config, nursery, uplink, ledger, self.health, boot_id)
         self.job_hooks.recover()
@@ -49,6 +49,12 @@ class Upkeep:
         self.health.configure(config)
         self._join_hooks()
 
+    async def end_all_stays(self) -> None:
+        """For a node that was removed, and so will not hear that its jobs have left."""
+        self.job_hooks.leave_all()
+        with trio.move_on_after(2 * self._config.hook_timeout):
+            await self.job_hooks.wait_for_epilogs()
+
     def _join_hooks(self) -> None:
         config = self._config
         is_wanted = config.prolog or config.epilog or config.ssh_gate or self.job_hooks.has_stays
@@ -60,8 +66,8 @@ class Upkeep:
             self.job_hooks.receive(message)
         elif isinstance(message, wire.Resumed):
             self.health.resume()
-        elif not self._is_rebooting:
-            self._is_rebooting = True
+        elif message != self._last_order:
+            self._last_order = message
             self._nursery.start_soon(self._reboot)
 
     async def _reboot(self) -> None:
@@ -77,5 +83,4 @@ class Upkeep:
                 status, config.reboot_command, {"HPCNODE_NODE": self._node}, config.hook_timeout
             )
         if failure and not failure.was_interrupted:
-            self._is_rebooting = False
             self._uplink.send(wire.RebootFailed(failure.reason))

@@ -88,8 +88,7 @@ def begin_use(state: HeadState, job: JobEntry, names: list[str]) -> None:
 
 def prolog_ended(state: HeadState, job: JobEntry, name: str, *, has_succeeded: bool) -> None:
     """After a failure the job grows elsewhere, or waits again in its old place."""
-    if job.run is None or job.run.node_stages.get(name) is not NodeStage.PROLOG:
-        return
+    charging.forgive_prolog(state, job, name)
     if not has_succeeded:
         vacate(state, job, name)
     elif job.node_task(TaskKind.NODE_PREP) and job.may_start_tasks:

@@ -5,7 +5,7 @@ from hpcnode.head.core.handlers import on
 from hpcnode.head.events.cluster import HoursFound, UsageAsked
 from hpcnode.head.state.entities import JobEntry, Node
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.records import Charge, Meter
+from hpcnode.head.state.records import Charge, Meter, NodeStage
 from hpcnode.head.state.usage import PeriodUse, RecentUsage
 from hpcnode.head.views.sharing import fair_share, hours
 from hpcnode.model.states import State
@@ -51,6 +51,12 @@ def forgive_wait(state: HeadState, job: JobEntry, node: Node, ended: float) -> N
         state.jobs.changed_allocations[job.id] = job
 
 
+def forgive_prolog(state: HeadState, job: JobEntry, name: str) -> None:
+    """The job could not use the node until now."""
+    if meter := pools.run_of(job).meters.get(name):
+        meter.since = state.now
+
+
 def settle_if_due(state: HeadState, seconds: float = _SETTLE_SECONDS) -> None:
     if state.now < state.usage.settled_at + seconds:
         return
@@ -58,6 +64,8 @@ def settle_if_due(state: HeadState, seconds: float = _SETTLE_SECONDS) -> None:
     for job_id in state.queue.allocations:
         job = state.jobs.by_id[job_id]
         for name, meter in pools.run_of(job).meters.items():
+            if pools.run_of(job).node_stages.get(name) is NodeStage.PROLOG:
+                continue
             if state.nodes.by_name[name].connected:  # or else the job may have ended there
                 _charge(state, job, name, meter, state.now)
                 meter.since = state.now

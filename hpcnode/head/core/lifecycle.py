@@ -59,6 +59,16 @@ def start(state: HeadState, job: JobEntry) -> None:
     transitions.move(state, job, Phase.RUNNING)
     state.jobs.changed_allocations[job.id] = job
     allocations.begin_use(state, job, list(run.allocation.held))
+    # The end of a reservation cannot be put off.
+    if run.node_stages and not run.pools and not job.demand.reservation:
+        run.awaits_prologs = True
+
+
+def restart_clock(state: HeadState, job: JobEntry) -> None:
+    """A prolog has ended. The time that it took is not the job's, unless the job used it."""
+    if job.run and job.run.awaits_prologs and job.may_start_tasks:
+        job.record.started_at = state.now
+        set_deadline(state, job)
 
 
 def set_deadline(state: HeadState, job: JobEntry) -> None:

@@ -46,6 +46,7 @@ def open_pool(
 
 def enter_pool(job: JobEntry, record: PoolRecord, slot_type: SlotType | None) -> LeasePool:
     run = run_of(job)
+    run.awaits_prologs = False
     pool = run.pools[record.id] = LeasePool(record, job, slot_type)
     if slot_type:
         run.shared_pools[record.node, slot_type] = pool

@@ -122,6 +122,7 @@ class JobRun:
     meters: dict[str, Meter] = field(default_factory=dict)  # by node
     mean_seconds: float | None = None
     backfilled: bool = False
+    awaits_prologs: bool = False  # it has run nothing yet, so its time limit has not begun
     was_told_of_idle_card: bool = False
     question: int = 0  # the activation question that is open, if any
 

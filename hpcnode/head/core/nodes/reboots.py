@@ -66,7 +66,7 @@ def on_connected(state: HeadState, node: Node) -> None:
         return
     if node.daemon_id == reboot.daemon_id:
         if reboot.stage is RebootStage.ORDERED:
-            state.send(node, wire.Reboot())
+            state.send(node, wire.Reboot(reboot.ordered_at))
     elif reboot.stage is RebootStage.ORDERED:
         reboot.stage = RebootStage.RETURNED
 
@@ -104,7 +104,7 @@ def _advance(state: HeadState, node: Node, reboot: RebootRecord) -> None:
             reboot.stage, reboot.daemon_id = RebootStage.ORDERED, node.daemon_id
             reboot.ordered_at = state.now
             state.log(f"Node {node.name} is told to reboot.")
-            state.send(node, wire.Reboot())
+            state.send(node, wire.Reboot(reboot.ordered_at))
             demands.node_changed(state, node)
     elif reboot.stage is RebootStage.RETURNED and node.connected and not node.fault:
         node.record.reboot = None

@@ -1,13 +1,22 @@
 """Nodes' connections: the one reconciliation, what they say, and giving up on them."""
 
-from hpcnode.head.core import accounts, allocations, demands, occupants, pools, quarantine, storage
+from hpcnode.head.core import (
+    accounts,
+    allocations,
+    demands,
+    lifecycle,
+    occupants,
+    pools,
+    quarantine,
+    storage,
+)
 from hpcnode.head.core.handlers import on
 from hpcnode.head.core.nodes import cards, power, reboots, restores, results
 from hpcnode.head.events.nodes import NodeConnected, NodeDisconnected, NodeSpoke
 from hpcnode.head.state.effects import Disconnect
 from hpcnode.head.state.entities import LeasePool, Node, Orphan
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.records import LostLease, NodeRecord
+from hpcnode.head.state.records import LostLease, NodeRecord, NodeStage
 from hpcnode.head.views import batches, node_settings
 from hpcnode.model.errors import Refused
 from hpcnode.model.faults import WorkingOn
@@ -91,9 +100,12 @@ def _reconcile_occupants(state: HeadState, node: Node) -> None:
 
 
 def _prolog_ended(state: HeadState, node: Node, news: wire.PrologEnded) -> None:
-    if news.job in node.info.jobs and news.job not in state.quarantine.aside:
-        with WorkingOn(news.job):
-            job = state.jobs.by_id[news.job]
+    if news.job not in node.info.jobs or news.job in state.quarantine.aside:
+        return
+    job = state.jobs.by_id[news.job]
+    if pools.run_of(job).node_stages.get(node.name) is NodeStage.PROLOG:
+        with WorkingOn(job.id):
+            lifecycle.restart_clock(state, job)
             allocations.prolog_ended(state, job, node.name, has_succeeded=news.has_succeeded)
 
 

@@ -56,7 +56,7 @@ def advance(state: HeadState, job: JobEntry) -> None:
 
 def _end_if_due(state: HeadState, job: JobEntry) -> None:
     record = job.record
-    is_out_of_time = record.is_out_of_time(state.now)
+    is_out_of_time = record.is_out_of_time(state.now) and not _waits_for_first_prolog(job)
     if is_out_of_time:
         # The nodes end what runs. After a restart their results may show that all was in time.
         transitions.move_if_legal(state, job, Phase.EXPIRING)
@@ -74,6 +74,11 @@ def _end_if_due(state: HeadState, job: JobEntry) -> None:
         transitions.move(state, job, Phase.COMPLETING)
     else:
         lifecycle.halt(state, job, ending, graceful=True)
+
+
+def _waits_for_first_prolog(job: JobEntry) -> bool:
+    run = job.run
+    return bool(run and run.awaits_prologs and NodeStage.PROLOG in run.node_stages.values())
 
 
 def _rebuild_demand(state: HeadState, job: JobEntry) -> None:
