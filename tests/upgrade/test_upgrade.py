@@ -219,3 +219,5 @@ def test_sites_of_both_releases_run_each_others_jobs(make_site, released):
         assert home.out("job", "output", job) == f"{node}\n"
     refused = new.wait(new.submit("--site", "old", "--os", "debian", "true"))
     assert refused["state"] == "Failed" and "release" in refused["message"]
+    refused = new.wait(new.submit("--site", "old", "--preemptible", "true"))
+    assert refused["state"] == "Failed" and "too old for preemptible" in refused["message"]

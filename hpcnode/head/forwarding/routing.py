@@ -94,8 +94,9 @@ def _objection(state: HeadState, job: JobEntry, site: str) -> Refused | None:
                 f"The release at site {site} is too old to tell its operating systems.",
                 "Give --os any, or choose another site.",
             )
-        for task in job.tasks:
-            if newer := newer_terms(task.spec, peer.load.protocol):
+        for spec in (job.record.spec, *(task.spec for task in job.tasks)):
+            terms = newer_terms(spec, peer.load.protocol)
+            if newer := [term for term in terms if term not in ("os", *destinations.HOME_TERMS)]:
                 return Refused(
                     f"The release at site {site} is too old for {', '.join(newer)}.",
                     "Leave that out, or choose another site.",
