@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -42,6 +42,14 @@ class StepExit(NamedTuple):
     signal: int | None
     message: str  # why it did not start, or how it was lost
     is_cause: bool = False  # of the end of an MPI world
+
+
+class StepDisplay(Protocol):
+    """See `client.x11`."""
+
+    cookie: bytes
+
+    def fetch_caller(self, attempt: AttemptAddress, node: str, step: str) -> None: ...
 
 
 def has_failed(ending: StepExit) -> bool:
@@ -85,7 +93,7 @@ def tether(connection: Connection, job: int) -> "socket":
     return _open_stream(connection, Tether(job), 10.0)
 
 
-class _StepConnection:
+class StepConnection:
     def __init__(
         self, connection: Connection, attempt: AttemptAddress, node: str, spec: StepSpec
     ) -> None:
@@ -143,7 +151,7 @@ class _StepConnection:
             self.stream = None
 
 
-class _ServerConnection(_StepConnection):
+class _ServerConnection(StepConnection):
     """A world's server on one node."""
 
     unsent = errors = b""
@@ -175,6 +183,7 @@ def run_steps(
     stops_the_rest: Callable[[StepExit], bool] | None = None,
     as_world: bool = False,
     on_resumed: Callable[[], None] | None = None,
+    display: StepDisplay | None = None,
 ) -> list[StepExit]:
     """Run each step on its node, and return their endings in the order in which they came.
 
@@ -182,14 +191,16 @@ def run_steps(
     rank, 1 or 2, and the bytes. The signals in `forward` go to every step (main thread only);
     SIGWINCH resizes their terminals. An ending that `stops_the_rest` brings them
     TERM, and KILL two seconds later. Restarts of the head and the nodes lose no byte; after one,
-    `on_resumed` is called.
+    `on_resumed` is called. The steps' windows appear on the `display`.
 
     With `as_world`, steps that use MPI find each other, and one that then fails always stops the
     rest. The steps of each node must be neighbours in `placed`.
     """
-    group = _StepGroup(connection, attempt, on_output, on_resumed)
+    group = _StepGroup(connection, attempt, on_output, on_resumed, display)
     for rank, (node, spec) in enumerate(group.make_world(placed) if as_world else placed):
-        group.steps[rank] = _StepConnection(connection, attempt, node, spec)
+        if display:
+            spec = replace(spec, x11_cookie=display.cookie)
+        group.steps[rank] = StepConnection(connection, attempt, node, spec)
     stop_at = kill_at = FOR_EVER
     try:
         with _signals_as_bytes(forward) as signals:
@@ -221,12 +232,14 @@ class _StepGroup:
         attempt: AttemptAddress,
         on_output: Callable[[int, int, bytes], None],
         on_resumed: Callable[[], None] | None,
+        display: StepDisplay | None,
     ) -> None:
+        self._display = display
         self._connection, self._attempt = connection, attempt
         self.world: World | None = None
         self.servers: dict[str, _ServerConnection] = {}  # by node
         self._stopped: set[int] = set()
-        self.steps: dict[int, _StepConnection] = {}
+        self.steps: dict[int, StepConnection] = {}
         self.endings: list[StepExit] = []
         self._on_output = on_output
         self._on_resumed = on_resumed
@@ -309,6 +322,8 @@ class _StepGroup:
         for kind, data in news:
             if kind in (frames.STDOUT, frames.STDERR):
                 self._on_output(rank, 1 if kind == frames.STDOUT else 2, data)
+            elif kind == frames.DISPLAY_CALLED and self._display:
+                self._display.fetch_caller(self._attempt, step.node, step.spec.name)
             elif kind == frames.WANTS_SERVER and step.spec.world and step.node not in self.servers:
                 spec = StepSpec(world=replace(step.spec.world, rank=None))
                 self.servers[step.node] = _ServerConnection(

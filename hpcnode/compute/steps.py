@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 
 import trio
+from msgspec.structs import astuple
 
 from hpcnode.compute.connection.members import OUTAGES
 from hpcnode.compute.connection.uplink import Dialler
@@ -23,6 +24,7 @@ from hpcnode.protocol.node import Attach, SpeakFor
 from hpcnode.protocol.steps import OpenStep, StartStep, StepSpec
 
 _KEPT_BYTES = 1 << 20  # of each stream of a remote shell
+_COOKIE_BYTES = 16
 _NO_SHELL = 255  # as ssh exits when it cannot run the command
 
 
@@ -48,6 +50,9 @@ class StepRelay:
         shepherd = self._supervisor.shepherd_of(lease, position)
         if not shepherd:
             raise Unreachable(f"The task has not started on {self._supervisor.context.node} yet.")
+        is_older = shepherd.spec.step_fields < len(p.StepLaunchRequest._fields)
+        if is_older and (request.spec.tunnel or request.spec.x11_cookie):
+            raise Refused("The task began before its node was upgraded.", "Requeue it.")
         self._nursery.start_soon(self._relay, shepherd, request)
 
     async def _relay(self, shepherd: ShepherdLink, request: StartStep) -> None:
@@ -153,6 +158,8 @@ def _step_request(request: StartStep) -> p.StepLaunchRequest:
         umask=spec.umask,
         folders=tuple(map(native_bytes, inheritance.FOLDERS)),
         is_copy=spec.is_copy,
+        tunnel=astuple(spec.tunnel) if spec.tunnel else None,
+        x11_cookie=(spec.x11_cookie or b"")[:_COOKIE_BYTES],
         gpus=spec.gpus,
         world=(spec.world.name, spec.world.nodes, spec.world.rank) if spec.world else None,
     )

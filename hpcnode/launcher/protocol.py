@@ -112,6 +112,8 @@ class StepLaunchRequest(NamedTuple):
     world: tuple[str, list[tuple[str, int]], int | None] | None = None
     is_copy: bool = False
     gpus: tuple[str, int] | None = None
+    tunnel: tuple[str, int, str, int] | None = None
+    x11_cookie: bytes = b""
 
 
 KeptOutput = tuple[bytes, bytes, int] | None  # start, end and the size of all

@@ -12,6 +12,7 @@ SEEN, INPUT, SIGNAL, RESIZE = range(1, 5)
 # From it. TAKEN answers each INPUT. EXIT, or FAILED with a sentence, comes last.
 INPUTS_HAD, STDOUT, STDERR, TAKEN, EXIT, FAILED = range(11, 17)
 WANTS_SERVER = 17  # only of a rank: see `launcher.world`
+DISPLAY_CALLED = 18  # only of a step with a display: see `launcher.tunnels.displays`
 
 CHUNK_BYTES = 1 << 16
 # So that a signal never waits behind input which the step does not read.
@@ -46,7 +47,8 @@ class StepClient:
     def __init__(self) -> None:
         self.to_send = bytearray()
         self._received = bytearray()
-        self._seen = self._taken = 0
+        self._seen = self._confirmed = self._taken = 0
+        self.confirms_at_once = True
         self._inputs: list[bytes] = []  # sent, and not yet taken
         self._is_resumed = False
 
@@ -58,7 +60,7 @@ class StepClient:
         """Call this for each new connection."""
         self._received.clear()
         self.to_send = bytearray(pack(SEEN, COUNT.pack(self._seen)))
-        self._is_resumed = False
+        self._confirmed, self._is_resumed = self._seen, False
 
     def send(self, kind: int, data: bytes) -> None:
         if kind == INPUT:
@@ -69,7 +71,7 @@ class StepClient:
     def receive(self, data: bytes) -> list[tuple[int, bytes]]:
         """The frames of output and of the ending that `data` completes."""
         self._received += data
-        frames, seen = [], self._seen
+        frames = []
         while frame := unpack(self._received):
             kind, body = frame
             if kind == INPUTS_HAD:
@@ -83,6 +85,12 @@ class StepClient:
                 del self._inputs[:1]
             else:
                 frames.append(frame)
-        if self._seen > seen:
-            self.to_send += pack(SEEN, COUNT.pack(self._seen))
+        if self.confirms_at_once:
+            self.confirm()
         return frames
+
+    def confirm(self) -> None:
+        """Let the shepherd forget what has come, and send more."""
+        if self._seen > self._confirmed:
+            self.to_send += pack(SEEN, COUNT.pack(self._seen))
+            self._confirmed = self._seen

@@ -7,6 +7,7 @@ import socket
 import struct
 import termios
 from collections import deque
+from functools import partial
 from math import inf
 
 from hpcnode.launcher import inherited, processes
@@ -16,6 +17,8 @@ from hpcnode.launcher.loop import WRITE
 from hpcnode.launcher.protocol import StepLaunchRequest, boot_clock
 from hpcnode.launcher.spawning import CannotStart, FileAction
 from hpcnode.launcher.steplink import StepLink
+from hpcnode.launcher.tunnels.displays import Display
+from hpcnode.launcher.tunnels.tunnel import Tunnel
 from hpcnode.launcher.world.listeners import StepWorlds
 
 _LAST_READS = 64  # after the exit; bounded, since what it left behind may write for ever
@@ -32,6 +35,7 @@ class Step:
         self.link = StepLink(attempt.loop, self._handle, self._on_change)
         self.give_up_at = inf
         self._pid = 0
+        self.display: Display | None = None
         self._card_group: str | None = None
         self._outputs: dict[int, int] = {}  # a descriptor, and the kind of its frames
         self._input: int | None = None
@@ -71,6 +75,9 @@ class Step:
 
     def _leave(self) -> None:
         self._worlds.leave(self._request)
+        if self.display:
+            self.display.close()
+            self.display = None
         if self._card_group is not None:
             self.attempt.step_cards.give_back(self._card_group)
             self._card_group = None
@@ -97,6 +104,12 @@ class Step:
             wanted |= attempt.step_cards.take(*request.gpus)
             self._card_group = request.gpus[0]
         wanted |= self._worlds.join(request, attempt, lambda: self.link.send(frames.WANTS_SERVER))
+        if request.x11_cookie:
+            announce = partial(self.link.send, frames.DISPLAY_CALLED)
+            self.display = Display(
+                request.x11_cookie, attempt.request.scratch, self._loop, announce
+            )
+            wanted |= self.display.variables
         env = {name: value for name, value in wanted.items() if value is not None}
         # The task's own folders have been judged, or were set on purpose.
         changed = tuple(name for name in request.folders if env.get(name) != attempt.env.get(name))
@@ -282,7 +295,7 @@ class StepTable:
     """A shepherd's steps. One whose last output is still on its way outlasts its attempt."""
 
     def __init__(self) -> None:
-        self.open_steps: dict[str, Step] = {}
+        self.open_steps: dict[str, Step | Tunnel] = {}
         self._finished: set[str] = set()
         self._worlds = StepWorlds()
 
@@ -304,7 +317,11 @@ class StepTable:
             and request[:2] == attempt.request[:2]
             and request.name not in self._finished
         ):
-            step = self.open_steps[request.name] = Step(request, attempt, self._worlds)
+            if request.tunnel:
+                step = Tunnel(request, attempt, self._take_display_caller)
+            else:
+                step = Step(request, attempt, self._worlds)
+            self.open_steps[request.name] = step
             step.start()
         if step and step.attempt.request[:2] == request[:2]:
             step.link.attach(client, received)
@@ -315,9 +332,17 @@ class StepTable:
             except OSError:
                 pass
 
+    def _take_display_caller(self, name: str) -> socket.socket:
+        step = self.open_steps.get(name)
+        if isinstance(step, Step) and step.display and step.display.waiting:
+            return step.display.waiting.pop(0)
+        raise CannotStart("start_failed", "No program waits for the display.")
+
     def close_finished(self, attempt: RunningAttempt | None) -> None:
         now = boot_clock()
         for name, step in list(self.open_steps.items()):
+            if isinstance(step, Tunnel) and step.attempt is not attempt:
+                step.end_with_last_output()
             is_orphan = step.attempt is not attempt and not step.link.is_connected
             if step.is_finished or is_orphan or now >= step.give_up_at:
                 step.give_up()

@@ -4,8 +4,11 @@ After the reply to `OpenStep`, the connection leads to the step's shepherd and c
 of `launcher.stepframes`.
 """
 
-from msgspec import Struct, field
+from typing import Annotated, Literal
 
+from msgspec import Meta, Struct, field
+
+from hpcnode.model.since import Since
 from hpcnode.model.states import Cause
 from hpcnode.protocol.acts import Act
 from hpcnode.protocol.requests import Request
@@ -13,6 +16,7 @@ from hpcnode.protocol.requests import Request
 # A task with this free term does not start its command until a step claims it. The prefix
 # keeps it apart from the terms that users make up.
 ATTACHED = "hpcnode.attached"
+USES_TUNNELS = "hpcnode.tunnels"
 
 
 class WorldMember(Struct, frozen=True):
@@ -21,6 +25,19 @@ class WorldMember(Struct, frozen=True):
     name: str
     nodes: list[tuple[str, int]]  # each with its count of ranks
     rank: int | None  # None makes the step the node's server
+
+
+class TunnelEnd(Struct, frozen=True):
+    """What a step that is a connection leads to. It names no host: that is the step's node.
+
+    A `port` on which only the owner listens; a `probe` of one, which exits with 0 if somebody
+    does; a `socket` in the scratch folder; or the next caller of a step's `display`.
+    """
+
+    kind: Literal["port", "probe", "socket", "display"]
+    port: Annotated[int, Meta(ge=0, le=65535)] = 0
+    name: Annotated[str, Meta(max_length=64)] = ""  # of the socket, or of the step
+    local_end: int = 0  # the inode of the client's listener
 
 
 class StepSpec(Struct, kw_only=True, omit_defaults=True):
@@ -45,6 +62,9 @@ class StepSpec(Struct, kw_only=True, omit_defaults=True):
     is_copy: bool = False  # of the task's own command, which `--launch` allows
     # A name, and how many of the attempt's GPUs there the steps of that name have together.
     gpus: tuple[str, int] | None = None
+    tunnel: Annotated[TunnelEnd | None, Since(2)] = None  # in place of a process
+    # Gives it an X11 display that has this cookie.
+    x11_cookie: Annotated[bytes | None, Since(2)] = None
 
 
 class AttemptAddress(Struct, frozen=True):
@@ -72,7 +92,7 @@ class OpenStep(Request[None]):
     spec: StepSpec
 
     def act(self) -> Act:
-        return Act("job step", str(self.job), "", self.job)
+        return Act("job forward" if self.spec.tunnel else "job step", str(self.job), "", self.job)
 
 
 class Tether(Request[None]):

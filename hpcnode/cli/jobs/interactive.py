@@ -1,4 +1,4 @@
-"""`hpcnode run` and `hpcnode shell`: a job whose command is attached to this terminal."""
+"""`hpcnode run` and `hpcnode shell`: a command attached to this terminal, in a new job or not."""
 
 import os
 import signal
@@ -7,35 +7,54 @@ import time
 import tty
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from hpcnode.cli.framework import output
-from hpcnode.cli.framework.command import Args, Command, Option
+from hpcnode.cli.framework.command import Args, Command, Option, word
 from hpcnode.cli.jobs import fetch, submit, waiting
 from hpcnode.client import steps, submission, watching
 from hpcnode.client.connection import FOR_EVER, Connection
 from hpcnode.model.errors import BadInput, HpcnodeError, Refused
-from hpcnode.model.specs import JobSpec
+from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Cause, State
 from hpcnode.protocol import requests
-from hpcnode.protocol.steps import ATTACHED, StepSpec
+from hpcnode.protocol.steps import ATTACHED, USES_TUNNELS, StepSpec
 
 # One attempt, here, for as long as somebody is attached.
 _UNFIT = (
     *("sweep", "each-line", "max-parallel", "depend", "retries", "rerunnable", "checkpointable"),
     *("grid", "each-row", "task-kind", "run-until-canceled", "immediate", "site", "preemptible"),
 )
-_TERMS = [option for option in (*submit.JOB_TERMS, *submit.TASK_TERMS) if option.name not in _UNFIT]
+TERMS = [option for option in (*submit.JOB_TERMS, *submit.TASK_TERMS) if option.name not in _UNFIT]
 _PASSED_ON = (signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
 _SECONDS_TO_END = 15.0  # for an attempt that can no longer be reached
 _OWN_ENDINGS = (Cause.SUCCESS, Cause.EXIT_CODE, Cause.SIGNAL)
 
 
-def run_attached(connection: Connection, job: JobSpec, *, pty: bool, as_world: bool = False) -> int:
+class Attachment(NamedTuple):
+    """How this program is joined to a job's command."""
+
+    spec: StepSpec
+    stdin: int | None = 0
+    as_world: bool = False
+    display: steps.StepDisplay | None = None
+    on_submitted: Callable[[int], None] | None = None
+    tunnels_for: str = ""  # what needs a node that has them
+
+
+def terminal_spec(pty: bool) -> StepSpec:
+    return StepSpec(terminal=steps.terminal_size() if pty else None)
+
+
+def run_attached(connection: Connection, job: JobSpec, attachment: Attachment) -> int:
     """Submit a job of one task, attach to its command, and return that command's exit code."""
     (task,) = job.tasks
-    task = replace(task, rerunnable=False, extended={**(task.extended or {}), ATTACHED: "true"})
+    extended = {**(task.extended or {}), ATTACHED: "true"}
+    if attachment.tunnels_for:
+        extended[USES_TUNNELS] = attachment.tunnels_for
+    task = replace(task, rerunnable=False, extended=extended)
     accepted = submission.create_job(connection, replace(job, tasks=[task], site="local"))
     output.warn(accepted.warnings)
     number = accepted.job.id
@@ -47,8 +66,10 @@ def run_attached(connection: Connection, job: JobSpec, *, pty: bool, as_world: b
                 stack.enter_context(closing(steps.tether(connection, number)))
 
         hold()
+        if attachment.on_submitted:
+            attachment.on_submitted(number)
         try:
-            ending = _attach(connection, number, pty, as_world, hold)
+            ending = _attach(connection, number, attachment, hold)
         except KeyboardInterrupt:
             with suppress(HpcnodeError):
                 connection.call(requests.Cancel(requests.Instances(number), "Interrupted."))
@@ -65,13 +86,13 @@ def run_attached(connection: Connection, job: JobSpec, *, pty: bool, as_world: b
 
 
 def _attach(
-    connection: Connection, job: int, pty: bool, as_world: bool, on_resumed: Callable[[], None]
+    connection: Connection, job: int, attachment: Attachment, on_resumed: Callable[[], None]
 ) -> steps.StepExit | None:
     """None if the job ended before its command could start."""
     view, has_started = connection.call(requests.WaitJob(job, 1.0, True), patience=FOR_EVER)
     if not has_started:
         output.note(f"hpcnode: Job {job} is waiting. {view.message}")
-    spec = StepSpec(terminal=steps.terminal_size() if pty else None)
+    spec, pty = attachment.spec, bool(attachment.spec.terminal)
     tried, ending, give_up_at = None, None, FOR_EVER
     # A command that cannot start on one node may be tried on another.
     while ending is None or ending.message:
@@ -80,15 +101,17 @@ def _attach(
         except Refused:
             break
         if attempt != tried:
-            placed = [(attempt.nodes[0][0], spec)]
+            size = steps.terminal_size() if pty else None
+            placed = [(attempt.nodes[0][0], replace(spec, terminal=size))]
             with raw_terminal(pty and os.isatty(0)):
                 (ending,) = steps.run_steps(
                     connection,
                     attempt,
                     placed,
-                    stdin=0,
+                    stdin=attachment.stdin,
                     forward=_PASSED_ON,
-                    as_world=as_world,
+                    as_world=attachment.as_world,
+                    display=attachment.display,
                     on_resumed=on_resumed,
                 )
             tried, give_up_at = attempt, time.monotonic() + _SECONDS_TO_END
@@ -117,23 +140,81 @@ def raw_terminal(is_wanted: bool) -> Iterator[None]:
             termios.tcsetattr(0, termios.TCSADRAIN, before)
 
 
-def run(args: Args) -> int:
-    if not args.command and args["script"] is None:
-        raise BadInput("`hpcnode run` needs a COMMAND.", "For a shell, use `hpcnode shell`.")
-    is_at_terminal = os.isatty(0) and os.isatty(1)
+def _open_display(connection: Connection) -> steps.StepDisplay:
+    from hpcnode.client.x11 import LocalDisplay
+
+    return LocalDisplay(connection, lambda problem: output.note(f"hpcnode: {problem}"))
+
+
+def _run_in_job(connection: Connection, args: Args, attachment: Attachment) -> int:
+    from hpcnode.cli.inside import entering
+
+    for option in TERMS:
+        if option.name in args.values and option.name not in ("env", "workdir"):
+            raise BadInput(
+                f"--{option.name} cannot go with --job.", "The command has what that job has."
+            )
+    terms, command = args.terms(TaskSpec), submit.command_from(args.command)
+    env = {"TERM": os.environ["TERM"]} if attachment.spec.terminal and "TERM" in os.environ else {}
+    spec = replace(
+        attachment.spec,
+        argv=["/bin/sh", "-c", command] if isinstance(command, str) else command,
+        env=env | terms.get("env", {}),
+        cwd=terms.get("workdir", ""),
+        anywhere="workdir" not in terms,
+    )
+    connection.on_outage = output.note
+    attempt, node = entering.find_place(connection, args["job"], args["node"])
+    with raw_terminal(bool(spec.terminal) and os.isatty(0)):
+        (ending,) = steps.run_steps(
+            connection,
+            attempt,
+            [(node, spec)],
+            stdin=0,
+            forward=(*_PASSED_ON, signal.SIGTERM, signal.SIGHUP),
+            display=attachment.display,
+        )
+    if ending.message:
+        output.note(f"hpcnode: {ending.message}")
+    return ending.exit_code
+
+
+def _start(args: Args, name: str, pty: bool) -> int:
+    if args["node"] is not None and args["job"] is None:
+        raise BadInput("--node needs --job.", "For a new job, use --asked-nodes.")
     with Connection(args.scheduler) as connection:
-        pty = is_at_terminal if args["pty"] is None else args["pty"]
-        return run_attached(connection, submit.job_from(args), pty=pty)
+        attachment = Attachment(terminal_spec(pty))
+        if args["x11"]:
+            attachment = attachment._replace(display=_open_display(connection), tunnels_for="--x11")
+        if args["app"]:  # It has its window, and no input.
+            attachment = attachment._replace(spec=StepSpec(), stdin=None)
+        if args["job"] is not None:
+            return _run_in_job(connection, args, attachment)
+        if name:
+            args.values.setdefault("name", name)
+        return run_attached(connection, submit.job_from(args), attachment)
+
+
+def run(args: Args) -> int:
+    if not args.command and args["script"] is None and args["app"] is None:
+        raise BadInput("`hpcnode run` needs a COMMAND.", "For a shell, use `hpcnode shell`.")
+    if args["app"] and args["pty"]:
+        raise BadInput("An application takes no terminal.", "Leave --pty out.")
+    is_at_terminal = os.isatty(0) and os.isatty(1)
+    return _start(args, "", is_at_terminal if args["pty"] is None else args["pty"])
 
 
 def shell(args: Args) -> int:
-    args.values.setdefault("name", "shell")
     # The node gives SHELL the account's own value if the submitter has none.
     args.command = ['exec "${SHELL:-/bin/sh}"']
-    with Connection(args.scheduler) as connection:
-        return run_attached(connection, submit.job_from(args), pty=os.isatty(0))
+    return _start(args, "shell", os.isatty(0))
 
 
+_WAYS_IN = [
+    Option("job", "Go into this running job, or JOB.TASK.INDEX, and make none.", word("JOB")),
+    Option("node", "With --job: which of the task's nodes.", word("NAME"), default="its first"),
+    Option("x11", "Show its windows on your display."),
+]
 COMMANDS = [
     Command(
         "run",
@@ -147,11 +228,13 @@ COMMANDS = [
                 opposite="no-pty",
                 default="if input and output are terminals",
             ),
-            *_TERMS,
+            *_WAYS_IN,
+            *TERMS,
         ],
         details="""It waits for its allocation, connects the command's input and output, passes on
         Ctrl-C and the window's size, and exits with the command's exit code. The job is cancelled
-        if this program goes away. The output is not kept.""",
+        if this program goes away. The output is not kept. With --job it runs beside that job's task,
+        on the same cores, memory and GPUs, and ends with it.""",
         json=False,
         example="hpcnode run --shared --cores 4 make -j4\nsort data | hpcnode run ./filter",
     ),
@@ -159,8 +242,8 @@ COMMANDS = [
         "shell",
         "Open a shell on a node.",
         shell,
-        options=[option for option in _TERMS if option.name not in ("script", "app", "style")],
-        details="Leaving the shell ends the job.",
+        options=[*_WAYS_IN, *(one for one in TERMS if one.name not in ("script", "app", "style"))],
+        details="Leaving the shell ends the job, unless that was named with --job.",
         json=False,
         example="hpcnode shell --shared --cores 2 --gpus 1 --runtime 1h",
     ),

@@ -95,6 +95,14 @@ def _check_from_outside(head: Head, job: JobEntry, argv: list[str]) -> None:
         check_step(templates.in_force(head.state, spec.template), argv)
 
 
+def _as_allowed(job: JobEntry, spec: steps.StepSpec) -> steps.StepSpec:
+    """Whoever claims an application's command gives it a display, and can change nothing else."""
+    is_server = spec.world and spec.world.rank is None
+    if not job.record.spec.app or spec.argv or spec.tunnel or is_server:
+        return spec
+    return steps.StepSpec(name=spec.name, patience=spec.patience, x11_cookie=spec.x11_cookie)
+
+
 @handles(steps.OpenStep, Access.USER)
 async def open_step(head: Head, caller: Caller, request: steps.OpenStep) -> Then:
     job = await head.job(request.job)
@@ -105,6 +113,7 @@ async def open_step(head: Head, caller: Caller, request: steps.OpenStep) -> Then
     through = caller.certificate.name if caller.certificate else None
     if request.spec.argv and all(member.node != through for member in members):
         _check_from_outside(head, job, request.spec.argv)
+    spec = _as_allowed(job, request.spec)
     await head.engine.settled()  # so that the node has been sent the lease
     sender, receiver = trio.open_memory_channel[Link | HpcnodeError](1)
     is_over = trio.Event()
@@ -112,7 +121,7 @@ async def open_step(head: Head, caller: Caller, request: steps.OpenStep) -> Then
     async def hold_channel() -> None:
         try:
             async with head.nodes.channel(member.node) as meeting:
-                start = steps.StartStep(member.lease, request.position, request.spec, meeting.key)
+                start = steps.StartStep(member.lease, request.position, spec, meeting.key)
                 await head.nodes.ask(member.node, start, 30.0)
                 sender.send_nowait(await meeting.link())
                 with trio.move_on_after(60):

@@ -4,12 +4,10 @@ import os
 import resource
 import signal
 import socket
-import sys
-from collections.abc import Iterator
-from contextlib import suppress
 from ctypes import CDLL
 
 from hpcnode.launcher.loop import Loop
+from hpcnode.launcher.tcp_table import owners_calls
 from hpcnode.launcher.world import libpmix
 from hpcnode.launcher.world.channel import ClientChannel, LoneChannel
 from hpcnode.launcher.world.messages import WorldLayout
@@ -79,28 +77,3 @@ def _serve_alone(
         server.close()
     finally:
         os._exit(0)
-
-
-def owners_calls(listener: socket.socket) -> Iterator[socket.socket]:
-    """Accept what waits. The kernel's table of sockets says whose each caller is."""
-    listener.setblocking(False)
-    calls: list[tuple[socket.socket, tuple[str, int]]] = []
-    with suppress(BlockingIOError, ConnectionError):
-        while len(calls) < 256:
-            calls.append(listener.accept())
-    own, callers = _in_table(*listener.getsockname()), set()
-    with open("/proc/net/tcp") as table:
-        for _, near, far, _, _, _, _, user, _, inode, *_ in map(str.split, table):
-            # A socket that has been closed has no inode, and is listed as root's.
-            if far == own and user == str(os.getuid()) and inode != "0":
-                callers.add(near)
-    for connection, address in calls:
-        if _in_table(*address) in callers:
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            yield connection
-        else:
-            connection.close()
-
-
-def _in_table(host: str, port: int) -> str:
-    return f"{int.from_bytes(socket.inet_aton(host), sys.byteorder):08X}:{port:04X}"

@@ -110,7 +110,7 @@ def _check(given: Given) -> None:
 
 
 def _run_as_job(head: HeadConnection, given: Given, command: list[str]) -> int:
-    from hpcnode.cli.jobs.interactive import run_attached
+    from hpcnode.cli.jobs.interactive import Attachment, run_attached, terminal_spec
 
     if "overcommit" in given:
         raise BadInput("--overcommit is supported only inside a job.")
@@ -139,4 +139,4 @@ def _run_as_job(head: HeadConnection, given: Given, command: list[str]) -> int:
     task.script = portable(f"{code}set -- {shlex.join(command)}\n{own_shell.give_way()}")
     for warning in terms.warnings_for(given):
         complain("srun", warning, "warning")
-    return run_attached(head, job, pty="pty" in given, as_world=as_world)
+    return run_attached(head, job, Attachment(terminal_spec("pty" in given), as_world=as_world))

@@ -1,0 +1,1 @@
+"""Ways into a running job: ports, SSH and notebooks."""

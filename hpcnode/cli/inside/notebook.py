@@ -1,0 +1,87 @@
+"""`hpcnode notebook`: JupyterLab in a job, at an address on this machine."""
+
+import secrets
+import socket
+import threading
+import time
+from contextlib import suppress
+
+from hpcnode.cli.framework.command import Args, Command
+from hpcnode.cli.inside import forward
+from hpcnode.cli.jobs import interactive, submit
+from hpcnode.client import steps, tunnels
+from hpcnode.client.connection import Connection
+from hpcnode.model.errors import HpcnodeError
+from hpcnode.protocol.steps import AttemptAddress, StepSpec, TunnelEnd
+
+_END = TunnelEnd("socket", name="jupyter.sock")
+# Through the descriptor, the socket's address is short wherever the scratch folder is. A port
+# other than the default in the user's settings would make Jupyter refuse a socket.
+_START = f"""\
+command -v jupyter-lab >/dev/null || {{
+    echo "hpcnode: jupyter-lab is not on the PATH on $HPCNODE_NODE." \\
+        "Activate an environment that has JupyterLab, or: pip install jupyterlab" >&2
+    exit 127
+}}
+exec 9<"$HPCNODE_SCRATCH"
+export JUPYTER_RUNTIME_DIR="$HPCNODE_SCRATCH/jupyter"
+exec jupyter-lab --no-browser --allow-root -y --log-level=WARN --port=8888 \\
+    --sock=/proc/self/fd/9/{_END.name} --sock-mode=0600
+"""
+
+
+def _answers(connection: Connection, attempt: AttemptAddress) -> bool:
+    near, far = socket.socketpair()
+    with near, far, suppress(HpcnodeError):
+        near.sendall(b"GET /api HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
+        near.shutdown(socket.SHUT_WR)
+        tunnels.carry(connection, attempt, attempt.nodes[0][0], _END, far)
+        return True
+    return False
+
+
+def _publish(connection: Connection, job: int, listener: socket.socket, token: str) -> None:
+    """Once Jupyter is there, open the way to it and say where that is."""
+    with suppress(HpcnodeError):  # The job has ended, and the main thread says why.
+        while not _answers(connection, attempt := steps.find_attempt(connection, job)):
+            time.sleep(0.3)
+        node = attempt.nodes[0][0]
+        forward.PortServer(
+            listener, lambda caller: tunnels.carry(connection, attempt, node, _END, caller)
+        )
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}/lab?token={token}"
+        print(f"JupyterLab runs in job {job} on {node}. Ctrl-C ends it.\n{address}", flush=True)
+
+
+def notebook(args: Args) -> int:
+    args.values.setdefault("name", "notebook")
+    args.command = ["/bin/sh", "-c", _START]
+    job, token = submit.job_from(args), secrets.token_hex(24)
+    listener = forward.open_local_end(args["local"])
+    with Connection(args.scheduler) as connection:
+
+        def publish(number: int) -> None:
+            details = connection, number, listener, token
+            threading.Thread(target=_publish, args=details, daemon=True).start()
+
+        # A step's variables are stored nowhere, unlike a job's.
+        spec = StepSpec(env={"JUPYTER_TOKEN": token, "JUPYTER_TOKEN_FILE": None})
+        attachment = interactive.Attachment(
+            spec, stdin=None, on_submitted=publish, tunnels_for="notebook"
+        )
+        return interactive.run_attached(connection, job, attachment)
+
+
+_UNFIT = ("script", "app", "style", "stdin", "launch")
+COMMANDS = [
+    Command(
+        "notebook",
+        "Start JupyterLab in a job, and print an address for it on this machine.",
+        notebook,
+        options=[forward.LOCAL, *(one for one in interactive.TERMS if one.name not in _UNFIT)],
+        details="""It runs the jupyter-lab that is on your PATH, in this folder. Only you can reach
+        it. Ctrl-C, or Shut Down in its File menu, ends the job.""",
+        json=False,
+        example="hpcnode notebook --shared --cores 4 --gpus 1 --runtime 8h",
+    )
+]
