@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from tests.bench import limits, many_nodes, ranks, report, scale, short_tasks
+from tests.bench import forwarding, limits, many_nodes, ranks, report, scale, short_tasks
 
 BENCHMARKS = {
     each.__name__: each
@@ -21,6 +21,7 @@ BENCHMARKS = {
         limits.under_limits,
         many_nodes.thousand_nodes,
         ranks.start_ranks,
+        forwarding.forwarded_stream,
         scale.idle,
         scale.run_a_million,
     )
