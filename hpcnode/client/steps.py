@@ -277,7 +277,7 @@ class _StepGroup:
             from concurrent.futures import ThreadPoolExecutor
 
             with ThreadPoolExecutor(_OPENED_AT_ONCE) as pool:
-                news = list(pool.map(_StepConnection.advance, self.steps.values()))
+                news = list(pool.map(StepConnection.advance, self.steps.values()))
         else:
             news = [step.advance() for _, step in steps]
         for (rank, _), of_step in zip(steps, news, strict=True):

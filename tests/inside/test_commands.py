@@ -69,7 +69,6 @@ def test_openssh_enters_the_owners_job(cluster, running, users):
     host = f"job-{job}"
     inside = out("ssh", host, WHERE)
     assert ODD in inside and inside == cluster.out("run", "--job", job, WHERE, user=owner)
-    assert "/dev/pts/" in out("ssh", "-qtt", host, "tty")
     assert "PRIVATE KEY" not in out("ssh", host, "env")
     assert call("ssh", host, "exit 7").returncode == 7
     with open(f"{owner.home}/data", "wb") as file:
@@ -80,3 +79,16 @@ def test_openssh_enters_the_owners_job(cluster, running, users):
 
     assert "belongs to" in call("ssh", host, "true", user=other).stderr
     assert cluster.run("run", "--job", job, "true", user=other).returncode
+
+
+@needs_programs("ssh", "/usr/sbin/sshd", "unshare")
+def test_ssh_gives_a_terminal(make_cluster, users):
+    """The node has terminals of the group tty, as distributions mount them and sshd needs."""
+    cluster, owner = make_cluster(), users[0]
+    mount = "mount -t devpts -o newinstance,gid=5,mode=620,ptmxmode=666 devpts /dev/pts"
+    cluster.add_node("ash", prefix=("unshare", "--mount", "sh", "-c", f'{mount} && exec "$@"', "-"))
+    job = cluster.submit(gate("never"), user=owner)
+    (cluster.folder / "settings").write_text(cluster.out("ssh-config", "--print", user=owner))
+    argv = ["ssh", "-F", cluster.folder / "settings", "-qtt", f"job-{job}"]
+    said = subprocess.check_output(argv, input=b"tty; exit\n", env=owner.env, **owner.popen)
+    assert b"/dev/pts/" in said

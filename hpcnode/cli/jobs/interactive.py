@@ -233,8 +233,8 @@ COMMANDS = [
         ],
         details="""It waits for its allocation, connects the command's input and output, passes on
         Ctrl-C and the window's size, and exits with the command's exit code. The job is cancelled
-        if this program goes away. The output is not kept. With --job it runs beside that job's task,
-        on the same cores, memory and GPUs, and ends with it.""",
+        if this program goes away. The output is not kept. With --job it runs beside that job's
+        task, on the same cores, memory and GPUs, and ends with it.""",
         json=False,
         example="hpcnode run --shared --cores 4 make -j4\nsort data | hpcnode run ./filter",
     ),
