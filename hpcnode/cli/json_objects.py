@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from hpcnode.cli.admin.clusrun import NodeOutcome
 from hpcnode.cli.setup.doctor_checks import Finding
-from hpcnode.head.backup import Restored
+from hpcnode.head.backup.unpacking import CheckedBackup, Restored
 from hpcnode.model import views
 from hpcnode.model.experiments.results import ResultView
 from hpcnode.protocol.accounts import Tenancy
@@ -75,6 +75,7 @@ OBJECTS: dict[str, tuple[str, tuple[str, ...]]] = {
     "samples": ("`config samples`", ("written", "kept")),
     "service": ("`service install`", ("unit", "config", "node", "next")),
     "backup": ("`backup`", ("file", "cluster", "bytes")),
+    "checked backup": ("`backup --check`", _keys(CheckedBackup)),
     "restoration": ("`restore`", _keys(Restored)),
     "finding": ("`doctor`; `result` is `ok`, `warning`, `failed` or `skipped`", _keys(Finding)),
     "replay": (

@@ -7,6 +7,7 @@ import trio
 from msgspec import structs
 
 from hpcnode.head.admission import filters
+from hpcnode.head.backup import schedule
 from hpcnode.head.events.cluster import GroupsFound, HoursFound
 from hpcnode.head.events.requests import Audited
 from hpcnode.head.runtime import callers
@@ -32,6 +33,7 @@ _FIXED_AT_START = ("state_dir", "socket", "listen", "advertise", "metrics")
 
 
 async def follow(head: Head, reloads: trio.abc.ReceiveChannel[HeadConfig | HpcnodeError]) -> None:
+    schedule.follow_configuration(head)
     await _check_names(head)
     for fault in node_owners.faults(head.state):
         log.warning(fault)
@@ -53,6 +55,7 @@ async def follow(head: Head, reloads: trio.abc.ReceiveChannel[HeadConfig | Hpcno
             head.engine.set_fault("configuration", refusal_fault(error))
             continue
         head.engine.set_fault("configuration", restart_fault(old, loaded, _FIXED_AT_START))
+        schedule.follow_configuration(head)
         await _check_names(head)
         log.info("Reloaded the configuration.")
 

@@ -176,6 +176,7 @@ class ClusterView(Struct, kw_only=True):
     licenses: dict[str, dict[str, int]]  # feature -> total and used
     faults: list[str]  # what needs an administrator
     head_faults: list[str] | None = None  # those that are no node's; 0.1.0 does not tell them apart
+    last_backup_at: datetime | None = None  # the last that succeeded, scheduled or not
     warnings: list[str] = []  # of what expires soon
     user: str  # who the head takes the caller for
     is_admin: bool

@@ -131,6 +131,7 @@ class Authority:
             raise ValueError("not an authority's key and certificate")
         self._key, self._certificate = key, x509.load_pem_x509_certificate(pair)
         self.pem = self._certificate.public_bytes(_PEM)
+        self.name = identity_of(self.pem).name  # its successors have the same
         self.fingerprint = tls.fingerprint(self._certificate.public_bytes(forms.Encoding.DER))
 
     def successor(self) -> tuple[bytes, bytes]:

@@ -11,7 +11,7 @@ from hashlib import sha256
 
 import pytest
 
-from hpcnode.head.backup import restore
+from hpcnode.head.backup.unpacking import restore
 from hpcnode.model.errors import BadInput, NotFound, Refused
 from tests.faults.helpers import QUICK, faults, release, runs, start_gated, submit
 from tests.support.live import HPCNODE, gate, wait_until

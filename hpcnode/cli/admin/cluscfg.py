@@ -26,6 +26,7 @@ def view(args: Args) -> None:
             "Cores": f"{about.cores} ({about.cores_used} reserved)",
             "Jobs": _tally(about.jobs),
             "Licences": ", ".join(licenses),
+            "Last backup": about.last_backup_at,
             "You": about.user_with_rights,
         }
     )

@@ -1,11 +1,9 @@
 """`hpcnode backup` and `hpcnode restore`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
-
-import msgspec
 
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import FOLDER, Args, Command, Option
@@ -23,6 +21,9 @@ _SILENCE_SECONDS = 3600.0  # Copying a large database takes the head a while.
 
 
 def backup(args: Args) -> None:
+    if args["check"]:
+        _check(args)
+        return
     target = Path(args.operands[0])
     if target.exists() and not target.is_file():
         raise BadInput(f"{target} is not an ordinary file.", "Name the file to write.")
@@ -39,7 +40,7 @@ def backup(args: Args) -> None:
         channel = cluster.connection.open_channel()
     try:
         label = _receive(lambda: channel.exchange(wire.MakeBackup(), "", 60), wire.BackupLabel)
-        _write_whole(target, lambda file: _pack(channel, label, file))
+        _write_whole(target, lambda file: wire.pack(file, label, _members(channel)))
     finally:
         channel.stream.close()
     size = target.stat().st_size
@@ -79,40 +80,39 @@ def _write_whole(target: Path, fill: Callable[[BinaryIO], None]) -> None:
         ) from None
 
 
-def _pack(channel: Channel, label: wire.BackupLabel, file: BinaryIO) -> None:
-    import gzip
-    import tarfile
-
+def _members(channel: Channel) -> Iterator[tuple[wire.BackupMember, Callable[[], bytes]]]:
     def next_reply() -> framing.Reply:
         reply: framing.Reply = framing.decode(channel.read_frame(), framing.Reply)
         return reply
 
-    def add(name: str, size: int, next_piece: Callable[[], bytes]) -> None:
-        header = tarfile.TarInfo(name)
-        header.size, header.mode, header.mtime = size, 0o600, int(label.made_at)
-        archive.write(header.tobuf())
-        left = size
-        while left > 0:
-            left -= archive.write(next_piece())
-        archive.write(bytes(-size % tarfile.BLOCKSIZE))
-
     channel.stream.settimeout(_SILENCE_SECONDS)
-    with gzip.GzipFile("", "wb", 1, file) as archive:
-        text = msgspec.json.encode(label)
-        add(wire.LABEL, len(text), lambda: text)
-        while member := _receive(next_reply, wire.BackupMember | None):
-            add(member.name, member.size, lambda: _receive(next_reply, bytes))
-        archive.write(bytes(2 * tarfile.BLOCKSIZE))
+    while member := _receive(next_reply, wire.BackupMember | None):
+        yield member, lambda: _receive(next_reply, bytes)
+
+
+def _check(args: Args) -> None:
+    check_system("head")
+
+    from hpcnode.head.backup import unpacking
+
+    checked = unpacking.check(Path(args.operands[0]))
+    if args.json:
+        output.print_json(checked)
+        return
+    output.say(
+        f"{args.operands[0]} can be restored: {checked.cluster} at {output.cell(checked.made_at)}, "
+        f"with {plural(checked.jobs, 'unended job')} and {plural(checked.nodes, 'node')}."
+    )
 
 
 def restore(args: Args) -> None:
     check_system("head")
 
     from hpcnode.formats.config import read_head_config
-    from hpcnode.head import backup
+    from hpcnode.head.backup import unpacking
 
     folder = args["state-dir"] or read_head_config(None).state_dir or default_state_dir("head")
-    restored = backup.restore(Path(args.operands[0]), Path(folder).absolute())
+    restored = unpacking.restore(Path(args.operands[0]), Path(folder).absolute())
     if restored.age_seconds < -60:
         behind = rough_duration(-restored.age_seconds)
         output.warn([f"This machine's clock is {behind} behind the time of the backup."])
@@ -141,6 +141,9 @@ COMMANDS = [
         "Copy the head's state to a file.",
         backup,
         operands="FILE",
+        options=[
+            Option("check", "Instead, try whether this file can be restored. No head is asked.")
+        ],
         details="For administrators. The head goes on working. The file holds the queue, kept "
         "output, stored files and the cluster's keys, but not the configuration.",
         example="hpcnode backup /backups/hpcnode.tar.gz",

@@ -23,6 +23,7 @@ _EXAMPLES: dict[str, object] = {
     "admin_group": "hpcadmin",
     "operator_group": "hpcops",
     "metrics": "127.0.0.1:9580",
+    "backup_dir": "/backups/hpcnode",
     "submission_filter": "/etc/hpcnode/filters/project",
     "activation_filter": "/etc/hpcnode/filters/licence",
     "name": "node01",

@@ -52,6 +52,7 @@ async def view_cluster(head: Head, caller: Caller, request: r.ViewCluster) -> Cl
         licenses={n: {"total": size, "used": held[n]} for n, size in state.config.licenses.items()},
         faults=[*own_faults, *job_views.node_faults(state), *notices],
         head_faults=[*own_faults, *notices],
+        last_backup_at=state.wall(state.cluster.last_backup.get("")),
         warnings=expiry.warnings_for(state, caller),
         user=caller.name,
         is_admin=caller.admin,

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from hpcnode.head.events import Event
 from hpcnode.head.state.callers import Caller
+from hpcnode.head.state.cluster import ScheduledBackup
 from hpcnode.head.state.usage import PeriodUse
 from hpcnode.model.checks.templates import Permission, Template
 from hpcnode.model.settings.config import HeadConfig
@@ -75,3 +76,13 @@ class ReservationAsked(Event[ReservationAdded]):
     request: AddReservation
     who: Who  # as this machine spells them
     zone: str  # empty unless this machine knows the request's
+
+
+@dataclass(frozen=True, slots=True)
+class BackupTaken(Event[None]):
+    scheduled: tuple[str, ScheduledBackup] | None = None  # with its path
+
+
+@dataclass(frozen=True, slots=True)
+class BackupsForgotten(Event[None]):
+    paths: list[str]

@@ -26,6 +26,15 @@ class RestoreGap(Struct):
     leases: tuple[int, int]
 
 
+class ScheduledBackup(Struct, frozen=True):
+    """Only a file that is on record, and still as it was written, is ever deleted."""
+
+    made_at: float
+    fingerprint: bytes  # of the authority in it
+    size: int
+    modified_ns: int
+
+
 class ReservationRecord(Struct):
     when: Recurrence
     who: Who  # nobody, for maintenance
@@ -44,10 +53,15 @@ class ClusterSettings:
     param_overrides: Table[str] = field(default_factory=lambda: Table("params", str))
     env: Table[str] = field(default_factory=lambda: Table("env", str))
     templates: Table[Template] = field(default_factory=lambda: Table("templates", Template))
+    # By path.
+    scheduled_backups: Table[ScheduledBackup] = field(
+        default_factory=lambda: Table("scheduled_backups", ScheduledBackup)
+    )
     reservations: Table[ReservationRecord] = field(
         default_factory=lambda: Table("reserved_periods", ReservationRecord)
     )
     # These hold one value each, under the empty key.
     notice: Table[str] = field(default_factory=lambda: Table("notice", str))
+    last_backup: Table[float] = field(default_factory=lambda: Table("last_backup", float))
     clock: Table[ClockSetting] = field(default_factory=lambda: Table("clock", ClockSetting))
     restore_gap: Table[RestoreGap] = field(default_factory=lambda: Table(RESTORE_GAP, RestoreGap))

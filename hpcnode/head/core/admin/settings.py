@@ -9,7 +9,14 @@ from hpcnode.head.core.handlers import on, on_request
 from hpcnode.head.core.nodes import sessions
 from hpcnode.head.core.scheduling import reserving
 from hpcnode.head.core.sharing import counting
-from hpcnode.head.events.cluster import Configured, KeysMade, Listening, ParamsSet
+from hpcnode.head.events.cluster import (
+    BackupsForgotten,
+    BackupTaken,
+    Configured,
+    KeysMade,
+    Listening,
+    ParamsSet,
+)
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.views import followed_apps
@@ -71,6 +78,19 @@ def _recount_projects(state: HeadState, changed: set[str]) -> None:
 def _on_keys_made(state: HeadState, event: KeysMade) -> None:
     for name, key in event.keys.items():
         state.access.keys.put(name, key)
+
+
+@on(BackupTaken)
+def _on_backup_taken(state: HeadState, event: BackupTaken) -> None:
+    state.cluster.last_backup.put("", state.now)
+    if event.scheduled:
+        state.cluster.scheduled_backups.put(*event.scheduled)
+
+
+@on(BackupsForgotten)
+def _on_backups_forgotten(state: HeadState, event: BackupsForgotten) -> None:
+    for path in event.paths:
+        state.cluster.scheduled_backups.remove(path)
 
 
 @on(Listening)

@@ -1,12 +1,14 @@
-"""Restoring a backup into a state folder."""
+"""Restoring a backup into a state folder, or only checking that it could be."""
 
 import gzip
 import os
 import shutil
 import tarfile
+import tempfile
 import time
 import zlib
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -23,6 +25,7 @@ from hpcnode.security.files import claim_folder, sync_folder
 
 _DATABASE = "head.db"
 _UNPACKING = ".restoring"
+_LATEST_TIME = 1e11
 
 
 class Restored(Struct):
@@ -33,6 +36,33 @@ class Restored(Struct):
     held: list[int]
     nodes: list[str]
     next_job: int
+
+
+class CheckedBackup(Struct):
+    file: str
+    cluster: str
+    release: str
+    made_at: datetime
+    jobs: int  # not ended
+    nodes: int
+
+
+def check(file: Path) -> CheckedBackup:
+    """Restore it into a temporary folder."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="hpcnode-check-") as name:
+            label = _unpack(file, Path(name))
+            restored = trio.run(_bring_up_to_date, file, Path(name), label)
+    except OSError as error:
+        raise Refused(
+            f"The backup cannot be unpacked for the check: {error.strerror}.",
+            "Set TMPDIR to a folder with room for it.",
+        ) from None
+    made_at = datetime.fromtimestamp(label.made_at, UTC)
+    nodes = len(restored.nodes)
+    return CheckedBackup(
+        str(file.absolute()), label.cluster, label.release, made_at, restored.jobs, nodes
+    )
 
 
 def restore(file: Path, folder: Path) -> Restored:
@@ -105,6 +135,8 @@ def _read_label(file: Path, archive: tarfile.TarFile) -> wire.BackupLabel:
     label = msgspec.json.decode(content.read(1 << 16), type=wire.BackupLabel)
     if label.version > wire.VERSION:
         raise _newer(file, label)
+    if not 0 <= label.made_at < _LATEST_TIME:
+        raise ValueError("its label has an impossible time")
     return label
 
 

@@ -1,0 +1,1 @@
+"""Backups: copying the state, doing so on a schedule, and checking and restoring one."""
