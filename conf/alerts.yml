@@ -17,6 +17,13 @@ groups:
         annotations:
           summary: "The cluster has faults. `hpcnode cluscfg view` lists them."
 
+      - alert: HpcnodeNoRecentBackup
+        expr: time() - (hpcnode_last_backup_timestamp_seconds > 0) > 2 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "No backup has succeeded for two days. See `hpcnode cluscfg view`."
+
       - alert: HpcnodeSlowDisk
         expr: histogram_quantile(0.9, rate(hpcnode_commit_seconds_bucket[10m])) > 0.25
         for: 15m

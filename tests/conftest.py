@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.disks import small_disk  # noqa: F401
 from tests.support.hosts import new_host, two_hosts  # noqa: F401
+from tests.support.last_release import released  # noqa: F401
 from tests.support.live import HPCNODE, LiveCluster
 from tests.support.users import User
 

@@ -111,8 +111,6 @@ def _read_settings(source: TomlSource, holder: type[Struct]) -> dict[str, Any]:
                 places.check_machine_name(value)
             elif value and name == "backup_dir" and (not os.path.isabs(value) or "\0" in value):
                 raise BadInput(f"{quoted(value)} is not a full path.", "Begin it with /.")
-            elif name == "backup_interval" and value < 1:
-                raise BadInput("It is under a second.", "To take none, leave out backup_dir.")
         except BadInput as error:
             raise source.error((key,), f"{name}: {error.cause}", error.remedy) from None
     return settings

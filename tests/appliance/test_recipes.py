@@ -3,15 +3,18 @@
 A test sets the scene, runs each of the recipe's blocks, and checks what came of it.
 """
 
+import re
 import secrets
 import subprocess
 from contextlib import suppress
 
 import pytest
 
+from hpcnode.version import VERSION
 from tests.appliance.recipes import Recipe, name_of_test, recipes
-from tests.support.live import gate, wait_until
-from tests.support.needs import needs_root
+from tests.faults.test_full_disk import move_onto, submit_until_refused
+from tests.support.live import HPCNODE, gate, wait_until
+from tests.support.needs import needs_programs, needs_root
 from tests.support.users import User, accounts_lock, change_accounts
 
 pytestmark = pytest.mark.slow
@@ -62,6 +65,59 @@ def test_a_user_who_leaves(users, lab, folder, recipe):
     finally:
         with suppress(subprocess.CalledProcessError):
             ann.remove()
+
+
+@needs_root
+@needs_programs("jq")
+def test_a_full_head(small_disk, make_cluster, recipe):
+    cluster = make_cluster()
+    state = cluster.folder / "head"
+    disk = move_onto(small_disk, cluster.head, state, "100m")
+    cluster.start_head().add_node("node01", 2)
+    small = cluster.submit("echo small")
+    large = cluster.submit("--sweep", "1-20", "head -c 1M /dev/urandom")
+    assert [cluster.wait(job)["state"] for job in (small, large)] == ["Finished"] * 2
+    disk.fill()
+    submit_until_refused(cluster)
+
+    said = recipe.run_next(cluster, {"/var/lib/hpcnode/head": state})
+    assert "the disk is full" in said
+    assert re.search(r"(?m)^(\d+)\t", said)[1] == str(large)
+    recipe.run_next(cluster, {"4711": large})
+    wait_until(lambda: not cluster.json("cluscfg", "view")["faults"])
+    recipe.run_next(cluster)
+    assert cluster.wait(cluster.submit("true"))["state"] == "Finished"
+    assert cluster.out("job", "output", small) == "small\n"
+
+
+def test_an_upgrade(make_cluster, released, folder, recipe):
+    installed = folder / "bin/hpcnode"
+    installed.parent.mkdir()
+    installed.symlink_to(released)
+    cluster = make_cluster(nodes={"node01": 2}, program=str(installed))
+    cluster.env["PATH"] = f"{installed.parent}:{cluster.env['PATH']}"
+    job = cluster.submit(f"echo start >> starts; {gate('go')}")
+    wait_until((cluster.work / "starts").exists)
+    # The test restarts the daemons itself, since there is no systemd.
+    stand_ins = {
+        "/root": cluster.work,
+        "install -m 755": "ln -sf",  # The command finds its Python from where it really lies.
+        "dist/hpcnode": HPCNODE,
+        "/usr/local/bin/hpcnode": installed,
+        "systemctl": "echo",
+    }
+    said = recipe.run_next(cluster, stand_ins)
+    assert "can be restored" in said and "restart hpcnode-head" in said
+    cluster.head.stop()
+    assert "node01 still has release 0.1.0" in cluster.start_head().out("cluscfg", "view")
+    assert "restart hpcnode-compute" in recipe.run_next(cluster, stand_ins)
+    cluster.nodes["node01"].stop()
+    cluster.nodes["node01"].start()
+    wait_until(lambda: cluster.json("node", "view", "node01")["release"] == VERSION)
+    assert "still has release" not in recipe.run_next(cluster)
+    (cluster.work / "go").touch()
+    assert cluster.wait(job)["state"] == "Finished"
+    assert (cluster.work / "starts").read_text() == "start\n"
 
 
 def test_a_word_to_all_users(lab, recipe):

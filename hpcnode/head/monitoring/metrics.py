@@ -113,6 +113,12 @@ class _Metrics:
         yield GaugeMetricFamily(
             "hpcnode_faults", "Faults that need an administrator.", sum(map(bool, faults))
         )
+        last_backup = state.wall(state.cluster.last_backup.get(""))
+        yield GaugeMetricFamily(
+            "hpcnode_last_backup_timestamp_seconds",
+            "When the last backup succeeded, or 0.",
+            last_backup.timestamp() if last_backup else 0,
+        )
 
     def page(self) -> bytes:
         began = trio.current_time()

@@ -69,7 +69,7 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
     power_timeout: A[float, Term(PERIOD, "How long a node may take to stop or to start.")] = 600.0
     backup_dir: A[str, Term(k.PATH, "The folder in which the head keeps backups that it takes.",
         default="it takes none")] = ""
-    backup_interval: A[float, Term(k.DURATION, "The time between those backups.")] = 86400.0
+    backup_interval: A[float, Term(PERIOD, "The time between those backups.")] = 86400.0
     backup_keep: A[int, Term(k.count(1, 10_000), "How many of those backups are kept.")] = 7
     params: Params = field(default_factory=Params)  # as written: without the preset's defaults
     pinned_params: frozenset[str] = frozenset()  # written at a default that a preset would change

@@ -1,3 +1,5 @@
+"""Disks that a test can fill."""
+
 import errno
 import subprocess
 
