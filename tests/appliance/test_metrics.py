@@ -162,3 +162,12 @@ def test_it_is_off_by_default(cluster, watched):
         return sum(c.status == "LISTEN" for c in psutil.Process(each.head.pid).net_connections())
 
     assert (ports(cluster), ports(watched)) == (1, 2)
+
+
+def test_the_time_of_the_last_backup_is_served(watched):
+    key = ("last_backup_timestamp_seconds",)
+    assert scrape(watched)[key] == 0
+    watched.out("backup", "copy.tar.gz")
+    served = wait_until(lambda: scrape(watched)[key])
+    with watched.connect() as cluster:
+        assert served == cluster.view().last_backup_at.timestamp()
