@@ -34,7 +34,7 @@ T = TypeVar("T")
 _SIZES = ("cores", "nodes", "sockets")
 _NOT_FOR_CALLS = (
     *("command", "script", "sweep", "items", "grid", "rows"),
-    *("stdin", "stdout", "style", "depend"),
+    *("stdin", "stdout", "style", "depend", "depend_each"),
 )
 _MARK = b"hpcnode result 1\n"
 _QUIET_SECONDS = 1.0

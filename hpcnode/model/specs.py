@@ -83,6 +83,9 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         default="false", option="task-exclusive", opposite="task-shared", ccs="exclusive")] = None
     depend: A[list[str] | None, Term(k.NAMES, "Start after all tasks with these names.",
         ccs="depend", traits=Trait.BASIC_ONLY)] = None
+    depend_each: A[list[str] | None, Term(k.NAMES,
+        "Start each instance after the one of the same index in the sweeps with these names.",
+        since=2, traits=Trait.BASIC_ONLY)] = None
     rerunnable: A[bool | None, Term(k.FLAG, "Run again after a system failure.",
         default="true", opposite="no-rerunnable", ccs="rerunnable")] = None
     retries: A[int | None, Term(k.count(0, 1000), "Run again this often after a bad exit code.",
@@ -232,6 +235,9 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     after_end: A[list[int] | None, Term(k.JOB_IDS, "Start after these end in any way.")] = None
     after_failure: A[list[int] | None, Term(k.JOB_IDS, "Start only if these end badly.")] = None
     after_start: A[list[int] | None, Term(k.JOB_IDS, "Start after these have started.")] = None
+    after_each: A[list[int] | None, Term(k.JOB_IDS,
+        "Start each instance after the one of the same index in these jobs has Finished.",
+        since=2)] = None
     hold: A[bool | None, Term(k.FLAG, "Wait until the hold is lifted.", opposite="release")] = None
     hold_until: A[datetime | None, Term(k.MOMENT, "Do not start before this time.",
         ccs="holduntil")] = None
@@ -287,7 +293,8 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     @property
     def parent_ids(self) -> list[int]:
         """The jobs that it waits for."""
-        return [other for term in JOB_DEPENDENCIES for other in getattr(self, term) or ()]
+        terms = (*JOB_DEPENDENCIES, "after_each")
+        return [other for term in terms for other in getattr(self, term) or ()]
 
     @property
     def is_exclusive(self) -> bool:

@@ -66,7 +66,10 @@ class Meddler:
         return r.ModifyJob(job, self._changes(), self.maybe(0.15, ["runtime"], ["colour"]) or [])
 
     def _add(self, job):
-        tasks = [self.workload.task("ab") for _ in range(self.pick((1, 1, 2)))]
+        state = self.workload.head.state
+        entry = state and state.jobs.by_id.get(job)
+        earlier = [task.spec for task in entry.tasks] if entry else []
+        tasks = [self.workload.task(earlier) for _ in range(self.pick((1, 1, 2)))]
         if self.world.chance(0.2):
             tasks.append(TaskSpec(command=["true", "1"], depend=["nobody"]))
         return r.AddTasks(job, tasks, Origin(env=(f"NEW={self.pick('abc')}",)))

@@ -15,7 +15,7 @@ from msgspec import structs
 from hpcnode.compute.state.cards import CardTable
 from hpcnode.compute.state.core import NodeCore
 from hpcnode.compute.state.devices import Devices
-from hpcnode.head.core import accounts, lifecycle, pools, preemption, tasks
+from hpcnode.head.core import accounts, counterparts, lifecycle, pools, preemption, tasks
 from hpcnode.head.core.nodes import results, retries, sessions
 from hpcnode.head.core.scheduling import advancing, cycle, reserving
 from hpcnode.head.forwarding import outbox, reporting, sending
@@ -176,6 +176,11 @@ def leave_taken_cores_on_offer(take, devices, count):
 @breaks(5, JobEntry.is_blocked)
 def ignore_dependencies(*_):
     return False
+
+
+@breaks(5, counterparts._leased)
+def take_a_running_counterpart_for_ended(*_):
+    return {}
 
 
 @breaks(6, plan, as_seen_by=cycle)

@@ -58,14 +58,18 @@ class Workload:
             task.command[1] = self.pick(("0.002", "0.002", "0.01"))
             task.sweep = parse_sweep(self.pick(("1-30", "1-80")))
         task.retries = maybe(0.2, 1, 2) if task.rerunnable is None else None
-        names = [name for name in earlier if name and name < task.name]
+        names = [other.name for other in earlier if other.name and other.name < task.name]
         task.depend = maybe(0.6, *([name] for name in names), names) if names else None
+        sweeps = [other for other in earlier if other.name in names and other.sweep]
+        if sweeps and self.world.chance(0.6):
+            other = self.pick(sweeps)
+            task.depend_each, task.sweep, task.depend = [other.name], other.sweep, None
         return task
 
     def job(self, priorities):
         maybe, tasks = self.maybe, []
         for _ in range(self.pick((1, 1, 2, 3, 4))):
-            tasks.append(self.task([task.name for task in tasks]))
+            tasks.append(self.task(tasks))
         for kind in (TaskKind.NODE_PREP, TaskKind.NODE_RELEASE):
             if self.world.chance(0.08):
                 tasks.append(TaskSpec(kind=kind, command=[self.pick(("true", "flaky")), "0.5"]))
@@ -114,8 +118,17 @@ class Workload:
                 task.rerunnable = None
                 if task.kind is None and not task.sweep:  # long enough to be in somebody's way
                     task.command[1] = self.pick(("5", "20"))
+        self._pair_with_another(spec)
         secrets = SECRETS if spec.secret else {}
         self.users.submit(owner, spec, submit=self.world.chance(0.92), secrets=secrets)
+
+    def _pair_with_another(self, spec):
+        state = self.head.state
+        if state and self.world.chance(0.15):
+            sweeps = [(j.id, t.spec.sweep) for j in state.jobs.by_id.values() for t in j.tasks]
+            if sweeps := [pair for pair in sweeps if pair[1]]:
+                other, spec.tasks[0].sweep = self.pick(sweeps)
+                spec.after_each, spec.tasks = [other], spec.tasks[:1]
 
     def tidy_up(self):
         """Let go of all that would rightly wait for ever."""

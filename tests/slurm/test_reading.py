@@ -62,7 +62,7 @@ echo
         ("sbatch --exclusive=user --wrap=x", "--exclusive"),
         ("sbatch --gres=fpga:1 --wrap=x", "--gres"),
         ("sbatch -C [a|b] --wrap=x", "--constraint"),
-        ("sbatch -d aftercorr:1 --wrap=x", "--dependency"),
+        ("sbatch -d afterburstbuffer:1 --wrap=x", "--dependency"),
         ("sbatch -d afterok:1_2 --wrap=x", "--dependency"),
         ("sbatch -d afterok:7000000003 --wrap=x", "--dependency"),
         ("sbatch -t soon --wrap=x", "--time"),

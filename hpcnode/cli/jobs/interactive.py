@@ -25,7 +25,8 @@ from hpcnode.protocol.steps import ATTACHED, USES_TUNNELS, StepSpec
 # One attempt, here, for as long as somebody is attached.
 _UNFIT = (
     *("sweep", "each-line", "max-parallel", "depend", "retries", "rerunnable", "checkpointable"),
-    *("grid", "each-row", "task-kind", "run-until-canceled", "immediate", "site", "preemptible"),
+    *("grid", "each-row", "depend-each", "after-each"),
+    *("task-kind", "run-until-canceled", "immediate", "site", "preemptible"),
 )
 TERMS = [option for option in (*submit.JOB_TERMS, *submit.TASK_TERMS) if option.name not in _UNFIT]
 _PASSED_ON = (signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)

@@ -1,13 +1,26 @@
 """Admission takes time. A job is fetched again after it, and must not have changed."""
 
+from contextlib import suppress
+
 from msgspec import structs
 
 from hpcnode.head.events.jobs import AdmittedJob, Parents
 from hpcnode.head.runtime.registry import TryAgain
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.entities import JobEntry
-from hpcnode.model.specs import PROGRESS_TERMS
+from hpcnode.model.errors import NotFound
+from hpcnode.model.specs import PROGRESS_TERMS, JobSpec
 from hpcnode.model.terms import changed_terms
+
+
+async def load_parents(head: Head, spec: JobSpec) -> Parents:
+    entries = {}
+    for number in dict.fromkeys(spec.after_each or ()):
+        with suppress(NotFound):  # The core says so, where it matters.
+            entries[number] = await head.job(number)
+    parents = Parents(await head.records(spec.parent_ids))
+    parents.entries = entries
+    return parents
 
 
 class JobSnapshot:
@@ -25,7 +38,7 @@ class JobSnapshot:
     ) -> tuple[JobEntry, AdmittedJob, Parents]:
         """The job, `admitted` with any progress reported meanwhile, and the jobs it waits for."""
         while True:
-            parents = await head.records(admitted.spec.parent_ids)
+            parents = await load_parents(head, admitted.spec)
             job = await head.job(self._id)
             live = head.state.jobs.by_id
             if all(other.state.has_ended or number in live for number, other in parents.items()):
@@ -34,7 +47,8 @@ class JobSnapshot:
             progress = {name: getattr(job.record.spec, name) for name in reported}
             checked = admitted.checked.amended(structs.replace(admitted.spec, **progress))
             admitted = AdmittedJob(checked, admitted.remarks)
-        return job, admitted, {n: live[n].record if n in live else p for n, p in parents.items()}
+        parents.update({number: live[number].record for number in parents if number in live})
+        return job, admitted, parents
 
     def _check_unchanged(self, head: Head, job: JobEntry) -> set[str]:
         """Returns the terms of its progress that have changed, as those may."""

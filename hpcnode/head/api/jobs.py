@@ -8,7 +8,7 @@ from msgspec import structs
 
 from hpcnode.head.admission import pipeline
 from hpcnode.head.admission.offloading import run_check
-from hpcnode.head.admission.snapshot import JobSnapshot
+from hpcnode.head.admission.snapshot import JobSnapshot, load_parents
 from hpcnode.head.auth import sealed
 from hpcnode.head.events.jobs import (
     AdmittedJob,
@@ -78,7 +78,7 @@ async def create_job(head: Head, caller: Caller, request: r.CreateJob) -> r.Acce
     checked = await run_check(head, request.spec.tasks, partial(check_new, request.spec, origin))
     job = await pipeline.admit(head, caller, checked) if request.submit else checked
     secrets = sealed.gather(head, job.spec, request.secrets)
-    parents = await head.records(job.spec.parent_ids)
+    parents = await load_parents(head, job.spec)
     head.engine.check_writable()
     parts = sealed.seal(head, head.state.counters.job + 1, caller.name, caller, secrets)
     return head.engine.apply(NewJob(caller, job, origin, parents, parts))
@@ -96,7 +96,7 @@ async def add_tasks(head: Head, caller: Caller, request: r.AddTasks) -> r.Accept
         check = partial(check_added, job.record.spec, request.tasks, origin)
         checked = await run_check(head, request.tasks, check)
         added: CheckedJob | AdmittedJob = checked
-        parents: Parents = {}
+        parents: Parents = Parents()
         if must_admit:
             admitted = await pipeline.admit_tasks(head, caller, job, checked)
             job, added, parents = await before.confirm(head, admitted)
@@ -126,7 +126,7 @@ async def modify_job(head: Head, caller: Caller, request: r.ModifyJob) -> r.Acce
     terms, binds = _overlaid(job, request.changes, request.clear), not request.owner_may_undo
     if not (_is_submitted_and_unended(job) and pipeline.needs_admission(caller, job.record, terms)):
         checked = check_change(terms, [])
-        return head.engine.apply(NewTerms(caller, job.id, checked, {}, job, named, binds))
+        return head.engine.apply(NewTerms(caller, job.id, checked, Parents(), job, named, binds))
     async with _in_turn(head, request.job):
         job = await head.job(request.job)
         if not _is_submitted_and_unended(job):

@@ -10,6 +10,7 @@ from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.store import reads
 from hpcnode.head.views import job_views, quotas, selection
+from hpcnode.head.views.task_views import unstarted_failure
 from hpcnode.model.errors import HpcnodeError, NotFound
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause
@@ -169,13 +170,14 @@ async def _describe(
     )
     errors = rows[0][4][1] if rows else None
     tail = (errors.head + errors.tail)[-2000:].decode(errors="replace") if errors else ""
+    unstarted_cause, unstarted_message = unstarted_failure(task)
     return FailureGroup(
         task_id=task.id,
         task_name=task.spec.name or "",
-        cause=cause if attempts else task.progress.cause or cause,
+        cause=cause if attempts else unstarted_cause or cause,
         exit_code=code,
         count=len(positions),
         indices=sweep.text_at(positions) if sweep else "",
-        message=attempts[first][-1].message if attempts else task.progress.message,
+        message=attempts[first][-1].message if attempts else unstarted_message,
         error_tail="\n".join(tail.splitlines()[-5:]),
     )

@@ -5,6 +5,7 @@ from math import inf
 from hpcnode.head.core import (
     accounts,
     allocations,
+    counterparts,
     pools,
     series,
     tasks,
@@ -39,6 +40,7 @@ def leave(state: HeadState, job: JobEntry) -> None:
     state.jobs.timers.cancel(job.id)
     state.sites.declined.pop(job.id, None)
     series.forget(state, job)
+    counterparts.stop_following(state, job)
 
 
 def enqueue(state: HeadState, job: JobEntry, *, keep_place: bool) -> None:

@@ -222,7 +222,7 @@ def start_alone(
     state: HeadState, job: JobEntry, task: TaskEntry, placement: dict[str, Resources]
 ) -> None:
     """Lease one instance in pools of its own, one on each of its nodes."""
-    positions = task.progress.pending.take(1)
+    positions = tasks.take_ready(task, 1)
     parts: list[tuple[LeasePool, LeaseRecord]] = []
     for name, share in placement.items():
         pool = open_pool(state, job, name, share, None)

@@ -6,6 +6,7 @@ from hpcnode.head.core import (
     accounts,
     allocations,
     charging,
+    counterparts,
     demands,
     lifecycle,
     pools,
@@ -15,6 +16,7 @@ from hpcnode.head.core import (
 )
 from hpcnode.head.core.admin import settings
 from hpcnode.head.core.nodes import sessions
+from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import (
@@ -87,6 +89,7 @@ def _enter_job(state: HeadState, job: JobEntry, allocation_row: bytes | None) ->
     state.jobs.touched[job.id] = job
     for other, _ in record.waits_for or ():
         state.jobs.dependents.setdefault(other, set()).add(job.id)
+    counterparts.follow(state, job, Parents())
     for moment in (record.deadline, record.held_until):
         if moment is not None:
             state.wake_at(moment, job)

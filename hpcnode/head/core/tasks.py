@@ -51,6 +51,7 @@ def add(
         state.touch(job, task)
         added.append(task)
     link(state, job, added)
+    _tell_followers(state, job)
     return added
 
 
@@ -78,6 +79,8 @@ def link(state: HeadState, job: JobEntry, tasks: list[TaskEntry]) -> None:
             continue
         if spec.name:
             group = job.groups.setdefault(spec.name, TaskGroup())
+            group.members.append(task)
+            _recheck_later(job, group.dependents_each)
             if not task.has_ended:
                 group.unended += 1
                 if group.dependents:
@@ -91,8 +94,37 @@ def link(state: HeadState, job: JobEntry, tasks: list[TaskEntry]) -> None:
     for task in tasks:
         for name in task.spec.depend or ():
             job.groups[name].dependents.append(task)
+        if task.spec.depend_each or job.record.spec.after_each:
+            _block(job, task)
     waiting = [task for group in reopened.values() for task in group.dependents]
     _review(state, job, [task for task in (*tasks, *waiting) if task.is_basic])
+
+
+def _block(job: JobEntry, task: TaskEntry) -> None:
+    """Until `counterparts.recheck` has looked."""
+    if task.spec.instances:
+        for name in task.spec.depend_each or ():
+            job.groups[name].dependents_each.append(task)
+        task.blocked = RangeSet.span(0, task.progress.size)
+        _recheck_later(job, [task])
+
+
+def _recheck_later(job: JobEntry, tasks: list[TaskEntry]) -> None:
+    if tasks:
+        job.to_recheck = job.to_recheck or {}
+        job.to_recheck.update((task.id, task) for task in tasks)
+
+
+def recheck_sweeps(state: HeadState, job: JobEntry) -> None:
+    _recheck_later(job, job.tasks)
+    state.jobs.touched[job.id] = job
+
+
+def _tell_followers(state: HeadState, job: JobEntry) -> None:
+    for follower in state.jobs.followers.get(job.id, {}).values():
+        assert follower.followed is not None
+        follower.followed[job.id] = job
+        recheck_sweeps(state, follower)
 
 
 def relink(state: HeadState, job: JobEntry) -> None:
@@ -100,7 +132,7 @@ def relink(state: HeadState, job: JobEntry) -> None:
     job.groups, job.requirements, job.ready, job.stale_demand = {}, {}, {}, True
     job.longest_attempt = 0.0
     for task in job.tasks:
-        task.ready_count = 0
+        task.ready_count, task.blocked = 0, None
     link(state, job, job.tasks)
 
 
@@ -115,6 +147,8 @@ def _failed_dependency(job: JobEntry, task: TaskEntry) -> TaskEntry | None:
 def update_ready(job: JobEntry, task: TaskEntry) -> None:
     """Bring up to date how many of the task's instances could be leased now."""
     count = len(task.progress.pending)
+    if task.blocked:
+        count -= len(task.progress.pending & task.blocked)
     if count and task.spec.depend and (job.is_blocked(task) or _failed_dependency(job, task)):
         count = 0
     if count and task.spec.max_parallel:
@@ -132,6 +166,16 @@ def update_ready(job: JobEntry, task: TaskEntry) -> None:
         del ready.tasks[task.id]
         if not ready.count:
             del job.ready[task.slot_type]
+
+
+def take_ready(task: TaskEntry, count: int) -> RangeSet:
+    """Take the first positions that may start off those that are pending."""
+    pending = task.progress.pending
+    if not task.blocked:
+        return pending.take(count)
+    positions = (pending - task.blocked).take(count)
+    pending.remove_all(positions)
+    return positions
 
 
 def put_back(state: HeadState, job: JobEntry, task: TaskEntry, positions: RangeSet) -> None:
@@ -198,6 +242,10 @@ def _end(
     else:
         record.cancelled += count
     update_ready(job, task)
+    if job.id in state.jobs.followers:
+        _tell_followers(state, job)
+    if task.spec.name:
+        _recheck_later(job, job.groups[task.spec.name].dependents_each)
     if not task.has_ended:
         return []
     job.requirements[task.slot_type.requirement] -= 1
@@ -251,6 +299,7 @@ def reopen(state: HeadState, job: JobEntry, task: TaskEntry, positions: RangeSet
             p: at for p, at in retry_counts.failed_starts.items() if p not in positions
         }
         retry_counts.unstartable = 0
+    _tell_followers(state, job)
     state.touch(job, task)
 
 

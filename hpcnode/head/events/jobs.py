@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 
 from hpcnode.head.events import Event
 from hpcnode.head.state.callers import Caller
@@ -13,7 +14,11 @@ from hpcnode.model.specs import JobSpec, Origin
 from hpcnode.model.views import JobView
 from hpcnode.protocol.requests import Accepted, Cancel, Instances
 
-Parents = Mapping[int, JobRecord]  # the jobs named by `after` and its like
+
+class Parents(dict[int, JobRecord]):
+    """The jobs named by `after` and its like. `entries` has those of `after_each` whole."""
+
+    entries: Mapping[int, JobEntry] = MappingProxyType({})
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +41,7 @@ class NewJob(Event[Accepted]):
     caller: Caller
     job: CheckedJob | AdmittedJob
     origin: Origin
-    parents: Parents = field(default_factory=dict)
+    parents: Parents = field(default_factory=Parents)
     sealed: SealedParts | None = None  # for the id that the next job gets
 
 
@@ -50,7 +55,7 @@ class NewTasks(Event[Accepted]):
     job_id: int
     job: CheckedJob | AdmittedJob  # admitted, unless the job is not submitted
     origin: Origin
-    parents: Parents = field(default_factory=dict)
+    parents: Parents = field(default_factory=Parents)
     sealed: SealedParts | None = None
     loaded: JobEntry | None = None
 
@@ -62,7 +67,7 @@ class EnqueueJob(Event[Accepted]):
     caller: Caller
     job_id: int
     job: AdmittedJob
-    parents: Parents = field(default_factory=dict)
+    parents: Parents = field(default_factory=Parents)
     sealed: SealedParts | None = None
     loaded: JobEntry | None = None
     named: frozenset[str] = frozenset()  # the terms that the request sets or clears
@@ -73,7 +78,7 @@ class NewTerms(Event[Accepted]):
     caller: Caller
     job_id: int
     job: CheckedJob | AdmittedJob  # a change that needs no admission comes without the tasks
-    parents: Parents = field(default_factory=dict)
+    parents: Parents = field(default_factory=Parents)
     loaded: JobEntry | None = None
     named: frozenset[str] = frozenset()  # the terms that the request sets or clears
     binds_owner: bool = True
@@ -85,7 +90,7 @@ class RequeueJob(Event[Accepted]):
     target: Instances
     job: AdmittedJob
     failed_only: bool = False
-    parents: Parents = field(default_factory=dict)
+    parents: Parents = field(default_factory=Parents)
     sealed: SealedParts | None = None
     loaded: JobEntry | None = None
 

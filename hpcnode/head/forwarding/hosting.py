@@ -5,6 +5,7 @@ from msgspec import structs
 from hpcnode.head.core import lifecycle, storage, tasks
 from hpcnode.head.core.handlers import on
 from hpcnode.head.core.jobs import secrets, stopping, submitting
+from hpcnode.head.events.jobs import Parents
 from hpcnode.head.events.sites import GuestAdmitted, GuestDeclined
 from hpcnode.head.forwarding import outbox
 from hpcnode.head.state.commit import TaskRow
@@ -173,7 +174,7 @@ def _on_admitted(state: HeadState, event: GuestAdmitted) -> int | None:
             raise Refused("None of its nodes has virtual accounts for other sites' users.")
         first = offer.origins[offer.origin_of[0]]
         job = submitting.create(
-            state, spec, first, owner, admin=False, submit=True, parents={}, is_guest=True
+            state, spec, first, owner, admin=False, submit=True, parents=Parents(), is_guest=True
         )
     except HpcnodeError as refusal:
         decline(state, guest, str(refusal))

@@ -47,6 +47,7 @@ class TaskEntry:
     slot_type: SlotType
     leased: int = 0
     ready_count: int = 0  # instances that could be leased now
+    blocked: RangeSet | None = None  # positions that wait for counterparts; None if it has none
 
     @property
     def is_basic(self) -> bool:
@@ -73,7 +74,9 @@ class TaskGroup:
 
     unended: int = 0
     failed: TaskEntry | None = None  # one that failed or was cancelled
+    members: list[TaskEntry] = field(default_factory=list)
     dependents: list[TaskEntry] = field(default_factory=list)
+    dependents_each: list[TaskEntry] = field(default_factory=list)  # by `depend_each`
 
 
 @dataclass(slots=True)
@@ -141,6 +144,9 @@ class JobEntry:
     run: JobRun | None = None
     longest_attempt: float = 0.0  # by its tasks' time limits; `inf` if one has none
     stale_demand: bool = True
+    to_recheck: dict[int, TaskEntry] | None = None  # tasks whose counterparts have changed
+    # The jobs of `after_each`, each as it was last seen, since it leaves memory when it is done.
+    followed: "dict[int, JobEntry | None] | None" = None
 
     @property
     def id(self) -> int:
@@ -159,6 +165,11 @@ class JobEntry:
     @property
     def may_start_tasks(self) -> bool:
         return self.record.phase is Phase.RUNNING
+
+    @property
+    def has_only_blocked_instances(self) -> bool:
+        """By `after_each`. It must then hold nothing, which the jobs that it waits for may need."""
+        return bool(self.followed and not self.ready and not self.record.spec.run_until_canceled)
 
     @property
     def payer(self) -> Payer:

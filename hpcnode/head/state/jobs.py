@@ -31,6 +31,7 @@ class Jobs:
     by_id: dict[int, JobEntry] = field(default_factory=dict)
     count_of: dict[str, int] = field(default_factory=dict)  # how many of them each owner has
     dependents: dict[int, set[int]] = field(default_factory=dict)
+    followers: dict[int, dict[int, JobEntry]] = field(default_factory=dict)  # by `after_each`
     immediate: set[int] = field(default_factory=set)
     timers: Timers = field(default_factory=Timers)
     slot_types: WeakValueDictionary[tuple[Requirement, bool], SlotType] = field(

@@ -48,6 +48,8 @@ def objection(
             f"{record.owner} may not send jobs to site {site}.",
             f"An administrator lists who may under [sites.{site}] users.",
         )
+    if spec.after_each:
+        return Refused("A job with --after-each runs only at home.", "Leave out --site.")
     if spec.reservation:
         return Refused("A job in a reservation runs only at home.", "Leave out --site.")
     is_attached = any(ATTACHED in (task.extended or ()) for task in specs)

@@ -129,6 +129,16 @@ def _held_by(state: HeadState, record: JobRecord) -> str:
     return suspension.by if suspension and record.state is State.QUEUED else ""
 
 
+def _dependency_reason(job: JobEntry) -> Reason:
+    if job.record.waits_for:
+        other, term = job.record.waits_for[0]
+        sentence = f"It waits for job {other} to {_WAITS[term]}."
+        return Reason(Wait.DEPENDENCY, f"after job {other}", sentence)
+    others = ", ".join(map(str, job.followed or ()))
+    sentence = f"Each of its instances waits for the one of the same index in job {others}."
+    return Reason(Wait.DEPENDENCY, f"after each of job {others}", sentence)
+
+
 def _hold_reason(record: JobRecord) -> Reason:
     if record.imposed and (imposer := record.imposed.get("hold")):
         sentence = f"It is held by {imposer}, and its owner cannot lift that."
@@ -159,11 +169,8 @@ def own_reason(state: HeadState, job: JobEntry) -> Reason | None:
         return Reason(Wait.DEPENDENCY, f"series of job {leader}", sentence)
     if spec.hold:
         return _hold_reason(record)
-    if record.waits_for:
-        other, term = record.waits_for[0]
-        return Reason(
-            Wait.DEPENDENCY, f"after job {other}", f"It waits for job {other} to {_WAITS[term]}."
-        )
+    if record.waits_for or job.has_only_blocked_instances:
+        return _dependency_reason(job)
     if far_apps.must_leave(state, spec) and record.held_until is None:
         return Reason(
             Wait.OTHER_SITE, "for another site", f"It waits for a site that has {spec.app}."

@@ -58,6 +58,8 @@ class TaskViewer:
         message = progress.message
         if state is State.QUEUED and task.spec.depend and job.is_blocked(task):
             message = f"Waits for {', '.join(task.spec.depend)}."
+        elif state is State.QUEUED and task.spec.depend_each and not task.ready_count:
+            message = f"Each instance waits for its own in {', '.join(task.spec.depend_each)}."
         elif state is State.RUNNING and not (failed or cancelled):
             message = ""
         leases = self._leases.get(task.id, ()) if running else ()
@@ -122,7 +124,7 @@ class TaskViewer:
             cause = Cause.CANCELLED
             message = "It was cancelled." if progress.failed else progress.message
         elif state is State.FAILED and last is None:
-            cause, message = progress.cause, progress.message
+            cause, message = unstarted_failure(task)
         return TaskView(
             id=task.id,
             job_id=self._job.id,
@@ -159,6 +161,14 @@ class TaskViewer:
             peak_memory_bytes=attempt.peak_memory,
             message=attempt.message,
         )
+
+
+def unstarted_failure(task: TaskEntry) -> tuple[Cause | None, str]:
+    """Why an instance failed that had no attempt. The task keeps only its first failure."""
+    progress = task.progress
+    if task.blocked is not None and progress.cause is not Cause.DEPENDENCY:
+        return Cause.DEPENDENCY, "Not run: an instance that it waited for ended badly."
+    return progress.cause, progress.message
 
 
 def _nodes_of(pool: LeasePool, lease: LeaseRecord) -> list[str]:

@@ -28,7 +28,7 @@ _MOST_NAMED = 5
 _MEMORIES = ("memory", "memory_per_core")
 _NO_DEFAULT = (
     *("template", "command", "script", "sweep", "items", "grid", "rows"),
-    *("depend", "kind", "style"),
+    *("depend", "depend_each", "kind", "style"),
 )
 _NOT_ON_NODE_TASKS = (
     *terms_with(TaskSpec, Trait.BASIC_ONLY),

@@ -9,6 +9,7 @@ from hpcnode.model.checks.parameters import check_parameters
 from hpcnode.model.errors import BadInput, suggest
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import TaskKind
+from hpcnode.model.sweep import Sweep
 from hpcnode.model.terms import Trait, given_terms, terms_of, terms_with
 from hpcnode.model.text import quoted
 from hpcnode.model.units import Span
@@ -196,9 +197,9 @@ def check_task_set(tasks: Sequence[TaskSpec]) -> None:
     needs: dict[str, set[str]] = {}
     for task in tasks:
         if task.name and task.kind in (None, TaskKind.BASIC):
-            needs.setdefault(task.name, set()).update(task.depend or ())
+            needs.setdefault(task.name, set()).update(_awaited(task))
     for task in tasks:
-        for name in task.depend or ():
+        for name in _awaited(task):
             if name not in needs:
                 raise BadInput(
                     f"{_label(task)} depends on {quoted(name)}, but no task has that name.",
@@ -206,6 +207,35 @@ def check_task_set(tasks: Sequence[TaskSpec]) -> None:
                 )
     if any(needs.values()):
         _refuse_cycle(needs)
+    if any(task.depend_each for task in tasks):
+        _check_counterparts(tasks)
+
+
+def _awaited(task: TaskSpec) -> Sequence[str]:
+    return [*(task.depend or ()), *task.depend_each] if task.depend_each else task.depend or ()
+
+
+def _check_counterparts(tasks: Sequence[TaskSpec]) -> None:
+    indices: dict[str | None, set[Sweep | None]] = {
+        name: set() for task in tasks for name in task.depend_each or ()
+    }
+    for task in tasks:
+        if task.name in indices and task.kind in (None, TaskKind.BASIC):
+            indices[task.name].add(task.instances)
+    for task in tasks:
+        for name in task.depend_each or ():
+            if (own := task.instances) is None or None in indices[name]:
+                which = "it" if own is None else quoted(name)
+                raise BadInput(
+                    f"{_label(task)} has depend_each, but {which} is not a sweep.",
+                    "Use depend to wait for a whole task.",
+                )
+            for other in indices[name] - {own}:
+                raise BadInput(
+                    f"{_label(task)} has the indices {quoted(own)}, "
+                    f"but {quoted(name)} has {quoted(other)}.",
+                    "depend_each pairs instances by index, so give both the same indices.",
+                )
 
 
 def _refuse_cycle(needs: dict[str, set[str]]) -> None:

@@ -20,6 +20,7 @@ def _check_indexes(state):
     indexes = {
         "timers": state.jobs.timers,
         "dependents": set().union(*state.jobs.dependents.values()),
+        "followers": set().union(*state.jobs.followers.values()),
         "series": set().union(*grid.series_waiting.values()),
         "allocation": {
             *state.queue.allocations,

@@ -5,6 +5,7 @@ from collections import Counter
 from msgspec import msgpack
 
 from hpcnode.head.state.records import Progress
+from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause
 from tests.simulation.invariants import require
 from tests.simulation.invariants.limits import check_limits
@@ -24,6 +25,7 @@ class Watcher:
         self._jobs_by_name, self._states, self._progress = {}, {}, {}  # as stored
         self._recorded = set()  # attempts, by instance and number
         self._ever_ended = set()
+        self._ever_done, self._finished = {}, {}  # positions, by job and task
         head.disk.on_commit.append(self._committed)
         head.on_request.append(self._check_memory)
         users.on_acknowledged.append(self._submitted)
@@ -63,6 +65,8 @@ class Watcher:
         require(is_once, 3, f"{process.instance} starts again", job)
         if start.lease.spec.depend:
             self._check_dependencies(job, start.lease)
+        if start.index is not None:
+            self._check_counterparts(job, start.lease, grant.position)
 
     def _check_cards(self, node, process):
         """Judged by the task's own terms and in bytes, apart from the head's arithmetic."""
@@ -97,6 +101,32 @@ class Watcher:
                 )
                 is_fine |= only_orders and (job, number) in self._ever_ended
                 require(is_fine, 5, f"task {lease.task_id} starts before task {number}", job)
+
+    def _check_counterparts(self, job, lease, position):
+        disk = self.head.disk
+        terms = disk.record(job).spec
+        awaited = [(other, None) for other in terms.after_each or ()]
+        awaited += [(job, name) for name in lease.spec.depend_each or ()]
+        for other, name in awaited:
+            for number, spec in disk.specs(other).items():
+                # One that was added later may have come after this instance was sent.
+                is_meant = spec.name == name and number < lease.task_id if name else number == 1
+                if is_meant and spec.sweep:
+                    met = self._ever_done if terms.fail_dependent_tasks is False else self._finished
+                    is_met = position in met.get((other, number), ())
+                    what = f"task {lease.task_id} starts at {position} before {other}.{number}"
+                    require(is_met, 5, what, job)
+
+    def _note_outcomes(self, job):
+        """A task's own books, apart from those that hold instances back."""
+        for task in (task for task in job.tasks if task.spec.sweep and task.progress.ended):
+            progress, key = task.progress, (job.id, task.id)
+            done = RangeSet.span(0, progress.size) - progress.pending
+            for _, lease in job.leases():
+                if lease.task == task.id and not lease.companion:
+                    done.remove_all(lease.positions - (lease.decided or RangeSet()))
+            self._ever_done.setdefault(key, RangeSet()).update(done)
+            self._finished[key] = done - progress.failed - progress.cancelled
 
     def ended(self, node, process):
         cause = process.result.cause
@@ -173,3 +203,4 @@ class Watcher:
             # A task may end and be requeued within one commit.
             for job in state.jobs.by_id.values():
                 self._ever_ended.update((job.id, task.id) for task in job.tasks if task.has_ended)
+                self._note_outcomes(job)

@@ -43,6 +43,7 @@ _DEPENDENCIES = {
     "afterany": "after_end",
     "afternotok": "after_failure",
     "after": "after_start",
+    "aftercorr": "after_each",
 }
 
 

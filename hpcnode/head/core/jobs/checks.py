@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import structs
 
-from hpcnode.head.core import demands
+from hpcnode.head.core import counterparts, demands
 from hpcnode.head.core.sharing import checks as limit_checks
 from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import JobEntry
@@ -35,6 +35,7 @@ def check_runnable(
     if not basic and not record.spec.run_until_canceled:
         raise Refused("The job has no task to run.", "Add one, or use --run-until-canceled.")
     check_parents(state, record, parents)
+    counterparts.check(state, record.spec, basic, parents)
     check_fits(state, record, basic, {})
     limit_checks.check_queue_has_room(state, record)
 
@@ -46,13 +47,15 @@ def check_parents(state: HeadState, record: JobRecord, parents: Parents) -> None
             raise NotFound(f"There is no job {other} to wait for.", "See `hpcnode job list`.")
     seen: set[int] = set()
     # Only a job that others already wait for can close a circle.
-    while todo and (record.id in todo or record.id in state.jobs.dependents):
+    is_awaited = record.id in state.jobs.dependents or record.id in state.jobs.followers
+    while todo and (record.id in todo or is_awaited):
         other = todo.pop()
         if other == record.id:
             raise BadInput(f"Job {record.id} would wait for itself.", "Remove that dependency.")
         if other not in seen and other in state.jobs.by_id:
             seen.add(other)
             todo += [waited for waited, _ in state.jobs.by_id[other].record.waits_for or ()]
+            todo += state.jobs.by_id[other].followed or ()
 
 
 def check_fits(

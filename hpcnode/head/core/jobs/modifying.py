@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from hpcnode.head.core import lifecycle, pools, remote_jobs, storage, tasks
+from hpcnode.head.core import counterparts, lifecycle, pools, remote_jobs, storage, tasks
 from hpcnode.head.core.jobs import checks, queueing
 from hpcnode.head.core.sharing import checks as limit_checks
 from hpcnode.head.events.jobs import Parents
@@ -20,7 +20,7 @@ from hpcnode.protocol.framing import encode
 from hpcnode.scheduler.planner import may_extend
 
 _SHORT_TERMS_BYTES = 1024
-_WAIT_TERMS = frozenset({*JOB_DEPENDENCIES, "hold_until"})
+_WAIT_TERMS = frozenset({*JOB_DEPENDENCIES, "after_each", "hold_until"})
 
 
 _CHANGEABLE_WHILE_RUNNING = frozenset(terms_with(JobSpec, Trait.CHANGES_WHILE_RUNNING))
@@ -43,6 +43,7 @@ def check_terms(state: HeadState, job: JobEntry, spec: JobSpec, parents: Parents
         _check_running_change(state, job, spec, changed)
     elif changed & _WAIT_TERMS and record.state is State.QUEUED:
         checks.check_parents(state, proposed, parents)
+        counterparts.check(state, spec, selection.task_specs(job), parents)
     if "preemptible" in changed:
         check_preemptible(spec, (task.spec for task in job.tasks))
     if record.state is not State.NOT_SUBMITTED:
@@ -67,7 +68,7 @@ def set_terms(state: HeadState, job: JobEntry, spec: JobSpec, parents: Parents) 
     if "priority" in changed:
         state.counters.sequence += 1
         record.sequence = state.counters.sequence
-    if "fail_dependent_tasks" in changed:
+    if changed & {"fail_dependent_tasks", "after_each"}:
         tasks.relink(state, job)
     if record.state is State.QUEUED and changed & _WAIT_TERMS:
         queueing.set_waits(state, job, parents)

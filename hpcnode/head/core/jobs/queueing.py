@@ -1,6 +1,6 @@
 """Giving a job its place in the queue, and what it waits for."""
 
-from hpcnode.head.core import lifecycle, transitions
+from hpcnode.head.core import counterparts, lifecycle, transitions
 from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
@@ -28,6 +28,7 @@ def set_waits(state: HeadState, job: JobEntry, parents: Parents) -> None:
     ] or None
     for other in dict.fromkeys(spec.parent_ids):
         transitions.follow(state, job, parents[other])
+    counterparts.follow(state, job, parents)
 
 
 def queue_growth_last(state: HeadState, job: JobEntry) -> None:

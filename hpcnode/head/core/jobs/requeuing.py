@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from msgspec import structs
 
-from hpcnode.head.core import lifecycle, pools, remote_jobs, tasks, transitions
+from hpcnode.head.core import counterparts, lifecycle, pools, remote_jobs, tasks, transitions
 from hpcnode.head.core.jobs import checks, modifying, queueing
 from hpcnode.head.core.sharing import checks as limit_checks
 from hpcnode.head.events.jobs import Parents
@@ -71,6 +71,7 @@ def requeue(
     if plan.again:
         queueing.queue_growth_last(state, job)
     tasks.relink(state, job)
+    counterparts.follow(state, job, parents)
     state.touch(job)
     modifying.set_tasks(state, job, spec.tasks)
     return plan.warnings
@@ -174,22 +175,22 @@ def _sort_out(
 
 
 def _add_dependents(job: JobEntry, again: dict[TaskEntry, RangeSet]) -> None:
-    """Tasks that failed only because of these get another chance too."""
+    """Instances that failed only because of these get another chance too."""
     todo = list(again)
     while todo:
-        name = todo.pop().spec.name
-        if not name:
+        source = todo.pop()
+        if not source.spec.name:
             continue
-        for task in job.groups[name].dependents:
-            if (
-                task not in again
-                and task.progress.cause is Cause.DEPENDENCY
-                and task.progress.failed
-            ):
-                spent = (
-                    task.progress.retry_counts.may_have_started
-                    if task.progress.retry_counts
-                    else RangeSet()
-                )
-                again[task] = task.progress.failed - spent
+        group = job.groups[source.spec.name]
+        found = [
+            (task, task.progress.failed)
+            for task in group.dependents
+            if task not in again and task.progress.cause is Cause.DEPENDENCY
+        ]
+        if job.record.spec.fail_dependent_tasks is not False:
+            found += [(t, t.progress.failed & again[source]) for t in group.dependents_each]
+        for task, failed in found:
+            counts, before = task.progress.retry_counts, again.get(task, RangeSet())
+            if more := failed - before - (counts.may_have_started if counts else RangeSet()):
+                again[task] = before | more
                 todo.append(task)

@@ -2,7 +2,16 @@
 
 from msgspec import structs
 
-from hpcnode.head.core import accounts, demands, lifecycle, pools, remote_jobs, storage, tasks
+from hpcnode.head.core import (
+    accounts,
+    counterparts,
+    demands,
+    lifecycle,
+    pools,
+    remote_jobs,
+    storage,
+    tasks,
+)
 from hpcnode.head.core.jobs import checks, modifying, queueing
 from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import JobEntry, TaskEntry
@@ -83,6 +92,8 @@ def add_tasks(
         modifying.check_terms(state, job, terms, parents)
         growth += quotas.growth(record, terms)
     _check_added(state, job, structs.replace(record, spec=terms), specs)
+    if terms.after_each and record.state is not State.NOT_SUBMITTED:
+        counterparts.check(state, terms, [*selection.task_specs(job), *specs], parents)
     quotas.check_room(state, record.owner, growth)
 
     if has_new_terms:
@@ -90,10 +101,12 @@ def add_tasks(
     storage.charge(state, record, records=size)
     record.title = record.title or _title(specs)
     added = tasks.add(state, job, specs, state.origins.share(origin))
+    counterparts.follow(state, job, parents)
     queueing.queue_growth_last(state, job)
     # What waits on a node may now have to wait for one of these.
     for pool, lease in job.leases():
-        if job.is_blocked(job.task(lease.task)):
+        task = job.task(lease.task)
+        if job.is_blocked(task) or task.spec.depend_each:
             pools.recall(state, pool)
     return added
 
@@ -107,7 +120,10 @@ def _check_added(state: HeadState, job: JobEntry, record: JobRecord, specs: list
         raise Refused(
             f"Job {job.id} is running, so it is too late for a task that is run on each node."
         )
-    if is_node_task or any(spec.depend for spec in specs) or len(job.tasks) + len(specs) > 50_000:
+    groups = (job.groups.get(spec.name or "") for spec in specs)
+    is_linked = any(group and group.dependents_each for group in groups)
+    is_linked |= any(spec.depend or spec.depend_each for spec in specs)
+    if is_node_task or is_linked or len(job.tasks) + len(specs) > 50_000:
         check_task_set([*(task.spec for task in job.tasks), *specs])
     if record.state is not State.NOT_SUBMITTED:
         checks.check_fits(state, record, specs, job.requirements)

@@ -3,6 +3,7 @@
 from hpcnode.head.core import (
     allocations,
     charging,
+    counterparts,
     demands,
     draining,
     lifecycle,
@@ -32,6 +33,8 @@ _TO_BE_HALTED = (Phase.REJECTING, Phase.ABORTING)
 
 def advance(state: HeadState, job: JobEntry) -> None:
     record = job.record
+    if job.to_recheck:
+        counterparts.recheck(state, job)
     if record.ending:
         if record.phase in _TO_BE_HALTED:
             lifecycle.halt(state, job, record.ending)
@@ -114,7 +117,7 @@ def _is_free_to_start(state: HeadState, job: JobEntry) -> bool:
     record, spec = job.record, job.record.spec
     if spec.hold or record.waits_for or record.held_until or storage.must_wait(state, job):
         return False
-    if record.owner in state.access.suspensions:
+    if record.owner in state.access.suspensions or job.has_only_blocked_instances:
         return False
     return series.site_for(state, job) in (LOCAL, ANY) and not far_apps.must_leave(state, spec)
 
@@ -129,6 +132,7 @@ def _advance_queued(state: HeadState, job: JobEntry) -> None:
         is_unfit = any(state.nodes.by_name[name].is_unfit for name in job.run.allocation.held)
         if (
             is_unfit
+            or job.has_only_blocked_instances
             or draining.paused_nodes(state, job, job.run)
             or job.id in state.usage.over_quota.get(record.owner, ())
         ):
@@ -169,7 +173,9 @@ def _advance_run(state: HeadState, job: JobEntry, run: JobRun) -> None:
     elif job.id in state.queue.yielding and allocation.spare:
         allocations.give_back(state, job, _surplus(state, job, run))
     dispatch.fill(state, job)
-    if not job.record.spec.immediate:
+    if not run.pools and job.has_only_blocked_instances:
+        transitions.move(state, job, Phase.DISPLACING)
+    elif not job.record.spec.immediate:
         _resize(state, job, run, is_preparing=is_preparing)
 
 

@@ -64,7 +64,7 @@ def _lease(state: HeadState, pool: LeasePool, ready: ReadyTasks, count: int) -> 
     parts = []
     while count and ready.count:
         task = next(iter(ready.tasks.values()))
-        positions = task.progress.pending.take(min(count, task.ready_count))
+        positions = tasks.take_ready(task, min(count, task.ready_count))
         count -= len(positions)
         parts.append((pools.lease(state, pool, task, positions), positions))
         tasks.update_ready(pool.job, task)
