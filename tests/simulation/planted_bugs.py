@@ -86,6 +86,15 @@ def a_lost_node_returns_with_a_result(world):
     story.run_until(story.cluster.is_at_rest)
 
 
+def two_sweeps_in_a_row(world):
+    story = Story(world)
+    story.add_node(cores=2)
+    first = task(5, name="first", sweep=parse_sweep("1-3"))
+    job = story.submit(ADMIN, first, task(1, sweep=first.sweep, depend_each=["first"]))
+    story.run_until(lambda: story.state_of(job).has_ended)
+    story.run_until(story.cluster.is_at_rest)
+
+
 def a_job_is_recalled_over_a_silent_link(world):
     """Home has room for the job again, and has not heard that the other site has started it."""
     home = Story(world, name="home", sites={"away": {}})
@@ -178,7 +187,7 @@ def ignore_dependencies(*_):
     return False
 
 
-@breaks(5, counterparts._leased)
+@breaks(5, counterparts._leased, scenario=two_sweeps_in_a_row)
 def take_a_running_counterpart_for_ended(*_):
     return {}
 

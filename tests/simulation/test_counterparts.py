@@ -1,5 +1,7 @@
 """`depend_each` and `after_each`: each index goes its own way."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from hpcnode.model.errors import BadInput
@@ -123,6 +125,15 @@ def test_a_job_that_has_ended_still_decides_each_index(story):
     for job in (first, second):
         steer(story, r.Requeue(r.Instances(job)))
     story.run_until(lambda: story.state_of(second) is FINISHED)
+
+
+def test_an_administrator_may_delay_a_job_that_waits_for_another(story):
+    story.add_node(cores=1)
+    first = story.submit(ROOT, sweep("a"), hold=True)
+    second = story.submit(USERS[1], sweep("b"), after_each=[first])
+    moment = datetime(2200, 1, 1, tzinfo=UTC)
+    story.ask(r.ModifyJob(second, JobSpec(hold_until=moment)))
+    assert story.ask(r.ExportJob(second)).hold_until == moment
 
 
 def test_what_cannot_be_paired_is_refused(story):

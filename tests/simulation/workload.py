@@ -61,9 +61,9 @@ class Workload:
         names = [other.name for other in earlier if other.name and other.name < task.name]
         task.depend = maybe(0.6, *([name] for name in names), names) if names else None
         sweeps = [other for other in earlier if other.name in names and other.sweep]
-        if sweeps and self.world.chance(0.6):
+        if sweeps and not task.depend:
             other = self.pick(sweeps)
-            task.depend_each, task.sweep, task.depend = [other.name], other.sweep, None
+            task.depend_each, task.sweep = [other.name], other.sweep
         return task
 
     def job(self, priorities):
@@ -118,17 +118,31 @@ class Workload:
                 task.rerunnable = None
                 if task.kind is None and not task.sweep:  # long enough to be in somebody's way
                     task.command[1] = self.pick(("5", "20"))
-        self._pair_with_another(spec)
+        if not spec.preemptible and self.world.chance(0.12):
+            spec = self._pipeline()
         secrets = SECRETS if spec.secret else {}
         self.users.submit(owner, spec, submit=self.world.chance(0.92), secrets=secrets)
 
-    def _pair_with_another(self, spec):
-        state = self.head.state
-        if state and self.world.chance(0.15):
-            sweeps = [(j.id, t.spec.sweep) for j in state.jobs.by_id.values() for t in j.tasks]
-            if sweeps := [pair for pair in sweeps if pair[1]]:
-                other, spec.tasks[0].sweep = self.pick(sweeps)
-                spec.after_each, spec.tasks = [other], spec.tasks[:1]
+    def _pipeline(self):
+        """Sweeps whose instances wait for their counterparts, also in another job."""
+        live = self.head.state.jobs.by_id.values() if self.head.state else ()
+        others = [([job.id], t.spec.sweep) for job in live for t in job.tasks[:1] if t.spec.sweep]
+        after_each, sweep = self.pick([*others, (None, parse_sweep("1-5"))])
+        tasks = [
+            TaskSpec(
+                name=name,
+                command=[self.pick(("true", "flaky")), self.pick(("0.01", "1"))],
+                sweep=sweep,
+                depend_each=[before] if before else None,
+            )
+            for before, name in [(None, "a"), ("a", "b"), ("b", "c")][: self.pick((1, 2, 3))]
+        ]
+        return JobSpec(
+            tasks=tasks,
+            after_each=after_each,
+            exclusive=self.maybe(0.7, False),
+            fail_dependent_tasks=self.maybe(0.2, False),
+        )
 
     def tidy_up(self):
         """Let go of all that would rightly wait for ever."""

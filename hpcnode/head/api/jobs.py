@@ -122,11 +122,15 @@ async def submit_job(head: Head, caller: Caller, request: r.SubmitJob) -> r.Acce
 @handles(r.ModifyJob, Access.USER, writes=True)
 async def modify_job(head: Head, caller: Caller, request: r.ModifyJob) -> r.Accepted:
     job, named = await head.job(request.job), _named(request.changes, request.clear)
+    parents = Parents()
+    if "hold_until" in named and job.record.spec.parent_ids:  # All its waits are then set anew.
+        parents = await load_parents(head, job.record.spec)
+        job = await head.job(request.job)
     check_may_change(caller, job.record, named)
     terms, binds = _overlaid(job, request.changes, request.clear), not request.owner_may_undo
     if not (_is_submitted_and_unended(job) and pipeline.needs_admission(caller, job.record, terms)):
         checked = check_change(terms, [])
-        return head.engine.apply(NewTerms(caller, job.id, checked, Parents(), job, named, binds))
+        return head.engine.apply(NewTerms(caller, job.id, checked, parents, job, named, binds))
     async with _in_turn(head, request.job):
         job = await head.job(request.job)
         if not _is_submitted_and_unended(job):
