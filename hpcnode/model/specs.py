@@ -73,7 +73,7 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     gpu_memory: A[int | None, Term(k.SIZE, "Only GPUs with at least this much memory.",
         traits=Trait.BASIC_ONLY, since=2)] = None
     gpu_share: A[int | None, Term(k.SIZE,
-        "This much of one GPU that other shares may use too. It is not enforced.",
+        "This much of one GPU, shared with others. A share's memory is not enforced.",
         traits=Trait.BASIC_ONLY, since=2)] = None
     runtime: A[float | None, Term(k.LIMIT, "The time limit of each attempt.",
         default="none", option="task-runtime", ccs="runtime")] = None

@@ -72,6 +72,7 @@ class AttemptAddress(Struct, frozen=True):
     lease: int
     position: int
     nodes: list[tuple[str, int]]  # name and cores; the first runs the command
+    gpus: dict[str, int] = {}  # on those of them that have any; a share counts as one
 
 
 class FindAttempt(Request[AttemptAddress | None]):

@@ -157,3 +157,9 @@ def test_a_signal_for_the_main_process_reaches_each_copy_once(shell):
     wait_until(lambda: len(shell.read("caught").split()) >= 2)
     shell.out(f"touch go; hpcnode job wait {job}")
     assert sorted(shell.read("caught").split()) == ["0", "1"]
+
+
+@with_mpi("mpich", "openmpi", "openmpi5")
+def test_the_copies_of_an_mpi_program_are_one_world(two_hosts, users, mpi, build):
+    terms = ("--cores", 4, "--launch", "per-rank", build("ranks.c"))
+    assert rows(two_hosts.out("job", "submit", "--wait", *terms, user=users[0])) == ON_TWO_NODES

@@ -7,7 +7,8 @@ from tests.slurm.shell import Shell
 def pair(make_module_cluster):
     """ash, and birch with two GPUs and the group `big`."""
     cluster = make_module_cluster({"params": {"grace_period": "10s"}}, nodes={"ash": 4})
-    cluster.add_node("birch", 4, config={"gpus": ["g0", "g1"], "groups": ["big"]})
+    cards = [{"id": "g0", "model": "NVIDIA L4"}, {"id": "g1", "model": "Tesla V100-PCIE"}]
+    cluster.add_node("birch", 4, config={"gpu": cards, "groups": ["big"]})
     return cluster
 
 

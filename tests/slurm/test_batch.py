@@ -173,3 +173,11 @@ def test_another_users_job_is_listed_but_cannot_be_cancelled(shell, users):
     assert outsider.out("squeue -h -o '%j %Z'; squeue -h --me; scancel -t PD") == "mine N/A\n"
     assert outsider.run(f"scancel {job}").returncode == 1
     assert shell.out(f"squeue -h -o %T; scancel {job}") == "PENDING\n"
+
+
+@slow
+def test_a_gpu_is_asked_for_by_its_model(shell):
+    for option in ("--gres=gpu:v100:1", "--gpus=tesla_v100:1"):
+        assert shell.batch(option, "echo $CUDA_VISIBLE_DEVICES") == "g1\n"
+    refused = shell.run("sbatch --gres=gpu:h100:1 --wrap true")
+    assert refused.returncode and "1 GPU of model h100" in refused.stderr

@@ -2,6 +2,7 @@ import subprocess
 
 import pytest
 
+from hpcnode.cli.compat.slurm import placing
 from tests.slurm.shell import Shell
 from tests.support.live import gate, wait_until
 from tests.support.needs import REPOSITORY, needs_programs, needs_root
@@ -37,6 +38,35 @@ def test_each_task_gets_its_own_gpus(shell):
     """
     printed = shell.batch("-n2 --gpus-per-task=1", body)
     assert printed == "0: g0\n1: g1\ng0,g1\n3 of the job's 2 GPUs\n"
+
+
+@slow
+def test_steps_wait_for_a_free_gpu(shell):
+    body = """
+    step='mkdir $CUDA_VISIBLE_DEVICES && touch began$SLURM_STEP_ID || exit
+        until [ -e began1 -a -e tried ]; do sleep 0.05; done; rmdir $CUDA_VISIBLE_DEVICES; echo had'
+    for n in 1 2 3; do srun -n1 --gpus=1 sh -c "$step" & done
+    until [ -e began0 -a -e began1 ]; do sleep 0.05; done
+    srun -n1 --overlap --gpus=1 touch tried; wait
+    """
+    assert shell.batch("-n4 --gres=gpu:2", body) == "had\n" * 3
+
+
+@pytest.mark.parametrize(
+    ("per", "tasks", "free", "nodes"),
+    [
+        ("node", 1, {"a": 0, "b": 1}, "b"),
+        ("node", 4, {"a": 1, "b": 1}, "aabb"),
+        ("node", 4, {"a": 0, "b": 1}, ""),
+        ("task", 4, {"a": 1, "b": 3}, "abbb"),
+        ("task", 3, {"a": 1, "b": 1}, ""),
+        ("step", 2, {"b": 1}, "bb"),
+    ],
+)
+def test_ranks_go_where_gpus_are_free(per, tasks, free, nodes):
+    wish = placing.StepRequest(["a", "b"], tasks, 1, None, 1, 2, 1, per)
+    ranks = placing.place_with_gpus(wish, {"a": [0, 1, 2], "b": [0, 1, 2]}, free)
+    assert "".join(rank.node for rank in ranks or ()) == nodes
 
 
 @slow

@@ -1,6 +1,7 @@
 """Requests that start processes inside a running attempt. The head only joins the two ends."""
 
 from contextlib import suppress
+from math import ceil
 
 import trio
 
@@ -42,9 +43,7 @@ async def find_attempt(
         task = job.tasks[0]
     only = position_of(job, task, request.index) if task and request.index is not None else None
     found = [
-        steps.AttemptAddress(
-            job.id, lease.id, position, [(m.node, m.cores) for m in _members(pool, lease)]
-        )
+        (pool, lease, position)
         for pool, lease, position in _running(job, only)
         if (lease.task == task.id if task else job.task(lease.task).is_basic)
     ]
@@ -54,7 +53,23 @@ async def find_attempt(
         )
     if not found and task and only is not None and only not in task.progress.pending:
         raise Refused(f"Instance {job.id}.{task.id}.{request.index} has ended.")
-    return found[0] if found else None
+    return _address(job, *found[0]) if found else None
+
+
+def _address(
+    job: JobEntry, pool: LeasePool, lease: LeaseRecord, position: int
+) -> steps.AttemptAddress:
+    members = _members(pool, lease)
+    own = {member.lease for member in members}
+    pools = [other for other, each in job.leases() if each.id in own] if lease.members else [pool]
+    gpus = {each.record.node: ceil(each.record.share.gpu_amount) for each in pools}
+    return steps.AttemptAddress(
+        job.id,
+        lease.id,
+        position,
+        [(member.node, member.cores) for member in members],
+        {node: count for node, count in gpus.items() if count},
+    )
 
 
 def _running(job: JobEntry, only: int | None) -> list[tuple[LeasePool, LeaseRecord, int]]:

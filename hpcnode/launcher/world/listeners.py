@@ -80,6 +80,8 @@ class _Listeners:
             "PMIX_HOSTNAME": self._node,
             "PMIX_SECURITY_MODE": "native",
             "PMIX_GDS_MODULE": "hash",
+            # Or Open MPI 4 would run alone unless it saw the variables of Slurm.
+            "OMPI_MCA_schizo": "^orte",
         }
         if self._layout.size > 1:  # Alone, MPICH's family needs no server.
             variables |= {

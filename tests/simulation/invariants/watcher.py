@@ -71,10 +71,10 @@ class Watcher:
     def _check_cards(self, node, process):
         """Judged by the task's own terms and in bytes, apart from the head's arithmetic."""
         spec, grant, job = process.start.lease.spec, process.grant, process.start.job.id
-        if spec.exclusive:
-            return  # It takes all that its job holds there, whatever it asks for.
         count = 1 if spec.gpu_share else spec.gpus or 0
-        require(len(grant.gpus) == count, 4, f"it has cards {grant.gpus} for {count}", job)
+        # An exclusive task takes all that its job holds there, which may be more than it asks for.
+        is_enough = len(grant.gpus) >= count if spec.exclusive else len(grant.gpus) == count
+        require(is_enough, 4, f"it has cards {grant.gpus} for {count}", job)
         if not node.facts.cards:
             is_plain = not (spec.gpu_share or spec.gpu_model or spec.gpu_memory)
             require(is_plain, 4, f"{node.name} knows nothing of its cards", job)
@@ -82,12 +82,15 @@ class Watcher:
         cards = {number: node.facts.cards[number] for number in grant.gpus}
         is_as_told = {card.id for card in cards.values()} == dict(grant.share.cards).keys()
         require(is_as_told, 4, f"{node.name} gives other cards than the head chose", job)
+        suitable = 0
         for number, card in cards.items():
             sharers = [other for other in node.running if number in other.grant.gpus]
             asked = sum(each.start.lease.spec.gpu_share or 0 for each in (*sharers, process))
-            require(asked <= card.memory, 4, f"{asked} bytes of {card} are shared out", job)
+            is_within = asked <= card.memory or (spec.exclusive and not sharers)
+            require(is_within, 4, f"{asked} bytes of {card} are shared out", job)
             is_model = any(model in card.model.lower() for model in spec.gpu_model or [""])
-            require(is_model and card.memory >= (spec.gpu_memory or 0), 4, f"{card} is unfit", job)
+            suitable += is_model and card.memory >= max(spec.gpu_memory or 0, spec.gpu_share or 0)
+        require(suitable >= count, 4, f"too few of {[*cards.values()]} are fit", job)
 
     def _check_dependencies(self, job, lease):
         disk = self.head.disk

@@ -1,9 +1,10 @@
-"""Which cores of a running job a step's ranks take."""
+"""Which cores of a running job a step's ranks take, and how many of its GPUs."""
 
 import fcntl
 import os
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from math import ceil
 from typing import NamedTuple
@@ -22,6 +23,8 @@ class StepRequest(NamedTuple):
     per_node: int | None
     least_nodes: int
     most_nodes: int
+    gpus: int = 0
+    gpus_per: str = "node"  # or task, or step
 
 
 class Rank(NamedTuple):
@@ -58,6 +61,28 @@ def place(wish: StepRequest, free: Cores) -> list[Rank] | None:
     ]
 
 
+def gpus_by_node(wish: StepRequest, ranks: list[Rank]) -> dict[str, int]:
+    counts = Counter(rank.node for rank in ranks)
+    if wish.gpus_per == "task":
+        return {node: count * wish.gpus for node, count in counts.items()}
+    each = ceil(wish.gpus / len(counts)) if wish.gpus_per == "step" else wish.gpus
+    return dict.fromkeys(counts, each)
+
+
+def place_with_gpus(wish: StepRequest, free: Cores, gpus: Mapping[str, int]) -> list[Rank] | None:
+    """A node that has too few of the free `gpus` gets fewer ranks, or none."""
+    free = dict(free)
+    while ranks := place(wish, free):
+        short = [n for n, count in gpus_by_node(wish, ranks).items() if count > gpus.get(n, 0)]
+        if not short:
+            return ranks
+        last_cores = {rank.node: rank.first_core for rank in ranks}
+        for node in short:
+            end = last_cores[node] if wish.gpus_per == "task" else 0
+            free[node] = [core for core in free[node] if core < end]
+    return None
+
+
 def _runs(cores: list[int], length: int) -> list[int]:
     """Where runs of `length` neighbouring cores start."""
     starts, at = [], 0
@@ -70,9 +95,14 @@ def _runs(cores: list[int], length: int) -> list[int]:
     return starts
 
 
-def place_alone(wish: StepRequest, nodes: Nodes) -> list[Rank]:
-    """As if no other step ran."""
-    if ranks := place(wish, {name: list(range(cores)) for name, cores in nodes}):
+def _every_core(nodes: Nodes) -> Cores:
+    return {name: list(range(cores)) for name, cores in nodes}
+
+
+def place_alone(wish: StepRequest, nodes: Nodes, gpus: Mapping[str, int]) -> list[Rank]:
+    """As if no other step ran. If the job has too few GPUs, the nodes will say so."""
+    free = _every_core(nodes)
+    if ranks := place_with_gpus(wish, free, gpus) or place(wish, free):
         return ranks
     held = ", ".join(f"{cores} on {name}" for name, cores in nodes[:8])
     raise Refused(
@@ -83,15 +113,18 @@ def place_alone(wish: StepRequest, nodes: Nodes) -> list[Rank]:
     )
 
 
-class StepCores:
-    """The steps of one job share a file. Its length counts them, and a locked byte is a core in
-    use, so a step that is killed frees its cores."""
+class StepLedger:
+    """The steps of one job share a file. Its length counts them, and a locked byte is a core or
+    a GPU in use, so a step that is killed frees them. Which GPUs it has is up to their node."""
 
-    def __init__(self, folder: str, nodes: Nodes) -> None:
+    def __init__(self, folder: str, nodes: Nodes, gpus: Mapping[str, int]) -> None:
         self._file = os.open(os.path.join(folder, "slurm_steps"), os.O_RDWR | os.O_CREAT, 0o600)
         self._nodes, self._offsets, offset = nodes, {}, 1
+        self._gpus = gpus
+        self._gpu_places: dict[str, range] = {}  # after the node's cores
         for name, cores in nodes:
-            self._offsets[name], offset = offset, offset + cores
+            self._gpu_places[name] = range(cores, cores + gpus.get(name, 0))
+            self._offsets[name], offset = offset, offset + self._gpu_places[name].stop
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -108,21 +141,32 @@ class StepCores:
         return number
 
     def take(self, wish: StepRequest) -> list[Rank]:
-        """Wait for the cores, and hold them until this process ends."""
+        """Wait for the cores and GPUs, and hold them until this process ends."""
+        if not place_with_gpus(wish, _every_core(self._nodes), self._gpus):
+            wish = wish._replace(gpus=0)  # They will never come.
         pause = 0.01
         while True:
             with self._turn():
                 free = {n: [c for c in range(k) if self._is_free(n, c)] for n, k in self._nodes}
-                if ranks := place(wish, free):
+                gpus = {
+                    node: [at for at in places if wish.gpus and self._is_free(node, at)]
+                    for node, places in self._gpu_places.items()
+                }
+                if ranks := place_with_gpus(wish, free, {n: len(gpus[n]) for n in gpus}):
                     for rank in ranks:
-                        start = self._offsets[rank.node] + rank.first_core
-                        fcntl.lockf(self._file, fcntl.LOCK_EX, wish.cpus, start)
+                        self._hold(rank.node, rank.first_core, wish.cpus)
+                    for node, count in gpus_by_node(wish, ranks).items():
+                        for gpu in gpus[node][:count]:
+                            self._hold(node, gpu, 1)
                     return ranks
             time.sleep(pause)
             pause = min(pause * 1.5, 0.5)
 
-    def _is_free(self, node: str, core: int) -> bool:
-        start = self._offsets[node] + core
+    def _hold(self, node: str, first: int, count: int) -> None:
+        fcntl.lockf(self._file, fcntl.LOCK_EX, count, self._offsets[node] + first)
+
+    def _is_free(self, node: str, at: int) -> bool:
+        start = self._offsets[node] + at
         try:
             fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, start)
         except (BlockingIOError, PermissionError):

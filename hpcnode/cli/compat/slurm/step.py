@@ -54,7 +54,7 @@ class SrunStep:
         nodes = self._attempt.nodes
         if "overcommit" in given:
             nodes = [(name, self._wish.tasks * self._wish.cpus) for name, _ in nodes]
-        self.ranks = placing.place_alone(self._wish, nodes)
+        self.ranks = placing.place_alone(self._wish, nodes, self._attempt.gpus)
         self._number = 0
 
     def _read_wish(self) -> placing.StepRequest:
@@ -76,12 +76,16 @@ class SrunStep:
         if "pty" in given:
             tasks = 1
         least = min(shape.least, tasks)
-        return placing.StepRequest(allowed, max(tasks, 1), self._cpus or 1, per_node, least, most)
+        option, gpus = self._asked_gpus
+        gpus_per = {"gpus-per-task": "task", "gpus": "step"}.get(option, "node")
+        return placing.StepRequest(
+            allowed, max(tasks, 1), self._cpus or 1, per_node, least, most, gpus, gpus_per
+        )
 
     def run(self, command: list[str]) -> int:
         given, scratch = self._given, self._job_env.get("HPCNODE_SCRATCH", "")
         if os.path.isdir(scratch):
-            ledger = placing.StepCores(scratch, self._attempt.nodes)
+            ledger = placing.StepLedger(scratch, self._attempt.nodes, self._attempt.gpus)
             is_nested = "SLURM_STEP_ID" in os.environ  # it would wait for its own parent's cores
             if not is_nested and given.keys().isdisjoint(("overlap", "overcommit")):
                 self.ranks = ledger.take(self._wish)
@@ -118,7 +122,8 @@ class SrunStep:
             p for pair in zip(paths["output"], paths["error"], strict=True) for p in {*pair}
         )
         limits, umask = inherited.own_limits(), inherited.own_umask()
-        placed, gpus, card_group = [], self._gpus_on_each_node(), os.urandom(8).hex()
+        gpus, card_group = placing.gpus_by_node(self._wish, self.ranks), os.urandom(8).hex()
+        placed = []
         for number, rank in enumerate(self.ranks):
             spec = StepSpec(
                 argv=[portable(word) for word in (*self._gpu_binding(rank), *command)],
@@ -168,13 +173,6 @@ class SrunStep:
         if not option and (asked := self._job_env.get("SLURM_GPUS_PER_TASK")):
             return self._shape.asked_gpus(Given({"gpus-per-task": asked}))
         return option, each
-
-    def _gpus_on_each_node(self) -> dict[str, int]:
-        option, each = self._asked_gpus
-        ranks = Counter(rank.node for rank in self.ranks)
-        if option == "gpus-per-task":
-            return {node: count * each for node, count in ranks.items()}
-        return dict.fromkeys(ranks, ceil(each / len(ranks)) if option == "gpus" else each)
 
     def _gpu_binding(self, rank: placing.Rank) -> list[str]:
         """The words to put before the command, for a rank with only some of the step's GPUs."""

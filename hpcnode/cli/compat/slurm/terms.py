@@ -15,7 +15,7 @@ from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Priority, State
 from hpcnode.model.text import portable, quoted
 from hpcnode.model.units import Span, parse_count, parse_size, parse_span
-from hpcnode.protocol.requests import ListJobs
+from hpcnode.protocol.requests import ListJobs, ListNodes
 
 SHARED_OPTIONS = """
     J,job-name= A,account= comment= wckey= q,qos= mail-type= mail-user= p,partition= C,constraint=
@@ -58,7 +58,7 @@ class TaskLayout:
         self.listed = given.read("nodelist", values.parse_hosts) or []
         self.is_whole = False
         self.gpus = 0  # on each node
-        self.models: list[str] = []
+        self.model = ""  # of the GPUs
         if self.listed and not self.nodes:
             count = min(len(self.listed), self.tasks or len(self.listed))
             self.nodes = Span(count, count)
@@ -118,7 +118,7 @@ class TaskLayout:
         model, _, count = text.rpartition(":")
         if count[:1].isalpha() and not model:
             model, count = count, "1"
-        self.models = [model] if model else []
+        self.model = model
         return parse_count(count)
 
     def _read_gres(self, text: str) -> int:
@@ -181,7 +181,7 @@ def job_for(given: Given, shape: TaskLayout, head: HeadConnection) -> JobSpec:
         site="local",  # A template may default to another, where the output file would be lost.
         tasks=[task],
     )
-    _set_groups(job, given, shape.models)
+    _set_groups(job, given, _ask_for_model(task, shape.model, head))
     _set_memory(job, given, shape)
     given.read("signal", lambda text: _set_warning(task, text))
     given.read("dependency", lambda text: _set_dependencies(job, text, head))
@@ -201,12 +201,23 @@ def _priority(nice: str) -> Priority | None:
     return Priority.BELOW_NORMAL if number > 0 else Priority.ABOVE_NORMAL if number else None
 
 
-def _set_groups(job: JobSpec, given: Given, models: list[str]) -> None:
-    """Partitions, features and GPU models are all node groups."""
+def _ask_for_model(task: TaskSpec, model: str, head: HeadConnection) -> list[str]:
+    """Gives the node group that stands for the model, if there is one, as in release 0.1.0."""
+    if not (model and task.gpus):
+        return []
+    if any(model in node.groups for node in head.call(ListNodes())):
+        return [model]
+    # Slurm writes the spaces in a card's name as underscores.
+    task.gpu_model = list(dict.fromkeys(map(portable, (model, model.replace("_", " ")))))
+    return []
+
+
+def _set_groups(job: JobSpec, given: Given, gpu_groups: list[str]) -> None:
+    """Partitions and features are node groups."""
     constraint = given.get("constraint", "")
     if not re.fullmatch(r"[\w.|-]*|[\w.&,-]*", constraint):
         raise not_honoured("constraint", constraint, "Write A&B or A|B, with node groups.")
-    wanted = [given.names("partition"), models]
+    wanted = [given.names("partition"), gpu_groups]
     wanted += [part.split("|") for part in re.split("[&,]", constraint) if part]
     choices = [groups for groups in wanted if groups and values.ALL_NODES not in groups]
     job.node_groups = [portable(group) for groups in choices for group in groups] or None
