@@ -42,7 +42,10 @@ def with_table(task: TaskSpec, path: PathName) -> TaskSpec:
 
 
 def read_table(path: PathName, placeholders: Collection[str] = ()) -> parameters.Columns:
-    """The values of each column. The task's `placeholders` help to find the header."""
+    """The values of each column. The task's `placeholders` help to find the header.
+
+    A column whose name differs from one of them only in letter case takes its spelling.
+    """
     label = label_of(path)
     text = portable(read_text(path, limits.ITEMS_BYTES, "table"))
     separators = _SEPARATORS
@@ -55,6 +58,11 @@ def read_table(path: PathName, placeholders: Collection[str] = ()) -> parameters
     if not header:
         raise BadInput(f"{label} is empty.", "Write a header, and a row for each instance.")
     columns = _columns(header, line, rows, label)
+    spellings = {name.casefold(): name for name in sorted(placeholders) if name not in columns}
+    columns = {
+        name if name in placeholders else spellings.pop(name.casefold(), name): values
+        for name, values in columns.items()
+    }
     # Where spaces line up the header, they line up the values too.
     if any(name != name.strip() for name in header):
         return {name: [value.strip() for value in values] for name, values in columns.items()}
@@ -86,7 +94,8 @@ def _guess(
         sample.extend(cells for _, cells in islice(_rows(text, separator, label), _SAMPLE_ROWS))
     if not sample:
         return _Layout(0, False, 0, 0), 0
-    met = [len({cell.strip() for cell in cells}.intersection(placeholders)) for cells in sample]
+    wanted = {name.casefold() for name in placeholders}
+    met = [len({cell.strip().casefold() for cell in cells} & wanted) for cells in sample]
     filled = [sum(bool(cell.strip()) for cell in cells) for cells in sample]
     if any(met):
         above = met.index(max(met))

@@ -11,21 +11,19 @@ from contextlib import suppress
 import pytest
 
 from hpcnode.version import VERSION
-from tests.appliance.recipes import Recipe, name_of_test, recipes
 from tests.faults.test_full_disk import move_onto, submit_until_refused
 from tests.support.live import HPCNODE, gate, wait_until
 from tests.support.needs import needs_programs, needs_root
+from tests.support.recipes import name_of_test, recipe_for, recipes
 from tests.support.users import User, accounts_lock, change_accounts
 
 pytestmark = pytest.mark.slow
+RECIPES = recipes("admin-guide.md", "Recipes")
 
 
 @pytest.fixture
 def recipe(request):
-    [title] = [title for title in recipes() if name_of_test(title) == request.node.originalname]
-    chosen, failures = Recipe(title), request.session.testsfailed
-    yield chosen
-    assert not chosen.blocks_left or request.session.testsfailed > failures, "Blocks were left out."
+    yield from recipe_for(request, RECIPES)
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +32,7 @@ def lab(make_module_cluster):
 
 
 def test_every_recipe_has_a_test():
-    assert [title for title in recipes() if name_of_test(title) not in globals()] == []
+    assert [title for title in RECIPES if name_of_test(title) not in globals()] == []
 
 
 @needs_root

@@ -91,6 +91,11 @@ def test_a_mistyped_name_is_warned_of_and_a_right_one_is_not():
     assert "Did you mean {seed}?" in warning
 
 
+def test_rows_of_units_and_totals_are_warned_of():
+    total, empty = warnings_for(task(rows={"s": ["", "a ", "Total"]}, command=["x", "{s}"]))[:2]
+    assert "'Total'" in total and "Row 1 has no value for 's'" in empty
+
+
 def test_a_job_file_keeps_the_spelling_of_numbers_and_reads_back_equal(tmp_path):
     (tmp_path / "s.csv").write_text("sample\n007\n")
     text = '[[task]]\ncommand="x"\neach_row="s.csv"\ngrid={ lr=[0.10, 1e-3], seed="1-2" }'
@@ -120,7 +125,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, data, placeholder
 
 
 def test_the_placeholders_find_the_header_of_a_single_column(tmp_path):
-    (tmp_path / "t").write_text("My list\nv\na;b\nc;d\n")
+    (tmp_path / "t").write_text("My list\nV\na;b\nc;d\n")
     assert read_table(tmp_path / "t", ["v"]) == {"v": ["a;b", "c;d"]}
 
 

@@ -59,6 +59,20 @@ def _leave_idle(pair):
     idle(*pair)
 
 
+@pytest.mark.slow
+def test_an_experiment_runs_at_another_site_and_its_results_come_home(pair):
+    one, other = pair
+    job = one.connect().create_job(site=other.name)
+    job.add_task("test {v} != 2", name="first", grid={"v": ["007", "2"]})
+    write = """printf '{"v": "%s"}' {v} > $HPCNODE_RESULT"""
+    second = job.add_task(write, grid={"v": ["007", "2"]}, depend_each="first")
+    job.submit().wait()
+    assert [(row["state"], row["result.v"]) for row in second.results()] == [
+        ("Finished", "007"),
+        ("Failed", None),
+    ]
+
+
 @pytest.mark.parametrize("way", ["dialler to listener", "listener to dialler"])
 def test_a_job_runs_under_a_pool_account_and_its_files_and_bill_come_home(pair, way):
     one, other = pair if way.startswith("dialler") else pair[::-1]

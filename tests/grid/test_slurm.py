@@ -64,6 +64,12 @@ def test_files_go_both_ways_and_usage_comes_back(home, slurm, users):
     wait_until(lambda: not os.listdir(slurm.folder / "jobs"), "the folders to be removed")
 
 
+def test_a_result_comes_back(home):
+    job = home.submit("--site", "iron", """echo '{"loss": 1}' > "$HPCNODE_RESULT" """)
+    home.wait(job)
+    assert [row["result"] for row in home.json("job", "results", job)] == [{"loss": 1}]
+
+
 def test_exit_codes_dependencies_and_time_limits_mean_what_they_do_at_home(home):
     tasks = [
         {"name": "bad", "command": "cd . && exit 3", "runtime": "1h"},

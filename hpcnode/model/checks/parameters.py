@@ -46,7 +46,19 @@ def slips(task: TaskSpec) -> Iterator[str]:
     for name in parameters.names_in((task.env or {}).values()).intersection(names):
         variable = parameters.variables_for(names)[name]
         yield f"In variables {{{name}}} stays as typed. Read ${variable} instead."
-    for name, values in (task.rows or {}).items():
+    if task.rows:
+        yield from _odd_rows(task.rows, parameters.names_in(task.fillable_texts))
+
+
+def _odd_rows(rows: parameters.Columns, used: set[str]) -> Iterator[str]:
+    """A spreadsheet's rows of units, notes and totals look like any other."""
+    last = next(iter(rows.values()))[-1]
+    if re.fullmatch(r"(?i)\W*(grand |sub)?(totals?|sum|average|mean)\W*", last):
+        yield f"The last row, {quoted(last)}, runs like any other. Remove it if it is a summary."
+    for name, values in rows.items():
+        if name in used and "" in values:
+            yield f"Row {values.index('') + 1:,} has no value for {quoted(name)}, and runs even so."
+    for name, values in rows.items():
         if odd := next((value for value in values if value != value.strip()), None):
             yield f"{quoted(odd)} in the column {quoted(name)} keeps the white space round it."
             return
