@@ -56,6 +56,7 @@ class SimNode:
         self.core = self.up = None
         self.cut_until = {"up": 0.0, "down": 0.0}
         self.lacks_mount = False
+        self.prologs = {}  # by job: whether its prolog succeeded, or None while that runs
         self.seconds_to_stop = (0.01, 1)  # that a process may take once it is told to
         self.batches = {}  # by their first instance
         self.on_batch = lambda: None
@@ -170,8 +171,29 @@ class SimNode:
                 self._take_reply(framing.decode(body, framing.Reply))
             elif isinstance(message := _read(body), wire.Ask):
                 self._answer(message)
+            elif isinstance(message, wire.Occupants):
+                self._follow_jobs(message)
             elif not isinstance(message, wire.Pong):
                 self._perform(self.core.receive(message, self.clock))
+
+    def _follow_jobs(self, news):
+        arrived = [occupant.job for occupant in news.arrived]
+        for job in set(self.prologs) - set(arrived) if news.is_whole else news.left:
+            self.prologs.pop(job, None)
+        for job in arrived:
+            if job not in self.prologs:
+                self.prologs[job] = None
+                self.world.later(self.world.random.choice((0.01, 0.3, 3)), self._end_prolog, job)
+            elif self.prologs[job] is not None:
+                self._end_prolog(job)
+
+    def _end_prolog(self, job):
+        if job not in self.prologs:
+            return
+        if self.prologs[job] is None:
+            self.prologs[job] = not self.world.chance(0.15)
+        if self.up and self._is_greeted:
+            self.up.send(framing.frame(wire.PrologEnded(job, self.prologs[job])))
 
     def _take_reply(self, reply):
         if reply.error:
