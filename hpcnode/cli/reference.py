@@ -12,6 +12,7 @@ from hpcnode.cli.framework.command import HELP, JSON, SCHEDULER, Command
 from hpcnode.cli.jobs import submit
 from hpcnode.model import kinds, limits
 from hpcnode.model.settings.config import ComputeConfig, HeadConfig
+from hpcnode.model.settings.notify import NotifyConfig
 from hpcnode.model.settings.params import Params
 from hpcnode.model.settings.sharing import NodeOwner, Project, SharingLimit
 from hpcnode.model.specs import JobSpec, TaskSpec
@@ -52,6 +53,7 @@ _VALUES = [
 ]
 _TABLES = {
     "params": "#parameters",
+    "notify": "#notify",
     "licenses": "scheduling.md#sizes",
     "node_groups": "../conf/head.toml",
     "gpu": "gpus.md#nodes",
@@ -123,6 +125,9 @@ def _blocks() -> Iterator[str]:
         yield _settings(config)
         if tables := [name for name in config.__struct_fields__ if name in _TABLES]:
             yield f"Its tables are {', '.join(f'[`[{n}]`]({_TABLES[n]})' for n in tables)}."
+    yield "### Notify"
+    yield "The head's table for [notifications](notifications.md)."
+    yield _settings(NotifyConfig)
     yield "### Sharing"
     yield "The head's tables for [sharing a cluster](sharing.md)."
     for title, keys in _SHARING_TABLES.items():

@@ -14,13 +14,14 @@ from hpcnode.model.errors import BadInput
 from hpcnode.model.gpus import MOST_CARDS
 from hpcnode.model.settings import places, presets
 from hpcnode.model.settings.config import ComputeConfig, ContainerConfig, DeclaredGpu, HeadConfig
+from hpcnode.model.settings.notify import NotifyConfig
 from hpcnode.model.settings.params import Params, read_param
 from hpcnode.model.terms import find_term, key_advice, terms_of, write_terms
 from hpcnode.model.text import quoted
 
 _CONFIG_BYTES = 4 * limits.MIB
 _PLAIN_TABLES = ("licenses", "node_groups", "apps", "sites")
-_HEAD_TABLES = ("params", *_PLAIN_TABLES, "limit", "owner", "projects")
+_HEAD_TABLES = ("params", *_PLAIN_TABLES, "limit", "owner", "projects", "notify")
 _ADDRESSES = ("listen", "advertise", "metrics", "head")
 _MACHINE_NAMES = ("site_name", "name")
 
@@ -43,11 +44,20 @@ def read_head_config(path: str | None) -> HeadConfig:
                 table = source.table(given, key, entry)
                 with source.at(key, entry):
                     tables[name][entry] = _app_table(entry, table) if name == "apps" else table
+    if found := source.take(source.values, "notify"):
+        tables["notify"] = _read_notify(source, *found)
     tables |= read_sharing(source, tables.get("node_groups", {}))
     config = HeadConfig(**_read_settings(source, HeadConfig), **tables)
     if bool(config.power_stop) != bool(config.power_start):
         given = "power_stop" if config.power_stop else "power_start"
         raise source.error((given,), "power_stop and power_start go together.", "Give both.")
+    return config
+
+
+def _read_notify(source: TomlSource, key: str, value: object) -> NotifyConfig:
+    config = NotifyConfig(**source.terms(NotifyConfig, source.table(value, key), key))
+    if (config.smtp or config.domain or config.sender) and not (config.smtp and config.domain):
+        raise source.error((key,), "Mail needs both smtp and domain.", "Give both.")
     return config
 
 
@@ -189,6 +199,8 @@ def write_config(config: HeadConfig | ComputeConfig) -> str:
         }
         document |= {name: table for name in _PLAIN_TABLES if (table := getattr(config, name))}
         document |= write_sharing(config)
+        if notify := {name: text for name, text in write_terms(config.notify).items() if text}:
+            document["notify"] = notify
     else:
         if config.gpu:
             document["gpu"] = [write_terms(card) for card in config.gpu]

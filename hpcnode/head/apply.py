@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from hpcnode.head.core import accounts, charging, quarantine, replies
+from hpcnode.head.core import accounts, charging, notifications, quarantine, replies
 from hpcnode.head.core.admin import (
     audit,
     authority,
@@ -50,6 +50,7 @@ FEATURES = (
     logins,
     membership,
     mirroring,
+    notifications,
     power,
     quarantine,
     queue_jobs,

@@ -14,12 +14,14 @@ from hpcnode.head.events.nodes import AccountsChecked
 from hpcnode.head.federation import catching_up, pending_steps, queue_driver
 from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.files.store import FileStore
+from hpcnode.head.notifying.delivery import Notifier
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.runtime.power import PowerPrograms
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.effects import (
     AskActivation,
     CheckAccounts,
+    DeliverNotifications,
     Disconnect,
     Effect,
     Log,
@@ -44,6 +46,7 @@ def assemble(folder: Path, engine: Engine, nursery: trio.Nursery) -> Head:
     head.add_part(FileStore(engine, nursery))
     head.add_part(SiteLinks(head))
     head.add_part(PowerPrograms(head))
+    head.add_part(Notifier(head))
     engine.perform = partial(_perform, head)
     return head
 
@@ -67,6 +70,8 @@ def _perform(head: Head, effect: Effect) -> None:
             head.spawn(activation.ask, head, effect)
         case CheckAccounts():
             head.spawn(_check_accounts, head, effect)
+        case DeliverNotifications():
+            head.part(Notifier).wake()
         case RunPowerProgram():
             head.spawn(head.part(PowerPrograms).run, effect)
         case SendToSite() | HangUpOnSite():

@@ -19,6 +19,7 @@ from hpcnode.head.events.cluster import Listening
 from hpcnode.head.files import serving
 from hpcnode.head.files.purging import purge_for_ever
 from hpcnode.head.monitoring.overview import SummaryCache
+from hpcnode.head.notifying.delivery import Notifier
 from hpcnode.head.runtime import listening
 from hpcnode.head.runtime.clock import SystemClocks
 from hpcnode.head.runtime.engine import Engine, RolledBack
@@ -61,6 +62,7 @@ async def serve_head(
             nursery.start_soon(purge_for_ever, head)
             head.spawn(expiry.warn_for_ever, head)
             start_federation(head)
+            head.part(Notifier).wake()
             task_status.started(head)
             await reloading.follow(head, reloads)
     finally:

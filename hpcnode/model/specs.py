@@ -245,6 +245,9 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         default="true", opposite="no-fail-dependent-tasks", ccs="faildependenttasks")] = None
     fail_on_task_failure: A[bool | None, Term(k.FLAG, "Stop the job at its first failed task.",
         ccs="failontaskfailure", traits=Trait.CHANGES_WHILE_RUNNING)] = None
+    notify: A[list[str] | None, Term(k.EVENTS,
+        "Tell the owner, by the cluster's mail or webhook, at these of start, end and fail.",
+        since=2, traits=Trait.CHANGES_WHILE_RUNNING | Trait.CHANGES_WHILE_AWAY)] = None
     job_env: A[dict[str, str] | None, Term(k.TABLE, "Set a variable for every task.",
         ccs="jobenv", traits=Trait.NOT_FOR_APPS)] = None
     secret: A[list[str] | None, Term(k.NAMES,

@@ -63,7 +63,7 @@ _OPTIONS = {
 _NO_EQUIVALENT = {
     "wrap executable arguments": "Give the command itself, after the options.",
     "l R resource resources requirements": "Each resource has its own option, such as --cores.",
-    "mail mail-type mail-user email notification notify-user": "hpcnode sends no mail.",
+    "mail mail-type mail-user email notification notify-user": "Use --notify end,fail.",
     "deadline": "A job has no deadline. --runtime limits how long it runs.",
     "I interactive": "`hpcnode run` and `hpcnode shell` are interactive.",
     "parsable terse": "In a pipe only the id is printed, and --json prints all.",

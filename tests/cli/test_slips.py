@@ -149,7 +149,7 @@ def test_an_empty_value_does_not_stand_for_all(no_head, capsys, line):
         ("job submit --exclude n1 a", "Did you mean --excluded-nodes?"),
         ("job submit --no-wait a", "`hpcnode job submit --help` lists them."),
         ("job submit --tpus 1 a", "`hpcnode job submit --help` lists them."),
-        ("job submit --mail-user a a", "hpcnode sends no mail."),
+        ("job submit --mail-user a a", "Use --notify end,fail."),
         ("job list --user a", "Did you mean --owner?"),
         ("job submit /numcpus:4 a", "Did you mean /numcores?"),
         ("job submit /numgpus:1 a", "Did you mean --gpus?"),

@@ -59,6 +59,12 @@ _TABLES = """\
 #bigmem = ["fat01", "fat02"]
 #gpu = ["gpu*"]
 
+# Where `--notify` sends: see docs/notifications.md.
+[notify]
+#smtp = "mail.example.org:25"
+#domain = "example.org"
+#webhook = "https://chat.example.org/hook"
+
 # An application is a table [apps.NAME]: see docs/files.md.
 # What another site may do here is a table [sites.NAME]: see docs/grid.md.
 """

@@ -177,7 +177,7 @@ RUN_STATE = frozenset(
 NOT_HONOURED = {
     **dict.fromkeys(
         ("NotifyOnStart", "NotifyOnCompletion"),
-        "It sends no mail. Remove that, and run `hpcnode job wait ID` before your mailer.",
+        "Remove that, and submit the file with --notify start,end.",
     ),
     "EstimatedProcessMemory": "Remove it, and give --memory, which is reserved and enforced.",
 }

@@ -19,6 +19,7 @@ from hpcnode.head.state.access import check_not_suspended
 from hpcnode.head.state.callers import Caller, may_pass_time_limit
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.notifications import media_of
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.views import apps, far_apps, selection, templates
 from hpcnode.model import local_names
@@ -51,6 +52,7 @@ async def admit(
 ) -> AdmittedJob:
     """The job as it may be queued. `action` is what the filter is told."""
     asked, remarks = checked.spec, list[str]()
+    _check_notify(head.state, asked, existing)
     if asked.immediate:
         if not caller.admin:
             raise NotPermitted("Only administrators may run a command at once on the nodes.")
@@ -228,6 +230,17 @@ def _find_app(state: HeadState, spec: JobSpec, is_guest: bool) -> list[str]:
         apps.find(state.config, spec.app)  # It is passed on to no third site.
         return []
     return far_apps.check_job(state, spec)
+
+
+def _check_notify(state: HeadState, asked: JobSpec, existing: JobRecord | None) -> None:
+    """A job that was submitted with it can still be changed when notifications are off."""
+    if asked.notify and not media_of(state.config.notify):
+        is_submitted = existing is not None and existing.submitted_at is not None
+        if not (existing and is_submitted and existing.spec.notify == asked.notify):
+            raise Refused(
+                "This cluster sends no notifications.",
+                "Leave out --notify, or ask an administrator to set up [notify].",
+            )
 
 
 def _check_member(state: HeadState, name: str, owner: str, names: JobNames) -> None:

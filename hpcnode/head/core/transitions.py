@@ -1,5 +1,6 @@
 """Moving a job from phase to phase, and telling those who watch it or wait for it."""
 
+from hpcnode.head.core import notifications
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import PHASES, Phase
@@ -50,6 +51,8 @@ def tell_watchers(state: HeadState, record: JobRecord, message: str) -> None:
 
 def _announce(state: HeadState, record: JobRecord) -> None:
     tell_watchers(state, record, record.ending.message if record.ending else "")
+    if record.spec.notify:
+        notifications.on_new_state(state, record)
     for child_id in sorted(state.jobs.dependents.pop(record.id, ())):
         if child := state.jobs.by_id.get(child_id):
             state.touch(child)

@@ -30,6 +30,11 @@ class AskActivation:
 
 
 @dataclass(slots=True)
+class DeliverNotifications:
+    """Send those that are stored, and answer with `NotificationsSettled`."""
+
+
+@dataclass(slots=True)
 class CheckAccounts:
     """Ask a node which of these owners have no account; answer with `AccountsChecked`."""
 
@@ -50,4 +55,13 @@ class Log:
     text: str
 
 
-Effect = Send | Disconnect | AskActivation | CheckAccounts | RunPowerProgram | Log | SiteEffect
+Effect = (
+    Send
+    | Disconnect
+    | AskActivation
+    | CheckAccounts
+    | DeliverNotifications
+    | RunPowerProgram
+    | Log
+    | SiteEffect
+)

@@ -11,6 +11,7 @@ from hpcnode.head.state.effects import Effect, Log, Send
 from hpcnode.head.state.entities import JobEntry, Node, TaskEntry
 from hpcnode.head.state.jobs import Jobs
 from hpcnode.head.state.nodes import Nodes
+from hpcnode.head.state.notifications import Notifications
 from hpcnode.head.state.origins import Origins
 from hpcnode.head.state.quarantine import Quarantine
 from hpcnode.head.state.queue import Queue
@@ -46,8 +47,16 @@ class HeadState:
         self.access = AccessState()
         self.sites = Sites()
         self.cluster = ClusterSettings()
+        self.notifications = Notifications()
         self.tables = _tables_in(
-            self.jobs, self.nodes, self.queue, self.usage, self.access, self.sites, self.cluster
+            self.notifications,
+            self.jobs,
+            self.nodes,
+            self.queue,
+            self.usage,
+            self.access,
+            self.sites,
+            self.cluster,
         )
         self.quarantine = Quarantine()
         self.origins = Origins()

@@ -67,6 +67,7 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     ending: Ending | None = None  # in the phases where that is decided
     timed_out: bool = False  # its time limit has cut an instance short
     preempted: int = 0  # how often
+    was_start_notified: bool = False
     exit_code: int | None = None
     note: str = ""
     submitted_at: float | None = None

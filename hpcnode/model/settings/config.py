@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from hpcnode.model import kinds as k
 from hpcnode.model.errors import BadInput
+from hpcnode.model.settings.notify import NotifyConfig
 from hpcnode.model.settings.params import Params
 from hpcnode.model.settings.sharing import NodeOwner, Project, SharingLimit
 from hpcnode.model.terms import Term
@@ -74,6 +75,7 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
     params: Params = field(default_factory=Params)  # as written: without the preset's defaults
     pinned_params: frozenset[str] = frozenset()  # written at a default that a preset would change
     preset: str = ""  # `head --preset`, or else the file's if it is not the default
+    notify: NotifyConfig = field(default_factory=NotifyConfig)
     licenses: dict[str, int] = {}
     node_groups: dict[str, list[str]] = {}  # group -> node names or patterns
     limits: tuple[SharingLimit, ...] = ()

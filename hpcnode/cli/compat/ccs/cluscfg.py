@@ -29,7 +29,7 @@ _PARAMS_NOT_HONOURED = {
     "EventLogLevel": "The head logs to its standard error.",
     **dict.fromkeys(
         ("EmailNotificationEnabled", "EmailSmtpServer", "EmailFromAddress", "EmailUseSsl"),
-        "hpcnode sends no mail.",
+        "Set up [notify] in the head's configuration.",
     ),
 }
 

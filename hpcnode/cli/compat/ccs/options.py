@@ -102,7 +102,7 @@ TASK_OPTIONS: Options = {
     **_declared(TaskSpec),
     "taskexecutionfailureretrylimit": terms_of(TaskSpec)["retries"].kind,
 }
-_NO_MAIL = "hpcnode sends no mail. Run `hpcnode job wait ID` before your mailer."
+_NO_MAIL = "Use `hpcnode job submit --notify start,end`, which tells the job's owner."
 NEVER_HONOURED = {
     **dict.fromkeys(("emailaddress", "notifyonstart", "notifyoncompletion"), _NO_MAIL),
     "estimatedprocessmemory": "Give the task --memory, which is reserved and enforced.",

@@ -1,6 +1,6 @@
 """What follows from a node's word on its cards: taking some out, and idle ones."""
 
-from hpcnode.head.core import demands, transitions
+from hpcnode.head.core import demands, notifications, transitions
 from hpcnode.head.state.entities import JobEntry, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
@@ -31,10 +31,12 @@ def _check_idle(state: HeadState, job: JobEntry) -> None:
     if idle and limit and idle.seconds >= limit:
         message = f"It was ended because it left {idle}. That is the limit here (gpu_idle_limit)."
         state.log(f"Job {job.id} of {job.record.owner}: {message}")
+        notifications.post(state, job.record, "idle_gpu", message)
         transitions.halt_soon(state, job, Ending(State.CANCELLED, Cause.CANCELLED, message))
         return
     notice = cards.idle_notice(state, job)
     if notice and not job.run.was_told_of_idle_card:
         state.log(f"Job {job.id} of {job.record.owner}: {notice}")
         transitions.tell_watchers(state, job.record, notice)
+        notifications.post(state, job.record, "idle_gpu", notice)
     job.run.was_told_of_idle_card = bool(notice)
