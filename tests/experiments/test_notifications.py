@@ -209,5 +209,6 @@ def test_they_outlast_bad_servers_and_a_crash(make_cluster, mailbox, hook):
     assert [to for to, _ in mailbox.received] == [[f"{owner}@example.org"]] * 3
 
 
+@pytest.mark.slow
 def test_a_cluster_that_sends_none_refuses_the_option(cli):
     assert "[notify]" in cli("job", "submit", "--notify", "end", "true", status=1).stderr
