@@ -9,7 +9,7 @@ from hpcnode.head.views.keys import expiry
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 600.0
+_LOOK_SECONDS = 30.0
 
 
 async def warn_for_ever(head: Head) -> None:

@@ -30,7 +30,7 @@ _LOOK_SECONDS, _RETRY_SECONDS = 1.0, 600.0
 _PIECE_BYTES = 1 << 20
 
 
-class _Schedule:
+class _Taking:
     def __init__(self) -> None:
         self.is_running = False
         self.not_before = -inf
@@ -38,11 +38,11 @@ class _Schedule:
 
 def follow_configuration(head: Head) -> None:
     """At a start and after a reload, which also tries a failed backup again at once."""
-    schedule = head.part(_Schedule)
-    schedule.not_before = -inf
-    if head.state.config.backup_dir and not schedule.is_running:
-        schedule.is_running = True
-        head.spawn(_keep_taking, head, schedule)
+    taking = head.part(_Taking)
+    taking.not_before = -inf
+    if head.state.config.backup_dir and not taking.is_running:
+        taking.is_running = True
+        head.spawn(_keep_taking, head, taking)
 
 
 def _is_due(state: HeadState, fingerprint: bytes) -> bool:
@@ -56,10 +56,10 @@ def _is_due(state: HeadState, fingerprint: bytes) -> bool:
     )
 
 
-async def _keep_taking(head: Head, schedule: _Schedule) -> None:
+async def _keep_taking(head: Head, taking: _Taking) -> None:
     while folder := head.state.config.backup_dir:
         is_due = _is_due(head.state, head.authority.fingerprint)
-        if is_due and trio.current_time() >= schedule.not_before:
+        if is_due and trio.current_time() >= taking.not_before:
             pause = min(head.state.config.backup_interval, _RETRY_SECONDS)
             try:
                 await _take(head, Path(folder))
@@ -67,10 +67,10 @@ async def _keep_taking(head: Head, schedule: _Schedule) -> None:
                 head.engine.set_fault(_FAULT, "")
             except Refused as refusal:
                 head.engine.set_fault(_FAULT, str(refusal))
-                schedule.not_before = trio.current_time() + pause
+                taking.not_before = trio.current_time() + pause
         await trio.sleep(_LOOK_SECONDS)
     head.engine.set_fault(_FAULT, "")
-    schedule.is_running = False
+    taking.is_running = False
 
 
 async def _take(head: Head, folder: Path) -> None:
