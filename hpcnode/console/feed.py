@@ -36,7 +36,7 @@ class Feed:
     def __init__(self, address: str, first: Snapshot) -> None:
         self.snapshot = first
         self.trouble = ""
-        self._address = address
+        self.address = address
         self._received = time.monotonic()
         self._stopped = threading.Event()
 
@@ -52,7 +52,7 @@ class Feed:
         self._stopped.set()
 
     def _follow(self, on_change: Callable[[], None]) -> None:
-        with SilentConnection(self._address) as connection:
+        with SilentConnection(self.address) as connection:
             while not self._stopped.is_set():
                 seen = "" if self.trouble else self.snapshot.version
                 try:

@@ -8,11 +8,10 @@ from contextlib import suppress
 from functools import cached_property
 from math import inf
 
-from hpcnode.launcher import exits, memory, processes, ranks, spawning
+from hpcnode.launcher import exits, memory, processes, ranks, shells, spawning, task_files
 from hpcnode.launcher.containers.container import Container
 from hpcnode.launcher.inherited import LimitChanges
 from hpcnode.launcher.loop import Loop
-from hpcnode.launcher.output import OutputCapture
 from hpcnode.launcher.processes import Process
 from hpcnode.launcher.protocol import (
     COPY_FAILURE,
@@ -50,8 +49,7 @@ class RunningAttempt:
             self.env[b"HPCNODE_WARNING"] = run_as.warning
         self.run_as = run_as
         self.started = boot_clock()
-        self.stdout: OutputCapture | None = None
-        self.stderr: OutputCapture | None = None
+        self.streams = task_files.MainStreams(spawner, loop)
         self.argv = request.argv
         self.awaits_client = template.is_attached
         self._steps: dict[int, Callable[[int], None]] = {}  # by the pid of each step
@@ -96,7 +94,7 @@ class RunningAttempt:
     def start(self) -> CannotStart | None:
         """Returns why it could not. It then ends like any other, through `advance`."""
         try:
-            self.argv = self._prepare_scratch()
+            self.argv = task_files.prepare_scratch(self.request, self.template, self.run_as)
             if self.request.container:
                 self._open_container()
             else:
@@ -107,20 +105,15 @@ class RunningAttempt:
         return None
 
     def _start_command(self) -> None:
-        opened: list[int] = []
-        try:
-            if self.awaits_client:
-                self._end_at = boot_clock() + _CLIENT_SECONDS
-            elif not self.template.is_companion:
-                self._spawn_main(self.template.starter or self.argv, opened)
-        finally:
-            for descriptor in opened:
-                os.close(descriptor)
+        if self.awaits_client:
+            self._end_at = boot_clock() + _CLIENT_SECONDS
+        elif not self.template.is_companion:
+            self._spawn_main(self.template.starter or self.argv)
 
     def _open_container(self) -> None:
         if not self.template.is_companion:
             self.spawner.enter(self.request.workdir)
-            self._make_checkpoint_folder()
+            task_files.make_checkpoint_folder(self.request, self.spawner)
         self.container = Container(
             self.request, self.env, self.run_as, self.spawner, self.loop, self._on_container_open
         )
@@ -174,54 +167,14 @@ class RunningAttempt:
         if is_main:
             self._main, self._end_at, self.awaits_client = pid, inf, False
 
-    def _prepare_scratch(self) -> list[bytes]:
-        request, script = self.request, self.template.script
+    def _spawn_main(self, argv: list[bytes]) -> None:
+        self.spawner.enter(self.request.workdir)
         try:
-            self.run_as.scratch.make(request.scratch)
-            if self.run_as.kernel_limit:
-                self.run_as.kernel_limit.set(0 if request.container else self.template.memory)
-            if script is None or (self.template.is_companion and not self.template.starter):
-                return request.argv
-            spawning.write_file(request.scratch + b"/script", script)
-            return spawning.script_command(request.scratch + b"/script", script) + request.argv
-        except OSError as error:
-            raise CannotStart(
-                "node_fault",
-                f"The scratch folder {spawning.show(request.scratch)} cannot be made on "
-                f"{self.run_as.node}: {error.strerror}.",
-                error,
-            ) from None
-
-    def _spawn_main(self, argv: list[bytes], opened: list[int]) -> None:
-        request, template, spawner = self.request, self.template, self.spawner
-        spawner.enter(request.workdir)
-        actions: list[spawning.FileAction] = []
-        if request.stdin:
-            opened.append(spawner.open_input(request.stdin))
-            actions.append((os.POSIX_SPAWN_DUP2, opened[-1], 0))
-        if request.stdout:
-            opened.append(out := spawner.open_output(request.stdout, template.append))
-        else:
-            self.stdout = OutputCapture(self.loop, template.output_limit)
-            out = self.stdout.write_end
-        if request.stderr:
-            opened.append(err := spawner.open_output(request.stderr, template.append, out))
-        else:
-            self.stderr = OutputCapture(self.loop, template.output_limit)
-            err = self.stderr.write_end
-        actions += ((os.POSIX_SPAWN_DUP2, out, 1), (os.POSIX_SPAWN_DUP2, err, 2))
-        if self.run_as.warning:
-            with suppress(OSError):
-                os.write(err, self.run_as.warning)
-        self._make_checkpoint_folder()
-        self._main = self.spawn(argv, self.env, actions)
-
-    def _make_checkpoint_folder(self) -> None:
-        if folder := self.request.checkpoints:
-            try:
-                os.makedirs(folder, 0o700, exist_ok=True)
-            except OSError as error:
-                raise self.spawner.failure("checkpoint folder", folder, error) from None
+            actions = self.streams.open(self.request, self.template, self.run_as.warning)
+            task_files.make_checkpoint_folder(self.request, self.spawner)
+            self._main = self.spawn(argv, self.env, actions)
+        finally:
+            self.streams.close_files()
 
     def move_deadline(self, job_deadline: float | None) -> None:
         if self.is_ending:
@@ -279,27 +232,11 @@ class RunningAttempt:
         if self.template.starter:  # The copies stand for the main process.
             tree = [process for process in tree if process.pid != self._main]
             to = "all" if to == "all" else "steps"
-        shells = {pid: AddedShell(pid, tree, number) for pid in self._started_here()}
         if to == "all":
-            spared = {process for shell in shells.values() for process in shell.spared()}
-            processes.send_signal((p for p in tree if p not in spared), number)
-            return
-        addressed = {self._main} if to == "main" else self._steps.keys()
-        for pid in shells.keys() & addressed:
-            if targets := shells[pid].targets():
-                processes.send_signal(targets, number)
-            elif process := processes.describe(pid):
-                processes.send_signal([process], number)
-
-    def signal_step(self, pid: int, number: int) -> None:
-        """Signal a step's process group, as its client asks."""
-        tree = self.tree()
-        # After these, a shell should start nothing more, or judges for itself whether it should.
-        is_request_to_end = number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        if not is_request_to_end and (spared := AddedShell(pid, tree, number).spared()):
-            processes.send_signal((p for p in tree if p.group == pid and p not in spared), number)
+            shells.signal_all(self._started_here(), tree, number)
         else:
-            os.killpg(pid, number)
+            addressed = {self._main} if to == "main" else self._steps.keys()
+            shells.signal_each(self._started_here().intersection(addressed), tree, number)
 
     def _started_here(self) -> set[int]:
         """The main process and the steps, as far as they live."""
@@ -321,13 +258,6 @@ class RunningAttempt:
             self.run_as.node, self.template.hosts, self.loop
         )
         self._mpi_began = self._look_for_ranks_at = boot_clock()
-
-    def peek(self, offsets: tuple[int, ...]) -> list[tuple[int, bytes]]:
-        """The captured output and errors from these offsets on."""
-        return [
-            capture.peek(offset) if capture else (offset, b"")
-            for capture, offset in zip((self.stdout, self.stderr), offsets, strict=False)
-        ]
 
     def tree(self) -> list[Process]:
         tree = processes.own_tree(self.run_as.cgroup)
@@ -425,8 +355,8 @@ class RunningAttempt:
     def finish(self) -> Outcome:
         """Clear up after `advance` has returned true."""
         ended, request = boot_clock(), self.request
-        stdout = self.stdout.close() if self.stdout else None
-        stderr = self.stderr.close() if self.stderr else None
+        stdout = self.streams.stdout.close() if self.streams.stdout else None
+        stderr = self.streams.stderr.close() if self.streams.stderr else None
         kernel_limit = self.run_as.kernel_limit
         if self.template.memory and kernel_limit and kernel_limit.has_killed():
             self._meter.peak = max(self._meter.peak, self.template.memory)

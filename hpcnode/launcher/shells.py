@@ -97,6 +97,31 @@ class AddedShell:
         return last.pid if now and now.parent == os.getpid() else None
 
 
+def signal_all(started: Collection[int], tree: list[Process], number: int) -> None:
+    """The whole `tree`, but for the shells among `started` that are to be spared."""
+    spared = {process for pid in started for process in AddedShell(pid, tree, number).spared()}
+    processes.send_signal((p for p in tree if p not in spared), number)
+
+
+def signal_each(started: Collection[int], tree: list[Process], number: int) -> None:
+    """These processes, or the programs that they stand for."""
+    for pid, shell in [(pid, AddedShell(pid, tree, number)) for pid in started]:
+        if targets := shell.targets():
+            processes.send_signal(targets, number)
+        elif process := processes.describe(pid):
+            processes.send_signal([process], number)
+
+
+def signal_group(pid: int, tree: list[Process], number: int) -> None:
+    """A step's process group, as its client asks."""
+    # After these, a shell should start nothing more, or judges for itself whether it should.
+    is_request_to_end = number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    if not is_request_to_end and (spared := AddedShell(pid, tree, number).spared()):
+        processes.send_signal((p for p in tree if p.group == pid and p not in spared), number)
+    else:
+        os.killpg(pid, number)
+
+
 def _command_line(pid: int) -> bytes:
     return processes.read_file(f"/proc/{pid}/cmdline")
 

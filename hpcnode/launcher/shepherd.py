@@ -268,7 +268,7 @@ class Shepherd:
         elif kind == p.RELEASE:
             self._unsaved = None
         elif kind == p.PEEK:
-            self._send((p.ANSWER, message[1], attempt.peek(message[2]) if attempt else []))
+            self._send((p.ANSWER, message[1], attempt.streams.peek(message[2]) if attempt else []))
         elif kind == p.IS_HEALTHY:
             self._send((p.ANSWER, message[1], bool(attempt and attempt.is_healthy)))
         elif not attempt:

@@ -10,7 +10,7 @@ from collections import deque
 from functools import partial
 from math import inf
 
-from hpcnode.launcher import inherited, processes
+from hpcnode.launcher import inherited, processes, shells
 from hpcnode.launcher import stepframes as frames
 from hpcnode.launcher.attempt import RunningAttempt
 from hpcnode.launcher.loop import WRITE
@@ -206,7 +206,7 @@ class Step:
     def _signal(self, number: int) -> None:
         try:
             if self._pid:
-                self.attempt.signal_step(self._pid, number)
+                shells.signal_group(self._pid, self.attempt.tree(), number)
         except OSError:
             pass
 

@@ -235,3 +235,10 @@ def test_a_user_is_shown_against_the_nearest_limit_with_the_gpus_of_the_job(make
     text = cluster.out("status", "--once")
     assert re.search(r"Running +owner +cores +gpus", text)
     assert "1/1 gpus (all)" in text
+
+
+@pytest.mark.slow
+def test_the_live_screen_shows_what_a_job_uses_now(site):
+    with on_terminal(site, "status") as terminal:
+        terminal.wait_for("busy")
+        wait_until(lambda: terminal.wait_for("long") or re.search(rb"long.* 0\.0 ", terminal.bytes))

@@ -1,6 +1,6 @@
 """One frame of the status screen, for a given size."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from itertools import pairwise, zip_longest
 
@@ -13,6 +13,7 @@ from hpcnode.console.status.sections import Section
 from hpcnode.model.states import NodeState
 from hpcnode.model.text import plural
 from hpcnode.model.units import rough_size
+from hpcnode.model.views import JobStats
 from hpcnode.protocol.overview import Overview, OwnJobs
 
 _WIDE = 140
@@ -29,11 +30,12 @@ def frame(
     height: int,
     trouble: str = "",
     own: OwnJobs | None = None,
+    usage: Mapping[int, JobStats] | None = None,
 ) -> list[Text]:
     """At most `height` lines, none wider than `width`. `trouble` says why it may be stale."""
     is_tall = height >= _TALL
     parts, alerts = (
-        _sections(overview, own, now, width),
+        _sections(overview, own, usage or {}, now, width),
         _alerts(overview, trouble, 4 if is_tall else 2),
     )
     spare = height - 4 - len(alerts) - sum(part.wanted + 1 for part in parts)
@@ -126,7 +128,9 @@ def _alerts(overview: Overview, trouble: str, most: int) -> list[Text]:
     return lines
 
 
-def _sections(overview: Overview, own: OwnJobs | None, now: float, width: int) -> list[Section]:
+def _sections(
+    overview: Overview, own: OwnJobs | None, usage: Mapping[int, JobStats], now: float, width: int
+) -> list[Section]:
     """The first are kept where the terminal is too short for all."""
     half = (width - _BETWEEN) // 2
     is_split = width >= _WIDE and overview.waiting and _lesser_sections(overview, now, half)
@@ -134,7 +138,7 @@ def _sections(overview: Overview, own: OwnJobs | None, now: float, width: int) -
     waiting = sections.waiting(overview, now, left)
     rest = _lesser_sections(overview, now, right)
     yours = filter(None, [sharing.own_jobs(overview, own, now, width)])
-    top = [nodes.section(overview, width), *yours, sections.running(overview, now, width)]
+    top = [nodes.section(overview, width), *yours, sections.running(overview, usage, now, width)]
     if not (waiting and is_split):
         return [*top, *filter(None, [waiting]), *rest]
 

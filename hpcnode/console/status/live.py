@@ -15,6 +15,7 @@ from rich.text import Text
 
 from hpcnode.console.feed import Feed
 from hpcnode.console.status.frame import frame
+from hpcnode.console.status.usage import UsageFeed
 
 _ASCII = str.maketrans("■□·━─▁▂▃▄▅▆▇█×≤…", "#=.=-_.,:-=+#x<~")
 _PIPE_WIDTH = 120
@@ -68,12 +69,16 @@ def watch(feed: Feed) -> None:
     def on_change() -> None:
         os.write(wake, b".")
 
+    usage = UsageFeed(feed)
     feed.start(on_change)
+    usage.start(on_change)
     try:
         with _keys() as keys, Live(console=console, screen=True, auto_refresh=False) as live:
             while True:
                 shown = feed.snapshot
-                lines = frame(shown.overview, feed.now, *console.size, feed.trouble, shown.own)
+                lines = frame(
+                    shown.overview, feed.now, *console.size, feed.trouble, shown.own, usage.by_job
+                )
                 live.update(_picture(console, lines), refresh=True)
                 for ready in select.select([woken, *keys], [], [], 1 - feed.now % 1)[0]:
                     typed = os.read(ready, 1024)
@@ -83,3 +88,4 @@ def watch(feed: Feed) -> None:
         pass
     finally:
         feed.stop()
+        usage.stop()

@@ -1,12 +1,14 @@
 """The lists of the status screen. Each draws itself into the room that it is given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rich.text import Text
 
 from hpcnode.console import drawing as d
 from hpcnode.console.drawing import Cell, Column, plain
+from hpcnode.model.units import rough_size
+from hpcnode.model.views import JobStats
 from hpcnode.protocol.overview import JobSummary, Overview
 from hpcnode.protocol.sites import SiteView
 
@@ -72,7 +74,14 @@ def time_left(job: JobSummary, now: float) -> str:
     return "" if limit is None else f"≤{d.span(limit)}"
 
 
-def running(overview: Overview, now: float, width: int) -> Section:
+def _in_use(stats: JobStats | None) -> list[Cell]:
+    if stats is None:
+        return [None] * 3
+    gpus = f"{stats.gpus_busy / stats.gpus:.0%}" if stats.gpus else None
+    return [f"{stats.cores_busy:.1f}", rough_size(stats.memory_bytes), gpus]
+
+
+def running(overview: Overview, usage: Mapping[int, JobStats], now: float, width: int) -> Section:
     if not overview.running:
         return Section(2, lambda _: [heading("Running"), plain("Nothing runs now.", "dim")])
     columns = [
@@ -81,6 +90,9 @@ def running(overview: Overview, now: float, width: int) -> Section:
         Column("cores", right=True),
         Column("gpus", right=True, spare=1),
         Column("nodes", right=True, spare=5),
+        Column("busy", right=True, spare=2),
+        Column("memory", right=True, spare=4),
+        Column("gpu use", right=True, spare=2),
         Column("progress"),
         Column("done", right=True, spare=1),
         Column("failed", right=True, spare=3),
@@ -88,11 +100,12 @@ def running(overview: Overview, now: float, width: int) -> Section:
         Column("left", right=True),
         Column("note", least=12, spare=7),
     ]
-    bar = max(10, min(70, width - 86))
+    bar = max(10, min(70, width - (110 if usage else 86)))
     rows: list[list[Cell]] = [
         [
             *(name, job.owner, f"at {job.site}" if job.site else job.cores),
             *(d.gpu_count(job.gpus), job.nodes or None),
+            *_in_use(usage.get(job.id)),
             *_progress(job, now, bar),
             plain(d.compact(job.failed), d.BAD) if job.failed else None,
             d.pace(job.rate) if job.rate and job.size > 1 else None,
