@@ -43,7 +43,8 @@ def carry(
             _Carrier(step, local).run()
         except OSError:  # The local end broke off.
             step.talk.send(frames.SIGNAL, bytes([signal.SIGKILL]))
-        step.talk.confirm()
+        finally:
+            step.talk.confirm()
 
 
 class _Carrier:
@@ -54,7 +55,7 @@ class _Carrier:
         self._step, self._local = step, local
         self._outputs: deque[bytes] = deque()
         self._is_reading, self._has_ended = True, False
-        step.talk.confirms_at_once = False
+        step.talk.confirms_at_once, step.talk.most_inputs = False, frames.TUNNEL_INPUTS_IN_FLIGHT
         local.setblocking(False)
 
     def run(self) -> None:
@@ -75,7 +76,7 @@ class _Carrier:
             self._write()
             self._read()
             if len(self._outputs) <= _HELD_CHUNKS:
-                talk.confirm()
+                talk.confirm(frames.TUNNEL_UNSEEN_BYTES // 3)  # Each costs every relay a turn.
             step.flush()
 
     def _receive(self) -> None:

@@ -17,6 +17,9 @@ DISPLAY_CALLED = 18  # only of a step with a display: see `launcher.tunnels.disp
 CHUNK_BYTES = 1 << 16
 # So that a signal never waits behind input which the step does not read.
 INPUTS_IN_FLIGHT = 4
+TUNNEL_INPUTS_IN_FLIGHT = 16
+# Output that a shepherd holds at most, until the client has seen it.
+UNSEEN_BYTES, TUNNEL_UNSEEN_BYTES = 1 << 20, 3 << 20
 
 COUNT = struct.Struct("!Q")
 PAIR = struct.Struct("!HH")  # rows and columns; or exit code and signal, which is 0 for none
@@ -36,7 +39,7 @@ def unpack(buffer: bytearray) -> tuple[int, bytes] | None:
         raise ValueError("a step's frame is too long")
     if len(buffer) < (end := HEADER.size + size):
         return None
-    data = bytes(buffer[HEADER.size : end])
+    data = bytes(memoryview(buffer)[HEADER.size : end])
     del buffer[:end]
     return kind, data
 
@@ -48,13 +51,13 @@ class StepClient:
         self.to_send = bytearray()
         self._received = bytearray()
         self._seen = self._confirmed = self._taken = 0
-        self.confirms_at_once = True
+        self.confirms_at_once, self.most_inputs = True, INPUTS_IN_FLIGHT
         self._inputs: list[bytes] = []  # sent, and not yet taken
         self._is_resumed = False
 
     @property
     def wants_input(self) -> bool:
-        return self._is_resumed and len(self._inputs) < INPUTS_IN_FLIGHT
+        return self._is_resumed and len(self._inputs) < self.most_inputs
 
     def begin(self) -> None:
         """Call this for each new connection."""
@@ -89,8 +92,8 @@ class StepClient:
             self.confirm()
         return frames
 
-    def confirm(self) -> None:
+    def confirm(self, least_bytes: int = 1) -> None:
         """Let the shepherd forget what has come, and send more."""
-        if self._seen > self._confirmed:
+        if self._seen - self._confirmed >= least_bytes:
             self.to_send += pack(SEEN, COUNT.pack(self._seen))
             self._confirmed = self._seen

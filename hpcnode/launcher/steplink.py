@@ -7,8 +7,6 @@ from collections.abc import Callable
 from hpcnode.launcher import stepframes as frames
 from hpcnode.launcher.loop import READ, WRITE, Loop
 
-_UNSEEN_BYTES = 16 * frames.CHUNK_BYTES
-
 
 class StepLink:
     """`on_change` is called after each event on the connection, its loss included."""
@@ -21,6 +19,7 @@ class StepLink:
         self._received = bytearray()
         self._unseen = bytearray()  # the stream of frames, from byte `_seen` on
         self._seen = self._inputs = 0
+        self.most_unseen = frames.UNSEEN_BYTES
         self.takes_input = False  # A client keeps its input back from a step that did not start.
         self._sent: int | None = None  # None until this connection's client has said where it is
 
@@ -30,7 +29,7 @@ class StepLink:
 
     @property
     def is_full(self) -> bool:
-        return len(self._unseen) >= _UNSEEN_BYTES
+        return len(self._unseen) >= self.most_unseen
 
     @property
     def is_delivered(self) -> bool:
@@ -39,11 +38,13 @@ class StepLink:
     def attach(self, client: socket.socket, received: bytearray) -> None:
         self.close()
         client.setblocking(False)
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, frames.UNSEEN_BYTES)
         self._client, self._received, self._sent = client, received, None
         self._on_ready()
 
     def send(self, kind: int, data: bytes = b"") -> None:
-        self._unseen += frames.pack(kind, data)
+        self._unseen += frames.HEADER.pack(kind, len(data))
+        self._unseen += data
         self._rewatch()
 
     def close(self) -> None:
@@ -62,8 +63,9 @@ class StepLink:
         assert self._client
         try:
             self._receive(self._client)
-            if self._sent is not None and (rest := self._unseen[self._sent - self._seen :]):
-                self._sent += self._client.send(rest)
+            if self._sent is not None and self._sent < self._seen + len(self._unseen):
+                with memoryview(self._unseen)[self._sent - self._seen :] as rest:
+                    self._sent += self._client.send(rest)
         except BlockingIOError:
             pass
         except (OSError, ValueError, struct.error):
@@ -73,7 +75,7 @@ class StepLink:
 
     def _receive(self, client: socket.socket) -> None:
         try:
-            if not (data := client.recv(frames.CHUNK_BYTES)):
+            if not (data := client.recv(4 * frames.CHUNK_BYTES)):
                 raise ConnectionResetError
             self._received += data
         except BlockingIOError:

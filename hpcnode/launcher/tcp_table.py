@@ -52,13 +52,13 @@ def owners_calls(listener: socket.socket) -> Iterator[socket.socket]:
             connection.close()
 
 
-def is_owners_peer(connection: socket.socket) -> bool:
-    """Whether the other end of a connection within this machine is this process's user's."""
+def is_strangers_peer(connection: socket.socket) -> bool:
+    """Whether the other end of a connection within this machine is open, and another user's."""
     ends = connection.getpeername()[:2], connection.getsockname()[:2]
     return any(
-        int(user) == os.getuid() and (_address(near), _address(far)) == ends
+        int(user) != os.getuid() and inode != "0" and (_address(near), _address(far)) == ends
         for path in _TABLES
-        for _, near, far, _, _, _, _, user, *_ in _rows(path)
+        for _, near, far, _, _, _, _, user, _, inode, *_ in _rows(path)
     )
 
 

@@ -22,6 +22,9 @@ PROGRESS_TERMS = frozenset({"progress", "progress_message"})  # a job reports th
 # Operators may change these in any job, and an owner cannot undo that.
 ORDERING_TERMS = frozenset({"priority", "hold", "hold_until"})
 
+# The free term of a task whose client needs tunnels to it. Its value says what for.
+USES_TUNNELS = "hpcnode.tunnels"
+
 # fmt: off
 
 
@@ -175,6 +178,8 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         """An option of the task that a node of release 0.1.0 would silently ignore, if any."""
         if self.grid or self.rows:
             return "--grid" if self.grid else "--each-row"
+        if option := (self.extended or {}).get(USES_TUNNELS):
+            return "--x11" if option == "--x11" else "notebook"
         return "--launch" if self.starts_copies else ""
 
 

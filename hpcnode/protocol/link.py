@@ -1,5 +1,8 @@
 """Frames over a trio stream, for the roles. The client has its own blocking form."""
 
+import socket
+import ssl
+from contextlib import suppress
 from typing import Any
 
 import trio
@@ -9,6 +12,7 @@ from hpcnode.protocol import framing
 
 # Whatever a broken connection can raise.
 LINK_ERRORS = (OSError, EOFError, trio.BrokenResourceError, trio.ClosedResourceError)
+_RELAY_BYTES = 1 << 19
 
 
 class Link:
@@ -42,7 +46,10 @@ class Link:
         """Whatever comes next, unframed, for relaying. Empty when the peer has closed."""
         if self._buffer:
             return bytes(self._cut(len(self._buffer)))
-        return bytes(await self.stream.receive_some(1 << 16))
+        data = await self.stream.receive_some(_RELAY_BYTES)
+        if data and isinstance(self.stream, trio.SSLStream):
+            return b"".join([data, *_arrived_records(self.stream)])
+        return bytes(data)
 
     async def close(self) -> None:
         await trio.aclose_forcefully(self.stream)
@@ -65,6 +72,32 @@ class Link:
             self.heard_at = trio.current_time()
 
 
+def _arrived_records(stream: trio.SSLStream[Any]) -> list[bytes]:
+    """trio has no call for this, and a turn of its loop for each record would triple the cost."""
+    records = []
+    with suppress(ssl.SSLError):  # The next read meets a real fault again.
+        while record := stream._ssl_object.read(1 << 14):
+            records.append(record)
+    return records
+
+
+class _LargeReads(trio.abc.Stream):
+    def __init__(self, stream: trio.abc.Stream) -> None:
+        self._stream = stream
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
+        return await self._stream.receive_some(max_bytes or _RELAY_BYTES)
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        await self._stream.send_all(data)
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self._stream.wait_send_all_might_not_block()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
 async def relay(one: Link, other: Link) -> None:
     """Copy bytes both ways until either side closes or breaks."""
 
@@ -76,6 +109,12 @@ async def relay(one: Link, other: Link) -> None:
             pass
         nursery.cancel_scope.cancel()
 
+    for stream in (one.stream, other.stream):
+        if isinstance(stream, trio.SocketStream) and stream.socket.family == socket.AF_UNIX:
+            with suppress(OSError):  # Unlike that of TCP, this buffer does not grow by itself.
+                stream.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _RELAY_BYTES)
+        if isinstance(stream, trio.SSLStream):
+            stream.transport_stream = _LargeReads(stream.transport_stream)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(pump, one, other)
         nursery.start_soon(pump, other, one)

@@ -16,7 +16,6 @@ from hpcnode.protocol.requests import Request
 # A task with this free term does not start its command until a step claims it. The prefix
 # keeps it apart from the terms that users make up.
 ATTACHED = "hpcnode.attached"
-USES_TUNNELS = "hpcnode.tunnels"
 
 
 class WorldMember(Struct, frozen=True):
@@ -62,6 +61,7 @@ class StepSpec(Struct, kw_only=True, omit_defaults=True):
     is_copy: bool = False  # of the task's own command, which `--launch` allows
     # A name, and how many of the attempt's GPUs there the steps of that name have together.
     gpus: tuple[str, int] | None = None
+    owner_only: bool = False  # not for root either, as a tunnel never is
     tunnel: Annotated[TunnelEnd | None, Since(2)] = None  # in place of a process
     # Gives it an X11 display that has this cookie.
     x11_cookie: Annotated[bytes | None, Since(2)] = None

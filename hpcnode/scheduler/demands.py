@@ -34,7 +34,7 @@ def requirement_of(task: TaskSpec, memory_share: int = 0) -> Requirement:
         bool(task.exclusive),
         cards,
     )
-    if task.container or task.launch or task.grid or task.rows:
+    if task.container or task.launch or task.grid or task.rows or task.extended:
         needs = replace(
             requirement, in_container=bool(task.container), newer_option=task.newer_option
         )

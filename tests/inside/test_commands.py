@@ -79,6 +79,8 @@ def test_openssh_enters_the_owners_job(cluster, running, users):
 
     assert "belongs to" in call("ssh", host, "true", user=other).stderr
     assert cluster.run("run", "--job", job, "true", user=other).returncode
+    for words in (("run", "--job", job, "true"), ("forward", job, 6006)):
+        assert f"Only {owner.name} may" in cluster.run(*words).stderr  # not even root
 
 
 @needs_programs("ssh", "/usr/sbin/sshd", "unshare")

@@ -133,6 +133,7 @@ def _proxy(args: Args) -> int:
         argv=["/bin/sh", "-c", _SERVER, "sshd"],
         env={f"HPCNODE_SSH_{name}": value for name, value in env.items()},
         anywhere=True,
+        owner_only=True,
     )
     with Connection(args.scheduler) as connection:
         attempt, node = entering.find_place(connection, args["proxy"].removeprefix("job-"), None)

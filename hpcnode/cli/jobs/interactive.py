@@ -17,10 +17,10 @@ from hpcnode.cli.jobs import fetch, submit, waiting
 from hpcnode.client import steps, submission, watching
 from hpcnode.client.connection import FOR_EVER, Connection
 from hpcnode.model.errors import BadInput, HpcnodeError, Refused
-from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.specs import USES_TUNNELS, JobSpec, TaskSpec
 from hpcnode.model.states import Cause, State
 from hpcnode.protocol import requests
-from hpcnode.protocol.steps import ATTACHED, USES_TUNNELS, StepSpec
+from hpcnode.protocol.steps import ATTACHED, StepSpec
 
 # One attempt, here, for as long as somebody is attached.
 _UNFIT = (
@@ -163,6 +163,7 @@ def _run_in_job(connection: Connection, args: Args, attachment: Attachment) -> i
         env=env | terms.get("env", {}),
         cwd=terms.get("workdir", ""),
         anywhere="workdir" not in terms,
+        owner_only=True,
     )
     connection.on_outage = output.note
     attempt, node = entering.find_place(connection, args["job"], args["node"])

@@ -122,8 +122,10 @@ def _as_allowed(job: JobEntry, spec: steps.StepSpec) -> steps.StepSpec:
 async def open_step(head: Head, caller: Caller, request: steps.OpenStep) -> Then:
     job = await head.job(request.job)
     # Not for other administrators: it would let them run any program as the owner.
-    if not (caller.owns(job.record) or caller.name == "root"):
-        raise NotPermitted(f"Only {job.record.owner} may start processes in job {job.id}.")
+    is_for_root = not (request.spec.owner_only or request.spec.tunnel)
+    if not (caller.owns(job.record) or (caller.name == "root" and is_for_root)):
+        deed = "reach into" if request.spec.tunnel else "start processes in"
+        raise NotPermitted(f"Only {job.record.owner} may {deed} job {job.id}.")
     member, members = _locate(job, request)
     through = caller.certificate.name if caller.certificate else None
     if request.spec.argv and all(member.node != through for member in members):

@@ -16,7 +16,7 @@ from hpcnode.model.settings.apps import (
     with_files,
 )
 from hpcnode.model.settings.config import HeadConfig
-from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.specs import USES_TUNNELS, JobSpec, TaskSpec
 from hpcnode.model.terms import Trait, terms_with
 from hpcnode.model.text import quoted
 from hpcnode.protocol.steps import ATTACHED
@@ -60,7 +60,7 @@ def check_job(
     given = [term for term in terms_with(JobSpec, Trait.NOT_FOR_APPS) if getattr(job, term)]
     for task in job.tasks:
         given += [term for term in terms_with(TaskSpec, Trait.NOT_FOR_APPS) if getattr(task, term)]
-        if ATTACHED in (task.extended or ()):
+        if ATTACHED in (task.extended or ()) and USES_TUNNELS not in (task.extended or ()):
             given.append("terminal")
     if given:
         raise Refused(
@@ -99,6 +99,8 @@ def for_node(config: HeadConfig, job: JobSpec, task: TaskSpec, node: str) -> Tas
         stage_in=[text for text in task.stage_in or () if command is not _REMOVED],
         stage_out=[text for text in task.stage_out or () if command is not _REMOVED],
         script=None,
+        # Attached for its window, it still takes no input from its client.
+        stdin=task.stdin or ("/dev/null" if ATTACHED in (task.extended or ()) else None),
         workdir=None,
         unset_env=None,
     )

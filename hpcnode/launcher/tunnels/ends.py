@@ -39,11 +39,10 @@ class OwnPort:
         if code := connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             raise OSError(code, os.strerror(code))
         now = self._find_listeners()
-        if any(listener.user != os.getuid() for listener in now):
-            raise OSError(errno.EPERM, "another user has taken the port")
+        is_taken = any(listener.user != os.getuid() for listener in now)
         # A server may stop listening as soon as it has its one caller.
-        if not now and not tcp_table.is_owners_peer(connection):
-            raise OSError(errno.ECONNRESET, "its listener has gone")
+        if is_taken or (not now and tcp_table.is_strangers_peer(connection)):
+            raise OSError(errno.EPERM, "another user has taken the port")
 
 
 def _dial_here(host: str, port: int) -> socket.socket:

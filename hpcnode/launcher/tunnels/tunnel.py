@@ -15,7 +15,7 @@ from hpcnode.launcher.steplink import StepLink
 from hpcnode.launcher.tunnels import ends
 
 _PATIENCE = 120.0
-_READS_AT_ONCE = 4
+_READS_AT_ONCE = 8
 _LAST_READS = 256  # more than the kernel holds for a socket
 
 
@@ -32,6 +32,7 @@ class Tunnel:
         self._kind, self._port, self._name, self._local_end = request.tunnel
         self.attempt, self._loop, self._take_caller = attempt, attempt.loop, take_caller
         self.link = StepLink(attempt.loop, self._handle, self._on_change)
+        self.link.most_unseen = frames.TUNNEL_UNSEEN_BYTES
         self.give_up_at = inf
         self._socket: socket.socket | None = None
         self._dialled: ends.OwnPort | None = None  # until the call is through
@@ -69,7 +70,7 @@ class Tunnel:
         self.link.send(frames.FAILED, message.encode(errors="replace"))
 
     def _handle(self, kind: int, data: bytes) -> None:
-        if kind == frames.INPUT and len(self._inputs) > frames.INPUTS_IN_FLIGHT:
+        if kind == frames.INPUT and len(self._inputs) > frames.TUNNEL_INPUTS_IN_FLIGHT:
             raise ValueError("too much input")
         if kind == frames.INPUT and self._socket:
             self._inputs.append(data)
