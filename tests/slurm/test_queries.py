@@ -135,7 +135,7 @@ def test_variables_stand_for_options_and_yield_to_them(call, line, variables, pr
         ("sinfo", "SLURM_TIME_FORMAT", "soon", 0),
         ("sbatch -t never --wrap true", "SBATCH_NETWORK", "r", 1),
         ("sbatch --wrap true", "SBATCH_TIMELIMIT", "never", 1),
-        ("srun -t never true", "SLURM_MPI_TYPE", "pmix", 1),
+        ("srun -t never true", "SLURM_MPI_TYPE", "other", 1),
         ("srun -t never true", "SLURM_HINT", "nomultithread", 1),
     ],
 )
@@ -150,9 +150,9 @@ def test_sbatch_and_srun_obey_their_variables(idle, call):
     variables = "SBATCH_WAIT= SBATCH_ARRAY_INX=7 SBATCH_EXCLUSIVE=no SBATCH_OPEN_MODE=append"
     shell.out(f"echo first > step; {variables} sbatch --wrap '{body}'")
     assert shell.read("step") == "first\n0: 7\n"
-    (shell.folder / "pbs").write_text("#!/bin/sh\n#PBS -l nodes=2\n#SBATCH-tnever\n")
+    (shell.folder / "pbs").write_text("#!/bin/sh\n#BSUB -n 2\n#SBATCH-tnever\n")
     said = call("sbatch", "pbs")[2]
-    assert "#PBS" in said and "--time" in said
+    assert "#BSUB" in said and "--time" in said
     assert call("sbatch", "--colour", SLURM_EXIT_ERROR="9")[0] == 9
 
 

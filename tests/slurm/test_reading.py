@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hpcnode.cli.compat.slurm import main, placing, prologue, rows, sbatch, terms, values
+from hpcnode.cli.compat.slurm import main, rows, values
+from hpcnode.cli.compat.slurm.submit import placing, prologue, sbatch, terms
 from hpcnode.model.errors import BadInput
 from hpcnode.model.states import Wait
 
@@ -57,11 +58,17 @@ echo
 @pytest.mark.parametrize(
     ("line", "named"),
     [
-        ("sbatch --switches=1 --wrap=x", "--switches"),
-        ("sbatch --threads-per-core=1 --wrap=x", "--threads-per-core"),
-        ("sbatch --exclusive=user --wrap=x", "--exclusive"),
+        ("sbatch --uid=1 --wrap=x", "--uid"),
+        ("sbatch --mem-per=1 --wrap=x", "--mem-per-cpu, --mem-per-gpu"),
+        ("sbatch --exclusive=mine --wrap=x", "--exclusive"),
+        ("sbatch --deadline=now+1hour -t 90 --wrap=x", "--deadline"),
+        ("sbatch --gpu-bind=single:0 --wrap=x", "--gpu-bind"),
+        ("sbatch --gpus-per-socket=1 --wrap=x", "--sockets-per-node"),
+        ("sbatch -F /dev/null --wrap=x", "--nodefile"),
+        ("salloc --no-shell", "--no-shell"),
+        ("srun --task-prolog=x x", "--task-prolog"),
+        ("srun -n1 a : -n2 b", "--multi-prog"),
         ("sbatch --gres=fpga:1 --wrap=x", "--gres"),
-        ("sbatch -C [a|b] --wrap=x", "--constraint"),
         ("sbatch -d afterburstbuffer:1 --wrap=x", "--dependency"),
         ("sbatch -d afterok:1_2 --wrap=x", "--dependency"),
         ("sbatch -d afterok:7000000003 --wrap=x", "--dependency"),
@@ -74,8 +81,8 @@ echo
         ("sbatch --open-mode=maybe --wrap=x", "--open-mode"),
         ("sbatch -J", "--job-name"),
         ("sbatch /dev/null", "#!/bin/sh"),
-        ("srun --mpi=pmix x", "mpiexec"),
-        ("srun -m cyclic x", "--distribution"),
+        ("srun --mpi=other x", "--mpi"),
+        ("srun -m arbitrary x", "--distribution"),
         ("squeue -o %y", "%y"),
         ("squeue -t asleep", "asleep"),
         ("sacct -o Colour", "Colour"),

@@ -1,6 +1,6 @@
 """Options as getopt_long reads them: -k v, -kv, --key v, --key=v, and --k for a unique start."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from hpcnode.model.errors import BadInput
@@ -56,8 +56,13 @@ class Given(dict[str, str]):
         return both
 
 
+def long_name(entry: str) -> str:
+    return entry.rpartition(",")[2].rstrip("=?").partition("|")[0]
+
+
 class Options:
     """`table` has words such as `J,job-name=`. `=` takes a value, and `?` may have one.
+    In `chdir|workdir=`, the second is another spelling of the first.
 
     An option named in `lists` may be repeated, to add to its value.
     """
@@ -66,10 +71,12 @@ class Options:
         self._lists = lists.split()
         self._takes: dict[str, str] = {}
         self._letters: dict[str, str] = {}
+        self._spellings: dict[str, str] = {}
         for entry in table.split():
             letter, _, name = entry.rpartition(",")
-            bare = name.rstrip("=?")
-            self._takes[bare] = name[len(bare) :]
+            bare, spellings = long_name(entry), name.rstrip("=?")
+            self._takes[bare] = name[len(spellings) :]
+            self._spellings |= dict.fromkeys(spellings.split("|"), bare)
             if letter:
                 self._letters[letter] = bare
 
@@ -80,13 +87,13 @@ class Options:
         return self._takes[name] == "?"
 
     def help(self) -> str:
+        lines = self.help_lines(self._takes)
+        return "\n".join(["These options of Slurm's are supported:", *lines]) if lines else ""
+
+    def help_lines(self, names: Iterable[str]) -> list[str]:
         letters = {name: f"-{letter}," for letter, name in self._letters.items()}
         values = {"": "", "=": "=VALUE", "?": "[=VALUE]"}
-        lines = [
-            f"  {letters.get(name, ''):3} --{name}{values[takes]}"
-            for name, takes in sorted(self._takes.items())
-        ]
-        return "\n".join(["These options of Slurm's are supported:", *lines]) if lines else ""
+        return [f"  {letters.get(n, ''):3} --{n}{values[self._takes[n]]}" for n in sorted(names)]
 
     def parse(self, words: list[str], *, anywhere: bool = False) -> tuple[Given, list[str]]:
         """The options and the operands. The first operand ends the options, unless `anywhere`."""
@@ -113,14 +120,19 @@ class Options:
 
     def _long(self, word: str, rest: Iterator[str]) -> Iterator[tuple[str, str]]:
         name, has_value, value = word[2:].partition("=")
-        if name not in self._takes:
-            fitting = [known for known in self._takes if known.startswith(name)]
-            if len(fitting) != 1:
-                raise _unsupported(f"--{name}")
-            name = fitting[0]
+        name = self._spellings.get(name) or self._completed(name)
         if has_value and not self._takes[name]:
             raise BadInput(f"--{name} takes no value.")
         yield name, _value(name, rest) if self._takes[name] == "=" and not has_value else value
+
+    def _completed(self, start: str) -> str:
+        fitting = sorted({n for known, n in self._spellings.items() if known.startswith(start)})
+        if not fitting or not start:
+            raise _unsupported(f"--{start}")
+        if len(fitting) > 1:
+            choices = ", ".join(f"--{name}" for name in fitting)
+            raise BadInput(f"The option --{start} is ambiguous.", f"It may be {choices}.")
+        return fitting[0]
 
     def _short(self, word: str, rest: Iterator[str]) -> Iterator[tuple[str, str]]:
         for after, letter in enumerate(word[1:], 2):

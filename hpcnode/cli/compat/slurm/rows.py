@@ -32,6 +32,7 @@ CODES = {
     "TIMEOUT": "TO",
     "OUT_OF_MEMORY": "OOM",
     "NODE_FAIL": "NF",
+    "PREEMPTED": "PR",
 }
 # A filter may name these, though no job is ever in them.
 _UNUSED_CODES = {
@@ -39,7 +40,6 @@ _UNUSED_CODES = {
     "CONFIGURING": "CF",
     "SUSPENDED": "S",
     "STOPPED": "ST",
-    "PREEMPTED": "PR",
     "BOOT_FAIL": "BF",
     "DEADLINE": "DL",
     "REQUEUED": "RQ",
@@ -67,6 +67,7 @@ _ENDINGS = {
     Cause.OUT_OF_MEMORY: ("OUT_OF_MEMORY", "NonZeroExitCode"),
     Cause.NODE_LOST: ("NODE_FAIL", "NodeDown"),
     Cause.NODE_FAULT: ("NODE_FAIL", "NodeDown"),
+    Cause.PREEMPTED: ("PREEMPTED", "None"),
     Cause.SYSTEM: ("NODE_FAIL", "SystemFailure"),
     Cause.START_FAILED: ("FAILED", "JobLaunchFailure"),
     Cause.EXIT_CODE: ("FAILED", "NonZeroExitCode"),

@@ -12,6 +12,29 @@ _NOT_FILTERS = ("format", "Format", "clusters")
 _ALWAYS_SO = re.compile(
     r"S(QUEUE|ACCT|INFO|CONTROL)_(ALL|LOCAL|FEDERATION|SIB|SIBLING|FUTURE)|SCANCEL_CTLD"
 )
+# What follows SBATCH_ or SALLOC_, where it is the option's name in capitals.
+_OF_AN_ALLOCATION = """
+    account acctg-freq clusters constraint container container-id core-spec cpus-per-gpu delay-boot
+    distribution exclusive gpu-bind gpu-freq gpus gpus-per-node gpus-per-task gres gres-flags hint
+    mem-bind mem-per-cpu mem-per-gpu network no-kill overcommit partition power profile qos
+    reservation signal spread-job thread-spec threads-per-core tres-bind tres-per-task use-min-nodes
+    wait-all-nodes wckey
+"""
+_SPELLED_OTHERWISE = """
+    BURST_BUFFER:bb DEBUG:verbose MEM_PER_NODE:mem REQ_SWITCH:switches WAIT4SWITCH:switches
+    SEGMENT_SIZE:segment TIMELIMIT:time
+"""
+
+
+def named_after(prefix: str, options: str) -> str:
+    """Words for a table, for the variables that are named after their options."""
+    return "".join(f"{prefix}_{n.upper().replace('-', '_')}:{n} " for n in options.split())
+
+
+def allocation_variables(prefix: str) -> str:
+    """The table that sbatch and salloc share. Of two variables for an option, the later wins."""
+    others = "".join(f"{prefix}_{entry} " for entry in _SPELLED_OTHERWISE.split())
+    return named_after("SLURM", "clusters hint") + named_after(prefix, _OF_AN_ALLOCATION) + others
 
 
 def read_variables(command: str, options: Options, table: str, *, unsupported: str = "") -> Given:

@@ -4,10 +4,12 @@ import os
 import re
 import shlex
 
-from hpcnode.cli.compat.slurm import complain, prologue, terms, values
+from hpcnode.cli.compat.slurm import complain, values
 from hpcnode.cli.compat.slurm.head import HeadConnection
-from hpcnode.cli.compat.slurm.options import Given, Options
-from hpcnode.cli.compat.slurm.variables import read_variables
+from hpcnode.cli.compat.slurm.options import Given
+from hpcnode.cli.compat.slurm.submit import prologue, screening, terms
+from hpcnode.cli.compat.slurm.submit.catalogue import JobOptions
+from hpcnode.cli.compat.slurm.variables import allocation_variables, named_after, read_variables
 from hpcnode.client import submission
 from hpcnode.model import batch_logs, limits
 from hpcnode.model.errors import BadInput
@@ -15,35 +17,44 @@ from hpcnode.model.specs import JobSpec
 from hpcnode.model.text import portable, quoted
 from hpcnode.model.units import parse_count
 
-OPTIONS = Options(terms.SHARED_OPTIONS + "a,array= wrap= W,wait parsable requeue no-requeue")
+OPTIONS = JobOptions("sbatch")
 
-_VARIABLES = """
-    SBATCH_ACCOUNT:account SBATCH_ARRAY_INX:array SBATCH_CONSTRAINT:constraint
-    SBATCH_CPUS_PER_GPU:cpus-per-gpu SBATCH_DEBUG:verbose SBATCH_ERROR:error
-    SBATCH_EXCLUSIVE:exclusive SBATCH_EXPORT:export SBATCH_GPUS:gpus
-    SBATCH_GPUS_PER_NODE:gpus-per-node SBATCH_GPUS_PER_TASK:gpus-per-task SBATCH_GRES:gres
-    SBATCH_INPUT:input SBATCH_JOB_NAME:job-name SBATCH_MEM_PER_CPU:mem-per-cpu
-    SBATCH_MEM_PER_GPU:mem-per-gpu SBATCH_MEM_PER_NODE:mem SBATCH_REQUEUE:requeue
-    SBATCH_NO_REQUEUE:no-requeue SBATCH_OPEN_MODE:open-mode SBATCH_OUTPUT:output
-    SBATCH_PARTITION:partition SBATCH_QOS:qos SBATCH_SIGNAL:signal SBATCH_TIMELIMIT:time
-    SBATCH_RESERVATION:reservation SBATCH_WAIT:wait SBATCH_WCKEY:wckey
+_VARIABLES = (
+    allocation_variables("SBATCH")
+    + named_after("SBATCH", "batch error export get-user-env ignore-pbs input job-name open-mode")
+    + named_after("SBATCH", "output requeue no-requeue wait")
+    + "SBATCH_ARRAY_INX:array"
+)
+_UNSUPPORTED = "SLURM_UMASK SLURM_STEP_KILLED_MSG_NODE_ID"
+_PBS_VARIABLES = """
+export PBS_O_WORKDIR="$SLURM_SUBMIT_DIR"
+[ -z "$HPCNODE_INDEX" ] || export PBS_ARRAYID="$HPCNODE_INDEX" PBS_ARRAY_INDEX="$HPCNODE_INDEX"
 """
-_UNSUPPORTED = "SLURM_CLUSTERS SLURM_HINT SLURM_UMASK SLURM_STEP_KILLED_MSG_NODE_ID"
 _LONGEST_COMMAND = 4096  # as `scontrol show job` prints it
 
 
 def run(words: list[str]) -> int:
-    typed, operands = OPTIONS.parse(words)
+    typed, operands = OPTIONS.parse_command_line(words)
     script = _script(typed, operands)
     given = Given() if "wrap" in typed else directives(script)
     from_env = read_variables("sbatch", OPTIONS, _VARIABLES, unsupported=_UNSUPPORTED)
-    given = given.overlaid_with(from_env).overlaid_with(typed)
-    if foreign := re.search(r"(?m)^#(PBS|BSUB)\s", script):  # Slurm would obey them.
-        complain("sbatch", f"#{foreign[1]} lines are not read. Write them as #SBATCH.", "warning")
+    outside = from_env.overlaid_with(typed)
+    reads_others = {*given, *outside}.isdisjoint(("ignore-pbs", "wrap"))
+    if has_pbs := reads_others and bool(re.search(r"(?m)^#PBS\s", script)):
+        from hpcnode.cli.compat.slurm.submit import pbs
+
+        given = given.overlaid_with(pbs.directives(script))
+    if reads_others and re.search(r"(?m)^#BSUB\s", script):  # Slurm would obey them.
+        complain("sbatch", "#BSUB lines are not read. Write them as #SBATCH.", "warning")
+    given = given.overlaid_with(outside)
+    screening.screen(OPTIONS, given)
     default = os.path.basename(operands[0]) if operands else "wrap" if "wrap" in typed else "sbatch"
     given["job-name"] = given.get("job-name") or default
     with HeadConnection() as head:
-        accepted = submission.create_job(head, _job(given, script, operands, head))
+        job = _job(given, script, operands, head, _PBS_VARIABLES if has_pbs else "")
+        if "test-only" in given:
+            return screening.report_test("sbatch")
+        accepted = submission.create_job(head, job)
         number = accepted.job.id
         if "quiet" not in given:
             for warning in (*terms.warnings_for(given), *accepted.warnings):
@@ -77,10 +88,10 @@ def directives(script: str) -> Given:
     for number, line in enumerate(script.split("\n"), 1):
         if line.strip()[:1] not in ("", "#"):
             break
-        if not re.match(r"#SBATCH(\s|-|$)", line):
+        if not (prefix := re.match(r"#SBATCH(?=\s|-|$)|#SLURM(?=\s+-)", line)):
             continue
         try:
-            found, rest = OPTIONS.parse(shlex.split(line[len("#SBATCH") :], comments=True))
+            found, rest = OPTIONS.parse(shlex.split(line[prefix.end() :], comments=True))
             if rest or "wrap" in found:
                 raise BadInput(f"{quoted([*rest, '--wrap'][0])} is not an option for a script.")
         except ValueError as error:
@@ -92,13 +103,16 @@ def directives(script: str) -> Given:
     return given
 
 
-def _job(given: Given, script: str, operands: list[str], head: HeadConnection) -> JobSpec:
+def _job(
+    given: Given, script: str, operands: list[str], head: HeadConnection, setup: str
+) -> JobSpec:
     shape = terms.TaskLayout(given)
     job = terms.job_for(given, shape, head)
     task = job.tasks[0]
     terms.set_environment(task, given)
     if given.last_of("requeue", "no-requeue") == "no-requeue":
         task.rerunnable = False
+    job.preemptible = given.get("qos") == "preemptible" or None
     if "array" in given:
         task.sweep = given.read("array", lambda text: values.parse_indices(text.partition("%")[0]))
         task.max_parallel = given.read("array", _throttle)
@@ -106,6 +120,7 @@ def _job(given: Given, script: str, operands: list[str], head: HeadConnection) -
     _record_files(job, given, operands)
     # The arguments are part of the script, since a command may not start with an empty word.
     code = prologue.variables(given, shape, job) + prologue.streams(given)
+    code += prologue.deadline(given) + setup
     if "wrap" in given:
         code += prologue.wrapped(given["wrap"], job)
     else:

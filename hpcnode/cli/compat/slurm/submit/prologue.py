@@ -3,11 +3,14 @@
 import os
 import shlex
 import shutil
+import time
 
-from hpcnode.cli.compat.slurm import own_shell, values
+from hpcnode.cli.compat.slurm import values
 from hpcnode.cli.compat.slurm.options import Given
-from hpcnode.cli.compat.slurm.terms import TaskLayout, appends
+from hpcnode.cli.compat.slurm.submit import own_shell
+from hpcnode.cli.compat.slurm.submit.terms import TaskLayout, appends
 from hpcnode.model import batch_logs
+from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec
 
 # Tasks are spread as `placing.spread` does it. `_s_join` writes counts as in 2(x3),1.
@@ -21,7 +24,7 @@ _s_join() {
     done
 }
 _s_slots() {
-    _s_room=$((${1##*:} / _s_cpus))
+    _s_room=${_s_crowd:-$((${1##*:} / _s_cpus))}
     [ "$_s_cap" -gt 0 ] && [ "$_s_room" -gt "$_s_cap" ] && _s_room=$_s_cap
 }
 _s_names= _s_cores= _s_counts= _s_nodes=0 _s_rest=0 IFS=,
@@ -47,7 +50,7 @@ export SLURM_JOB_NODELIST="$_s_names" SLURM_NODELIST="$_s_names"
 export SLURM_JOB_NUM_NODES="$_s_nodes" SLURM_NNODES="$_s_nodes"
 export SLURM_JOB_USER="$(id -un 2>/dev/null)"
 export SLURM_JOB_UID="$(id -u)" SLURM_JOB_GID="$(id -g)"
-export SLURM_CLUSTER_NAME="$CCP_CLUSTER_NAME"
+export SLURM_CLUSTER_NAME="$CCP_CLUSTER_NAME" SLURM_TMPDIR="$HPCNODE_SCRATCH"
 [ "$HPCNODE_ATTEMPT" -gt 1 ] && export SLURM_RESTART_COUNT=$((HPCNODE_ATTEMPT - 1))
 SLURM_JOB_GPUS=${CUDA_VISIBLE_DEVICES:-$ROCR_VISIBLE_DEVICES}
 if [ -n "$SLURM_JOB_GPUS" ]; then
@@ -86,6 +89,12 @@ _AS_GIVEN = {
     "gpus-per-task": "SLURM_GPUS_PER_TASK",
     "cpus-per-gpu": "SLURM_CPUS_PER_GPU",
     "ntasks-per-gpu": "SLURM_NTASKS_PER_GPU",
+    "ntasks-per-core": "SLURM_NTASKS_PER_CORE",
+    "ntasks-per-socket": "SLURM_NTASKS_PER_SOCKET",
+    "threads-per-core": "SLURM_THREADS_PER_CORE",
+    "gpus-per-socket": "SLURM_GPUS_PER_SOCKET",
+    "gpu-bind": "SLURM_GPU_BIND",
+    "reservation": "SLURM_JOB_RESERVATION",
 }
 
 
@@ -104,6 +113,7 @@ def variables(given: Given, shape: TaskLayout, job: JobSpec) -> str:
         "SLURM_GPUS_ON_NODE": task.gpus,
         "SLURM_MEM_PER_NODE": task.memory and max(task.memory >> 20, 1),
         "SLURM_MEM_PER_CPU": task.memory_per_core and max(task.memory_per_core >> 20, 1),
+        "SLURM_OVERCOMMIT": 1 if shape.overcommits else None,
         "SLURM_OPEN_MODE": "a" if appends(given) else None,
     }
     lines = ["#!" + " ".join(own_shell.words(task.env or ())), "_s_id=$HPCNODE_JOB_ID"]
@@ -121,7 +131,8 @@ def variables(given: Given, shape: TaskLayout, job: JobSpec) -> str:
         ]
     lines += [f"export {n}={shlex.quote(str(v))}" for n, v in fixed.items() if v is not None]
     lines += [
-        f"_s_cpus={shape.cpus or 1} _s_cap={shape.per_node or 0} _s_tasks={shape.tasks or ''}"
+        f"_s_cpus={shape.cpus or 1} _s_cap={shape.per_node or 0} _s_tasks={shape.tasks or ''}",
+        f"_s_crowd={(shape.overcommits and (shape.per_node or shape.tasks)) or ''}",
     ]
     lines += [_NODES.strip(), _MPI.strip()]
     lacks_path = task.clean_env and "PATH" not in (task.env or ()) and not task.container
@@ -130,6 +141,16 @@ def variables(given: Given, shape: TaskLayout, job: JobSpec) -> str:
     if shape.tasks or shape.per_node:
         lines.append('export SLURM_NTASKS="$_s_tasks" SLURM_NPROCS="$_s_tasks"')
     return "\n".join(lines) + "\n"
+
+
+def deadline(given: Given) -> str:
+    moment = given.read("deadline", lambda text: values.parse_moment(text, ahead=True))
+    if not moment:
+        return ""
+    last_start = int(moment.timestamp() - (given.read("time", values.parse_time) or 0))
+    if last_start < time.time():
+        raise BadInput("The job cannot end by its --deadline.", "Give a later one, or less --time.")
+    return f'[ "$(date +%s)" -le {last_start} ] || _s_fail 1 "Too late to end by the deadline"\n'
 
 
 def _shims_folder() -> str:

@@ -7,7 +7,8 @@ from math import ceil
 
 from hpcnode.cli.compat.slurm import values
 from hpcnode.cli.compat.slurm.head import HeadConnection
-from hpcnode.cli.compat.slurm.options import Given, not_honoured
+from hpcnode.cli.compat.slurm.options import Given
+from hpcnode.cli.compat.slurm.submit import constraints
 from hpcnode.model import containers, kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.gpus import ALL_CARDS
@@ -17,15 +18,7 @@ from hpcnode.model.text import portable, quoted
 from hpcnode.model.units import Span, parse_count, parse_size, parse_span
 from hpcnode.protocol.requests import ListJobs, ListNodes
 
-SHARED_OPTIONS = """
-    J,job-name= A,account= comment= wckey= q,qos= mail-type= mail-user= p,partition= C,constraint=
-    w,nodelist= x,exclude= N,nodes= n,ntasks= c,cpus-per-task= ntasks-per-node= tasks-per-node=
-    mem= mem-per-cpu= mem-per-gpu= gres= G,gpus= gpus-per-node= gpus-per-task= cpus-per-gpu=
-    ntasks-per-gpu= exclusive? t,time= signal= d,dependency= kill-on-invalid-dep= b,begin= H,hold
-    nice? L,licenses= D,chdir= export= i,input= o,output= e,error= open-mode= Q,quiet v,verbose
-    container= container-image= container-mounts= reservation=
-"""
-_LABELS = ("wckey", "qos", "mail-type", "mail-user")
+_LABELS = ("wckey", "qos", "mail-type", "mail-user", "extra")
 _RECORDED = (
     *_LABELS,
     "partition",
@@ -53,9 +46,11 @@ class TaskLayout:
     def __init__(self, given: Given) -> None:
         self.tasks = given.count("ntasks")
         self.cpus = given.count("cpus-per-task")
-        self.per_node = given.count("ntasks-per-node") or given.count("tasks-per-node")
+        self.per_node = given.count("ntasks-per-node")
         self.nodes = given.read("nodes", parse_span)
         self.listed = given.read("nodelist", values.parse_hosts) or []
+        self.least_cpus = given.count("mincpus")  # on each node
+        self.overcommits = "overcommit" in given
         self.is_whole = False
         self.gpus = 0  # on each node
         self.model = ""  # of the GPUs
@@ -82,9 +77,11 @@ class TaskLayout:
                 )
             self.nodes = Span(max(needed, self.least), max(needed, self.least))
         self._settle_gpus(given)
+        if self.least_cpus or self.overcommits:
+            self.nodes = Span(self.least, self.least)
         if not self.tasks:
             self.nodes = self.nodes or Span(1, 1)
-            self.is_whole = "exclusive" in given and not self.per_node
+            self.is_whole = given.get("exclusive") == "" and not self.per_node
 
     def asked_gpus(self, given: Given) -> tuple[str, int]:
         """The option that asks for GPUs, if any, and its count."""
@@ -134,11 +131,12 @@ class TaskLayout:
         task.nodes, task.gpus = self.nodes, self.gpus or None
         if self.is_whole:
             task.cores = Span(self.least * cpus, None)
-        elif self.tasks and not self.per_node:
+        elif self.tasks and not (self.per_node or self.least_cpus or self.overcommits):
             task.cores = Span(self.tasks * cpus, self.tasks * cpus)
         else:
             on_node = ceil(self.tasks / self.least) if self.tasks else self.per_node or 1
-            task.cores_per_node = on_node * cpus
+            for_the_least = ceil((self.least_cpus or 1) / cpus)
+            task.cores_per_node = max(1 if self.overcommits else on_node, for_the_least) * cpus
         if len(self.listed) == self.least:
             task.required_nodes = self.listed
         elif 0 < len(self.listed) < self.least:
@@ -149,16 +147,12 @@ class TaskLayout:
 
 def job_for(given: Given, shape: TaskLayout, head: HeadConnection) -> JobSpec:
     """The job, with a task that has all but its script."""
-    if given.get("exclusive"):
-        raise not_honoured("exclusive", given["exclusive"], "Use plain --exclusive.")
-    if given.get("kill-on-invalid-dep", "yes") != "yes":
-        raise not_honoured("kill-on-invalid-dep", given["kill-on-invalid-dep"], "Leave it out.")
     if given.selection("partition") == []:
         raise BadInput("--partition names no partition.", "`sinfo` lists them.")
     shape.settle(given)
     task = TaskSpec(style="literal", workdir=portable(given.get("chdir", "")) or None)
     shape.size(task)
-    if "exclusive" in given:
+    if given.get("exclusive") == "":
         task.extended = {ALL_CARDS: "true"}
     image = given.last_of("container", "container-image") or ""
     task.container = given.read(image, lambda text: containers.IMAGE.read(portable(text)))
@@ -181,7 +175,7 @@ def job_for(given: Given, shape: TaskLayout, head: HeadConnection) -> JobSpec:
         site="local",  # A template may default to another, where the output file would be lost.
         tasks=[task],
     )
-    _set_groups(job, given, _ask_for_model(task, shape.model, head))
+    constraints.choose_nodes(job, given, _ask_for_model(task, shape.model, head), shape.least, head)
     _set_memory(job, given, shape)
     given.read("signal", lambda text: _set_warning(task, text))
     given.read("dependency", lambda text: _set_dependencies(job, text, head))
@@ -212,24 +206,6 @@ def _ask_for_model(task: TaskSpec, model: str, head: HeadConnection) -> list[str
     return []
 
 
-def _set_groups(job: JobSpec, given: Given, gpu_groups: list[str]) -> None:
-    """Partitions and features are node groups."""
-    constraint = given.get("constraint", "")
-    if not re.fullmatch(r"[\w.|-]*|[\w.&,-]*", constraint):
-        raise not_honoured("constraint", constraint, "Write A&B or A|B, with node groups.")
-    wanted = [given.names("partition"), gpu_groups]
-    wanted += [part.split("|") for part in re.split("[&,]", constraint) if part]
-    choices = [groups for groups in wanted if groups and values.ALL_NODES not in groups]
-    job.node_groups = [portable(group) for groups in choices for group in groups] or None
-    if any(len(groups) > 1 for groups in choices):
-        if len(choices) > 1:
-            raise BadInput(
-                "A choice of partitions or features cannot be combined with another of them.",
-                "Name one in --partition and --constraint.",
-            )
-        job.any_node_group = True
-
-
 def _set_memory(job: JobSpec, given: Given, shape: TaskLayout) -> None:
     task, name = job.tasks[0], given.last_of("mem", "mem-per-cpu", "mem-per-gpu")
     size = given.read(name, parse_size) if name else None
@@ -242,10 +218,14 @@ def _set_memory(job: JobSpec, given: Given, shape: TaskLayout) -> None:
 
 
 def _set_warning(task: TaskSpec, text: str) -> None:
-    name, _, seconds = text.removeprefix("B:").partition("@")
+    # R asks to overlap a reservation's start, which no job does here.
+    flags, _, rest = text.rpartition(":")
+    if not set(flags) <= set("BR"):
+        raise BadInput(f"{quoted(flags)} is not B or R.", "Write it like B:USR1@60.")
+    name, _, seconds = rest.partition("@")
     task.warn_signal = kinds.SIGNAL.read(name)
     task.warn_before = float(parse_count(seconds or "60", most=65535))
-    task.warn_target = "main" if text.startswith("B:") else "steps"
+    task.warn_target = "main" if "B" in flags else "steps"
 
 
 def _set_dependencies(job: JobSpec, text: str, head: HeadConnection) -> None:
@@ -288,12 +268,22 @@ def exported(given: Given) -> tuple[bool, dict[str, str]]:
 
 def set_environment(task: TaskSpec, given: Given) -> None:
     is_all, named = exported(given)
+    if (listed := given.read("export-file", _variables_in)) is not None:
+        is_all, named = is_all and "export" in given, listed | named
     task.clean_env = not is_all or None
     task.env = {portable(name): portable(value) for name, value in named.items()} or None
     # hpcnode would give every rank of srun as many threads as the job has cores on the node.
     is_inherited = is_all and "OMP_NUM_THREADS" in os.environ
     if not is_inherited and "OMP_NUM_THREADS" not in named:
         task.unset_env = ["OMP_NUM_THREADS"]
+
+
+def _variables_in(source: str) -> dict[str, str]:
+    from hpcnode.formats import files
+
+    data = files.read_bytes(f"/dev/fd/{source}" if source.isdigit() else source)
+    pairs = (os.fsdecode(entry).partition("=") for entry in data.split(b"\0"))
+    return {name: value for name, has_value, value in pairs if name and has_value}
 
 
 def appends(given: Given, default: bool = False) -> bool:

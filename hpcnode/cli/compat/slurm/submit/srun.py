@@ -3,26 +3,26 @@
 Inside a job it starts ranks on the job's nodes. Outside, it makes a job for them first."""
 
 import os
-import re
 import shlex
+from itertools import pairwise
 
-from hpcnode.cli.compat.slurm import complain, own_shell, prologue, terms, values
+from hpcnode.cli.compat.slurm import complain, values
 from hpcnode.cli.compat.slurm.head import HeadConnection
-from hpcnode.cli.compat.slurm.options import Given, Options, not_honoured
-from hpcnode.cli.compat.slurm.variables import read_variables, warn_ignored
+from hpcnode.cli.compat.slurm.options import Given
+from hpcnode.cli.compat.slurm.submit import own_shell, prologue, screening, terms
+from hpcnode.cli.compat.slurm.submit.catalogue import JobOptions
+from hpcnode.cli.compat.slurm.variables import named_after, read_variables, warn_ignored
 from hpcnode.model.errors import BadInput
 from hpcnode.model.text import portable, quoted
 
-_STEP_OPTIONS = """
-    l,label u,unbuffered K,kill-on-bad-exit? mpi= cpu-bind= cpu_bind= m,distribution= r,relative=
-    O,overcommit overlap exact pty jobid=
-"""
-OPTIONS = Options(terms.SHARED_OPTIONS + _STEP_OPTIONS)
+OPTIONS = JobOptions("srun")
 
-_FOR_THE_RANKS = ("input", "output", "error", "open-mode", "label", "unbuffered")
+_FOR_THE_RANKS = (
+    *("input", "output", "error", "open-mode", "label", "unbuffered", "multi-prog", "gpu-bind"),
+)
 _FOR_THE_STEP = (
     *_FOR_THE_RANKS,
-    *("kill-on-bad-exit", "mpi", "cpu-bind", "cpu_bind", "relative", "cpus-per-task"),
+    *("kill-on-bad-exit", "mpi", "cpu-bind", "relative", "cpus-per-task", "wait", "preserve-env"),
 )
 _STEP_VARIABLES = """
     SLURM_CPU_BIND:cpu-bind SRUN_CPUS_PER_TASK:cpus-per-task SLURM_DEBUG:verbose
@@ -31,7 +31,14 @@ _STEP_VARIABLES = """
     SLURM_LABELIO:label SLURM_MPI_TYPE:mpi SLURM_OPEN_MODE:open-mode SLURM_OVERCOMMIT:overcommit
     SLURM_OVERLAP:overlap SLURM_REMOTE_CWD:chdir SLURM_WORKING_DIR:chdir SLURM_STDERRMODE:error
     SLURM_STDINMODE:input SLURM_STDOUTMODE:output SLURM_TIMELIMIT:time SLURM_UNBUFFEREDIO:unbuffered
-"""
+    SRUN_DEBUG:verbose SRUN_ERROR:error SRUN_INPUT:input SRUN_OUTPUT:output
+    SLURMD_DEBUG:slurmd-debug SLURM_CPU_FREQ_REQ:cpu-freq SLURM_BURST_BUFFER:bb
+""" + named_after(
+    "SLURM",
+    """acctg-freq bcast bcast-exclude compress disable-status epilog gpu-bind gpu-freq gres-flags
+    hint immediate mem-bind network no-kill power profile prolog resv-ports send-libs task-epilog
+    task-prolog threads tres-bind wait""",
+)
 # Inside a job, these describe what it already holds.
 _JOB_VARIABLES = """
     SLURM_ACCOUNT:account SLURM_CONSTRAINT:constraint SLURM_CPUS_PER_GPU:cpus-per-gpu
@@ -41,43 +48,43 @@ _JOB_VARIABLES = """
     SLURM_MEM_PER_NODE:mem SLURM_NPROCS:ntasks SLURM_NTASKS:ntasks
     SLURM_NTASKS_PER_GPU:ntasks-per-gpu SLURM_NTASKS_PER_NODE:ntasks-per-node
     SLURM_PARTITION:partition SLURM_QOS:qos SLURM_SIGNAL:signal SLURM_WCKEY:wckey
-    SLURM_RESERVATION:reservation
-"""
+    SLURM_RESERVATION:reservation SLURM_REQ_SWITCH:switches SLURM_WAIT4SWITCH:switches
+    SRUN_CONTAINER:container SRUN_CONTAINER_ID:container-id SRUN_SEGMENT_SIZE:segment
+""" + named_after(
+    "SLURM",
+    """clusters core-spec delay-boot ntasks-per-core ntasks-per-socket spread-job thread-spec
+    threads-per-core tres-per-task use-min-nodes""",
+)
 _UNSUPPORTED = """
-    SLURM_ACCTG_FREQ SLURM_BCAST SLURM_BCAST_EXCLUDE SLURM_BURST_BUFFER SLURM_CLUSTERS
-    SLURM_COMPRESS SLURM_CORE_SPEC SLURM_CPU_FREQ_REQ SLURM_DELAY_BOOT SLURM_DISABLE_STATUS
-    SLURM_DIST_PLANESIZE SLURM_EPILOG SLURM_EXIT_IMMEDIATE SLURM_GPU_BIND SLURM_GPU_FREQ
-    SLURM_GRES_FLAGS SLURM_HINT SLURM_IMMEDIATE SLURM_MEM_BIND SLURM_NETWORK SLURM_NO_KILL
-    SLURM_NTASKS_PER_CORE SLURM_NTASKS_PER_SOCKET SLURM_POWER SLURM_PROFILE SLURM_PROLOG
-    SLURM_REQ_SWITCH SLURM_RESV_PORTS SLURM_SEND_LIBS SLURM_SPREAD_JOB
-    SLURM_SRUN_REDUCE_TASK_EXIT_MSG SLURM_STEP_KILLED_MSG_NODE_ID SLURM_TASK_EPILOG
-    SLURM_TASK_PROLOG SLURM_TEST_EXEC SLURM_THREAD_SPEC SLURM_THREADS SLURM_THREADS_PER_CORE
-    SLURM_UMASK SLURM_USE_MIN_NODES SLURM_WAIT SLURM_WAIT4SWITCH
+    SLURM_DIST_PLANESIZE SLURM_EXIT_IMMEDIATE SLURM_SRUN_REDUCE_TASK_EXIT_MSG
+    SLURM_STEP_KILLED_MSG_NODE_ID SLURM_TEST_EXEC SLURM_UMASK
 """
-_BINDINGS = {"q", "quiet", "no", "none", "cores", "core", "threads", "thread"}
 
 
 def run(words: list[str]) -> int:
-    given, command = OPTIONS.parse(words)
+    given, command = OPTIONS.parse_command_line(words)
     if given.get("mpi") == "list":
         print("MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix")
         return 0
     if not command:
         raise BadInput("No command was given.", "For a shell, use `srun --pty bash`.")
-    _check(given)
+    if any(a == ":" and b.startswith(("-n", "-N", "--")) for a, b in pairwise(command)):
+        raise BadInput("Heterogeneous steps are not supported by hpcnode.", "Use --multi-prog.")
     given.read("jobid", values.JobId.parse)  # An empty one must not lead to another job.
     named = given.get("jobid") or os.environ.get("SLURM_JOB_ID") or _own_job()
     given = _from_environment(is_step=bool(named)).overlaid_with(given)
+    screening.screen(OPTIONS, given)
     with HeadConnection() as head:
         if not named:
             return _run_as_job(head, given, command)
         if name := given.last_of("container", "container-image", "container-mounts"):
             raise BadInput(f"A step takes no --{name}.", "Give it to sbatch, for the whole job.")
-        from hpcnode.cli.compat.slurm.step import SrunStep
+        from hpcnode.cli.compat.slurm.submit.step import SrunStep
 
         for warning in terms.export_warnings(given):
             complain("srun", warning, "warning")
-        return SrunStep(head, values.JobId.parse(named), given).run(command)
+        step = SrunStep(head, values.JobId.parse(named), given)
+        return screening.report_test("srun") if "test-only" in given else step.run(command)
 
 
 def _from_environment(*, is_step: bool) -> Given:
@@ -85,9 +92,7 @@ def _from_environment(*, is_step: bool) -> Given:
     given = read_variables("srun", OPTIONS, table, unsupported=_UNSUPPORTED)
     # A module may have set one for every srun, so a value that cannot be honoured stops none.
     for name, value in list(given.items()):
-        try:
-            _check(Given({name: value}))
-        except BadInput:
+        if not screening.is_acceptable(OPTIONS, name, value):
             warn_ignored("srun", f"{given.label(name)}={quoted(value)}")
             del given[name]
     return given
@@ -99,28 +104,18 @@ def _own_job() -> str:
     return f"{job}_{index}" if job and index else job
 
 
-def _check(given: Given) -> None:
-    if not re.fullmatch(r"none|pmi2|pmix(_v[2-6])?", given.get("mpi", "none")):
-        raise not_honoured("mpi", given["mpi"], "Leave it out: srun serves each MPI library.")
-    for name in ("cpu-bind", "cpu_bind"):
-        if not _BINDINGS.issuperset(given.names(name)):
-            raise not_honoured(name, given[name], "Use cores or none.")
-    if set(given.get("distribution", "block").split(":")) - {"block", "*"}:
-        raise not_honoured("distribution", given["distribution"], "Ranks are laid out in blocks.")
-
-
 def _run_as_job(head: HeadConnection, given: Given, command: list[str]) -> int:
     from hpcnode.cli.jobs.interactive import Attachment, run_attached, terminal_spec
 
-    if "overcommit" in given:
-        raise BadInput("--overcommit is supported only inside a job.")
     given["job-name"] = given.get("job-name") or os.path.basename(command[0])
     shape = terms.TaskLayout(given)
     job = terms.job_for(given, shape, head)
     task = job.tasks[0]
     terms.set_environment(task, given)
     job.extended = (job.extended or {}) | {"slurm.command": portable(command[0])}
-    code = prologue.variables(given, shape, job)
+    code = prologue.variables(given, shape, job) + prologue.deadline(given)
+    if "test-only" in given:
+        return screening.report_test("srun")
     is_single = (shape.tasks or shape.per_node or 1) == 1 and not (
         shape.nodes and shape.nodes.high != 1
     )

@@ -4,13 +4,15 @@ import os
 import re
 import signal
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cache, cached_property
 from math import ceil
 
-from hpcnode.cli.compat.slurm import complain, own_shell, placing, terms, values
+from hpcnode.cli.compat.slurm import complain, values
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given
+from hpcnode.cli.compat.slurm.submit import gpu_binding, own_shell, placing, terms
 from hpcnode.client import steps
 from hpcnode.client.line_relay import LineRelay
 from hpcnode.launcher import inherited
@@ -27,14 +29,13 @@ _OF_THE_NODE = re.compile(
     r"|I_MPI_HYDRA_(HOST_FILE|BOOTSTRAP_EXEC)$"
 )
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
-# Only the rank's node knows which GPUs the step has there. $1 picks from them.
+# Only the rank's node knows which GPUs the step has there.
 _OWN_GPUS = """
 [ "$CUDA_VISIBLE_DEVICES" ] &&
-    CUDA_VISIBLE_DEVICES=$(echo "$CUDA_VISIBLE_DEVICES," | cut -d, -f"$1")
+    CUDA_VISIBLE_DEVICES=$(echo "$CUDA_VISIBLE_DEVICES," | cut -d, -f{fields})
 [ "$ROCR_VISIBLE_DEVICES" ] &&
-    ROCR_VISIBLE_DEVICES=$(echo "$ROCR_VISIBLE_DEVICES," | cut -d, -f"$1")
+    ROCR_VISIBLE_DEVICES=$(echo "$ROCR_VISIBLE_DEVICES," | cut -d, -f{fields})
 unset HIP_VISIBLE_DEVICES
-shift
 """
 
 
@@ -91,7 +92,7 @@ class SrunStep:
                 self.ranks = ledger.take(self._wish)
             self._number = ledger.next_step()
         if seconds := given.read("time", values.parse_time):
-            signal.signal(signal.SIGALRM, _end_at_time_limit)
+            signal.signal(signal.SIGALRM, lambda *_: _end("The step reached its time limit."))
             signal.alarm(min(int(seconds), 2**31 - 1))
         with ExitStack() as stack:
             endings = self._run_ranks(command, stack)
@@ -124,9 +125,15 @@ class SrunStep:
         limits, umask = inherited.own_limits(), inherited.own_umask()
         gpus, card_group = placing.gpus_by_node(self._wish, self.ranks), os.urandom(8).hex()
         placed = []
+        commands = [command] * len(self.ranks)
+        if "multi-prog" in given:
+            from hpcnode.cli.compat.slurm.submit import multi_prog
+
+            commands = multi_prog.commands(command[0], command[1:], len(self.ranks))
         for number, rank in enumerate(self.ranks):
+            before = self._setting_up(rank, gpus[rank.node])
             spec = StepSpec(
-                argv=[portable(word) for word in (*self._gpu_binding(rank), *command)],
+                argv=[portable(word) for word in (*before, *commands[number])],
                 env=shared | self._own_variables(number, rank),
                 cwd=portable(folder),
                 stdin=portable(paths["input"][number]),
@@ -156,14 +163,27 @@ class SrunStep:
             stdin=None if paths["input"][0] else 0,
             on_output=relay.write,
             forward=forward,
-            stops_the_rest=None if given.get("kill-on-bad-exit", "0") == "0" else steps.has_failed,
+            stops_the_rest=self._stop_rule(),
             as_world=given.get("mpi") != "none",
         )
+
+    def _stop_rule(self) -> Callable[[steps.StepExit], bool] | None:
+        kills = self._given.get("kill-on-bad-exit", "0") != "0"
+        seconds = self._given.count("wait", 0)
+        if not seconds:
+            return steps.has_failed if kills else None
+        start_waiting = cache(lambda: _end_after(min(seconds, 2**31 - 1)))
+
+        def rule(ending: steps.StepExit) -> bool:
+            start_waiting()
+            return kills and steps.has_failed(ending)
+
+        return rule
 
     def _binding(self, rank: placing.Rank) -> tuple[int, int] | None:
         given = self._given
         is_exact = self._cpus or "exact" in given or "exclusive" in given
-        is_free = {"no", "none"} & {*given.names("cpu-bind"), *given.names("cpu_bind")}
+        is_free = {"no", "none"} & {*given.names("cpu-bind")}
         is_bound = is_exact and not is_free and "overcommit" not in given
         return (rank.first_core, self._wish.cpus) if is_bound else None
 
@@ -174,15 +194,26 @@ class SrunStep:
             return self._shape.asked_gpus(Given({"gpus-per-task": asked}))
         return option, each
 
-    def _gpu_binding(self, rank: placing.Rank) -> list[str]:
-        """The words to put before the command, for a rank with only some of the step's GPUs."""
+    def _setting_up(self, rank: placing.Rank, step_gpus: int) -> list[str]:
+        """The words to put before the command, for what only the rank's node knows."""
         option, each = self._asked_gpus
+        code, env = "", self._job_env
         if option and not each:
-            return ["env", "CUDA_VISIBLE_DEVICES=", "ROCR_VISIBLE_DEVICES="]
-        if option != "gpus-per-task":
-            return []
-        own = f"{rank.local_id * each + 1}-{(rank.local_id + 1) * each}"
-        return [*own_shell.words(), "-c", _OWN_GPUS + own_shell.give_way(), "srun", own]
+            code = "export CUDA_VISIBLE_DEVICES= ROCR_VISIBLE_DEVICES=\n"
+        elif binding := self._gpu_binding:
+            present = step_gpus or env.count("SLURM_GPUS_ON_NODE", 0) or 0
+            if cards := binding.cards(rank.local_id, present):
+                code = _OWN_GPUS.format(fields=",".join(str(card + 1) for card in cards))
+        is_elsewhere = rank.node != env.get("HPCNODE_NODE")
+        if is_elsewhere and env.get("SLURM_TMPDIR", "") == env.get("HPCNODE_SCRATCH"):
+            code += 'export SLURM_TMPDIR="$HPCNODE_SCRATCH"\n'
+        return [*own_shell.words(), "-c", code + own_shell.give_way(), "srun"] if code else []
+
+    @cached_property
+    def _gpu_binding(self) -> gpu_binding.GpuBinding | None:
+        option, each = self._asked_gpus
+        implied = gpu_binding.GpuBinding("per_task", [each]) if option == "gpus-per-task" else None
+        return self._given.read("gpu-bind", gpu_binding.parse) or implied
 
     @cached_property
     def _job_id(self) -> str:
@@ -244,6 +275,9 @@ class SrunStep:
             "TASK_PID": None,
             "JOB_GPUS": None,
         }
+        if "preserve-env" in self._given:
+            for name in ("NTASKS", "NPROCS", "NNODES", "TASKS_PER_NODE"):
+                ours[name] = self._job_env.get(f"SLURM_{name}", ours[name])
         env |= named | {f"SLURM_{n}": None if v is None else str(v) for n, v in ours.items()}
         return {portable(name): value and portable(value) for name, value in env.items()}
 
@@ -270,8 +304,16 @@ def _names_at_start(job_env: Given) -> list[str]:
     return [os.fsdecode(entry.partition(b"=")[0]) for entry in entries if entry]
 
 
-def _end_at_time_limit(*_: object) -> None:
-    complain("srun", "The step reached its time limit.")
+def _end_after(seconds: int) -> None:
+    """For --wait. A time limit that comes sooner stays."""
+    left = signal.alarm(0)
+    if not left or seconds < left:
+        signal.signal(signal.SIGALRM, lambda *_: _end(f"First task exited {seconds}s ago."))
+    signal.alarm(min(left or seconds, seconds))
+
+
+def _end(reason: str) -> None:
+    complain("srun", reason)
     signal.raise_signal(signal.SIGTERM)
     # Leaving `run_steps` kills the ranks that have not obeyed.
     signal.signal(signal.SIGALRM, signal.default_int_handler)

@@ -1,0 +1,221 @@
+"""Every option of sbatch, srun and salloc, and what becomes of it. The manual's table is this one.
+
+A row has the spellings as `Options` reads them, the commands (b for sbatch, r for srun, a for
+salloc) and a note. A row without the last two shares those of the row above.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hpcnode.cli.compat.slurm import InformationWanted
+from hpcnode.cli.compat.slurm.options import Given, Options, long_name
+
+HONOURED, HINT, REFUSED = "honoured", "hint", "refused"
+COMMANDS = {"b": "sbatch", "r": "srun", "a": "salloc"}
+
+_ROWS = {
+    HONOURED: """
+n,ntasks=               bra  `--cores`, with the next row.
+c,cpus-per-task=        bra  `--cores-per-rank`.
+N,nodes=                bra  `--nodes`.
+ntasks-per-node|tasks-per-node=  bra  `--cores-per-node`.
+mincpus=
+sockets-per-node=       bra  With `-N` and no task count, their product is the tasks on a node.
+cores-per-socket=
+threads-per-core=
+B,extra-node-info=
+O,overcommit            bra  All the tasks on a node share the CPUs of one.
+exclusive?              bra  `--exclusive`. With `=user` or `=mcs`, too, the nodes are the job's.
+mem=                    bra  `--memory` or `--memory-per-core`.
+mem-per-cpu=
+mem-per-gpu=
+gres=                   bra  `--gpus` on each node, and `--gpu-model`.
+G,gpus=
+gpus-per-node=
+gpus-per-socket=
+gpus-per-task=
+cpus-per-gpu=           bra  Counted from the GPUs.
+ntasks-per-gpu=
+tres-per-task=          bra  For `cpu` and `gres/gpu`.
+gpu-bind|gpu_bind=      bra  `none`, `single`, `per_task`, `map_gpu`, `mask_gpu`; others are hints.
+tres-bind=
+m,distribution=         bra  `block`. `cyclic` and `plane` are hints, and `arbitrary` is refused.
+p,partition=            bra  `--node-groups`. The default partition is `ComputeNodes`.
+C,constraint=           bra  Node groups, with and, or, parentheses, brackets and counts.
+batch=                  b    A constraint on all the job's nodes.
+w,nodelist=             bra  `--asked-nodes`, `--required-nodes` and `--excluded-nodes`.
+F,nodefile=
+x,exclude=
+reservation=            bra  `--reservation`.
+L,licenses=             bra  `--license`.
+A,account=              bra  `--project`.
+q,qos=                  bra  Recorded, for filters. In sbatch, `preemptible` is `--preemptible`.
+J,job-name=             bra  Recorded.
+comment=
+wckey=
+extra=
+mail-type=              bra  Recorded, with a warning that no mail is sent.
+mail-user=
+t,time=                 bra  `--runtime`.
+deadline=               bra  A job that starts too late to end by then fails at once.
+signal=                 bra  `--warn-signal`, `--warn-before` and `--warn-target`.
+b,begin=                bra  `--hold-until` and `--hold`.
+H,hold
+nice?                   bra  `--priority BelowNormal` above 0, and `AboveNormal` below.
+d,dependency=           bra  `--after` and its `-end`, `-failure`, `-start` and `-each` forms.
+kill-on-invalid-dep=    bra  `yes` always holds, and `no` is a hint.
+wait-all-nodes=         ba   It always holds.
+a,array=                b    `--sweep` and `--max-parallel`.
+requeue                 b    `--rerunnable` and `--no-rerunnable`.
+no-requeue
+container=              bra  `--container` and `--mount`, for a whole job and not for a step.
+container-image=
+container-mounts=
+D,chdir|workdir=        bra  As in Slurm.
+Q,quiet
+v,verbose
+h,help
+usage
+V,version
+export=                 br   As in Slurm.
+i,input=
+o,output=
+e,error=
+open-mode=
+test-only               br   The options are checked, and nothing is submitted.
+export-file=            b    As in Slurm.
+ignore-pbs
+parsable
+W,wait
+wrap=
+cpu-bind|cpu_bind=      r    `cores`, `threads` and `none`. Other bindings are hints.
+mpi=                    r    `none` turns MPI support off. Otherwise every library is served.
+W,wait=                 r    As in Slurm.
+K,kill-on-bad-exit?
+l,label
+u,unbuffered
+r,relative=
+E,preserve-env|preserve-slurm-vars
+exact
+overlap
+multi-prog
+pty?
+jobid=
+""",
+    HINT: """
+M,clusters|cluster=     bra  The job runs on this cluster.
+cluster-constraint=
+hint=                   bra  Each task gets the CPUs of --cpus-per-task, wherever they are free.
+ntasks-per-core=
+ntasks-per-socket=
+mem-bind|mem_bind=
+S,core-spec=
+thread-spec=
+gres-flags=
+accel-bind=             r    Each task gets the CPUs of --cpus-per-task, wherever they are free.
+whole
+contiguous              bra  The scheduler chooses among the nodes that fit.
+switches=
+network=
+prefer=
+spread-job
+use-min-nodes
+segment=
+spread-segments
+consolidate-segments
+s,oversubscribe|share   bra  Jobs share nodes unless they say --exclusive, and never share a CPU.
+mcs-label=
+cpu-freq=               bra  Nodes run as they are, and are not retuned or rebooted for a job.
+gpu-freq=
+power=
+reboot
+delay-boot=
+profile=                bra  `hpcnode job view` shows what a job used.
+acctg-freq=
+priority=               bra  To change a job's place in the queue, use --nice.
+time-min=               bra  The job gets the whole of --time.
+tmp=                    bra  Free disk space is not checked. $SLURM_TMPDIR is the job's own folder.
+get-user-env?           ba   --export decides the variables. For a login shell, use #!/bin/bash -l.
+propagate?              br   Tasks always inherit your resource limits.
+k,no-kill?              bra  A job that loses a node is ended or queued again.
+oom-kill-step?          bra  The memory limit is the job's, not a step's.
+I,immediate?            ra   The command waits until there is room.
+stepmgr                 ba   It tunes a part of Slurm that hpcnode does not have.
+container-id=           bra  Each job has a container of its own.
+container-name=
+bcast?                  r    The program must be at the same path on every node.
+bcast-exclude=
+compress?
+send-libs?
+X,disable-status        r    An interrupt goes straight to the tasks.
+quit-on-interrupt
+msg-timeout=            r    It tunes a part of Slurm that hpcnode does not have.
+T,threads=
+slurmd-debug=
+bell                    a    The terminal does not ring.
+no-bell
+K,kill-command?         a    The command is ended with its job.
+""",
+    REFUSED: """
+uid=                    bra  Submit as that user, or under `newgrp`.
+gid=
+bb=                     bra  Copy the data in the script, to and from $SLURM_TMPDIR.
+bbf=
+resources=              bra  Use --licenses for a counted resource.
+resv-ports?             bra  Let the program choose a free port.
+container-workdir=      bra  Change folder in the command.
+x11?                    ra   Use `hpcnode run --x11`.
+prolog=                 r    Put those commands in a script, and run that.
+epilog=
+task-prolog=
+task-epilog=
+het-group|pack-group=   r    Use --multi-prog, or a job for each part.
+Z,no-allocate           r    Use `hpcnode clusrun`.
+no-shell                a    Use `sbatch --wrap 'sleep infinity'`, and then `srun --jobid`.
+""",
+}
+
+
+class Entry(NamedTuple):
+    spelling: str
+    commands: str
+    treatment: str
+    note: str
+
+
+def entries() -> Iterator[Entry]:
+    commands = note = ""
+    for treatment, rows in _ROWS.items():
+        for row in rows.strip().split("\n"):
+            spelling, *rest = row.split(None, 2)
+            commands, note = rest or (commands, note)
+            yield Entry(spelling, commands, treatment, note)
+
+
+class JobOptions(Options):
+    """Those of one command."""
+
+    def __init__(self, command: str) -> None:
+        letter = next(letter for letter, name in COMMANDS.items() if name == command)
+        own = [entry for entry in entries() if letter in entry.commands]
+        super().__init__(" ".join(entry.spelling for entry in own))
+        self.command = command
+        self.entries = {long_name(entry.spelling): entry for entry in own}
+
+    def parse_command_line(self, words: list[str]) -> tuple[Given, list[str]]:
+        given, operands = self.parse(words)
+        if name := given.last_of("help", "usage", "version"):
+            raise InformationWanted(name)
+        return given, operands
+
+    def help(self) -> str:
+        headings = {
+            HONOURED: "These options of Slurm's are supported:",
+            HINT: "These are accepted, and change nothing:",
+            REFUSED: "These are refused:",
+        }
+        lines = []
+        for treatment, heading in headings.items():
+            names = [name for name, entry in self.entries.items() if entry.treatment == treatment]
+            lines += [heading, *self.help_lines(names), ""]
+        return "\n".join(lines)

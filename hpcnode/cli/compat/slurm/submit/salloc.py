@@ -1,0 +1,43 @@
+"""Usage: salloc [OPTION...] [COMMAND...]
+
+The command, or your shell, runs on the job's first node. The job ends with it."""
+
+import os
+import shlex
+
+from hpcnode.cli.compat.slurm import complain
+from hpcnode.cli.compat.slurm.head import HeadConnection
+from hpcnode.cli.compat.slurm.submit import own_shell, prologue, screening, terms
+from hpcnode.cli.compat.slurm.submit.catalogue import JobOptions
+from hpcnode.cli.compat.slurm.variables import allocation_variables, read_variables
+from hpcnode.cli.jobs.interactive import Attachment, run_attached, terminal_spec
+from hpcnode.model.text import portable
+
+OPTIONS = JobOptions("salloc")
+
+_VARIABLES = allocation_variables("SALLOC") + (
+    "SALLOC_BELL:bell SALLOC_NO_BELL:no-bell SALLOC_IMMEDIATE:immediate "
+    "SALLOC_KILL_CMD:kill-command"
+)
+
+
+def run(words: list[str]) -> int:
+    typed, command = OPTIONS.parse_command_line(words)
+    given = read_variables("salloc", OPTIONS, _VARIABLES).overlaid_with(typed)
+    screening.screen(OPTIONS, given)
+    default = os.path.basename(command[0]) if command else "interactive"
+    given["job-name"] = given.get("job-name") or default
+    command = command or [os.environ.get("SHELL") or "/bin/sh"]
+    with HeadConnection() as head:
+        shape = terms.TaskLayout(given)
+        job = terms.job_for(given, shape, head)
+        task = job.tasks[0]
+        terms.set_environment(task, given)
+        job.extended = (job.extended or {}) | {"slurm.command": portable(command[0])}
+        code = prologue.variables(given, shape, job) + prologue.deadline(given)
+        if "quiet" not in given:
+            code += 'echo "salloc: Granted job allocation $SLURM_JOB_ID" >&2\n'
+        task.script = portable(f"{code}set -- {shlex.join(command)}\n{own_shell.give_way()}")
+        for warning in terms.warnings_for(given):
+            complain("salloc", warning, "warning")
+        return run_attached(head, job, Attachment(terminal_spec(os.isatty(0) and os.isatty(1))))

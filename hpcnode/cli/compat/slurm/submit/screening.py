@@ -1,0 +1,146 @@
+"""Refuse options, name those that change nothing, and restate some in terms of others."""
+
+import os
+import re
+import sys
+from math import prod
+
+from hpcnode.cli.compat.slurm import complain
+from hpcnode.cli.compat.slurm.options import Given, not_honoured
+from hpcnode.cli.compat.slurm.submit import gpu_binding
+from hpcnode.cli.compat.slurm.submit.catalogue import HINT, REFUSED, JobOptions
+from hpcnode.model.errors import BadInput
+from hpcnode.model.text import quoted
+from hpcnode.model.units import parse_count
+
+_LAYOUT = ("sockets-per-node", "cores-per-socket", "threads-per-core")
+_BINDINGS = {"q", "quiet", "no", "none", "cores", "core", "threads", "thread"}
+# The names under which sites offer a node's own disk.
+_DISK = re.compile(r"(\w*scratch\w*|\w*tmp\w*|nvme|ssd)(:.*)?")
+
+
+def screen(options: JobOptions, given: Given) -> None:
+    """Leave in `given` only the spellings that the translation reads. Each hint gets one line."""
+    hints = {}
+    for name in given:
+        entry = options.entries[name]
+        if entry.treatment == REFUSED:
+            raise BadInput(f"{given.label(name)} is not supported by hpcnode.", entry.note)
+        if entry.treatment == HINT:
+            hints[given.label(name)] = entry.note
+    _restate_trackables(given)
+    _restate_layout(given, options.command == "srun" and "SLURM_NTASKS" in os.environ)
+    _read_host_files(given)
+    _check_values(given)
+    hints |= _disk_hints(given) | _value_hints(given)
+    if "quiet" not in given:
+        for label, note in hints.items():
+            complain(options.command, f"{label} changes nothing here. {note}", "warning")
+
+
+def is_acceptable(options: JobOptions, name: str, value: str) -> bool:
+    try:
+        _check_values(Given({name: value}))
+    except BadInput:
+        return False
+    return options.entries[name].treatment != REFUSED
+
+
+def report_test(command: str) -> int:
+    print(f"{command}: The options are understood. Nothing was submitted.", file=sys.stderr)
+    return 0
+
+
+def _check_values(given: Given) -> None:
+    if not re.fullmatch(r"none|pmi2|pmix(_v[2-6])?|cray_shasta", given.get("mpi", "none")):
+        raise not_honoured("mpi", given["mpi"], "Leave it out: srun serves each MPI library.")
+    if not re.match(r"(\*|block|cyclic|plane|(no)?pack)", given.get("distribution", "*").lower()):
+        raise not_honoured("distribution", given["distribution"], "Ranks are laid out in blocks.")
+    if given.get("exclusive", "") not in ("", "user", "mcs", "topo"):
+        raise not_honoured("exclusive", given["exclusive"], "Use plain --exclusive.")
+    if given.get("kill-on-invalid-dep", "yes") not in ("yes", "no"):
+        raise not_honoured("kill-on-invalid-dep", given["kill-on-invalid-dep"], "Write yes or no.")
+    given.read("gpu-bind", gpu_binding.parse)
+
+
+def _value_hints(given: Given) -> dict[str, str]:
+    notes = {}
+    if not _BINDINGS.issuperset(given.names("cpu-bind")):
+        notes["cpu-bind"] = "Each task is bound to the CPUs of --cpus-per-task."
+    if not re.fullmatch(r"((block|\*)(:|$))+", given.get("distribution", "block").lower()):
+        notes["distribution"] = "Ranks are laid out in blocks."
+    if (binding := given.read("gpu-bind", gpu_binding.parse)) and binding.kind == "closest":
+        notes["gpu-bind"] = "A task sees the step's GPUs, or those of --gpus-per-task."
+    if given.get("kill-on-invalid-dep") == "no":
+        notes["kill-on-invalid-dep"] = "A job whose dependency cannot be met is cancelled."
+    hints = {f"{given.label(name)}={quoted(given[name])}": note for name, note in notes.items()}
+    # They go no further, or each step would name them again.
+    binding_words = [word for word in given.names("cpu-bind") if word in _BINDINGS]
+    for name in notes:
+        del given[name]
+    if binding_words:
+        given["cpu-bind"] = ",".join(binding_words)
+    return hints
+
+
+def _disk_hints(given: Given) -> dict[str, str]:
+    if "gres" not in given:
+        return {}
+    asked = [re.sub("^gres[:/]", "", entry) for entry in given.names("gres")]
+    disks = [entry for entry in asked if _DISK.fullmatch(entry)]
+    label = given.label("gres")
+    if rest := [entry for entry in asked if entry not in disks]:
+        given["gres"] = ",".join(rest)
+    elif disks:
+        del given["gres"]
+    return {f"{label}={quoted(disk)}": "$SLURM_TMPDIR is the job's own folder." for disk in disks}
+
+
+def _restate_trackables(given: Given) -> None:
+    for entry in given.names("tres-per-task"):
+        found = re.fullmatch(r"(cpu|gres[/:]gpu)[:=](.+)", entry)
+        if not found:
+            raise not_honoured("tres-per-task", entry, "Only cpu=N and gres/gpu[:MODEL]=N are.")
+        name = "cpus-per-task" if found[1] == "cpu" else "gpus-per-task"
+        given.put(name, found[2].replace("=", ":"), given.label("tres-per-task"))
+    if "tres-bind" in given:
+        found = re.fullmatch(r"gres[/:]gpu:([^+]+)", given["tres-bind"])
+        if not found:
+            raise not_honoured("tres-bind", given["tres-bind"], "Only gres/gpu:BINDING is.")
+        given.put("gpu-bind", found[1], given.label("tres-bind"))
+
+
+def _restate_layout(given: Given, is_counted: bool) -> None:
+    for name, count in zip(_LAYOUT, given.get("extra-node-info", "").split(":"), strict=False):
+        if count not in ("", "*"):
+            given.put(name, count, given.label("extra-node-info"))
+    counts = [given.read(name, _least) or 1 for name in _LAYOUT]
+    is_counted |= not given.keys().isdisjoint(("ntasks", "ntasks-per-node", "ntasks-per-gpu"))
+    if "nodes" in given and not is_counted and prod(counts) > 1:
+        given.put("ntasks-per-node", str(prod(counts)))
+    if "gpus-per-socket" in given:
+        if "sockets-per-node" not in given:
+            raise BadInput("--gpus-per-socket needs --sockets-per-node.", "Or use --gpus-per-node.")
+        model, colon, _ = given["gpus-per-socket"].rpartition(":")
+        each = given.read("gpus-per-socket", lambda text: parse_count(text.rpartition(":")[2]))
+        given.put("gpus-per-node", f"{model}{colon}{(each or 0) * counts[0]}", "--gpus-per-socket")
+
+
+def _least(counts: str) -> int:
+    return 1 if counts == "*" else parse_count(counts.partition("-")[0], least=1)
+
+
+def _read_host_files(given: Given) -> None:
+    for name, target in (("nodelist",) * 2, ("exclude",) * 2, ("nodefile", "nodelist")):
+        if name in given and (name == "nodefile" or "/" in given[name]):
+            given[target] = given.read(name, _hosts_in) or ""
+
+
+def _hosts_in(path: str) -> str:
+    from hpcnode.formats import files
+
+    lines = files.read_text(path).splitlines()
+    hosts = dict.fromkeys(word for line in lines for word in line.partition("#")[0].split())
+    if not hosts:
+        raise BadInput(f"{files.label_of(path)} names no node.", "Write one on each line.")
+    return ",".join(hosts)

@@ -1,0 +1,142 @@
+"""What the less common options do."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from hpcnode.cli.compat.slurm.submit import gpu_binding, multi_prog, pbs, sbatch, screening, terms
+from hpcnode.model.errors import BadInput, HpcnodeError
+
+slow = pytest.mark.slow
+NODES = [
+    SimpleNamespace(name=name, groups=groups.split(), cores=4, cores_used=used)
+    for name, groups, used in [("a", "p x old", 0), ("b", "p y", 3), ("c", "q y", 3), ("d", "q", 0)]
+]
+
+
+def job(line):
+    given, _ = sbatch.OPTIONS.parse(["-Jx", *line.split()])
+    screening.screen(sbatch.OPTIONS, given)
+    return terms.job_for(given, terms.TaskLayout(given), SimpleNamespace(call=lambda _: NODES))
+
+
+@pytest.mark.parametrize(
+    ("line", "groups", "nodes"),
+    [
+        ("-p p,p -C x&old", "p x old", ""),
+        ("-p p,q", "p q", ""),
+        ("-p p,q -C y", "p q", "b c"),
+        ("-p p -C x|y|elsewhere", "p", "a b"),
+        ("-C x|y&p", "", "a b"),
+        ("-C (x&old)|(y&q)", "", "a c"),
+        ("-C [x|y]", "", "a"),
+        ("-C [x|y] -N2", "", "b c"),
+        ("-C y*1 -x b", "", "c"),
+    ],
+)
+def test_partitions_and_constraints_choose_nodes(line, groups, nodes):
+    spec = job(line)
+    assert (spec.node_groups or [], spec.asked_nodes or []) == (groups.split(), nodes.split())
+    assert bool(spec.any_node_group) == (groups == "p q")
+
+
+@pytest.mark.parametrize("text", ["(x", "x|", "[x|y)", "x&&y", "(" * 399, "(" * 999, "(x&y)"])
+def test_a_constraint_that_is_wrong_or_fits_nothing_is_refused(text):
+    with pytest.raises(HpcnodeError, match="constraint"):
+        job(f"-C {text}")
+
+
+@pytest.mark.parametrize(
+    ("line", "cores", "gpus"),
+    [
+        ("-N1 -B 2:3", 6, None),
+        ("-n2 -c2 --mincpus=5", 6, None),
+        ("-n9 -c2 -O", 2, None),
+        ("-N1 --sockets-per-node=2 --gpus-per-socket=2", 2, 4),
+        ("--tres-per-task=cpu=3,gres/gpu=2", 3, 2),
+        ("--gres=gpu:1,lscratch:10", 1, 1),
+    ],
+)
+def test_amounts_on_a_node(line, cores, gpus):
+    task = job(line).tasks[0]
+    assert (task.cores_per_node, task.gpus) == (cores, gpus)
+
+
+def test_a_hint_gets_one_line_and_changes_nothing(capsys):
+    hints = ["--hint=nomultithread", "--priority=TOP", "--tmp=1G", "--gpu-bind=closest"]
+    assert job(" ".join(hints)) == job("")
+    lines = capsys.readouterr().err.splitlines()
+    assert [line.split()[2].split("=")[0] for line in lines] == [h.split("=")[0] for h in hints]
+
+
+@pytest.mark.parametrize(
+    ("text", "cards"),
+    [
+        ("verbose,single:2", [[0], [0], [1]]),
+        ("per_task:2", [[0, 1], [2, 3], [0, 1]]),
+        ("map_gpu:3*2,1", [[3], [3], [1]]),
+        ("mask_gpu:0x5,2", [[0, 2], [1], [0, 2]]),
+        ("none", [[], [], []]),
+    ],
+)
+def test_gpu_bindings(text, cards):
+    assert [gpu_binding.parse(text).cards(task, 4) for task in range(3)] == cards
+
+
+def test_pbs_lines_are_translated():
+    script = "#!/bin/sh\n#PBS -N a -q p -j oe\necho\n#PBS -l nodes=2:ppn=3,walltime=1:00:00 -r n\n"
+    wanted = {"job-name": "a", "partition": "p", "nodes": "2", "ntasks": "6", "time": "1:00:00"}
+    assert pbs.directives(script) == wanted | {"no-requeue": ""}
+    with pytest.raises(BadInput, match="Line 2"):
+        pbs.directives("#!/bin/sh\n#PBS -l nodes=1:ppn=many\n")
+
+
+def test_each_rank_needs_a_command_of_its_own(tmp_path):
+    (path := tmp_path / "ranks").write_text("# who\n1-2 b %t:%o\n* a\n")
+    wanted = [["a", "x"], ["b", "1:0", "x"], ["b", "2:1", "x"]]
+    assert multi_prog.commands(str(path), ["x"], 3) == wanted
+    with pytest.raises(BadInput, match="Line 2"):
+        multi_prog.commands(str(path), [], 2)
+
+
+@slow
+def test_steps_obey_their_bindings_programs_and_waits(shell):
+    (shell.folder / "ranks").write_text("0 echo first\n1 echo second\n")
+    body = """
+    srun -l printenv CUDA_VISIBLE_DEVICES | sort
+    srun --gpu-bind=none printenv CUDA_VISIBLE_DEVICES
+    srun -l --multi-prog ranks | sort
+    srun -n1 -E printenv SLURM_NTASKS
+    srun -Q --wait=1 sh -c '[ $SLURM_PROCID = 0 ] || sleep 1000' 2>&1 || echo $?
+    """
+    assert shell.batch("-n2 -G2 --gpu-bind=map_gpu:1,0", body) == (
+        "0: g1\n1: g0\ng0,g1\ng0,g1\n0: first\n1: second\n2\n"
+        "srun: error: First task exited 1s ago.\n143\n"
+    )
+
+
+@slow
+def test_overcommitted_ranks_have_a_folder_on_each_node(shell):
+    body = """
+    echo $SLURM_TASKS_PER_NODE $SLURM_JOB_CPUS_PER_NODE
+    srun sh -c '[ $SLURM_TMPDIR = $HPCNODE_SCRATCH ] && touch $SLURM_TMPDIR/x && echo in'
+    """
+    assert shell.batch("-N2 -n3 -O", body) == "2,1 1(x2)\nin\nin\nin\n"
+
+
+@slow
+def test_the_line_wins_over_variables_and_those_over_the_script(shell):
+    script = "#!/bin/sh\n#SBATCH -J own -A own -c1\n#PBS -N pbs -A pbs -o out\n"
+    script += "echo $SLURM_JOB_NAME $SLURM_JOB_ACCOUNT $SLURM_JOB_QOS $A ${B-none} $PBS_O_WORKDIR\n"
+    (shell.folder / "job").write_text(script)
+    (shell.folder / "variables").write_text("A=filed\0")
+    shell.out("B=1 SBATCH_ACCOUNT=env SBATCH_QOS=env sbatch -W -qline --export-file=variables job")
+    assert shell.read("out") == f"pbs env line filed none {shell.folder}\n"
+    assert shell.out("sbatch --test-only -J unsent job; sacct -n --name=unsent") == ""
+
+
+@slow
+def test_salloc_holds_nodes_for_its_command(shell):
+    done = shell.run("salloc -N2 sh -c 'srun printenv HPCNODE_NODE | sort; exit 3'")
+    assert (done.stdout, done.returncode) == ("ash\nbirch\n", 3)
+    assert "salloc: Granted job allocation" in done.stderr
