@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from hpcnode.cli.compat.slurm import placing
+from hpcnode.cli.compat.slurm.submit import placing
 from tests.slurm.shell import Shell
 from tests.support.live import gate, wait_until
 from tests.support.needs import REPOSITORY, needs_programs, needs_root

@@ -176,20 +176,20 @@ no-shell                a    Use `sbatch --wrap 'sleep infinity'`, and then `sru
 }
 
 
-class Entry(NamedTuple):
+class OptionRow(NamedTuple):
     spelling: str
     commands: str
     treatment: str
     note: str
 
 
-def entries() -> Iterator[Entry]:
+def entries() -> Iterator[OptionRow]:
     commands = note = ""
     for treatment, rows in _ROWS.items():
         for row in rows.strip().split("\n"):
             spelling, *rest = row.split(None, 2)
             commands, note = rest or (commands, note)
-            yield Entry(spelling, commands, treatment, note)
+            yield OptionRow(spelling, commands, treatment, note)
 
 
 class JobOptions(Options):
