@@ -309,6 +309,13 @@ def _path_in(box: Input) -> str:
 
 def _first_lines(spec: JobSpec) -> list[Cell]:
     """Of the job file. Long lists are cut first, since this runs at every key."""
-    tasks = [structs.replace(t, items=t.items and t.items[:60]) for t in spec.tasks[:20]]
+    tasks = [
+        structs.replace(
+            task,
+            items=task.items and task.items[:60],
+            rows=task.rows and {name: values[:60] for name, values in task.rows.items()},
+        )
+        for task in spec.tasks[:20]
+    ]
     text = write_job_toml(structs.replace(spec, tasks=tasks)).split("\n", 60)[:60]
     return [plain(line[:200], d.ACCENT if line[:1] == "[" else "") for line in text]
