@@ -11,8 +11,8 @@ SECTIONS = {
     "Work": {
         "job": ("jobs.job", "Submit, watch and steer jobs."),
         "task": ("jobs.task", "View, cancel and requeue single tasks."),
-        "run": ("jobs.interactive", "Run a command on the cluster, attached to this terminal."),
-        "shell": ("jobs.interactive", "Open a shell on a node."),
+        "run": ("inside.interactive", "Run a command on the cluster, attached to this terminal."),
+        "shell": ("inside.interactive", "Open a shell on a node."),
         "notebook": ("inside.notebook", "Start JupyterLab in a job."),
         "forward": ("inside.forward", "Carry a TCP port of a running job to this machine."),
         "ssh-config": ("inside.ssh", "Make `ssh job-7` enter job 7."),

@@ -1,1 +1,1 @@
-"""Ways into a running job: ports, SSH and notebooks."""
+"""Interactive jobs, and the ways into a running one: commands, ports, SSH and notebooks."""

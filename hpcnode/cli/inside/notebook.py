@@ -7,8 +7,8 @@ import time
 from contextlib import suppress
 
 from hpcnode.cli.framework.command import Args, Command
-from hpcnode.cli.inside import forward
-from hpcnode.cli.jobs import interactive, submit
+from hpcnode.cli.inside import forward, interactive
+from hpcnode.cli.jobs import submit
 from hpcnode.client import steps, tunnels
 from hpcnode.client.connection import Connection
 from hpcnode.model.errors import HpcnodeError

@@ -105,7 +105,7 @@ def _own_job() -> str:
 
 
 def _run_as_job(head: HeadConnection, given: Given, command: list[str]) -> int:
-    from hpcnode.cli.jobs.interactive import Attachment, run_attached, terminal_spec
+    from hpcnode.cli.inside.interactive import Attachment, run_attached, terminal_spec
 
     given["job-name"] = given.get("job-name") or os.path.basename(command[0])
     shape = terms.TaskLayout(given)

@@ -152,7 +152,7 @@ class SrunStep:
             placed.append((rank.node, spec))
         forward: tuple[int, ...] = _PASSED_ON
         if "pty" in given:
-            from hpcnode.cli.jobs.interactive import raw_terminal
+            from hpcnode.cli.inside.interactive import raw_terminal
 
             placed[0][1].terminal, forward = steps.terminal_size(), (*forward, signal.SIGWINCH)
             stack.enter_context(raw_terminal(os.isatty(0)))

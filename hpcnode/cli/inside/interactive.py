@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Args, Command, Option, word
+from hpcnode.cli.inside import entering
 from hpcnode.cli.jobs import fetch, submit, waiting
 from hpcnode.client import steps, submission, watching
 from hpcnode.client.connection import FOR_EVER, Connection
@@ -148,8 +149,6 @@ def _open_display(connection: Connection) -> steps.StepDisplay:
 
 
 def _run_in_job(connection: Connection, args: Args, attachment: Attachment) -> int:
-    from hpcnode.cli.inside import entering
-
     for option in TERMS:
         if option.name in args.values and option.name not in ("env", "workdir"):
             raise BadInput(
