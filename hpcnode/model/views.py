@@ -182,6 +182,7 @@ class ClusterView(Struct, kw_only=True):
     is_admin: bool
     is_operator: bool = False
     notice: str = ""  # from an administrator to all users
+    notifies: bool = False  # jobs may ask for notifications
 
     @property
     def user_with_rights(self) -> str:

@@ -4,8 +4,19 @@ from types import SimpleNamespace
 
 import pytest
 
-from hpcnode.cli.compat.slurm.submit import gpu_binding, multi_prog, pbs, sbatch, screening, terms
+from hpcnode.cli.compat.slurm.submit import (
+    gpu_binding,
+    mail,
+    multi_prog,
+    pbs,
+    sbatch,
+    screening,
+    terms,
+)
 from hpcnode.model.errors import BadInput, HpcnodeError
+from tests.experiments.test_notifications import mailbox  # noqa: F401
+from tests.slurm.shell import Shell
+from tests.support.live import wait_until
 
 slow = pytest.mark.slow
 NODES = [
@@ -140,3 +151,29 @@ def test_salloc_holds_nodes_for_its_command(shell):
     done = shell.run("salloc -N2 sh -c 'srun printenv HPCNODE_NODE | sort; exit 3'")
     assert (done.stdout, done.returncode) == ("ash\nbirch\n", 3)
     assert "salloc: Granted job allocation" in done.stderr
+
+
+@slow
+def test_outside_a_job_srun_passes_its_options_to_the_step(shell):
+    (shell.folder / "ranks").write_text("* echo %t\n")
+    assert shell.out("srun -n5 -O --multi-prog --wait=600 ranks | sort").split() == [*"01234"]
+
+
+@pytest.mark.parametrize(
+    ("notifies", "events", "warned"),
+    [(True, ["end", "fail"], "TIME_LIMIT_90"), (False, None, "no mail,")],
+)
+def test_mail_that_will_not_be_sent_is_named_and_stops_nothing(notifies, events, warned):
+    spec, cluster = job(""), SimpleNamespace(notifies=notifies, user="ann")
+    given, _ = sbatch.OPTIONS.parse(["--mail-type=end,FAIL,TIME_LIMIT_90", "--mail-user=ann@x.org"])
+    (warning,) = mail.ask_for(spec, given, SimpleNamespace(call=lambda _: cluster))
+    assert spec.notify == events and warned in warning
+
+
+@slow
+def test_a_preemptible_job_sends_its_mail(make_cluster, mailbox):  # noqa: F811
+    cluster = make_cluster({"notify": mailbox.config}, nodes={"ash": 1})
+    number = Shell.on(cluster).submit("-J letter --mail-type=END --qos=preemptible --wrap true")
+    wait_until(lambda: mailbox.received, "the mail")
+    assert "letter" in mailbox.received[0][1]["Subject"]
+    assert "preemptible = true" in cluster.out("job", "export", number)

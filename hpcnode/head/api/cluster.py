@@ -10,6 +10,7 @@ from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
+from hpcnode.head.state.notifications import media_of
 from hpcnode.head.store import reads
 from hpcnode.head.views import job_views, lost_jobs, node_owners
 from hpcnode.head.views.keys import expiry
@@ -57,6 +58,7 @@ async def view_cluster(head: Head, caller: Caller, request: r.ViewCluster) -> Cl
         user=caller.name,
         is_admin=caller.admin,
         is_operator=caller.operator,
+        notifies=bool(media_of(state.config.notify)),
         notice=state.cluster.notice.get("", ""),
     )
 

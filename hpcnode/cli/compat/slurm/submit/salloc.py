@@ -7,7 +7,7 @@ import shlex
 
 from hpcnode.cli.compat.slurm import complain
 from hpcnode.cli.compat.slurm.head import HeadConnection
-from hpcnode.cli.compat.slurm.submit import own_shell, prologue, screening, terms
+from hpcnode.cli.compat.slurm.submit import mail, own_shell, prologue, screening, terms
 from hpcnode.cli.compat.slurm.submit.catalogue import JobOptions
 from hpcnode.cli.compat.slurm.variables import allocation_variables, read_variables
 from hpcnode.cli.jobs.interactive import Attachment, run_attached, terminal_spec
@@ -38,6 +38,6 @@ def run(words: list[str]) -> int:
         if "quiet" not in given:
             code += 'echo "salloc: Granted job allocation $SLURM_JOB_ID" >&2\n'
         task.script = portable(f"{code}set -- {shlex.join(command)}\n{own_shell.give_way()}")
-        for warning in terms.warnings_for(given):
+        for warning in mail.ask_for(job, given, head) + terms.export_warnings(given):
             complain("salloc", warning, "warning")
         return run_attached(head, job, Attachment(terminal_spec(os.isatty(0) and os.isatty(1))))

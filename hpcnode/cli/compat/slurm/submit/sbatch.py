@@ -7,7 +7,7 @@ import shlex
 from hpcnode.cli.compat.slurm import complain, values
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given
-from hpcnode.cli.compat.slurm.submit import prologue, screening, terms
+from hpcnode.cli.compat.slurm.submit import mail, prologue, screening, terms
 from hpcnode.cli.compat.slurm.submit.catalogue import JobOptions
 from hpcnode.cli.compat.slurm.variables import allocation_variables, named_after, read_variables
 from hpcnode.client import submission
@@ -52,12 +52,13 @@ def run(words: list[str]) -> int:
     given["job-name"] = given.get("job-name") or default
     with HeadConnection() as head:
         job = _job(given, script, operands, head, _PBS_VARIABLES if has_pbs else "")
+        warnings = mail.ask_for(job, given, head) + terms.export_warnings(given)
         if "test-only" in given:
             return screening.report_test("sbatch")
         accepted = submission.create_job(head, job)
         number = accepted.job.id
         if "quiet" not in given:
-            for warning in (*terms.warnings_for(given), *accepted.warnings):
+            for warning in (*warnings, *accepted.warnings):
                 complain("sbatch", warning, "warning")
         if "parsable" in given or "quiet" not in given:
             print(number if "parsable" in given else f"Submitted batch job {number}", flush=True)

@@ -9,7 +9,7 @@ from itertools import pairwise
 from hpcnode.cli.compat.slurm import complain, values
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given
-from hpcnode.cli.compat.slurm.submit import own_shell, prologue, screening, terms
+from hpcnode.cli.compat.slurm.submit import mail, own_shell, prologue, screening, terms
 from hpcnode.cli.compat.slurm.submit.catalogue import JobOptions
 from hpcnode.cli.compat.slurm.variables import named_after, read_variables, warn_ignored
 from hpcnode.model.errors import BadInput
@@ -132,6 +132,6 @@ def _run_as_job(head: HeadConnection, given: Given, command: list[str]) -> int:
         as_world = False
     task.warn_target = task.warn_target and "main"
     task.script = portable(f"{code}set -- {shlex.join(command)}\n{own_shell.give_way()}")
-    for warning in terms.warnings_for(given):
+    for warning in mail.ask_for(job, given, head) + terms.export_warnings(given):
         complain("srun", warning, "warning")
     return run_attached(head, job, Attachment(terminal_spec("pty" in given), as_world=as_world))

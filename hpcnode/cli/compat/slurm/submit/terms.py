@@ -292,13 +292,6 @@ def appends(given: Given, default: bool = False) -> bool:
     return default if mode is None else mode in ("append", "a")
 
 
-def warnings_for(given: Given) -> list[str]:
-    warnings = []
-    if given.get("mail-type", "NONE").upper() != "NONE":
-        warnings.append("hpcnode sends no mail, so --mail-type is only recorded.")
-    return warnings + export_warnings(given)
-
-
 def export_warnings(given: Given) -> list[str]:
     """A shell or an #SBATCH line takes one pair of quotes away, and so may have split a value."""
     for before, entry in pairwise(_export_entries(given)):
