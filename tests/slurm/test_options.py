@@ -20,7 +20,7 @@ from tests.support.live import wait_until
 
 slow = pytest.mark.slow
 NODES = [
-    SimpleNamespace(name=name, groups=groups.split(), cores=4, cores_used=used)
+    SimpleNamespace(name=name, groups=groups.split(), cores=4, gpus=4, cores_used=used)
     for name, groups, used in [("a", "p x old", 0), ("b", "p y", 3), ("c", "q y", 3), ("d", "q", 0)]
 ]
 
@@ -71,6 +71,21 @@ def test_a_constraint_that_is_wrong_or_fits_nothing_is_refused(text):
 def test_amounts_on_a_node(line, cores, gpus):
     task = job(line).tasks[0]
     assert (task.cores_per_node, task.gpus) == (cores, gpus)
+
+
+@pytest.mark.parametrize(
+    ("line", "nodes", "gpus"),
+    [
+        ("-G4", 1, 4),
+        ("-G8", 2, 4),
+        ("-G6 -n4", 2, 3),
+        ("-n3 --gpus-per-task=3", 3, 3),
+        ("-G8 -n1", 1, 8),
+    ],
+)
+def test_gpus_span_the_fewest_nodes_that_hold_them(line, nodes, gpus):
+    task = job(line).tasks[0]
+    assert (task.nodes.low, task.nodes.high, task.gpus) == (nodes, nodes, gpus)
 
 
 def test_a_hint_gets_one_line_and_changes_nothing(capsys):

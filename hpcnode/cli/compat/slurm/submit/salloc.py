@@ -10,7 +10,7 @@ from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.submit import mail, own_shell, prologue, screening, terms
 from hpcnode.cli.compat.slurm.submit.catalogue import JobOptions
 from hpcnode.cli.compat.slurm.variables import allocation_variables, read_variables
-from hpcnode.cli.jobs.interactive import Attachment, run_attached, terminal_spec
+from hpcnode.cli.inside.interactive import Attachment, run_attached, terminal_spec
 from hpcnode.model.text import portable
 
 OPTIONS = JobOptions("salloc")

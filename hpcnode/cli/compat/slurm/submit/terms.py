@@ -88,6 +88,19 @@ class TaskLayout:
         name = given.last_of("gres", "gpus", "gpus-per-node", "gpus-per-task") or ""
         return name, given.read(name, self._read_gres if name == "gres" else self._read) or 0
 
+    def span_nodes_for_gpus(self, given: Given, head: HeadConnection) -> None:
+        """Where the nodes are left open, take as few as can hold the GPUs."""
+        name, count = self.asked_gpus(given)
+        total = {"gpus": count, "gpus-per-task": count * (self.tasks or 1)}.get(name, 0)
+        if total < 2 or self.nodes or (self.tasks and self.per_node):
+            return
+        partitions = set(given.names("partition"))
+        nodes = [n for n in head.call(ListNodes()) if not partitions or partitions & {*n.groups}]
+        each = count if name == "gpus-per-task" else 1  # what cannot be split
+        room = max((node.gpus for node in nodes), default=0) // each * each
+        if 0 < room < total and (needed := ceil(total / room)) <= (self.tasks or needed):
+            self.nodes = Span(needed, needed)
+
     def _settle_gpus(self, given: Given) -> None:
         name, count = self.asked_gpus(given)
         if not count:
@@ -149,6 +162,7 @@ def job_for(given: Given, shape: TaskLayout, head: HeadConnection) -> JobSpec:
     """The job, with a task that has all but its script."""
     if given.selection("partition") == []:
         raise BadInput("--partition names no partition.", "`sinfo` lists them.")
+    shape.span_nodes_for_gpus(given, head)
     shape.settle(given)
     task = TaskSpec(style="literal", workdir=portable(given.get("chdir", "")) or None)
     shape.size(task)
