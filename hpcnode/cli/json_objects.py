@@ -11,6 +11,7 @@ from hpcnode.model import views
 from hpcnode.model.experiments.results import ResultView
 from hpcnode.protocol.accounts import Tenancy
 from hpcnode.protocol.admission import Revocation
+from hpcnode.protocol.experiments import TaskCommand
 from hpcnode.protocol.files import AppView
 from hpcnode.protocol.keys.authority import AuthorityView, Straggler
 from hpcnode.protocol.keys.tokens import TokenView
@@ -28,7 +29,8 @@ OBJECTS: dict[str, tuple[str, tuple[str, ...]]] = {
         "`job submit`, `new`, `view`, `wait`, `list`, and each verb that changes a job or a task",
         _keys(views.JobView),
     ),
-    "viewed job": ("`job view`: a job, with these too", ("failures", "advice")),
+    "viewed job": ("`job view`: a job, with these too", ("failures", "advice", "commands")),
+    "task command": ("`commands` in `job view`: of the first ten tasks", _keys(TaskCommand)),
     "added tasks": ("`job add`: a job, with this too", ("task_ids",)),
     "usage": ("`usage` in a job", _keys(views.Usage)),
     "failure": ("`failures` in `job view`", _keys(views.FailureGroup)),

@@ -13,6 +13,7 @@ from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.text import portable, quoted
 from hpcnode.protocol import requests
+from hpcnode.protocol.experiments import Resubmit
 from hpcnode.protocol.requests import Accepted, Instances
 
 Environment = Mapping[str, str]
@@ -51,6 +52,19 @@ def refuse_late_secret(changes: JobSpec | None) -> None:
 def requeue(connection: Connection, target: Instances, *, failed_only: bool = False) -> Accepted:
     secrets = _secrets_again(connection, target.job)
     return connection.call(requests.Requeue(target, failed_only, secrets))
+
+
+def resubmit(
+    connection: Connection,
+    job: int,
+    changes: JobSpec,
+    task_changes: TaskSpec,
+    *,
+    clear: list[str],
+    failed_only: bool,
+) -> Accepted:
+    secrets = read_secrets(_job_terms(connection, job).secret or ())
+    return connection.call(Resubmit(job, changes, task_changes, clear, failed_only, secrets))
 
 
 def _stage(

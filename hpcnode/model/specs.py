@@ -119,6 +119,9 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     rows: A[parameters.Columns | None, Term(parameters.ROWS,
         "Run once for each row; {COLUMN} stands for its value. each_row reads them from a file.",
         option="", since=2, traits=Trait.BASIC_ONLY)] = None
+    only_indices: A[Sweep | None, Term(k.SWEEP,
+        "Run only these of the items, rows or grid points, counted from 1.",
+        option="", since=2, traits=Trait.BASIC_ONLY)] = None
     max_parallel: A[int | None, Term(k.count(1), "Run at most this many instances at once.")] = None
     stage_in: A[list[str] | None, Term(k.PATHS,
         "Send a file, folder or pattern to the task's private folder.")] = None
@@ -152,6 +155,8 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     @property
     def instances(self) -> Sweep | None:
         """The sweep's indices; items and parameters count from 1. `None` for an ordinary task."""
+        if self.only_indices:
+            return self.only_indices
         if self.grid or self.rows:
             return Sweep(((0, 1, 1, parameters.count_instances(self.rows, self.grid)),))
         if self.items is not None and self.sweep is None:
@@ -163,7 +168,13 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         return [*(self.rows or ()), *(self.grid or ())]
 
     def parameters_at(self, position: int) -> dict[str, str]:
-        return parameters.values_at(self.rows, self.grid, position)
+        return parameters.values_at(self.rows, self.grid, self._place_of(position))
+
+    def item_at(self, position: int) -> str | None:
+        return self.items[self._place_of(position)] if self.items else None
+
+    def _place_of(self, position: int) -> int:
+        return self.only_indices.index_at(position) - 1 if self.only_indices else position
 
     @property
     def fillable_texts(self) -> list[str]:

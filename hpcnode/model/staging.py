@@ -82,9 +82,7 @@ def instances_of(task: TaskSpec) -> Iterator[Instance]:
     sweep = task.instances
     if sweep is None:
         yield None, None
-    elif task.items:
-        yield from enumerate(task.items, 1)
-    elif task.parameter_names:
+    elif task.items or task.parameter_names:
         yield from (instance_at(task, position) for position in range(len(sweep)))
     else:
         yield from ((index, None) for part in sweep.ranges() for index in part)
@@ -95,8 +93,8 @@ def instance_at(task: TaskSpec, position: int) -> Instance:
     if sweep is None:
         return None, None
     if task.grid or task.rows:
-        return position + 1, task.parameters_at(position)
-    return sweep.index_at(position), task.items[position] if task.items else None
+        return sweep.index_at(position), task.parameters_at(position)
+    return sweep.index_at(position), task.item_at(position)
 
 
 def stages(task: TaskSpec) -> bool:

@@ -106,9 +106,12 @@ class ModifyJob(Request[Accepted]):
     changes: JobSpec
     clear: list[str] = []  # terms to leave out from now on
     owner_may_undo: bool = False  # as `scontrol uhold` asks; under release 0.1.0 they always may
+    max_parallel: Annotated[int | None, Since(2)] = None  # for each of its sweeps; 0 lifts it
 
     def act(self) -> Act:
         detail = _described(self.changes, self.clear)
+        if self.max_parallel is not None:
+            detail = f"{detail} max_parallel={self.max_parallel}".lstrip()
         uses_rights = self.changes.priority is not None or self.changes.runtime is not None
         return Act("job modify", str(self.job), detail, self.job, uses_rights)
 

@@ -144,7 +144,7 @@ async def test_a_built_job_equals_its_line_and_its_saved_file(site, head):
         await manager.fill(task_command="echo {index}", task_name="map", task_sweep="5-25:10")
         await manager.fill(task_stdout="n.{index}", task_more="retries=1 no_such=1")
         await manager.sees("Task 1: 'no_such' is not a known key")
-        await manager.fill(task_more="memory=1G rerunnable=no env='A=x y' runtime=1m")
+        await manager.fill(task_memory="1G", task_more="rerunnable=no env='A=x y' runtime=1m")
         await manager.sees("Preview of 3 instances", "echo 15 > n.15", "echo 25 > n.25")
         await manager.press("ctrl+n", *"cat n.*")
         await manager.fill(task_depend="mop")

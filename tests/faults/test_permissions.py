@@ -27,6 +27,7 @@ from hpcnode.protocol import (
 from hpcnode.protocol import node as wire
 from hpcnode.protocol import requests as r
 from hpcnode.protocol import users as people
+from hpcnode.protocol.experiments import ListCommands, Resubmit
 from hpcnode.protocol.keys import authority, tokens
 from hpcnode.protocol.limit_views import ListLimits
 from hpcnode.protocol.results import ListResults
@@ -91,6 +92,8 @@ def table(s):
         r.ReadOutput: (OWNER | ADMIN, (job,)),
         r.PeekOutput: (OWNER | ADMIN, (job,)),
         ListResults: (OWNER | ADMIN, (r.Instances(job),)),
+        ListCommands: (OWNER | ADMIN, (r.Instances(job),)),
+        Resubmit: (OWNER, (job, JobSpec(hold=True), TaskSpec())),
         r.ListFailures: (OWNER | ADMIN, (job,)),
         r.SendSignal: (OWNER | ADMIN, (r.Instances(job), "CONT")),
         r.AddTasks: (OWNER | ADMIN, (draft, [TASK], Origin())),

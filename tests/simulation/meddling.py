@@ -8,6 +8,7 @@ from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.units import Span
 from hpcnode.protocol import admission, node, reservations, sites, users
 from hpcnode.protocol import requests as r
+from hpcnode.protocol.experiments import Resubmit
 from hpcnode.protocol.keys import authority, tokens
 from tests.simulation.cluster import ANONYMOUS
 from tests.simulation.head import ADMIN
@@ -29,7 +30,9 @@ class Meddler:
         job = self.pick(list(self.users.owners) or [_NO_JOB])
         caller = self.users.owners.get(job, ADMIN) if self.world.chance(0.8) else self.pick(USERS)
         draws = (self._cancel, self._requeue, self._modify, self._add) * 3
-        draw = self.pick((*draws, self._requeue, self._submit, self._signal, self._delete, None))
+        draw = self.pick(
+            (*draws, self._requeue, self._submit, self._signal, self._delete, self._resubmit, None)
+        )
         if draw:
             self.users.send(caller, draw(job), job=job)
         else:
@@ -63,7 +66,14 @@ class Meddler:
         return r.Requeue(self._target(job), self.world.chance(0.2), self._secrets())
 
     def _modify(self, job):
-        return r.ModifyJob(job, self._changes(), self.maybe(0.15, ["runtime"], ["colour"]) or [])
+        clear, most = self.maybe(0.15, ["runtime"], ["colour"]) or [], self.maybe(0.15, 0, 1, 3)
+        return r.ModifyJob(job, self._changes(), clear, max_parallel=most)
+
+    def _resubmit(self, job):
+        """Always refused, since nobody would watch the copy."""
+        too_large = TaskSpec(cores=Span(99, 99))
+        changes = JobSpec(site="local", after=[_NO_JOB])
+        return Resubmit(job, changes, too_large, [], self.world.chance(0.5), self._secrets())
 
     def _add(self, job):
         state = self.workload.head.state

@@ -59,6 +59,7 @@ FIRST_WORDS = {name: entry for section in SECTIONS.values() for name, entry in s
 VERB_MODULES = {
     **dict.fromkeys(("job submit", "job new", "job add", "job check"), "jobs.submit"),
     **dict.fromkeys(("job list", "job view", "job listtasks", "job why"), "jobs.job_views"),
+    "job resubmit": "jobs.resubmit",
     "job results": "jobs.results",
     "job fetch": "jobs.fetch",
     "job stats": "admin.gpu",

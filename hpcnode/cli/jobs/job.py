@@ -3,23 +3,27 @@
 import sys
 import time
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Args, Command, Option, term_options
-from hpcnode.cli.jobs import fetch, targets, waiting
+from hpcnode.cli.jobs import commands, fetch, targets, waiting
 from hpcnode.client import submission, watching
 from hpcnode.client.cluster import InternalCluster
 from hpcnode.client.connection import FOR_EVER
-from hpcnode.client.jobs import ATTEMPT, STREAM
+from hpcnode.client.jobs import ATTEMPT, STATES, STREAM
+from hpcnode.client.tail import last_lines
 from hpcnode.model import kinds
-from hpcnode.model.errors import BadInput
+from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.states import State
 from hpcnode.model.terms import find_term, write_terms
+from hpcnode.model.text import quoted
 from hpcnode.model.views import JobView, Output
 from hpcnode.protocol import requests
 from hpcnode.protocol.requests import Instances
 
+_MAX_PARALLEL = ("max_parallel", "max-parallel")
 _MESSAGE = Option("message", "A reason, kept in the record.", kinds.REMARK)
 CANCEL_OPTIONS = [
     _MESSAGE,
@@ -33,7 +37,45 @@ def _jobs(args: Args) -> list[Instances]:
     return [Instances(targets.job_id(word)) for word in args.operands]
 
 
-def cancel(args: Args, named: list[Instances]) -> int:
+def cancel_jobs(args: Args) -> int:
+    is_chosen = any(args[name] is not None for name in ("mine", "owner", "name", "state"))
+    if is_chosen == bool(args.operands):
+        raise BadInput(
+            "Name either jobs, or choose them with --mine, --owner, --name or --state.",
+            f"For example: {args.declared.example.splitlines()[0]}",
+        )
+    if not is_chosen:
+        return cancel(args, _jobs(args))
+    chosen = _choose_unended(args)
+    if not chosen:
+        output.note("No job that has not ended matches.")
+    return cancel(args, chosen, as_array=True)
+
+
+def _choose_unended(args: Args) -> list[Instances]:
+    """The caller's own, unless `--owner` is given. Those that wait come first, so none starts."""
+    if args["mine"] is False or (args["mine"] and args["owner"] is not None):
+        raise BadInput("--mine contradicts the rest.", "Give either --mine or --owner NAME.")
+    if "" in (args["owner"], args["name"]):
+        raise BadInput("--owner or --name is empty.", "Give it a value.")
+    states = args["state"] or [state for state in State if not state.has_ended]
+    for state in states:
+        if state.has_ended:
+            raise BadInput(f"A {state} job has already ended.", "Choose Queued or Running.")
+    with args.connect() as cluster:
+        me = cluster.view()
+        owner = args["owner"] or me.user
+        if owner != me.user and not (me.is_admin or me.is_operator):
+            raise Refused(f"Only operators may cancel the jobs of {quoted(owner)}.", "Use --mine.")
+        jobs = cluster.jobs(owner=owner, states=states, limit=None)
+    pattern = args["name"] or "*"
+    jobs = [job for job in jobs if job.name == pattern or fnmatchcase(job.name, pattern)]
+    # The newest first, since a job ends by itself when one that it waits for is cancelled.
+    jobs.sort(key=lambda job: (job.state is State.RUNNING, -job.id))
+    return [Instances(job.id) for job in jobs]
+
+
+def cancel(args: Args, named: list[Instances], *, as_array: bool = False) -> int:
     if args["force"] and args["graceful"]:
         raise BadInput("--force and --graceful contradict each other.", "Keep one of them.")
 
@@ -42,7 +84,7 @@ def cancel(args: Args, named: list[Instances]) -> int:
             args["message"] or "", force=bool(args["force"]), graceful=bool(args["graceful"])
         )
 
-    return targets.act_on_each(args, named, act, "Cancelled")
+    return targets.act_on_each(args, named, act, "Cancelled", as_array=as_array)
 
 
 def requeue(args: Args, named: list[Instances]) -> int:
@@ -80,14 +122,20 @@ def delete(args: Args) -> int:
 
 def modify(args: Args) -> int:
     terms = args.terms(JobSpec)
-    clear = [find_term(JobSpec, key).name for key in args["clear"] or ()]
-    if not terms and not clear:
+    most, keys = args["max-parallel"], args["clear"] or []
+    clear = [find_term(JobSpec, key).name for key in keys if key not in _MAX_PARALLEL]
+    if len(clear) < len(keys):
+        if most:
+            raise BadInput("max_parallel is both set and cleared.", "Keep one of the two.")
+        most = 0
+    if not terms and not clear and most is None:
         raise BadInput("No change is given.", f"For example: {args.declared.example}")
     for name in terms.keys() & clear:
         raise BadInput(f"{name} is both set and cleared.", "Keep one of the two.")
 
     def act(cluster: InternalCluster, target: Instances) -> JobView:
-        accepted = cluster.connection.call(requests.ModifyJob(target.job, JobSpec(**terms), clear))
+        request = requests.ModifyJob(target.job, JobSpec(**terms), clear, max_parallel=most)
+        accepted = cluster.connection.call(request)
         output.warn(accepted.warnings)
         return accepted.job
 
@@ -135,24 +183,29 @@ def _remark_if_not_submitted(cluster: InternalCluster, job: int, timeout: float 
 def print_output(args: Args) -> None:
     if args.json and args["label"]:
         raise BadInput("--json already names each piece's task and index.", "Leave out --label.")
+    if args["tail"] and args["follow"]:
+        raise BadInput("--follow prints from the start, so it takes no --tail.", "Keep one.")
     target = targets.instances(args.operands[0])
     numbers = target.job, target.task, targets.one_index(target)
     with args.connect() as cluster:
         attempt = args["attempt"]
+        has_files = commands.tell_of_files(cluster.connection, target, args["stream"])
         if args["follow"] and attempt:
             pieces = watching.follow_attempt(cluster.connection, *numbers, attempt)
         elif args["follow"]:
             pieces = watching.follow_output(cluster.connection, *numbers)
         else:
             pieces = watching.read_output(cluster.connection, *numbers, attempt=attempt)
+        if args["tail"]:
+            pieces = last_lines(pieces, args["tail"])
         if args.json:
             output.print_json_array(_as_json(pieces, args["stream"]))
             return
         written = waiting.write_output(pieces, only=args["stream"], label=bool(args["label"]))
         if not written and (note := cluster.job(target.job).view().output_note):
             output.note(note)
-        elif not written and output.is_terminal():
-            output.note("No output. What a task sends to a file is not kept by the head.")
+        elif not written and not has_files and output.is_terminal():
+            output.note("No output.")
 
 
 def _as_json(pieces: Iterable[Output], only: str | None) -> Iterable[object]:
@@ -184,13 +237,14 @@ COMMANDS = [
     ),
     Command(
         "job output",
-        "Print the output that was not sent to a file.",
+        "Print the kept output, and name the files that have the rest.",
         print_output,
         operands="JOB[.TASK[.INDEX]]",
         options=[
             Option("follow", "Go on printing until it ends.", short="f"),
             Option("stream", "Print only this stream, on standard output.", STREAM),
             Option("attempt", "Print this attempt of each task, and not the last.", ATTEMPT),
+            Option("tail", "Only the last N lines of each task's streams.", kinds.count(1)),
             Option("label", "Start each line with its task and index."),
         ],
         example="hpcnode job output 7 --follow\nhpcnode job output 7.1.20 --stream stderr",
@@ -198,10 +252,16 @@ COMMANDS = [
     Command(
         "job cancel",
         "End jobs. One that has already ended does not stop the rest.",
-        lambda args: cancel(args, _jobs(args)),
-        operands="JOB...",
-        options=CANCEL_OPTIONS,
-        example="hpcnode job cancel 7 8",
+        cancel_jobs,
+        operands="[JOB...]",
+        options=[
+            *CANCEL_OPTIONS,
+            Option("mine", "All your jobs that have not ended."),
+            Option("owner", "All of this user's, in place of yours.", kinds.NAME),
+            Option("name", "Only those whose name matches; * and ? are wildcards.", kinds.NAME),
+            Option("state", "Only those in these states.", STATES, never_empty=True),
+        ],
+        example="hpcnode job cancel 7 8\nhpcnode job cancel --name 'scan-*' --state Queued",
     ),
     Command(
         "job delete",
@@ -237,6 +297,11 @@ COMMANDS = [
         operands="JOB...",
         options=[
             Option("clear", "Leave these terms out from now on.", kinds.NAMES),
+            Option(
+                "max-parallel",
+                "Run at most this many instances of each sweep at once.",
+                kinds.count(1),
+            ),
             *term_options(JobSpec, "Job terms", without=["secret"]),
         ],
         example="hpcnode job modify 7 --priority BelowNormal --runtime 4h",

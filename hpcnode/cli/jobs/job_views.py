@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Args, Command, Option
-from hpcnode.cli.jobs import targets
+from hpcnode.cli.jobs import commands, targets
 from hpcnode.cli.jobs.waiting import describe_counts, standing
 from hpcnode.client.cluster import Cluster
 from hpcnode.client.jobs import STATES
@@ -20,6 +20,8 @@ from hpcnode.model.units import (
     rough_size,
 )
 from hpcnode.model.views import AttemptView, JobView, TaskView
+from hpcnode.protocol.experiments import ListCommands
+from hpcnode.protocol.requests import Instances
 
 _LISTED = 1000
 _ENDED_ON_SCREEN = 10
@@ -133,9 +135,10 @@ def view(args: Args) -> None:
     with args.connect() as cluster:
         job = cluster.job(id).view()
         failures, comparisons = review.look_back(cluster.connection, job)
+        tasks, more = commands.read(cluster.connection, ListCommands(Instances(id)))
     advice = [row.advice for row in comparisons if row.advice]
     if args.json:
-        output.print_json(output.with_keys(job, failures=failures, advice=advice))
+        output.print_json(output.with_keys(job, failures=failures, advice=advice, commands=tasks))
         return
     output.print_fields(
         {
@@ -151,6 +154,7 @@ def view(args: Args) -> None:
             "Pre-emptible": _preemption(job),
             "Comment": job.comment,
             "Tasks": describe_counts(job.counts) or "none",
+            **commands.as_fields(tasks, more),
             "Site": job.site,
             "Nodes": job.nodes,
             "Cores": job.cores or None,

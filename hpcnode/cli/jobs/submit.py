@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,27 +13,13 @@ from hpcnode.client import submission
 from hpcnode.client.connection import Connection
 from hpcnode.model import kinds, limits
 from hpcnode.model.errors import BadInput
+from hpcnode.model.overriding import SIZES, SWEEP_TERMS, override
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import given_terms, terms_of, write_terms
 from hpcnode.model.text import plural, quoted
 from hpcnode.protocol.requests import Accepted
 
-Spec = TypeVar("Spec", JobSpec, TaskSpec)
-
 _SCRIPT_START_BYTES = 16384
-_SIZES = ("cores", "nodes", "sockets")
-# An option for a key here also takes the place of these terms in a job file.
-_DISPLACES = {
-    "sockets": ("cores", "nodes"),
-    "cores": ("sockets",),
-    "nodes": ("sockets",),
-    "sweep": ("items", "grid", "rows"),
-    "items": ("sweep", "grid", "rows"),
-    "grid": ("sweep", "items"),
-    "rows": ("sweep", "items"),
-    "memory": ("memory_per_core",),
-    "memory_per_core": ("memory",),
-}
 
 JOB_TERMS = term_options(JobSpec, "Job terms")
 TASK_TERMS = [
@@ -111,16 +97,16 @@ def job_from(args: Args) -> JobSpec:
     job_terms, task_terms = args.terms(JobSpec), task_terms_from(args)
     has_own_task = "command" in task_terms or "script" in task_terms
     if args["file"] is not None:
-        job = _override(_read_file(args["file"]), job_terms)
+        job = override(_read_file(args["file"]), job_terms)
         if has_own_task:
             return replace(job, tasks=[*job.tasks, TaskSpec(**task_terms)])
-        return replace(job, tasks=[_override(task, task_terms) for task in job.tasks])
+        return replace(job, tasks=[override(task, task_terms) for task in job.tasks])
     if not has_own_task and "app" not in job_terms:
         if job_terms.get("run_until_canceled") and not task_terms:
             return JobSpec(**job_terms)
         raise _nothing_to_run(args)
-    if not task_terms.keys() & {"sweep", "items", "grid", "rows", *_SIZES}:
-        task_terms |= {size: job_terms[size] for size in _SIZES if size in job_terms}
+    if not task_terms.keys() & {*SWEEP_TERMS, *SIZES}:
+        task_terms |= {size: job_terms[size] for size in SIZES if size in job_terms}
     return JobSpec(**job_terms, tasks=[TaskSpec(**task_terms)])
 
 
@@ -139,15 +125,7 @@ def _read_file(path: str) -> JobSpec:
     return spec
 
 
-def _override(spec: Spec, terms: dict[str, Any]) -> Spec:
-    changes: dict[str, Any] = {other: None for name in terms for other in _DISPLACES.get(name, ())}
-    for name, value in terms.items():
-        in_file = getattr(spec, name)
-        changes[name] = in_file | value if isinstance(in_file, dict) and name != "rows" else value
-    return replace(spec, **changes)
-
-
-def _announce(args: Args, accepted: Accepted, sentence: str, name: str) -> None:
+def announce(args: Args, accepted: Accepted, sentence: str, name: str) -> None:
     """A sentence for a person. In a pipe only the id, for `id=$(hpcnode job new)`."""
     output.warn(accepted.warnings)
     if args.json:
@@ -192,7 +170,7 @@ def submit(args: Args) -> int:
         if not args["wait"]:
             if args.command[-1:] == ["--wait"] and output.is_terminal():
                 output.warn(["The last --wait went to the program. Ours goes before the command."])
-            _announce(args, accepted, f"Submitted job {job.id}.", str(job.id))
+            announce(args, accepted, f"Submitted job {job.id}.", str(job.id))
             if _brings_files(spec):
                 output.note(f"Its files will wait on the head for `hpcnode job fetch {job.id}`.")
             return 0
@@ -205,13 +183,13 @@ def submit(args: Args) -> int:
 def new(args: Args) -> None:
     spec = JobSpec() if args["file"] is None else _read_file(args["file"])
     with _connect(args) as connection:
-        spec = _override(spec, args.terms(JobSpec))
+        spec = override(spec, args.terms(JobSpec))
         accepted = submission.create_job(connection, spec, submit=False)
     job = accepted.job.id
     sentence = (
         f"Made job {job}. Next: `hpcnode job add {job} COMMAND`, then `job submit --id {job}`."
     )
-    _announce(args, accepted, sentence, str(job))
+    announce(args, accepted, sentence, str(job))
 
 
 def add(args: Args) -> None:
@@ -226,7 +204,7 @@ def add(args: Args) -> None:
         raise BadInput("--file and a command are both given.", "Add them one after the other.")
     else:
         spec = _read_file(args["file"])
-        tasks = [_override(task, terms) for task in spec.tasks]
+        tasks = [override(task, terms) for task in spec.tasks]
         if unused := given_terms(spec):
             output.warn([f"Only the file's tasks are added, not its {', '.join(unused)}."])
     with _connect(args) as connection:
@@ -237,7 +215,7 @@ def add(args: Args) -> None:
         output.print_json(output.with_keys(accepted.job, task_ids=accepted.task_ids))
     else:
         what = f"task {names}" if len(tasks) == 1 else plural(len(tasks), "task")
-        _announce(args, accepted, f"Added {what}.", names)
+        announce(args, accepted, f"Added {what}.", names)
 
 
 def check(args: Args) -> None:

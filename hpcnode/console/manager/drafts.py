@@ -112,7 +112,7 @@ def preview(task: TaskSpec) -> list[str]:
     shown = [f"{plural(size, 'instance')}"]
     for position in dict.fromkeys((0, min(1, size - 1), size - 1)):
         index = sweep.index_at(position)
-        item = task.items[position] if task.items and position < len(task.items) else ""
+        item = task.items[index - 1] if task.items and 0 < index <= len(task.items) else ""
         values = {"index": str(index), "item": item, **task.parameters_at(position)}
         words = task.command or []
         if task.style not in (None, "native"):

@@ -51,8 +51,10 @@ _TASK_FIELDS = [
     ("sweep", "Sweep", "like 1-100, for {index}"),
     ("items", "Each line of", "a file, for {item}"),
     ("cores", "Cores", "1"),
+    ("memory", "Memory", "no limit, or like 8G"),
+    ("gpus", "GPUs", "0"),
     ("stdout", "Output file", "kept by the head"),
-    (MORE, "More terms", "like memory=2G gpus=1 retries=2 env=MODE=fast"),
+    (MORE, "More terms", "like retries=2 env=MODE=fast"),
 ]
 _COLUMNS = [
     Column("#", right=True),

@@ -27,15 +27,17 @@ from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.access import check_not_suspended
 from hpcnode.head.state.callers import Access, Caller, check_may_change
 from hpcnode.head.state.entities import JobEntry
-from hpcnode.head.views import selection
-from hpcnode.model import inheritance, kinds
+from hpcnode.head.store import files as stored_files
+from hpcnode.head.views import resubmission, selection
+from hpcnode.model import inheritance, kinds, overriding
 from hpcnode.model.checks.checked import CheckedJob, check_added, check_change, check_new
-from hpcnode.model.errors import BadInput, Refused
-from hpcnode.model.specs import JobSpec, Origin
+from hpcnode.model.errors import BadInput, NotPermitted, Refused
+from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import State
 from hpcnode.model.terms import find_term, given_terms, overlay
 from hpcnode.model.views import JobView
 from hpcnode.protocol import requests as r
+from hpcnode.protocol.experiments import Resubmit
 
 _OF_AN_ACCOUNT = tuple(f"{name}=" for name in inheritance.OF_THE_ACCOUNT)
 
@@ -126,18 +128,68 @@ async def modify_job(head: Head, caller: Caller, request: r.ModifyJob) -> r.Acce
     if "hold_until" in named and job.record.spec.parent_ids:  # All its waits are then set anew.
         parents = await load_parents(head, job.record.spec)
         job = await head.job(request.job)
+    if request.max_parallel is not None:
+        named |= {"max_parallel"}
     check_may_change(caller, job.record, named)
     terms, binds = _overlaid(job, request.changes, request.clear), not request.owner_may_undo
-    if not (_is_submitted_and_unended(job) and pipeline.needs_admission(caller, job.record, terms)):
-        checked = check_change(terms, [])
+    tasks = _changed_tasks(job, terms, request.max_parallel)
+    needs_admission = bool(tasks) or pipeline.needs_admission(caller, job.record, terms)
+    if not (_is_submitted_and_unended(job) and needs_admission):
+        checked = check_change(terms, tasks or [])
         return head.engine.apply(NewTerms(caller, job.id, checked, parents, job, named, binds))
     async with _in_turn(head, request.job):
         job = await head.job(request.job)
         if not _is_submitted_and_unended(job):
             raise TryAgain
         terms = _overlaid(job, request.changes, request.clear)
-        job, admitted, parents = await _readmit(head, caller, job, terms, "modify")
+        tasks = _changed_tasks(job, terms, request.max_parallel)
+        job, admitted, parents = await _readmit(head, caller, job, terms, "modify", tasks)
         return head.engine.apply(NewTerms(caller, job.id, admitted, parents, job, named, binds))
+
+
+def _changed_tasks(job: JobEntry, terms: JobSpec, limit: int | None) -> list[TaskSpec] | None:
+    """The job's tasks, if they change together with its terms."""
+    if limit is not None:
+        most = kinds.COUNT.read(limit) or None
+        if not job.record.is_sweep:
+            raise Refused(f"Job {job.id} has no sweep for --max-parallel to limit.")
+        return [
+            structs.replace(spec, max_parallel=most) if spec.instances else spec
+            for spec in selection.task_specs(job)
+        ]
+    if len(job.tasks) == 1 and job.tasks[0].is_basic and job.record.state is State.QUEUED:
+        old = selection.task_specs(job)
+        # A task that names no size was not sized with its job.
+        if any(getattr(old[0], size) for size in overriding.SIZES):
+            new = overriding.sized_with_job(old, job.record.spec, terms)
+            return None if new == old else check_new(structs.replace(terms, tasks=new)).new_tasks
+    return None
+
+
+@handles(Resubmit, Access.USER, writes=True)
+async def resubmit(head: Head, caller: Caller, request: Resubmit) -> r.Accepted:
+    old = await head.own_job(caller, request.job)
+    if not caller.owns(old.record):
+        raise NotPermitted(
+            f"Job {old.id} is {old.record.owner}'s, and a copy would run as yours.",
+            "Use `hpcnode job requeue`.",
+        )
+    waited_for = await head.records(old.record.spec.parent_ids)
+    spec, origins, warnings = resubmission.plan(old, request, waited_for)
+    first = origins[0] if origins else Origin(arch=old.record.arch)
+    checked = await run_check(head, spec.tasks, partial(check_new, spec, first))
+    job = await pipeline.admit(head, caller, checked)
+    secrets = sealed.gather(head, job.spec, request.secrets)
+    inputs = {origin.files for origin in origins} - {""}
+    if inputs - (await stored_files.contents(head.database, caller.name, inputs)).keys():
+        raise Refused(f"The staged inputs of job {old.id} are no longer kept.", "Submit it anew.")
+    parents = await load_parents(head, job.spec)
+    head.engine.check_writable()
+    parts = sealed.seal(head, head.state.counters.job + 1, caller.name, caller, secrets)
+    each = origins if any(origin is not first for origin in origins) else []
+    accepted = head.engine.apply(NewJob(caller, job, first, parents, parts, each))
+    accepted.warnings += warnings
+    return accepted
 
 
 @handles(r.Requeue, Access.USER, writes=True)
@@ -154,10 +206,15 @@ async def requeue(head: Head, caller: Caller, request: r.Requeue) -> r.Accepted:
 
 
 async def _readmit(
-    head: Head, caller: Caller, job: JobEntry, terms: JobSpec, action: str
+    head: Head,
+    caller: Caller,
+    job: JobEntry,
+    terms: JobSpec,
+    action: str,
+    tasks: list[TaskSpec] | None = None,
 ) -> tuple[JobEntry, AdmittedJob, Parents]:
     """Admit a job that the head already has, under these terms."""
-    before, checked = JobSnapshot(job), check_change(terms, selection.task_specs(job))
+    before, checked = JobSnapshot(job), check_change(terms, tasks or selection.task_specs(job))
     admitted = await pipeline.admit(head, caller, checked, job.record, action)
     return await before.confirm(head, admitted)
 

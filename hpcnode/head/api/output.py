@@ -9,7 +9,7 @@ from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.store import reads
-from hpcnode.head.views import job_views, quotas, selection
+from hpcnode.head.views import commands, job_views, quotas, selection
 from hpcnode.head.views.task_views import unstarted_failure
 from hpcnode.model.errors import HpcnodeError, NotFound
 from hpcnode.model.ranges import RangeSet
@@ -18,11 +18,13 @@ from hpcnode.model.text import plural
 from hpcnode.model.views import FailureGroup, Output
 from hpcnode.protocol import node as wire
 from hpcnode.protocol import requests as r
+from hpcnode.protocol.experiments import ListCommands, TaskCommand
 
 _STREAMS = ("stdout", "stderr")
 _PAGE_BYTES = 4 << 20
 _PEEKS = 64
 _GROUPS = 20
+_COMMANDS = 10
 
 
 def _index(task: TaskEntry, position: int) -> int | None:
@@ -132,6 +134,22 @@ async def peek_output(head: Head, caller: Caller, request: r.PeekOutput) -> list
             task = job.task(task_id)
             nursery.start_soon(peek, task, position, node, lease, task.attempt_number(position))
     return [piece for key in sorted(found) for piece in found[key]]
+
+
+@handles(ListCommands, Access.USER)
+async def list_commands(
+    head: Head, caller: Caller, request: ListCommands
+) -> tuple[list[TaskCommand], int]:
+    target = request.target
+    job = await head.own_job(caller, target.job)
+    tasks, position = job.tasks, None
+    if target.task is not None:
+        ((task, positions),) = selection.choose(job, target).items()
+        tasks, position = [task], positions.first() if len(positions) == 1 else None
+    if request.with_files_only:
+        tasks = list(filter(commands.writes_files, tasks))
+    shown = [commands.command_of(job, task, position) for task in tasks[:_COMMANDS]]
+    return shown, len(tasks) - len(shown)
 
 
 @handles(r.ListFailures, Access.USER)

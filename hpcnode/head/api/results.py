@@ -49,5 +49,6 @@ async def list_results(head: Head, caller: Caller, request: ListResults) -> Resu
 
 def _entry(task: TaskEntry, position: int, state: State) -> ResultEntry:
     spec, sweep = task.spec, task.spec.instances
-    params = {"item": spec.items[position]} if spec.items else spec.parameters_at(position)
+    item = spec.item_at(position)
+    params = spec.parameters_at(position) if item is None else {"item": item}
     return ResultEntry(task.id, sweep.index_at(position) if sweep else None, state, params)

@@ -201,10 +201,12 @@ def _on_the_wire(
     message = wire.Lease(held.id, task.id, spec, task.origin.key, positions.copy())
     message.members, message.companion = held.members, held.companion
     if sweep:
-        message.spec = structs.replace(spec, sweep=None, items=None, grid=None, rows=None)
+        message.spec = structs.replace(
+            spec, sweep=None, only_indices=None, items=None, grid=None, rows=None
+        )
         message.indices = [(r.start, r.stop, r.step) for r in sweep.ranges_at(positions)]
         if spec.items:
-            message.items = [item for a, b in positions.runs() for item in spec.items[a:b]]
+            message.items = [spec.items[n - 1] for part in message.indices for n in range(*part)]
         elif spec.grid or spec.rows:
             message.items = [spec.parameters_at(position) for position in positions]
     if task.progress.retry_counts:

@@ -99,6 +99,7 @@ def _enter_job(state: HeadState, job: JobEntry, allocation_row: bytes | None) ->
         run.node_stages, run.meters = held.node_stages, held.meters
         run.allocation.licenses = Resources.of_named(held.licenses)
         run.allocation.behind = held.behind
+        run.is_shrinking = True  # until it is seen to be within its terms
         preemption.set_loan(state, job, held.loan)
         for name, share in held.allocation.items():
             allocations.occupy(state, job, name, share)

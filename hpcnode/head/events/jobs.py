@@ -1,6 +1,6 @@
 """What users ask of jobs. Each request is one event."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
@@ -43,6 +43,7 @@ class NewJob(Event[Accepted]):
     origin: Origin
     parents: Parents = field(default_factory=Parents)
     sealed: SealedParts | None = None  # for the id that the next job gets
+    task_origins: Sequence[Origin] = ()  # of each task, where they are not all `origin`
 
 
 # In the events below, `loaded` is the job as it was read from the store. It counts only if the

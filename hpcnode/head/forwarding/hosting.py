@@ -2,13 +2,12 @@
 
 from msgspec import structs
 
-from hpcnode.head.core import lifecycle, storage, tasks
+from hpcnode.head.core import lifecycle, tasks
 from hpcnode.head.core.handlers import on
 from hpcnode.head.core.jobs import secrets, stopping, submitting
 from hpcnode.head.events.jobs import Parents
 from hpcnode.head.events.sites import GuestAdmitted, GuestDeclined
 from hpcnode.head.forwarding import outbox
-from hpcnode.head.state.commit import TaskRow
 from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
@@ -25,7 +24,6 @@ from hpcnode.model.states import Cause, Priority, State
 from hpcnode.model.text import quoted
 from hpcnode.model.units import Span
 from hpcnode.protocol import grid as m
-from hpcnode.protocol.framing import encode
 from hpcnode.scheduler.demands import requirement_of
 
 _ADMITTED_AT_ONCE = 32
@@ -181,13 +179,7 @@ def _on_admitted(state: HeadState, event: GuestAdmitted) -> int | None:
         return None
     secrets.keep(state, job.record, event.sealed)
     if len(offer.origins) > 1:
-        storage.charge(
-            state, job.record, records=sum(map(state.origins.size_if_new, offer.origins))
-        )
-        shared = [state.origins.share(origin) for origin in offer.origins]
-        for task, number in zip(job.tasks, offer.origin_of, strict=True):
-            task.origin = shared[number]
-            state.changes.tasks.append(TaskRow(job.id, task.id, task.origin.key, encode(task.spec)))
+        submitting.set_origins(state, job, [offer.origins[n] for n in offer.origin_of])
     for prior in offer.prior_progress:
         if 1 <= prior.task <= len(job.tasks):
             _resume(state, job, job.task(prior.task), prior)

@@ -126,6 +126,7 @@ class JobRun:
     mean_seconds: float | None = None
     backfilled: bool = False
     awaits_prologs: bool = False  # it has run nothing yet, so its time limit has not begun
+    is_shrinking: bool = False  # it may hold more than its terms now allow
     was_told_of_idle_card: bool = False
     question: int = 0  # the activation question that is open, if any
 

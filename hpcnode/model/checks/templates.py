@@ -27,7 +27,7 @@ SIZES = ("cores", "sockets", "nodes")
 _MOST_NAMED = 5
 _MEMORIES = ("memory", "memory_per_core")
 _NO_DEFAULT = (
-    *("template", "command", "script", "sweep", "items", "grid", "rows"),
+    *("template", "command", "script", "sweep", "items", "grid", "rows", "only_indices"),
     *("depend", "depend_each", "kind", "style"),
 )
 _NOT_ON_NODE_TASKS = (

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
+from msgspec import structs
+
 from hpcnode.model import limits
 from hpcnode.model.checks import exec_limits
 from hpcnode.model.checks.parameters import check_parameters
@@ -77,6 +79,7 @@ def check_task(task: TaskSpec, *, needs_command: bool = True) -> None:
         if getattr(task, one) is not None and getattr(task, other) is not None:
             raise BadInput(f"{_label(task)} has both {one} and {other}.", "Keep one of them.")
     _check_gpus(task)
+    _check_only_indices(task)
     if task.retries and task.rerunnable is False:
         raise BadInput(
             f"{_label(task)} has retries, but is not rerunnable, so it starts at most once.",
@@ -113,6 +116,17 @@ def check_command(task: TaskSpec) -> None:
         raise BadInput(f"{_label(task)} has no command.", "Give it a program to run.")
 
 
+def _check_only_indices(task: TaskSpec) -> None:
+    if some := task.only_indices:
+        whole = structs.replace(task, only_indices=None, sweep=None).instances
+        count = whole.parts[0][3] if whole else 0
+        if some.index_at(0) < 1 or some.index_at(len(some) - 1) > count:
+            raise BadInput(
+                f"{_label(task)} has only_indices outside its {count:,} items, rows or points.",
+                "They count from 1.",
+            )
+
+
 def _check_expansion(task: TaskSpec) -> None:
     """The node fills in items and variables, which must not blow a small task up."""
     words = task.command if isinstance(task.command, list) else [task.command or ""]
@@ -147,7 +161,7 @@ def _check_values(spec: Spec) -> None:
     for name, value in given_terms(spec).items():
         term = terms[name]
         try:
-            if name == "sweep" or isinstance(value, Span):
+            if isinstance(value, Sweep | Span):
                 if term.read(value) != value:
                     raise ValueError
             elif isinstance(value, int | float) and not value >= 0:

@@ -32,8 +32,14 @@ def check_room_for(state: HeadState, record: JobRecord, terms: JobSpec) -> None:
         quotas.check_room(state, record.owner, quotas.growth(record, terms))
 
 
-def check_terms(state: HeadState, job: JobEntry, spec: JobSpec, parents: Parents) -> None:
-    """Refuse unless `spec` may become all of the job's terms."""
+def check_terms(
+    state: HeadState,
+    job: JobEntry,
+    spec: JobSpec,
+    parents: Parents,
+    specs: list[TaskSpec] | None = None,
+) -> None:
+    """Refuse unless `spec` may become all of the job's terms, and `specs`, if any, its tasks."""
     record = job.record
     checks.refuse_if_ending(state, job, "Submit a new job, or requeue this one first.")
     changed = changed_terms(record.spec, spec)
@@ -47,8 +53,17 @@ def check_terms(state: HeadState, job: JobEntry, spec: JobSpec, parents: Parents
     if "preemptible" in changed:
         check_preemptible(spec, (task.spec for task in job.tasks))
     if record.state is not State.NOT_SUBMITTED:
-        specs = selection.task_specs(job) if spec.immediate else []
-        checks.check_fits(state, proposed, specs, job.requirements)
+        if specs and specs != selection.task_specs(job):
+            remote_jobs.refuse_if_away(job, "its tasks cannot change")
+            unended = (
+                new
+                for task, new in zip(job.tasks, specs, strict=True)
+                if task.is_basic and not task.has_ended
+            )
+            checks.check_fits(state, proposed, list(unended), {})
+        else:
+            named = selection.task_specs(job) if spec.immediate else []
+            checks.check_fits(state, proposed, named, job.requirements)
     if record.state is State.QUEUED:
         limit_checks.check_queue_has_room(state, proposed)
     check_room_for(state, record, spec)
@@ -65,6 +80,8 @@ def set_terms(state: HeadState, job: JobEntry, spec: JobSpec, parents: Parents) 
     state.touch(job)
     if changed & {"cores", "nodes", "sockets", "excluded_nodes", "priority"}:
         queueing.queue_growth_last(state, job)
+    if job.run and changed & {"cores", "nodes", "sockets"}:
+        job.run.is_shrinking = True
     if "priority" in changed:
         state.counters.sequence += 1
         record.sequence = state.counters.sequence
@@ -81,8 +98,11 @@ def set_terms(state: HeadState, job: JobEntry, spec: JobSpec, parents: Parents) 
 
 
 def set_tasks(state: HeadState, job: JobEntry, specs: list[TaskSpec]) -> None:
-    """Put in the job's tasks as a template has completed them."""
+    """Put in the job's tasks as a template has completed them, or their owner changed them."""
     if specs != selection.task_specs(job):
+        # What waits on a node would pass a new `max_parallel`.
+        for pool, _ in job.leases():
+            pools.recall(state, pool)
         tasks.replace_specs(state, job, specs)
         job.stale_demand = True
         state.touch(job)

@@ -41,6 +41,8 @@ def _on_new_job(state: HeadState, event: NewJob) -> Accepted:
         submit=isinstance(event.job, AdmittedJob),
         parents=event.parents,
     )
+    if event.task_origins:
+        submitting.set_origins(state, job, event.task_origins)
     secrets.keep(state, job.record, event.sealed)
     notice = _notice(state) if isinstance(event.job, AdmittedJob) else []
     return _accepted(state, job, [*notice, *_warnings_of(event.job)])
@@ -77,11 +79,12 @@ def _on_new_terms(state: HeadState, event: NewTerms) -> Accepted:
     before, terms = job.record.spec, event.job.spec.terms
     check_may_change(event.caller, job.record, event.named)
     imposing.check(state, event.caller, job.record, terms)
-    modifying.check_terms(state, job, terms, event.parents)
+    tasks = event.job.spec.tasks or None  # A change of terms alone need not bring them.
+    modifying.check_terms(state, job, terms, event.parents, tasks)
     modifying.set_terms(state, job, terms, event.parents)
     imposing.note(event.caller, job.record, before, event.named, binds=event.binds_owner)
-    if isinstance(event.job, AdmittedJob):
-        modifying.set_tasks(state, job, event.job.spec.tasks)
+    if tasks:
+        modifying.set_tasks(state, job, tasks)
     return _accepted(state, job, _warnings_of(event.job))
 
 

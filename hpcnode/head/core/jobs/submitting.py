@@ -1,5 +1,7 @@
 """Making a job, adding tasks to it, and submitting it."""
 
+from collections.abc import Sequence
+
 from msgspec import structs
 
 from hpcnode.head.core import (
@@ -14,6 +16,7 @@ from hpcnode.head.core import (
 )
 from hpcnode.head.core.jobs import checks, modifying, queueing
 from hpcnode.head.events.jobs import Parents
+from hpcnode.head.state.commit import TaskRow
 from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import Phase
@@ -24,6 +27,7 @@ from hpcnode.model.errors import Refused
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import State, TaskKind
 from hpcnode.model.terms import changed_terms
+from hpcnode.protocol.framing import encode
 
 
 def create(
@@ -67,6 +71,18 @@ def create(
     if submit:
         queueing.queue(state, job, parents)
     return job
+
+
+def set_origins(state: HeadState, job: JobEntry, origins: Sequence[Origin]) -> None:
+    """For a job that has just been made, and whose tasks came from several places."""
+    distinct = {id(origin): origin for origin in origins}
+    storage.charge(
+        state, job.record, records=sum(map(state.origins.size_if_new, distinct.values()))
+    )
+    shared = {key: state.origins.share(origin) for key, origin in distinct.items()}
+    for task, origin in zip(job.tasks, origins, strict=True):
+        task.origin = shared[id(origin)]
+        state.changes.tasks.append(TaskRow(job.id, task.id, task.origin.key, encode(task.spec)))
 
 
 def _title(specs: list[TaskSpec]) -> str:

@@ -24,7 +24,7 @@ from hpcnode.head.views.sharing import fair_share
 from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.states import State
 from hpcnode.scheduler.placement import may_grow, surplus
-from hpcnode.scheduler.types import Placement
+from hpcnode.scheduler.types import Placement, cores_in
 
 _REMOTE = (Phase.FORWARDED, Phase.RUNNING_REMOTELY)
 _PREPARATIONS = frozenset({NodeStage.PROLOG, NodeStage.PREPARING})
@@ -172,11 +172,31 @@ def _advance_run(state: HeadState, job: JobEntry, run: JobRun) -> None:
             return
     elif job.id in state.queue.yielding and allocation.spare:
         allocations.give_back(state, job, _surplus(state, job, run))
+    if run.is_shrinking:
+        _shrink(state, job, run)
     dispatch.fill(state, job)
     if not run.pools and job.has_only_blocked_instances:
         transitions.move(state, job, Phase.DISPLACING)
     elif not job.record.spec.immediate:
         _resize(state, job, run, is_preparing=is_preparing)
+
+
+def _shrink(state: HeadState, job: JobEntry, run: JobRun) -> None:
+    """What comes free goes back, before new instances take it, until the job is small enough."""
+    allocation, demand = run.allocation, job.demand
+
+    def is_too_large() -> bool:
+        held = allocation.held
+        return len(held) > demand.max_nodes or cores_in(held) > demand.max_cores
+
+    if is_too_large():
+        for pool in run.pools.values():
+            pools.recall(state, pool)
+        by_size = sorted(allocation.held, key=lambda name: (-allocation.held[name].cores, name))
+        vacate = frozenset(by_size[demand.max_nodes :])
+        extra = surplus(allocation, state.nodes.approved, yielding=True, vacate=vacate)
+        allocations.give_back(state, job, extra)
+    run.is_shrinking = is_too_large()
 
 
 def _resize(state: HeadState, job: JobEntry, run: JobRun, *, is_preparing: bool) -> None:

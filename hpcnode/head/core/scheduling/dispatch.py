@@ -75,7 +75,7 @@ def _lease_ahead(state: HeadState, job: JobEntry, run: JobRun) -> None:
     """Queue short instances on the nodes, so that no slot waits for the head."""
     low, run.low_pools = run.low_pools, {}
     mean = run.mean_seconds
-    if mean is None or mean > _LONG_SECONDS or job.id in state.queue.yielding:
+    if mean is None or mean > _LONG_SECONDS or run.is_shrinking or job.id in state.queue.yielding:
         return
     depth = min(_MOST_AHEAD_A_SLOT, math.ceil(4 * node_settings.linger(state) / max(mean, 1e-4)))
     for pool in low.values():
