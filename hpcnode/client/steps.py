@@ -7,17 +7,19 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from msgspec.structs import replace
 
 from hpcnode.client.connection import FOR_EVER, Connection
+from hpcnode.client.step_bundle import StepBundle
 from hpcnode.client.world import World
 from hpcnode.launcher import stepframes as frames
 from hpcnode.launcher.world.messages import NO_SERVER, WorldLayout
 from hpcnode.model.errors import HpcnodeError, Unreachable
 from hpcnode.protocol.requests import Request, WaitJob
 from hpcnode.protocol.steps import (
+    MOST_BUNDLED,
     AttemptAddress,
     FindAttempt,
     OpenStep,
@@ -28,6 +30,9 @@ from hpcnode.protocol.steps import (
 
 if TYPE_CHECKING:
     from _socket import socket
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _OPENING_SECONDS = 60.0
 _NOT_STARTED = 127
@@ -100,6 +105,7 @@ class StepConnection:
         self.node, self.spec = node, replace(spec, name=spec.name or os.urandom(12).hex())
         self.talk = frames.StepClient()
         self.stream: socket | None = None
+        self.bundled: tuple[StepBundle, int] | None = None  # and its place there; or `stream`
         self._connection, self._attempt = connection, attempt
 
     def connect(self) -> None:
@@ -112,6 +118,8 @@ class StepConnection:
         self.flush()
 
     def flush(self) -> None:
+        if self.bundled:
+            self.bundled[0].send(self.bundled[1], bytes(self.talk.to_send))
         # The shepherd always reads, so this cannot block for long.
         try:
             if self.stream and self.talk.to_send:
@@ -145,6 +153,10 @@ class StepConnection:
         return []
 
     def close(self) -> None:
+        if self.bundled:
+            self.flush()
+            self.bundled[0].leave(self.bundled[1])
+            self.bundled = None
         if self.stream:
             self.flush()
             self.stream.close()
@@ -220,6 +232,8 @@ def run_steps(
         group.tell_all(frames.SIGNAL, bytes([signal.SIGKILL]))
         for step in (*group.steps.values(), *group.servers.values()):
             step.close()
+        for bundle in group.bundles:
+            bundle.close()
     return group.judged_endings()
 
 
@@ -238,6 +252,7 @@ class _StepGroup:
         self._connection, self._attempt = connection, attempt
         self.world: World | None = None
         self.servers: dict[str, _ServerConnection] = {}  # by node
+        self.bundles: dict[StepBundle, list[int]] = {}  # with the ranks of its places
         self._stopped: set[int] = set()
         self.steps: dict[int, StepConnection] = {}
         self.endings: list[StepExit] = []
@@ -272,16 +287,34 @@ class _StepGroup:
         for rank, step in list(self.steps.items()):
             if rank or stdin is None:
                 step.talk.send(frames.INPUT, b"")
-        steps = list(self.steps.items())
-        if len(steps) > _OPENED_AT_ONCE:
-            from concurrent.futures import ThreadPoolExecutor
-
-            with ThreadPoolExecutor(_OPENED_AT_ONCE) as pool:
-                news = list(pool.map(StepConnection.advance, self.steps.values()))
-        else:
-            news = [step.advance() for _, step in steps]
-        for (rank, _), of_step in zip(steps, news, strict=True):
+        by_node: dict[str, list[int]] = {}
+        for rank, step in self.steps.items():
+            by_node.setdefault(step.node, []).append(rank)
+        neighbours = [
+            ranks[first : first + MOST_BUNDLED]
+            for ranks in by_node.values()
+            for first in range(0, len(ranks), MOST_BUNDLED)
+        ]
+        _map_at_once(self._open_bundle, [ranks for ranks in neighbours if len(ranks) > 1])
+        alone = {rank: step for rank, step in self.steps.items() if not step.bundled}
+        news = _map_at_once(StepConnection.advance, list(alone.values()))
+        for rank, of_step in zip(alone, news, strict=True):
             self._take(rank, of_step)
+
+    def _open_bundle(self, ranks: list[int]) -> None:
+        attempt, steps = self._attempt, [self.steps[rank] for rank in ranks]
+        first, *others = (step.spec for step in steps)
+        request = OpenStep(
+            attempt.job, attempt.lease, attempt.position, steps[0].node, first, others
+        )
+        try:
+            bundle = StepBundle(_open_stream(self._connection, request, 0), len(steps))
+        except HpcnodeError:  # as from release 0.1.0. Each step then asks for itself.
+            return
+        self.bundles[bundle] = ranks
+        for place, step in enumerate(steps):
+            step.bundled = bundle, place
+            step.talk.begin()
 
     def tell_all(self, kind: int, data: bytes) -> None:
         for step in self.steps.values():
@@ -295,7 +328,8 @@ class _StepGroup:
         servers = {one.stream.fileno(): one for one in self.servers.values() if one.stream}
         for step in (*self.steps.values(), *self.servers.values()):
             step.flush()
-        for descriptor in _readable([feeding, signals, *servers, *ranks], until):
+        bundles = self._flush_bundles()
+        for descriptor in _readable([feeding, signals, *servers, *bundles, *ranks], until):
             if first and descriptor == feeding:
                 data = _read_input(descriptor)
                 first.talk.send(frames.INPUT, data)
@@ -306,8 +340,26 @@ class _StepGroup:
                     self.tell_all(*_frame_for(number))
             elif descriptor in servers:
                 self._serve_world(servers[descriptor])
+            elif descriptor in bundles:
+                self._serve_bundle(bundles[descriptor])
             else:
                 self._serve(ranks[descriptor])
+
+    def _flush_bundles(self) -> dict[int, StepBundle]:
+        """Gives those that are still in use, by descriptor."""
+        for bundle in list(self.bundles):
+            bundle.flush()
+            if not bundle.places:
+                bundle.close()
+                del self.bundles[bundle]
+        return {bundle.stream.fileno(): bundle for bundle in self.bundles}
+
+    def _serve_bundle(self, bundle: StepBundle) -> None:
+        for place, data in bundle.read():
+            if place in bundle.places:
+                step = self.steps[rank := self.bundles[bundle][place]]
+                # One whose connection has broken resumes on one of its own.
+                self._take(rank, step.talk.receive(data) if data else step.advance())
 
     def _serve(self, rank: int) -> None:
         step = self.steps[rank]
@@ -352,6 +404,15 @@ class _StepGroup:
                     why = ending.message or " ".join(server.errors.decode(errors="replace").split())
                     why = why or f"Its server ended with {ending.exit_code}."
                     self.world.on_server_failed(server.node, why)
+
+
+def _map_at_once(function: Callable[[T], R], items: list[T]) -> list[R]:
+    if len(items) <= _OPENED_AT_ONCE:
+        return [function(item) for item in items]
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_OPENED_AT_ONCE) as pool:
+        return list(pool.map(function, items))
 
 
 def _ending(rank: int, node: str, kind: int, data: bytes) -> StepExit:

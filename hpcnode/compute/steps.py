@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 
 import trio
 from msgspec.structs import astuple
@@ -10,6 +11,7 @@ from hpcnode.compute.connection.members import OUTAGES
 from hpcnode.compute.connection.uplink import Dialler
 from hpcnode.compute.launch import mpi
 from hpcnode.compute.state.core import NodeCore
+from hpcnode.compute.step_bundle import relay_bundle
 from hpcnode.compute.supervisor.shepherd_link import ShepherdLink
 from hpcnode.compute.supervisor.supervisor import Supervisor
 from hpcnode.launcher import protocol as p
@@ -60,11 +62,17 @@ class StepRelay:
         try:
             head = await self._head.dial()
             await rpc.call(head, Attach(request.channel), 30)
-            connection = trio.socket.from_stdlib_socket(shepherd.journal.connect())
-            async with trio.SocketStream(connection) as stream:
-                launch = _step_request(request)[: shepherd.spec.step_fields]
-                await stream.send_all(p.frame((p.STEP, *launch)))
-                await relay(head, Link(stream))
+            async with AsyncExitStack() as stack:
+                streams = []
+                for spec in (request.spec, *request.others):
+                    connection = trio.socket.from_stdlib_socket(shepherd.journal.connect())
+                    streams.append(await stack.enter_async_context(trio.SocketStream(connection)))
+                    launch = _step_request(request, spec)[: shepherd.spec.step_fields]
+                    await streams[-1].send_all(p.frame((p.STEP, *launch)))
+                if request.others:
+                    await relay_bundle(head, streams)
+                else:
+                    await relay(head, Link(streams[0]))
         except (HpcnodeError, *OUTAGES):
             pass  # The client opens the step again.
         finally:
@@ -137,8 +145,7 @@ def _text(data: bytes) -> str:
     return portable(data.decode(errors="surrogateescape"))
 
 
-def _step_request(request: StartStep) -> p.StepLaunchRequest:
-    spec = request.spec
+def _step_request(request: StartStep, spec: StepSpec) -> p.StepLaunchRequest:
     return p.StepLaunchRequest(
         lease=request.lease,
         position=request.position,

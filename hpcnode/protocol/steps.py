@@ -16,6 +16,7 @@ from hpcnode.protocol.requests import Request
 # A task with this free term does not start its command until a step claims it. The prefix
 # keeps it apart from the terms that users make up.
 ATTACHED = "hpcnode.attached"
+MOST_BUNDLED = 64  # steps on one connection
 
 
 class WorldMember(Struct, frozen=True):
@@ -84,13 +85,19 @@ class FindAttempt(Request[AttemptAddress | None]):
 
 
 class OpenStep(Request[None]):
-    """`node` is a name, or the address of one of the attempt's nodes."""
+    """`node` is a name, or the address of one of the attempt's nodes.
+
+    With `others` the connection serves several steps, since its handshake costs more than all else
+    in starting a rank. Each step's bytes then travel inside frames whose kind is its place in the
+    request. An empty frame closes that step's part of the connection.
+    """
 
     job: int
     lease: int
     position: int
     node: str
     spec: StepSpec
+    others: Annotated[list[StepSpec], Meta(max_length=MOST_BUNDLED - 1), Since(2)] = []
 
     def act(self) -> Act:
         return Act("job forward" if self.spec.tunnel else "job step", str(self.job), "", self.job)
@@ -112,6 +119,7 @@ class StartStep(Request[None]):
     position: int
     spec: StepSpec
     channel: str = field(name="ticket")
+    others: Annotated[list[StepSpec], Since(2)] = []
 
 
 class ConsultMembers(Request[Cause | None]):

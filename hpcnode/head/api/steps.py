@@ -118,6 +118,20 @@ def _as_allowed(job: JobEntry, spec: steps.StepSpec) -> steps.StepSpec:
     return steps.StepSpec(name=spec.name, patience=spec.patience, x11_cookie=spec.x11_cookie)
 
 
+def _checked(
+    head: Head, job: JobEntry, request: steps.OpenStep, is_from_outside: bool
+) -> list[steps.StepSpec]:
+    specs = [request.spec, *request.others]
+    if request.others and any(
+        not s.name or s.tunnel or s.x11_cookie or s.owner_only for s in specs
+    ):
+        raise Refused("Only plain steps with names can share a connection.")
+    if is_from_outside:
+        for argv in dict.fromkeys(tuple(spec.argv) for spec in specs if spec.argv):
+            _check_from_outside(head, job, list(argv))
+    return [_as_allowed(job, spec) for spec in specs]
+
+
 @handles(steps.OpenStep, Access.USER)
 async def open_step(head: Head, caller: Caller, request: steps.OpenStep) -> Then:
     job = await head.job(request.job)
@@ -128,9 +142,8 @@ async def open_step(head: Head, caller: Caller, request: steps.OpenStep) -> Then
         raise NotPermitted(f"Only {job.record.owner} may {deed} job {job.id}.")
     member, members = _locate(job, request)
     through = caller.certificate.name if caller.certificate else None
-    if request.spec.argv and all(member.node != through for member in members):
-        _check_from_outside(head, job, request.spec.argv)
-    spec = _as_allowed(job, request.spec)
+    is_from_outside = all(member.node != through for member in members)
+    spec, *others = _checked(head, job, request, is_from_outside)
     await head.engine.settled()  # so that the node has been sent the lease
     sender, receiver = trio.open_memory_channel[Link | HpcnodeError](1)
     is_over = trio.Event()
@@ -138,7 +151,7 @@ async def open_step(head: Head, caller: Caller, request: steps.OpenStep) -> Then
     async def hold_channel() -> None:
         try:
             async with head.nodes.channel(member.node) as meeting:
-                start = steps.StartStep(member.lease, request.position, spec, meeting.key)
+                start = steps.StartStep(member.lease, request.position, spec, meeting.key, others)
                 await head.nodes.ask(member.node, start, 30.0)
                 sender.send_nowait(await meeting.link())
                 with trio.move_on_after(60):

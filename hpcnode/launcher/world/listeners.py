@@ -126,7 +126,7 @@ class _Listeners:
         try:
             gc.freeze()  # The shepherd's objects must not close descriptors that are used anew.
             signal.set_wakeup_fd(-1)
-            os.setpgid(0, 0)
+            os.setsid()  # Linux shares cores among sessions, and ranks spin while they wait for it.
             os.umask(0o077)
             for number in _FOR_THE_RANKS:
                 signal.signal(number, signal.SIG_IGN)
