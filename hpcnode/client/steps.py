@@ -13,11 +13,12 @@ from msgspec.structs import replace
 
 from hpcnode.client.connection import FOR_EVER, Connection
 from hpcnode.client.step_bundle import StepBundle
+from hpcnode.client.step_connection import ServerConnection, StepConnection, open_stream
 from hpcnode.client.world import World
 from hpcnode.launcher import stepframes as frames
 from hpcnode.launcher.world.messages import NO_SERVER, WorldLayout
-from hpcnode.model.errors import HpcnodeError, Unreachable
-from hpcnode.protocol.requests import Request, WaitJob
+from hpcnode.model.errors import HpcnodeError
+from hpcnode.protocol.requests import WaitJob
 from hpcnode.protocol.steps import (
     MOST_BUNDLED,
     AttemptAddress,
@@ -34,7 +35,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 
-_OPENING_SECONDS = 60.0
 _NOT_STARTED = 127
 _OPENED_AT_ONCE = 16
 _SECONDS_TO_EXIT = 2.0
@@ -73,106 +73,9 @@ def find_attempt(
     return found
 
 
-def _open_stream(connection: Connection, request: Request[None], patience: float) -> "socket":
-    """A socket of its own on which `request` was granted. An outage is waited out."""
-    deadline, pause = time.monotonic() + patience, 0.02
-    while True:
-        channel = None
-        try:
-            channel = connection.open_channel()
-            channel.exchange(request, "", _OPENING_SECONDS).result(None)
-            stream, channel = channel.stream, None
-            return stream
-        except (OSError, Unreachable) as error:
-            if time.monotonic() > deadline:
-                raise Unreachable(f"The task's node cannot be reached: {error}") from None
-        finally:
-            if channel:
-                channel.stream.close()
-        time.sleep(pause)
-        pause = min(pause * 2, 1.0)
-
-
 def tether(connection: Connection, job: int) -> "socket":
     """The head cancels the job when this socket closes, as it does when this process dies."""
-    return _open_stream(connection, Tether(job), 10.0)
-
-
-class StepConnection:
-    def __init__(
-        self, connection: Connection, attempt: AttemptAddress, node: str, spec: StepSpec
-    ) -> None:
-        self.node, self.spec = node, replace(spec, name=spec.name or os.urandom(12).hex())
-        self.talk = frames.StepClient()
-        self.stream: socket | None = None
-        self.bundled: tuple[StepBundle, int] | None = None  # and its place there; or `stream`
-        self._connection, self._attempt = connection, attempt
-
-    def connect(self) -> None:
-        self.close()
-        job, lease, position = self._attempt.job, self._attempt.lease, self._attempt.position
-        patience = FOR_EVER if self.spec.patience is None else self.spec.patience
-        request = OpenStep(job, lease, position, self.node, self.spec)
-        self.stream = _open_stream(self._connection, request, patience)
-        self.talk.begin()
-        self.flush()
-
-    def flush(self) -> None:
-        if self.bundled:
-            self.bundled[0].send(self.bundled[1], bytes(self.talk.to_send))
-        # The shepherd always reads, so this cannot block for long.
-        try:
-            if self.stream and self.talk.to_send:
-                self.stream.sendall(self.talk.to_send)
-        except OSError:
-            pass  # Reading finds that it is broken.
-        self.talk.to_send.clear()
-
-    def read(self) -> list[tuple[int, bytes]]:
-        assert self.stream
-        try:
-            # More than a TLS record holds, so none is left over where `poll` cannot see it.
-            data = self.stream.recv(4 * frames.CHUNK_BYTES)
-        except OSError:
-            data = b""
-        if not data:
-            time.sleep(0.05)
-            self.connect()
-        return self.talk.receive(data)
-
-    def advance(self) -> list[tuple[int, bytes]]:
-        """Open it, or read what has come."""
-        was_open = bool(self.stream)
-        try:
-            if was_open:
-                return self.read()
-            self.connect()
-        except HpcnodeError as error:
-            lost = " Its last output may be missing." if was_open else ""
-            return [(frames.FAILED, f"{error}{lost}".encode())]
-        return []
-
-    def close(self) -> None:
-        if self.bundled:
-            self.flush()
-            self.bundled[0].leave(self.bundled[1])
-            self.bundled = None
-        if self.stream:
-            self.flush()
-            self.stream.close()
-            self.stream = None
-
-
-class _ServerConnection(StepConnection):
-    """A world's server on one node."""
-
-    unsent = errors = b""
-
-    def flush(self) -> None:
-        while self.unsent and self.talk.wants_input:
-            self.talk.send(frames.INPUT, self.unsent[: frames.CHUNK_BYTES])
-            self.unsent = self.unsent[frames.CHUNK_BYTES :]
-        super().flush()
+    return open_stream(connection, Tether(job), 10.0)
 
 
 def write_through(_: int, descriptor: int, data: bytes) -> None:
@@ -251,7 +154,7 @@ class _StepGroup:
         self._display = display
         self._connection, self._attempt = connection, attempt
         self.world: World | None = None
-        self.servers: dict[str, _ServerConnection] = {}  # by node
+        self.servers: dict[str, ServerConnection] = {}  # by node
         self.bundles: dict[StepBundle, list[int]] = {}  # with the ranks of its places
         self._stopped: set[int] = set()
         self.steps: dict[int, StepConnection] = {}
@@ -308,7 +211,7 @@ class _StepGroup:
             attempt.job, attempt.lease, attempt.position, steps[0].node, first, others
         )
         try:
-            bundle = StepBundle(_open_stream(self._connection, request, 0), len(steps))
+            bundle = StepBundle(open_stream(self._connection, request, 0), len(steps))
         except HpcnodeError:  # as from release 0.1.0. Each step then asks for itself.
             return
         self.bundles[bundle] = ranks
@@ -378,7 +281,7 @@ class _StepGroup:
                 self._display.fetch_caller(self._attempt, step.node, step.spec.name)
             elif kind == frames.WANTS_SERVER and step.spec.world and step.node not in self.servers:
                 spec = StepSpec(world=replace(step.spec.world, rank=None))
-                self.servers[step.node] = _ServerConnection(
+                self.servers[step.node] = ServerConnection(
                     self._connection, self._attempt, step.node, spec
                 )
                 self._serve_world(self.servers[step.node])
@@ -388,7 +291,7 @@ class _StepGroup:
                 if self.world:
                     self.world.on_exit(rank, ending.exit_code, ending.signal)
 
-    def _serve_world(self, server: _ServerConnection) -> None:
+    def _serve_world(self, server: ServerConnection) -> None:
         assert self.world
         for kind, data in server.advance():
             if kind == frames.STDOUT:

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 
 from hpcnode.client import steps
 from hpcnode.client.connection import Connection
+from hpcnode.client.step_connection import StepConnection
 from hpcnode.launcher import stepframes as frames
 from hpcnode.model.errors import Refused
 from hpcnode.protocol.steps import AttemptAddress, StepSpec, TunnelEnd
@@ -38,7 +39,7 @@ def carry(
     connection: Connection, attempt: AttemptAddress, node: str, end: TunnelEnd, local: socket.socket
 ) -> None:
     """Until both ways are closed. Raises `Refused` if the far end cannot be reached."""
-    with closing(steps.StepConnection(connection, attempt, node, StepSpec(tunnel=end))) as step:
+    with closing(StepConnection(connection, attempt, node, StepSpec(tunnel=end))) as step:
         try:
             _Carrier(step, local).run()
         except OSError:  # The local end broke off.
@@ -51,7 +52,7 @@ class _Carrier:
     """Neither way waits for the other. A slow reader holds the far end back, since the shepherd
     sends only so much that has not been confirmed."""
 
-    def __init__(self, step: steps.StepConnection, local: socket.socket) -> None:
+    def __init__(self, step: StepConnection, local: socket.socket) -> None:
         self._step, self._local = step, local
         self._outputs: deque[bytes] = deque()
         self._is_reading, self._has_ended = True, False

@@ -108,6 +108,9 @@ def test_a_step_from_outside_is_held_to_the_templates_commands(cluster, folder):
     (allowed,) = steps.run_steps(connection, attempt, [(node, StepSpec(argv=["true"]))])
     (refused,) = steps.run_steps(connection, attempt, [(node, shell(f"touch {folder}/escaped"))])
     assert allowed.exit_code == 0 and "does not allow the step" in refused.message
+    both = [(node, StepSpec(argv=["true"])), (node, shell(f"touch {folder}/escaped"))]
+    endings = sorted(steps.run_steps(connection, attempt, both))
+    assert endings[0].exit_code == 0 and "does not allow the step" in endings[1].message
     (folder / "go").touch()
     assert cluster.wait(job)["state"] == "Finished" and not (folder / "escaped").exists()
 
@@ -202,3 +205,24 @@ def test_run_loses_no_byte_when_the_head_and_the_node_are_killed(make_cluster):
         cluster.nodes["ash"].start()
         echoed.update(client.stdout.read())
     assert (client.returncode, echoed.digest()) == (0, hashlib.sha256(data).digest())
+
+
+@pytest.mark.slow
+def test_steps_share_a_connection_and_lose_no_byte_when_it_breaks(make_cluster):
+    cluster = make_cluster(nodes={"ash": 1})
+    job = cluster.submit(gate(cluster.work / "go"))
+    connection = cluster.connect().connection
+    attempt, printed = steps.find_attempt(connection, job), [b""] * 3
+    descriptors = len(os.listdir("/proc/self/fd"))
+
+    def on_output(rank, _, data):
+        if not any(printed):
+            assert len(os.listdir("/proc/self/fd")) == descriptors + 1
+            cluster.nodes["ash"].kill()
+            cluster.nodes["ash"].start()
+        printed[rank] += data
+
+    placed = [("ash", shell(f"seq {rank} 300000")) for rank in range(3)]
+    endings = steps.run_steps(connection, attempt, placed, on_output=on_output)
+    assert [ending.exit_code for ending in endings] == [0] * 3
+    assert printed == [b"".join(b"%d\n" % n for n in range(rank, 300001)) for rank in range(3)]
