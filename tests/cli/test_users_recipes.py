@@ -3,8 +3,12 @@
 A test sets the scene, runs each of the recipe's blocks, and checks what came of it.
 """
 
+import subprocess
+
 import pytest
 
+from tests.inside.notebooks import job_and_address, run_cell, with_jupyter
+from tests.support.needs import needs_programs
 from tests.support.recipes import name_of_test, recipe_for, recipes
 
 pytestmark = pytest.mark.slow
@@ -47,3 +51,22 @@ def test_a_pipeline_over_samples(lab, recipe):
     assert len((lab.work / "all.txt").read_text().split()) == 5
     job = (lab.work / "job.id").read_text().strip()
     assert [task["attempts"] for task in lab.json("job", "listtasks", job)] == [4, 3, 1]
+
+
+@needs_programs("jupyter-lab")
+def test_a_notebook_on_a_gpu(make_cluster, recipe):
+    cluster = make_cluster()
+    cluster.add_node("ash", 2, config={"gpus": 2})
+    argv = ["sh", "-c", f"exec {recipe.blocks_left.pop()}"]
+    options = {"env": with_jupyter(cluster.env), "cwd": cluster.work, "text": True}
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, **options) as notebook:
+        try:
+            job, address = job_and_address(notebook)
+            cell = "import os; print(6 * 7, os.environ['CUDA_VISIBLE_DEVICES'])"
+            assert run_cell(address, cell) == "42 0\n"
+            cell = "print(get_ipython().kernel.parent.transport)"
+            assert run_cell(address, cell) == "ipc\n"
+            assert cluster.out("run", "--job", job, "printenv", "CUDA_VISIBLE_DEVICES") == "0\n"
+        finally:
+            notebook.terminate()
+    assert cluster.wait(job)["state"] == "Cancelled"

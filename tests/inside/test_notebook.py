@@ -1,14 +1,11 @@
-import os
-import shutil
 import signal
-import subprocess
 import urllib.error
 import urllib.request
-from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.inside.notebooks import job_and_address, with_jupyter
 from tests.support.live import PATIENCE
 from tests.support.needs import needs_programs
 
@@ -16,15 +13,10 @@ pytestmark = pytest.mark.slow
 
 
 @needs_programs("jupyter-lab")
-def test_a_cell_runs_in_the_job_and_the_token_stays_private(cluster, start):
-    programs = Path(shutil.which("jupyter-lab")).resolve().parent
-    notebook = start("notebook", "--shared", env={"PATH": f"{programs}:{os.defpath}"})
-    said, address = notebook.stdout.readline(), notebook.stdout.readline().strip()
-    job, token = said.split()[4], address.partition("token=")[2]
-
-    code = "import os; print(6 * 7, os.environ['HPCNODE_JOB_ID'])"
-    cell = [programs / "python", Path(__file__).with_name("cell.py"), address, code]
-    assert subprocess.check_output(cell, text=True, timeout=PATIENCE) == f"42 {job}\n"
+def test_jupyter_needs_a_token_that_stays_private(cluster, start):
+    notebook = start("notebook", "--shared", env=with_jupyter(cluster.env))
+    job, address = job_and_address(notebook)
+    token = address.partition("token=")[2]
     with pytest.raises(urllib.error.HTTPError, match="403") as refusal:
         urllib.request.urlopen(address.partition("/lab")[0] + "/api/kernels")
     refusal.value.close()

@@ -3,6 +3,9 @@ import subprocess
 
 import pytest
 
+from hpcnode.client import steps
+from hpcnode.model.specs import USES_TUNNELS
+from hpcnode.protocol.steps import ATTACHED, StepSpec
 from tests.support.needs import needs_programs
 
 pytestmark = [pytest.mark.slow, needs_programs("Xvfb", "xauth", "xprop")]
@@ -70,3 +73,11 @@ def test_an_application_gets_a_display_and_nothing_else(make_cluster, desktop):
     assert cluster.out(*words, env=env | {"OWN": "1"}, input="typed") == "[]\n"
     assert mark_on(env) == "shown"
     assert "takes no terminal" in cluster.run("run", "--app", "viewer", "shown").stderr
+
+    terms = ("--task-term", f"{ATTACHED}=true", "--task-term", f"{USES_TUNNELS}=--x11")
+    job, said = cluster.submit("--app", "viewer", *terms, "claimed"), []
+    with cluster.connect() as api:
+        attempt = steps.find_attempt(api.connection, job)
+        claim = [("ash", StepSpec(env={"OWN": "1"}))]
+        steps.run_steps(api.connection, attempt, claim, on_output=lambda *out: said.append(out))
+    assert (0, 1, b"[]\n") in said

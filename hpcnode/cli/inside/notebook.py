@@ -15,7 +15,7 @@ from hpcnode.model.errors import HpcnodeError
 from hpcnode.protocol.steps import AttemptAddress, StepSpec, TunnelEnd
 
 _END = TunnelEnd("socket", name="jupyter.sock")
-# Through the descriptor, the socket's address is short wherever the scratch folder is. A port
+# Through the descriptor, the sockets' addresses are short wherever the scratch folder is. A port
 # other than the default in the user's settings would make Jupyter refuse a socket.
 _START = f"""\
 command -v jupyter-lab >/dev/null || {{
@@ -24,9 +24,9 @@ command -v jupyter-lab >/dev/null || {{
     exit 127
 }}
 exec 9<"$HPCNODE_SCRATCH"
-export JUPYTER_RUNTIME_DIR="$HPCNODE_SCRATCH/jupyter"
+export JUPYTER_RUNTIME_DIR=/proc/$$/fd/9/jupyter
 exec jupyter-lab --no-browser --allow-root -y --log-level=WARN --port=8888 \\
-    --sock=/proc/self/fd/9/{_END.name} --sock-mode=0600
+    --sock=/proc/self/fd/9/{_END.name} --sock-mode=0600 --KernelManager.transport=ipc
 """
 
 
