@@ -133,10 +133,12 @@ def _too_small(demand: Demand, shortage: Shortage, nodes: Mapping[str, NodeInfo]
         and (choice := shortage.requirement.cards)
         and choice.is_selective
     ):
-        kinds = {
-            (c.model, c.memory) for node in shortage.candidates for c in node.cards if c.memory
-        }
-        named = [f"{model or 'unnamed'} ({exact_size(memory)})" for model, memory in sorted(kinds)]
+        kinds = {(c.model, c.memory) for node in shortage.candidates for c in node.cards}
+        named = [
+            f"{model or 'unnamed'} ({exact_size(memory)})" if memory else model
+            for model, memory in sorted(kinds)
+            if memory or model
+        ]
         cause += f"the most that {any_node} has of those is {shortage.best}"
         remedy = f"Choose among {listed(named)}" if named else "Ask by count alone, with --gpus"
     elif shortage.resource in ("memory", "GPUs"):

@@ -180,4 +180,4 @@ def test_a_gpu_is_asked_for_by_its_model(shell):
     for option in ("--gres=gpu:v100:1", "--gpus=tesla_v100:1"):
         assert shell.batch(option, "echo $CUDA_VISIBLE_DEVICES") == "g1\n"
     refused = shell.run("sbatch --gres=gpu:h100:1 --wrap true")
-    assert refused.returncode and "1 GPU of model h100" in refused.stderr
+    assert refused.returncode and "Choose among NVIDIA L4" in refused.stderr

@@ -64,10 +64,10 @@ def check_ordinary_work(cluster, shims):
     assert cluster.out("job", "output", job).split("\n")[19] == "20 /srv/data"
     assert cluster.out("run", "--shared", "cat", input="typed") == "typed"
     log = cluster.work / f"batch-{job}.log"
-    sbatch = [shims / "sbatch", "--wait", "-o", log, "--wrap", "srun echo step"]
+    sbatch = [shims / "sbatch", "--wait", "-n2", "-o", log, "--wrap", "srun echo step"]
     env = {**cluster.env, "PATH": f"{shims}:{cluster.env['PATH']}"}
     subprocess.run(sbatch, env=env, cwd=cluster.work, check=True, timeout=90)
-    assert log.read_text() == "step\n"
+    assert log.read_text() == "step\n" * 2
 
 
 def test_the_old_program_is_the_release_and_not_this_tree(released):
