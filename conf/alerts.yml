@@ -17,12 +17,31 @@ groups:
         annotations:
           summary: "The cluster has faults. `hpcnode cluscfg view` lists them."
 
-      - alert: HpcnodeNoRecentBackup
-        expr: time() - (hpcnode_last_backup_timestamp_seconds > 0) > 2 * 86400
+      - alert: HpcnodeBackupOverdue
+        expr: >
+          time() - hpcnode_last_backup_timestamp_seconds > hpcnode_backup_interval_seconds
+          and hpcnode_backup_interval_seconds > 0
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "No backup has succeeded for two days. See `hpcnode cluscfg view`."
+          summary: "The scheduled backup is an hour late. `hpcnode cluscfg view` says why."
+
+      # For backups that are taken by hand or by cron.
+      - alert: HpcnodeNoRecentBackup
+        expr: >
+          time() - (hpcnode_last_backup_timestamp_seconds > 0) > 2 * 86400
+          and hpcnode_backup_interval_seconds == 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "No backup has succeeded for two days."
+
+      - alert: HpcnodeKeyExpiring
+        expr: hpcnode_expiring_keys > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "A key or token must be replaced soon. `hpcnode cluscfg view` names it."
 
       - alert: HpcnodeSlowDisk
         expr: histogram_quantile(0.9, rate(hpcnode_commit_seconds_bucket[10m])) > 0.25

@@ -21,6 +21,15 @@ class State(StrEnum):
 _ENDED = frozenset({State.FINISHED, State.FAILED, State.CANCELLED})
 
 
+class PauseCause(StrEnum):
+    """Why a node is Paused. Only the first needs `node resume` in every case."""
+
+    REQUEST = "request"  # `node pause`, or the head after tasks failed to start there
+    FAULT = "fault"  # a hook failed, or a disk is full
+    REBOOT = "reboot"
+    SLEEP = "sleep"
+
+
 class NodeState(StrEnum):
     PENDING = "Pending"
     READY = "Ready"

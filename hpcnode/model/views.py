@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from hpcnode.model.states import Cause, NodeState, Priority, State, Wait
+from hpcnode.model.states import Cause, NodeState, PauseCause, Priority, State, Wait
 
 
 class Usage(Struct, kw_only=True):
@@ -134,6 +134,7 @@ class NodeView(Struct, kw_only=True):
     release: str
     message: str  # why it is paused or takes no work
     faults: list[str] = []  # what needs an administrator, besides its being Unreachable
+    pause_cause: PauseCause | None = None  # unknown where the head has release 0.1.0
     last_seen_at: datetime | None
     gpu_fence: str = ""  # "on", or "off" and why; empty if it has no GPUs or release 0.1.0
 

@@ -17,8 +17,7 @@ from tests.support.needs import REPOSITORY, needs_programs, needs_root
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 needs_namespaces = needs_programs("unshare", "nsenter", "ip", "setpriv")
-GUIDE = (REPOSITORY / "docs" / "admin-guide.md").read_text()
-SETTING_UP = re.sub(r"(?ms)^## Recipes$.*?(?=^## |\Z)", "", GUIDE)  # see test_recipes.py
+GUIDE = (REPOSITORY / "docs" / "install.md").read_text()
 
 
 def run(*words, **options):
@@ -76,7 +75,7 @@ def test_the_guide_works_with_the_one_file_alone(folder, cluster):
     with Machine(folder, bare=True) as machine:
         assert machine.out(f"ls -A {REPOSITORY} 2>/dev/null || true") == ""
         said = [""]
-        for block in re.findall(r"(?s)```sh\n(.*?)```", SETTING_UP):
+        for block in re.findall(r"(?s)```sh\n(.*?)```", GUIDE):
             said.append(machine.out(block.replace("hpc1...", said[-1].rpartition("\n")[2])))
         assert "hello from node01" in "".join(said)
         in_force = tomllib.loads(machine.out("hpcnode config show"))["params"]
@@ -84,6 +83,10 @@ def test_the_guide_works_with_the_one_file_alone(folder, cluster):
         for block in re.findall(r"(?s)```toml\n(.*?)```", GUIDE):
             (folder / "example.toml").write_text(block)
             machine.out("hpcnode config check example.toml")
+        machine.out("""hpcnode clusrun uptime; hpcnode backup /root/hpcnode.backup
+            install -m 755 dist/hpcnode /usr/local/bin/hpcnode
+            systemctl restart hpcnode-head
+            systemctl restart hpcnode-compute""")
         use_as_another_user(machine)
         assert "Traceback" not in machine.log("head") + machine.log("compute")
 

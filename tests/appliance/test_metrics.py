@@ -73,12 +73,19 @@ def test_the_figures_follow_the_queue(watched):
     assert seen["user_jobs", me, "Queued"] == 1 and seen["user_longest_wait_seconds", me] > 0
     assert [seen[name, ODD_NAME, me, "cores"] for name in ("limit_used", "limit_max")] == [2, 50]
     assert seen["limit_max", "pool", "", "core_hours"] == 100
+    assert (seen["backup_interval_seconds",], seen["expiring_keys",]) == (0, 0)
     (watched.work / "go").touch()
     watched.wait(sweep)
     seen = scrape_when(watched, ("jobs", "Running"), 0)
     assert sum(count for key, count in seen.items() if key[0] == "attempts_total") == 31
     assert seen["job_wait_seconds_count",] == 2 and seen["job_wait_seconds_sum",] >= waited
     assert seen["commit_seconds_count",] > 2 and seen["commit_seconds_sum",] > 0
+
+
+@pytest.mark.slow
+def test_a_token_that_enters_its_last_month_is_counted(watched):
+    watched.out("node", "token", "--ttl", f"{31 * 86400 + 1}s")
+    scrape_when(watched, ("expiring_keys",), 1)
 
 
 def served_names(cluster):
@@ -112,10 +119,23 @@ def test_prometheus_accepts_the_page_and_the_alerts_fire(watched, folder):
         'hpcnode_jobs{state="Running"}': 0,
         'hpcnode_limit_used{limit="pool",amount="core_hours"}': 95,
         'hpcnode_limit_max{limit="pool",amount="core_hours"}': 100,
+        'hpcnode_last_backup_timestamp_seconds{instance="never"}': 0,
+        'hpcnode_backup_interval_seconds{instance="never"}': 600,
+        'hpcnode_last_backup_timestamp_seconds{instance="in time"}': 1,
+        'hpcnode_backup_interval_seconds{instance="in time"}': 86400,
+        'hpcnode_last_backup_timestamp_seconds{instance="unscheduled"}': 0,
+        'hpcnode_backup_interval_seconds{instance="unscheduled"}': 0,
+        "hpcnode_expiring_keys": 1,
     }
     fired = [
         {"labels": f'{{alertname="Hpcnode{name}"}}', "value": 1}
-        for name in ("NodeUnreachable", "NothingRuns", "HoursNearlySpent")
+        for name in (
+            "NodeUnreachable",
+            "NothingRuns",
+            "HoursNearlySpent",
+            "BackupOverdue",
+            "KeyExpiring",
+        )
     ]
     firing = 'count by (alertname) (ALERTS{alertstate="firing"})'
     case = {

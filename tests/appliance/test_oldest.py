@@ -58,7 +58,7 @@ def test_no_service_is_installed_on_an_older_part(
 
 
 def test_the_oldest_versions_are_the_manuals_and_pass():
-    guide = (REPOSITORY / "docs/admin-guide.md").read_text()
+    guide = (REPOSITORY / "docs/install.md").read_text()
     for part, version in oldest.OLDEST.items():
         assert f"| {part} | {version}" in guide
         oldest.check_version(part, version)

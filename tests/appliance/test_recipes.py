@@ -18,7 +18,7 @@ from tests.support.recipes import name_of_test, recipe_for, recipes
 from tests.support.users import User, accounts_lock, change_accounts
 
 pytestmark = pytest.mark.slow
-RECIPES = recipes("admin-guide.md", "Recipes")
+RECIPES = recipes("admin-guide.md")
 
 
 @pytest.fixture
@@ -118,11 +118,6 @@ def test_an_upgrade(make_cluster, released, folder, recipe):
     assert (cluster.work / "starts").read_text() == "start\n"
 
 
-def test_a_word_to_all_users(lab, recipe):
-    assert "Notice: The cluster is down on Friday" in recipe.run_next(lab)
-    assert lab.json("cluscfg", "view")["notice"] == ""
-
-
 def test_a_bad_disk(lab, recipe):
     job = lab.submit("until hpcnode node view node01 | grep -q 'Bad disk'; do sleep 0.1; done")
     lab.wait_for_state(job, "Running")
@@ -147,6 +142,9 @@ def test_a_kernel_update(make_cluster, recipe):
             cluster.wait_for_node(name, "Ready")
 
     assert "node01,node02,node03: exit 0" in recipe.run_next(cluster, {"apt-get": "echo"})
+    assert "Nodes reboot in turn" in cluster.run("job", "submit", "--hold", "true").stderr
     play_reboot("node01")
     recipe.run_next(cluster)
     play_reboot("node02", "node03")
+    assert recipe.run_next(cluster).count("Ready") == 3
+    assert cluster.json("cluscfg", "view")["notice"] == ""

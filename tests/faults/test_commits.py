@@ -21,6 +21,7 @@ from tests.faults.test_database import open_and_read
 from tests.faults.test_format_2 import dump
 from tests.support.live import wait_until
 from tests.support.memory_database import MemoryDatabase
+from tests.support.needs import needs_root
 
 RECORDING_HEAD = str(Path(__file__).with_name("recording_head.py"))
 
@@ -114,3 +115,16 @@ def test_old_and_surplus_replies_go_a_few_in_each_commit(before, newest, left):
     database = MemoryDatabase()
     trio.run(main)
     database.close()
+
+
+@needs_root
+@pytest.mark.slow
+def test_a_deleted_record_and_its_audit_entry_are_in_one_commit(make_cluster, users, tmp_path):
+    cluster = make_cluster(prefix=[sys.executable, RECORDING_HEAD, str(tmp_path)])
+    job = cluster.json("job", "new", user=users[0])["id"]
+    cluster.out("job", "cancel", job, user=users[0])
+    cluster.out("job", "delete", "--record", job)
+    assert cluster.run("job", "view", job).returncode
+    cluster.head.stop()
+    [commit] = [commit for commit in commits_in(tmp_path) if commit.forgotten]
+    assert [(row.action, row.target) for row in commit.audit] == [("job delete", str(job))]

@@ -7,14 +7,12 @@ from tests.support.live import PATIENCE
 from tests.support.needs import REPOSITORY
 
 
-def recipes(page, section=None):
-    """The `sh` blocks under each heading of a page, or of one of its sections."""
-    text, level = (REPOSITORY / "docs" / page).read_text(), "##"
-    if section:
-        [text], level = re.findall(rf"(?ms)^## {section}$(.*?)(?=^## |\Z)", text), "###"
+def recipes(page):
+    """The `sh` blocks under each heading of a page."""
+    text = (REPOSITORY / "docs" / page).read_text()
     return {
         title: re.findall(r"(?ms)^```sh\n(.*?)^```$", part)
-        for title, part in re.findall(rf"(?ms)^{level} ([^\n]+)$(.*?)(?=^{level} |\Z)", text)
+        for title, part in re.findall(r"(?ms)^## ([^\n]+)$(.*?)(?=^## |\Z)", text)
     }
 
 

@@ -77,6 +77,8 @@ def test_failed_hooks_take_the_node_out_and_cost_the_job_nothing(make_cluster):
     both = cluster.submit("--nodes", "2", "--no-rerunnable", f"echo $HPCNODE_ATTEMPT >> {work}/ran")
     message = wait_until(lambda: message_of(cluster, "birch"))
     assert message.startswith(r"no \x1b[2Jmount") and "second" not in message
+    assert [node["name"] for node in cluster.json("node", "list", "--state", "Ready")] == ["ash"]
+    assert cluster.out("slurm", "sinfo", "-h", "-n", "birch", "-o", "%T").startswith("drain")
     cluster.wait_for_state(both, "Queued")
     assert "up" in cluster.out("clusrun", "--nodes", "birch", "echo up")
     (work / "birch-prolog").unlink()
@@ -101,8 +103,21 @@ def test_failed_hooks_take_the_node_out_and_cost_the_job_nothing(make_cluster):
     wait_until(lambda: message_of(cluster, "ash").startswith("disk is failing"))
     job = cluster.submit("true")
     assert "out of service" in cluster.out("job", "why", job)
+    assert "Paused until this is over: disk is" in cluster.run("node", "resume", "ash").stderr
     (work / "ash-health_check").unlink()
     assert cluster.wait(job)["state"] == "Finished"
+
+    # An administrator's pause outlasts the fault, and its reason is not hidden by it.
+    (work / "ash-health_check").write_text("echo hot; exit 1")
+    cluster.wait_for_node("ash", "Paused")
+    assert cluster.json("node", "view", "ash")["pause_cause"] == "fault"
+    cluster.out("ccs", "node", "offline", "ash")
+    (work / "ash-health_check").unlink()
+    wait_until(lambda: not message_of(cluster, "ash"))
+    assert cluster.json("node", "view", "ash")["pause_cause"] == "request"
+    cluster.out("node", "pause", "ash", "--reason", "New fan")
+    (work / "ash-health_check").write_text("echo hot; exit 1")
+    wait_until(lambda: message_of(cluster, "ash") == "hot (the health check failed) New fan")
 
 
 def test_the_epilog_waits_for_processes_that_the_head_gave_up_and_follows_a_removal(make_cluster):

@@ -72,6 +72,8 @@ def test_idle_nodes_sleep_and_only_those_that_work_needs_are_started(make_cluste
     cluster.head.kill()
     cluster.start_head()
     assert "Asleep" in node_of(cluster, "ash")["message"]
+    assert "0 nodes Ready, and 2 asleep" in cluster.run("doctor").stdout
+    assert cluster.out("slurm", "sinfo", "-h", "-o", "%T %F") == "idle 0/2/0/2\n"
 
     job = cluster.submit(gate(cluster.work / "end"))
     wait_until(lambda: lines_of(started) == ["ash"])

@@ -118,6 +118,17 @@ def pause(args: Args) -> None:
     _change(args, "Paused", lambda cluster, *names: cluster.pause_nodes(*names, reason=reason))
 
 
+def resume(args: Args) -> None:
+    def ask(cluster: Cluster, *names: str) -> list[NodeView]:
+        nodes = cluster.resume_nodes(*names)
+        for node in nodes:
+            if node.state is NodeState.PAUSED:
+                output.note(f"Node {node.name} is Paused until this is over: {node.message}")
+        return nodes
+
+    _change(args, "Resumed", ask)
+
+
 def reboot(args: Args) -> None:
     def ask(cluster: InternalCluster, *names: str) -> list[NodeView]:
         return cluster.connection.call(RebootNodes(list(names), args["at-once"] or 1))
@@ -173,7 +184,7 @@ COMMANDS = [
     Command(
         "node resume",
         "Let Paused nodes take work again.",
-        lambda args: _change(args, "Resumed", Cluster.resume_nodes),
+        resume,
         operands="NAME...",
         example="hpcnode node resume ash",
     ),

@@ -21,7 +21,7 @@ from hpcnode.compute.supervisor.containment import Cgroups
 from hpcnode.model.errors import HpcnodeError, Refused, Unreachable
 from hpcnode.model.settings import places
 from hpcnode.model.settings.config import ComputeConfig, HeadConfig
-from hpcnode.model.states import NodeState
+from hpcnode.model.states import NodeState, PauseCause
 from hpcnode.model.text import plural
 from hpcnode.model.units import rough_duration, rough_size
 from hpcnode.model.views import ClusterView, NodeView
@@ -192,15 +192,17 @@ class Examination:
             yield "warning", f"Pending: {_some(pending)}.", "Run `hpcnode node approve --all`."
         node_faults = [fault for node in self._nodes for fault in node.faults]
         for fault in node_faults[:_MOST_NODE_FAULTS]:
-            yield "failed", fault, "Mend that. If the node is Paused, resume it."
-        if not named[NodeState.READY]:
+            yield "failed", fault, "Mend that. If the node stays Paused, resume it."
+        asleep = sum(node.pause_cause is PauseCause.SLEEP for node in self._nodes)
+        if not (named[NodeState.READY] or asleep):
             remedy = "Add one with `hpcnode node token`, or approve or resume one."
             yield "failed", "No node is Ready, so no job can start.", remedy
         releases = {"this command": VERSION, **{node.name: node.release for node in self._nodes}}
         if odd := [name for name, each in releases.items() if each != self._cluster.release]:
             message = f"The head has release {self._cluster.release}, unlike {_some(odd)}."
             yield "warning", message, "Install the same release everywhere."
-        yield "ok", f"{plural(len(named[NodeState.READY]), 'node')} Ready."
+        ready = f"{plural(len(named[NodeState.READY]), 'node')} Ready"
+        yield "ok", f"{ready}, and {asleep} asleep." if asleep else f"{ready}."
 
     def _certificates(self) -> Iterator[Verdict]:
         """Lifetimes need no check: both roles renew a certificate, even one that has lapsed."""

@@ -1,5 +1,7 @@
 """Forgetting ended jobs once their time is up."""
 
+from contextlib import suppress
+
 import trio
 from msgspec import structs
 
@@ -77,10 +79,14 @@ async def _purge(head: Head) -> None:
         # One may have been requeued meanwhile, and staged outputs are kept until delivered.
         jobs = await reads.still_purgeable(database, before, due[start : start + _AT_A_TIME])
         await forget(head, [job for job in jobs if job not in head.part(FileStore).undelivered])
+        await head.engine.settled()
 
 
 async def forget(head: Head, jobs: list[int]) -> bool:
-    """Remove those of these jobs that are done. Returns whether there was any."""
+    """Remove those of these jobs that are done. Returns whether there was any.
+
+    It does not wait for its last commit, so that a request's audit entry and reply join that one.
+    """
     jobs = [job for job in jobs if job not in head.state.jobs.by_id and job not in head.purging]
     if not jobs:
         return False
@@ -93,7 +99,14 @@ async def forget(head: Head, jobs: list[int]) -> bool:
         records = await reads.sound_records(head.database, jobs)
         head.engine.check_writable(frees=True)
         head.engine.apply(ForgetJobs(jobs, records))
-        await head.engine.settled()
-    finally:
+    except BaseException:
         head.purging.difference_update(jobs)
+        raise
+    head.spawn(_hide_until_committed, head, jobs)
     return True
+
+
+async def _hide_until_committed(head: Head, jobs: list[int]) -> None:
+    with suppress(RolledBack):
+        await head.engine.settled()
+    head.purging.difference_update(jobs)

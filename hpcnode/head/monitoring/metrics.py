@@ -18,6 +18,7 @@ from hpcnode.head.runtime import listening
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.commit import Commit
 from hpcnode.head.views import job_views
+from hpcnode.head.views.keys import expiry
 from hpcnode.model.errors import Refused
 from hpcnode.model.settings import places
 from hpcnode.model.states import NodeState, State
@@ -118,6 +119,16 @@ class _Metrics:
             "hpcnode_last_backup_timestamp_seconds",
             "When the last backup succeeded, or 0.",
             last_backup.timestamp() if last_backup else 0,
+        )
+        yield GaugeMetricFamily(
+            "hpcnode_backup_interval_seconds",
+            "The time between scheduled backups, or 0 if there are none.",
+            state.config.backup_interval if state.config.backup_dir else 0,
+        )
+        yield GaugeMetricFamily(
+            "hpcnode_expiring_keys",
+            "Authorities, certificates and tokens that need an administrator within a month.",
+            len(expiry.cluster_warnings(state)),
         )
 
     def page(self) -> bytes:

@@ -25,7 +25,7 @@ from hpcnode.model.owners import payer_name
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NOTHING, Load, Resources
 from hpcnode.model.specs import TaskSpec
-from hpcnode.model.states import Cause, NodeState, TaskKind
+from hpcnode.model.states import Cause, NodeState, PauseCause, TaskKind
 from hpcnode.scheduler.types import Allocation, Demand, NodeInfo, Requirement
 
 
@@ -254,10 +254,20 @@ class Node:
     def state(self) -> NodeState:
         if self.unreachable and self.record.approval is not NodeState.PENDING:
             return NodeState.UNREACHABLE
-        # Clients of 0.1.0 know no other state for a node that is away on purpose.
-        if self.record.approval is NodeState.READY and (self.is_draining or self.record.power):
-            return NodeState.PAUSED
-        return self.record.approval
+        # Clients of 0.1.0 know no other state for a node that is not lost, yet takes no work.
+        return NodeState.PAUSED if self.pause_cause else self.record.approval
+
+    @property
+    def pause_cause(self) -> PauseCause | None:
+        if self.unreachable or self.record.approval is NodeState.PENDING:
+            return None
+        if self.record.approval is NodeState.PAUSED:
+            return PauseCause.REQUEST
+        if self.is_draining:
+            return PauseCause.REBOOT
+        if self.record.power:
+            return PauseCause.SLEEP
+        return PauseCause.FAULT if self.fault else None
 
     @property
     def is_idle(self) -> bool:

@@ -18,7 +18,7 @@ _POWER = {
 
 def message_of(node: Node) -> str:
     record = node.record
-    parts = [node.fault or record.reason, node.power_fault]
+    parts = [node.fault, record.reason, node.power_fault]
     if record.reboot:
         parts.append(record.reboot.failure or _REBOOT[record.reboot.stage])
     if record.power:

@@ -12,7 +12,7 @@ from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.kinds import FLAG, NAMES
 from hpcnode.model.limits import MIB
-from hpcnode.model.states import NodeState
+from hpcnode.model.states import NodeState, PauseCause
 from hpcnode.model.views import NodeView
 from hpcnode.protocol import requests
 
@@ -125,7 +125,9 @@ def _actions(nodes: list[NodeView], verb: str) -> dict[str, list[str]]:
         if node.state is NodeState.PENDING:
             action = "approve" if verb in ("approve", "online") else ""
         elif verb in ("offline", "pause"):
-            action = "" if node.state is NodeState.PAUSED else "pause"
+            # One that is Paused for another cause would return by itself.
+            stays_out = node.pause_cause in (None, PauseCause.REQUEST)
+            action = "" if node.state is NodeState.PAUSED and stays_out else "pause"
         else:
             action = "" if node.state is NodeState.READY or verb == "approve" else "resume"
         if action:

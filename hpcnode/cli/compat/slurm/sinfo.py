@@ -11,7 +11,7 @@ from hpcnode.cli.compat.slurm.options import Given, Options
 from hpcnode.cli.compat.slurm.tables import Field, FormatTable
 from hpcnode.cli.compat.slurm.variables import read_variables
 from hpcnode.model.errors import BadInput, suggest
-from hpcnode.model.states import NodeState
+from hpcnode.model.states import NodeState, PauseCause
 from hpcnode.model.text import quoted
 from hpcnode.model.views import NodeView
 from hpcnode.protocol.requests import ListNodes
@@ -56,6 +56,8 @@ def partitions(head: HeadConnection) -> dict[str, list[NodeView]]:
 
 
 def state_of(node: NodeView) -> str:
+    if node.pause_cause is PauseCause.SLEEP:
+        return "idle"
     if node.state is NodeState.PAUSED:
         return "draining" if node.cores_used else "drained"
     if node.state is not NodeState.READY:
@@ -81,7 +83,8 @@ def _tally(group: PartitionRow, *, cores: bool, figures: int = 4) -> str:
     for node in group.nodes:
         size, busy = (node.cores, node.cores_used) if cores else (1, min(node.cores_used, 1))
         used, total = used + busy, total + size
-        idle += size - busy if node.state is NodeState.READY else 0
+        if node.state is NodeState.READY or node.pause_cause is PauseCause.SLEEP:
+            idle += size - busy
     return "/".join(map(str, (used, idle, total - used - idle, total)[:figures]))
 
 

@@ -13,9 +13,13 @@ _MONTH = 31 * 86400.0
 _MOST_SHOWN = 20
 
 
+def cluster_warnings(state: HeadState) -> list[str]:
+    """Without those of logins, which their users renew."""
+    return [*_of_keys(state), *_of_nodes(state), *_of_tokens(state)]
+
+
 def all_warnings(state: HeadState) -> list[str]:
-    of_logins = [warning for _, warning in _of_logins(state)]
-    return [*_of_keys(state), *_of_nodes(state), *_of_tokens(state), *of_logins]
+    return [*cluster_warnings(state), *(warning for _, warning in _of_logins(state))]
 
 
 def warnings_for(state: HeadState, caller: Caller) -> list[str]:
