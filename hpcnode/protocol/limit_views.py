@@ -1,4 +1,4 @@
-"""Limits, with their use."""
+"""Limits and projects, with their use."""
 
 from datetime import datetime
 
@@ -21,3 +21,15 @@ class LimitView(Struct, kw_only=True):
 
 class ListLimits(Request[list[LimitView]]):
     user: str = ""  # only those that bind this user
+
+
+class ProjectView(Struct, kw_only=True):
+    name: str  # empty for all that is outside the declared projects
+    members: list[str] | None  # None for everyone
+    share: float
+    open_to: list[str]  # those of the request's users who may charge it
+    core_seconds: dict[str, float]  # by user, `open_to` too; faded if fair share is on
+
+
+class ListProjects(Request[list[ProjectView]]):
+    users: list[str] = []

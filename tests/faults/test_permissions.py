@@ -29,7 +29,7 @@ from hpcnode.protocol import requests as r
 from hpcnode.protocol import users as people
 from hpcnode.protocol.experiments import ListCommands, Resubmit
 from hpcnode.protocol.keys import authority, tokens
-from hpcnode.protocol.limit_views import ListLimits
+from hpcnode.protocol.limit_views import ListLimits, ListProjects
 from hpcnode.protocol.results import ListResults
 from hpcnode.security import certificates
 from hpcnode.security.tokens import parse_token
@@ -84,6 +84,7 @@ def table(s):
         sites.ListVirtualJobs: (USERS, ()),
         sites.ReadUsage: (USERS, ()),
         ListLimits: (USERS, ()),
+        ListProjects: (USERS, ()),
         overview.WatchOverview: (USERS, ("", 0.0)),
         tokens.ListTokens: (USERS, ()),
         tokens.RevokeToken: (USERS, ("none",)),

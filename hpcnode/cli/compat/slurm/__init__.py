@@ -15,7 +15,7 @@ _SUBMITTING = ("sbatch", "srun", "salloc")
 _MODULES = {
     **{n: f"submit.{n}" for n in _SUBMITTING},
     **{n: n for n in ("squeue", "sacct", "sinfo", "scancel", "scontrol")},
-    **dict.fromkeys(("sacctmgr", "sshare"), "accounts"),
+    **{n: f"reports.{n}" for n in ("sacctmgr", "seff", "sprio", "sshare", "sstat")},
 }
 # Programs read the second word to choose their options.
 RELEASE = "22.05.8"

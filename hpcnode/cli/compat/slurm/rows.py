@@ -2,6 +2,7 @@
 
 import pwd
 from collections.abc import Iterator, Sequence
+from copy import copy
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from itertools import takewhile
@@ -19,7 +20,7 @@ from hpcnode.model.specs import JobSpec
 from hpcnode.model.states import Cause, State, Wait
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.text import quoted
-from hpcnode.model.views import JobView, TaskView
+from hpcnode.model.views import AttemptView, JobView, TaskView, Usage
 from hpcnode.protocol import requests
 
 UNENDED = [State.NOT_SUBMITTED, State.QUEUED, State.RUNNING]
@@ -33,6 +34,7 @@ CODES = {
     "OUT_OF_MEMORY": "OOM",
     "NODE_FAIL": "NF",
     "PREEMPTED": "PR",
+    "REQUEUED": "RQ",
 }
 # A filter may name these, though no job is ever in them.
 _UNUSED_CODES = {
@@ -42,7 +44,6 @@ _UNUSED_CODES = {
     "STOPPED": "ST",
     "BOOT_FAIL": "BF",
     "DEADLINE": "DL",
-    "REQUEUED": "RQ",
     "REQUEUE_FED": "RF",
     "REQUEUE_HOLD": "RH",
     "RESIZING": "RS",
@@ -104,6 +105,9 @@ class Terms:
             return self._head.call(requests.ExportJob(self._job, with_tasks=False))
         except Refused:
             return None
+
+    def history(self, task: int, index: int | None) -> list[AttemptView]:
+        return self._head.call(requests.ViewTask(self._job, task, index)).history
 
     @property
     def extended(self) -> dict[str, str]:
@@ -169,6 +173,39 @@ class Row:
             return 0, code % 128
         return (code, 0) if self.state in ("COMPLETED", "FAILED") else (0, 0)
 
+    @cached_property
+    def _attempts(self) -> list[AttemptView]:
+        """Those that have ended. A job of several tasks has no runs of its own to tell apart."""
+        if isinstance(self.own, TaskView):
+            history = self.terms.history(self.own.id, self.index) if self.own.attempts else []
+        elif sum(self.job.counts.values()) == 1 and not self.job.is_sweep:
+            history = self.terms.history(1, None) if self.job.usage.attempts else []
+        else:
+            history = []
+        return [attempt for attempt in history if attempt.cause]
+
+    @cached_property
+    def usage(self) -> Usage:
+        return self.job.usage if self.index is None else _usage_of(self._attempts)
+
+    def earlier_runs(self) -> Iterator["Row"]:
+        """A row for each run after which it went back to the queue."""
+        attempts = self._attempts
+        was_put_back = attempts and attempts[-1].cause in (Cause.PREEMPTED, Cause.REQUEUED)
+        for attempt in attempts[:-1] if self.own.state.has_ended and not was_put_back else attempts:
+            run = copy(self)
+            run.own = replace(
+                self.own,
+                ended_at=attempt.ended_at,
+                cause=attempt.cause,
+                exit_code=attempt.exit_code,
+            )
+            again = ("REQUEUED", "None")
+            run.state, run.reason = _ENDINGS.get(attempt.cause or Cause.REQUEUED, again)
+            run.nodes, run.started_at = attempt.nodes, attempt.started_at
+            run.usage = _usage_of([attempt])
+            yield run
+
     @property
     def restarts(self) -> int:
         """As SLURM_RESTART_COUNT has it now, or will have at the next start."""
@@ -205,6 +242,17 @@ class Row:
     @property
     def cpus(self) -> str:
         return str((self.index is None and self.job.cores) or self.terms.get("cpus") or "N/A")
+
+
+def _usage_of(attempts: list[AttemptView]) -> Usage:
+    usage = Usage(attempts=len(attempts))
+    for attempt in attempts:
+        usage.cpu_seconds += attempt.cpu_seconds
+        usage.peak_memory_bytes = max(usage.peak_memory_bytes, attempt.peak_memory_bytes)
+        if attempt.started_at and attempt.ended_at:
+            seconds = (attempt.ended_at - attempt.started_at).total_seconds()
+            usage.core_seconds += attempt.cores * seconds
+    return usage
 
 
 def rows_of(

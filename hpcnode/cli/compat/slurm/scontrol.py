@@ -1,4 +1,5 @@
 """Usage: scontrol show config | hostnames [LIST] | job [ID] | node [LIST] | partition [NAME]
+scontrol show hostlist LIST | hostlistsorted LIST | reservation [NAME]
 scontrol requeue | hold | release ID...
 scontrol update JobId=ID [TimeLimit=TIME] [JobName=NAME] [Comment=TEXT] [Account=NAME]
 scontrol ping"""
@@ -9,7 +10,9 @@ from collections.abc import Iterator
 
 from hpcnode.cli.compat.slurm import RELEASE, complain, sinfo, squeue, values
 from hpcnode.cli.compat.slurm.head import HeadConnection, outlive
+from hpcnode.cli.compat.slurm.hostlist import format_hosts, natural_key
 from hpcnode.cli.compat.slurm.options import Given, Options
+from hpcnode.cli.compat.slurm.reports import reservations
 from hpcnode.cli.compat.slurm.rows import CODES, Row, select
 from hpcnode.cli.compat.slurm.variables import read_variables
 from hpcnode.client import submission
@@ -99,6 +102,13 @@ def _show(head: HeadConnection, entity: str, name: str | None, is_one_line: bool
             raise BadInput("The host list is empty.", "Give one, or call this inside a job.")
         for host in values.parse_hosts(hosts):
             print(printable(host))
+    elif entity in ("hostlist", "hostlistsorted"):
+        if not (names := values.parse_hosts(name or "")):
+            raise BadInput("The host list is empty.", "Write it like n1,n2,n3.")
+        if names[0].startswith("/"):
+            raise BadInput("A file of hosts is not read.", 'Write "$(cat FILE)".')
+        ordered = names if entity == "hostlist" else sorted(names, key=natural_key)
+        print(printable(format_hosts(ordered)))
     elif entity in ("config", "conf"):
         settings = {
             "ClusterName": head.call(requests.ViewCluster()).name,
@@ -109,6 +119,7 @@ def _show(head: HeadConnection, entity: str, name: str | None, is_one_line: bool
         print("\n".join(printable(f"{key:24}= {value}") for key, value in settings.items()))
     else:
         kinds = {"job": _jobs, "jobid": _jobs, "node": _nodes, "partition": _partitions}
+        kinds |= dict.fromkeys(("re", "reservation"), reservations.records)  # `res` less its s
         if entity.removesuffix("s") not in kinds:
             raise _unsupported(f"show {entity}")
         if name is not None and not name.strip(", "):
@@ -156,6 +167,7 @@ def _job(row: Row) -> Record:
         "CPUs/Task": shown["cpus-per-task"],
         "MinMemoryNode": shown["MinMemory"],
         "Features": shown["Feature"],
+        "Reservation": shown["Reservation"],
         **{key: shown[key] for key in ("Licenses", "Command", "WorkDir", "Comment")},
     }
     if row.path("output"):
@@ -199,7 +211,7 @@ def _partitions(head: HeadConnection, name: str) -> Iterator[Record]:
             "Default": "YES" if partition == values.ALL_NODES else "NO",
             "MaxNodes": "UNLIMITED",
             "MaxTime": "UNLIMITED",
-            "Nodes": ",".join(node.name for node in nodes),
+            "Nodes": sinfo.node_list(nodes),
             "State": "UP",
             "TotalCPUs": sum(node.cores for node in nodes),
             "TotalNodes": len(nodes),

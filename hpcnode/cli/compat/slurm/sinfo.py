@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from hpcnode.cli.compat.slurm import values
 from hpcnode.cli.compat.slurm.head import HeadConnection
+from hpcnode.cli.compat.slurm.hostlist import format_hosts, natural_key
 from hpcnode.cli.compat.slurm.options import Given, Options
+from hpcnode.cli.compat.slurm.reports import reservations
 from hpcnode.cli.compat.slurm.tables import Field, FormatTable
 from hpcnode.cli.compat.slurm.variables import read_variables
 from hpcnode.model.errors import BadInput, suggest
@@ -18,7 +20,7 @@ from hpcnode.protocol.requests import ListNodes
 
 OPTIONS = Options(
     """p,partition= n,nodes= t,states= N,Node s,summarize a,all e,exact M,clusters=
-    h,noheader o,format= O,Format=""",
+    h,noheader o,format= O,Format= S,sort= T,reservation R,list-reasons""",
     lists="states",
 )
 
@@ -37,7 +39,7 @@ _SELECTED = {
     **dict.fromkeys(("npc", "perfctrs", "planned", "resv", "reserved", "unk", "unknown"), ()),
     **dict.fromkeys(("power_down", "powered_down", "powering_down", "powering_up", "reboot"), ()),
 }
-_VARIABLES = "SINFO_FORMAT:format SINFO_PARTITION:partition SLURM_CLUSTERS:clusters"
+_VARIABLES = "SINFO_FORMAT:format SINFO_SORT:sort SINFO_PARTITION:partition SLURM_CLUSTERS:clusters"
 _OF_SEVERAL = "DNCAF"  # fields that sum nodes up; the others tell them apart
 
 
@@ -53,6 +55,10 @@ def partitions(head: HeadConnection) -> dict[str, list[NodeView]]:
             for group in node.groups:
                 found.setdefault(group, []).append(node)
     return found
+
+
+def node_list(nodes: list[NodeView]) -> str:
+    return format_hosts(sorted((node.name for node in nodes), key=natural_key))
 
 
 def state_of(node: NodeView) -> str:
@@ -103,7 +109,7 @@ _FIELDS: list[Field[PartitionRow]] = [
     Field("a", "Available", "AVAIL", lambda _: "up"),
     Field("l", "Time", "TIMELIMIT", lambda _: "infinite"),
     Field("D", "Nodes", "NODES", lambda group: len(group.nodes)),
-    Field("N", "NodeList", "NODELIST", lambda group: ",".join(n.name for n in group.nodes)),
+    Field("N", "NodeList", "NODELIST", lambda group: node_list(group.nodes)),
     Field("C", "CPUsState", "CPUS(A/I/O/T)", lambda group: _tally(group, cores=True)),
     Field("F", "NodeAIOT", "NODES(A/I/O/T)", lambda group: _tally(group, cores=False)),
     Field("A", "NodeAI", "NODES(A/I)", lambda group: _tally(group, cores=False, figures=2)),
@@ -131,14 +137,26 @@ def _read_states(text: str) -> set[str]:
 
 def _read_options(words: list[str]) -> Given:
     typed, from_env = OPTIONS.parse_alone(words), read_variables("sinfo", OPTIONS, _VARIABLES)
-    if "summarize" in typed or "Node" in typed:  # Each has a format of its own.
+    if typed.last_of("summarize", "Node", "list-reasons"):  # Each has a format of its own.
         from_env.pop("format", None)
     return from_env.overlaid_with(typed)
 
 
 def run(words: list[str]) -> None:
     given = _read_options(words)
+    if "reservation" in given:
+        with HeadConnection() as head:
+            head.check_cluster(given)
+            reservations.print_table(head, has_heading="noheader" not in given)
+    else:
+        _print_nodes(given)
+
+
+def _print_nodes(given: Given) -> None:
     default = "%13P %.5a %.10l " + ("%.16F  %N" if "summarize" in given else "%.6D %.6t %N")
+    if "list-reasons" in given:
+        default = "%40E %N"
+        given.setdefault("states", "down,drain")
     table = FormatTable(_FIELDS, given, "%16N %.6D %.13P %6t" if "Node" in given else default)
     telling = [field.value for field in table.fields if field.letter not in _OF_SEVERAL]
     names, states = given.read("nodes", values.parse_hosts), given.read("states", _read_states)

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from hpcnode.cli.compat.slurm import complain, values
 from hpcnode.cli.compat.slurm.head import HeadConnection
+from hpcnode.cli.compat.slurm.hostlist import format_hosts
 from hpcnode.cli.compat.slurm.options import Given, Options
 from hpcnode.cli.compat.slurm.rows import CODES, Row, check_nodes, check_users, read_states, select
 from hpcnode.cli.compat.slurm.tables import Field, FormatTable
@@ -15,7 +16,8 @@ from hpcnode.protocol.requests import ListJobs
 
 OPTIONS = Options(
     """j,jobs= u,user= me n,name= A,account= p,partition= w,nodelist= t,states= M,clusters= a,all
-    h,noheader o,format= O,Format= l,long r,array q,qos= only-job-state""",
+    h,noheader o,format= O,Format= l,long r,array q,qos= only-job-state S,sort= L,licenses=
+    R,reservation=""",
     lists="jobs states user name",
 )
 SHOWN_AFTER_END = 600  # seconds
@@ -23,7 +25,7 @@ SHOWN_AFTER_END = 600  # seconds
 _VARIABLES = """
     SQUEUE_ACCOUNT:account SQUEUE_NAMES:name SQUEUE_PARTITION:partition SQUEUE_QOS:qos
     SQUEUE_STATES:states SQUEUE_USERS:user SQUEUE_ARRAY:array SQUEUE_FORMAT2:Format
-    SQUEUE_FORMAT:format SLURM_CLUSTERS:clusters
+    SQUEUE_FORMAT:format SQUEUE_SORT:sort SQUEUE_LICENSES:licenses SLURM_CLUSTERS:clusters
 """
 _DEFAULT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
@@ -35,11 +37,24 @@ def _limit(row: Row, used: float = 0.0) -> str:
 
 def _place(row: Row) -> str:
     has_reason = row.reason != "None" or not row.nodes
-    return f"({row.reason})" if has_reason else ",".join(row.nodes)
+    return f"({row.reason})" if has_reason else format_hosts(row.nodes)
 
 
 def _dependency(row: Row) -> str:
     return (row.state == "PENDING" and row.terms.get("dependency")) or "(null)"
+
+
+def _reservation(row: Row) -> str:
+    return (row.terms.spec and row.terms.spec.reservation) or ""
+
+
+def _has_terms(row: Row, given: Given) -> bool:
+    if "reservation" in given and _reservation(row) not in given.names("reservation"):
+        return False
+    if "licenses" not in given:
+        return True
+    asked = (row.terms.spec and row.terms.spec.license) or ()
+    return any(name in asked for name in given.names("licenses"))
 
 
 FIELDS: list[Field[Row]] = [
@@ -58,7 +73,7 @@ FIELDS: list[Field[Row]] = [
     Field("T", "State", "STATE", lambda row: row.state),
     Field("r", "Reason", "REASON", lambda row: row.reason),
     Field("R", "ReasonList", "NODELIST(REASON)", _place),
-    Field("N", "NodeList", "NODELIST", lambda row: ",".join(row.nodes)),
+    Field("N", "NodeList", "NODELIST", lambda row: format_hosts(row.nodes)),
     Field("B", "BatchHost", "EXEC_HOST", lambda row: [*row.nodes, "n/a"][0]),
     Field("D", "NumNodes", "NODES", lambda row: row.node_count),
     Field("C", "NumCPUs", "CPUS", lambda row: row.cpus),
@@ -83,6 +98,8 @@ FIELDS: list[Field[Row]] = [
     Field("E", "Dependency", "DEPENDENCY", _dependency),
     Field("f", "Feature", "FEATURES", lambda row: row.terms.get("constraint") or "(null)"),
     Field("W", "Licenses", "LICENSES", lambda row: row.terms.get("licenses") or "(null)"),
+    Field("v", "Reservation", "RESERVATION", lambda row: _reservation(row) or "(null)"),
+    Field("p", "Priority", "PRIORITY", lambda row: f"{row.job.priority.rank / 4:.14f}"),
     Field("", "NumTasks", "TASKS", lambda row: row.terms.get("tasks") or "N/A"),
     Field("", "cpus-per-task", "CPUS_PER_TASK", lambda r: r.terms.get("cpus-per-task") or "N/A"),
     Field("", "StdIn", "STDIN", lambda row: row.path("input") or "N/A"),
@@ -114,7 +131,7 @@ def run(words: list[str]) -> int:
             return 1
         if "long" in given and "noheader" not in given:
             print(datetime.now().ctime())
-        table.print(rows)
+        table.print(row for row in rows if _has_terms(row, given))
     return 0
 
 

@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
+from hpcnode.cli.compat.slurm import values
+from hpcnode.cli.compat.slurm.hostlist import natural_key
 from hpcnode.cli.compat.slurm.options import Given
 from hpcnode.model.errors import BadInput, suggest
 from hpcnode.model.text import printable, quoted
@@ -20,6 +23,13 @@ class Field(NamedTuple, Generic[T]):
     value: Callable[[T], object]
 
 
+def _sort_key(field: Field[T], row: T) -> list[tuple[int, str]]:
+    text = str(field.value(row))
+    if field.heading.startswith("TIME") and text[:1].isdecimal():
+        text = f"{values.parse_time(text):.0f}"
+    return natural_key(text)
+
+
 class FormatTable(Generic[T]):
     def __init__(self, fields: Sequence[Field[T]], given: Given, default: str) -> None:
         self._fields, self._has_heading = fields, "noheader" not in given
@@ -31,6 +41,19 @@ class FormatTable(Generic[T]):
             given.read("format", self._read_letters)
         else:
             self._read_letters(default)
+        self._order = given.read("sort", self._read_order) or []
+
+    def _read_order(self, text: str) -> list[tuple[Field[T], bool]]:
+        """The fields of `P,-t`, each with whether it descends."""
+        known = {field.letter: field for field in self._fields if field.letter}
+        order = []
+        for sign, letter in re.findall(r"([+-]?)([^,\s])", text):
+            if letter not in known:
+                raise BadInput(
+                    f"hpcnode cannot sort by {quoted(letter)}.", f"Use {' '.join(sorted(known))}."
+                )
+            order.append((known[letter], sign == "-"))
+        return order
 
     def _read_letters(self, text: str) -> None:
         self._start, *parts = re.split(r"%(\.?)([0-9]{0,4})(.?)", text)
@@ -62,6 +85,8 @@ class FormatTable(Generic[T]):
         return [column[0] for column in self._columns]
 
     def print(self, rows: Iterable[T]) -> None:
+        for key, descends in reversed(self._order):
+            rows = sorted(rows, key=partial(_sort_key, key), reverse=descends)
         if self._has_heading:
             self._print_line(field.heading for field in self.fields)
         for row in rows:

@@ -26,6 +26,16 @@ def recent_core_seconds(state: HeadState, sharer: str) -> float:
     return decayed(recent.core_seconds, age, state.params.fair_share_half_life)
 
 
+def recent_by_project(state: HeadState) -> dict[str, dict[str, float]]:
+    """Each user's recent core seconds, by project. The empty name is for use outside them."""
+    found: dict[str, dict[str, float]] = {name: {} for name in ("", *sorted(state.config.projects))}
+    for sharer in state.usage.recent:
+        user, _, project = sharer.partition(_IN_PROJECT)
+        if project in found:
+            found[project][user] = recent_core_seconds(state, sharer)
+    return found
+
+
 def standings(state: HeadState) -> dict[str, Standing]:
     """Of all whose jobs run or wait. Those in one project divide its share evenly."""
     used = dict.fromkeys(state.queue.waiting.sharers(), 0.0)
