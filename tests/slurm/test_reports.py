@@ -102,7 +102,7 @@ def test_a_job_is_reported_while_it_waits_runs_and_has_ended(lab, ask):
 @slow
 def test_a_preempted_run_has_a_row(lab, ask):
     lab.out(f"hpcnode reservation add mine --start now --duration 1h --all-nodes --for {ME}")
-    lab.out("hpcnode job submit --preemptible --cores 2 --runtime 5m -- sleep 100")
+    lab.out("hpcnode job submit --preemptible --shared --cores 2 --runtime 5m -- sleep 100")
     wait_until(lambda: ask("squeue -h -tR"))
     [job] = ask("squeue -h -o %i")
     lab.submit("--reservation mine -t1 --wrap true")
