@@ -10,11 +10,12 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from hpcnode.cli.compat.slurm import values
+from hpcnode.cli.compat.slurm.filters import check_users, select
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.hostlist import format_hosts
 from hpcnode.cli.compat.slurm.options import Given, Options
 from hpcnode.cli.compat.slurm.reports.columns import Columns, ColumnTable
-from hpcnode.cli.compat.slurm.rows import CODES, Row, check_users, read_states, select
+from hpcnode.cli.compat.slurm.rows import CODES, Row, read_states
 from hpcnode.cli.compat.slurm.variables import read_variables
 from hpcnode.protocol.requests import ViewCluster
 

@@ -3,9 +3,10 @@
 import os
 
 from hpcnode.cli.compat.slurm import complain, values
+from hpcnode.cli.compat.slurm.filters import check_users, select
 from hpcnode.cli.compat.slurm.head import HeadConnection, outlive
 from hpcnode.cli.compat.slurm.options import Given, Options
-from hpcnode.cli.compat.slurm.rows import check_users, read_states, select
+from hpcnode.cli.compat.slurm.rows import read_states
 from hpcnode.cli.compat.slurm.variables import read_variables
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput, NotFound, NotPermitted, Refused

@@ -9,11 +9,12 @@ import pwd
 from collections.abc import Iterator
 
 from hpcnode.cli.compat.slurm import RELEASE, complain, sinfo, squeue, values
+from hpcnode.cli.compat.slurm.filters import select
 from hpcnode.cli.compat.slurm.head import HeadConnection, outlive
 from hpcnode.cli.compat.slurm.hostlist import format_hosts, natural_key
 from hpcnode.cli.compat.slurm.options import Given, Options
 from hpcnode.cli.compat.slurm.reports import reservations
-from hpcnode.cli.compat.slurm.rows import CODES, Row, select
+from hpcnode.cli.compat.slurm.rows import CODES, Row
 from hpcnode.cli.compat.slurm.variables import read_variables
 from hpcnode.client import submission
 from hpcnode.model.errors import BadInput, NotFound, Refused

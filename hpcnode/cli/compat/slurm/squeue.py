@@ -4,10 +4,11 @@ import sys
 from datetime import UTC, datetime, timedelta
 
 from hpcnode.cli.compat.slurm import complain, values
+from hpcnode.cli.compat.slurm.filters import check_nodes, check_users, select
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.hostlist import format_hosts
 from hpcnode.cli.compat.slurm.options import Given, Options
-from hpcnode.cli.compat.slurm.rows import CODES, Row, check_nodes, check_users, read_states, select
+from hpcnode.cli.compat.slurm.rows import CODES, Row, read_states
 from hpcnode.cli.compat.slurm.tables import Field, FormatTable
 from hpcnode.cli.compat.slurm.variables import read_variables
 from hpcnode.client import watching

@@ -7,9 +7,10 @@ import pwd
 from collections.abc import Iterator
 
 from hpcnode.cli.compat.slurm import values
+from hpcnode.cli.compat.slurm.filters import select
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given, Options
-from hpcnode.cli.compat.slurm.rows import CODES, Row, select
+from hpcnode.cli.compat.slurm.rows import CODES, Row
 from hpcnode.model.errors import BadInput, NotFound
 from hpcnode.model.text import printable
 from hpcnode.protocol.requests import ViewCluster

@@ -6,10 +6,11 @@ As in Slurm, a job that is held or waits for another is left out."""
 from typing import NamedTuple
 
 from hpcnode.cli.compat.slurm import values
+from hpcnode.cli.compat.slurm.filters import check_users, select
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Options
 from hpcnode.cli.compat.slurm.reports.sshare import fair_shares
-from hpcnode.cli.compat.slurm.rows import Row, check_users, select
+from hpcnode.cli.compat.slurm.rows import Row
 from hpcnode.cli.compat.slurm.tables import Field, FormatTable
 from hpcnode.cli.compat.slurm.variables import read_variables
 from hpcnode.client import watching

@@ -1,15 +1,15 @@
 """Usage: sshare [OPTION...]
 
-The accounts are the declared projects. Use outside them has a blank account.
+The accounts are the declared projects. Use outside them has a blank account, and -U omits it.
 RawUsage is in core seconds, which fade with `fair_share_half_life` if fair share is on."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hpcnode.cli.compat.slurm.filters import users_named
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Options
 from hpcnode.cli.compat.slurm.reports.columns import Columns, ColumnTable
-from hpcnode.cli.compat.slurm.rows import users_named
 from hpcnode.protocol.limit_views import ListProjects, ProjectView
 
 OPTIONS = Options(
@@ -75,6 +75,6 @@ def run(words: list[str]) -> None:
     if "all" not in given:
         shares = [share for share in shares if share.user in ("", *(users or ()))]
     if "Users" in given:
-        shares = [share for share in shares if share.user]
+        shares = [share for share in shares if share.user and share.account]
     # Snakemake takes a blank line for the only account that may be used.
     table.print(shares, with_blank_rows=False)
