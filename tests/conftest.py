@@ -13,6 +13,7 @@ from tests.support.hosts import new_host, two_hosts  # noqa: F401
 from tests.support.last_release import released  # noqa: F401
 from tests.support.live import HPCNODE, LiveCluster
 from tests.support.users import User
+from tests.support.webhook import hook  # noqa: F401
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100

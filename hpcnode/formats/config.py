@@ -58,6 +58,10 @@ def _read_notify(source: TomlSource, key: str, value: object) -> NotifyConfig:
     config = NotifyConfig(**source.terms(NotifyConfig, source.table(value, key), key))
     if (config.smtp or config.domain or config.sender) and not (config.smtp and config.domain):
         raise source.error((key,), "Mail needs both smtp and domain.", "Give both.")
+    with source.at(key, "smtp"):
+        if config.smtp and not all(places.parse_address(config.smtp)):
+            cause = f"{quoted(config.smtp)} is not a server's address."
+            raise BadInput(cause, "Write HOST or HOST:PORT.")
     return config
 
 

@@ -2,11 +2,8 @@
 
 import email
 import email.policy
-import json
 import socket
-import threading
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from aiosmtpd.controller import Controller
@@ -61,36 +58,6 @@ def mailbox():
     server.stop()
 
 
-class Hook(BaseHTTPRequestHandler):
-    def do_POST(self):
-        server = self.server
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        server.paths.append(self.path)
-        server.may_answer.wait()
-        status = server.status
-        if status == 200:
-            server.received.append(body)
-        self.send_response(status)
-        self.send_header("Location", "/elsewhere")
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def hook():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hook) as server:
-        server.status, server.paths, server.received = 200, [], []
-        server.may_answer = threading.Event()
-        server.may_answer.set()
-        server.url = f"http://127.0.0.1:{server.server_port}/hook?key=1"
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
-        yield server
-        server.may_answer.set()
-        server.shutdown()
-
-
 def send(config, **fields):
     note = structs.replace(NOTE, **fields)
     return sending.send(NotifyConfig(**config), note, "lab", datetime.now(UTC))
@@ -125,7 +92,7 @@ def test_only_a_refusal_for_good_is_final(mailbox, hook):
     ("line", "said"),
     [
         ('smtp = "mail"', "both smtp and domain"),
-        ('smtp = ":25"', "not a server's address"),
+        ('smtp = ":25"\ndomain = "a"', "not a server's address"),
         ('domain = "a b"', "not valid"),
         ('sender = "a@b\\nBcc: c@d"', "not valid"),
         ('webhook = "ftp://example.org/hush"', "not a web address"),

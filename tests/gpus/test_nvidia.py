@@ -45,8 +45,9 @@ def driver(library, tmp_path):
 
 
 @pytest.fixture
-def lab(make_cluster, driver):
-    cluster = make_cluster({"params": QUICK | {"gpu_idle_notice": "0.3s"}})
+def lab(make_cluster, driver, hook):
+    params = QUICK | {"gpu_idle_notice": "0.3s"}
+    cluster = make_cluster({"params": params, "notify": {"webhook": hook.url}})
     cluster.add_node("ash", 4, prefix=driver.prefix)
     return cluster
 
@@ -118,7 +119,7 @@ def test_cards_that_are_missing_at_the_start_are_named(lab, driver):
     assert "Driver Not Loaded" in lab.out("gpu", "list")
 
 
-def test_use_is_shown_live_and_at_the_end_and_idleness_is_told_and_ended(lab, driver):
+def test_use_is_shown_live_and_at_the_end_and_idleness_is_told_and_ended(lab, driver, hook):
     spin = (
         "import os; open('pid', 'w').write(f'{os.getpid()}\\n'); x = b'x' * 50_000_000\nwhile 1: 0"
     )
@@ -134,6 +135,8 @@ def test_use_is_shown_live_and_at_the_end_and_idleness_is_told_and_ended(lab, dr
     driver.set(0, pid=pid, used=GIB)
     wait_until(lambda: "left GPU GPU-a of ash idle" in job.view().message)
     assert states(lab) == ["Idle", "Free"]
+    told = wait_until(lambda: hook.received)[0]
+    assert (told["event"], told["job_id"]) == ("idle_gpu", job.id) and "GPU-a" in told["message"]
     lab.out("cluscfg", "setparams", "gpu_idle_limit=0.5s")
     assert "gpu_idle_limit" in ended(job).message
     wait_until(lambda: job.view().usage.peak_gpu_memory_bytes == 3 * GIB)

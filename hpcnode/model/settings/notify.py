@@ -24,15 +24,6 @@ def _matching(metavar: str, pattern: str, example: str) -> k.Kind:
     return k.Kind(metavar, read)
 
 
-def _server(value: object) -> str:
-    from hpcnode.model.settings.places import parse_address
-
-    text: str = k.ADDRESS.read(value)
-    if text and not all(parse_address(text, SMTP_PORT)):
-        raise BadInput(f"{quoted(text)} is not a server's address.", "Write HOST or HOST:PORT.")
-    return text
-
-
 def _url(value: object) -> str:
     """A hook's path is its password, so no message repeats it."""
     from urllib.parse import urlsplit
@@ -55,7 +46,7 @@ def _url(value: object) -> str:
 
 
 class NotifyConfig(Struct, frozen=True, kw_only=True):
-    smtp: A[str, Term(k.Kind("HOST[:PORT]", _server),
+    smtp: A[str, Term(k.ADDRESS,
         "The mail server. It must accept the head's mail without a login.", default="no mail")] = ""
     domain: A[str, Term(_matching("NAME", _DOMAIN, "example.org"),
         "Mail goes to the job's owner at this domain.")] = ""
