@@ -3,12 +3,15 @@
 A test sets the scene, runs each of the recipe's blocks, and checks what came of it.
 """
 
+import getpass
+import shutil
 import subprocess
 
 import pytest
 
 from tests.inside.notebooks import job_and_address, run_cell, with_jupyter
-from tests.support.needs import needs_programs
+from tests.support.live import wait_until
+from tests.support.needs import needs_programs, needs_root
 from tests.support.recipes import name_of_test, recipe_for, recipes
 
 pytestmark = pytest.mark.slow
@@ -70,3 +73,24 @@ def test_a_notebook_on_a_gpu(make_cluster, recipe):
         finally:
             notebook.terminate()
     assert cluster.wait(job)["state"] == "Cancelled"
+
+
+def test_training_that_checkpoints_and_survives_pre_emption(make_cluster, recipe):
+    config = {
+        "owner": [{"who": ["project:vision"], "nodes": ["ash"], "borrow": True}],
+        "projects": {"vision": {"members": [getpass.getuser()]}},
+    }
+    lent = make_cluster(config, nodes={"ash": 1})
+    epoch = 'while state["epoch"] == 3 and not warnings: Path("reached").touch(); time.sleep(0.05)'
+    recipe.run_next(lent, {"time.sleep(1)": epoch})
+    wait_until((lent.work / "reached").exists, "the fourth epoch")
+    assert lent.wait(lent.submit("--project", "vision", "true"))["state"] == "Finished"
+    assert recipe.run_next(lent).endswith("from epoch 4\ndone\n")
+    assert lent.json("job", "view", (lent.work / "resume.id").read_text().strip())["preempted"] == 1
+
+
+@needs_root
+@needs_programs("unshare", "nsenter", "ip", "torchrun.torch")
+def test_training_on_two_nodes(two_hosts, recipe):
+    printed = recipe.run_next(two_hosts, {"torchrun": shutil.which("torchrun.torch")})
+    assert printed == "2 processes, weight 3.0\n"
