@@ -126,9 +126,9 @@ class Step:
             if request.cores and attempt.request.is_pinned:
                 os.sched_setaffinity(0, cpus[request.cores[0] :][: request.cores[1]] or cpus)
             argv = request.argv or attempt.template.starter or attempt.argv
-            self._pid = attempt.spawn(
-                argv, env, actions, limits, new_session=bool(request.terminal)
-            )
+            # Linux shares a busy machine among sessions, so all ranks in one would get one share.
+            new_session = bool(request.terminal or request.world)
+            self._pid = attempt.spawn(argv, env, actions, limits, new_session=new_session)
         finally:
             os.umask(umask)
             os.sched_setaffinity(0, cpus)

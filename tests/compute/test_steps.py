@@ -68,6 +68,13 @@ def test_the_first_rank_to_fail_comes_first_and_stops_the_others(spanning):
     assert [ending.signal for ending in rest] == [signal.SIGTERM] * 3
 
 
+def test_each_rank_has_a_session_and_so_a_share_of_a_busy_machine(spanning):
+    _, connection, attempt = spanning
+    placed = [(attempt.nodes[0][0], shell("[ $(cut -d' ' -f6 /proc/$$/stat) = $$ ]"))] * 2
+    endings = steps.run_steps(connection, attempt, placed, as_world=True)
+    assert [ending.exit_code for ending in endings] == [0, 0]
+
+
 def test_what_a_step_leaves_ends_with_the_task(spanning, folder):
     job, connection, attempt = spanning
     steps.run_steps(
