@@ -154,6 +154,21 @@ def _moment(value: object) -> datetime:
         ) from None
 
 
+def _past_time(value: object) -> datetime:
+    text = str(value).strip()
+    try:
+        if re.fullmatch(r"\d{4}-\d\d", text):
+            text += "-01"
+        if text[-1:].isalpha() and text[-1] not in "zZ":
+            return datetime.now(UTC) - timedelta(seconds=units.parse_duration(text))
+        return _moment(text)
+    except (BadInput, OverflowError):
+        raise BadInput(
+            f"{quoted(value)} is not a date.",
+            "Write 2030-01-31, 2030-01-31T18:00, or 7d for a week ago.",
+        ) from None
+
+
 def _exit_codes(value: object) -> list[int]:
     codes: set[int] = set()
     for part in _each(value, ","):
@@ -219,4 +234,6 @@ COMMAND = Kind("COMMAND", _command)
 SWEEP = Kind("1-100:2,500", _sweep, str)
 SIGNAL = Kind("SIGNAL", _signal)
 MOMENT = Kind("TIME", _moment)
+PAST_TIME = Kind("DATE", _past_time)
+
 EXIT_CODES = Kind("0,3..5", _exit_codes)

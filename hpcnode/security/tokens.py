@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import re
 
 import msgspec
 
@@ -29,6 +30,11 @@ class Token(msgspec.Struct, frozen=True, array_like=True):
 
 def looks_like_token(text: str) -> bool:
     return text.strip().startswith(_PREFIX) and len(text) > 70
+
+
+def without_tokens(text: str) -> str:
+    """Also without the start of one, since a message may have cut it short."""
+    return re.sub(rf"{_PREFIX}[A-Za-z0-9_-]{{60,}}", "(a token)", text)
 
 
 def parse_token(text: str, purpose: str) -> Token:

@@ -58,7 +58,7 @@ def test_an_operator_holds_reorders_and_cancels_in_every_spelling(lab, users):
     assert lab.json("job", "view", third)["state"] == "Cancelled"
     done = [
         (entry["action"], int(entry["target"]))
-        for entry in trail(lab, "--user", operator.name, "--since", "2020-01-01")
+        for entry in trail(lab, "--user", operator.name, "--since", "1d")
         if entry["action"].startswith("job") and not entry["refused"]
     ]
     assert done == [("job modify", job)] * 3 + [("job cancel", n) for n in (job, second, third)]

@@ -2,12 +2,15 @@
 
 import pytest
 
+from hpcnode.head.core.nodes import sessions
 from hpcnode.head.state.access import AUTHORITY_KEY, LoginRecord, TokenGrant
 from hpcnode.head.state.callers import Caller, Role
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.records import NodeRecord, PowerRecord, PowerStage
 from hpcnode.head.views.keys import expiry
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.security import certificates
+from tests.faults.peers import FACTS
 from tests.keys.machines import log_in
 from tests.support.live import wait_until
 from tests.support.needs import needs_root
@@ -80,3 +83,12 @@ def test_each_warning_begins_a_month_before_the_end():
     state.now = began + 80 * DAY
     assert len(expiry.warnings_for(state, Caller(Role.USER, "ann"))) == 1
     assert expiry.warnings_for(state, Caller(Role.USER, "bo")) == []
+
+
+def test_a_sleeping_nodes_certificate_gives_no_warning():
+    state = HeadState(HeadConfig(), 0.0)
+    node = sessions.enter(state, NodeRecord(name="ash", key_id="", facts=FACTS))
+    state.access.certified_until.put("ash", DAY)
+    assert expiry.cluster_warnings(state)
+    node.record.power = PowerRecord(PowerStage.ASLEEP, 0.0, "daemon")
+    assert expiry.cluster_warnings(state) == []

@@ -1,5 +1,7 @@
 """Operators, an administrator's word, suspensions and the audit trail, on the real head."""
 
+from functools import partial
+
 import pytest
 
 from hpcnode.head.files import purging
@@ -8,11 +10,14 @@ from hpcnode.head.state.callers import Caller, Role
 from hpcnode.head.store import audit
 from hpcnode.model.checks.templates import Limit, Template
 from hpcnode.model.errors import BadInput, NotPermitted, Refused
+from hpcnode.model.resources import NodeFacts
 from hpcnode.model.specs import JobSpec, Origin
-from hpcnode.model.states import Priority, State
-from hpcnode.protocol import admission, users
+from hpcnode.model.states import PauseCause, Priority, State
+from hpcnode.protocol import admission, reservations, sites, users
 from hpcnode.protocol import requests as r
 from hpcnode.protocol.audit import ReadAudit
+from hpcnode.protocol.keys import authority
+from tests.simulation import story as stories
 from tests.simulation.head import ADMIN
 from tests.simulation.scenario import checked_world
 from tests.simulation.story import Story, task
@@ -204,3 +209,34 @@ def test_a_flood_of_refusals_is_bounded_and_hides_no_one_elses(story):
     story.run_for(60)
     refuse(story, r.SetEnv({}), ANN)
     assert len(trail(story, user=ANN.name)) == REFUSALS_A_MINUTE + 1
+
+
+def test_an_operators_attempts_are_recorded_without_a_token_pasted_in_the_wrong_place(story):
+    token = story.ask(r.MakeNodeToken())
+    attempts = {
+        "site move": sites.MoveSite(token, ["127.0.0.1:1"]),
+        "user suspend": users.SuspendUser(token),
+        "node reboot": r.RebootNodes([token]),
+        "reservation add": reservations.AddReservation(token, 60.0),
+        "reservation remove": reservations.RemoveReservation(token),
+        "authority rotate": authority.RotateAuthority(),
+        "authority retire": authority.RetireAuthority(),
+    }
+    for request in attempts.values():
+        refuse(story, request, OPERATOR)
+    story.ask(r.ChangeNodes([story.add_node(1).name], "pause", token), OPERATOR)
+    entries = trail(story, user="op")
+    assert [entry.action for entry in entries] == [*attempts, "node pause"]
+    assert token[:40] not in str(entries) and entries[-1].detail == "(a token)"
+
+
+def test_an_operators_resume_does_not_call_off_an_administrators_reboot(story, monkeypatch):
+    monkeypatch.setattr(stories, "NodeFacts", partial(NodeFacts, can_reboot=True))
+    name = story.add_node(2).name
+    story.submit(ANN, task(60))
+    story.run_for(5)
+    story.ask(r.ChangeNodes([name], "pause"), OPERATOR)
+    story.ask(r.RebootNodes([name]))
+    resume = r.ChangeNodes([name], "resume")
+    assert story.ask(resume, OPERATOR)[0].pause_cause is PauseCause.REBOOT
+    assert story.ask(resume, ADMIN)[0].pause_cause is None

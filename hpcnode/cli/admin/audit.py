@@ -29,7 +29,7 @@ COMMANDS = [
         "List administrative acts, logins, refusals and changes to others' jobs.",
         audit,
         options=[
-            Option("since", "Only from this time on.", kinds.MOMENT),
+            Option("since", "From this date, or this long ago, such as 7d.", kinds.PAST_TIME),
             Option("user", "Only what this user did or tried.", kinds.NAME, never_empty=True),
         ],
         details="For administrators. The parameter keep_audit sets how long entries are kept.",

@@ -1,8 +1,6 @@
 """`usage`: what jobs have used, as a table, JSON or CSV."""
 
-import re
 import sys
-from datetime import UTC, datetime, timedelta
 
 from msgspec import structs
 
@@ -10,27 +8,10 @@ from hpcnode.cli.framework import output, spreadsheet
 from hpcnode.cli.framework.command import Args, Command, Option
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
-from hpcnode.model.text import quoted
-from hpcnode.model.units import parse_duration, rough_size
+from hpcnode.model.units import rough_size
 from hpcnode.protocol.sites import ReadUsage, UsageRow
 
 _BAR_CELLS = 20
-
-
-def _read_time(value: object) -> datetime:
-    text = str(value).strip()
-    try:
-        if re.fullmatch(r"\d{4}-\d\d", text):
-            text += "-01"
-        if text[-1:].isalpha() and text[-1] not in "zZ":
-            return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
-        moment: datetime = kinds.MOMENT.read(text)
-        return moment
-    except (BadInput, OverflowError):
-        raise BadInput(
-            f"{quoted(value)} is not a date.",
-            "Write 2030-01-31, 2030-01-31T18:00, or 7d for a week ago.",
-        ) from None
 
 
 def report(args: Args) -> None:
@@ -80,7 +61,6 @@ def _print_table(by: str, rows: list[UsageRow]) -> None:
     output.print_table(headings, map(cells, rows), cut=("Share",))
 
 
-_TIME = kinds.Kind("DATE", _read_time)
 _BY = kinds.choice(("user", "group", "project", "node", "site"))
 
 COMMANDS = [
@@ -90,8 +70,8 @@ COMMANDS = [
         report,
         options=[
             Option("by", "What each row stands for.", _BY, default="user"),
-            Option("since", "From this date, or this long ago, such as 7d.", _TIME),
-            Option("until", "Up to this date.", _TIME),
+            Option("since", "From this date, or this long ago, such as 7d.", kinds.PAST_TIME),
+            Option("until", "Up to this date.", kinds.PAST_TIME),
             Option("user", "Only this user or user@site.", kinds.NAME, never_empty=True),
             Option("project", "Only this project.", kinds.NAME),
             Option("site", "Only what ran at this site.", kinds.NAME, never_empty=True),

@@ -17,6 +17,7 @@ from hpcnode.protocol.acts import Act
 from hpcnode.protocol.admission import Login, SignIn
 from hpcnode.protocol.requests import Request
 from hpcnode.protocol.sites import SiteView
+from hpcnode.security.tokens import without_tokens
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,11 @@ def _source_of(caller: Caller) -> str:
     if through := caller.certificate:
         return f"{through.role} {through.name} at {caller.address}"
     return caller.address or "local"
+
+
+def _screened(act: Act) -> Act:
+    """A token may have been pasted in the place of a name or a reason."""
+    return act._replace(target=without_tokens(act.target), detail=without_tokens(act.detail))
 
 
 async def act_of(head: Head, caller: Caller, request: Request[Any]) -> Act | None:
@@ -45,6 +51,7 @@ def record(head: Head, caller: Caller, act: Act, reply: object, *, writes: bool)
     user = reply.user if isinstance(reply, Login) else caller.name
     if isinstance(reply, SiteView) and not act.target:  # A token does not name its site.
         act = act._replace(target=reply.name)
+    act = _screened(act)
     if head.engine.fault and not writes:
         # Logins and backups go on while the disk fails, which is when they are needed most.
         said = f"{user} ({_source_of(caller)}): {act.action} {act.target} {act.detail}"
@@ -78,7 +85,7 @@ class RefusalRecorder:
         words = ["Refused:", error.cause, act.detail]
         if room == 1:
             words.insert(0, "(No more are recorded this minute.)")
-        act = act._replace(detail=" ".join(words).rstrip())
+        act = _screened(act._replace(detail=" ".join(words).rstrip()))
         if not self._head.engine.fault:
             self._head.engine.apply(Audited(AuditKind.REFUSAL, user, _source_of(caller), act))
 

@@ -64,7 +64,7 @@ def _change(state: HeadState, caller: Caller, request: ChangeNodes) -> list[Node
             _remove(state, node)
             continue
         if action == "resume":
-            _end_upkeep(state, node)
+            _end_upkeep(state, caller, node)
         if action == "pause":
             record.approval, record.reason = NodeState.PAUSED, reason[:1000] or record.reason
         elif action == "resume" or record.approval is NodeState.PENDING:
@@ -76,8 +76,8 @@ def _change(state: HeadState, caller: Caller, request: ChangeNodes) -> list[Node
     return [job_views.node_view(state, node) for node in chosen]
 
 
-def _end_upkeep(state: HeadState, node: Node) -> None:
-    reboots.call_off(node)
+def _end_upkeep(state: HeadState, caller: Caller, node: Node) -> None:
+    reboots.call_off(caller, node)
     power.want(node)
     if node.fault and node.record.facts.protocol >= 2:
         state.send(node, wire.Resumed())

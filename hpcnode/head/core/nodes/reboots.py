@@ -54,9 +54,13 @@ def _check(node: Node) -> None:
         raise Refused(f"Node {name} is {node.state}.", "Leave it out, or wait until it is Ready.")
 
 
-def call_off(node: Node) -> None:
+def call_off(caller: Caller, node: Node) -> None:
     """For `node resume`. An order that has been given cannot be taken back."""
-    if node.record.reboot and node.record.reboot.stage is not RebootStage.ORDERED:
+    reboot = node.record.reboot
+    if reboot is None or reboot.stage is RebootStage.ORDERED:
+        return
+    # An operator ends a pause or a failure, but not what an administrator has asked for.
+    if caller.admin or reboot.stage is RebootStage.FAILED:
         node.record.reboot = None
 
 

@@ -52,7 +52,8 @@ def _of_nodes(state: HeadState) -> Iterator[str]:
     # A node renews at half of the lifetime, so until after that there is nothing to say.
     soon = state.now + min(_MONTH, state.params.certificate_lifetime / 3)
     for name, end in sorted(state.access.certified_until.items()):
-        if end < soon:
+        node = state.nodes.by_name.get(name)
+        if end < soon and not (node and node.record.power):  # One that sleeps renews as it wakes.
             yield (
                 f"The certificate of node {name} {_when(state, end)}. "
                 "Start the node, which then renews it, or remove it."
