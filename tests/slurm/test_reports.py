@@ -113,9 +113,16 @@ def test_a_preempted_run_has_a_row(lab, ask):
 
 @slow
 def test_reservations_are_shown(lab, ask):
-    when = "--start 2099-01-01T10:00 --duration 2h"
-    lab.out(f"hpcnode reservation add class {when} --nodes n1,n2 --for @root")
+    when = "StartTime=2099-01-01T10:00 Duration=120"
+    made = ask(f"scontrol create reservation ReservationName=class {when} Nodes=n[1-2] Groups=root")
+    assert made == ["Reservation created: class"]
     shown = set(ask("scontrol -o show res class")[0].split())
     assert shown >= {"Nodes=n[1-2]", "Duration=02:00:00", "Groups=root", "State=INACTIVE"}
     assert ask("sinfo -hT")[0].split()[:3] == ["class", "INACTIVE", "2099-01-01T10:00:00"]
     assert "not found" in ask("scontrol show reservation absent", 1)[0]
+    assert "FLEX" in ask("scontrol create res=x duration=5 nodes=n1 flags=flex", 1)[0]
+    wait_until(lambda: ask("sinfo -h -o %t") == ["idle"])
+    ask("scontrol create res=fix starttime=now duration=5 nodes=n1 flags=maint,ignore_jobs")
+    assert ask("sinfo -h -S t -o %t|%N") == ["idle|n2", "maint|n1"]
+    ask("scontrol delete ReservationName=fix")
+    assert ask("sinfo -h -o %t") == ["idle"]

@@ -2,10 +2,13 @@
 scontrol show hostlist LIST | hostlistsorted LIST | reservation [NAME]
 scontrol requeue | hold | release ID...
 scontrol update JobId=ID [TimeLimit=TIME] [JobName=NAME] [Comment=TEXT] [Account=NAME]
+scontrol create ReservationName=NAME Duration=TIME Nodes=LIST|ALL [StartTime=TIME] [Users=NAMES]...
+scontrol delete ReservationName=NAME
 scontrol ping"""
 
 import os
 import pwd
+import re
 from collections.abc import Iterator
 
 from hpcnode.cli.compat.slurm import RELEASE, complain, sinfo, squeue, values
@@ -21,6 +24,7 @@ from hpcnode.model.errors import BadInput, NotFound, Refused
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.text import portable, printable, quoted
 from hpcnode.protocol import requests
+from hpcnode.protocol.reservations import RemoveReservation
 
 OPTIONS = Options("o,oneliner a,all d,details M,clusters=")
 
@@ -47,6 +51,10 @@ def run(words: list[str]) -> int:
             return max(_change(head, verb, named) for named in values.parse_operands(rest))
         elif verb == "update":
             _update(head, rest)
+        elif verb == "create" and any(word.lower().startswith("res") for word in rest):
+            reservations.create(head, rest)
+        elif verb == "delete" and (found := re.fullmatch(r"(?i)res[a-z]*[= ](.+)", " ".join(rest))):
+            head.call(RemoveReservation(portable(found[1])))
         elif verb == "ping":
             print(f"Slurmctld(primary) at {head.call(requests.ViewCluster()).name} is UP")
         else:
@@ -185,6 +193,7 @@ def _with_number(user: str) -> str:
 
 
 def _nodes(head: HeadConnection, names: str) -> Iterator[Record]:
+    reserved = reservations.node_states(head)
     for node in head.call(requests.ListNodes(values.parse_hosts(names))):
         yield {
             "NodeName": node.name,
@@ -196,7 +205,7 @@ def _nodes(head: HeadConnection, names: str) -> Iterator[Record]:
             "NodeAddr": node.address,
             "RealMemory": node.memory_bytes >> 20,
             "AllocMem": node.memory_used_bytes >> 20,
-            "State": sinfo.state_of(node).upper(),
+            "State": sinfo.state_of(node, reserved).upper(),
             "Partitions": ",".join(node.groups),
         }
 

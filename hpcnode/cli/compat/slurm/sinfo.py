@@ -24,7 +24,13 @@ OPTIONS = Options(
     lists="states",
 )
 
-_SHORT = {"allocated": "alloc", "mixed": "mix", "drained": "drain", "draining": "drng"}
+_SHORT = {
+    "allocated": "alloc",
+    "mixed": "mix",
+    "drained": "drain",
+    "draining": "drng",
+    "reserved": "resv",
+}
 # What each word of --states selects. No node is ever in the states that select nothing.
 _SELECTED = {
     **dict.fromkeys(("alloc", "allocated"), ("allocated", "mixed", "draining")),
@@ -33,10 +39,12 @@ _SELECTED = {
     **dict.fromkeys(("down", "no_respond"), ("down",)),
     "drain": ("drained", "draining"),
     "drained": ("drained",),
-    "idle": ("idle",),
-    "all": ("allocated", "mixed", "draining", "drained", "down", "idle"),
-    **dict.fromkeys(("comp", "completing", "fail", "future", "futr", "maint", "cloud"), ()),
-    **dict.fromkeys(("npc", "perfctrs", "planned", "resv", "reserved", "unk", "unknown"), ()),
+    "idle": ("idle", "reserved", "maint"),
+    **dict.fromkeys(("resv", "reserved"), ("reserved",)),
+    "maint": ("maint",),
+    "all": ("allocated", "mixed", "draining", "drained", "down", "idle", "reserved", "maint"),
+    **dict.fromkeys(("comp", "completing", "fail", "future", "futr", "cloud"), ()),
+    **dict.fromkeys(("npc", "perfctrs", "planned", "unk", "unknown"), ()),
     **dict.fromkeys(("power_down", "powered_down", "powering_down", "powering_up", "reboot"), ()),
 }
 _VARIABLES = "SINFO_FORMAT:format SINFO_SORT:sort SINFO_PARTITION:partition SLURM_CLUSTERS:clusters"
@@ -46,6 +54,7 @@ _OF_SEVERAL = "DNCAF"  # fields that sum nodes up; the others tell them apart
 class PartitionRow(NamedTuple):
     partition: str
     nodes: list[NodeView]
+    state: str = "n/a"  # of the first
 
 
 def partitions(head: HeadConnection) -> dict[str, list[NodeView]]:
@@ -61,18 +70,16 @@ def node_list(nodes: list[NodeView]) -> str:
     return format_hosts(sorted((node.name for node in nodes), key=natural_key))
 
 
-def state_of(node: NodeView) -> str:
+def state_of(node: NodeView, reserved: dict[str, str]) -> str:
     if node.pause_cause is PauseCause.SLEEP:
         return "idle"
     if node.state is NodeState.PAUSED:
         return "draining" if node.cores_used else "drained"
     if node.state is not NodeState.READY:
         return "down"
-    return "allocated" if node.cores_used >= node.cores else "mixed" if node.cores_used else "idle"
-
-
-def _short_state(node: NodeView) -> str:
-    return _SHORT.get(state_of(node), state_of(node))
+    if not node.cores_used:
+        return reserved.get(node.name, "idle")
+    return "allocated" if node.cores_used >= node.cores else "mixed"
 
 
 def features(node: NodeView) -> str:
@@ -115,8 +122,8 @@ _FIELDS: list[Field[PartitionRow]] = [
     Field("A", "NodeAI", "NODES(A/I)", lambda group: _tally(group, cores=False, figures=2)),
     Field("n", "NodeHost", "HOSTNAMES", _each(lambda node: node.name)),
     Field("o", "NodeAddr", "NODE_ADDR", _each(lambda node: node.address)),
-    Field("t", "StateCompact", "STATE", _each(_short_state)),
-    Field("T", "StateLong", "STATE", _each(state_of)),
+    Field("t", "StateCompact", "STATE", lambda group: _SHORT.get(group.state, group.state)),
+    Field("T", "StateLong", "STATE", lambda group: group.state),
     Field("c", "CPUs", "CPUS", _each(lambda node: node.cores)),
     Field("X", "Sockets", "SOCKETS", _each(lambda node: node.sockets)),
     Field("O", "CPUsLoad", "CPU_LOAD", _each(lambda node: f"{node.cores_busy:.2f}")),
@@ -163,7 +170,7 @@ def _print_nodes(given: Given) -> None:
     wanted = given.selection("partition")
     with HeadConnection() as head:
         head.check_cluster(given)
-        found = partitions(head)
+        found, reserved = partitions(head), reservations.node_states(head)
     groups: dict[tuple[object, ...], PartitionRow] = {}
     for partition, nodes in found.items():
         if wanted is not None and partition not in wanted:
@@ -173,12 +180,13 @@ def _print_nodes(given: Given) -> None:
         for node in nodes:
             if names is not None and node.name not in names:
                 continue
-            if states is not None and state_of(node) not in states:
+            state = state_of(node, reserved)
+            if states is not None and state not in states:
                 continue
-            key = (*(value(PartitionRow(partition, [node])) for value in telling),)
+            key = (*(value(PartitionRow(partition, [node], state)) for value in telling),)
             if "Node" in given:
                 key += (partition, node.name)
-            alike = groups.setdefault(key, PartitionRow(partition, [])).nodes
+            alike = groups.setdefault(key, PartitionRow(partition, [], state)).nodes
             if node not in alike:
                 alike.append(node)
     table.print(groups.values())
