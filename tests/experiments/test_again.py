@@ -195,3 +195,12 @@ def test_the_last_two_lines(pieces, last):
 def test_only_indices_must_be_among_those_of_the_task(terms):
     with pytest.raises(BadInput, match="only_indices"):
         check_task(read_terms(TaskSpec, {"command": "true", "only_indices": "2", **terms}))
+
+
+@slow
+def test_the_files_of_a_batch_script_are_named(cli, folder):
+    job = int(cli("slurm", "sbatch", "--parsable", "-e", "err.%j", "--wrap", "echo hello").stdout)
+    ended(cli, job)
+    (task,) = cli.json("job", "view", job)["commands"]
+    assert task["stdout"] == f"{folder}/slurm-{job}.out" and task["stderr"] == f"{folder}/err.{job}"
+    assert (folder / f"slurm-{job}.out").read_text() == "hello\n"
