@@ -4,7 +4,7 @@ import trio
 
 from hpcnode.model import limits
 from hpcnode.protocol.dialling import AuthorityDial, Dial
-from hpcnode.protocol.link import LINK_ERRORS, Link
+from hpcnode.protocol.link import LINK_ERRORS, Link, tls_stream
 
 _OUTAGES = (trio.TooSlowError, *LINK_ERRORS)
 
@@ -39,9 +39,7 @@ async def _shake_hands(dial: Dial, host: str, port: int) -> trio.SSLStream[trio.
         transport = await trio.open_tcp_stream(host, port)  # It turns TCP_NODELAY on.
         try:
             dial.local_address = transport.socket.getsockname()[0]
-            stream = trio.SSLStream(
-                transport, dial.context, server_hostname=dial.server_name, https_compatible=True
-            )
+            stream = tls_stream(transport, dial.context, server_name=dial.server_name)
             await stream.do_handshake()
         except BaseException:
             transport.socket.close()

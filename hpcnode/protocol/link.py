@@ -13,6 +13,7 @@ from hpcnode.protocol import framing
 # Whatever a broken connection can raise.
 LINK_ERRORS = (OSError, EOFError, trio.BrokenResourceError, trio.ClosedResourceError)
 _RELAY_BYTES = 1 << 19
+_RECORD_BYTES = 1 << 14  # the most that one TLS record holds
 
 
 class Link:
@@ -46,10 +47,7 @@ class Link:
         """Whatever comes next, unframed, for relaying. Empty when the peer has closed."""
         if self._buffer:
             return bytes(self._cut(len(self._buffer)))
-        data = await self.stream.receive_some(_RELAY_BYTES)
-        if data and isinstance(self.stream, trio.SSLStream):
-            return b"".join([data, *_arrived_records(self.stream)])
-        return bytes(data)
+        return bytes(await self.stream.receive_some(_RELAY_BYTES))
 
     async def close(self) -> None:
         await trio.aclose_forcefully(self.stream)
@@ -72,13 +70,32 @@ class Link:
             self.heard_at = trio.current_time()
 
 
-def _arrived_records(stream: trio.SSLStream[Any]) -> list[bytes]:
-    """trio has no call for this, and a turn of its loop for each record would triple the cost."""
-    records = []
-    with suppress(ssl.SSLError):  # The next read meets a real fault again.
-        while record := stream._ssl_object.read(1 << 14):
-            records.append(record)
-    return records
+class _RecordJoiner(ssl.SSLObject):
+    """A relay's read takes all records that have come: a turn of the loop each triples the cost."""
+
+    def read(self, len: int = 1024, buffer: Any = None) -> bytes:
+        if len < _RELAY_BYTES or buffer is not None:
+            return super().read(len, buffer)
+        records = [super().read(_RECORD_BYTES)]
+        with suppress(ssl.SSLError):  # The next read meets a real fault again.
+            for _ in range(len // _RECORD_BYTES - 1):
+                if not records[-1]:
+                    break
+                records.append(super().read(_RECORD_BYTES))
+        return b"".join(records)
+
+
+def tls_stream(
+    transport: trio.SocketStream, context: ssl.SSLContext, *, server_name: str | None = None
+) -> trio.SSLStream[trio.SocketStream]:
+    context.sslobject_class = _RecordJoiner
+    return trio.SSLStream(
+        transport,
+        context,
+        server_hostname=server_name,
+        server_side=context.protocol == ssl.PROTOCOL_TLS_SERVER,
+        https_compatible=True,
+    )
 
 
 class _LargeReads(trio.abc.Stream):

@@ -193,6 +193,9 @@ def test_steps_and_attached_commands_run_inside(bench):
     job = bench.submit(gate("go"))
     lab.wait_for_state(job, "Running")
     assert lab.out("slurm", "srun", f"--jobid={job}", "cat", "/inside", **options) == "the image\n"
+    assert lab.out("run", "--job", job, "cat /inside; pwd", **options) == (
+        f"the image\n{bench.work}\n"
+    )
     (bench.work / "go").touch()
     assert lab.wait(job)["state"] == "Finished"
     failed = lab.run("run", *bench.terms("nope.sif"), "true", **options)

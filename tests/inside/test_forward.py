@@ -1,8 +1,10 @@
 import hashlib
 import os
 import re
+import signal
 import socket
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from tests.support.live import PATIENCE, wait_until
 
 pytestmark = pytest.mark.slow
 SERVER = Path(__file__).with_name("server.py")
+ZEROS = bytes(1 << 20)
 CALL = """
 import socket, sys
 with socket.create_connection(("127.0.0.1", sys.argv[1])) as server:
@@ -71,6 +74,37 @@ def test_a_slow_reader_holds_the_server_back_and_nobody_else(cluster, serving):
         growth = [p.memory_info().rss - was for p, was in zip(on_the_way, before, strict=True)]
         assert max(growth) < 16 << 20
         assert slow.makefile("rb").read(20 << 20) == bytes(20 << 20)
+
+
+def test_heartbeats_and_scheduling_go_on_beside_endless_transfers(make_cluster, start, folder):
+    own = make_cluster({"params": {"heartbeat_interval": "1s"}}, nodes={"ash": 2, "silent": 1})
+    on_ash = ("--shared", "--asked-nodes", "ash")
+    job = own.submit(*on_ash, sys.executable, SERVER, said := folder / "port")
+    port = wait_until(lambda: said.exists() and said.read_text())
+    local = re.search(r":(\d+)", start("forward", job, port, env=own.env).stdout.readline())[1]
+    moved, enough = {b"z": 0, b"d": 0}, threading.Event()
+
+    def transfer(way):
+        with socket.create_connection(("127.0.0.1", local), PATIENCE) as server:
+            server.sendall(way)
+            while not enough.is_set():
+                moved[way] += len(server.recv(1 << 20)) if way == b"z" else server.send(ZEROS)
+
+    with ThreadPoolExecutor() as pool:
+        transfers = [pool.submit(transfer, way) for way in moved]
+        try:
+            wait_until(lambda: min(moved.values()) > 16 << 20, "both ways to flow")
+            # Once this one is missed, ash would have been too, had its heartbeats been held up.
+            own.nodes["silent"].process.send_signal(signal.SIGSTOP)
+            assert own.out("run", *on_ash, "echo", "scheduled") == "scheduled\n"
+            own.wait_for_node("silent", "Unreachable")
+            so_far = dict(moved)
+            wait_until(lambda: all(moved[way] > so_far[way] + (16 << 20) for way in moved))
+        finally:
+            enough.set()
+        for one in transfers:
+            one.result()
+    assert re.findall(r"Node (\w+) is Unreachable", own.head.text()) == ["silent"]
 
 
 def test_both_ends_are_the_owners_alone(cluster, serving, start, users):

@@ -23,7 +23,7 @@ from hpcnode.head.views.keys import authorities
 from hpcnode.model import limits
 from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.protocol import framing
-from hpcnode.protocol.link import LINK_ERRORS, Link
+from hpcnode.protocol.link import LINK_ERRORS, Link, tls_stream
 from hpcnode.security import certificates, tls
 
 log = logging.getLogger(__name__)
@@ -61,13 +61,7 @@ class Server:
             del self._anonymous[oldest]
             oldest.cancel()
         address = "" if is_local else _address_of(stream)
-        link = Link(
-            stream
-            if is_local
-            else trio.SSLStream(
-                stream, _tls_context(self._head), server_side=True, https_compatible=True
-            )
-        )
+        link = Link(stream if is_local else tls_stream(stream, _tls_context(self._head)))
         try:
             with scope:
                 await link.greet("The caller")
