@@ -17,7 +17,8 @@ TO_RESULT = '> "$HPCNODE_RESULT"'
     [
         (b'\xef\xbb\xbf{"a": [1]}\n', {"a": [1]}, ""),
         (b'{"loss": NaN, "b": 1e999, "n": 2}', {"loss": None, "b": None, "n": 2}, "NaN is not"),
-        (b"", None, "not JSON"),
+        (b"", None, "is empty"),
+        (b"\n", None, "is empty"),
         (b'{"a": 1}{"a": 2}', None, "not JSON"),
         (b'{"a": "\xff"}', None, "not JSON"),
         (b'{"a": "\\ud800"}', None, "not JSON"),
@@ -55,6 +56,7 @@ def test_no_value_is_lost_to_a_column_of_the_same_name():
     [
         (["lr"], [2, 3, 1, 0]),
         (["loss"], [3, 2, 1, 0]),
+        (["-LOSS"], [2, 3, 1, 0]),
         (["-result.loss"], [2, 3, 1, 0]),
         (["state", "-index"], [3, 2, 1, 0]),
     ],
@@ -70,6 +72,17 @@ def test_numbers_sort_by_size_and_what_is_missing_comes_last(keys, order):
     assert [view.index for view in table.views] == order
     with pytest.raises(BadInput, match="Did you mean loss"):
         table.sort(["los"])
+
+
+def test_a_search_can_be_sorted_by_a_result_before_the_first_one_comes():
+    def table(*states):
+        return ResultTable([ResultView(1, n, one, {}, None, "") for n, one in enumerate(states)])
+
+    running = table(State.FAILED, State.RUNNING)
+    running.sort(["-loss"])
+    assert [view.index for view in running.views] == [0, 1]
+    with pytest.raises(BadInput, match="No row has 'loss'"):
+        table(State.FAILED, State.FINISHED).sort(["loss"])
 
 
 @pytest.mark.slow

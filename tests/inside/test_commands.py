@@ -30,6 +30,13 @@ def test_a_command_runs_beside_the_task_and_ends_with_it(cluster, running, start
     assert "has ended" in cluster.run("run", "--job", job, "true").stderr
 
 
+def test_one_instance_of_a_grid_is_entered_by_its_index(cluster, running):
+    job = running("--grid", "lr=0.10,007")
+    for index, value in ((1, "0.10\n"), (2, "007\n")):
+        assert cluster.out("run", "--job", f"{job}.1.{index}", "echo $HPCNODE_PARAM_lr") == value
+    assert f"Name one, such as {job}.1." in cluster.run("run", "--job", job, "true").stderr
+
+
 def test_what_cannot_be_done_is_refused_with_its_cause(cluster, running):
     job, empty = running(), cluster.submit("--shared", "--run-until-canceled")
     for words, cause in (
@@ -78,7 +85,9 @@ def test_openssh_enters_the_owners_job(cluster, running, users):
     out("cmp", "data", "back")
 
     assert "belongs to" in call("ssh", host, "true", user=other).stderr
-    assert cluster.run("run", "--job", job, "true", user=other).returncode
+    for words in (("run", "--job", job, "true"), ("shell", "--job", job), ("forward", job, 6006)):
+        done = cluster.run(*words, user=other)
+        assert done.returncode and "Only its owner may enter it." in done.stderr
     for words in (("run", "--job", job, "true"), ("forward", job, 6006)):
         assert f"Only {owner.name} may" in cluster.run(*words).stderr  # not even root
 

@@ -33,7 +33,11 @@ def _members(pool: LeasePool, lease: LeaseRecord) -> list[Member]:
 async def find_attempt(
     head: Head, caller: Caller, request: steps.FindAttempt
 ) -> steps.AttemptAddress | None:
-    job = await head.own_job(caller, request.job)
+    job = await head.job(request.job)
+    if not (caller.admin or caller.owns(job.record)):
+        raise NotPermitted(
+            f"Job {job.id} belongs to {job.record.owner}.", "Only its owner may enter it."
+        )
     if job.record.state.has_ended:
         raise Refused(f"Job {job.id} has ended.")
     task = None if request.task is None else selection.find_task(job, request.task)
@@ -48,8 +52,11 @@ async def find_attempt(
         if (lease.task == task.id if task else job.task(lease.task).is_basic)
     ]
     if len(found) > 1:
+        _, lease, position = found[0]
+        sweep = job.task(lease.task).spec.instances
+        one = f"{job.id}.{lease.task}" + (f".{sweep.index_at(position)}" if sweep else "")
         raise Refused(
-            f"Job {job.id} has {len(found):,} instances running.", "Name the task and its index."
+            f"Job {job.id} has {len(found):,} instances running.", f"Name one, such as {one}."
         )
     if not found and task and only is not None and only not in task.progress.pending:
         raise Refused(f"Instance {job.id}.{task.id}.{request.index} has ended.")

@@ -34,6 +34,8 @@ def read_result(data: bytes) -> tuple[dict[str, Any] | None, str]:
 
     A training run that diverged writes NaN, which should not cost it the rest of its result.
     """
+    if not data.strip():  # as `program > $HPCNODE_RESULT` leaves it when the program dies
+        return None, "The result file is empty."
     unfit: list[str] = []
 
     def finite(text: str) -> float | None:
@@ -129,9 +131,21 @@ class ResultTable:
 
     def _path_of(self, name: str) -> tuple[str, ...]:
         known = {".".join(path): path for path in self._paths.values()} | self._paths
-        if name not in known:
-            raise BadInput(f"No row has {quoted(name)} to sort by.", suggest(name, self._paths))
-        return known[name]
+        if name in known:
+            return known[name]
+        # A table's headings are printed in capitals.
+        alike = {path for other, path in known.items() if other.casefold() == name.casefold()}
+        if len(alike) == 1:
+            return alike.pop()
+        if self._awaits_first_result():
+            return ("result", name)
+        raise BadInput(f"No row has {quoted(name)} to sort by.", suggest(name, self._paths))
+
+    def _awaits_first_result(self) -> bool:
+        """Until one comes, nobody can tell a key from a slip."""
+        views = self.views
+        is_over = all(view.state.has_ended for view in views)
+        return not (is_over or any(view.result for view in views))
 
 
 def _rank(value: object, falls: bool) -> tuple[bool, Decimal | str]:
