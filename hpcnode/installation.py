@@ -3,7 +3,7 @@
 import os
 import sys
 
-from hpcnode.model import environment
+from hpcnode.model.execution import environment
 
 PACKAGE = os.path.dirname(os.path.abspath(__file__))
 

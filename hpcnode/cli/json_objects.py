@@ -9,13 +9,13 @@ from hpcnode.cli.setup.doctor_checks import Finding
 from hpcnode.head.backup.unpacking import CheckedBackup, Restored
 from hpcnode.model import views
 from hpcnode.model.experiments.results import ResultView
-from hpcnode.protocol.accounts import Tenancy
+from hpcnode.protocol.admin.accounts import Tenancy
+from hpcnode.protocol.admin.authority import AuthorityView, Straggler
+from hpcnode.protocol.admin.reservations import ReservationView
+from hpcnode.protocol.admin.tokens import TokenView
 from hpcnode.protocol.admission import Revocation
 from hpcnode.protocol.experiments import TaskCommand
 from hpcnode.protocol.files import AppView
-from hpcnode.protocol.keys.authority import AuthorityView, Straggler
-from hpcnode.protocol.keys.tokens import TokenView
-from hpcnode.protocol.reservations import ReservationView
 from hpcnode.protocol.sites import SiteView, UsageRow
 from hpcnode.scheduler.replay import Figures
 

@@ -8,8 +8,8 @@ from importlib import import_module
 
 from hpcnode.cli.framework import catalog
 from hpcnode.cli.framework.errors import report
-from hpcnode.model import environment
 from hpcnode.model.errors import BadInput, HpcnodeError
+from hpcnode.model.execution import environment
 from hpcnode.model.text import quoted
 from hpcnode.version import VERSION
 
@@ -77,7 +77,7 @@ def _dispatch(argv: list[str]) -> int:
     if argv[:1] in (["ccs"], ["slurm"]):
         return int(import_module(f"hpcnode.cli.compat.{argv[0]}").main(argv[1:]))
     if argv[:1] == ["__launch"]:
-        from hpcnode.client import copies
+        from hpcnode.client.inside import copies
 
         return copies.run(*argv[1:])
     if argv[:1] == ["__complete"]:

@@ -11,9 +11,15 @@ from hpcnode.client.logins import PinnedHead
 from hpcnode.model import limits
 from hpcnode.model.errors import BadInput, LoginNeeded, NotPermitted, Refused, Unreachable
 from hpcnode.model.text import portable, printable, quoted
-from hpcnode.protocol import dialling
 from hpcnode.protocol.admission import CheckPassword, Login, LoginRenewal, SignIn
-from hpcnode.protocol.dialling import AuthorityDial, DamagedKeys, Dial, NoConnection, Trust
+from hpcnode.protocol.connections import dialling
+from hpcnode.protocol.connections.dialling import (
+    AuthorityDial,
+    DamagedKeys,
+    Dial,
+    NoConnection,
+    Trust,
+)
 from hpcnode.protocol.requests import Request
 from hpcnode.security import tls
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import structs
 
-from hpcnode.model import staging
 from hpcnode.model.errors import BadInput
+from hpcnode.model.execution import staging
+from hpcnode.model.execution.staging import Wanted
 from hpcnode.model.experiments import parameters
 from hpcnode.model.specs import TaskSpec
-from hpcnode.model.staging import Wanted
 from hpcnode.model.text import native_bytes, portable, quoted
 from hpcnode.protocol import framing
 from hpcnode.protocol.files import MANIFEST_VERSION, Entry, FileSpan, Manifest

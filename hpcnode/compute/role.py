@@ -35,9 +35,9 @@ from hpcnode.model.resources import Load, NodeFacts
 from hpcnode.model.settings.config import ComputeConfig
 from hpcnode.model.settings.places import check_machine_name, default_state_dir, parse_address
 from hpcnode.model.settings.reloading import refusal_fault, restart_fault
-from hpcnode.protocol.accounts import CleanIdleAccounts
+from hpcnode.protocol.admin.accounts import CleanIdleAccounts
+from hpcnode.protocol.admin.authority import CatchUp
 from hpcnode.protocol.gpus import MeasureJob
-from hpcnode.protocol.keys.authority import CatchUp
 from hpcnode.protocol.node import FindUnknownUsers, Peek
 from hpcnode.protocol.steps import IsHealthy, StartStep
 from hpcnode.security.files import claim_folder

@@ -6,7 +6,7 @@ from contextlib import suppress
 import trio
 
 from hpcnode.launcher import stepframes as frames
-from hpcnode.protocol.link import LINK_ERRORS, Link
+from hpcnode.protocol.connections.link import LINK_ERRORS, Link
 
 
 async def relay_bundle(head: Link, steps: Sequence[trio.SocketStream]) -> None:

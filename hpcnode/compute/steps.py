@@ -17,11 +17,11 @@ from hpcnode.compute.supervisor.supervisor import Supervisor
 from hpcnode.launcher import protocol as p
 from hpcnode.launcher import shells
 from hpcnode.launcher import stepframes as frames
-from hpcnode.model import inheritance
 from hpcnode.model.errors import HpcnodeError, Refused, Unreachable
+from hpcnode.model.execution import inheritance
 from hpcnode.model.text import native_bytes, portable
-from hpcnode.protocol import rpc
-from hpcnode.protocol.link import Link, relay
+from hpcnode.protocol.connections import rpc
+from hpcnode.protocol.connections.link import Link, relay
 from hpcnode.protocol.node import Attach, SpeakFor
 from hpcnode.protocol.steps import OpenStep, StartStep, StepSpec
 

@@ -28,7 +28,7 @@ from hpcnode.head.state.effects import (
     RunPowerProgram,
     Send,
 )
-from hpcnode.head.state.sites import AdmitGuest, FetchOutputs, HangUpOnSite, SendToSite
+from hpcnode.head.state.parts.sites import AdmitGuest, FetchOutputs, HangUpOnSite, SendToSite
 from hpcnode.model.errors import BadInput, HpcnodeError
 from hpcnode.model.faults import WorkingOn
 from hpcnode.model.specs import TaskSpec

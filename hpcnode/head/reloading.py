@@ -13,9 +13,9 @@ from hpcnode.head.events.requests import Audited
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.commit import AuditKind
-from hpcnode.head.state.usage import PeriodUse
+from hpcnode.head.state.parts.usage import PeriodUse
 from hpcnode.head.store import grid
-from hpcnode.head.views import node_owners
+from hpcnode.head.views.nodes import node_owners
 from hpcnode.head.views.sharing import hours
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.model.owners import owner_of_payer, split_guest
@@ -25,7 +25,7 @@ from hpcnode.model.settings.sites import read_sites
 from hpcnode.model.text import quoted
 from hpcnode.model.who import names_of
 from hpcnode.protocol.acts import Act
-from hpcnode.scheduler.allowances.limit_set import LimitSet
+from hpcnode.scheduler.rules.limit_set import LimitSet
 
 log = logging.getLogger(__name__)
 

@@ -10,6 +10,7 @@ from math import inf
 
 from hpcnode.launcher import exits, memory, processes, ranks, shells, spawning, task_files
 from hpcnode.launcher.containers.container import Container
+from hpcnode.launcher.gpus.step_cards import StepCards
 from hpcnode.launcher.inherited import LimitChanges
 from hpcnode.launcher.loop import Loop
 from hpcnode.launcher.processes import Process
@@ -23,7 +24,6 @@ from hpcnode.launcher.protocol import (
 from hpcnode.launcher.run_as import RunAs
 from hpcnode.launcher.shells import AddedShell
 from hpcnode.launcher.spawning import CannotStart
-from hpcnode.launcher.step_cards import StepCards
 
 _DEFAULT_WARNING = 60.0
 _MOMENT_TO_NOTICE = 1.0  # for a main process whose child was killed for its memory

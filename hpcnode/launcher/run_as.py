@@ -8,9 +8,9 @@ import stat
 from contextlib import suppress
 
 from hpcnode.launcher import inherited
+from hpcnode.launcher.files.scratch import Scratch
 from hpcnode.launcher.memory import KernelLimit
 from hpcnode.launcher.protocol import ShepherdSpec
-from hpcnode.launcher.scratch import Scratch
 from hpcnode.launcher.spawning import CannotStart
 
 

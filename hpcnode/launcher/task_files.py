@@ -4,8 +4,8 @@ import os
 from contextlib import suppress
 
 from hpcnode.launcher import spawning
+from hpcnode.launcher.files.output import OutputCapture
 from hpcnode.launcher.loop import Loop
-from hpcnode.launcher.output import OutputCapture
 from hpcnode.launcher.protocol import LaunchRequest, LaunchTemplate
 from hpcnode.launcher.run_as import RunAs
 from hpcnode.launcher.spawning import CannotStart, FileAction, Spawner

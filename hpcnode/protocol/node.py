@@ -13,7 +13,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from hpcnode.launcher.result_file import MOST_BYTES as MOST_RESULT_BYTES
+from hpcnode.launcher.files.result_file import MOST_BYTES as MOST_RESULT_BYTES
 from hpcnode.model.gpus import CardUse
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import Load, NodeFacts, Resources

@@ -8,10 +8,10 @@ from msgspec.structs import astuple
 
 from hpcnode.model.faults import WorkingOn
 from hpcnode.model.resources import Resources
-from hpcnode.scheduler.availability import least_cores
-from hpcnode.scheduler.eligibility import node_limit, resources_of
 from hpcnode.scheduler.passes import SchedulingPass
 from hpcnode.scheduler.promise import end_of
+from hpcnode.scheduler.search.availability import least_cores
+from hpcnode.scheduler.search.eligibility import node_limit, resources_of
 from hpcnode.scheduler.types import Allocation, Demand, Placement
 
 # Backfill gives up after looking at about this many nodes in vain, so that a pass stays short.

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Self
 
 from hpcnode.model.resources import NOTHING, Resources
-from hpcnode.scheduler.availability import Availability
-from hpcnode.scheduler.eligibility import is_guest
-from hpcnode.scheduler.ledger.capping import NodeCap
-from hpcnode.scheduler.placement import licenses_for
+from hpcnode.scheduler.search.availability import Availability
+from hpcnode.scheduler.search.eligibility import is_guest
+from hpcnode.scheduler.search.limit_caps import NodeCap
+from hpcnode.scheduler.search.placement import licenses_for
 from hpcnode.scheduler.simulated import SimulatedCluster
 from hpcnode.scheduler.types import (
     Allocation,

@@ -7,11 +7,11 @@ from itertools import chain
 from math import inf
 
 from hpcnode.model.faults import WorkingOn
-from hpcnode.scheduler.availability import Availability, least_cores, more_licenses
 from hpcnode.scheduler.borrowed import LentAvailability, loans_in, without_loans
-from hpcnode.scheduler.limits.gate import LimitGate
-from hpcnode.scheduler.placement import is_undersized
+from hpcnode.scheduler.limit_gate import LimitGate
 from hpcnode.scheduler.promise import PromisedStart
+from hpcnode.scheduler.search.availability import Availability, least_cores, more_licenses
+from hpcnode.scheduler.search.placement import is_undersized
 from hpcnode.scheduler.types import (
     Allocation,
     Assignment,

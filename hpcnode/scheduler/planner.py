@@ -7,17 +7,17 @@ from math import inf
 
 from hpcnode.model.faults import WorkingOn
 from hpcnode.model.states import Wait
+from hpcnode.scheduler import lending
 from hpcnode.scheduler.backfill import Backfill
 from hpcnode.scheduler.borrowed import loans_in, without_loans
+from hpcnode.scheduler.explaining.loan_waits import claim_reason
+from hpcnode.scheduler.explaining.reasons import Explainer
+from hpcnode.scheduler.explaining.refusals import check_fits
+from hpcnode.scheduler.explaining.reserved_waits import reason_not_to_extend
 from hpcnode.scheduler.fairness.giving_way import GivingWay
-from hpcnode.scheduler.limits.yielding import who_yields
-from hpcnode.scheduler.loans import lending
-from hpcnode.scheduler.loans.waits import claim_reason
+from hpcnode.scheduler.limit_yielding import who_yields
 from hpcnode.scheduler.passes import SchedulingPass, WaitCause
 from hpcnode.scheduler.promise import earliest_fit, end_of
-from hpcnode.scheduler.reasons import Explainer
-from hpcnode.scheduler.refusals import check_fits
-from hpcnode.scheduler.reserved_waits import reason_not_to_extend
 from hpcnode.scheduler.resizing import MOST_HEADROOMS, Resizing
 from hpcnode.scheduler.simulated import SimulatedCluster
 from hpcnode.scheduler.types import ClusterSnapshot, Demand, Plan, Reason

@@ -6,8 +6,8 @@ from itertools import chain
 from math import inf
 
 from hpcnode.model.resources import NOTHING, Resources
-from hpcnode.scheduler.availability import Availability, least_cores, more_licenses
-from hpcnode.scheduler.eligibility import (
+from hpcnode.scheduler.search.availability import Availability, least_cores, more_licenses
+from hpcnode.scheduler.search.eligibility import (
     is_anothers,
     is_guest,
     is_ready_for,
@@ -16,8 +16,8 @@ from hpcnode.scheduler.eligibility import (
     socket_cores,
     why_barred,
 )
-from hpcnode.scheduler.placement import licenses_at_size, licenses_for
-from hpcnode.scheduler.sizing import takes_any_cores
+from hpcnode.scheduler.search.placement import licenses_at_size, licenses_for
+from hpcnode.scheduler.search.sizing import takes_any_cores
 from hpcnode.scheduler.types import Allocation, Demand, NodeInfo, Placement, Requirement, cores_in
 
 

@@ -6,9 +6,9 @@ from heapq import merge
 from itertools import islice
 from operator import itemgetter
 
-from hpcnode.scheduler.allowances.parking import Parking
-from hpcnode.scheduler.ledger.capping import least_amount
 from hpcnode.scheduler.passes import shape_of
+from hpcnode.scheduler.rules.parking import Parking
+from hpcnode.scheduler.search.limit_caps import least_amount
 from hpcnode.scheduler.types import Demand
 
 # Sequence, job id and demand. The first two differ between any two entries.

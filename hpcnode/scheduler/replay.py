@@ -12,7 +12,7 @@ from hpcnode.model.settings.params import Params
 from hpcnode.model.settings.presets import with_preset
 from hpcnode.scheduler.fairness.reordering import smallest_first
 from hpcnode.scheduler.planner import plan
-from hpcnode.scheduler.policy import Policy
+from hpcnode.scheduler.rules.policy import Policy
 from hpcnode.scheduler.simulated import SimulatedCluster
 from hpcnode.scheduler.types import (
     Allocation,

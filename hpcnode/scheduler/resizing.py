@@ -5,10 +5,10 @@ from itertools import chain
 
 from hpcnode.model.faults import WorkingOn
 from hpcnode.model.resources import NOTHING, Resources
-from hpcnode.scheduler.availability import is_above_minimum
 from hpcnode.scheduler.passes import SchedulingPass, shape_of
-from hpcnode.scheduler.placement import would_keep
 from hpcnode.scheduler.promise import Headroom, end_of
+from hpcnode.scheduler.search.availability import is_above_minimum
+from hpcnode.scheduler.search.placement import would_keep
 from hpcnode.scheduler.types import (
     UNBOUNDED,
     Allocation,

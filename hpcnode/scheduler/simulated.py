@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from hpcnode.scheduler.eligibility import is_guest
+from hpcnode.scheduler.search.eligibility import is_guest
 from hpcnode.scheduler.types import (
     Allocation,
     Assignment,

@@ -12,10 +12,10 @@ from hpcnode.model.settings.sharing import NodeOwner
 from hpcnode.model.states import Wait
 from hpcnode.model.units import Span
 from hpcnode.model.who import ANYONE, JobNames
-from hpcnode.scheduler.allowances.limit_set import Allowance, Charged, LimitSet
-from hpcnode.scheduler.allowances.parking import HeldBack, Parking
-from hpcnode.scheduler.policy import Policy
-from hpcnode.scheduler.timeline.periods import Timeline
+from hpcnode.scheduler.rules.limit_set import Allowance, Charged, LimitSet
+from hpcnode.scheduler.rules.parking import HeldBack, Parking
+from hpcnode.scheduler.rules.periods import Timeline
+from hpcnode.scheduler.rules.policy import Policy
 
 UNBOUNDED = 1 << 40
 _CLASSIC = Policy()

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Callable, Iterable
 
 from hpcnode.model.errors import Refused
-from hpcnode.model.staging import MOST_FILES, Reach, Selection
+from hpcnode.model.execution.staging import MOST_FILES, Reach, Selection
 from hpcnode.model.text import quoted
 from hpcnode.protocol.files import CHUNK_BYTES, Entry, FileSpan, Piece
 from hpcnode.staging.folders import Arriving, Folder, hash_file, make_folder

@@ -13,8 +13,8 @@ from typing import Protocol, TypeVar
 from msgspec import Struct
 
 from hpcnode.model.errors import Refused
+from hpcnode.model.execution.staging import Instance, Wanted, inputs_of
 from hpcnode.model.specs import TaskSpec
-from hpcnode.model.staging import Instance, Wanted, inputs_of
 from hpcnode.model.text import quoted
 from hpcnode.protocol import framing
 from hpcnode.protocol.files import (

@@ -1,6 +1,6 @@
 import pytest
 
-from hpcnode.protocol.users import ResumeUser, SuspendUser
+from hpcnode.protocol.admin.users import ResumeUser, SuspendUser
 from tests.support.live import gate, wait_until
 
 

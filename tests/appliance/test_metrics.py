@@ -19,7 +19,7 @@ from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.settings.sharing import SharingLimit
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.who import Who
-from hpcnode.scheduler.allowances.limit_set import Allowance
+from hpcnode.scheduler.rules.limit_set import Allowance
 from tests.support.live import gate, wait_until
 from tests.support.needs import REPOSITORY, needs_programs
 

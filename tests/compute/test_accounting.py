@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from hpcnode.client import steps
+from hpcnode.client.inside import steps
 from hpcnode.protocol.steps import StepSpec
 from tests.compute.helpers import ended, lines_of, submit
 from tests.support.live import wait_until

@@ -12,7 +12,7 @@ import termios
 
 import pytest
 
-from hpcnode.client import steps
+from hpcnode.client.inside import steps
 from hpcnode.model.errors import Refused
 from hpcnode.protocol.steps import StepSpec
 from tests.compute.helpers import ended, lines_of, pids_in, submit

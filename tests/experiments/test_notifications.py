@@ -15,7 +15,7 @@ from hpcnode.head.core import notifications
 from hpcnode.head.events.notifications import NotificationsSettled
 from hpcnode.head.notifying import sending
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.notifications import Medium, Notification
+from hpcnode.head.state.parts.notifications import Medium, Notification
 from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import Ending, JobRecord
 from hpcnode.model.errors import BadInput

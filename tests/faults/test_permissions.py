@@ -10,26 +10,13 @@ from hpcnode.head.api import load_handlers
 from hpcnode.head.runtime import registry
 from hpcnode.model.checks.templates import DEFAULT
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
-from hpcnode.protocol import (
-    accounts,
-    admission,
-    audit,
-    backup,
-    checkup,
-    files,
-    gpus,
-    grid,
-    overview,
-    reservations,
-    sites,
-    steps,
-)
+from hpcnode.protocol import admission, files, gpus, grid, overview, sites, steps
 from hpcnode.protocol import node as wire
 from hpcnode.protocol import requests as r
-from hpcnode.protocol import users as people
+from hpcnode.protocol.admin import accounts, audit, authority, backup, checkup, reservations, tokens
+from hpcnode.protocol.admin import users as people
+from hpcnode.protocol.admin.limit_views import ListLimits, ListProjects
 from hpcnode.protocol.experiments import ListCommands, Resubmit
-from hpcnode.protocol.keys import authority, tokens
-from hpcnode.protocol.limit_views import ListLimits, ListProjects
 from hpcnode.protocol.results import ListResults
 from hpcnode.security import certificates
 from hpcnode.security.tokens import parse_token

@@ -2,7 +2,7 @@
 
 from hpcnode.model.gpus import WHOLE_CARD, Card, CardChoice
 from hpcnode.model.resources import NodeFacts, Resources
-from hpcnode.scheduler.cards import pick_cards
+from hpcnode.scheduler.search.cards import pick_cards
 from hpcnode.scheduler.types import NodeInfo
 
 CARDS = (Card("big", "H100", 24), Card("small", "A100", 12))

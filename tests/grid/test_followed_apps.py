@@ -8,7 +8,8 @@ import tomli_w
 from hpcnode.head.core.recovery import recover
 from hpcnode.head.forwarding.following import note_shared_apps
 from hpcnode.head.state.records import Stored
-from hpcnode.head.views import apps, followed_apps
+from hpcnode.head.views import apps
+from hpcnode.head.views.federation import followed_apps
 from hpcnode.model.settings.apps import App
 from hpcnode.model.settings.config import HeadConfig
 from tests.grid.sites import link, start, until, view_of

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hpcnode.client import steps
+from hpcnode.client.inside import steps
 from hpcnode.protocol import requests
 from hpcnode.protocol.steps import StepSpec
 from tests.grid.sites import call, link, start, until

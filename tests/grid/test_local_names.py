@@ -2,8 +2,8 @@
 
 import pytest
 
-from hpcnode.head.views import far_apps
-from hpcnode.model.local_names import marked, without_homes
+from hpcnode.head.views.federation import far_apps
+from hpcnode.model.execution.local_names import marked, without_homes
 from hpcnode.model.specs import JobSpec
 from hpcnode.protocol import requests
 from hpcnode.protocol.grid import AppFiles

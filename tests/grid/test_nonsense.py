@@ -16,8 +16,8 @@ from hpcnode.head.events.jobs import AdmittedJob
 from hpcnode.head.events.sites import GuestAdmitted, SiteAdded, SiteConnected, SiteMessageReceived
 from hpcnode.head.federation import dialling
 from hpcnode.head.forwarding import sending
+from hpcnode.head.state.parts.sites import AdmitGuest, DialledSite
 from hpcnode.head.state.records import NodeRecord, Stored
-from hpcnode.head.state.sites import AdmitGuest, DialledSite
 from hpcnode.head.views import job_views
 from hpcnode.model.checks.checked import check_new
 from hpcnode.model.errors import HpcnodeError, NotPermitted
@@ -31,7 +31,7 @@ from hpcnode.model.units import Span
 from hpcnode.protocol import files, framing, requests
 from hpcnode.protocol import grid as m
 from hpcnode.protocol import sites as wire
-from hpcnode.protocol.link import LINK_ERRORS
+from hpcnode.protocol.connections.link import LINK_ERRORS
 from hpcnode.protocol.node import Answer, Ask, Pong
 from hpcnode.security import certificates
 from hpcnode.security.tokens import parse_token

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from hpcnode.client import steps
+from hpcnode.client.inside import steps
 from hpcnode.model.specs import USES_TUNNELS
 from hpcnode.protocol.steps import ATTACHED, StepSpec
 from tests.support.needs import needs_programs

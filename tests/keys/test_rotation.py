@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hpcnode.protocol.dialling import fingerprint_of
+from hpcnode.protocol.connections.dialling import fingerprint_of
 from hpcnode.security.tls import show_fingerprint
 from tests.grid import sites
 from tests.keys.machines import log_in

@@ -3,9 +3,9 @@
 import pytest
 
 from hpcnode.head.core.nodes import sessions
-from hpcnode.head.state.access import AUTHORITY_KEY, LoginRecord, TokenGrant
 from hpcnode.head.state.callers import Caller, Role
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.access import AUTHORITY_KEY, LoginRecord, TokenGrant
 from hpcnode.head.state.records import NodeRecord, PowerRecord, PowerStage
 from hpcnode.head.views.keys import expiry
 from hpcnode.model.settings.config import HeadConfig

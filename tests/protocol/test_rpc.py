@@ -11,11 +11,11 @@ from trio.testing import MockClock, lockstep_stream_pair, memory_stream_pair
 from hpcnode.model import limits
 from hpcnode.model.errors import BadInput, NotFound
 from hpcnode.protocol import framing
-from hpcnode.protocol.checkup import ShowConfig
+from hpcnode.protocol.admin.checkup import ShowConfig
+from hpcnode.protocol.connections.link import Link
+from hpcnode.protocol.connections.rpc import NoAnswer, RpcConnection, RpcLimits
 from hpcnode.protocol.framing import ProtocolError, Reply
-from hpcnode.protocol.link import Link
 from hpcnode.protocol.node import Ack, Answer, Ask, FindUnknownUsers, Pong
-from hpcnode.protocol.rpc import NoAnswer, RpcConnection, RpcLimits
 
 DECODER = msgpack.Decoder(Ack | Ask | Answer | Pong)
 

@@ -8,9 +8,15 @@ from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import terms_of
 from hpcnode.scheduler.demands import demand_of, requirement_of
-from hpcnode.scheduler.placement import is_undersized, licenses_for, may_grow, place_task, surplus
 from hpcnode.scheduler.planner import check_fits, explain, may_extend, plan
 from hpcnode.scheduler.queue import JobQueue
+from hpcnode.scheduler.search.placement import (
+    is_undersized,
+    licenses_for,
+    may_grow,
+    place_task,
+    surplus,
+)
 from hpcnode.scheduler.simulated import SimulatedCluster
 from hpcnode.scheduler.types import ClusterSnapshot, NodeInfo, merged, without
 

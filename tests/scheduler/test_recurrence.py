@@ -4,7 +4,7 @@ from datetime import datetime
 from itertools import islice
 from zoneinfo import ZoneInfo
 
-from hpcnode.scheduler.timeline.recurrence import Recurrence
+from hpcnode.scheduler.rules.recurrence import Recurrence
 
 WARSAW = ZoneInfo("Europe/Warsaw")
 

@@ -7,9 +7,9 @@ import pytest
 from hpcnode.model.errors import Refused
 from hpcnode.model.faults import Fault
 from hpcnode.model.resources import Resources
-from hpcnode.scheduler.placement import slot_size
 from hpcnode.scheduler.planner import check_fits, plan
 from hpcnode.scheduler.queue import JobQueue, decayed
+from hpcnode.scheduler.search.placement import slot_size
 from hpcnode.scheduler.types import Demand, Requirement
 from tests.scheduler.sandbox import GIB, Job, Sandbox, Task, node
 

@@ -10,8 +10,8 @@ from hpcnode.model.settings.sharing import Project, SharingLimit
 from hpcnode.model.states import State
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.who import read_who
+from hpcnode.protocol.admin.reservations import AddReservation, RemoveReservation
 from hpcnode.protocol.requests import SetParams, WhyJob
-from hpcnode.protocol.reservations import AddReservation, RemoveReservation
 from tests.simulation.scenario import checked_world
 from tests.simulation.story import Story, task
 from tests.simulation.users import USERS

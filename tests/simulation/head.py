@@ -10,11 +10,11 @@ from hpcnode.head.assembly import assemble, start_federation
 from hpcnode.head.events.cluster import KeysMade
 from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.engine import Engine
-from hpcnode.head.state.access import AUTHORITY_KEY, SEALING_KEY
 from hpcnode.head.state.callers import Caller, Role
+from hpcnode.head.state.parts.access import AUTHORITY_KEY, SEALING_KEY
 from hpcnode.head.store import reads
 from hpcnode.protocol import framing
-from hpcnode.protocol.link import LINK_ERRORS, Link
+from hpcnode.protocol.connections.link import LINK_ERRORS, Link
 from hpcnode.security.certificates import new_authority
 from hpcnode.security.sealing import new_sealing_key
 from tests.simulation.disk import Disk, SimDatabase

@@ -6,10 +6,10 @@ from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import Priority
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.units import Span
-from hpcnode.protocol import admission, node, reservations, sites, users
+from hpcnode.protocol import admission, node, sites
 from hpcnode.protocol import requests as r
+from hpcnode.protocol.admin import authority, reservations, tokens, users
 from hpcnode.protocol.experiments import Resubmit
-from hpcnode.protocol.keys import authority, tokens
 from tests.simulation.cluster import ANONYMOUS
 from tests.simulation.head import ADMIN
 from tests.simulation.invariants import require

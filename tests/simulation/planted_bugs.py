@@ -29,10 +29,10 @@ from hpcnode.model.specs import Origin
 from hpcnode.model.states import Cause, State
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.who import Who
+from hpcnode.protocol.admin.reservations import AddReservation
 from hpcnode.protocol.grid import RecallJob
-from hpcnode.protocol.reservations import AddReservation
-from hpcnode.scheduler.ledger.use import InUse, Ledger
 from hpcnode.scheduler.planner import plan
+from hpcnode.scheduler.search.limit_sums import InUse, Ledger
 from tests.simulation.grid import SimLink, linked_sites
 from tests.simulation.head import ADMIN
 from tests.simulation.invariants.grid import GridWatcher

@@ -5,7 +5,7 @@ from itertools import count
 from math import inf
 
 from hpcnode.head.state.phases import Phase
-from hpcnode.protocol.reservations import AddReservation, RemoveReservation
+from hpcnode.protocol.admin.reservations import AddReservation, RemoveReservation
 from tests.simulation.head import ADMIN
 from tests.simulation.invariants import require
 

@@ -3,7 +3,7 @@
 import pytest
 from msgspec import structs
 
-from hpcnode.head.views import node_owners
+from hpcnode.head.views.nodes import node_owners
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.settings.sharing import NodeOwner, SharingLimit
 from hpcnode.model.specs import JobSpec, Origin
@@ -11,7 +11,7 @@ from hpcnode.model.states import Cause, State
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.who import Who
 from hpcnode.protocol import requests as r
-from hpcnode.protocol.reservations import AddReservation
+from hpcnode.protocol.admin.reservations import AddReservation
 from tests.simulation.scenario import checked_world
 from tests.simulation.story import Story, task
 from tests.simulation.users import USERS

@@ -10,7 +10,7 @@ from hpcnode.model.specs import JobSpec, Origin
 from hpcnode.model.states import Cause, State, Wait
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.protocol import requests as r
-from hpcnode.protocol.reservations import AddReservation, ListReservations, RemoveReservation
+from hpcnode.protocol.admin.reservations import AddReservation, ListReservations, RemoveReservation
 from tests.simulation.scenario import checked_world
 from tests.simulation.story import Story, task
 from tests.simulation.users import USERS

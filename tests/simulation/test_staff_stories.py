@@ -13,10 +13,10 @@ from hpcnode.model.errors import BadInput, NotPermitted, Refused
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.specs import JobSpec, Origin
 from hpcnode.model.states import PauseCause, Priority, State
-from hpcnode.protocol import admission, reservations, sites, users
+from hpcnode.protocol import admission, sites
 from hpcnode.protocol import requests as r
-from hpcnode.protocol.audit import ReadAudit
-from hpcnode.protocol.keys import authority
+from hpcnode.protocol.admin import authority, reservations, users
+from hpcnode.protocol.admin.audit import ReadAudit
 from tests.simulation import story as stories
 from tests.simulation.head import ADMIN
 from tests.simulation.scenario import checked_world

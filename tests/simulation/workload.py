@@ -1,7 +1,7 @@
 """The jobs that users submit, drawn at random."""
 
 from hpcnode.head.core.sharing.checks import check_fits_limits
-from hpcnode.head.views import node_owners
+from hpcnode.head.views.nodes import node_owners
 from hpcnode.model.errors import Refused
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Priority, State, TaskKind

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from hpcnode.model.batch_logs import element_offset
+from hpcnode.model.execution.batch_logs import element_offset
 from tests.slurm.shell import Shell
 from tests.support.live import wait_until
 

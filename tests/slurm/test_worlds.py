@@ -4,11 +4,11 @@ import marshal
 import signal
 
 from hpcnode.cli.compat.slurm import values
-from hpcnode.client.world import World
+from hpcnode.client.inside.world import World
 from hpcnode.launcher import protocol as p
 from hpcnode.launcher.world import messages
 from hpcnode.launcher.world.pmi import process_mapping
-from hpcnode.model import batch_logs
+from hpcnode.model.execution import batch_logs
 
 
 def world_of(*joined):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from hpcnode.head.files.outputs import asked_for
 from hpcnode.model.errors import Refused
-from hpcnode.model.staging import Selection
+from hpcnode.model.execution.staging import Selection
 from hpcnode.protocol.files import Entry
 from hpcnode.staging.folders import Folder
 from hpcnode.staging.packing import Unpacker, collect

@@ -7,7 +7,7 @@ from hpcnode.cli.framework.command import FOLDER, Args, Command, Option, word
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.text import plural
-from hpcnode.protocol.accounts import ListTenancies
+from hpcnode.protocol.admin.accounts import ListTenancies
 
 _HOMES = "/var/lib/hpcnode-accounts"
 _ROWS = 1000

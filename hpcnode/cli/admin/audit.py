@@ -3,7 +3,7 @@
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Args, Command, Option
 from hpcnode.model import kinds
-from hpcnode.protocol.audit import AuditEntry, ReadAudit
+from hpcnode.protocol.admin.audit import AuditEntry, ReadAudit
 
 
 def audit(args: Args) -> None:

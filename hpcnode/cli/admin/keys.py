@@ -3,7 +3,7 @@
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Args, Command, Option
 from hpcnode.model.text import portable
-from hpcnode.protocol.keys import authority, tokens
+from hpcnode.protocol.admin import authority, tokens
 
 
 def list_tokens(args: Args) -> None:

@@ -10,7 +10,7 @@ from hpcnode.model.errors import BadInput
 from hpcnode.model.text import plural
 from hpcnode.model.units import format_duration
 from hpcnode.model.who import read_who
-from hpcnode.protocol import reservations as wire
+from hpcnode.protocol.admin import reservations as wire
 
 
 def _start(value: object) -> datetime | str:

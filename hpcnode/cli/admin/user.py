@@ -5,7 +5,7 @@ from hpcnode.cli.framework.command import Args, Command, Option
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.text import plural, portable
-from hpcnode.protocol.users import ListSuspensions, ResumeUser, SetNotice, SuspendUser
+from hpcnode.protocol.admin.users import ListSuspensions, ResumeUser, SetNotice, SuspendUser
 
 
 def suspend(args: Args) -> None:

@@ -3,8 +3,8 @@
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Option, word
 from hpcnode.cli.jobs import targets
-from hpcnode.client import steps
 from hpcnode.client.connection import Connection
+from hpcnode.client.inside import steps
 from hpcnode.model.errors import NotFound, Refused
 from hpcnode.model.states import State
 from hpcnode.model.text import quoted

@@ -10,8 +10,9 @@ from collections.abc import Callable
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Args, Command, Option
 from hpcnode.cli.inside import entering
-from hpcnode.client import tunnels, watching
+from hpcnode.client import watching
 from hpcnode.client.connection import Connection
+from hpcnode.client.inside import tunnels
 from hpcnode.launcher import tcp_table
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput, HpcnodeError, Refused

@@ -15,8 +15,9 @@ from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Args, Command, Option, word
 from hpcnode.cli.inside import entering
 from hpcnode.cli.jobs import fetch, submit, waiting
-from hpcnode.client import steps, submission, watching
+from hpcnode.client import submission, watching
 from hpcnode.client.connection import FOR_EVER, Connection
+from hpcnode.client.inside import steps
 from hpcnode.model.errors import BadInput, HpcnodeError, Refused
 from hpcnode.model.specs import USES_TUNNELS, JobSpec, TaskSpec
 from hpcnode.model.states import Cause, State
@@ -143,7 +144,7 @@ def raw_terminal(is_wanted: bool) -> Iterator[None]:
 
 
 def _open_display(connection: Connection) -> steps.StepDisplay:
-    from hpcnode.client.x11 import LocalDisplay
+    from hpcnode.client.inside.x11 import LocalDisplay
 
     return LocalDisplay(connection, lambda problem: output.note(f"hpcnode: {problem}"))
 

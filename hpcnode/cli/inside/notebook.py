@@ -9,8 +9,8 @@ from contextlib import suppress
 from hpcnode.cli.framework.command import Args, Command
 from hpcnode.cli.inside import forward, interactive
 from hpcnode.cli.jobs import submit
-from hpcnode.client import steps, tunnels
 from hpcnode.client.connection import Connection
+from hpcnode.client.inside import steps, tunnels
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.protocol.steps import AttemptAddress, StepSpec, TunnelEnd
 

@@ -9,8 +9,8 @@ from hpcnode import installation
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import FOLDER, Args, Command, Option, word
 from hpcnode.cli.inside import entering
-from hpcnode.client import steps
 from hpcnode.client.connection import Connection
+from hpcnode.client.inside import steps
 from hpcnode.client.locating import is_local
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.text import quoted

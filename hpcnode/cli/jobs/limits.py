@@ -6,7 +6,7 @@ from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Args, Command, Option
 from hpcnode.model import kinds
 from hpcnode.model.units import format_duration, rough_size
-from hpcnode.protocol.limit_views import LimitView, ListLimits
+from hpcnode.protocol.admin.limit_views import LimitView, ListLimits
 
 
 def show(args: Args) -> None:

@@ -13,8 +13,8 @@ from hpcnode.model.errors import BadInput, Unreachable
 from hpcnode.model.settings.places import default_state_dir
 from hpcnode.model.text import plural
 from hpcnode.model.units import rough_duration, rough_size
-from hpcnode.protocol import backup as wire
 from hpcnode.protocol import framing
+from hpcnode.protocol.admin import backup as wire
 from hpcnode.security.files import sync_folder
 
 _SILENCE_SECONDS = 3600.0  # Copying a large database takes the head a while.

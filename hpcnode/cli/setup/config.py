@@ -126,7 +126,7 @@ def show(args: Args) -> None:
 
 
 def _from_head(args: Args) -> str:
-    from hpcnode.protocol.checkup import ShowConfig
+    from hpcnode.protocol.admin.checkup import ShowConfig
 
     with args.connect() as cluster:
         try:

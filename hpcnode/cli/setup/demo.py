@@ -19,8 +19,9 @@ from hpcnode.cli.jobs import waiting
 from hpcnode.client.cluster import InternalCluster
 from hpcnode.client.jobs import Job
 from hpcnode.installation import own_command
-from hpcnode.model import environment, kinds
+from hpcnode.model import kinds
 from hpcnode.model.errors import HpcnodeError
+from hpcnode.model.execution import environment
 from hpcnode.model.states import NodeState, State
 from hpcnode.model.text import plural
 from hpcnode.model.units import rough_duration, rough_size

@@ -25,7 +25,9 @@ from hpcnode.model.states import NodeState, PauseCause
 from hpcnode.model.text import plural
 from hpcnode.model.units import rough_duration, rough_size
 from hpcnode.model.views import ClusterView, NodeView
-from hpcnode.protocol import checkup, requests, rpc
+from hpcnode.protocol import requests
+from hpcnode.protocol.admin import checkup
+from hpcnode.protocol.connections import rpc
 from hpcnode.protocol.node import Renew
 from hpcnode.version import VERSION
 

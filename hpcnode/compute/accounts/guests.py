@@ -20,11 +20,11 @@ from hpcnode.compute.hardware import machine
 from hpcnode.compute.state.effects import Start
 from hpcnode.compute.supervisor.hooks import AttemptSetup, SetupFailed
 from hpcnode.compute.supervisor.supervisor import Supervisor
-from hpcnode.model import staging
 from hpcnode.model.errors import Refused
+from hpcnode.model.execution import staging
 from hpcnode.model.states import Cause
 from hpcnode.model.text import native_bytes, printable
-from hpcnode.protocol.accounts import CleanIdleAccounts
+from hpcnode.protocol.admin.accounts import CleanIdleAccounts
 from hpcnode.protocol.node import FindUnknownUsers, Result
 from hpcnode.security.files import write_private
 from hpcnode.staging.folders import rights_of

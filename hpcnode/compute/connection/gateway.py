@@ -11,8 +11,9 @@ from hpcnode.compute.connection.uplink import Dialler
 from hpcnode.compute.hardware.machine import account_name
 from hpcnode.model import limits
 from hpcnode.model.errors import HpcnodeError, Unreachable
-from hpcnode.protocol import framing, rpc
-from hpcnode.protocol.link import LINK_ERRORS, Link, relay
+from hpcnode.protocol import framing
+from hpcnode.protocol.connections import rpc
+from hpcnode.protocol.connections.link import LINK_ERRORS, Link, relay
 from hpcnode.protocol.node import SpeakFor
 
 _CONNECTIONS_OF_ONE_USER = 1024

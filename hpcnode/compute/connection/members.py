@@ -12,9 +12,9 @@ from hpcnode.compute.state.effects import Start
 from hpcnode.compute.supervisor.hooks import AttemptSetup
 from hpcnode.model.errors import HpcnodeError, LoginNeeded, Unreachable
 from hpcnode.model.states import Cause
-from hpcnode.protocol import rpc
-from hpcnode.protocol.dialling import WrongHead
-from hpcnode.protocol.link import LINK_ERRORS
+from hpcnode.protocol.connections import rpc
+from hpcnode.protocol.connections.dialling import WrongHead
+from hpcnode.protocol.connections.link import LINK_ERRORS
 from hpcnode.protocol.node import Result
 from hpcnode.protocol.steps import ConsultMembers
 

@@ -14,9 +14,10 @@ import trio
 from hpcnode.model import limits
 from hpcnode.model.errors import HpcnodeError, NotPermitted, Refused, Unreachable
 from hpcnode.model.resources import NodeFacts
-from hpcnode.protocol import async_dialling, rpc
 from hpcnode.protocol import node as wire
-from hpcnode.protocol.dialling import (
+from hpcnode.protocol.admin.authority import CatchUp
+from hpcnode.protocol.connections import async_dialling, rpc
+from hpcnode.protocol.connections.dialling import (
     AuthorityDial,
     Dial,
     Trust,
@@ -24,8 +25,7 @@ from hpcnode.protocol.dialling import (
     fingerprint_of,
     pinned_context,
 )
-from hpcnode.protocol.keys.authority import CatchUp
-from hpcnode.protocol.link import Link
+from hpcnode.protocol.connections.link import Link
 from hpcnode.protocol.requests import Request
 from hpcnode.security import certificates
 from hpcnode.security.files import write_private

@@ -20,9 +20,10 @@ from hpcnode.launcher.protocol import boot_clock
 from hpcnode.model import limits
 from hpcnode.model.errors import HpcnodeError, LoginNeeded, NotPermitted, Refused
 from hpcnode.model.resources import Load, NodeFacts
-from hpcnode.protocol import framing, rpc
+from hpcnode.protocol import framing
 from hpcnode.protocol import node as wire
-from hpcnode.protocol.link import Link
+from hpcnode.protocol.connections import rpc
+from hpcnode.protocol.connections.link import Link
 from hpcnode.protocol.requests import Request
 
 log = logging.getLogger(__name__)

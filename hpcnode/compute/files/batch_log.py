@@ -16,7 +16,7 @@ from msgspec import Struct, json
 from hpcnode.compute.state.effects import Start
 from hpcnode.compute.supervisor.hooks import AttemptSetup
 from hpcnode.launcher.protocol import boot_clock
-from hpcnode.model import batch_logs
+from hpcnode.model.execution import batch_logs
 from hpcnode.model.states import Cause
 from hpcnode.model.text import native_bytes
 from hpcnode.model.units import rough_size

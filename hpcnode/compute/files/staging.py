@@ -25,8 +25,8 @@ from hpcnode.compute.state.core import NodeCore
 from hpcnode.compute.state.effects import Start
 from hpcnode.compute.supervisor.hooks import AttemptSetup, SetupFailed
 from hpcnode.compute.supervisor.supervisor import Supervisor
-from hpcnode.model import staging
 from hpcnode.model.errors import HpcnodeError, NotFound, Refused
+from hpcnode.model.execution import staging
 from hpcnode.model.states import Cause
 from hpcnode.model.text import quoted
 from hpcnode.protocol.files import Entry, KeepOutputs

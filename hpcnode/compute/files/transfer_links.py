@@ -7,8 +7,8 @@ import trio
 
 from hpcnode.compute.connection.members import OUTAGES
 from hpcnode.compute.connection.uplink import Dialler
-from hpcnode.protocol import rpc
-from hpcnode.protocol.link import Link
+from hpcnode.protocol.connections import rpc
+from hpcnode.protocol.connections.link import Link
 from hpcnode.protocol.requests import Request
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 
 from hpcnode.compute.launch import shellcode
 from hpcnode.launcher import shells
-from hpcnode.model.shell_syntax import needs_shell
+from hpcnode.model.execution.shell_syntax import needs_shell
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.states import TaskKind
 from hpcnode.model.text import native_bytes

@@ -11,7 +11,7 @@ from hpcnode.installation import own_command
 
 
 def starter_command(start: Start) -> list[bytes]:
-    """It runs on the task's first node in place of the command: see `client.copies`."""
+    """It runs on the task's first node in place of the command: see `client.inside.copies`."""
     spec = start.lease.spec
     valid_codes = ",".join(map(str, spec.valid_exit_codes or (0,)))
     words = ("__launch", str(spec.launch), str(spec.cores_per_rank or 1), valid_codes)

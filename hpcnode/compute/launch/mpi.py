@@ -7,7 +7,7 @@ from collections import Counter
 from hpcnode.compute.state.effects import Start
 from hpcnode.launcher.remote_shell import PROGRAM
 from hpcnode.launcher.world import messages
-from hpcnode.model import inheritance
+from hpcnode.model.execution import inheritance
 
 _DIR = b"\0"  # stands for the shepherd's folder
 _HOST_LINES = {b"": "{0}\n", b"1": "{0}:{1}\n", b"2": "{0} slots={1}\n", b"3": "{0} {1}\n"}

@@ -11,9 +11,9 @@ from hpcnode.compute.launch import copies, mpi
 from hpcnode.compute.launch.commands import INDEX, CommandCompiler, fixed
 from hpcnode.compute.launch.containers import ContainerSupport, PreparedContainer
 from hpcnode.compute.state.effects import Start
-from hpcnode.launcher import result_file
+from hpcnode.launcher.files import result_file
 from hpcnode.launcher.protocol import LaunchRequest, LaunchTemplate, boot_clock
-from hpcnode.model import inheritance
+from hpcnode.model.execution import inheritance
 from hpcnode.model.experiments.parameters import variables_for
 from hpcnode.model.specs import Origin
 from hpcnode.model.text import native_bytes

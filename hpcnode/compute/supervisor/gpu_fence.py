@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from hpcnode.compute.hardware.gpu_drivers import DeviceNumber
 from hpcnode.compute.hardware.gpu_inventory import Inventory
 from hpcnode.compute.supervisor.shepherd_link import ShepherdLink
-from hpcnode.launcher import device_filter
+from hpcnode.launcher.gpus import device_filter
 
 
 class GpuFence:

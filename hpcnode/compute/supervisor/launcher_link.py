@@ -10,7 +10,7 @@ import trio
 
 import hpcnode.launcher
 from hpcnode.launcher import protocol
-from hpcnode.model import environment
+from hpcnode.model.execution import environment
 
 # A stand-in for the package, so that its own imports do not come along. The path may lie inside
 # an archive.

@@ -17,9 +17,9 @@ from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.systems import satisfies
 from hpcnode.model.text import plural, quoted
-from hpcnode.scheduler.availability import Availability
 from hpcnode.scheduler.demands import demand_of, requirement_of
-from hpcnode.scheduler.eligibility import socket_cores
+from hpcnode.scheduler.search.availability import Availability
+from hpcnode.scheduler.search.eligibility import socket_cores
 from hpcnode.scheduler.types import ClusterSnapshot, NodeInfo, Placement, Requirement, cores_in
 
 _OF_A_NODE = ("node_groups", "node_cores", "node_memory", "arch", "os")

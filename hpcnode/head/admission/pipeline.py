@@ -15,18 +15,19 @@ from hpcnode.head.admission.offloading import run_check
 from hpcnode.head.events.jobs import AdmittedJob
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.access import check_not_suspended
 from hpcnode.head.state.callers import Caller, may_pass_time_limit
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.notifications import media_of
+from hpcnode.head.state.parts.access import check_not_suspended
+from hpcnode.head.state.parts.notifications import media_of
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.views import apps, far_apps, selection, templates
-from hpcnode.model import local_names
+from hpcnode.head.views import apps, selection, templates
+from hpcnode.head.views.federation import far_apps
 from hpcnode.model.checks import templates as rules
 from hpcnode.model.checks.checked import CheckedJob, check_new
 from hpcnode.model.checks.templates import Permission, Template
 from hpcnode.model.errors import NotPermitted, Refused
+from hpcnode.model.execution import local_names
 from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.specs import ORDERING_TERMS, PROGRESS_TERMS, JobSpec
 from hpcnode.model.states import Priority, State

@@ -6,7 +6,7 @@ from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.store import reads
-from hpcnode.protocol.accounts import ListTenancies, Tenancy
+from hpcnode.protocol.admin.accounts import ListTenancies, Tenancy
 
 
 @handles(ListTenancies, Access.ADMIN)

@@ -3,7 +3,8 @@
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
-from hpcnode.head.views import apps, far_apps, followed_apps, sites
+from hpcnode.head.views import apps
+from hpcnode.head.views.federation import far_apps, followed_apps, sites
 from hpcnode.model.settings.apps import App
 from hpcnode.model.settings.sites import is_listed, terms_for
 from hpcnode.protocol.files import AppView, ListApps

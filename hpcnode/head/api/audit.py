@@ -4,7 +4,7 @@ from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.store import audit
-from hpcnode.protocol.audit import AuditPage, ReadAudit
+from hpcnode.protocol.admin.audit import AuditPage, ReadAudit
 
 
 @handles(ReadAudit, Access.ADMIN)

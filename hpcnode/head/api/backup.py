@@ -13,9 +13,9 @@ from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.model.errors import NotPermitted, Refused
-from hpcnode.protocol import backup as wire
+from hpcnode.protocol.admin import backup as wire
+from hpcnode.protocol.connections.link import LINK_ERRORS, Link
 from hpcnode.protocol.framing import Reply
-from hpcnode.protocol.link import LINK_ERRORS, Link
 
 log = logging.getLogger(__name__)
 

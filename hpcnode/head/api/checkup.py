@@ -12,7 +12,7 @@ from hpcnode.head.state.callers import Access, Caller
 from hpcnode.model.errors import HpcnodeError, NotPermitted
 from hpcnode.model.settings import places
 from hpcnode.model.settings.presets import PRESET_PARAMS
-from hpcnode.protocol import checkup
+from hpcnode.protocol.admin import checkup
 from hpcnode.protocol.node import FindUnknownUsers
 
 _ANSWER_SECONDS = 5.0

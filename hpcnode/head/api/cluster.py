@@ -10,10 +10,11 @@ from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
-from hpcnode.head.state.notifications import media_of
+from hpcnode.head.state.parts.notifications import media_of
 from hpcnode.head.store import reads
-from hpcnode.head.views import job_views, lost_jobs, node_owners
+from hpcnode.head.views import job_views, lost_jobs
 from hpcnode.head.views.keys import expiry
+from hpcnode.head.views.nodes import node_owners
 from hpcnode.model.errors import Refused
 from hpcnode.model.settings.params import Params, filter_programs
 from hpcnode.model.states import NodeState, State

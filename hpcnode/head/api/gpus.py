@@ -5,7 +5,7 @@ import trio
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
-from hpcnode.head.views import cards
+from hpcnode.head.views.nodes import cards
 from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.model.states import State
 from hpcnode.model.views import GpuView, JobStats

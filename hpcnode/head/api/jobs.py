@@ -24,14 +24,15 @@ from hpcnode.head.events.jobs import (
 from hpcnode.head.runtime.limiter import KeyedLimiter
 from hpcnode.head.runtime.registry import TryAgain, handles
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.access import check_not_suspended
 from hpcnode.head.state.callers import Access, Caller, check_may_change
 from hpcnode.head.state.entities import JobEntry
+from hpcnode.head.state.parts.access import check_not_suspended
 from hpcnode.head.store import files as stored_files
 from hpcnode.head.views import resubmission, selection
-from hpcnode.model import inheritance, kinds, overriding
+from hpcnode.model import kinds, overriding
 from hpcnode.model.checks.checked import CheckedJob, check_added, check_change, check_new
 from hpcnode.model.errors import BadInput, NotPermitted, Refused
+from hpcnode.model.execution import inheritance
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import State
 from hpcnode.model.terms import find_term, given_terms, overlay

@@ -11,8 +11,9 @@ from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, Role
-from hpcnode.head.views import job_views, node_settings
+from hpcnode.head.views import job_views
 from hpcnode.head.views.keys import authorities, tokens
+from hpcnode.head.views.nodes import node_settings
 from hpcnode.model.errors import BadInput, NotPermitted
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.settings.places import check_machine_name

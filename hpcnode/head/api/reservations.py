@@ -11,7 +11,7 @@ from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.views import reservations
 from hpcnode.model.errors import BadInput
 from hpcnode.model.who import Who, as_listed, read_who
-from hpcnode.protocol import reservations as wire
+from hpcnode.protocol.admin import reservations as wire
 
 _MOST_NAMES = 1000
 

@@ -17,13 +17,13 @@ from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.registry import Then
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.access import AUTHORITY_KEY, SERVER_KEY
 from hpcnode.head.state.callers import Caller, Role
+from hpcnode.head.state.parts.access import AUTHORITY_KEY, SERVER_KEY
 from hpcnode.head.views.keys import authorities
 from hpcnode.model import limits
 from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.protocol import framing
-from hpcnode.protocol.link import LINK_ERRORS, Link, tls_stream
+from hpcnode.protocol.connections.link import LINK_ERRORS, Link, tls_stream
 from hpcnode.security import certificates, tls
 
 log = logging.getLogger(__name__)

@@ -16,8 +16,9 @@ from hpcnode.head.files import transfers
 from hpcnode.head.runtime.registry import Then, TryAgain, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, Role
-from hpcnode.head.state.sites import DialledSite
-from hpcnode.head.views import job_views, planning, sites
+from hpcnode.head.state.parts.sites import DialledSite
+from hpcnode.head.views import job_views, planning
+from hpcnode.head.views.federation import sites
 from hpcnode.head.views.keys import tokens
 from hpcnode.model.errors import BadInput, NotFound, Refused, Unreachable
 from hpcnode.model.settings import places

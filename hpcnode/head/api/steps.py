@@ -21,7 +21,7 @@ from hpcnode.model.states import Cause
 from hpcnode.model.text import quoted
 from hpcnode.protocol import requests as r
 from hpcnode.protocol import steps
-from hpcnode.protocol.link import LINK_ERRORS, Link, relay
+from hpcnode.protocol.connections.link import LINK_ERRORS, Link, relay
 from hpcnode.protocol.node import Member
 
 

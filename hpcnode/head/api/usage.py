@@ -13,7 +13,7 @@ from hpcnode.model.errors import BadInput, NotFound
 from hpcnode.model.settings.sharing import Project
 from hpcnode.model.text import quoted
 from hpcnode.model.who import names_of
-from hpcnode.protocol.limit_views import LimitView, ListLimits, ListProjects, ProjectView
+from hpcnode.protocol.admin.limit_views import LimitView, ListLimits, ListProjects, ProjectView
 from hpcnode.protocol.sites import ReadUsage, UsageRow
 
 _MOST_USERS = 100  # each is looked up in the directory

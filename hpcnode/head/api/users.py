@@ -9,12 +9,12 @@ from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.views import sites
+from hpcnode.head.views.federation import sites
 from hpcnode.model.errors import NotFound
 from hpcnode.model.states import State
 from hpcnode.model.text import quoted
 from hpcnode.model.who import listed_name
-from hpcnode.protocol import users as wire
+from hpcnode.protocol.admin import users as wire
 
 
 def _views(state: HeadState, users: list[str]) -> list[wire.SuspensionView]:

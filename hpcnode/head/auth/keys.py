@@ -6,7 +6,7 @@ from pathlib import Path
 from hpcnode.head.events.access import AuthorityRotated
 from hpcnode.head.events.cluster import KeysMade
 from hpcnode.head.runtime.engine import Engine
-from hpcnode.head.state.access import AUTHORITY_KEY, LOGIN_KEY, SEALING_KEY, SERVER_KEY
+from hpcnode.head.state.parts.access import AUTHORITY_KEY, LOGIN_KEY, SEALING_KEY, SERVER_KEY
 from hpcnode.head.store.database import AUTHORITY_CERTIFICATE
 from hpcnode.model import limits
 from hpcnode.model.errors import Refused

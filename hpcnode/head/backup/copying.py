@@ -14,7 +14,7 @@ from hpcnode.head.runtime.service import Head
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.head.store.files import FOLDER, WHOLE
 from hpcnode.model.errors import Refused
-from hpcnode.protocol import backup as wire
+from hpcnode.protocol.admin import backup as wire
 from hpcnode.version import VERSION
 
 

@@ -17,10 +17,10 @@ from hpcnode.head.backup import copying
 from hpcnode.head.events.cluster import BackupsForgotten, BackupTaken
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.cluster import ScheduledBackup
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.cluster import ScheduledBackup
 from hpcnode.model.errors import Refused
-from hpcnode.protocol import backup as wire
+from hpcnode.protocol.admin import backup as wire
 from hpcnode.security.files import sync_folder
 
 log = logging.getLogger(__name__)

@@ -20,7 +20,7 @@ from hpcnode.head.store import format_2, reads, writes
 from hpcnode.head.store.database import DamagedDatabase, NewerDatabase, StoreFailure, open_database
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.text import quoted
-from hpcnode.protocol import backup as wire
+from hpcnode.protocol.admin import backup as wire
 from hpcnode.security.files import claim_folder, sync_folder
 
 _DATABASE = "head.db"

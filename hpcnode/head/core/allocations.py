@@ -6,7 +6,7 @@ from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import NodeStage
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.states import State, TaskKind
-from hpcnode.scheduler.placement import licenses_for
+from hpcnode.scheduler.search.placement import licenses_for
 from hpcnode.scheduler.types import Allocation, Placement, total
 
 

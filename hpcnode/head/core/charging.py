@@ -5,8 +5,8 @@ from hpcnode.head.core.handlers import on
 from hpcnode.head.events.cluster import HoursFound, UsageAsked
 from hpcnode.head.state.entities import JobEntry, Node
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.usage import PeriodUse, RecentUsage
 from hpcnode.head.state.records import Charge, Meter, NodeStage
-from hpcnode.head.state.usage import PeriodUse, RecentUsage
 from hpcnode.head.views.sharing import fair_share, hours
 from hpcnode.model.states import State
 from hpcnode.model.views import Usage

@@ -9,7 +9,7 @@ from hpcnode.head.core import accounts
 from hpcnode.head.state.entities import Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.views import cards
+from hpcnode.head.views.nodes import cards
 from hpcnode.model.states import NodeState
 from hpcnode.scheduler.demands import demand_of
 from hpcnode.scheduler.types import Demand, NodeInfo, Requirement

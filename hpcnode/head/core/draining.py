@@ -11,8 +11,8 @@ from hpcnode.head.core import pools, transitions
 from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import Phase
-from hpcnode.scheduler.eligibility import is_paused_for
-from hpcnode.scheduler.placement import is_undersized
+from hpcnode.scheduler.search.eligibility import is_paused_for
+from hpcnode.scheduler.search.placement import is_undersized
 
 
 def paused_nodes(state: HeadState, job: JobEntry, run: JobRun) -> set[str]:

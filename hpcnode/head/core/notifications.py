@@ -4,7 +4,7 @@ from hpcnode.head.core.handlers import on
 from hpcnode.head.events.notifications import NotificationsSettled
 from hpcnode.head.state.effects import DeliverNotifications
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.notifications import Medium, Notification, media_of
+from hpcnode.head.state.parts.notifications import Medium, Notification, media_of
 from hpcnode.head.state.records import JobRecord
 from hpcnode.model.states import Cause, State
 

@@ -5,9 +5,9 @@ from collections.abc import Set
 from hpcnode.head.core import lifecycle
 from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.sites import PendingControl
 from hpcnode.head.state.records import Ending
-from hpcnode.head.state.sites import PendingControl
-from hpcnode.head.views.sites import is_queue
+from hpcnode.head.views.federation.sites import is_queue
 from hpcnode.model.errors import Refused
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import JobSpec

@@ -2,9 +2,9 @@
 
 from hpcnode.head.core.handlers import on
 from hpcnode.head.events.requests import RequestAnswered
-from hpcnode.head.state.access import MOST_REPLIES, REPLY_MEMORY_SECONDS
 from hpcnode.head.state.commit import ReplyRow
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.access import MOST_REPLIES, REPLY_MEMORY_SECONDS
 
 
 @on(RequestAnswered)

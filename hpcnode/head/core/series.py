@@ -3,10 +3,10 @@
 from hpcnode.head.core import demands, transitions
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.sites import Series
 from hpcnode.head.state.records import Ending
-from hpcnode.head.state.sites import Series
+from hpcnode.head.views.federation.sites import site_names
 from hpcnode.head.views.series import all_series, key_of
-from hpcnode.head.views.sites import site_names
 from hpcnode.model.errors import Refused
 from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.states import Cause, State

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from hpcnode.head.events import Event
-from hpcnode.head.state.cluster import ClockSetting
 from hpcnode.head.state.commit import Commit
 from hpcnode.head.state.effects import Effect
+from hpcnode.head.state.parts.cluster import ClockSetting
 from hpcnode.model.faults import Fault
 
 

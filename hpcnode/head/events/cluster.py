@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 from hpcnode.head.events import Event
 from hpcnode.head.state.callers import Caller
-from hpcnode.head.state.cluster import ScheduledBackup
-from hpcnode.head.state.usage import PeriodUse
+from hpcnode.head.state.parts.cluster import ScheduledBackup
+from hpcnode.head.state.parts.usage import PeriodUse
 from hpcnode.model.checks.templates import Permission, Template
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.who import Who
+from hpcnode.protocol.admin.reservations import AddReservation, ReservationAdded
 from hpcnode.protocol.admission import TemplateChange
-from hpcnode.protocol.reservations import AddReservation, ReservationAdded
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hpcnode.head.events import Event
-from hpcnode.head.state.sites import QueueJob
+from hpcnode.head.state.parts.sites import QueueJob
 from hpcnode.model.states import Cause
 from hpcnode.protocol.grid import SiteLoad
 from hpcnode.protocol.node import ResultFile, Stream

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from hpcnode.head.events import Event
 from hpcnode.head.events.jobs import AdmittedJob
+from hpcnode.head.state.parts.sites import DialledSite, ForwardedJob, GuestJob
 from hpcnode.head.state.sealed import SealedParts
-from hpcnode.head.state.sites import DialledSite, ForwardedJob, GuestJob
 from hpcnode.protocol.grid import LinkMessage
 
 

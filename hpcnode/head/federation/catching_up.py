@@ -10,7 +10,7 @@ from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.service import Head
 from hpcnode.model.errors import HpcnodeError
-from hpcnode.protocol.keys.authority import CatchUp
+from hpcnode.protocol.admin.authority import CatchUp
 
 _LOOK_SECONDS, _RETRY_SECONDS = 0.5, 5.0
 _AT_ONCE = 32

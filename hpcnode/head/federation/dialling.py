@@ -9,12 +9,18 @@ from msgspec import structs
 
 from hpcnode.head.events.sites import SiteKeyMade
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.sites import DialledSite
+from hpcnode.head.state.parts.sites import DialledSite
 from hpcnode.model import limits
 from hpcnode.model.errors import Refused
-from hpcnode.protocol import async_dialling, rpc
-from hpcnode.protocol.dialling import AuthorityDial, DamagedKeys, Dial, Trust, pinned_context
-from hpcnode.protocol.link import Link
+from hpcnode.protocol.connections import async_dialling, rpc
+from hpcnode.protocol.connections.dialling import (
+    AuthorityDial,
+    DamagedKeys,
+    Dial,
+    Trust,
+    pinned_context,
+)
+from hpcnode.protocol.connections.link import Link
 from hpcnode.protocol.node import Certified, RenewLapsed
 from hpcnode.protocol.requests import Request
 from hpcnode.security import certificates

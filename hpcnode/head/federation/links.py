@@ -5,11 +5,11 @@ from functools import partial
 
 from msgspec import msgpack
 
+from hpcnode.protocol.connections.link import Link
+from hpcnode.protocol.connections.rpc import RpcConnection, RpcLimits
 from hpcnode.protocol.framing import Call, ProtocolError, Reply
 from hpcnode.protocol.grid import Envelope, Hello, LinkMessage
-from hpcnode.protocol.link import Link
 from hpcnode.protocol.node import Answer, Ask, Pong
-from hpcnode.protocol.rpc import RpcConnection, RpcLimits
 
 _DECODER = msgpack.Decoder(LinkMessage | Ask | Answer | Pong)
 _LIMITS = RpcLimits(queued_messages=20_000, calls=128, silence_seconds=20.0, ping_seconds=4.0)

@@ -11,9 +11,9 @@ from hpcnode.head.files import transfers
 from hpcnode.head.files.store import FileStore
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.sites import ForwardedJob, GuestJob
+from hpcnode.head.state.parts.sites import ForwardedJob, GuestJob
 from hpcnode.head.store.database import StoreFailure
-from hpcnode.head.views import sites
+from hpcnode.head.views.federation import sites
 from hpcnode.model import owners
 from hpcnode.model.errors import HpcnodeError, Unreachable
 from hpcnode.protocol import framing

@@ -11,7 +11,7 @@ from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.store.database import StoreFailure
-from hpcnode.head.views import sites
+from hpcnode.head.views.federation import sites
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.model.settings.sites import terms_for
 

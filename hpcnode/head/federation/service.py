@@ -21,21 +21,21 @@ from hpcnode.head.federation.queues import live_output
 from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Caller, Role
-from hpcnode.head.state.records import JobRecord
-from hpcnode.head.state.sites import (
+from hpcnode.head.state.parts.sites import (
     DialledSite,
     HangUpOnSite,
     SendToSite,
 )
-from hpcnode.head.views import sites
+from hpcnode.head.state.records import JobRecord
+from hpcnode.head.views.federation import sites
 from hpcnode.model.errors import HpcnodeError, LoginNeeded, Unreachable
 from hpcnode.model.settings.sites import ANY
 from hpcnode.model.text import printable
 from hpcnode.model.units import rough_duration
 from hpcnode.model.views import Output, Why
 from hpcnode.protocol import grid as m
+from hpcnode.protocol.connections.link import Link
 from hpcnode.protocol.framing import Call, ProtocolError, Reply
-from hpcnode.protocol.link import Link
 from hpcnode.protocol.requests import PeekOutput, Request
 from hpcnode.protocol.sites import OpenSiteLink
 

@@ -5,7 +5,8 @@ from collections import Counter
 from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.views import job_views, sites
+from hpcnode.head.views import job_views
+from hpcnode.head.views.federation import sites
 from hpcnode.model.settings.sites import terms_for
 from hpcnode.protocol.grid import SiteLoad
 from hpcnode.protocol.sites import SiteView, VirtualJob

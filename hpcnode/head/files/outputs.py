@@ -9,9 +9,10 @@ from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.file_changes import OutputSource
 from hpcnode.head.store import reads
 from hpcnode.head.store.files import OutputSetRow
-from hpcnode.head.views import apps, far_apps
-from hpcnode.model import staging
+from hpcnode.head.views import apps
+from hpcnode.head.views.federation import far_apps
 from hpcnode.model.errors import Refused
+from hpcnode.model.execution import staging
 from hpcnode.model.text import quoted
 from hpcnode.protocol.files import Entry, OutputSet, OutputSetPage
 from hpcnode.staging.folders import check_path

@@ -9,7 +9,6 @@ from hpcnode.head.events.storage import DeleteRows, ForgetJobs
 from hpcnode.head.files.store import FileStore
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.access import MOST_REPLIES, REPLY_MEMORY_SECONDS
 from hpcnode.head.state.commit import AuditKind
 from hpcnode.head.state.deletions import (
     Deletion,
@@ -20,6 +19,7 @@ from hpcnode.head.state.deletions import (
     SurplusAudit,
     UnusedOrigins,
 )
+from hpcnode.head.state.parts.access import MOST_REPLIES, REPLY_MEMORY_SECONDS
 from hpcnode.head.store import deletions, reads
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.model.errors import Refused

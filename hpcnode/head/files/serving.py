@@ -8,7 +8,7 @@ from hpcnode.head.files.store import FileStore
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.commit import Commit
 from hpcnode.model.errors import HpcnodeError
-from hpcnode.protocol.accounts import CleanIdleAccounts
+from hpcnode.protocol.admin.accounts import CleanIdleAccounts
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from hpcnode.head.files.catalog import Outputs
 from hpcnode.head.files.store import FileStore
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.entities import JobEntry, TaskEntry
-from hpcnode.model import staging
 from hpcnode.model.errors import Refused
+from hpcnode.model.execution import staging
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.sweep import Item
 from hpcnode.model.text import quoted

@@ -6,7 +6,7 @@ from hpcnode.head.core import series
 from hpcnode.head.forwarding import hosting, load, outbox, reporting, routing, sending
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.sites import ConnectedSite, FetchOutputs
+from hpcnode.head.state.parts.sites import ConnectedSite, FetchOutputs
 from hpcnode.model.faults import WorkingOn
 from hpcnode.protocol.grid import Status
 

@@ -2,7 +2,7 @@
 
 from hpcnode.head.core.admin import settings
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.views.followed_apps import portable
+from hpcnode.head.views.federation.followed_apps import portable
 from hpcnode.model.errors import BadInput
 from hpcnode.model.settings.apps import App, read_app
 from hpcnode.model.settings.sites import terms_for

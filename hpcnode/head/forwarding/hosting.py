@@ -10,10 +10,10 @@ from hpcnode.head.events.sites import GuestAdmitted, GuestDeclined
 from hpcnode.head.forwarding import outbox
 from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.sites import AdmitGuest, GuestJob
 from hpcnode.head.state.records import Ending
-from hpcnode.head.state.sites import AdmitGuest, GuestJob
-from hpcnode.head.views import sites
-from hpcnode.head.views.destinations import HOME_TERMS
+from hpcnode.head.views.federation import sites
+from hpcnode.head.views.federation.destinations import HOME_TERMS
 from hpcnode.model import owners
 from hpcnode.model.checks.validation import check_job, check_origin
 from hpcnode.model.errors import HpcnodeError, NotPermitted, Refused

@@ -4,8 +4,8 @@ from hpcnode.head.core.handlers import on
 from hpcnode.head.events.sites import SiteConnected, SiteDisconnected, SiteMessageReceived
 from hpcnode.head.forwarding import batch, following, hosting, linking, mirroring, outbox, sending
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.sites import ConnectedSite, LinkRecord, SiteApps
-from hpcnode.head.views import far_apps, sites
+from hpcnode.head.state.parts.sites import ConnectedSite, LinkRecord, SiteApps
+from hpcnode.head.views.federation import far_apps, sites
 from hpcnode.protocol import grid as m
 from hpcnode.protocol.framing import ProtocolError
 

@@ -5,8 +5,8 @@ from hpcnode.head.events.sites import SiteAdded, SiteCertificateRenewed, SiteJoi
 from hpcnode.head.forwarding import batch, following, hosting, outbox, sending
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.sites import HangUpOnSite, LinkRecord
-from hpcnode.head.views import sites
+from hpcnode.head.state.parts.sites import HangUpOnSite, LinkRecord
+from hpcnode.head.views.federation import sites
 from hpcnode.model.errors import Refused
 from hpcnode.model.text import plural
 from hpcnode.protocol.sites import RemoveSite

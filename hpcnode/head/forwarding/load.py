@@ -11,14 +11,14 @@ from msgspec import convert
 
 from hpcnode.head.forwarding import hosting
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.views import followed_apps
-from hpcnode.head.views.sites import GUESSED_SECONDS
+from hpcnode.head.views.federation import followed_apps
+from hpcnode.head.views.federation.sites import GUESSED_SECONDS
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.settings.sites import is_listed, terms_for
 from hpcnode.model.systems import satisfies
 from hpcnode.protocol.grid import AppFiles, FreeNode, SiteLoad
-from hpcnode.scheduler.availability import least_cores
-from hpcnode.scheduler.eligibility import resources_of
+from hpcnode.scheduler.search.availability import least_cores
+from hpcnode.scheduler.search.eligibility import resources_of
 from hpcnode.scheduler.types import Demand, NodeInfo, cores_in
 from hpcnode.version import PROTOCOL
 

@@ -7,10 +7,11 @@ from hpcnode.head.forwarding import sending
 from hpcnode.head.state.commit import CompanionCpu
 from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.sites import FetchOutputs, ForwardedJob
 from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import AttemptRow, Charge, Ending
-from hpcnode.head.state.sites import FetchOutputs, ForwardedJob
-from hpcnode.head.views import quotas, sites
+from hpcnode.head.views import quotas
+from hpcnode.head.views.federation import sites
 from hpcnode.model import owners
 from hpcnode.model.states import Cause, State
 from hpcnode.model.views import Usage

@@ -5,7 +5,7 @@ what it means. So neither side's logic has to think about loss, repeats or overt
 """
 
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.sites import ConnectedSite, SendToSite
+from hpcnode.head.state.parts.sites import ConnectedSite, SendToSite
 from hpcnode.protocol.framing import encode
 from hpcnode.protocol.grid import Envelope, Hello, JobMessage, LinkMessage
 

@@ -15,9 +15,9 @@ from hpcnode.head.events.sites import SitesConfigured
 from hpcnode.head.forwarding import mirroring, sending
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.sites import ConnectedSite, ForwardedJob, QueueJob
 from hpcnode.head.state.records import Ending
-from hpcnode.head.state.sites import ConnectedSite, ForwardedJob, QueueJob
-from hpcnode.head.views import sites
+from hpcnode.head.views.federation import sites
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.settings.sites import terms_for
 from hpcnode.model.states import Cause, State

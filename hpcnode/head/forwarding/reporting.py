@@ -6,8 +6,8 @@ from hpcnode.head.forwarding import hosting, outbox
 from hpcnode.head.state.commit import ResultRow, StreamsRow
 from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.sites import GuestJob
 from hpcnode.head.state.records import AttemptRow, Charge
-from hpcnode.head.state.sites import GuestJob
 from hpcnode.model import owners
 from hpcnode.model.faults import WorkingOn
 from hpcnode.model.ranges import RangeSet

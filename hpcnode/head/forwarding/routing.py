@@ -10,7 +10,8 @@ from hpcnode.head.forwarding.load import LoadEstimate, has_system, is_usable, ru
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
-from hpcnode.head.views import destinations, far_apps, planning, sites
+from hpcnode.head.views import planning
+from hpcnode.head.views.federation import destinations, far_apps, sites
 from hpcnode.model.errors import Refused
 from hpcnode.model.faults import WorkingOn
 from hpcnode.model.settings.sites import ANY, LOCAL

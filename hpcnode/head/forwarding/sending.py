@@ -10,13 +10,13 @@ from hpcnode.head.core import lifecycle, transitions
 from hpcnode.head.forwarding import outbox
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.sites import ForwardedJob
 from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import Ending
-from hpcnode.head.state.sites import ForwardedJob
-from hpcnode.head.views import sites
-from hpcnode.head.views.destinations import HOME_TERMS
+from hpcnode.head.views.federation import sites
+from hpcnode.head.views.federation.destinations import HOME_TERMS
 from hpcnode.model import limits, owners
-from hpcnode.model.local_names import without_homes
+from hpcnode.model.execution.local_names import without_homes
 from hpcnode.model.settings.sites import ANY
 from hpcnode.model.states import Cause, State
 from hpcnode.protocol import grid as m

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.views import cards, job_views
+from hpcnode.head.views import job_views
 from hpcnode.head.views.limit_use import limit_views
+from hpcnode.head.views.nodes import cards
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.states import State
 from hpcnode.model.text import printable

@@ -11,7 +11,7 @@ from hpcnode.head.views.limit_use import limits_on
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.states import State
 from hpcnode.model.units import rough_size
-from hpcnode.protocol.limit_views import LimitView
+from hpcnode.protocol.admin.limit_views import LimitView
 from hpcnode.protocol.overview import Overview, OwnJobs, ReservationSummary, UserSummary
 from hpcnode.scheduler.types import Demand, total
 

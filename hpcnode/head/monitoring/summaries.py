@@ -9,7 +9,8 @@ from msgspec import structs
 
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.views import job_views, node_messages, planning
+from hpcnode.head.views import job_views, planning
+from hpcnode.head.views.nodes import node_messages
 from hpcnode.model.resources import Load, Resources
 from hpcnode.model.states import NodeState
 from hpcnode.protocol.overview import JobSummary, NodeSummary, Overview

@@ -13,7 +13,7 @@ import trio
 from hpcnode.head.events.notifications import NotificationsSettled
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.service import Head
-from hpcnode.head.state.notifications import Medium, Notification, media_of
+from hpcnode.head.state.parts.notifications import Medium, Notification, media_of
 
 if TYPE_CHECKING:
     from hpcnode.head.notifying.sending import Undelivered

@@ -13,7 +13,7 @@ from email.utils import format_datetime
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from hpcnode.head.state.notifications import Medium, Notification
+from hpcnode.head.state.parts.notifications import Medium, Notification
 from hpcnode.model.settings.notify import SMTP_PORT, NotifyConfig
 from hpcnode.model.settings.places import parse_address
 from hpcnode.model.text import printable

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import msgpack
 
-from hpcnode.head.state.cluster import ClockSetting
+from hpcnode.head.state.parts.cluster import ClockSetting
 from hpcnode.head.state.records import Counters, Stored
 
 # Smaller drifts are let be, so that a job's times read the same from one view to the next.

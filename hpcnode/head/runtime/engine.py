@@ -24,8 +24,8 @@ from hpcnode.head.runtime.clock import SteadyClock, SystemClocks
 from hpcnode.head.state.commit import Commit
 from hpcnode.head.state.effects import Effect
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.sites import SendToSite
 from hpcnode.head.state.records import Stored
-from hpcnode.head.state.sites import SendToSite
 from hpcnode.head.store import reads, writes
 from hpcnode.head.store.database import DiskDatabase, StoreFailure
 from hpcnode.head.views import batches

@@ -17,9 +17,9 @@ from hpcnode.head.runtime.engine import Engine
 from hpcnode.model.errors import HpcnodeError, NotFound, Refused
 from hpcnode.protocol import framing
 from hpcnode.protocol import node as wire
-from hpcnode.protocol.link import Link
+from hpcnode.protocol.connections.link import Link
+from hpcnode.protocol.connections.rpc import NoAnswer, RpcConnection, RpcLimits
 from hpcnode.protocol.requests import Request
-from hpcnode.protocol.rpc import NoAnswer, RpcConnection, RpcLimits
 
 log = logging.getLogger(__name__)
 R = TypeVar("R")

@@ -8,7 +8,7 @@ from hpcnode.head.apply import REQUEST_HANDLERS
 from hpcnode.head.events.requests import Requested
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
-from hpcnode.protocol.link import Link
+from hpcnode.protocol.connections.link import Link
 from hpcnode.protocol.requests import Request
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])

@@ -11,11 +11,11 @@ import trio
 from hpcnode.head.apply import job_from
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.runtime.node_links import NodeLinks
-from hpcnode.head.state.access import AUTHORITY_KEY, SEALING_KEY
 from hpcnode.head.state.callers import Caller, check_owner
 from hpcnode.head.state.commit import Commit
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.access import AUTHORITY_KEY, SEALING_KEY
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.store import reads
 from hpcnode.model.errors import NotFound

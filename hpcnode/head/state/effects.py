@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hpcnode.head.state.sites import SiteEffect
+from hpcnode.head.state.parts.sites import SiteEffect
 from hpcnode.protocol.node import ToNode
 
 

@@ -4,21 +4,21 @@ from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Any
 
-from hpcnode.head.state.access import AccessState
-from hpcnode.head.state.cluster import ClusterSettings
 from hpcnode.head.state.commit import Commit
 from hpcnode.head.state.effects import Effect, Log, Send
 from hpcnode.head.state.entities import JobEntry, Node, TaskEntry
-from hpcnode.head.state.jobs import Jobs
-from hpcnode.head.state.nodes import Nodes
-from hpcnode.head.state.notifications import Notifications
 from hpcnode.head.state.origins import Origins
-from hpcnode.head.state.quarantine import Quarantine
-from hpcnode.head.state.queue import Queue
+from hpcnode.head.state.parts.access import AccessState
+from hpcnode.head.state.parts.cluster import ClusterSettings
+from hpcnode.head.state.parts.jobs import Jobs
+from hpcnode.head.state.parts.nodes import Nodes
+from hpcnode.head.state.parts.notifications import Notifications
+from hpcnode.head.state.parts.quarantine import Quarantine
+from hpcnode.head.state.parts.queue import Queue
+from hpcnode.head.state.parts.sites import Sites
+from hpcnode.head.state.parts.usage import UserUsage
 from hpcnode.head.state.records import Counters
-from hpcnode.head.state.sites import Sites
 from hpcnode.head.state.table import Table
-from hpcnode.head.state.usage import UserUsage
 from hpcnode.model.errors import NotFound, suggest
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.text import quoted

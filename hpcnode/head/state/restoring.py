@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from msgspec import msgpack, structs
 
-from hpcnode.head.state.cluster import RESTORE_GAP, RestoreGap
 from hpcnode.head.state.commit import Commit, ItemRow, job_row
+from hpcnode.head.state.parts.cluster import RESTORE_GAP, RestoreGap
 from hpcnode.head.state.phases import PHASES, Phase
 from hpcnode.head.state.records import Counters, JobRecord, NodeRecord, Stored
 from hpcnode.model.states import State

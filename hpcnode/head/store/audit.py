@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from hpcnode.head.state.commit import AuditKind
 from hpcnode.head.store.interface import Database
-from hpcnode.protocol.audit import AuditEntry, AuditPage, ReadAudit
+from hpcnode.protocol.admin.audit import AuditEntry, AuditPage, ReadAudit
 
 PAGE_ROWS = 1000
 

@@ -8,8 +8,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from hpcnode.head.state.access import AUTHORITY_KEY, SEALING_KEY, SERVER_KEY
 from hpcnode.head.state.file_changes import SMALL_BYTES
+from hpcnode.head.state.parts.access import AUTHORITY_KEY, SEALING_KEY, SERVER_KEY
 from hpcnode.head.store import files, job_records_v1
 from hpcnode.model.errors import Refused
 from hpcnode.protocol.framing import encode

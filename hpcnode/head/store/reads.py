@@ -11,7 +11,7 @@ from hpcnode.head.state.records import AttemptRow, JobRecord, Progress, Stored, 
 from hpcnode.head.store.database import DamagedRecord
 from hpcnode.head.store.interface import Database
 from hpcnode.model.specs import Origin, TaskSpec
-from hpcnode.protocol.accounts import ListTenancies
+from hpcnode.protocol.admin.accounts import ListTenancies
 from hpcnode.protocol.node import Stream
 from hpcnode.protocol.requests import ListJobs
 

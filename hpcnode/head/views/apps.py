@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 
 from msgspec import structs
 
-from hpcnode.model import staging
 from hpcnode.model.errors import BadInput, NotFound, NotPermitted, Refused, suggest
+from hpcnode.model.execution import staging
 from hpcnode.model.settings.apps import (
     OWN_USERS,
     App,

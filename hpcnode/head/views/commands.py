@@ -4,7 +4,7 @@ import os
 import shlex
 
 from hpcnode.head.state.entities import JobEntry, TaskEntry
-from hpcnode.model import batch_logs, staging
+from hpcnode.model.execution import batch_logs, staging
 from hpcnode.model.experiments.parameters import fill
 from hpcnode.protocol.experiments import TaskCommand
 

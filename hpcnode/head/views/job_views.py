@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from datetime import datetime
 
-from hpcnode.head.state.access import why_suspended
 from hpcnode.head.state.entities import JobEntry, Node
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.access import why_suspended
 from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.views import cards, far_apps, node_messages, planning, quotas, series
+from hpcnode.head.views import planning, quotas, series
+from hpcnode.head.views.federation import far_apps
+from hpcnode.head.views.nodes import cards, node_messages
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import NodeState, Priority, State, Wait
 from hpcnode.model.units import rough_duration

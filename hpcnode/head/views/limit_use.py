@@ -10,9 +10,9 @@ from hpcnode.head.views.sharing import hours
 from hpcnode.model.gpus import WHOLE_CARD
 from hpcnode.model.settings.sharing import AMOUNTS
 from hpcnode.model.who import PROJECT, JobNames
-from hpcnode.protocol.limit_views import LimitView
-from hpcnode.scheduler.allowances.limit_set import Allowance
-from hpcnode.scheduler.ledger.use import Ledger
+from hpcnode.protocol.admin.limit_views import LimitView
+from hpcnode.scheduler.rules.limit_set import Allowance
+from hpcnode.scheduler.search.limit_sums import Ledger
 from hpcnode.scheduler.types import Demand
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.jobs import LostJob
+from hpcnode.head.state.parts.jobs import LostJob
 from hpcnode.model.text import printable, quoted
 
 _SHOWN_IN_FULL = 50

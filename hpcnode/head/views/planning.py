@@ -6,7 +6,7 @@ from functools import partial
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.views.sharing import fair_share, hours
 from hpcnode.scheduler.fairness.reordering import smallest_first
-from hpcnode.scheduler.policy import Policy
+from hpcnode.scheduler.rules.policy import Policy
 from hpcnode.scheduler.types import Claim, ClusterSnapshot, Demand, LimitsInForce
 
 

@@ -12,13 +12,13 @@ from hpcnode.model.errors import NotFound, NotPermitted, Refused, suggest
 from hpcnode.model.states import State
 from hpcnode.model.text import plural, quoted
 from hpcnode.model.units import format_duration
-from hpcnode.protocol.reservations import ReservationView
-from hpcnode.scheduler.availability import Availability
-from hpcnode.scheduler.reserved.overlaps import nodes_in_the_way
-from hpcnode.scheduler.reserved.resources import ReservedResources
-from hpcnode.scheduler.reserved_waits import first_gap
-from hpcnode.scheduler.shortage import listed
-from hpcnode.scheduler.timeline.periods import Period, Timeline
+from hpcnode.protocol.admin.reservations import ReservationView
+from hpcnode.scheduler.explaining.reserved_waits import first_gap
+from hpcnode.scheduler.explaining.shortage import listed
+from hpcnode.scheduler.rules.periods import Period, Timeline
+from hpcnode.scheduler.search.availability import Availability
+from hpcnode.scheduler.search.reserved_periods import nodes_in_the_way
+from hpcnode.scheduler.search.reserved_resources import ReservedResources
 from hpcnode.scheduler.types import ClusterSnapshot, Demand
 
 

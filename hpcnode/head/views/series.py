@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.sites import Series
+from hpcnode.head.state.parts.sites import Series
 
 
 def all_series(state: HeadState) -> Mapping[str, Series]:

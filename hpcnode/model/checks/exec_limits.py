@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from hpcnode.model import limits
 from hpcnode.model.errors import BadInput
+from hpcnode.model.execution.shell_syntax import needs_shell
 from hpcnode.model.experiments import parameters
-from hpcnode.model.shell_syntax import needs_shell
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.text import native_bytes, quoted
 

@@ -8,8 +8,8 @@ from typing import Annotated as A
 from msgspec import Struct, field, structs
 
 from hpcnode.model import kinds as k
-from hpcnode.model import staging
 from hpcnode.model.errors import BadInput
+from hpcnode.model.execution import staging
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.terms import Term, given_terms, read_terms
 from hpcnode.model.text import quoted

@@ -6,11 +6,11 @@ from itertools import chain
 
 from hpcnode.model.faults import WorkingOn
 from hpcnode.model.resources import NOTHING
-from hpcnode.scheduler.availability import Availability, is_above_minimum
 from hpcnode.scheduler.fairness.shares import Shares, least_of, next_instance, wanting
 from hpcnode.scheduler.passes import SchedulingPass
 from hpcnode.scheduler.promise import could_use, end_of
 from hpcnode.scheduler.resizing import MOST_HEADROOMS, Resizing
+from hpcnode.scheduler.search.availability import Availability, is_above_minimum
 from hpcnode.scheduler.types import Allocation, Demand, Placement, Standing, cores_in
 
 

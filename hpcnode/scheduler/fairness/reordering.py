@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from math import inf
 
-from hpcnode.scheduler.availability import least_cores
+from hpcnode.scheduler.search.availability import least_cores
 from hpcnode.scheduler.types import Demand
 
 # Only the oldest are reordered, so that a pass costs no more on a longer queue.

@@ -6,8 +6,8 @@ from dataclasses import replace
 from math import ceil
 
 from hpcnode.model.resources import NOTHING, Resources
-from hpcnode.scheduler.eligibility import resources_of
 from hpcnode.scheduler.passes import SchedulingPass
+from hpcnode.scheduler.search.eligibility import resources_of
 from hpcnode.scheduler.types import Demand, Standing, total
 
 

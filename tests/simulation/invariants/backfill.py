@@ -5,8 +5,8 @@ from math import inf
 
 from hpcnode.model.resources import NOTHING
 from hpcnode.scheduler.passes import place_of_undersized
-from hpcnode.scheduler.placement import is_undersized
 from hpcnode.scheduler.planner import plan
+from hpcnode.scheduler.search.placement import is_undersized
 from hpcnode.scheduler.types import Allocation
 from tests.simulation.invariants import require
 from tests.simulation.invariants.loans import as_if_nothing_were_lent

@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 from msgspec import structs
 
 from hpcnode.model.settings.config import HeadConfig
-from hpcnode.scheduler.allowances.limit_set import LimitSet
+from hpcnode.scheduler.rules.limit_set import LimitSet
 from tests.simulation.invariants import require
 
 _ROLL_BACK_SECONDS = 1.0

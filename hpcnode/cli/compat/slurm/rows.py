@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from hpcnode.cli.compat.slurm import values
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.client import watching
-from hpcnode.model import batch_logs
 from hpcnode.model.errors import BadInput, Refused, suggest
+from hpcnode.model.execution import batch_logs
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.states import Cause, State, Wait

@@ -24,7 +24,7 @@ from hpcnode.model.errors import BadInput, NotFound, Refused
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.text import portable, printable, quoted
 from hpcnode.protocol import requests
-from hpcnode.protocol.reservations import RemoveReservation
+from hpcnode.protocol.admin.reservations import RemoveReservation
 
 OPTIONS = Options("o,oneliner a,all d,details M,clusters=")
 

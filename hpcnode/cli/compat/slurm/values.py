@@ -8,8 +8,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from hpcnode.model import limits
-from hpcnode.model.batch_logs import ELEMENT_FACTOR, element_of
 from hpcnode.model.errors import BadInput
+from hpcnode.model.execution.batch_logs import ELEMENT_FACTOR, element_of
 from hpcnode.model.sweep import Sweep
 from hpcnode.model.text import quoted
 from hpcnode.protocol.requests import Instances

@@ -8,8 +8,8 @@ from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.views.keys import authorities
 from hpcnode.model.errors import NotFound
-from hpcnode.protocol.dialling import fingerprint_of
-from hpcnode.protocol.keys import authority as wire
+from hpcnode.protocol.admin import authority as wire
+from hpcnode.protocol.connections.dialling import fingerprint_of
 
 
 @handles(wire.ViewAuthority, Access.ADMIN)

@@ -6,7 +6,7 @@ from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.views.keys import tokens
-from hpcnode.protocol.keys.tokens import ListTokens, RevokeToken, TokenView
+from hpcnode.protocol.admin.tokens import ListTokens, RevokeToken, TokenView
 
 
 @handles(ListTokens, Access.USER)

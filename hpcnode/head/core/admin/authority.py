@@ -2,12 +2,12 @@
 
 from hpcnode.head.core.handlers import on, on_request
 from hpcnode.head.events.access import AuthorityRotated, MemberCaughtUp, NodeCertified
-from hpcnode.head.state.access import FormerAuthority
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.access import FormerAuthority
 from hpcnode.head.views.keys import authorities, tokens
 from hpcnode.model.errors import Refused
-from hpcnode.protocol.keys.authority import RetireAuthority, Straggler
+from hpcnode.protocol.admin.authority import RetireAuthority, Straggler
 
 _MOST_FORMER = 8  # Each adds a certificate to every handshake.
 _MOST_NAMED = 5

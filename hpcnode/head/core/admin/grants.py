@@ -2,8 +2,8 @@
 
 from hpcnode.head.core.handlers import on
 from hpcnode.head.events.access import TokenIssued, TokenRevoked
-from hpcnode.head.state.access import TokenGrant
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.access import TokenGrant
 from hpcnode.head.state.records import NodeRecord
 from hpcnode.head.views.keys.tokens import id_of, key_of
 from hpcnode.model.errors import BadInput

@@ -9,8 +9,8 @@ from hpcnode.head.events.access import (
     LoginTokenRedeemed,
     SecretsUnreadable,
 )
-from hpcnode.head.state.access import LoginRecord
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.access import LoginRecord
 from hpcnode.head.state.records import Ending
 from hpcnode.head.views.keys import tokens
 from hpcnode.model.states import Cause, State

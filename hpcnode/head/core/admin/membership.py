@@ -10,8 +10,9 @@ from hpcnode.head.state.effects import Disconnect
 from hpcnode.head.state.entities import Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import NodeRecord
-from hpcnode.head.views import job_views, node_settings
+from hpcnode.head.views import job_views
 from hpcnode.head.views.keys import tokens
+from hpcnode.head.views.nodes import node_settings
 from hpcnode.model.errors import BadInput, NotPermitted, Refused
 from hpcnode.model.states import NodeState
 from hpcnode.model.views import NodeView

@@ -9,8 +9,8 @@ from hpcnode.head.core.handlers import on, on_request
 from hpcnode.head.core.scheduling import reserving
 from hpcnode.head.events.cluster import ReservationAsked
 from hpcnode.head.state.callers import Access, Caller
-from hpcnode.head.state.cluster import ReservationRecord
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.cluster import ReservationRecord
 from hpcnode.head.views import reservations as views
 from hpcnode.model import limits
 from hpcnode.model.errors import BadInput, Refused
@@ -18,10 +18,10 @@ from hpcnode.model.states import State
 from hpcnode.model.text import plural, quoted
 from hpcnode.model.units import format_duration
 from hpcnode.model.who import Who
-from hpcnode.protocol import reservations as wire
-from hpcnode.scheduler.reserved.overlaps import choose_cores
-from hpcnode.scheduler.shortage import jobs_named, listed
-from hpcnode.scheduler.timeline.recurrence import DAY, DAYS_APART, Recurrence
+from hpcnode.protocol.admin import reservations as wire
+from hpcnode.scheduler.explaining.shortage import jobs_named, listed
+from hpcnode.scheduler.rules.recurrence import DAY, DAYS_APART, Recurrence
+from hpcnode.scheduler.search.reserved_periods import choose_cores
 from hpcnode.scheduler.types import Placement
 
 _MOST = 200  # every search of a node may look at each

@@ -19,7 +19,7 @@ from hpcnode.head.events.cluster import (
 )
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.views import followed_apps
+from hpcnode.head.views.federation import followed_apps
 from hpcnode.model import limits
 from hpcnode.model.checks import exec_limits
 from hpcnode.model.errors import BadInput

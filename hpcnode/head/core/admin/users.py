@@ -7,12 +7,12 @@ lifts no other hold.
 from hpcnode.head.core import lifecycle
 from hpcnode.head.core.handlers import on, on_request
 from hpcnode.head.events.access import UserResumed, UserSuspended
-from hpcnode.head.state.access import Suspension
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.access import Suspension
 from hpcnode.model.errors import BadInput
 from hpcnode.model.states import State
-from hpcnode.protocol.users import SetNotice
+from hpcnode.protocol.admin.users import SetNotice
 
 _LONGEST_LINE = 240
 

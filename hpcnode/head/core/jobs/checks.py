@@ -10,7 +10,8 @@ from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.views import destinations, reservations
+from hpcnode.head.views import reservations
+from hpcnode.head.views.federation import destinations
 from hpcnode.model.checks.validation import check_preemptible
 from hpcnode.model.errors import BadInput, NotFound, Refused
 from hpcnode.model.specs import TaskSpec

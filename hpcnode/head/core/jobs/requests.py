@@ -20,7 +20,8 @@ from hpcnode.head.events.jobs import (
 from hpcnode.head.state.callers import Caller, check_may_change, check_owner
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.views import job_views, node_owners, reservations
+from hpcnode.head.views import job_views, reservations
+from hpcnode.head.views.nodes import node_owners
 from hpcnode.model.checks.checked import CheckedJob
 from hpcnode.model.errors import NotFound
 from hpcnode.model.states import State

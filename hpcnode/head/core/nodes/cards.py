@@ -4,7 +4,7 @@ from hpcnode.head.core import demands, notifications, transitions
 from hpcnode.head.state.entities import JobEntry, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Ending
-from hpcnode.head.views import cards
+from hpcnode.head.views.nodes import cards
 from hpcnode.model.gpus import CardUse
 from hpcnode.model.states import Cause, State
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.jobs import LostJob
+from hpcnode.head.state.parts.jobs import LostJob
 from hpcnode.head.views import lost_jobs
 from hpcnode.protocol.node import Held
 

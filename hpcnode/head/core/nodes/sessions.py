@@ -17,7 +17,8 @@ from hpcnode.head.state.effects import Disconnect
 from hpcnode.head.state.entities import LeasePool, Node, Orphan
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import LostLease, NodeRecord, NodeStage
-from hpcnode.head.views import batches, node_settings
+from hpcnode.head.views import batches
+from hpcnode.head.views.nodes import node_settings
 from hpcnode.model.errors import Refused
 from hpcnode.model.faults import WorkingOn
 from hpcnode.model.ranges import RangeSet

@@ -19,11 +19,11 @@ from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import PHASES, Phase
 from hpcnode.head.state.records import NodeStage
-from hpcnode.head.views import far_apps
+from hpcnode.head.views.federation import far_apps
 from hpcnode.head.views.sharing import fair_share
 from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.states import State
-from hpcnode.scheduler.placement import may_grow, surplus
+from hpcnode.scheduler.search.placement import may_grow, surplus
 from hpcnode.scheduler.types import Placement, cores_in
 
 _REMOTE = (Phase.FORWARDED, Phase.RUNNING_REMOTELY)

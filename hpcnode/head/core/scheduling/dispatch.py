@@ -5,10 +5,10 @@ import math
 from hpcnode.head.core import pools, tasks
 from hpcnode.head.state.entities import JobEntry, JobRun, LeasePool, ReadyTasks, SlotType
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.views import node_settings
+from hpcnode.head.views.nodes import node_settings
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.model.states import Cause, State
-from hpcnode.scheduler.placement import place_task, slot_size
+from hpcnode.scheduler.search.placement import place_task, slot_size
 from hpcnode.scheduler.types import Requirement
 
 # Beside a task this long, the round trip that leasing ahead saves is not worth having.

@@ -7,9 +7,9 @@ from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.views import reservations as views
 from hpcnode.model.states import State
-from hpcnode.scheduler.reserved.overlaps import nodes_in_the_way
-from hpcnode.scheduler.reserved.resources import LEAVING_SECONDS
-from hpcnode.scheduler.timeline.periods import Period, Reservation, Timeline
+from hpcnode.scheduler.rules.periods import Period, Reservation, Timeline
+from hpcnode.scheduler.search.reserved_periods import nodes_in_the_way
+from hpcnode.scheduler.search.reserved_resources import LEAVING_SECONDS
 
 
 def follow_the_clock(state: HeadState) -> None:

@@ -9,12 +9,12 @@ from hpcnode.head.state.records import JobRecord
 from hpcnode.head.views import planning
 from hpcnode.model.errors import Refused
 from hpcnode.model.states import State
-from hpcnode.scheduler.allowances.limit_set import Allowance
-from hpcnode.scheduler.availability import Availability
-from hpcnode.scheduler.ledger.use import Ledger
-from hpcnode.scheduler.limits import words
-from hpcnode.scheduler.limits.gate import LimitGate
+from hpcnode.scheduler.explaining import limit_waits
+from hpcnode.scheduler.limit_gate import LimitGate
 from hpcnode.scheduler.passes import shape_of
+from hpcnode.scheduler.rules.limit_set import Allowance
+from hpcnode.scheduler.search.availability import Availability
+from hpcnode.scheduler.search.limit_sums import Ledger
 from hpcnode.scheduler.types import ClusterSnapshot, Demand, LimitsInForce
 
 _MOST_REMEMBERED = 10_000
@@ -41,7 +41,7 @@ def check_queue_has_room(state: HeadState, record: JobRecord) -> None:
         most = allowance.limit.queued_jobs
         if most is not None and state.usage.queued[allowance] >= most and allowance not in counted:
             raise Refused(
-                f"{words.allows(allowance, 'queued_jobs')}, and that many are waiting.",
+                f"{limit_waits.allows(allowance, 'queued_jobs')}, and that many are waiting.",
                 "Wait for some to start, or submit similar ones as one sweep.",
             )
 
@@ -77,7 +77,7 @@ def _check_alone(state: HeadState, demand: Demand) -> None:
     ledger = Ledger(cluster, LimitsInForce(state.usage.limit_set, 0.0))
     gate = LimitGate(ledger, cache(partial(Availability, cluster, idle=True, any_state=True)))
     if bound := gate.bound_passed(demand):
-        raise words.refusal_for(bound, demand)
+        raise limit_waits.refusal_for(bound, demand)
 
 
 def _check_running(state: HeadState, job: JobEntry, record: JobRecord, demand: Demand) -> None:
@@ -91,7 +91,9 @@ def _check_running(state: HeadState, job: JobEntry, record: JobRecord, demand: D
         return
     for allowance in binding(state, record):
         if allowance.limit.runtime and new is None:
-            raise Refused(f"{words.allows(allowance, 'runtime')}.", "Give a --runtime within that.")
+            raise Refused(
+                f"{limit_waits.allows(allowance, 'runtime')}.", "Give a --runtime within that."
+            )
     ends_at = record.started_at + new if new else None
     cluster = planning.cluster(state)
     assert cluster.limits is not None
@@ -100,6 +102,6 @@ def _check_running(state: HeadState, job: JobEntry, record: JobRecord, demand: D
     room = Ledger(cluster, cluster.limits).room(replace(demand, borrows=bool(now_held.loan)))
     if room and (bound := room.passed_by(now_held.held)):
         raise Refused(
-            f"{words.allows(bound.allowance, bound.amount)}, and that leaves too little.",
+            f"{limit_waits.allows(bound.allowance, bound.amount)}, and that leaves too little.",
             "See `hpcnode limits`.",
         )

@@ -6,7 +6,7 @@ from hpcnode.head.core.sharing import checks
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.model.states import State
-from hpcnode.scheduler.allowances.limit_set import LimitSet
+from hpcnode.scheduler.rules.limit_set import LimitSet
 
 
 def follow_job(state: HeadState, job: JobEntry) -> None:

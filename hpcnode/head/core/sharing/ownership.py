@@ -6,7 +6,7 @@ from hpcnode.head.core import draining, preemption
 from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.scheduler.borrowed import own_part
-from hpcnode.scheduler.eligibility import is_anothers, is_kept_from
+from hpcnode.scheduler.search.eligibility import is_anothers, is_kept_from
 from hpcnode.scheduler.types import Loan
 
 

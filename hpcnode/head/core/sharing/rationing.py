@@ -5,7 +5,7 @@ from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import Phase
 from hpcnode.head.views import planning
 from hpcnode.head.views.sharing import hours
-from hpcnode.scheduler.ledger.use import Ledger
+from hpcnode.scheduler.search.limit_sums import Ledger
 
 
 def watch_hours(state: HeadState) -> None:

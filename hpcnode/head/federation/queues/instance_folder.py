@@ -15,9 +15,9 @@ from shlex import quote
 
 from hpcnode.head.events.queue_jobs import ScriptResult
 from hpcnode.head.state.entities import JobEntry, TaskEntry
-from hpcnode.head.views.sites import queue_cores
-from hpcnode.launcher import result_file
-from hpcnode.model import inheritance, staging
+from hpcnode.head.views.federation.sites import queue_cores
+from hpcnode.launcher.files import result_file
+from hpcnode.model.execution import inheritance, staging
 from hpcnode.model.specs import Origin
 from hpcnode.model.text import native_bytes
 from hpcnode.protocol.node import ResultFile, Stream

@@ -4,7 +4,7 @@ from hpcnode.head.federation.queues.accounts import find_account, run_as
 from hpcnode.head.federation.queues.instance_folder import InstanceFolder
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.model import staging
+from hpcnode.model.execution import staging
 from hpcnode.model.views import Output
 from hpcnode.protocol.requests import PeekOutput
 

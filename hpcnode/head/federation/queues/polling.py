@@ -22,10 +22,11 @@ from hpcnode.head.files import transfers
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.entities import JobEntry
-from hpcnode.head.state.sites import ForwardedJob, QueueJob
-from hpcnode.head.views import sites
-from hpcnode.model import limits, staging
+from hpcnode.head.state.parts.sites import ForwardedJob, QueueJob
+from hpcnode.head.views.federation import sites
+from hpcnode.model import limits
 from hpcnode.model.errors import Refused
+from hpcnode.model.execution import staging
 from hpcnode.model.states import Cause
 from hpcnode.model.text import printable
 

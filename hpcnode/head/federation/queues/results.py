@@ -3,8 +3,8 @@
 from hpcnode.head.events.queue_jobs import ScriptResult
 from hpcnode.head.federation.queues.profile import Profile
 from hpcnode.head.state.entities import JobEntry
-from hpcnode.head.state.sites import QueueJob
-from hpcnode.head.views.sites import GUESSED_SECONDS
+from hpcnode.head.state.parts.sites import QueueJob
+from hpcnode.head.views.federation.sites import GUESSED_SECONDS
 from hpcnode.model.states import Cause
 from hpcnode.protocol.grid import FreeNode, SiteLoad
 

@@ -2,10 +2,10 @@
 
 from datetime import UTC, datetime
 
-from hpcnode.head.state.access import AUTHORITY_KEY, LOGIN_KEY, SEALING_KEY, FormerAuthority
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.access import AUTHORITY_KEY, LOGIN_KEY, SEALING_KEY, FormerAuthority
 from hpcnode.head.views.keys import tokens
-from hpcnode.protocol.keys.authority import AuthorityView, Straggler
+from hpcnode.protocol.admin.authority import AuthorityView, Straggler
 from hpcnode.security import certificates
 from hpcnode.security.tls import show_fingerprint
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from hpcnode.head.state.access import AUTHORITY_KEY, SERVER_KEY
 from hpcnode.head.state.callers import Caller
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.access import AUTHORITY_KEY, SERVER_KEY
 from hpcnode.head.views.keys import authorities, tokens
 from hpcnode.model.text import plural
 from hpcnode.security.certificates import identity_of

@@ -2,12 +2,12 @@
 
 import hashlib
 
-from hpcnode.head.state.access import LoginRecord, TokenGrant
 from hpcnode.head.state.callers import Caller
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.access import LoginRecord, TokenGrant
 from hpcnode.model.errors import NotFound, NotPermitted
 from hpcnode.model.units import rough_duration
-from hpcnode.protocol.keys.tokens import TokenView
+from hpcnode.protocol.admin.tokens import TokenView
 
 
 def key_of(secret: str) -> str:

@@ -5,9 +5,9 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.parts.usage import PeriodUse
 from hpcnode.head.state.records import JobRecord
-from hpcnode.head.state.usage import PeriodUse
-from hpcnode.scheduler.allowances.limit_set import Allowance, Charged
+from hpcnode.scheduler.rules.limit_set import Allowance, Charged
 
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 

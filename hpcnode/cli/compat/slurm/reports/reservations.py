@@ -9,7 +9,7 @@ from hpcnode.model.errors import BadInput, NotFound, Refused
 from hpcnode.model.text import portable, printable, quoted
 from hpcnode.model.units import parse_count
 from hpcnode.model.who import PROJECT
-from hpcnode.protocol.reservations import AddReservation, ListReservations
+from hpcnode.protocol.admin.reservations import AddReservation, ListReservations
 
 _KEYS = "ReservationName StartTime EndTime Duration Nodes CoreCnt Users Groups Accounts Flags"
 _REPEATS = {"DAILY": "day", "WEEKLY": "week"}

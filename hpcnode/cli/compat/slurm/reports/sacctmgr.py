@@ -14,7 +14,7 @@ from hpcnode.cli.compat.slurm.reports.columns import ColumnTable
 from hpcnode.model.errors import BadInput, NotFound, Refused
 from hpcnode.model.text import quoted
 from hpcnode.model.who import PROJECT
-from hpcnode.protocol.limit_views import LimitView, ListLimits, ListProjects
+from hpcnode.protocol.admin.limit_views import LimitView, ListLimits, ListProjects
 from hpcnode.protocol.requests import ViewCluster
 
 OPTIONS = Options("n,noheader p,parsable P,parsable2 s,associations i,immediate r,readonly Q,quiet")

@@ -15,7 +15,7 @@ from hpcnode.cli.compat.slurm.tables import Field, FormatTable
 from hpcnode.cli.compat.slurm.variables import read_variables
 from hpcnode.client import watching
 from hpcnode.model.states import State
-from hpcnode.protocol.limit_views import ListProjects
+from hpcnode.protocol.admin.limit_views import ListProjects
 from hpcnode.protocol.requests import ListJobs, ListParams
 
 OPTIONS = Options(

@@ -10,7 +10,7 @@ from hpcnode.cli.compat.slurm.filters import users_named
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Options
 from hpcnode.cli.compat.slurm.reports.columns import Columns, ColumnTable
-from hpcnode.protocol.limit_views import ListProjects, ProjectView
+from hpcnode.protocol.admin.limit_views import ListProjects, ProjectView
 
 OPTIONS = Options(
     """A,accounts= a,all u,users= U,Users l,long M,clusters= o,format= n,noheader p,parsable

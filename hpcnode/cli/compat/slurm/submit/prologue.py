@@ -9,8 +9,8 @@ from hpcnode.cli.compat.slurm import values
 from hpcnode.cli.compat.slurm.options import Given
 from hpcnode.cli.compat.slurm.submit import own_shell
 from hpcnode.cli.compat.slurm.submit.terms import TaskLayout, appends
-from hpcnode.model import batch_logs
 from hpcnode.model.errors import BadInput
+from hpcnode.model.execution import batch_logs
 from hpcnode.model.specs import JobSpec
 
 # Tasks are spread as `placing.spread` does it. `_s_join` writes counts as in 2(x3),1.

@@ -11,8 +11,9 @@ from hpcnode.cli.compat.slurm.submit import mail, prologue, screening, terms
 from hpcnode.cli.compat.slurm.submit.catalogue import JobOptions
 from hpcnode.cli.compat.slurm.variables import allocation_variables, named_after, read_variables
 from hpcnode.client import submission
-from hpcnode.model import batch_logs, limits
+from hpcnode.model import limits
 from hpcnode.model.errors import BadInput
+from hpcnode.model.execution import batch_logs
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.text import portable, quoted
 from hpcnode.model.units import parse_count

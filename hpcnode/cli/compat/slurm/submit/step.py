@@ -13,12 +13,12 @@ from hpcnode.cli.compat.slurm import complain, values
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given
 from hpcnode.cli.compat.slurm.submit import gpu_binding, own_shell, placing, terms
-from hpcnode.client import steps
-from hpcnode.client.line_relay import LineRelay
+from hpcnode.client.inside import steps
+from hpcnode.client.inside.line_relay import LineRelay
 from hpcnode.launcher import inherited
 from hpcnode.launcher.world import messages
-from hpcnode.model import batch_logs, inheritance
 from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.execution import batch_logs, inheritance
 from hpcnode.model.text import portable, quoted
 from hpcnode.protocol.steps import StepSpec
 

@@ -1,0 +1,1 @@
+"""Processes and connections inside a running attempt: steps, MPI worlds and tunnels."""

@@ -1,0 +1,1 @@
+"""The parts of the state. Each owns its indexes and its stored tables."""

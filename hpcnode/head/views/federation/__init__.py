@@ -1,0 +1,1 @@
+"""What is known of other sites, and which jobs may go there."""

@@ -1,0 +1,1 @@
+"""What is known of nodes and their cards, and what nodes are told."""

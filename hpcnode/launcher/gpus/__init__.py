@@ -1,0 +1,1 @@
+"""Fencing a task's cards, and dealing them out among its steps."""

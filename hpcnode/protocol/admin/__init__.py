@@ -1,0 +1,1 @@
+"""The requests with which a cluster is run."""

@@ -1,1 +1,0 @@
-"""Requests about tokens, logins and the cluster's authority."""

@@ -1,0 +1,1 @@
+"""Why a job waits, or can never start, in words."""

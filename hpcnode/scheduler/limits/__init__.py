@@ -1,1 +1,0 @@
-"""What limits do to a pass: who steps aside, who shrinks, and the words for it."""

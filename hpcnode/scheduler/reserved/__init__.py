@@ -1,1 +1,0 @@
-"""How reservations bear on jobs that wait or run."""

@@ -1,0 +1,1 @@
+"""What administrators have decided: the policy, the limits and the reservations."""
