@@ -87,6 +87,19 @@ def test_a_pipeline_goes_on_from_where_it_failed(cli, folder, monkeypatch):
 
 
 @slow
+def test_what_failed_of_a_follower_is_paired_with_the_copy_of_its_parent(cli):
+    first = cli.submit("--grid", "n=1-3", 'test {n} != 2 -o -n "$OK"')
+    follower = cli.submit("--grid", "m=a,b,c", "--after-each", first, "echo {m}")
+    ended(cli, follower, 1)
+    ended(cli, first, 1)
+    said = cli("job", "resubmit", follower, "--failed", status=1).stderr
+    assert f"Resubmit what failed of job {first}" in said
+    mended = again(cli, first, "--failed", "--env", "OK=1")
+    for terms in (("--after-each", mended), ("--clear", "after_each")):
+        assert cli("job", "resubmit", follower, "--failed", "--wait", *terms).stdout == "b\n"
+
+
+@slow
 def test_a_copy_has_the_staged_inputs_and_passes_admission(cli, folder):
     (folder / "in").write_text("first")
     job = cli.submit("--cores", 2, "--stage-in", "in", "cat in; echo $HPCNODE_CORES")

@@ -37,6 +37,15 @@ def test_one_instance_of_a_grid_is_entered_by_its_index(cluster, running):
     assert f"Name one, such as {job}.1." in cluster.run("run", "--job", job, "true").stderr
 
 
+def test_an_instance_that_waits_its_turn_is_said_to(cluster, running, start):
+    job = running("--sweep", "1-2", "--max-parallel", 1)
+    cluster.wait_for_state(job, "Running")
+    guest = start("run", "--job", f"{job}.1.2", "echo in")
+    assert f"{job}.1.2 is not running yet" in guest.stderr.readline()
+    cluster.out("task", "cancel", f"{job}.1.1")
+    assert guest.stdout.readline() == "in\n"
+
+
 def test_what_cannot_be_done_is_refused_with_its_cause(cluster, running):
     job, empty = running(), cluster.submit("--shared", "--run-until-canceled")
     for words, cause in (

@@ -28,6 +28,8 @@ def find_place(connection: Connection, job: str, node: str | None) -> tuple[Atte
             )
         if not has_started:
             output.note(f"hpcnode: Job {view.id} is waiting. {view.message}")
+        elif not connection.call(FindAttempt(*named)):
+            output.note(f"hpcnode: {job} is not running yet, and is waited for.")
         attempt = steps.find_attempt(connection, *named)
     names = [name for name, _ in attempt.nodes]
     if node is not None and node not in names:

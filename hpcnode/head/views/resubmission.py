@@ -45,6 +45,8 @@ def plan(job: JobEntry, request: Resubmit, parents: Mapping[int, JobRecord]) -> 
     terms = overriding.override(_carried_over(job.record, parents, cleared), changes)
     tasks, warnings = _unfinished(job) if request.failed_only else (_all_of(job), [])
     specs = [spec for _, spec in tasks]
+    if terms.after_each and "after_each" not in changes:
+        _check_still_paired(job, terms.after_each[0], tasks)
     if len(job.tasks) == 1 and named.isdisjoint(overriding.SWEEP_TERMS):
         specs = overriding.sized_with_job(specs, before, terms)
     specs = [
@@ -70,6 +72,17 @@ def _carried_over(
         ] or None
     changes |= dict.fromkeys((*_NOT_CARRIED_OVER, *(record.imposed or ()), *cleared))
     return structs.replace(spec, **changes)
+
+
+def _check_still_paired(
+    job: JobEntry, parent: int, tasks: list[tuple[TaskEntry, TaskSpec]]
+) -> None:
+    if any(spec.instances != task.spec.instances for task, spec in tasks):
+        raise Refused(
+            f"Job {job.id} follows job {parent} index by index, and that has not Finished.",
+            f"Resubmit what failed of job {parent} and name the copy with --after-each, requeue "
+            "both jobs, or add --clear after_each.",
+        )
 
 
 def _all_of(job: JobEntry) -> list[tuple[TaskEntry, TaskSpec]]:
