@@ -158,5 +158,5 @@ def test_a_result_with_impossible_figures_counts_without_them(make_cluster):
             assert receive(channel, wire.Ack).sequence == sequence
             view = job.wait()
             assert view.state == ("Failed" if "cause" in figures else "Finished")
-            assert view.usage.core_seconds == view.usage.cpu_seconds == 0
+            assert view.usage.longest_seconds == view.usage.cpu_seconds == 0
     assert cluster.head.text().count("impossible figures") == 1

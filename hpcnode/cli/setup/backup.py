@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -39,8 +40,12 @@ def backup(args: Args) -> None:
         cluster.view()  # waits out a restart, and signs in if that is needed
         channel = cluster.connection.open_channel()
     try:
-        label = _receive(lambda: channel.exchange(wire.MakeBackup(), "", 60), wire.BackupLabel)
+        request = wire.MakeBackup(confirms=True)
+        label = _receive(lambda: channel.exchange(request, "", 60), wire.BackupLabel)
         _write_whole(target, lambda file: wire.pack(file, label, _members(channel)))
+        with suppress(OSError):  # The file is whole, whether or not the head hears of it.
+            channel.stream.sendall(wire.WRITTEN)
+            channel.stream.recv(1)  # It hangs up once it has taken note.
     finally:
         channel.stream.close()
     size = target.stat().st_size

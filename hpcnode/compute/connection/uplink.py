@@ -80,7 +80,7 @@ class Uplink:
         self._daemon_id = secrets.token_hex(8)
         self.on_upkeep: Callable[[wire.UpkeepMessage], None] = lambda _: None
         self._effects: deque[Effect] = deque()
-        self._is_applying = False
+        self._is_applying = self._has_new_facts = False
         self._connection: rpc.RpcConnection[_FromHead] | None = None
         self._heartbeat_pause = trio.CancelScope()
         self._timer = trio.CancelScope()
@@ -119,6 +119,7 @@ class Uplink:
 
     def reconnect(self) -> None:
         """Tell the head new facts."""
+        self._has_new_facts = True
         if self._connection:
             self._connection.close()
 
@@ -188,12 +189,14 @@ class Uplink:
         """Serve one connection, and say how it ended."""
         link = await self._head.dial()
         try:
-            fault = self._fault
+            fault, self._has_new_facts = self._fault, False
             hello = self.core.hello(self._facts(), self._boot_id, self._spool_id, fault)
             hello.daemon_id = self._daemon_id
             if hello.facts.cards:
                 hello.cards = self._load().cards
             settings = await rpc.call(link, hello, 3 * limits.HANDSHAKE_SECONDS)
+            if self._has_new_facts:
+                return "This node changed while it connected."
             log.info("Connected to the head of %s.", settings.cluster_name)
             self.has_connected.set()
             connection = self._connection = rpc.RpcConnection(_DECODER, rpc.RpcLimits())

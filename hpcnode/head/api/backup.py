@@ -31,15 +31,17 @@ async def make_backup(head: Head, caller: Caller, request: wire.MakeBackup) -> T
             "Run it on the head's machine, or after `hpcnode login`.",
         )
     log.info(f"{caller.name} is taking a backup.")
-    return Then(copying.label(head), use=partial(_send_backup, head))
+    return Then(copying.label(head), use=partial(_send_backup, head, request))
 
 
-async def _send_backup(head: Head, link: Link) -> None:
+async def _send_backup(head: Head, request: wire.MakeBackup, link: Link) -> None:
     try:
         async with copying.copy_of(head) as files:
             for name, path in files.items():
                 await _send_file(link, name, path)
         await _send(link, None)
+        if request.confirms:  # A small backup fits in the socket, so sending it proves nothing.
+            await _await_confirmation(link)
         head.engine.set_fault("backup", "")
         if not head.engine.fault:
             head.engine.apply(BackupTaken())
@@ -51,6 +53,13 @@ async def _send_backup(head: Head, link: Link) -> None:
         fault = "The last backup was broken off, or its file could not be written. Take another."
         head.engine.set_fault("backup", fault)
         raise
+
+
+async def _await_confirmation(link: Link) -> None:
+    with trio.move_on_after(_SEND_SECONDS):
+        if await link.receive_bytes() == wire.WRITTEN:
+            return
+    raise trio.BrokenResourceError
 
 
 async def _send_file(link: Link, name: str, path: Path) -> None:

@@ -10,6 +10,7 @@ from hpcnode.protocol.acts import Act
 from hpcnode.protocol.requests import Request
 
 VERSION = 2  # In version 1 the keys and the catalogue of files lay beside the database.
+WRITTEN = b"."
 LABEL = "hpcnode-backup.json"
 
 
@@ -27,6 +28,8 @@ class MakeBackup(Request[BackupLabel]):
 
     `None` in place of a member says that the backup is whole.
     """
+
+    confirms: bool = False  # The caller sends `WRITTEN` once the file is on its disk.
 
     def act(self) -> Act:
         return Act("backup")
