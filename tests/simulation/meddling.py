@@ -24,6 +24,12 @@ class Meddler:
         self.world, self.users, self.workload = workload.world, workload.users, workload
         self.pick, self.maybe = workload.pick, workload.maybe
 
+    def every_request(self, job):
+        """One of each kind that is drawn below."""
+        draws = (self._cancel, self._requeue, self._modify, self._add)
+        draws += (self._submit, self._signal, self._delete, self._resubmit)
+        return [*(draw(job) for draw in draws), *self._cluster_requests()]
+
     # With jobs, mostly by their owners, and whatever their phase.
 
     def meddle_with_a_job(self):
