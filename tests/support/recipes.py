@@ -47,5 +47,7 @@ class Recipe:
             timeout=4 * PATIENCE,
         )
         assert done.returncode == 0, done.stdout + done.stderr
-        assert "Traceback" not in done.stderr
+        # torchrun logs one, and succeeds, when its first node is quicker to leave than another.
+        ours = re.sub(r".*torch/distributed/elastic/.*", "", done.stderr)
+        assert "Traceback" not in ours, done.stderr
         return done.stdout
