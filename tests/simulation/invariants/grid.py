@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec import msgpack
 
+from hpcnode.model.since import readable_in
 from hpcnode.model.states import Cause
 from tests.simulation.invariants import require
 
@@ -79,7 +80,8 @@ class GridWatcher:
             for job, *attempt, nodes, cause in site.head.disk.query(_ATTEMPTS):
                 home, name = _known_as(site, job)
                 if home != site.name:
-                    ran[home, name, *attempt, nodes, cause] += 1
+                    # Home may be of release 0.1.0, so it is told only causes which that knows.
+                    ran[home, name, *attempt, nodes, readable_in(1, Cause(cause))] += 1
                 elif not nodes.startswith(f"{site.name}-"):
                     came_home[home, name, *attempt, nodes, cause] += 1
         for invariant, there, home in (
