@@ -204,6 +204,14 @@ def test_a_job_that_fits_nowhere_else_may_take_what_gpus_keep(story):
     assert wait_of(story, story.submit(ANN, task(5, 8))) < 1
 
 
+def test_so_may_one_whose_limit_allows_fewer_gpus_than_are_free():
+    with checked_world(seed=0) as world:
+        limit = SharingLimit(name="few", who=read_who(["*"]), gpus=1)
+        story = Story(world, preset="lab", limits=(limit,))
+        add_node(story, 2, gpus=3)
+        assert wait_of(story, story.submit(ANN, task(5))) < 1
+
+
 def test_so_may_one_that_reservations_leave_only_the_gpu_node(story):
     add_node(story, 4, gpus=2), add_node(story, 4)
     story.ask(AddReservation("daily", 600, nodes=["home-b"], every="day"))

@@ -156,7 +156,7 @@ class Availability:
             return NOTHING
         if node.accounts and not resident and self.lacks_account(demand, node):
             return NOTHING
-        if free.gpus and self.cores_per_free_gpu and self._leaves_gpus_room(demand):
+        if free.gpus and self.cores_per_free_gpu and (self.idle or self._leaves_gpus_room(demand)):
             free = beside_free_gpus(self.cores_per_free_gpu, demand, node, free)
         return self.reserved.leaves(demand, node, free) if self.reserved else free
 
@@ -180,20 +180,21 @@ class Availability:
         shape = demand.requirements, demand.nodes, demand.exclusive, demand.max_nodes
         key = shape, demand.names, demand.borrows, times
         if key not in self._fits_beside_gpus:
-            cap = partial(beside_free_gpus, self.cores_per_free_gpu, demand)
-            self._fits_beside_gpus[key] = not uses_gpus(demand) and self._fits_idle(demand, cap)
+            self._fits_beside_gpus[key] = not uses_gpus(demand) and self._fits_idle(demand)
         return self._fits_beside_gpus[key]
 
-    def _fits_idle(self, demand: Demand, cap: NodeCap) -> bool:
-        """Now, or when some reservation has ended."""
+    def _fits_idle(self, demand: Demand) -> bool:
+        """Beside the free GPUs: now, or when some reservation has ended."""
         reserved = self.reserved
         moments: list[float | None] = [None]
         if reserved:
             moments = [reserved.at, *reserved.timeline.ends(reserved.at)]
         for at in moments:
             idle = Availability(self.cluster, at, idle=True)
-            idle.ledger = self.ledger  # Its limits may leave it only the nodes that `cap` closes.
-            if idle.find(demand, cap=cap) is not None:
+            # GPUs keep their part before limits and reservations hide any, as in a real search.
+            idle.cores_per_free_gpu = self.cores_per_free_gpu
+            idle.ledger = self.ledger  # Its limits may leave it only the nodes that GPUs close.
+            if idle.find(demand) is not None:
                 return True
         return False
 
