@@ -313,3 +313,17 @@ def test_an_owners_unknown_node_is_a_fault_until_it_joins(begin):
     story.add_node(2)
     story.run_for(1)
     assert not node_owners.faults(story.cluster.head.state)
+
+
+@pytest.mark.parametrize("preemptible", [False, True])
+def test_a_claim_to_a_lent_account_lets_no_other_job_of_its_owner_in_early(begin, preemptible):
+    [story] = begin()
+    node = story.add_node(4, accounts=("v1",))
+    node.seconds_to_stop = (GRACE,)
+    story.run_for(1)
+    first = start(story, ROOT, task(10, 2))
+    wide = story.submit(CY, task(1, 3))
+    lent = start(story, BO, task(100), preemptible=True)
+    small = story.submit(CY, task(1), preemptible=preemptible)
+    finish(story, first, wide, small, lent)
+    assert Cause.PREEMPTED in causes(story, lent)
