@@ -141,3 +141,18 @@ def test_a_job_is_on_record_as_an_accounts_tenant_only_once_it_starts():
         story.run_until(lambda: node.running)
 
         assert head.disk.query("SELECT account, job, ended FROM tenancies") == [("v1", job, None)]
+
+
+def test_a_running_job_whose_owner_is_then_given_an_account_is_on_record_as_its_tenant(story):
+    """The node is late to say that it does not know the owner, so the first job starts without."""
+    node = story.add_node(cores=2, accounts=("v1",))
+    story.run_for(1)
+    node.cut_off(4, ["up"])
+    early = story.submit(ANN, task(20, name="first"), task(1, depend=["first"]))
+    story.run_for(10)
+    disk = story.cluster.head.disk
+    assert story.jobs_on(node) == {early} and not disk.query("SELECT job FROM tenancies")
+    late = story.submit(ANN, task(1))
+    story.run_until(story.cluster.is_at_rest)
+    ended = disk.query("SELECT job FROM tenancies WHERE ended IS NOT NULL ORDER BY job")
+    assert ended == [(early,), (late,)]

@@ -10,6 +10,7 @@ from hpcnode.head.state.entities import JobEntry, Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import Charge, Payer
 from hpcnode.model.errors import Refused
+from hpcnode.model.states import State
 from hpcnode.model.views import Usage
 from hpcnode.protocol.node import Result
 
@@ -116,6 +117,11 @@ def move_in(state: HeadState, job: JobEntry, node: Node) -> None:
         last[tenants[owner]] = owner
         state.nodes.changed[node.name] = node
         show_accounts(node)
+        # Jobs that came before the node said that it lacks the owner go on under this account.
+        for other in sorted(node.info.jobs - {job.id}):
+            record = state.jobs.by_id[other].record
+            if record.owner == owner and record.state is not State.QUEUED:
+                _note_tenancy(state, node, owner, other, begins=True)
 
 
 def begin_tenancy(state: HeadState, job: JobEntry, node: Node) -> None:
