@@ -119,6 +119,7 @@ def test_a_broken_or_unknown_mpi_is_found(well, folder, script, result, said):
     assert says(checks, "mpi", result, said)
 
 
+@pytest.mark.slow
 def test_a_lost_node_a_removed_node_and_a_stopped_head_are_found(make_cluster, folder):
     cluster = make_cluster(dict(QUICK), nodes={"ash": 1})
     paths = files(cluster, folder, head={}, node={})

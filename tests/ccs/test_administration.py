@@ -1,5 +1,7 @@
 import secrets
 
+import pytest
+
 from tests.ccs.parsers import fields, records
 from tests.support.needs import needs_root
 
@@ -40,6 +42,7 @@ def test_parameters_and_variables_keep_their_ccs_units_and_ignore_case(call, emp
     assert [row for row in cluscfg("listenvs").split() if "APP_ROOT" not in row] == ["Colour=blue"]
 
 
+@pytest.mark.slow
 @needs_root
 def test_user_and_password_log_in_from_afar_and_only_setcreds_keeps_that(empty_cluster, users):
     owner, visitor = users

@@ -70,6 +70,7 @@ def test_a_paused_node_starts_only_an_administrators_job_that_names_it(make_clus
     assert cluster.wait(waiting)["state"] == "Finished"
 
 
+@pytest.mark.slow
 def test_waiting_rides_out_a_head_restart_and_ctrl_c_leaves_the_job_running(make_cluster):
     cluster = make_cluster(nodes={"elm": 2})
     code = f"echo before; {gate(cluster.work / 'go')}; echo after"

@@ -26,6 +26,7 @@ def test_an_expired_token_is_refused(cluster, folder):
     assert "expired" in refusal_of(cluster, folder, token)
 
 
+@pytest.mark.slow
 def test_a_second_daemon_cannot_use_a_state_folder(cluster, folder):
     head = "head", "--listen", "127.0.0.1:0", "--socket", folder / "s"
     for words, state in ((head, "head"), (("compute",), "node-ash")):

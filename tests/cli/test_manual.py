@@ -39,6 +39,7 @@ def test_every_link_between_pages_leads_somewhere():
     assert broken == []
 
 
+@pytest.mark.slow
 def test_the_users_guide_runs_from_top_to_bottom(cluster, folder):
     for text in blocks("user-guide.md", "toml"):
         (folder / text.split()[1]).write_text(text)

@@ -183,6 +183,7 @@ def compute(cluster, *words):
     return cluster.run(*words)
 
 
+@pytest.mark.slow
 def test_a_removed_node_ends_its_tasks_and_rejoins_only_with_a_fresh_token(make_cluster, folder):
     cluster = make_cluster(nodes={"ash": 2})
     daemon = cluster.nodes["ash"]

@@ -65,6 +65,7 @@ async def test_jobs_are_listed_live_filtered_and_shown_as_text(site, head):
         await manager.sees("No job matches.")
 
 
+@pytest.mark.slow
 async def test_cancel_requeue_and_modify_do_what_their_lines_do(site, head):
     twin, job = (make(head, name="pair", project="old", hold=True) for _ in range(2))
     async with managing(site) as manager:
@@ -98,6 +99,7 @@ async def test_cancel_requeue_and_modify_do_what_their_lines_do(site, head):
         assert outcome(head, job)[0] == "Queued"
 
 
+@pytest.mark.slow
 async def test_a_double_click_opens_a_job_down_to_an_attempt_and_its_output(site, head):
     command = "echo out {index}; [ {index} != 2 ] || { echo broken >&2; exit 3; }"
     twin, job = make(head, command, "1-3"), make(head, command, "1-3", name="trio")
@@ -136,6 +138,7 @@ async def test_output_appears_while_a_task_runs_and_cannot_drive_the_terminal(si
         assert manager.text.count("99%") == 1
 
 
+@pytest.mark.slow
 async def test_a_built_job_equals_its_line_and_its_saved_file(site, head):
     async with managing(site) as manager:
         await manager.press("n")

@@ -100,6 +100,7 @@ def drawn(overview, width, height):
     return "\n".join(line.plain for line in lines_of(overview, width, height))
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     st.sampled_from([0, 1, 5, 17, 150, 1000]),

@@ -249,6 +249,7 @@ def operator(users, folder):
     user.remove()
 
 
+@pytest.mark.slow
 def test_each_caller_may_make_just_the_requests_that_the_table_gives_it(
     admin, operator, users, make_cluster
 ):

@@ -130,6 +130,7 @@ def test_deleting_a_job_takes_its_files_and_leaves_those_that_others_need(make_c
     assert cluster.out("job", "output", waiting) == f"{MB}\n"
 
 
+@pytest.mark.slow
 @needs_root
 def test_a_user_who_has_taken_every_share_leaves_room_for_another(small_disk, make_cluster, users):
     cluster = make_cluster({"params": QUICK})

@@ -15,6 +15,7 @@ def remove_and_wipe(cluster, name):
     shutil.rmtree(cluster.folder / f"node-{name}")
 
 
+@pytest.mark.slow
 def test_a_removed_node_needs_a_later_token_or_approval(make_cluster):
     cluster = make_cluster()
     own, other = (cluster.out("node", "token", "--approve").strip() for _ in range(2))

@@ -146,6 +146,7 @@ def test_a_site_has_no_say_over_jobs_bills_or_files_that_are_not_its_own(home, o
         odd.say(ask=m.SendInputs(job, "root@home")).result(object)
 
 
+@pytest.mark.slow
 def test_no_damaged_message_breaks_the_core():
     """Each is refused as unreadable, or applied; anything else would roll the head back."""
     dice, some = random.Random(1), RangeSet([0, 2])

@@ -19,6 +19,7 @@ def test_ranks_run_across_the_nodes_with_files_of_their_own_or_one_shared(shell)
     assert sorted(shell.read("one").splitlines(True)) == [f"{x[0]}: {x}" for x in lines]
 
 
+@pytest.mark.slow
 def test_steps_side_by_side_take_free_cores_and_wait_when_there_are_none(shell):
     step = f"srun -N1 -n1 sh -c 'echo $HPCNODE_NODE >> began; {gate('go')}'"
     job = shell.submit(f"-N2 --wrap \"$(cat <<'.'\nfor n in 1 2 3; do {step} & done; wait\n.\n)\"")

@@ -73,6 +73,7 @@ def test_a_guests_container_has_the_accounts_rights_and_its_staged_files(
     assert "closed/who' cannot be used on ash: Permission denied" in refused.stderr
 
 
+@pytest.mark.slow
 def test_one_guest_at_a_time_and_a_crash_forgets_neither_the_record_nor_the_cleanup(
     hotel, users, pool_account, folder
 ):
