@@ -327,3 +327,19 @@ def test_a_claim_to_a_lent_account_lets_no_other_job_of_its_owner_in_early(begin
     small = story.submit(CY, task(1), preemptible=preemptible)
     finish(story, first, wide, small, lent)
     assert Cause.PREEMPTED in causes(story, lent)
+
+
+def test_a_borrower_that_started_without_an_account_has_none_to_share(begin):
+    """The node is late to say that it does not know Cy, and Bo then gets its only account."""
+    [story] = begin()
+    node = story.add_node(5, accounts=("v1",))
+    story.run_for(1)
+    first = start(story, ROOT, task(60, 2), runtime=70.0)
+    wide = story.submit(ROOT, task(1, 5))
+    story.run_for(3)
+    node.cut_off(4, ["up"])
+    without = start(story, CY, task(100), preemptible=True)
+    story.run_for(10)
+    holder = start(story, BO, task(100), preemptible=True)
+    small = story.submit(CY, task(1), runtime=10.0)
+    finish(story, first, wide, without, holder, small)

@@ -1,7 +1,7 @@
 """What is free on a cluster, now or at some later time, without changing the cluster itself."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
 from functools import partial
 
@@ -135,7 +135,7 @@ class Availability:
             self._guests[node.name] = Counter({owner: owners[owner] or 1 for owner in holders})
         return self._guests[node.name]
 
-    def lacks_account(self, demand: Demand, node: NodeInfo, others: Collection[str] = ()) -> bool:
+    def lacks_account(self, demand: Demand, node: NodeInfo, others: Iterable[str] = ()) -> bool:
         """`others` are further guests who hold one there."""
         if self.idle or not is_guest(demand, node):
             return False
@@ -143,9 +143,8 @@ class Availability:
         accounts = node.spare_accounts + len(node.account_holders)
         if demand.owner not in guests:
             return len(guests) >= accounts
-        # It may only have a claim to one, which a pre-empted job has yet to give up.
-        has_one = demand.owner in node.account_holders or demand.owner in others
-        return not has_one and len(guests) > accounts
+        # It may have only a claim to one that is still in use, or a loan that began without one.
+        return demand.owner not in node.account_holders and len(guests) > accounts
 
     def free_for(self, demand: Demand, node: NodeInfo, *, resident: bool = False) -> Resources:
         """What the job could take there. A `resident` holds part of the node already."""
