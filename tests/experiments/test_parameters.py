@@ -162,7 +162,7 @@ def test_values_reach_the_program_whole_and_no_shell_runs_them(cli, command):
         csv.writer(file).writerows([("id", "my v"), *enumerate(HOSTILE)])
     terms = "--each-row", "t.csv", "--grid", "n=01", "--stdout", "out.{id}"
     said = cli("job", "submit", "--shared", "--wait", *terms, *command)
-    assert said.stderr.count("warning") == 0
+    assert said.stderr.count("warning") == said.stderr.count("Row 4 has no value") == 1
     for number, value in enumerate(HOSTILE):
         assert Path(f"out.{number}").read_text() == f"{value}|{value}|01"
     assert not Path("ran").exists()

@@ -9,6 +9,7 @@ from hpcnode.model.resources import NodeFacts
 from hpcnode.model.settings.sharing import Project, SharingLimit
 from hpcnode.model.states import State
 from hpcnode.model.sweep import parse_sweep
+from hpcnode.model.units import Span
 from hpcnode.model.who import read_who
 from hpcnode.protocol.admin.reservations import AddReservation, RemoveReservation
 from hpcnode.protocol.requests import SetParams, WhyJob
@@ -210,6 +211,15 @@ def test_so_may_one_whose_limit_allows_fewer_gpus_than_are_free():
         story = Story(world, preset="lab", limits=(limit,))
         add_node(story, 2, gpus=3)
         assert wait_of(story, story.submit(ANN, task(5))) < 1
+
+
+def test_a_job_starts_at_its_minimum_if_its_maximum_would_pass_a_memory_limit():
+    with checked_world(seed=0) as world:
+        limit = SharingLimit(name="little", who=read_who(["*"]), memory=8)
+        story = Story(world, preset="lab", limits=(limit,))
+        add_node(story, 1, memory=8), add_node(story, 2, memory=8)
+        job = story.submit(ANN, sweep(5, size=3, memory_per_core=4), cores=Span(3, 3))
+        assert wait_of(story, job) < 1
 
 
 def test_so_may_one_that_reservations_leave_only_the_gpu_node(story):

@@ -65,7 +65,9 @@ PrintLastLog no
 LogLevel FATAL
 END
 ) || exit
-"$sshd" -i -e -f "$keys/config"
+# ssh hangs up on its proxy as it leaves, and this shell would report that to the user.
+exec 3>&2 2>/dev/null
+(exec "$sshd" -i -e -f "$keys/config" 2>&3 3>&-)
 """
 
 

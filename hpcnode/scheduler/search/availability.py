@@ -296,7 +296,11 @@ class Availability:
         if not room:
             return self._search(allocation, to_maximum, requirements, licenses, demand, cap)
         search = partial(self._search, allocation, to_maximum, requirements, licenses)
-        return within_room(room, demand, allocation.held if allocation else {}, cap, search)
+        found = within_room(room, demand, allocation.held if allocation else {}, cap, search)
+        if found is None and to_maximum and allocation is None:
+            # With the same cores, its maximum may take more memory than its minimum does.
+            return self.find(demand, requirements=requirements, cap=cap, licenses=licenses)
+        return found
 
     def find_within(self, room: Room, demand: Demand) -> Placement | None:
         """Where a new job's minimum would lie, had it this room under its limits."""
