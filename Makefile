@@ -9,7 +9,7 @@ READY := .venv/ready
 
 setup: $(READY)
 
-$(READY): pyproject.toml .ci/requirements.txt hpcnode/start.sh hpcnode/start.py
+$(READY): pyproject.toml .ci/requirements.txt hpcnode/start.sh hpcnode/start.py $(wildcard .ci/assets/*.*)
 	@test -n "$(PYTHON)" || { echo "Python 3.11 or later with venv is needed (Debian: apt install python3-venv)."; exit 1; }
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -r .ci/requirements.txt

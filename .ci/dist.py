@@ -51,6 +51,8 @@ def run(*words):
 def fetch_wheels(work):
     """Ours and those it needs, in their builds for the oldest C library that we promise."""
     run(*PIP, "wheel", "--no-deps", "--wheel-dir", work / "ours", HERE.parent)
+    if not (HERE.parent / "hpcnode/portal/static/vendor/digest").exists():
+        sys.exit("The portal's libraries could not be fetched. Check that `npm ping` works.")
     tags = [f"manylinux{glibc}_{platform.machine()}" for glibc in ("2014", "_2_26", "_2_28")]
     platforms = [f"--platform={tag}" for tag in tags]
     options = ["--only-binary=:all:", *platforms, "--constraint", PINS, "--dest", work / "wheels"]
