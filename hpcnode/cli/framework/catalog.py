@@ -18,6 +18,7 @@ SECTIONS = {
         "ssh-config": ("inside.ssh", "Make `ssh job-7` enter job 7."),
         "status": ("jobs.screens", "Watch the cluster live."),
         "manager": ("jobs.screens", "Browse and steer jobs and nodes on a full screen."),
+        "portal": ("setup.portal", "Serve the cluster to browsers, or get a link that signs in."),
         "usage": ("jobs.usage", "Report the time that jobs have used."),
         "limits": ("jobs.limits", "Show each limit with its use."),
         "login": ("admin.login", "Use a cluster from another machine."),

@@ -1,0 +1,17 @@
+"""What one request, user or address may cost the portal. docs/http.md states them."""
+
+CONNECTIONS = 2000
+CONNECTIONS_OF_AN_ADDRESS = 200  # not of the loopback one, where a proxy speaks for everybody
+IDLE_SECONDS = 20.0  # for a TLS handshake, a request's headers, and each part of a body
+UNREAD_SECONDS = 60  # for which a client may leave an answer unread
+
+SIGN_IN_BYTES = 8 << 10
+BODY_BYTES = 16 << 20
+UPLOAD_BYTES = 2 << 30
+
+# Of each user. Further requests wait their turn, and further streams are refused.
+REQUESTS_AT_ONCE = 8
+STREAMS = 128
+
+PAGE_ROWS = 100
+MOST_PAGE_ROWS = 1000

@@ -1,0 +1,128 @@
+"""The listening socket, TLS, and the count of connections. Hypercorn speaks HTTP on each."""
+
+import ipaddress
+import logging
+import os
+import socket
+import ssl
+from collections import Counter
+from typing import Any, cast
+
+import trio
+from hypercorn.app_wrappers import ASGIWrapper
+from hypercorn.config import Config
+from hypercorn.trio.tcp_server import TCPServer
+from hypercorn.trio.worker_context import WorkerContext
+from starlette.types import ASGIApp
+
+from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.settings.places import format_address, parse_address
+from hpcnode.model.text import quoted
+from hpcnode.portal import limits
+
+log = logging.getLogger(__name__)
+
+DEFAULT_PORT = 5880
+_EVERY_ADDRESS = ("", "0.0.0.0", "::")
+
+
+class Listener:
+    """Making one binds the port and reads the key, which may both need root."""
+
+    def __init__(self, address: str, certificate: str, key: str) -> None:
+        host, port = parse_address(address or "127.0.0.1", DEFAULT_PORT)
+        self._tls = _tls_context(certificate, key) if certificate or key else None
+        self._socket = _bind(host, port, is_plain=self._tls is None)
+        self._open: Counter[str] = Counter()  # connections, by address
+        name = socket.gethostname() if host in _EVERY_ADDRESS else host
+        place = format_address(name, self._socket.getsockname()[1])
+        self.url = f"{'https' if self._tls else 'http'}://{place}"
+
+    async def serve(self, app: ASGIApp) -> None:
+        config = Config()
+        config.include_server_header = False
+        config.errorlog = log
+        config.keep_alive_timeout = config.ssl_handshake_timeout = limits.IDLE_SECONDS
+        config.websocket_max_message_size = limits.BODY_BYTES
+        wrapped, context = ASGIWrapper(cast(Any, app)), WorkerContext(None)
+
+        # Hypercorn's own loop takes connections without limit, and ends at the fault of any.
+        async def converse(plain: trio.SocketStream) -> None:
+            address = _address_of(plain)
+            if self._is_full(address):
+                return
+            self._open[address] += 1
+            try:
+                unread = limits.UNREAD_SECONDS * 1000
+                plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, unread)
+                await TCPServer(wrapped, config, context, {}, self._secured(plain))
+            except Exception as error:
+                log.warning(f"A connection from {address} ended badly: {error!r}")
+            finally:
+                self._open[address] -= 1
+                if not self._open[address]:
+                    del self._open[address]
+
+        listener = trio.SocketListener(trio.socket.from_stdlib_socket(self._socket))
+        await trio.serve_listeners(converse, [listener])
+
+    def _secured(self, plain: trio.SocketStream) -> Any:
+        if self._tls is None:
+            return plain
+        return trio.SSLStream(plain, self._tls, server_side=True, https_compatible=True)
+
+    def _is_full(self, address: str) -> bool:
+        if not address or self._open.total() >= limits.CONNECTIONS:
+            return True
+        return self._open[address] >= limits.CONNECTIONS_OF_AN_ADDRESS and not _is_loopback(address)
+
+
+def _address_of(stream: trio.SocketStream) -> str:
+    """Empty if it has hung up already."""
+    try:
+        return str(stream.socket.getpeername()[0]).removeprefix("::ffff:")
+    except OSError:
+        return ""
+
+
+def _is_loopback(address: str) -> bool:
+    return ipaddress.ip_address(address).is_loopback
+
+
+def _bind(host: str, port: int, *, is_plain: bool) -> socket.socket:
+    shown = format_address(host, port)
+    try:
+        every = "::" if socket.has_dualstack_ipv6() else "0.0.0.0"
+        found = socket.getaddrinfo(host or every, port, type=socket.SOCK_STREAM)
+        family, _, _, _, address = min(found, key=lambda entry: entry[0])
+        if is_plain and not _is_loopback(str(address[0])):
+            raise BadInput(
+                f"Passwords would cross the network in the clear at {shown}.",
+                "Give the portal a certificate and its key, or listen on 127.0.0.1.",
+            )
+        return socket.create_server(
+            address, family=family, backlog=1024, dualstack_ipv6=address[0] == "::"
+        )
+    except (OSError, UnicodeError) as error:
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else "the name is not known"
+        raise Refused(
+            f"The portal cannot listen on {shown}: {cause}.", "Name another HOST:PORT."
+        ) from None
+
+
+def _tls_context(certificate: str, key: str) -> ssl.SSLContext:
+    if not (certificate and key):
+        raise BadInput("The portal needs both a certificate and its key.", "Name the other too.")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.set_alpn_protocols(["h2", "http/1.1"])
+    try:
+        context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        reason = "they are not a matching pair" if isinstance(error, ssl.SSLError) else None
+        raise BadInput(
+            f"The certificate {quoted(certificate, 300)} and the key {quoted(key, 300)} cannot be "
+            f"used: {reason or error.strerror}.",
+            "Give two PEM files that can be read, the key without a passphrase.",
+        ) from None
+    return context
