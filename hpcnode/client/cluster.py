@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from hpcnode.client import watching
 from hpcnode.client.connection import Connection
-from hpcnode.client.jobs import STATES, Job
+from hpcnode.client.jobs import STATES, Job, submit_all
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec
@@ -61,6 +61,10 @@ class Cluster:
         job = Job(self._connection, overlay(spec, read_terms(JobSpec, terms)))
         job.warnings += warnings
         return job
+
+    def submit_all(self, jobs: Iterable[Job]) -> list[Job]:
+        """Submit these in order, many in each commit. It stops at the first that is refused."""
+        return submit_all(self._connection, jobs)
 
     def job(self, id: int) -> Job:
         """A job that the head holds."""

@@ -1,6 +1,7 @@
 """Jobs and tasks as Python objects. They hold ids, and ask the head for everything else."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from os import PathLike, fsdecode
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from hpcnode.client import staging, submission, watching
 from hpcnode.client.connection import Connection
 from hpcnode.model import kinds
 from hpcnode.model.checks.validation import check_task
-from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.errors import BadInput, HpcnodeError, Refused
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import State
 from hpcnode.model.sweep import Sweep
@@ -238,6 +239,36 @@ class Job(_Steerable):
         from hpcnode.formats.job_toml import write_job_toml
 
         return write_job_toml(spec)
+
+
+def submit_all(connection: Connection, jobs: Iterable[Job]) -> list[Job]:
+    jobs = [jobs] if isinstance(jobs, Job) else list(jobs)
+    if not all(isinstance(job, Job) for job in jobs):
+        raise BadInput("Only jobs can be submitted.", "Make each with create_job or load_job.")
+    if any(job._connection.address != connection.address for job in jobs):
+        raise BadInput("One of the jobs was made for another cluster.", "Submit it there.")
+    if len(set(jobs)) < len(jobs):
+        raise BadInput("The same job is given twice.", "Call create_job for each.")
+    done = 0
+    try:
+        for drafts, some in groupby(jobs, key=lambda job: isinstance(job._id_or_draft, JobSpec)):
+            for _ in _submit_drafts(connection, [*some]) if drafts else map(Job.submit, some):
+                done += 1
+    except HpcnodeError as error:
+        cause = f"Job number {done + 1:,} of the {len(jobs):,} given: {error.cause}"
+        outcome = f" The {done:,} before it are queued, and none after it." if done else ""
+        raise type(error)(cause, f"{error.remedy}{outcome}".strip()) from None
+    return jobs
+
+
+def _submit_drafts(connection: Connection, jobs: list[Job]) -> Iterator[Job]:
+    specs = [job._id_or_draft for job in jobs if isinstance(job._id_or_draft, JobSpec)]
+    for job, (number, warnings) in zip(
+        jobs, submission.create_jobs(connection, specs), strict=True
+    ):
+        job._id_or_draft = number
+        job.warnings += warnings
+        yield job
 
 
 class Task(_Steerable):

@@ -3,20 +3,22 @@
 import grp
 import os
 import pwd
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from hpcnode.client.connection import Connection
 from hpcnode.launcher import inherited
+from hpcnode.model import limits
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.text import portable, quoted
-from hpcnode.protocol import requests
+from hpcnode.protocol import framing, requests
 from hpcnode.protocol.experiments import Resubmit
 from hpcnode.protocol.requests import Accepted, Instances
 
 Environment = Mapping[str, str]
+_REQUEST_BYTES = 128 << 10
 
 
 def create_job(
@@ -25,6 +27,31 @@ def create_job(
     secrets = read_secrets(spec.secret or (), env)
     tasks, origin = _stage(connection, spec, spec.tasks, env)
     return connection.call(requests.CreateJob(replace(spec, tasks=tasks), origin, submit, secrets))
+
+
+def create_jobs(
+    connection: Connection, specs: Sequence[JobSpec]
+) -> Iterator[tuple[int, list[str]]]:
+    """Queue these in order, with few requests. Gives the id and the warnings of each."""
+    done = 0
+    while done < len(specs):
+        some = _that_go_together(specs[done : done + limits.JOBS_IN_REQUEST])
+        secrets = read_secrets(some[0].secret or ())
+        tasks, origin = _stage(connection, some[0], some[0].tasks, os.environ)
+        some[0] = replace(some[0], tasks=tasks)
+        made = connection.call(requests.CreateJobs(some, origin, secrets))
+        done += len(made)
+        yield from made
+
+
+def _that_go_together(specs: Sequence[JobSpec]) -> list[JobSpec]:
+    """The first, and those after it that have its origin, as far as a small request holds them."""
+    first, size = specs[0], 0
+    for count, spec in enumerate(specs):
+        size += len(framing.encode(spec))
+        if size > _REQUEST_BYTES or spec.secret != first.secret or _stages(spec, spec.tasks):
+            return list(specs[:count]) or [first]
+    return list(specs)
 
 
 def add_tasks(
@@ -72,12 +99,16 @@ def _stage(
 ) -> tuple[list[TaskSpec], Origin]:
     """Send the tasks' inputs ahead of them. An application adds its own files to the tasks."""
     origin = make_origin(connection, job, tasks, env)
-    if not (job.app or any(t.stage_in is not None or t.stage_out is not None for t in tasks)):
+    if not _stages(job, tasks):
         return tasks, origin
     from hpcnode.client import staging
 
     tasks, files = staging.send_inputs(connection, job, tasks)
     return tasks, replace(origin, files=files)
+
+
+def _stages(job: JobSpec, tasks: list[TaskSpec]) -> bool:
+    return bool(job.app) or any(t.stage_in is not None or t.stage_out is not None for t in tasks)
 
 
 def make_origin(

@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
-from hpcnode.model import views
+from hpcnode.model import limits, views
 from hpcnode.model.since import Since, protocol_needed
 from hpcnode.model.specs import JobSpec, Origin, TaskList
 from hpcnode.model.states import State
@@ -78,6 +78,20 @@ class CreateJob(Request[Accepted]):
             return None
         nodes = (name for task in self.spec.tasks for name in task.required_nodes or ())
         return Act("clusrun", ",".join(nodes))
+
+
+class CreateJobs(Request[list[tuple[int, list[str]]]]):
+    """Queue jobs in order, in one commit. Gives the id and the warnings of each that was taken.
+
+    The head takes the first or refuses it. It may stop before any other, which is then sent again.
+    """
+
+    specs: Annotated[list[JobSpec], Meta(min_length=1, max_length=limits.JOBS_IN_REQUEST), Since(2)]
+    origin: Origin
+    secrets: dict[str, str] = {}
+
+    def act(self) -> Act | None:
+        return CreateJob(self.specs[0], self.origin).act()
 
 
 class AddTasks(Request[Accepted]):

@@ -51,6 +51,7 @@ def table(s):
         admission.SignIn: (ANYONE, lambda: (s.credential(),)),
         # The queue is open to all users, without commands, environments or output.
         r.CreateJob: (USERS, (JobSpec(tasks=[TASK]), Origin(), False)),
+        r.CreateJobs: (USERS, ([JobSpec(hold=True, tasks=[TASK])], Origin())),
         r.ListJobs: (USERS, ()),
         r.ViewJob: (USERS, (job,)),
         r.WhyJob: (USERS, (job,)),
@@ -151,6 +152,7 @@ def further_rows(s):
         (r.ModifyJob, (OWNER | ADMIN, (draft, JobSpec(hold=True, runtime=60.0)))),
         (r.Cancel, (OWNER | ADMIN, (r.Instances(draft), "", False, False, True))),
         (r.CreateJob, (ADMIN, (clusrun, Origin(cwd="/")))),
+        (r.CreateJobs, (ADMIN, ([clusrun], Origin(cwd="/")))),
         (r.ChangeNodes, (STAFF, (["idle"], "resume"))),
         (r.ChangeNodes, (ADMIN, (["idle"], "approve"))),
         (r.ChangeNodes, (ADMIN, (["nowhere"], "remove"))),

@@ -127,6 +127,7 @@ class Meddler:
         return (
             r.ChangeNodes([name], pick(("pause", "resume", "approve", "melt"))),
             r.ChangeNodes([name, "nowhere"], pick(("pause", "remove"))),
+            r.CreateJobs([JobSpec(after=[_NO_JOB], tasks=[TaskSpec(command="true")])], Origin()),
             r.RebootNodes([name], pick((0, 1))),
             r.MakeNodeToken(seconds=seconds),
             r.SetParams(good_param | pick(({}, {"colour": "red"}, {"grace_period": "soon"}))),

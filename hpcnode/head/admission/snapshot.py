@@ -13,12 +13,12 @@ from hpcnode.model.specs import PROGRESS_TERMS, JobSpec
 from hpcnode.model.terms import changed_terms
 
 
-async def load_parents(head: Head, spec: JobSpec) -> Parents:
+async def load_parents(head: Head, *specs: JobSpec) -> Parents:
     entries = {}
-    for number in dict.fromkeys(spec.after_each or ()):
+    for number in dict.fromkeys(other for spec in specs for other in spec.after_each or ()):
         with suppress(NotFound):  # The core says so, where it matters.
             entries[number] = await head.job(number)
-    parents = Parents(await head.records(spec.parent_ids))
+    parents = Parents(await head.records(other for spec in specs for other in spec.parent_ids))
     parents.entries = entries
     return parents
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 
+import trio
 from msgspec import structs
 
 from hpcnode.head.admission import pipeline
@@ -41,6 +42,8 @@ from hpcnode.protocol import requests as r
 from hpcnode.protocol.experiments import Resubmit
 
 _OF_AN_ACCOUNT = tuple(f"{name}=" for name in inheritance.OF_THE_ACCOUNT)
+# Past either, no more jobs join a `CreateJobs`, so that nobody waits long for it.
+_TASKS_AT_ONCE, _ADMISSION_SECONDS = 200, 1.0
 
 
 def _origin_for(caller: Caller, origin: Origin) -> Origin:
@@ -85,6 +88,48 @@ async def create_job(head: Head, caller: Caller, request: r.CreateJob) -> r.Acce
     head.engine.check_writable()
     parts = sealed.seal(head, head.state.counters.job + 1, caller.name, caller, secrets)
     return head.engine.apply(NewJob(caller, job, origin, parents, parts))
+
+
+@handles(r.CreateJobs, Access.USER, writes=True)
+async def create_jobs(
+    head: Head, caller: Caller, request: r.CreateJobs
+) -> list[tuple[int, list[str]]]:
+    origin = _origin_for(caller, request.origin)
+    jobs = await _admit_some(head, caller, request.specs, origin)
+    parents = await load_parents(head, *(job.spec for job in jobs))
+    head.engine.check_writable()
+    made: list[tuple[int, list[str]]] = []
+    try:
+        for job in jobs:
+            secrets = sealed.gather(head, job.spec, request.secrets)
+            parts = sealed.seal(head, head.state.counters.job + 1, caller.name, caller, secrets)
+            accepted = head.engine.apply(NewJob(caller, job, origin, parents, parts))
+            made.append((accepted.job.id, accepted.warnings))
+    except (BadInput, Refused):
+        if not made:
+            raise
+    return made
+
+
+async def _admit_some(
+    head: Head, caller: Caller, specs: list[JobSpec], origin: Origin
+) -> list[AdmittedJob]:
+    """The first of these jobs, and those after it up to one that is refused or must come alone."""
+    check_not_suspended(head.state.access, caller.name)
+    deadline, tasks, jobs = trio.current_time() + _ADMISSION_SECONDS, 0, list[AdmittedJob]()
+    try:
+        for spec in specs:
+            tasks += len(spec.tasks)
+            is_enough = tasks > _TASKS_AT_ONCE or trio.current_time() > deadline
+            if jobs and (is_enough or spec.immediate):  # The audit trail looks only at the first.
+                break
+            checked = await run_check(head, spec.tasks, partial(check_new, spec, origin))
+            jobs.append(await pipeline.admit(head, caller, checked))
+            await trio.lowlevel.checkpoint()
+    except (BadInput, Refused):
+        if not jobs:
+            raise
+    return jobs
 
 
 @handles(r.AddTasks, Access.USER, writes=True)

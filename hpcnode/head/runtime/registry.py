@@ -59,7 +59,7 @@ def handles(
     """Register `async def handler(head, caller, request)`, for a request that only reads or
     needs I/O. Any other is handled in the core: see `core.handlers.on_request`.
 
-    A handler that `writes` applies one event, after its last `await`, so that it is committed
+    A handler that `writes` applies its event after its last `await`, so that it is committed
     together with its reply. That reply is `remembered` for a caller who repeats the request,
     unless it holds a secret. No reply leaves before the state that it shows is on disk.
     One that `frees` cores or room is served from the reserve when the disk is full.
