@@ -8,6 +8,8 @@ HEAD_NAME = "head.hpcnode.invalid"
 # A caller that asks for this name is shown the authority's own certificate, so that it can
 # compare the fingerprint in its token before it trusts or says anything.
 AUTHORITY_NAME = "authority.hpcnode.invalid"
+# One head asks for this name when it calls the other. A head that is not active answers no other.
+PEER_NAME = "peer.hpcnode.invalid"
 
 _NO_CHECK_TIME = 0x200000  # OpenSSL's X509_V_FLAG_NO_CHECK_TIME
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from hpcnode.head.events import Event
 from hpcnode.head.state.callers import Caller
-from hpcnode.head.state.parts.cluster import ScheduledBackup
+from hpcnode.head.state.parts.cluster import HeadRecord, ScheduledBackup
 from hpcnode.head.state.parts.usage import PeriodUse
 from hpcnode.model.checks.templates import Permission, Template
 from hpcnode.model.settings.config import HeadConfig
@@ -41,6 +41,19 @@ class Listening(Event[None]):
 
     name: str
     port: int
+
+
+@dataclass(frozen=True, slots=True)
+class TermBegun(Event[None]):
+    """This head has become the active one."""
+
+    term: int
+
+
+@dataclass(frozen=True, slots=True)
+class HeadsChanged(Event[None]):
+    heads: dict[str, HeadRecord]  # all of them, by id
+    spent_secret: str = field(default="", repr=False)  # of the token with which a standby joined
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,13 @@ class ClockSetting(Struct):
     skew: float  # to the wall clock
 
 
+class HeadRecord(Struct, frozen=True):
+    """One of the two heads of a cluster that has a standby."""
+
+    name: str
+    addresses: list[str]
+
+
 class RestoreGap(Struct):
     """The ids that a restore skipped, both ends included. The old head may have used them."""
 
@@ -49,6 +56,8 @@ class ReservationRecord(Struct):
 class ClusterSettings:
     # Its "name" and its "port", as they were chosen at the first start.
     identity: Table[str] = field(default_factory=lambda: Table("cluster", str))
+    # Both heads, by id. It is empty while there is no standby.
+    heads: Table[HeadRecord] = field(default_factory=lambda: Table("heads", HeadRecord))
     # Parameters that were set by command, as text. They override the configuration's.
     param_overrides: Table[str] = field(default_factory=lambda: Table("params", str))
     env: Table[str] = field(default_factory=lambda: Table("env", str))
