@@ -1,63 +1,36 @@
-"""The same scripts on real Slurm and on hpcnode leave the same files, states and exit codes."""
+"""The same scripts on real Slurm and on hpcnode leave the same files, states and exit codes.
+
+To run only some, name them in HPCNODE_TESTS_CASES.
+"""
 
 import os
 import re
+import shlex
 from concurrent.futures import ThreadPoolExecutor
-from difflib import ndiff
-from pprint import pformat
+from difflib import unified_diff
 
 import pytest
 
+from hpcnode.cli.compat.slurm.submit import catalogue
+from tests.slurm import cases
+from tests.slurm.outcomes import Trial
 from tests.slurm.shell import Shell
 from tests.support.needs import needs_root
 from tests.support.slurm import PrivateSlurm, needs_slurm
 
-pytestmark = [pytest.mark.slow, needs_root, needs_slurm]
-
-VARIABLES = """
-    JOB_ID JOBID JOB_NAME JOB_NODELIST NODELIST JOB_NUM_NODES NNODES NTASKS NPROCS
-    NTASKS_PER_NODE TASKS_PER_NODE CPUS_PER_TASK CPUS_ON_NODE JOB_CPUS_PER_NODE MEM_PER_NODE
-    MEM_PER_CPU PROCID LOCALID NODEID GTIDS SUBMIT_DIR SUBMIT_HOST JOB_USER JOB_UID JOB_GID
-    RESTART_COUNT STEP_ID STEP_NUM_TASKS STEP_NODELIST STEP_TASKS_PER_NODE OPEN_MODE
-"""
-NAMES = f"SLURMD_NODENAME|OMP_NUM_THREADS|SLURM_({'|'.join(VARIABLES.split())})"
-SHOW = f"env | grep -E '^({NAMES})=' | sort"
-
-# A name, the script after its first line, and what follows `sbatch`.
-SCRIPTS = [
-    ("plain", SHOW, "plain"),
-    ("threads", f"#SBATCH -J 'my job' -c 2 --mem=1G -o %x.%j.log\n{SHOW}", "threads"),
-    ("tasks", f"#SBATCH -n 2 --mem-per-cpu 100\n{SHOW}", "tasks"),
-    ("per-node", f"#SBATCH -N1 --ntasks-per-node=3\n{SHOW}", "per-node"),
-    ("whole", f"#SBATCH --exclusive\n{SHOW}", "whole"),
-    ("ranks", f'#SBATCH -n2\nsrun true\nsrun -o rank-%j.%s-%2t.out sh -c "{SHOW}"', "ranks"),
-    ("labels", "#SBATCH -n3\nsrun -l printenv SLURM_PROCID | sort", "labels"),
-    ("bad-rank", "#SBATCH -n2\nsrun sh -c 'exit $((SLURM_PROCID * 5))'", "bad-rank"),
-    ("step-env", "unset GONE; export NEW=1; cd sub; srun sh -c 'echo $GONE $NEW; pwd'", "step-env"),
-    ("streams", "#SBATCH -i kept -o o.%u.%a -e e.%6j\ncat; echo err >&2", "streams"),
-    ("joined", "echo 1; echo 2 >&2; echo 3; exit 7", "joined"),
-    ("append", f"#SBATCH -o kept-too --open-mode=append\n{SHOW}", "append"),
-    (
-        "arguments",
-        '#SBATCH -J lost\nprintf "[%s]" $SLURM_JOB_NAME "$@"',
-        "-J won arguments 'a b' -n",
-    ),
-    ("folder", "#SBATCH -D sub\npwd; echo $SLURM_SUBMIT_DIR", "folder"),
-    ("export", "echo $GONE/$KEPT/$A", "--export=KEPT,A=1 export"),
-    ("input", "echo read", "< input"),
-    ("wrap", "", "--wrap 'echo $SLURM_JOB_NAME; exit 2'"),
-    ("killed", "kill -9 $$", "killed"),
-    ("after-good", "echo ran", "-d afterok:1,afternotok:11 after-good"),
-    ("after-bad", "echo ran", "-d afterok:11 --kill-on-invalid-dep=yes after-bad"),
-    ("cancelled", "echo ran", "-H cancelled && scancel 21"),
-    ("quotes", 'echo "$A|$B|$C"', """--export="ALL,A='a,b','B=c,d',C=z" quotes"""),
-    ("writers", "#SBATCH -o mix\necho a; echo b >> mix; echo c >> /dev/stderr; echo d", "writers"),
-    (
-        "array",
-        "#SBATCH -a 1-5:2%2\nenv | grep ^SLURM_ARRAY | sort\n[ $SLURM_ARRAY_TASK_ID != 3 ]",
-        "array",
-    ),
-]
+NODES = {"n1": ["small", "fast"], "n2": ["big", "fast"]}
+CORES, MEMORY_MIB, CARDS = 128, 64000, ["a100", "a100", "v100", "v100"]
+SETTINGS = {
+    "Licenses": "cad:2",
+    "MinJobAge": 0,
+    "SchedulerParameters": "batch_sched_delay=0,sched_min_interval=0,sched_interval=1",
+}
+NOT_COMPARED = {
+    "newer than Slurm 22.05": "extra tres-bind tres-per-task",
+    "Slurm needs its accounting database": "qos wckey",
+    "Slurm needs a plug-in or a runtime": "container container-image container-mounts",
+    "the words are each program's own": "help usage version mail-type mail-user",
+}
 # Lines whose output and exit code must be the same, while the job `$job` is held.
 QUERIES = [
     "scontrol show job $job | grep -E 'Std|Command|WorkDir' | sort",
@@ -73,43 +46,58 @@ QUERIES = [
 ]
 
 
-def outcome(shell):
-    shell.env |= {"GONE": "gone", "KEPT": "kept"}
-    shell.out("mkdir sub; echo first | tee kept > kept-too")
-    said = []
-    for name, body, line in SCRIPTS:
-        (shell.folder / name).write_text(f"#!/bin/bash\n{body}\n")
-        said.append(shell.out(f"sbatch {line}"))
-    shell.wait_for("squeue -h", "")
-    rows = sorted(shell.out("squeue -h -r -t all -o '%i|%j|%T|%t'").splitlines())
-    codes = [
-        re.search(r"\bExitCode=(\S+)", shell.out(f"scontrol show job {row.partition('|')[0]}"))[1]
-        for row in rows
-    ]
-    files = {
-        str(path.relative_to(shell.folder)): path.read_text().replace(str(shell.folder), "HERE")
-        for path in shell.folder.rglob("*")
-        if path.is_file()
+def options_used(case):
+    text = f"{case.script}{case.line}".replace("#SBATCH", "sbatch").replace("ranks ", "srun ")
+    for command, rest in re.findall(r"\b(sbatch|srun|salloc) (?=(.*))", text):
+        if "no-such-option" not in rest:
+            yield from catalogue.JobOptions(command).parse(shlex.split(rest))[0]
+
+
+def test_every_honoured_option_is_in_a_script_or_has_a_reason():
+    honoured = {
+        name
+        for command in catalogue.COMMANDS.values()
+        for name, entry in catalogue.JobOptions(command).entries.items()
+        if entry.treatment == catalogue.HONOURED
     }
-    waited = shell.run("sbatch -W -o /dev/null --wrap 'exit 9'").returncode
-    return said, dict(zip(rows, codes, strict=True)), files, waited, answers(shell)
+    used = {name for case in cases.CASES.values() for name in options_used(case)}
+    assert honoured - used == set(" ".join(NOT_COMPARED.values()).split())
 
 
 def answers(shell):
+    shell.out("mkdir sub; touch kept; echo '#!/bin/sh' > plain")
     job = shell.submit("-H -J held -o %x.out -e sub/err -i kept plain one two")
     runs = {line: shell.run(f"job={job}; {line}") for line in QUERIES}
     shell.out(f"scancel {job}")
     return {
-        line: (done.returncode, done.stdout.replace(str(shell.folder), "HERE"))
+        line: [f"exit {done.returncode}", *done.stdout.replace(str(shell.folder), "").splitlines()]
         for line, done in runs.items()
     }
 
 
+def everything(shell):
+    chosen = os.environ.get("HPCNODE_TESTS_CASES", "").split()
+    return ({} if chosen else answers(shell)) | Trial(shell).outcomes(chosen or cases.CASES)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+@needs_root
+@needs_slurm
 def test_ordinary_scripts_give_the_same_results(make_cluster, folder):
-    cluster = make_cluster(nodes={"slurm1": 4})
-    with PrivateSlurm(folder / "slurm") as slurm, ThreadPoolExecutor() as pool:
+    cluster = make_cluster({"licenses": {"cad": 2}})
+    cards = [{"id": str(number), "model": model} for number, model in enumerate(CARDS)]
+    for name, groups in NODES.items():
+        config = {"groups": groups, "gpu": cards}
+        cluster.add_node(name, CORES, memory=f"{MEMORY_MIB}M", config=config)
+    private = PrivateSlurm(folder / "slurm", CORES, MEMORY_MIB, SETTINGS, nodes=NODES, gpus=CARDS)
+    with private as slurm, ThreadPoolExecutor() as pool:
         real = Shell({"PATH": os.environ["PATH"], **slurm.env}, folder, slurm.prefix)
-        theirs, ours = pool.map(outcome, (real, Shell.on(cluster)))
-    assert len(theirs[1]) == len(SCRIPTS) + 2
-    differences = ndiff(*(pformat(one).splitlines() for one in (theirs, ours)))
-    assert ours == theirs, "\n".join(line for line in differences if line[0] in "+-")
+        theirs, ours = pool.map(everything, (real, Shell.on(cluster)))
+    differences = [
+        line
+        for name in theirs
+        for line in unified_diff(theirs[name], ours[name], f"Slurm: {name}", "hpcnode", n=0)
+        if not line.startswith("@@")
+    ]
+    assert not differences, "\n".join(map(str.rstrip, differences))

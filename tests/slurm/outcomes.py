@@ -1,0 +1,109 @@
+"""Run the cases under one scheduler, and write down what they leave, in a form to compare."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.slurm import cases
+from tests.slurm.shell import Shell
+from tests.support.live import wait_until
+
+# Every other variable of Slurm's is compared.
+UNCOMPARED_VARIABLES = {
+    "of Slurm's daemons and plug-ins": r"""
+        CONF WORKING_CLUSTER PRIO_PROCESS NODE_ALIASES TOPOLOGY_ADDR\w* LAUNCH_NODE_IPADDR
+        SRUN_COMM_\w+ STEP_LAUNCHER_PORT UMASK \w+_PACK_GROUP_0
+    """,
+    "different by nature": "CLUSTER_NAME TASK_PID",
+    "only here": "TMPDIR",
+}
+_UNCOMPARED = "|".join(" ".join(UNCOMPARED_VARIABLES.values()).split())
+PROGRAMS = {
+    "variables": "env | grep -E '^(SLURM_|SLURMD_NODENAME|OMP_|CUDA_VISIBLE)' |"
+    f" grep -vE '^SLURM_({_UNCOMPARED})=' | LC_ALL=C sort",
+    "ranks": 'srun "$@" sh -c \'echo rank $SLURM_PROCID/$SLURM_NTASKS on $SLURMD_NODENAME'
+    " node $SLURM_NODEID local $SLURM_LOCALID of $SLURM_GTIDS gpus $CUDA_VISIBLE_DEVICES' | sort",
+}
+_SUBSTITUTIONS = {
+    r"(?m)^srun: .*\n": "",  # Each has its own words.
+    r"(?m)^CUDA_VISIBLE_DEVICES=\n": "",  # It hides the cards that Slurm's cgroups would.
+    r"slurmstepd-n\d": "slurmstepd",
+    r"\d{4}-\d\d-\d\dT[\d:]{8}": "TIME",
+    r"(?m)^(SLURM_JOB_PARTITION)=(main|ComputeNodes)$": r"\1=DEFAULT",
+}
+
+
+class Trial:
+    def __init__(self, shell):
+        self.shell, self.shells, self.said = shell, {}, {}
+        programs = shell.folder / "bin"
+        programs.mkdir()
+        for name, code in PROGRAMS.items():
+            (programs / name).write_text(f"#!/bin/sh\n{code}\n")
+            (programs / name).chmod(0o755)
+        path = f"{programs}:{shell.env['PATH']}"
+        self.env = shell.env | {"PATH": path, "GONE": "gone", "KEPT": "kept"}
+
+    def outcomes(self, chosen):
+        """Lines of text for each case."""
+
+        def of(group):
+            return [name for name in group if name in chosen]
+
+        with ThreadPoolExecutor(4) as pool:
+            in_turn = pool.submit(self._run_in_turn, of(cases.WITH_GPUS))
+            list(pool.map(self._start, of(cases.LONG | cases.ANYWHERE | cases.PLACED)))
+            in_turn.result()
+            self._wait("")
+            self._run_in_turn(of(cases.ALONE))
+            jobs = [row.split() for row in self.shell.out("squeue -ht all -o '%F %Z'").splitlines()]
+            return dict(
+                zip(chosen, pool.map(lambda n: self._outcome(n, jobs), chosen), strict=True)
+            )
+
+    def _start(self, name):
+        case = cases.CASES[name]
+        shell = self.shells[name] = Shell(self.env, self.shell.folder, self.shell.prefix)
+        (shell.folder / "sub").mkdir()
+        (shell.folder / "kept").write_text("first\n")
+        (shell.folder / "script").write_text(case.script)
+        self.said[name] = shell.run(case.line)
+
+    def _run_in_turn(self, names):
+        for name in names:
+            self._start(name)
+            self._wait(str(self.shells[name].folder))
+
+    def _wait(self, folder):
+        """For the jobs in that folder. One that hangs is left to show as a difference."""
+        listing = "squeue -h -o %Z"
+        poll = f"while {listing} | grep -q '^{folder}' && [ $SECONDS -lt 30 ]; do sleep 1; done"
+        wait_until(lambda: not self.shell.out(f"{poll}; {listing} | grep '^{folder}' || true"))
+
+    def _outcome(self, name, jobs):
+        folder, said = self.shells[name].folder, self.said[name]
+        ids = sorted({int(job) for job, place in jobs if place.startswith(str(folder))})
+        text = f"exit {said.returncode}\n{said.stdout}"
+        text += "".join(line for job in ids for line in sorted(self._endings(job)))
+        files = sorted(path for path in folder.rglob("*") if path.is_file())
+        for path in files:
+            text += f"file {path.relative_to(folder)}\n{path.read_text()}"
+        text = text.replace(str(folder), "HERE")
+        for place, job in enumerate(ids):
+            mention = rf"(job ?|JOB |STEP |slurm-|JOB_?ID=)(0*{job})(?!\d)"
+            text = re.sub(mention, lambda m, n=place: m[1] + _stand_in(m[2], n), text)
+        for pattern, replacement in _SUBSTITUTIONS.items():
+            text = re.sub(pattern, replacement, text)
+        if name not in cases.PLACED | cases.WITH_GPUS | cases.ALONE:
+            text = re.sub(r"\bn[12]\b", "NODE", text)
+        return text.splitlines()
+
+    def _endings(self, job):
+        for record in self.shell.out(f"scontrol -o show job {job}").splitlines():
+            keys = "ArrayTaskId|JobName|JobState|ExitCode|Restarts"
+            yield " ".join(sorted(re.findall(rf"\b(?:{keys})=\S+", record))) + "\n"
+
+
+def _stand_in(digits, place):
+    """A letter for the job, which keeps the width of a padded id."""
+    letter = chr(ord("A") + place)
+    return letter.rjust(len(digits), "0") if digits.startswith("0") else letter
