@@ -54,6 +54,14 @@ LONG = {
     ),
 }
 
+WITHOUT_JOB = {
+    "test-only": Case(line="sbatch --test-only script"),
+    "no-interpreter": Case(line="sbatch kept"),
+    "bad-option": Case("--no-such-option"),
+    "bad-partition": Case("-p absent"),
+    "bad-time": Case("-t soon"),
+}
+
 # On whichever node has room, so its name is not compared.
 ANYWHERE = {
     "plain": Case(),
@@ -73,7 +81,7 @@ ANYWHERE = {
         "", "srun -i kept -o kept-too -e err sh -c 'cat; echo e >&2'\necho piped | srun -u cat"
     ),
     "step-append": Case("", "srun -o kept --open-mode=append echo second"),
-    "terminal": Case("", "script -qec '\nsrun --pty test -t 1\n' /dev/null; echo $?"),
+    "terminal": Case("", "script -qec '\nsrun --pty test -t 1\n' /dev/null >/dev/null; echo $?"),
     "streams": Case("-i kept -o o.%u.%a -e e.job%6j", "cat; echo err >&2"),
     "joined": Case("", "echo 1; echo 2 >&2; echo 3; exit 7"),
     "append": Case("-o kept --open-mode=append"),
@@ -102,11 +110,6 @@ ANYWHERE = {
     "wrap": Case(line="sbatch --wrap 'echo $SLURM_JOB_NAME; exit 2'"),
     "quiet": Case("", "echo ran", "sbatch -Q script\nsbatch -v -J again -o again script"),
     "wait": Case("", "exit 9", "sbatch -W script"),
-    "test-only": Case(line="sbatch --test-only script"),
-    "no-interpreter": Case(line="sbatch kept"),
-    "bad-option": Case("--no-such-option"),
-    "bad-partition": Case("-p absent"),
-    "bad-time": Case("-t soon"),
     "killed": Case("", "kill -9 $$"),
     "killed-step": Case("", "srun sh -c 'kill -9 $$'"),
     "missing-program": Case("", "srun ./absent 2>/dev/null || echo failed"),
@@ -261,4 +264,4 @@ ALONE = {
     ),
 }
 
-CASES = LONG | ANYWHERE | PLACED | WITH_GPUS | ALONE
+CASES = LONG | WITHOUT_JOB | ANYWHERE | PLACED | WITH_GPUS | ALONE

@@ -51,7 +51,7 @@ class Trial:
 
         with ThreadPoolExecutor(4) as pool:
             in_turn = pool.submit(self._run_in_turn, of(cases.WITH_GPUS))
-            list(pool.map(self._start, of(cases.LONG | cases.ANYWHERE | cases.PLACED)))
+            list(pool.map(self._start, of(cases.LONG | cases.WITHOUT_JOB | cases.ANYWHERE | cases.PLACED)))
             in_turn.result()
             self._wait("")
             self._run_in_turn(of(cases.ALONE))

@@ -22,7 +22,7 @@ NODES = {"n1": ["small", "fast"], "n2": ["big", "fast"]}
 CORES, MEMORY_MIB, CARDS = 128, 64000, ["a100", "a100", "v100", "v100"]
 SETTINGS = {
     "Licenses": "cad:2",
-    "MinJobAge": 0,
+    "MinJobAge": 3600,
     "SchedulerParameters": "batch_sched_delay=0,sched_min_interval=0,sched_interval=1",
 }
 NOT_COMPARED = {
@@ -94,6 +94,9 @@ def test_ordinary_scripts_give_the_same_results(make_cluster, folder):
     with private as slurm, ThreadPoolExecutor() as pool:
         real = Shell({"PATH": os.environ["PATH"], **slurm.env}, folder, slurm.prefix)
         theirs, ours = pool.map(everything, (real, Shell.on(cluster)))
+    # Two refusals would agree, too.
+    without_job = {name for name in cases.CASES & theirs.keys() if "JobState" not in str(theirs[name])}
+    assert without_job == cases.WITHOUT_JOB.keys() & theirs.keys()
     differences = [
         line
         for name in theirs

@@ -68,7 +68,7 @@ class PrivateSlurm:
             **(settings or {}),
         }
         text = "".join(f"{name}={value}\n" for name, value in lines.items())
-        size = f"CPUs={cores} RealMemory={memory_mib} {self._make_cards(gpus)}"
+        size = f"Sockets=1 CoresPerSocket={cores} RealMemory={memory_mib} {self._make_cards(gpus)}"
         Path(self.env["SLURM_CONF"]).write_text(text + "\n".join(self._describe_nodes(size)) + "\n")
 
     def _make_cards(self, models):
