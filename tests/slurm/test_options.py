@@ -43,6 +43,8 @@ def job(line):
         ("-C [x|y]", "", "a"),
         ("-C [x|y] -N2", "", "b c"),
         ("-C y*1 -x b", "", "c"),
+        ("-C [x*1&y*2] -N3", "", "a b c"),
+        ("-C x*1 -N2", "", "a d"),
     ],
 )
 def test_partitions_and_constraints_choose_nodes(line, groups, nodes):

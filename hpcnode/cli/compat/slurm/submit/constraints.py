@@ -15,6 +15,7 @@ from hpcnode.protocol.requests import ListNodes
 
 _LONGEST = 400  # which also bounds the nesting
 _FEATURE = re.compile(r"([\w.:+-]+)(?:\*[0-9]+)?")
+_COUNTED = re.compile(r"([\w.:+-]+)\*([0-9]+)")
 
 
 def choose_nodes(
@@ -45,7 +46,8 @@ def choose_nodes(
         and node.name not in (job.excluded_nodes or ())
     ]
     for name in written:
-        nodes = given.read(name, _Expression(nodes, least).fitting) or []
+        fitting = given.read(name, _Expression(nodes, least).fitting) or []
+        nodes = fitting if len(fitting) >= least else _counted(written[name], nodes, least)
     if len(nodes) < least:
         raise Refused(
             "Requested node configuration is not available: too few nodes fit the partition, "
@@ -53,6 +55,26 @@ def choose_nodes(
             "`hpcnode node list` shows each node's groups.",
         )
     job.asked_nodes = [node.name for node in nodes]
+
+
+def _counted(text: str, nodes: list[NodeView], size: int) -> list[NodeView]:
+    """For `[a*2&b*1]`, `size` nodes of which so many have each feature; none if there are not."""
+    terms = [_COUNTED.fullmatch(term) for term in re.split("[&,]", text.strip("[]"))]
+    if not all(terms):
+        return []
+    freest = sorted(nodes, key=lambda node: node.cores_used - node.cores)
+    chosen: dict[str, NodeView] = {}
+    for feature, count in ((term[1], int(term[2])) for term in terms if term):
+        having = [node for node in freest if feature in node.groups]
+        if len(having) < count:
+            return []
+        having.sort(key=lambda node: node.name not in chosen)
+        chosen |= {node.name: node for node in having[:count]}
+    if len(chosen) > size:
+        return []
+    others = [node for node in freest if node.name not in chosen]
+    names = {*chosen, *(node.name for node in others[: size - len(chosen)])}
+    return [node for node in nodes if node.name in names]
 
 
 def _is_mixed(written: dict[str, str]) -> bool:
