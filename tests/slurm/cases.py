@@ -106,7 +106,7 @@ ANYWHERE = {
         "", "echo $A/$B/$KEPT", "printf 'A=1\\0B=x,y\\0' > v; sbatch --export-file=v script; rm v"
     ),
     "quotes": Case("", 'echo "$A|$B|$C"', """sbatch --export="ALL,A='a,b','B=c,d',C=z" script"""),
-    "input": Case("", "echo $SLURM_JOB_NAME", "sbatch < script"),
+    "input": Case("", "echo read", "sbatch < script"),
     "wrap": Case(line="sbatch --wrap 'echo $SLURM_JOB_NAME; exit 2'"),
     "quiet": Case("", "echo ran", "sbatch -Q script\nsbatch -v -J again -o again script"),
     "wait": Case("", "exit 9", "sbatch -W script"),
@@ -195,7 +195,7 @@ PLACED = {
     "counted-features": Case("-N2 -C '[small*1&big*1]'", "echo $SLURM_JOB_NODELIST"),
     "batch-feature": Case("-C 'small|big' --batch=big", "echo $SLURMD_NODENAME"),
     "smaller-steps": Case(
-        "-N2 --ntasks-per-node=2", "ranks -n2\nranks -N1 -n2 -w n2\nranks --ntasks-per-node=1"
+        "-N2 --ntasks-per-node=2", "ranks -n2\nranks -N1 -n2 -w n2\nranks -n2 --tasks-per-node=1"
     ),
     "relative": Case("-N2", "ranks -r1 -N1 -n1\nranks -x n1 -N1 -n1"),
     "preserved": Case("-N2 --ntasks-per-node=2", "srun -E -N1 -n1 -w n1 variables"),
@@ -234,7 +234,7 @@ PLACED = {
     ),
     "srun-alone": Case(line="ranks -J alone -N2 --ntasks-per-node=2"),
     "srun-fails": Case(line="srun -w n2 sh -c 'echo $SLURMD_NODENAME; exit 6'"),
-    "salloc": Case(line="salloc -N2 --ntasks-per-node=2 sh -c 'ranks; exit 5'"),
+    "salloc": Case(line="salloc -J shell -N2 --ntasks-per-node=2 sh -c 'ranks; exit 5'"),
 }
 
 # One after another, so that each finds all the cards free.

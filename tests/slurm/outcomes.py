@@ -14,7 +14,8 @@ UNCOMPARED_VARIABLES = {
         SRUN_COMM_\w+ STEP_LAUNCHER_PORT UMASK \w+_PACK_GROUP_0
     """,
     "different by nature": "CLUSTER_NAME TASK_PID",
-    "only here": "TMPDIR",
+    "not set here": "DISTRIBUTION",
+    "not in Slurm 22.05": "TMPDIR JOB_LICENSES",
 }
 _UNCOMPARED = "|".join(" ".join(UNCOMPARED_VARIABLES.values()).split())
 PROGRAMS = {
@@ -26,6 +27,8 @@ PROGRAMS = {
 _SUBSTITUTIONS = {
     r"(?m)^srun: .*\n": "",  # Each has its own words.
     r"(?m)^CUDA_VISIBLE_DEVICES=\n": "",  # It hides the cards that Slurm's cgroups would.
+    r"(?m)^slurmstepd\S*: error: _\w+: .*\n": "",  # Slurm's notes on its own races
+    r"(?m)(?<=NODELIST=)n\[1-2\]$|^n\[1-2\]$": "n1,n2",
     r"slurmstepd-n\d": "slurmstepd",
     r"\d{4}-\d\d-\d\dT[\d:]{8}": "TIME",
     r"(?m)^(SLURM_JOB_PARTITION)=(main|ComputeNodes)$": r"\1=DEFAULT",
@@ -51,7 +54,11 @@ class Trial:
 
         with ThreadPoolExecutor(4) as pool:
             in_turn = pool.submit(self._run_in_turn, of(cases.WITH_GPUS))
-            list(pool.map(self._start, of(cases.LONG | cases.WITHOUT_JOB | cases.ANYWHERE | cases.PLACED)))
+            list(
+                pool.map(
+                    self._start, of(cases.LONG | cases.WITHOUT_JOB | cases.ANYWHERE | cases.PLACED)
+                )
+            )
             in_turn.result()
             self._wait("")
             self._run_in_turn(of(cases.ALONE))

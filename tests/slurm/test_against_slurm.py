@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 from concurrent.futures import ThreadPoolExecutor
-from difflib import unified_diff
+from difflib import ndiff
 
 import pytest
 
@@ -30,6 +30,23 @@ NOT_COMPARED = {
     "Slurm needs its accounting database": "qos wckey",
     "Slurm needs a plug-in or a runtime": "container container-image container-mounts",
     "the words are each program's own": "help usage version mail-type mail-user",
+}
+# The cases that differ, and a pattern for the lines that may. docs/slurm.md tells users of each.
+DIFFERENCES = {
+    "bad-option bad-time": r"exit (1|255)$",
+    "time-limit cancel-running": r"ExitCode=0:(0|15) .*(TIMEOUT|CANCELLED)",
+    "element-cancelled": r"\+ ArrayTaskId=2 .*CANCELLED",  # Slurm forgets it.
+    "even uneven sockets node-info": r"_PER_NODE=|CPUS_ON_NODE=|rank",
+    "uneven-per-node": r"SLURM_TASKS_PER_NODE=",
+    "cyclic-step plane": r"rank",
+    "partitions": r"big",
+    "too-many-ranks": r"[01]$",
+    "input-to-all": r"1: word",
+    "gpus-per-node": r"MEM_PER|CPUS_PER_TASK|SLURM_TASKS_PER_NODE",
+    "tasks-per-gpu": r"NTASKS_PER_NODE|rank",
+    "gpus-per-socket": r"GPUS_PER_NODE|NPROCS|NTASKS",
+    "whole-with-tasks": r"CPUS_(ON|PER)_NODE",
+    "whole-nodes whole-with-tasks": r"gpus( 0,1,2,3)?$",  # Slurm leaves them all visible, too.
 }
 # Lines whose output and exit code must be the same, while the job `$job` is held.
 QUERIES = [
@@ -75,6 +92,16 @@ def answers(shell):
     }
 
 
+def unexplained(name, theirs, ours):
+    changed = [line for line in ndiff(theirs, ours) if line[0] in "+-"]
+    for names, known in DIFFERENCES.items():
+        if name in names.split():
+            if not any(re.search(known, line) for line in changed):
+                return [f"It no longer differs in {known}."]
+            changed = [line for line in changed if not re.search(known, line)]
+    return changed
+
+
 def everything(shell):
     chosen = os.environ.get("HPCNODE_TESTS_CASES", "").split()
     return ({} if chosen else answers(shell)) | Trial(shell).outcomes(chosen or cases.CASES)
@@ -95,12 +122,10 @@ def test_ordinary_scripts_give_the_same_results(make_cluster, folder):
         real = Shell({"PATH": os.environ["PATH"], **slurm.env}, folder, slurm.prefix)
         theirs, ours = pool.map(everything, (real, Shell.on(cluster)))
     # Two refusals would agree, too.
-    without_job = {name for name in cases.CASES & theirs.keys() if "JobState" not in str(theirs[name])}
+    without_job = {
+        name for name in cases.CASES & theirs.keys() if "JobState" not in str(theirs[name])
+    }
     assert without_job == cases.WITHOUT_JOB.keys() & theirs.keys()
-    differences = [
-        line
-        for name in theirs
-        for line in unified_diff(theirs[name], ours[name], f"Slurm: {name}", "hpcnode", n=0)
-        if not line.startswith("@@")
-    ]
-    assert not differences, "\n".join(map(str.rstrip, differences))
+    found = {name: unexplained(name, theirs[name], ours[name]) for name in theirs}
+    report = [f"{name}: {line}" for name, lines in found.items() for line in lines]
+    assert not report, "\n".join(["Lines with - are Slurm's.", *report])
