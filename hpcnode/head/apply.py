@@ -15,9 +15,11 @@ from hpcnode.head.core.admin import (
     settings,
     users,
 )
+from hpcnode.head.core.demands import memory_share
 from hpcnode.head.core.handlers import HANDLERS, REQUEST_HANDLERS, on
 from hpcnode.head.core.jobs import requests as job_requests
 from hpcnode.head.core.jobs import retention
+from hpcnode.head.core.new_tasks import prepare
 from hpcnode.head.core.nodes import power, reboots, sessions
 from hpcnode.head.core.recovery import job_from, recover
 from hpcnode.head.core.scheduling import activation, cycle
@@ -28,8 +30,8 @@ from hpcnode.head.forwarding import batch as forwarding
 from hpcnode.head.forwarding import hosting, inbox, linking, mirroring, queue_jobs
 from hpcnode.head.state.head_state import HeadState
 
-# `recover` and `job_from` only build, from what is stored.
-__all__ = ["REQUEST_HANDLERS", "apply", "job_from", "recover"]
+# `recover`, `job_from` and `prepare` only build, and `memory_share` only reads.
+__all__ = ["REQUEST_HANDLERS", "apply", "job_from", "memory_share", "prepare", "recover"]
 
 R = TypeVar("R")
 

@@ -5,6 +5,10 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
+# Each run that is painted may move the whole list, so for more than these it is built anew.
+_FEW_EDGES = 64
+_FAR = 1 << 62
+
 
 class RangeSet(Struct, array_like=True, gc=False):
     """`edges` rises strictly: start, stop, start, stop... Each stop is exclusive."""
@@ -62,12 +66,20 @@ class RangeSet(Struct, array_like=True, gc=False):
     def discard(self, number: int) -> None:
         self._paint(number, number + 1, 1)
 
+    def _complement(self) -> "RangeSet":
+        return RangeSet([-_FAR, *self.edges, _FAR])
+
     def update(self, other: "RangeSet") -> None:
+        if len(other.edges) > _FEW_EDGES:
+            self.edges = (self._complement() & other._complement()).edges[1:-1]
+            return
         for start, stop in other.runs():
             self._paint(start, stop, 0)
 
     def remove_all(self, other: "RangeSet") -> None:
-        if self.edges:
+        if len(other.edges) > _FEW_EDGES:
+            self.edges = (self & other._complement()).edges
+        elif self.edges:
             for start, stop in other.runs():
                 self._paint(start, stop, 1)
 

@@ -6,7 +6,9 @@ those travels as its bytes, so the mapping loses nothing.
 """
 
 import re
+from collections.abc import Iterator, Sequence
 
+_SLICE = 10_000
 _STAND_IN = 0x10FF00
 _NEEDS_CARRYING = "[\ud800-\udfff\U0010ff80-\U0010ffff]"
 _CARRIED = "[\U0010ff80-\U0010ffff]"
@@ -64,3 +66,18 @@ def first_line(printed: bytes) -> str:
     """Of a program's output, fit for a message."""
     lines = printed.decode("utf-8", "replace").strip().splitlines()
     return printable(lines[0].strip()[:300]) if lines else ""
+
+
+def total_length(texts: Sequence[str]) -> int:
+    return sum(sum(map(len, some)) for some in _in_slices(texts))
+
+
+def longest_of(texts: Sequence[str]) -> str:
+    if len(texts) > _SLICE:
+        texts = [max(some, key=len) for some in _in_slices(texts)]
+    return max(texts, key=len, default="")
+
+
+def _in_slices(texts: Sequence[str]) -> Iterator[Sequence[str]]:
+    """One built-in call over a million texts would keep every other thread waiting."""
+    return (texts[at : at + _SLICE] for at in range(0, len(texts), _SLICE))

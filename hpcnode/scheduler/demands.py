@@ -17,6 +17,7 @@ from hpcnode.scheduler.types import UNBOUNDED, Demand, NodeFilter, Requirement
 _Value = TypeVar("_Value")
 _NO_LICENSES: Mapping[str, int] = {}
 _ONE_CORE = Span(1, 1)
+_FEW_REQUIREMENTS = 16
 
 
 def requirement_of(task: TaskSpec, memory_share: int = 0) -> Requirement:
@@ -40,6 +41,30 @@ def requirement_of(task: TaskSpec, memory_share: int = 0) -> Requirement:
         )
         return _interned(needs)
     return requirement
+
+
+def memory_classes(requirements: Iterable[Requirement]) -> dict[Requirement, Requirement]:
+    """Among many, the largest stands for those that differ only by up to an eighth in memory.
+
+    Each requirement costs its job some work at every event, and has slots of its own.
+    """
+    distinct = dict.fromkeys(requirements)
+    if len(distinct) <= _FEW_REQUIREMENTS:
+        return {each: each for each in distinct}
+    class_of = {each: _rounded_down(each) for each in distinct}
+    rising = sorted(distinct, key=lambda each: (each.per_node.memory, each.memory_per_core))
+    largest = {class_of[each]: each for each in rising}
+    return {each: largest[class_of[each]] for each in distinct}
+
+
+def _rounded_down(requirement: Requirement) -> Requirement:
+    def first_four_bits(size: int) -> int:
+        rest = max(size.bit_length() - 4, 0)
+        return size >> rest << rest
+
+    per_node = replace(requirement.per_node, memory=first_four_bits(requirement.per_node.memory))
+    per_core = first_four_bits(requirement.memory_per_core)
+    return replace(requirement, per_node=per_node, memory_per_core=per_core)
 
 
 def _card_choice(task: TaskSpec) -> CardChoice | None:

@@ -151,7 +151,7 @@ def test_where_users_are_not_to_be_named_none_is():
     limits = (SharingLimit(name="each", who=Who(("*",)), cores=4),)
     state = recover(HeadConfig(limits=limits), Stored(), 0.0)
     record = JobRecord(id=1, spec=JobSpec(), owner="ada", phase=Phase.QUEUED)
-    state.jobs.by_id[1] = job_from(state, record, Stored())
+    state.jobs.by_id[1] = job_from(state.origins, record, Stored())
     state.usage.queued[Allowance(limits[0], "ada")] = 1
     assert b'limit="each",user="ada"' in details(state, names_users=True)
     assert b"ada" not in details(state, names_users=False)

@@ -76,10 +76,17 @@ class Disk:
 
     def specs(self, job):
         rows = self.query("SELECT id, spec FROM tasks WHERE job=? ORDER BY id", job)
-        return {number: msgpack.decode(spec, type=TaskSpec) for number, spec in rows}
+        specs = {}
+        for first, data in rows:
+            found = msgpack.decode(data, type=TaskSpec | list[TaskSpec])
+            specs.update(enumerate(found if isinstance(found, list) else [found], first))
+        return specs
 
     def progress(self, job, task):
-        [(data,)] = self.query("SELECT value FROM progress WHERE job=? AND task=?", job, task)
+        rows = self.query("SELECT value FROM progress WHERE job=? AND task=?", job, task)
+        if not rows:
+            return Progress.untouched(self.specs(job)[task])
+        [(data,)] = rows
         return msgpack.decode(data, type=Progress)
 
     def cpu_seconds(self, job, node):

@@ -17,7 +17,7 @@ from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.systems import satisfies
 from hpcnode.model.text import plural, quoted
-from hpcnode.scheduler.demands import demand_of, requirement_of
+from hpcnode.scheduler.demands import demand_of, memory_classes, requirement_of
 from hpcnode.scheduler.search.availability import Availability
 from hpcnode.scheduler.search.eligibility import socket_cores
 from hpcnode.scheduler.types import ClusterSnapshot, NodeInfo, Placement, Requirement, cores_in
@@ -25,11 +25,20 @@ from hpcnode.scheduler.types import ClusterSnapshot, NodeInfo, Placement, Requir
 _OF_A_NODE = ("node_groups", "node_cores", "node_memory", "arch", "os")
 
 
-def check(state: HeadState, template: Template, spec: JobSpec, owner: Caller) -> None:
+def requirements_in(spec: JobSpec) -> list[Requirement]:
+    return list(dict.fromkeys(memory_classes(map(requirement_of, spec.tasks)).values()))
+
+
+def check(
+    state: HeadState,
+    template: Template,
+    spec: JobSpec,
+    requirements: list[Requirement],
+    owner: Caller,
+) -> None:
     """Raise `Refused` if the job would pass a limit once it is laid on this cluster's nodes."""
     if not (template.limits or template.task_limits):
         return
-    requirements = list(dict.fromkeys(requirement_of(task) for task in spec.tasks))
     required = list(
         dict.fromkeys(name for requirement in requirements for name in requirement.required_nodes)
     )

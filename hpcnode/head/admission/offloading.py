@@ -1,35 +1,47 @@
 """Judging a large job beside the event loop, so that it holds up no other user and no heartbeat."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
-import trio
-
-from hpcnode.head.runtime.limiter import KeyedLimiter
+from hpcnode.head.apply import memory_share, prepare
 from hpcnode.head.runtime.service import Head
-from hpcnode.model.specs import TaskSpec
+from hpcnode.head.runtime.side_work import SideWork
+from hpcnode.head.state.entities import JobEntry, PreparedTasks
+from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 
 T = TypeVar("T")
 
-# Either takes a few milliseconds to check. For less, a thread would cost more than it spares.
+# That takes a few milliseconds to check. For less, a thread would cost more than it spares.
 _MANY_TASKS = 100
-_MANY_ITEMS = 20_000
+_VALUES_LIKE_A_TASK = 200
 
 
-def _is_large(tasks: Sequence[TaskSpec]) -> bool:
-    return len(tasks) > _MANY_TASKS or sum(map(_count_values, tasks)) > _MANY_ITEMS
+def _size(tasks: Sequence[TaskSpec]) -> int:
+    if len(tasks) > _MANY_TASKS:
+        return len(tasks)
+    return len(tasks) + sum(map(_count_values, tasks)) // _VALUES_LIKE_A_TASK
 
 
 def _count_values(task: TaskSpec) -> int:
-    if not (task.grid or task.rows):
-        return len(task.items or ())
-    return sum(map(len, (*(task.rows or {}).values(), *(task.grid or {}).values())))
+    lists = (task.items, task.depend, *(task.rows or {}).values(), *(task.grid or {}).values())
+    return sum(len(values) for values in lists if values)
 
 
 async def run_check(head: Head, tasks: Sequence[TaskSpec], check: Callable[[], T]) -> T:
     """Run `check`, whose work grows with `tasks`. It must not read the head's state."""
-    if not _is_large(tasks):
-        return check()
-    # One at a time, since each further thread would take the interpreter from the loop more often.
-    async with head.part(KeyedLimiter).take(run_check):
-        return await trio.to_thread.run_sync(check)
+    size = _size(tasks)
+    return await head.part(SideWork).run(size, check) if size > _MANY_TASKS else check()
+
+
+async def prepare_if_large(
+    head: Head, terms: JobSpec, tasks: list[TaskSpec], origin: Origin, job: JobEntry | None = None
+) -> PreparedTasks | None:
+    """For a new job, or else to follow the tasks of `job`. The core prepares a few by itself."""
+    size = _size(tasks)
+    if size <= _MANY_TASKS:
+        return None
+    share = job.record.memory_share if job else memory_share(head.state)
+    first = len(job.tasks) + 1 if job else 1
+    work = partial(prepare, terms, tasks, head.state.origins.find(origin), share, first)
+    return await head.part(SideWork).run(size, work)

@@ -92,7 +92,8 @@ async def admit(
     spec = checked.spec
     if template is not rules.DEFAULT:
         rules.check_release_time(template, spec, head.state.params.node_release_timeout)
-        node_limits.check(head.state, template, spec, user)
+        needs = await run_check(head, spec.tasks, partial(node_limits.requirements_in, spec))
+        node_limits.check(head.state, template, spec, needs, user)
     groups = tuple(sorted(user.groups))
     if spec.project and not (
         submitted and action != "requeue" and submitted.spec.project == spec.project

@@ -8,7 +8,7 @@ import trio
 from msgspec import structs
 
 from hpcnode.head.admission import pipeline
-from hpcnode.head.admission.offloading import run_check
+from hpcnode.head.admission.offloading import prepare_if_large, run_check
 from hpcnode.head.admission.snapshot import JobSnapshot, load_parents
 from hpcnode.head.auth import sealed
 from hpcnode.head.events.jobs import (
@@ -84,10 +84,11 @@ async def create_job(head: Head, caller: Caller, request: r.CreateJob) -> r.Acce
     checked = await run_check(head, request.spec.tasks, partial(check_new, request.spec, origin))
     job = await pipeline.admit(head, caller, checked) if request.submit else checked
     secrets = sealed.gather(head, job.spec, request.secrets)
+    prepared = await prepare_if_large(head, job.spec, job.spec.tasks, origin)
     parents = await load_parents(head, job.spec)
     head.engine.check_writable()
     parts = sealed.seal(head, head.state.counters.job + 1, caller.name, caller, secrets)
-    return head.engine.apply(NewJob(caller, job, origin, parents, parts))
+    return head.engine.apply(NewJob(caller, job, origin, parents, parts, prepared=prepared))
 
 
 @handles(r.CreateJobs, Access.USER, writes=True)
@@ -96,6 +97,10 @@ async def create_jobs(
 ) -> list[tuple[int, list[str]]]:
     origin = _origin_for(caller, request.origin)
     jobs = await _admit_some(head, caller, request.specs, origin)
+    # Only the first can be very large.
+    prepared = (
+        await prepare_if_large(head, jobs[0].spec, jobs[0].spec.tasks, origin) if jobs else None
+    )
     parents = await load_parents(head, *(job.spec for job in jobs))
     head.engine.check_writable()
     made: list[tuple[int, list[str]]] = []
@@ -103,7 +108,8 @@ async def create_jobs(
         for job in jobs:
             secrets = sealed.gather(head, job.spec, request.secrets)
             parts = sealed.seal(head, head.state.counters.job + 1, caller.name, caller, secrets)
-            accepted = head.engine.apply(NewJob(caller, job, origin, parents, parts))
+            accepted = head.engine.apply(NewJob(caller, job, origin, parents, parts, (), prepared))
+            prepared = None
             made.append((accepted.job.id, accepted.warnings))
     except (BadInput, Refused):
         if not made:
@@ -147,11 +153,16 @@ async def add_tasks(head: Head, caller: Caller, request: r.AddTasks) -> r.Accept
         parents: Parents = Parents()
         if must_admit:
             admitted = await pipeline.admit_tasks(head, caller, job, checked)
+            new = admitted.checked.new_tasks
+            prepared = await prepare_if_large(head, admitted.spec, new, origin, job)
             job, added, parents = await before.confirm(head, admitted)
         else:
+            prepared = await prepare_if_large(head, checked.spec, checked.new_tasks, origin, job)
             job = await before.fetch_unchanged(head)
         parts = sealed.seal(head, job.id, job.record.owner, caller, {})
-        return head.engine.apply(NewTasks(caller, job.id, added, origin, parents, parts, job))
+        return head.engine.apply(
+            NewTasks(caller, job.id, added, origin, parents, parts, job, prepared)
+        )
 
 
 @handles(r.SubmitJob, Access.USER, writes=True)
@@ -229,11 +240,12 @@ async def resubmit(head: Head, caller: Caller, request: Resubmit) -> r.Accepted:
     inputs = {origin.files for origin in origins} - {""}
     if inputs - (await stored_files.contents(head.database, caller.name, inputs)).keys():
         raise Refused(f"The staged inputs of job {old.id} are no longer kept.", "Submit it anew.")
+    prepared = await prepare_if_large(head, job.spec, job.spec.tasks, first)
     parents = await load_parents(head, job.spec)
     head.engine.check_writable()
     parts = sealed.seal(head, head.state.counters.job + 1, caller.name, caller, secrets)
     each = origins if any(origin is not first for origin in origins) else []
-    accepted = head.engine.apply(NewJob(caller, job, first, parents, parts, each))
+    accepted = head.engine.apply(NewJob(caller, job, first, parents, parts, each, prepared))
     accepted.warnings += warnings
     return accepted
 

@@ -41,7 +41,7 @@ def _position(job: JobEntry, task: int | None, index: int | None) -> int | None:
 
 @handles(r.ReadOutput, Access.USER)
 async def read_output(head: Head, caller: Caller, request: r.ReadOutput) -> r.OutputPage:
-    job = await head.own_job(caller, request.job)
+    job = await head.own_job_to_read(caller, request.job, request.task)
     position = _position(job, request.task, request.index)
     await head.engine.settled()
     rows, more = await reads.outputs(
@@ -101,7 +101,7 @@ async def _check_attempt(
 
 @handles(r.PeekOutput, Access.USER)
 async def peek_output(head: Head, caller: Caller, request: r.PeekOutput) -> list[Output]:
-    job = await head.own_job(caller, request.job)
+    job = await head.own_job_to_read(caller, request.job, request.task)
     only = _position(job, request.task, request.index)
     if job.record.generation:
         return await head.part(SiteLinks).peek(job.record, request)
@@ -141,7 +141,7 @@ async def list_commands(
     head: Head, caller: Caller, request: ListCommands
 ) -> tuple[list[TaskCommand], int]:
     target = request.target
-    job = await head.own_job(caller, target.job)
+    job = await head.own_job_to_read(caller, target.job, target.task)
     tasks, position = job.tasks, None
     if target.task is not None:
         ((task, positions),) = selection.choose(job, target).items()
@@ -154,7 +154,7 @@ async def list_commands(
 
 @handles(r.ListFailures, Access.USER)
 async def list_failures(head: Head, caller: Caller, request: r.ListFailures) -> list[FailureGroup]:
-    job = await head.own_job(caller, request.job)
+    job = await head.own_job_to_read(caller, request.job, None)
     unexplained = {
         task.id: task.progress.failed.copy() for task in job.tasks if task.progress.failed
     }

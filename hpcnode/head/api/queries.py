@@ -23,6 +23,7 @@ from hpcnode.protocol import requests as r
 
 _LONGEST_WAIT = 600.0
 _PAGE_ROWS = 10_000
+_TASKS_A_TURN = 200  # of the event loop
 
 
 def _bounded(seconds: float) -> float:
@@ -118,7 +119,7 @@ async def _instances(
 
 @handles(r.ViewTask, Access.USER)
 async def view_task(head: Head, caller: Caller, request: r.ViewTask) -> TaskView:
-    job = await head.job(request.job)
+    job = await head.job_to_read(request.job, request.task)
     task, viewer = selection.find_task(job, request.task), TaskViewer(head.state, job)
     if request.index is None and (task.spec.instances or not task.is_basic):
         return viewer.whole(task)
@@ -131,13 +132,21 @@ async def view_task(head: Head, caller: Caller, request: r.ViewTask) -> TaskView
 
 @handles(r.ListTasks, Access.USER)
 async def list_tasks(head: Head, caller: Caller, request: r.ListTasks) -> list[TaskView]:
-    job = await head.job(request.job)
+    job = await head.job_to_read(request.job, request.task)
     viewer = TaskViewer(head.state, job)
     after_task, after_index = request.after or (0, -1)
-    chosen = job.tasks if request.task is None else [selection.find_task(job, request.task)]
+    if request.task is None:
+        chosen = job.tasks[max(after_task - 1, 0) :]
+    else:
+        chosen = [
+            task for task in [selection.find_task(job, request.task)] if task.id >= after_task
+        ]
     limit = min(request.limit, _PAGE_ROWS)
     rows: list[TaskView] = []
-    for task in [task for task in chosen if task.id >= after_task]:
+    for task in chosen:
+        if task.id % _TASKS_A_TURN == 0:
+            await trio.lowlevel.checkpoint()
+            viewer = TaskViewer(head.state, job)
         sweep = task.spec.instances
         if len(rows) >= limit:
             break

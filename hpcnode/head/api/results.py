@@ -18,13 +18,13 @@ _PAGE_BYTES = 4 * MIB
 
 @handles(ListResults, Access.USER)
 async def list_results(head: Head, caller: Caller, request: ListResults) -> ResultPage:
-    job = await head.own_job(caller, request.target.job)
+    job = await head.own_job_to_read(caller, request.target.job, request.target.task)
     viewer, page = TaskViewer(head.state, job), ResultPage([], None)
     entries: dict[tuple[int, int], ResultEntry] = {}
     room = _PAGE_BYTES
-    for task, positions in selection.choose(job, request.target).items():
-        if task.id < request.start[0] or page.next:
-            continue
+    for task, positions in selection.each_chosen(job, request.target, request.start[0]):
+        if page.next:
+            break
         if task.id == request.start[0]:
             positions.remove_all(RangeSet.span(0, request.start[1]))
         some = positions.take(_PAGE_ROWS + 1 - len(entries))

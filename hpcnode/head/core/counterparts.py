@@ -64,7 +64,18 @@ class _Awaited:
 
     label: str
     unended: RangeSet
-    sweeps: list[TaskEntry]
+    failed: RangeSet
+    cancelled: RangeSet
+
+    @classmethod
+    def of(cls, label: str, sweeps: list[TaskEntry], leased: dict[int, RangeSet]) -> "_Awaited":
+        awaited = cls(label, RangeSet(), RangeSet(), RangeSet())
+        for sweep in sweeps:
+            awaited.unended.update(sweep.progress.pending)
+            awaited.unended.update(leased.get(sweep.id, RangeSet()))
+            awaited.failed.update(sweep.progress.failed)
+            awaited.cancelled.update(sweep.progress.cancelled)
+        return awaited
 
 
 def recheck(state: HeadState, job: JobEntry) -> None:
@@ -77,9 +88,11 @@ def recheck(state: HeadState, job: JobEntry) -> None:
             if task.blocked is None:
                 continue
             task.blocked = RangeSet()
-            for key, label, owner, sweeps in _sources(state, job, task):
+            for key, label, owner, candidates in _sources(state, job, task):
                 if key not in known:
-                    known[key] = _Awaited(label, _unended(sweeps, leased(owner)), sweeps)
+                    indices = task.spec.instances
+                    sweeps = [other for other in candidates if other.spec.instances == indices]
+                    known[key] = _Awaited.of(label, sweeps, leased(owner))
                 task.blocked.update(known[key].unended)
                 _fail_those_without_hope(state, job, task, known[key])
             tasks.update_ready(job, task)
@@ -93,9 +106,7 @@ def _sources(
     for number, last_seen in (job.followed or {}).items():
         # One that is in neither place had ended when the job last looked.
         if parent := state.jobs.by_id.get(number) or last_seen:
-            indices = task.spec.instances
-            sweeps = [other for other in parent.tasks if other.spec.instances == indices]
-            yield number, f"job {number}", parent, sweeps
+            yield number, f"job {number}", parent, parent.tasks
 
 
 def _leased(job: JobEntry) -> dict[int, RangeSet]:
@@ -108,22 +119,12 @@ def _leased(job: JobEntry) -> dict[int, RangeSet]:
     return leased
 
 
-def _unended(sweeps: list[TaskEntry], leased: dict[int, RangeSet]) -> RangeSet:
-    unended = RangeSet()
-    for sweep in sweeps:
-        unended.update(sweep.progress.pending)
-        unended.update(leased.get(sweep.id, RangeSet()))
-    return unended
-
-
 def _fail_those_without_hope(
     state: HeadState, job: JobEntry, task: TaskEntry, awaited: _Awaited
 ) -> None:
     if job.record.spec.fail_dependent_tasks is False or job.record.ending:
         return
-    for sweep in awaited.sweeps:
-        progress = sweep.progress
-        for what, ended in (("failed", progress.failed), ("was cancelled", progress.cancelled)):
-            if positions := task.progress.pending & ended:
-                message = f"Not run: the instance of the same index in {awaited.label} {what}."
-                tasks.end(state, job, task, positions, State.FAILED, Cause.DEPENDENCY, message)
+    for what, ended in (("failed", awaited.failed), ("was cancelled", awaited.cancelled)):
+        if positions := task.progress.pending & ended:
+            message = f"Not run: the instance of the same index in {awaited.label} {what}."
+            tasks.end(state, job, task, positions, State.FAILED, Cause.DEPENDENCY, message)

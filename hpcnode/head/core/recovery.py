@@ -17,8 +17,9 @@ from hpcnode.head.core import (
 from hpcnode.head.core.admin import settings
 from hpcnode.head.core.nodes import sessions
 from hpcnode.head.events.jobs import Parents
-from hpcnode.head.state.entities import JobEntry
+from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
+from hpcnode.head.state.origins import Origins
 from hpcnode.head.state.records import (
     AllocationRecord,
     Counters,
@@ -34,13 +35,20 @@ from hpcnode.model.settings.config import HeadConfig
 _RECONNECT_SECONDS = 3.0
 
 
-def job_from(state: HeadState, record: JobRecord, stored: Stored) -> JobEntry:
-    """The job is not entered in the state."""
-    job = JobEntry(record, demands.build(record, ()))
-    for row in stored.tasks.get(record.id, ()):
-        origin = state.origins.load(row.origin, stored.origins[row.origin])
-        job.tasks.append(tasks.make_task(state, job, row.id, row.spec, origin, row.progress))
-    tasks.link(state, job, job.tasks)
+def job_from(origins: Origins, record: JobRecord, stored: Stored) -> JobEntry:
+    """The job is not entered in the state, so a large one may be built beside the loop."""
+    rows = stored.tasks.get(record.id, [])
+    job = JobEntry(record, demands.build(record, ()), skipped=rows[0].id - 1 if rows else 0)
+    slot_types = tasks.slot_types([row.spec for row in rows], record.memory_share)
+    for row, slot_type in zip(rows, slot_types, strict=True):
+        if row.starts_row:
+            origin = origins.load(row.origin, stored.origins[row.origin])
+        job.tasks.append(
+            TaskEntry(row.id, row.spec, origin, row.progress, slot_type, starts_row=row.starts_row)
+        )
+    tasks.link(job, record.spec)
+    if record.waits_for:
+        record.waits_for.sort()  # Release 0.1.0 did not.
     return job
 
 
@@ -65,7 +73,8 @@ def recover(
     for _, data in sorted(own["node"].items()):
         sessions.enter(state, msgpack.decode(data, type=NodeRecord))
     for record in stored.jobs:
-        _enter_job(state, job_from(state, record, stored), own["reservation"].get(str(record.id)))
+        job = job_from(state.origins, record, stored)
+        _enter_job(state, job, own["reservation"].get(str(record.id)))
     for _, data in sorted(own["pool"].items(), key=lambda item: int(item[0])):
         _enter_pool(state, msgpack.decode(data, type=PoolRecord))
     for job in state.jobs.by_id.values():
@@ -108,7 +117,10 @@ def _enter_job(state: HeadState, job: JobEntry, allocation_row: bytes | None) ->
 def _enter_pool(state: HeadState, record: PoolRecord) -> None:
     job = state.jobs.by_id[record.job]
     task = job.task(next(iter(record.leases.values())).task)
-    pool = pools.enter_pool(job, record, task.slot_type if record.is_shared else None)
+    # The task's class of memory may now be a larger one than the pool was made for.
+    needs, share = task.slot_type.requirement, record.share
+    has_room = share.memory >= needs.per_node.memory + needs.memory_per_core * share.cores
+    pool = pools.enter_pool(job, record, task.slot_type if record.is_shared and has_room else None)
     pools.change_spare(job, record.node, record.share * -record.slots)
     for lease in record.leases.values():
         pools.enter_lease(state, pool, lease)

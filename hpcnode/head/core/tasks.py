@@ -1,126 +1,110 @@
 """Instances of tasks: which could run now, how they end, and what follows for dependents."""
 
+from collections.abc import Sequence
+from functools import lru_cache
 from math import inf
 
-from hpcnode.head.state.commit import TaskRow
-from hpcnode.head.state.entities import JobEntry, ReadyTasks, SlotType, TaskEntry, TaskGroup
+from hpcnode.head.state.entities import (
+    JobEntry,
+    ReadyTasks,
+    SlotType,
+    TaskEntry,
+    TaskGroup,
+    TaskIndex,
+)
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.origins import SharedOrigin
-from hpcnode.head.state.records import Progress
+from hpcnode.head.state.records import JobRecord
 from hpcnode.model.ranges import RangeSet
-from hpcnode.model.specs import TaskSpec
-from hpcnode.model.states import Cause, State, TaskKind
+from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.states import Cause, State
 from hpcnode.model.text import quoted
-from hpcnode.protocol.framing import encode
-from hpcnode.scheduler.demands import requirement_of
+from hpcnode.scheduler.demands import memory_classes, requirement_of
+
+LINKING_TERMS = frozenset({"fail_dependent_tasks", "after_each"})  # of a job, which `link` reads
+
+_shared_slot_type = lru_cache(maxsize=4096)(SlotType)
 
 
-def make_task(
-    state: HeadState,
-    job: JobEntry,
-    number: int,
-    spec: TaskSpec,
-    origin: SharedOrigin,
-    progress: Progress,
-) -> TaskEntry:
-    return TaskEntry(number, spec, origin, progress, _slot_type(state, job, spec))
+def slot_types(specs: Sequence[TaskSpec], memory_share: int) -> list[SlotType]:
+    requirements = [requirement_of(spec, memory_share) for spec in specs]
+    classes = memory_classes(requirements)
+    return [
+        _shared_slot_type(classes[own], spec.rerunnable is not False and not spec.max_parallel)
+        for spec, own in zip(specs, requirements, strict=True)
+    ]
 
 
-def _slot_type(state: HeadState, job: JobEntry, spec: TaskSpec) -> SlotType:
-    requirement = requirement_of(spec, job.record.memory_share)
-    key = requirement, spec.rerunnable is not False and not spec.max_parallel
-    return state.jobs.slot_types.setdefault(key, SlotType(*key))
-
-
-def add(
-    state: HeadState, job: JobEntry, specs: list[TaskSpec], origin: SharedOrigin
-) -> list[TaskEntry]:
-    added = []
+def most_asked(specs: Sequence[TaskSpec]) -> tuple[int, int]:
+    """The memory and the GPUs."""
+    memory = gpus = 0
     for spec in specs:
-        sweep = spec.instances
-        is_basic = spec.kind in (None, TaskKind.BASIC)
-        size = len(sweep) if sweep else int(is_basic)
-        progress = Progress(
-            size=size, pending=RangeSet.span(0, size), failed=RangeSet(), cancelled=RangeSet()
-        )
-        task = make_task(state, job, len(job.tasks) + 1, spec, origin, progress)
-        job.tasks.append(task)
-        job.record.size += size
-        job.record.is_sweep |= sweep is not None
-        state.changes.tasks.append(TaskRow(job.id, task.id, origin.key, encode(spec)))
-        state.touch(job, task)
-        added.append(task)
-    link(state, job, added)
-    _tell_followers(state, job)
-    return added
+        memory = max(memory, spec.memory_limit or 0)
+        gpus = max(gpus, spec.gpus or int(bool(spec.gpu_share)))
+    return memory, gpus
 
 
-def replace_specs(state: HeadState, job: JobEntry, specs: list[TaskSpec]) -> None:
-    """Put in the specs as a template completed them. Their sweeps and names are unchanged."""
-    for task, spec in zip(job.tasks, specs, strict=True):
-        if spec != task.spec:
-            task.spec, task.slot_type = spec, _slot_type(state, job, spec)
-            state.changes.tasks.append(TaskRow(job.id, task.id, task.origin.key, encode(spec)))
-    relink(state, job)
+def note_most(record: JobRecord, most: tuple[int, int]) -> None:
+    record.most_memory = max(record.most_memory, most[0])
+    record.most_gpus = max(record.most_gpus, most[1])
 
 
-def link(state: HeadState, job: JobEntry, tasks: list[TaskEntry]) -> None:
-    """Enter tasks in the job's indexes."""
-    reopened: dict[str, TaskGroup] = {}
-    for task in tasks:
-        spec, record = task.spec, job.record
-        record.most_memory = max(record.most_memory, spec.memory_limit or 0)
-        record.most_gpus = max(record.most_gpus, spec.gpus or int(bool(spec.gpu_share)))
-        longest = spec.runtime if spec.runtime and task.is_basic else inf
-        if longest > job.longest_attempt:
-            job.longest_attempt, job.stale_demand = longest, True
-        if spec.kind and not task.is_basic:
-            job.node_tasks = {**(job.node_tasks or {}), spec.kind: task}
-            continue
-        if spec.name:
-            group = job.groups.setdefault(spec.name, TaskGroup())
-            group.members.append(task)
-            _recheck_later(job, group.dependents_each)
-            if not task.has_ended:
-                group.unended += 1
-                if group.dependents:
-                    reopened[spec.name] = group
-            elif task.progress.failed or task.progress.cancelled:
-                group.failed = group.failed or task
-        if not task.has_ended:
-            requirement = task.slot_type.requirement
-            job.stale_demand |= requirement not in job.requirements
-            job.requirements[requirement] = job.requirements.get(requirement, 0) + 1
-    for task in tasks:
+def link(index: TaskIndex, terms: JobSpec) -> None:
+    """Fill the empty indexes from the tasks. A name that none of them bears gets an empty group."""
+    for task in index.tasks:
+        _enter(index, task)
+    fails_dependents = terms.fail_dependent_tasks is not False
+    for task in index.tasks:
         for name in task.spec.depend or ():
-            job.groups[name].dependents.append(task)
-        if task.spec.depend_each or job.record.spec.after_each:
-            _block(job, task)
-    waiting = [task for group in reopened.values() for task in group.dependents]
-    _review(state, job, [task for task in (*tasks, *waiting) if task.is_basic])
-
-
-def _block(job: JobEntry, task: TaskEntry) -> None:
-    """Until `counterparts.recheck` has looked."""
-    if task.spec.instances:
+            group = _group(index, name)
+            group.dependents.append(task)
+            task.awaited += bool(group.unended)
+            if fails_dependents:
+                task.failed_dependency = task.failed_dependency or group.failed
         for name in task.spec.depend_each or ():
-            job.groups[name].dependents_each.append(task)
-        task.blocked = RangeSet.span(0, task.progress.size)
-        _recheck_later(job, [task])
+            _group(index, name).dependents_each.append(task)
+        if (task.spec.depend_each or terms.after_each) and task.spec.instances:
+            task.blocked = RangeSet.span(0, task.progress.size)  # until it is rechecked
+            recheck_later(index, [task])
+        if task.is_basic:
+            update_ready(index, task)
 
 
-def _recheck_later(job: JobEntry, tasks: list[TaskEntry]) -> None:
+def _group(index: TaskIndex, name: str) -> TaskGroup:
+    return index.groups.get(name) or index.groups.setdefault(name, TaskGroup())
+
+
+def _enter(index: TaskIndex, task: TaskEntry) -> None:
+    spec = task.spec
+    longest = spec.runtime if spec.runtime and task.is_basic else inf
+    index.longest_attempt = max(index.longest_attempt, longest)
+    if spec.kind and not task.is_basic:
+        index.node_tasks = {**(index.node_tasks or {}), spec.kind: task}
+        return
+    if spec.name:
+        group = _group(index, spec.name)
+        group.members.append(task)
+        if not task.has_ended:
+            group.unended += 1
+        elif task.progress.failed or task.progress.cancelled:
+            group.failed = group.failed or task
+    if not task.has_ended:
+        requirement = task.slot_type.requirement
+        index.requirements[requirement] = index.requirements.get(requirement, 0) + 1
+
+
+def recheck_later(job: TaskIndex, tasks: list[TaskEntry]) -> None:
     if tasks:
         job.to_recheck = job.to_recheck or {}
         job.to_recheck.update((task.id, task) for task in tasks)
 
 
 def recheck_sweeps(state: HeadState, job: JobEntry) -> None:
-    _recheck_later(job, job.tasks)
+    if len(job.to_recheck or ()) < len(job.tasks):
+        recheck_later(job, job.tasks)
     state.jobs.touched[job.id] = job
 
 
-def _tell_followers(state: HeadState, job: JobEntry) -> None:
+def tell_followers(state: HeadState, job: JobEntry) -> None:
     for follower in state.jobs.followers.get(job.id, {}).values():
         assert follower.followed is not None
         follower.followed[job.id] = job
@@ -131,25 +115,26 @@ def relink(state: HeadState, job: JobEntry) -> None:
     """Build the indexes anew, after ended instances have been opened again."""
     job.groups, job.requirements, job.ready, job.stale_demand = {}, {}, {}, True
     job.longest_attempt = 0.0
-    for task in job.tasks:
-        task.ready_count, task.blocked = 0, None
-    link(state, job, job.tasks)
+    types = slot_types([task.spec for task in job.tasks], job.record.memory_share)
+    for task, slot_type in zip(job.tasks, types, strict=True):
+        task.slot_type, task.ready_count, task.blocked = slot_type, 0, None
+        task.awaited, task.failed_dependency = 0, None
+    link(job, job.record.spec)
+    review(state, job, [task for task in job.tasks if task.failed_dependency])
 
 
-def _failed_dependency(job: JobEntry, task: TaskEntry) -> TaskEntry | None:
-    if job.record.spec.fail_dependent_tasks is not False:
-        for name in task.spec.depend or ():
-            if failed := job.groups[name].failed:
-                return failed
-    return None
+def join_memory_classes(state: HeadState, job: JobEntry) -> None:
+    """For tasks that came a few at a time, once that halves the job's requirements."""
+    if 2 * len(set(memory_classes(job.requirements).values())) < len(job.requirements):
+        relink(state, job)
 
 
-def update_ready(job: JobEntry, task: TaskEntry) -> None:
+def update_ready(job: TaskIndex, task: TaskEntry) -> None:
     """Bring up to date how many of the task's instances could be leased now."""
     count = len(task.progress.pending)
     if task.blocked:
         count -= len(task.progress.pending & task.blocked)
-    if count and task.spec.depend and (job.is_blocked(task) or _failed_dependency(job, task)):
+    if job.is_blocked(task) or task.failed_dependency:
         count = 0
     if count and task.spec.max_parallel:
         count = max(0, min(count, task.spec.max_parallel - task.leased))
@@ -185,7 +170,7 @@ def put_back(state: HeadState, job: JobEntry, task: TaskEntry, positions: RangeS
         end(state, job, task, positions, unfinished_as(ending.state), ending.cause, ending.message)
     elif task.is_basic:
         task.progress.pending.update(positions)
-        _review(state, job, [task])
+        review(state, job, [task])
     else:
         end(state, job, task, positions, State.CANCELLED, Cause.CANCELLED)
 
@@ -207,7 +192,7 @@ def end(
 ) -> None:
     """Give instances their one outcome."""
     if positions:
-        _review(state, job, _end(state, job, task, positions, outcome, cause, message, exit_code))
+        review(state, job, _end(state, job, task, positions, outcome, cause, message, exit_code))
 
 
 def _end(
@@ -243,9 +228,9 @@ def _end(
         record.cancelled += count
     update_ready(job, task)
     if job.id in state.jobs.followers:
-        _tell_followers(state, job)
+        tell_followers(state, job)
     if task.spec.name:
-        _recheck_later(job, job.groups[task.spec.name].dependents_each)
+        recheck_later(job, job.groups[task.spec.name].dependents_each)
     if not task.has_ended:
         return []
     job.requirements[task.slot_type.requirement] -= 1
@@ -254,20 +239,29 @@ def _end(
         job.stale_demand = True
     if not task.spec.name:
         return []
-    group = job.groups[task.spec.name]
+    return _note_end(job, job.groups[task.spec.name], task)
+
+
+def _note_end(job: JobEntry, group: TaskGroup, task: TaskEntry) -> list[TaskEntry]:
     group.unended -= 1
-    if not group.failed and (progress.failed or progress.cancelled):
+    is_first_failure = not group.failed and bool(task.progress.failed or task.progress.cancelled)
+    if is_first_failure:
         group.failed = task
-        return group.dependents
-    return [] if group.unended else group.dependents
+        if job.record.spec.fail_dependent_tasks is not False:
+            for dependent in group.dependents:
+                dependent.failed_dependency = dependent.failed_dependency or task
+    if not group.unended:
+        for dependent in group.dependents:
+            dependent.awaited -= 1
+    return group.dependents if is_first_failure or not group.unended else []
 
 
-def _review(state: HeadState, job: JobEntry, tasks: list[TaskEntry]) -> None:
+def review(state: HeadState, job: JobEntry, tasks: list[TaskEntry]) -> None:
     """Count each task as ready, or fail it if it can never run. A loop, since chains are long."""
     todo = tasks[::-1]
     while todo:
         task = todo.pop()
-        failed = _failed_dependency(job, task) if task.progress.pending else None
+        failed = task.failed_dependency if task.progress.pending else None
         if failed is None or job.record.ending:
             update_ready(job, task)
             continue
@@ -299,7 +293,7 @@ def reopen(state: HeadState, job: JobEntry, task: TaskEntry, positions: RangeSet
             p: at for p, at in retry_counts.failed_starts.items() if p not in positions
         }
         retry_counts.unstartable = 0
-    _tell_followers(state, job)
+    tell_followers(state, job)
     state.touch(job, task)
 
 

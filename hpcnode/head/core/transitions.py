@@ -1,5 +1,7 @@
 """Moving a job from phase to phase, and telling those who watch it or wait for it."""
 
+from bisect import bisect_left
+
 from hpcnode.head.core import notifications
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
@@ -64,8 +66,9 @@ def follow(state: HeadState, job: JobEntry, parent: JobRecord) -> None:
     record = job.record
     if record.phase is not Phase.QUEUED:
         return
-    terms = [term for other, term in record.waits_for or () if other == parent.id]
-    for term in terms:
+    waits = record.waits_for or []
+    first, end = bisect_left(waits, (parent.id, "")), bisect_left(waits, (parent.id + 1, ""))
+    for _, term in waits[first:end]:
         met = {
             "after": parent.state is State.FINISHED,
             "after_end": parent.state.has_ended,
@@ -73,8 +76,7 @@ def follow(state: HeadState, job: JobEntry, parent: JobRecord) -> None:
             "after_start": parent.state is State.RUNNING or parent.state.has_ended,
         }[term]
         if met:
-            assert record.waits_for is not None
-            record.waits_for.remove((parent.id, term))
+            del waits[waits.index((parent.id, term), first)]
         elif parent.state.has_ended and record.spec.fail_dependent_tasks is not False:
             message = f"Not run: it waited for job {parent.id}, which ended {parent.state}."
             halt_soon(state, job, Ending(State.CANCELLED, Cause.DEPENDENCY, message))

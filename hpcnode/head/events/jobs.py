@@ -6,7 +6,7 @@ from types import MappingProxyType
 
 from hpcnode.head.events import Event
 from hpcnode.head.state.callers import Caller
-from hpcnode.head.state.entities import JobEntry
+from hpcnode.head.state.entities import JobEntry, PreparedTasks
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.state.sealed import SealedParts
 from hpcnode.model.checks.checked import CheckedJob
@@ -44,6 +44,7 @@ class NewJob(Event[Accepted]):
     parents: Parents = field(default_factory=Parents)
     sealed: SealedParts | None = None  # for the id that the next job gets
     task_origins: Sequence[Origin] = ()  # of each task, where they are not all `origin`
+    prepared: PreparedTasks | None = None  # the job's tasks, if they are many
 
 
 # In the events below, `loaded` is the job as it was read from the store. It counts only if the
@@ -59,6 +60,7 @@ class NewTasks(Event[Accepted]):
     parents: Parents = field(default_factory=Parents)
     sealed: SealedParts | None = None
     loaded: JobEntry | None = None
+    prepared: PreparedTasks | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ import trio
 from hpcnode.head.apply import job_from
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.runtime.node_links import NodeLinks
+from hpcnode.head.runtime.side_work import SideWork
 from hpcnode.head.state.callers import Caller, check_owner
 from hpcnode.head.state.commit import Commit
 from hpcnode.head.state.entities import JobEntry
@@ -24,6 +25,9 @@ from hpcnode.security.sealing import Sealer
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+
+_MANY = 1000  # records or tasks, to decode or index without a break
+_KEEP_READ_SECONDS = 60.0
 
 _loaded_authority = lru_cache(maxsize=1)(Authority)
 
@@ -42,6 +46,7 @@ class Head:
         self.faults = engine.faults
         self._waiters: dict[int | None, set[trio.Event]] = {}
         self._loading: list[set[int]] = []
+        self._last_read: dict[tuple[int, int | None], JobEntry] = {}  # one at most
         self._parts: dict[type, Any] = {}
         engine.on_commit.append(self._wake_waiters)
 
@@ -88,6 +93,9 @@ class Head:
                 changed.add(row.id)
         for changed in self._loading:
             changed.update(changes.forgotten)
+        for job_id, _task in self._last_read:
+            if job_id in (*changes.forgotten, *(row.id for row in changes.jobs)):
+                self._last_read = {}
         if changes.jobs:
             for event in self._waiters.pop(None, ()):
                 event.set()
@@ -115,27 +123,61 @@ class Head:
         wanted = set(ids)
         stored: dict[int, JobRecord | None] = {}
         while missing := [i for i in wanted if i not in self.state.jobs.by_id and i not in stored]:
-            job_id = missing.pop()
-            stored[job_id] = await reads.job_record(self.database, job_id) if job_id > 0 else None
+            for at in range(0, len(missing), _MANY):
+                some = missing[at : at + _MANY]
+                stored |= dict.fromkeys(some) | await reads.job_records_by_id(self.database, some)
         live = self.state.jobs.by_id
         found = {i: live[i].record if i in live else stored[i] for i in wanted}
         return {job_id: record for job_id, record in found.items() if record}
 
-    async def job(self, job_id: int) -> JobEntry:
-        """A job with its tasks. One that is done is read from the store, and not kept."""
+    async def job(self, job_id: int, task: int | None = None) -> JobEntry:
+        """A job with its tasks. One that is done is read from the store, and not kept.
+
+        Given a `task`, it may lack the others, and so is only for reading.
+        """
         while job_id not in self.state.jobs.by_id:
             changed: set[int] = set()
             self._loading.append(changed)
             try:
-                stored = await reads.whole_job(self.database, max(job_id, 0))
+                job = await self._load(job_id, task)
             finally:
                 self._loading[:] = [other for other in self._loading if other is not changed]
             if job_id in changed or job_id in self.state.jobs.by_id:
                 continue
-            if not stored.jobs or job_id in self.purging:
+            if job is None or job_id in self.purging:
                 raise self._no_job(job_id)
-            return job_from(self.state, stored.jobs[0], stored)
+            return job
         return self.state.jobs.by_id[job_id]
+
+    async def _load(self, job_id: int, task: int | None) -> JobEntry | None:
+        stored = await reads.job_with_tasks(self.database, max(job_id, 0), task)
+        if not stored.jobs:
+            return None
+        build = partial(job_from, self.state.origins, stored.jobs[0], stored)
+        count = len(stored.tasks.get(job_id, ()))
+        return await self.part(SideWork).run(count, build) if count > _MANY else build()
+
+    async def job_to_read(self, job_id: int, task: int | None = None) -> JobEntry:
+        """As `job`, but a large one is kept for a while, since its reader comes for more pages."""
+        is_done = job_id not in self.state.jobs.by_id and job_id not in self.purging
+        for key in ((job_id, None), (job_id, task)):
+            if is_done and key in self._last_read:
+                return self._last_read[key]
+        job = await self.job(job_id, task)
+        if job.record.size > _MANY and job_id not in self.state.jobs.by_id:
+            if not self._last_read:
+                self.spawn(self._forget_last_read)
+            self._last_read = {(job_id, task): job}
+        return job
+
+    async def _forget_last_read(self) -> None:
+        await trio.sleep(_KEEP_READ_SECONDS)
+        self._last_read = {}
+
+    async def own_job_to_read(self, caller: Caller, job_id: int, task: int | None) -> JobEntry:
+        job = await self.job_to_read(job_id, task)
+        check_owner(caller, job.record)
+        return job
 
     async def own_job(self, caller: Caller, job_id: int) -> JobEntry:
         job = await self.job(job_id)

@@ -29,6 +29,8 @@ class OriginRow(NamedTuple):
 
 
 class TaskRow(NamedTuple):
+    """The spec of one task, or a list of those of the tasks from `id` on."""
+
     job: int
     id: int
     origin: str

@@ -29,7 +29,7 @@ from hpcnode.model.states import Cause, NodeState, PauseCause, TaskKind
 from hpcnode.scheduler.types import Allocation, Demand, NodeInfo, Requirement
 
 
-class SlotType(Struct, frozen=True, cache_hash=True, weakref=True):
+class SlotType(Struct, frozen=True, cache_hash=True):
     """Instances of one slot type can take each other's slots."""
 
     requirement: Requirement
@@ -48,6 +48,9 @@ class TaskEntry:
     leased: int = 0
     ready_count: int = 0  # instances that could be leased now
     blocked: RangeSet | None = None  # positions that wait for counterparts; None if it has none
+    awaited: int = 0  # how many names of its `depend` have unended tasks
+    failed_dependency: "TaskEntry | None" = None  # for which it can never run
+    starts_row: bool = False  # its spec is stored together with those of the next tasks
 
     @property
     def is_basic(self) -> bool:
@@ -131,21 +134,45 @@ class JobRun:
     question: int = 0  # the activation question that is open, if any
 
 
-@dataclass(slots=True, eq=False)
-class JobEntry:
-    """A job in the head's memory."""
+@dataclass(slots=True, eq=False, kw_only=True)
+class TaskIndex:
+    """Some tasks, and what is worked out from them."""
 
-    record: JobRecord
-    demand: Demand
     tasks: list[TaskEntry] = field(default_factory=list)
     groups: dict[str, TaskGroup] = field(default_factory=dict)
     requirements: dict[Requirement, int] = field(default_factory=dict)  # unended tasks of each
     ready: dict[SlotType, ReadyTasks] = field(default_factory=dict)
     node_tasks: dict[TaskKind, TaskEntry] | None = None
-    run: JobRun | None = None
     longest_attempt: float = 0.0  # by its tasks' time limits; `inf` if one has none
-    stale_demand: bool = True
     to_recheck: dict[int, TaskEntry] | None = None  # tasks whose counterparts have changed
+
+    def is_blocked(self, task: TaskEntry) -> bool:
+        return task.awaited > 0
+
+
+@dataclass(slots=True, kw_only=True)
+class PreparedTasks:
+    """New tasks, with all the work done that a job would have to do for each. Of use once."""
+
+    index: TaskIndex
+    origin: SharedOrigin
+    memory_share: int
+    rows: list[tuple[TaskEntry, bytes]]  # the specs to store, each lot with its first task
+    samples: list[TaskSpec]
+    instances: int
+    has_sweep: bool
+    most: tuple[int, int]  # memory and GPUs that one of them asks for
+
+
+@dataclass(slots=True, eq=False)
+class JobEntry(TaskIndex):
+    """A job in the head's memory."""
+
+    record: JobRecord
+    demand: Demand
+    run: JobRun | None = None
+    stale_demand: bool = True
+    skipped: int = 0  # first tasks that were not loaded, since a reader needs only a later one
     # The jobs of `after_each`, each as it was last seen, since it leaves memory when it is done.
     followed: "dict[int, JobEntry | None] | None" = None
 
@@ -188,10 +215,7 @@ class JobEntry:
         return cores, gpus
 
     def task(self, number: int) -> TaskEntry:
-        return self.tasks[number - 1]
-
-    def is_blocked(self, task: TaskEntry) -> bool:
-        return any(self.groups[name].unended for name in task.spec.depend or ())
+        return self.tasks[number - 1 - self.skipped]
 
     def node_task(self, kind: TaskKind) -> TaskEntry | None:
         return self.node_tasks.get(kind) if self.node_tasks else None

@@ -22,29 +22,35 @@ def _key_of(origin: bytes) -> str:
     return hashlib.sha256(origin).hexdigest()[:32]
 
 
+def with_shared_text(origin: Origin) -> Origin:
+    """Environments that nearly match then take little more memory than one."""
+    return structs.replace(origin, env=tuple(map(sys.intern, origin.env)))
+
+
 class Origins:
     def __init__(self) -> None:
         self._by_key: WeakValueDictionary[str, SharedOrigin] = WeakValueDictionary()
         self._unsaved: list[OriginRow] = []
 
-    def share(self, origin: Origin) -> SharedOrigin:
+    def find(self, origin: Origin) -> SharedOrigin:
+        """The one copy, or else one that `keep` would make so. It changes nothing."""
+        key = _key_of(encode(origin))
+        return self._by_key.get(key) or SharedOrigin(key, with_shared_text(origin))
+
+    def keep(self, origin: SharedOrigin) -> SharedOrigin:
         """It is stored with the next commit."""
-        data = encode(origin)
-        key = _key_of(data)
-        self._unsaved.append(OriginRow(key, data))
-        return self.load(key, origin)
+        self._unsaved.append(OriginRow(origin.key, encode(origin.value)))
+        return self._by_key.setdefault(origin.key, origin)
+
+    def share(self, origin: Origin) -> SharedOrigin:
+        return self.keep(self.find(origin))
 
     def load(self, key: str, origin: Origin) -> SharedOrigin:
-        shared = self._by_key.get(key)
-        if shared is None:
-            origin = structs.replace(origin, env=tuple(map(sys.intern, origin.env)))
-            shared = self._by_key[key] = SharedOrigin(key, origin)
-        return shared
+        return self._by_key.setdefault(key, SharedOrigin(key, origin))
 
-    def size_if_new(self, origin: Origin) -> int:
-        """What `share` would add to the store, as far as memory can tell."""
-        data = encode(origin)
-        return 0 if _key_of(data) in self._by_key else len(data)
+    def size_if_new(self, origin: SharedOrigin) -> int:
+        """What `keep` would add to the store, as far as memory can tell."""
+        return 0 if origin.key in self._by_key else len(encode(origin.value))
 
     def save_into(self, rows: list[OriginRow]) -> None:
         rows += self._unsaved

@@ -14,7 +14,7 @@ from hpcnode.head.state.phases import PHASES, Phase
 from hpcnode.model.ranges import RangeSet, Tally
 from hpcnode.model.resources import NodeFacts, Resources
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
-from hpcnode.model.states import Cause, NodeState, State
+from hpcnode.model.states import Cause, NodeState, State, TaskKind
 from hpcnode.model.views import Usage
 from hpcnode.model.who import JobNames, names_of
 from hpcnode.protocol.node import Member
@@ -79,7 +79,7 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     sequence: int = 0  # its place among jobs of its priority
     imposed: dict[str, Imposer] | None = None  # by term: see `core.jobs.imposing`
     held_until: float | None = None
-    waits_for: list[tuple[int, str]] | None = None  # another job, and the term that names it
+    waits_for: list[tuple[int, str]] | None = None  # job and the term that names it; sorted
     series_node: str = ""  # the machine of its series
     avoid: list[str] | None = None  # nodes where its tasks could not start
 
@@ -161,6 +161,15 @@ class Progress(Struct, kw_only=True, omit_defaults=True, gc=False):
     exit_code: int | None = None
     message: str = ""
     nodes: tuple[str, ...] = ()
+
+    @classmethod
+    def untouched(cls, spec: TaskSpec) -> "Progress":
+        """That of a task for which none is stored."""
+        sweep = spec.instances
+        size = len(sweep) if sweep else int(spec.kind in (None, TaskKind.BASIC))
+        return cls(
+            size=size, pending=RangeSet.span(0, size), failed=RangeSet(), cancelled=RangeSet()
+        )
 
 
 class LeaseRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -319,6 +328,7 @@ class StoredTask:
     origin: str
     spec: TaskSpec
     progress: Progress
+    starts_row: bool
 
 
 @dataclass(slots=True)

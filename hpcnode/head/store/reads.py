@@ -3,10 +3,12 @@
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from types import UnionType
 from typing import Any, TypeVar
 
 from msgspec import msgpack
 
+from hpcnode.head.state.origins import with_shared_text
 from hpcnode.head.state.records import AttemptRow, JobRecord, Progress, Stored, StoredTask
 from hpcnode.head.store.database import DamagedRecord
 from hpcnode.head.store.interface import Database
@@ -18,8 +20,8 @@ from hpcnode.protocol.requests import ListJobs
 T = TypeVar("T")
 
 
-def _decoder(kind: type[T]) -> Callable[[bytes], T]:
-    decode = msgpack.Decoder(kind).decode
+def _decoder(kind: type[T] | UnionType) -> Callable[[bytes], T]:
+    decode: Callable[[bytes], T] = msgpack.Decoder(kind).decode
 
     def checked(data: bytes) -> T:
         try:
@@ -31,47 +33,80 @@ def _decoder(kind: type[T]) -> Callable[[bytes], T]:
 
 
 _job = _decoder(JobRecord)
-_spec = _decoder(TaskSpec)
+_specs: Callable[[bytes], TaskSpec | list[TaskSpec]] = _decoder(TaskSpec | list[TaskSpec])
 _progress = _decoder(Progress)
 _origin = _decoder(Origin)
 _streams = _decoder(tuple[Stream | None, Stream | None])
 
 _LAST = 1 << 62
+# Others are served between two reads, and only so much is in memory twice.
+_JOBS_A_READ, _TASKS_A_READ, _ORIGINS_A_READ = 500, 2000, 50
 
 # id, task, position, attempt, stdout and stderr
 OutputRow = tuple[int, int, int, int, tuple[Stream | None, Stream | None]]
 
 
-async def _load(database: Database, which: str, *values: object) -> Stored:
-    stored = Stored()
-    rows = await database.read(f"SELECT record FROM jobs WHERE {which} ORDER BY id", *values)
-    stored.jobs = [_job(record) for (record,) in rows]
-    chosen = f"tasks.job IN (SELECT id FROM jobs WHERE {which})"
-    for job, number, origin, spec, progress in await database.read(
-        "SELECT tasks.job, id, origin, spec, value FROM tasks JOIN progress"
-        f" ON progress.job=tasks.job AND task=id WHERE {chosen} ORDER BY tasks.job, id",
-        *values,
-    ):
-        task = StoredTask(number, origin, _spec(spec), _progress(progress))
-        stored.tasks.setdefault(job, []).append(task)
-    rows = await database.read(
-        f"SELECT key, value FROM origins WHERE key IN (SELECT origin FROM tasks WHERE {chosen})",
-        *values,
-    )
-    stored.origins = {key: _origin(value) for key, value in rows}
-    return stored
+async def _load_tasks(
+    database: Database, stored: Stored, jobs: list[int], first: int, last: int
+) -> int:
+    """Those of the rows that begin between two ids. Returns the id after them, or 0 for none."""
+    of_jobs, ids = "job IN (SELECT value FROM json_each(?))", json.dumps(jobs)
+    sql = f"SELECT * FROM tasks WHERE {of_jobs} AND id BETWEEN ? AND ? ORDER BY job, id"
+    rows = []
+    for job, start, origin, data in await database.read(sql, ids, first, last):
+        specs = _specs(data)
+        rows.append((job, start, origin, specs if isinstance(specs, list) else [specs]))
+    end = max((start + len(specs) for _, start, _, specs in rows), default=0)
+    sql = f"SELECT * FROM progress WHERE {of_jobs} AND task>=? AND task<?"
+    found = {(job, task): data for job, task, data in await database.read(sql, ids, first, end)}
+    for job, start, origin, specs in rows:
+        tasks = stored.tasks.setdefault(job, [])
+        for number, spec in enumerate(specs, start):
+            data = found.get((job, number))
+            progress = Progress.untouched(spec) if data is None else _progress(data)
+            tasks.append(StoredTask(number, origin, spec, progress, number == start))
+    await _load_origins(database, stored, sorted({row[2] for row in rows} - stored.origins.keys()))
+    return int(end)
+
+
+async def _load_origins(database: Database, stored: Stored, keys: list[str]) -> None:
+    sql = "SELECT key, value FROM origins WHERE key IN (SELECT value FROM json_each(?))"
+    for at in range(0, len(keys), _ORIGINS_A_READ):
+        for key, data in await database.read(sql, json.dumps(keys[at : at + _ORIGINS_A_READ])):
+            stored.origins[key] = with_shared_text(_origin(data))
 
 
 async def everything_live(database: Database) -> Stored:
-    stored = await _load(database, "live=1")
+    rows = await database.read("SELECT record FROM jobs WHERE live=1 ORDER BY id")
+    stored = Stored([_job(record) for (record,) in rows])
+    del rows
+    for at in range(0, len(stored.jobs), _JOBS_A_READ):
+        jobs = [record.id for record in stored.jobs[at : at + _JOBS_A_READ]]
+        await _load_tasks(database, stored, jobs, 1, _LAST)
     stored.items = await database.read("SELECT kind, key, value FROM items WHERE kind!='probe'")
     replies = await database.read("SELECT * FROM replies ORDER BY rowid DESC LIMIT 50000")
     stored.replies = replies[::-1]
     return stored
 
 
-async def whole_job(database: Database, job: int) -> Stored:
-    return await _load(database, "id=?", min(job, _LAST))
+async def job_with_tasks(database: Database, job: int, task: int | None = None) -> Stored:
+    """Given a `task`, only those that share its row; the last ones if there is no such task."""
+    record = await job_record(database, job)
+    stored = Stored([record] if record else [])
+    if record and task is not None:
+        sql = "SELECT coalesce(max(id), 0) FROM tasks WHERE job=? AND id<=?"
+        [(first,)] = await database.read(sql, job, task if 0 < task < _LAST else _LAST)
+        await _load_tasks(database, stored, [job], first, first)
+    elif record:
+        first = 1
+        while first:
+            first = await _load_tasks(database, stored, [job], first, first + _TASKS_A_READ)
+    return stored
+
+
+async def job_records_by_id(database: Database, jobs: list[int]) -> dict[int, JobRecord]:
+    sql = "SELECT id, record FROM jobs WHERE id IN (SELECT value FROM json_each(?))"
+    return {job: _job(data) for job, data in await database.read(sql, json.dumps(jobs))}
 
 
 async def job_record(database: Database, job: int) -> JobRecord | None:

@@ -1,12 +1,10 @@
 """How much each user may make the head's database hold, and how much a job takes."""
 
-from msgspec import structs
-
-from hpcnode.head.state.entities import JobEntry
+from hpcnode.head.state.entities import JobEntry, PreparedTasks
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord, StoredBytes
 from hpcnode.model.errors import Refused
-from hpcnode.model.specs import JobSpec, Origin, TaskSpec
+from hpcnode.model.specs import JobSpec
 from hpcnode.model.states import State, Wait
 from hpcnode.model.units import rough_size
 from hpcnode.protocol.framing import encode
@@ -36,13 +34,13 @@ def name_limit(name: str, quota: int, allowance: int) -> str:
     return f"one user's share of the head's free disk space, {rough_size(allowance)}"
 
 
-def size_of_job(state: HeadState, spec: JobSpec, origin: Origin) -> int:
-    terms = structs.replace(spec, tasks=[])
-    return _JOB_BYTES + len(encode(terms)) + size_of_tasks(state, spec.tasks, origin)
+def size_of_job(state: HeadState, terms: JobSpec, tasks: PreparedTasks) -> int:
+    return _JOB_BYTES + len(encode(terms)) + size_of_tasks(state, tasks)
 
 
-def size_of_tasks(state: HeadState, specs: list[TaskSpec], origin: Origin) -> int:
-    return _TASK_BYTES * len(specs) + len(encode(specs)) + state.origins.size_if_new(origin)
+def size_of_tasks(state: HeadState, tasks: PreparedTasks) -> int:
+    specs = sum(len(data) for _, data in tasks.rows)
+    return _TASK_BYTES * len(tasks.index.tasks) + specs + state.origins.size_if_new(tasks.origin)
 
 
 def growth(record: JobRecord, terms: JobSpec) -> int:

@@ -1,5 +1,7 @@
 """The tasks and instances of a job that a request names."""
 
+from collections.abc import Iterator
+
 from msgspec import structs
 
 from hpcnode.head.state.entities import JobEntry, TaskEntry
@@ -22,9 +24,10 @@ def check_submitted(job: JobEntry) -> None:
 
 
 def find_task(job: JobEntry, number: int) -> TaskEntry:
-    if not 1 <= number <= len(job.tasks):
+    count = job.skipped + len(job.tasks)
+    if not 1 <= number <= count:
         raise NotFound(
-            f"Job {job.id} has no task {number}; it has {plural(len(job.tasks), 'task')}.",
+            f"Job {job.id} has no task {number}; it has {plural(count, 'task')}.",
             f"See `hpcnode job listtasks {job.id}`.",
         )
     return job.task(number)
@@ -44,6 +47,18 @@ def choose(job: JobEntry, target: Instances) -> dict[TaskEntry, RangeSet]:
             f"Its indices are {str(sweep)[:80]}." if sweep else "It is not a sweep.",
         )
     return {task: positions}
+
+
+def each_chosen(
+    job: JobEntry, target: Instances, first_task: int
+) -> Iterator[tuple[TaskEntry, RangeSet]]:
+    """As `choose`, for a reader that wants only a page."""
+    if target.task is not None:
+        yield from (pair for pair in choose(job, target).items() if pair[0].id >= first_task)
+        return
+    for task in job.tasks[max(first_task - 1, 0) :]:
+        if task.is_basic:
+            yield task, RangeSet.span(0, task.progress.size)
 
 
 def task_specs(job: JobEntry) -> list[TaskSpec]:

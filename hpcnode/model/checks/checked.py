@@ -66,6 +66,7 @@ def check_added(terms: JobSpec, tasks: list[TaskSpec], origin: Origin) -> Checke
     """Tasks for a job that has these terms. How they go with its other tasks is judged later."""
     for task in tasks:
         validation.check_task(task, needs_command=not terms.app)
+    validation.check_task_set(tasks, is_whole=False)
     return _with_origin(structs.replace(terms, tasks=tasks), origin)
 
 

@@ -8,7 +8,7 @@ from hpcnode.model.errors import BadInput
 from hpcnode.model.execution.shell_syntax import needs_shell
 from hpcnode.model.experiments import parameters
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
-from hpcnode.model.text import native_bytes, quoted
+from hpcnode.model.text import longest_of, native_bytes, quoted
 
 _MOST = limits.EXEC_STRING_BYTES - 1  # it ends with a NUL
 _OVERHEAD = 9  # of each string: that NUL, and a pointer
@@ -119,7 +119,7 @@ def _size(text: str) -> int:
 
 
 def _longest(texts: Sequence[str]) -> str:
-    longest = max(texts, key=len, default="")
+    longest = longest_of(texts)
     # A character has at most four bytes, and a sweep may have millions of items.
     return max(texts, key=_size) if 4 * len(longest) > _MOST - len(_ITEM) else longest
 

@@ -7,7 +7,7 @@ from hpcnode.model import limits
 from hpcnode.model.errors import BadInput
 from hpcnode.model.experiments import parameters
 from hpcnode.model.specs import TaskSpec
-from hpcnode.model.text import quoted
+from hpcnode.model.text import quoted, total_length
 
 
 def check_parameters(task: TaskSpec, label: str) -> None:
@@ -23,7 +23,7 @@ def check_parameters(task: TaskSpec, label: str) -> None:
             "Split it over several tasks, or do more work in each instance.",
         )
     given = (*(task.rows or {}).values(), *(task.grid or {}).values())
-    if sum(sum(map(len, values)) + len(values) for values in given) > limits.ITEMS_BYTES:
+    if sum(total_length(values) + len(values) for values in given) > limits.ITEMS_BYTES:
         raise BadInput(
             f"{label} has more than {limits.ITEMS_BYTES >> 20} MiB of values.",
             "Put the data in a file that the task reads.",

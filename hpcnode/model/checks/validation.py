@@ -1,6 +1,7 @@
 """Checks on a job that need no cluster. The head repeats them on whatever it is sent."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
 from typing import TypeVar
 
 from msgspec import structs
@@ -13,11 +14,12 @@ from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import TaskKind
 from hpcnode.model.sweep import Sweep
 from hpcnode.model.terms import Trait, given_terms, terms_of, terms_with
-from hpcnode.model.text import quoted
+from hpcnode.model.text import longest_of, quoted, total_length
 from hpcnode.model.units import Span
 
 Spec = TypeVar("Spec", JobSpec, TaskSpec)
 
+_NAMES_TO_COMPARE = 2000
 _EITHER = (
     ("sweep", "items"),
     *((one, other) for one in ("sweep", "items") for other in ("grid", "rows")),
@@ -65,7 +67,7 @@ def check_task(task: TaskSpec, *, needs_command: bool = True) -> None:
         ("script", task.script, limits.SCRIPT_BYTES),
         ("list of items", task.items, limits.ITEMS_BYTES),
     ):
-        if text and (len(text) if isinstance(text, str) else sum(map(len, text))) > most:
+        if text and (len(text) if isinstance(text, str) else total_length(text)) > most:
             raise BadInput(
                 f"{_label(task)} has a {what} of more than {most >> 20} MiB.",
                 "Put the data in a file that the task reads.",
@@ -133,7 +135,7 @@ def _check_expansion(task: TaskSpec) -> None:
     paths = [path or "" for path in (task.workdir, task.stdin, task.stdout, task.stderr)]
     size = 0
     if task.items:
-        size += sum(text.count("{item}") for text in (*words, *paths)) * max(map(len, task.items))
+        size += sum(text.count("{item}") for text in (*words, *paths)) * len(longest_of(task.items))
     if task.style == "ccs":
         # In a command line, the shell looks variables up.
         is_line = isinstance(task.command, str) and task.script is None
@@ -198,34 +200,43 @@ def _label(task: TaskSpec) -> str:
     return f"Task {quoted(task.name)}" if task.name else "A task"
 
 
-def check_task_set(tasks: Sequence[TaskSpec]) -> None:
-    """Refuse too many tasks, unknown dependencies and cycles."""
-    if len(tasks) > limits.TASKS_IN_JOB:
+def check_task_count(count: int) -> None:
+    if count > limits.TASKS_IN_JOB:
         raise BadInput(
-            f"The job has {len(tasks):,} tasks; the limit is {limits.TASKS_IN_JOB:,}.",
+            f"The job has {count:,} tasks; the limit is {limits.TASKS_IN_JOB:,}.",
             "Use a sweep, or several jobs.",
         )
+
+
+def no_such_task(task: TaskSpec, name: str, known: Collection[str]) -> BadInput:
+    some = islice(known, _NAMES_TO_COMPARE)
+    return BadInput(
+        f"{_label(task)} depends on {quoted(name)}, but no task has that name.",
+        suggest(name, some) if known else "Name that task with --task-name.",
+    )
+
+
+def check_task_set(tasks: Sequence[TaskSpec], *, is_whole: bool = True) -> None:
+    """Refuse too many tasks and cycles, and in a whole job unknown dependencies."""
+    check_task_count(len(tasks))
     for kind in (TaskKind.NODE_PREP, TaskKind.NODE_RELEASE):
         if sum(task.kind is kind for task in tasks) > 1:
             raise BadInput(f"The job has more than one {kind} task.", "Join them in one script.")
     needs: dict[str, set[str]] = {}
     for task in tasks:
         if task.name and task.kind in (None, TaskKind.BASIC):
-            needs.setdefault(task.name, set()).update(_awaited(task))
-    for task in tasks:
-        for name in _awaited(task):
+            needs.setdefault(task.name, set()).update(awaited(task))
+    for task in tasks if is_whole else ():
+        for name in awaited(task):
             if name not in needs:
-                raise BadInput(
-                    f"{_label(task)} depends on {quoted(name)}, but no task has that name.",
-                    suggest(name, needs) if needs else "Name that task with --task-name.",
-                )
+                raise no_such_task(task, name, needs)
     if any(needs.values()):
         _refuse_cycle(needs)
     if any(task.depend_each for task in tasks):
         _check_counterparts(tasks)
 
 
-def _awaited(task: TaskSpec) -> Sequence[str]:
+def awaited(task: TaskSpec) -> Sequence[str]:
     return [*(task.depend or ()), *task.depend_each] if task.depend_each else task.depend or ()
 
 

@@ -14,7 +14,7 @@ from numbers import Number
 
 from hpcnode.model import kinds, limits
 from hpcnode.model.errors import BadInput
-from hpcnode.model.text import quoted
+from hpcnode.model.text import longest_of, quoted
 
 Grid = dict[str, str | list[str]]
 Columns = dict[str, list[str]]
@@ -82,7 +82,7 @@ def longest_values(rows: Columns | None, grid: Grid | None) -> dict[str, str]:
     for name, values in {**(rows or {}), **(grid or {})}.items():
         if isinstance(values, str):
             values = [str(part[-1]).zfill(width) for part, width in _typed_axis(values).parts]
-        longest[name] = max(values, key=len)
+        longest[name] = longest_of(values)
     return longest
 
 

@@ -30,14 +30,18 @@ def check_room_for_job(state: HeadState, owner: str) -> None:
 
 
 def check_runnable(
-    state: HeadState, record: JobRecord, specs: list[TaskSpec], parents: Parents
+    state: HeadState,
+    record: JobRecord,
+    specs: list[TaskSpec],
+    requirements: Mapping[Requirement, int],
+    parents: Parents,
 ) -> None:
     basic = [spec for spec in specs if spec.kind in (None, TaskKind.BASIC)]
     if not basic and not record.spec.run_until_canceled:
         raise Refused("The job has no task to run.", "Add one, or use --run-until-canceled.")
     check_parents(state, record, parents)
     counterparts.check(state, record.spec, basic, parents)
-    check_fits(state, record, basic, {})
+    check_fits(state, record, basic, requirements)
     limit_checks.check_queue_has_room(state, record)
 
 

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from hpcnode.head.core import counterparts, lifecycle, pools, remote_jobs, storage, tasks
+from hpcnode.head.core import counterparts, lifecycle, new_tasks, pools, remote_jobs, storage, tasks
 from hpcnode.head.core.jobs import checks, queueing
 from hpcnode.head.core.sharing import checks as limit_checks
 from hpcnode.head.events.jobs import Parents
@@ -85,7 +85,7 @@ def set_terms(state: HeadState, job: JobEntry, spec: JobSpec, parents: Parents) 
     if "priority" in changed:
         state.counters.sequence += 1
         record.sequence = state.counters.sequence
-    if changed & {"fail_dependent_tasks", "after_each"}:
+    if changed & tasks.LINKING_TERMS:
         tasks.relink(state, job)
     if record.state is State.QUEUED and changed & _WAIT_TERMS:
         queueing.set_waits(state, job, parents)
@@ -103,7 +103,7 @@ def set_tasks(state: HeadState, job: JobEntry, specs: list[TaskSpec]) -> None:
         # What waits on a node would pass a new `max_parallel`.
         for pool, _ in job.leases():
             pools.recall(state, pool)
-        tasks.replace_specs(state, job, specs)
+        new_tasks.replace_specs(state, job, specs)
         job.stale_demand = True
         state.touch(job)
 

@@ -21,11 +21,8 @@ def set_waits(state: HeadState, job: JobEntry, parents: Parents) -> None:
     if record.held_until is not None:
         state.wake_at(record.held_until, job)
     transitions.stop_waiting(state, job)
-    record.waits_for = [
-        (other, term)
-        for term in JOB_DEPENDENCIES
-        for other in dict.fromkeys(getattr(spec, term) or ())
-    ] or None
+    waits = {(other, term) for term in JOB_DEPENDENCIES for other in getattr(spec, term) or ()}
+    record.waits_for = sorted(waits) or None
     for other in dict.fromkeys(spec.parent_ids):
         transitions.follow(state, job, parents[other])
     counterparts.follow(state, job, parents)

@@ -41,6 +41,7 @@ def _on_new_job(state: HeadState, event: NewJob) -> Accepted:
         groups=tuple(sorted(event.caller.groups)),
         submit=isinstance(event.job, AdmittedJob),
         parents=event.parents,
+        prepared=event.prepared,
     )
     if event.task_origins:
         submitting.set_origins(state, job, event.task_origins)
@@ -55,10 +56,12 @@ def _on_new_tasks(state: HeadState, event: NewTasks) -> Accepted:
     checked = event.job.checked if isinstance(event.job, AdmittedJob) else event.job
     terms = event.job.spec.terms if isinstance(event.job, AdmittedJob) else job.record.spec
     imposing.check(state, event.caller, job.record, terms)
-    added = submitting.add_tasks(state, job, terms, checked.new_tasks, event.origin, event.parents)
+    added = submitting.add_tasks(
+        state, job, terms, checked.new_tasks, event.origin, event.parents, event.prepared
+    )
     secrets.keep(state, job.record, event.sealed)
     accepted = _accepted(state, job, _warnings_of(event.job))
-    accepted.task_ids = [task.id for task in added]
+    accepted.task_ids = list(added)
     return accepted
 
 

@@ -176,7 +176,7 @@ def _sort_out(
 
 def _add_dependents(job: JobEntry, again: dict[TaskEntry, RangeSet]) -> None:
     """Instances that failed only because of these get another chance too."""
-    todo = list(again)
+    todo, reopened_names = list(again), set[str]()
     while todo:
         source = todo.pop()
         if not source.spec.name:
@@ -184,9 +184,10 @@ def _add_dependents(job: JobEntry, again: dict[TaskEntry, RangeSet]) -> None:
         group = job.groups[source.spec.name]
         found = [
             (task, task.progress.failed)
-            for task in group.dependents
+            for task in (() if source.spec.name in reopened_names else group.dependents)
             if task not in again and task.progress.cause is Cause.DEPENDENCY
         ]
+        reopened_names.add(source.spec.name)
         if job.record.spec.fail_dependent_tasks is not False:
             found += [(t, t.progress.failed & again[source]) for t in group.dependents_each]
         for task, failed in found:

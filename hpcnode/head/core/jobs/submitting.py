@@ -9,6 +9,7 @@ from hpcnode.head.core import (
     counterparts,
     demands,
     lifecycle,
+    new_tasks,
     pools,
     remote_jobs,
     storage,
@@ -16,18 +17,15 @@ from hpcnode.head.core import (
 )
 from hpcnode.head.core.jobs import checks, modifying, queueing
 from hpcnode.head.events.jobs import Parents
-from hpcnode.head.state.commit import TaskRow
-from hpcnode.head.state.entities import JobEntry, TaskEntry
+from hpcnode.head.state.entities import JobEntry, PreparedTasks
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.views import quotas, selection
-from hpcnode.model.checks.validation import check_task_set
 from hpcnode.model.errors import Refused
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
-from hpcnode.model.states import State, TaskKind
+from hpcnode.model.states import State
 from hpcnode.model.terms import changed_terms
-from hpcnode.protocol.framing import encode
 
 
 def create(
@@ -41,33 +39,35 @@ def create(
     parents: Parents,
     is_guest: bool = False,
     groups: tuple[str, ...] = (),
+    prepared: PreparedTasks | None = None,
 ) -> JobEntry:
     checks.check_room_for_job(state, owner)
     is_local_name = "@" in owner and not is_guest
     if is_local_name:
         accounts.refuse_namesake(state, owner)
-    size = quotas.size_of_job(state, spec, origin)
+    terms, share = spec.terms, demands.memory_share(state)
+    new = prepared or new_tasks.prepare(terms, spec.tasks, state.origins.find(origin), share, 1)
+    size = quotas.size_of_job(state, terms, new)
     quotas.check_room(state, owner, size)
     record = JobRecord(
         phase=Phase.NEW,
         id=state.counters.job + 1,
         owner=owner,
         is_local_name=is_local_name,
-        spec=spec.terms,
+        spec=terms,
         admin=admin,
         groups=groups,
         arch=origin.arch,
-        memory_share=demands.memory_share(state),
+        memory_share=new.memory_share,
         title=_title(spec.tasks),
     )
     if submit:
-        checks.check_runnable(state, record, spec.tasks, parents)
+        checks.check_runnable(state, record, new.samples, new.index.requirements, parents)
     state.counters.job += 1
     storage.charge(state, record, records=size)
     job = JobEntry(record, demands.build(record, ()))
     lifecycle.enter(state, job)
-    tasks.add(state, job, spec.tasks, state.origins.share(origin))
-    state.touch(job)
+    new_tasks.add(state, job, new)
     if submit:
         queueing.queue(state, job, parents)
     return job
@@ -76,13 +76,12 @@ def create(
 def set_origins(state: HeadState, job: JobEntry, origins: Sequence[Origin]) -> None:
     """For a job that has just been made, and whose tasks came from several places."""
     distinct = {id(origin): origin for origin in origins}
-    storage.charge(
-        state, job.record, records=sum(map(state.origins.size_if_new, distinct.values()))
-    )
-    shared = {key: state.origins.share(origin) for key, origin in distinct.items()}
+    found = {key: state.origins.find(origin) for key, origin in distinct.items()}
+    storage.charge(state, job.record, records=sum(map(state.origins.size_if_new, found.values())))
+    shared = {key: state.origins.keep(origin) for key, origin in found.items()}
     for task, origin in zip(job.tasks, origins, strict=True):
         task.origin = shared[id(origin)]
-        state.changes.tasks.append(TaskRow(job.id, task.id, task.origin.key, encode(task.spec)))
+    new_tasks.store_again(state, job)
 
 
 def _title(specs: list[TaskSpec]) -> str:
@@ -99,15 +98,20 @@ def add_tasks(
     specs: list[TaskSpec],
     origin: Origin,
     parents: Parents,
-) -> list[TaskEntry]:
-    """`terms` are the job's own, which a filter may have changed as it judged the tasks."""
-    record = job.record
-    size = growth = quotas.size_of_tasks(state, specs, origin)
+    prepared: PreparedTasks | None = None,
+) -> range:
+    """`terms` are the job's own, which a filter may have changed. Returns the tasks' ids."""
+    record, first = job.record, len(job.tasks) + 1
+    new = prepared or new_tasks.prepare(
+        terms, specs, state.origins.find(origin), record.memory_share, first
+    )
+    assert new.index.tasks[0].id == first
+    size = growth = quotas.size_of_tasks(state, new)
     has_new_terms = bool(changed_terms(record.spec, terms))
     if has_new_terms:
         modifying.check_terms(state, job, terms, parents)
         growth += quotas.growth(record, terms)
-    _check_added(state, job, structs.replace(record, spec=terms), specs)
+    _check_added(state, job, structs.replace(record, spec=terms), new)
     if terms.after_each and record.state is not State.NOT_SUBMITTED:
         counterparts.check(state, terms, [*selection.task_specs(job), *specs], parents)
     quotas.check_room(state, record.owner, growth)
@@ -116,7 +120,8 @@ def add_tasks(
         modifying.set_terms(state, job, terms, parents)
     storage.charge(state, record, records=size)
     record.title = record.title or _title(specs)
-    added = tasks.add(state, job, specs, state.origins.share(origin))
+    new_tasks.add(state, job, new)
+    tasks.join_memory_classes(state, job)
     counterparts.follow(state, job, parents)
     queueing.queue_growth_last(state, job)
     # What waits on a node may now have to wait for one of these.
@@ -124,25 +129,20 @@ def add_tasks(
         task = job.task(lease.task)
         if job.is_blocked(task) or task.spec.depend_each:
             pools.recall(state, pool)
-    return added
+    return range(first, first + len(specs))
 
 
-def _check_added(state: HeadState, job: JobEntry, record: JobRecord, specs: list[TaskSpec]) -> None:
+def _check_added(state: HeadState, job: JobEntry, record: JobRecord, new: PreparedTasks) -> None:
     """`record` is the job's, as it is to be."""
     checks.refuse_if_ending(state, job, "Submit a new job for these tasks.")
     remote_jobs.refuse_if_away(job, "no task can be added")
-    is_node_task = any(spec.kind not in (None, TaskKind.BASIC) for spec in specs)
-    if is_node_task and record.state is State.RUNNING:
+    if new.index.node_tasks and record.state is State.RUNNING:
         raise Refused(
             f"Job {job.id} is running, so it is too late for a task that is run on each node."
         )
-    groups = (job.groups.get(spec.name or "") for spec in specs)
-    is_linked = any(group and group.dependents_each for group in groups)
-    is_linked |= any(spec.depend or spec.depend_each for spec in specs)
-    if is_node_task or is_linked or len(job.tasks) + len(specs) > 50_000:
-        check_task_set([*(task.spec for task in job.tasks), *specs])
+    new_tasks.check_joined(job, new.index)
     if record.state is not State.NOT_SUBMITTED:
-        checks.check_fits(state, record, specs, job.requirements)
+        checks.check_fits(state, record, new.samples, job.requirements | new.index.requirements)
 
 
 def submit(state: HeadState, job: JobEntry, spec: JobSpec, parents: Parents) -> None:
@@ -150,10 +150,19 @@ def submit(state: HeadState, job: JobEntry, spec: JobSpec, parents: Parents) -> 
     record = job.record
     selection.check_unsubmitted(job)
     terms = spec.terms
-    checks.check_runnable(state, structs.replace(record, spec=terms), spec.tasks, parents)
+    proposed = structs.replace(record, spec=terms)
+    has_new_specs = spec.tasks != selection.task_specs(job)
+    if has_new_specs:
+        checks.check_runnable(state, proposed, spec.tasks, {}, parents)
+    else:
+        samples = new_tasks.samples(terms, job.tasks)
+        checks.check_runnable(state, proposed, samples, job.requirements, parents)
     modifying.check_room_for(state, record, terms)
 
     storage.charge(state, record, records=quotas.growth(record, terms))
-    record.spec = terms
-    tasks.replace_specs(state, job, spec.tasks)
+    changed, record.spec = changed_terms(record.spec, terms), terms
+    if has_new_specs:
+        new_tasks.replace_specs(state, job, spec.tasks)
+    elif changed & tasks.LINKING_TERMS:
+        tasks.relink(state, job)
     queueing.queue(state, job, parents)

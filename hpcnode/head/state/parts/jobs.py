@@ -2,15 +2,13 @@
 
 from collections import deque
 from dataclasses import dataclass, field
-from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
-from hpcnode.head.state.entities import JobEntry, LeasePool, SlotType, TaskEntry
+from hpcnode.head.state.entities import JobEntry, LeasePool, TaskEntry
 from hpcnode.head.state.table import Table
 from hpcnode.head.state.timers import Timers
 from hpcnode.model.views import JobEvent
-from hpcnode.scheduler.types import Requirement
 
 
 class LostJob(Struct):
@@ -34,9 +32,6 @@ class Jobs:
     followers: dict[int, dict[int, JobEntry]] = field(default_factory=dict)  # by `after_each`
     immediate: set[int] = field(default_factory=set)
     timers: Timers = field(default_factory=Timers)
-    slot_types: WeakValueDictionary[tuple[Requirement, bool], SlotType] = field(
-        default_factory=WeakValueDictionary
-    )
     lost_by_restore: Table[LostJob] = field(
         default_factory=lambda: Table("lost_by_restore", LostJob)
     )
