@@ -26,7 +26,9 @@ class CardChoice(Struct, frozen=True, kw_only=True, cache_hash=True):
     models: tuple[str, ...] = ()
     memory: int = 0  # the least that a card must have
     share: int = 0  # bytes of one card, in place of whole ones
-    takes_all: bool = False  # `count` is then the least
+    takes_all: bool = False  # `count` is then the least, as it is with the next two
+    per_rank: int = 0
+    total: int = 0  # over all its nodes
 
     @property
     def is_selective(self) -> bool:

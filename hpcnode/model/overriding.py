@@ -5,12 +5,13 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.specs import GPU_COUNTS, JobSpec, TaskSpec
 
 Spec = TypeVar("Spec", JobSpec, TaskSpec)
 
 SIZES = ("cores", "nodes", "sockets")
 SWEEP_TERMS = ("sweep", "items", "grid", "rows")
+_GPU_TERMS = (*GPU_COUNTS, "gpu_share")
 # A key here also takes the place of these terms.
 _DISPLACES = {
     "sockets": ("cores", "nodes"),
@@ -22,8 +23,7 @@ _DISPLACES = {
     "rows": ("sweep", "items", "only_indices"),
     "memory": ("memory_per_core",),
     "memory_per_core": ("memory",),
-    "gpus": ("gpu_share",),
-    "gpu_share": ("gpus",),
+    **{one: tuple(other for other in _GPU_TERMS if other != one) for one in _GPU_TERMS},
 }
 
 

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, structs
 from hpcnode.model import containers, limits
 from hpcnode.model import kinds as k
 from hpcnode.model.experiments import parameters
+from hpcnode.model.gpus import MOST_CARDS
 from hpcnode.model.states import Priority, TaskKind
 from hpcnode.model.sweep import Sweep
 from hpcnode.model.systems import SYSTEM
@@ -21,6 +22,8 @@ JOB_DEPENDENCIES = ("after", "after_end", "after_failure", "after_start")
 PROGRESS_TERMS = frozenset({"progress", "progress_message"})  # a job reports these itself
 # Operators may change these in any job, and an owner cannot undo that.
 ORDERING_TERMS = frozenset({"priority", "hold", "hold_until"})
+
+GPU_COUNTS = ("gpus", "gpus_per_rank", "total_gpus")  # a task has one of them at most
 
 # The free term of a task whose client needs tunnels to it. Its value says what for.
 USES_TUNNELS = "hpcnode.tunnels"
@@ -65,11 +68,18 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         "How often the command starts. Each copy gets RANK, WORLD_SIZE, MASTER_ADDR and the like.",
         default="once", since=2, traits=Trait.BASIC_ONLY | Trait.NOT_FOR_APPS)] = None
     cores_per_node: A[int | None, Term(k.count(1), "Take just this many cores a node.")] = None
+    max_cores_per_node: A[int | None, Term(k.count(1), "Take at most this many cores on a node.",
+        traits=Trait.BASIC_ONLY, since=2)] = None
     memory: A[int | None, Term(k.SIZE, "Memory that an instance may use on each of its nodes.",
         default="no limit")] = None
     memory_per_core: A[int | None, Term(k.SIZE, "Memory for each core, in place of memory.")] = None
     gpus: A[int | None, Term(k.COUNT, "GPUs for an instance on each of its nodes.",
         default="0", traits=Trait.BASIC_ONLY)] = None
+    gpus_per_rank: A[int | None, Term(k.count(1), "GPUs for each rank, in place of gpus.",
+        traits=Trait.BASIC_ONLY, since=2)] = None
+    total_gpus: A[int | None, Term(k.count(1),
+        "GPUs over all of an instance's nodes, at least one on each, in place of gpus.",
+        traits=Trait.BASIC_ONLY, since=2)] = None
     gpu_model: A[list[str] | None, Term(k.NAMES,
         "Only GPUs of one of these models; part of the name is enough.",
         traits=Trait.BASIC_ONLY, since=2)] = None
@@ -151,6 +161,23 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         """On each node, at the task's least size."""
         cores = self.cores_per_node or (self.cores and self.cores.low) or 1
         return self.memory or (self.memory_per_core or 0) * cores or None
+
+    @property
+    def most_gpus(self) -> int:
+        """The whole cards that an instance may come to have on one node."""
+        others = ((self.nodes and self.nodes.low) or 1) - 1
+        if self.total_gpus:
+            return min(self.total_gpus - others, MOST_CARDS)
+        if not self.gpus_per_rank:
+            return self.gpus or 0
+        grain = self.cores_per_rank or 1
+        if self.cores:
+            in_all = self.cores.high and self.cores.high - others * grain
+        else:
+            in_all = None if self.nodes or self.sockets else grain
+        bounds = filter(None, (self.cores_per_node or in_all, self.max_cores_per_node))
+        ranks = max(-(-min(bounds, default=MOST_CARDS * grain) // grain), 1)
+        return min(ranks * self.gpus_per_rank, MOST_CARDS)
 
     @property
     def instances(self) -> Sweep | None:

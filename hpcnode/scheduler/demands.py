@@ -12,6 +12,7 @@ from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Priority
 from hpcnode.model.systems import ANY_SYSTEM
 from hpcnode.model.units import Span
+from hpcnode.scheduler.search.cards import least_gpus
 from hpcnode.scheduler.types import UNBOUNDED, Demand, NodeFilter, Requirement
 
 _Value = TypeVar("_Value")
@@ -22,7 +23,8 @@ _FEW_REQUIREMENTS = 16
 
 def requirement_of(task: TaskSpec, memory_share: int = 0) -> Requirement:
     """What one instance must have. If it asks for no memory, `memory_share` for each core."""
-    cards = _card_choice(task) if task.gpus or task.gpu_share or task.extended else None
+    has_cards = task.gpus or task.gpu_share or task.gpus_per_rank or task.total_gpus
+    cards = _card_choice(task) if has_cards or task.extended else None
     requirement = _requirement(
         task.cores,
         task.nodes,
@@ -34,6 +36,7 @@ def requirement_of(task: TaskSpec, memory_share: int = 0) -> Requirement:
         tuple(dict.fromkeys(task.required_nodes)) if task.required_nodes else (),
         bool(task.exclusive),
         cards,
+        task.max_cores_per_node or UNBOUNDED,
     )
     if task.container or task.launch or task.grid or task.rows or task.extended:
         needs = replace(
@@ -69,14 +72,17 @@ def _rounded_down(requirement: Requirement) -> Requirement:
 
 def _card_choice(task: TaskSpec) -> CardChoice | None:
     takes_all = ALL_CARDS in (task.extended or ()) and not task.gpu_share
-    if not (task.gpus or task.gpu_share or takes_all):
+    count = task.gpus or task.gpus_per_rank or int(bool(task.total_gpus))
+    if not (count or task.gpu_share or takes_all):
         return None
     return CardChoice(
-        count=0 if task.gpu_share else task.gpus or 0,
+        count=0 if task.gpu_share else count,
         models=tuple(task.gpu_model or ()),
         memory=task.gpu_memory or 0,
         share=task.gpu_share or 0,
         takes_all=takes_all,
+        per_rank=task.gpus_per_rank or 0,
+        total=task.total_gpus or 0,
     )
 
 
@@ -96,6 +102,7 @@ def _requirement(
     required: tuple[str, ...] = (),
     exclusive: bool = False,
     cards: CardChoice | None = None,
+    max_cores_per_node: int = UNBOUNDED,
 ) -> Requirement:
     min_nodes, max_nodes = _bounds(nodes) if nodes else (1, 0)
     low, high = _bounds(sockets or cores or _ONE_CORE)
@@ -104,12 +111,15 @@ def _requirement(
         unit = "socket"
     elif nodes and not cores and not cores_per_node:
         unit = "node"
-    if required:
+    has_further_nodes = unit == "core" and min_nodes > len(required)
+    if required and not has_further_nodes:
         min_nodes = len(required)
         max_nodes = min_nodes if unit == "node" else 0
+    if cards and cards.total:
+        max_nodes = min_nodes
     if unit == "core":
         grain = cores_per_node or step
-        if cores_per_node and nodes and not cores and not required:
+        if cores_per_node and nodes and not cores and has_further_nodes:
             high = min(max_nodes * cores_per_node, UNBOUNDED)
         low = max(-(-low // grain), min_nodes) * grain
         high = high if high == UNBOUNDED else max(high // grain * grain, low)
@@ -125,6 +135,7 @@ def _requirement(
         unit=unit,
         core_step=step,
         cores_per_node=cores_per_node,
+        max_cores_per_node=max_cores_per_node,
         per_node=per_node,
         cards=cards,
         memory_per_core=memory_per_core,
@@ -224,7 +235,7 @@ def _hardness(requirement: Requirement) -> tuple[object, ...]:
     whole = requirement.unit != "core"
     return (
         requirement.required_nodes,
-        requirement.per_node.gpus,
+        least_gpus(requirement),
         bool(requirement.cards and requirement.cards.is_selective),
         requirement.min_nodes,
         whole,

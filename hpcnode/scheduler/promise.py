@@ -7,6 +7,7 @@ from math import inf
 
 from hpcnode.model.resources import NOTHING, Resources
 from hpcnode.scheduler.search.availability import Availability, least_cores, more_licenses
+from hpcnode.scheduler.search.cards import least_gpus
 from hpcnode.scheduler.search.eligibility import (
     is_anothers,
     is_guest,
@@ -41,7 +42,9 @@ def could_use(demand: Demand, node: NodeInfo) -> Resources:
     for requirement in demand.requirements:
         if takes_any_cores(requirement) and requirement.min_cores <= task_cores:
             continue  # it is met wherever the tasks go
-        if not (node.name in requirement.required_nodes if requirement.required_nodes else allowed):
+        if not (
+            node.name in requirement.required_nodes or (allowed and requirement.has_further_nodes)
+        ):
             continue
         smallest = resources_of(requirement, requirement.cores_per_node or requirement.core_step)
         if not capacity.contains(smallest):
@@ -49,7 +52,10 @@ def could_use(demand: Demand, node: NodeInfo) -> Resources:
         cores = _cores_on_one_node(requirement, node)
         if requirement.max_nodes == 1 and cores > capacity.cores:
             continue
-        most |= resources_of(requirement, min(cores, capacity.cores))
+        cores = min(cores, capacity.cores, requirement.max_cores_per_node)
+        most |= resources_of(requirement, cores)
+        if requirement.cards and (requirement.cards.per_rank or requirement.cards.total):
+            most |= Resources(gpus=min(least_gpus(requirement), capacity.gpus))
     return most
 
 

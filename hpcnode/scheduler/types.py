@@ -38,14 +38,20 @@ class Requirement(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
     unit: str = "core"
     core_step: int = 1  # cores on each node are a multiple of this
     cores_per_node: int = 0  # exactly this many on each node, if set
+    max_cores_per_node: int = UNBOUNDED
     per_node: Resources = NOTHING  # on each of its nodes, beside the cores
-    cards: CardChoice | None = None  # which GPUs; `per_node` has only their count
+    cards: CardChoice | None = None  # which GPUs; `per_node` has only their least count
     memory_per_core: int = 0
     required_nodes: tuple[str, ...] = ()  # all of these, whatever the job's filter says
     exclusive: bool = False  # an exclusive task: it takes all that its job holds on its nodes
     in_container: bool = False
     newer_option: str = ""  # see `TaskSpec.newer_option`
     job_level: bool = False  # the job's own: held up to its maximum though no task wants it
+
+    @property
+    def has_further_nodes(self) -> bool:
+        """Whether it always lies on more nodes than the required ones."""
+        return self.min_nodes > len(self.required_nodes)
 
 
 class NodeFilter(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):

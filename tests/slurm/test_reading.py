@@ -82,7 +82,7 @@ echo
         ("sbatch -J", "--job-name"),
         ("sbatch /dev/null", "#!/bin/sh"),
         ("srun --mpi=other x", "--mpi"),
-        ("srun -m arbitrary x", "--distribution"),
+        ("srun -m spiral x", "--distribution"),
         ("squeue -o %y", "%y"),
         ("squeue -t asleep", "asleep"),
         ("sacct -o Colour", "Colour"),

@@ -133,6 +133,8 @@ def test_mpiexec_uses_the_jobs_tasks(closed_shell, mpi):
     shell.out(f"mpicc.{mpi} -o ranks {REPOSITORY}/tests/compute/ranks.c")
     body = f"mpiexec.{mpi} ./ranks 2>errors | sort | cut -d' ' -f1-4"
     assert shell.batch("-N2 -n4", body) == "0 4 10 ash\n1 4 10 ash\n2 4 10 birch\n3 4 10 birch\n"
+    dealt = shell.batch("-N2 -n4", body.replace(f"mpiexec.{mpi}", "srun -m cyclic"))
+    assert dealt == "0 4 10 ash\n1 4 10 birch\n2 4 10 ash\n3 4 10 birch\n"
     assert shell.batch("-n2 -w birch", body) == "0 2 3 birch\n1 2 3 birch\n"
 
 

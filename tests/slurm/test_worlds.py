@@ -62,8 +62,9 @@ def test_a_world_that_cannot_be_made_fails_and_says_why():
 
 
 def test_the_process_mapping_has_a_block_for_each_run_of_equal_nodes():
-    assert process_mapping([4, 4, 3]) == b"(vector,(0,2,4),(2,1,3))"
-    assert process_mapping([1, 2] * 200) == b""
+    assert process_mapping([("a", 4), ("b", 4), ("c", 3)]) == b"(vector,(0,2,4),(2,1,3))"
+    assert process_mapping([(node, 1) for node in "aba"]) == b"(vector,(0,2,1),(0,1,1))"
+    assert process_mapping([("a", 1), ("b", 2)] * 200) == b""
 
 
 def test_elements_of_neighbouring_arrays_lead_lightning_and_jax_to_different_ports():

@@ -4,9 +4,9 @@ import os
 import select
 import signal
 import time
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from msgspec.structs import replace
@@ -109,7 +109,7 @@ def run_steps(
     `on_resumed` is called. The steps' windows appear on the `display`.
 
     With `as_world`, steps that use MPI find each other, and one that then fails always stops the
-    rest. The steps of each node must be neighbours in `placed`.
+    rest.
     """
     group = _StepGroup(connection, attempt, on_output, on_resumed, display)
     for rank, (node, spec) in enumerate(group.make_world(placed) if as_world else placed):
@@ -164,7 +164,7 @@ class _StepGroup:
         self._stdin: int | None = None
 
     def make_world(self, placed: Sequence[tuple[str, StepSpec]]) -> list[tuple[str, StepSpec]]:
-        nodes = list(Counter(node for node, _ in placed).items())
+        nodes = [(node, len(list(run))) for node, run in groupby(node for node, _ in placed)]
         layout = WorldLayout(f"hpcnode-{os.urandom(16).hex()}", nodes)
         self.world, guard = World(layout), NO_SERVER if layout.size > 1 else {}
         return [

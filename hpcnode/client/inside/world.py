@@ -22,8 +22,8 @@ class World:
     """Without I/O. Until a rank has joined, the steps are only copies and nothing here fails."""
 
     def __init__(self, layout: WorldLayout) -> None:
-        self._blocks = layout.blocks()
-        self._node_of = [node for node, ranks in self._blocks.items() for _ in ranks]
+        self._ranks_of = layout.ranks_by_node()
+        self._node_of = [node for node, count in layout.nodes for _ in range(count)]
         self._frames: dict[str, p.FrameReader] = defaultdict(p.FrameReader)
         # A script may run several MPI programs in a row.
         self._joins, self._leaves = [0] * layout.size, [0] * layout.size
@@ -71,7 +71,7 @@ class World:
             rounds.append({})
         entered = next(entered for entered in rounds if node not in entered)
         entered[node] = ticket, data
-        if len(entered) < len({self._node_of[rank] for rank in ranks} or self._blocks):
+        if len(entered) < len({self._node_of[rank] for rank in ranks} or self._ranks_of):
             return []
         rounds.remove(entered)
         gathered = [data for _, data in entered.values()]
@@ -82,7 +82,7 @@ class World:
             self._failure = WorldFailure(rank, exit_code, why)
 
     def on_server_failed(self, node: str, why: str) -> None:
-        if running := [rank for rank in self._blocks[node] if rank not in self._exits]:
+        if running := [rank for rank in self._ranks_of[node] if rank not in self._exits]:
             self.fail(running[0], f"Cannot join the MPI world. {why}")
 
     def on_exit(self, rank: int, exit_code: int, number: int | None) -> None:

@@ -39,7 +39,7 @@ def most_asked(specs: Sequence[TaskSpec]) -> tuple[int, int]:
     memory = gpus = 0
     for spec in specs:
         memory = max(memory, spec.memory_limit or 0)
-        gpus = max(gpus, spec.gpus or int(bool(spec.gpu_share)))
+        gpus = max(gpus, spec.most_gpus or int(bool(spec.gpu_share)))
     return memory, gpus
 
 

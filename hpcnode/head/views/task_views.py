@@ -84,7 +84,7 @@ class TaskViewer:
             ),
             ended_at=self._state.wall(progress.ended_at),
             memory_bytes=task.spec.memory_limit,
-            gpus=task.spec.gpus or 0,
+            gpus=task.spec.most_gpus,
             max_parallel=task.spec.max_parallel,
         )
 
@@ -141,7 +141,7 @@ class TaskViewer:
             started_at=last.started_at if last and state is not State.QUEUED else None,
             ended_at=last.ended_at if last and state.has_ended else None,
             memory_bytes=task.spec.memory_limit,
-            gpus=task.spec.gpus or 0,
+            gpus=task.spec.most_gpus,
             history=history,
         )
 

@@ -36,7 +36,7 @@ class StepWorlds:
         if not step.world or (rank := step.world[2]) is None:
             return {}
         layout, node = WorldLayout(*step.world[:2]), attempt.run_as.node
-        here = layout.blocks().get(node, range(0))
+        here = layout.ranks_by_node().get(node, [])
         if rank not in here:
             raise spawning.CannotStart("start_failed", f"Rank {rank} does not belong on {node}.")
         if layout.name not in self._open:
@@ -71,7 +71,7 @@ class _Listeners:
         for listener in (self._pmi, self._pmix):
             loop.watch(listener.fileno(), self._on_call)
 
-    def variables(self, rank: int, here: range) -> dict[bytes, bytes]:
+    def variables(self, rank: int, here: list[int]) -> dict[bytes, bytes]:
         address = f"hpcnode.0;tcp4://127.0.0.1:{self._pmix.getsockname()[1]}"
         variables = {
             "PMIX_RANK": rank,
@@ -89,7 +89,7 @@ class _Listeners:
                 "PMI_PORT": f"127.0.0.1:{self._pmi.getsockname()[1]}",
                 **dict.fromkeys(("PMI_ID", "PMI_RANK"), rank),
                 "PMI_SIZE": self._layout.size,
-                "MPI_LOCALRANKID": rank - here.start,
+                "MPI_LOCALRANKID": here.index(rank),
                 "MPI_LOCALNRANKS": len(here),
             }
         return {key.encode(): str(value).encode() for key, value in variables.items()}

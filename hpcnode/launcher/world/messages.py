@@ -24,18 +24,19 @@ VARIABLES = (
 
 
 class WorldLayout(NamedTuple):
-    """Ranks are numbered in blocks, node by node."""
+    """Ranks are numbered in the order of `nodes`, in which a node may come several times."""
 
     name: str  # random, and known only to the job's owner
-    nodes: list[tuple[str, int]]  # each with its count of ranks
+    nodes: list[tuple[str, int]]  # each with a count of ranks
 
     @property
     def size(self) -> int:
         return sum(count for _, count in self.nodes)
 
-    def blocks(self) -> dict[str, range]:
-        blocks, first = {}, 0
+    def ranks_by_node(self) -> dict[str, list[int]]:
+        ranks: dict[str, list[int]] = {}
+        first = 0
         for node, count in self.nodes:
-            blocks[node] = range(first, first + count)
+            ranks.setdefault(node, []).extend(range(first, first + count))
             first += count
-        return blocks
+        return ranks

@@ -4,7 +4,6 @@ import marshal
 import socket
 from contextlib import suppress
 from functools import partial
-from itertools import groupby
 
 from hpcnode.launcher.loop import Loop
 from hpcnode.launcher.world import messages
@@ -35,9 +34,9 @@ class PmiServer:
     """Each node keeps all the keys, so only a barrier has to leave it."""
 
     def __init__(self, layout: WorldLayout, node: str, channel: ClientChannel, loop: Loop) -> None:
-        self._size, self._here = layout.size, layout.blocks()[node]
+        self._size, self._here = layout.size, layout.ranks_by_node()[node]
         self._channel, self._loop = channel, loop
-        self._values = {b"PMI_process_mapping": process_mapping([n for _, n in layout.nodes])}
+        self._values = {b"PMI_process_mapping": process_mapping(layout.nodes)}
         self._unshared: dict[bytes, bytes] = {}
         self._at_barrier: list[_PmiCaller] = []
         # Libraries name shared memory after this, so it is only a part of the world's name.
@@ -122,12 +121,16 @@ class PmiServer:
             caller.say(b"barrier_out")
 
 
-def process_mapping(counts: list[int]) -> bytes:
+def process_mapping(nodes: list[tuple[str, int]]) -> bytes:
     """Which ranks share a node. If that is too long to say, the library works it out."""
-    blocks, node = [], 0
-    for count, same in groupby(counts):
-        nodes = len(list(same))
-        blocks.append(b"(%d,%d,%d)" % (node, nodes, count))
-        node += nodes
+    numbers: dict[str, int] = {}
+    runs: list[list[int]] = []  # the first node, how many nodes, and the ranks on each
+    for node, count in nodes:
+        number = numbers.setdefault(node, len(numbers))
+        if runs and (runs[-1][0] + runs[-1][1], runs[-1][2]) == (number, count):
+            runs[-1][1] += 1
+        else:
+            runs.append([number, 1, count])
+    blocks = [b"(%d,%d,%d)" % tuple(run) for run in runs]
     text = b"(vector,%s)" % b",".join(blocks)
     return text if len(text) < _LONGEST_VALUE - 100 else b""

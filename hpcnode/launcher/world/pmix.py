@@ -83,7 +83,7 @@ class PmixServer:
         raise WorldError(f"{self._library._name} does not listen. Start the program with mpiexec.")
 
     def _register(self, folder: bytes) -> None:
-        layout, blocks = self._layout, self._layout.blocks()
+        layout, blocks = self._layout, self._layout.ranks_by_node()
         here = blocks[self._node]
         sizes = ("pmix.univ.size", "pmix.job.size", "pmix.max.size", "pmix.app.size")
         entries: list[InfoEntry] = [
@@ -95,7 +95,7 @@ class PmixServer:
             ("pmix.pmap", STRING, b"pmix[%s]" % b";".join(map(_listed, blocks.values()))),
             ("pmix.lpeers", STRING, _listed(here)),
             ("pmix.local.size", UINT32, len(here)),
-            ("pmix.lldr", RANK, here.start),
+            ("pmix.lldr", RANK, here[0]),
             ("pmix.tmpdir", STRING, folder),
             ("pmix.nsdir", STRING, folder),
             ("pmix.tdir.rmclean", BOOL, True),
@@ -183,7 +183,7 @@ class PmixServer:
         self._gathered.pop(context, None)
 
 
-def _listed(ranks: range) -> bytes:
+def _listed(ranks: list[int]) -> bytes:
     return b",".join(b"%d" % rank for rank in ranks)
 
 

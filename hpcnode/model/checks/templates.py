@@ -14,7 +14,7 @@ from hpcnode.model import kinds
 from hpcnode.model.checks.term_limits import Limit, bounded, breach, check_limit, describe, show
 from hpcnode.model.checks.validation import check_job_terms, check_task
 from hpcnode.model.errors import BadInput, Refused
-from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.specs import GPU_COUNTS, JobSpec, TaskSpec
 from hpcnode.model.states import TaskKind
 from hpcnode.model.terms import Trait, find_term, given_terms, terms_of, terms_with
 from hpcnode.model.text import printable, quoted
@@ -26,6 +26,7 @@ EVERYONE = "*"
 SIZES = ("cores", "sockets", "nodes")
 _MOST_NAMED = 5
 _MEMORIES = ("memory", "memory_per_core")
+_RIVALS = (SIZES, _MEMORIES, GPU_COUNTS, ("cores_per_node", "max_cores_per_node"))
 _NO_DEFAULT = (
     *("template", "command", "script", "sweep", "items", "grid", "rows", "only_indices"),
     *("depend", "depend_each", "kind", "style"),
@@ -143,7 +144,7 @@ def with_fallback(template: Template, default: Template) -> Template:
 def _with_rivals(names: Iterable[str]) -> set[str]:
     """The terms, and those that would say the same thing in another unit."""
     found = set(names)
-    return found.union(*(group for group in (SIZES, _MEMORIES) if found.intersection(group)))
+    return found.union(*(group for group in _RIVALS if found.intersection(group)))
 
 
 def apply_defaults(template: Template, job: JobSpec) -> JobSpec:
@@ -199,9 +200,9 @@ def _fill_task(template: Template, task: TaskSpec) -> TaskSpec:
             continue
         if name in SIZES and value:
             changes[name] = _bounded_size(limit, value, 1)
-        elif value is None and name not in (*SIZES, *skipped):
-            has_memory = any(changes.get(one) or getattr(task, one) for one in _MEMORIES)
-            if not (name in _MEMORIES and has_memory):
+        elif name not in (*SIZES, *skipped):
+            is_said = any(changes.get(one) or getattr(task, one) for one in _with_rivals([name]))
+            if value is None and not is_said:
                 changes[name] = bounded(TaskSpec, name, limit)
     return structs.replace(task, **{name: v for name, v in changes.items() if v is not None})
 
@@ -386,6 +387,8 @@ def _task_value(task: TaskSpec, name: str, limit: Limit) -> Any:
     """A term's value, whichever of its forms the task uses."""
     if name == "sweep":
         return task.instances
+    if name == "gpus" and (task.gpus_per_rank or task.total_gpus):
+        return task.most_gpus
     if getattr(task, name) is not None or limit.forbidden:
         return getattr(task, name)
     cores = task.cores or (Span(None, None) if _own_unit(task) else Span(1, 1))

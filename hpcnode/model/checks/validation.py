@@ -1,7 +1,7 @@
 """Checks on a job that need no cluster. The head repeats them on whatever it is sent."""
 
 from collections.abc import Collection, Iterable, Sequence
-from itertools import islice
+from itertools import combinations, islice
 from typing import TypeVar
 
 from msgspec import structs
@@ -10,7 +10,7 @@ from hpcnode.model import limits
 from hpcnode.model.checks import exec_limits
 from hpcnode.model.checks.parameters import check_parameters
 from hpcnode.model.errors import BadInput, suggest
-from hpcnode.model.specs import JobSpec, Origin, TaskSpec
+from hpcnode.model.specs import GPU_COUNTS, JobSpec, Origin, TaskSpec
 from hpcnode.model.states import TaskKind
 from hpcnode.model.sweep import Sweep
 from hpcnode.model.terms import Trait, given_terms, terms_of, terms_with
@@ -24,6 +24,9 @@ _EITHER = (
     ("sweep", "items"),
     *((one, other) for one in ("sweep", "items") for other in ("grid", "rows")),
     ("memory", "memory_per_core"),
+    ("cores_per_node", "max_cores_per_node"),
+    *combinations(GPU_COUNTS, 2),
+    *(("gpu_share", other) for other in ("gpus_per_rank", "total_gpus")),
 )
 
 
@@ -106,7 +109,15 @@ def _check_gpus(task: TaskSpec) -> None:
             f"{_label(task)} asks for {task.gpus:,} GPUs and for a share, which is of one GPU.",
             "Keep either gpus or gpu_share.",
         )
-    if (task.gpu_model or task.gpu_memory) and not (task.gpus or task.gpu_share):
+    if task.total_gpus:
+        least, most = (task.nodes.low or 1, task.nodes.high) if task.nodes else (1, 1)
+        least = max(least, len(set(task.required_nodes or ())))
+        if least != most or least > task.total_gpus:
+            raise BadInput(
+                f"{_label(task)} cannot share total_gpus out, at least one to each node.",
+                f"Give it one number of nodes, up to {task.total_gpus:,}.",
+            )
+    if (task.gpu_model or task.gpu_memory) and not (task.most_gpus or task.gpu_share):
         raise BadInput(
             f"{_label(task)} says which GPUs it needs, but asks for none.",
             "Add --gpus 1, or --gpu-share.",

@@ -55,11 +55,11 @@ def exact_size(size: int) -> str:
 def candidates_for(
     requirement: Requirement, demand: Demand, nodes: Iterable[NodeInfo]
 ) -> list[NodeInfo]:
-    required = requirement.required_nodes
+    required, goes_further = requirement.required_nodes, requirement.has_further_nodes
     return [
         node
         for node in nodes
-        if (node.name in required if required else matches(demand.nodes, node))
+        if (node.name in required or (goes_further and matches(demand.nodes, node)))
         and not why_barred(node, demand)
     ]
 
@@ -116,6 +116,9 @@ def shortage_in(
         best = exact_size(max((each.memory for each in with_gpus), default=0))
         enough = sum(each.memory >= memory for each in with_gpus)
     needs_more = bool(beside)
+    if choice and (choice.total or choice.per_rank) and resource == "GPUs":
+        asked = f"{_size(requirement)} with {amount}"
+        return Shortage(resource, requirement, asked, True, best, enough, nodes, needs_more)
     if single:
         asked = f"{listed([amount, *beside])} on one node"
     elif resource == "memory" and requirement.memory_per_core:
@@ -149,7 +152,9 @@ def _cores(
     else:
         counts = [max(amount.cores, 0) for amount in free]
     if requirement.required_nodes:
-        asked += f" on {listed(requirement.required_nodes)}"
+        further = requirement.min_nodes - len(requirement.required_nodes)
+        others = [plural(further, "more node")] if further else []
+        asked += f" on {listed([*requirement.required_nodes, *others])}"
     elif single and requirement.min_cores > 1:
         asked += " on one node"
     elif requirement.unit != "node" and requirement.min_nodes > 1:
@@ -158,6 +163,8 @@ def _cores(
         asked += f" on at most {plural(most_nodes, 'node')}"
     if requirement.cores_per_node and not single:
         asked += f", {requirement.cores_per_node:,} on each"
+    elif requirement.max_cores_per_node < requirement.min_cores:
+        asked += f", at most {requirement.max_cores_per_node:,} on each"
     elif requirement.core_step > 1 and not single:
         asked += f", in groups of {requirement.core_step:,}"
     best = f"{max(counts, default=0):,}"

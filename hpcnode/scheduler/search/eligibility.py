@@ -6,6 +6,7 @@ from functools import lru_cache
 from hpcnode.model.resources import Resources
 from hpcnode.model.systems import satisfies
 from hpcnode.model.units import Span
+from hpcnode.scheduler.search.cards import count_suitable
 from hpcnode.scheduler.types import Demand, NodeFilter, NodeInfo, Requirement
 
 
@@ -99,7 +100,13 @@ def socket_cores(node: NodeInfo) -> int:
 def is_large_enough(node: NodeInfo, requirement: Requirement) -> bool:
     """Whether the node, idle, has the cores for all of the requirement, and it need not span."""
     cores = requirement.max_cores * (socket_cores(node) if requirement.unit == "socket" else 1)
-    capacity = node.capacity
+    capacity, choice = node.capacity, requirement.cards
+    if cores > requirement.max_cores_per_node:
+        return False
+    if choice and choice.per_rank:
+        gpus = cores // requirement.core_step * choice.per_rank
+        if count_suitable(choice, node, capacity) < gpus:
+            return False
     return capacity.cores >= cores and capacity.memory >= requirement.memory_per_core * cores
 
 

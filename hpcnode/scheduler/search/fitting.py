@@ -9,8 +9,9 @@ from itertools import chain, islice
 
 from msgspec.structs import replace
 
+from hpcnode.model.gpus import CardChoice
 from hpcnode.model.resources import Resources
-from hpcnode.scheduler.search.cards import pick_cards
+from hpcnode.scheduler.search.cards import count_suitable, pick_cards
 from hpcnode.scheduler.search.eligibility import resources_of, socket_cores
 from hpcnode.scheduler.types import NodeInfo, Placement, Requirement
 
@@ -30,6 +31,8 @@ def fit(
     choice = requirement.cards
     if choice is None:
         return _fit_amounts(requirement, offers, max_nodes, max_cores)
+    if choice.per_rank or choice.total:
+        return _fit_uneven_cards(requirement, choice, offers, max_nodes, max_cores)
     picked: Placement = {}
 
     def with_cards() -> Iterator[NodeOffer]:
@@ -43,6 +46,41 @@ def fit(
         name: replace(amount, gpus=picked[name].gpus, cards=picked[name].cards)
         for name, amount in place.items()
     }
+
+
+def _fit_uneven_cards(
+    requirement: Requirement,
+    choice: CardChoice,
+    offers: Iterable[NodeOffer],
+    max_nodes: int,
+    max_cores: int,
+) -> Placement | None:
+    usable: dict[str, NodeOffer] = {}
+    on_offer: dict[str, int] = {}
+    for node, free, has in offers:
+        if count := max(min(count_suitable(choice, node, free), free.gpus), 0):
+            if choice.per_rank:
+                cores = count // choice.per_rank * requirement.core_step
+                free = replace(free, cores=min(free.cores, cores))
+            usable[node.name] = node, free, has
+            on_offer[node.name] = count
+    place = _fit_amounts(requirement, usable.values(), max_nodes, max_cores)
+    if place and sum(on_offer[name] for name in place) < choice.total:
+        # The preferred nodes have too few, so take those with most.
+        required = requirement.required_nodes
+        others = sorted((n for n in usable if n not in required), key=lambda n: -on_offer[n])
+        by_cards = (usable[name] for name in (*required, *others))
+        place = _fit_amounts(requirement, by_cards, max_nodes, max_cores)
+    if not place:
+        return None
+    counts = [max(p.cores // requirement.core_step * choice.per_rank, 1) for p in place.values()]
+    if choice.total and _level(counts, [on_offer[n] for n in place], choice.total - len(place)):
+        return None
+    for (name, amount), count in zip(place.items(), counts, strict=True):
+        if (cards := pick_cards(choice, *usable[name][:2], count)) is None:
+            return None
+        place[name] = replace(amount, gpus=cards.gpus, cards=cards.cards)
+    return place
 
 
 def _fit_amounts(
@@ -69,7 +107,9 @@ def _fit_amounts(
         supply = chain(required, supply)
     if max_nodes == 1 and requirement.min_nodes == 1:
         return _on_one_node(requirement, supply, least, most)
-    chosen = _choose(supply, most, requirement.min_nodes, max_nodes)
+    chosen = _choose(
+        supply, most, requirement.min_nodes, max_nodes, len(requirement.required_nodes)
+    )
     units = min(most, sum([offered[2] for offered in chosen]))
     if units < least or len(chosen) < requirement.min_nodes:
         return None
@@ -84,12 +124,13 @@ def _units_on_offer(requirement: Requirement, offers: Iterable[NodeOffer]) -> It
     unit, per_node, per_core = requirement.unit, requirement.per_node, requirement.memory_per_core
     grain = requirement.cores_per_node or requirement.core_step
     one_a_node = unit == "node" or requirement.cores_per_node
+    most_cores = requirement.max_cores_per_node
     for node, free, has in offers:
         if not free.contains(per_node):
             continue
         if unit != "core":
             grain = node.capacity.cores if unit == "node" else socket_cores(node)
-        cores = free.cores
+        cores = free.cores if free.cores < most_cores else most_cores
         if per_core:
             cores = min(cores, (free.memory - per_node.memory) // per_core)
         if cores >= grain > 0:
@@ -109,7 +150,10 @@ def _on_one_node(
     return {best[0]: resources_of(requirement, best[1] * min(best[2], most))} if best[1] else None
 
 
-def _choose(supply: Iterator[_Units], units: int, min_nodes: int, max_nodes: int) -> list[_Units]:
+def _choose(
+    supply: Iterator[_Units], units: int, min_nodes: int, max_nodes: int, required: int
+) -> list[_Units]:
+    """The first nodes on offer, as many as are `required`, are always among them."""
     chosen: list[_Units] = []
     in_all = had = 0
     for offered in supply:
@@ -118,8 +162,9 @@ def _choose(supply: Iterator[_Units], units: int, min_nodes: int, max_nodes: int
             break
         if len(chosen) == max_nodes:
             # The preferred nodes are too small, so take the largest.
-            chosen = sorted([*chosen, offered, *supply], key=lambda offered: -offered[2])
-            return _choose(iter(chosen[:max_nodes]), units, min_nodes, max_nodes)
+            others = sorted([*chosen[required:], offered, *supply], key=lambda offered: -offered[2])
+            largest = [*chosen[:required], *others][:max_nodes]
+            return _choose(iter(largest), units, min_nodes, max_nodes, required)
         chosen.append(offered)
         in_all += offered[2]
         had += offered[3]

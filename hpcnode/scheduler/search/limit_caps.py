@@ -8,6 +8,7 @@ from msgspec import structs
 
 from hpcnode.model.gpus import WHOLE_CARD
 from hpcnode.model.resources import NOTHING, Resources
+from hpcnode.scheduler.search.cards import least_gpus
 from hpcnode.scheduler.search.eligibility import resources_of
 from hpcnode.scheduler.search.limit_sums import Room, counted
 from hpcnode.scheduler.types import Demand, NodeInfo, Placement, Requirement, cores_in, merged
@@ -27,6 +28,7 @@ def _least_for(requirements: tuple[Requirement, ...]) -> Resources:
     for each in requirements:
         cores = max(each.min_cores, each.min_nodes)
         least |= resources_of(each, cores) + each.per_node * (each.min_nodes - 1)
+        least |= Resources(gpus=least_gpus(each))
     return counted(least)
 
 

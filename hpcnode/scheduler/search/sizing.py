@@ -33,6 +33,7 @@ def fixed_size(requirement: Requirement) -> Resources | None:
     if (
         requirement.required_nodes
         or requirement.exclusive
+        or requirement.max_cores_per_node < requirement.min_cores
         or requirement.cores_per_node not in (0, requirement.min_cores)
     ):
         return None
@@ -66,13 +67,11 @@ def place_within(
 
 def _reaches_past_required(requirement: Requirement, nodes: Mapping[str, NodeInfo]) -> bool:
     """Required nodes are the only ones, unless they are too small even when idle."""
-    if not requirement.required_nodes:
+    if requirement.has_further_nodes:
         return True
     required = [nodes[name] for name in requirement.required_nodes if name in nodes]
-    return (
-        requirement.unit == "core"
-        and sum(m.capacity.cores for m in required) < requirement.min_cores
-    )
+    cores = sum(min(node.capacity.cores, requirement.max_cores_per_node) for node in required)
+    return requirement.unit == "core" and cores < requirement.min_cores
 
 
 class Sizing:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from math import ceil
 from typing import NamedTuple
 
+from hpcnode.cli.compat.slurm.submit.distribution import BLOCK, Distribution
 from hpcnode.model.errors import Refused
 from hpcnode.model.text import plural
 
@@ -25,6 +26,8 @@ class StepRequest(NamedTuple):
     most_nodes: int
     gpus: int = 0
     gpus_per: str = "node"  # or task, or step
+    distribution: Distribution = BLOCK
+    hosts: tuple[str, ...] = ()  # of each rank, if the user names them
 
 
 class Rank(NamedTuple):
@@ -44,36 +47,65 @@ def spread(tasks: int, slots: list[int]) -> list[int]:
     return counts
 
 
+def _deal(wish: StepRequest, slots: dict[str, int]) -> list[str]:
+    """The node of each rank. Every node gets one at least."""
+    plane, packs, _ = wish.distribution
+    if not (plane or packs):
+        counts = spread(wish.tasks, list(slots.values()))
+        return [node for node, count in zip(slots, counts, strict=True) for _ in range(count)]
+    nodes: list[str] = []
+    left, without_rank = dict(slots), len(slots)
+    while len(nodes) < wish.tasks:
+        for node, room in left.items():
+            without_rank = max(without_rank - 1, 0)
+            count = min(plane or room, room, wish.tasks - len(nodes) - without_rank)
+            nodes += [node] * count
+            left[node] -= count
+    return nodes
+
+
+def _nodes_of_ranks(wish: StepRequest, slots: dict[str, int]) -> list[str]:
+    if hosts := wish.hosts[: wish.tasks]:
+        return list(hosts) if Counter(hosts) <= Counter(slots) else []
+    chosen = list(slots)[: min(wish.most_nodes, wish.tasks)]
+    if sum(slots[node] for node in chosen) < wish.tasks:
+        largest = sorted(slots, key=lambda node: -slots[node])[: len(chosen)]
+        chosen = [node for node in slots if node in largest]
+    if sum(slots[node] for node in chosen) < wish.tasks or len(chosen) < wish.least_nodes:
+        return []
+    return _deal(wish, {node: slots[node] for node in chosen})
+
+
 def place(wish: StepRequest, free: Cores) -> list[Rank] | None:
     starts = {node: _runs(free[node], wish.cpus)[: wish.per_node] for node in wish.allowed}
-    nodes = [node for node in wish.allowed if starts[node]]
-    chosen = nodes[: min(wish.most_nodes, wish.tasks)]
-    if sum(len(starts[node]) for node in chosen) < wish.tasks:
-        largest = sorted(nodes, key=lambda node: -len(starts[node]))[: len(chosen)]
-        chosen = [node for node in nodes if node in largest]
-    slots = [len(starts[node]) for node in chosen]
-    if sum(slots) < wish.tasks or len(chosen) < wish.least_nodes:
-        return None
-    return [
-        Rank(node, node_id, local_id, starts[node][local_id])
-        for node_id, (node, count) in enumerate(zip(chosen, spread(wish.tasks, slots), strict=True))
-        for local_id in range(count)
-    ]
+    nodes = _nodes_of_ranks(wish, {node: len(runs) for node, runs in starts.items() if runs})
+    node_ids = {node: at for at, node in enumerate(dict.fromkeys(nodes))}
+    ranks, counts = [], Counter[str]()
+    for node in nodes:
+        ranks.append(Rank(node, node_ids[node], counts[node], starts[node][counts[node]]))
+        counts[node] += 1
+    return ranks or None
 
 
-def gpus_by_node(wish: StepRequest, ranks: list[Rank]) -> dict[str, int]:
+def gpus_by_node(wish: StepRequest, ranks: list[Rank], gpus: Mapping[str, int]) -> dict[str, int]:
+    """What the step takes. Where the nodes' `gpus` are too few, that is more than they have."""
     counts = Counter(rank.node for rank in ranks)
     if wish.gpus_per == "task":
         return {node: count * wish.gpus for node, count in counts.items()}
-    each = ceil(wish.gpus / len(counts)) if wish.gpus_per == "step" else wish.gpus
-    return dict.fromkeys(counts, each)
+    if wish.gpus_per == "node" or not wish.gpus:
+        return dict.fromkeys(counts, wish.gpus)
+    present = [gpus.get(node, 0) for node in counts]
+    if all(present) and sum(present) >= wish.gpus >= len(counts):
+        return dict(zip(counts, spread(wish.gpus, present), strict=True))
+    return dict.fromkeys(counts, ceil(wish.gpus / len(counts)))
 
 
 def place_with_gpus(wish: StepRequest, free: Cores, gpus: Mapping[str, int]) -> list[Rank] | None:
     """A node that has too few of the free `gpus` gets fewer ranks, or none."""
     free = dict(free)
     while ranks := place(wish, free):
-        short = [n for n, count in gpus_by_node(wish, ranks).items() if count > gpus.get(n, 0)]
+        taken = gpus_by_node(wish, ranks, gpus)
+        short = [node for node, count in taken.items() if count > gpus.get(node, 0)]
         if not short:
             return ranks
         last_cores = {rank.node: rank.first_core for rank in ranks}
@@ -140,8 +172,9 @@ class StepLedger:
             os.ftruncate(self._file, number + 1)
         return number
 
-    def take(self, wish: StepRequest) -> list[Rank]:
+    def take(self, wish: StepRequest) -> tuple[list[Rank], dict[str, int]]:
         """Wait for the cores and GPUs, and hold them until this process ends."""
+        asked = wish
         if not place_with_gpus(wish, _every_core(self._nodes), self._gpus):
             wish = wish._replace(gpus=0)  # They will never come.
         pause = 0.01
@@ -152,13 +185,15 @@ class StepLedger:
                     node: [at for at in places if wish.gpus and self._is_free(node, at)]
                     for node, places in self._gpu_places.items()
                 }
-                if ranks := place_with_gpus(wish, free, {n: len(gpus[n]) for n in gpus}):
+                counts = {node: len(places) for node, places in gpus.items()}
+                if ranks := place_with_gpus(wish, free, counts):
+                    taken = gpus_by_node(wish, ranks, counts)
                     for rank in ranks:
                         self._hold(rank.node, rank.first_core, wish.cpus)
-                    for node, count in gpus_by_node(wish, ranks).items():
+                    for node, count in taken.items():
                         for gpu in gpus[node][:count]:
                             self._hold(node, gpu, 1)
-                    return ranks
+                    return ranks, taken if wish.gpus else gpus_by_node(asked, ranks, self._gpus)
             time.sleep(pause)
             pause = min(pause * 1.5, 0.5)
 

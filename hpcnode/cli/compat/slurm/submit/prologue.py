@@ -8,12 +8,14 @@ import time
 from hpcnode.cli.compat.slurm import values
 from hpcnode.cli.compat.slurm.options import Given
 from hpcnode.cli.compat.slurm.submit import own_shell
-from hpcnode.cli.compat.slurm.submit.terms import TaskLayout, appends
+from hpcnode.cli.compat.slurm.submit.layout import TaskLayout
+from hpcnode.cli.compat.slurm.submit.terms import appends
 from hpcnode.model.errors import BadInput
 from hpcnode.model.execution import batch_logs
 from hpcnode.model.specs import JobSpec
 
-# Tasks are spread as `placing.spread` does it. `_s_join` writes counts as in 2(x3),1.
+# Tasks are spread as `placing.spread` does it. `_s_join` writes counts as in 2(x3),1, and
+# `_s_hosts` names as `format_hosts` does. A leading 1 keeps a number with zeros from being octal.
 _NODES = r"""
 _s_join() {
     _s_text= _s_last= _s_times=0
@@ -27,7 +29,29 @@ _s_slots() {
     _s_room=${_s_crowd:-$((${1##*:} / _s_cpus))}
     [ "$_s_cap" -gt 0 ] && [ "$_s_room" -gt "$_s_cap" ] && _s_room=$_s_cap
 }
-_s_names= _s_cores= _s_counts= _s_nodes=0 _s_rest=0 IFS=,
+_s_flush() {
+    [ "$_s_low" = "$_s_high" ] || _s_low=$_s_low-$_s_high
+    _s_runs=$_s_runs${_s_runs:+,}$_s_low
+}
+_s_hosts() {
+    _s_text= _s_stem= _s_times=0
+    for _s_one in "$@" ""; do
+        _s_digits=${_s_one##*[!0-9]}
+        [ "$_s_digits" != "$_s_one" ] && [ ${#_s_digits} -le 17 ] || _s_digits=
+        if [ -n "$_s_digits" ] && [ -n "$_s_high" ] && [ "$_s_stem$_s_digits" = "$_s_one" ]; then
+            _s_next=$((1$_s_high + 1))
+            case $_s_next in 1*) _s_next=${_s_next#1} ;; *) _s_next=1${_s_next#2} ;; esac
+            [ "$_s_digits" = "$_s_next" ] || { _s_flush; _s_low=$_s_digits; }
+            _s_high=$_s_digits _s_times=2
+            continue
+        fi
+        _s_flush
+        [ "$_s_times" -gt 1 ] && _s_runs="[$_s_runs]"
+        [ "$_s_times" -gt 0 ] && _s_text=$_s_text${_s_text:+,}$_s_stem$_s_runs
+        _s_stem=${_s_one%"$_s_digits"} _s_low=$_s_digits _s_high=$_s_digits _s_runs= _s_times=1
+    done
+}
+_s_high= _s_names= _s_cores= _s_counts= _s_nodes=0 _s_rest=0 IFS=,
 for _s_node in $HPCNODE_NODES; do
     _s_slots "$_s_node"
     _s_nodes=$((_s_nodes + 1)) _s_rest=$((_s_rest + _s_room))
@@ -44,9 +68,9 @@ for _s_node in $HPCNODE_NODES; do
 done
 _s_join $_s_cores; export SLURM_JOB_CPUS_PER_NODE="$_s_text" SLURM_CPUS_ON_NODE="${_s_cores%%,*}"
 _s_join $_s_counts; export SLURM_TASKS_PER_NODE="$_s_text"
+_s_hosts $_s_names; export SLURM_JOB_NODELIST="$_s_text" SLURM_NODELIST="$_s_text"
 unset IFS
 export SLURM_JOB_ID="$_s_id" SLURM_JOBID="$_s_id" SLURM_TASK_PID=$$ SLURMD_NODENAME="$HPCNODE_NODE"
-export SLURM_JOB_NODELIST="$_s_names" SLURM_NODELIST="$_s_names"
 export SLURM_JOB_NUM_NODES="$_s_nodes" SLURM_NNODES="$_s_nodes"
 export SLURM_JOB_USER="$(id -un 2>/dev/null)"
 export SLURM_JOB_UID="$(id -u)" SLURM_JOB_GID="$(id -g)"
@@ -94,6 +118,7 @@ _AS_GIVEN = {
     "threads-per-core": "SLURM_THREADS_PER_CORE",
     "gpus-per-socket": "SLURM_GPUS_PER_SOCKET",
     "gpu-bind": "SLURM_GPU_BIND",
+    "distribution": "SLURM_DISTRIBUTION",
     "reservation": "SLURM_JOB_RESERVATION",
 }
 
@@ -116,6 +141,8 @@ def variables(given: Given, shape: TaskLayout, job: JobSpec) -> str:
         "SLURM_OVERCOMMIT": 1 if shape.overcommits else None,
         "SLURM_OPEN_MODE": "a" if appends(given) else None,
     }
+    if shape.hosts:  # Each step would need the list.
+        fixed["SLURM_DISTRIBUTION"] = None
     lines = ["#!" + " ".join(own_shell.words(task.env or ())), "_s_id=$HPCNODE_JOB_ID"]
     if task.sweep:
         parts = task.sweep.ranges()

@@ -9,6 +9,7 @@ from hpcnode.cli.compat.slurm import complain
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.submit import mail, own_shell, prologue, screening, terms
 from hpcnode.cli.compat.slurm.submit.catalogue import JobOptions
+from hpcnode.cli.compat.slurm.submit.layout import TaskLayout
 from hpcnode.cli.compat.slurm.variables import allocation_variables, read_variables
 from hpcnode.cli.inside.interactive import Attachment, run_attached, terminal_spec
 from hpcnode.model.text import portable
@@ -29,7 +30,7 @@ def run(words: list[str]) -> int:
     given["job-name"] = given.get("job-name") or default
     command = command or [os.environ.get("SHELL") or "/bin/sh"]
     with HeadConnection() as head:
-        shape = terms.TaskLayout(given)
+        shape = TaskLayout(given)
         job = terms.job_for(given, shape, head)
         task = job.tasks[0]
         terms.set_environment(task, given)

@@ -9,6 +9,7 @@ from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given
 from hpcnode.cli.compat.slurm.submit import mail, prologue, screening, terms
 from hpcnode.cli.compat.slurm.submit.catalogue import JobOptions
+from hpcnode.cli.compat.slurm.submit.layout import TaskLayout
 from hpcnode.cli.compat.slurm.variables import allocation_variables, named_after, read_variables
 from hpcnode.client import submission
 from hpcnode.model import limits
@@ -108,7 +109,7 @@ def directives(script: str) -> Given:
 def _job(
     given: Given, script: str, operands: list[str], head: HeadConnection, setup: str
 ) -> JobSpec:
-    shape = terms.TaskLayout(given)
+    shape = TaskLayout(given)
     job = terms.job_for(given, shape, head)
     task = job.tasks[0]
     terms.set_environment(task, given)

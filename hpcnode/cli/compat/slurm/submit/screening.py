@@ -7,7 +7,7 @@ from math import prod
 
 from hpcnode.cli.compat.slurm import complain
 from hpcnode.cli.compat.slurm.options import Given, not_honoured
-from hpcnode.cli.compat.slurm.submit import gpu_binding
+from hpcnode.cli.compat.slurm.submit import distribution, gpu_binding
 from hpcnode.cli.compat.slurm.submit.catalogue import HINT, REFUSED, JobOptions
 from hpcnode.model.errors import BadInput
 from hpcnode.model.text import quoted
@@ -54,8 +54,7 @@ def report_test(command: str) -> int:
 def _check_values(given: Given) -> None:
     if not re.fullmatch(r"none|pmi2|pmix(_v[2-6])?|cray_shasta", given.get("mpi", "none")):
         raise not_honoured("mpi", given["mpi"], "Leave it out: srun serves each MPI library.")
-    if not re.match(r"(\*|block|cyclic|plane|(no)?pack)", given.get("distribution", "*").lower()):
-        raise not_honoured("distribution", given["distribution"], "Ranks are laid out in blocks.")
+    given.read("distribution", distribution.parse)
     if given.get("exclusive", "") not in ("", "user", "mcs", "topo"):
         raise not_honoured("exclusive", given["exclusive"], "Use plain --exclusive.")
     if given.get("kill-on-invalid-dep", "yes") not in ("yes", "no"):
@@ -67,8 +66,6 @@ def _value_hints(given: Given) -> dict[str, str]:
     notes = {}
     if not _BINDINGS.issuperset(given.names("cpu-bind")):
         notes["cpu-bind"] = "Each task is bound to the CPUs of --cpus-per-task."
-    if not re.fullmatch(r"((block|\*)(:|$))+", given.get("distribution", "block").lower()):
-        notes["distribution"] = "Ranks are laid out in blocks."
     if (binding := given.read("gpu-bind", gpu_binding.parse)) and binding.kind == "closest":
         notes["gpu-bind"] = "A task sees the step's GPUs, or those of --gpus-per-task."
     if given.get("kill-on-invalid-dep") == "no":
@@ -131,6 +128,11 @@ def _least(counts: str) -> int:
 
 
 def _read_host_files(given: Given) -> None:
+    has_list = given.last_of("nodelist", "nodefile")
+    if given.get("distribution") == "arbitrary" and not has_list:
+        if not os.environ.get("SLURM_HOSTFILE"):
+            raise BadInput("An arbitrary distribution needs hosts.", "Give --nodelist.")
+        given.put("nodefile", os.environ["SLURM_HOSTFILE"], "SLURM_HOSTFILE")
     for name, target in (("nodelist",) * 2, ("exclude",) * 2, ("nodefile", "nodelist")):
         if name in given and (name == "nodefile" or "/" in given[name]):
             given[target] = given.read(name, _hosts_in) or ""
@@ -140,7 +142,7 @@ def _hosts_in(path: str) -> str:
     from hpcnode.formats import files
 
     lines = files.read_text(path).splitlines()
-    hosts = dict.fromkeys(word for line in lines for word in line.partition("#")[0].split())
+    hosts = [word for line in lines for word in line.partition("#")[0].split()]
     if not hosts:
         raise BadInput(f"{files.label_of(path)} names no node.", "Write one on each line.")
     return ",".join(hosts)

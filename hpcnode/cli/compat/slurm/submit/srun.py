@@ -11,6 +11,7 @@ from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given
 from hpcnode.cli.compat.slurm.submit import mail, own_shell, prologue, screening, terms
 from hpcnode.cli.compat.slurm.submit.catalogue import JobOptions
+from hpcnode.cli.compat.slurm.submit.layout import TaskLayout
 from hpcnode.cli.compat.slurm.variables import named_after, read_variables, warn_ignored
 from hpcnode.model.errors import BadInput
 from hpcnode.model.text import portable, quoted
@@ -23,6 +24,7 @@ _FOR_THE_RANKS = (
 _FOR_THE_STEP = (
     *_FOR_THE_RANKS,
     *("kill-on-bad-exit", "mpi", "cpu-bind", "relative", "cpus-per-task", "wait", "preserve-env"),
+    "distribution",
 )
 _STEP_VARIABLES = """
     SLURM_CPU_BIND:cpu-bind SRUN_CPUS_PER_TASK:cpus-per-task SLURM_DEBUG:verbose
@@ -56,7 +58,7 @@ _JOB_VARIABLES = """
     threads-per-core tres-per-task use-min-nodes""",
 )
 _UNSUPPORTED = """
-    SLURM_DIST_PLANESIZE SLURM_EXIT_IMMEDIATE SLURM_SRUN_REDUCE_TASK_EXIT_MSG
+    SLURM_EXIT_IMMEDIATE SLURM_SRUN_REDUCE_TASK_EXIT_MSG
     SLURM_STEP_KILLED_MSG_NODE_ID SLURM_TEST_EXEC SLURM_UMASK
 """
 
@@ -108,7 +110,7 @@ def _run_as_job(head: HeadConnection, given: Given, command: list[str]) -> int:
     from hpcnode.cli.inside.interactive import Attachment, run_attached, terminal_spec
 
     given["job-name"] = given.get("job-name") or os.path.basename(command[0])
-    shape = terms.TaskLayout(given)
+    shape = TaskLayout(given)
     job = terms.job_for(given, shape, head)
     task = job.tasks[0]
     terms.set_environment(task, given)
@@ -127,6 +129,7 @@ def _run_as_job(head: HeadConnection, given: Given, command: list[str]) -> int:
 
         # The ranks are started from the first node, as in a batch job.
         options = [f"--{n}={v}" if v else f"--{n}" for n, v in given.items() if n in _FOR_THE_STEP]
+        options += [f"--nodelist={given['nodelist']}"] if shape.hosts else []
         srun = ["srun"] if task.container else [*own_command(), "slurm", "srun"]
         command = [*srun, *options, "--", *command]
         as_world = False

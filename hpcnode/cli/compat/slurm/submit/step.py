@@ -11,8 +11,10 @@ from math import ceil
 
 from hpcnode.cli.compat.slurm import complain, values
 from hpcnode.cli.compat.slurm.head import HeadConnection
+from hpcnode.cli.compat.slurm.hostlist import format_hosts
 from hpcnode.cli.compat.slurm.options import Given
 from hpcnode.cli.compat.slurm.submit import gpu_binding, own_shell, placing, terms
+from hpcnode.cli.compat.slurm.submit.layout import TaskLayout
 from hpcnode.client.inside import steps
 from hpcnode.client.inside.line_relay import LineRelay
 from hpcnode.launcher import inherited
@@ -49,13 +51,14 @@ class SrunStep:
         index = "" if self._index is None else str(self._index)
         self._is_own = is_own and os.environ.get("HPCNODE_INDEX", "") == index
         self._job_env = Given(os.environ if self._is_own else {})
-        self._shape = terms.TaskLayout(given)
+        self._shape = TaskLayout(given)
         self._cpus = self._shape.cpus or self._job_env.count("SLURM_CPUS_PER_TASK")
         self._wish = self._read_wish()
         nodes = self._attempt.nodes
         if "overcommit" in given:
             nodes = [(name, self._wish.tasks * self._wish.cpus) for name, _ in nodes]
         self.ranks = placing.place_alone(self._wish, nodes, self._attempt.gpus)
+        self._gpus = placing.gpus_by_node(self._wish, self.ranks, self._attempt.gpus)
         self._number = 0
 
     def _read_wish(self) -> placing.StepRequest:
@@ -79,9 +82,10 @@ class SrunStep:
         least = min(shape.least, tasks)
         option, gpus = self._asked_gpus
         gpus_per = {"gpus-per-task": "task", "gpus": "step"}.get(option, "node")
-        return placing.StepRequest(
+        wish = placing.StepRequest(
             allowed, max(tasks, 1), self._cpus or 1, per_node, least, most, gpus, gpus_per
         )
+        return wish._replace(distribution=shape.distribution, hosts=shape.hosts)
 
     def run(self, command: list[str]) -> int:
         given, scratch = self._given, self._job_env.get("HPCNODE_SCRATCH", "")
@@ -89,7 +93,7 @@ class SrunStep:
             ledger = placing.StepLedger(scratch, self._attempt.nodes, self._attempt.gpus)
             is_nested = "SLURM_STEP_ID" in os.environ  # it would wait for its own parent's cores
             if not is_nested and given.keys().isdisjoint(("overlap", "overcommit")):
-                self.ranks = ledger.take(self._wish)
+                self.ranks, self._gpus = ledger.take(self._wish)
             self._number = ledger.next_step()
         if seconds := given.read("time", values.parse_time):
             signal.signal(signal.SIGALRM, lambda *_: _end("The step reached its time limit."))
@@ -123,7 +127,7 @@ class SrunStep:
             p for pair in zip(paths["output"], paths["error"], strict=True) for p in {*pair}
         )
         limits, umask = inherited.own_limits(), inherited.own_umask()
-        gpus, card_group = placing.gpus_by_node(self._wish, self.ranks), os.urandom(8).hex()
+        gpus, card_group = self._gpus, os.urandom(8).hex()
         placed = []
         commands = [command] * len(self.ranks)
         if "multi-prog" in given:
@@ -201,7 +205,7 @@ class SrunStep:
         if option and not each:
             code = "export CUDA_VISIBLE_DEVICES= ROCR_VISIBLE_DEVICES=\n"
         elif binding := self._gpu_binding:
-            present = step_gpus or env.count("SLURM_GPUS_ON_NODE", 0) or 0
+            present = step_gpus or self._attempt.gpus.get(rank.node, 0)
             if cards := binding.cards(rank.local_id, present):
                 code = _OWN_GPUS.format(fields=",".join(str(card + 1) for card in cards))
         is_elsewhere = rank.node != env.get("HPCNODE_NODE")
@@ -258,7 +262,7 @@ class SrunStep:
         env |= dict.fromkeys(("I_MPI_PMI_LIBRARY", "I_MPI_PMI"))
         if "overcommit" in self._given:  # or ranks that wait would keep the others from running
             env.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
-        names = ",".join(name for name, _ in self._attempt.nodes)
+        names = format_hosts(name for name, _ in self._attempt.nodes)
         ours = {
             **dict.fromkeys(("JOB_ID", "JOBID"), self._job_id),
             **dict.fromkeys(("JOB_NODELIST", "NODELIST"), names),
@@ -269,7 +273,7 @@ class SrunStep:
                 ("TASKS_PER_NODE", "STEP_TASKS_PER_NODE"), values.format_counts(counts.values())
             ),
             "JOB_NUM_NODES": len(self._attempt.nodes),
-            "STEP_NODELIST": ",".join(counts),
+            "STEP_NODELIST": format_hosts(counts),
             "CPUS_PER_TASK": self._cpus,
             "NTASKS_PER_NODE": self._wish.per_node,
             "TASK_PID": None,
@@ -282,13 +286,14 @@ class SrunStep:
         return {portable(name): value and portable(value) for name, value in env.items()}
 
     def _own_variables(self, number: int, rank: placing.Rank) -> dict[str, str | None]:
-        first = number - rank.local_id
-        beside = sum(other.node == rank.node for other in self.ranks)
+        beside = (str(at) for at, other in enumerate(self.ranks) if other.node == rank.node)
+        gpus = self._gpus[rank.node] or self._attempt.gpus.get(rank.node)
         return {
             "SLURM_PROCID": str(number),
             "SLURM_LOCALID": str(rank.local_id),
             "SLURM_NODEID": str(rank.node_id),
-            "SLURM_GTIDS": ",".join(map(str, range(first, first + beside))),
+            "SLURM_GTIDS": ",".join(beside),
+            "SLURM_GPUS_ON_NODE": str(gpus) if gpus else None,
             "SLURM_CPUS_ON_NODE": str(dict(self._attempt.nodes)[rank.node]),
             "SLURMD_NODENAME": rank.node,
         }

@@ -3,19 +3,20 @@
 import os
 import re
 from itertools import pairwise
-from math import ceil
 
 from hpcnode.cli.compat.slurm import values
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given
 from hpcnode.cli.compat.slurm.submit import constraints
+from hpcnode.cli.compat.slurm.submit.layout import TaskLayout
 from hpcnode.model import containers, kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.gpus import ALL_CARDS
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Priority, State
 from hpcnode.model.text import portable, quoted
-from hpcnode.model.units import Span, parse_count, parse_size, parse_span
+from hpcnode.model.units import parse_count, parse_size
+from hpcnode.model.views import NodeView
 from hpcnode.protocol.requests import ListJobs, ListNodes
 
 _LABELS = ("wckey", "qos", "mail-type", "mail-user", "extra")
@@ -40,130 +41,11 @@ _DEPENDENCIES = {
 }
 
 
-class TaskLayout:
-    """The tasks, CPUs, nodes and GPUs that were asked for. `None` is left open."""
-
-    def __init__(self, given: Given) -> None:
-        self.tasks = given.count("ntasks")
-        self.cpus = given.count("cpus-per-task")
-        self.per_node = given.count("ntasks-per-node")
-        self.nodes = given.read("nodes", parse_span)
-        self.listed = given.read("nodelist", values.parse_hosts) or []
-        self.least_cpus = given.count("mincpus")  # on each node
-        self.overcommits = "overcommit" in given
-        self.is_whole = False
-        self.gpus = 0  # on each node
-        self.model = ""  # of the GPUs
-        if self.listed and not self.nodes:
-            count = min(len(self.listed), self.tasks or len(self.listed))
-            self.nodes = Span(count, count)
-        if self.tasks and self.nodes:
-            low, high = (min(n or self.tasks, self.tasks) for n in (self.least, self.nodes.high))
-            self.nodes = Span(low, high)
-
-    @property
-    def least(self) -> int:
-        """Nodes."""
-        return (self.nodes and self.nodes.low) or 1
-
-    def settle(self, given: Given) -> None:
-        """Decide what a new job takes."""
-        if self.tasks and self.per_node:
-            needed = ceil(self.tasks / self.per_node)
-            if self.nodes and (self.nodes.high or needed) < needed:
-                raise BadInput(
-                    f"{self.tasks} tasks do not fit on {self.nodes} nodes at {self.per_node} each.",
-                    "Change --ntasks, --nodes or --ntasks-per-node.",
-                )
-            self.nodes = Span(max(needed, self.least), max(needed, self.least))
-        self._settle_gpus(given)
-        if self.least_cpus or self.overcommits:
-            self.nodes = Span(self.least, self.least)
-        if not self.tasks:
-            self.nodes = self.nodes or Span(1, 1)
-            self.is_whole = given.get("exclusive") == "" and not self.per_node
-
-    def asked_gpus(self, given: Given) -> tuple[str, int]:
-        """The option that asks for GPUs, if any, and its count."""
-        name = given.last_of("gres", "gpus", "gpus-per-node", "gpus-per-task") or ""
-        return name, given.read(name, self._read_gres if name == "gres" else self._read) or 0
-
-    def span_nodes_for_gpus(self, given: Given, head: HeadConnection) -> None:
-        """Where the nodes are left open, take as few as can hold the GPUs."""
-        name, count = self.asked_gpus(given)
-        total = {"gpus": count, "gpus-per-task": count * (self.tasks or 1)}.get(name, 0)
-        if total < 2 or self.nodes or (self.tasks and self.per_node):
-            return
-        partitions = set(given.names("partition"))
-        nodes = [n for n in head.call(ListNodes()) if not partitions or partitions & {*n.groups}]
-        each = count if name == "gpus-per-task" else 1  # what cannot be split
-        room = max((node.gpus for node in nodes), default=0) // each * each
-        if 0 < room < total and (needed := ceil(total / room)) <= (self.tasks or needed):
-            self.nodes = Span(needed, needed)
-
-    def _settle_gpus(self, given: Given) -> None:
-        name, count = self.asked_gpus(given)
-        if not count:
-            for other in ("cpus-per-gpu", "ntasks-per-gpu", "mem-per-gpu"):
-                if other in given:
-                    raise BadInput(f"--{other} needs GPUs.", "Ask for them with --gpus.")
-            return
-        if name in ("gpus", "gpus-per-task") or "cpus-per-gpu" in given:
-            self.nodes = Span(self.least, self.least)
-        on_node = ceil(self.tasks / self.least) if self.tasks else self.per_node or 1
-        if name == "gpus-per-task":
-            self.gpus, self.per_node = count * on_node, on_node
-        else:
-            self.gpus = ceil(count / self.least) if name == "gpus" else count
-        if (each := given.count("ntasks-per-gpu")) and not self.tasks:
-            self.per_node = on_node = each * self.gpus
-        elif each and on_node != each * self.gpus:
-            raise BadInput("--ntasks-per-gpu does not agree with --ntasks.", "Keep one of them.")
-        if each := given.count("cpus-per-gpu"):
-            if self.cpus:
-                raise BadInput("--cpus-per-gpu and --cpus-per-task are both given.", "Keep one.")
-            self.cpus = ceil(each * self.gpus / on_node)
-
-    def _read(self, text: str) -> int:
-        model, _, count = text.rpartition(":")
-        if count[:1].isalpha() and not model:
-            model, count = count, "1"
-        self.model = model
-        return parse_count(count)
-
-    def _read_gres(self, text: str) -> int:
-        kind, _, rest = text.partition(":")
-        if text.lower() == "none":
-            return 0
-        if kind != "gpu" or "," in rest:
-            raise BadInput(f"{quoted(text)} is not supported.", "Only gpu[:MODEL][:N] is.")
-        return self._read(rest or "1")
-
-    def size(self, task: TaskSpec) -> None:
-        cpus = task.cores_per_rank = self.cpus or 1
-        task.nodes, task.gpus = self.nodes, self.gpus or None
-        if self.is_whole:
-            task.cores = Span(self.least * cpus, None)
-        elif self.tasks and not (self.per_node or self.least_cpus or self.overcommits):
-            task.cores = Span(self.tasks * cpus, self.tasks * cpus)
-        else:
-            on_node = ceil(self.tasks / self.least) if self.tasks else self.per_node or 1
-            for_the_least = ceil((self.least_cpus or 1) / cpus)
-            task.cores_per_node = max(1 if self.overcommits else on_node, for_the_least) * cpus
-        if len(self.listed) == self.least:
-            task.required_nodes = self.listed
-        elif 0 < len(self.listed) < self.least:
-            raise BadInput(
-                "--nodelist names fewer nodes than the job takes.", "Name them all, or none."
-            )
-
-
 def job_for(given: Given, shape: TaskLayout, head: HeadConnection) -> JobSpec:
     """The job, with a task that has all but its script."""
     if given.selection("partition") == []:
         raise BadInput("--partition names no partition.", "`sinfo` lists them.")
-    shape.span_nodes_for_gpus(given, head)
-    shape.settle(given)
+    shape.settle(given, _nodes_with_gpus(given, shape, head))
     task = TaskSpec(style="literal", workdir=portable(given.get("chdir", "")) or None)
     shape.size(task)
     if given.get("exclusive") == "":
@@ -179,7 +61,7 @@ def job_for(given: Given, shape: TaskLayout, head: HeadConnection) -> JobSpec:
         reservation=portable(given.get("reservation", "")) or None,
         comment=portable(given.get("comment", "")) or None,
         exclusive="exclusive" in given,
-        asked_nodes=shape.listed or None,
+        asked_nodes=shape.listed if len(shape.listed) >= shape.least else None,
         excluded_nodes=given.read("exclude", values.parse_hosts) or None,
         runtime=given.read("time", values.parse_time),
         hold="hold" in given or None,
@@ -204,6 +86,22 @@ def job_for(given: Given, shape: TaskLayout, head: HeadConnection) -> JobSpec:
     return job
 
 
+def _nodes_with_gpus(given: Given, shape: TaskLayout, head: HeadConnection) -> list[NodeView]:
+    """Those over which GPUs may have to be shared out."""
+    if shape.asked_gpus(given)[0] not in ("gpus", "gpus-per-task"):
+        return []
+    partitions = set(given.names("partition"))
+    excluded = given.read("exclude", values.parse_hosts) or ()
+    return [
+        node
+        for node in head.call(ListNodes())
+        if node.gpus
+        and node.name not in excluded
+        and (not partitions or partitions & {*node.groups})
+        and (node.name in shape.listed or len(shape.listed) < shape.least)
+    ]
+
+
 def _priority(nice: str) -> Priority | None:
     number = parse_count(nice or "100", least=-(2**31), most=2**31)
     return Priority.BELOW_NORMAL if number > 0 else Priority.ABOVE_NORMAL if number else None
@@ -211,7 +109,7 @@ def _priority(nice: str) -> Priority | None:
 
 def _ask_for_model(task: TaskSpec, model: str, head: HeadConnection) -> list[str]:
     """Gives the node group that stands for the model, if there is one, as in release 0.1.0."""
-    if not (model and task.gpus):
+    if not (model and task.most_gpus):
         return []
     if any(model in node.groups for node in head.call(ListNodes())):
         return [model]
@@ -227,6 +125,8 @@ def _set_memory(job: JobSpec, given: Given, shape: TaskLayout) -> None:
         job.exclusive = True
     elif name == "mem-per-cpu":
         task.memory_per_core = size
+    elif size and name == "mem-per-gpu" and task.gpus_per_rank:
+        task.memory_per_core = size * task.gpus_per_rank // (shape.cpus or 1)
     elif size:
         task.memory = size * (shape.gpus if name == "mem-per-gpu" else 1)
 
