@@ -97,11 +97,19 @@ class Cluster:
         """Each change of a job's state from now on, for `timeout` seconds or for ever."""
         return watching.read_events(self._connection, timeout)
 
-    def executor(self, **terms: object) -> "Executor":
-        """Runs each function call as a shared job with these job and task terms."""
-        from hpcnode.client.executor import ClusterExecutor
+    def executor(
+        self, *, workers: int | tuple[int, int] | None = None, **terms: object
+    ) -> "Executor":
+        """Runs each function call as a shared job with these job and task terms.
 
-        return ClusterExecutor(self._connection, terms)
+        With `workers`, a number or the least and the most, calls go to warm processes in one job.
+        """
+        from hpcnode.client.executors.job_per_call import JobPerCallExecutor
+        from hpcnode.client.executors.worker_pool import WorkerPoolExecutor
+
+        if workers is None:
+            return JobPerCallExecutor(self._connection, terms)
+        return WorkerPoolExecutor(self._connection, workers, terms)
 
     def view(self) -> ClusterView:
         return self._connection.call(requests.ViewCluster())

@@ -242,7 +242,7 @@ class Job(_Steerable):
 
 
 def submit_all(connection: Connection, jobs: Iterable[Job]) -> list[Job]:
-    jobs = [jobs] if isinstance(jobs, Job) else list(jobs)
+    jobs = list(jobs)
     if not all(isinstance(job, Job) for job in jobs):
         raise BadInput("Only jobs can be submitted.", "Make each with create_job or load_job.")
     if any(job._connection.address != connection.address for job in jobs):

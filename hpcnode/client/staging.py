@@ -44,7 +44,7 @@ def send_inputs(
         patience = _PATIENCE + max(piece.size for piece in pieces) * _SECONDS_A_BYTE
         return held
 
-    _copy(connection, "Sending", sizes, inputs.read, put)
+    copy(connection, "Sending", sizes, inputs.read, put)
     return tasks, name
 
 
@@ -68,7 +68,7 @@ def _report(connection: Connection, what: str, done: int, total: int) -> None:
         connection.on_transfer(what, done, total)
 
 
-def _copy(
+def copy(
     connection: Connection,
     what: str,
     sizes: Mapping[str, int],
@@ -77,14 +77,14 @@ def _copy(
 ) -> None:
     from hpcnode.staging.transfer import Copy, is_question
 
-    copy = Copy(sizes)
+    progress = Copy(sizes)
     try:
-        while spans := copy.spans():
+        while spans := progress.spans():
             contents = [b""] * len(spans) if is_question(spans) else source(spans)
-            copy.note(spans, sink(copy.pieces(spans, contents)))
-            _report(connection, what, copy.done, copy.total)
+            progress.note(spans, sink(progress.pieces(spans, contents)))
+            _report(connection, what, progress.done, progress.total)
     finally:
-        _report(connection, what, copy.total, copy.total)
+        _report(connection, what, progress.total, progress.total)
 
 
 def fetch(connection: Connection, job: int, to: str | os.PathLike[str] | None = None) -> Delivery:
@@ -183,7 +183,7 @@ def _write(connection: Connection, job: int, owner: str, folder: str, entries: l
     with closing(Unpacker(Folder(folder, is_chosen=True), entries, durable=True)) as unpacker:
         try:
             unpacker.write_carried()
-            _copy(connection, "Fetching", unpacker.sizes, get, unpacker.put)
+            copy(connection, "Fetching", unpacker.sizes, get, unpacker.put)
         except OSError as error:
             raise Refused(
                 f"The output {quoted(error.filename)} cannot be written in "

@@ -25,7 +25,7 @@ def create_job(
     connection: Connection, spec: JobSpec, *, submit: bool = True, env: Environment = os.environ
 ) -> Accepted:
     secrets = read_secrets(spec.secret or (), env)
-    tasks, origin = _stage(connection, spec, spec.tasks, env)
+    tasks, origin = stage(connection, spec, spec.tasks, env)
     return connection.call(requests.CreateJob(replace(spec, tasks=tasks), origin, submit, secrets))
 
 
@@ -37,7 +37,7 @@ def create_jobs(
     while done < len(specs):
         some = _that_go_together(specs[done : done + limits.JOBS_IN_REQUEST])
         secrets = read_secrets(some[0].secret or ())
-        tasks, origin = _stage(connection, some[0], some[0].tasks, os.environ)
+        tasks, origin = stage(connection, some[0], some[0].tasks)
         some[0] = replace(some[0], tasks=tasks)
         made = connection.call(requests.CreateJobs(some, origin, secrets))
         done += len(made)
@@ -57,7 +57,7 @@ def _that_go_together(specs: Sequence[JobSpec]) -> list[JobSpec]:
 def add_tasks(
     connection: Connection, job: int, tasks: list[TaskSpec], *, env: Environment = os.environ
 ) -> Accepted:
-    tasks, origin = _stage(connection, _job_terms(connection, job), tasks, env)
+    tasks, origin = stage(connection, _job_terms(connection, job), tasks, env)
     return connection.call(requests.AddTasks(job, tasks, origin))
 
 
@@ -94,8 +94,8 @@ def resubmit(
     return connection.call(Resubmit(job, changes, task_changes, clear, failed_only, secrets))
 
 
-def _stage(
-    connection: Connection, job: JobSpec, tasks: list[TaskSpec], env: Environment
+def stage(
+    connection: Connection, job: JobSpec, tasks: list[TaskSpec], env: Environment = os.environ
 ) -> tuple[list[TaskSpec], Origin]:
     """Send the tasks' inputs ahead of them. An application adds its own files to the tasks."""
     origin = make_origin(connection, job, tasks, env)

@@ -14,6 +14,7 @@ OUTPUT_BYTES = 8 * MIB  # the most that `output_limit` may be set to
 NAME_LENGTH = 1024
 TASKS_IN_JOB = 100_000
 JOBS_IN_REQUEST = 100
+WORKERS = 10_000  # of one Python executor
 SWEEP_SIZE = 10_000_000
 SWEEP_PARTS = 100_000
 PARAMETERS = 256  # axes and columns of one task

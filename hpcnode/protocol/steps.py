@@ -8,8 +8,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from hpcnode.model import limits
 from hpcnode.model.since import Since
 from hpcnode.model.states import Cause
+from hpcnode.model.views import JobView
 from hpcnode.protocol.acts import Act
 from hpcnode.protocol.requests import Request
 
@@ -82,6 +84,25 @@ class FindAttempt(Request[AttemptAddress | None]):
     job: int
     task: int | None = None
     index: int | None = None
+
+
+class OpenTasks(Struct):
+    job: JobView
+    count: int  # of its tasks that this speaks of, from the first
+    attempts: dict[int, AttemptAddress | None]  # by each that has not ended; None while it waits
+
+    @property
+    def leases(self) -> dict[int, int]:
+        return {task: attempt.lease if attempt else 0 for task, attempt in self.attempts.items()}
+
+
+class WatchTasks(Request[OpenTasks]):
+    """Answers when `count` or `leases` of the last answer no longer hold, or after `seconds`."""
+
+    job: int
+    count: int = 0
+    leases: Annotated[dict[int, int], Meta(max_length=2 * limits.WORKERS)] = {}
+    seconds: float = 30.0
 
 
 class OpenStep(Request[None]):

@@ -171,7 +171,7 @@ def test_the_executor_returns_values_and_errors_and_keeps_prints_apart(api):
     assert good.result() == {"sum": 42, "{index}": "2"}
     assert isinstance(bad.exception(), ZeroDivisionError)
     assert "Failed" in dead.exception().cause
-    assert "output_limit" in huge.exception().cause
+    assert len(huge.result()) == 3 << 20
     with pytest.raises(RuntimeError):
         pool.submit(print)
 

@@ -92,6 +92,7 @@ def table(s):
         r.Requeue: (OWNER | ADMIN, (r.Instances(draft),)),
         r.DeleteJob: (OWNER | ADMIN, (draft,)),
         steps.Tether: (OWNER | ADMIN, (draft,)),
+        steps.WatchTasks: (OWNER | ADMIN, (job,)),
         steps.FindAttempt: (OWNER | ADMIN, (job,)),
         steps.OpenStep: (OWNER, (job, s.lease, 0, "ash", steps.StepSpec(argv=["true"]))),
         checkup.FindMissingAccounts: (OWNER | ADMIN, (owner,)),

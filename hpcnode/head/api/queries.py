@@ -26,7 +26,7 @@ _PAGE_ROWS = 10_000
 _TASKS_A_TURN = 200  # of the event loop
 
 
-def _bounded(seconds: float) -> float:
+def bounded_wait(seconds: float) -> float:
     return min(seconds, _LONGEST_WAIT) if seconds > 0 else 0.0
 
 
@@ -62,7 +62,7 @@ def _is_going_down(state: HeadState, job: JobEntry) -> bool:
 
 @handles(r.WaitJob, Access.USER)
 async def wait_job(head: Head, caller: Caller, request: r.WaitJob) -> tuple[JobView, bool]:
-    deadline = trio.current_time() + _bounded(request.seconds)
+    deadline = trio.current_time() + bounded_wait(request.seconds)
     held = head.state.jobs.by_id.get(request.job)
     while True:
         state = head.state
@@ -86,7 +86,7 @@ async def read_events(
 ) -> tuple[int, list[JobEvent]]:
     if request.after is None:
         return head.state.jobs.event_sequence, []
-    with trio.move_on_after(_bounded(request.seconds)):
+    with trio.move_on_after(bounded_wait(request.seconds)):
         while not head.state.jobs.events or head.state.jobs.events[-1].sequence <= request.after:
             await head.changed(None)
     events = list(head.state.jobs.events)

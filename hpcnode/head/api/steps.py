@@ -5,7 +5,7 @@ from math import ceil
 
 import trio
 
-from hpcnode.head.api.queries import position_of
+from hpcnode.head.api.queries import bounded_wait, position_of
 from hpcnode.head.events.jobs import CancelJob
 from hpcnode.head.runtime.engine import RolledBack
 from hpcnode.head.runtime.node_links import NodeSilent
@@ -14,7 +14,8 @@ from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.entities import JobEntry, LeasePool
 from hpcnode.head.state.records import LeaseRecord
-from hpcnode.head.views import selection, templates
+from hpcnode.head.views import job_views, selection, templates
+from hpcnode.model import limits
 from hpcnode.model.checks.templates import check_step
 from hpcnode.model.errors import HpcnodeError, NotFound, NotPermitted, Refused, Unreachable
 from hpcnode.model.states import Cause
@@ -61,6 +62,30 @@ async def find_attempt(
     if not found and task and only is not None and only not in task.progress.pending:
         raise Refused(f"Instance {job.id}.{task.id}.{request.index} has ended.")
     return _address(job, *found[0]) if found else None
+
+
+@handles(steps.WatchTasks, Access.USER)
+async def watch_tasks(head: Head, caller: Caller, request: steps.WatchTasks) -> steps.OpenTasks:
+    deadline = trio.current_time() + bounded_wait(request.seconds)
+    while True:
+        job = await head.own_job(caller, request.job)
+        known = min(max(request.count, 0), len(job.tasks))
+        count = min(len(job.tasks), known + limits.WORKERS)
+        numbers = [*(n for n in request.leases if 0 < n <= known), *range(known + 1, count + 1)]
+        attempts: dict[int, steps.AttemptAddress | None] = {
+            number: None for number in numbers if not job.task(number).has_ended
+        }
+        for pool in job.lease_pools():
+            for lease, positions in pool.running():
+                if lease.task in attempts and not lease.companion:
+                    attempts[lease.task] = _address(job, pool, lease, positions.first())
+        view = job_views.job_view(head.state, job.record, with_reason=False)
+        news = steps.OpenTasks(view, count, attempts)
+        has_changed = (count, news.leases) != (request.count, request.leases)
+        if has_changed or view.state.has_ended or trio.current_time() >= deadline:
+            return news
+        with trio.move_on_at(deadline):
+            await head.changed(job.id)
 
 
 def _address(

@@ -7,45 +7,35 @@ file system is needed, and only the caller's own processes ever unpickle either.
 import base64
 import contextlib
 import pickle
-import shlex
-import sys
 import threading
 import zlib
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor, Future, InvalidStateError, wait
+from concurrent.futures import Executor, Future, wait
+from functools import cached_property
 from typing import Any, ParamSpec, TypeVar
 
 from msgspec.structs import replace
 
 from hpcnode.client import submission, watching
 from hpcnode.client.connection import FOR_EVER, Connection
+from hpcnode.client.executors import calls, large_results
+from hpcnode.client.executors.calls import CallFuture
 from hpcnode.model import kinds
-from hpcnode.model.errors import BadInput, HpcnodeError, NotFound, Refused
-from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.errors import HpcnodeError, NotFound, Refused, Unreachable
 from hpcnode.model.states import State
-from hpcnode.model.terms import read_terms, terms_of
-from hpcnode.model.text import portable
 from hpcnode.model.views import JobView
 from hpcnode.protocol import requests
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_SIZES = ("cores", "nodes", "sockets")
-_NOT_FOR_CALLS = (
-    *("command", "script", "sweep", "items", "grid", "rows"),
-    *("stdin", "stdout", "style", "depend", "depend_each"),
-)
-_MARK = b"hpcnode result 1\n"
-_QUIET_SECONDS = 1.0
+_MARK, _STORED_MARK = b"hpcnode result 1\n", b"hpcnode stored result 1\n"
+_QUIET_SECONDS = 60.0
 
-_SCRIPT = """\
-#!/bin/sh
-exec {python} {options} - <<'END_OF_CALL'
-import base64, os, pickle, sys, traceback, zlib
+_CODE = """\
+import base64, os, pickle, traceback, zlib
 results = os.fdopen(os.dup(1), "wb")
 os.dup2(2, 1)
-sys.path[:0] = [entry for entry in {path} if entry not in sys.path]
 import cloudpickle
 try:
     function, args, kwargs = pickle.loads(zlib.decompress(base64.b64decode({call})))
@@ -60,46 +50,38 @@ except BaseException as error:
     status = 1
 else:
     status = 0
-results.write({mark} + zlib.compress(outcome, 1))
+packed = zlib.compress(outcome, 1)
+if len(packed) > {most_kept}:
+    from hpcnode.client.executors.large_results import store
+    results.write({stored_mark} + pickle.dumps(store(packed)))
+else:
+    results.write({mark} + packed)
 results.close()
-sys.exit(status)
-END_OF_CALL
-"""
+sys.exit(status)"""
 
 
-class ClusterExecutor(Executor):
+class JobPerCallExecutor(Executor):
     def __init__(self, connection: Connection, terms: Mapping[str, object]) -> None:
-        try:
-            import cloudpickle
-        except ImportError:
-            raise Refused(
-                "The executor needs cloudpickle.", "Install hpcnode with its `executor` extra."
-            ) from None
-        for name in set(terms) & set(_NOT_FOR_CALLS):
-            raise BadInput(f"An executor takes no {name}.", "Remove that term.")
-        for_task = set(terms_of(TaskSpec)) - set(terms_of(JobSpec)) | set(_SIZES)
-        self._task = read_terms(TaskSpec, {k: v for k, v in terms.items() if k in for_task})
-        for_job = {k: v for k, v in terms.items() if k not in for_task}
-        self._job = read_terms(JobSpec, {"exclusive": False, **for_job})
-        self._dumps = cloudpickle.dumps
+        self._dumps = calls.pickler()
+        self._job, self._task = calls.split_terms(terms)
         self._connection = connection
         self._lock = threading.Lock()
-        self._futures: dict[int, Future[Any]] = {}  # by job, until it has ended
+        self._futures: dict[int, CallFuture] = {}  # by job, until it has ended
         self._is_watching = self._is_shut = False
+
+    @cached_property
+    def _most_kept(self) -> int:
+        limit: int = kinds.SIZE.read(self._connection.call(requests.ListParams())["output_limit"])
+        return limit - len(_MARK)
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         call = base64.b64encode(zlib.compress(self._dumps((fn, args, kwargs)), 1))
-        script = _SCRIPT.format(
-            python=portable(shlex.quote(sys.executable)),
-            # The task's folder and variables may hold modules that this Python never saw.
-            options="-P -E" if sys.flags.ignore_environment else "-P",
-            path=ascii(sys.path),
-            call=call,
-            mark=_MARK,
+        code = _CODE.format(
+            call=call, most_kept=self._most_kept, mark=_MARK, stored_mark=_STORED_MARK
         )
         name = self._job.name or kinds.NAME.read(str(getattr(fn, "__name__", "call"))[:100])
-        task = replace(self._task, script=script, style="literal")
-        future: Future[T] = Future()
+        task = replace(self._task, script=calls.python_script(code))
+        future = CallFuture()
         # Held while submitting, so that the watcher cannot hear of a job that it does not know.
         with self._lock:
             if self._is_shut:
@@ -130,24 +112,35 @@ class ClusterExecutor(Executor):
 
     def _watch(self, cursor: int) -> None:
         try:
-            while True:
-                request = requests.ReadEvents(cursor, _QUIET_SECONDS)
-                after, (cursor, events) = cursor, self._connection.call(request, patience=FOR_EVER)
+            while self._has_futures():
+                cursor, changed = self._await_changes(cursor)
                 with self._lock:
-                    if not self._futures:
-                        self._is_watching = False
-                        return
-                    # Events are only a hint of where to look: a restart of the head loses some.
-                    is_complete = events and events[0].sequence == after + 1
-                    changed = {e.job_id for e in events} if is_complete else set(self._futures)
-                    jobs = sorted(changed & self._futures.keys())
+                    jobs = sorted(
+                        self._futures if changed is None else changed & self._futures.keys()
+                    )
                 for at in range(0, len(jobs), 1000):
                     self._look_at(jobs[at : at + 1000])
         except HpcnodeError as error:
             with self._lock:
                 futures, self._futures, self._is_watching = self._futures, {}, False
             for future in futures.values():
-                _settle(future, error, is_error=True)
+                future.settle(error, is_error=True)
+
+    def _has_futures(self) -> bool:
+        with self._lock:
+            self._is_watching = bool(self._futures)
+            return self._is_watching
+
+    def _await_changes(self, after: int) -> tuple[int, set[int] | None]:
+        """The next cursor and the jobs that changed, or None if events were lost in a restart."""
+        with contextlib.suppress(Unreachable):
+            request = requests.ReadEvents(after, _QUIET_SECONDS)
+            cursor, events = self._connection.call(request, patience=0)
+            if events:
+                is_complete = events[0].sequence == after + 1
+                return cursor, {event.job_id for event in events} if is_complete else None
+        cursor, _ = self._connection.call(requests.ReadEvents(None, 0.0), patience=FOR_EVER)
+        return cursor, set() if cursor == after else None
 
     def _look_at(self, jobs: list[int]) -> None:
         found = self._connection.call(requests.ListJobs(ids=jobs), patience=FOR_EVER)
@@ -156,7 +149,7 @@ class ClusterExecutor(Executor):
             view, future = views.get(job), self._futures[job]
             if view and not view.state.has_ended:
                 if view.state is State.RUNNING:
-                    _mark_running(future)
+                    future.begin()
                 continue
             try:
                 if view is None:
@@ -164,7 +157,7 @@ class ClusterExecutor(Executor):
                 value, is_error = self._outcome(view)
             except Exception as error:
                 value, is_error = error, True
-            _settle(future, value, is_error=is_error)
+            future.settle(value, is_error=is_error)
             with self._lock:
                 del self._futures[job]
 
@@ -178,36 +171,24 @@ class ClusterExecutor(Executor):
             streams[piece.stream] += piece.data
             if piece.gap_reason and piece.stream == "stdout":
                 raise Refused(f"The result of job {view.id} was not kept.", piece.gap_reason)
-        if has_gap:
+        _, has_result, packed = streams["stdout"].partition(_MARK)
+        _, is_stored, place = streams["stdout"].partition(_STORED_MARK)
+        if has_gap or (is_stored and not has_result and view.site):
             raise Refused(
                 f"The result of job {view.id} is larger than the cluster's output_limit.",
                 "Write large results to a file, and return its name.",
             )
-        _, has_result, packed = streams["stdout"].partition(_MARK)
-        if not has_result:
+        if not (has_result or is_stored):
             last_words = streams["stderr"][-2000:].decode(errors="replace").strip()
             raise Refused(f"Job {view.id} ended {view.state}: {view.message}", last_words)
-        value, trace = pickle.loads(zlib.decompress(packed))
+        whole = (
+            packed if has_result else large_results.fetch(self._connection, *pickle.loads(place))
+        )
+        value, trace = pickle.loads(zlib.decompress(whole))
         if trace:
             value.add_note(f"Raised in job {view.id}:\n{trace}")
         return value, bool(trace)
 
 
-def _wait_for(futures: list[Future[Any]]) -> None:
+def _wait_for(futures: list[CallFuture]) -> None:
     wait([future for future in futures if not future.cancelled()])
-
-
-def _mark_running(future: Future[Any]) -> None:
-    """Also wakes those who wait for a future that was cancelled. It may be done only once."""
-    if not getattr(future, "was_marked", False):
-        future.was_marked = True  # type: ignore[attr-defined]
-        future.set_running_or_notify_cancel()
-
-
-def _settle(future: Future[Any], value: Any, *, is_error: bool) -> None:
-    _mark_running(future)
-    with contextlib.suppress(InvalidStateError):  # its owner cancelled it
-        if is_error:
-            future.set_exception(value)
-        else:
-            future.set_result(value)

@@ -1,0 +1,84 @@
+"""What both executors need: their terms, the script that starts Python, and their futures."""
+
+import shlex
+import sys
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import Any
+
+from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.terms import read_terms, terms_of
+from hpcnode.model.text import portable
+
+_SIZES = ("cores", "nodes", "sockets")
+_NOT_FOR_CALLS = (
+    *("command", "script", "sweep", "items", "grid", "rows"),
+    *("stdin", "stdout", "style", "depend", "depend_each"),
+)
+
+_SCRIPT = """\
+#!/bin/sh
+exec {python} {options} - <<'END_OF_PYTHON'
+import sys
+sys.path[:0] = [entry for entry in {path} if entry not in sys.path]
+{code}
+END_OF_PYTHON
+"""
+
+
+def pickler() -> Callable[[object], bytes]:
+    try:
+        import cloudpickle
+    except ImportError:
+        raise Refused(
+            "The executor needs cloudpickle.", "Install hpcnode with its `executor` extra."
+        ) from None
+    dumps: Callable[[object], bytes] = cloudpickle.dumps
+    return dumps
+
+
+def split_terms(
+    terms: Mapping[str, object], unfit: Collection[str] = ()
+) -> tuple[JobSpec, TaskSpec]:
+    """A size is that of each task. The job is shared, unless it says otherwise."""
+    for name in terms.keys() & {*_NOT_FOR_CALLS, *unfit}:
+        raise BadInput(f"This executor takes no {name}.", "Remove that term.")
+    for_task = set(terms_of(TaskSpec)) - set(terms_of(JobSpec)) | set(_SIZES)
+    task = {name: value for name, value in terms.items() if name in for_task}
+    job = {name: value for name, value in terms.items() if name not in for_task}
+    return (
+        read_terms(JobSpec, {"exclusive": False, **job}),
+        read_terms(TaskSpec, {"style": "literal", **task}),
+    )
+
+
+def python_script(code: str) -> str:
+    """Runs `code` in this interpreter, with the modules that this process can import."""
+    return _SCRIPT.format(
+        python=portable(shlex.quote(sys.executable)),
+        # The task's folder and variables may hold modules that this Python never saw.
+        options="-P -E" if sys.flags.ignore_environment else "-P",
+        path=ascii(sys.path),
+        code=code,
+    )
+
+
+class CallFuture(Future[Any]):
+    _has_begun = False
+
+    def begin(self) -> bool:
+        """False if it was cancelled, and then those who wait for it are woken."""
+        if not self._has_begun:
+            self._has_begun = True
+            self.set_running_or_notify_cancel()
+        return not self.cancelled()
+
+    def settle(self, value: Any, *, is_error: bool) -> None:
+        self.begin()
+        with suppress(InvalidStateError):  # its owner cancelled it
+            if is_error:
+                self.set_exception(value)
+            else:
+                self.set_result(value)
