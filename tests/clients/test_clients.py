@@ -1,12 +1,14 @@
 """Real workflow tools, unmodified, on two nodes. `make test-clients` runs these."""
 
+import shutil
 from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.slurm.shell import Shell
-from tests.support.needs import REPOSITORY
+from tests.support.live import wait_until
+from tests.support.needs import REPOSITORY, needs_programs
 
 BIN = REPOSITORY / ".venv-clients" / "bin"
 PROGRAMS = Path(__file__).with_name("programs")
@@ -86,3 +88,42 @@ def test_psij_sees_success_failure_and_cancel(shell):
     assert sorted(shell.read("nodes").split()) == ["ash", "birch"]
     # Its own script records the exit code, and ends well.
     assert states(shell) == ["CANCELLED", "COMPLETED", "COMPLETED"]
+
+
+def test_hydra_sweeps_as_an_array_and_reports_a_failure(shell):
+    sweep = (
+        f"python {PROGRAMS}/with_hydra.py --multirun hydra/launcher=submitit_slurm "
+        "hydra.launcher.cpus_per_task=2 hydra.launcher.mem_gb=1 hydra.sweep.dir=runs"
+    )
+    shell.out(f"{sweep} +n=2,3,4")
+    assert shell.out("cat runs/?/result") == "4 0 2\n9 1 2\n16 2 2\n"
+    shell.wait_for("squeue -h", "")
+    assert states(shell) == ["COMPLETED"] * 3
+    done = shell.run(f"{sweep} +n=eleven 2>&1")
+    assert done.returncode == 1
+    assert "invalid literal for int()" in done.stdout
+
+
+def test_parsl_computes_on_a_block_of_two_nodes_and_cancels_it(shell):
+    assert shell.out(f"python {PROGRAMS}/with_parsl.py") == "ash birch\nRUNNING\n"
+    shell.wait_for("squeue -h", "")
+    assert states(shell) == ["CANCELLED"]
+
+
+@needs_programs("python.torch")
+def test_lightning_trains_on_two_nodes_requeues_itself_and_resumes(shell):
+    train = f"srun {shutil.which('python.torch')} {PROGRAMS}/with_lightning.py"
+    job = shell.submit(f"-N2 --ntasks-per-node=1 -o log --open-mode=append --wrap '{train}'")
+
+    def have_stalled():
+        assert shell.out(f"squeue -hj {job}"), shell.read("log")
+        return len(list(shell.folder.glob("stalled-*"))) == 2
+
+    wait_until(have_stalled, "both ranks to stall", seconds=200)
+    shell.out(f"scancel --signal=USR1 {job}")
+    shell.wait_for("squeue -h", "")
+    story = ("starts at step 0", "starts at step 4", "ends at epoch 4 with 1 model")
+    for rank, node in enumerate(("ash", "birch")):
+        notes = shell.read(f"rank-{rank}").splitlines()
+        assert notes == [f"{rank}/2 on {node} {note}" for note in story], shell.read("log")
+    assert shell.out(f"sacct -nXD -o State -j {job}").split() == ["REQUEUED", "COMPLETED"]
