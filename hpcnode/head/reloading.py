@@ -10,6 +10,7 @@ from hpcnode.head.admission import filters
 from hpcnode.head.backup import schedule
 from hpcnode.head.events.cluster import GroupsFound, HoursFound
 from hpcnode.head.events.requests import Audited
+from hpcnode.head.portal_process import PortalProcess
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.commit import AuditKind
@@ -34,6 +35,7 @@ _FIXED_AT_START = ("state_dir", "socket", "listen", "advertise", "metrics")
 
 async def follow(head: Head, reloads: trio.abc.ReceiveChannel[HeadConfig | HpcnodeError]) -> None:
     schedule.follow_configuration(head)
+    head.part(PortalProcess).follow_configuration()
     await _check_names(head)
     for fault in node_owners.faults(head.state):
         log.warning(fault)
@@ -56,6 +58,7 @@ async def follow(head: Head, reloads: trio.abc.ReceiveChannel[HeadConfig | Hpcno
             continue
         head.engine.set_fault("configuration", restart_fault(old, loaded, _FIXED_AT_START))
         schedule.follow_configuration(head)
+        head.part(PortalProcess).follow_configuration()
         await _check_names(head)
         log.info("Reloaded the configuration.")
 

@@ -20,6 +20,7 @@ from hpcnode.head.files import serving
 from hpcnode.head.files.purging import purge_for_ever
 from hpcnode.head.monitoring.overview import SummaryCache
 from hpcnode.head.notifying.delivery import Notifier
+from hpcnode.head.portal_process import PortalProcess
 from hpcnode.head.runtime import listening
 from hpcnode.head.runtime.clock import SystemClocks
 from hpcnode.head.runtime.engine import Engine, RolledBack
@@ -93,6 +94,7 @@ async def _listen(head: Head, config: HeadConfig, nursery: trio.Nursery) -> None
     port = network.socket.getsockname()[1]
     path = os.path.abspath(config.socket or places.default_socket())
     local = await listening.listen_locally(path)
+    head.add_part(PortalProcess(head, path))
     head.addresses = listening.advertised(config.advertise, host, port)
     name = kept.get("name") or re.sub(r"[^A-Za-z0-9_.-]", "-", socket.gethostname())[:63]
     head.engine.apply(Listening(name, port))

@@ -35,6 +35,8 @@ from hpcnode.model.terms import changed_terms, terms_of
 from hpcnode.model.text import quoted
 from hpcnode.model.who import JobNames, names_of
 
+FORECAST = "forecast"  # the action of a job that is only tried out; a filter might count it
+
 
 def needs_admission(caller: Caller, record: JobRecord, terms: JobSpec) -> bool:
     """Whether these new terms of a submitted job must pass the checks."""
@@ -69,7 +71,7 @@ async def admit(
     if submitted and (action == "add" or submitted.state is State.RUNNING):
         fixed = submitted.spec
     is_shared = head.state.params.share_nodes and not submitted
-    if head.state.params.submission_filter:
+    if head.state.params.submission_filter and action != FORECAST:
         with_defaults = partial(_as_filters_see_it, fixed, checked.stored, is_shared)
         job_id = existing.id if existing else 0
         spec, remarks = await submission.filtered(head, spec, job_id, owner, action, with_defaults)

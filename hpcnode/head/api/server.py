@@ -67,7 +67,8 @@ class Server:
                 await link.greet("The caller")
                 try:
                     caller = await self._identify(link, stream, address)
-                    await self._converse(link, caller, scope)
+                    while stranger := await self._converse(link, caller, scope):
+                        caller, self._anonymous[scope] = stranger, None
                 except HpcnodeError as refusal:
                     self._complain(address, refusal.cause)
                     scope.deadline = trio.current_time() + limits.HANDSHAKE_SECONDS
@@ -105,13 +106,16 @@ class Server:
         callers.check_lifetime(identity)
         return caller
 
-    async def _converse(self, link: Link, caller: Caller, scope: trio.CancelScope) -> None:
+    async def _converse(self, link: Link, caller: Caller, scope: trio.CancelScope) -> Caller | None:
+        """Returns the new caller, if a known one has become a stranger, as a portal does."""
         for _ in range(_ANONYMOUS_REQUESTS):
             if caller.role is not Role.ANONYMOUS:
                 break
             call = await link.receive(framing.Call, limits.ANONYMOUS_FRAME_BYTES)
             if then := await self._answer(link, caller, call, scope):
                 caller = _next_caller(caller, then)
+        if caller.role is Role.ANONYMOUS:
+            return None
         while caller.role is not Role.ANONYMOUS:
             self._anonymous.pop(scope, None)
             with self._seat(caller) as large_frames:
@@ -123,7 +127,8 @@ class Server:
                     scope.deadline = inf
                     with logins.streaming(self._head, caller, scope):
                         await then.use(link)
-                    return
+                    return None
+        return caller
 
     async def _serve_request(
         self, link: Link, caller: Caller, scope: trio.CancelScope, large_frames: trio.Semaphore
@@ -184,7 +189,9 @@ class Server:
 
 
 def _next_caller(caller: Caller, then: Then) -> Caller:
-    return replace(then.caller, address=caller.address) if then.caller else caller
+    if then.caller is None:
+        return caller
+    return replace(then.caller, address=then.caller.address or caller.address)
 
 
 async def _let_it_read(link: Link) -> None:

@@ -35,7 +35,7 @@ class _LoginState:
         # Threads of their own, so that guessers delay neither cached logins nor local users.
         self.password_threads = trio.CapacityLimiter(16)
         self.account_threads = trio.CapacityLimiter(8)
-        self.streams: dict[trio.CancelScope, Credential] = {}
+        self.streams: dict[trio.CancelScope, Caller] = {}
 
 
 async def by_password(head: Head, name: str, password: str, address: str) -> Caller:
@@ -139,9 +139,9 @@ async def by_credential(head: Head, sealed: bytes, address: str) -> Caller:
 def streaming(head: Head, caller: Caller, scope: trio.CancelScope) -> Iterator[None]:
     """A stream makes no more requests that could be refused, so a revocation cancels `scope`."""
     streams = head.part(_LoginState).streams
-    if caller.credential:
-        streams[scope] = caller.credential
-        if callers.is_revoked(head.state, caller.credential):
+    if caller.credential or caller.key:
+        streams[scope] = caller
+        if callers.has_ended(head.state, caller):
             scope.cancel()
     try:
         yield
@@ -150,6 +150,6 @@ def streaming(head: Head, caller: Caller, scope: trio.CancelScope) -> Iterator[N
 
 
 def end_revoked_streams(head: Head) -> None:
-    for scope, credential in head.part(_LoginState).streams.items():
-        if callers.is_revoked(head.state, credential):
+    for scope, caller in head.part(_LoginState).streams.items():
+        if callers.has_ended(head.state, caller):
             scope.cancel()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from hpcnode.head.events import Event
 from hpcnode.head.state.callers import Credential
+from hpcnode.head.state.parts.access import TokenGrant
 from hpcnode.protocol.admission import Revocation
 
 
@@ -15,6 +16,13 @@ class TokenIssued(Event[None]):
     seconds: float
     approve: bool
     subject: str
+
+
+@dataclass(frozen=True, slots=True)
+class KeyIssued(Event[None]):
+    secret: str
+    grant: TokenGrant
+    spent_link: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from hpcnode.model.errors import NotPermitted
 from hpcnode.model.text import printable
 from hpcnode.protocol.acts import Act
 from hpcnode.protocol.admission import Login, SignIn
+from hpcnode.protocol.portal import NewKey, PresentKey
 from hpcnode.protocol.requests import Request
 from hpcnode.protocol.sites import SiteView
 from hpcnode.security.tokens import without_tokens
@@ -48,7 +49,7 @@ async def act_of(head: Head, caller: Caller, request: Request[Any]) -> Act | Non
 
 
 def record(head: Head, caller: Caller, act: Act, reply: object, *, writes: bool) -> None:
-    user = reply.user if isinstance(reply, Login) else caller.name
+    user = reply.user if isinstance(reply, Login | NewKey) else caller.name
     if isinstance(reply, SiteView) and not act.target:  # A token does not name its site.
         act = act._replace(target=reply.name)
     act = _screened(act)
@@ -72,6 +73,8 @@ class RefusalRecorder:
         act = request.act()
         if isinstance(request, SignIn):  # Every remote command makes one, so it has no act.
             act = Act("login", detail="by a cached login")
+        elif isinstance(request, PresentKey):
+            act = Act("login", detail="by a key or session")
         if act is None and caller.role is not Role.USER:
             return
         room = self._take_room(caller)

@@ -14,6 +14,7 @@ import trio
 from hpcnode.head.state.callers import Caller, Credential, Role
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
+from hpcnode.head.views.keys import tokens
 from hpcnode.model.errors import LoginNeeded, NotPermitted
 from hpcnode.model.owners import guest_name
 from hpcnode.model.settings.config import HeadConfig
@@ -132,10 +133,20 @@ def check_credential(state: HeadState, credential: Credential) -> None:
         raise LoginNeeded(f"The login of {credential.user} has expired.", remedy)
 
 
+def has_ended(state: HeadState, caller: Caller) -> bool:
+    """Whether the login, key or session that the caller came with counts no more."""
+    if caller.key:
+        grant = state.access.tokens.get(caller.key)
+        return grant is None or grant.expires_at < state.now
+    return caller.credential is not None and is_revoked(state, caller.credential)
+
+
 def check_certificate(state: HeadState, caller: Caller) -> None:
     """Before each request, so that a removal, a revocation or a job's end takes effect at once."""
     if caller.credential:
         check_credential(state, caller.credential)
+    if caller.key and has_ended(state, caller):
+        raise tokens.key_has_ended()
     identity = caller.certificate
     if identity is None:
         return

@@ -16,7 +16,7 @@ from hpcnode.head.store.database import StoreFailure
 from hpcnode.model.errors import HpcnodeError, NotPermitted, Refused
 from hpcnode.model.since import readable_in
 from hpcnode.model.text import quoted
-from hpcnode.protocol import framing
+from hpcnode.protocol import files, framing
 from hpcnode.protocol.framing import Call, Reply
 from hpcnode.version import PROTOCOL
 
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _TRIES = 20
 _COMPLAINTS_A_MINUTE = 30
+_STORING = (files.PutFiles, files.MarkDelivered)  # They make their own commits.
 
 
 class Dispatcher:
@@ -80,6 +81,11 @@ class Dispatcher:
     ) -> tuple[Reply, Then | None]:
         head, engine = self._head, self._head.engine
         request = framing.decode(call.body, handler.request)
+        if caller.read_only and (handler.writes or request.act() or type(request) in _STORING):
+            raise NotPermitted(
+                "This key or session may only read.",
+                "Use a key made without --read-only. From a page, send X-CSRF-Token.",
+            )
         for _ in range(_TRIES):
             then = None
             try:

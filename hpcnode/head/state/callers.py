@@ -71,6 +71,8 @@ class Caller:
     since: float = field(default=0.0, compare=False)  # orders the connections of a node or site
     is_guest: bool = False  # another site's user, whatever account of this site has that name
     operator: bool = False
+    key: str = ""  # the hash of the API key or the browser's session that they came with
+    read_only: bool = False
 
     @property
     def is_staff(self) -> bool:

@@ -1,5 +1,6 @@
 """The configuration files of the two roles. `formats.config` reads them."""
 
+import re
 from typing import Annotated as A
 
 from msgspec import Struct, field
@@ -36,6 +37,16 @@ def _words(value: object) -> list[str]:
     return words
 
 
+def _portal_url(value: object) -> str:
+    url: str = k.NAME.read(value).removesuffix("/")
+    if url and not re.fullmatch(r"https?://(\[[0-9a-fA-F:.]+\]|[\w.-]+)(:[0-9]{1,5})?", url, re.A):
+        raise BadInput(
+            f"{quoted(value)} is not a portal's URL.", "Write https://HOST[:PORT], with no path."
+        )
+    return url
+
+
+PORTAL_URL = k.Kind("URL", _portal_url)
 PROGRAM = k.Kind("PATH", _program)
 PERIOD = k.Kind("DURATION", _period, k.DURATION.write)
 WORDS = k.Kind("WORDS", _words)
@@ -61,6 +72,17 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
     metrics: A[str, Term(k.ADDRESS, "Where to serve Prometheus metrics.", default="off")] = ""
     metrics_name_users: A[bool, Term(k.FLAG,
         "Serve each user's metrics even if that address is not the loopback one.")] = False
+    portal: A[str, Term(k.ADDRESS, "Where the head runs the portal.", default="off")] = ""
+    portal_certificate: A[str, Term(k.PATH,
+        "The portal's certificate, in PEM. Without one it listens only on loopback.")] = ""
+    portal_key: A[str, Term(k.PATH, "The key of that certificate.")] = ""
+    portal_url: A[str, Term(PORTAL_URL, "The portal's address as browsers know it.",
+        default="the one that it listens on")] = ""
+    portal_session: A[float, Term(PERIOD, "How long a sign-in to the portal lasts.")] = 43200.0
+    portal_proxy_header: A[str, Term(k.NAME,
+        "The header in which a trusted proxy names the user whom it has signed in.")] = ""
+    portal_proxy_secret_file: A[str, Term(k.PATH,
+        "Holds what that proxy sends as X-Proxy-Secret, to show that it is the proxy.")] = ""
     power_stop: A[str, Term(PROGRAM, "A program that switches off the idle node that it is given.")
         ] = ""
     power_start: A[str, Term(PROGRAM, "A program that switches it on again when work waits.")] = ""

@@ -4,7 +4,7 @@ from hpcnode.head.core.handlers import on, on_request
 from hpcnode.head.events.access import AuthorityRotated, MemberCaughtUp, NodeCertified
 from hpcnode.head.state.callers import Access, Caller
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.parts.access import FormerAuthority
+from hpcnode.head.state.parts.access import PORTAL, FormerAuthority
 from hpcnode.head.views.keys import authorities, tokens
 from hpcnode.model.errors import Refused
 from hpcnode.protocol.admin.authority import RetireAuthority, Straggler
@@ -31,7 +31,8 @@ def _on_rotated(state: HeadState, event: AuthorityRotated) -> None:
     access.former.put(event.old_fingerprint, old)
     for name, value in event.keys.items():
         access.keys.put(name, value)
-    for key in list(access.tokens):  # They carry the old fingerprint.
+    # Tokens carry the old fingerprint, and whoever had the old keys could have made API keys.
+    for key in [key for key, grant in access.tokens.items() if grant.purpose != PORTAL]:
         access.tokens.remove(key)
     for kind, names in (
         ("node", state.nodes.by_name.keys()),

@@ -1,15 +1,16 @@
 """What each token that the head has handed out allows, and until when."""
 
 from hpcnode.head.core.handlers import on
-from hpcnode.head.events.access import TokenIssued, TokenRevoked
+from hpcnode.head.events.access import KeyIssued, TokenIssued, TokenRevoked
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.parts.access import TokenGrant
+from hpcnode.head.state.parts.access import API_KEY, PORTAL, TokenGrant
 from hpcnode.head.state.records import NodeRecord
-from hpcnode.head.views.keys.tokens import id_of, key_of
-from hpcnode.model.errors import BadInput
+from hpcnode.head.views.keys.tokens import check_link, id_of, key_of
+from hpcnode.model.errors import BadInput, Refused
 
 # An expired token is remembered this long, so that its refusal can say so.
 _REMEMBERED_SECONDS = 30 * 86400.0
+_MOST_OF_A_KIND = 100  # of one user's API keys, links, sessions or portals
 
 
 @on(TokenIssued)
@@ -24,6 +25,34 @@ def _on_issued(state: HeadState, event: TokenIssued) -> None:
     state.access.tokens.put(key_of(event.secret), grant)
     if event.purpose == "login":
         state.log(f"{event.by} made a login token for {event.subject}.")
+
+
+@on(KeyIssued)
+def _on_key_issued(state: HeadState, event: KeyIssued) -> None:
+    """At the limit the oldest makes room, unless it is an API key, which a script may rely on."""
+    tokens, new = state.access.tokens, event.grant
+    if event.spent_link:
+        check_link(state, event.spent_link)  # Someone may have used it meanwhile.
+    alike = {key: old for key, old in tokens.items() if old.purpose == new.purpose}
+    stale = {
+        key
+        for key, old in alike.items()
+        if old.expires_at < state.now
+        or (new.purpose == PORTAL and (old.subject, old.address) == (new.subject, new.address))
+    }
+    own = [key for key, old in alike.items() if old.subject == new.subject and key not in stale]
+    if len(own) >= _MOST_OF_A_KIND:
+        if new.purpose == API_KEY:
+            raise Refused(
+                f"You have {_MOST_OF_A_KIND} API keys, which is the limit.",
+                "Revoke one with `hpcnode apikey revoke ID`.",
+            )
+        stale.add(min(own, key=lambda key: alike[key].expires_at))
+    if event.spent_link:
+        stale.add(key_of(event.spent_link))
+    for key in sorted(stale):
+        tokens.remove(key)
+    tokens.put(key_of(event.secret), new)
 
 
 @on(TokenRevoked)

@@ -10,7 +10,7 @@ from hpcnode.head.events.access import (
     SecretsUnreadable,
 )
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.parts.access import LoginRecord
+from hpcnode.head.state.parts.access import API_KEY, BROWSER, LINK, LoginRecord
 from hpcnode.head.state.records import Ending
 from hpcnode.head.views.keys import tokens
 from hpcnode.model.states import Cause, State
@@ -56,7 +56,7 @@ def _on_revoked(state: HeadState, event: LoginsRevoked) -> Revocation:
     access = state.access
     access.revocations.put(event.user, access.revocations.get(event.user, 0) + 1)
     for key, grant in list(access.tokens.items()):
-        if (grant.purpose, grant.subject) == ("login", event.user):
+        if grant.subject == event.user and grant.purpose in ("login", API_KEY, BROWSER, LINK):
             access.tokens.remove(key)
     for key in [key for key, login in access.logins.items() if login.user == event.user]:
         access.logins.remove(key)

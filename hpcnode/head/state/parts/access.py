@@ -14,6 +14,9 @@ MOST_REPLIES = 50_000
 AUTHORITY_KEY, SERVER_KEY, SEALING_KEY = "authority", "server", "sealing"
 LOGIN_KEY = "login"  # made by a rotation; until the first, the sealing key seals logins too
 
+# The purposes of the grants that serve the portal. A portal's own is its pass.
+API_KEY, BROWSER, LINK, PORTAL = "apikey", "browser", "link", "portal"
+
 
 class TokenGrant(Struct, omit_defaults=True):
     purpose: str
@@ -23,6 +26,9 @@ class TokenGrant(Struct, omit_defaults=True):
     removed: list[str] = []  # nodes or sites that were removed after it was made
     by: str = ""
     issued_at: float | None = None  # release 0.1.0 kept neither
+    uid: int = -1  # the subject's, since a later account of the same name is someone else
+    read_only: bool = False
+    address: str = ""  # a browser's, or a portal's URL
 
 
 class LoginRecord(Struct, omit_defaults=True):

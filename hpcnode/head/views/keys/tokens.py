@@ -4,10 +4,11 @@ import hashlib
 
 from hpcnode.head.state.callers import Caller
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.parts.access import LoginRecord, TokenGrant
-from hpcnode.model.errors import NotFound, NotPermitted
+from hpcnode.head.state.parts.access import API_KEY, BROWSER, LINK, PORTAL, LoginRecord, TokenGrant
+from hpcnode.model.errors import LoginNeeded, NotFound, NotPermitted
 from hpcnode.model.units import rough_duration
 from hpcnode.protocol.admin.tokens import TokenView
+from hpcnode.protocol.portal import cookie_of
 
 
 def key_of(secret: str) -> str:
@@ -26,6 +27,48 @@ def check(state: HeadState, purpose: str, secret: str) -> TokenGrant:
             f"The token expired {rough_duration(state.now - grant.expires_at)} ago.", remedy
         )
     return grant
+
+
+def live_grant(state: HeadState, purpose: str, secret: str) -> TokenGrant | None:
+    grant = state.access.tokens.get(key_of(secret))
+    return grant if grant and grant.purpose == purpose and grant.expires_at >= state.now else None
+
+
+def check_link(state: HeadState, secret: str) -> TokenGrant:
+    if grant := live_grant(state, LINK, secret):
+        return grant
+    raise NotPermitted(
+        "The link has been used, or has expired.", "Get another with `hpcnode portal link`."
+    )
+
+
+def check_key(state: HeadState, presented: str) -> tuple[str, TokenGrant, bool]:
+    """The hash and the grant of an API key, session key or cookie, and whether it only reads."""
+    for purpose, secret, only_reads in (
+        (API_KEY, presented, False),
+        (BROWSER, cookie_of(presented), False),
+        (BROWSER, presented, True),
+    ):
+        if grant := live_grant(state, purpose, secret):
+            return key_of(secret), grant, only_reads or grant.read_only
+    raise key_has_ended()
+
+
+def key_has_ended() -> LoginNeeded:
+    return LoginNeeded(
+        "The key or session is not known. It may have expired, or been revoked.",
+        "Sign in again, or make a key with `hpcnode apikey create`.",
+    )
+
+
+def portal_for(state: HeadState, caller: Caller) -> str:
+    """The URL of the newest portal that is the caller's own or an administrator's."""
+    portals = [
+        (grant.issued_at or 0.0, grant.address)
+        for grant in state.access.tokens.values()
+        if grant.purpose == PORTAL and (grant.approve or is_own(caller, grant.subject))
+    ]
+    return max(portals)[1] if portals else ""
 
 
 def id_of(key: str) -> str:
@@ -85,8 +128,12 @@ def is_own(caller: Caller, user: str) -> bool:
 
 def _detail(grant: TokenGrant) -> str:
     parts = [f"made by {grant.by}"] if grant.by else []
+    if grant.address:
+        parts.append(f"{'at' if grant.purpose == PORTAL else 'from'} {grant.address}")
     if grant.approve:
-        parts.append("approves")
+        parts.append("for everyone" if grant.purpose == PORTAL else "approves")
+    if grant.read_only:
+        parts.append("read-only")
     return ", ".join(parts)
 
 
