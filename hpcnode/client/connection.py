@@ -70,9 +70,9 @@ class Connection:
 
         return remote.open_channel(self.address)
 
-    def _deliver(self, request: Request[R], patience: float | None) -> framing.Reply:
+    def _deliver(self, request: Request[R], patience: float | None, key: str = "") -> framing.Reply:
         # The head knows a repeated request by its key, and answers it without doing it again.
-        key = os.urandom(16).hex()
+        key = key or os.urandom(16).hex()
         began = time.monotonic()
         held = getattr(request, "seconds", 0.0) if _is_long_poll(request) else 0.0
         down_since, pause, late, was_sent, was_told = None, 0.01, 0, False, False

@@ -31,7 +31,7 @@ def send_inputs(
     """The tasks with their application's files, and what `Origin.files` is to be for them."""
     from hpcnode.client.staging_inputs import Inputs
 
-    tasks = _with_app_files(connection, job.app, job.site, tasks) if job.app else list(tasks)
+    tasks = with_app_files(connection, job.app, job.site, tasks) if job.app else list(tasks)
     inputs = Inputs(tasks)
     if not inputs.manifest.groups:
         return tasks, ""
@@ -48,7 +48,7 @@ def send_inputs(
     return tasks, name
 
 
-def _with_app_files(
+def with_app_files(
     connection: Connection, name: str, site: str | None, tasks: Sequence[TaskSpec]
 ) -> list[TaskSpec]:
     """Home's definition, and the inputs of the site that the job must go to."""

@@ -18,10 +18,13 @@ from hpcnode.model.terms import find_term, key_advice, terms_of, write_terms
 from hpcnode.model.text import native_bytes, quoted
 
 
-def parse_job_toml(text: str, label: str = "the job file", folder: str = "") -> JobSpec | TaskSpec:
+def parse_job_toml(
+    text: str, label: str = "the job file", folder: str | None = ""
+) -> JobSpec | TaskSpec:
     """A job; or a task, if the file has a command and no `[[task]]`.
 
     An `each_line` or `each_row` file is sought in the current folder, and then in `folder`.
+    If that is None, the text is not from this machine, and may name no such file.
     """
     # Counted first, because parsing a million tasks takes most of a minute.
     if (count := text.count("\n[[")) > limits.TASKS_IN_JOB:
@@ -29,7 +32,17 @@ def parse_job_toml(text: str, label: str = "the job file", folder: str = "") -> 
             f"{label} has about {count:,} tasks; the limit is {limits.TASKS_IN_JOB:,}.",
             "Use a sweep, or several jobs.",
         )
-    source = TomlSource(text, label, parameters.TypedFloat)
+    return _read_job(TomlSource(text, label, parameters.TypedFloat), folder)
+
+
+def read_job_keys(values: dict[str, Any], label: str) -> JobSpec | TaskSpec:
+    """As `parse_job_toml`, for keys that came in another syntax. It changes `values`."""
+    source = TomlSource("", label)
+    source.values = values
+    return _read_job(source, None)
+
+
+def _read_job(source: TomlSource, folder: str | None) -> JobSpec | TaskSpec:
     source.take_version()
     values = source.values
     found = source.take(values, "task")
@@ -51,7 +64,12 @@ def parse_job_toml(text: str, label: str = "the job file", folder: str = "") -> 
 
 
 def _read_task(
-    source: TomlSource, values: dict[str, Any], place: Place, folder: str, *, needs_command: bool
+    source: TomlSource,
+    values: dict[str, Any],
+    place: Place,
+    folder: str | None,
+    *,
+    needs_command: bool,
 ) -> TaskSpec:
     each_line = source.take(values, "each_line", place=place)
     each_row = source.take(values, "each_row", place=place)
@@ -69,7 +87,9 @@ def _read_task(
     return task
 
 
-def _find_file(name: object, folder: str) -> str:
+def _find_file(name: object, folder: str | None) -> str:
+    if folder is None:
+        raise BadInput(f"The file {quoted(name)} cannot be read here.", "Give `items` or `rows`.")
     path = os.fsdecode(native_bytes(kinds.PATH.read(name)))
     beside = os.path.join(folder, path)
     return beside if not os.path.exists(path) and os.path.exists(beside) else path

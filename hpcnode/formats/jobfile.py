@@ -12,7 +12,13 @@ from hpcnode.model.terms import given_terms
 
 def read_job_file(path: PathName) -> tuple[JobSpec, list[str]]:
     """The checked job, with no default filled in, and warnings. A task file gives a job of one."""
-    spec, warnings = _read(path, "job file")
+    data = read_bytes(path, what="job file")
+    return parse_job_file(data, label_of(path), os.path.dirname(path))
+
+
+def parse_job_file(data: bytes, label: str, folder: str | None) -> tuple[JobSpec, list[str]]:
+    """With no `folder`, it may name no other file to read."""
+    spec, warnings = _parse(data, label, "job file", folder)
     if isinstance(spec, JobSpec):
         if not spec.tasks and not spec.run_until_canceled:
             warnings.append("The job has no tasks.")
@@ -24,7 +30,8 @@ def read_job_file(path: PathName) -> tuple[JobSpec, list[str]]:
 
 def read_task_file(path: PathName) -> tuple[TaskSpec, list[str]]:
     """The one task in a file, and warnings. Its command may be left to the caller."""
-    spec, warnings = _read(path, "task file")
+    data = read_bytes(path, what="task file")
+    spec, warnings = _parse(data, label_of(path), "task file", os.path.dirname(path))
     if isinstance(spec, TaskSpec):
         return spec, warnings
     if len(spec.tasks) != 1 or given_terms(spec):
@@ -34,8 +41,9 @@ def read_task_file(path: PathName) -> tuple[TaskSpec, list[str]]:
     return spec.tasks[0], warnings
 
 
-def _read(path: PathName, what: str) -> tuple[JobSpec | TaskSpec, list[str]]:
-    data, label = read_bytes(path, what=what), label_of(path)
+def _parse(
+    data: bytes, label: str, what: str, folder: str | None
+) -> tuple[JobSpec | TaskSpec, list[str]]:
     warnings: list[str] = []
     if is_xml(data):
         from hpcnode.formats.job_xml import parse_xml_spec
@@ -47,7 +55,7 @@ def _read(path: PathName, what: str) -> tuple[JobSpec | TaskSpec, list[str]]:
             raise BadInput(f"The {what} {label} is empty.", "Write a [[task]] with a command.")
         if text.startswith("#!"):
             raise BadInput(f"{label} is a script, not a {what}.", "Give it as the command instead.")
-        spec = parse_job_toml(text, label, os.path.dirname(path))
+        spec = parse_job_toml(text, label, folder)
     try:
         if isinstance(spec, JobSpec):
             check_job(spec)

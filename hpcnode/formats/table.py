@@ -46,9 +46,11 @@ def read_table(path: PathName, placeholders: Collection[str] = ()) -> parameters
 
     A column whose name differs from one of them only in letter case takes its spelling.
     """
-    label = label_of(path)
-    text = portable(read_text(path, limits.ITEMS_BYTES, "table"))
-    separators = _SEPARATORS
+    return parse_table(read_text(path, limits.ITEMS_BYTES, "table"), label_of(path), placeholders)
+
+
+def parse_table(text: str, label: str, placeholders: Collection[str] = ()) -> parameters.Columns:
+    text, separators = portable(text), _SEPARATORS
     if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text):  # Excel's way to say it
         separators, text = declared[1], text[declared.end() :]
     guesses = {one: _guess(text, one, label, placeholders) for one in separators}

@@ -23,7 +23,7 @@ from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import find_term, write_terms
 from hpcnode.model.text import quoted
 
-_TEMPLATE_BYTES = limits.MIB
+TEMPLATE_BYTES = limits.MIB
 _SETTINGS = {"name": kinds.NAME, "description": kinds.NAME, "limits_by_unit": kinds.FLAG}
 _DEFAULTS: dict[str, type[Struct]] = {"defaults": JobSpec, "task_defaults": TaskSpec}
 _LIMITS: dict[str, type[Struct]] = {"limits": JobSpec, "task_limits": TaskSpec}
@@ -32,7 +32,13 @@ _ACCESS = {"grant": "grants", "deny": "denials"}
 
 def read_template_file(path: PathName, name: str | None = None) -> tuple[Template, list[str]]:
     """A checked template and warnings. Its name is `name`, else its own, else the file's."""
-    data, label = read_bytes(path, _TEMPLATE_BYTES, "template"), label_of(path)
+    stem = "" if path == "-" else os.path.splitext(os.path.basename(path))[0]
+    return parse_template(read_bytes(path, TEMPLATE_BYTES, "template"), label_of(path), name, stem)
+
+
+def parse_template(
+    data: bytes, label: str, name: str | None, stem: str = ""
+) -> tuple[Template, list[str]]:
     warnings: list[str] = []
     if is_xml(data):
         from hpcnode.formats.template_xml import template_fields
@@ -43,7 +49,6 @@ def read_template_file(path: PathName, name: str | None = None) -> tuple[Templat
     else:
         # Taken at its word, what a failed export leaves would lift every limit.
         raise BadInput(f"The template {label} is empty.", "Give it at least a name.")
-    stem = "" if path == "-" else os.path.splitext(os.path.basename(path))[0]
     try:
         template = Template(
             **fields | {"name": kinds.NAME.read(name or fields.get("name") or stem)}
@@ -153,3 +158,11 @@ def write_template_toml(template: Template) -> str:
 
     document = {"version": FORMAT_VERSION, **template_document(template)}
     return spelt_out_in_quotes(tomli_w.dumps(document))
+
+
+def template_object(template: Template) -> dict[str, Any]:
+    """For JSON: the keys of its file, all of them, and its dates."""
+    tables = (*_DEFAULTS, *_LIMITS, *_ACCESS)
+    always = {"name": "", "description": "", "limits_by_unit": False, **{key: {} for key in tables}}
+    dates = {"created_at": template.created_at, "changed_at": template.changed_at}
+    return always | template_document(template) | dates

@@ -284,6 +284,8 @@ class ReadEvents(Request[tuple[int, list[views.JobEvent]]]):
 
 class ListNodes(Request[list[views.NodeView]]):
     names: list[str] = []  # an unknown one is NotFound
+    after: Annotated[str, Since(2)] = ""  # for paging, in order of name
+    limit: Annotated[int | None, Since(2)] = None
 
 
 class ChangeNodes(Request[list[views.NodeView]]):

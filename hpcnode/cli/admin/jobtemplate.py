@@ -13,12 +13,9 @@ from hpcnode.protocol import admission as wire
 
 
 def _as_json(template: Template) -> dict[str, Any]:
-    from hpcnode.formats.templates import template_document
+    from hpcnode.formats.templates import template_object
 
-    tables = ("defaults", "limits", "task_defaults", "task_limits", "grant", "deny")
-    always = {"name": "", "description": "", "limits_by_unit": False, **{key: {} for key in tables}}
-    dates = {"created_at": template.created_at, "changed_at": template.changed_at}
-    return always | template_document(template) | dates
+    return template_object(template)
 
 
 def list_templates(args: Args) -> None:

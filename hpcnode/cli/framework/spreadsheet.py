@@ -1,16 +1,10 @@
 """CSV that is safe to open in a spreadsheet."""
 
 import csv
-import re
 import sys
 from collections.abc import Iterable, Sequence
 
-from hpcnode.model.text import printable
-
-
-def as_text(text: str) -> str:
-    """Never a formula, even where the spreadsheet splits at semicolons."""
-    return re.sub(r"""(^|;)(?=[\s"]*[-+=@＝＋－＠])""", r"\1'", printable(text))
+from hpcnode.formats.spreadsheet import as_text
 
 
 def print_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,14 +1,13 @@
 """`job results`: one table of what a job's instances were given and what they found."""
 
-import json
-
 from hpcnode.cli.framework import output, spreadsheet
 from hpcnode.cli.framework.command import Args, Command, Option
 from hpcnode.cli.jobs import targets
 from hpcnode.client.results import list_results
+from hpcnode.formats.spreadsheet import cell_of, text_of
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
-from hpcnode.model.experiments.results import NUMBER, ResultTable
+from hpcnode.model.experiments.results import ResultTable
 from hpcnode.model.text import printable
 
 
@@ -23,23 +22,13 @@ def results(args: Args) -> None:
             return
         table = ResultTable(list(views))
     table.sort(args["sort"] or ())
-    texts = (list(map(_text, row)) for row in table.rows())
+    texts = (list(map(text_of, row)) for row in table.rows())
     if args.json:
         output.print_json_array(table.views)
     elif args["csv"]:
-        spreadsheet.print_csv(table.columns, (list(map(_for_spreadsheet, row)) for row in texts))
+        spreadsheet.print_csv(table.columns, (list(map(cell_of, row)) for row in texts))
     else:
         output.print_table(list(map(printable, table.columns)), texts, wrap=["problem"])
-
-
-def _text(value: object) -> str:
-    if isinstance(value, list | dict | bool):
-        return json.dumps(value, ensure_ascii=False)
-    return "" if value is None else str(value)
-
-
-def _for_spreadsheet(text: str) -> str:
-    return text if NUMBER.fullmatch(text) else spreadsheet.as_text(text)
 
 
 COMMANDS = [

@@ -6,6 +6,7 @@ from msgspec import structs
 
 from hpcnode.cli.framework import output, spreadsheet
 from hpcnode.cli.framework.command import Args, Command, Option
+from hpcnode.formats.spreadsheet import as_text
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.units import rough_size
@@ -37,7 +38,7 @@ def report(args: Args) -> None:
 
 def _csv_cells(row: UsageRow) -> list[object]:
     key, *numbers = structs.astuple(row)
-    return [spreadsheet.as_text(key), *(f"{n:f}" if isinstance(n, float) else n for n in numbers)]
+    return [as_text(key), *(f"{n:f}" if isinstance(n, float) else n for n in numbers)]
 
 
 def _clock(seconds: float) -> str:

@@ -102,10 +102,8 @@ async def speak_for(head: Head, caller: Caller, request: wire.SpeakFor) -> Then:
 @handles(r.ListNodes, Access.USER)
 async def list_nodes(head: Head, caller: Caller, request: r.ListNodes) -> list[NodeView]:
     state = head.state
-    return [
-        job_views.node_view(state, state.node(name))
-        for name in request.names or sorted(state.nodes.by_name)
-    ]
+    names = request.names or sorted(name for name in state.nodes.by_name if name > request.after)
+    return [job_views.node_view(state, state.node(name)) for name in names[: request.limit]]
 
 
 @handles(r.MakeNodeToken, Access.ADMIN, writes=True, remembered=False)

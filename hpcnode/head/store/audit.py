@@ -16,7 +16,7 @@ async def page(database: Database, query: ReadAudit) -> AuditPage:
     if query.since:
         terms.append("+at>=?")  # The plus keeps this index out: the rows are wanted by id.
         values.append(query.since.timestamp())
-        if not after:
+        if not (after or query.newest_first):
             sql = "SELECT min(id) FROM audit INDEXED BY audit_by_time WHERE at>=?"
             [(first,)] = await database.read(sql, *values)
             if first is None:
@@ -25,9 +25,13 @@ async def page(database: Database, query: ReadAudit) -> AuditPage:
     if query.user is not None:
         terms.append("user=?")
         values.append(query.user)
+    limit = min(max(query.limit, 1), PAGE_ROWS)
+    rest = "id>? ORDER BY id"
+    if query.newest_first:
+        rest, after = "id<? ORDER BY id DESC", after or 1 << 62
     rows = await database.read(
         "SELECT id, at, kind, user, source, action, target, detail FROM audit"
-        f" WHERE {' AND '.join([*terms, 'id>?'])} ORDER BY id LIMIT {PAGE_ROWS}",
+        f" WHERE {' AND '.join([*terms, rest])} LIMIT {limit}",
         *values,
         after,
     )
@@ -43,4 +47,4 @@ async def page(database: Database, query: ReadAudit) -> AuditPage:
         )
         for _, at, kind, user, source, action, target, detail in rows
     ]
-    return AuditPage(entries, rows[-1][0] if len(rows) == PAGE_ROWS else None)
+    return AuditPage(entries, rows[-1][0] if len(rows) == limit else None)

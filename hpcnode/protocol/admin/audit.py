@@ -18,7 +18,7 @@ class AuditEntry(Struct, kw_only=True):
 
 
 class AuditPage(Struct):
-    entries: list[AuditEntry]  # oldest first
+    entries: list[AuditEntry]
     cursor: int | None  # pass it back as `after`, if there is more
 
 
@@ -26,6 +26,8 @@ class ReadAudit(Request[AuditPage]):
     since: datetime | None = None
     user: str | None = None
     after: int = 0
+    newest_first: bool = False
+    limit: int = 1000  # at most that
 
     def act(self) -> None:
         """It only reads."""
