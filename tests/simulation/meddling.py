@@ -6,7 +6,7 @@ from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import Priority
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.units import Span
-from hpcnode.protocol import admission, node, sites
+from hpcnode.protocol import admission, node, portal, sites
 from hpcnode.protocol import requests as r
 from hpcnode.protocol.admin import authority, reservations, tokens, users
 from hpcnode.protocol.experiments import Resubmit
@@ -138,6 +138,11 @@ class Meddler:
             admission.DeleteTemplate(pick((TEMPLATE, "Default"))),
             admission.ChangeAccess(TEMPLATE, ["ann", "bo"], pick(("grant", "deny", "remove"))),
             admission.MakeLoginToken(pick(("", "nobody")), seconds),
+            portal.MakeApiKey(seconds),
+            portal.AnnouncePortal("no address"),
+            portal.WithdrawPortal("no pass"),
+            portal.MakePortalLink(),
+            portal.OpenSession(link="no link"),
             admission.RedeemToken("no token"),
             admission.RevokeLogins(pick(("ann", "bo"))),
             reservations.AddReservation("odd", seconds, nodes=[name, "nowhere"]),
