@@ -15,7 +15,7 @@ class Channel:
 
     def __init__(self, stream: socket, peer: str) -> None:
         self.stream = stream
-        self._peer = peer
+        self.peer = peer
         self._is_greeted = False
         self.pid = os.getpid()
 
@@ -27,7 +27,7 @@ class Channel:
         except (BrokenPipeError, ConnectionResetError):
             pass  # A head that hung up may have said why first.
         if not self._is_greeted:
-            framing.check_preamble(bytes(self._read(len(framing.PREAMBLE))), self._peer)
+            framing.check_preamble(bytes(self._read(len(framing.PREAMBLE))), self.peer)
             self._is_greeted = True
         reply: framing.Reply = framing.decode(self.read_frame(), framing.Reply)
         return reply

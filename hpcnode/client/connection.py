@@ -62,13 +62,16 @@ class Connection:
                     remote.sign_in(self.address, refusal)
                 may_be_stale, may_ask = False, may_be_stale
 
-    def open_channel(self) -> Channel:
-        """A new socket, for a caller that goes on to stream over it."""
+    def open_channel(self, seconds: float = 15.0) -> Channel:
+        """A new socket, for a caller that goes on to stream over it.
+
+        Where there are several heads, a take-over is waited out for `seconds`.
+        """
         if is_local(self.address):
             return Channel(open_local(self.address), self.address)
         from hpcnode.client import remote
 
-        return remote.open_channel(self.address)
+        return remote.open_channel(self.address, seconds)
 
     def _deliver(self, request: Request[R], patience: float | None, key: str = "") -> framing.Reply:
         # The head knows a repeated request by its key, and answers it without doing it again.
@@ -82,7 +85,7 @@ class Connection:
                 seconds = min(seconds, max(1.0, began + patience - time.monotonic()))
             channel = None
             try:
-                channel = self._take_idle() or self.open_channel()
+                channel = self._take_idle() or self.open_channel(seconds)
                 self._has_existed = was_sent = True
                 reply = channel.exchange(request, key, held + seconds)
                 self._idle.append(channel)

@@ -8,6 +8,7 @@ import msgspec
 
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.settings import places
+from hpcnode.protocol.heads import Heads
 
 _VERSION = 1
 _MOST_BYTES = 1 << 20
@@ -19,6 +20,11 @@ class PinnedHead(msgspec.Struct, omit_defaults=True):
     user: str = ""
     credential: bytes = b""
     first_authority: str = ""  # if it has been rotated since
+    heads: Heads = Heads()
+
+    @property
+    def all_addresses(self) -> list[str]:
+        return self.heads.to_try((), self.addresses)
 
     @property
     def identity(self) -> str:
@@ -33,8 +39,10 @@ class Logins(msgspec.Struct):
     def find(self, address: str) -> PinnedHead | None:
         """A host alone stands for a head there on any port."""
         host, port = places.parse_address(address.lower(), 0)
-        for head in self.heads:
-            for known_host, known_port in map(places.parse_address, head.addresses):
+        # An address that the user logged in to counts before one that a head has told.
+        given = [(head, head.addresses) for head in self.heads]
+        for head, addresses in (*given, *((head, head.all_addresses) for head in self.heads)):
+            for known_host, known_port in map(places.parse_address, addresses):
                 if known_host.lower() == host and port in (0, known_port):
                     return head
         return None

@@ -3,6 +3,7 @@
 import errno
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from hpcnode.client import logins
@@ -18,8 +19,10 @@ from hpcnode.protocol.connections.dialling import (
     DamagedKeys,
     Dial,
     NoConnection,
+    ReplacedHead,
     Trust,
 )
+from hpcnode.protocol.heads import Heads
 from hpcnode.protocol.requests import Request
 from hpcnode.security import tls
 
@@ -29,6 +32,8 @@ _PASSWORD_TRIES = 3
 
 # Logins that this process uses in place of the cached ones, by the head's identity.
 _unremembered: dict[str, bytes] = {}
+# What this process was told of the heads and could not store, likewise.
+_unstored_heads: dict[str, Heads] = {}
 
 
 def pinned(address: str) -> PinnedHead:
@@ -38,10 +43,11 @@ def pinned(address: str) -> PinnedHead:
             f"There is no login for {quoted(address)}.",
             "Run `hpcnode login` with that address or a token, or name the head's socket.",
         )
+    head.heads = _unstored_heads.get(head.identity, head.heads)
     return head
 
 
-def open_channel(address: str) -> Channel:
+def open_channel(address: str, seconds: float) -> Channel:
     """A verified connection on which the user has signed in.
 
     An `OSError` means that the head is down, and the caller tries again. Anything that trying
@@ -55,18 +61,43 @@ def open_channel(address: str) -> Channel:
             "Run `hpcnode cluscfg setcreds`, or `hpcnode login` with a token made for you.",
         )
     try:
-        channel = _open(head)
+        channel = _open(head, seconds)
+        try:
+            _sign_in_on(channel, head, credential)
+        except BaseException:
+            channel.stream.close()
+            raise
     except NoConnection as error:
         raise OSError(errno.EHOSTUNREACH, error.reason) from None
-    try:
-        renewal = _exchange(channel, SignIn(credential, dialling.fingerprint_of(head.authority)))
-        if renewal and _store_renewal(head, credential, renewal):
-            trusts = dialling.fingerprint_of(renewal.authority)
-            _exchange(channel, SignIn(renewal.credential, trusts))  # It has caught up.
-    except BaseException:
-        channel.stream.close()
-        raise
+    if head.heads.others:
+        from hpcnode.client import finding
+
+        search = finding.Search(head.heads.term, head.authority)
+        addresses = head.heads.to_watch(head.all_addresses, channel.peer)
+        finding.break_on_take_over(channel, search, addresses)
     return channel
+
+
+def _sign_in_on(channel: Channel, head: PinnedHead, credential: bytes) -> None:
+    trusts = dialling.fingerprint_of(head.authority)
+    renewal = _exchange(channel, SignIn(credential, trusts, head.heads))
+    if renewal and renewal.heads:
+        if head.heads.outranks(renewal.heads):
+            raise ReplacedHead(channel.peer, renewal.heads.term, head.heads.term)
+        _store_heads(head, renewal.heads)
+    if renewal and renewal.authority and _store_renewal(head, credential, renewal):
+        trusts = dialling.fingerprint_of(renewal.authority)
+        _exchange(channel, SignIn(renewal.credential, trusts))  # It has caught up.
+
+
+def _store_heads(head: PinnedHead, heads: Heads) -> None:
+    head.heads = _unstored_heads[head.identity] = heads
+    with suppress(Refused):
+        with logins.changing() as cache:
+            for other in cache.heads:
+                if other.identity == head.identity and not other.heads.outranks(heads):
+                    other.heads = heads
+        _unstored_heads.pop(head.identity, None)
 
 
 def _store_renewal(head: PinnedHead, old: bytes, renewal: LoginRenewal) -> bool:
@@ -89,12 +120,16 @@ def _exchange(channel: Channel, request: Request[R]) -> R:
     return request.result_of(channel.exchange(request, "", 2 * limits.HANDSHAKE_SECONDS))
 
 
-def _open(head: PinnedHead) -> Channel:
+def _open(head: PinnedHead, seconds: float = limits.HANDSHAKE_SECONDS) -> Channel:
     try:
         context = dialling.pinned_context(head.authority)
     except DamagedKeys:
         raise BadInput(f"{logins.path()} is damaged.", "Run `hpcnode login` again.") from None
-    dial = Dial(head.addresses, Trust.LOGIN, context)
+    if head.heads.others:
+        from hpcnode.client import finding
+
+        return finding.Search(head.heads.term, head.authority).connect(head.all_addresses, seconds)
+    dial = Dial(head.all_addresses, Trust.LOGIN, context)
     stream = dialling.connect(dial)
     return Channel(stream, dial.address)
 

@@ -212,6 +212,7 @@ class _ComputeRole:
             serve_gateway, self._supervisor.context.gateway, membership, self._set_fault
         )
         nursery.start_soon(self._keep_renewed)
+        nursery.start_soon(membership.follow_take_overs)
         if self._machine.gpus.cards:
             nursery.start_soon(self._gpus.run, uplink.send_heartbeat)
         nursery.start_soon(self._apply_reloads, reloads)

@@ -15,6 +15,7 @@ from hpcnode.head.federation import catching_up, pending_steps, queue_driver
 from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.files.store import FileStore
 from hpcnode.head.notifying.delivery import Notifier
+from hpcnode.head.runtime import known_heads
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.runtime.power import PowerPrograms
 from hpcnode.head.runtime.service import Head
@@ -44,6 +45,7 @@ def assemble(folder: Path, engine: Engine, nursery: trio.Nursery) -> Head:
     load_handlers()
     head = Head(folder, engine, nursery)
     head.add_part(FileStore(engine, nursery))
+    head.add_part(known_heads.HeadChanges(head))
     head.add_part(SiteLinks(head))
     head.add_part(PowerPrograms(head))
     head.add_part(Notifier(head))
@@ -85,6 +87,8 @@ def _perform(head: Head, effect: Effect) -> None:
 
 
 def _framed(head: Head, message: wire.ToNode) -> bytes:
+    if isinstance(message, wire.Settings):
+        message = known_heads.settings(head, message)
     if not isinstance(message, wire.Work):
         return framing.frame(message)
     with WorkingOn(message.job.id):

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from hpcnode.model.checks.templates import Template
 from hpcnode.protocol.acts import Act
+from hpcnode.protocol.heads import Heads
 from hpcnode.protocol.requests import Request
 
 
@@ -71,10 +72,11 @@ class RedeemToken(Request[Login]):
 
 
 class LoginRenewal(Struct):
-    """For a client to store in place of what it has, after the authority was rotated."""
+    """For a client to store in place of what it has, after a rotation or a change of heads."""
 
-    authority: str  # PEM
-    credential: bytes
+    authority: str = ""  # PEM; empty if it and the credential still hold
+    credential: bytes = b""
+    heads: Heads | None = None
 
 
 class SignIn(Request[LoginRenewal | None]):
@@ -82,6 +84,7 @@ class SignIn(Request[LoginRenewal | None]):
 
     credential: bytes
     trusts: bytes = b""  # the authority's fingerprint; without it no renewal is offered
+    heads: Heads | None = None  # as the client knows them; without it none are told
 
 
 class MakeLoginToken(Request[str]):

@@ -22,6 +22,7 @@ from hpcnode.model.states import Affinity, Cause
 from hpcnode.model.sweep import Item
 from hpcnode.protocol.acts import Act
 from hpcnode.protocol.framing import Call, Reply
+from hpcnode.protocol.heads import Heads
 from hpcnode.protocol.requests import Request
 
 
@@ -104,6 +105,7 @@ class Settings(Message):
     linger: float  # how long results may wait for more, while every pool has work queued
     cluster_name: str
     preempt_grace: float = 0.0
+    heads: Heads = Heads()  # All on this connection is said in their term.
 
 
 class NodeHello(Request[Settings]):
@@ -118,6 +120,7 @@ class NodeHello(Request[Settings]):
     fault: str = ""
     cards: tuple[CardUse, ...] = ()
     daemon_id: str = ""  # new at each start of the daemon
+    term: int = 0  # the highest that it has stored
 
 
 class Stream(Struct, array_like=True, gc=False):

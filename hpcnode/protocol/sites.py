@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from hpcnode.model.views import JobView
 from hpcnode.protocol.acts import Act
+from hpcnode.protocol.heads import Heads
 from hpcnode.protocol.node import Certified
 from hpcnode.protocol.requests import Request
 
@@ -115,9 +116,10 @@ class JoinSite(Request[Certified]):
         return Act("site join", self.name)
 
 
-class OpenSiteLink(Request[None]):
+class OpenSiteLink(Request[Heads | None]):
     """After the reply, both sides may send. Files have a link of their own."""
 
     WIRE_NAME = "OpenLane"
 
     is_for_files: bool
+    term: int = 0  # of the head that dials. Release 0.1.0 gives none, and is told no heads.

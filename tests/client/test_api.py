@@ -124,8 +124,8 @@ def test_a_submission_to_a_paused_head_is_repeated_and_makes_one_job(make_cluste
     opened = []
 
     class Watched(Connection):
-        def open_channel(self):
-            opened.append(super().open_channel())
+        def open_channel(self, seconds):
+            opened.append(super().open_channel(seconds))
             if len(opened) == 3:
                 os.kill(cluster.head.pid, signal.SIGCONT)
             return opened[-1]

@@ -25,7 +25,7 @@ def test_a_submission_repeated_to_a_paused_head_makes_one_job(make_cluster):
     cluster, tries = make_cluster(), []
     connection = Connection(cluster.socket, reply_seconds=0.2)
     open_channel = connection.open_channel
-    connection.open_channel = lambda: tries.append(1) or open_channel()
+    connection.open_channel = lambda seconds: tries.append(1) or open_channel(seconds)
     cluster.head.process.send_signal(signal.SIGSTOP)
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(connection.call, SUBMISSION, patience=60)

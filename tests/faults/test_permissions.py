@@ -17,6 +17,7 @@ from hpcnode.protocol.admin import accounts, audit, authority, backup, checkup, 
 from hpcnode.protocol.admin import users as people
 from hpcnode.protocol.admin.limit_views import ListLimits, ListProjects
 from hpcnode.protocol.experiments import ListCommands, Resubmit
+from hpcnode.protocol.heads import FindHeads
 from hpcnode.protocol.results import ListResults
 from hpcnode.security import certificates
 from hpcnode.security.tokens import parse_token
@@ -43,6 +44,7 @@ def table(s):
     return {
         # Whoever holds the secret, or the key that the answer is of use to.
         wire.Join: (ANYONE, lambda: (s.secret(r.MakeNodeToken()), "new", s.public_key, FACTS)),
+        FindHeads: (ANYONE, ()),
         wire.RenewLapsed: (ANYONE, lambda: ("ash", s.its_key)),
         sites.NameSite: (ANYONE, lambda: (s.secret(sites.MakeSiteToken()),)),
         sites.JoinSite: (ANYONE, lambda: (s.secret(sites.MakeSiteToken()), "new", s.public_key)),

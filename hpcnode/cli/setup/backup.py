@@ -121,6 +121,13 @@ def restore(args: Args) -> None:
     if restored.age_seconds < -60:
         behind = rough_duration(-restored.age_seconds)
         output.warn([f"This machine's clock is {behind} behind the time of the backup."])
+    if restored.former_heads:
+        output.warn(
+            [
+                f"The cluster had the heads {' and '.join(restored.former_heads)}, and this one "
+                "replaces both. If either still has its state folder, that is newer: use it instead."
+            ]
+        )
     if args.json:
         output.print_json(restored)
         return

@@ -2,11 +2,14 @@
 
 import hashlib
 import logging
+import random
 import socket
 import ssl
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 import msgspec
 import trio
@@ -16,16 +19,18 @@ from hpcnode.model.errors import HpcnodeError, NotPermitted, Refused, Unreachabl
 from hpcnode.model.resources import NodeFacts
 from hpcnode.protocol import node as wire
 from hpcnode.protocol.admin.authority import CatchUp
-from hpcnode.protocol.connections import async_dialling, rpc
+from hpcnode.protocol.connections import async_dialling, finding, rpc
 from hpcnode.protocol.connections.dialling import (
     AuthorityDial,
     Dial,
+    ReplacedHead,
     Trust,
     WrongHead,
     fingerprint_of,
     pinned_context,
 )
 from hpcnode.protocol.connections.link import Link
+from hpcnode.protocol.heads import Heads
 from hpcnode.protocol.requests import Request
 from hpcnode.security import certificates
 from hpcnode.security.files import write_private
@@ -36,6 +41,8 @@ log = logging.getLogger(__name__)
 R = TypeVar("R")
 
 _VERSION = 1
+_SILENT_SECONDS = 3.0  # less than a take-over needs, and more than heartbeats are apart
+_SHORT_PAUSE, _CALM_PAUSE = 0.3, 6.0
 _OWN_FOLDER = "Give a new node a folder of its own with --state-dir."
 _NEW_TOKEN = "Make a token with `hpcnode node token`, and pass it with --join."
 
@@ -48,6 +55,8 @@ class _StoredMembership(msgspec.Struct):
     authority: str = ""
     addresses: list[str] = []
     token_digest: str = ""  # of the token that it joined with
+    heads: Heads = Heads()
+    heads_token_digest: str = ""  # of the last token for which it forgot them
 
 
 class Membership:
@@ -63,6 +72,8 @@ class Membership:
         self._working_address = ""
         self._renewing = trio.Lock()  # so that an old answer cannot replace a newer one
         self._is_saved = True
+        self._links: WeakKeyDictionary[Link, int] = WeakKeyDictionary()  # with their terms
+        self._same_heads = trio.CancelScope()
         self.name = name or self._stored.name or socket.gethostname().partition(".")[0]
         if not self.has_joined and not token:
             raise Refused("This node has not joined a cluster.", _NEW_TOKEN)
@@ -76,6 +87,10 @@ class Membership:
     @property
     def has_fresh_token(self) -> bool:
         return self._token is not None and _digest(self._token) != self._stored.token_digest
+
+    @property
+    def term(self) -> int:
+        return self._stored.heads.term
 
     def _read(self) -> _StoredMembership:
         try:
@@ -111,8 +126,9 @@ class Membership:
         stored, token = self._stored, self._token
         if not (token and self.has_joined and self.has_fresh_token):
             return
+        has_forgotten = self._forget_heads(token)
         if token.fingerprint == fingerprint_of(stored.authority):
-            if stored.addresses != token.addresses:
+            if has_forgotten or stored.addresses != token.addresses:
                 stored.addresses = token.addresses
                 self._save()
             return
@@ -136,6 +152,14 @@ class Membership:
             await self.renew_lapsed()
         except NotPermitted:  # It was removed.
             stored.certificate = ""
+
+    def _forget_heads(self, token: Token) -> bool:
+        """Once for each token, since it may stay in the node's command line."""
+        stored = self._stored
+        if stored.heads_token_digest == _digest(token) or not stored.heads.active:
+            return False
+        stored.heads, stored.heads_token_digest = Heads(), _digest(token)
+        return True
 
     async def join(self, facts: Callable[[], NodeFacts]) -> None:
         """Waits for a head that is not up yet. Raises if it turns the node away."""
@@ -176,6 +200,7 @@ class Membership:
         # Both times are the head's, so a wrong clock here does no harm.
         self._renew_at = trio.current_time() + max((expires_at - certified.now) / 2, 0.2)
         self._save()
+        self._same_heads.cancel()  # The watch shows the new certificate from now on.
 
     async def renew_lapsed(self) -> None:
         lapsed = wire.RenewLapsed(self.name, self._public_key())
@@ -213,18 +238,81 @@ class Membership:
             await link.close()
 
     async def dial(self, context: ssl.SSLContext | None = None) -> Link:
-        if context is None:
-            context = self._context = self._context or _member_context(self._stored)
-        dial = Dial(self._addresses(), Trust.NODE, context)
-        link = await async_dialling.connect(dial)
+        context = context or self._own_context()
+        if self._stored.heads.others:
+            link, dial, heads = await self._search(context).connect(self._addresses())
+            if heads.term < self.term:  # A later one was found meanwhile.
+                await link.close()
+                raise ReplacedHead(dial.address, heads.term, self.term)
+        else:
+            dial, heads = Dial(self._addresses(), Trust.NODE, context), self._stored.heads
+            link = await async_dialling.connect(dial)
         self._note_reached(dial)
+        self._links[link] = heads.term
         return link
+
+    def learn(self, heads: Heads, link: Link | None = None) -> None:
+        """Raises unless the head that tells this, over `link`, may be obeyed from now on."""
+        known = self._stored.heads
+        if known.outranks(heads):
+            raise ReplacedHead(self._working_address, heads.term, known.term)
+        if link:
+            self._links[link] = heads.term
+        if not known.is_outdated_by(heads):
+            return
+        digest = _digest(self._token) if self._token else self._stored.heads_token_digest
+        self._stored.heads, self._stored.heads_token_digest = heads, digest
+        self._save()
+        if known.active and heads.term != known.term:
+            if not self._is_saved:
+                self._stored.heads = known
+                raise Refused(f"Term {heads.term} cannot be stored in {self._path}.", "Make room.")
+            log.info("The head at %s leads in term %d.", heads.active[0], heads.term)
+            if not link:
+                self._working_address = ""
+        self._same_heads.cancel()
+
+    async def follow_take_overs(self) -> None:
+        """Close all that is open to a replaced head, which may be too frozen or cut off to."""
+        while True:
+            with trio.CancelScope() as self._same_heads:
+                heads = self._stored.heads
+                # A link of term 0 was opened before there was a standby, to the head of that time.
+                for link, term in list(self._links.items()):
+                    if 0 < term < heads.term:
+                        await link.close()
+                    elif not term:
+                        self._links[link] = heads.term
+                if not heads.others:
+                    await trio.sleep_forever()
+                addresses = heads.to_watch(self._addresses(), self._working_address)
+                later = await self._search(self._own_context()).successor(addresses, self._pause)
+                with suppress(HpcnodeError):  # The uplink meets that too, and logs it.
+                    self.learn(later)
+
+    async def _pause(self) -> None:
+        """Short only while the head is silent: a thousand nodes must not keep the standby busy."""
+        latest = trio.current_time() + _CALM_PAUSE * random.uniform(0.5, 1)
+        await trio.sleep(_SHORT_PAUSE)
+        while True:
+            heard_at = max((link.heard_at for link in self._links), default=0.0)
+            due = min(heard_at + _SILENT_SECONDS, latest)
+            if due <= trio.current_time():
+                return
+            await trio.sleep_until(due)
+
+    def _own_context(self) -> ssl.SSLContext:
+        self._context = self._context or _member_context(self._stored)
+        return self._context
+
+    def _search(self, context: ssl.SSLContext) -> finding.Search:
+        return finding.Search(self.term, Trust.NODE, self._stored.authority, context)
 
     def _note_reached(self, dial: Dial) -> None:
         self._working_address, self.local_address = dial.address, dial.local_address
 
     def _addresses(self) -> list[str]:
-        known = [self.head] if self.head else self._stored.addresses
+        known = self._stored.heads.to_try([self.head], [] if self.head else self._stored.addresses)
         return sorted(known, key=lambda address: address != self._working_address)
 
 

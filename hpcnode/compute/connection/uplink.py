@@ -8,6 +8,7 @@ import random
 import secrets
 from collections import deque
 from collections.abc import Awaitable, Callable
+from functools import partial
 from math import inf
 from typing import Any, Protocol
 
@@ -24,6 +25,7 @@ from hpcnode.protocol import framing
 from hpcnode.protocol import node as wire
 from hpcnode.protocol.connections import rpc
 from hpcnode.protocol.connections.link import Link
+from hpcnode.protocol.heads import Heads
 from hpcnode.protocol.requests import Request
 
 log = logging.getLogger(__name__)
@@ -54,6 +56,12 @@ class Dialler(Protocol):
         """A greeted connection that shows the node's certificate."""
 
     async def renew_lapsed(self) -> None: ...
+
+    @property
+    def term(self) -> int: ...
+
+    def learn(self, heads: Heads, link: Link) -> None:
+        """Raises unless the head that tells this may be obeyed."""
 
 
 class Removed(NotPermitted):
@@ -191,10 +199,11 @@ class Uplink:
         try:
             fault, self._has_new_facts = self._fault, False
             hello = self.core.hello(self._facts(), self._boot_id, self._spool_id, fault)
-            hello.daemon_id = self._daemon_id
+            hello.daemon_id, hello.term = self._daemon_id, self._head.term
             if hello.facts.cards:
                 hello.cards = self._load().cards
             settings = await rpc.call(link, hello, 3 * limits.HANDSHAKE_SECONDS)
+            self._head.learn(settings.heads, link)
             if self._has_new_facts:
                 return "This node changed while it connected."
             log.info("Connected to the head of %s.", settings.cluster_name)
@@ -202,10 +211,10 @@ class Uplink:
             connection = self._connection = rpc.RpcConnection(_DECODER, rpc.RpcLimits())
             if fault != self._fault:
                 self.send(wire.Heartbeat(self._load(), self._fault))
-            self._receive(settings)
+            self._receive(link, settings)
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._send_heartbeats, connection)
-                ending = await connection.run(link, self._receive, self._answer)
+                ending = await connection.run(link, partial(self._receive, link), self._answer)
                 nursery.cancel_scope.cancel()
             if isinstance(ending, Removed):
                 raise ending
@@ -215,7 +224,7 @@ class Uplink:
             self.core.disconnected()
             await link.close()
 
-    def _receive(self, message: _FromHead) -> None:
+    def _receive(self, link: Link, message: _FromHead) -> None:
         if isinstance(message, wire.Dismissed):
             raise Removed(message.reason)
         if isinstance(message, (wire.Occupants, wire.Resumed, wire.Reboot)):
@@ -223,6 +232,7 @@ class Uplink:
             return
         self._apply(self.core.receive(message, boot_clock()))
         if isinstance(message, wire.Settings):
+            self._head.learn(message.heads, link)
             self._heartbeat_pause.cancel()  # The new intervals hold at once.
 
     async def _send_heartbeats(self, connection: rpc.RpcConnection[_FromHead]) -> None:

@@ -13,6 +13,7 @@ from hpcnode.head.federation import dialling
 from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.federation.site_views import site_views, virtual_jobs
 from hpcnode.head.files import transfers
+from hpcnode.head.runtime import known_heads
 from hpcnode.head.runtime.registry import Then, TryAgain, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, Role
@@ -28,6 +29,7 @@ from hpcnode.model.text import quoted
 from hpcnode.model.views import Output
 from hpcnode.protocol import grid as m
 from hpcnode.protocol import sites as wire
+from hpcnode.protocol.heads import Heads
 from hpcnode.protocol.node import Certified
 from hpcnode.scheduler.planner import explain
 from hpcnode.security import certificates
@@ -113,7 +115,7 @@ async def _moved(site: DialledSite, request: wire.MoveSite) -> DialledSite:
         authority = await dialling.fetch_authority(token)
         if not certificates.is_same_cluster(authority, site.authority):
             raise Refused(f"The token is not from site {request.name}.", "Ask that site for one.")
-        return structs.replace(site, addresses=token.addresses, authority=authority)
+        return structs.replace(site, addresses=token.addresses, authority=authority, heads=Heads())
     if not 0 < len(request.addresses) <= dialling.MOST_ADDRESSES:
         raise BadInput(f"A site has 1 to {dialling.MOST_ADDRESSES} addresses.", "Write HOST:PORT.")
     addresses = []
@@ -122,7 +124,7 @@ async def _moved(site: DialledSite, request: wire.MoveSite) -> DialledSite:
         if not host:
             raise BadInput(f"{quoted(address)} names no host.", "Write HOST or HOST:PORT.")
         addresses.append(places.format_address(host, port))
-    return structs.replace(site, addresses=addresses)
+    return structs.replace(site, addresses=addresses, heads=Heads())
 
 
 @handles(wire.NameSite, Access.ANYONE)
@@ -143,7 +145,12 @@ async def join_site(head: Head, caller: Caller, request: wire.JoinSite) -> Certi
 
 @handles(wire.OpenSiteLink, Access.SITE)
 async def open_site_link(head: Head, caller: Caller, request: wire.OpenSiteLink) -> Then:
-    return Then(use=partial(head.part(SiteLinks).run_link, caller.name, request.is_for_files))
+    links = head.part(SiteLinks)
+    links.check_term(caller.name, request.term)
+    return Then(
+        known_heads.current(head) if request.term else None,
+        use=partial(links.run_link, caller.name, request.is_for_files, term=request.term),
+    )
 
 
 @handles(m.SendInputs, Access.SITE)

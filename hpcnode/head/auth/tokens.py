@@ -3,6 +3,7 @@
 import secrets
 
 from hpcnode.head.events.access import TokenIssued
+from hpcnode.head.runtime import known_heads
 from hpcnode.head.runtime.service import Head
 from hpcnode.security.tokens import Token
 
@@ -18,4 +19,4 @@ def issue_token(
 ) -> str:
     secret = secrets.token_urlsafe(18)
     head.engine.apply(TokenIssued(by, secret, purpose, seconds, approve, subject))
-    return str(Token(purpose, head.addresses, head.authority.fingerprint, secret))
+    return str(Token(purpose, known_heads.all_addresses(head), head.authority.fingerprint, secret))

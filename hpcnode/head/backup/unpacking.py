@@ -36,6 +36,7 @@ class Restored(Struct):
     held: list[int]
     nodes: list[str]
     next_job: int
+    former_heads: list[str]  # both, if there was a standby
 
 
 class CheckedBackup(Struct):
@@ -166,7 +167,7 @@ async def _bring_up_to_date(file: Path, folder: Path, label: wire.BackupLabel) -
     try:
         async with open_database(folder / _DATABASE) as database:
             stored = await reads.everything_live(database)
-            plan = plan_restore(stored, age)
+            plan = plan_restore(stored, age, alone=True)
             await writes.commit(database, plan.commit)
     except NewerDatabase:
         raise _newer(file, label) from None
@@ -182,4 +183,5 @@ async def _bring_up_to_date(file: Path, folder: Path, label: wire.BackupLabel) -
         held=list(plan.held),
         nodes=list(plan.nodes),
         next_job=plan.next_job,
+        former_heads=plan.former_heads,
     )

@@ -3,8 +3,10 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TypeVar
 
+import trio
 from msgspec import structs
 
 from hpcnode.head.events.sites import SiteKeyMade
@@ -12,8 +14,9 @@ from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.parts.sites import DialledSite
 from hpcnode.model import limits
 from hpcnode.model.errors import Refused
-from hpcnode.protocol.connections import async_dialling, rpc
+from hpcnode.protocol.connections import async_dialling, finding, rpc
 from hpcnode.protocol.connections.dialling import (
+    WATCH_SECONDS,
     AuthorityDial,
     DamagedKeys,
     Dial,
@@ -60,18 +63,32 @@ async def fetch_authority(token: Token) -> str:
     return await async_dialling.fetch_authority(dial)
 
 
-@asynccontextmanager
-async def connect(site: DialledSite, key: bytes = b"") -> AsyncIterator[Link]:
-    """With `key` we show our certificate; without it we are anonymous."""
+def _search(site: DialledSite, key: bytes) -> finding.Search:
     try:
         context = pinned_context(site.authority, key + site.certificate if key else b"")
     except DamagedKeys:
         raise Refused("Our key for it is lost.", "Remove the site and add it again.") from None
-    link = await async_dialling.connect(Dial(site.addresses, Trust.SITE, context))
+    return finding.Search(site.heads.term, Trust.SITE, site.authority, context)
+
+
+@asynccontextmanager
+async def connect(site: DialledSite, key: bytes = b"") -> AsyncIterator[Link]:
+    """With `key` we show our certificate; without it we are anonymous."""
+    search, addresses = _search(site, key), site.heads.to_try((), site.addresses)
+    if site.heads.others:
+        link = (await search.connect(addresses)).link
+    else:
+        link = await async_dialling.connect(Dial(addresses, Trust.SITE, search.context))
     try:
         yield link
     finally:
         await link.close()
+
+
+async def wait_for_take_over(site: DialledSite) -> None:
+    """Until another of its heads leads."""
+    addresses = site.heads.to_watch(site.heads.to_try((), site.addresses), in_use="")
+    await _search(site, b"").successor(addresses, partial(trio.sleep, WATCH_SECONDS))
 
 
 async def call(link: Link, request: Request[R]) -> R:

@@ -17,10 +17,13 @@ _MOST_GREETINGS = 16
 
 
 class SiteLink(RpcConnection[LinkMessage]):
-    def __init__(self, session: int, complete: Callable[[Envelope], Awaitable[Envelope]]) -> None:
+    def __init__(
+        self, session: int, complete: Callable[[Envelope], Awaitable[Envelope]], term: int = 0
+    ) -> None:
         """`complete` adds to an envelope what is too large or too secret to be kept in it."""
         super().__init__(_DECODER, _LIMITS)
         self.session = session
+        self.term = term  # of the other head, if that one dialled
         self._complete = complete
         self._greetings = 0
 

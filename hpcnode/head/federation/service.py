@@ -19,6 +19,7 @@ from hpcnode.head.federation import dialling, envelopes
 from hpcnode.head.federation.links import SiteLink
 from hpcnode.head.federation.queues import live_output
 from hpcnode.head.runtime.dispatcher import Dispatcher
+from hpcnode.head.runtime.known_heads import HeadChanges
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Caller, Role
 from hpcnode.head.state.parts.sites import (
@@ -28,14 +29,16 @@ from hpcnode.head.state.parts.sites import (
 )
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.views.federation import sites
-from hpcnode.model.errors import HpcnodeError, LoginNeeded, Unreachable
+from hpcnode.model.errors import HpcnodeError, LoginNeeded, Refused, Unreachable
 from hpcnode.model.settings.sites import ANY
 from hpcnode.model.text import printable
 from hpcnode.model.units import rough_duration
 from hpcnode.model.views import Output, Why
 from hpcnode.protocol import grid as m
+from hpcnode.protocol.connections.dialling import ReplacedHead
 from hpcnode.protocol.connections.link import Link
 from hpcnode.protocol.framing import Call, ProtocolError, Reply
+from hpcnode.protocol.heads import Heads
 from hpcnode.protocol.requests import PeekOutput, Request
 from hpcnode.protocol.sites import OpenSiteLink
 
@@ -59,6 +62,7 @@ class SiteLinks:
         self._sessions = 0
         self._link_opened = trio.Event()
         head.engine.on_reset.append(self._drop_all)
+        head.part(HeadChanges).listeners.append(self._drop_all)  # A site is told as it dials.
 
     def new_session(self) -> int:
         self._sessions += 1
@@ -120,8 +124,34 @@ class SiteLinks:
 
     async def _dial(self, site: str, dialled: DialledSite, key: bytes, is_for_files: bool) -> None:
         async with dialling.connect(dialled, key) as link:
-            await dialling.call(link, OpenSiteLink(is_for_files))
-            await self.run_link(site, is_for_files, link)
+            opening = OpenSiteLink(is_for_files, self._head.state.counters.term)
+            if heads := await dialling.call(link, opening):
+                dialled = self._learn(site, dialled, heads)
+            async with trio.open_nursery() as nursery:
+                if dialled.heads.others and not is_for_files:
+                    nursery.start_soon(self._redial_on_take_over, site, dialled)
+                await self.run_link(site, is_for_files, link)
+                nursery.cancel_scope.cancel()
+
+    def _learn(self, site: str, dialled: DialledSite, heads: Heads) -> DialledSite:
+        before = self._head.state.sites.dialled.get(site, dialled)
+        if before.heads.outranks(heads):
+            raise ReplacedHead(site, heads.term, before.heads.term)
+        if not before.heads.is_outdated_by(heads):
+            return before
+        after = structs.replace(before, heads=heads)
+        self._head.engine.apply(SiteCertificateRenewed(site, dialled, after))
+        return after
+
+    async def _redial_on_take_over(self, site: str, dialled: DialledSite) -> None:
+        await dialling.wait_for_take_over(dialled)
+        self.redial(site)
+
+    def check_term(self, site: str, term: int) -> None:
+        """A replaced head that wakes up must not take the link from its successor."""
+        link = self._links.get((site, False))
+        if link and 0 < term < link.term:
+            raise Refused(f"Another head of {site} is connected here, in the later term {link.term}.")
 
     def complain(self, site: str, trouble: str) -> None:
         trouble = printable(trouble[:500])
@@ -137,12 +167,12 @@ class SiteLinks:
             if site in self.troubles and site not in state.sites.peers
         ]
 
-    async def run_link(self, site: str, is_for_files: bool, connection: Link) -> None:
+    async def run_link(self, site: str, is_for_files: bool, connection: Link, *, term: int = 0) -> None:
         head, session, key = self._head, self.new_session(), (site, is_for_files)
         is_barred = trio.current_time() < self._barred_until.get(site, 0.0)
         if head.engine.fault or is_barred or site not in head.state.sites.links:
             return
-        link = SiteLink(session, partial(envelopes.complete, head))
+        link = SiteLink(session, partial(envelopes.complete, head), term)
         if old := self._links.get(key):
             old.close()
         self._links[key] = link

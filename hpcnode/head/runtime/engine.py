@@ -82,6 +82,7 @@ class Engine:
         self.faults: dict[str, str] = {}  # what needs an administrator, by who noticed it
         self.perform: Callable[[Effect], None] = lambda effect: None
         self.on_commit: list[Callable[[Commit, float], None]] = []  # and the seconds it took
+        self.on_higher_term: Callable[[int], None] = lambda term: None  # that a node has seen
         self.on_reset: list[Callable[[], None]] = []  # peers must say again what went unheard
         self._clock = SteadyClock(stored, clocks)
         self._state = recover(config, stored, self._clock.now())

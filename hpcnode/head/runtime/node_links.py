@@ -63,6 +63,10 @@ class NodeLinks:
         session = self._sessions.get(name)
         return session if session and session.number == number else None
 
+    def send_to_all(self, message: wire.Settings) -> None:
+        for session in self._sessions.values():
+            session.send(message)
+
     def _drop_all(self) -> None:
         for session in self._sessions.values():
             session.close()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec import msgpack, structs
 
 from hpcnode.head.state.commit import Commit, ItemRow, job_row
-from hpcnode.head.state.parts.cluster import RESTORE_GAP, RestoreGap
+from hpcnode.head.state.parts.cluster import HEADS, RESTORE_GAP, HeadRecord, RestoreGap
 from hpcnode.head.state.phases import PHASES, Phase
 from hpcnode.head.state.records import Counters, JobRecord, NodeRecord, Stored
 from hpcnode.model.states import State
@@ -24,9 +24,11 @@ class RestorePlan(NamedTuple):
     held: list[int]
     nodes: list[str]
     next_job: int
+    former_heads: list[str]
 
 
-def plan_restore(stored: Stored, age: float) -> RestorePlan:
+def plan_restore(stored: Stored, age: float, *, alone: bool = False) -> RestorePlan:
+    """A head that is to lead `alone` forgets the other, and passes every term since the backup."""
     counters, gap = _counters_past(stored, age)
     nodes = _forgetful_nodes(stored)
     held = [_held(job) for job in stored.jobs if _may_run_twice(job, stored)]
@@ -34,9 +36,17 @@ def plan_restore(stored: Stored, age: float) -> RestorePlan:
     commit.items += [ItemRow("node", node.name, encode(node)) for node in nodes]
     commit.items.append(ItemRow(RESTORE_GAP, "", encode(gap)))
     counters.term += 1  # The old head gave these numbers to other commits.
+    heads = [(key, value) for kind, key, value in stored.items if kind == HEADS and alone]
+    commit.items += [ItemRow(HEADS, key, None) for key, _ in heads]
+    if alone:
+        counters.term += int(max(age, 0.0)) + _MARGIN_SECONDS
     commit.number(counters)
     return RestorePlan(
-        commit, [job.id for job in held], [node.name for node in nodes], counters.job + 1
+        commit,
+        [job.id for job in held],
+        [node.name for node in nodes],
+        counters.job + 1,
+        [msgpack.decode(value, type=HeadRecord).name for _, value in heads],
     )
 
 

@@ -5,18 +5,26 @@ are in `async_dialling`, because a client must start without importing trio.
 """
 
 import os
+import random
 import socket
 import ssl
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import Enum
 
-from hpcnode.model.errors import BadInput, Refused, Unreachable
+from hpcnode.model.errors import BadInput, HpcnodeError, Refused, Unreachable
 from hpcnode.model.settings.places import parse_address
 from hpcnode.model.text import printable, quoted
 from hpcnode.security import tls
 
 _BLOCKING_SECONDS = 5.0
+
+# Where there are several heads:
+HEAD_START_SECONDS = 0.25  # that an address has before the next is tried as well
+WATCH_SECONDS = 1.0  # between looks at a head that may take over
+STRANGER_SECONDS = 30.0  # the same, where something else answers
+_LONGEST_PAUSE = 0.3
+_STANDBY_ALERT = "TLSV1_ALERT_ACCESS_DENIED"
 
 
 class Trust(Enum):
@@ -67,6 +75,21 @@ class WrongHead(Refused):
         super().__init__(f"The head at {printable(address)} {cause}. Nothing was sent.", remedy)
 
 
+class StandingBy(NoConnection):
+    def __init__(self, address: str) -> None:
+        super().__init__(address, "it is the standby")
+        self.remedy = "Use the active head, which `hpcnode standby list` names."
+
+
+class ReplacedHead(NoConnection):
+    def __init__(self, address: str, term: int, highest: int) -> None:
+        super().__init__(address, f"it leads in term {term}, but term {highest} has begun")
+        self.remedy = (
+            "Start the head that replaced it. If that is gone for good, give nodes and logins "
+            "a new token."
+        )
+
+
 class DamagedKeys(ValueError):
     """The stored authority, key or certificate cannot be read. The caller knows where it lies."""
 
@@ -110,6 +133,8 @@ class Dial:
             root = _root_cause(error)
             if isinstance(root, ssl.SSLCertVerificationError):
                 self._failures.append(WrongHead(address, self._trust))
+            elif getattr(root, "reason", "") == _STANDBY_ALERT:
+                self._failures.append(StandingBy(address))
             else:
                 self._failures.append(NoConnection(address, _reason(root)))
 
@@ -140,6 +165,43 @@ class AuthorityDial(Dial):
             if isinstance(failure, WrongHead):
                 return failure
         return super().failure()
+
+
+class StandbyAddress:
+    """Where the standby last answered. Its other addresses need no look while it does."""
+
+    def __init__(self) -> None:
+        self._address = ""
+
+    def is_elsewhere(self, address: str) -> bool:
+        return self._address not in ("", address)
+
+    def note(self, address: str, failure: HpcnodeError | None) -> None:
+        if isinstance(failure, StandingBy):
+            self._address = address
+        elif self._address == address:
+            self._address = ""
+
+
+def pauses() -> Iterator[float]:
+    """Between tries at one of several heads. They stay short, since a switch-over is."""
+    pause = 0.05
+    while True:
+        yield pause * random.uniform(0.5, 1)
+        pause = min(pause * 1.3, _LONGEST_PAUSE)
+
+
+def no_active_head(addresses: Sequence[str], failures: Mapping[str, HpcnodeError]) -> HpcnodeError:
+    """What to raise when none of several heads answered as the active one."""
+    met = [failures.get(each) or NoConnection(each, "it does not answer") for each in addresses]
+    for failure in met:
+        if isinstance(failure, ReplacedHead) or not isinstance(failure, Unreachable | WrongHead):
+            return failure
+    if all(isinstance(failure, WrongHead) for failure in met):
+        return met[0]
+    nobody = NoConnection(", ".join(addresses), "no head is active")
+    nobody.remedy = "Start a head, or run `hpcnode standby promote` on the standby's machine."
+    return nobody
 
 
 def fingerprint_of(authority: str) -> bytes:

@@ -3,7 +3,7 @@
 from hpcnode.head.auth import logins, sealed
 from hpcnode.head.auth.tokens import issue_token
 from hpcnode.head.events.access import LoginsRevoked, LoginTokenRedeemed
-from hpcnode.head.runtime import callers
+from hpcnode.head.runtime import callers, known_heads
 from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
@@ -32,7 +32,11 @@ async def redeem_token(head: Head, caller: Caller, request: wire.RedeemToken) ->
 @handles(wire.SignIn, Access.ANYONE)
 async def sign_in(head: Head, caller: Caller, request: wire.SignIn) -> Then:
     user = await logins.by_credential(head, request.credential, caller.address)
-    return Then(logins.renewal(head, user, request, caller.address), caller=user)
+    renewal = logins.renewal(head, user, request, caller.address)
+    if request.heads and request.heads.is_outdated_by(heads := known_heads.current(head)):
+        renewal = renewal or wire.LoginRenewal()
+        renewal.heads = heads
+    return Then(renewal, caller=user)
 
 
 async def _account(head: Head, name: str) -> str:
@@ -47,7 +51,7 @@ async def _account(head: Head, name: str) -> str:
 @handles(wire.MakeLoginToken, Access.ADMIN, writes=True, remembered=False)
 async def make_login_token(head: Head, caller: Caller, request: wire.MakeLoginToken) -> str:
     if not request.user:
-        return str(Token("login", head.addresses, head.authority.fingerprint, ""))
+        return str(Token("login", known_heads.all_addresses(head), head.authority.fingerprint, ""))
     name = await _account(head, request.user)
     head.engine.check_writable()
     return issue_token(head, caller.name, "login", request.seconds, subject=name)

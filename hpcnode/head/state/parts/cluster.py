@@ -11,6 +11,7 @@ from hpcnode.scheduler.rules.recurrence import Recurrence
 from hpcnode.scheduler.types import Placement
 
 RESTORE_GAP = "restore"  # a restore commits this item while no head runs
+HEADS = "heads"  # and removes these
 
 
 class ClockSetting(Struct):
@@ -57,7 +58,7 @@ class ClusterSettings:
     # Its "name" and its "port", as they were chosen at the first start.
     identity: Table[str] = field(default_factory=lambda: Table("cluster", str))
     # Both heads, by id. It is empty while there is no standby.
-    heads: Table[HeadRecord] = field(default_factory=lambda: Table("heads", HeadRecord))
+    heads: Table[HeadRecord] = field(default_factory=lambda: Table(HEADS, HeadRecord))
     # Parameters that were set by command, as text. They override the configuration's.
     param_overrides: Table[str] = field(default_factory=lambda: Table("params", str))
     env: Table[str] = field(default_factory=lambda: Table("env", str))

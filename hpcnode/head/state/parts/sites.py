@@ -19,6 +19,7 @@ from hpcnode.protocol.grid import (
     SiteLoad,
     Status,
 )
+from hpcnode.protocol.heads import Heads
 from hpcnode.protocol.requests import Cancel, SendSignal
 from hpcnode.scheduler.queue import JobQueue
 
@@ -80,6 +81,7 @@ class DialledSite(Struct, frozen=True):
     our_name: str
     certificate: bytes = b""
     renew_at: float = 0.0  # on our wall clock
+    heads: Heads = Heads()
 
 
 class QueueJob(Struct, omit_defaults=True):
