@@ -7,6 +7,7 @@ from typing import Any
 from hpcnode.head.admission import filters
 from hpcnode.head.events.cluster import ParamsSet
 from hpcnode.head.federation.service import SiteLinks
+from hpcnode.head.runtime import known_heads
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller
@@ -55,7 +56,7 @@ async def view_cluster(head: Head, caller: Caller, request: r.ViewCluster) -> Cl
         faults=[*own_faults, *job_views.node_faults(state), *notices],
         head_faults=[*own_faults, *notices],
         last_backup_at=state.wall(state.cluster.last_backup.get("")),
-        warnings=expiry.warnings_for(state, caller),
+        warnings=expiry.warnings_for(state, caller) + (known_heads.warnings(head) if caller.admin else []),
         user=caller.name,
         is_admin=caller.admin,
         is_operator=caller.operator,

@@ -1,6 +1,6 @@
 """What this head tells nodes, logins and sites of the cluster's heads, and what it hears back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from msgspec import structs
 
@@ -12,6 +12,7 @@ from hpcnode.protocol.heads import Heads
 
 # A node looks for another head after a few seconds of silence, so a sound one is never that quiet.
 _LONGEST_HEARTBEAT_INTERVAL = 2.0
+_MOST_NAMED = 10
 
 
 def current(head: Head) -> Heads:
@@ -39,6 +40,34 @@ def hear_term(head: Head, term: int) -> bool:
         return False
     head.engine.on_higher_term(term)
     return True
+
+
+class OlderLogins(set[str]):
+    """The users who have signed in with release 0.1.0 since this head began to lead."""
+
+
+def warnings(head: Head) -> list[str]:
+    """Of peers that know nothing of terms, and learn no addresses."""
+    state, found = head.state, []
+    if not state.cluster.heads:
+        return []
+    nodes = [name for name, node in state.nodes.by_name.items() if node.record.facts.protocol < 2]
+    if nodes:
+        found.append(
+            f"Nodes of release 0.1.0 dial only the addresses in their token, and would obey a "
+            f"replaced head. Upgrade {_some(nodes)}."
+        )
+    if users := head.part(OlderLogins):
+        found.append(
+            "Commands of release 0.1.0 dial only the addresses that they logged in with. "
+            f"Upgrade those of {_some(users)}."
+        )
+    return found
+
+
+def _some(names: Collection[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(sorted(names)[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
 
 
 class HeadChanges:

@@ -33,6 +33,8 @@ async def redeem_token(head: Head, caller: Caller, request: wire.RedeemToken) ->
 async def sign_in(head: Head, caller: Caller, request: wire.SignIn) -> Then:
     user = await logins.by_credential(head, request.credential, caller.address)
     renewal = logins.renewal(head, user, request, caller.address)
+    if not request.trusts:
+        head.part(known_heads.OlderLogins).add(user.name)
     if request.heads and request.heads.is_outdated_by(heads := known_heads.current(head)):
         renewal = renewal or wire.LoginRenewal()
         renewal.heads = heads

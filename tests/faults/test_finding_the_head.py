@@ -1,0 +1,122 @@
+"""Nodes, logins and sites learn of a standby by themselves, and follow when it takes over."""
+
+import json
+import shutil
+import signal
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+
+from hpcnode.compute.connection.membership import Membership
+from hpcnode.protocol.heads import Heads
+from tests.grid import sites
+from tests.keys.machines import log_in
+from tests.support.live import HPCNODE, PATIENCE, gate, wait_until
+from tests.support.two_heads import TwoHeads
+
+pytestmark = pytest.mark.slow
+
+# So that only the watch for a successor can end a wait for a silent head.
+PATIENT = {"params": {"heartbeat_interval": "10m", "node_lost_after": "1h"}}
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+def heads_known_to(cluster, node):
+    return json.loads((cluster.folder / f"node-{node}/membership.json").read_text())["heads"]
+
+
+def wait_until_known(cluster, node):
+    wait_until(lambda: heads_known_to(cluster, node).get("others"), "it to learn of the standby")
+
+
+def test_all_that_waits_on_a_frozen_head_goes_on_with_its_successor(make_cluster, stack):
+    cluster = make_cluster(dict(PATIENT), nodes={"ash": 3})
+    afar, work = log_in(cluster, "laptop"), cluster.work
+    assert heads_known_to(cluster, "ash") == {}
+    heads = stack.enter_context(TwoHeads(cluster)).make_standby()
+
+    def start(*words):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
+        env = {**cluster.env, **afar}
+        process = stack.enter_context(subprocess.Popen([HPCNODE, *words], env=env, cwd=work, **pipes))
+        stack.callback(process.kill)
+        return process
+
+    first = cluster.submit("--shared", f"echo once >> runs; {gate('go')}; echo done")
+    inside = cluster.submit("--shared", f"touch waits; hpcnode job wait {first}")
+    waiting = start("job", "wait", "--json", str(inside))
+    stream = start("run", "--shared", f"echo before; {gate('go')}; echo after")
+    assert stream.stdout.readline() == "before\n"
+    wait_until(lambda: (work / "runs").exists() and (work / "waits").exists())
+
+    heads.active.process.send_signal(signal.SIGSTOP)
+    (work / "go").touch()
+    heads.promote()
+    assert json.loads(waiting.communicate(timeout=PATIENCE)[0])["state"] == "Finished"
+    assert stream.communicate(timeout=PATIENCE)[0] == "after\n"
+    assert cluster.out("job", "output", first, env=afar) == "done\n"
+    assert (work / "runs").read_text() == "once\n"
+    known = heads_known_to(cluster, "ash")
+    assert known["term"] > 1 and known["active"] == [cluster.json("cluscfg", "view")["address"]]
+
+    heads.standby.process.send_signal(signal.SIGCONT)
+    heads.wait_until_in_step()
+    heads.active.kill()
+    cluster.nodes["ash"].stop()
+    heads.promote()
+    cluster.nodes["ash"].start()
+    assert cluster.wait(cluster.submit("true", env=afar))["state"] == "Finished"
+
+
+def test_a_node_refuses_a_lower_term_and_that_head_steps_down(make_cluster, stack):
+    cluster = make_cluster(nodes={"ash": 1})
+    heads = stack.enter_context(TwoHeads(cluster)).make_standby()
+    wait_until_known(cluster, "ash")
+    cluster.nodes["ash"].stop()
+    cluster.submit("touch ran")
+    folder = cluster.folder / "node-ash"
+    known = heads_known_to(cluster, "ash")
+    Membership(folder, "ash", None).learn(Heads(7, tuple(known["others"]), tuple(known["active"])))
+    cluster.nodes["ash"].start()
+    wait_until(lambda: "term 7" in heads.active.text(), "the head to step down")
+    assert not (cluster.work / "ran").exists()
+
+
+def test_a_head_from_a_backup_is_obeyed_after_later_take_overs(make_cluster, stack):
+    cluster = make_cluster(nodes={"ash": 1})
+    afar = log_in(cluster, "laptop")
+    heads = stack.enter_context(TwoHeads(cluster)).make_standby()
+    cluster.out("backup", "then.tar.gz")
+    for _ in range(2):
+        heads.promote()
+        assert cluster.wait(cluster.submit("true", env=afar))["state"] == "Finished"
+        heads.wait_until_in_step()
+    heads.standby.kill()
+    heads.active.kill()
+    shutil.rmtree(heads.active.state_dir)
+    restored = cluster.run("restore", "--state-dir", heads.active.state_dir, "then.tar.gz")
+    assert "replaces both" in restored.stderr
+    cluster.start_head()
+    assert cluster.wait(cluster.submit("true", env=afar))["state"] == "Finished"
+    assert "others" not in heads_known_to(cluster, "ash")
+
+
+@pytest.mark.parametrize("dials", [True, False])
+def test_a_link_with_another_site_outlives_a_frozen_head(make_cluster, stack, dials):
+    ours, theirs = (make_cluster({"site_name": name}) for name in ("ost", "west"))
+    ours.name, theirs.name = "ost", "west"
+    sites.link(*((ours, theirs) if dials else (theirs, ours)))
+    heads = stack.enter_context(TwoHeads(ours)).make_standby()
+    wait_until(lambda: theirs.head.text().count("is connected") > 1, "it to be told of the standby")
+    sites.wait_for_site(ours, "west")
+    heads.active.process.send_signal(signal.SIGSTOP)
+    heads.promote()
+    sites.wait_for_site(ours, "west")
+    sites.wait_for_site(theirs, "ost")
+    assert "fell silent" not in theirs.head.text()
