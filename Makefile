@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in /usr/bin/python3 python3 python3.14 python3.13 python
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: setup demo test test-slow test-clients test-oldest soak chaos bench dist dist-standalone lint clean
+.PHONY: setup demo test test-slow test-clients test-oldest soak chaos take-overs bench dist dist-standalone lint clean
 
 setup: $(READY)
 
@@ -56,6 +56,10 @@ soak: $(READY)
 
 chaos: $(READY)
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+COUNT ?= 50
+take-overs: $(READY)
+	$(BIN)/python -m tests.chaos.take_overs --count $(COUNT) $(ARGS)
 
 dist: $(READY)
 	$(BIN)/python .ci/dist.py pex
