@@ -10,7 +10,7 @@ from hpcnode.head.api import load_handlers
 from hpcnode.head.runtime import registry
 from hpcnode.model.checks.templates import DEFAULT
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
-from hpcnode.protocol import admission, files, gpus, grid, overview, sites, steps
+from hpcnode.protocol import admission, files, gpus, grid, overview, portal, sites, steps
 from hpcnode.protocol import node as wire
 from hpcnode.protocol import requests as r
 from hpcnode.protocol.admin import accounts, audit, authority, backup, checkup, reservations, tokens
@@ -35,6 +35,7 @@ NODES = {"its node", "node", "pending node"}
 SITE = {"site"}
 ANYONE = USERS | NODES | SITE | {"no certificate"}
 PASSWORD = "correct horse"
+PORTAL = "http://127.0.0.1:5880"
 TASK = TaskSpec(command="true")
 
 
@@ -51,11 +52,20 @@ def table(s):
         admission.CheckPassword: (ANYONE, lambda: (owner, PASSWORD)),
         admission.RedeemToken: (ANYONE, lambda: (s.secret(admission.MakeLoginToken(owner)),)),
         admission.SignIn: (ANYONE, lambda: (s.credential(),)),
+        portal.Visit: (ANYONE, ()),
+        portal.OpenSession: (ANYONE, (owner, PASSWORD)),
+        portal.PresentKey: (ANYONE, lambda: (s.call(portal.MakeApiKey()).key,)),
+        portal.WithdrawPortal: (ANYONE, lambda: (s.call(portal.AnnouncePortal(PORTAL)),)),
+        # These would outlast the job for which a node speaks.
+        portal.MakeApiKey: (USERS - {"task"}, ()),
+        portal.MakePortalLink: (USERS - {"task"}, ()),
+        portal.AnnouncePortal: (USERS - {"task"}, (PORTAL,)),
         # The queue is open to all users, without commands, environments or output.
         r.CreateJob: (USERS, (JobSpec(tasks=[TASK]), Origin(), False)),
         r.CreateJobs: (USERS, ([JobSpec(hold=True, tasks=[TASK])], Origin())),
         r.ListJobs: (USERS, ()),
         r.ViewJob: (USERS, (job,)),
+        portal.ForecastJob: (USERS, (JobSpec(tasks=[TASK]),)),
         r.WhyJob: (USERS, (job,)),
         r.WaitJob: (USERS, (job, 0.0)),
         r.ListTasks: (USERS, (job,)),

@@ -7,14 +7,13 @@ from functools import partial
 from hpcnode.head.auth.tokens import issue_token
 from hpcnode.head.events.access import NodeCertified
 from hpcnode.head.events.nodes import NodeConnected, NodeJoined
-from hpcnode.head.runtime import callers
+from hpcnode.head.runtime import callers, known_heads
 from hpcnode.head.runtime.registry import Then, handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, Role
 from hpcnode.head.views import job_views
 from hpcnode.head.views.keys import authorities, tokens
-from hpcnode.head.views.nodes import node_settings
-from hpcnode.model.errors import BadInput, NotPermitted
+from hpcnode.model.errors import BadInput, NotPermitted, Unreachable
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.settings.places import check_machine_name
 from hpcnode.model.text import quoted
@@ -67,12 +66,14 @@ async def renew_lapsed(head: Head, caller: Caller, request: wire.RenewLapsed) ->
 @handles(wire.NodeHello, Access.NODE)
 async def hello(head: Head, caller: Caller, request: wire.NodeHello) -> Then:
     _check_facts(request.facts)
+    if known_heads.hear_term(head, request.term):
+        raise Unreachable(f"The head that answers was replaced in term {request.term}.")
     state, number = head.state, 0
     if not head.engine.is_read_only and caller.name not in state.quarantine.aside:
         number = head.engine.apply(NodeConnected(caller.name, request, caller.since))
     session = head.nodes.open(caller.name, number)
     return Then(
-        node_settings.current(state),
+        known_heads.settings(head),
         use=partial(head.nodes.serve, session),
         otherwise=partial(head.nodes.forget, session),
     )

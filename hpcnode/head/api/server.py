@@ -15,6 +15,7 @@ import trio
 from hpcnode.head.auth import logins
 from hpcnode.head.runtime import callers
 from hpcnode.head.runtime.dispatcher import Dispatcher
+from hpcnode.head.runtime.known_heads import HeadChanges
 from hpcnode.head.runtime.registry import Then
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Caller, Role
@@ -119,8 +120,11 @@ class Server:
         while caller.role is not Role.ANONYMOUS:
             self._anonymous.pop(scope, None)
             with self._seat(caller) as large_frames:
-                then = None
+                then, changes = None, self._head.part(HeadChanges)
+                told = changes.count
                 while not then:
+                    if caller.credential and changes.count != told:
+                        return None  # A login is told the heads as it connects again.
                     then = await self._serve_request(link, caller, scope, large_frames)
                 caller = _next_caller(caller, then)
                 if then.use:
