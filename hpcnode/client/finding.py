@@ -20,7 +20,7 @@ from hpcnode.protocol.heads import FindHeads
 
 
 @dataclass(frozen=True)
-class Search:
+class LoginSearch:
     """For a head in `term` or a later one."""
 
     term: int
@@ -88,7 +88,7 @@ class Search:
 class _Lookout:
     """Breaks the connections of one term when a later one begins. Their users then open others."""
 
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: LoginSearch) -> None:
         self._search = search
         self._lock = threading.Lock()
         self._streams: WeakSet[socket.socket] = WeakSet()
@@ -138,10 +138,12 @@ class _Lookout:
             self._streams.clear()
 
 
-_lookouts: dict[tuple[int, Search], _Lookout] = {}  # by process, since no thread outlives a fork
+_lookouts: dict[
+    tuple[int, LoginSearch], _Lookout
+] = {}  # by process, since no thread outlives a fork
 
 
-def break_on_take_over(channel: Channel, search: Search, addresses: Sequence[str]) -> None:
+def break_on_take_over(channel: Channel, search: LoginSearch, addresses: Sequence[str]) -> None:
     """A head that is frozen or cut off closes nothing, so a wait for it might never end."""
     assert isinstance(channel.stream, socket.socket)
     _lookouts.setdefault((os.getpid(), search), _Lookout(search)).add(channel.stream, addresses)

@@ -72,7 +72,7 @@ def open_channel(address: str, seconds: float) -> Channel:
     if head.heads.others:
         from hpcnode.client import finding
 
-        search = finding.Search(head.heads.term, head.authority)
+        search = finding.LoginSearch(head.heads.term, head.authority)
         addresses = head.heads.to_watch(head.all_addresses, channel.peer)
         finding.break_on_take_over(channel, search, addresses)
     return channel
@@ -128,7 +128,9 @@ def _open(head: PinnedHead, seconds: float = limits.HANDSHAKE_SECONDS) -> Channe
     if head.heads.others:
         from hpcnode.client import finding
 
-        return finding.Search(head.heads.term, head.authority).connect(head.all_addresses, seconds)
+        return finding.LoginSearch(head.heads.term, head.authority).connect(
+            head.all_addresses, seconds
+        )
     dial = Dial(head.all_addresses, Trust.LOGIN, context)
     stream = dialling.connect(dial)
     return Channel(stream, dial.address)

@@ -43,7 +43,9 @@ class Network(ExitStack):
         """The namespaces end with their holder, which ends with this process."""
         script = f"hostname {name} && echo ready && exec cat"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        holder = self.enter_context(subprocess.Popen(["unshare", "-nu", "sh", "-c", script], **pipes))
+        holder = self.enter_context(
+            subprocess.Popen(["unshare", "-nu", "sh", "-c", script], **pipes)
+        )
         assert holder.stdout.readline(), "a network namespace cannot be made"
         return holder.pid, ("nsenter", "--net", "--uts", "-t", str(holder.pid))
 

@@ -222,7 +222,9 @@ def main():
     become_subreaper(b"hpcnode-chaos")
     folder = Path(tempfile.mkdtemp(prefix="hpcnode-chaos-"))
     folder.chmod(0o755)
-    print(f"{options.count} take-overs, {tasks:,} tasks, seed {options.seed}, in {folder}", flush=True)
+    print(
+        f"{options.count} take-overs, {tasks:,} tasks, seed {options.seed}, in {folder}", flush=True
+    )
     with ExitStack() as stack:
         trial = Trial(folder, stack, options.seed)
         broken, counts = trial.run(tasks, faults)

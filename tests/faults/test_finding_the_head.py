@@ -44,7 +44,9 @@ def test_all_that_waits_on_a_frozen_head_goes_on_with_its_successor(make_cluster
     def start(*words):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
         env = {**cluster.env, **afar}
-        process = stack.enter_context(subprocess.Popen([HPCNODE, *words], env=env, cwd=work, **pipes))
+        process = stack.enter_context(
+            subprocess.Popen([HPCNODE, *words], env=env, cwd=work, **pipes)
+        )
         stack.callback(process.kill)
         return process
 

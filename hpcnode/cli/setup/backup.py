@@ -125,7 +125,7 @@ def restore(args: Args) -> None:
         output.warn(
             [
                 f"The cluster had the heads {' and '.join(restored.former_heads)}, and this one "
-                "replaces both. If either still has its state folder, that is newer: use it instead."
+                "replaces both. If either still has its state folder, use that: it is newer."
             ]
         )
     if args.json:

@@ -171,7 +171,11 @@ class Examination:
                 for fault in faults:
                     yield "failed", fault, "See the head's log."
                 for warning in cluster.warnings:
-                    yield "warning", warning, "See `hpcnode token list`, `authority view` or `standby list`."
+                    yield (
+                        "warning",
+                        warning,
+                        "See `hpcnode token list`, `authority view` or `standby list`.",
+                    )
                 is_named = self._state_dir or any(head.state_dir for head in heads)
                 if cluster.is_admin and connection.address.startswith("/") and not is_named:
                     self._ask_for_folder(connection)

@@ -56,7 +56,8 @@ async def view_cluster(head: Head, caller: Caller, request: r.ViewCluster) -> Cl
         faults=[*own_faults, *job_views.node_faults(state), *notices],
         head_faults=[*own_faults, *notices],
         last_backup_at=state.wall(state.cluster.last_backup.get("")),
-        warnings=expiry.warnings_for(state, caller) + (known_heads.warnings(head) if caller.admin else []),
+        warnings=expiry.warnings_for(state, caller)
+        + (known_heads.warnings(head) if caller.admin else []),
         user=caller.name,
         is_admin=caller.admin,
         is_operator=caller.operator,

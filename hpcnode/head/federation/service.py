@@ -151,7 +151,9 @@ class SiteLinks:
         """A replaced head that wakes up must not take the link from its successor."""
         link = self._links.get((site, False))
         if link and 0 < term < link.term:
-            raise Refused(f"Another head of {site} is connected here, in the later term {link.term}.")
+            raise Refused(
+                f"Another head of {site} is connected here, in the later term {link.term}."
+            )
 
     def complain(self, site: str, trouble: str) -> None:
         trouble = printable(trouble[:500])
@@ -167,7 +169,9 @@ class SiteLinks:
             if site in self.troubles and site not in state.sites.peers
         ]
 
-    async def run_link(self, site: str, is_for_files: bool, connection: Link, *, term: int = 0) -> None:
+    async def run_link(
+        self, site: str, is_for_files: bool, connection: Link, *, term: int = 0
+    ) -> None:
         head, session, key = self._head, self.new_session(), (site, is_for_files)
         is_barred = trio.current_time() < self._barred_until.get(site, 0.0)
         if head.engine.fault or is_barred or site not in head.state.sites.links:
