@@ -20,6 +20,7 @@ from hpcnode.model.text import quoted
 from hpcnode.model.views import NodeView
 from hpcnode.protocol import node as wire
 from hpcnode.protocol import requests as r
+from hpcnode.protocol.heads import FindHeads, Heads
 from hpcnode.security.certificates import key_id
 
 
@@ -61,6 +62,14 @@ async def renew_lapsed(head: Head, caller: Caller, request: wire.RenewLapsed) ->
     role = Role.SITE if request.role == Role.SITE.value else Role.NODE
     callers.check_member(head.state, role, request.name, key_id(request.public_key))
     return certify(head, role, request.name, request.public_key)
+
+
+@handles(FindHeads, Access.ANYONE)
+async def find_heads(head: Head, caller: Caller, request: FindHeads) -> Heads:
+    heads = known_heads.current(head)
+    if caller.role is Role.NODE:
+        known_heads.hear_term(head, request.term)
+    return Heads(heads.term) if caller.role is Role.ANONYMOUS else heads
 
 
 @handles(wire.NodeHello, Access.NODE)

@@ -183,5 +183,5 @@ async def _bring_up_to_date(file: Path, folder: Path, label: wire.BackupLabel) -
         held=list(plan.held),
         nodes=list(plan.nodes),
         next_job=plan.next_job,
-        former_heads=plan.former_heads,
+        former_heads=list(plan.former_heads),
     )
