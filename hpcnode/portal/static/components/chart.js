@@ -1,0 +1,73 @@
+// Lines and points over a numeric axis or over time, drawn by uPlot.
+
+import { colour } from "../lib/theme.js";
+import { html, useEffect, useRef, useState } from "../lib/ui.js";
+import uPlot from "../vendor/uplot/uPlot.esm.js";
+
+export const COLOURS = ["accent", "good", "warn", "other", "bad", "quiet"];
+
+const POWERS_OF_TWO = Array.from({ length: 50 }, (_, power) => 2 ** power);
+const darkness = matchMedia("(prefers-color-scheme: dark)");
+
+function seriesOptions({ label, tone = "accent", style = "line" }, show) {
+  const stroke = colour(tone);
+  const faint = `color-mix(in srgb, ${stroke} 16%, transparent)`;
+  const styles = {
+    line: { width: 2, points: { show: false } },
+    area: { width: 2, fill: faint, points: { show: false } },
+    limit: { width: 1.5, dash: [6, 4], points: { show: false } },
+    points: { paths: () => null, points: { show: true, size: 7, space: 0, fill: stroke } },
+  };
+  return { label, stroke, value: (_, value) => (value === null ? "–" : show(value)), ...styles[style] };
+}
+
+function options({ series, show, x, yLabel, isBinary, height = 170 }, width) {
+  const line = { stroke: colour("line"), width: 1 };
+  const axis = { stroke: colour("quiet"), grid: line, ticks: line };
+  const xAxis = x ? { label: x.label, values: (_, ticks) => ticks.map(x.show), incrs: x.steps } : { space: 80 };
+  const fromZero = (_, __, high) => [0, high * 1.1 || 1];
+  const padded = (_, low, high) => (low === high ? [low - 1, high + 1] : uPlot.rangeNum(low, high, 0.05, true));
+  return {
+    width,
+    height,
+    cursor: { drag: { x: false, y: false } },
+    scales: x ? { x: { time: false, range: x.range ?? padded } } : { y: { range: fromZero } },
+    axes: [
+      { ...axis, ...xAxis },
+      { ...axis, label: yLabel, size: 68, incrs: isBinary ? POWERS_OF_TWO : undefined, values: (_, ticks) => ticks.map(show) },
+    ],
+    series: [
+      x ? { label: x.label, value: (_, value) => (value === null ? "–" : x.show(value)) } : {},
+      ...series.map((each) => seriesOptions(each, show)),
+    ],
+  };
+}
+
+/**
+ * `data` is the rising x values, and then those of each of `series`. `show` writes a y value.
+ * Sizes are `isBinary`. The x axis is time, unless `x` gives its `label` and `show`.
+ */
+export function Chart(props) {
+  const { label, data, series, x, yLabel } = props;
+  const holder = useRef();
+  const plot = useRef();
+  const [isDark, setDark] = useState(darkness.matches);
+
+  useEffect(() => {
+    const onTheme = () => setDark(darkness.matches);
+    const element = holder.current;
+    const chart = (plot.current = new uPlot(options(props, element.clientWidth), data, element));
+    const sizes = new ResizeObserver(() => chart.setSize({ width: element.clientWidth, height: chart.height }));
+    sizes.observe(element.parentElement);
+    darkness.addEventListener("change", onTheme);
+    return () => {
+      darkness.removeEventListener("change", onTheme);
+      sizes.disconnect();
+      chart.destroy();
+    };
+  }, [isDark, JSON.stringify([series, x, yLabel])]);
+
+  useEffect(() => plot.current.setData(data), [data]);
+
+  return html`<div class="chart" role="img" aria-label=${label} ref=${holder} />`;
+}

@@ -1,0 +1,52 @@
+// The nodes as a map: a tile for each of a few, and a square for each of many.
+
+import { Bar, Legend } from "../../components/bars.js";
+import { Empty } from "../../components/status.js";
+import { Badge, toneOf } from "../../components/values.js";
+import { address } from "../../lib/address.js";
+import { number, plural } from "../../lib/format.js";
+import { html, useMemo } from "../../lib/ui.js";
+import { useViewer } from "../../lib/viewer.js";
+
+const MOST_PIPS = 16;
+// The letters of `node_map`. A digit is a Ready node, by the tenths of it that are held.
+const LETTERS = { 0: "good", F: "active", P: "warn", U: "bad", N: "other" };
+
+function Tile({ node }) {
+  const { capacity, allocated } = node;
+  const isReady = node.state === "Ready";
+  const free = capacity.cores - allocated.cores;
+  const tone = isReady ? "good" : toneOf(node.state);
+  const pips = Array.from({ length: Math.min(capacity.gpus, MOST_PIPS) }, (_, place) => (place < allocated.gpus ? "active" : tone));
+  return html`
+    <a class="tile" href=${address(["nodes", node.name])} title=${node.message}>
+      <strong>${node.name}</strong>
+      <${Bar} parts=${[["active", allocated.cores], [tone, free]]} whole=${capacity.cores} label="${allocated.cores} cores held" />
+      <span class="small quiet">${isReady ? `${free} of ${plural(capacity.cores, "core")} free` : html`<${Badge} state=${node.state} />`}</span>
+      ${pips.length > 0 && html`
+        <span class="pips small quiet" role="img" aria-label="${allocated.gpus} of ${plural(capacity.gpus, "GPU")} held">
+          GPUs ${pips.map((pip) => html`<i class=${pip} />`)}
+        </span>`}
+    </a>`;
+}
+
+function Squares({ letters }) {
+  const squares = useMemo(() => [...letters].map((letter) => html`
+    <i class=${LETTERS[letter] ?? "part"} style=${{ "--held": `${letter}0%` }} />`), [letters]);
+  return html`<a class="squares" href="#/nodes" aria-label="A square for each node. Open their list.">${squares}</a>`;
+}
+
+export function NodeMap({ overview }) {
+  const { nodes, node_map: letters, node_counts: counts } = overview;
+  const { is_admin: isAdmin } = useViewer();
+  if (!nodes.length) {
+    return html`<${Empty} title="No node has joined yet.">${isAdmin && html`<a href="#/admin/nodes">Add the first</a>`}<//>`;
+  }
+  const others = Object.entries(counts).filter(([state]) => state !== "Ready");
+  const legend = [["good", "Free"], ["active", "Held"], ...others.map(([state, count]) => [toneOf(state), `${number(count)} ${state}`])];
+  return html`
+    ${letters.length > nodes.length
+      ? html`<${Squares} letters=${letters} />`
+      : html`<div class="tiles">${nodes.map((node) => html`<${Tile} key=${node.name} node=${node} />`)}</div>`}
+    <${Legend} entries=${legend} />`;
+}
