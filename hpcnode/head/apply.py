@@ -17,8 +17,8 @@ from hpcnode.head.core.admin import (
 )
 from hpcnode.head.core.demands import memory_share
 from hpcnode.head.core.handlers import HANDLERS, REQUEST_HANDLERS, on
+from hpcnode.head.core.jobs import instances, retention, step_records
 from hpcnode.head.core.jobs import requests as job_requests
-from hpcnode.head.core.jobs import retention
 from hpcnode.head.core.new_tasks import prepare
 from hpcnode.head.core.nodes import power, reboots, sessions
 from hpcnode.head.core.recovery import job_from, recover
@@ -48,6 +48,7 @@ FEATURES = (
     heads,
     hosting,
     inbox,
+    instances,
     job_requests,
     job_templates,
     linking,
@@ -64,6 +65,7 @@ FEATURES = (
     retention,
     sessions,
     settings,
+    step_records,
     users,
 )
 

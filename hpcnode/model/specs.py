@@ -12,6 +12,7 @@ from hpcnode.model import containers, limits
 from hpcnode.model import kinds as k
 from hpcnode.model.experiments import parameters
 from hpcnode.model.gpus import MOST_CARDS
+from hpcnode.model.instance_waits import INSTANCE_WAITS, InstanceWait
 from hpcnode.model.states import Priority, TaskKind
 from hpcnode.model.sweep import Sweep
 from hpcnode.model.systems import SYSTEM
@@ -281,6 +282,9 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     after_each: A[list[int] | None, Term(k.JOB_IDS,
         "Start each instance after the one of the same index in these jobs has Finished.",
         since=2)] = None
+    after_instances: A[list[str] | None, Term(INSTANCE_WAITS,
+        "Start after these instances have Finished; or, as in 7.1.3:end, their end, failure or "
+        "start.", since=2)] = None
     hold: A[bool | None, Term(k.FLAG, "Wait until the hold is lifted.", opposite="release")] = None
     hold_until: A[datetime | None, Term(k.MOMENT, "Do not start before this time.",
         ccs="holduntil")] = None
@@ -340,7 +344,12 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     def parent_ids(self) -> list[int]:
         """The jobs that it waits for."""
         terms = (*JOB_DEPENDENCIES, "after_each")
-        return [other for term in terms for other in getattr(self, term) or ()]
+        whole = [other for term in terms for other in getattr(self, term) or ()]
+        return whole + [wait.job for wait in self.instance_waits] if self.after_instances else whole
+
+    @property
+    def instance_waits(self) -> list[InstanceWait]:
+        return list(map(InstanceWait.parse, self.after_instances or ()))
 
     @property
     def is_exclusive(self) -> bool:

@@ -90,6 +90,8 @@ class TaskView(Struct, kw_only=True):
     gpus: int = 0
     history: list[AttemptView] = []  # filled by `task view`, unless it is a whole sweep
     max_parallel: int | None = None  # of a whole sweep
+    held: int = 0  # instances that wait to be released
+    runtime_seconds: float | None = None  # the time limit of each attempt
 
 
 class FailureGroup(Struct, kw_only=True):

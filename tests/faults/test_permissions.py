@@ -10,7 +10,17 @@ from hpcnode.head.api import load_handlers
 from hpcnode.head.runtime import registry
 from hpcnode.model.checks.templates import DEFAULT
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
-from hpcnode.protocol import admission, files, gpus, grid, overview, portal, sites, steps
+from hpcnode.protocol import (
+    admission,
+    files,
+    gpus,
+    grid,
+    overview,
+    portal,
+    sites,
+    step_records,
+    steps,
+)
 from hpcnode.protocol import node as wire
 from hpcnode.protocol import requests as r
 from hpcnode.protocol.admin import accounts, audit, authority, backup, checkup, reservations, tokens
@@ -18,6 +28,7 @@ from hpcnode.protocol.admin import users as people
 from hpcnode.protocol.admin.limit_views import ListLimits, ListProjects
 from hpcnode.protocol.experiments import ListCommands, Resubmit
 from hpcnode.protocol.heads import FindHeads
+from hpcnode.protocol.instances import ModifyInstances
 from hpcnode.protocol.results import ListResults
 from hpcnode.security import certificates
 from hpcnode.security.tokens import parse_token
@@ -101,6 +112,10 @@ def table(s):
         r.ModifyJob: (OWNER | ADMIN, (draft, JobSpec(name="changed"))),
         r.SubmitJob: (OWNER | ADMIN, (draft,)),
         r.Cancel: (OWNER | STAFF, (r.Instances(draft),)),
+        ModifyInstances: (OWNER | STAFF, (r.Instances(job), False)),
+        step_records.BeginStep: (OWNER | ADMIN, (job, s.lease, 0, "a", ["ash"], 1, 1)),
+        step_records.EndStep: (OWNER | ADMIN, (job, s.lease, 0, 0, 0)),
+        step_records.ListSteps: (USERS, ([job],)),
         r.Requeue: (OWNER | ADMIN, (r.Instances(draft),)),
         r.DeleteJob: (OWNER | ADMIN, (draft,)),
         steps.Tether: (OWNER | ADMIN, (draft,)),
@@ -163,6 +178,7 @@ def further_rows(s):
         (r.ModifyJob, (OWNER | STAFF, (draft, JobSpec(hold=False)))),
         (r.ModifyJob, (OWNER | STAFF, (draft, JobSpec(), ["priority"]))),
         (r.ModifyJob, (OWNER | ADMIN, (draft, JobSpec(hold=True, runtime=60.0)))),
+        (ModifyInstances, (OWNER | ADMIN, (r.Instances(s.running), None, 60.0))),
         (r.Cancel, (OWNER | ADMIN, (r.Instances(draft), "", False, False, True))),
         (r.CreateJob, (ADMIN, (clusrun, Origin(cwd="/")))),
         (r.CreateJobs, (ADMIN, ([clusrun], Origin(cwd="/")))),

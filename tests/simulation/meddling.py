@@ -10,6 +10,8 @@ from hpcnode.protocol import admission, node, portal, sites
 from hpcnode.protocol import requests as r
 from hpcnode.protocol.admin import authority, reservations, tokens, users
 from hpcnode.protocol.experiments import Resubmit
+from hpcnode.protocol.instances import ModifyInstances
+from hpcnode.protocol.step_records import BeginStep, EndStep
 from tests.simulation.cluster import ANONYMOUS
 from tests.simulation.head import ADMIN
 from tests.simulation.invariants import require
@@ -28,6 +30,7 @@ class Meddler:
         """One of each kind that is drawn below."""
         draws = (self._cancel, self._requeue, self._modify, self._add)
         draws += (self._submit, self._signal, self._delete, self._resubmit)
+        draws += (self._modify_instances, self._begin_step, self._end_step)
         return [*(draw(job) for draw in draws), *self._cluster_requests()]
 
     # With jobs, mostly by their owners, and whatever their phase.
@@ -95,6 +98,15 @@ class Meddler:
 
     def _signal(self, job):
         return r.SendSignal(self._target(job), self.pick(("USR1", "USR1", "NOSUCH")))
+
+    def _modify_instances(self, job):
+        return ModifyInstances(self._target(job), False, self.pick((None, -1.0)))
+
+    def _begin_step(self, job):
+        return BeginStep(job, 1, 0, "step", ["nowhere"], 1, 1)
+
+    def _end_step(self, job):
+        return EndStep(job, 0, 0, 0, 0)
 
     def _delete(self, job):
         return r.DeleteJob(job)

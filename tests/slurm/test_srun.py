@@ -142,3 +142,31 @@ def test_a_job_that_exports_nothing_still_finds_these_commands(shell):
     ours = shell.out("command -v srun").strip()
     body = f'[ "$(command -v srun)" = {ours} ]; srun echo rank; scontrol show hostnames'
     assert shell.batch("--export=NONE -w ash", body).split() == ["rank", "ash"]
+
+
+@slow
+def test_sacct_has_a_row_for_each_step(shell):
+    body = "srun true; srun -n1 -J bad sh -c 'exit 3'; srun -n1 sh -c 'kill -9 $$'; srun sleep 1000"
+    (shell.folder / "job.sh").write_text(f"#!/bin/sh\n{body}\n")
+    job = shell.submit("-N2 job.sh")
+    listing = f"sacct -nP -o JobID,JobName,State,ExitCode,NTasks,NodeList -j {job}"
+    steps = f"""
+        {job}.0|true|COMPLETED|0:0|2|ash,birch {job}.1|bad|FAILED|3:0|1|ash
+        {job}.2|sh|CANCELLED|0:9|1|ash {job}.3|sleep|{{}}|2|ash,birch"""
+    shell.wait_for(f"{listing} | tail -n +3", steps.format("RUNNING|0:0"))
+    assert shell.out(f"srun --jobid {job} -n1 --overlap printenv SLURM_STEP_ID") == "4\n"
+    shell.out(f"scancel {job}")
+    shell.wait_for(f"{listing} | sed -n 3,6p", steps.format("CANCELLED|0:15"))
+    assert shell.out(f"{listing}.batch").startswith(f"{job}.batch|batch|CANCELLED|0:15|1|")
+    assert shell.out(f"sacct -n -o State -j {job}.1").split() == ["FAILED"]
+    assert len(shell.out(f"{listing} -X").splitlines()) == 1
+
+
+@slow
+def test_every_rank_gets_the_input_and_one_that_reads_none_holds_nobody_up(shell):
+    body = """
+    echo in | srun cat; echo only | srun -i0 cat
+    head -c 9000000 /dev/zero | srun sh -c '[ $SLURM_PROCID = 0 ] && wc -c && touch read
+        until [ -e read ]; do sleep 0.05; done'
+    """
+    assert shell.batch("-N2", body).split() == ["in", "in", "only", "9000000"]

@@ -1,13 +1,17 @@
 """The verbs of `task`."""
 
 from hpcnode.cli.framework import output
-from hpcnode.cli.framework.command import Args, Command
+from hpcnode.cli.framework.command import Args, Command, Option
 from hpcnode.cli.jobs import job, targets
 from hpcnode.cli.jobs.job_views import elapsed, task_number
 from hpcnode.cli.jobs.waiting import describe_counts
+from hpcnode.client.cluster import InternalCluster
 from hpcnode.client.jobs import Task
+from hpcnode.model import kinds
+from hpcnode.model.errors import BadInput
 from hpcnode.model.units import format_size, rough_duration, rough_size
-from hpcnode.model.views import AttemptView
+from hpcnode.model.views import AttemptView, JobView
+from hpcnode.protocol.instances import ModifyInstances
 from hpcnode.protocol.requests import Instances
 
 
@@ -60,6 +64,19 @@ def _attempt_row(attempt: AttemptView) -> list[object]:
     return [*start, *used, outcome]
 
 
+def _modify(args: Args, done: str, hold: bool | None = None, runtime: float | None = None) -> int:
+    def act(cluster: InternalCluster, target: Instances) -> JobView:
+        return cluster.connection.call(ModifyInstances(target, hold, runtime))
+
+    return targets.act_on_each(args, list(map(targets.instances, args.operands)), act, done)
+
+
+def modify(args: Args) -> int:
+    if args["runtime"] is None:
+        raise BadInput("Nothing is to be changed.", "Give --runtime.")
+    return _modify(args, "Changed", runtime=args["runtime"])
+
+
 COMMANDS = [
     Command(
         "task view",
@@ -83,5 +100,27 @@ COMMANDS = [
         operands="JOB.TASK[.INDICES]...",
         options=job.REQUEUE_OPTIONS,
         example="hpcnode task requeue 7.1.3,17-19\nhpcnode task requeue 7.1 --failed",
+    ),
+    Command(
+        "task hold",
+        "Keep tasks, or some instances of a sweep, from starting. What runs goes on.",
+        lambda args: _modify(args, "Held", hold=True),
+        operands="JOB[.TASK[.INDICES]]...",
+        example="hpcnode task hold 7.1.50-100",
+    ),
+    Command(
+        "task release",
+        "Lift the holds of `task hold`.",
+        lambda args: _modify(args, "Released", hold=False),
+        operands="JOB[.TASK[.INDICES]]...",
+        example="hpcnode task release 7.1.50\nhpcnode task release 7",
+    ),
+    Command(
+        "task modify",
+        "Change the time limit of tasks, or of some instances of a sweep, that still wait.",
+        modify,
+        operands="JOB[.TASK[.INDICES]]...",
+        options=[Option("runtime", "The time limit of each attempt.", kinds.LIMIT)],
+        example="hpcnode task modify 7.1.3 --runtime 4h",
     ),
 ]

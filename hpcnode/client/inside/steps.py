@@ -4,6 +4,7 @@ import os
 import select
 import signal
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
@@ -38,6 +39,7 @@ R = TypeVar("R")
 _NOT_STARTED = 127
 _OPENED_AT_ONCE = 16
 _SECONDS_TO_EXIT = 2.0
+_BACKLOG_BYTES = 1 << 30  # by which a step that does not read may fall behind the others
 
 
 class StepExit(NamedTuple):
@@ -93,6 +95,7 @@ def run_steps(
     placed: Sequence[tuple[str, StepSpec]],
     *,
     stdin: int | None = None,
+    feeds_all: bool = False,
     on_output: Callable[[int, int, bytes], None] = write_through,
     forward: Collection[int] = (),
     stops_the_rest: Callable[[StepExit], bool] | None = None,
@@ -102,7 +105,7 @@ def run_steps(
 ) -> list[StepExit]:
     """Run each step on its node, and return their endings in the order in which they came.
 
-    The descriptor `stdin` feeds the first step, and the others read nothing. `on_output` gets the
+    The descriptor `stdin` feeds the first step, or with `feeds_all` each. `on_output` gets the
     rank, 1 or 2, and the bytes. The signals in `forward` go to every step (main thread only);
     SIGWINCH resizes their terminals. An ending that `stops_the_rest` brings them
     TERM, and KILL two seconds later. Restarts of the head and the nodes lose no byte; after one,
@@ -119,7 +122,7 @@ def run_steps(
     stop_at = kill_at = FOR_EVER
     try:
         with _signals_as_bytes(forward) as signals:
-            group.start(stdin)
+            group.start(stdin, feeds_all)
             while group.steps or group.servers:
                 now, world = time.monotonic(), group.world
                 must_stop = stops_the_rest and any(map(stops_the_rest, group.endings))
@@ -162,6 +165,8 @@ class _StepGroup:
         self._on_output = on_output
         self._on_resumed = on_resumed
         self._stdin: int | None = None
+        self._backlogs: dict[int, deque[tuple[int, bytes]]] = {}  # of input, with its offsets
+        self._bytes_read = 0
 
     def make_world(self, placed: Sequence[tuple[str, StepSpec]]) -> list[tuple[str, StepSpec]]:
         nodes = [(node, len(list(run))) for node, run in groupby(node for node, _ in placed)]
@@ -185,11 +190,13 @@ class _StepGroup:
         self._stopped.update(self.steps)
         self.tell_all(frames.SIGNAL, bytes([number]))
 
-    def start(self, stdin: int | None) -> None:
+    def start(self, stdin: int | None, feeds_all: bool) -> None:
         self._stdin = stdin
         for rank, step in list(self.steps.items()):
-            if rank or stdin is None:
+            if stdin is None or (rank and not feeds_all):
                 step.talk.send(frames.INPUT, b"")
+            else:
+                self._backlogs[rank] = deque()
         by_node: dict[str, list[int]] = {}
         for rank, step in self.steps.items():
             by_node.setdefault(step.node, []).append(rank)
@@ -225,17 +232,18 @@ class _StepGroup:
 
     def relay(self, signals: int | None, forward: Collection[int], until: float) -> None:
         """Wait for input, signals or output, and pass on what has come."""
-        first = self.steps.get(0)
-        feeding = self._stdin if first and first.talk.wants_input else None
+        feeding = self._stdin if self._feed() else None
         ranks = {step.stream.fileno(): n for n, step in self.steps.items() if step.stream}
         servers = {one.stream.fileno(): one for one in self.servers.values() if one.stream}
         for step in (*self.steps.values(), *self.servers.values()):
             step.flush()
         bundles = self._flush_bundles()
         for descriptor in _readable([feeding, signals, *servers, *bundles, *ranks], until):
-            if first and descriptor == feeding:
+            if descriptor == feeding:
                 data = _read_input(descriptor)
-                first.talk.send(frames.INPUT, data)
+                for backlog in self._backlogs.values():
+                    backlog.append((self._bytes_read, data))
+                self._bytes_read += len(data)
                 if not data:
                     self._stdin = None
             elif descriptor == signals:
@@ -247,6 +255,17 @@ class _StepGroup:
                 self._serve_bundle(bundles[descriptor])
             else:
                 self._serve(ranks[descriptor])
+
+    def _feed(self) -> bool:
+        """Send each step the input that it has room for, and say whether more should be read."""
+        is_wanted = False
+        for rank, backlog in self._backlogs.items():
+            talk = self.steps[rank].talk
+            while backlog and talk.wants_input:
+                talk.send(frames.INPUT, backlog.popleft()[1])
+            is_wanted |= talk.wants_input
+        oldest = min((each[0][0] for each in self._backlogs.values() if each), default=FOR_EVER)
+        return is_wanted and self._bytes_read - oldest < _BACKLOG_BYTES
 
     def _flush_bundles(self) -> dict[int, StepBundle]:
         """Gives those that are still in use, by descriptor."""
@@ -288,6 +307,7 @@ class _StepGroup:
             elif kind in (frames.EXIT, frames.FAILED):
                 self.endings.append(ending := _ending(rank, step.node, kind, data))
                 self.steps.pop(rank).close()
+                self._backlogs.pop(rank, None)
                 if self.world:
                     self.world.on_exit(rank, ending.exit_code, ending.signal)
 

@@ -15,7 +15,9 @@ from hpcnode.model.terms import changed_terms
 
 async def load_parents(head: Head, *specs: JobSpec) -> Parents:
     entries = {}
-    for number in dict.fromkeys(other for spec in specs for other in spec.after_each or ()):
+    needed_whole = [other for spec in specs for other in spec.after_each or ()]
+    needed_whole += [wait.job for spec in specs for wait in spec.instance_waits]
+    for number in dict.fromkeys(needed_whole):
         with suppress(NotFound):  # The core says so, where it matters.
             entries[number] = await head.job(number)
     parents = Parents(await head.records(other for spec in specs for other in spec.parent_ids))

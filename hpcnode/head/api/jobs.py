@@ -15,6 +15,7 @@ from hpcnode.head.events.jobs import (
     AdmittedJob,
     CancelJob,
     EnqueueJob,
+    NewInstanceTerms,
     NewJob,
     NewTasks,
     NewTerms,
@@ -32,6 +33,7 @@ from hpcnode.head.store import files as stored_files
 from hpcnode.head.views import resubmission, selection
 from hpcnode.model import kinds, overriding
 from hpcnode.model.checks.checked import CheckedJob, check_added, check_change, check_new
+from hpcnode.model.checks.validation import check_task
 from hpcnode.model.errors import BadInput, NotPermitted, Refused
 from hpcnode.model.execution import inheritance
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
@@ -40,6 +42,7 @@ from hpcnode.model.terms import find_term, given_terms, overlay
 from hpcnode.model.views import JobView
 from hpcnode.protocol import requests as r
 from hpcnode.protocol.experiments import Resubmit
+from hpcnode.protocol.instances import ModifyInstances
 
 _OF_AN_ACCOUNT = tuple(f"{name}=" for name in inheritance.OF_THE_ACCOUNT)
 # Past either, no more jobs join a `CreateJobs`, so that nobody waits long for it.
@@ -221,6 +224,26 @@ def _changed_tasks(job: JobEntry, terms: JobSpec, limit: int | None) -> list[Tas
             new = overriding.sized_with_job(old, job.record.spec, terms)
             return None if new == old else check_new(structs.replace(terms, tasks=new)).new_tasks
     return None
+
+
+@handles(ModifyInstances, Access.USER, writes=True)
+async def modify_instances(head: Head, caller: Caller, request: ModifyInstances) -> JobView:
+    target, runtimes = request.target, {}
+    async with _in_turn(head, target.job):
+        job = await head.job(target.job)
+        if request.runtime is not None:
+            check_may_change(caller, job.record, {"runtime"})
+            selection.check_submitted(job)
+            check_task(TaskSpec(runtime=request.runtime), needs_command=False)
+            # The template and the filter judge the time limit as if the whole task had it.
+            chosen = selection.choose(job, target)
+            specs = [
+                structs.replace(task.spec, runtime=request.runtime) if task in chosen else task.spec
+                for task in job.tasks
+            ]
+            job, admitted, _ = await _readmit(head, caller, job, job.record.spec, "modify", specs)
+            runtimes = {task.id: admitted.spec.tasks[task.id - 1].runtime or 0.0 for task in chosen}
+        return head.engine.apply(NewInstanceTerms(caller, target, request.hold, runtimes, job))
 
 
 @handles(Resubmit, Access.USER, writes=True)

@@ -11,7 +11,7 @@ from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Access, Caller, check_owner
 from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.store import reads
+from hpcnode.head.store import reads, steps
 from hpcnode.head.views import job_views, selection
 from hpcnode.head.views.task_views import TaskViewer
 from hpcnode.model.ranges import RangeSet
@@ -20,6 +20,7 @@ from hpcnode.model.states import State
 from hpcnode.model.sweep import Sweep
 from hpcnode.model.views import JobEvent, JobView, TaskView, Why
 from hpcnode.protocol import requests as r
+from hpcnode.protocol.step_records import ListSteps, StepView
 
 _LONGEST_WAIT = 600.0
 _PAGE_ROWS = 10_000
@@ -168,3 +169,30 @@ async def list_tasks(head: Head, caller: Caller, request: r.ListTasks) -> list[T
             view.history = []
             rows.append(view)
     return rows
+
+
+@handles(ListSteps, Access.USER)
+async def list_steps(head: Head, caller: Caller, request: ListSteps) -> list[StepView]:
+    key = (0, 0, 0, 0, 0)
+    if last := request.after:
+        index = -1 if last.index is None else last.index
+        key = last.job_id, last.task_id, index, last.attempt, last.number
+    await head.engine.settled()
+    return [
+        StepView(
+            job_id=row.job,
+            task_id=row.task,
+            index=None if row.sweep_index < 0 else row.sweep_index,
+            attempt=row.attempt,
+            number=row.number,
+            name=row.name,
+            nodes=row.nodes.split(","),
+            ranks=row.ranks,
+            cores=row.cores,
+            started_at=head.state.wall(row.started),
+            ended_at=head.state.wall(row.ended),
+            exit_code=row.exit_code,
+            signal=row.signal,
+        )
+        for row in await steps.page(head.database, request.jobs, key)
+    ]

@@ -80,7 +80,7 @@ class _Awaited:
 
 def recheck(state: HeadState, job: JobEntry) -> None:
     """Block each instance whose counterparts have not ended, and fail it if one ended badly."""
-    leased = cache(_leased)
+    leased = cache(leased_positions)
     while job.to_recheck:  # A failure passes down a chain of tasks, one in each round.
         due, job.to_recheck = job.to_recheck, None
         known: dict[str | int, _Awaited] = {}
@@ -109,7 +109,7 @@ def _sources(
             yield number, f"job {number}", parent, parent.tasks
 
 
-def _leased(job: JobEntry) -> dict[int, RangeSet]:
+def leased_positions(job: JobEntry) -> dict[int, RangeSet]:
     """By task, the leased positions that have no outcome yet."""
     leased: dict[int, RangeSet] = {}
     for _, lease in job.leases():

@@ -198,6 +198,8 @@ def _on_the_wire(
     spec, sweep = task.spec, task.spec.instances
     if terms.app:
         spec = apps.for_node(state.config, terms, spec, pool.record.node)
+    if task.progress.runtimes:
+        spec = structs.replace(spec, runtime=task.runtime_at(positions.first()))
     message = wire.Lease(held.id, task.id, spec, task.origin.key, positions.copy())
     message.members, message.companion = held.members, held.companion
     if sweep:

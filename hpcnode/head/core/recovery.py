@@ -16,6 +16,7 @@ from hpcnode.head.core import (
 )
 from hpcnode.head.core.admin import settings
 from hpcnode.head.core.nodes import sessions
+from hpcnode.head.core.scheduling import instance_waits
 from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import JobEntry, TaskEntry
 from hpcnode.head.state.head_state import HeadState
@@ -30,6 +31,7 @@ from hpcnode.head.state.records import (
 )
 from hpcnode.model.resources import Resources
 from hpcnode.model.settings.config import HeadConfig
+from hpcnode.model.specs import JOB_DEPENDENCIES
 
 # Nodes come back one by one. Planning with the first few would let small jobs jump the queue.
 _RECONNECT_SECONDS = 3.0
@@ -78,6 +80,7 @@ def recover(
     for _, data in sorted(own["pool"].items(), key=lambda item: int(item[0])):
         _enter_pool(state, msgpack.decode(data, type=PoolRecord))
     for job in state.jobs.by_id.values():
+        instance_waits.follow(state, job, Parents())
         if job.run and not job.run.meters:
             charging.adopt(state, job)
         for task in job.tasks:
@@ -96,8 +99,9 @@ def _enter_job(state: HeadState, job: JobEntry, allocation_row: bytes | None) ->
     record = job.record
     lifecycle.enter(state, job)
     state.jobs.touched[job.id] = job
-    for other, _ in record.waits_for or ():
-        state.jobs.dependents.setdefault(other, set()).add(job.id)
+    for other, term in record.waits_for or ():
+        if term in JOB_DEPENDENCIES:
+            state.jobs.dependents.setdefault(other, set()).add(job.id)
     counterparts.follow(state, job, Parents())
     for moment in (record.deadline, record.held_until):
         if moment is not None:

@@ -76,7 +76,11 @@ def _group(index: TaskIndex, name: str) -> TaskGroup:
 def _enter(index: TaskIndex, task: TaskEntry) -> None:
     spec = task.spec
     longest = spec.runtime if spec.runtime and task.is_basic else inf
+    for seconds, _ in task.progress.runtimes or ():
+        longest = max(longest, seconds or inf)
     index.longest_attempt = max(index.longest_attempt, longest)
+    if task.progress.held:
+        index.has_held_instances = True
     if spec.kind and not task.is_basic:
         index.node_tasks = {**(index.node_tasks or {}), spec.kind: task}
         return
@@ -114,7 +118,7 @@ def tell_followers(state: HeadState, job: JobEntry) -> None:
 def relink(state: HeadState, job: JobEntry) -> None:
     """Build the indexes anew, after ended instances have been opened again."""
     job.groups, job.requirements, job.ready, job.stale_demand = {}, {}, {}, True
-    job.longest_attempt = 0.0
+    job.longest_attempt, job.has_held_instances = 0.0, False
     types = slot_types([task.spec for task in job.tasks], job.record.memory_share)
     for task, slot_type in zip(job.tasks, types, strict=True):
         task.slot_type, task.ready_count, task.blocked = slot_type, 0, None
@@ -132,8 +136,8 @@ def join_memory_classes(state: HeadState, job: JobEntry) -> None:
 def update_ready(job: TaskIndex, task: TaskEntry) -> None:
     """Bring up to date how many of the task's instances could be leased now."""
     count = len(task.progress.pending)
-    if task.blocked:
-        count -= len(task.progress.pending & task.blocked)
+    if kept_back := task.kept_back:
+        count -= len(task.progress.pending & kept_back)
     if job.is_blocked(task) or task.failed_dependency:
         count = 0
     if count and task.spec.max_parallel:
@@ -154,11 +158,16 @@ def update_ready(job: TaskIndex, task: TaskEntry) -> None:
 
 
 def take_ready(task: TaskEntry, count: int) -> RangeSet:
-    """Take the first positions that may start off those that are pending."""
-    pending = task.progress.pending
-    if not task.blocked:
+    """Take the first positions that may start off those that are pending.
+
+    They are fewer than `count` where the time limits differ, since a lease has only one.
+    """
+    pending, kept_back = task.progress.pending, task.kept_back
+    if not (kept_back or task.progress.runtimes):
         return pending.take(count)
-    positions = (pending - task.blocked).take(count)
+    positions = (pending - (kept_back or RangeSet())).take(count)
+    for _, alike in task.progress.runtimes or ():
+        positions = positions & alike if positions.first() in alike else positions - alike
     pending.remove_all(positions)
     return positions
 

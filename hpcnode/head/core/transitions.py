@@ -7,6 +7,7 @@ from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import PHASES, Phase
 from hpcnode.head.state.records import Ending, JobRecord
+from hpcnode.model.specs import JOB_DEPENDENCIES
 from hpcnode.model.states import Cause, State
 from hpcnode.model.views import JobEvent
 
@@ -68,7 +69,7 @@ def follow(state: HeadState, job: JobEntry, parent: JobRecord) -> None:
         return
     waits = record.waits_for or []
     first, end = bisect_left(waits, (parent.id, "")), bisect_left(waits, (parent.id + 1, ""))
-    for _, term in waits[first:end]:
+    for term in [term for _, term in waits[first:end] if term in JOB_DEPENDENCIES]:
         met = {
             "after": parent.state is State.FINISHED,
             "after_end": parent.state.has_ended,

@@ -16,7 +16,7 @@ from hpcnode.protocol.requests import Accepted, Cancel, Instances
 
 
 class Parents(dict[int, JobRecord]):
-    """The jobs named by `after` and its like. `entries` has those of `after_each` whole."""
+    """The jobs named by `after` and its like. `entries` has them whole, if instances count."""
 
     entries: Mapping[int, JobEntry] = MappingProxyType({})
 
@@ -85,6 +85,15 @@ class NewTerms(Event[Accepted]):
     loaded: JobEntry | None = None
     named: frozenset[str] = frozenset()  # the terms that the request sets or clears
     binds_owner: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class NewInstanceTerms(Event[JobView]):
+    caller: Caller
+    target: Instances
+    hold: bool | None
+    runtimes: Mapping[int, float]  # by task, as admitted; empty if they stay
+    loaded: JobEntry | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,7 +43,7 @@ def review(state: HeadState, job: JobEntry) -> None:
         return
     if spec.site in (None, LOCAL) or spec.hold or record.waits_for or record.held_until:
         return
-    if record.owner in state.access.suspensions:
+    if record.owner in state.access.suspensions or job.has_held_instances:
         return
     if (site := series.site_for(state, job)) not in ("", LOCAL):
         federation.queues.setdefault(site, JobQueue()).add(job.demand, record.sequence)

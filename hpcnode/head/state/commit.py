@@ -80,6 +80,33 @@ class ResultRow(NamedTuple):
     data: bytes
 
 
+class StepRow(NamedTuple):
+    job: int
+    task: int
+    sweep_index: int  # -1 in an ordinary task
+    attempt: int
+    number: int
+    name: str
+    nodes: str  # joined by commas
+    ranks: int
+    cores: int
+    started: float
+    ended: float | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+
+
+class StepEnd(NamedTuple):
+    ended: float
+    exit_code: int
+    signal: int | None
+    job: int
+    task: int
+    sweep_index: int
+    attempt: int
+    number: int
+
+
 class TenancyChange(NamedTuple):
     begins: bool  # or else it ends
     node: str
@@ -128,6 +155,8 @@ class Commit(Struct, omit_defaults=True):
     helped: list[CompanionCpu] = []
     outputs: list[StreamsRow] = []
     results: list[ResultRow] = []
+    steps: list[StepRow] = []
+    step_ends: list[StepEnd] = []
     charges: list[Charge] = []
     tenancies: list[TenancyChange] = []
     replies: list[ReplyRow] = []

@@ -21,6 +21,7 @@ from hpcnode.head.state.records import (
     RetryCounts,
 )
 from hpcnode.model.gpus import CardUse
+from hpcnode.model.instance_waits import InstanceWait
 from hpcnode.model.owners import payer_name
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NOTHING, Load, Resources
@@ -66,6 +67,18 @@ class TaskEntry:
             self.progress.retry_counts = RetryCounts()
         return self.progress.retry_counts
 
+    @property
+    def kept_back(self) -> RangeSet | None:
+        """The positions that may not start yet."""
+        held = self.progress.held
+        return self.blocked | held if self.blocked and held else self.blocked or held
+
+    def runtime_at(self, position: int) -> float | None:
+        for seconds, positions in self.progress.runtimes or ():
+            if position in positions:
+                return seconds or None
+        return self.spec.runtime or None
+
     def attempt_number(self, position: int) -> int:
         retry_counts = self.progress.retry_counts
         return retry_counts.attempts.count(position) + 1 if retry_counts else 1
@@ -80,6 +93,14 @@ class TaskGroup:
     members: list[TaskEntry] = field(default_factory=list)
     dependents: list[TaskEntry] = field(default_factory=list)
     dependents_each: list[TaskEntry] = field(default_factory=list)  # by `depend_each`
+
+
+@dataclass(slots=True)
+class AwaitedInstances:
+    """Those of one task that `after_instances` names. Each has its waits, by job and term."""
+
+    positions: RangeSet = field(default_factory=RangeSet)
+    waits: dict[int, dict[tuple[int, str], InstanceWait]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -145,6 +166,7 @@ class TaskIndex:
     node_tasks: dict[TaskKind, TaskEntry] | None = None
     longest_attempt: float = 0.0  # by its tasks' time limits; `inf` if one has none
     to_recheck: dict[int, TaskEntry] | None = None  # tasks whose counterparts have changed
+    has_held_instances: bool = False
 
     def is_blocked(self, task: TaskEntry) -> bool:
         return task.awaited > 0
@@ -196,8 +218,9 @@ class JobEntry(TaskIndex):
 
     @property
     def has_only_blocked_instances(self) -> bool:
-        """By `after_each`. It must then hold nothing, which the jobs that it waits for may need."""
-        return bool(self.followed and not self.ready and not self.record.spec.run_until_canceled)
+        """By `after_each` or a hold. It must then keep nothing, which other jobs may need."""
+        may_be_blocked = self.followed or self.has_held_instances
+        return bool(may_be_blocked and not self.ready and not self.record.spec.run_until_canceled)
 
     @property
     def payer(self) -> Payer:

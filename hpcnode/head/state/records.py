@@ -154,6 +154,8 @@ class Progress(Struct, kw_only=True, omit_defaults=True, gc=False):
     ended: int = 0
     attempts: int = 0
     retry_counts: RetryCounts | None = msgspec.field(default=None, name="setbacks")
+    held: RangeSet | None = None  # they do not start until they are released
+    runtimes: list[tuple[float, RangeSet]] | None = None  # in place of the task's; 0 is no limit
     started_at: float | None = None
     ended_at: float | None = None
     # Of the first instance that ended badly, or else of the last attempt.
@@ -184,6 +186,7 @@ class LeaseRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     companion: bool = False
     number: int = 0  # of the attempt that a companion serves
     helped_cpu_seconds: float = 0.0  # of companions that ended before this lease
+    steps: dict[int, int] | None = None  # by position, how many have been recorded
 
 
 class PoolRecord(Struct, kw_only=True, gc=False):

@@ -45,6 +45,7 @@ def _rows_of(deletion: Deletion) -> list[_Rows]:
             values = (json.dumps(jobs),)
             return [
                 _Rows("attempts", "job,task,position,number", _OF_JOBS, values),
+                _Rows("steps", "job,task,sweep_index,attempt,number", _OF_JOBS, values),
                 _Rows("tasks", "job,id", _OF_JOBS, values),
                 _Rows("progress", "job,task", _OF_JOBS, values),
             ]

@@ -132,6 +132,22 @@ MIGRATIONS = [
         data BLOB NOT NULL,
         PRIMARY KEY (job, task, position, number)
     );
+    CREATE TABLE steps (
+        job INTEGER NOT NULL,
+        task INTEGER NOT NULL,
+        sweep_index INTEGER NOT NULL,
+        attempt INTEGER NOT NULL,
+        number INTEGER NOT NULL,
+        name TEXT NOT NULL,
+        nodes TEXT NOT NULL,
+        ranks INTEGER NOT NULL,
+        cores INTEGER NOT NULL,
+        started REAL NOT NULL,
+        ended REAL,
+        exit_code INTEGER,
+        signal INTEGER,
+        PRIMARY KEY (job, task, sweep_index, attempt, number)
+    ) WITHOUT ROWID;
     CREATE TABLE audit (
         id INTEGER PRIMARY KEY,
         steady REAL NOT NULL,

@@ -5,7 +5,7 @@ from itertools import chain, groupby
 
 from hpcnode.head.state.commit import Commit
 from hpcnode.head.state.file_changes import ContentsDropped, OutputsDropped
-from hpcnode.head.store import deletions, files
+from hpcnode.head.store import deletions, files, steps
 from hpcnode.head.store.interface import Database, Statement
 
 _BULK_ROWS = 64
@@ -75,6 +75,7 @@ def statements_of(changes: Commit) -> list[Statement]:
         (_ADD_CPU, changes.helped),
         *_in_bulk(_ADD_OUTPUTS, changes.outputs),
         *_in_bulk("INSERT OR REPLACE INTO results VALUES {}", changes.results),
+        *steps.statements_of(changes),
         *_in_bulk(_ADD_CHARGES, changes.charges),
         *(
             (_BEGIN_TENANCY if begins else _END_TENANCY, [row[1:] for row in rows])

@@ -11,6 +11,7 @@ from hpcnode.head.state.records import JobRecord
 from hpcnode.head.views import planning, quotas, series
 from hpcnode.head.views.federation import far_apps
 from hpcnode.head.views.nodes import cards, node_messages
+from hpcnode.model.instance_waits import InstanceWait
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import NodeState, Priority, State, Wait
 from hpcnode.model.units import rough_duration
@@ -134,8 +135,16 @@ def _held_by(state: HeadState, record: JobRecord) -> str:
 def _dependency_reason(job: JobEntry) -> Reason:
     if job.record.waits_for:
         other, term = job.record.waits_for[0]
+        if term not in _WAITS:
+            wait = InstanceWait.parse(term)
+            verb = _WAITS[f"after_{wait.until}" if wait.until else "after"]
+            sentence = f"It waits for instance {wait.instance} to {verb}."
+            return Reason(Wait.DEPENDENCY, f"after {wait.instance}", sentence)
         sentence = f"It waits for job {other} to {_WAITS[term]}."
         return Reason(Wait.DEPENDENCY, f"after job {other}", sentence)
+    if not job.followed:
+        advice = f"Lift that with `hpcnode task release {job.id}`."
+        return Reason(Wait.HOLD, "instances held", "What is left of it is held.", advice)
     others = ", ".join(map(str, job.followed or ()))
     sentence = f"Each of its instances waits for the one of the same index in job {others}."
     return Reason(Wait.DEPENDENCY, f"after each of job {others}", sentence)

@@ -62,7 +62,7 @@ def _carried_over(
 ) -> JobSpec:
     """What staff imposed was for the old job, and a wait that is over is not repeated."""
     spec = record.spec
-    changes: dict[str, list[int] | None] = {}
+    changes: dict[str, list[int] | list[str] | None] = {}
     for term in _NAMING_JOBS:
         changes[term] = [
             other
@@ -70,6 +70,13 @@ def _carried_over(
             if other in parents
             and (term == "after_failure" or parents[other].state is not State.FINISHED)
         ] or None
+    waits = [
+        str(wait)
+        for wait in spec.instance_waits
+        if wait.job in parents
+        and (wait.until == "failure" or parents[wait.job].state is not State.FINISHED)
+    ]
+    changes["after_instances"] = waits or None
     changes |= dict.fromkeys((*_NOT_CARRIED_OVER, *(record.imposed or ()), *cleared))
     return structs.replace(spec, **changes)
 

@@ -86,6 +86,8 @@ class TaskViewer:
             memory_bytes=task.spec.memory_limit,
             gpus=task.spec.most_gpus,
             max_parallel=task.spec.max_parallel,
+            held=len(progress.pending & progress.held) if progress.held else 0,
+            runtime_seconds=task.spec.runtime or None if sweep else task.runtime_at(0),
         )
 
     def history(self, task: TaskEntry, position: int, ended: list[AttemptRow]) -> list[AttemptView]:
@@ -120,7 +122,10 @@ class TaskViewer:
         history = self.history(task, position, ended)
         last = history[-1] if history else None
         cause, message = (last.cause, last.message) if last else (None, "")
-        if state is State.CANCELLED:
+        is_held = state is self._waiting_state and position in (progress.held or ())
+        if is_held:
+            message = "It is held."
+        elif state is State.CANCELLED:
             cause = Cause.CANCELLED
             message = "It was cancelled." if progress.failed else progress.message
         elif state is State.FAILED and last is None:
@@ -143,6 +148,8 @@ class TaskViewer:
             memory_bytes=task.spec.memory_limit,
             gpus=task.spec.most_gpus,
             history=history,
+            held=int(is_held),
+            runtime_seconds=task.runtime_at(position),
         )
 
     def _ended(self, attempt: AttemptRow) -> AttemptView:

@@ -143,7 +143,7 @@ class Row:
         job, array = self.job, self.array
         if job.held_by:
             return "JobHeldAdmin"
-        if job.state is State.NOT_SUBMITTED:
+        if job.state is State.NOT_SUBMITTED or (isinstance(self.own, TaskView) and self.own.held):
             return "JobHeldUser"
         if job.waits_for:
             return _WAITS[job.waits_for]
@@ -219,9 +219,7 @@ class Row:
 
     @property
     def time_limit(self) -> float:
-        if self.index is None:
-            return self.job.runtime_seconds or 0.0
-        return values.parse_time(self.terms.get("time") or "0")
+        return self.own.runtime_seconds or 0.0
 
     @property
     def ends_at(self) -> datetime | None:
@@ -281,7 +279,9 @@ def rows_of(
         return
     if folded:
         query.states = [state for state in states or State if state is not State.QUEUED]
-        if first_waiting := head.call(replace(query, states=[State.QUEUED], limit=1)):
+        if 0 < tasks[0].held < tasks[0].counts[State.QUEUED]:
+            yield from _held_and_free(head, Row(job, terms, None, tasks[0]))
+        elif first_waiting := head.call(replace(query, states=[State.QUEUED], limit=1)):
             row = Row(job, terms, first_waiting[0], tasks[0])
             row.id = f"{job.id}_[{_waiting(head, tasks[0], first_waiting[0])}]"
             yield row
@@ -298,7 +298,22 @@ def _waiting(head: HeadConnection, array: TaskView, first: TaskView) -> str:
     if tail and sweep.index_at(tail.first()) == first.index:  # so none need be listed
         return sweep.text_at(tail)
     query = requests.ListTasks(array.job_id, expand=True, states=[State.QUEUED])
-    indices = RangeSet.of(map(_index, (first, *watching.list_tasks(head, query))))
+    return _indices_of([first, *watching.list_tasks(head, query)])
+
+
+def _held_and_free(head: HeadConnection, whole: Row) -> Iterator[Row]:
+    query = requests.ListTasks(whole.job.id, expand=True, states=[State.QUEUED])
+    kinds: dict[int, list[TaskView]] = {}
+    for element in watching.list_tasks(head, query):
+        kinds.setdefault(element.held, []).append(element)
+    for alike in kinds.values():
+        row = Row(whole.job, whole.terms, alike[0], whole.array)
+        row.id = f"{whole.job.id}_[{_indices_of(alike)}]"
+        yield row
+
+
+def _indices_of(elements: list[TaskView]) -> str:
+    indices = RangeSet.of(map(_index, elements))
     return ",".join(
         f"{low}-{high - 1}" if high - low > 1 else str(low) for low, high in indices.runs()
     )

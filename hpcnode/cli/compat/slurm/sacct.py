@@ -1,13 +1,11 @@
 """Usage: sacct [OPTION...]
 
-It lists jobs and the elements of arrays. A batch step has a row if it is named, as in -j 7.batch,
-or if the format has JobID and a measured field such as MaxRSS. The steps of srun have none."""
+It lists jobs and the elements of arrays. Where the format has JobID, the steps of a job that has
+run srun follow it. Any other job's batch step has a row if it is named, as in -j 7.batch, or if the
+format also has a measured field such as MaxRSS."""
 
 from collections.abc import Callable, Iterator
-from copy import copy
 from datetime import datetime
-
-from msgspec.structs import replace
 
 from hpcnode.cli.compat.slurm import values
 from hpcnode.cli.compat.slurm.filters import check_users, select
@@ -16,6 +14,7 @@ from hpcnode.cli.compat.slurm.hostlist import format_hosts
 from hpcnode.cli.compat.slurm.options import Given, Options
 from hpcnode.cli.compat.slurm.reports.columns import Columns, ColumnTable
 from hpcnode.cli.compat.slurm.rows import CODES, Row, read_states
+from hpcnode.cli.compat.slurm.step_rows import BatchStep, recorded_steps, srun_rows
 from hpcnode.cli.compat.slurm.variables import read_variables
 from hpcnode.protocol.requests import ViewCluster
 
@@ -40,6 +39,14 @@ def _measured(value: Callable[[Row], object]) -> Callable[[Row], object]:
     return lambda row: value(row) if row.usage.attempts else ""
 
 
+def _of_jobs(value: Callable[[Row], object]) -> Callable[[Row], object]:
+    return lambda row: "" if isinstance(row, BatchStep) else value(row)
+
+
+def _time_limit(row: Row) -> str:
+    return _clock(row.time_limit) if row.time_limit else "UNLIMITED"
+
+
 def _resources(row: Row) -> str:
     nodes = len(row.nodes) or int(row.terms.get("nodes") or 1)
     text = f"cpu={row.cpus}"
@@ -54,10 +61,10 @@ _FIELDS: Columns[Row] = {
     # Snakemake looks for 7_3 in the raw column too.
     **dict.fromkeys(("JobID", "JobIDRaw"), (-12, lambda row: row.id)),
     "JobName": (10, lambda row: row.job.name),
-    "User": (9, lambda row: row.job.owner),
+    "User": (9, _of_jobs(lambda row: row.job.owner)),
     "Account": (10, lambda row: row.job.project),
     "Comment": (14, lambda row: row.job.comment),
-    "Partition": (10, lambda row: row.partition),
+    "Partition": (10, _of_jobs(lambda row: row.partition)),
     "QOS": (10, lambda row: row.terms.get("qos")),
     "WCKey": (10, lambda row: row.terms.get("wckey")),
     "WorkDir": (20, lambda row: row.terms.get("workdir")),
@@ -73,14 +80,14 @@ _FIELDS: Columns[Row] = {
     "End": (19, lambda row: values.format_moment(row.own.ended_at, "Unknown")),
     "Elapsed": (10, lambda row: _clock(row.elapsed)),
     "ElapsedRaw": (10, lambda row: int(row.elapsed)),
-    "Timelimit": (10, lambda row: _clock(row.time_limit) if row.time_limit else "UNLIMITED"),
+    "Timelimit": (10, _of_jobs(_time_limit)),
     "TotalCPU": (10, _measured(lambda row: _clock(row.usage.cpu_seconds))),
     "CPUTime": (10, _measured(lambda row: _clock(row.usage.core_seconds))),
     "MaxRSS": (10, _measured(lambda row: f"{row.usage.peak_memory_bytes >> 10}K")),
     "CPUTimeRAW": (10, _measured(lambda row: int(row.usage.core_seconds))),
     "AllocTRES": (10, lambda row: _resources(row) if row.nodes else ""),
     "ReqTRES": (10, _resources),
-    "NTasks": (8, lambda row: row.terms.get("tasks")),
+    "NTasks": (8, lambda row: row.ranks if isinstance(row, BatchStep) else row.terms.get("tasks")),
     "Reservation": (20, lambda row: (row.terms.spec and row.terms.spec.reservation) or ""),
     "StdIn": (20, lambda row: row.path("input")),
     "StdOut": (20, lambda row: row.path("output")),
@@ -100,32 +107,36 @@ def run(words: list[str]) -> None:
     default = "JobID,State,ExitCode" if "brief" in given else _LONG if "long" in given else _DEFAULT
     table = ColumnTable(_FIELDS, given, default)
     named = given.read("jobs", values.parse_ids)
-    # Scripts written for release 0.1.0 expect one row for each job when they ask for its state.
-    has_steps = "JobID" in table.names and not _OF_STEPS.isdisjoint(table.names)
     with HeadConnection() as head:
         rows = _rows(head, given, named)
-        table.print(rows if "allocations" in given else _with_steps(rows, named, has_steps))
+        if "allocations" not in given:
+            rows = list(_with_steps(head, rows, named or [], table.names))
+        table.print(rows)
 
 
 def _with_steps(
-    rows: list[Row], named: list[values.JobId] | None, has_steps: bool
+    head: HeadConnection, rows: list[Row], named: list[values.JobId], fields: list[str]
 ) -> Iterator[Row]:
     by_job: dict[int, list[values.JobId]] = {}
-    for one in named or ():
+    for one in named:
         by_job.setdefault(one.job, []).append(one)
+    has_ids = not {"JobID", "JobIDRaw"}.isdisjoint(fields)
+    is_measured = not _OF_STEPS.isdisjoint(fields)
+    recorded = recorded_steps(head, rows) if has_ids or any(one.step for one in named) else {}
     for row in rows:
-        steps = {one.step for one in by_job.get(row.job.id, ()) if one.covers(row.index)} or {""}
-        if "" in steps:
+        wanted = {one.step for one in by_job.get(row.job.id, ()) if one.covers(row.index)} or {""}
+        if "" in wanted:
             yield row
-        if ("batch" in steps or has_steps) and row.started_at and row.terms.get("output"):
-            step = copy(row)
-            step.id, step.job = f"{row.id}.batch", replace(row.job, name="batch")
-            yield step
+        steps: list[BatchStep] = list(srun_rows(row, recorded))
+        # Scripts written for release 0.1.0 expect one row when they ask for a plain job's state.
+        shows_all = "" in wanted and has_ids and bool(steps or is_measured)
+        if (shows_all or "batch" in wanted) and row.started_at and row.terms.get("output"):
+            steps.insert(0, BatchStep(row))
+        yield from (step for step in steps if shows_all or step.step in wanted)
 
 
-def _rows(head: HeadConnection, given: Given, named: list[values.JobId] | None) -> list[Row]:
+def _rows(head: HeadConnection, given: Given, ids: list[values.JobId] | None) -> list[Row]:
     check_users(head, given)
-    ids = named and [one for one in named if one.step in ("", "batch")]
     if not (ids or given.keys() & {"user", "allusers"} or head.call(ViewCluster()).is_admin):
         given["me"] = ""
     since = given.read("starttime", values.parse_moment)

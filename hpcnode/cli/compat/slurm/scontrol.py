@@ -1,7 +1,9 @@
 """Usage: scontrol show config | hostnames [LIST] | job [ID] | node [LIST] | partition [NAME]
 scontrol show hostlist LIST | hostlistsorted LIST | reservation [NAME]
-scontrol requeue | hold | release ID...
-scontrol update JobId=ID [TimeLimit=TIME] [JobName=NAME] [Comment=TEXT] [Account=NAME]
+scontrol requeue | requeuehold | hold | uhold | release ID[_INDICES]...
+scontrol update JobId=ID[_INDICES] TimeLimit=TIME
+scontrol update JobId=ID [JobName=NAME] [Comment=TEXT] [Account=NAME] [Dependency=LIST] [Nice=N]
+    [StartTime=TIME] [ExcNodeList=LIST] [ReservationName=NAME] [ArrayTaskThrottle=N]
 scontrol create ReservationName=NAME Duration=TIME Nodes=LIST|ALL [StartTime=TIME] [Users=NAMES]...
 scontrol delete ReservationName=NAME
 scontrol ping"""
@@ -11,17 +13,15 @@ import pwd
 import re
 from collections.abc import Iterator
 
-from hpcnode.cli.compat.slurm import RELEASE, complain, sinfo, squeue, values
+from hpcnode.cli.compat.slurm import RELEASE, changes, complain, sinfo, squeue, values
 from hpcnode.cli.compat.slurm.filters import select
-from hpcnode.cli.compat.slurm.head import HeadConnection, outlive
+from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.hostlist import format_hosts, natural_key
 from hpcnode.cli.compat.slurm.options import Given, Options
 from hpcnode.cli.compat.slurm.reports import reservations
 from hpcnode.cli.compat.slurm.rows import CODES, Row
 from hpcnode.cli.compat.slurm.variables import read_variables
-from hpcnode.client import submission
 from hpcnode.model.errors import BadInput, NotFound, Refused
-from hpcnode.model.specs import JobSpec
 from hpcnode.model.text import portable, printable, quoted
 from hpcnode.protocol import requests
 from hpcnode.protocol.admin.reservations import RemoveReservation
@@ -31,7 +31,6 @@ OPTIONS = Options("o,oneliner a,all d,details M,clusters=")
 Record = dict[str, object]
 
 _UNSUPPORTED = "SLURM_BITSTR_LEN"
-_CHANGEABLE = {"jobname": "name", "name": "name", "comment": "comment", "account": "project"}
 
 
 def run(words: list[str]) -> int:
@@ -47,7 +46,7 @@ def run(words: list[str]) -> int:
             entity, has_name, name = rest[0].partition("=")
             names = [name] if has_name else rest[1:]
             _show(head, entity.lower(), ",".join(names) if names else None, "oneliner" in given)
-        elif verb in ("requeue", "hold", "uhold", "release") and rest:
+        elif verb in changes.VERBS and rest:
             return max(_change(head, verb, named) for named in values.parse_operands(rest))
         elif verb == "update":
             _update(head, rest)
@@ -65,12 +64,7 @@ def run(words: list[str]) -> int:
 def _change(head: HeadConnection, verb: str, named: values.JobId) -> int:
     """The exit status. One job that cannot be changed does not keep the others from it."""
     try:
-        if verb == "requeue":
-            outlive(named.job)
-            submission.requeue(head, named.target)
-        else:
-            changes = JobSpec(hold=verb != "release")
-            head.call(requests.ModifyJob(_whole(named), changes, owner_may_undo=verb == "uhold"))
+        changes.act(head, verb, named)
     except Refused as error:
         is_unknown = isinstance(error, NotFound)
         complain("scontrol", f"Invalid job id specified. {error}" if is_unknown else error)
@@ -82,27 +76,13 @@ def _unsupported(what: str) -> BadInput:
     return BadInput(f"{quoted(what)} is not supported by hpcnode.", "--help lists what is.")
 
 
-def _whole(named: values.JobId) -> int:
-    if named.indices or named.step:
-        raise BadInput("Only a whole job or array can be changed.", f"Name it as {named.job}.")
-    return named.job
-
-
 def _update(head: HeadConnection, pairs: list[str]) -> None:
-    given = {key.lower(): value for key, _, value in (pair.partition("=") for pair in pairs)}
+    given = Given()
+    for key, _, value in (pair.partition("=") for pair in pairs):
+        given.put("jobid" if key.lower() == "job" else key.lower(), value, key)
     if "jobid" not in given:
         raise _unsupported(" ".join(("update", *pairs)))
-    job, changes = _whole(values.JobId.parse(given.pop("jobid"))), JobSpec()
-    if not given:
-        raise BadInput("No changes specified.", "--help lists those that can be made.")
-    for key, value in given.items():
-        if key in _CHANGEABLE:
-            setattr(changes, _CHANGEABLE[key], portable(value))
-        elif key == "timelimit" and not head.call(requests.ViewJob(job)).is_sweep:
-            changes.runtime = values.parse_time(value)
-        else:
-            raise _unsupported(f"{key}={value}")
-    head.call(requests.ModifyJob(job, changes))
+    changes.update(head, given)
 
 
 def _show(head: HeadConnection, entity: str, name: str | None, is_one_line: bool) -> None:

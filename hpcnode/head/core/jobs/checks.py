@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from hpcnode.head.core import counterparts, demands
+from hpcnode.head.core.scheduling import instance_waits
 from hpcnode.head.core.sharing import checks as limit_checks
 from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import JobEntry
@@ -50,9 +51,13 @@ def check_parents(state: HeadState, record: JobRecord, parents: Parents) -> None
     for other in todo:
         if other not in parents and other != record.id:
             raise NotFound(f"There is no job {other} to wait for.", "See `hpcnode job list`.")
+    instance_waits.check(state, record.spec, parents)
     seen: set[int] = set()
     # Only a job that others already wait for can close a circle.
-    is_awaited = record.id in state.jobs.dependents or record.id in state.jobs.followers
+    is_awaited = any(
+        record.id in index
+        for index in (state.jobs.dependents, state.jobs.followers, state.jobs.awaited_instances)
+    )
     while todo and (record.id in todo or is_awaited):
         other = todo.pop()
         if other == record.id:

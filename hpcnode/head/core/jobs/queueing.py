@@ -1,6 +1,7 @@
 """Giving a job its place in the queue, and what it waits for."""
 
 from hpcnode.head.core import counterparts, lifecycle, transitions
+from hpcnode.head.core.scheduling import instance_waits
 from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.state.head_state import HeadState
@@ -22,10 +23,12 @@ def set_waits(state: HeadState, job: JobEntry, parents: Parents) -> None:
         state.wake_at(record.held_until, job)
     transitions.stop_waiting(state, job)
     waits = {(other, term) for term in JOB_DEPENDENCIES for other in getattr(spec, term) or ()}
+    waits |= {(wait.job, str(wait)) for wait in spec.instance_waits}
     record.waits_for = sorted(waits) or None
     for other in dict.fromkeys(spec.parent_ids):
         transitions.follow(state, job, parents[other])
     counterparts.follow(state, job, parents)
+    instance_waits.follow(state, job, parents)
 
 
 def queue_growth_last(state: HeadState, job: JobEntry) -> None:

@@ -13,7 +13,7 @@ from hpcnode.head.core import (
     storage,
     transitions,
 )
-from hpcnode.head.core.scheduling import dispatch, reserving
+from hpcnode.head.core.scheduling import dispatch, instance_waits, reserving
 from hpcnode.head.core.sharing import counting, ownership
 from hpcnode.head.state.entities import JobEntry, JobRun
 from hpcnode.head.state.head_state import HeadState
@@ -52,6 +52,8 @@ def advance(state: HeadState, job: JobEntry) -> None:
         _advance_queued(state, job)
     else:
         _leave_queue(state, job)
+    if job.id in state.jobs.awaited_instances:
+        instance_waits.review(state, job)
     if job.is_done and str(job.id) in state.access.sealed:
         state.access.sealed.remove(str(job.id))
         state.changes.erases_secrets = True

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from hpcnode.head.state.entities import JobEntry, LeasePool, TaskEntry
+from hpcnode.head.state.entities import AwaitedInstances, JobEntry, LeasePool, TaskEntry
 from hpcnode.head.state.table import Table
 from hpcnode.head.state.timers import Timers
 from hpcnode.model.views import JobEvent
@@ -30,6 +30,7 @@ class Jobs:
     count_of: dict[str, int] = field(default_factory=dict)  # how many of them each owner has
     dependents: dict[int, set[int]] = field(default_factory=dict)
     followers: dict[int, dict[int, JobEntry]] = field(default_factory=dict)  # by `after_each`
+    awaited_instances: dict[int, dict[int, AwaitedInstances]] = field(default_factory=dict)
     immediate: set[int] = field(default_factory=set)
     timers: Timers = field(default_factory=Timers)
     lost_by_restore: Table[LostJob] = field(

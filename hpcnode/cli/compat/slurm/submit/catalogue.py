@@ -62,7 +62,7 @@ signal=                 bra  `--warn-signal`, `--warn-before` and `--warn-target
 b,begin=                bra  `--hold-until` and `--hold`.
 H,hold
 nice?                   bra  `--priority BelowNormal` above 0, and `AboveNormal` below.
-d,dependency=           bra  `--after` and its `-end`, `-failure`, `-start` and `-each` forms.
+d,dependency=           bra  `--after` and its kin, such as `--after-instances`.
 kill-on-invalid-dep=    bra  `yes` always holds, and `no` is a hint.
 wait-all-nodes=         ba   It always holds.
 a,array=                b    `--sweep` and `--max-parallel`.

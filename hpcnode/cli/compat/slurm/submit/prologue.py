@@ -13,6 +13,7 @@ from hpcnode.cli.compat.slurm.submit.terms import appends
 from hpcnode.model.errors import BadInput
 from hpcnode.model.execution import batch_logs
 from hpcnode.model.specs import JobSpec
+from hpcnode.model.units import parse_size
 
 # Tasks are spread as `placing.spread` does it. `_s_join` writes counts as in 2(x3),1, and
 # `_s_hosts` names as `format_hosts` does. A leading 1 keeps a number with zeros from being octal.
@@ -138,6 +139,7 @@ def variables(given: Given, shape: TaskLayout, job: JobSpec) -> str:
         "SLURM_GPUS_ON_NODE": task.gpus,
         "SLURM_MEM_PER_NODE": task.memory and max(task.memory >> 20, 1),
         "SLURM_MEM_PER_CPU": task.memory_per_core and max(task.memory_per_core >> 20, 1),
+        "SLURM_MEM_PER_GPU": given.read("mem-per-gpu", lambda text: parse_size(text) >> 20),
         "SLURM_OVERCOMMIT": 1 if shape.overcommits else None,
         "SLURM_OPEN_MODE": "a" if appends(given) else None,
     }

@@ -5,7 +5,7 @@ import re
 import signal
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache, cached_property
 from math import ceil
 
@@ -19,9 +19,10 @@ from hpcnode.client.inside import steps
 from hpcnode.client.inside.line_relay import LineRelay
 from hpcnode.launcher import inherited
 from hpcnode.launcher.world import messages
-from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.model.execution import batch_logs, inheritance
 from hpcnode.model.text import portable, quoted
+from hpcnode.protocol.step_records import BeginStep, EndStep
 from hpcnode.protocol.steps import StepSpec
 
 # Each node gives these its own values.
@@ -66,6 +67,11 @@ class SrunStep:
         names = [name for name, _ in self._attempt.nodes]
         if unknown := [name for name in shape.listed if name not in names]:
             raise Refused(f"Node {quoted(unknown[0])} is not one of the job's.")
+        if shape.least > len(names):
+            raise Refused(
+                f"The step asks for {shape.least:,} nodes, but the job has {len(names):,}.",
+                "Ask for fewer, or for a larger job.",
+            )
         excluded = given.read("exclude", values.parse_hosts) or ()
         allowed = names[given.count("relative", 0) or 0 :]
         allowed = [n for n in allowed if n not in excluded and n in (shape.listed or names)]
@@ -95,6 +101,39 @@ class SrunStep:
             if not is_nested and given.keys().isdisjoint(("overlap", "overcommit")):
                 self.ranks, self._gpus = ledger.take(self._wish)
             self._number = ledger.next_step()
+        is_recorded = self._record_start(given.get("job-name") or os.path.basename(command[0]))
+        ending = None
+        try:
+            ending = self._run_to_its_end(command)
+        finally:
+            if is_recorded:
+                self._record_end(ending)
+        return ending.exit_code
+
+    def _record_start(self, name: str) -> bool:
+        """The step runs even if the head is too old for a record, or has no room for one."""
+        at, ranks = self._attempt, self.ranks
+        nodes, cores = list(dict.fromkeys(r.node for r in ranks)), len(ranks) * self._wish.cpus
+        request = BeginStep(
+            at.job, at.lease, at.position, portable(name)[:256], nodes, len(ranks), cores
+        )
+        try:
+            self._number = self._head.call(request)
+        except HpcnodeError:
+            return False
+        return True
+
+    def _record_end(self, ending: steps.StepExit | None) -> None:
+        at = self._attempt
+        exit_code, by_signal = (ending.exit_code, ending.signal) if ending else (1, None)
+        with suppress(HpcnodeError):
+            self._head.call(
+                EndStep(at.job, at.lease, at.position, self._number, exit_code, by_signal)
+            )
+
+    def _run_to_its_end(self, command: list[str]) -> steps.StepExit:
+        """Gives the ending that stands for the step's."""
+        given = self._given
         if seconds := given.read("time", values.parse_time):
             signal.signal(signal.SIGALRM, lambda *_: _end("The step reached its time limit."))
             signal.alarm(min(int(seconds), 2**31 - 1))
@@ -106,9 +145,8 @@ class SrunStep:
                 how = signal.strsignal(ending.signal) if ending.signal else ending.message
                 how = how or f"Exited with exit code {ending.exit_code}"
                 complain("srun", f"{ending.node}: task {ending.rank}: {how}")
-        if endings[0].is_cause:
-            return endings[0].exit_code
-        return max(ending.exit_code for ending in endings)
+        signal.alarm(0)
+        return max(endings, key=lambda ending: (ending.is_cause, ending.exit_code))
 
     def _run_ranks(self, command: list[str], stack: ExitStack) -> list[steps.StepExit]:
         given, shared = self._given, self._shared_variables()
@@ -165,6 +203,7 @@ class SrunStep:
             self._attempt,
             placed,
             stdin=None if paths["input"][0] else 0,
+            feeds_all=given.get("input") != "0",
             on_output=relay.write,
             forward=forward,
             stops_the_rest=self._stop_rule(),
@@ -217,6 +256,10 @@ class SrunStep:
     def _gpu_binding(self) -> gpu_binding.GpuBinding | None:
         option, each = self._asked_gpus
         implied = gpu_binding.GpuBinding("per_task", [each]) if option == "gpus-per-task" else None
+        if tasks := self._given.count("ntasks-per-gpu") or self._job_env.count(
+            "SLURM_NTASKS_PER_GPU"
+        ):
+            implied = implied or gpu_binding.GpuBinding("single", [tasks])
         return self._given.read("gpu-bind", gpu_binding.parse) or implied
 
     @cached_property
@@ -230,8 +273,6 @@ class SrunStep:
     def _paths(self, option: str, folder: str) -> list[str]:
         """For each rank; empty for a stream that stays with srun."""
         pattern = self._given.get(option, "")
-        if option == "input" and pattern.lower() == "all":
-            raise BadInput("--input=all is not supported by hpcnode.", "Name a file.")
         if pattern.lower() in ("", "all", "0", "none"):
             return [os.devnull if pattern.lower() == "none" else ""] * len(self.ranks)
         fields = {
@@ -263,6 +304,7 @@ class SrunStep:
         if "overcommit" in self._given:  # or ranks that wait would keep the others from running
             env.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
         names = format_hosts(name for name, _ in self._attempt.nodes)
+        order = "block" if len(self.ranks) > len(counts) else "cyclic"
         ours = {
             **dict.fromkeys(("JOB_ID", "JOBID"), self._job_id),
             **dict.fromkeys(("JOB_NODELIST", "NODELIST"), names),
@@ -276,6 +318,7 @@ class SrunStep:
             "STEP_NODELIST": format_hosts(counts),
             "CPUS_PER_TASK": self._cpus,
             "NTASKS_PER_NODE": self._wish.per_node,
+            "DISTRIBUTION": None if self._wish.hosts else self._given.get("distribution", order),
             "TASK_PID": None,
             "JOB_GPUS": None,
         }

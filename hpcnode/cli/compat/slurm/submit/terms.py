@@ -7,17 +7,17 @@ from itertools import pairwise
 from hpcnode.cli.compat.slurm import values
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given
-from hpcnode.cli.compat.slurm.submit import constraints
+from hpcnode.cli.compat.slurm.submit import constraints, dependencies
 from hpcnode.cli.compat.slurm.submit.layout import TaskLayout
 from hpcnode.model import containers, kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.gpus import ALL_CARDS
 from hpcnode.model.specs import JobSpec, TaskSpec
-from hpcnode.model.states import Priority, State
+from hpcnode.model.states import Priority
 from hpcnode.model.text import portable, quoted
 from hpcnode.model.units import parse_count, parse_size
 from hpcnode.model.views import NodeView
-from hpcnode.protocol.requests import ListJobs, ListNodes
+from hpcnode.protocol.requests import ListNodes
 
 _LABELS = ("wckey", "qos", "mail-type", "mail-user", "extra")
 _RECORDED = (
@@ -32,13 +32,6 @@ _RECORDED = (
 )
 # One entry of a list. Commas between a pair of quotes do not end it.
 _ENTRY = re.compile(r"""(?:'[^']*'|"[^"]*"|[^,])+""")
-_DEPENDENCIES = {
-    "afterok": "after",
-    "afterany": "after_end",
-    "afternotok": "after_failure",
-    "after": "after_start",
-    "aftercorr": "after_each",
-}
 
 
 def job_for(given: Given, shape: TaskLayout, head: HeadConnection) -> JobSpec:
@@ -67,14 +60,14 @@ def job_for(given: Given, shape: TaskLayout, head: HeadConnection) -> JobSpec:
         hold="hold" in given or None,
         hold_until=given.read("begin", lambda text: values.parse_moment(text, ahead=True)),
         license=given.read("licenses", kinds.LICENSES.read),
-        priority=given.read("nice", _priority),
+        priority=given.read("nice", priority_of),
         site="local",  # A template may default to another, where the output file would be lost.
         tasks=[task],
     )
     constraints.choose_nodes(job, given, _ask_for_model(task, shape.model, head), shape.least, head)
     _set_memory(job, given, shape)
     given.read("signal", lambda text: _set_warning(task, text))
-    given.read("dependency", lambda text: _set_dependencies(job, text, head))
+    given.read("dependency", lambda text: dependencies.add(job, text, job.name, head))
     # What a queued job's view does not tell, kept for squeue and scontrol.
     asked = {name: given[name] for name in _RECORDED if name in given}
     asked["nodes"] = str(shape.least)
@@ -102,7 +95,7 @@ def _nodes_with_gpus(given: Given, shape: TaskLayout, head: HeadConnection) -> l
     ]
 
 
-def _priority(nice: str) -> Priority | None:
+def priority_of(nice: str) -> Priority | None:
     number = parse_count(nice or "100", least=-(2**31), most=2**31)
     return Priority.BELOW_NORMAL if number > 0 else Priority.ABOVE_NORMAL if number else None
 
@@ -140,23 +133,6 @@ def _set_warning(task: TaskSpec, text: str) -> None:
     task.warn_signal = kinds.SIGNAL.read(name)
     task.warn_before = float(parse_count(seconds or "60", most=65535))
     task.warn_target = "main" if "B" in flags else "steps"
-
-
-def _set_dependencies(job: JobSpec, text: str, head: HeadConnection) -> None:
-    for part in filter(None, text.split(",")):
-        found = re.fullmatch(r"(?:(\w+):)??([0-9]{1,9}(?::[0-9]{1,9})*)", part)
-        term = _DEPENDENCIES.get(found[1] or "afterany") if found else None
-        if found and term:
-            parents = [int(number) for number in found[2].split(":")]
-        elif part == "singleton":
-            query = ListJobs(states=[State.QUEUED, State.RUNNING], owner=head.user, name=job.name)
-            term, parents = "after_end", [other.id for other in head.call(query)]
-        else:
-            raise BadInput(
-                f"{quoted(part)} is not supported by hpcnode.",
-                f"Use singleton, or one of {', '.join(_DEPENDENCIES)} with the ids of whole jobs.",
-            )
-        setattr(job, term, [*(getattr(job, term) or ()), *parents] or None)
 
 
 def _export_entries(given: Given) -> list[str]:
