@@ -1,0 +1,1 @@
+"""The I/O of a head that has a standby, or is one. What it does, `failover` decides."""

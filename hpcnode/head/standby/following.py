@@ -1,0 +1,234 @@
+"""The standby's side: it takes a copy if it must, and then stores each commit as it comes."""
+
+import logging
+import os
+import time
+from math import inf
+from pathlib import Path
+
+import trio
+from msgspec import msgpack
+
+from hpcnode.head.failover import effects as fx
+from hpcnode.head.failover import events as ev
+from hpcnode.head.files.disk import LargeFiles
+from hpcnode.head.standby import trust, wire
+from hpcnode.head.standby.calling import PeerAbsent
+from hpcnode.head.standby.pair import Pair
+from hpcnode.head.state.commit import Commit
+from hpcnode.head.state.file_changes import ContentCompleted, ContentsDropped
+from hpcnode.head.store import files, positions, writes
+from hpcnode.head.store.database import StoreFailure
+from hpcnode.model.errors import HpcnodeError, Refused
+from hpcnode.protocol import framing
+from hpcnode.protocol.connections.link import Link
+from hpcnode.protocol.connections.rpc import NoAnswer, RpcConnection
+from hpcnode.protocol.framing import Call, Reply
+
+log = logging.getLogger(__name__)
+
+_DECODER = msgpack.Decoder(wire.ToStandby)
+_COMMITS = msgpack.Decoder(Commit)
+_REDIAL_SECONDS, _RETRY_SECONDS = 0.1, 5.0
+_COMMITS_AT_ONCE = 256
+_SHRINK_SECONDS = 60.0
+
+
+class StandbyDuty:
+    def __init__(self, pair: Pair) -> None:
+        self._pair = pair
+        self._session: _Session | None = None
+        self._complaint = ""
+        pair.duty = self
+
+    def perform(self, effect: fx.SendPulse | fx.CloseLink | fx.AskNodes) -> None:
+        if isinstance(effect, fx.CloseLink) and self._session:
+            self._session.close()
+
+    def tick(self) -> None:
+        if self._session:
+            self._session.tell_settings()
+
+    async def follow_for_ever(self) -> None:
+        pair, needs_copy = self._pair, False
+        while True:
+            await pair.wait_until(lambda: not pair.machine.memory.leads)
+            pause = _REDIAL_SECONDS
+            try:
+                async with pair.call_peer(wire.Purpose.FOLLOW) as (link, answer):
+                    if answer.standing.is_active:
+                        await self._follow(link, answer, needs_copy=needs_copy)
+                        needs_copy = False
+            except (PeerAbsent, NoAnswer):
+                pause *= 3
+            except (HpcnodeError, OSError, StoreFailure) as error:
+                is_misfit = isinstance(error, StoreFailure) and not error.is_full
+                needs_copy |= is_misfit or isinstance(error, framing.ProtocolError)
+                pause = _RETRY_SECONDS
+                if str(error) != self._complaint:
+                    self._complaint = str(error)
+                    log.error(f"This standby cannot follow the active head: {error}")
+            await trio.sleep(pause)
+
+    async def _follow(self, link: Link, answer: wire.Greeting, *, needs_copy: bool) -> None:
+        if answer.store_format != wire.STORE_FORMAT:
+            raise Refused(
+                f"its release, {answer.release}, stores format {answer.store_format}, and this "
+                f"one stores {wire.STORE_FORMAT}.",
+                "Run the same release on both.",
+            )
+        session = self._session = _Session(self._pair)
+        try:
+            await session.serve(link, needs_copy=needs_copy)
+        finally:
+            self._session = None
+            self._pair.handle(ev.LinkClosed())
+
+
+class _Session(RpcConnection[wire.CommitPart | wire.Pulse]):
+    def __init__(self, pair: Pair) -> None:
+        super().__init__(_DECODER, wire.LIMITS)
+        self._pair, self._database = pair, pair.database
+        self._large = LargeFiles(pair.folder / files.FOLDER)
+        self._arriving, self._arrived = trio.open_memory_channel[bytes](inf)
+        self._parts: list[bytes] = []
+        self._stored = 0
+        self._told: dict[str, str] | None = None
+        self._shrinks_at = inf
+
+    async def serve(self, link: Link, *, needs_copy: bool) -> None:
+        failures: list[Exception] = []
+
+        async def store() -> None:
+            try:
+                await self._catch_up(needs_copy=needs_copy)
+                await self._store_for_ever()
+            except (HpcnodeError, OSError, StoreFailure) as error:
+                failures.append(error)
+                self.close()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(store)
+            await self.run(link, self._receive, self._answer)
+            nursery.cancel_scope.cancel()
+        for failure in failures:
+            raise failure
+
+    def tell_settings(self) -> None:
+        if self._told is not self._pair.settings:
+            self._told = self._pair.settings
+            self.send(wire.Settings(self._told))
+
+    def _receive(self, message: wire.CommitPart | wire.Pulse) -> None:
+        pair = self._pair
+        if isinstance(message, wire.Pulse):
+            # Every delay makes the other's clock seem earlier, so the latest reading is the best.
+            offset = message.now - pair.clocks.since_boot()
+            pair.steady_offset = max(offset, (pair.steady_offset or offset) - 0.001)
+            pair.handle(ev.PulseHeard(message.term, message.in_step, message.has_etcd))
+            self.send(wire.Stored(self._stored))
+            return
+        self._parts.append(message.data)
+        if message.is_last:
+            self._arriving.send_nowait(b"".join(self._parts))
+            self._parts.clear()
+
+    async def _answer(self, call: Call) -> Reply:
+        request: wire.StorePiece = framing.decode(call.body, wire.StorePiece)
+        try:
+            await self._large.write(request.owner, request.piece)
+        except (OSError, HpcnodeError) as error:
+            return Reply.of_error(Refused(str(error)))
+        return Reply.of(None)
+
+    # Catching up.
+
+    async def _catch_up(self, *, needs_copy: bool) -> None:
+        self.tell_settings()
+        self._database.reserve.fill()
+        if needs_copy or not await self._stream():
+            await self._take_copy()
+            if not await self._stream():
+                raise Refused("it changed faster than its files were copied.", "Trying again.")
+        if self._pair.record.keys and await trust.stored_keys(self._database):
+            self._pair.change_record(keys=None)
+
+    async def _stream(self) -> bool:
+        """Files come first, since a position says that all which it names is here."""
+        for owner, digest in await positions.whole_large_contents(self._database):
+            await self._fetch(owner, digest)
+        position = await positions.position_of(self._database)
+        self._stored = position.sequence
+        return await self.call(wire.StreamFrom(position))
+
+    async def _take_copy(self) -> None:
+        pair, size = self._pair, await self.call(wire.MakeCopy())
+        log.info("Copying the active head's database.")
+        self._database.copies.mkdir(0o700, exist_ok=True)
+        path = self._database.copies / "arriving.db"
+        try:
+            path.touch(0o600)
+            async with await trio.open_file(path, "wb") as file:
+                while (offset := await file.tell()) < size:
+                    await file.write(await self.call(wire.ReadCopy(offset)))
+                await file.flush()
+                await trio.to_thread.run_sync(os.fsync, file.fileno())
+            await self._database.replace_with(path, former=await self._place_for_former())
+        finally:
+            path.unlink(missing_ok=True)
+        pair.change_record(keys=None)
+        await pair.load_keys()
+        if self._large.folder.exists():
+            await self._large.unlink_all_but(await files.large_contents(self._database))
+
+    async def _place_for_former(self) -> Path | None:
+        """Commits that were never acknowledged are dropped. Any others are an administrator's."""
+        if not self._pair.machine.memory.was_alone:
+            return None
+        path = self._pair.folder / time.strftime("replaced-%Y%m%d-%H%M%S.db")
+        log.warning(
+            "This head was replaced while it worked alone. What it did then is not in the "
+            f"cluster's history. Its database is kept as {path}; delete that when you have looked."
+        )
+        return path
+
+    async def _fetch(self, owner: str, digest: str) -> None:
+        whole, held = files.place_of(self._large.folder, owner, digest) / files.WHOLE, 0
+        while not whole.exists():
+            piece = await self.call(wire.ReadContent(owner, digest, held))
+            if piece is None:  # A later commit has deleted it.
+                return
+            held = await self._large.write(owner, piece)
+
+    # Keeping up.
+
+    async def _store_for_ever(self) -> None:
+        async for data in self._arrived:
+            commits: list[Commit] = [framing.decode_with(_COMMITS, data)]
+            # A deleted file may come again, so it is unlinked before any later commit is stored.
+            while len(commits) < _COMMITS_AT_ONCE and not commits[-1].files:
+                try:
+                    commits.append(framing.decode_with(_COMMITS, self._arrived.receive_nowait()))
+                except trio.WouldBlock:
+                    break
+            for change in commits[-1].files:
+                if isinstance(change, ContentCompleted):
+                    await self._fetch(change.owner, change.digest)
+            await writes.commit_all(self._database, commits)
+            self._stored = commits[-1].sequence
+            self.send(wire.Stored(self._stored))
+            await self._tidy(commits)
+
+    async def _tidy(self, commits: list[Commit]) -> None:
+        for change in commits[-1].files:
+            if isinstance(change, ContentsDropped):
+                await self._large.unlink(change.owner, change.digests)
+        if any(map(trust.changes_keys, commits)):
+            await self._pair.load_keys()
+        if any(commit.erases_secrets for commit in commits):
+            await self._database.empty_log()
+        if any(map(writes.frees_room, commits)):
+            self._shrinks_at = min(self._shrinks_at, trio.current_time() + _SHRINK_SECONDS)
+        if trio.current_time() >= self._shrinks_at:
+            self._shrinks_at = inf
+            await self._database.shrink()

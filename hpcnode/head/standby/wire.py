@@ -1,0 +1,94 @@
+"""What the two heads say to each other. Each call begins with a `Greeting` from either side."""
+
+from enum import Enum
+
+from msgspec import Struct
+
+from hpcnode.head.failover.facts import Standing
+from hpcnode.head.store import schema
+from hpcnode.head.store.positions import Position
+from hpcnode.protocol.admin.standby import HeadAddress
+from hpcnode.protocol.connections.rpc import RpcLimits
+from hpcnode.protocol.files import Piece
+from hpcnode.protocol.node import Answer, Ask, Pong
+from hpcnode.protocol.requests import Request
+from hpcnode.version import VERSION
+
+STORE_FORMAT = len(schema.MIGRATIONS)
+LIMITS = RpcLimits(queued_bytes=1 << 30, silence_seconds=2.5, ping_seconds=0.5)
+
+
+class Purpose(Enum):
+    ASK = "ask"
+    HAND_OVER = "hand over"
+    FOLLOW = "follow"  # An active head then keeps the connection, for the messages below.
+    RELAY = "relay"  # An active head then serves it as if `user` had called its own socket.
+
+
+class Greeting(Struct, frozen=True):
+    head: HeadAddress
+    peer: str  # the id of the head that it is paired with
+    standing: Standing
+    purpose: Purpose
+    user: str
+    store_format: int
+    release: str = VERSION
+
+
+class _Message(Struct, array_like=True, tag=True):
+    pass
+
+
+class CommitPart(_Message):
+    """A commit may be larger than a frame."""
+
+    data: bytes
+    is_last: bool
+
+
+class Pulse(_Message):
+    term: int
+    in_step: bool
+    has_etcd: bool
+    now: float  # on the steady clock, which goes on from there after a take-over
+
+
+class Stored(_Message):
+    sequence: int
+
+
+class Settings(_Message):
+    digests: dict[str, str]  # by key
+
+
+ToStandby = CommitPart | Pulse | Ask | Answer | Pong
+ToActive = Stored | Settings | Ask | Answer | Pong
+
+
+class StreamFrom(Request[bool]):
+    """Send every commit after this one. False if the standby needs a whole copy first."""
+
+    position: Position
+
+
+class MakeCopy(Request[int]):
+    """Of the database. The answer is its size."""
+
+
+class ReadCopy(Request[bytes]):
+    offset: int
+
+
+class ReadContent(Request[Piece | None]):
+    """Of a large staged file, unless it has been deleted since."""
+
+    owner: str
+    digest: str
+    offset: int
+
+
+class StorePiece(Request[None]):
+    """Asked of the standby during an upload, so that the commit which ends it need not wait."""
+
+    owner: str
+    piece: Piece
