@@ -12,6 +12,7 @@ from hpcnode.cli.framework.command import HELP, JSON, SCHEDULER, Command
 from hpcnode.cli.jobs import submit
 from hpcnode.model import kinds, limits
 from hpcnode.model.settings.config import ComputeConfig, HeadConfig
+from hpcnode.model.settings.failover import FailoverConfig
 from hpcnode.model.settings.notify import NotifyConfig
 from hpcnode.model.settings.params import Params
 from hpcnode.model.settings.sharing import NodeOwner, Project, SharingLimit
@@ -54,6 +55,7 @@ _VALUES = [
 _TABLES = {
     "params": "#parameters",
     "notify": "#notify",
+    "failover": "#failover",
     "licenses": "scheduling.md#sizes",
     "node_groups": "../conf/head.toml",
     "gpu": "gpus.md#nodes",
@@ -128,6 +130,9 @@ def _blocks() -> Iterator[str]:
     yield "### Notify"
     yield "The head's table for [notifications](notifications.md)."
     yield _settings(NotifyConfig)
+    yield "### Failover"
+    yield "The head's table for a [standby](standby.md) that takes over by itself."
+    yield _settings(FailoverConfig)
     yield "### Sharing"
     yield "The head's tables for [sharing a cluster](sharing.md)."
     for title, keys in _SHARING_TABLES.items():

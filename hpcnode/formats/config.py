@@ -14,6 +14,7 @@ from hpcnode.model.errors import BadInput
 from hpcnode.model.gpus import MOST_CARDS
 from hpcnode.model.settings import places, presets
 from hpcnode.model.settings.config import ComputeConfig, ContainerConfig, DeclaredGpu, HeadConfig
+from hpcnode.model.settings.failover import FailoverConfig
 from hpcnode.model.settings.notify import NotifyConfig
 from hpcnode.model.settings.params import Params, read_param
 from hpcnode.model.terms import find_term, key_advice, terms_of, write_terms
@@ -21,7 +22,7 @@ from hpcnode.model.text import quoted
 
 _CONFIG_BYTES = 4 * limits.MIB
 _PLAIN_TABLES = ("licenses", "node_groups", "apps", "sites")
-_HEAD_TABLES = ("params", *_PLAIN_TABLES, "limit", "owner", "projects", "notify")
+_HEAD_TABLES = ("params", *_PLAIN_TABLES, "limit", "owner", "projects", "notify", "failover")
 _ADDRESSES = ("listen", "advertise", "metrics", "head")
 _MACHINE_NAMES = ("site_name", "name")
 
@@ -46,6 +47,8 @@ def read_head_config(path: str | None) -> HeadConfig:
                     tables[name][entry] = _app_table(entry, table) if name == "apps" else table
     if found := source.take(source.values, "notify"):
         tables["notify"] = _read_notify(source, *found)
+    if found := source.take(source.values, "failover"):
+        tables["failover"] = _read_failover(source, *found)
     tables |= read_sharing(source, tables.get("node_groups", {}))
     config = HeadConfig(**_read_settings(source, HeadConfig), **tables)
     if bool(config.power_stop) != bool(config.power_start):
@@ -62,6 +65,22 @@ def _read_notify(source: TomlSource, key: str, value: object) -> NotifyConfig:
         if config.smtp and not all(places.parse_address(config.smtp)):
             cause = f"{quoted(config.smtp)} is not a server's address."
             raise BadInput(cause, "Write HOST or HOST:PORT.")
+    return config
+
+
+def _read_failover(source: TomlSource, key: str, value: object) -> FailoverConfig:
+    config = FailoverConfig(**source.terms(FailoverConfig, source.table(value, key), key))
+    has_tls = any(member.startswith("https:") for member in config.etcd)
+    for name, needed, is_given in (
+        ("etcd_ca", "an https member in etcd", has_tls),
+        ("etcd_cert", "an https member in etcd", has_tls),
+        ("etcd_key", "etcd_cert", config.etcd_cert),
+        ("etcd_user", "etcd_password_file", config.etcd_password_file),
+        ("etcd_user", "etcd", config.etcd),
+        ("etcd_password_file", "etcd_user", config.etcd_user),
+    ):
+        if getattr(config, name) and not is_given:
+            raise source.error((key, name), f"{name} needs {needed}.", "Give both, or neither.")
     return config
 
 
@@ -203,8 +222,9 @@ def write_config(config: HeadConfig | ComputeConfig) -> str:
         }
         document |= {name: table for name in _PLAIN_TABLES if (table := getattr(config, name))}
         document |= write_sharing(config)
-        if notify := {name: text for name, text in write_terms(config.notify).items() if text}:
-            document["notify"] = notify
+        for key, table in (("notify", config.notify), ("failover", config.failover)):
+            if given := {name: text for name, text in write_terms(table).items() if text}:
+                document[key] = given
     else:
         if config.gpu:
             document["gpu"] = [write_terms(card) for card in config.gpu]

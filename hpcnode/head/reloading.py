@@ -30,7 +30,7 @@ from hpcnode.scheduler.rules.limit_set import LimitSet
 
 log = logging.getLogger(__name__)
 
-_FIXED_AT_START = ("state_dir", "socket", "listen", "advertise", "metrics")
+_FIXED_AT_START = ("state_dir", "socket", "listen", "advertise", "metrics", "failover")
 
 
 async def follow(head: Head, reloads: trio.abc.ReceiveChannel[HeadConfig | HpcnodeError]) -> None:
@@ -61,6 +61,19 @@ async def follow(head: Head, reloads: trio.abc.ReceiveChannel[HeadConfig | Hpcno
         head.part(PortalProcess).follow_configuration()
         await _check_names(head)
         log.info("Reloaded the configuration.")
+
+
+def for_standby(old: HeadConfig, loaded: HeadConfig | HpcnodeError) -> HeadConfig:
+    """What a standby will put in force when it takes over."""
+    try:
+        if isinstance(loaded, HpcnodeError):
+            raise loaded
+        read_sites(loaded)
+    except HpcnodeError as error:
+        log.error(refusal_fault(error))
+        return old
+    log.info(f"Reloaded the configuration. {restart_fault(old, loaded, _FIXED_AT_START)}".strip())
+    return structs.replace(loaded, **{name: getattr(old, name) for name in _FIXED_AT_START})
 
 
 async def catch_up(head: Head) -> None:

@@ -1,17 +1,31 @@
-"""Starting the head, and the one nursery that holds its loops."""
+"""Starting the head, and the nursery that holds its loops while it is active or stands by."""
 
 import gc
 import logging
 import os
-import re
 import resource
-import socket
-from functools import partial
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import trio
 
 from hpcnode.head import reloading
+from hpcnode.head.api import load_handlers
+from hpcnode.head.failover.events import Tick
+from hpcnode.head.runtime.clock import wall_time_of_last_commit
+from hpcnode.head.standby import joining
+from hpcnode.head.standby.active import ActiveDuty
+from hpcnode.head.standby.etcd import Etcd
+from hpcnode.head.standby.following import StandbyDuty
+from hpcnode.head.standby.pair import Pair
+from hpcnode.head.standby.record import host_name
+from hpcnode.head.standby.serving import StandbyServer
+from hpcnode.head.state.restoring import plan_restore
+from hpcnode.head.store import writes
+from hpcnode.head.store.positions import position_of
+from hpcnode.security.tokens import Token
 from hpcnode.head.api.server import Server
 from hpcnode.head.assembly import assemble, start_federation
 from hpcnode.head.auth import expiry, keys
@@ -35,51 +49,127 @@ from hpcnode.security.files import claim_folder
 
 log = logging.getLogger(__name__)
 
+Reloads = trio.abc.ReceiveChannel[HeadConfig | HpcnodeError]
+Report = Callable[[Head | None], None]
+
 
 async def serve_head(
     config: HeadConfig,
-    reloads: trio.abc.ReceiveChannel[HeadConfig | HpcnodeError],
+    reloads: Reloads,
+    token: Token | None = None,
     *,
-    task_status: trio.TaskStatus[Head] = trio.TASK_STATUS_IGNORED,
+    task_status: trio.TaskStatus[Head | None] = trio.TASK_STATUS_IGNORED,
 ) -> None:
+    """With a `token` it joins as a standby. One of two heads starts as that, and gives `None`."""
     read_sites(config)
     folder = Path(config.state_dir or places.default_state_dir("head")).absolute()
     lock = claim_folder(folder)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    waiting = [task_status]
+
+    def report_start(head: Head | None) -> None:
+        if waiting:
+            waiting.pop().started(head)
+
     try:
-        async with open_database(folder / "head.db") as database, trio.open_nursery() as nursery:
-            head = assemble(folder, await _recover(database, config), nursery)
+        with listening.Listeners(config) as listeners:
+            async with open_database(folder / "head.db") as database, trio.open_nursery() as tasks:
+                pair = await _take_place(database, config, token, listeners, tasks)
+                while True:
+                    with pair.until_role_changes():
+                        role = _lead if pair.machine.is_active else _stand_by
+                        await role(pair, listeners, reloads, report_start)
+    finally:
+        os.close(lock)
+
+
+async def _take_place(
+    database: DiskDatabase,
+    config: HeadConfig,
+    token: Token | None,
+    listeners: listening.Listeners,
+    nursery: trio.Nursery,
+) -> Pair:
+    etcd = Etcd(config.failover) if config.failover.etcd else None
+    with _refusing_damage(database):
+        record = await joining.recorded(database)
+    if token and joining.is_new(token, record):
+        await listeners.open(record.port)
+        record = await joining.join(token, database, record, listeners.addresses, listeners.port)
+    pair = Pair(database, config, record, etcd, nursery)
+    if record.peer:
+        await listeners.open(record.port)
+        pair.addresses = listeners.addresses
+        await pair.load_keys()
+    pair.handle(Tick())
+    nursery.start_soon(pair.tick_for_ever)
+    return pair
+
+
+async def _stand_by(
+    pair: Pair, listeners: listening.Listeners, reloads: Reloads, report_start: Report
+) -> None:
+    load_handlers()  # A take-over then imports nothing.
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(StandbyDuty(pair).follow_for_ever)
+        await listeners.serve(nursery, StandbyServer(pair).serve)
+        log.info(f"Standing by on {listeners}.")
+        report_start(None)
+        async for loaded in reloads:
+            pair.config = reloading.for_standby(pair.config, loaded)
+
+
+async def _lead(
+    pair: Pair, listeners: listening.Listeners, reloads: Reloads, report_start: Report
+) -> None:
+    engine = await _recover(pair)
+    try:
+        async with trio.open_nursery() as nursery:
+            head = assemble(pair.folder, engine, nursery)
             head.add_part(SummaryCache(head))
             await nursery.start(serving.serve, head)
-            if config.metrics:
+            if pair.config.metrics:
                 from hpcnode.head.monitoring import (
                     metrics,  # prometheus_client loads only when it is on
                 )
 
                 await nursery.start(metrics.serve, head)
             await reloading.catch_up(head)
-            await _listen(head, config, nursery)
+            await _listen(head, pair, listeners, nursery)
             nursery.start_soon(purge_for_ever, head)
             head.spawn(expiry.warn_for_ever, head)
             start_federation(head)
             head.part(Notifier).wake()
-            task_status.started(head)
+            report_start(head)
             await reloading.follow(head, reloads)
     finally:
-        os.close(lock)
+        pair.config = engine.config
 
 
-async def _recover(database: DiskDatabase, config: HeadConfig) -> Engine:
-    # Loading makes many objects and no garbage; looking for it would take most of the time.
-    gc.disable()
+@contextmanager
+def _refusing_damage(database: DiskDatabase) -> Iterator[None]:
     try:
-        engine = Engine(database, config, await reads.everything_live(database), SystemClocks())
+        yield
     except (StoreFailure, ValueError, LookupError) as error:
         raise Refused(
             f"{database.path} is damaged: {error}.",
             "Move the folder aside and run `hpcnode restore FILE`.",
         ) from None
+
+
+async def _recover(pair: Pair) -> Engine:
+    database, clocks = pair.database, SystemClocks(pair.steady_offset)
+    # Loading makes many objects and no garbage; looking for it would take most of the time.
+    gc.disable()
+    try:
+        with _refusing_damage(database):
+            stored = await reads.everything_live(database)
+            if pair.machine.memory.owes_restore:
+                age = time.time() - await wall_time_of_last_commit(database)
+                await writes.commit(database, plan_restore(stored, age).commit)
+                stored = await reads.everything_live(database)
+            engine = Engine(database, pair.config, stored, clocks)
     finally:
         gc.enable()
     gc.set_threshold(20_000, 20, 20)
@@ -87,21 +177,22 @@ async def _recover(database: DiskDatabase, config: HeadConfig) -> Engine:
     return engine
 
 
-async def _listen(head: Head, config: HeadConfig, nursery: trio.Nursery) -> None:
+async def _listen(
+    head: Head, pair: Pair, listeners: listening.Listeners, nursery: trio.Nursery
+) -> None:
     kept = head.state.cluster.identity
-    host, port = places.parse_address(config.listen)
-    network = await listening.listen_on_network(host, port or int(kept.get("port", 0)))
-    port = network.socket.getsockname()[1]
-    path = os.path.abspath(config.socket or places.default_socket())
-    local = await listening.listen_locally(path)
-    head.add_part(PortalProcess(head, path))
-    head.addresses = listening.advertised(config.advertise, host, port)
-    name = kept.get("name") or re.sub(r"[^A-Za-z0-9_.-]", "-", socket.gethostname())[:63]
-    head.engine.apply(Listening(name, port))
-    server, keys_in_use = Server(head), dict(head.state.access.keys)
+    await listeners.open(pair.record.port or int(kept.get("port", 0)))
+    head.add_part(PortalProcess(head, listeners.path))
+    head.addresses = pair.addresses = listeners.addresses
+    pair.change_record(port=listeners.port)
+    head.engine.apply(Listening(kept.get("name") or host_name(), listeners.port))
+    duty = ActiveDuty(head, pair, await position_of(head.database))
+    head.add_part(duty)
+    server, keys_in_use = Server(head, duty.serve_peer), dict(head.state.access.keys)
     nursery.start_soon(head.engine.run)
     try:
-        await head.engine.settled()
+        if not pair.record.peer:  # Or the first commit may wait for the standby to call.
+            await head.engine.settled()
     except RolledBack:
         # It serves what it can, and says why it cannot write. But keys must not be lost in use.
         if dict(head.state.access.keys) != keys_in_use:
@@ -110,8 +201,5 @@ async def _listen(head: Head, config: HeadConfig, nursery: trio.Nursery) -> None
                 "Check the disk's free space and the folder's rights.",
             ) from None
     keys.write_certificate(head.folder, head.authority)
-    for listener, is_local in ((network, False), (local, True)):
-        await nursery.start(
-            trio.serve_listeners, partial(server.serve, is_local=is_local), [listener]
-        )
-    log.info(f"Listening on {places.format_address(host or '*', port)} and {path}.")
+    await listeners.serve(nursery, server.serve)
+    log.info(f"Listening on {listeners}.")

@@ -13,11 +13,12 @@ _USES = {
     "node": "hpcnode compute --join",
     "login": "hpcnode login",
     "site": "hpcnode site add",
+    "standby": "hpcnode head --standby",
 }
 
 
 class Token(msgspec.Struct, frozen=True, array_like=True):
-    purpose: str  # node, login or site
+    purpose: str  # node, login, site or standby
     addresses: list[str]  # HOST:PORT, to be tried in order
     fingerprint: bytes
     secret: str

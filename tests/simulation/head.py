@@ -31,6 +31,8 @@ def _keys():
 
 
 class SimClocks:
+    inherited_offset = None
+
     def __init__(self, world):
         self._world = world
         self.skew = 0.0

@@ -43,6 +43,7 @@ SECTIONS = {
         "app": ("admin.app", "List the applications that jobs can name."),
         "config": ("setup.config", "Check and show configuration; write out samples."),
         "service": ("setup.service", "Install a role as a systemd service."),
+        "standby": ("admin.standby", "Keep a second head ready, and switch to it."),
         "backup": ("setup.backup", "Copy the head's state to a file."),
         "restore": ("setup.backup", "Bring the head's state back from a file."),
     },

@@ -8,6 +8,7 @@ import socket
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import structs
@@ -15,6 +16,7 @@ from msgspec import structs
 from hpcnode.cli.framework.command import FILE, Args, Command, Option, term_options, word
 from hpcnode.cli.setup.oldest import check_system
 from hpcnode.model.errors import HpcnodeError
+from hpcnode.model.settings import places
 from hpcnode.model.settings.config import ComputeConfig, HeadConfig
 from hpcnode.model.settings.params import Params
 from hpcnode.model.text import printable
@@ -122,7 +124,9 @@ def head(args: Args) -> None:
 
     from hpcnode.formats.config import read_head_config
     from hpcnode.head.role import serve_head
+    from hpcnode.security.tokens import parse_token
 
+    joins_by = parse_token(args["standby"], "standby") if args["standby"] is not None else None
     reload_own_node: Callable[[], None] | None = None
 
     def on_reload() -> None:
@@ -135,10 +139,10 @@ def head(args: Args) -> None:
         reloads: "trio.abc.ReceiveChannel[HeadConfig | HpcnodeError]",
     ) -> None:
         nonlocal reload_own_node
-        running = await nursery.start(serve_head, config, reloads)
-        if running.engine.fault:
+        running = await nursery.start(serve_head, config, reloads, joins_by)
+        if running and running.engine.fault:
             return
-        if sys.stdout and sys.stdout.isatty():
+        if running and sys.stdout and sys.stdout.isatty():
             token = await _token(running, approve=False, seconds=86400)
             print(
                 "\nTo add a machine, run this on it within a day:\n\n"
@@ -147,7 +151,7 @@ def head(args: Args) -> None:
                 flush=True,
             )
         if args["compute"]:
-            reload_own_node = await _start_own_node(nursery, running)
+            reload_own_node = await _start_own_node(nursery, config, running)
 
     _run_role(args, read_head_config, start, on_reload=on_reload)
 
@@ -160,20 +164,36 @@ async def _token(running: "Head", *, approve: bool, seconds: float) -> str:
     return token
 
 
-async def _start_own_node(nursery: "trio.Nursery", running: "Head") -> Callable[[], None]:
-    """Returns what makes the node read its configuration again."""
+def _token_from_active_head(config: HeadConfig) -> str:
+    from hpcnode.client.connection import Connection
+    from hpcnode.protocol.requests import MakeNodeToken
+
+    with Connection(os.path.abspath(config.socket or places.default_socket())) as connection:
+        return connection.call(MakeNodeToken(approve=True, seconds=600))
+
+
+async def _start_own_node(
+    nursery: "trio.Nursery", head_config: HeadConfig, running: "Head | None"
+) -> Callable[[], None]:
+    """Returns what makes the node read its configuration again. A standby is not `running`."""
     import trio
 
     from hpcnode.compute.role import serve_compute
     from hpcnode.formats.config import read_compute_config
 
+    folder = Path(head_config.state_dir or places.default_state_dir("head")).absolute() / "compute"
+
     def load() -> ComputeConfig:
-        return structs.replace(read_compute_config(None), state_dir=str(running.folder / "compute"))
+        return structs.replace(read_compute_config(None), state_dir=str(folder))
 
     config = load()
     # If it has joined before and needs the token, it was removed, which a restart must not undo.
-    is_new = not (running.folder / "compute" / "membership.json").exists()
-    token = await _token(running, approve=is_new, seconds=600)
+    is_new = not (folder / "membership.json").exists()
+    token = await _token(running, approve=is_new, seconds=600) if running else None
+    if is_new and not running:
+        token = await trio.to_thread.run_sync(
+            _token_from_active_head, head_config, abandon_on_cancel=True
+        )
     sender, reloads = trio.open_memory_channel[ComputeConfig | HpcnodeError](math.inf)
 
     async def serve(*, task_status: "trio.TaskStatus[None]" = trio.TASK_STATUS_IGNORED) -> None:
@@ -182,7 +202,10 @@ async def _start_own_node(nursery: "trio.Nursery", running: "Head") -> Callable[
                 await serve_compute(config, token, reloads, task_status=task_status)
             except* HpcnodeError as group:
                 fault = f"This machine's node has stopped: {group.exceptions[0]}"
-                running.engine.set_fault("own node", fault)
+                if running:
+                    running.engine.set_fault("own node", fault)
+                else:
+                    log.error(fault)
 
     def reload() -> None:
         with suppress(trio.ClosedResourceError):
@@ -228,6 +251,7 @@ COMMANDS = [
             ),
             *term_options(Params, "Options", only=("preset",)),
             Option("compute", "Also run a compute node on this machine."),
+            Option("standby", "Join as the standby; needed only the first time.", word("TOKEN")),
             Option("forget", "Drop the --listen, --advertise and --preset of earlier starts."),
         ],
         details=_SIGNALS,

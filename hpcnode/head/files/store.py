@@ -146,6 +146,8 @@ class FileStore:
             return piece.size if is_whole else 0
         with self._disk():
             held = await self._large.write(owner, piece)
+            if self._engine.standby and piece.data:
+                await self._engine.standby.share(owner, piece)
             if held == piece.size and not is_whole:
                 completed = ChangeFiles(owner, [ContentCompleted(owner, piece.digest)])
                 await catalog.commit(self._engine, completed)

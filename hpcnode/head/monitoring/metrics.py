@@ -16,6 +16,7 @@ from hpcnode.head.federation.service import SiteLinks
 from hpcnode.head.monitoring.details import details
 from hpcnode.head.runtime import listening
 from hpcnode.head.runtime.service import Head
+from hpcnode.head.standby.active import ActiveDuty
 from hpcnode.head.state.commit import Commit
 from hpcnode.head.views import job_views
 from hpcnode.head.views.keys import expiry
@@ -114,6 +115,15 @@ class _Metrics:
         yield GaugeMetricFamily(
             "hpcnode_faults", "Faults that need an administrator.", sum(map(bool, faults))
         )
+        if state.cluster.heads:
+            yield GaugeMetricFamily(
+                "hpcnode_standby_in_step",
+                "1 while the standby has all that was acknowledged, or else 0.",
+                head.part(ActiveDuty).pair.machine.in_step,
+            )
+            yield GaugeMetricFamily(
+                "hpcnode_term", "It rises at each take-over.", state.counters.term
+            )
         last_backup = state.wall(state.cluster.last_backup.get(""))
         yield GaugeMetricFamily(
             "hpcnode_last_backup_timestamp_seconds",

@@ -7,6 +7,8 @@ from msgspec import msgpack
 
 from hpcnode.head.state.parts.cluster import ClockSetting
 from hpcnode.head.state.records import Counters, Stored
+from hpcnode.head.store import positions
+from hpcnode.head.store.interface import Database
 
 # Smaller drifts are let be, so that a job's times read the same from one view to the next.
 _STEP_SECONDS = 1.0
@@ -14,6 +16,10 @@ _STEP_SECONDS = 1.0
 
 class SystemClocks:
     """The machine's own. The simulator gives a head others."""
+
+    def __init__(self, inherited_offset: float | None = None) -> None:
+        # From the boot clock to the steady clock of the head that this one has taken over from.
+        self.inherited_offset = inherited_offset
 
     def boot_id(self) -> str:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -23,6 +29,12 @@ class SystemClocks:
 
     def wall(self) -> float:
         return time.time()
+
+
+async def wall_time_of_last_commit(database: Database) -> float:
+    stored = (await positions.items(database, "clock")).get("")
+    skew = msgpack.decode(stored, type=ClockSetting).skew if stored else 0.0
+    return (await positions.position_of(database)).decoded().now + skew
 
 
 class SteadyClock:
@@ -40,6 +52,8 @@ class SteadyClock:
                 msgpack.decode(items["counters"], type=Counters).now if "counters" in items else 0
             )
             now = max(last, system.wall() - self._setting.skew)
+            if system.inherited_offset is not None:  # Two machines' wall clocks may differ.
+                now = max(last, system.since_boot() + system.inherited_offset)
             self._setting = ClockSetting(boot_id, now - system.since_boot(), self._setting.skew)
 
     def now(self) -> float:

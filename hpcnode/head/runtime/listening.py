@@ -5,16 +5,57 @@ import ipaddress
 import os
 import socket
 import stat
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
+from typing import Self
 
 import psutil
 import trio
 
 from hpcnode.model.errors import Refused
-from hpcnode.model.settings.places import format_address, parse_address
+from hpcnode.model.settings.config import HeadConfig
+from hpcnode.model.settings.places import default_socket, format_address, parse_address
 
 _EVERY_ADDRESS = ("", "0.0.0.0", "::")
 _BACKLOG = 4096
+
+
+class Listeners:
+    """They stay open while a head changes its role, so that callers wait and are not refused."""
+
+    def __init__(self, config: HeadConfig) -> None:
+        self._config = config
+        self._host, self.port = parse_address(config.listen)
+        self.path = os.path.abspath(config.socket or default_socket())
+        self.addresses: list[str] = []  # as tokens give them
+        self._sockets: list[trio.SocketListener] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for listener in self._sockets:
+            listener.socket.close()
+
+    def __str__(self) -> str:
+        return f"{format_address(self._host or '*', self.port)} and {self.path}"
+
+    async def open(self, former_port: int) -> None:
+        """That port is taken again if the configuration leaves the choice open."""
+        if not self._sockets:
+            self._sockets.append(await listen_on_network(self._host, self.port or former_port))
+            self.port = self._sockets[0].socket.getsockname()[1]
+            self._sockets.append(await listen_locally(self.path))
+            self.addresses = advertised(self._config.advertise, self._host, self.port)
+
+    async def serve(self, nursery: trio.Nursery, handler: Callable[..., Awaitable[None]]) -> None:
+        """`handler(stream, is_local=...)` serves each connection, until `nursery` is cancelled."""
+        for listener, is_local in zip(self._sockets, (False, True), strict=True):
+            serve = partial(handler, is_local=is_local)
+            await nursery.start(
+                trio.serve_listeners, serve, [trio.SocketListener(listener.socket.dup())]
+            )
 
 
 async def listen_locally(path: str) -> trio.SocketListener:

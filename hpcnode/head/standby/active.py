@@ -5,7 +5,10 @@ from dataclasses import replace
 
 import trio
 
-from hpcnode.head.events.cluster import HeadsChanged
+from hpcnode.head.events.cluster import HeadsChanged, TermBegun
+from hpcnode.head.events.requests import Audited
+from hpcnode.head.state.commit import AuditKind
+from hpcnode.protocol.acts import Act
 from hpcnode.head.failover import effects as fx
 from hpcnode.head.failover import events as ev
 from hpcnode.head.runtime import callers
@@ -34,6 +37,16 @@ class ActiveDuty:
         head.engine.on_higher_term = lambda term: pair.handle(ev.NodeSawTerm(term))
         pair.duty = self
         pair.handle(ev.Activated(position.sequence))
+        head.engine.on_reset.append(self._begin_term)  # A roll-back may have undone it.
+        self._begin_term()
+        if pair.promoted_by:
+            act = Act("standby promote", pair.record.name, f"term={pair.machine.memory.term}")
+            head.engine.apply(Audited(AuditKind.STAFF, pair.promoted_by, "local", act))
+        pair.promoted_by, pair.steady_offset = "", None
+
+    def _begin_term(self) -> None:
+        self._head.engine.apply(TermBegun(self.pair.machine.memory.term))
+        self.publish_heads()
 
     @property
     def is_standby_connected(self) -> bool:
@@ -68,6 +81,7 @@ class ActiveDuty:
 
     def tick(self) -> None:
         engine, pair, peer = self._head.engine, self.pair, self.pair.record.peer
+        pair.config = engine.config
         if pair.machine.in_step:
             nodes = self._head.state.nodes.by_name.values()
             self._witnesses = [node.name for node in nodes if node.connected]

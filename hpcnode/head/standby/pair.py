@@ -39,12 +39,12 @@ class Duty(Protocol):
 
 class Pair:
     def __init__(
-        self, database: DiskDatabase, config: HeadConfig, record: PairRecord, nursery: trio.Nursery
+        self, database: DiskDatabase, config: HeadConfig, record: PairRecord, etcd: Etcd | None, nursery: trio.Nursery
     ) -> None:
         self.database, self.record, self.config = database, record, config
         self.folder: Path = database.path.parent
         self.clocks = SystemClocks()
-        self._etcd = Etcd(config.failover) if config.failover.etcd else None
+        self._etcd = etcd
         self.machine = Failover(
             record.id,
             record.peer.id if record.peer else "",
@@ -79,8 +79,9 @@ class Pair:
         """The head of the latest term first."""
         heads = [self.own, *([self.record.peer] if self.record.peer else [])]
         leader, *others = heads if self.machine.memory.leads else heads[::-1]
+        is_waiting = self.machine.memory.leads and not self.machine.is_active
         return [
-            HeadView(leader.name, leader.addresses[0], "active", True),
+            HeadView(leader.name, leader.addresses[0], "standby" if is_waiting else "active", not is_waiting),
             *(HeadView(o.name, o.addresses[0], "standby", self.machine.in_step) for o in others),
         ]
 

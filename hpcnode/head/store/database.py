@@ -17,6 +17,7 @@ from hpcnode.head.store import files, migration, schema
 from hpcnode.head.store.interface import Statement, transact
 from hpcnode.head.store.reserve import Reserve, free_bytes
 from hpcnode.model.errors import Refused
+from hpcnode.security.files import sync_folder
 
 log = logging.getLogger(__name__)
 
@@ -194,8 +195,8 @@ class DiskDatabase:
                 await self._writer.executescript(
                     "PRAGMA busy_timeout=200; PRAGMA wal_checkpoint(TRUNCATE)"
                 )
-        for connection in self._connections:
-            await connection.close()
+        while self._connections:
+            await self._connections.pop(0).close()
 
     async def read(self, sql: str, *values: object) -> list[Any]:
         """Rows as of the last commit."""
@@ -278,6 +279,26 @@ class DiskDatabase:
                 await connection.execute("VACUUM INTO ?", (str(target),))
 
         await self._run(work)
+
+    async def replace_with(self, copy: Path, *, former: Path | None) -> None:
+        """`copy` becomes the database. The present one is kept as `former`, or else is gone."""
+
+        async def work() -> None:
+            await self._close()
+            try:
+                if former:
+                    former.hardlink_to(self.path)
+                # The log goes first, or a crash would leave it beside a database not its own.
+                for ending in ("-wal", "-shm"):
+                    Path(f"{self.path}{ending}").unlink(missing_ok=True)
+                sync_folder(self.path.parent)
+                copy.replace(self.path)
+                sync_folder(self.path.parent)
+            finally:
+                await self._open()
+
+        async with self._writing:
+            await self._run(work)
 
 
 @asynccontextmanager

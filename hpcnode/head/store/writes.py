@@ -51,10 +51,16 @@ def _in_bulk(sql: str, rows: Sequence[Sequence[object]]) -> list[Statement]:
 
 async def commit(database: Database, changes: Commit, *, from_reserve: bool = False) -> None:
     """Freeing room first takes some, so a commit that deletes may always use the reserve."""
-    await database.write(statements_of(changes), from_reserve=from_reserve or _frees_room(changes))
+    await database.write(statements_of(changes), from_reserve=from_reserve or frees_room(changes))
 
 
-def _frees_room(changes: Commit) -> bool:
+async def commit_all(database: Database, commits: list[Commit]) -> None:
+    """In one transaction, for a standby that is behind."""
+    statements = [statement for changes in commits for statement in statements_of(changes)]
+    await database.write(statements, from_reserve=any(map(frees_room, commits)))
+
+
+def frees_room(changes: Commit) -> bool:
     return bool(changes.deletions) or any(
         isinstance(change, ContentsDropped | OutputsDropped) for change in changes.files
     )
@@ -94,7 +100,7 @@ def _files_and_deletions(changes: Commit) -> list[Statement]:
         statements += files.statements_of(change)
     for deletion in changes.deletions:
         statements += deletions.statements_of(deletion)
-    if _frees_room(changes):
+    if frees_room(changes):
         # Zeroing would take as much room in the log as is freed; `shrink` removes the pages.
         return [("PRAGMA secure_delete=FAST", [()]), *statements, ("PRAGMA secure_delete=ON", [()])]
     return statements

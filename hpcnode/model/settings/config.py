@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from hpcnode.model import kinds as k
 from hpcnode.model.errors import BadInput
+from hpcnode.model.settings.failover import FailoverConfig
 from hpcnode.model.settings.notify import NotifyConfig
 from hpcnode.model.settings.params import Params
 from hpcnode.model.settings.sharing import NodeOwner, Project, SharingLimit
@@ -98,6 +99,7 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
     pinned_params: frozenset[str] = frozenset()  # written at a default that a preset would change
     preset: str = ""  # `head --preset`, or else the file's if it is not the default
     notify: NotifyConfig = field(default_factory=NotifyConfig)
+    failover: FailoverConfig = field(default_factory=FailoverConfig)
     licenses: dict[str, int] = {}
     node_groups: dict[str, list[str]] = {}  # group -> node names or patterns
     limits: tuple[SharingLimit, ...] = ()

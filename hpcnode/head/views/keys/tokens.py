@@ -18,7 +18,7 @@ def key_of(secret: str) -> str:
 def check(state: HeadState, purpose: str, secret: str) -> TokenGrant:
     grant = state.access.tokens.get(key_of(secret))
     remedy = "Ask an administrator for a new one."
-    if purpose in ("node", "site"):
+    if purpose in ("node", "site", "standby"):
         remedy = f"Make a new one on the head with `hpcnode {purpose} token`."
     if grant is None or grant.purpose != purpose:
         raise NotPermitted("The head does not know this token, or it was revoked.", remedy)
