@@ -13,8 +13,20 @@ import trio
 
 from hpcnode.head import reloading
 from hpcnode.head.api import load_handlers
+from hpcnode.head.api.server import Server
+from hpcnode.head.assembly import assemble, start_federation
+from hpcnode.head.auth import expiry, keys
+from hpcnode.head.events.cluster import Listening
 from hpcnode.head.failover.events import Tick
-from hpcnode.head.runtime.clock import wall_time_of_last_commit
+from hpcnode.head.files import serving
+from hpcnode.head.files.purging import purge_for_ever
+from hpcnode.head.monitoring.overview import SummaryCache
+from hpcnode.head.notifying.delivery import Notifier
+from hpcnode.head.portal_process import PortalProcess
+from hpcnode.head.runtime import listening
+from hpcnode.head.runtime.clock import SystemClocks, wall_time_of_last_commit
+from hpcnode.head.runtime.engine import Engine, RolledBack
+from hpcnode.head.runtime.service import Head
 from hpcnode.head.standby import joining
 from hpcnode.head.standby.active import ActiveDuty
 from hpcnode.head.standby.etcd import Etcd
@@ -23,29 +35,15 @@ from hpcnode.head.standby.pair import Pair
 from hpcnode.head.standby.record import host_name
 from hpcnode.head.standby.serving import StandbyServer
 from hpcnode.head.state.restoring import plan_restore
-from hpcnode.head.store import writes
-from hpcnode.head.store.positions import position_of
-from hpcnode.security.tokens import Token
-from hpcnode.head.api.server import Server
-from hpcnode.head.assembly import assemble, start_federation
-from hpcnode.head.auth import expiry, keys
-from hpcnode.head.events.cluster import Listening
-from hpcnode.head.files import serving
-from hpcnode.head.files.purging import purge_for_ever
-from hpcnode.head.monitoring.overview import SummaryCache
-from hpcnode.head.notifying.delivery import Notifier
-from hpcnode.head.portal_process import PortalProcess
-from hpcnode.head.runtime import listening
-from hpcnode.head.runtime.clock import SystemClocks
-from hpcnode.head.runtime.engine import Engine, RolledBack
-from hpcnode.head.runtime.service import Head
-from hpcnode.head.store import reads
+from hpcnode.head.store import reads, writes
 from hpcnode.head.store.database import DiskDatabase, StoreFailure, open_database
+from hpcnode.head.store.positions import position_of
 from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.model.settings import places
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.settings.sites import read_sites
 from hpcnode.security.files import claim_folder
+from hpcnode.security.tokens import Token
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import logging
 import resource
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
@@ -18,6 +18,7 @@ from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.known_heads import HeadChanges
 from hpcnode.head.runtime.registry import Then
 from hpcnode.head.runtime.service import Head
+from hpcnode.head.standby.trust import PEER_ROLE
 from hpcnode.head.state.callers import Caller, Role
 from hpcnode.head.state.parts.access import AUTHORITY_KEY, SERVER_KEY
 from hpcnode.head.views.keys import authorities
@@ -45,8 +46,8 @@ class _Seats:
 
 
 class Server:
-    def __init__(self, head: Head) -> None:
-        self._head = head
+    def __init__(self, head: Head, serve_peer: Callable[[Link], Awaitable[Caller | None]]) -> None:
+        self._head, self._serve_peer = head, serve_peer
         self._dispatcher = Dispatcher(head)
         self._most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._seated = 0
@@ -67,8 +68,8 @@ class Server:
             with scope:
                 await link.greet("The caller")
                 try:
-                    caller = await self._identify(link, stream, address)
-                    while stranger := await self._converse(link, caller, scope):
+                    caller = await self._identify(link, stream, address, scope)
+                    while caller and (stranger := await self._converse(link, caller, scope)):
                         caller, self._anonymous[scope] = stranger, None
                 except HpcnodeError as refusal:
                     self._complain(address, refusal.cause)
@@ -92,13 +93,20 @@ class Server:
         whence = address or "this machine"
         self._dispatcher.complain(f"Turned away a connection from {whence}: {cause}")
 
-    async def _identify(self, link: Link, stream: trio.SocketStream, address: str) -> Caller:
+    async def _identify(
+        self, link: Link, stream: trio.SocketStream, address: str, scope: trio.CancelScope
+    ) -> Caller | None:
+        """None once the other head has been served, unless it relays a user."""
         if not isinstance(link.stream, trio.SSLStream):
             return await callers.user(callers.peer_uid(stream), self._head.state.config)
         certificate = link.stream.getpeercert(binary_form=True)
         if not certificate:
             return Caller(Role.ANONYMOUS, address=address)
         identity = certificates.identity_of(certificate)
+        if identity.role == PEER_ROLE:  # Not by the dispatcher, whose answers may wait for it.
+            self._anonymous.pop(scope, None)
+            scope.deadline = inf
+            return await self._serve_peer(link)
         role = Role.SITE if identity.role == Role.SITE.value else Role.NODE
         caller = Caller(
             role, identity.name, certificate=identity, address=address, since=time.monotonic()

@@ -59,7 +59,9 @@ def _check_address(standby: wire.HeadAddress) -> None:
     check_machine_name(standby.name)
     check_machine_name(standby.id)
     addresses = standby.addresses
-    if not (0 < len(addresses) <= _MOST_ADDRESSES and all(all(parse_address(a)) for a in addresses)):
+    if not (
+        0 < len(addresses) <= _MOST_ADDRESSES and all(all(parse_address(a)) for a in addresses)
+    ):
         raise BadInput("The standby has no usable address.", "Give it --advertise HOST:PORT.")
 
 

@@ -39,7 +39,7 @@ class AskNodes:
 
 @dataclass(frozen=True, slots=True)
 class AskEtcd:
-    """Write, if the revision is still this one, and read. `EtcdAnswered` or `EtcdSilent` follows."""
+    """Write if the revision is still this one, and read. `EtcdAnswered` or `EtcdSilent` follows."""
 
     write: Leadership | None
     revision: int

@@ -2,10 +2,11 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import trio
 
@@ -32,6 +33,7 @@ from hpcnode.head.views import batches
 from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.model.faults import Fault
 from hpcnode.model.settings.config import HeadConfig
+from hpcnode.protocol.files import Piece
 from hpcnode.protocol.grid import Status
 
 log = logging.getLogger(__name__)
@@ -65,6 +67,14 @@ def _gathering_seconds(state: HeadState, spoke_to_sites_at: float) -> float:
     return min(0.1, least + len(state.nodes.by_name) // 10 * 0.001)
 
 
+class Standby(Protocol):
+    async def commit(self, changes: Commit, write: Callable[[], Awaitable[None]]) -> None:
+        """Send it while `write` stores it here, and return when it may be acknowledged."""
+
+    async def share(self, owner: str, piece: Piece) -> None:
+        """Pass on part of a large file, which a later commit will name."""
+
+
 class _CommitOutcome:
     def __init__(self) -> None:
         self.done = trio.Event()
@@ -82,6 +92,7 @@ class Engine:
         self.faults: dict[str, str] = {}  # what needs an administrator, by who noticed it
         self.perform: Callable[[Effect], None] = lambda effect: None
         self.on_commit: list[Callable[[Commit, float], None]] = []  # and the seconds it took
+        self.standby: Standby | None = None
         self.on_higher_term: Callable[[int], None] = lambda term: None  # that a node has seen
         self.on_reset: list[Callable[[], None]] = []  # peers must say again what went unheard
         self._clock = SteadyClock(stored, clocks)
@@ -202,7 +213,10 @@ class Engine:
         batch = apply(state, BatchEnded())
         if batch.changes:
             began = time.monotonic()
-            await writes.commit(self.database, batch.changes, from_reserve=self.is_on_reserve)
+            write = partial(
+                writes.commit, self.database, batch.changes, from_reserve=self.is_on_reserve
+            )
+            await (self.standby.commit(batch.changes, write) if self.standby else write())
             seconds = time.monotonic() - began
             self._log_holds_secrets |= batch.changes.erases_secrets
             if batch.changes.erases_secrets:

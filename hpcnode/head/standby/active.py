@@ -7,8 +7,6 @@ import trio
 
 from hpcnode.head.events.cluster import HeadsChanged, TermBegun
 from hpcnode.head.events.requests import Audited
-from hpcnode.head.state.commit import AuditKind
-from hpcnode.protocol.acts import Act
 from hpcnode.head.failover import effects as fx
 from hpcnode.head.failover import events as ev
 from hpcnode.head.runtime import callers
@@ -17,9 +15,12 @@ from hpcnode.head.standby import settings, wire
 from hpcnode.head.standby.pair import Pair
 from hpcnode.head.standby.sending import Sender
 from hpcnode.head.state.callers import Caller
+from hpcnode.head.state.commit import AuditKind
 from hpcnode.head.state.parts.cluster import HeadRecord
 from hpcnode.head.store.positions import Position
+from hpcnode.model import limits
 from hpcnode.model.errors import HpcnodeError
+from hpcnode.protocol.acts import Act
 from hpcnode.protocol.admin.standby import HeadAddress
 from hpcnode.protocol.connections.link import Link
 from hpcnode.protocol.node import FindUnknownUsers
@@ -120,7 +121,10 @@ class ActiveDuty:
     async def serve_peer(self, link: Link) -> Caller | None:
         """A call from a head. Returns the user for whom it goes on to speak, if any."""
         pair, sender = self.pair, self._sender
-        greeting: wire.Greeting = await link.receive(wire.Greeting)
+        with trio.move_on_after(limits.HANDSHAKE_SECONDS) as wait:
+            greeting: wire.Greeting = await link.receive(wire.Greeting)
+        if wait.cancelled_caught:
+            return None
         if not (sender and pair.is_from_peer(greeting)):
             await link.send(pair.greeting())
             return None

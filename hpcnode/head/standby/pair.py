@@ -39,7 +39,12 @@ class Duty(Protocol):
 
 class Pair:
     def __init__(
-        self, database: DiskDatabase, config: HeadConfig, record: PairRecord, etcd: Etcd | None, nursery: trio.Nursery
+        self,
+        database: DiskDatabase,
+        config: HeadConfig,
+        record: PairRecord,
+        etcd: Etcd | None,
+        nursery: trio.Nursery,
     ) -> None:
         self.database, self.record, self.config = database, record, config
         self.folder: Path = database.path.parent
@@ -81,7 +86,12 @@ class Pair:
         leader, *others = heads if self.machine.memory.leads else heads[::-1]
         is_waiting = self.machine.memory.leads and not self.machine.is_active
         return [
-            HeadView(leader.name, leader.addresses[0], "standby" if is_waiting else "active", not is_waiting),
+            HeadView(
+                leader.name,
+                leader.addresses[0],
+                "standby" if is_waiting else "active",
+                not is_waiting,
+            ),
             *(HeadView(o.name, o.addresses[0], "standby", self.machine.in_step) for o in others),
         ]
 

@@ -1,0 +1,179 @@
+"""Two real heads without etcd."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+import tomli_w
+
+from tests.standby.pairs import faults, roles, stored_rows, two_heads  # noqa: F401
+from tests.support.live import gate, wait_until
+from tests.support.needs import needs_root
+
+pytestmark = pytest.mark.slow
+
+
+def test_all_that_was_acknowledged_outlives_the_head_which_comes_back_as_the_standby(two_heads):
+    heads = two_heads(nodes={"ash": 2}, joined=False)
+    cluster, work = heads.cluster, heads.cluster.work
+    for name in ("early", "late"):
+        (work / name).write_bytes(os.urandom(2_500_000))
+    early = cluster.submit("--hold", "--input", "early", "cksum early")
+    heads.make_standby()
+    late = cluster.submit("--hold", "--input", "late", "cksum late")
+    done = cluster.submit("--sweep", "1-50", "echo kept")
+    cluster.wait(done)
+    running = cluster.submit(f"echo ran >> {work}/runs; {gate(work / 'go')}")
+    wait_until((work / "runs").exists)
+
+    heads.active.kill()
+    heads.promote()
+    (work / "go").touch()
+
+    assert cluster.wait(running)["state"] == "Finished"
+    assert (work / "runs").read_text() == "ran\n"
+    assert cluster.out("job", "output", done).count("kept") == 50
+    for job in (early, late):
+        cluster.out("job", "release", job)
+        assert cluster.wait(job)["state"] == "Finished"
+        assert " 2500000 " in cluster.out("job", "output", job)
+    audit = cluster.out("audit", "list")
+    assert "standby join" in audit
+    assert "standby promote" in audit
+    heads.standby.start()
+    heads.wait_until_in_step()
+    wait_until(lambda: stored_rows(heads.standby) == stored_rows(heads.active), "equal databases")
+
+
+def test_a_switch_over_and_back_needs_no_copy_and_removal_leaves_one_head(two_heads):
+    heads = two_heads(nodes={"ash": 2})
+    cluster = heads.cluster
+    assert "is the active head" in cluster.run("standby", "promote").stderr
+    for _ in range(2):
+        heads.promote()
+        heads.wait_until_in_step()
+        assert cluster.wait(cluster.submit("true"))["state"] == "Finished"
+    assert "Copying" not in heads.active.text()
+    assert heads.standby.text().count("Copying") == 1
+
+    cluster.out("standby", "remove")
+
+    assert heads.standby.process.wait(30) != 0
+    assert "was removed" in heads.standby.text()
+    heads.active.stop()
+    cluster.start_head()
+    assert roles(heads) == [("active", True)]
+    assert cluster.wait(cluster.submit("true"))["state"] == "Finished"
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_a_standby_that_was_left_behind_is_promoted_only_by_force(two_heads, how):
+    heads = two_heads(nodes={"ash": 2})
+    cluster = heads.cluster
+    kept = cluster.submit("--hold", "true")
+    heads.standby.process.send_signal(how)
+    lost = cluster.submit("--hold", "true")
+    assert roles(heads) == [("active", True), ("standby", False)]
+    wait_until(lambda: "works alone" in faults(cluster))
+    heads.active.kill()
+    if how == signal.SIGKILL:
+        heads.standby.process.wait()
+        heads.standby.start()
+    heads.standby.process.send_signal(signal.SIGCONT)
+    heads.swap()
+
+    refusal = cluster.run("standby", "promote")
+
+    assert refusal.returncode != 0
+    assert "would be lost: jobs after number" in refusal.stderr
+    cluster.out("standby", "promote", "--force")
+    assert cluster.json("job", "view", kept)["state"] == "Queued"
+    assert cluster.submit("true") > lost
+    heads.standby.start()
+    heads.wait_until_in_step()
+    assert len(list(Path(heads.standby.state_dir).glob("replaced-*.db"))) == 1
+
+
+def test_a_frozen_head_that_was_replaced_wakes_as_the_standby(two_heads):
+    heads = two_heads(nodes={"ash": 2})
+    cluster, old = heads.cluster, heads.active
+    old.process.send_signal(signal.SIGSTOP)
+    heads.promote()
+    first = cluster.submit("true")
+
+    old.process.send_signal(signal.SIGCONT)
+    second = cluster.submit("true", env={"HPCNODE_SCHEDULER": old.socket})
+
+    assert second == first + 1
+    assert cluster.wait(second)["state"] == "Finished"
+    heads.wait_until_in_step()
+    assert not list(Path(old.state_dir).glob("replaced-*"))
+
+
+def test_a_restarted_head_resumes_only_once_it_has_heard_that_it_was_not_replaced(two_heads):
+    heads = two_heads()
+    cluster = heads.cluster
+    heads.active.kill()
+    heads.standby.kill()
+    heads.active.start()
+    wait_until(lambda: "Standing by" in heads.active.text())
+    assert "would be lost" in cluster.run("standby", "promote").stderr
+
+    heads.standby.start()
+
+    heads.wait_until_in_step()
+    wait_until(lambda: roles(heads) == [("active", True), ("standby", True)])
+
+
+@needs_root
+def test_a_command_at_the_standby_reaches_the_head_as_the_same_user(two_heads, users):
+    heads = two_heads()
+    cluster, there = heads.cluster, {"HPCNODE_SCHEDULER": heads.standby.socket}
+    user = users[0]
+
+    job = cluster.submit("--hold", "true", user=user, env=there)
+
+    assert cluster.json("job", "view", job)["owner"] == user.name
+    for verb in ("token", "promote", "remove"):
+        assert "administrators only" in cluster.run("standby", verb, user=user, env=there).stderr
+
+
+def test_differing_files_are_named_and_new_keys_reach_the_standby(two_heads):
+    heads = two_heads()
+    cluster = heads.cluster
+    cluster.config_file.write_text(tomli_w.dumps({**cluster.config, "licenses": {"matlab": 2}}))
+    heads.standby.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "differs in licenses" in faults(cluster))
+    heads.active.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "differs" not in faults(cluster))
+
+    heads.standby.stop()
+    fingerprint = cluster.json("authority", "rotate")["fingerprint"]
+    heads.standby.start()
+    heads.wait_until_in_step()
+    cluster.out("authority", "retire")
+    heads.promote()
+
+    assert cluster.json("authority", "view")["fingerprint"] == fingerprint
+    heads.wait_until_in_step()
+
+
+def test_a_token_makes_one_standby_and_spares_another_cluster(two_heads, make_cluster):
+    heads, other = two_heads(), make_cluster()
+    cluster = heads.cluster
+    other.head.stop()
+
+    def refusal(token, folder):
+        options = ["--state-dir", folder, "--socket", f"{folder}.sock", "--listen", "127.0.0.1:0"]
+        done = cluster.run("head", "--standby", token, *options)
+        assert done.returncode != 0
+        return done.stderr
+
+    third, token = cluster.folder / "third", cluster.out("standby", "token").strip()
+    assert "does not know this token" in refusal(heads.standby.argv[-1], third)
+    assert "not a standby token" in refusal(cluster.out("node", "token").strip(), third)
+    assert "has a standby already" in refusal(token, third)
+    assert "holds another cluster" in refusal(token, other.folder / "head")
+    heads.standby.kill()
+    heads.make_standby()
