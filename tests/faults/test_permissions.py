@@ -23,7 +23,16 @@ from hpcnode.protocol import (
 )
 from hpcnode.protocol import node as wire
 from hpcnode.protocol import requests as r
-from hpcnode.protocol.admin import accounts, audit, authority, backup, checkup, reservations, tokens
+from hpcnode.protocol.admin import (
+    accounts,
+    audit,
+    authority,
+    backup,
+    checkup,
+    reservations,
+    standby,
+    tokens,
+)
 from hpcnode.protocol.admin import users as people
 from hpcnode.protocol.admin.limit_views import ListLimits, ListProjects
 from hpcnode.protocol.experiments import ListCommands, Resubmit
@@ -47,6 +56,7 @@ SITE = {"site"}
 ANYONE = USERS | NODES | SITE | {"no certificate"}
 PASSWORD = "correct horse"
 PORTAL = "http://127.0.0.1:5880"
+NOWHERE = standby.HeadAddress("id", "second", [])
 TASK = TaskSpec(command="true")
 
 
@@ -56,6 +66,8 @@ def table(s):
     return {
         # Whoever holds the secret, or the key that the answer is of use to.
         wire.Join: (ANYONE, lambda: (s.secret(r.MakeNodeToken()), "new", s.public_key, FACTS)),
+        standby.JoinAsStandby: (ANYONE, lambda: (s.secret(standby.MakeStandbyToken()), NOWHERE)),
+        standby.ListHeads: (USERS, ()),
         FindHeads: (ANYONE, ()),
         wire.RenewLapsed: (ANYONE, lambda: ("ash", s.its_key)),
         sites.NameSite: (ANYONE, lambda: (s.secret(sites.MakeSiteToken()),)),
@@ -132,6 +144,9 @@ def table(s):
         r.ChangeNodes: (STAFF, (["idle"], "pause")),
         r.RebootNodes: (ADMIN, (["nowhere"],)),
         r.MakeNodeToken: (ADMIN, ()),
+        standby.MakeStandbyToken: (ADMIN, ()),
+        standby.PromoteStandby: (ADMIN, ()),
+        standby.RemoveStandby: (ADMIN, ()),
         r.SetParams: (ADMIN, ({"task_retry_count": "9"},)),
         reservations.AddReservation: (ADMIN, ("new", 60.0)),
         reservations.RemoveReservation: (ADMIN, ("none",)),

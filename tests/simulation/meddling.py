@@ -8,7 +8,7 @@ from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.units import Span
 from hpcnode.protocol import admission, node, portal, sites
 from hpcnode.protocol import requests as r
-from hpcnode.protocol.admin import authority, reservations, tokens, users
+from hpcnode.protocol.admin import authority, reservations, standby, tokens, users
 from hpcnode.protocol.experiments import Resubmit
 from hpcnode.protocol.instances import ModifyInstances
 from hpcnode.protocol.step_records import BeginStep, EndStep
@@ -142,6 +142,9 @@ class Meddler:
             r.CreateJobs([JobSpec(after=[_NO_JOB], tasks=[TaskSpec(command="true")])], Origin()),
             r.RebootNodes([name], pick((0, 1))),
             r.MakeNodeToken(seconds=seconds),
+            standby.MakeStandbyToken(seconds),
+            standby.JoinAsStandby("no token", standby.HeadAddress("id", "second", [])),
+            standby.RemoveStandby(),
             r.SetParams(good_param | pick(({}, {"colour": "red"}, {"grace_period": "soon"}))),
             r.SetEnv({"GOOD": pick("ab")} | pick(({}, {"NOT=GOOD": "c"}))),
             node.Join("no token", pick((name, "newcomer")), b"", NodeFacts(cores=1, memory=1)),

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import tomli_w
 
-from tests.standby.pairs import faults, roles, stored_rows, two_heads  # noqa: F401
+from tests.standby.pairs import faults, roles, stored_rows
 from tests.support.live import gate, wait_until
 from tests.support.needs import needs_root
 
@@ -19,9 +19,9 @@ def test_all_that_was_acknowledged_outlives_the_head_which_comes_back_as_the_sta
     cluster, work = heads.cluster, heads.cluster.work
     for name in ("early", "late"):
         (work / name).write_bytes(os.urandom(2_500_000))
-    early = cluster.submit("--hold", "--input", "early", "cksum early")
+    early = cluster.submit("--hold", "--stage-in", "early", "cksum early")
     heads.make_standby()
-    late = cluster.submit("--hold", "--input", "late", "cksum late")
+    late = cluster.submit("--hold", "--stage-in", "late", "cksum late")
     done = cluster.submit("--sweep", "1-50", "echo kept")
     cluster.wait(done)
     running = cluster.submit(f"echo ran >> {work}/runs; {gate(work / 'go')}")
@@ -35,10 +35,10 @@ def test_all_that_was_acknowledged_outlives_the_head_which_comes_back_as_the_sta
     assert (work / "runs").read_text() == "ran\n"
     assert cluster.out("job", "output", done).count("kept") == 50
     for job in (early, late):
-        cluster.out("job", "release", job)
+        cluster.out("job", "modify", "--release", job)
         assert cluster.wait(job)["state"] == "Finished"
         assert " 2500000 " in cluster.out("job", "output", job)
-    audit = cluster.out("audit", "list")
+    audit = cluster.out("audit")
     assert "standby join" in audit
     assert "standby promote" in audit
     heads.standby.start()

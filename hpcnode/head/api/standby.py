@@ -81,18 +81,22 @@ async def promote(head: Head, caller: Caller, request: wire.PromoteStandby) -> w
 
 @handles(wire.RemoveStandby, Access.ADMIN, writes=True)
 async def remove(head: Head, caller: Caller, request: wire.RemoveStandby) -> wire.HeadView:
+    _check_has_standby(head)
     duty = head.part(ActiveDuty)
     pair = duty.pair
-    if pair.record.peer and pair.etcd_problem and not pair.machine.is_alone:
+    if pair.etcd_problem and not pair.machine.is_alone:
         raise Refused(
             "etcd does not answer, and must record that the standby can no longer take over.",
             "Mend etcd, or take [failover] out of both heads' files and restart them.",
         )
-    if pair.record.peer:
-        pair.handle(StandbyDismissed())
-        await pair.wait_until(lambda: pair.machine.is_alone)
-    if not pair.record.peer:
-        raise NotFound("The cluster has no standby.", "`hpcnode standby token` makes one.")
-    removed = pair.views()[1]
+    pair.handle(StandbyDismissed())
+    await pair.wait_until(lambda: pair.machine.is_alone)
+    _check_has_standby(head)
+    removed = pair.views()[-1]
     duty.set_peer(None)
     return removed
+
+
+def _check_has_standby(head: Head) -> None:
+    if not head.state.cluster.heads:
+        raise NotFound("The cluster has no standby.", "`hpcnode standby token` makes one.")
