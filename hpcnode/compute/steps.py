@@ -86,7 +86,7 @@ class StepRelay:
             env = {_text(k): None if v is None else _text(v) for k, v in changes.items()}
             here = (self._supervisor.context.node, os.uname().nodename)
             scratch = _text(shepherd.scratch_of(shepherd.key))
-            names = shepherd.prepared.names if shepherd.prepared else []
+            names = shepherd.setup.names if shepherd.setup else []
             shell = shells.choose([*names, *changes])
             spec = StepSpec(
                 argv=[*map(_text, shell), _text(mpi.remote_command(command, self._address()))],

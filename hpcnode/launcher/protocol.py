@@ -46,7 +46,7 @@ class ShepherdSpec(NamedTuple):
 
 
 class LaunchTemplate(NamedTuple):
-    """What the instances of a lease have in common."""
+    """What the instances of a lease, or of like tasks, have in common."""
 
     env: dict[bytes, bytes]
     unset: tuple[bytes, ...]  # not even the account's own values are given for these

@@ -40,7 +40,7 @@ class Shepherd:
         self._attempt: RunningAttempt | None = None
         self._unsaved: p.Outcome | None = None  # while the disk has no room for it
         self._permits = permits
-        self._batch: deque[p.Message] = deque()  # requests that follow, one for each permit
+        self._batch: deque[p.Message] = deque()  # for each permit, any new template and a request
         self._batch_until = 0.0
         self._files: dict[bytes, bytes] = {}
         self._cpus: tuple[int, ...] = ()
@@ -133,7 +133,10 @@ class Shepherd:
         is_saved = self._record((p.OUTCOME, *outcome), sync=is_long)
         self._unsaved = None if is_saved else outcome
         if is_saved and self._batch and self._take_permit(outcome):
-            self._run(p.LaunchRequest(*self._batch.popleft()))
+            template, request = self._batch.popleft()
+            if template:
+                self._set_template(p.LaunchTemplate(*template))
+            self._run(p.LaunchRequest(*request))
             if self._attempt and self._attempt.is_ending:
                 self._advance(self._attempt)  # It could not start, so no signal will come.
         else:

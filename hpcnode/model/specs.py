@@ -158,6 +158,13 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         return self.launch not in (None, "once")
 
     @property
+    def without_command(self) -> "TaskSpec":
+        """What the tasks of a long list usually have in common."""
+        return structs.replace(
+            self, name=None, depend=None, command=None, stdin=None, stdout=None, stderr=None
+        )
+
+    @property
     def memory_limit(self) -> int | None:
         """On each node, at the task's least size."""
         cores = self.cores_per_node or (self.cores and self.cores.low) or 1

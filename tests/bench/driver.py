@@ -12,16 +12,30 @@ from pathlib import Path
 TRUE = ["/bin/true"]
 
 
+def _time_calls(pool, size, slots):
+    """With every worker warm. Each call is submitted by itself, and has its own future."""
+    pids = set()
+    while len(pids) < slots:
+        pids.update(pool.map(lambda _: time.sleep(0.05) or os.getpid(), range(2 * slots)))
+    began = time.perf_counter()
+    futures = [pool.submit(abs, -number) for number in range(size)]
+    assert [future.result() for future in futures] == list(range(size))
+    return time.perf_counter() - began
+
+
 class Hpcnode:
     def __init__(self, slots):
         import hpcnode
 
-        self.cluster = hpcnode.connect()
+        self.cluster, self.slots = hpcnode.connect(), slots
 
-    def _run(self, jobs):
+    def _run(self, jobs, *, together=False):
         began = time.perf_counter()
-        for job in jobs:
-            job.submit()
+        if together:
+            self.cluster.submit_all(jobs)
+        else:
+            for job in jobs:
+                job.submit()
         ends = [job.wait() for job in jobs[::-1][:1]]
         unended = self.cluster.jobs(states=["Queued", "Running"]) if len(jobs) > 1 else []
         ends += [self.cluster.job(view.id).wait() for view in unended]
@@ -48,11 +62,18 @@ class Hpcnode:
             job.add_task(TRUE, name=f"t{number}", depend=f"t{number - 1}" if number else None)
         return self._run([job])
 
-    def jobs(self, size):
+    def jobs(self, size, *, together=False):
         jobs = [self.cluster.create_job(exclusive=False) for _ in range(size)]
         for job in jobs:
             job.add_task(TRUE)
-        return self._run(jobs)
+        return self._run(jobs, together=together)
+
+    def jobs_together(self, size):
+        return self.jobs(size, together=True)
+
+    def calls(self, size):
+        with self.cluster.executor(workers=self.slots) as pool:
+            return _time_calls(pool, size, self.slots)
 
 
 class HyperQueue:

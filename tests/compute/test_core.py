@@ -244,6 +244,33 @@ def test_a_slot_that_has_nothing_left_to_run_halts_the_batches_beside_it():
     assert only(fx.HaltBatch, effects) == [fx.HaltBatch(1, 1)]
 
 
+def with_a_batch_of_tasks(odd_terms=()):
+    """Lease 2 leads, in a pool of one slot. Lease 7 has the odd terms."""
+    core, sent = connected(), work(1, 1, 0)
+    for n in range(1, 21):
+        terms = dict(odd_terms) if n == 7 else {}
+        spec = TaskSpec(name=f"t{n}", command=["echo", str(n)], env={"N": str(n)}, **terms)
+        sent.leases.append(wire.Lease(n, n, spec, "o", RangeSet.span(0, 1)))
+    core.receive(sent, 0)
+    [start] = only(fx.Start, core.finished(result(1, 0), 0))
+    return core, [each.grant.lease for each in core.form_batch(start, 0)]
+
+
+def test_distinct_tasks_share_a_batch_and_a_stop_finds_one_of_them_there():
+    core, batch = with_a_batch_of_tasks()
+    assert batch == list(range(3, 12))
+    stop = wire.Stop(4, RangeSet.of([0]), Cause.CANCELLED)
+    assert core.receive(stop, 0) == [fx.HaltBatch(2, 0), fx.End(4, 0, Cause.CANCELLED, False)]
+    [report] = core.batch_halted((2, 0), [result(2, 0), result(3, 0)], 0)
+    assert [lease for lease, _ in report.returned] == list(range(5, 12))
+    assert [grant.lease for grant in core.running()] == [4]
+
+
+@pytest.mark.parametrize("terms", [{"runtime": 5.0}, {"stage_out": ["a"]}, {"rerunnable": False}])
+def test_a_batch_ends_before_a_task_that_needs_other_limits_or_hooks(terms):
+    assert with_a_batch_of_tasks(terms)[1] == [3, 4, 5, 6]
+
+
 def test_no_batch_forms_just_before_the_deadline():
     assert with_a_batch(left=0.5)[1] == []
 

@@ -103,3 +103,24 @@ def test_an_instance_starts_a_step_in_itself_and_no_other(lone, folder):
     assert ended(job).state == "Finished", job.output("stderr")
     assert lines_of(folder / "step") == [str(ODD)]
     assert reruns(folder) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("victim", ["nobody", "shepherd", "daemon"])
+def test_distinct_tasks_share_batches_and_each_keeps_its_own_terms(lone, folder, victim):
+    node = lone.nodes["ash"]
+    harm = {"nobody": "true", "shepherd": "kill -9 $PPID", "daemon": f"kill -9 {node.pid}"}[victim]
+    job = lone.connect().create_job()
+    for n in range(1, SIZE + 1):
+        command = f"echo {n} >> runs; echo {n} $HPCNODE_TASK_ID $GROUP"
+        if n == ODD:
+            command += f"; [ $HPCNODE_ATTEMPT = 2 ] || {harm}"
+        job.add_task(command, env={"GROUP": n // 7}, workdir=folder)
+    job.submit()
+    if victim == "daemon":
+        node.process.wait()
+        assert any(len(set(leases)) > 1 for leases in batches_in(lone))
+        node.start()
+    assert ended(job).state == "Finished"
+    assert reruns(folder) == [ODD] * (victim == "shepherd")
+    assert job.output().decode().splitlines() == [f"{n} {n} {n // 7}" for n in range(1, SIZE + 1)]

@@ -59,6 +59,7 @@ def a_node_reboots_under_a_task(world):
 def short_instances_run_in_batches(world):
     story, _ = _story_with_nodes(world, 1)
     story.submit(ADMIN, task(0.002, sweep=parse_sweep("1-80")))
+    story.submit(ADMIN, *(task(0.002, name=f"t{number}") for number in range(40)))
     _finish(story)
 
 

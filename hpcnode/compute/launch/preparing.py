@@ -20,7 +20,8 @@ from hpcnode.model.text import native_bytes
 from hpcnode.protocol.node import Settings
 from hpcnode.protocol.steps import ATTACHED
 
-_VARYING = frozenset(
+_OF_THE_TASK = (b"HPCNODE_TASK_ID", b"CCP_TASKID", b"CCP_TASKSYSTEMID", b"CCP_TASKCONTEXT")
+_VARYING = frozenset(_OF_THE_TASK).union(
     b"HPCNODE_INDEX HPCNODE_ITEM HPCNODE_ATTEMPT HPCNODE_SCRATCH CCP_TASKINSTANCEID "
     b"CCP_RETRY_COUNT CCP_COREIDS CCP_AFFINITY HPCNODE_RESULT".split()
 )
@@ -57,54 +58,53 @@ def _native(table: dict[str, str]) -> dict[bytes, bytes]:
     return {native_bytes(name): native_bytes(value) for name, value in table.items()}
 
 
-class PreparedLease:
-    """A lease, worked out as far as it can be without knowing the instance."""
+class TaskSetup:
+    """The environment and limits of a task. Tasks that differ only in their commands share one."""
 
     def __init__(self, start: Start, settings: Settings, context: NodeContext) -> None:
-        self.lease, self.settings, self._context = start.lease, settings, context
-        spec = self.lease.spec
-        members = [(m.node, m.cores) for m in self.lease.members]
+        self.settings, self.context = settings, context
+        self._start, self._lease = start, start.lease
+        spec = self._terms = start.lease.spec.without_command
+        members = [(m.node, m.cores) for m in start.lease.members]
         self._nodes = members or [(context.node, start.grant.share.cores)]
-        self._env = self._users_variables(start)
-        self._mpi = mpi.MpiSetup(start, context.node, self._env)
-        self._env.update(ours := self._our_variables(start))
-        variables = variables_for(start.item) if isinstance(start.item, dict) else {}
-        self._parameters = {name: variable.encode() for name, variable in variables.items()}
-        varying = _VARYING.union(self._parameters.values()) if variables else _VARYING
-        compiler = CommandCompiler(spec, start.index is not None, self._env, varying, variables)
-        self._argv = compiler.argv()
-        self._container = (
-            PreparedContainer(start, compiler, context.containers, set(ours))
-            if spec.container
-            else None
-        )
-        submitted_in = fixed(native_bytes(start.origin.cwd or "/"))
-        self._workdir = os.path.join(submitted_in, compiler.path(spec.workdir or None)).rstrip(b"/")
-        self._streams = [compiler.path(path) for path in (spec.stdin, spec.stdout, spec.stderr)]
+        self.env = self._users_variables(start)
+        self._mpi = mpi.MpiSetup(start, context.node, self.env)
+        self.env.update(ours := self._our_variables(start))
+        self.our_names = {*ours, *_OF_THE_TASK}
         self._origin = start.origin
         self._starter = copies.starter_command(start) if spec.starts_copies else None
         explicit = {*start.job.env, *(spec.env or ()), *start.job.secrets}
         folders = (name.encode() for name in inheritance.FOLDERS if name not in explicit)
-        self._folders = tuple(name for name in folders if name in self._env)
+        self._folders = tuple(name for name in folders if name in self.env)
         # A node task has no cores of its own, and counts as having one.
         self.memory = spec.memory or (spec.memory_per_core or 0) * max(start.grant.share.cores, 1)
         self._placements: dict[tuple[int, ...], tuple[tuple[int, ...], dict[bytes, bytes]]] = {}
 
     @property
     def names(self) -> list[bytes]:
-        """Of the variables that all its instances share."""
-        return list(self._env)
+        """Of the variables that all the instances of one task share."""
+        return [*self.env, *_OF_THE_TASK]
+
+    def suits(self, start: Start, settings: Settings) -> bool:
+        own, lease = self._start, start.lease
+        return (
+            settings is self.settings
+            and (start.job, lease.origin, start.pinned) == (own.job, own.lease.origin, own.pinned)
+            and start.grant.share == own.grant.share
+            and not (lease.members or own.lease.members or self._starter)
+            and lease.spec.without_command == self._terms
+        )
 
     def _users_variables(self, start: Start) -> dict[bytes, bytes]:
-        spec, job, origin = self.lease.spec, start.job, start.origin
+        spec, job, origin = self._lease.spec, start.job, start.origin
         env = (
-            {} if spec.clean_env else _inherited(origin.env, origin.host, self._context.node).copy()
+            {} if spec.clean_env else _inherited(origin.env, origin.host, self.context.node).copy()
         )
         if job.account != job.owner:
             for name in inheritance.OF_THE_ACCOUNT:
                 env.pop(name.encode(), None)
         env[b"CCP_HOME"] = os.fsencode(os.path.join(sys.prefix, ""))
-        env[b"CCP_DATA"] = os.fsencode(os.path.join(self._context.scratch_dir, ""))
+        env[b"CCP_DATA"] = os.fsencode(os.path.join(self.context.scratch_dir, ""))
         env.update(_native(job.env))
         env.update(_native(spec.env or {}))
         threads = spec.cores_per_rank if (spec.cores_per_rank or 1) > 1 else start.grant.share.cores
@@ -112,24 +112,23 @@ class PreparedLease:
             threads = spec.cores_per_rank or 1
         if threads:
             env.setdefault(b"OMP_NUM_THREADS", b"%d" % threads)
-        if start.grant.gpus and self._context.machine.gpus.vendor == "nvidia":
+        if start.grant.gpus and self.context.machine.gpus.vendor == "nvidia":
             env.setdefault(b"CUDA_DEVICE_ORDER", b"PCI_BUS_ID")
         if spec.starts_copies:
-            env.update(copies.variables(start, self._context.node))
+            env.update(copies.variables(start, self.context.node))
         for unwanted in spec.unset_env or ():
             env.pop(native_bytes(unwanted), None)
         env.update(_native(job.secrets))
         return env
 
     def _our_variables(self, start: Start) -> dict[bytes, bytes]:
-        lease, job, context = self.lease, start.job, self._context
+        lease, job, context = self._lease, start.job, self.context
         cores = str(sum(count for _, count in self._nodes))
         ccs_nodes = " ".join([str(len(self._nodes)), *(f"{n} {c}" for n, c in self._nodes)])
         if len(ccs_nodes) > _LONGEST_VARIABLE:
             ccs_nodes = "Overflow"
         ours = {
             "HPCNODE_JOB_ID": str(job.id),
-            "HPCNODE_TASK_ID": str(lease.task_id),
             "HPCNODE_NODE": context.node,
             "HPCNODE_NODES": ",".join(f"{name}:{count}" for name, count in self._nodes),
             "HPCNODE_CORES": cores,
@@ -140,9 +139,6 @@ class PreparedLease:
             "CCP_JOBNAME": job.name,
             "CCP_JOBTYPE": "Batch",
             "CCP_JOBTEMPLATE": job.template,
-            "CCP_TASKID": str(lease.task_id),
-            "CCP_TASKSYSTEMID": str(lease.id),
-            "CCP_TASKCONTEXT": f"{job.id}.{lease.id}",
             "CCP_NODES": ccs_nodes,
             "CCP_NODES_CORES": ccs_nodes,
             "CCP_NUMCPUS": cores,
@@ -160,11 +156,11 @@ class PreparedLease:
         return _native(ours)
 
     def template(self, shepherd_dir: bytes) -> LaunchTemplate:
-        lease, spec = self.lease, self.lease.spec
+        lease, spec = self._lease, self._lease.spec
         warning = spec.warn_signal or ("USR1" if spec.checkpointable else "")
         script = None if spec.script is None else native_bytes(spec.script)
         return LaunchTemplate(
-            env=self._env | self._mpi.variables(shepherd_dir),
+            env=self.env | self._mpi.variables(shepherd_dir),
             unset=tuple(map(native_bytes, spec.unset_env or ())),
             umask=self._origin.umask,
             limits=self._origin.limits,
@@ -186,13 +182,55 @@ class PreparedLease:
             is_attached=ATTACHED in (spec.extended or ()) and not lease.companion,
         )
 
+    def placement(self, start: Start) -> tuple[tuple[int, ...], dict[bytes, bytes]]:
+        """The processors of this instance, and the variables that name them."""
+        return self._placements.get(start.grant.cores) or self._place(start)
+
+    def _place(self, start: Start) -> tuple[tuple[int, ...], dict[bytes, bytes]]:
+        machine, cores = self.context.machine, start.grant.cores
+        own = tuple(machine.cpus[core] for core in cores)
+        cpus = own if start.pinned else machine.allowed_cpus
+        variables = {
+            b"CCP_COREIDS": b" ".join(b"%d" % core for core in sorted(cores)),
+            b"CCP_AFFINITY": b"%x" % sum(1 << cpu for cpu in set(cpus)),
+        }
+        if start.pinned:
+            variables |= self._mpi.binding(cpus)
+        elif len(cores) < len(machine.cpus):
+            variables |= self._mpi.no_binding()
+        self._placements[cores] = cpus, variables
+        return cpus, variables
+
+
+class PreparedLease:
+    """A lease, worked out as far as it can be without knowing the instance."""
+
+    def __init__(self, start: Start, setup: TaskSetup) -> None:
+        self.lease, self.setup, self._context = start.lease, setup, setup.context
+        lease, spec = start.lease, start.lease.spec
+        task, context = b"%d" % lease.task_id, b"%d.%d" % (start.job.id, lease.id)
+        self._ids = dict(zip(_OF_THE_TASK, (task, task, b"%d" % lease.id, context), strict=True))
+        variables = variables_for(start.item) if isinstance(start.item, dict) else {}
+        self._parameters = {name: variable.encode() for name, variable in variables.items()}
+        varying = _VARYING.union(self._parameters.values()) if variables else _VARYING
+        compiler = CommandCompiler(spec, start.index is not None, setup.env, varying, variables)
+        self._argv = compiler.argv()
+        self._container = (
+            PreparedContainer(start, compiler, self._context.containers, set(setup.our_names))
+            if spec.container
+            else None
+        )
+        submitted_in = fixed(native_bytes(start.origin.cwd or "/"))
+        self._workdir = os.path.join(submitted_in, compiler.path(spec.workdir or None)).rstrip(b"/")
+        self._streams = [compiler.path(path) for path in (spec.stdin, spec.stdout, spec.stderr)]
+
     def request(self, start: Start, scratch: bytes, workdir: bytes = b"") -> LaunchRequest:
         """`workdir` takes the place of the task's own."""
         grant, spec = start.grant, self.lease.spec
         position = grant.position
         earlier = self.lease.earlier_attempts.get(position, 0)
         index = b"" if start.index is None else b"%d" % start.index
-        cpus, placement = self._placements.get(grant.cores) or self._place(start)
+        cpus, placement = self.setup.placement(start)
         env = {
             b"HPCNODE_INDEX": index,
             b"HPCNODE_ITEM": native_bytes(start.item) if isinstance(start.item, str) else index,
@@ -201,6 +239,7 @@ class PreparedLease:
             b"HPCNODE_RESULT": scratch + result_file.NAME,
             b"CCP_TASKINSTANCEID": b"%d" % (position + 1) if index else b"0",
             b"CCP_RETRY_COUNT": b"%d" % earlier,
+            **self._ids,
             **placement,
         }
         if isinstance(start.item, dict):
@@ -246,21 +285,6 @@ class PreparedLease:
             start.pinned,
             container,
         )
-
-    def _place(self, start: Start) -> tuple[tuple[int, ...], dict[bytes, bytes]]:
-        machine, cores = self._context.machine, start.grant.cores
-        own = tuple(machine.cpus[core] for core in cores)
-        cpus = own if start.pinned else machine.allowed_cpus
-        variables = {
-            b"CCP_COREIDS": b" ".join(b"%d" % core for core in sorted(cores)),
-            b"CCP_AFFINITY": b"%x" % sum(1 << cpu for cpu in set(cpus)),
-        }
-        if start.pinned:
-            variables |= self._mpi.binding(cpus)
-        elif len(cores) < len(machine.cpus):
-            variables |= self._mpi.no_binding()
-        self._placements[cores] = cpus, variables
-        return cpus, variables
 
 
 def signal_number(name: str) -> int:

@@ -6,6 +6,7 @@ A connection is `hello`, then `receive` of the `Settings` that answer it, then a
 
 import heapq
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from math import inf
 
 from msgspec import structs
@@ -19,6 +20,7 @@ from hpcnode.compute.state.reports import ResultOutbox
 from hpcnode.compute.state.slots import SlotTable
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.resources import NodeFacts
+from hpcnode.model.specs import TaskSpec
 from hpcnode.model.states import Cause
 from hpcnode.protocol import node as wire
 
@@ -142,7 +144,7 @@ class NodeCore:
         return self._finish_event(now, effects)
 
     def form_batch(self, start: fx.Start, now: float) -> list[fx.Start]:
-        """Short instances to follow, in its slot, an attempt that is about to start.
+        """Short instances, of its task or of like ones, to follow an attempt in its slot.
 
         If there are any, the shell calls `batch_halted` before it reports on that slot.
         """
@@ -153,19 +155,21 @@ class NodeCore:
         is_late = first.job_deadline is not None and first.job_deadline < now + _UNBATCHED_SECONDS
         if not length or is_late or self._slots.blocked or start.lease.spec.rerunnable is False:
             return []
-        if (part := pool.queue[0]).lease is not start.lease:
-            return []
-        batch = [
-            fx.Start(
-                structs.replace(first, position=position),
-                start.lease,
-                start.job,
-                start.origin,
-                *part.index_and_item(position),
-                start.pinned,
-            )
-            for position in part.waiting.take(length)
-        ]
+        batch: list[fx.Start] = []
+        kind = _kind_of(start.lease)
+        while len(batch) < length:
+            part = pool.queue[0]
+            if not part.waiting:
+                heapq.heappop(pool.queue)
+                continue
+            if part.lease is not start.lease and _kind_of(part.lease) != kind:
+                break
+            for position in part.waiting.take(length - len(batch)):
+                grant = structs.replace(first, lease=part.lease.id, position=position)
+                index, item = part.index_and_item(position)
+                batch.append(
+                    fx.Start(grant, part.lease, part.job, part.origin, index, item, start.pinned)
+                )
         if batch:
             pool.waiting -= len(batch)
             self._slots.batches[first.lease, first.position] = [each.grant for each in batch]
@@ -173,17 +177,17 @@ class NodeCore:
 
     def batch_halted(self, first: fx.Key, results: list[wire.Result], now: float) -> list[Effect]:
         """These have ended, in order. The next has the slot, and no other will start."""
-        lease, position = first
-        batch, held_lease = self._slots.batches.pop(first), self._slots.leases[lease]
-        pool = self._slots.pools[held_lease.running[position].pool]
+        batch, leases = self._slots.batches.pop(first), self._slots.leases
+        pool = self._slots.pools[batch[0].pool]
         if results:
-            del held_lease.running[position], pool.running[first]
+            del leases[first[0]].running[first[1]], pool.running[first]
             grant = batch[len(results) - 1]
-            held_lease.running[grant.position] = pool.running[lease, grant.position] = grant
+            leases[grant.lease].running[grant.position] = grant
+            pool.running[grant.lease, grant.position] = grant
             self._queue_results(pool, results, now)
         # They do not wait here again, since other slots have passed them: see `keep_order`.
-        if rest := RangeSet.of(grant.position for grant in batch[len(results) :]):
-            self._slots.return_to_head(lease, rest)
+        for lease, rest in groupby(batch[len(results) :], key=lambda grant: grant.lease):
+            self._slots.return_to_head(lease, RangeSet.of(grant.position for grant in rest))
         return self._finish_event(now, [])
 
     def never_started(self, lease: int, position: int, now: float) -> list[Effect]:
@@ -260,8 +264,13 @@ class NodeCore:
         held = self._slots.leases.get(lease)
         if not held:
             return []
-        candidates = self._slots.halt_batches(held.running.values(), effects)
-        return [grant for grant in candidates if grant.position in positions]
+        before = [
+            self._slots.leases[first[0]].running[first[1]]
+            for first, batch in self._slots.batches.items()
+            if first[0] != lease and any(grant.lease == lease for grant in batch)
+        ]
+        candidates = self._slots.halt_batches([*held.running.values(), *before], effects)
+        return [each for each in candidates if each.lease == lease and each.position in positions]
 
     def _move_deadline(self, job: LocalJob, deadline: float | None, effects: list[Effect]) -> None:
         if deadline == job.deadline:
@@ -286,6 +295,11 @@ class NodeCore:
                     if not part.lease.outlives_job:
                         self._slots.give_back(pool, part, part.waiting.copy())
                 self._slots.drop_if_empty(pool)
+
+
+def _kind_of(lease: wire.Lease) -> tuple[str, TaskSpec]:
+    """Tasks that agree in this need the same group, limits and hooks, so they may share a batch."""
+    return lease.origin, structs.replace(lease.spec.without_command, env=None, workdir=None)
 
 
 def _deadline(now: float, seconds_left: float | None) -> float | None:

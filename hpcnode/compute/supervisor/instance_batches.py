@@ -9,6 +9,7 @@ knows exactly how far it has come.
 import os
 from dataclasses import dataclass
 
+from hpcnode.compute.launch.preparing import TaskSetup
 from hpcnode.compute.state.effects import Start
 from hpcnode.compute.supervisor import outcomes
 from hpcnode.compute.supervisor.spool import Journal, JournalEntry
@@ -38,6 +39,7 @@ class Permits:
 class InstanceBatch:
     first: JournalEntry
     instances: list[Start]
+    setups: list[TaskSetup]  # of each of those
     permits: Permits
     journal: Journal
     offset: int  # in the journal, of the first record that the shepherd writes
@@ -53,8 +55,8 @@ class InstanceBatch:
             found = {}
         results = []
         for grant in (self.first.grant, *(start.grant for start in taken[:-1])):
-            if grant.position in found:
-                results.append(outcomes.result_of(found[grant.position], self.first, node))
+            if outcome := found.get((grant.lease, grant.position)):
+                results.append(outcomes.result_of(outcome, self.first, node))
             else:
                 entry = self.first.for_instance(grant)
                 lost = f"The spool on {node} lost its result."

@@ -9,7 +9,7 @@ from typing import Any
 
 import trio
 
-from hpcnode.compute.launch.preparing import PreparedLease
+from hpcnode.compute.launch.preparing import TaskSetup
 from hpcnode.compute.supervisor.instance_batches import Permits
 from hpcnode.compute.supervisor.spool import Journal
 from hpcnode.launcher import processes
@@ -28,7 +28,7 @@ class ShepherdLink:
         self.shepherd_dir = spec.shepherd_dir.encode(errors="surrogateescape")
         self.pid = self.start_time = 0
         self.key: tuple[int, int] | None = None  # of the attempt that it has
-        self.prepared: PreparedLease | None = None  # whose template it has
+        self.setup: TaskSetup | None = None  # whose template it has
         self.permits: Permits | None = None  # One that was adopted gets no more work.
         self.journal_bytes = 0  # roughly
         self.created_at = p.boot_clock()

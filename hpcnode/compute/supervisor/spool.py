@@ -2,7 +2,7 @@
 
 The daemon writes DISPATCHED before it gives a shepherd an attempt. The shepherd writes STARTED
 before the spawn, and OUTCOME when the tree is empty. The daemon writes FORGOTTEN once the head has
-the result. DISPATCHED also lists the positions of the attempt's batch, and each OUTCOME dispatches
+the result. DISPATCHED also lists the instances of the attempt's batch, and each OUTCOME dispatches
 the next of those. No command, environment or secret is ever written here.
 """
 
@@ -13,6 +13,7 @@ import socket
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from pathlib import Path
 
 from msgspec import msgpack, structs
@@ -79,20 +80,21 @@ class Journal:
     def write(self, record: p.Message) -> None:
         p.append_record(self.descriptor, self.mark, record)
 
-    def record_dispatch(self, entry: JournalEntry, batch: Sequence[int]) -> None:
+    def record_dispatch(self, entry: JournalEntry, batch: Sequence[AttemptGrant]) -> None:
         limits = (entry.runtime, entry.memory, entry.grace_period)
-        self.write(
-            (p.DISPATCHED, _encode(entry.grant), *limits, entry.dispatched_at, entry.notes, batch)
-        )
+        followers = [grant.position for grant in batch], [grant.lease for grant in batch]
+        when = entry.dispatched_at
+        self.write((p.DISPATCHED, _encode(entry.grant), *limits, when, entry.notes, *followers))
 
     def size(self) -> int:
         return os.fstat(self.descriptor).st_size
 
-    def outcomes_from(self, offset: int) -> dict[int, p.Outcome]:
-        """By position."""
+    def outcomes_from(self, offset: int) -> dict[Key, p.Outcome]:
         data = os.pread(self.descriptor, self.size() - offset, offset)
         records = p.read_records(data, self.mark)
-        return {each[2]: p.Outcome(*each[1:]) for each in records if each[0] == p.OUTCOME}
+        return {
+            (each[1], each[2]): p.Outcome(*each[1:]) for each in records if each[0] == p.OUTCOME
+        }
 
     def forget(self, keys: list[Key]) -> None:
         self.unacknowledged -= len(keys)
@@ -144,7 +146,7 @@ class Journal:
     def read(self) -> JournalContents:
         contents = JournalContents()
         entries = contents.entries
-        batch: deque[int] = deque()
+        batch: deque[Key] = deque()
         # At most one: the shepherd may have taken its permit.
         upcoming: dict[Key, JournalEntry] = {}
         for kind, *fields in p.read_records(self.path.read_bytes(), self.mark):
@@ -155,7 +157,9 @@ class Journal:
             elif kind == p.DISPATCHED:
                 grant = msgpack.decode(fields[0], type=AttemptGrant)
                 entries[grant.lease, grant.position] = JournalEntry(grant, *fields[1:6])
-                batch, upcoming = deque(fields[6]), {}
+                # Release 0.1.0 lists no leases, since its batches keep to one.
+                leases = fields[7] if len(fields) > 7 else repeat(grant.lease)
+                batch, upcoming = deque(zip(leases, fields[6], strict=False)), {}
             elif kind == p.FORGOTTEN:
                 for key in fields[0]:
                     entries.pop(key, None)
@@ -166,8 +170,9 @@ class Journal:
                 elif kind == p.OUTCOME:
                     entry.outcome = p.Outcome(*fields)
                     if batch:
-                        grant = structs.replace(entry.grant, position=batch.popleft())
-                        upcoming = {(grant.lease, grant.position): entry.for_instance(grant)}
+                        lease, position = batch.popleft()
+                        grant = structs.replace(entry.grant, lease=lease, position=position)
+                        upcoming = {(lease, position): entry.for_instance(grant)}
         entries |= upcoming
         return contents
 

@@ -5,7 +5,7 @@ from math import inf
 
 import trio
 
-from hpcnode.compute.launch.preparing import NodeContext, PreparedLease, signal_number
+from hpcnode.compute.launch.preparing import NodeContext, PreparedLease, TaskSetup, signal_number
 from hpcnode.compute.state import effects as fx
 from hpcnode.compute.state.core import NodeCore
 from hpcnode.compute.supervisor import outcomes
@@ -70,7 +70,9 @@ class Supervisor:
 
     def shepherd_of(self, lease: int, position: int) -> ShepherdLink | None:
         for shepherd, batch in list(self._batches.items()):
-            if batch.first.grant.lease == lease:
+            if batch.first.grant.lease == lease or any(
+                s.lease.id == lease for s in batch.instances
+            ):
                 self._halt_batch(shepherd)
         attempt = self._attempts.get((lease, position))
         return attempt.shepherd if attempt else None
@@ -109,8 +111,8 @@ class Supervisor:
     # Starting.
 
     def _start(self, start: fx.Start) -> None:
-        grant, prepared = start.grant, self._prepare(start)
-        limits = (start.lease.spec.runtime or 0.0, prepared.memory, prepared.settings.grace_period)
+        grant, setup = start.grant, self._prepare(start).setup
+        limits = (start.lease.spec.runtime or 0.0, setup.memory, setup.settings.grace_period)
         attempt = SupervisedAttempt(
             JournalEntry(grant, *limits, inf, {}), AttemptSetup(start, start.job.account)
         )
@@ -123,10 +125,16 @@ class Supervisor:
     def _prepare(self, start: fx.Start) -> PreparedLease:
         prepared, settings = self._prepared.get(start.lease.id), self._core.settings
         assert settings
-        if not prepared or prepared.lease is not start.lease or prepared.settings is not settings:
-            if len(self._prepared) >= _PREPARED_LEASES:
-                del self._prepared[next(iter(self._prepared))]
-            prepared = self._prepared[start.lease.id] = PreparedLease(start, settings, self.context)
+        if prepared and prepared.lease is start.lease and prepared.setup.settings is settings:
+            return prepared
+        last = next(reversed(self._prepared.values()), None)
+        if last and last.setup.suits(start, settings):
+            setup = last.setup
+        else:
+            setup = TaskSetup(start, settings, self.context)
+        if len(self._prepared) >= _PREPARED_LEASES:
+            del self._prepared[next(iter(self._prepared))]
+        prepared = self._prepared[start.lease.id] = PreparedLease(start, setup)
         return prepared
 
     def _dispatch_later(self, attempt: SupervisedAttempt, hooks: list[Hook], pause: float) -> None:
@@ -170,7 +178,7 @@ class Supervisor:
                 shepherd = self.shepherds.start(
                     self.context.node, setup.account, group, self.scratch
                 )
-            shepherd.journal.record_dispatch(entry, [each.grant.position for each in instances])
+            shepherd.journal.record_dispatch(entry, [each.grant for each in instances])
             if self.fence:
                 failure = "cannot fence its GPUs"
                 self.fence(shepherd, start.grant.gpus)
@@ -188,26 +196,35 @@ class Supervisor:
         request = prepared.request(start, scratch, setup.workdir)
         request.env.update(setup.env)
         data = p.frame((p.RUN, *request))
+        if shepherd.setup is not prepared.setup:
+            shepherd.setup = prepared.setup
+            data = p.frame((p.TEMPLATE, *prepared.setup.template(shepherd.shepherd_dir))) + data
         if instances:
-            self._start_batch(shepherd, entry, instances)
-            requests = [tuple(prepared.request(each, scratch)) for each in instances]
-            data = p.frame((p.BATCH, entry.dispatched_at + p.BATCH_SECONDS, requests)) + data
-        if shepherd.prepared is not prepared:
-            shepherd.prepared = prepared
-            data = p.frame((p.TEMPLATE, *prepared.template(shepherd.shepherd_dir))) + data
+            data = p.frame(self._start_batch(shepherd, entry, instances, scratch)) + data
         attempt.shepherd, shepherd.key = shepherd, (request.lease, request.position)
         shepherd.send(data)
 
     def _start_batch(
-        self, shepherd: ShepherdLink, first: JournalEntry, instances: list[fx.Start]
-    ) -> None:
-        permits, journal = shepherd.permits, shepherd.journal
+        self, shepherd: ShepherdLink, first: JournalEntry, instances: list[fx.Start], scratch: bytes
+    ) -> p.Message:
+        """Gives each instance's request, after its template where that changes."""
+        permits, journal, last = shepherd.permits, shepherd.journal, shepherd.setup
         assert permits
+        setups, launches = [], []
+        for start in instances:
+            prepared = self._prepare(start)
+            template = (
+                () if prepared.setup is last else prepared.setup.template(shepherd.shepherd_dir)
+            )
+            setups.append(last := prepared.setup)
+            launches.append((tuple(template), tuple(prepared.request(start, scratch))))
         permits.issue(len(instances))
-        self._batches[shepherd] = InstanceBatch(first, instances, permits, journal, journal.size())
+        batch = InstanceBatch(first, instances, setups, permits, journal, journal.size())
+        self._batches[shepherd] = batch
         if not self._is_timing_batches:
             self._is_timing_batches = True
             self._nursery.start_soon(self._halt_old_batches)
+        return p.BATCH, first.dispatched_at + p.BATCH_SECONDS, launches
 
     async def _halt_old_batches(self) -> None:
         """One instance that is long or hangs must not hold up the others, or their results."""
@@ -230,6 +247,7 @@ class Supervisor:
             attempt = SupervisedAttempt(batch.first.for_instance(current.grant), setup, shepherd)
             self._attempts[attempt.key], shepherd.key = attempt, attempt.key
             shepherd.journal_bytes = batch.journal.size()
+            shepherd.setup = batch.setups[len(results) - 1]
         for result in results:
             self.results.await_acknowledgement((result.lease, result.position), batch.journal)
         self.results.listener.batch_halted(first, results)
