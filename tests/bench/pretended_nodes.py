@@ -16,25 +16,30 @@ from hpcnode.compute.state.core import NodeCore
 from hpcnode.launcher.protocol import boot_clock
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.states import Cause
-from hpcnode.protocol.node import Result
+from hpcnode.protocol.node import Result, ResultFile, Stream
 from hpcnode.security.tokens import parse_token
+from hpcnode.version import PROTOCOL
 
-FACTS = NodeFacts(cores=64, memory=256 << 30)
+FACTS = NodeFacts(cores=64, memory=256 << 30, protocol=PROTOCOL)
+REPORT = {"stdout": Stream(b"done\n", size=5), "result_file": ResultFile(b'{"loss": 0.5}')}
 ends = []  # a heap: when, a tie-breaker, the node, the attempt, and when it began
 
 
 class Pretender:
-    """A task lasts about as many seconds as its command's argument says."""
+    """A task lasts about as many seconds as its command's argument says.
+
+    One whose program is `report` also leaves output and a result file.
+    """
 
     def __init__(self, head):
-        self.running = set()
+        self.running = {}  # by attempt, what it will leave
         self.uplink = Uplink(NodeCore(FACTS.cores), self, head, lambda: FACTS, "boot", "spool")
 
     def perform(self, action):
         if isinstance(action, fx.Start):
             now, attempt = boot_clock(), (action.grant.lease, action.grant.position)
             seconds = float(action.lease.spec.command[1]) * random.uniform(0.5, 1.5)
-            self.running.add(attempt)
+            self.running[attempt] = REPORT if action.lease.spec.command[0] == "report" else {}
             heapq.heappush(
                 ends, (now + seconds, random.random(), self, attempt, now, Cause.SUCCESS)
             )
@@ -52,8 +57,8 @@ async def end_tasks():
                 break
             _, _, node, attempt, began, cause = heapq.heappop(ends)
             if attempt in node.running:
-                node.running.remove(attempt)
-                node.uplink.finished(Result(*attempt, cause, 0, began, now, 1.0, 1 << 20))
+                left = node.running.pop(attempt)
+                node.uplink.finished(Result(*attempt, cause, 0, began, now, 1.0, 1 << 20, **left))
         await trio.lowlevel.checkpoint()
 
 
