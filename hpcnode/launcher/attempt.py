@@ -336,12 +336,12 @@ class RunningAttempt:
         processes.send_signal(tree, signal.SIGCONT)
 
     def _sample_memory(self, now: float) -> None:
+        began = time.process_time()
         tree = self.tree() if not self.container or self.container.is_open else []
-        limit, largest = self.template.memory, self._meter.sample(tree)
-        age = now - self.started
-        pause = min(max(age / 20, 0.05), 0.5) if limit else min(age, 15.0)
-        # Measuring a large tree takes time, which must stay a small part of the whole.
-        self._sample_at = now + max(pause, 50 * (boot_clock() - now) if age > 5 else 0)
+        largest = self._meter.sample(tree)
+        self._sample_at = now + memory.pause_after_sample(
+            now - self.started, time.process_time() - began, has_limit=bool(self.template.memory)
+        )
         if largest:
             self._ran_out_of_memory()
             processes.send_signal([largest], signal.SIGKILL)

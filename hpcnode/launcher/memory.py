@@ -9,6 +9,7 @@ from hpcnode.launcher.processes import Process
 
 # The shepherd is in the cgroup too, and the watch should usually act before the kernel does.
 _HEADROOM = 64 << 20
+_LONGEST_PAUSE = 2.0
 _SIZE = re.compile(rb"^(\w+):\s+(\d+) kB$", re.MULTILINE)
 _WRITABLE_SHARED = re.compile(rb"^\S+ .w.s .*\n(?:.*\n)*?Pss: +(\d+) kB", re.MULTILINE)
 
@@ -103,6 +104,17 @@ class MemoryMeter:
         return is_brief and 0 < self._limit < own and own > 0.8 * whole
 
 
+def pause_after_sample(age: float, cpu_seconds: float, *, has_limit: bool) -> float:
+    """Measuring a large tree must stay a small part of the whole, yet leave no limit unwatched.
+
+    Its cost is counted in CPU time, since a tree of busy processes stretches the time on the clock.
+    """
+    if not has_limit:
+        return max(min(age, 15.0), 50 * cpu_seconds if age > 5 else 0)
+    usual = min(max(age / 20, 0.05), 0.5)
+    return max(usual, min(20 * cpu_seconds, _LONGEST_PAUSE) if age > 5 else 0)
+
+
 def _sizes(process: Process, file: str) -> dict[bytes, int]:
     text = processes.read_file(f"/proc/{process.pid}/{file}")
     return {name: int(size) * 1024 for name, size in _SIZE.findall(text)}
@@ -125,8 +137,10 @@ def _shares(bounds: dict[Process, int], limit: int) -> dict[Process, int]:
             shares[process] = min(bound, _quick_size(process))
             continue
         space = spaces[process.pid] = rollup[b"Rss"], rollup[b"Pss_Anon"]
-        if spaces.get(process.parent) == space:
-            continue  # Between vfork and exec, a child shows all of its parent's memory.
+        # Between vfork and exec, a child shows all of its parent's memory. But a forked worker
+        # that does what its parent does has the same figures too.
+        if spaces.get(process.parent) == space and processes.may_be_in_vfork(process.parent):
+            continue
         shared = rollup[b"Pss_Shmem"]
         if shared and limit:
             # A file in /dev/shm that is only read may be anyone's, like a database kept there.

@@ -50,6 +50,16 @@ def describe(pid: int) -> Process | None:
     return Process(pid, parent, group, session, start, pages * _PAGE_BYTES, is_zombie)
 
 
+def may_be_in_vfork(pid: int) -> bool:
+    """The thread that calls it sleeps uninterruptibly until its child has called exec."""
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return False
+    stats = (read_file(f"/proc/{pid}/task/{thread}/stat") for thread in threads)
+    return any(stat.rpartition(b")")[2].startswith(b" D") for stat in stats)
+
+
 def every_process() -> list[Process]:
     return _describe_all(int(name) for name in os.listdir("/proc") if name.isdigit())
 

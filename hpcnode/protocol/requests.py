@@ -220,6 +220,12 @@ class ExportJob(Request[JobSpec]):
     with_tasks: bool = True
 
 
+class ListTerms(Request[list[JobSpec | None]]):
+    """Those of the first of these jobs, without tasks. `None` for each that `ExportJob` refuses."""
+
+    jobs: Annotated[list[int], Meta(max_length=limits.JOBS_IN_REQUEST), Since(2)]
+
+
 class WhyJob(Request[views.Why]):
     job: int
 

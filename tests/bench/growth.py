@@ -4,7 +4,6 @@ Run some alone with `python -m tests.bench.growth [--scale 0.1] [SHAPE...]`.
 """
 
 import argparse
-import gc
 import subprocess
 import sys
 import tempfile
@@ -82,34 +81,44 @@ class Bench:
 
 
 def _measure(names, scale):
+    """Each step at a tenth of its size and at the whole, by title, and further findings."""
+    pairs = {}
+    print(f"{'CPU time of the head':58}    tenth    whole  ratio  others wait (CPU)")
     with ExitStack() as stack:
-        bench, steps = Bench(stack), {}
+        small, large = Bench(stack), Bench(stack)
         for name in names:
             shape, size = SHAPES[name]
-            bench.steps = {}
-            shape(bench, max(2, round(size * scale)))
-            steps |= {f"{name}: {title}": step for title, step in bench.steps.items()}
-        return steps, bench.findings
+            for bench, part in ((small, scale / 10), (large, scale)):
+                bench.steps = {}
+                shape(bench, max(2, round(size * part)))
+            for title, step in large.steps.items():
+                tenth, title = small.steps[title], f"{name}: {title}"
+                pairs[title] = tenth, step
+                print(
+                    f"{title:58} {tenth.cpu_seconds:7.3f}s {step.cpu_seconds:7.3f}s "
+                    f"{_ratio(tenth, step):6.1f} {step.longest_wait:7.3f}s "
+                    f"({step.cpu_in_a_wait:.3f}) {step.grows}",
+                    flush=True,
+                )
+        return pairs, large.findings
+
+
+def _ratio(tenth, whole):
+    return whole.cpu_seconds / max(tenth.cpu_seconds, _NOISE_SECONDS)
 
 
 def growth(rounds, names=tuple(SHAPES), scale=1.0):
     """One round says enough, since what is looked for is a factor of ten."""
-    gc.freeze()
-    tenth, _ = _measure(names, scale / 10)
-    whole, findings = _measure(names, scale)
+    pairs, findings = _measure(names, scale)
     too_steep, too_slow, ratios = [], [], {"linear": [0], "flat": [0]}
-    print(f"{'':58} {'tenth':>8} {'whole':>8}  ratio  others wait (CPU)")
-    for title, step in whole.items():
-        ratio = step.cpu_seconds / max(tenth[title].cpu_seconds, _NOISE_SECONDS)
-        ratios[step.grows].append(ratio)
-        too_steep += [title] * (ratio > _MOST_RATIO[step.grows])
-        too_slow += [f"{title} ({step.longest_wait:.2f} s)"] * (step.longest_wait > LONGEST_WAIT)
-        print(
-            f"{title:58} {tenth[title].cpu_seconds:7.3f}s {step.cpu_seconds:7.3f}s {ratio:6.1f}"
-            f" {step.longest_wait:7.3f}s ({step.cpu_in_a_wait:.3f}) {step.grows}"
-        )
+    for title, (tenth, step) in pairs.items():
+        ratios[step.grows].append(_ratio(tenth, step))
+        if _ratio(tenth, step) > _MOST_RATIO[step.grows]:
+            too_steep.append(title)
+        if step.longest_wait > LONGEST_WAIT:
+            too_slow.append(f"{title} ({step.longest_wait:.2f} s)")
     measured = (
-        f"{len(whole)} steps; at most {max(ratios['linear']):.1f} times where it should be linear, "
+        f"{len(pairs)} steps; at most {max(ratios['linear']):.1f} times where it should be linear, "
         f"and {max(ratios['flat']):.1f} where flat"
     )
     yield Finding(
@@ -118,13 +127,13 @@ def growth(rounds, names=tuple(SHAPES), scale=1.0):
         "20 times; 3 times",
         not too_steep,
     )
-    longest = max(step.longest_wait for step in whole.values())
+    longest = max(step.longest_wait for _, step in pairs.values())
     yield Finding(
         "a second client's longest wait meanwhile",
         "; ".join(too_slow) or f"{longest:.2f} s",
         f"{LONGEST_WAIT} s",
         not too_slow,
-        f"{max(step.longest_wait for step in tenth.values()):.2f} s",
+        f"{max(step.longest_wait for step, _ in pairs.values()):.2f} s",
     )
     yield from findings
 

@@ -83,12 +83,57 @@ def _read_everything(bench, job):
     _read_results(bench, job)
 
 
+def _submit_all(bench, specs):
+    jobs = []
+    while len(jobs) < len(specs):
+        some = specs[len(jobs) : len(jobs) + 100]
+        jobs += [job for job, _ in bench.call(r.CreateJobs(some, _HERE))]
+    return jobs
+
+
+def _cpu_of_command(bench, *words):
+    def used():
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    before = used()
+    with bench.step(" ".join(words)):
+        bench.live.out(*words)
+    return used() - before + bench.steps[" ".join(words)].cpu_seconds
+
+
+@shape(2000)
+def jobs(bench, size):
+    """More than the limit lets run. It is the first shape, so that listings show only these."""
+    gate = bench.call(_job([_task()], hold=True)).job.id
+    with bench.step("submit"):
+        ids = _submit_all(bench, [_job([_task()], after=[gate]).spec] * size)
+    last = bench.once("submit one that waits for all", _job([_task()], after=ids)).job.id
+    bench.once("list", r.ListJobs(limit=10_000))
+    bench.once("overview", WatchOverview())
+    bench.flat("limits", ListLimits())
+    bench.flat("projects", ListProjects())
+    bench.flat("nodes", r.ListNodes())
+    bench.flat("cluster", r.ViewCluster())
+    with bench.step("run"):
+        bench.call(r.ModifyJob(gate, JobSpec(hold=False)))
+        _wait(bench, last)
+    bench.once("usage", ReadUsage())
+    bench.once("events", r.ReadEvents(after=0))
+    ours = _cpu_of_command(bench, "job", "list", "--all")
+    theirs = _cpu_of_command(bench, "slurm", "sacct")
+    text = f"{theirs:.2f} s of CPU time; `job list` {ours:.2f} s"
+    bench.findings.append(
+        Finding(f"`sacct` over {size:,} jobs", text, "3 times", theirs <= 3 * ours)
+    )
+
+
 @shape(100_000)
 def tasks(bench, size):
     specs = [_task(f"input-{n}.dat", name=f"t{n}") for n in range(size - 10)]
     job = bench.once("submit", _job(specs, hold=True)).job.id
     bench.flat("add one that depends", r.AddTasks(job, [_task(depend=["t0"])], _HERE))
-    bench.flat("rename", r.ModifyJob(job, JobSpec(name="other")))
+    bench.flat("report progress", r.ModifyJob(job, JobSpec(progress=1)))
+    bench.once("rename", r.ModifyJob(job, JobSpec(name="other")))
     bench.flat("why", r.WhyJob(job))
     _read_one_task(bench, job, size // 2, "queued")
     bench.once("export", r.ExportJob(job))
@@ -201,61 +246,18 @@ def audit(bench, size):
     bench.flat("read one user's", ReadAudit(user="nobody"))
 
 
-def _submit_all(bench, specs):
-    jobs = []
-    while len(jobs) < len(specs):
-        some = specs[len(jobs) : len(jobs) + 100]
-        jobs += [job for job, _ in bench.call(r.CreateJobs(some, _HERE))]
-    return jobs
-
-
-def _cpu_of_command(bench, *words):
-    def used():
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    before = used()
-    with bench.step(" ".join(words)):
-        bench.live.out(*words)
-    return used() - before + bench.steps[" ".join(words)].cpu_seconds
-
-
-@shape(2000)
-def jobs(bench, size):
-    """More than the limit lets run, and one that waits for them all."""
-    gate = bench.call(_job([_task()], hold=True)).job.id
-    with bench.step("submit"):
-        ids = _submit_all(bench, [_job([_task()], after=[gate]).spec] * size)
-    last = bench.once("submit one that waits for all", _job([_task()], after=ids)).job.id
-    bench.once("list", r.ListJobs(limit=10_000))
-    bench.once("overview", WatchOverview())
-    bench.flat("limits", ListLimits())
-    bench.flat("projects", ListProjects())
-    bench.flat("nodes", r.ListNodes())
-    bench.flat("cluster", r.ViewCluster())
-    with bench.step("run"):
-        bench.call(r.ModifyJob(gate, JobSpec(hold=False)))
-        _wait(bench, last)
-    bench.once("usage", ReadUsage())
-    bench.once("events", r.ReadEvents(after=0))
-    ours = _cpu_of_command(bench, "job", "list", "--all")
-    theirs = _cpu_of_command(bench, "slurm", "sacct")
-    text = f"{theirs:.2f} s of CPU time; `job list` {ours:.2f} s"
-    bench.findings.append(Finding(f"`sacct` over {size:,} jobs", text, "3 times", theirs <= 3 * ours))
-
-
 @shape(3000)
 def restart(bench, size):
-    """The last shape, since it leaves its jobs."""
+    """The last shape, since it leaves its jobs, and the second client knows only the first head."""
 
     def start_anew():
         bench.live.head.stop()
         return memory_mib(bench.live.start_head().head.pid)
 
     empty, usual = start_anew(), tuple(f"VARIABLE_{n}={'x' * 100}" for n in range(100))
-    with bench.step("submit, each with its own environment"):
-        for number in range(size):
-            origin = Origin(cwd="/", env=(*usual, f"NUMBER={number}"))
-            bench.call(r.CreateJob(JobSpec(tasks=[_task()], hold=True), origin))
+    for number in range(size):
+        origin = Origin(cwd="/", env=(*usual, f"NUMBER={number}"))
+        bench.call(r.CreateJob(JobSpec(tasks=[_task()], hold=True), origin))
     before = memory_mib(bench.live.head.pid) - empty
     after = start_anew() - empty
     work = f"restart with {size:,} jobs whose environments nearly match"

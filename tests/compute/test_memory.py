@@ -93,3 +93,35 @@ def test_a_child_between_vfork_and_exec_adds_nothing(tmp_path):
         meter = memory.MemoryMeter(40 * MIB)
         assert len(tree) == 2 and meter.sample(tree) is None
         assert 30 * MIB <= meter.peak < 32 * MIB
+
+
+# Each process is the parent of the next, and then takes as much memory as all the others.
+ALIKE = """import os, sys, time
+for _ in range({count} - 1):
+    if os.fork():
+        break
+time.sleep({delay})
+kept = bytearray(b'x') * (2 << 20)
+os.write(1, b'.')
+{end}"""
+
+
+def test_forked_workers_with_the_same_figures_all_count():
+    argv = [sys.executable, "-Sc", ALIKE.format(count=30, delay=0, end="sys.stdin.read()")]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
+        first.stdout.read(30)
+        meter = memory.MemoryMeter(55 * MIB)
+        assert meter.sample(processes.with_descendants([first.pid], processes.every_process()))
+        assert meter.peak >= 60 * MIB
+
+
+@pytest.mark.parametrize("cost", [0, 0.1, 30])
+def test_no_sample_is_so_dear_that_a_limit_goes_unwatched(cost):
+    assert 0.5 <= memory.pause_after_sample(3600, cost, has_limit=True) <= 2
+    assert memory.pause_after_sample(3600, cost, has_limit=False) >= 50 * cost
+
+
+@pytest.mark.slow
+def test_400_processes_that_grow_late_are_held_to_their_limit(cluster):
+    code = ALIKE.format(count=400, delay=6, end="time.sleep(600)")
+    assert run(cluster, [sys.executable, "-Sc", code], memory="600M")[0].cause == "out_of_memory"

@@ -89,6 +89,7 @@ def table(s):
         r.ListJobs: (USERS, ()),
         r.ViewJob: (USERS, (job,)),
         portal.ForecastJob: (USERS, (JobSpec(tasks=[TASK]),)),
+        r.ListTerms: (USERS, ([job],)),  # It gives nothing for another's job.
         r.WhyJob: (USERS, (job,)),
         r.WaitJob: (USERS, (job, 0.0)),
         r.ListTasks: (USERS, (job,)),

@@ -13,7 +13,7 @@ from hpcnode.head.state.records import JobRecord, Progress
 from hpcnode.head.store import schema
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.head.store.interface import transact
-from hpcnode.model.specs import TaskSpec
+from hpcnode.head.store.reads import specs_in
 
 FAULTS = ("crashes before", "crashes after", "fails at")
 _FREE_BYTES = 1 << 40
@@ -78,8 +78,7 @@ class Disk:
         rows = self.query("SELECT id, spec FROM tasks WHERE job=? ORDER BY id", job)
         specs = {}
         for first, data in rows:
-            found = msgpack.decode(data, type=TaskSpec | list[TaskSpec])
-            specs.update(enumerate(found if isinstance(found, list) else [found], first))
+            specs.update(enumerate(specs_in(data), first))
         return specs
 
     def progress(self, job, task):

@@ -15,6 +15,7 @@ T = TypeVar("T")
 # That takes a few milliseconds to check. For less, a thread would cost more than it spares.
 _MANY_TASKS = 100
 _VALUES_LIKE_A_TASK = 200
+_VALUE_BYTES = 50
 
 
 def _size(tasks: Sequence[TaskSpec]) -> int:
@@ -25,7 +26,7 @@ def _size(tasks: Sequence[TaskSpec]) -> int:
 
 def _count_values(task: TaskSpec) -> int:
     lists = (task.items, task.depend, *(task.rows or {}).values(), *(task.grid or {}).values())
-    return sum(len(values) for values in lists if values)
+    return sum(len(values) for values in lists if values) + len(task.script or "") // _VALUE_BYTES
 
 
 async def run_check(head: Head, tasks: Sequence[TaskSpec], check: Callable[[], T]) -> T:
@@ -43,5 +44,7 @@ async def prepare_if_large(
         return None
     share = job.record.memory_share if job else memory_share(head.state)
     first = len(job.tasks) + 1 if job else 1
-    work = partial(prepare, terms, tasks, head.state.origins.find(origin), share, first)
+    work = partial(
+        prepare, terms, tasks, head.state.origins.find(origin), share, first, compress=True
+    )
     return await head.part(SideWork).run(size, work)

@@ -20,10 +20,12 @@ from hpcnode.model.states import State
 from hpcnode.model.sweep import Sweep
 from hpcnode.model.views import JobEvent, JobView, TaskView, Why
 from hpcnode.protocol import requests as r
+from hpcnode.protocol.framing import encode
 from hpcnode.protocol.step_records import ListSteps, StepView
 
 _LONGEST_WAIT = 600.0
 _PAGE_ROWS = 10_000
+_PAGE_BYTES = 4 << 20
 _TASKS_A_TURN = 200  # of the event loop
 
 
@@ -102,6 +104,18 @@ async def export_job(head: Head, caller: Caller, request: r.ExportJob) -> JobSpe
     record = await head.record(request.job)
     check_owner(caller, record)
     return record.spec
+
+
+@handles(r.ListTerms, Access.USER)
+async def list_terms(head: Head, caller: Caller, request: r.ListTerms) -> list[JobSpec | None]:
+    records, room = await head.records(request.jobs), _PAGE_BYTES
+    found: list[JobSpec | None] = []
+    for record in map(records.get, request.jobs):
+        found.append(record.spec if record and (caller.admin or caller.owns(record)) else None)
+        room -= len(encode(found[-1]))
+        if room < 0:
+            break
+    return found
 
 
 def position_of(job: JobEntry, task: TaskEntry, index: int) -> int:

@@ -20,6 +20,8 @@ from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import Cause, State, TaskKind
 from hpcnode.model.units import format_duration
 
+_FEW_TASKS = 100
+
 
 def enter(state: HeadState, job: JobEntry) -> None:
     """Take a job into memory."""
@@ -134,6 +136,8 @@ def cut_short(
 def halt(state: HeadState, job: JobEntry, ending: Ending, *, graceful: bool = False) -> None:
     """End the whole job. It shows as ended at once, though its processes may take a moment."""
     job.record.ending = ending
+    if len(job.tasks) > _FEW_TASKS:
+        tasks.end_untouched(state, job, ending)
     everything = {
         task: RangeSet.span(0, task.progress.size)
         for task in job.tasks
@@ -163,7 +167,7 @@ def finalise(state: HeadState, job: JobEntry) -> None:
 
 
 def _first_failure(job: JobEntry) -> TaskEntry | None:
-    failed = [task for task in job.tasks if task.progress.failed and task.is_basic]
+    failed = [t for t in job.tasks if t.is_touched and t.progress.failed and t.is_basic]
     own = (task for task in failed if task.progress.cause is not Cause.DEPENDENCY)
     return next(own, failed[0] if failed else None)
 

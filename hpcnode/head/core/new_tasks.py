@@ -1,5 +1,6 @@
 """Tasks made ready for a job. It reads no state, so many of them are prepared beside the loop."""
 
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Raw
@@ -17,10 +18,17 @@ from hpcnode.protocol.framing import encode
 
 # A row for each task would make a large job's commit take seconds, and everyone waits for it.
 _ROW_TASKS, _ROW_BYTES = 200, 64 << 10
+_QUICKLY_WRITTEN_BYTES = 2 << 20
 
 
 def prepare(
-    terms: JobSpec, specs: Sequence[TaskSpec], origin: SharedOrigin, memory_share: int, first: int
+    terms: JobSpec,
+    specs: Sequence[TaskSpec],
+    origin: SharedOrigin,
+    memory_share: int,
+    first: int,
+    *,
+    compress: bool = False,
 ) -> PreparedTasks:
     """`first` is the id that the first of them gets."""
     typed = zip(specs, tasks.slot_types(specs, memory_share), strict=True)
@@ -30,11 +38,16 @@ def prepare(
     ]
     index = TaskIndex(tasks=entries)
     tasks.link(index, terms)
+    rows = list(_rows(entries))
+    spec_bytes = sum(len(data) for _, data in rows)
+    if compress and spec_bytes > _QUICKLY_WRITTEN_BYTES:
+        rows = [(task, encode(zlib.compress(data, level=1))) for task, data in rows]
     return PreparedTasks(
         index=index,
         origin=origin,
         memory_share=memory_share,
-        rows=list(_rows(entries)),
+        rows=rows,
+        spec_bytes=spec_bytes,
         samples=samples(terms, entries),
         instances=sum(task.progress.size for task in entries),
         has_sweep=any(spec.instances is not None for spec in specs),

@@ -45,9 +45,9 @@ def job_from(origins: Origins, record: JobRecord, stored: Stored) -> JobEntry:
     for row, slot_type in zip(rows, slot_types, strict=True):
         if row.starts_row:
             origin = origins.load(row.origin, stored.origins[row.origin])
-        job.tasks.append(
-            TaskEntry(row.id, row.spec, origin, row.progress, slot_type, starts_row=row.starts_row)
-        )
+        task = TaskEntry(row.id, row.spec, origin, row.progress, slot_type)
+        task.starts_row, task.is_touched = row.starts_row, row.is_touched
+        job.tasks.append(task)
     tasks.link(job, record.spec)
     if record.waits_for:
         record.waits_for.sort()  # Release 0.1.0 did not.

@@ -1,5 +1,6 @@
 """Instances of tasks: which could run now, how they end, and what follows for dependents."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from math import inf
@@ -13,7 +14,7 @@ from hpcnode.head.state.entities import (
     TaskIndex,
 )
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.records import JobRecord
+from hpcnode.head.state.records import Ending, Halt, JobRecord
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Cause, State
@@ -249,6 +250,31 @@ def _end(
     if not task.spec.name:
         return []
     return _note_end(job, job.groups[task.spec.name], task)
+
+
+def end_untouched(state: HeadState, job: JobEntry, ending: Ending) -> None:
+    """For a job that is halted. One note in its record stands for all of their progress."""
+    record, is_finished = job.record, ending.state is State.FINISHED
+    halt = Halt(len(job.tasks), is_finished, ending.cause, ending.message, state.now)
+    count, others = 0, []
+    for task in job.tasks:
+        task.ready_count, progress = 0, task.progress
+        if task.is_touched:
+            others.append(task)
+        elif progress.ended < progress.size:
+            count += progress.size
+            progress.end_untouched(halt)
+    if count:
+        record.halts += (halt,)
+        record.finished += count * is_finished
+        record.cancelled += count * (not is_finished)
+    # Its groups stay as they were, since nothing more starts before a requeue links them anew.
+    unended = [task for task in others if task.is_basic and not task.has_ended]
+    job.requirements = dict(Counter(task.slot_type.requirement for task in unended))
+    job.ready, job.stale_demand = {}, True
+    for task in unended:
+        update_ready(job, task)
+    tell_followers(state, job)
 
 
 def _note_end(job: JobEntry, group: TaskGroup, task: TaskEntry) -> list[TaskEntry]:

@@ -29,7 +29,7 @@ class OriginRow(NamedTuple):
 
 
 class TaskRow(NamedTuple):
-    """The spec of one task, or a list of those of the tasks from `id` on."""
+    """The spec of one task, or a list of those of the tasks from `id` on; or either, by zlib."""
 
     job: int
     id: int

@@ -51,6 +51,7 @@ class TaskEntry:
     blocked: RangeSet | None = None  # positions that wait for counterparts; None if it has none
     awaited: int = 0  # how many names of its `depend` have unended tasks
     failed_dependency: "TaskEntry | None" = None  # for which it can never run
+    is_touched: bool = False  # its progress has a row of its own
     starts_row: bool = False  # its spec is stored together with those of the next tasks
 
     @property
@@ -180,6 +181,7 @@ class PreparedTasks:
     origin: SharedOrigin
     memory_share: int
     rows: list[tuple[TaskEntry, bytes]]  # the specs to store, each lot with its first task
+    spec_bytes: int  # before they were compressed
     samples: list[TaskSpec]
     instances: int
     has_sweep: bool

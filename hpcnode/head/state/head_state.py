@@ -81,6 +81,7 @@ class HeadState:
         """Store the job, and look at it again before the batch ends."""
         self.jobs.touched[job.id] = self.jobs.changed[job.id] = job
         if task:
+            task.is_touched = True
             self.jobs.changed_tasks[job.id, task.id] = task
 
     def send(self, node: Node, message: ToNode) -> None:

@@ -28,6 +28,16 @@ class Ending(Struct, frozen=True):
     force: bool = False
 
 
+class Halt(Struct, frozen=True, array_like=True):
+    """How the tasks up to `last_task` ended that had not been touched, and so have no progress."""
+
+    last_task: int
+    is_finished: bool  # or else cancelled
+    cause: Cause
+    message: str
+    at: float
+
+
 class StoredBytes(Struct, array_like=True, gc=False):
     """What a job takes of the head's disk, or all the jobs of one user."""
 
@@ -67,6 +77,7 @@ class JobRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     ending: Ending | None = None  # in the phases where that is decided
     timed_out: bool = False  # its time limit has cut an instance short
     preempted: int = 0  # how often
+    halts: tuple[Halt, ...] = ()  # oldest first
     was_start_notified: bool = False
     exit_code: int | None = None
     note: str = ""
@@ -172,6 +183,13 @@ class Progress(Struct, kw_only=True, omit_defaults=True, gc=False):
         return cls(
             size=size, pending=RangeSet.span(0, size), failed=RangeSet(), cancelled=RangeSet()
         )
+
+    def end_untouched(self, halt: Halt) -> None:
+        if not halt.is_finished:
+            self.cancelled.edges += self.pending.edges
+        self.pending.edges.clear()
+        self.ended, self.ended_at = self.size, halt.at
+        self.cause, self.message = halt.cause, halt.message
 
 
 class LeaseRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -332,6 +350,7 @@ class StoredTask:
     spec: TaskSpec
     progress: Progress
     starts_row: bool
+    is_touched: bool
 
 
 @dataclass(slots=True)

@@ -1,6 +1,7 @@
 """Queries. They see what was last committed."""
 
 import json
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from types import UnionType
@@ -33,7 +34,9 @@ def _decoder(kind: type[T] | UnionType) -> Callable[[bytes], T]:
 
 
 _job = _decoder(JobRecord)
-_specs: Callable[[bytes], TaskSpec | list[TaskSpec]] = _decoder(TaskSpec | list[TaskSpec])
+_row: Callable[[bytes], TaskSpec | list[TaskSpec] | bytes] = _decoder(
+    TaskSpec | list[TaskSpec] | bytes
+)
 _progress = _decoder(Progress)
 _origin = _decoder(Origin)
 _streams = _decoder(tuple[Stream | None, Stream | None])
@@ -46,16 +49,35 @@ _JOBS_A_READ, _TASKS_A_READ, _ORIGINS_A_READ = 500, 2000, 50
 OutputRow = tuple[int, int, int, int, tuple[Stream | None, Stream | None]]
 
 
+def specs_in(row: bytes) -> list[TaskSpec]:
+    """Those of a `TaskRow`."""
+    found = _row(row)
+    if not isinstance(found, bytes):
+        return found if isinstance(found, list) else [found]
+    try:
+        return specs_in(zlib.decompress(found))
+    except zlib.error:
+        raise DamagedRecord("a job's record is damaged") from None
+
+
+def _progress_of(job: JobRecord, number: int, spec: TaskSpec, row: bytes | None) -> Progress:
+    if row is not None:
+        return _progress(row)
+    progress = Progress.untouched(spec)
+    halt = next((halt for halt in job.halts if number <= halt.last_task), None)
+    if halt and progress.size:
+        progress.end_untouched(halt)
+    return progress
+
+
 async def _load_tasks(
-    database: Database, stored: Stored, jobs: list[int], first: int, last: int
+    database: Database, stored: Stored, jobs: list[JobRecord], first: int, last: int
 ) -> int:
     """Those of the rows that begin between two ids. Returns the id after them, or 0 for none."""
-    of_jobs, ids = "job IN (SELECT value FROM json_each(?))", json.dumps(jobs)
+    records = {record.id: record for record in jobs}
+    of_jobs, ids = "job IN (SELECT value FROM json_each(?))", json.dumps(list(records))
     sql = f"SELECT * FROM tasks WHERE {of_jobs} AND id BETWEEN ? AND ? ORDER BY job, id"
-    rows = []
-    for job, start, origin, data in await database.read(sql, ids, first, last):
-        specs = _specs(data)
-        rows.append((job, start, origin, specs if isinstance(specs, list) else [specs]))
+    rows = [(*row[:3], specs_in(row[3])) for row in await database.read(sql, ids, first, last)]
     end = max((start + len(specs) for _, start, _, specs in rows), default=0)
     sql = f"SELECT * FROM progress WHERE {of_jobs} AND task>=? AND task<?"
     found = {(job, task): data for job, task, data in await database.read(sql, ids, first, end)}
@@ -63,8 +85,8 @@ async def _load_tasks(
         tasks = stored.tasks.setdefault(job, [])
         for number, spec in enumerate(specs, start):
             data = found.get((job, number))
-            progress = Progress.untouched(spec) if data is None else _progress(data)
-            tasks.append(StoredTask(number, origin, spec, progress, number == start))
+            progress = _progress_of(records[job], number, spec, data)
+            tasks.append(StoredTask(number, origin, spec, progress, number == start, bool(data)))
     await _load_origins(database, stored, sorted({row[2] for row in rows} - stored.origins.keys()))
     return int(end)
 
@@ -81,8 +103,7 @@ async def everything_live(database: Database) -> Stored:
     stored = Stored([_job(record) for (record,) in rows])
     del rows
     for at in range(0, len(stored.jobs), _JOBS_A_READ):
-        jobs = [record.id for record in stored.jobs[at : at + _JOBS_A_READ]]
-        await _load_tasks(database, stored, jobs, 1, _LAST)
+        await _load_tasks(database, stored, stored.jobs[at : at + _JOBS_A_READ], 1, _LAST)
     stored.items = await database.read("SELECT kind, key, value FROM items WHERE kind!='probe'")
     replies = await database.read("SELECT * FROM replies ORDER BY rowid DESC LIMIT 50000")
     stored.replies = replies[::-1]
@@ -96,11 +117,11 @@ async def job_with_tasks(database: Database, job: int, task: int | None = None) 
     if record and task is not None:
         sql = "SELECT coalesce(max(id), 0) FROM tasks WHERE job=? AND id<=?"
         [(first,)] = await database.read(sql, job, task if 0 < task < _LAST else _LAST)
-        await _load_tasks(database, stored, [job], first, first)
+        await _load_tasks(database, stored, [record], first, first)
     elif record:
         first = 1
         while first:
-            first = await _load_tasks(database, stored, [job], first, first + _TASKS_A_READ)
+            first = await _load_tasks(database, stored, [record], first, first + _TASKS_A_READ)
     return stored
 
 

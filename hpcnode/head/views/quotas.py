@@ -39,8 +39,8 @@ def size_of_job(state: HeadState, terms: JobSpec, tasks: PreparedTasks) -> int:
 
 
 def size_of_tasks(state: HeadState, tasks: PreparedTasks) -> int:
-    specs = sum(len(data) for _, data in tasks.rows)
-    return _TASK_BYTES * len(tasks.index.tasks) + specs + state.origins.size_if_new(tasks.origin)
+    rows = _TASK_BYTES * len(tasks.index.tasks)
+    return rows + tasks.spec_bytes + state.origins.size_if_new(tasks.origin)
 
 
 def growth(record: JobRecord, terms: JobSpec) -> int:

@@ -77,7 +77,9 @@ def select(
         since=since,
     )
     wanted_nodes = set(nodes or ())
-    for job in watching.list_jobs(head, query, None):
+    jobs = watching.list_jobs(head, query, None)
+    head.note_listed([job.id for job in jobs])
+    for job in jobs:
         terms = Terms(head, job.id)
         facts = [(job.owner, users), (job.name, names), (job.project, accounts)]
         facts += [(terms.get(label), allowed) for label, allowed in labels.items()]

@@ -3,22 +3,27 @@
 import os
 import signal
 import sys
+from bisect import bisect_left
 from functools import cached_property
 from typing import TypeVar
 
 from hpcnode.cli.compat.slurm.options import Given
 from hpcnode.client.connection import Connection
-from hpcnode.model.errors import BadInput, Unreachable
-from hpcnode.protocol.requests import Request, ViewCluster
+from hpcnode.model import limits
+from hpcnode.model.errors import BadInput, Refused, Unreachable
+from hpcnode.model.specs import JobSpec
+from hpcnode.protocol.requests import ExportJob, ListTerms, Request, ViewCluster
 
 R = TypeVar("R")
 
 _RESTART_SECONDS = 30.0
+_FEW_JOBS = 3
 
 
 class HeadConnection(Connection):
     def __init__(self) -> None:
         super().__init__()
+        self.note_listed([])
         self._has_existed = True  # A head that is restarting may have no socket for a moment.
         if sys.stderr.isatty():  # Programs parse both streams.
             self.on_outage = lambda note: print(note, file=sys.stderr)
@@ -29,6 +34,24 @@ class HeadConnection(Connection):
         except Unreachable as error:
             # Nextflow tries again when it sees these words.
             raise Unreachable(f"Socket timed out. {error.cause}", error.remedy) from None
+
+    def note_listed(self, jobs: list[int]) -> None:
+        """The terms of these jobs, by rising id, are fetched many at a time, if any are needed."""
+        self._listed, self._terms = jobs, dict[int, JobSpec | None]()
+
+    def terms_of(self, job: int) -> JobSpec | None:
+        """`None` if it is another's, or gone."""
+        if job in self._terms:
+            return self._terms[job]
+        at = bisect_left(self._listed, job)
+        jobs = self._listed[at : at + limits.JOBS_IN_REQUEST]
+        if len(jobs) > _FEW_JOBS and jobs[0] == job:
+            self._terms.update(zip(jobs, self.call(ListTerms(jobs)), strict=False))
+            return self._terms[job]
+        try:
+            return self.call(ExportJob(job, with_tasks=False))
+        except Refused:
+            return None
 
     def check_cluster(self, given: Given) -> None:
         """A command that is meant for another cluster must not act on this one's jobs."""

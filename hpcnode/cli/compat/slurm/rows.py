@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from hpcnode.cli.compat.slurm import values
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.client import watching
-from hpcnode.model.errors import BadInput, Refused, suggest
+from hpcnode.model.errors import BadInput, suggest
 from hpcnode.model.execution import batch_logs
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import JobSpec
@@ -99,10 +99,7 @@ class Terms:
 
     @cached_property
     def spec(self) -> JobSpec | None:
-        try:
-            return self._head.call(requests.ExportJob(self._job, with_tasks=False))
-        except Refused:
-            return None
+        return self._head.terms_of(self._job)
 
     def history(self, task: int, index: int | None) -> list[AttemptView]:
         return self._head.call(requests.ViewTask(self._job, task, index)).history

@@ -20,7 +20,8 @@ def cancel(state: HeadState, job: JobEntry, request: Cancel, by: str) -> None:
     )
     message = f"{verb} by {by}{': ' + request.message[:1000] if request.message else '.'}"
     ending = Ending(outcome, Cause.CANCELLED, message, request.force)
-    chosen = selection.choose(job, request.target)
+    is_whole = request.target.task is None and not job.record.generation
+    chosen = {} if is_whole else selection.choose(job, request.target)
     if request.target.task is not None and not _has_something_to_cancel(job, chosen, request):
         raise Refused(f"Task {job.id}.{request.target.task} has nothing left to cancel there.")
 
