@@ -1,11 +1,11 @@
 """Run the cases under one scheduler, and write down what they leave, in a form to compare."""
 
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.slurm import cases
 from tests.slurm.shell import Shell
-from tests.support.live import wait_until
 
 # Every other variable of Slurm's is compared.
 UNCOMPARED_VARIABLES = {
@@ -60,7 +60,7 @@ class Trial:
                 )
             )
             in_turn.result()
-            self._wait("")
+            self._wait(of(cases.LONG | cases.ANYWHERE | cases.PLACED))
             self._run_in_turn(of(cases.ALONE))
             jobs = [row.split() for row in self.shell.out("squeue -ht all -o '%F %Z'").splitlines()]
             return dict(
@@ -78,13 +78,16 @@ class Trial:
     def _run_in_turn(self, names):
         for name in names:
             self._start(name)
-            self._wait(str(self.shells[name].folder))
+            self._wait([name])
 
-    def _wait(self, folder):
-        """For the jobs in that folder. One that hangs is left to show as a difference."""
-        listing = "squeue -h -o %Z"
-        poll = f"while {listing} | grep -q '^{folder}' && [ $SECONDS -lt 30 ]; do sleep 1; done"
-        wait_until(lambda: not self.shell.out(f"{poll}; {listing} | grep '^{folder}' || true"))
+    def _wait(self, names):
+        """For the jobs of these cases. One that hangs is left to show as a difference."""
+        folders = tuple(str(self.shells[name].folder) for name in names)
+        deadline = time.monotonic() + (200 if cases.LONG.keys() & names else 60)
+        while time.monotonic() < deadline:
+            if not any(job.startswith(folders) for job in self.shell.out("squeue -ho %Z").split()):
+                return
+            time.sleep(0.5)
 
     def _outcome(self, name, jobs):
         folder, said = self.shells[name].folder, self.said[name]
