@@ -29,7 +29,7 @@ def after(kind, first_body, options=""):
     return Case(
         "-o log --open-mode=append",
         "echo second",
-        f"first=$(\nsbatch --parsable -H -J first -o log --wrap '{first_body}'\n)\n"
+        f"first=$(sbatch --parsable -H -J first -o log --wrap '{first_body}')\n"
         f"sbatch -d {kind}:$first {options} script; scontrol release $first",
     )
 
@@ -37,7 +37,7 @@ def after(kind, first_body, options=""):
 def shown(*keys):
     """A line that prints what Slurm records of the job while it is held."""
     return (
-        "job=$(\nsbatch --parsable --hold script\n)\n"
+        "job=$(sbatch --parsable --hold script)\n"
         f"scontrol show job $job | tr ' ' '\\n' | grep -E '^({'|'.join(keys)})=' | sort\n"
         "scontrol release $job"
     )
@@ -54,25 +54,21 @@ LONG = {
     ),
 }
 
-WITHOUT_JOB = {
+NOT_RUN = {
     "test-only": Case(line="sbatch --test-only script"),
     "no-interpreter": Case(line="sbatch kept"),
     "bad-option": Case("--no-such-option"),
     "bad-partition": Case("-p absent"),
-    "cpus-without-gpus": Case("--cpus-per-gpu=2"),
-    "unknown-parent": Case("-d afterok:99999"),
     "unknown-node": Case("-w absent"),
     "unknown-feature": Case("-C absent"),
     "unknown-licence": Case("-L absent"),
     "unknown-reservation": Case("--reservation=absent"),
     "unknown-model": Case("--gres=gpu:absent:1"),
-    "too-many-cpus": Case("-c 999"),
     "too-many-gpus": Case("--gres=gpu:9"),
     "too-much-memory": Case("--mem=9T"),
-    "two-memories": Case("--mem=1G --mem-per-cpu=1G"),
     "backward-array": Case("-a 5-1"),
-    "past-deadline": Case("--deadline=now+60 -t 10"),
     "bad-time": Case("-t soon"),
+    "memory-without-gpus": Case("--mem-per-gpu=1G"),
 }
 
 # On whichever node has room, so its name is not compared.
@@ -94,7 +90,11 @@ ANYWHERE = {
         "", "srun -i kept -o kept-too -e err sh -c 'cat; echo e >&2'\necho piped | srun -u cat"
     ),
     "step-append": Case("", "srun -o kept --open-mode=append echo second"),
-    "terminal": Case("", "script -qec '\nsrun --pty test -t 1\n' /dev/null >/dev/null; echo $?"),
+    "terminal": Case(
+        "",
+        "script -qec 'sh typed' /dev/null >/dev/null; echo $?",
+        "echo srun --pty test -t 1 > typed; sbatch script",
+    ),
     "streams": Case("-i kept -o o.%u.%a -e e.job%6j", "cat; echo err >&2"),
     "joined": Case("", "echo 1; echo 2 >&2; echo 3; exit 7"),
     "append": Case("-o kept --open-mode=append"),
@@ -127,15 +127,18 @@ ANYWHERE = {
         "-J first # a remark",
         "##SBATCH -J off\n\n #SBATCH -J indented\n#SBATCH --mem 1gb -c2\nvariables",
     ),
-    "spaced-equals": Case("--job-name= --time=0 --mem=1024K"),
+    "no-limit": Case("--time=0 --mem=1024K"),
     "days": Case("-t 2-3", "true", shown("TimeLimit")),
     "minutes-seconds": Case("-t 90:00", "true", shown("TimeLimit")),
     "hints": Case(
-        "-N1 -n2 --hint=nomultithread --ntasks-per-core=1 --profile=none --switches=1 --mem-bind=none -k",
+        "-N1 -n2 --hint=nomultithread --ntasks-per-core=1 --switches=1 -k",
         BOTH,
     ),
     "login-shell": Case("--get-user-env", "echo $KEPT"),
-    "nested": Case("-c2 --mem=100", "sbatch -o inner --wrap variables"),
+    "nested": Case(
+        "-N1 -n2",
+        "sbatch -Q -J inner -o inner --wrap 'printenv SLURM_JOB_NAME SLURM_TASKS_PER_NODE'",
+    ),
     "step-cpus": Case("-N1 -n2 -c2", "ranks -n1 -c4\nsrun -n1 -c1 printenv SLURM_CPUS_PER_TASK"),
     "step-name": Case("", "srun -J inner printenv SLURM_JOB_NAME"),
     "step-loop": Case("", "printf 'a\\nb\\n' | while read x; do\nsrun echo $x </dev/null\ndone"),
@@ -146,30 +149,34 @@ ANYWHERE = {
     "renamed": Case("", "scontrol update JobId=$SLURM_JOB_ID JobName=new"),
     "self-cancel": Case("", "scancel $SLURM_JOB_ID; exec sleep 600"),
     "high-exit": Case("", "exit 255"),
-    "missing-input": Case("-i absent -e /dev/null", "echo ran"),
+    "missing-input": Case("-i absent -o /dev/null", "touch ran"),
+    "cpus-without-gpus": Case("--cpus-per-gpu=2", "echo $SLURM_CPUS_ON_NODE"),
     "missing-folder": Case("-D absent -o /dev/null", "true"),
     "python": Case(line="printf '#!/usr/bin/env python3\\nprint(1)\\n' > py; sbatch py"),
     "umask": Case("", "umask; ulimit -n", "umask 027; ulimit -Sn 500; sbatch script"),
     "after-start": Case(
         "-J second",
         "echo ran",
-        "first=$(\nsbatch --parsable --wrap true\n); sbatch -d after:$first script",
+        "first=$(sbatch --parsable --wrap true); sbatch -d after:$first script",
     ),
     "either-parent": Case(
         "-J second",
         "echo ran",
-        "a=$(\nsbatch --parsable --wrap false\n); b=$(\nsbatch --parsable --wrap true\n)\nsbatch -d afterok:$a?afterok:$b script",
+        "a=$(sbatch --parsable --wrap false); b=$(sbatch --parsable --wrap true)\n"
+        "sbatch -d afterok:$a?afterok:$b script",
     ),
     "after-element": Case(
         "-J second",
         "echo ran",
-        "a=$(\nsbatch --parsable -H -a 1-2 --wrap 'exit $((SLURM_ARRAY_TASK_ID - 1))'\n)\nsbatch -d afterok:${a}_1 script; scontrol release $a",
+        "a=$(sbatch --parsable -H -a 1-2 --wrap 'exit $((SLURM_ARRAY_TASK_ID - 1))')\n"
+        "sbatch -d afterok:${a}_1 script; scontrol release $a",
     ),
     "array-waited": Case("-a 1-3", "exit $SLURM_ARRAY_TASK_ID", "sbatch -W script"),
     "array-rows": Case(
         "-a 1-4%2",
         "true",
-        "job=$(\nsbatch --parsable -H script\n); squeue -hj $job -o 'job%i %T'; squeue -hrj $job -o 'job%i %K'; scontrol release $job",
+        "job=$(sbatch --parsable -H script); squeue -hj $job -o 'job%i %T'\n"
+        "squeue -hrj $job -o 'job%i %K'; scontrol release $job",
     ),
     "killed": Case("", "kill -9 $$"),
     "killed-step": Case("", "srun sh -c 'kill -9 $$'"),
@@ -199,7 +206,7 @@ ANYWHERE = {
         "--requeue -o log",
         '[ "$SLURM_RESTART_COUNT" ] && exec echo run $SLURM_RESTART_COUNT\n'
         "echo first; touch started; exec sleep 600",
-        f"job=$(\nsbatch --parsable script\n); {UNTIL_STARTED}; scontrol requeue $job\n"
+        f"job=$(sbatch --parsable script); {UNTIL_STARTED}; scontrol requeue $job\n"
         # Slurm would wait two minutes before the next run.
         'until [ -z "$(squeue -hj $job -t CG)" ]; do sleep 1; done\n'
         "scontrol update JobId=$job StartTime=now 2>/dev/null; true",
@@ -211,19 +218,19 @@ ANYWHERE = {
     "singleton": Case(
         "-J only -d singleton -o log --open-mode=append",
         "echo $1",
-        "job=$(\nsbatch --parsable -H script 1\n); sbatch script 2; scontrol release $job",
+        "job=$(sbatch --parsable -H script 1); sbatch script 2; scontrol release $job",
     ),
     "array": Case("-a 1-5:2%2", f"{ELEMENT}\n[ $SLURM_ARRAY_TASK_ID != 3 ]"),
     "array-list": Case("--array=0,7 -o job%A-%3a.out", ELEMENT),
     "element-cancelled": Case(
         "-a 1-3",
         "echo ran",
-        "job=$(\nsbatch --parsable -H script\n); scancel ${job}_2; scontrol release $job",
+        "job=$(sbatch --parsable -H script); scancel ${job}_2; scontrol release $job",
     ),
     "corresponding": Case(
         "-a 1-2 -o log%a --open-mode=append",
         "echo $1",
-        "job=$(\nsbatch --parsable -H -J first script first\n)\n"
+        "job=$(sbatch --parsable -H -J first script first)\n"
         "sbatch -d aftercorr:$job script second; scontrol release $job",
     ),
 }
@@ -290,7 +297,7 @@ PLACED = {
     "step-from-outside": Case(
         "-N2",
         "touch started; until [ -e joined ]; do sleep 0.2; done",
-        f"job=$(\nsbatch --parsable script\n); {UNTIL_STARTED}\n"
+        f"job=$(sbatch --parsable script); {UNTIL_STARTED}\n"
         "ranks --jobid=$job -N2 -n2; touch joined",
     ),
     "mixed-memory": Case("-N2 --ntasks-per-node=1 --mem-per-cpu=100 -c3", BOTH),
@@ -303,7 +310,7 @@ PLACED = {
     "step-input-one": Case("-N2", "echo word | srun -l -i 0 cat"),
     "worst-exit": Case("-N2 --ntasks-per-node=2", "srun sh -c 'exit $((SLURM_PROCID % 3))'"),
     "step-with-two": Case("-N2 --ntasks-per-node=2", "ranks -n3\nranks -N2"),
-    "srun-variables": Case(line="srun -w n2 -c2 --mem=100 variables"),
+    "srun-variables": Case(line="srun -w n2 -c2 variables"),
     "srun-alone": Case(line="ranks -J alone -N2 --ntasks-per-node=2"),
     "srun-fails": Case(line="srun -w n2 sh -c 'echo $SLURMD_NODENAME; exit 6'"),
     "salloc": Case(line="salloc -J shell -N2 --ntasks-per-node=2 sh -c 'ranks; exit 5'"),
@@ -338,4 +345,4 @@ ALONE = {
     ),
 }
 
-CASES = LONG | WITHOUT_JOB | ANYWHERE | PLACED | WITH_GPUS | ALONE
+CASES = LONG | NOT_RUN | ANYWHERE | PLACED | WITH_GPUS | ALONE

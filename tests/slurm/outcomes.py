@@ -56,7 +56,7 @@ class Trial:
             in_turn = pool.submit(self._run_in_turn, of(cases.WITH_GPUS))
             list(
                 pool.map(
-                    self._start, of(cases.LONG | cases.WITHOUT_JOB | cases.ANYWHERE | cases.PLACED)
+                    self._start, of(cases.LONG | cases.NOT_RUN | cases.ANYWHERE | cases.PLACED)
                 )
             )
             in_turn.result()
@@ -93,7 +93,8 @@ class Trial:
         folder, said = self.shells[name].folder, self.said[name]
         ids = sorted({int(job) for job, place in jobs if place.startswith(str(folder))})
         text = f"exit {said.returncode}\n{said.stdout}"
-        text += "".join(line for job in ids for line in sorted(self._endings(job)))
+        if name not in cases.NOT_RUN:  # Slurm keeps a record of some that it refuses.
+            text += "".join(line for job in ids for line in sorted(self._endings(job)))
         files = sorted(path for path in folder.rglob("*") if path.is_file())
         for path in files:
             text += f"file {path.relative_to(folder)}\n{path.read_text()}"

@@ -61,6 +61,12 @@ _UNSUPPORTED = """
     SLURM_EXIT_IMMEDIATE SLURM_SRUN_REDUCE_TASK_EXIT_MSG
     SLURM_STEP_KILLED_MSG_NODE_ID SLURM_TEST_EXEC SLURM_UMASK
 """
+_AS_A_STEP = """
+export SLURM_STEP_ID=0 SLURM_STEPID=0 SLURM_NTASKS="${SLURM_NTASKS-1}"
+export SLURM_NPROCS="$SLURM_NTASKS" SLURM_STEP_NUM_TASKS="$SLURM_NTASKS"
+export SLURM_STEP_NODELIST="$SLURM_NODELIST" SLURM_STEP_NUM_NODES="$SLURM_NNODES"
+export SLURM_STEP_TASKS_PER_NODE="$SLURM_TASKS_PER_NODE"
+"""
 
 
 def run(words: list[str]) -> int:
@@ -122,7 +128,7 @@ def _run_as_job(head: HeadConnection, given: Given, command: list[str]) -> int:
         shape.nodes and shape.nodes.high != 1
     )
     if "pty" in given or (is_single and given.keys().isdisjoint(_FOR_THE_RANKS)):
-        code += 'export SLURM_STEP_ID=0 SLURM_STEPID=0 SLURM_NTASKS="${SLURM_NTASKS-1}"\n'
+        code += _AS_A_STEP
         as_world = given.get("mpi") != "none"
     else:
         from hpcnode.installation import own_command
