@@ -207,8 +207,8 @@ ANYWHERE = {
         '[ "$SLURM_RESTART_COUNT" ] && exec echo run $SLURM_RESTART_COUNT\n'
         "echo first; touch started; exec sleep 600",
         f"job=$(sbatch --parsable script); {UNTIL_STARTED}; scontrol requeue $job\n"
-        # Slurm would wait two minutes before the next run.
-        'until [ -z "$(squeue -hj $job -t CG)" ]; do sleep 1; done\n'
+        # Slurm would wait two minutes before the next run, and refuses one in the same second.
+        'until [ -z "$(squeue -hj $job -t CG)" ]; do sleep 1; done; sleep 2\n'
         "scontrol update JobId=$job StartTime=now 2>/dev/null; true",
     ),
     "after-ok": after("afterok", "echo first"),

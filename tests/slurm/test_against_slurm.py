@@ -40,15 +40,12 @@ DIFFERENCES = {
     "missing-input": r"ExitCode=(0:53|1:0) .*FAILED",
     "missing-folder": r"- .*COMPLETED|\+ .*FAILED",  # Slurm runs the job in /tmp.
     "array-rows": r"PENDING$",
-    "either-parent cpus-without-gpus after-element": r".",
+    "either-parent cpus-without-gpus": r".",
     "step-name": r"inner|script$",
     "gpus-uneven": r"VISIBLE|GPUS|gpus",
     "even uneven sockets node-info": r"_PER_NODE=|CPUS_ON_NODE=|rank",
-    "uneven-per-node": r"SLURM_TASKS_PER_NODE=",
-    "cyclic-step plane": r"rank",
+    "uneven-per-node": r"(CPUS|TASKS)_PER_NODE=",
     "partitions": r"big",
-    "too-many-ranks": r"[01]$",
-    "input-to-all": r"1: word",
     "gpus-per-node": r"MEM_PER|CPUS_PER_TASK|SLURM_TASKS_PER_NODE",
     "tasks-per-gpu": r"NTASKS_PER_NODE|rank",
     "gpus-per-socket": r"GPUS_PER_NODE|NPROCS|NTASKS",
@@ -104,7 +101,7 @@ def answers(shell):
 
 def unexplained(name, theirs, ours):
     # Two refusals would agree too, as would two jobs that hang.
-    states = set(re.findall(r"JobState=(\w+)", str(theirs)))
+    states = set(re.findall(r"JobState=(\w+) Restarts", str(theirs)))
     if name in cases.CASES.keys() - cases.NOT_RUN.keys() and (
         not states or states & {"PENDING", "RUNNING"}
     ):
