@@ -1,14 +1,30 @@
 """`hpcnode portal` and `hpcnode portal link`."""
 
+from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import FILE, Args, Command, Option
 from hpcnode.model import kinds
+from hpcnode.model.settings.config import PORTAL_URL
+from hpcnode.protocol.portal import MakePortalLink
 
 
 def portal(args: Args) -> None:
+    import logging
+
     from hpcnode.portal.listening import Listener
     from hpcnode.portal.role import run_portal
 
-    run_portal(Listener(args["listen"] or "", args["certificate"] or "", args["key"] or ""))
+    logging.basicConfig(format="%(message)s")
+    listener = Listener(args["listen"] or "", args["certificate"] or "", args["key"] or "")
+    run_portal(args.scheduler, listener, args["url"] or "", until_eof=bool(args["until-eof"]))
+
+
+def link(args: Args) -> None:
+    with args.connect() as cluster:
+        url = cluster.connection.call(MakePortalLink())
+    if args.json:
+        output.print_json({"url": url})
+    else:
+        output.say(url)
 
 
 COMMANDS = [
@@ -18,10 +34,21 @@ COMMANDS = [
         portal,
         options=[
             Option("listen", "Where to listen.", kinds.ADDRESS, default="127.0.0.1:5880"),
-            Option("certificate", "A PEM file, for HTTPS.", FILE),
+            Option("certificate", "A PEM file, for HTTPS. Only loopback does without.", FILE),
             Option("key", "The PEM file of its key.", FILE),
+            Option("url", "Its address as browsers know it, such as a proxy's.", PORTAL_URL),
+            Option("until-eof", "").hidden(),  # so that the head's portal ends with the head
         ],
-        example="hpcnode portal",
+        details="It runs in the foreground. `portal = \"HOST:PORT\"` in the head's file has the "
+        "head run it instead. `hpcnode portal link` gives an address that signs you in.",
+        example="hpcnode portal\n"
+        "hpcnode portal --listen :443 --certificate portal.pem --key portal.key",
         json=False,
+    ),
+    Command(
+        "portal link",
+        "Print an address that signs you in to the portal. It works once, within ten minutes.",
+        link,
+        example="hpcnode portal link",
     ),
 ]

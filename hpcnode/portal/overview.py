@@ -1,0 +1,92 @@
+"""The live screens' snapshot as JSON objects, of a size that hardly grows with the cluster."""
+
+import math
+from typing import Any
+
+from msgspec import Struct, structs
+
+from hpcnode.model.resources import Load, Resources
+from hpcnode.model.states import NodeState
+from hpcnode.protocol import overview as wire
+from hpcnode.protocol.sites import SiteView
+
+_MOST_NODES = 64
+_LETTERS = {NodeState.PENDING: "N", NodeState.PAUSED: "P", NodeState.UNREACHABLE: "U"}
+
+
+class Amounts(Struct):
+    """Memory is in bytes."""
+
+    cores: float
+    memory: int
+    gpus: float
+
+
+class NodeSummary(Struct):
+    name: str
+    state: NodeState
+    capacity: Amounts
+    allocated: Amounts
+    used: Amounts
+    jobs: int
+    message: str
+
+
+class Overview(Struct, kw_only=True):
+    """Times are seconds since 1970. Each list is cut short, and its count is not.
+
+    `node_map` has a character for each node, in order of name: the tenths of its cores that are
+    allocated, or F (full), P (Paused), U (Unreachable) or N (Pending).
+    """
+
+    taken_at: float
+    name: str
+    capacity: Amounts
+    allocated: Amounts
+    used: Amounts
+    node_counts: dict[NodeState, int]
+    nodes: list[NodeSummary]
+    node_map: str
+    running_count: int
+    running: list[wire.JobSummary]
+    waiting_count: int
+    waiting: list[wire.JobSummary]
+    failures: list[wire.JobSummary]
+    user_count: int
+    users: list[wire.UserSummary]
+    reservation_count: int
+    reservations: list[wire.ReservationSummary]
+    sites: list[SiteView]
+    faults: list[str]
+    notice: str
+    rate: float
+    history: list[int]
+    history_step: float
+
+
+def _amounts(of: wire.Overview | wire.NodeSummary) -> dict[str, Amounts]:
+    parts: dict[str, Resources | Load] = {
+        "capacity": of.capacity,
+        "allocated": of.allocated,
+        "used": of.used,
+    }
+    return {name: Amounts(part.cores, part.memory, part.gpus) for name, part in parts.items()}
+
+
+def _letter(node: wire.NodeSummary) -> str:
+    if node.state in _LETTERS:
+        return _LETTERS[node.state]
+    share = node.allocated.cores / max(node.capacity.cores, 1)
+    return "F" if share >= 1 else str(min(math.ceil(10 * share), 9))
+
+
+def overview_of(snapshot: wire.Snapshot) -> Overview:
+    given = snapshot.overview
+    known = {name: getattr(given, name, None) for name in Overview.__struct_fields__}
+    own = {
+        "taken_at": snapshot.taken_at,
+        "nodes": [NodeSummary(**structs.asdict(n) | _amounts(n)) for n in given.nodes[:_MOST_NODES]],
+        "node_map": "".join(map(_letter, given.nodes)),
+    }
+    fields: dict[str, Any] = {**known, **_amounts(given), **own}
+    return Overview(**fields)
