@@ -16,6 +16,7 @@ from hpcnode.protocol.admin.tokens import TokenView
 from hpcnode.protocol.admission import Revocation
 from hpcnode.protocol.experiments import TaskCommand
 from hpcnode.protocol.files import AppView
+from hpcnode.protocol.portal import NewKey
 from hpcnode.protocol.sites import SiteView, UsageRow
 from hpcnode.scheduler.replay import Figures
 
@@ -54,7 +55,9 @@ OBJECTS: dict[str, tuple[str, tuple[str, ...]]] = {
     "cluster": ("`cluscfg view`", _keys(views.ClusterView)),
     "token": ("`node token`, `site token`, `cluscfg token`", ("token",)),
     "login": ("`login`", ("address", "fingerprint", "user")),
-    "listed token": ("`token list` and `revoke`", _keys(TokenView)),
+    "listed token": ("`token list` and `revoke`, `apikey list` and `revoke`", _keys(TokenView)),
+    "API key": ("`apikey create`", _keys(NewKey)),
+    "link": ("`portal link`", ("url",)),
     "authority": ("`authority view` and `rotate`", _keys(AuthorityView)),
     "straggler": ("`behind` in an authority; `authority retire`", _keys(Straggler)),
     "moved site": ("`site move`", ("name", "addresses")),

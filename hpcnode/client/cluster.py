@@ -151,7 +151,7 @@ class Cluster:
 
     def set_params(self, /, **values: object) -> dict[str, Any]:
         """Change parameters. None goes back to the configuration file's value."""
-        return self._connection.call(requests.SetParams(_as_text(values)))
+        return self._connection.call(requests.SetParams(as_text(values)))
 
     def variables(self) -> dict[str, str]:
         """The environment variables that every task gets."""
@@ -159,7 +159,7 @@ class Cluster:
 
     def set_variables(self, /, **values: object) -> dict[str, str]:
         """Set such variables. None removes one."""
-        return self._connection.call(requests.SetEnv(_as_text(values)))
+        return self._connection.call(requests.SetEnv(as_text(values)))
 
 
 class InternalCluster(Cluster):
@@ -177,7 +177,7 @@ def _node_names(given: Sequence[str]) -> list[str]:
     return names
 
 
-def _as_text(values: Mapping[str, object]) -> dict[str, str]:
+def as_text(values: Mapping[str, object]) -> dict[str, str]:
     def plain(value: object) -> object:
         if isinstance(value, timedelta):
             return f"{value.total_seconds():f}s"

@@ -1,7 +1,7 @@
 """Waiting, and reading what the head hands over a page at a time."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -116,7 +116,11 @@ def read_output(
 
 
 def follow_output(
-    connection: Connection, job: int, task: int | None = None, index: int | None = None
+    connection: Connection,
+    job: int,
+    task: int | None = None,
+    index: int | None = None,
+    least_pause: Callable[[], float] = float,
 ) -> Iterator[Output]:
     """Each byte of every attempt once, as it is written, until the job or the task ends."""
     seen: dict[Stream, int] = {}  # how far each stream of a running attempt was read
@@ -146,7 +150,7 @@ def follow_output(
         pieces = connection.call(peek, patience=FOR_EVER)
         for piece in pieces:
             yield from _unseen_part(piece, seen)
-        pause = 0.1 if pieces else min(pause + 0.1, 0.5)
+        pause = max(0.1 if pieces else min(pause + 0.1, 0.5), least_pause())
 
 
 def follow_attempt(

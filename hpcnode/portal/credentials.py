@@ -39,7 +39,9 @@ def key_of(request: HTTPConnection, cookie_name: str) -> str:
             "Sign in, or send `Authorization: Bearer KEY` with a key from `hpcnode apikey create`.",
         )
     is_socket = request.scope["type"] == "websocket"  # A browser cannot give one a header.
-    key = request.query_params.get("csrf", "") if is_socket else request.headers.get(CSRF_HEADER, "")
+    key = (
+        request.query_params.get("csrf", "") if is_socket else request.headers.get(CSRF_HEADER, "")
+    )
     if hmac.compare_digest(cookie_of(key).encode(), cookie.encode()):
         return key
     if request.scope.get("method") != "GET":

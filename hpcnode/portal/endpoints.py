@@ -159,7 +159,7 @@ class _Exchange:
         if isinstance(result, Page):
             if result.following:
                 query = urlencode({**self._request.query_params, **result.following})
-                headers["Link"] = f'<{self._origin()}{quote(self._request.scope["path"])}?{query}>'
+                headers["Link"] = f"<{self._origin()}{quote(self._request.scope['path'])}?{query}>"
                 headers["Link"] += '; rel="next"'
             result = result.items
         if self._route.status == 204:

@@ -4,7 +4,6 @@ It is made in the name of whichever of them needs it first.
 """
 
 from bisect import bisect_right
-from collections import Counter
 from functools import partial
 
 import msgspec
@@ -41,7 +40,7 @@ def _reset(sequence: int) -> Numbered:
 
 class Feeds:
     def __init__(self) -> None:
-        self.open: Counter[str] = Counter()  # streams, by kind
+        self.following_output = 0  # streams
         self._events: list[Numbered] = []  # all that came after `_since`, up to `_latest`
         self._since = self._latest = 0
         self._polling = OneAtATime()
@@ -106,4 +105,4 @@ class Feeds:
 
     def output_pause(self) -> float:
         """Output is each owner's own, so its followers share a rate instead of a request."""
-        return self.open["output"] / _OUTPUT_POLLS_A_SECOND
+        return self.following_output / _OUTPUT_POLLS_A_SECOND

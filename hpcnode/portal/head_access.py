@@ -46,9 +46,9 @@ class VisitorConnection(Connection):
             raise Unreachable("The client has gone.")
         return request.result_of(self._deliver(request, None, self.request_key))
 
-    def open_channel(self) -> Channel:
+    def open_channel(self, seconds: float = 15.0) -> Channel:
         try:
-            channel = super().open_channel()
+            channel = super().open_channel(seconds)
         except LoginNeeded as refusal:
             cause = f"The portal's own login fails. {refusal.cause}"
             raise Unreachable(cause, "Tell whoever runs the portal.") from None

@@ -12,7 +12,7 @@ from hpcnode.model import kinds, limits
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import Term, terms_of, write_terms
-from hpcnode.portal.route import Name, Shown
+from hpcnode.portal.route import Count, Name, Shown
 from hpcnode.protocol.files import Size
 
 # These are written otherwise than they are held.
@@ -64,24 +64,27 @@ def _struct(name: str, fields: list[tuple[str, Any, Any]], **more: Any) -> Any:
 
 _TASK = _struct("TaskTerms", _fields(TaskSpec))
 _TASKS: Any = GenericAlias(list, _TASK)
-_CHANGES = _struct("JobChanges", _fields(JobSpec, may_clear=True))
+_CHANGES = _struct("CopyChanges", _fields(JobSpec, may_clear=True))
 _FILE = _struct("JobFile", _fields(JobSpec), task=_TASKS)
 _UPLOADS, _SECRETS = list[UploadedFile], dict[str, str]
 
 Keys = dict[str, Any]
 JobFile = Annotated[Keys, Shown(_FILE)]
-JobChanges = Annotated[Keys, Shown(_CHANGES)]
+JobChanges = Annotated[
+    Keys, Shown(_struct("JobChanges", _fields(JobSpec, may_clear=True), max_parallel=Count))
+]
 NewJob = Annotated[
-    Keys, Shown(_struct("NewJob", _fields(JobSpec), task=_TASKS, uploads=_UPLOADS, secrets=_SECRETS))
+    Keys,
+    Shown(_struct("NewJob", _fields(JobSpec), task=_TASKS, uploads=_UPLOADS, secrets=_SECRETS)),
 ]
 NewTasks = Annotated[Keys, Shown(_struct("NewTasks", [], task=_TASKS, uploads=_UPLOADS))]
 Resubmission = Annotated[
     Keys,
-    Shown(_struct("Resubmission", [], job=_CHANGES, task=_TASK, failed_only=bool, secrets=_SECRETS)),
+    Shown(
+        _struct("Resubmission", [], job=_CHANGES, task=_TASK, failed_only=bool, secrets=_SECRETS)
+    ),
 ]
-ParsedJobFile = Annotated[
-    Keys, Shown(_struct("ParsedJobFile", [], job=_FILE, warnings=list[str]))
-]
+ParsedJobFile = Annotated[Keys, Shown(_struct("ParsedJobFile", [], job=_FILE, warnings=list[str]))]
 
 
 def job_of(keys: Keys) -> JobSpec:

@@ -15,3 +15,4 @@ STREAMS = 128
 
 PAGE_ROWS = 100
 MOST_PAGE_ROWS = 1000
+TABLE_ROWS = 100_000  # of results that are sorted or exported

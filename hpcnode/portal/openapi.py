@@ -22,7 +22,7 @@ _ERROR_STATUSES = ("400", "401", "403", "404", "409", "4XX", "5XX")
 
 
 class _Schemas:
-    """msgspec names the shared types only when it is given all at once, so these are filled last."""
+    """msgspec names the shared types only if given all at once, so these are filled last."""
 
     def __init__(self) -> None:
         self._wanted: list[tuple[Any, Json]] = []

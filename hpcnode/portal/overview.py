@@ -44,6 +44,7 @@ class Overview(Struct, kw_only=True):
     capacity: Amounts
     allocated: Amounts
     used: Amounts
+    free: Amounts  # on the nodes that are Ready
     node_counts: dict[NodeState, int]
     nodes: list[NodeSummary]
     node_map: str
@@ -83,9 +84,17 @@ def _letter(node: wire.NodeSummary) -> str:
 def overview_of(snapshot: wire.Snapshot) -> Overview:
     given = snapshot.overview
     known = {name: getattr(given, name, None) for name in Overview.__struct_fields__}
+    ready = [node for node in given.nodes if node.state is NodeState.READY]
     own = {
+        "free": Amounts(
+            sum(node.capacity.cores - node.allocated.cores for node in ready),
+            sum(node.capacity.memory - node.allocated.memory for node in ready),
+            sum(node.capacity.gpus - node.allocated.gpus for node in ready),
+        ),
         "taken_at": snapshot.taken_at,
-        "nodes": [NodeSummary(**structs.asdict(n) | _amounts(n)) for n in given.nodes[:_MOST_NODES]],
+        "nodes": [
+            NodeSummary(**structs.asdict(n) | _amounts(n)) for n in given.nodes[:_MOST_NODES]
+        ],
         "node_map": "".join(map(_letter, given.nodes)),
     }
     fields: dict[str, Any] = {**known, **_amounts(given), **own}

@@ -88,6 +88,8 @@ def _check_reach(address: str) -> None:
     if not is_local(address):
         raise OSError("root has the login to the head")
     with closing(open_local(address)) as stream:
-        _, uid, _ = struct.unpack("iII", stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        _, uid, _ = struct.unpack(
+            "iII", stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        )
     if uid != 0:
         raise OSError("the head serves only its own user")

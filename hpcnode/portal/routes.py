@@ -97,6 +97,7 @@ ROUTES = {
         R("POST /keys", keys.make_api_key, "Make an API key.", _SECRET),
         R("GET /tokens", keys.list_tokens, "List keys, sessions, tokens and logins."),
         R("DELETE /tokens/{id}", keys.revoke_token, "Revoke one of those."),
+        R("POST /users/{user}/revoke", keys.revoke_user, "Revoke all of a user's."),
         R("POST /tokens/node", keys.make_node_token, "Make a token for a node.", _SECRET),
         R("POST /tokens/site", keys.make_site_token, "Make a token for another site.", _SECRET),
         R("POST /tokens/login", keys.make_login_token, "Make a token for a login.", _SECRET),

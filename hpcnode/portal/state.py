@@ -24,7 +24,9 @@ class Answer(NamedTuple):
 
 
 class Portal:
-    def __init__(self, head_address: str, portal_pass: str, url: str, *, is_behind_proxy: bool) -> None:
+    def __init__(
+        self, head_address: str, portal_pass: str, url: str, *, is_behind_proxy: bool
+    ) -> None:
         self.url, self.is_behind_proxy = url, is_behind_proxy
         self.access = HeadAccess(head_address, portal_pass)
         self.cookie = credentials.SessionCookie(url)

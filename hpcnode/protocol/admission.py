@@ -7,6 +7,8 @@ from hpcnode.protocol.acts import Act
 from hpcnode.protocol.heads import Heads
 from hpcnode.protocol.requests import Request
 
+TOO_MANY_LOGINS = "There have been too many failed logins."  # The portal gives it a status.
+
 
 class TemplateChange(Struct):
     template: Template

@@ -8,7 +8,7 @@ from msgspec import Meta, Raw, Struct
 from hpcnode.model import limits, views
 from hpcnode.model.since import Since, protocol_needed
 from hpcnode.model.specs import JobSpec, Origin, TaskList
-from hpcnode.model.states import State
+from hpcnode.model.states import NodeState, State
 from hpcnode.model.sweep import Sweep
 from hpcnode.model.terms import given_terms
 from hpcnode.protocol import framing
@@ -290,6 +290,7 @@ class ReadEvents(Request[tuple[int, list[views.JobEvent]]]):
 
 class ListNodes(Request[list[views.NodeView]]):
     names: list[str] = []  # an unknown one is NotFound
+    states: Annotated[list[NodeState], Since(2)] = []
     after: Annotated[str, Since(2)] = ""  # for paging, in order of name
     limit: Annotated[int | None, Since(2)] = None
 

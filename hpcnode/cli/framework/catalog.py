@@ -21,6 +21,7 @@ SECTIONS = {
         "portal": ("setup.portal", "Serve the cluster to browsers, or get a link that signs in."),
         "usage": ("jobs.usage", "Report the time that jobs have used."),
         "limits": ("jobs.limits", "Show each limit with its use."),
+        "apikey": ("admin.apikey", "Make keys for the HTTP API."),
         "login": ("admin.login", "Use a cluster from another machine."),
     },
     "Administration": {

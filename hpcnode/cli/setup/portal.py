@@ -39,7 +39,7 @@ COMMANDS = [
             Option("url", "Its address as browsers know it, such as a proxy's.", PORTAL_URL),
             Option("until-eof", "").hidden(),  # so that the head's portal ends with the head
         ],
-        details="It runs in the foreground. `portal = \"HOST:PORT\"` in the head's file has the "
+        details='It runs in the foreground. `portal = "HOST:PORT"` in the head\'s file has the '
         "head run it instead. `hpcnode portal link` gives an address that signs you in.",
         example="hpcnode portal\n"
         "hpcnode portal --listen :443 --certificate portal.pem --key portal.key",

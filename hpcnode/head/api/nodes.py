@@ -113,6 +113,8 @@ async def speak_for(head: Head, caller: Caller, request: wire.SpeakFor) -> Then:
 async def list_nodes(head: Head, caller: Caller, request: r.ListNodes) -> list[NodeView]:
     state = head.state
     names = request.names or sorted(name for name in state.nodes.by_name if name > request.after)
+    if request.states:
+        names = [name for name in names if state.node(name).state in request.states]
     return [job_views.node_view(state, state.node(name)) for name in names[: request.limit]]
 
 

@@ -18,7 +18,7 @@ from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.callers import Caller, Credential
 from hpcnode.head.views.keys import authorities
 from hpcnode.model.errors import LoginNeeded, NotPermitted, Refused
-from hpcnode.protocol.admission import Login, LoginRenewal, SignIn
+from hpcnode.protocol.admission import TOO_MANY_LOGINS, Login, LoginRenewal, SignIn
 from hpcnode.security import passwords
 from hpcnode.security.sealing import Sealer
 
@@ -44,9 +44,7 @@ async def by_password(head: Head, name: str, password: str, address: str) -> Cal
     name = name[:_LONGEST_NAME]
     async with logins.places.take(place):
         if seconds := logins.throttle.wait(name, place, trio.current_time()):
-            raise Refused(
-                "There have been too many failed logins.", f"Try again in {math.ceil(seconds)}s."
-            )
+            raise Refused(TOO_MANY_LOGINS, f"Try again in {math.ceil(seconds)}s.")
         logins.throttle.begin(name, place, trio.current_time())
         is_right = is_plausible and await trio.to_thread.run_sync(
             passwords.is_password_right,

@@ -4,12 +4,13 @@ import re
 from functools import partial
 from typing import Annotated, Any
 
-from msgspec import Meta, Raw, Struct, structs
+from msgspec import Meta, Raw, structs
 from starlette.requests import Request
 
 from hpcnode.formats.templates import template_object, write_template_toml
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
+from hpcnode.model.states import NodeState
 from hpcnode.model.views import ClusterView, GpuView, NodeView
 from hpcnode.portal import limits
 from hpcnode.portal.answers import Download, EventStream, Page, Write
@@ -25,6 +26,8 @@ from hpcnode.protocol.admission import ListTemplates
 from hpcnode.protocol.files import AppView, ListApps
 from hpcnode.protocol.gpus import ListGpus
 
+NodeStates = Annotated[str, Meta(description="States, with commas.", examples=["Ready,Paused"])]
+NodeNames = Annotated[str, Meta(description="Only these nodes, with commas.")]
 Grouping = Annotated[Name, Meta(description="As `hpcnode usage --by`.", examples=["project"])]
 
 
@@ -40,7 +43,9 @@ async def follow_events(
 ) -> EventStream:
     last = request.headers.get("last-event-id", "")
     if not re.fullmatch("[0-9]{0,18}", last):
-        raise BadInput("Last-Event-ID is not the id of an event.", "Leave it out to start from now.")
+        raise BadInput(
+            "Last-Event-ID is not the id of an event.", "Leave it out to start from now."
+        )
     after, missed = await portal.feeds.catch_up(head, int(last) if last else None)
 
     async def events(write: Write) -> None:
@@ -56,8 +61,11 @@ def view_cluster(head: Head) -> ClusterView:
     return head.call(r.ViewCluster())
 
 
-def list_nodes(head: Head, after: Name = "", limit: Limit = limits.PAGE_ROWS) -> Page[NodeView]:
-    found = head.call(r.ListNodes(after=after, limit=limit + 1))
+def list_nodes(
+    head: Head, state: NodeStates = "", after: Name = "", limit: Limit = limits.PAGE_ROWS
+) -> Page[NodeView]:
+    states = [kinds.choice(NodeState).read(word) for word in kinds.NAMES.read(state)]
+    found = head.call(r.ListNodes(states=states, after=after, limit=limit + 1))
     return Page.of(found, limit, lambda last: {"after": last.name})
 
 
@@ -66,11 +74,11 @@ def view_node(head: Head, node: Name) -> NodeView:
 
 
 def list_gpus(
-    head: Head, node: Name = "", after: Name = "", limit: Limit = limits.PAGE_ROWS
+    head: Head, node: NodeNames = "", after: Name = "", limit: Limit = limits.PAGE_ROWS
 ) -> Page[GpuView]:
     if node:
-        return Page(head.call(ListGpus([node])))
-    nodes = list_nodes(head, after, limit)
+        return Page(head.call(ListGpus(kinds.NAMES.read(node))))
+    nodes = list_nodes(head, after=after, limit=limit)
     names = [each.name for each in nodes.items]
     return Page(head.call(ListGpus(names)) if names else [], nodes.following)
 

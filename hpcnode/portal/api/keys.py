@@ -116,6 +116,12 @@ async def revoke_token(head: Head, portal: Portal, id: Name) -> TokenView:
     return revoked
 
 
+async def revoke_user(head: Head, portal: Portal, user: Name) -> admission.Revocation:
+    revocation = await in_thread(partial(head.call, admission.RevokeLogins(user)))
+    portal.access.forget_keys()
+    return revocation
+
+
 class NewApiKey(Struct, forbid_unknown_fields=True):
     ttl: Duration = "90d"
     read_only: bool = False

@@ -15,16 +15,18 @@ from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import find_term, read_terms, terms_of
-from hpcnode.model.text import quoted
+from hpcnode.model.text import printable, quoted
 from hpcnode.model.views import JobView
 from hpcnode.portal import inputs, job_keys
 from hpcnode.portal.head_access import UserConnection as Head
 from hpcnode.portal.job_keys import Keys, UploadedFile
-from hpcnode.portal.route import Id, Upload
+from hpcnode.portal.route import Count, Id, Name, Upload
 from hpcnode.protocol import requests as r
 from hpcnode.protocol.experiments import Resubmit
 from hpcnode.protocol.files import PutFiles
 from hpcnode.protocol.portal import Forecast, ForecastJob
+
+FileName = Annotated[Name, Meta(description="What messages call the file.")]
 
 
 class AcceptedJob(JobView, kw_only=True):
@@ -95,7 +97,8 @@ def _changes(keys: Keys) -> tuple[JobSpec, list[str]]:
 
 
 def modify_job(head: Head, job: Id, body: job_keys.JobChanges) -> AcceptedJob:
-    return accepted(head.call(r.ModifyJob(job, *_changes(body))))
+    max_parallel = _take(body, "max_parallel", Count, None)
+    return accepted(head.call(r.ModifyJob(job, *_changes(body), max_parallel=max_parallel)))
 
 
 def hold_job(head: Head, job: Id) -> AcceptedJob:
@@ -150,13 +153,14 @@ class ParsedTable(Struct):
 def read_table(
     data: bytes,
     placeholders: Annotated[str, Meta(description="Columns that the command names.")] = "",
+    name: FileName = "the table",
 ) -> ParsedTable:
-    text = decode_text(data, "The table")
-    return ParsedTable(parse_table(text, "The table", kinds.NAMES.read(placeholders)))
+    text = decode_text(data, printable(name))
+    return ParsedTable(parse_table(text, printable(name), kinds.NAMES.read(placeholders)))
 
 
-def read_job_file(data: bytes) -> job_keys.ParsedJobFile:
-    spec, warnings = parse_job_file(data, "the upload", None)
+def read_job_file(data: bytes, name: FileName = "the upload") -> job_keys.ParsedJobFile:
+    spec, warnings = parse_job_file(data, printable(name), None)
     return {"job": job_keys.keys_of(spec), "warnings": warnings}
 
 
