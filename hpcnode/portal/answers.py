@@ -16,14 +16,16 @@ _CHUNK_BYTES = 64 << 10
 
 
 @dataclass
-class Page(Generic[T]):
+class ListPage(Generic[T]):
     """An array. `following` is how the query for the next page differs, if there is one."""
 
     items: list[T]
     following: dict[str, object] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, found: list[T], limit: int, after: Callable[[T], dict[str, object]]) -> "Page[T]":
+    def of(
+        cls, found: list[T], limit: int, after: Callable[[T], dict[str, object]]
+    ) -> "ListPage[T]":
         """`found` was asked for with one more than `limit`."""
         return cls(found[:limit], after(found[limit - 1]) if len(found) > limit else {})
 

@@ -19,11 +19,11 @@ from starlette.types import Receive, Scope, Send
 
 from hpcnode.model.errors import BadInput, HpcnodeError, NotPermitted
 from hpcnode.portal import limits, reading
-from hpcnode.portal.answers import Download, EventStream, Page, Write, event
+from hpcnode.portal.answers import Download, EventStream, ListPage, Write, event
 from hpcnode.portal.errors import HttpError, error_object, error_response
 from hpcnode.portal.head_access import UserConnection, in_thread
-from hpcnode.portal.route import Route, Trait
-from hpcnode.portal.state import Answer, Portal
+from hpcnode.portal.route import Route, RouteTrait
+from hpcnode.portal.state import JsonAnswer, Portal
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ class _Exchange:
 
     async def serve(self) -> None:
         route, access = self._route, self._portal.access
-        if Trait.OPEN in route.traits:
+        if RouteTrait.OPEN in route.traits:
             await self._respond(await self._run(None))
             return
         max_age = self._max_age()
@@ -73,7 +73,7 @@ class _Exchange:
             raise NotPermitted("This key may only read.", "Make another without --read-only.")
         try:
             if max_age:
-                viewer = "" if Trait.SHARED in route.traits else user
+                viewer = "" if RouteTrait.SHARED in route.traits else user
                 scope = self._request.scope
                 key = (viewer, self._origin(), scope["path"], scope["query_string"])
                 result = await self._portal.answers.get(key, max_age, partial(self._in_turn, head))
@@ -95,12 +95,12 @@ class _Exchange:
         route = self._route
         is_whole = route.signature.return_annotation not in (Download, EventStream)
         found = re.search(r"max-age=([0-9]{1,9})", self._request.headers.get("cache-control", ""))
-        if found and route.method == "GET" and is_whole and Trait.PERSONAL not in route.traits:
+        if found and route.method == "GET" and is_whole and RouteTrait.PERSONAL not in route.traits:
             return min(float(found[1]), _OLDEST_ANSWER)
         return 0.0
 
     async def _in_turn(self, head: UserConnection) -> Any:
-        if Trait.WAITS in self._route.traits:
+        if RouteTrait.WAITS in self._route.traits:
             with self._portal.access.stream_of(head.holder.user):
                 return await self._run(head)
         async with self._portal.access.turn(head.holder.user):
@@ -156,15 +156,17 @@ class _Exchange:
         if isinstance(result, Download | EventStream | Response):
             return result
         headers = {}
-        if isinstance(result, Page):
+        if isinstance(result, ListPage):
             if result.following:
                 query = urlencode({**self._request.query_params, **result.following})
                 headers["Link"] = f"<{self._origin()}{quote(self._request.scope['path'])}?{query}>"
                 headers["Link"] += '; rel="next"'
             result = result.items
         if self._route.status == 204:
-            return Answer(b"", headers)
-        return Answer(msgspec.json.encode(result), {"Content-Type": "application/json", **headers})
+            return JsonAnswer(b"", headers)
+        return JsonAnswer(
+            msgspec.json.encode(result), {"Content-Type": "application/json", **headers}
+        )
 
     def _origin(self) -> str:
         """As the client knows it, which through a tunnel is not as the portal does."""
@@ -172,8 +174,8 @@ class _Exchange:
         is_proxied = self._portal.is_behind_proxy or not re.fullmatch(r"[\w.:\[\]-]+", host, re.A)
         return self._portal.url if is_proxied else f"{scheme}://{host}"
 
-    async def _respond(self, result: Answer | Response) -> None:
-        if isinstance(result, Answer):
+    async def _respond(self, result: JsonAnswer | Response) -> None:
+        if isinstance(result, JsonAnswer):
             result = Response(result.body, self._route.status, result.headers)
         self._has_begun = True
         await result(self._request.scope, self._request.receive, self._send)

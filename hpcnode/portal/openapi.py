@@ -6,10 +6,10 @@ from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
 
-from hpcnode.portal.answers import Download, EventStream, Page
+from hpcnode.portal.answers import Download, EventStream, ListPage
 from hpcnode.portal.credentials import CSRF_HEADER
 from hpcnode.portal.errors import Error
-from hpcnode.portal.route import PREFIX, Route, Shown, Trait
+from hpcnode.portal.route import PREFIX, Route, RouteTrait, Shown
 from hpcnode.portal.routes import ROUTES
 from hpcnode.version import VERSION
 
@@ -81,7 +81,7 @@ def _success(route: Route, schemas: _Schemas) -> Json:
     answer: Json = {"description": "The answer."}
     if given in (Download, EventStream):
         answer["content"] = _BYTES if given is Download else _EVENTS
-    elif get_origin(given) is Page:
+    elif get_origin(given) is ListPage:
         answer["content"] = schemas.as_json(GenericAlias(list, get_args(given)))
         answer["headers"] = {"Link": _LINK}
     else:
@@ -103,7 +103,7 @@ def _operation(route: Route, tag: str, schemas: _Schemas) -> Json:
         operation["requestBody"] = {"content": schemas.as_json(_shown(taken["body"].annotation))}
     elif "data" in taken or "upload" in taken:
         operation["requestBody"] = {"content": _BYTES, "required": True}
-    if Trait.OPEN in route.traits:
+    if RouteTrait.OPEN in route.traits:
         operation["security"] = []
     return operation
 

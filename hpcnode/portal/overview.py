@@ -22,7 +22,7 @@ class Amounts(Struct):
     gpus: float
 
 
-class NodeSummary(Struct):
+class NodeGlance(Struct):
     name: str
     state: NodeState
     capacity: Amounts
@@ -32,7 +32,7 @@ class NodeSummary(Struct):
     message: str
 
 
-class Overview(Struct, kw_only=True):
+class ClusterOverview(Struct, kw_only=True):
     """Times are seconds since 1970. Each list is cut short, and its count is not.
 
     `node_map` has a character for each node, in order of name: the tenths of its cores that are
@@ -46,7 +46,7 @@ class Overview(Struct, kw_only=True):
     used: Amounts
     free: Amounts  # on the nodes that are Ready
     node_counts: dict[NodeState, int]
-    nodes: list[NodeSummary]
+    nodes: list[NodeGlance]
     node_map: str
     running_count: int
     running: list[wire.JobSummary]
@@ -81,9 +81,9 @@ def _letter(node: wire.NodeSummary) -> str:
     return "F" if share >= 1 else str(min(math.ceil(10 * share), 9))
 
 
-def overview_of(snapshot: wire.Snapshot) -> Overview:
+def overview_of(snapshot: wire.Snapshot) -> ClusterOverview:
     given = snapshot.overview
-    known = {name: getattr(given, name, None) for name in Overview.__struct_fields__}
+    known = {name: getattr(given, name, None) for name in ClusterOverview.__struct_fields__}
     ready = [node for node in given.nodes if node.state is NodeState.READY]
     own = {
         "free": Amounts(
@@ -92,10 +92,8 @@ def overview_of(snapshot: wire.Snapshot) -> Overview:
             sum(node.capacity.gpus - node.allocated.gpus for node in ready),
         ),
         "taken_at": snapshot.taken_at,
-        "nodes": [
-            NodeSummary(**structs.asdict(n) | _amounts(n)) for n in given.nodes[:_MOST_NODES]
-        ],
+        "nodes": [NodeGlance(**structs.asdict(n) | _amounts(n)) for n in given.nodes[:_MOST_NODES]],
         "node_map": "".join(map(_letter, given.nodes)),
     }
     fields: dict[str, Any] = {**known, **_amounts(given), **own}
-    return Overview(**fields)
+    return ClusterOverview(**fields)

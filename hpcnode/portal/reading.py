@@ -14,7 +14,7 @@ from hpcnode.model.text import printable, quoted
 from hpcnode.model.units import rough_size
 from hpcnode.portal import limits
 from hpcnode.portal.errors import HttpError
-from hpcnode.portal.route import PREFIX, Route, Upload
+from hpcnode.portal.route import PREFIX, Route, SpooledBody
 
 _SEE_DOCUMENT = f"See {PREFIX}/openapi.json."
 
@@ -62,7 +62,7 @@ async def read_bytes(request: Request, most: int) -> bytes:
     return b"".join(chunks)
 
 
-async def read_upload(request: Request, file: IO[bytes]) -> Upload:
+async def read_upload(request: Request, file: IO[bytes]) -> SpooledBody:
     """The head's store names a file by its content, so all of it must have come first."""
     digest = hashlib.sha256()
 
@@ -76,7 +76,7 @@ async def read_upload(request: Request, file: IO[bytes]) -> Upload:
     except OSError as error:
         cause = f"The portal cannot hold the upload: {error.strerror}."
         raise HttpError(507, cause, "Ask an administrator for room in its TMPDIR.") from None
-    return Upload(file, digest.hexdigest(), size)
+    return SpooledBody(file, digest.hexdigest(), size)
 
 
 def decode_body(data: bytes, wanted: Any) -> Any:

@@ -34,13 +34,13 @@ class Shown(NamedTuple):
     type: Any
 
 
-class Upload(NamedTuple):
+class SpooledBody(NamedTuple):
     file: IO[bytes]
     digest: str
     size: int
 
 
-class Trait(Flag):
+class RouteTrait(Flag):
     NONE = 0
     OPEN = auto()  # It needs no key.
     SHARED = auto()  # All users get the same answer, so one may be given another's.
@@ -56,7 +56,7 @@ class Route:
     line: str  # such as "GET /jobs/{job}"
     run: Callable[..., Any]  # in a thread, unless it is async
     summary: str
-    traits: Trait = Trait.NONE
+    traits: RouteTrait = RouteTrait.NONE
 
     @property
     def method(self) -> str:
@@ -68,11 +68,11 @@ class Route:
 
     @property
     def writes(self) -> bool:
-        return self.method != "GET" and Trait.READS not in self.traits
+        return self.method != "GET" and RouteTrait.READS not in self.traits
 
     @property
     def is_repeatable(self) -> bool:
-        return self.writes and not self.traits & (Trait.SECRET | Trait.OPEN)
+        return self.writes and not self.traits & (RouteTrait.SECRET | RouteTrait.OPEN)
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -85,6 +85,6 @@ class Route:
 
     @cached_property
     def status(self) -> int:
-        if Trait.CREATES in self.traits:
+        if RouteTrait.CREATES in self.traits:
             return 201
         return 204 if self.signature.return_annotation is None else 200

@@ -2,7 +2,7 @@
 
 from hpcnode.portal.api import admin, cluster, jobs, keys, output, submitting
 from hpcnode.portal.route import Route as R
-from hpcnode.portal.route import Trait as T
+from hpcnode.portal.route import RouteTrait as T
 from hpcnode.portal.sockets import SocketHandler
 
 _SECRET = T.CREATES | T.SECRET

@@ -18,7 +18,7 @@ from hpcnode.portal.sharing import RecentAnswers
 _MOST_ANSWERS = 256
 
 
-class Answer(NamedTuple):
+class JsonAnswer(NamedTuple):
     body: bytes
     headers: dict[str, str]
 
@@ -31,7 +31,7 @@ class Portal:
         self.access = HeadAccess(head_address, portal_pass)
         self.cookie = credentials.SessionCookie(url)
         self.feeds = Feeds()
-        self.answers = RecentAnswers[Answer](_MOST_ANSWERS)
+        self.answers = RecentAnswers[JsonAnswer](_MOST_ANSWERS)
         self.bodies_by_key: dict[str, bytes] = {}  # digests, by Idempotency-Key; oldest first
 
     def as_stranger(self, request: HTTPConnection) -> VisitorConnection:

@@ -9,7 +9,7 @@ from hpcnode.formats.templates import TEMPLATE_BYTES, parse_template, template_o
 from hpcnode.model import kinds
 from hpcnode.model.views import NodeView
 from hpcnode.portal import limits
-from hpcnode.portal.answers import Page
+from hpcnode.portal.answers import ListPage
 from hpcnode.portal.head_access import UserConnection as Head
 from hpcnode.portal.route import Count, Duration, Id, Limit, Name, PastTime
 from hpcnode.protocol import admission, sites
@@ -17,7 +17,7 @@ from hpcnode.protocol import requests as r
 from hpcnode.protocol.admin import audit, reservations, users
 
 
-class Reason(Struct, forbid_unknown_fields=True):
+class GivenReason(Struct, forbid_unknown_fields=True):
     reason: Name = ""
 
 
@@ -29,7 +29,7 @@ def approve_node(head: Head, node: Name) -> NodeView:
     return _change_node(head, node, "approve")
 
 
-def pause_node(head: Head, node: Name, body: Reason) -> NodeView:
+def pause_node(head: Head, node: Name, body: GivenReason) -> NodeView:
     return _change_node(head, node, "pause", body.reason)
 
 
@@ -82,7 +82,7 @@ def list_suspensions(head: Head) -> list[users.SuspensionView]:
     return head.call(users.ListSuspensions())
 
 
-def suspend_user(head: Head, user: Name, body: Reason) -> users.SuspensionView:
+def suspend_user(head: Head, user: Name, body: GivenReason) -> users.SuspensionView:
     return head.call(users.SuspendUser(user, body.reason))
 
 
@@ -140,7 +140,7 @@ def read_audit(
     user: Name | None = None,
     cursor: Id | None = None,
     limit: Limit = limits.PAGE_ROWS,
-) -> Page[audit.AuditEntry]:
+) -> ListPage[audit.AuditEntry]:
     first = kinds.PAST_TIME.read(since) if since else None
     page = head.call(audit.ReadAudit(first, user, cursor or 0, newest_first=True, limit=limit))
-    return Page(page.entries, {"cursor": page.cursor} if page.cursor else {})
+    return ListPage(page.entries, {"cursor": page.cursor} if page.cursor else {})

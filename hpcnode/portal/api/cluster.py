@@ -13,10 +13,10 @@ from hpcnode.model.errors import BadInput
 from hpcnode.model.states import NodeState
 from hpcnode.model.views import ClusterView, GpuView, NodeView
 from hpcnode.portal import limits
-from hpcnode.portal.answers import Download, EventStream, Page, Write
+from hpcnode.portal.answers import Download, EventStream, ListPage, Write
 from hpcnode.portal.api.output import csv_file
 from hpcnode.portal.head_access import UserConnection as Head
-from hpcnode.portal.overview import Overview
+from hpcnode.portal.overview import ClusterOverview
 from hpcnode.portal.route import Limit, Name, PastTime, Shown
 from hpcnode.portal.state import Portal
 from hpcnode.protocol import requests as r
@@ -31,7 +31,7 @@ NodeNames = Annotated[str, Meta(description="Only these nodes, with commas.")]
 Grouping = Annotated[Name, Meta(description="As `hpcnode usage --by`.", examples=["project"])]
 
 
-async def view_overview(head: Head, portal: Portal) -> Annotated[Raw, Shown(Overview)]:
+async def view_overview(head: Head, portal: Portal) -> Annotated[Raw, Shown(ClusterOverview)]:
     return await portal.feeds.overview(head)
 
 
@@ -63,10 +63,10 @@ def view_cluster(head: Head) -> ClusterView:
 
 def list_nodes(
     head: Head, state: NodeStates = "", after: Name = "", limit: Limit = limits.PAGE_ROWS
-) -> Page[NodeView]:
+) -> ListPage[NodeView]:
     states = [kinds.choice(NodeState).read(word) for word in kinds.NAMES.read(state)]
     found = head.call(r.ListNodes(states=states, after=after, limit=limit + 1))
-    return Page.of(found, limit, lambda last: {"after": last.name})
+    return ListPage.of(found, limit, lambda last: {"after": last.name})
 
 
 def view_node(head: Head, node: Name) -> NodeView:
@@ -75,12 +75,12 @@ def view_node(head: Head, node: Name) -> NodeView:
 
 def list_gpus(
     head: Head, node: NodeNames = "", after: Name = "", limit: Limit = limits.PAGE_ROWS
-) -> Page[GpuView]:
+) -> ListPage[GpuView]:
     if node:
-        return Page(head.call(ListGpus(kinds.NAMES.read(node))))
+        return ListPage(head.call(ListGpus(kinds.NAMES.read(node))))
     nodes = list_nodes(head, after=after, limit=limit)
     names = [each.name for each in nodes.items]
-    return Page(head.call(ListGpus(names)) if names else [], nodes.following)
+    return ListPage(head.call(ListGpus(names)) if names else [], nodes.following)
 
 
 def list_apps(head: Head) -> list[AppView]:

@@ -10,8 +10,9 @@ from hpcnode.formats.job_xml import write_job_xml
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.views import FailureGroup, JobStats, JobView, TaskView, Why
-from hpcnode.portal import job_keys, limits
-from hpcnode.portal.answers import Download, Page
+from hpcnode.portal import limits
+from hpcnode.portal.answers import Download, ListPage
+from hpcnode.portal.api import job_keys
 from hpcnode.portal.api.submitting import AcceptedJob, Secrets, accepted
 from hpcnode.portal.head_access import UserConnection as Head
 from hpcnode.portal.route import Id, Index, Limit, Name, PastTime
@@ -41,7 +42,7 @@ def list_jobs(
     id: Annotated[str, Meta(description="Ids, with commas.", examples=["1,2"])] = "",
     before: Id | None = None,
     limit: Limit = limits.PAGE_ROWS,
-) -> Page[JobView]:
+) -> ListPage[JobView]:
     query = r.ListJobs(
         ids=kinds.JOB_IDS.read(id),
         states=STATES.read(state) if state else [],
@@ -54,7 +55,7 @@ def list_jobs(
         before_id=before,
         limit=limit + 1,
     )
-    return Page.of(head.call(query)[::-1], limit, lambda last: {"before": last.id})
+    return ListPage.of(head.call(query)[::-1], limit, lambda last: {"before": last.id})
 
 
 def view_job(head: Head, job: Id) -> JobView:
@@ -101,14 +102,14 @@ def list_tasks(
     after_task: Id | None = None,
     after_index: Index = -1,
     limit: Limit = limits.PAGE_ROWS,
-) -> Page[TaskView]:
+) -> ListPage[TaskView]:
     def following(last: TaskView) -> dict[str, object]:
         return {"after_task": last.id, "after_index": -1 if last.index is None else last.index}
 
     after = None if after_task is None else (after_task, after_index)
     states = STATES.read(state) if state else []
     found = head.call(r.ListTasks(job, task, expand, states, after, limit + 1))
-    return Page.of(found, limit, following)
+    return ListPage.of(found, limit, following)
 
 
 def view_task(head: Head, job: Id, task: Id, index: Index | None = None) -> TaskView:

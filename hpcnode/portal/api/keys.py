@@ -22,18 +22,18 @@ from hpcnode.protocol.admin.tokens import ListTokens, RevokeToken, TokenView
 from hpcnode.protocol.requests import MakeNodeToken
 
 
-class Session(wire.KeyHolder, kw_only=True):
+class SignedIn(wire.KeyHolder, kw_only=True):
     """Who you are. `csrf` is given once, at sign-in, to be sent as X-CSRF-Token."""
 
     has_vendor_scripts: bool
     csrf: str | UnsetType = UNSET
 
 
-def _session(holder: wire.KeyHolder) -> Session:
-    return Session(**structs.asdict(holder), has_vendor_scripts=has_vendor_scripts())
+def _session(holder: wire.KeyHolder) -> SignedIn:
+    return SignedIn(**structs.asdict(holder), has_vendor_scripts=has_vendor_scripts())
 
 
-def view_session(head: Head) -> Session:
+def view_session(head: Head) -> SignedIn:
     head.check()
     return _session(head.holder)
 
@@ -67,7 +67,7 @@ async def _open_session(portal: Portal, request: Request, asked: wire.OpenSessio
 
 async def sign_in(
     portal: Portal, request: Request, body: Password
-) -> Annotated[Response, Shown(Session)]:
+) -> Annotated[Response, Shown(SignedIn)]:
     asked = wire.OpenSession(body.user, body.password) if body.user or body.password else None
     try:
         key = await _open_session(portal, request, asked)
@@ -131,7 +131,7 @@ def make_api_key(head: Head, body: NewApiKey) -> wire.NewKey:
     return head.call(wire.MakeApiKey(kinds.DURATION.read(body.ttl), body.read_only))
 
 
-class Token(Struct):
+class MadeToken(Struct):
     token: str
 
 
@@ -147,13 +147,13 @@ class NewLoginToken(NewToken):
     user: Name
 
 
-def make_node_token(head: Head, body: NewNodeToken) -> Token:
-    return Token(head.call(MakeNodeToken(body.approve, kinds.DURATION.read(body.ttl))))
+def make_node_token(head: Head, body: NewNodeToken) -> MadeToken:
+    return MadeToken(head.call(MakeNodeToken(body.approve, kinds.DURATION.read(body.ttl))))
 
 
-def make_site_token(head: Head, body: NewToken) -> Token:
-    return Token(head.call(sites.MakeSiteToken(kinds.DURATION.read(body.ttl))))
+def make_site_token(head: Head, body: NewToken) -> MadeToken:
+    return MadeToken(head.call(sites.MakeSiteToken(kinds.DURATION.read(body.ttl))))
 
 
-def make_login_token(head: Head, body: NewLoginToken) -> Token:
-    return Token(head.call(admission.MakeLoginToken(body.user, kinds.DURATION.read(body.ttl))))
+def make_login_token(head: Head, body: NewLoginToken) -> MadeToken:
+    return MadeToken(head.call(admission.MakeLoginToken(body.user, kinds.DURATION.read(body.ttl))))

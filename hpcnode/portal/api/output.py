@@ -19,11 +19,11 @@ from hpcnode.model.errors import BadInput, NotFound, Refused
 from hpcnode.model.experiments.results import ResultTable, ResultView
 from hpcnode.model.views import Output
 from hpcnode.portal import limits
-from hpcnode.portal.answers import Download, EventStream, Page, Write, event
+from hpcnode.portal.answers import Download, EventStream, ListPage, Write, event
+from hpcnode.portal.api.job_keys import Digest
 from hpcnode.portal.api.jobs import Indices, instances
 from hpcnode.portal.head_access import UserConnection as Head
 from hpcnode.portal.head_access import in_thread
-from hpcnode.portal.job_keys import Digest
 from hpcnode.portal.route import Id, Index, Limit, Name
 from hpcnode.portal.state import Portal
 from hpcnode.protocol import files
@@ -101,14 +101,14 @@ def _output_events(pieces: Iterable[Output]) -> Iterator[bytes]:
 
 def _page(
     fetch: Callable[[Position | None], tuple[list[T], Position | None]], cursor: str, limit: int
-) -> Page[T]:
+) -> ListPage[T]:
     """A part of one of the head's larger pages. The cursor names that, and the rows to skip."""
     task, position, skipped = map(int, (cursor or "0.0.0").split("."))
     rows, following = fetch((task, position) if task else None)
     end = skipped + limit
     if end < len(rows):
-        return Page(rows[skipped:end], {"cursor": f"{task}.{position}.{end}"})
-    return Page(rows[skipped:], {"cursor": "{}.{}.0".format(*following)} if following else {})
+        return ListPage(rows[skipped:end], {"cursor": f"{task}.{position}.{end}"})
+    return ListPage(rows[skipped:], {"cursor": "{}.{}.0".format(*following)} if following else {})
 
 
 def _table(head: Head, target: r.Instances, sort: str) -> ResultTable:
@@ -131,7 +131,7 @@ def list_results(
     sort: Columns = "",
     cursor: Cursor = "",
     limit: Limit = limits.PAGE_ROWS,
-) -> Page[ResultView]:
+) -> ListPage[ResultView]:
     target = instances(job, task, indices)
     if sort:
         return _page(lambda _: (_table(head, target, sort).views, None), cursor, limit)
@@ -141,7 +141,7 @@ def list_results(
         return found.entries, found.next
 
     page = _page(fetch, cursor, limit)
-    return Page([view_of(entry) for entry in page.items], page.following)
+    return ListPage([view_of(entry) for entry in page.items], page.following)
 
 
 def csv_file(name: str, rows: Iterable[Iterable[object]]) -> Download:
@@ -167,7 +167,7 @@ class OutputFile(Struct):
 
 def list_files(
     head: Head, job: Id, cursor: Cursor = "", limit: Limit = limits.PAGE_ROWS
-) -> Page[OutputFile]:
+) -> ListPage[OutputFile]:
     def fetch(after: Position | None) -> tuple[list[OutputFile], Position | None]:
         page = head.call(files.ListOutputs(job, after))
         found = [

@@ -17,10 +17,10 @@ from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import find_term, read_terms, terms_of
 from hpcnode.model.text import printable, quoted
 from hpcnode.model.views import JobView
-from hpcnode.portal import inputs, job_keys
+from hpcnode.portal.api import inputs, job_keys
+from hpcnode.portal.api.job_keys import Keys, UploadedFile
 from hpcnode.portal.head_access import UserConnection as Head
-from hpcnode.portal.job_keys import Keys, UploadedFile
-from hpcnode.portal.route import Count, Id, Name, Upload
+from hpcnode.portal.route import Count, Id, Name, SpooledBody
 from hpcnode.protocol import requests as r
 from hpcnode.protocol.experiments import Resubmit
 from hpcnode.protocol.files import PutFiles
@@ -135,7 +135,7 @@ class StoredUpload(Struct):
     size: int
 
 
-def upload_file(head: Head, upload: Upload) -> StoredUpload:
+def upload_file(head: Head, upload: SpooledBody) -> StoredUpload:
     copy(
         head,
         "Sending",
@@ -176,12 +176,12 @@ class TermView(Struct, kw_only=True):
     choices: list[str]
 
 
-class Terms(Struct):
+class TermViews(Struct):
     job: list[TermView]
     task: list[TermView]
 
 
-def list_terms() -> Terms:
+def list_terms() -> TermViews:
     def views(holder: type[Struct]) -> list[TermView]:
         return [
             TermView(
@@ -198,4 +198,4 @@ def list_terms() -> Terms:
             for name, term in terms_of(holder).items()
         ]
 
-    return Terms(views(JobSpec), views(TaskSpec))
+    return TermViews(views(JobSpec), views(TaskSpec))

@@ -11,8 +11,8 @@ from hpcnode.model.execution import staging
 from hpcnode.model.execution.staging import Instance, Reach, Selection, Wanted
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.text import quoted
+from hpcnode.portal.api.job_keys import UploadedFile
 from hpcnode.portal.head_access import UserConnection
-from hpcnode.portal.job_keys import UploadedFile
 from hpcnode.protocol import framing
 from hpcnode.protocol.files import MANIFEST_VERSION, MOST_SPANS, Entry, Manifest, Piece, PutFiles
 from hpcnode.staging import transfer

@@ -1,0 +1,23 @@
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.portal import WITH_PORTAL, http_client, new_key, portal_url
+
+PROXY_SECRET = "what only the proxy and the head know"
+
+
+@pytest.fixture(scope="session")
+def lab(users, _make_session_cluster, session_folder):
+    """A cluster with a portal, and an API client for root and for each of two users."""
+    secret = session_folder / "proxy-secret"
+    secret.write_text(f"{PROXY_SECRET}\n")
+    proxy = {"portal_proxy_header": "X-Remote-User", "portal_proxy_secret_file": str(secret)}
+    config = {**WITH_PORTAL, **proxy, "params": {"preset": "lab"}}
+    cluster = _make_session_cluster(config, nodes={"ash": 4})
+    url = portal_url(cluster)
+    root, ann, bo = (http_client(url, new_key(cluster, user=who)) for who in (None, *users))
+    with root, ann, bo:
+        yield SimpleNamespace(
+            cluster=cluster, url=url, root=root, ann=ann, bo=bo, proxy_secret=PROXY_SECRET
+        )
