@@ -16,7 +16,7 @@ def run(client, **job):
     """The id of a job that has Finished."""
     job_id = answer(client.post("/jobs", json=job), 201)["id"]
     ended = answer(client.get(f"/jobs/{job_id}/wait", params={"seconds": 60}))
-    assert ended["state"] == "Finished", ended
+    assert ended["state"] == "Finished", client.get(f"/jobs/{job_id}/failures").text
     return job_id
 
 
@@ -116,7 +116,7 @@ def test_a_request_cannot_make_the_portal_read_its_own_files(lab):
 
 
 def test_an_exported_job_reads_back_as_the_same_keys(lab):
-    keys = {"hold": True, "runtime": "1h", "task": [{"command": ["a", "b"], "memory": "1G"}]}
+    keys = {"hold": True, "runtime": "1h", "task": [{"command": ["a", "b"], "memory": "1GiB"}]}
     job = answer(lab.ann.post("/jobs", json=keys), 201)["id"]
     read = answer(lab.ann.post("/job-files", content=lab.ann.get(f"/jobs/{job}/export").content))
     assert read["job"] == answer(lab.ann.get(f"/jobs/{job}/terms"))
