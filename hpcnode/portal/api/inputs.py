@@ -34,9 +34,15 @@ def staged(
     return list(tasks), Origin(cwd=head.holder.home, arch=os.uname().machine, files=name)
 
 
+def _entry_of(upload: UploadedFile) -> Entry:
+    """A node fetches no empty content, so the entry carries that."""
+    data = None if upload.size else b""
+    return Entry(upload.path, upload.digest, upload.size, upload.executable, data)
+
+
 class _Chooser:
     def __init__(self, uploads: list[UploadedFile]) -> None:
-        self._entries = {u.path: Entry(u.path, u.digest, u.size, u.executable) for u in uploads}
+        self._entries = {upload.path: _entry_of(upload) for upload in uploads}
         if len(self._entries) < len(uploads):
             raise BadInput("Two uploads have the same path.", "Rename one.")
         for path in self._entries:
