@@ -35,10 +35,9 @@ NOT_COMPARED = {
 # The cases that differ, and a pattern for the lines that may. docs/slurm.md tells users of each.
 DIFFERENCES = {
     "bad-option bad-time": r"exit (1|255)$",
-    "time-limit cancel-running self-cancel": r"ExitCode=0:(0|15) .*(TIMEOUT|CANCELLED)",
     "element-cancelled": r"\+ ArrayTaskId=2 .*CANCELLED",  # Slurm forgets it.
     "missing-input": r"ExitCode=(0:53|1:0) .*FAILED",
-    "missing-folder": r"- .*COMPLETED|\+ .*FAILED",  # Slurm runs the job in /tmp.
+    "missing-folder": r"- .*COMPLETED|\+ ExitCode=1:0 .*FAILED",  # Slurm goes to /tmp.
     "array-rows": r"PENDING$",
     "either-parent cpus-without-gpus": r".",
     "step-name": r"inner|script$",

@@ -166,7 +166,8 @@ class Row:
         code = self.own.exit_code or 0
         if self.own.cause is Cause.SIGNAL:
             return 0, code % 128
-        return (code, 0) if self.state in ("COMPLETED", "FAILED") else (0, 0)
+        # One that could not start has no code of its own, and must not look like a success.
+        return (code or 1, 0) if self.state == "FAILED" else (0, 0)
 
     @cached_property
     def _attempts(self) -> list[AttemptView]:

@@ -20,6 +20,7 @@ from hpcnode.cli.compat.slurm.hostlist import format_hosts, natural_key
 from hpcnode.cli.compat.slurm.options import Given, Options
 from hpcnode.cli.compat.slurm.reports import reservations
 from hpcnode.cli.compat.slurm.rows import CODES, Row
+from hpcnode.cli.compat.slurm.step_rows import BatchStep
 from hpcnode.cli.compat.slurm.variables import read_variables
 from hpcnode.model.errors import BadInput, NotFound, Refused
 from hpcnode.model.text import portable, printable, quoted
@@ -143,7 +144,7 @@ def _job(row: Row) -> Record:
         "Reason": row.reason,
         "Dependency": shown["Dependency"],
         "Restarts": row.restarts,
-        "ExitCode": "{}:{}".format(*row.exit_code),
+        "ExitCode": "{}:{}".format(*(BatchStep(row) if row.started_at else row).exit_code),
         "RunTime": values.format_time(row.elapsed, padded=True),
         "TimeLimit": limit,
         "SubmitTime": values.format_moment(row.job.submitted_at, "Unknown"),
