@@ -3,6 +3,9 @@
 import math
 import resource
 
+from hpcnode.model.checks.templates import Template
+from hpcnode.model.checks.term_limits import Limit
+from hpcnode.protocol.admission import PutTemplate
 from hpcnode.model.limits import MIB
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import State
@@ -140,9 +143,25 @@ def tasks(bench, size):
     bench.once("cancel", _cancel(job))
     _read_one_task(bench, job, size // 2, "ended")
     bench.once("list failures", r.ListFailures(job))
-    bench.once("requeue", r.Requeue(r.Instances(job)))
+    bench.once("requeue one", r.Requeue(r.Instances(job, 1)))
+    bench.once("requeue all", r.Requeue(r.Instances(job)))
     bench.call(_cancel(job))
     bench.once("delete", r.DeleteJob(job, with_record=True))
+
+
+@shape(50_000)
+def admitted(bench, size):
+    """All at once that makes a submission dear: a filter, a template, a chain and many sizes."""
+    limits, defaults = {"retries": Limit(max=3)}, TaskSpec(retries=1)
+    bench.call(PutTemplate(Template(name="strict", task_limits=limits, task_defaults=defaults)))
+    bench.call(r.SetParams({"submission_filter": "/bin/true"}))
+    specs = [
+        _task(name=f"t{n}", depend=[f"t{n - 1}"] if n else None, memory=(n + 100) * MIB)
+        for n in range(size)
+    ]
+    job = bench.once("submit", _job(specs, hold=True, template="strict")).job.id
+    bench.call(r.SetParams({"submission_filter": ""}))
+    bench.once("cancel the first, which fails all", r.Cancel(r.Instances(job, 1)))
 
 
 @shape(100_000)
@@ -234,7 +253,7 @@ def counterparts(bench, size):
         assert bench.call(r.WaitJob(second, 300))[0].counts["Finished"] == size // 2
 
 
-@shape(5000)
+@shape(3000)
 def audit(bench, size):
     with bench.step("write"):
         for number in range(size):
