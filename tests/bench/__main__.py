@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from tests.bench import forwarding, limits, many_nodes, ranks, report, scale, short_tasks
+from tests.bench import forwarding, growth, limits, many_nodes, ranks, report, scale, short_tasks
 
 BENCHMARKS = {
     each.__name__: each
@@ -19,6 +19,7 @@ BENCHMARKS = {
         scale.accept_a_million,
         scale.long_queue,
         limits.under_limits,
+        growth.growth,
         many_nodes.thousand_nodes,
         ranks.start_ranks,
         forwarding.forwarded_stream,

@@ -4,6 +4,7 @@ Run some alone with `python -m tests.bench.growth [--scale 0.1] [SHAPE...]`.
 """
 
 import argparse
+import re
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,7 @@ LONGEST_WAIT = 0.25
 _MOST_RATIO = {"linear": 20, "flat": 3}
 _NOISE_SECONDS = 0.02
 _NODES = 2
+_SUBMITS = r": (submit|resubmit|add)"
 _LIMIT = {"name": "all", "who": ["*"], "cores": 100, "queued_jobs": 1_000_000}
 
 
@@ -107,16 +109,22 @@ def _ratio(tenth, whole):
     return whole.cpu_seconds / max(tenth.cpu_seconds, _NOISE_SECONDS)
 
 
+def _waits(work, pairs):
+    waits = {title: whole.longest_wait for title, (_, whole) in pairs.items()}
+    too_long = [f"{title} ({wait:.2f} s)" for title, wait in waits.items() if wait > LONGEST_WAIT]
+    tenth = max((tenth.longest_wait for tenth, _ in pairs.values()), default=0)
+    measured = "; ".join(too_long) or f"{max(waits.values(), default=0):.2f} s"
+    return Finding(work, measured, f"{LONGEST_WAIT} s", not too_long, f"{tenth:.2f} s")
+
+
 def growth(rounds, names=tuple(SHAPES), scale=1.0):
     """One round says enough, since what is looked for is a factor of ten."""
     pairs, findings = _measure(names, scale)
-    too_steep, too_slow, ratios = [], [], {"linear": [0], "flat": [0]}
+    too_steep, ratios = [], {"linear": [0], "flat": [0]}
     for title, (tenth, step) in pairs.items():
         ratios[step.grows].append(_ratio(tenth, step))
         if _ratio(tenth, step) > _MOST_RATIO[step.grows]:
             too_steep.append(title)
-        if step.longest_wait > LONGEST_WAIT:
-            too_slow.append(f"{title} ({step.longest_wait:.2f} s)")
     measured = (
         f"{len(pairs)} steps; at most {max(ratios['linear']):.1f} times where it should be linear, "
         f"and {max(ratios['flat']):.1f} where flat"
@@ -127,14 +135,10 @@ def growth(rounds, names=tuple(SHAPES), scale=1.0):
         "20 times; 3 times",
         not too_steep,
     )
-    longest = max(step.longest_wait for _, step in pairs.values())
-    yield Finding(
-        "a second client's longest wait meanwhile",
-        "; ".join(too_slow) or f"{longest:.2f} s",
-        f"{LONGEST_WAIT} s",
-        not too_slow,
-        f"{max(step.longest_wait for step, _ in pairs.values()):.2f} s",
-    )
+    submitting = {title: pair for title, pair in pairs.items() if re.search(_SUBMITS, title)}
+    others = {title: pair for title, pair in pairs.items() if title not in submitting}
+    yield _waits("a second client's longest wait, while work is submitted", submitting)
+    yield _waits("a second client's longest wait, in all other steps", others)
     yield from findings
 
 

@@ -5,7 +5,6 @@ import resource
 
 from hpcnode.model.checks.templates import Template
 from hpcnode.model.checks.term_limits import Limit
-from hpcnode.protocol.admission import PutTemplate
 from hpcnode.model.limits import MIB
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import State
@@ -13,6 +12,7 @@ from hpcnode.model.sweep import Sweep
 from hpcnode.protocol import requests as r
 from hpcnode.protocol.admin.audit import ReadAudit
 from hpcnode.protocol.admin.limit_views import ListLimits, ListProjects
+from hpcnode.protocol.admission import PutTemplate
 from hpcnode.protocol.experiments import ListCommands, Resubmit
 from hpcnode.protocol.overview import WatchOverview
 from hpcnode.protocol.results import ListResults

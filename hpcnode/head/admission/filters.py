@@ -8,9 +8,11 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 import trio
@@ -18,6 +20,7 @@ from msgspec import structs
 
 from hpcnode.formats.files import read_bytes
 from hpcnode.formats.job_xml import parse_job_xml, write_job_xml
+from hpcnode.head.admission.offloading import is_large, run_check
 from hpcnode.head.events import activation
 from hpcnode.head.runtime.limiter import KeyedLimiter
 from hpcnode.head.runtime.service import Head
@@ -30,6 +33,7 @@ from hpcnode.model.text import printable, quoted
 from hpcnode.model.units import format_duration
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 REWRITTEN = 1
 PARAMETERS = ("submission_filter", "activation_filter")
@@ -153,7 +157,7 @@ def check_programs(head: Head, parameters: Iterable[str]) -> None:
 
 
 async def _ask_in(head: Head, file: Path, question: Question) -> FilterAnswer:
-    size = await trio.to_thread.run_sync(_write, file, question)
+    size = await _in_thread(head, question, partial(_write, file, question))
     environment = {
         **os.environ,
         "PATH": f"{os.environ.get('PATH', os.defpath)}:{os.path.dirname(sys.executable)}",
@@ -174,9 +178,17 @@ async def _ask_in(head: Head, file: Path, question: Question) -> FilterAnswer:
     if code != REWRITTEN or question.is_activation:
         return FilterAnswer(code, said)
     try:
-        return FilterAnswer(code, said, await trio.to_thread.run_sync(_read, file, size))
+        return FilterAnswer(
+            code, said, await _in_thread(head, question, partial(_read, file, size))
+        )
     except BadInput as error:
         return _no_answer("It left a job that cannot be read.", error.cause)
+
+
+async def _in_thread(head: Head, question: Question, work: Callable[[], T]) -> T:
+    if is_large(question.spec.tasks):
+        return await run_check(head, question.spec.tasks, work)
+    return await trio.to_thread.run_sync(work)
 
 
 def _write(file: Path, question: Question) -> int:

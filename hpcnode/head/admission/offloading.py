@@ -29,22 +29,24 @@ def _count_values(task: TaskSpec) -> int:
     return sum(len(values) for values in lists if values) + len(task.script or "") // _VALUE_BYTES
 
 
+def is_large(tasks: Sequence[TaskSpec]) -> bool:
+    return _size(tasks) > _MANY_TASKS
+
+
 async def run_check(head: Head, tasks: Sequence[TaskSpec], check: Callable[[], T]) -> T:
     """Run `check`, whose work grows with `tasks`. It must not read the head's state."""
-    size = _size(tasks)
-    return await head.part(SideWork).run(size, check) if size > _MANY_TASKS else check()
+    return await head.part(SideWork).run(_size(tasks), check) if is_large(tasks) else check()
 
 
 async def prepare_if_large(
     head: Head, terms: JobSpec, tasks: list[TaskSpec], origin: Origin, job: JobEntry | None = None
 ) -> PreparedTasks | None:
     """For a new job, or else to follow the tasks of `job`. The core prepares a few by itself."""
-    size = _size(tasks)
-    if size <= _MANY_TASKS:
+    if not is_large(tasks):
         return None
     share = job.record.memory_share if job else memory_share(head.state)
     first = len(job.tasks) + 1 if job else 1
     work = partial(
         prepare, terms, tasks, head.state.origins.find(origin), share, first, compress=True
     )
-    return await head.part(SideWork).run(size, work)
+    return await run_check(head, tasks, work)

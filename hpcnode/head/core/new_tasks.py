@@ -101,7 +101,7 @@ def replace_specs(state: HeadState, job: JobEntry, specs: list[TaskSpec]) -> Non
         task.spec = spec
     tasks.note_most(job.record, tasks.most_asked(specs))
     store_again(state, job)
-    tasks.relink(state, job)
+    tasks.retype(state, job)
 
 
 def check_joined(job: JobEntry, new: TaskIndex) -> None:

@@ -120,18 +120,24 @@ def relink(state: HeadState, job: JobEntry) -> None:
     """Build the indexes anew, after ended instances have been opened again."""
     job.groups, job.requirements, job.ready, job.stale_demand = {}, {}, {}, True
     job.longest_attempt, job.has_held_instances = 0.0, False
-    types = slot_types([task.spec for task in job.tasks], job.record.memory_share)
-    for task, slot_type in zip(job.tasks, types, strict=True):
-        task.slot_type, task.ready_count, task.blocked = slot_type, 0, None
-        task.awaited, task.failed_dependency = 0, None
+    for task in job.tasks:
+        task.ready_count, task.blocked, task.awaited, task.failed_dependency = 0, None, 0, None
     link(job, job.record.spec)
     review(state, job, [task for task in job.tasks if task.failed_dependency])
+
+
+def retype(state: HeadState, job: JobEntry) -> None:
+    """Work out the slot types anew, and the indexes with them."""
+    types = slot_types([task.spec for task in job.tasks], job.record.memory_share)
+    for task, slot_type in zip(job.tasks, types, strict=True):
+        task.slot_type = slot_type
+    relink(state, job)
 
 
 def join_memory_classes(state: HeadState, job: JobEntry) -> None:
     """For tasks that came a few at a time, once that halves the job's requirements."""
     if 2 * len(set(memory_classes(job.requirements).values())) < len(job.requirements):
-        relink(state, job)
+        retype(state, job)
 
 
 def update_ready(job: TaskIndex, task: TaskEntry) -> None:

@@ -4,7 +4,15 @@ from dataclasses import dataclass
 
 from msgspec import structs
 
-from hpcnode.head.core import counterparts, lifecycle, pools, remote_jobs, tasks, transitions
+from hpcnode.head.core import (
+    counterparts,
+    lifecycle,
+    new_tasks,
+    pools,
+    remote_jobs,
+    tasks,
+    transitions,
+)
 from hpcnode.head.core.jobs import checks, modifying, queueing
 from hpcnode.head.core.sharing import checks as limit_checks
 from hpcnode.head.events.jobs import Parents
@@ -90,8 +98,8 @@ def _check_phase(state: HeadState, job: JobEntry, spec: JobSpec) -> None:
 def _plan(job: JobEntry, target: Instances, *, failed_only: bool) -> _RequeuePlan:
     chosen = {
         task: positions
-        for task, positions in selection.choose(job, target).items()
-        if task.is_basic
+        for task, positions in selection.each_chosen(job, target, first_task=1)
+        if task.is_basic and (task.leased or task.progress.failed or task.progress.cancelled)
     }
     leased: dict[TaskEntry, RangeSet] = {}
     for _, lease in job.leases():
@@ -125,7 +133,9 @@ def _check_plan(
         checks.check_parents(state, record, parents)
         limit_checks.check_queue_has_room(state, record)
     if plan.again or record.state.has_ended:
-        checks.check_fits(state, record, [task.spec for task in plan.again], job.requirements)
+        samples = new_tasks.samples(terms, list(plan.again))
+        needs = job.requirements | {task.slot_type.requirement: 1 for task in plan.again}
+        checks.check_fits(state, record, samples, needs)
     if job.id not in state.jobs.by_id:
         checks.check_room_for_job(state, record.owner)
 

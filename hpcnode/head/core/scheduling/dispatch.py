@@ -15,6 +15,7 @@ from hpcnode.scheduler.types import Requirement
 _LONG_SECONDS = 20.0
 _MOST_AHEAD_A_SLOT = 512
 _MOST_AHEAD = 4096
+_MOST_TASKS_A_TURN = 512  # Unlike instances, each costs the head a lease, while everyone waits.
 
 
 def fill(state: HeadState, job: JobEntry) -> None:
@@ -88,6 +89,8 @@ def _lease_ahead(state: HeadState, job: JobEntry, run: JobRun) -> None:
         if ready and pool.queued <= target // 2 and _is_usable(state, job, pool.record.node):
             # Ever smaller portions toward the end, so that the pools finish together.
             portion = math.ceil(ready.count / (2 * len(run.pools) - 1))
+            if len(ready.tasks) > _MOST_TASKS_A_TURN:
+                portion = min(portion, _MOST_TASKS_A_TURN)
             _lease(state, pool, ready, min(target - pool.queued, portion))
 
 
