@@ -22,6 +22,7 @@ def list_heads(args: Args) -> None:
         ("Name", "Address", "Role", "In step"),
         ((h.name, h.address, h.role, "yes" if h.in_step else "no") for h in heads),
     )
+    output.warn(warning for head in heads for warning in head.warnings)
 
 
 def promote(args: Args) -> None:

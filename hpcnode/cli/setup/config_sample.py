@@ -71,6 +71,10 @@ _TABLES = """\
 #domain = "example.org"
 #webhook = "https://chat.example.org/hook"
 
+# With etcd a standby head takes over by itself: see docs/standby.md.
+[failover]
+#etcd = ["http://10.0.0.1:2379", "http://10.0.0.2:2379", "http://10.0.0.3:2379"]
+
 # An application is a table [apps.NAME]: see docs/files.md.
 # What another site may do here is a table [sites.NAME]: see docs/grid.md.
 """

@@ -5,6 +5,7 @@ from msgspec import structs
 
 from hpcnode.head.auth.tokens import issue_token
 from hpcnode.head.failover.events import StandbyDismissed
+from hpcnode.head.runtime import known_heads
 from hpcnode.head.runtime.registry import handles
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.standby import trust
@@ -67,7 +68,11 @@ def _check_address(standby: wire.HeadAddress) -> None:
 
 @handles(wire.ListHeads, Access.USER)
 async def list_heads(head: Head, caller: Caller, request: wire.ListHeads) -> list[wire.HeadView]:
-    return head.part(ActiveDuty).pair.views()
+    duty = head.part(ActiveDuty)
+    views = duty.pair.views()
+    if caller.admin:
+        views[0].warnings = duty.faults() + known_heads.warnings(head)
+    return views
 
 
 @handles(wire.PromoteStandby, Access.ADMIN)

@@ -89,6 +89,7 @@ def leave(state: State, leading: Leading, *, may_leave: bool = False) -> None:
         pulse(state, leading)
         state.hurry_etcd()
         state.ask_peer()
+        leading.leaving_question = state.question
     leading.may_leave |= may_leave
     finish_leaving(state, leading)
 

@@ -132,8 +132,8 @@ def _on_event_while_active(state: State, leading: Leading, event: ev.Event) -> N
         case ev.StandbyDismissed():
             leading.is_dismissed = True
             active.leave(state, leading, may_leave=True)
-        case ev.NodesAnswered(_, are_enough) if are_enough and leading.step is Step.LEAVING:
-            if event.question == state.question:
+        case ev.NodesAnswered(question, are_enough) if leading.step is Step.LEAVING:
+            if are_enough and question >= leading.leaving_question:
                 active.leave(state, leading, may_leave=True)
         case ev.NodeSawTerm(term) if term > state.memory.term:
             state.term_of_nodes = max(state.term_of_nodes, term)

@@ -39,6 +39,7 @@ class Leading:
     joins_at: int = 0
     owed_since: float = inf  # when the standby last made progress, while it is behind
     leaving_since: float = inf
+    leaving_question: int = 0  # answers to earlier ones say nothing of the present
     may_leave: bool = False  # the other head is known not to have taken over, as far as can be
     is_dismissed: bool = False
 

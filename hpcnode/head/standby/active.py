@@ -27,6 +27,7 @@ from hpcnode.protocol.node import FindUnknownUsers
 
 _LAST_COMMIT_SECONDS = 1.0
 _NODE_SECONDS = 1.5
+_FAULTS = ("standby", "etcd", "standby's configuration")
 
 
 class ActiveDuty:
@@ -90,8 +91,10 @@ class ActiveDuty:
             self.publish_heads()
         alone = etcd = differs = ""
         if peer and pair.machine.is_alone:
-            remedy = "It is catching up." if self.is_standby_connected else "Start or remove it."
-            alone = f"The standby {peer.name} is out of step, so this head works alone. {remedy}"
+            alone = (
+                f"The standby {peer.name} is out of step, so this head works alone. "
+                "If this lasts, start the standby, see its log, or remove it."
+            )
         if peer and pair.etcd_problem:
             etcd = (
                 f"etcd does not answer ({pair.etcd_problem}). Until it does, the standby cannot "
@@ -99,9 +102,11 @@ class ActiveDuty:
             )
         if peer and self._sender and self._sender.standby_settings is not None:
             differs = settings.difference(pair.settings, self._sender.standby_settings, peer.name)
-        engine.set_fault("standby", alone)
-        engine.set_fault("etcd", etcd)
-        engine.set_fault("standby's configuration", differs)
+        for source, fault in zip(_FAULTS, (alone, etcd, differs), strict=True):
+            engine.set_fault(source, fault)
+
+    def faults(self) -> list[str]:
+        return [self._head.faults[source] for source in _FAULTS if source in self._head.faults]
 
     async def _ask_nodes(self, question: int) -> None:
         asked, answered = self._witnesses, list[str]()

@@ -100,7 +100,7 @@ class Etcd:
                 reasons.append(f"{member}: {getattr(error, 'strerror', None) or error}")
                 self._token = ""  # It may have expired, or be of one member alone.
                 self._members.append(self._members.pop(0))
-        raise EtcdFailure(printable(min(reasons)[:300]))
+        raise EtcdFailure(printable("; ".join(sorted(reasons))[:600]))
 
     def _post(self, member: str, method: str, body: object) -> dict[str, Any]:
         url = urlsplit(member)

@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 
 _DECODER = msgpack.Decoder(wire.ToStandby)
 _COMMITS = msgpack.Decoder(Commit)
-_REDIAL_SECONDS, _RETRY_SECONDS = 0.1, 5.0
+_REDIAL_SECONDS = 0.1
+_FIRST_RETRY, _LONGEST_RETRY = 2.0, 120.0  # after a failure, since each try may cost a copy
 _COMMITS_AT_ONCE = 256
 _SHRINK_SECONDS = 60.0
 
@@ -50,7 +51,7 @@ class StandbyDuty:
             self._session.tell_settings()
 
     async def follow_for_ever(self) -> None:
-        pair, needs_copy = self._pair, False
+        pair, needs_copy, retry = self._pair, False, _FIRST_RETRY
         while True:
             await pair.wait_until(lambda: not pair.machine.memory.leads)
             pause = _REDIAL_SECONDS
@@ -58,13 +59,13 @@ class StandbyDuty:
                 async with pair.call_peer(wire.Purpose.FOLLOW) as (link, answer):
                     if answer.standing.is_active:
                         await self._follow(link, answer, needs_copy=needs_copy)
-                        needs_copy = False
+                        needs_copy, retry = False, _FIRST_RETRY
             except (PeerAbsent, NoAnswer):
                 pause *= 3
             except (HpcnodeError, OSError, StoreFailure) as error:
                 is_misfit = isinstance(error, StoreFailure) and not error.is_full
                 needs_copy |= is_misfit or isinstance(error, framing.ProtocolError)
-                pause = _RETRY_SECONDS
+                pause, retry = retry, min(2 * retry, _LONGEST_RETRY)
                 if str(error) != self._complaint:
                     self._complaint = str(error)
                     log.error(f"This standby cannot follow the active head: {error}")

@@ -29,7 +29,9 @@ async def recorded(database: DiskDatabase) -> PairRecord:
     fresh = PairRecord(
         id=records.new_id(), name=records.host_name(), parity=term % 2, memory=Memory(term, True)
     )
-    return structs.replace(fresh, token_digest=record.token_digest) if record else fresh
+    return (
+        structs.replace(fresh, id=record.id, token_digest=record.token_digest) if record else fresh
+    )
 
 
 def is_new(token: Token, record: PairRecord) -> bool:

@@ -11,6 +11,7 @@ class HeadView(Struct):
     address: str
     role: str  # active or standby
     in_step: bool  # it has all that was acknowledged
+    warnings: list[str] = []
 
 
 class HeadAddress(Struct, frozen=True):
