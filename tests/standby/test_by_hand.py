@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import tomli_w
 
+from hpcnode.model.settings import places
 from tests.standby.pairs import faults, roles, stored_rows
 from tests.support.live import gate, wait_until
 from tests.support.needs import needs_root
@@ -177,3 +178,26 @@ def test_a_token_makes_one_standby_and_spares_another_cluster(two_heads, make_cl
     assert "holds another cluster" in refusal(token, other.folder / "head")
     heads.standby.kill()
     heads.make_standby()
+
+
+def test_a_service_joins_as_it_is_installed_and_runs_a_node_while_it_stands_by(
+    two_heads, free_tcp_port
+):
+    heads = two_heads(joined=False)
+    cluster, root = heads.cluster, heads.cluster.folder / "root"
+    file = root / places.default_config_file("head").lstrip("/")
+    file.parent.mkdir(parents=True)
+    file.write_text(f'listen = "127.0.0.1:{free_tcp_port}"\nstate_dir = "/state"\n')
+    token = cluster.out("standby", "token").strip()
+    config_home = {"XDG_CONFIG_HOME": os.path.dirname(places.user_config_dir())}
+
+    cluster.out("service", "install", "head", "--root", root, "--standby", token, env=config_home)
+    argv = heads.standby.argv
+    argv[argv.index("--state-dir") + 1] = str(root / "state")
+    argv.append("--compute")
+    heads.standby.start()
+
+    heads.wait_until_in_step()
+    assert cluster.wait(cluster.submit("true"))["state"] == "Finished"
+    heads.promote()
+    assert cluster.wait(cluster.submit("true"))["state"] == "Finished"

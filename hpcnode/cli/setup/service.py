@@ -99,7 +99,7 @@ def install(args: Args) -> None:
     from hpcnode.cli.setup.config_sample import sample
 
     role = kinds.choice(ROLES).read(args.operands[0])
-    for option in ("join", "name") if role == "head" else ("compute", "preset"):
+    for option in ("join", "name") if role == "head" else ("compute", "preset", "standby"):
         if args[option]:
             raise BadInput(f"--{option} is not for the {role} role.", "Leave it out.")
     check_system(role)
@@ -127,6 +127,8 @@ def install(args: Args) -> None:
     runs_tasks = role == "compute" or bool(args["compute"])
     text = unit_text(role, words, runs_tasks=runs_tasks, systemd_version=systemd_version)
     node = _join(args, ComputeConfig(**settings)) if role == "compute" else None
+    if args["standby"] is not None:
+        _join_as_standby(args, settings)
     if is_new:
         _write(config_file, sample(role, given))
     _write(unit, text)
@@ -209,6 +211,18 @@ def _join(args: Args, config: ComputeConfig) -> str:
     return membership.name
 
 
+def _join_as_standby(args: Args, settings: dict[str, str]) -> None:
+    import trio
+
+    from hpcnode.head.standby.joining import join_before_start
+    from hpcnode.security.tokens import parse_token
+
+    folder = _under(args, settings.get("state_dir") or places.default_state_dir("head"))
+    token = parse_token(args["standby"], "standby")
+    listen, advertise = settings.get("listen", ""), settings.get("advertise", "")
+    trio.run(join_before_start, token, folder, listen, advertise)
+
+
 def _write(path: Path, text: str) -> None:
     from hpcnode.security.files import write_private
 
@@ -234,6 +248,7 @@ COMMANDS = [
         operands="head|compute",
         options=[
             Option("join", "A token from the head. The node joins at once.", word("TOKEN")),
+            Option("standby", "A standby token. The head joins at once.", word("TOKEN")),
             Option("compute", "Let the head also run a compute node on its machine."),
             *term_options(Params, "Options", only=("preset",)),
             *term_options(ComputeConfig, "Options", only=("name",)),

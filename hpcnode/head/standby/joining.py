@@ -1,22 +1,26 @@
 """A head's place in the pair at its start: as it was recorded, or new by a token."""
 
 import hashlib
+import os
 from pathlib import Path
 
 from msgspec import structs
 
 from hpcnode.head.failover.facts import Memory
+from hpcnode.head.runtime.listening import advertised
 from hpcnode.head.standby import record as records
 from hpcnode.head.standby import trust
 from hpcnode.head.standby.record import PairRecord
 from hpcnode.head.store import positions
-from hpcnode.head.store.database import DiskDatabase
+from hpcnode.head.store.database import DiskDatabase, open_database
 from hpcnode.model import limits
 from hpcnode.model.errors import Refused
+from hpcnode.model.settings.places import parse_address
 from hpcnode.protocol.admin.standby import HeadAddress, JoinAsStandby
 from hpcnode.protocol.connections import async_dialling, rpc
 from hpcnode.protocol.connections.dialling import AuthorityDial, Dial, Trust, pinned_context
 from hpcnode.security import certificates
+from hpcnode.security.files import claim_folder
 from hpcnode.security.tokens import Token
 
 
@@ -74,6 +78,19 @@ async def join(
     )
     records.write(database.path.parent, record)
     return record
+
+
+async def join_before_start(token: Token, folder: Path, listen: str, advertise: str) -> None:
+    """So that no file or command line has to hold the token."""
+    host, port = parse_address(listen)
+    lock = claim_folder(folder)
+    try:
+        async with open_database(folder / "head.db") as database:
+            record = await recorded(database)
+            if is_new(token, record):
+                await join(token, database, record, advertised(advertise, host, port), port)
+    finally:
+        os.close(lock)
 
 
 def _other_cluster(folder: Path) -> Refused:
