@@ -3,8 +3,9 @@ import sys
 
 import pytest
 
+from tests.chaos.take_overs import FAULTS
 from tests.chaos.workload import Plan, Record, Sweep, judge
-from tests.support.needs import REPOSITORY
+from tests.support.needs import REPOSITORY, needs_programs, needs_root
 
 
 @pytest.mark.slow
@@ -16,6 +17,18 @@ def test_nothing_is_lost_while_processes_are_killed_and_connections_cut(mode):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "tasks 1,500" in done.stdout
     assert "in batches 0," not in done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+@needs_root
+@needs_programs("etcd")
+def test_nothing_is_lost_in_one_take_over_of_each_kind():
+    argv = [sys.executable, "-m", "tests.chaos.take_overs", f"--count={len(FAULTS)}", "--tasks=800"]
+    done = subprocess.run(argv, cwd=REPOSITORY, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "tasks 800, runs 800" in done.stdout
+    assert [fault for fault in FAULTS if f"{fault}: 1 times" not in done.stdout] == []
 
 
 def test_the_verdict_notices_each_kind_of_broken_promise(make_cluster):

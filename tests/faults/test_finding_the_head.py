@@ -81,6 +81,7 @@ def test_a_node_refuses_a_lower_term_and_that_head_steps_down(make_cluster, stac
     heads = stack.enter_context(TwoHeads(cluster)).make_standby()
     wait_until_known(cluster, "ash")
     cluster.nodes["ash"].stop()
+    heads.standby.kill()
     cluster.submit("touch ran")
     folder = cluster.folder / "node-ash"
     known = heads_known_to(cluster, "ash")
