@@ -15,7 +15,13 @@ from hpcnode.client.channel import Channel
 from hpcnode.model import limits
 from hpcnode.model.errors import HpcnodeError, Unreachable
 from hpcnode.protocol.connections import dialling
-from hpcnode.protocol.connections.dialling import Dial, NoConnection, ReplacedHead, Trust
+from hpcnode.protocol.connections.dialling import (
+    Dial,
+    NoConnection,
+    ReplacedHead,
+    StandingBy,
+    Trust,
+)
 from hpcnode.protocol.heads import FindHeads
 
 
@@ -52,6 +58,10 @@ class LoginSearch:
                         news.notify()
                 return
 
+        def follow_referral(standby: str) -> None:
+            for address in set(self._referral(standby)) - set(addresses):
+                _start_thread(keep_trying, address)
+
         with news:
             try:
                 for address in addresses:
@@ -62,11 +72,24 @@ class LoginSearch:
                     )
                     if found:
                         break
+                if not news.wait_for(lambda: found, min(seconds / 2, dialling.REFERRAL_SECONDS)):
+                    for address, failure in failures.items():
+                        if isinstance(failure, StandingBy):
+                            _start_thread(follow_referral, address)
                 if news.wait_for(lambda: found, deadline - time.monotonic()):
                     return found[0]
                 raise dialling.no_active_head(addresses, failures)
             finally:
                 is_over.set()
+
+    def _referral(self, standby: str) -> Sequence[str]:
+        dial, request = dialling.referral_dial(standby, Trust.LOGIN, self.authority), FindHeads()
+        try:
+            with dialling.connect(dial) as stream:
+                reply = Channel(stream, standby).exchange(request, "", limits.HANDSHAKE_SECONDS)
+            return request.result_of(reply).others
+        except (OSError, HpcnodeError):
+            return ()
 
     def ask(self, address: str, context: ssl.SSLContext) -> tuple[Channel, int]:
         """A connection to the head there, and its term."""

@@ -20,6 +20,7 @@ from hpcnode.protocol.connections.dialling import (
     Dial,
     NoConnection,
     ReplacedHead,
+    StandingBy,
     Trust,
 )
 from hpcnode.protocol.heads import Heads
@@ -125,15 +126,13 @@ def _open(head: PinnedHead, seconds: float = limits.HANDSHAKE_SECONDS) -> Channe
         context = dialling.pinned_context(head.authority)
     except DamagedKeys:
         raise BadInput(f"{logins.path()} is damaged.", "Run `hpcnode login` again.") from None
-    if head.heads.others:
-        from hpcnode.client import finding
+    if not head.heads.others:
+        dial = Dial(head.all_addresses, Trust.LOGIN, context)
+        with suppress(StandingBy):
+            return Channel(dialling.connect(dial), dial.address)
+    from hpcnode.client.finding import LoginSearch
 
-        return finding.LoginSearch(head.heads.term, head.authority).connect(
-            head.all_addresses, seconds
-        )
-    dial = Dial(head.all_addresses, Trust.LOGIN, context)
-    stream = dialling.connect(dial)
-    return Channel(stream, dial.address)
+    return LoginSearch(head.heads.term, head.authority).connect(head.all_addresses, seconds)
 
 
 def fetch_authority(addresses: Sequence[str], fingerprint: bytes | None) -> PinnedHead:

@@ -41,7 +41,7 @@ class Heads(Struct, frozen=True, omit_defaults=True):
 
 
 class FindHeads(Request[Heads]):
-    """Only an active head answers. It tells an anonymous caller the term alone.
+    """An active head tells an anonymous caller the term alone, and a standby the other head.
 
     `term` is the highest that the caller has seen. A head steps down for a node's higher one.
     """

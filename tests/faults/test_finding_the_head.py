@@ -53,7 +53,7 @@ def test_all_that_waits_on_a_frozen_head_goes_on_with_its_successor(make_cluster
     first = cluster.submit("--shared", f"echo once >> runs; {gate('go')}; echo done")
     inside = cluster.submit("--shared", f"touch waits; hpcnode job wait {first}")
     waiting = start("job", "wait", "--json", str(inside))
-    stream = start("run", "--shared", f"echo before; {gate('go')}; echo after")
+    stream = start("run", "--shared", f"echo before; {gate('go')}; echo during; {gate('later')}")
     assert stream.stdout.readline() == "before\n"
     wait_until(lambda: (work / "runs").exists() and (work / "waits").exists())
 
@@ -61,7 +61,9 @@ def test_all_that_waits_on_a_frozen_head_goes_on_with_its_successor(make_cluster
     (work / "go").touch()
     heads.promote()
     assert json.loads(waiting.communicate(timeout=PATIENCE)[0])["state"] == "Finished"
-    assert stream.communicate(timeout=PATIENCE)[0] == "after\n"
+    assert stream.stdout.readline() == "during\n"
+    (work / "later").touch()
+    assert stream.wait(PATIENCE) == 0
     assert cluster.out("job", "output", first, env=afar) == "done\n"
     assert (work / "runs").read_text() == "once\n"
     known = heads_known_to(cluster, "ash")
@@ -89,6 +91,19 @@ def test_a_node_refuses_a_lower_term_and_that_head_steps_down(make_cluster, stac
     cluster.nodes["ash"].start()
     wait_until(lambda: "term 7" in heads.active.text(), "the head to step down")
     assert not (cluster.work / "ran").exists()
+    heads.active.kill()
+
+
+def test_the_standby_names_the_active_head_to_those_who_were_away(make_cluster, stack):
+    cluster = make_cluster(nodes={"ash": 1})
+    afar = log_in(cluster, "laptop")
+    cluster.nodes["ash"].stop()
+    heads = stack.enter_context(TwoHeads(cluster)).make_standby()
+    heads.promote()
+    cluster.nodes["ash"].start()
+    assert cluster.wait(cluster.submit("true", env=afar))["state"] == "Finished"
+    address = next(head["address"] for head in heads.listed() if head["role"] == "standby")
+    assert "it is the standby" in cluster.run("login", address, env=afar).stderr
 
 
 def test_a_head_from_a_backup_is_obeyed_after_later_take_overs(make_cluster, stack):

@@ -239,14 +239,10 @@ class Membership:
 
     async def dial(self, context: ssl.SSLContext | None = None) -> Link:
         context = context or self._own_context()
-        if self._stored.heads.others:
-            link, dial, heads = await self._search(context).connect(self._addresses())
-            if heads.term < self.term:  # A later one was found meanwhile.
-                await link.close()
-                raise ReplacedHead(dial.address, heads.term, self.term)
-        else:
-            dial, heads = Dial(self._addresses(), Trust.NODE, context), self._stored.heads
-            link = await async_dialling.connect(dial)
+        link, dial, heads = await self._search(context).connect(self._addresses())
+        if 0 < heads.term < self.term:  # A later one was found meanwhile.
+            await link.close()
+            raise ReplacedHead(dial.address, heads.term, self.term)
         self._note_reached(dial)
         self._links[link] = heads.term
         return link
@@ -306,7 +302,7 @@ class Membership:
         return self._context
 
     def _search(self, context: ssl.SSLContext) -> finding.Search:
-        return finding.Search(self.term, Trust.NODE, self._stored.authority, context)
+        return finding.Search(self._stored.heads, Trust.NODE, self._stored.authority, context)
 
     def _note_reached(self, dial: Dial) -> None:
         self._working_address, self.local_address = dial.address, dial.local_address

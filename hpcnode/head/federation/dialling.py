@@ -19,7 +19,6 @@ from hpcnode.protocol.connections.dialling import (
     WATCH_SECONDS,
     AuthorityDial,
     DamagedKeys,
-    Dial,
     Trust,
     pinned_context,
 )
@@ -68,17 +67,13 @@ def _search(site: DialledSite, key: bytes) -> finding.Search:
         context = pinned_context(site.authority, key + site.certificate if key else b"")
     except DamagedKeys:
         raise Refused("Our key for it is lost.", "Remove the site and add it again.") from None
-    return finding.Search(site.heads.term, Trust.SITE, site.authority, context)
+    return finding.Search(site.heads, Trust.SITE, site.authority, context)
 
 
 @asynccontextmanager
 async def connect(site: DialledSite, key: bytes = b"") -> AsyncIterator[Link]:
     """With `key` we show our certificate; without it we are anonymous."""
-    search, addresses = _search(site, key), site.heads.to_try((), site.addresses)
-    if site.heads.others:
-        link = (await search.connect(addresses)).link
-    else:
-        link = await async_dialling.connect(Dial(addresses, Trust.SITE, search.context))
+    link, _, _ = await _search(site, key).connect(site.heads.to_try((), site.addresses))
     try:
         yield link
     finally:

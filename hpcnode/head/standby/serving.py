@@ -22,6 +22,7 @@ from hpcnode.protocol import framing
 from hpcnode.protocol.admin.standby import ListHeads, PromoteStandby
 from hpcnode.protocol.connections.link import LINK_ERRORS, Link, relay, tls_stream
 from hpcnode.protocol.framing import Call, Reply
+from hpcnode.protocol.heads import FindHeads, Heads
 from hpcnode.security import certificates
 
 log = logging.getLogger(__name__)
@@ -52,15 +53,29 @@ class StandbyServer:
         stream = tls_stream(transport, pair.trust.answering)
         link = Link(stream)
         with trio.fail_after(limits.HANDSHAKE_SECONDS):
-            await link.greet("The caller")
+            try:
+                await link.greet("The caller")
+            except trio.BrokenResourceError as error:
+                if getattr(error.__cause__, "reason", "") == "CALLBACK_FAILED":
+                    await transport.send_all(trust.REFUSAL)
+                return
             certificate = stream.getpeercert(binary_form=True)
-            if not certificate or certificates.identity_of(certificate).role != trust.PEER_ROLE:
+            if not certificate:
+                await self._refer(link)
+                return
+            if certificates.identity_of(certificate).role != trust.PEER_ROLE:
                 return
             greeting: Greeting = await link.receive(Greeting)
         if pair.is_from_peer(greeting):
             pair.handle(ev.PeerCalled(greeting.standing))
         with trio.move_on_after(1, shield=True):  # It may have become active just now.
             await link.send(pair.greeting())
+
+    async def _refer(self, link: Link) -> None:
+        """Name the other head to a node, login or site that was away when that one joined."""
+        call: Call = await link.receive(Call, limits.ANONYMOUS_FRAME_BYTES)
+        if call.name == FindHeads.wire_name() and (peer := self._pair.record.peer):
+            await link.send(Reply.of(Heads(others=tuple(peer.addresses))))
 
     async def _serve_user(self, stream: trio.SocketStream) -> None:
         uid, link = callers.peer_uid(stream), Link(stream)

@@ -23,6 +23,7 @@ _BLOCKING_SECONDS = 5.0
 HEAD_START_SECONDS = 0.25  # that an address has before the next is tried as well
 WATCH_SECONDS = 1.0  # between looks at a head that may take over
 STRANGER_SECONDS = 30.0  # the same, where something else answers
+REFERRAL_SECONDS = 2.0  # of a vain search, before a standby is asked where the other head is
 _LONGEST_PAUSE = 0.3
 _STANDBY_ALERT = "TLSV1_ALERT_ACCESS_DENIED"
 
@@ -142,7 +143,8 @@ class Dial:
         """What to raise when no address worked."""
         if not self._failures:
             return BadInput("The token names no head.", "Ask an administrator for a new one.")
-        return self._failures[0]
+        standbys = (failure for failure in self._failures if isinstance(failure, StandingBy))
+        return next(standbys, self._failures[0])
 
 
 class AuthorityDial(Dial):
@@ -202,6 +204,13 @@ def no_active_head(addresses: Sequence[str], failures: Mapping[str, HpcnodeError
     nobody = NoConnection(", ".join(addresses), "no head is active")
     nobody.remedy = "Start a head, or run `hpcnode standby promote` on the standby's machine."
     return nobody
+
+
+def referral_dial(address: str, trust: Trust, authority: str) -> Dial:
+    """A standby lets in only those who ask for it by the name that the heads use."""
+    context = pinned_context(authority)
+    context.check_hostname = False  # Only a head's certificate is valid for a server.
+    return Dial([address], trust, context, tls.PEER_NAME)
 
 
 def fingerprint_of(authority: str) -> bytes:

@@ -6,7 +6,9 @@ at all, so no address waits for another.
 
 import ssl
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from math import inf
 from typing import NamedTuple
 
 import trio
@@ -14,7 +16,7 @@ import trio
 from hpcnode.model import limits
 from hpcnode.model.errors import HpcnodeError, NotPermitted, Unreachable
 from hpcnode.protocol.connections import async_dialling, dialling, rpc
-from hpcnode.protocol.connections.dialling import Dial, ReplacedHead, Trust
+from hpcnode.protocol.connections.dialling import Dial, ReplacedHead, StandingBy, Trust
 from hpcnode.protocol.connections.link import Link
 from hpcnode.protocol.heads import FindHeads, Heads
 
@@ -27,20 +29,29 @@ class Found(NamedTuple):
 
 @dataclass(frozen=True)
 class Search:
-    """For a head in `term` or a later one."""
+    """For the active head, by a caller that was last told `heads`."""
 
-    term: int
+    heads: Heads
     trust: Trust
     authority: str
     context: ssl.SSLContext
 
     async def connect(self, addresses: Sequence[str]) -> Found:
-        """Waits out a take-over."""
+        """Where there is a standby, this waits out a take-over."""
+        if not self.heads.others:
+            dial = Dial(addresses, self.trust, self.context)
+            with suppress(StandingBy):
+                return Found(await async_dialling.connect(dial), dial, self.heads)
+        return await self._race(addresses)
+
+    async def _race(self, addresses: Sequence[str]) -> Found:
         found: list[Found] = []
         refusals: list[NotPermitted] = []
         failures: dict[str, HpcnodeError] = {}
+        known, refer_at = list(addresses), trio.current_time() + dialling.REFERRAL_SECONDS
 
         async def keep_trying(address: str, has_failed: trio.Event) -> None:
+            nonlocal refer_at
             for pause in dialling.pauses():
                 try:
                     found.append(await self._ask_as_member(address))
@@ -51,6 +62,11 @@ class Search:
                 except HpcnodeError as failure:
                     failures[address] = failure
                 has_failed.set()
+                if isinstance(failures[address], StandingBy) and trio.current_time() > refer_at:
+                    refer_at = inf
+                    for other in set(await self._referral(address)) - set(known):
+                        known.append(other)
+                        nursery.start_soon(keep_trying, other, trio.Event())
                 await trio.sleep(pause)
             nursery.cancel_scope.cancel()
 
@@ -66,7 +82,7 @@ class Search:
         finally:
             for spare in found:
                 await spare.link.close()
-        raise refusals[0] if refusals else dialling.no_active_head(addresses, failures)
+        raise refusals[0] if refusals else dialling.no_active_head(known, failures)
 
     async def successor(
         self, addresses: Sequence[str], pause: Callable[[], Awaitable[None]]
@@ -89,7 +105,7 @@ class Search:
                     continue
                 standby.note(address, None)
                 await found.link.close()
-                if found.heads.term > self.term:
+                if found.heads.term > self.heads.term:
                     later.append(found.heads)
                     nursery.cancel_scope.cancel()
                 return  # A term has one head, so this is only another of its addresses.
@@ -99,6 +115,17 @@ class Search:
                 nursery.start_soon(watch, address)
             await trio.sleep_forever()
         return later[0]
+
+    async def _referral(self, standby: str) -> Sequence[str]:
+        try:
+            dial = dialling.referral_dial(standby, self.trust, self.authority)
+            link = await async_dialling.connect(dial)
+            try:
+                return (await rpc.call(link, FindHeads(), limits.HANDSHAKE_SECONDS)).others
+            finally:
+                await link.close()
+        except HpcnodeError:
+            return ()
 
     async def _ask_as_member(self, address: str) -> Found:
         try:
@@ -113,9 +140,9 @@ class Search:
         dial = Dial([address], self.trust, context)
         link = await async_dialling.connect(dial)
         try:
-            heads = await rpc.call(link, FindHeads(self.term), limits.HANDSHAKE_SECONDS)
-            if heads.term < self.term:
-                raise ReplacedHead(address, heads.term, self.term)
+            heads = await rpc.call(link, FindHeads(self.heads.term), limits.HANDSHAKE_SECONDS)
+            if heads.term < self.heads.term:
+                raise ReplacedHead(address, heads.term, self.heads.term)
         except BaseException:
             await link.close()
             raise
