@@ -28,6 +28,7 @@ ROUTES = {
         R("GET /jobs/{job}/why", jobs.explain_job, "Say why it waits, and until when.", T.SHARED),
         R("GET /jobs/{job}/stats", jobs.measure_job, "Measure what it uses now.", T.SHARED),
         R("GET /jobs/{job}/failures", jobs.list_failures, "Group its failures by cause."),
+        R("GET /jobs/{job}/advice", jobs.advise, "Suggest sizes and limits, once it has ended."),
         R("GET /jobs/{job}/commands", jobs.list_commands, "Show what its first tasks run."),
         R("GET /jobs/{job}/terms", jobs.view_terms, "Give its terms as a job file's keys."),
         R("GET /jobs/{job}/export", jobs.export_job, "Download it as a job file."),

@@ -9,6 +9,7 @@ from hpcnode.formats.job_toml import write_job_toml
 from hpcnode.formats.job_xml import write_job_xml
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
+from hpcnode.model.experiments.advice import compare
 from hpcnode.model.views import FailureGroup, JobStats, JobView, TaskView, Why
 from hpcnode.portal import limits
 from hpcnode.portal.answers import Download, ListPage
@@ -78,6 +79,14 @@ def measure_job(head: Head, job: Id) -> JobStats:
 
 def list_failures(head: Head, job: Id) -> list[FailureGroup]:
     return head.call(r.ListFailures(job))
+
+
+def advise(head: Head, job: Id) -> list[str]:
+    view = head.call(r.ViewJob(job))
+    if not (view.state.has_ended and view.usage.attempts):
+        return []
+    causes = {view.cause, *(group.cause for group in list_failures(head, job))}
+    return [row.advice for row in compare(view, head.call(r.ExportJob(job)), causes) if row.advice]
 
 
 def list_commands(head: Head, job: Id) -> list[TaskCommand]:

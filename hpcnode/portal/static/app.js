@@ -52,7 +52,7 @@ function App({ isLinkSpent }) {
   }
   return html`
     ${isOut && html`<${SignIn} formerUser=${session?.user} isLinkSpent=${isLinkSpent} onSignedIn=${enter} />`}
-    ${session && !isOut && html`<${Frame} key=${session.user} />`}
+    ${session && !isOut && html`<${Frame} key=${session.user} session=${session} />`}
     ${!session && !isOut && html`<${Loading} />`}
     <${Toasts} />`;
 }

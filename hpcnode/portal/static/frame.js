@@ -2,11 +2,10 @@
 
 import { Icon } from "./components/icons.js";
 import { Heading } from "./components/page.js";
-import { Empty, Failure, Loaded, Notice } from "./components/status.js";
+import { Empty, Failure, Notice } from "./components/status.js";
 import { address, useAddress } from "./lib/address.js";
-import { get, route } from "./lib/api.js";
-import { setClock } from "./lib/format.js";
-import { useLoaded } from "./lib/live.js";
+import { route } from "./lib/api.js";
+import { useLive } from "./lib/live.js";
 import { html, useEffect, useErrorBoundary, useRef } from "./lib/ui.js";
 import { useViewer, Viewer } from "./lib/viewer.js";
 import { AccountPage } from "./pages/account.js";
@@ -20,7 +19,7 @@ import { SitesPage } from "./pages/sites.js";
 import { SubmitPage } from "./pages/submit/page.js";
 import { UsagePage } from "./pages/usage.js";
 
-const CLUSTER_SECONDS = 10;
+const NOTICE_SECONDS = 10;
 
 // By the first part of the address. `item` is the page for /NAME/SOMETHING.
 const SECTIONS = [
@@ -53,7 +52,7 @@ function TopBar({ current }) {
   const mark = (name) => (name === current ? "page" : null);
   return html`
     <header class="top">
-      <a class="brand" href="#/"><img src="/static/icon.svg" width="22" height="22" alt="" /><span>${viewer.name}</span></a>
+      <a class="brand" href="#/"><img src="/static/icon.svg" width="22" height="22" alt="" /><span>${viewer.cluster}</span></a>
       <nav aria-label="Main">
         ${SECTIONS.filter((section) => section.title && (viewer.isStaff || !section.isForStaff)).map((section) => html`
           <a href=${address([section.name])} aria-current=${mark(section.name)}><${Icon} name=${section.icon} />${section.title}</a>`)}
@@ -89,15 +88,11 @@ function Page({ outage, notice }) {
     </main>`;
 }
 
-export function Frame() {
-  const cluster = useLoaded("cluster", async (signal) => {
-    const view = await get(route(["cluster"]), signal);
-    setClock(view.time);
-    return view;
-  }, CLUSTER_SECONDS);
-  if (!cluster.data) return html`<main><${Loaded} from=${cluster} /></main>`;
+export function Frame({ session }) {
+  const { data, error } = useLive(route(["overview"]), NOTICE_SECONDS);
+  const { notice = "", faults = [] } = data ?? {};
   return html`
-    <${Viewer.Provider} value=${cluster.data}>
-      <${Page} outage=${cluster.error} notice=${cluster.data.notice} />
+    <${Viewer.Provider} value=${{ ...session, notice, faults }}>
+      <${Page} outage=${error} notice=${notice} />
     <//>`;
 }

@@ -1,6 +1,7 @@
 // Requests to the portal's HTTP interface.
 
 import { queryText } from "./address.js";
+import { setClock } from "./format.js";
 import { signedOut } from "./signals.js";
 
 const CSRF_KEY = "hpcnode.csrf";
@@ -43,6 +44,7 @@ async function request(url, { headers, ...options }) {
   } catch {
     throw new ApiError(0);
   }
+  setClock(response.headers.get("Date"));
   if (!response.ok) throw refusal(response.status, await response.json().catch(() => null));
   return response;
 }

@@ -2,12 +2,14 @@
 
 const SIZE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 const TIME_UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+const CLOCK_TOLERANCE = 5; // the header has whole seconds, and takes a while to arrive
 
 let skew = 0;
 
 /** Ages are counted on the cluster's clock, since the browser's may be wrong. */
-export function setClock(time) {
-  skew = seconds(time) - Date.now() / 1000;
+export function setClock(dateHeader) {
+  const difference = seconds(dateHeader) - Date.now() / 1000;
+  skew = Math.abs(difference) > CLOCK_TOLERANCE ? difference : 0;
 }
 
 export function now() {

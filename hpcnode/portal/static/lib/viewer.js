@@ -1,4 +1,4 @@
-// The cluster as the signed-in user sees it: the object of `hpcnode cluscfg view`.
+// Who is signed in, with the notice and the faults that they should see.
 
 import { createContext, useContext } from "./ui.js";
 
@@ -6,10 +6,10 @@ export const Viewer = createContext(null);
 
 /** These only decide what is offered. The head decides what is allowed. */
 export function useViewer() {
-  const cluster = useContext(Viewer);
+  const session = useContext(Viewer);
   return {
-    ...cluster,
-    isStaff: cluster.is_admin || cluster.is_operator,
-    mayRead: (job) => cluster.is_admin || job.owner === cluster.user,
+    ...session,
+    isStaff: session.is_admin || session.is_operator,
+    mayRead: (job) => session.is_admin || job.owner === session.user,
   };
 }

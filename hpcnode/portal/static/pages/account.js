@@ -55,6 +55,5 @@ export function AccountPage() {
     <${Card} title="Sessions and logins">
       <${Loaded} from=${tokens}>${(rows) => html`<${TokenTable} label="Sessions and logins" rows=${own(rows, false)} empty=${html`<${Empty} title="There are none." />`} />`}<//>
     <//>
-    <${Card} title="Colours"><${Chips} label="Colours" options=${THEMES} value=${theme} onChange=${choose} /><//>
-    <p class="small quiet">hpcnode ${viewer.release}</p>`;
+    <${Card} title="Colours"><${Chips} label="Colours" options=${THEMES} value=${theme} onChange=${choose} /><//>`;
 }

@@ -25,11 +25,11 @@ const SITE_COLUMNS = [
 ];
 
 const JOB_COLUMNS = [
-  { title: "Job", kind: "title", cell: (job) => html`<${JobLink} job=${job} />` },
-  { title: "State", kind: "state", cell: (job) => html`<${Badge} state=${job.state} />` },
-  { title: "Owner", cell: (job) => job.owner },
-  { title: "Way", cell: (job) => ({ sent: `sent to ${job.site}`, received: `from ${job.site}`, local: "local" })[job.direction] },
-  { title: "Accounts", cell: (job) => some(job.accounts, 3) },
+  { title: "Job", kind: "title", cell: ({ job }) => html`<${JobLink} job=${job} />` },
+  { title: "State", kind: "state", cell: ({ job }) => html`<${Badge} state=${job.state} />` },
+  { title: "Owner", cell: ({ job }) => job.owner },
+  { title: "Way", cell: ({ site, direction }) => ({ sent: `sent to ${site}`, received: `from ${site}`, local: "local" })[direction] },
+  { title: "Accounts", cell: ({ accounts }) => some(accounts, 3) },
 ];
 
 function Unlink({ site }) {

@@ -31,6 +31,7 @@ async function add(values) {
     start: values.start ? new Date(values.start).toISOString() : undefined,
     who: listOf(values.who),
     every: values.every || undefined,
+    zone: values.every ? Intl.DateTimeFormat().resolvedOptions().timeZone : undefined,
     ...held[values.holds],
   }));
   return `Reserved ${values.name}.`;

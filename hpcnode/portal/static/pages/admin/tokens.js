@@ -8,6 +8,7 @@ import { Badge, When } from "../../components/values.js";
 import { post, route, send } from "../../lib/api.js";
 import { useLive } from "../../lib/live.js";
 import { html } from "../../lib/ui.js";
+import { useViewer } from "../../lib/viewer.js";
 import { AddNode, LIFETIME } from "./node-verbs.js";
 
 export function useTokens() {
@@ -20,8 +21,9 @@ function Revoke({ token: { id, kind } }) {
 }
 
 export function TokenTable({ label, rows, empty, namesUsers }) {
+  const { id: ownId } = useViewer();
   const columns = [
-    { title: "Id", kind: "title", cell: (token) => html`<code>${token.id}</code>` },
+    { title: "Id", kind: "title", cell: (token) => html`<code>${token.id}</code> ${token.id === ownId && html`<${Badge} state="this browser" tone="active" />`}` },
     { title: "Kind", kind: "state", cell: (token) => html`<${Badge} state=${token.kind} tone="idle" />` },
     namesUsers && { title: "User", cell: (token) => token.user },
     { title: "Expires", cell: (token) => (token.expires_at ? html`<${When} time=${token.expires_at} exact />` : "never") },

@@ -43,13 +43,12 @@ function Figures({ overview }) {
 
 /** What needs an administrator. */
 export function Faults() {
-  const { faults, warnings } = useViewer();
-  const all = [...faults, ...warnings];
-  if (!all.length) return null;
+  const { faults } = useViewer();
+  if (!faults.length) return null;
   return html`
-    <${Notice} tone=${faults.length ? "bad" : "warn"}>
-      ${all.slice(0, MOST_FAULTS).map((text) => html`<span>${text}</span>`)}
-      ${all.length > MOST_FAULTS && html`<a href="#/nodes">And ${all.length - MOST_FAULTS} more</a>`}
+    <${Notice} tone="bad">
+      ${faults.slice(0, MOST_FAULTS).map((text) => html`<span>${text}</span>`)}
+      ${faults.length > MOST_FAULTS && html`<a href="#/nodes">And ${faults.length - MOST_FAULTS} more</a>`}
     <//>`;
 }
 

@@ -1,5 +1,6 @@
 // A job's output as it is written, kept within bounds.
 
+import { size } from "../../lib/format.js";
 import { useEffect, useState } from "../../lib/ui.js";
 
 const MOST_CHARACTERS = 300_000; // of one stream of one attempt; the end is what is kept
@@ -24,12 +25,14 @@ class Transcript {
     const key = [piece.task_id, piece.index, piece.attempt, piece.stream].join(" ");
     if (!this.sections.has(key)) {
       if (this.sections.size >= MOST_SECTIONS || this.length > MOST_IN_ALL) return false;
-      this.sections.set(key, { ...piece, key, text: "" });
+      this.sections.set(key, { ...piece, key, text: "", end: 0 });
     }
     const section = this.sections.get(key);
-    const text = section.text + piece.text;
+    const gap = piece.offset > section.end ? `\n[${size(piece.offset - section.end)} left out${piece.gap_reason && `: ${piece.gap_reason}`}]\n` : "";
+    const text = section.text + gap + piece.text;
+    const isCut = section.isCut || text.length > MOST_CHARACTERS;
     this.length += Math.min(text.length, MOST_CHARACTERS) - section.text.length;
-    this.sections.set(key, { ...section, text: text.slice(-MOST_CHARACTERS), isCut: section.isCut || text.length > MOST_CHARACTERS });
+    this.sections.set(key, { ...section, text: text.slice(-MOST_CHARACTERS), isCut, end: piece.offset + piece.size });
     return true;
   }
 }

@@ -9,6 +9,7 @@ import { duration, elapsed, now, number, size, some, sum } from "../../lib/forma
 import { SELDOM, useLoaded } from "../../lib/live.js";
 import { html } from "../../lib/ui.js";
 import { useAbout } from "./follow.js";
+import { hasEnded } from "./verbs.js";
 
 const MOST_SAMPLES = 1200;
 const MOST_INSTANCES = 500;
@@ -59,7 +60,7 @@ function Totals({ job }) {
   const against = (what, used, limit, show) => (limit
     ? html`<${Meter} used=${used} whole=${limit} text="${what}: ${show(used)} of the ${show(limit)} asked for" />`
     : html`<span class="small">${what}: ${show(used)}, with no limit</span>`);
-  const advice = useAbout(job, ["advice"], { every: SELDOM }).data ?? [];
+  const advice = useAbout(job, ["advice"], { isWanted: hasEnded(job) }).data ?? [];
   return html`
     <${Card} title="Asked for and used" aside=${html`<span class="small quiet">Over ${number(usage.attempts)} ended ${usage.attempts === 1 ? "attempt" : "attempts"}</span>`}>
       <${Meter} used=${usage.cpu_seconds} whole=${usage.core_seconds}
