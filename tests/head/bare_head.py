@@ -48,7 +48,15 @@ class BareHead:
         facts = NodeFacts(cores=8, memory=64 << 30, protocol=2)
         record = NodeRecord(name="ash", key_id="", facts=facts, approval=NodeState.READY)
         sessions.enter(self.state, record)
-        self.node = self.state.node("ash")
+        self._connect()
+
+    def restart(self):
+        self.state = recover(HeadConfig(), trio.run(reads.everything_live, self.database), 0.0)
+        self.state.queue.plan_from = 0.0
+        self._connect()
+
+    def _connect(self):
+        self.node = self.state.nodes.changed["ash"] = self.state.node("ash")
         self.node.connected = self.node.info.available = True
         self.commit()
 
@@ -78,8 +86,8 @@ class BareHead:
     def cancel(self, job, task=None, **options):
         apply(self.state, CancelJob(OWNER, Cancel(Instances(job.id, task), **options)))
 
-    def end_what_is_leased(self):
-        for lease_id, pool in list(self.node.leases.items()):
+    def end_what_is_leased(self, most=None):
+        for lease_id, pool in list(self.node.leases.items())[:most]:
             lease = pool.record.leases[lease_id]
             ended = [Result(lease_id, at, Cause.SUCCESS, 0, 0.0, 0.0) for at in lease.positions]
             results.conclude(self.state, self.node, pool, lease, ended, 0.0)

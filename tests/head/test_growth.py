@@ -67,6 +67,21 @@ def test_a_slot_has_at_most_an_eighth_more_memory_than_its_task_asks(term, one_b
         head.end_what_is_leased()
 
 
+def test_no_task_enters_a_slot_that_was_made_for_less_before_a_restart():
+    head = BareHead()
+    small = [task(memory=1024 * MIB)] * 30
+    job = head.submit(small + [task(memory=2048 * MIB + number) for number in range(20)])
+    head.add(job, *[task(memory=1100 * MIB)] * 30)
+    head.end_what_is_leased()
+    head.restart()
+    job = head.state.jobs.by_id[job.id]
+    while not job.is_done:
+        assert job.leases()
+        for pool, lease in job.leases():
+            assert job.task(lease.task).spec.memory <= pool.record.share.memory
+        head.end_what_is_leased(most=1)
+
+
 def test_the_loop_does_nothing_for_each_task_of_a_prepared_job():
     calls = []
     for count in (400, 4000):

@@ -13,7 +13,7 @@ from hpcnode.head.state.records import JobRecord, Progress
 from hpcnode.head.store import schema
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.head.store.interface import transact
-from hpcnode.head.store.reads import specs_in
+from hpcnode.head.store.reads import progress_of, specs_in
 
 FAULTS = ("crashes before", "crashes after", "fails at")
 _FREE_BYTES = 1 << 40
@@ -84,9 +84,8 @@ class Disk:
     def progress(self, job, task):
         rows = self.query("SELECT value FROM progress WHERE job=? AND task=?", job, task)
         if not rows:
-            return Progress.untouched(self.specs(job)[task])
-        [(data,)] = rows
-        return msgpack.decode(data, type=Progress)
+            return progress_of(self.record(job), task, self.specs(job)[task], None)
+        return msgpack.decode(rows[0][0], type=Progress)
 
     def cpu_seconds(self, job, node):
         sql = "SELECT total(cpu_seconds) FROM charges WHERE job=? AND node=?"

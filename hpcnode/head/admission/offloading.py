@@ -1,10 +1,8 @@
 """Judging a large job beside the event loop, so that it holds up no other user and no heartbeat."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TypeVar
 
-from hpcnode.head.apply import memory_share, prepare
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.runtime.side_work import SideWork
 from hpcnode.head.state.entities import JobEntry, PreparedTasks
@@ -44,9 +42,4 @@ async def prepare_if_large(
     """For a new job, or else to follow the tasks of `job`. The core prepares a few by itself."""
     if not is_large(tasks):
         return None
-    share = job.record.memory_share if job else memory_share(head.state)
-    first = len(job.tasks) + 1 if job else 1
-    work = partial(
-        prepare, terms, tasks, head.state.origins.find(origin), share, first, compress=True
-    )
-    return await run_check(head, tasks, work)
+    return await run_check(head, tasks, head.preparation(terms, tasks, origin, job))

@@ -26,7 +26,7 @@ from hpcnode.protocol.step_records import ListSteps, StepView
 _LONGEST_WAIT = 600.0
 _PAGE_ROWS = 10_000
 _PAGE_BYTES = 4 << 20
-_TASKS_A_TURN = 200  # of the event loop
+_TASKS_A_TURN, _JOBS_A_TURN = 200, 2500  # of the event loop
 
 
 def bounded_wait(seconds: float) -> float:
@@ -38,8 +38,13 @@ async def list_jobs(head: Head, caller: Caller, request: r.ListJobs) -> list[Job
     await head.engine.settled()
     since = request.since.timestamp() - head.state.skew if request.since else None
     records = await reads.job_records(head.database, request, since)
-    state = head.state
-    return [job_views.job_view(state, record) for record in records]
+    views: list[JobView] = []
+    for at in range(0, len(records), _JOBS_A_TURN):
+        if at:
+            await trio.lowlevel.checkpoint()
+        state = head.state
+        views += [job_views.job_view(state, record) for record in records[at : at + _JOBS_A_TURN]]
+    return views
 
 
 @handles(r.ViewJob, Access.USER)

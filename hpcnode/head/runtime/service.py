@@ -8,18 +8,19 @@ from typing import Any, TypeVar
 
 import trio
 
-from hpcnode.head.apply import job_from
+from hpcnode.head.apply import job_from, memory_share, prepare
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.runtime.node_links import NodeLinks
 from hpcnode.head.runtime.side_work import SideWork
 from hpcnode.head.state.callers import Caller, check_owner
 from hpcnode.head.state.commit import Commit
-from hpcnode.head.state.entities import JobEntry
+from hpcnode.head.state.entities import JobEntry, PreparedTasks
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.parts.access import AUTHORITY_KEY, SEALING_KEY
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.store import reads
 from hpcnode.model.errors import NotFound
+from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.security.certificates import Authority
 from hpcnode.security.sealing import Sealer
 
@@ -173,6 +174,15 @@ class Head:
     async def _forget_last_read(self) -> None:
         await trio.sleep(_KEEP_READ_SECONDS)
         self._last_read = {}
+
+    def preparation(
+        self, terms: JobSpec, tasks: list[TaskSpec], origin: Origin, job: JobEntry | None
+    ) -> Callable[[], PreparedTasks]:
+        """Work for a thread: these tasks made ready for a new job, or to follow those of `job`."""
+        share = job.record.memory_share if job else memory_share(self.state)
+        first = len(job.tasks) + 1 if job else 1
+        shared = self.state.origins.find(origin)
+        return partial(prepare, terms, tasks, shared, share, first, compress=True)
 
     async def own_job_to_read(self, caller: Caller, job_id: int, task: int | None) -> JobEntry:
         job = await self.job_to_read(job_id, task)

@@ -60,7 +60,7 @@ def specs_in(row: bytes) -> list[TaskSpec]:
         raise DamagedRecord("a job's record is damaged") from None
 
 
-def _progress_of(job: JobRecord, number: int, spec: TaskSpec, row: bytes | None) -> Progress:
+def progress_of(job: JobRecord, number: int, spec: TaskSpec, row: bytes | None) -> Progress:
     if row is not None:
         return _progress(row)
     progress = Progress.untouched(spec)
@@ -77,7 +77,8 @@ async def _load_tasks(
     records = {record.id: record for record in jobs}
     of_jobs, ids = "job IN (SELECT value FROM json_each(?))", json.dumps(list(records))
     sql = f"SELECT * FROM tasks WHERE {of_jobs} AND id BETWEEN ? AND ? ORDER BY job, id"
-    rows = [(*row[:3], specs_in(row[3])) for row in await database.read(sql, ids, first, last)]
+    packed = await database.read(sql, ids, first, last)
+    rows = [(job, start, origin, specs_in(data)) for job, start, origin, data in packed]
     end = max((start + len(specs) for _, start, _, specs in rows), default=0)
     sql = f"SELECT * FROM progress WHERE {of_jobs} AND task>=? AND task<?"
     found = {(job, task): data for job, task, data in await database.read(sql, ids, first, end)}
@@ -85,7 +86,7 @@ async def _load_tasks(
         tasks = stored.tasks.setdefault(job, [])
         for number, spec in enumerate(specs, start):
             data = found.get((job, number))
-            progress = _progress_of(records[job], number, spec, data)
+            progress = progress_of(records[job], number, spec, data)
             tasks.append(StoredTask(number, origin, spec, progress, number == start, bool(data)))
     await _load_origins(database, stored, sorted({row[2] for row in rows} - stored.origins.keys()))
     return int(end)
