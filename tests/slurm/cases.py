@@ -178,6 +178,45 @@ ANYWHERE = {
         "job=$(sbatch --parsable -H script); squeue -hj $job -o 'job%i %T'\n"
         "squeue -hrj $job -o 'job%i %K'; scontrol release $job",
     ),
+    "element-held": Case(
+        "-a 1-3 -b now+1hour",
+        "echo ran",
+        "job=$(sbatch --parsable script); scontrol uhold ${job}_2\n"
+        "squeue -hrj $job -t PD -o '%K %r' | grep Held\n"
+        "scontrol update JobId=$job StartTime=now; scancel ${job}_2",
+    ),
+    "throttle-changed": Case(
+        "-a 1-3%1",
+        "true",
+        "job=$(sbatch --parsable -H script); scontrol update JobId=$job ArrayTaskThrottle=2\n"
+        "scontrol show job $job | grep -om1 ArrayTaskThrottle=.; scontrol release $job",
+    ),
+    "limit-changed": Case(
+        "-t 10",
+        "scontrol update JobId=$SLURM_JOB_ID TimeLimit=20; squeue -hj $SLURM_JOB_ID -o %l\n"
+        "scontrol update JobId=$SLURM_JOB_ID TimeLimit=+5; squeue -hj $SLURM_JOB_ID -o %l",
+    ),
+    "dependency-dropped": Case(
+        "",
+        "echo ran",
+        "first=$(sbatch --parsable -H -J first script); job=$(sbatch --parsable -d $first script)\n"
+        "scontrol update JobId=$job Dependency=; scancel $first",
+    ),
+    "queue-fields": Case(
+        "-N1 -n2 -c2 --mem=200 -t 90 -A physics -p big -C fast --gres=gpu:1 --comment=why",
+        line="job=$(sbatch --parsable -H script)\n"
+        "squeue -j $job -o '%.9P|%8j|%u|%.2t|%M|%l|%C|%m|%a|%f|%k|%R|%N|%S|%b|%E|%L'\n"
+        "squeue -j $job -O Partition,Name:8,StateCompact:3,NumCPUs,TimeLimit,Reason; scancel $job",
+    ),
+    "signal-to-steps": Case(
+        "-J steps",
+        "srun bash -c 'trap \"exit 4\" USR1; touch started; while :; do sleep 1 & wait; done'",
+        f"sbatch script; {UNTIL_STARTED}; scancel -s USR1 -n steps",
+    ),
+    "steps-listed": Case(
+        "",
+        "srun -J inner squeue -s -j $SLURM_JOB_ID -o 'job%i %j %u %N'",
+    ),
     "killed": Case("", "kill -9 $$"),
     "killed-step": Case("", "srun sh -c 'kill -9 $$'"),
     "missing-program": Case("", "srun ./absent 2>/dev/null || echo failed"),
@@ -337,6 +376,11 @@ WITH_GPUS = {
 ALONE = {
     "whole-nodes": Case("-N2 --exclusive", BOTH),
     "whole-with-tasks": Case("-w n1 -n2 --exclusive", BOTH),
+    "node-fields": Case(
+        "-w n1 -c3",
+        "sinfo -N -p fast -o '%N %c %m %T %C %P'; sinfo -p small -o '%P %a %l %D %t %N'\n"
+        "scontrol show node n1 | grep -oE '(CPUAlloc|CPUTot|State)=\\w+'",
+    ),
     "all-memory": Case("-w n1 --mem=0"),
     "reservation": Case(
         "--reservation=mine",

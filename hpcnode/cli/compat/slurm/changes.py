@@ -68,6 +68,14 @@ def _release(head: HeadConnection, named: values.JobId) -> None:
     head.call(ModifyInstances(named.target, hold=False))
 
 
+def _shifted(limit: float | None, change: str) -> str:
+    """For TimeLimit=+10 and TimeLimit=-10."""
+    by = values.parse_time(change[1:]) or 0
+    if not limit or (seconds := limit + (by if change[0] == "+" else -by)) <= 0:
+        raise BadInput(f"The job's limit cannot change by {quoted(change)}.", "Give the new limit.")
+    return values.format_time(seconds)
+
+
 def update(head: HeadConnection, given: Given) -> None:
     """`given` has the keys in small letters. All are read before anything changes."""
     named = values.JobId.parse(given.pop("jobid"))
@@ -83,6 +91,8 @@ def update(head: HeadConnection, given: Given) -> None:
             f"Name it as {named.job}.",
         )
     job = head.call(requests.ViewJob(named.job))
+    if given.get("timelimit", "")[:1] in ("+", "-"):
+        given["timelimit"] = _shifted(job.runtime_seconds, given["timelimit"])
     request = requests.ModifyJob(named.job, JobSpec())
     for key, (term, read) in _TERMS.items():
         if key in given:

@@ -1,6 +1,7 @@
 """Usage: squeue [OPTION...]"""
 
 import sys
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from hpcnode.cli.compat.slurm import complain, values
@@ -9,6 +10,7 @@ from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.hostlist import format_hosts
 from hpcnode.cli.compat.slurm.options import Given, Options
 from hpcnode.cli.compat.slurm.rows import CODES, Row, read_states
+from hpcnode.cli.compat.slurm.step_rows import BatchStep, recorded_steps, srun_rows
 from hpcnode.cli.compat.slurm.tables import Field, FormatTable
 from hpcnode.cli.compat.slurm.variables import read_variables
 from hpcnode.client import watching
@@ -18,7 +20,7 @@ from hpcnode.protocol.requests import ListJobs
 OPTIONS = Options(
     """j,jobs= u,user= me n,name= A,account= p,partition= w,nodelist= t,states= M,clusters= a,all
     h,noheader o,format= O,Format= l,long r,array q,qos= only-job-state S,sort= L,licenses=
-    R,reservation=""",
+    R,reservation= s,steps""",
     lists="jobs states user name",
 )
 SHOWN_AFTER_END = 600  # seconds
@@ -30,6 +32,7 @@ _VARIABLES = """
 """
 _DEFAULT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
+_OF_STEPS = "%.15i %.8j %.9P %.8u %.9M %N"
 
 
 def _limit(row: Row, used: float = 0.0) -> str:
@@ -107,6 +110,7 @@ FIELDS: list[Field[Row]] = [
     Field("", "StdOut", "STDOUT", lambda row: row.path("output") or "N/A"),
     Field("", "StdErr", "STDERR", lambda row: row.path("error") or "N/A"),
 ]
+_STEP_ID: Field[Row] = Field("i", "StepID", "STEPID", lambda row: row.id)
 
 
 def run(words: list[str]) -> int:
@@ -116,7 +120,10 @@ def run(words: list[str]) -> int:
         from_env.pop("format", None)
         from_env.pop("Format", None)
     given = from_env.overlaid_with(typed)
-    table = FormatTable(FIELDS, given, _LONG if "long" in given else _DEFAULT)
+    if "steps" in given:
+        table = FormatTable([_STEP_ID, *FIELDS[1:]], given, _OF_STEPS)
+    else:
+        table = FormatTable(FIELDS, given, _LONG if "long" in given else _DEFAULT)
     ids, names = given.read("jobs", values.parse_ids), given.selection("name")
     states = given.read("states", read_states) if "states" in given else {"PENDING", "RUNNING"}
     recently = datetime.now(UTC) - timedelta(seconds=SHOWN_AFTER_END)
@@ -132,8 +139,18 @@ def run(words: list[str]) -> int:
             return 1
         if "long" in given and "noheader" not in given:
             print(datetime.now().ctime())
-        table.print(row for row in rows if _has_terms(row, given))
+        rows = [row for row in rows if _has_terms(row, given)]
+        table.print(_running_steps(head, rows) if "steps" in given else rows)
     return 0
+
+
+def _running_steps(head: HeadConnection, rows: list[Row]) -> Iterator[Row]:
+    running = [row for row in rows if row.state == "RUNNING"]
+    recorded = recorded_steps(head, running)
+    for row in running:
+        yield from (step for step in srun_rows(row, recorded) if step.state == "RUNNING")
+        if row.path("output"):
+            yield BatchStep(row)
 
 
 def _check_filters(head: HeadConnection, given: Given) -> None:
