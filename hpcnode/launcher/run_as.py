@@ -20,7 +20,7 @@ class RunAs:
     def __init__(self, spec: ShepherdSpec) -> None:
         self.node, self.shepherd_dir = spec.node, os.fsencode(spec.shepherd_dir)
         self.scratch = Scratch(self.shepherd_dir)
-        self.cgroup = spec.cgroup if _enter_cgroup(spec.cgroup) else ""
+        self.cgroup = spec.cgroup if enter_cgroup(spec.cgroup) else ""
         self.kernel_limit = KernelLimit.open(self.cgroup)
         account = _find_account(spec)
         try:
@@ -50,13 +50,14 @@ class RunAs:
         }
 
 
-def _enter_cgroup(cgroup: str) -> bool:
+def enter_cgroup(cgroup: str) -> bool:
     if not cgroup:
         return False
     try:
         os.makedirs(cgroup, 0o755, exist_ok=True)
-        with open(f"{cgroup}/cgroup.procs", "wb", buffering=0) as members:
-            members.write(b"0")
+        with open(f"{cgroup}/cgroup.procs", "r+b", buffering=0) as members:
+            if b"%d" % os.getpid() not in members.read().split():  # A spare is there already.
+                members.write(b"0")
     except OSError:
         return False
     return True

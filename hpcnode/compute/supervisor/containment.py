@@ -43,8 +43,10 @@ class Cgroups:
         return self.root and f"{self.root}/{name}"
 
     def close(self) -> None:
-        with suppress(OSError):  # It is in use while tasks go on.
-            os.rmdir(self.root)
+        """Also removes that of a spare whose launcher was killed."""
+        for cgroup in (*Path(self.root).glob("*/"), self.root) if self.root else ():
+            with suppress(OSError):  # It is in use while tasks go on.
+                os.rmdir(cgroup)
 
 
 def own_cgroup() -> Path | None:

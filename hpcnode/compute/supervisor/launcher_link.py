@@ -5,6 +5,7 @@ import resource
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 
 import trio
 
@@ -63,6 +64,19 @@ class LauncherLink:
                     await trio.sleep(0.005)
                 else:
                     return self._cleared.setdefault(spec.name, trio.Event())
+
+    def fork_spare(self, spec: protocol.ShepherdSpec) -> None:
+        with suppress(OSError):  # Then `fork` does all the work.
+            self.start().send(protocol.encode(tuple(spec)))
+
+    async def stop(self) -> None:
+        """It takes its spare with it. Shepherds go on."""
+        if self._socket:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_WR)
+        with trio.move_on_after(2):
+            while self._socket:
+                await trio.sleep(0.005)
 
     async def _listen(self, connection: socket.socket, process: subprocess.Popen[bytes]) -> None:
         try:

@@ -35,10 +35,25 @@ class ShepherdPool:
         self._nursery, self._spool, self._owner = nursery, spool, owner
         self._launcher = LauncherLink(nursery)
         self._idle: dict[str, list[ShepherdLink]] = {}
+        self._spare: p.ShepherdSpec | None = None
+        self._is_closed = False
 
     def start_launcher(self) -> None:
         with suppress(OSError):  # The first task will try again.
             self._launcher.start()
+        self.keep_a_spare()
+
+    def keep_a_spare(self) -> None:
+        """The next shepherd is forked ahead of its task. Until then it is no user's process."""
+        if self.cgroups.root and not (self._spare or self._is_closed):
+            name = secrets.token_hex(6)
+            self._spare = p.ShepherdSpec(name, "", "", "", self.cgroups.path_for(name), b"")
+            self._launcher.fork_spare(self._spare)
+
+    async def close(self) -> None:
+        self._is_closed = True
+        await self._launcher.stop()
+        self.cgroups.close()
 
     def take_idle(self, account: str, group: str) -> ShepherdLink | None:
         """One that has given up its rights cannot change its group."""
@@ -50,7 +65,7 @@ class ShepherdPool:
 
     def start(self, node: str, account: str, group: str, scratch: str) -> ShepherdLink:
         """It can be given a request at once. Raises `OSError`."""
-        name = secrets.token_hex(6)
+        name = self._spare.name if self._spare else secrets.token_hex(6)
         shepherd_dir, cgroup = f"{scratch}/{name}", self.cgroups.path_for(name)
         mark, step_fields = os.urandom(p.MARK_BYTES), len(p.StepLaunchRequest._fields)
         spec = p.ShepherdSpec(name, node, account, shepherd_dir, cgroup, mark, group, step_fields)
@@ -62,6 +77,8 @@ class ShepherdPool:
         except OSError:
             journal.release()
             raise
+
+        self._spare = None
 
         async def launch() -> None:
             cleared = None

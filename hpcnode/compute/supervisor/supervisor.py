@@ -106,7 +106,7 @@ class Supervisor:
         with trio.move_on_after(3 + max((each.entry.grace_period for each in ending), default=0)):
             while any(end_tasks or shepherd.is_stopping for shepherd in self.shepherds.live):
                 await trio.sleep(0.005)
-        self.shepherds.cgroups.close()
+        await self.shepherds.close()
 
     # Starting.
 
@@ -358,6 +358,7 @@ class Supervisor:
             await trio.sleep(1)
             now = p.boot_clock()
             self.shepherds.stop_long_idle(now)
+            self.shepherds.keep_a_spare()
             for attempt in self._attempts.values():
                 attempt.enforce(now)
         self._prepared.clear()  # They hold secrets.
