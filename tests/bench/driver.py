@@ -7,16 +7,22 @@ import os
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 TRUE = ["/bin/true"]
+
+
+def _slow_pid(_):
+    time.sleep(0.05)
+    return os.getpid()
 
 
 def _time_calls(pool, size, slots):
     """With every worker warm. Each call is submitted by itself, and has its own future."""
     pids = set()
     while len(pids) < slots:
-        pids.update(pool.map(lambda _: time.sleep(0.05) or os.getpid(), range(2 * slots)))
+        pids.update(pool.map(_slow_pid, range(2 * slots)))
     began = time.perf_counter()
     futures = [pool.submit(abs, -number) for number in range(size)]
     assert [future.result() for future in futures] == list(range(size))
@@ -75,6 +81,25 @@ class Hpcnode:
         with self.cluster.executor(workers=self.slots) as pool:
             return _time_calls(pool, size, self.slots)
 
+    def waiting_calls(self, size):
+        return self._wait(size, workers=None)
+
+    def waiting_calls_of_workers(self, size):
+        return self._wait(size, workers=self.slots)
+
+    def _wait(self, size, workers):
+        """Leaves calls that sleep or are queued behind those. A size of 0 ends them."""
+        if size:
+            self.pool = self.cluster.executor(workers=workers)
+            self.futures = [self.pool.submit(time.sleep, 3600) for _ in range(size)]
+            while sum(future.running() for future in self.futures) < self.slots:
+                time.sleep(0.1)
+        else:
+            for view in reversed(self.cluster.jobs(states=["Queued", "Running"])):
+                self.cluster.job(view.id).cancel()
+            self.pool.shutdown()
+        return os.getpid()
+
 
 class HyperQueue:
     """At its fastest: no journal, no output files, and no progress bar."""
@@ -130,12 +155,39 @@ class HyperQueue:
     def jobs(self, size):
         return self._run([self._job([TRUE]) for _ in range(size)])
 
+    jobs_together = jobs  # It has no call for many.
+
+
+class Dask:
+    """A process of one thread for each slot, and no dashboard. `map` is its quickest way in."""
+
+    def __init__(self, slots):
+        from distributed import Client
+
+        self.client = Client(n_workers=slots, threads_per_worker=1, dashboard_address=None)
+
+    def calls(self, size):
+        began = time.perf_counter()
+        futures = self.client.map(abs, range(0, -size, -1), pure=False)
+        assert self.client.gather(futures) == list(range(size))
+        return time.perf_counter() - began
+
+
+class ProcessPool:
+    def __init__(self, slots):
+        self.slots = slots
+
+    def calls(self, size):
+        with ProcessPoolExecutor(self.slots) as pool:
+            return _time_calls(pool, size, self.slots)
+
 
 if __name__ == "__main__":
     # HyperQueue prints on standard output, so the answers get a descriptor of their own.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    client = {"hpcnode": Hpcnode, "HyperQueue": HyperQueue}[sys.argv[1]](int(sys.argv[2]))
+    kinds = {"hpcnode": Hpcnode, "HyperQueue": HyperQueue, "Dask": Dask, "processes": ProcessPool}
+    client = kinds[sys.argv[1]](int(sys.argv[2]))
     for line in sys.stdin:
         work, size = line.split()
         print(getattr(client, work)(int(size)), file=answers, flush=True)

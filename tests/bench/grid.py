@@ -25,6 +25,7 @@ import hpcnode
 from hpcnode.model.settings.places import parse_address
 from hpcnode.protocol import sites as wire
 from hpcnode.security.tokens import parse_token
+from tests.bench.rig import Finding
 from tests.chaos.proxy import Proxy
 from tests.grid.sites import call, site_maker, wait_for_site
 from tests.support.live import LiveCluster
@@ -171,12 +172,7 @@ def check_accounts(sites, jobs):
     return seconds
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=3000)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--calm", action="store_true", help="kill nothing")
-    options = parser.parse_args()
+def measure(count, seed, pause):
     folder = Path(tempfile.mkdtemp(prefix="hpct-", dir="/var/lib"))
     folder.chmod(0o755)
 
@@ -185,9 +181,26 @@ def main():
 
     try:
         with contextlib.contextmanager(site_maker)(make_cluster, folder, OWN_TMP) as make_site:
-            figures = run(make_site, folder, options.jobs, options.seed, 0 if options.calm else 4)
+            return run(make_site, folder, count, seed, pause)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def grid_job(rounds):
+    """With no faults. Each round adds 200 jobs."""
+    figures = {name.strip(): value for name, value in measure(200 * rounds, 1, 0).items()}
+    whole = figures["ms of CPU a job, all daemons"]
+    parts = (f"{name} {figures[name]}" for name in ("heads", "nodes", "launchers and shepherds"))
+    yield Finding("a grid job", f"{whole} ms of CPU: {', '.join(parts)}", "20 ms", whole <= 20)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=3000)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--calm", action="store_true", help="kill nothing")
+    options = parser.parse_args()
+    figures = measure(options.jobs, options.seed, 0 if options.calm else 4)
     print("Every result came home once and intact, and the accounts agree.")
     for name, value in figures.items():
         print(f"{name:40} {value:>8,}")

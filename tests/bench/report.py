@@ -29,7 +29,8 @@ def _rates():
     """From the table: for each kind of work, each contender's tasks a second."""
     rate = rf"({'|'.join(_COLOURS)}) ([0-9,.]+)/s \("
     rows = re.findall(r"^\| (.*?) \| (.*?) \|", PAGE.read_text(), flags=re.M)
-    races = {work: re.findall(rate, measured) for work, measured in rows}
+    # Python calls start no process, so they are not on this scale.
+    races = {work: re.findall(rate, measured) for work, measured in rows if "Python" not in work}
     return {
         work: {name: float(text.replace(",", "")) for name, text in race}
         for work, race in races.items()

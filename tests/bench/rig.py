@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -77,14 +77,17 @@ def peak_memory_mib(pid):
 class Rig:
     """Root daemons with default settings on the real disk, and an ordinary user."""
 
-    def __init__(self, stack, with_node):
+    preset = "classic"  # unless a benchmark names one
+
+    def __init__(self, stack, with_node, preset):
         self.stack = stack
         self.folder = Path(tempfile.mkdtemp(prefix="hpcb-", dir="/var/tmp"))
         self.folder.chmod(0o755)
         stack.callback(shutil.rmtree, self.folder)
         self.user = User(self.folder)
         stack.callback(self.user.remove)
-        self.cluster = LiveCluster(self.folder / "cluster", {"params": {"grace_period": "5s"}})
+        params = {"grace_period": "5s", "preset": preset or self.preset}
+        self.cluster = LiveCluster(self.folder / "cluster", {"params": params})
         stack.callback(self.cluster.close)
         self.cluster.start_head()
         if with_node:
@@ -123,13 +126,15 @@ class Rig:
 
         with process:
             try:
-                run("sweep", 20)
+                run("sweep" if scheduler in ("hpcnode", "HyperQueue") else "calls", 20)
                 yield run
             finally:
-                process.kill()
+                for each in (*psutil.Process(process.pid).children(recursive=True), process):
+                    with suppress(psutil.NoSuchProcess):
+                        each.kill()
 
 
 @contextmanager
-def rig(*, with_node=True):
+def rig(*, with_node=True, preset=None):
     with ExitStack() as stack:
-        yield Rig(stack, with_node)
+        yield Rig(stack, with_node, preset)

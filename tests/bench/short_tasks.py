@@ -20,7 +20,12 @@ def _xargs(bench, size):
     return seconds_of(subprocess.run, argv, input=b"x\n" * size, check=True, **bench.as_user)
 
 
-def _race(rounds, size, contenders):
+def _xargs_distinct(bench, size):
+    argv, numbers = ["xargs", "-n1", f"-P{SLOTS}", "/bin/true"], "\n".join(map(str, range(size)))
+    return seconds_of(subprocess.run, argv, input=numbers.encode(), check=True, **bench.as_user)
+
+
+def race(rounds, size, contenders):
     """`contenders` gives for each a function of the size, and the size that it is run at.
 
     The ratio named "tenth" is hpcnode's rate over its own at a tenth of the size.
@@ -66,30 +71,62 @@ def sweep(rounds):
     with _both("sweep") as (bench, contenders), slurm_driver(bench) as slurm:
         contenders["xargs"] = partial(_xargs, bench), 0
         contenders["Slurm"] = partial(slurm, "sweep"), _SLURM_SIZE
-        text, ratios, tenth = _race(rounds, 10_000, contenders)
+        text, ratios, tenth = race(rounds, 10_000, contenders)
     is_met = _reaches(ratios, HyperQueue=2, xargs=0.8)
     yield Finding("sweep of 10,000", text, "2 times HyperQueue; 0.8 of xargs", is_met, tenth)
 
 
 def distinct_tasks(rounds):
-    with _both("distinct") as (_, contenders):
-        text, ratios, tenth = _race(rounds, 10_000, contenders)
-    is_met = _reaches(ratios, HyperQueue=1)
-    yield Finding("10,000 distinct tasks", text, "HyperQueue's rate", is_met, tenth)
+    with _both("distinct") as (bench, contenders):
+        contenders["xargs"] = partial(_xargs_distinct, bench), 0
+        text, ratios, tenth = race(rounds, 10_000, contenders)
+    is_met = _reaches(ratios, HyperQueue=1, xargs=0.8)
+    yield Finding("10,000 distinct tasks", text, "HyperQueue's rate; 0.8 of xargs", is_met, tenth)
 
 
 def chain(rounds):
     with _both("chain") as (_, contenders):
-        text, ratios, tenth = _race(rounds, 200, contenders)
+        text, ratios, tenth = race(rounds, 200, contenders)
     yield Finding("chain of 200", text, "4 times HyperQueue", _reaches(ratios, HyperQueue=4), tenth)
 
 
 def small_jobs(rounds):
     with _both("jobs") as (bench, contenders), slurm_driver(bench) as slurm:
         contenders["Slurm"] = partial(slurm, "jobs"), _SLURM_SIZE
-        text, ratios, tenth = _race(rounds, 2000, contenders)
+        text, ratios, tenth = race(rounds, 2000, contenders)
     is_met = _reaches(ratios, HyperQueue=0.5, Slurm=10)
     yield Finding("2,000 one-task jobs", text, "0.5 of HyperQueue; 10 times Slurm", is_met, tenth)
+
+
+def jobs_together(rounds):
+    with _both("jobs_together") as (bench, contenders):
+        contenders["xargs"] = partial(_xargs, bench), 0
+        text, ratios, tenth = race(rounds, 2000, contenders)
+    is_met, target = (
+        _reaches(ratios, HyperQueue=1, xargs=1 / 3),
+        "HyperQueue's rate; a third of xargs",
+    )
+    yield Finding("2,000 one-task jobs through `submit_all`", text, target, is_met, tenth)
+
+
+def under_lab(rounds):
+    """The two presets in turns, each on a cluster of its own."""
+    sizes, ratios = {"sweep": 3000, "distinct": 2000, "chain": 200, "jobs": 300}, {}
+    with (
+        rig(preset="classic") as one,
+        rig(preset="lab") as other,
+        one.driver("hpcnode") as classic,
+        other.driver("hpcnode") as lab,
+    ):
+        for work, size in sizes.items():
+            times = interleaved(
+                rounds, classic=partial(classic, work, size), lab=partial(lab, work, size)
+            )
+            ratios[work] = times["classic"].median / times["lab"].median
+    text = "; ".join(f"{work} **{ratio:.2f} times**" for work, ratio in ratios.items())
+    yield Finding(
+        "rates under `lab`, over those under `classic`", text, "0.9", min(ratios.values()) >= 0.9
+    )
 
 
 def one_task(rounds):
