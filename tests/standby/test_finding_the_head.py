@@ -13,7 +13,6 @@ from hpcnode.protocol.heads import Heads
 from tests.grid import sites
 from tests.keys.machines import log_in
 from tests.support.live import HPCNODE, PATIENCE, gate, wait_until
-from tests.support.two_heads import TwoHeads
 
 pytestmark = pytest.mark.slow
 
@@ -35,11 +34,12 @@ def wait_until_known(cluster, node):
     wait_until(lambda: heads_known_to(cluster, node).get("others"), "it to learn of the standby")
 
 
-def test_all_that_waits_on_a_frozen_head_goes_on_with_its_successor(make_cluster, stack):
-    cluster = make_cluster(dict(PATIENT), nodes={"ash": 3})
+def test_all_that_waits_on_a_frozen_head_goes_on_with_its_successor(two_heads, stack):
+    heads = two_heads(dict(PATIENT), nodes={"ash": 3}, joined=False)
+    cluster = heads.cluster
     afar, work = log_in(cluster, "laptop"), cluster.work
     assert heads_known_to(cluster, "ash") == {}
-    heads = stack.enter_context(TwoHeads(cluster)).make_standby()
+    heads.make_standby()
 
     def start(*words):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
@@ -78,9 +78,10 @@ def test_all_that_waits_on_a_frozen_head_goes_on_with_its_successor(make_cluster
     assert cluster.wait(cluster.submit("true", env=afar))["state"] == "Finished"
 
 
-def test_a_node_refuses_a_lower_term_and_that_head_steps_down(make_cluster, stack):
-    cluster = make_cluster(nodes={"ash": 1})
-    heads = stack.enter_context(TwoHeads(cluster)).make_standby()
+def test_a_node_refuses_a_lower_term_and_that_head_steps_down(two_heads):
+    heads = two_heads(nodes={"ash": 1}, joined=False)
+    cluster = heads.cluster
+    heads.make_standby()
     wait_until_known(cluster, "ash")
     cluster.nodes["ash"].stop()
     heads.standby.kill()
@@ -94,11 +95,12 @@ def test_a_node_refuses_a_lower_term_and_that_head_steps_down(make_cluster, stac
     heads.active.kill()
 
 
-def test_the_standby_names_the_active_head_to_those_who_were_away(make_cluster, stack):
-    cluster = make_cluster(nodes={"ash": 1})
+def test_the_standby_names_the_active_head_to_those_who_were_away(two_heads):
+    heads = two_heads(nodes={"ash": 1}, joined=False)
+    cluster = heads.cluster
     afar = log_in(cluster, "laptop")
     cluster.nodes["ash"].stop()
-    heads = stack.enter_context(TwoHeads(cluster)).make_standby()
+    heads.make_standby()
     heads.promote()
     cluster.nodes["ash"].start()
     assert cluster.wait(cluster.submit("true", env=afar))["state"] == "Finished"
@@ -106,10 +108,11 @@ def test_the_standby_names_the_active_head_to_those_who_were_away(make_cluster, 
     assert "it is the standby" in cluster.run("login", address, env=afar).stderr
 
 
-def test_a_head_from_a_backup_is_obeyed_after_later_take_overs(make_cluster, stack):
-    cluster = make_cluster(nodes={"ash": 1})
+def test_a_head_from_a_backup_is_obeyed_after_later_take_overs(two_heads):
+    heads = two_heads(nodes={"ash": 1}, joined=False)
+    cluster = heads.cluster
     afar = log_in(cluster, "laptop")
-    heads = stack.enter_context(TwoHeads(cluster)).make_standby()
+    heads.make_standby()
     cluster.out("backup", "then.tar.gz")
     for _ in range(2):
         heads.promote()
@@ -126,11 +129,12 @@ def test_a_head_from_a_backup_is_obeyed_after_later_take_overs(make_cluster, sta
 
 
 @pytest.mark.parametrize("dials", [True, False])
-def test_a_link_with_another_site_outlives_a_frozen_head(make_cluster, stack, dials):
-    ours, theirs = (make_cluster({"site_name": name}) for name in ("ost", "west"))
+def test_a_link_with_another_site_outlives_a_frozen_head(two_heads, make_cluster, dials):
+    heads = two_heads({"site_name": "ost"}, joined=False)
+    ours, theirs = heads.cluster, make_cluster({"site_name": "west"})
     ours.name, theirs.name = "ost", "west"
     sites.link(*((ours, theirs) if dials else (theirs, ours)))
-    heads = stack.enter_context(TwoHeads(ours)).make_standby()
+    heads.make_standby()
     wait_until(lambda: theirs.head.text().count("is connected") > 1, "it to be told of the standby")
     sites.wait_for_site(ours, "west")
     heads.active.process.send_signal(signal.SIGSTOP)
