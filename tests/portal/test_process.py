@@ -1,0 +1,161 @@
+"""The portal as a process: who runs it, what outlives it, and where it may listen."""
+
+import os
+import pwd
+import signal
+import ssl
+import subprocess
+import sys
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+import tomli_w
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+
+from hpcnode.portal import limits
+from hpcnode.security import certificates
+from tests.support.live import HPCNODE, Daemon, is_alive, wait_until
+from tests.support.portal import (
+    WITH_PORTAL,
+    answer,
+    events,
+    http_client,
+    new_key,
+    portal_url,
+    refusal,
+)
+from tests.support.two_heads import TwoHeads
+
+pytestmark = pytest.mark.slow
+DAY = timedelta(days=1)
+JOB = {"json": {"task": [{"command": "true"}]}, "params": {"submit": False}}
+
+
+def started(cluster, times):
+    """The URL and the pid of the head's portal, once it has been started so often."""
+    wait_until(lambda: cluster.head.text().count("The portal is at") >= times, "the portal")
+    [process] = psutil.Process(cluster.head.pid).children()
+    return portal_url(cluster), process.pid
+
+
+def reload(cluster, config):
+    cluster.config_file.write_text(tomli_w.dumps(config))
+    cluster.head.process.send_signal(signal.SIGHUP)
+
+
+def test_keys_sessions_and_repeats_outlive_the_portal_and_the_head(make_cluster):
+    cluster = make_cluster(dict(WITH_PORTAL))
+    url, pid = started(cluster, 1)
+    key = new_key(cluster)
+    with http_client(url) as browser:
+        csrf = browser.get(cluster.out("portal", "link").strip()).headers["location"].split("/")[-1]
+        session = {"Cookie": f"hpcnode={browser.cookies['hpcnode']}", "X-CSRF-Token": csrf}
+
+    def submit_again(url):
+        with http_client(url, key) as client, http_client(url) as browser:
+            assert answer(browser.get("/session", headers=session))["read_only"] is False
+            return answer(client.post("/jobs", **JOB, headers={"Idempotency-Key": "a"}), 201)["id"]
+
+    assert submit_again(url) == 1
+    os.kill(pid, signal.SIGKILL)
+    url, pid = started(cluster, 2)
+    assert submit_again(url) == 1
+    cluster.head.kill()
+    wait_until(lambda: not is_alive(pid), "the portal to end with its head")
+    cluster.start_head()
+    assert submit_again(started(cluster, 3)[0]) == 1
+    with TwoHeads(cluster) as heads:
+        heads.make_standby().promote()
+        assert submit_again(started(cluster, 1)[0]) == 1
+        wait_until(lambda: not psutil.Process(heads.standby.pid).children(), "the old portal's end")
+
+
+def test_a_reload_brings_https_and_short_sessions_and_shows_a_bad_certificate(make_cluster, folder):
+    pem, key = str(folder / "portal.pem"), str(folder / "portal.key")
+    config = {**WITH_PORTAL, "portal_certificate": pem, "portal_key": key, "portal_session": "2s"}
+    cluster = make_cluster(config)
+
+    def faults():
+        return " ".join(cluster.json("cluscfg", "view")["faults"])
+
+    assert "portal.pem" in wait_until(faults, "the fault")
+    own_key = certificates.new_key()
+    Path(key).write_bytes(own_key)
+    Path(pem).write_bytes(self_signed(own_key))
+    reload(cluster, config)
+    url, pid = started(cluster, 1)
+    assert url.startswith("https://") and not faults()
+    with http_client(url, verify=ssl.create_default_context(cafile=pem)) as browser:
+        followed = browser.get(cluster.out("portal", "link").strip())
+        assert followed.headers["set-cookie"].startswith("__Host-")
+        wait_until(lambda: browser.get("/session").status_code == 401, "the session to expire")
+    reload(cluster, {})
+    wait_until(lambda: not is_alive(pid), "the portal to be switched off")
+    assert "No portal is running" in cluster.run("portal", "link").stderr
+
+
+def self_signed(key_pem):
+    key, now = serialization.load_pem_private_key(key_pem, None), datetime.now(UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "portal")])
+    draft = x509.CertificateBuilder(name, name, key.public_key(), 1, now - DAY, now + DAY)
+    names = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
+    signed = draft.add_extension(names, critical=False).sign(key, hashes.SHA256())
+    return signed.public_bytes(serialization.Encoding.PEM)
+
+
+def test_plain_http_is_for_loopback_only(lab):
+    done = lab.cluster.run("portal", "--listen", "192.0.2.1:5880")
+    assert done.returncode == 2 and "in the clear" in done.stderr
+
+
+def test_roots_portal_gives_up_root(lab):
+    [process] = psutil.Process(lab.cluster.head.pid).children()
+    assert set(process.uids()) == {pwd.getpwnam("nobody").pw_uid}
+
+
+def test_a_users_own_portal_gets_only_that_users_links_and_lends_nobody_their_rights(lab, users):
+    cluster, ann = lab.cluster, users[0]
+    argv, log = [HPCNODE, "portal", "--listen", "127.0.0.1:0"], cluster.folder / "own.log"
+    own = Daemon(argv, log, cluster.env | ann.env, cwd="/", **ann.popen).start()
+    try:
+        wait_until(lambda: "The portal is at" in own.text(), "the portal")
+        url = own.text().split()[-1]
+        assert cluster.out("portal", "link", user=ann).startswith(f"{url}/")
+        assert portal_url(cluster) == lab.url
+        with http_client(url) as stranger:
+            refusal(stranger.get("/jobs"), 401)
+    finally:
+        assert own.stop() == 0
+    assert cluster.out("portal", "link", user=ann).startswith(f"{lab.url}/")
+
+
+def test_open_pages_share_the_heads_connections_up_to_a_limit(lab, users):
+    def connections_to_the_head():
+        return len(psutil.Process(lab.cluster.head.pid).net_connections("unix"))
+
+    with ExitStack() as stack:
+        key, unlimited = new_key(lab.cluster, user=users[1]), httpx.Limits(max_connections=None)
+        client = stack.enter_context(http_client(lab.url, key, limits=unlimited))
+        before = connections_to_the_head()
+        streams = [stack.enter_context(events(client)) for _ in range(limits.STREAMS)]
+        assert "limit" in refusal(client.get("/events"), 429)
+        job = answer(lab.ann.post("/jobs", json={"hold": True, **JOB["json"]}), 201)["id"]
+        for stream in streams:
+            assert any(name == "job" and data["job_id"] == job for name, _, data in stream)
+        assert connections_to_the_head() - before <= 10
+    wait_until(lambda: lab.bo.get(f"/jobs/{job}/wait?seconds=0").is_success, "the streams to end")
+
+
+def test_other_commands_load_nothing_of_the_portal():
+    code = (
+        "import sys, hpcnode.head.role, hpcnode.cli.framework.catalog as c\n"
+        "[c.commands_of(word) for word in c.FIRST_WORDS]\n"
+        "print([m for m in sys.modules if m.startswith(('hpcnode.portal', 'starlette', 'hyperc'))])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
