@@ -73,16 +73,18 @@ class PortalProcess:
         )
         assert process.stdin and process.stdout
         said: deque[str] = deque(maxlen=2)  # an error's cause and its remedy
+        unfinished = b""
         try:
             async for data in process.stdout:
-                for line in data.decode(errors="replace").splitlines():
+                *lines, unfinished = (unfinished + data).split(b"\n")
+                for line in (each.decode(errors="replace") for each in lines):
                     log.info(f"portal: {line}")
                     said.append(line.strip()[:300])
                     if line.startswith("The portal is at "):
                         said.clear()
                         self._head.engine.set_fault("portal", "")
             status = await process.wait()
-            return " ".join(said) if status > 0 else f"it got signal {-status}."
+            return " ".join(said) if status > 0 else "it was told to, or killed."
         finally:
             with trio.CancelScope(shield=True):
                 await process.stdin.aclose()

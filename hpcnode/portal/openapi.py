@@ -16,7 +16,8 @@ from hpcnode.version import VERSION
 Json = dict[str, Any]
 
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
-_EVENTS = {"text/event-stream": {"schema": {"type": "string"}}}
+_EVENT_FIELDS = {name: {"type": "string"} for name in ("event", "id", "data")}
+_EVENTS = {"text/event-stream": {"schema": {"type": "object", "properties": _EVENT_FIELDS}}}
 _LINK = {"description": 'The next page, as `<URL>; rel="next"`.', "schema": {"type": "string"}}
 _ERROR_STATUSES = ("400", "401", "403", "404", "409", "4XX", "5XX")
 

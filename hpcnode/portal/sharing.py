@@ -16,8 +16,8 @@ class OneAtATime:
 
     async def run(self, key: Hashable, work: Callable[[], Awaitable[None]]) -> None:
         """The other's work may have failed, so look at the outcome and come again."""
-        if done := self._running.get(key):
-            await done.wait()
+        if key in self._running:
+            await self._running[key].wait()
             return
         self._running[key] = trio.Event()
         try:
@@ -27,20 +27,25 @@ class OneAtATime:
 
 
 class RecentAnswers(Generic[T]):
-    def __init__(self, most: int) -> None:
-        self._most = most
+    def __init__(self, most: int, is_kept: Callable[[T], bool] = lambda _: True) -> None:
+        self._most, self._is_kept = most, is_kept
         self._answers: dict[Hashable, tuple[float, T]] = {}  # oldest first
         self._fetching = OneAtATime()
 
     async def get(self, key: Hashable, max_age: float, fetch: Callable[[], Awaitable[T]]) -> T:
+        own: list[T] = []
+
         async def renew() -> None:
-            answer = await fetch()
+            own.append(await fetch())
             self._answers.pop(key, None)
-            self._answers[key] = trio.current_time(), answer
+            if self._is_kept(own[0]):
+                self._answers[key] = trio.current_time(), own[0]
             if len(self._answers) > self._most:
                 del self._answers[next(iter(self._answers))]
 
         oldest = trio.current_time() - max_age
         while key not in self._answers or self._answers[key][0] < oldest:
             await self._fetching.run(key, renew)
+            if own:
+                return own[0]
         return self._answers[key][1]

@@ -15,7 +15,7 @@ from hpcnode.portal.head_access import (
 )
 from hpcnode.portal.sharing import RecentAnswers
 
-_MOST_ANSWERS = 256
+_MOST_ANSWERS, _LARGEST_ANSWER = 256, 1 << 20
 
 
 class JsonAnswer(NamedTuple):
@@ -31,7 +31,9 @@ class Portal:
         self.access = HeadAccess(head_address, portal_pass)
         self.cookie = credentials.SessionCookie(url)
         self.feeds = Feeds()
-        self.answers = RecentAnswers[JsonAnswer](_MOST_ANSWERS)
+        self.answers = RecentAnswers[JsonAnswer](
+            _MOST_ANSWERS, lambda answer: len(answer.body) <= _LARGEST_ANSWER
+        )
         self.bodies_by_key: dict[str, bytes] = {}  # digests, by Idempotency-Key; oldest first
 
     def as_stranger(self, request: HTTPConnection) -> VisitorConnection:

@@ -83,7 +83,8 @@ COMMANDS = [
         "List the tokens and logins that still count.",
         list_tokens,
         details="The kinds node, site and login are tokens; a session is a login that has been "
-        "made. Only administrators see more than their own.",
+        "made; apikey, browser, link and portal belong to the portal. Only administrators see "
+        "more than their own.",
         example="hpcnode token list",
     ),
     Command(

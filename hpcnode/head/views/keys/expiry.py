@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hpcnode.head.state.callers import Caller
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.parts.access import AUTHORITY_KEY, SERVER_KEY
+from hpcnode.head.state.parts.access import API_KEY, AUTHORITY_KEY, SERVER_KEY, TokenGrant
 from hpcnode.head.views.keys import authorities, tokens
 from hpcnode.model.text import plural
 from hpcnode.security.certificates import identity_of
@@ -14,7 +14,7 @@ _MOST_SHOWN = 20
 
 
 def cluster_warnings(state: HeadState) -> list[str]:
-    """Without those of logins, which their users renew."""
+    """Without those of logins and API keys, which their users renew."""
     return [*_of_keys(state), *_of_nodes(state), *_of_tokens(state)]
 
 
@@ -60,13 +60,19 @@ def _of_nodes(state: HeadState) -> Iterator[str]:
             )
 
 
-def _of_tokens(state: HeadState) -> Iterator[str]:
+def _ending_tokens(state: HeadState) -> Iterator[tuple[str, TokenGrant]]:
     """One that was made to last under a month was meant to be used at once."""
     for token_id, grant in tokens.live_tokens(state).items():
         end = grant.expires_at
         if grant.issued_at is not None and grant.issued_at + _MONTH < end < state.now + _MONTH:
+            yield token_id, grant
+
+
+def _of_tokens(state: HeadState) -> Iterator[str]:
+    for token_id, grant in _ending_tokens(state):
+        if grant.purpose != API_KEY:
             yield (
-                f"The {grant.purpose} token {token_id} {_when(state, end)}. "
+                f"The {grant.purpose} token {token_id} {_when(state, grant.expires_at)}. "
                 "Make another if it is still in use."
             )
 
@@ -79,3 +85,7 @@ def _of_logins(state: HeadState) -> Iterator[tuple[str, str]]:
         if end < state.now + _MONTH:
             whose = f"The login of {login.user} from {login.address or 'the head'}"
             yield login.user, f"{whose} {_when(state, end)}. `hpcnode cluscfg setcreds` renews it."
+    for key_id, grant in _ending_tokens(state):
+        if grant.purpose == API_KEY:
+            whose = f"The API key {key_id} of {grant.subject}"
+            yield grant.subject, f"{whose} {_when(state, grant.expires_at)}. Make another in time."
