@@ -1,18 +1,23 @@
 """Nodes, logins and sites learn of a standby by themselves, and follow when it takes over."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
 from contextlib import ExitStack
 
 import pytest
+import trio
 
+import hpcnode
 from hpcnode.compute.connection.membership import Membership
 from hpcnode.protocol.heads import Heads
+from hpcnode.security.tokens import parse_token
 from tests.grid import sites
 from tests.keys.machines import log_in
-from tests.support.live import HPCNODE, PATIENCE, gate, wait_until
+from tests.support.live import HPCNODE, PATIENCE, Daemon, gate, wait_until
+from tests.support.portal import answer, http_client, new_key
 
 pytestmark = pytest.mark.slow
 
@@ -50,7 +55,8 @@ def test_all_that_waits_on_a_frozen_head_goes_on_with_its_successor(two_heads, s
         stack.callback(process.kill)
         return process
 
-    first = cluster.submit("--shared", f"echo once >> runs; {gate('go')}; echo done")
+    script = f"echo once >> {work}/runs; {gate(work / 'go')}; echo done | tee made"
+    first = cluster.submit("--shared", "--stage-out", "made", script)
     inside = cluster.submit("--shared", f"touch waits; hpcnode job wait {first}")
     waiting = start("job", "wait", "--json", str(inside))
     stream = start("run", "--shared", f"echo before; {gate('go')}; echo during; {gate('later')}")
@@ -65,7 +71,8 @@ def test_all_that_waits_on_a_frozen_head_goes_on_with_its_successor(two_heads, s
     (work / "later").touch()
     assert stream.wait(PATIENCE) == 0
     assert cluster.out("job", "output", first, env=afar) == "done\n"
-    assert (work / "runs").read_text() == "once\n"
+    cluster.out("job", "fetch", first, env=afar)
+    assert [(work / name).read_text() for name in ("runs", "made")] == ["once\n", "done\n"]
     known = heads_known_to(cluster, "ash")
     assert known["term"] > 1 and known["active"] == [cluster.json("cluscfg", "view")["address"]]
 
@@ -78,12 +85,48 @@ def test_all_that_waits_on_a_frozen_head_goes_on_with_its_successor(two_heads, s
     assert cluster.wait(cluster.submit("true", env=afar))["state"] == "Finished"
 
 
+def test_a_program_that_was_connected_before_the_standby_came_finds_it(two_heads, monkeypatch):
+    heads = two_heads(joined=False)
+    for name, value in log_in(heads.cluster, "laptop").items():
+        monkeypatch.setenv(name, value)
+    with hpcnode.connect() as client:
+        first = client.view().address
+        heads.make_standby()
+        assert [client.view().address for _ in range(2)] == [first, first]
+        heads.active.kill()
+        heads.promote()
+        assert client.view().address != first
+
+
+def test_a_request_that_a_portal_repeats_across_a_take_over_is_done_once(two_heads, stack):
+    heads = two_heads()
+    cluster = heads.cluster
+    argv = [HPCNODE, "portal", "--listen", "127.0.0.1:0", "--scheduler", heads.standby.socket]
+    portal = Daemon(argv, cluster.folder / "portal.log", cluster.env).start()
+    stack.callback(portal.close)
+    url = wait_until(lambda: re.search(r"The portal is at (\S+)", portal.text()))[1]
+    client = stack.enter_context(http_client(url, new_key(cluster)))
+
+    def submit():
+        job = {"hold": True, "task": [{"command": "true"}]}
+        return answer(client.post("/jobs", json=job, headers={"Idempotency-Key": "once"}), 201)[
+            "id"
+        ]
+
+    job = submit()
+    heads.active.process.send_signal(signal.SIGSTOP)
+    heads.promote()
+    assert submit() == job
+    assert [each["id"] for each in cluster.json("job", "list")] == [job]
+
+
 def test_a_node_refuses_a_lower_term_and_that_head_steps_down(two_heads):
     heads = two_heads(nodes={"ash": 1}, joined=False)
     cluster = heads.cluster
     heads.make_standby()
     wait_until_known(cluster, "ash")
     cluster.nodes["ash"].stop()
+    token = parse_token(cluster.out("node", "token").strip(), "node")
     heads.standby.kill()
     cluster.submit("touch ran")
     folder = cluster.folder / "node-ash"
@@ -93,6 +136,10 @@ def test_a_node_refuses_a_lower_term_and_that_head_steps_down(two_heads):
     wait_until(lambda: "term 7" in heads.active.text(), "the head to step down")
     assert not (cluster.work / "ran").exists()
     heads.active.kill()
+
+    assert Membership(folder, "ash", None).term == 7
+    trio.run(Membership(folder, "ash", token).follow_token)
+    assert Membership(folder, "ash", None).term == 0
 
 
 def test_the_standby_names_the_active_head_to_those_who_were_away(two_heads):
