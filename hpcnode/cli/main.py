@@ -76,6 +76,10 @@ def _drop_unwritten_output() -> None:
 def _dispatch(argv: list[str]) -> int:
     if argv[:1] in (["ccs"], ["slurm"]):
         return int(import_module(f"hpcnode.cli.compat.{argv[0]}").main(argv[1:]))
+    if argv[:1] == ["__contain"] and argv[2:]:
+        from hpcnode.launcher.containers import for_step
+
+        return for_step.main(argv[1], argv[2:])
     if argv[:1] == ["__launch"]:
         from hpcnode.client.inside import copies
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 import trio
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from hpcnode.compute.connection.members import OUTAGES
 from hpcnode.compute.connection.uplink import Dialler
@@ -55,7 +55,19 @@ class StepRelay:
         is_older = shepherd.spec.step_fields < len(p.StepLaunchRequest._fields)
         if is_older and (request.spec.tunnel or request.spec.x11_cookie):
             raise Refused("The task began before its node was upgraded.", "Requeue it.")
+        request.spec, *request.others = (
+            self._contained(spec, request) for spec in (request.spec, *request.others)
+        )
         self._nursery.start_soon(self._relay, shepherd, request)
+
+    def _contained(self, spec: StepSpec, request: StartStep) -> StepSpec:
+        if not spec.container:
+            return spec
+        context, grant = self._supervisor.context, self._core.grant(request.lease, request.position)
+        if not context.containers.program:
+            raise Refused(f"Node {context.node} has neither Apptainer nor Podman.")
+        words = context.containers.for_step(spec.container, bool(grant and grant.gpus))
+        return replace(spec, argv=[*map(portable, words), *spec.argv])
 
     async def _relay(self, shepherd: ShepherdLink, request: StartStep) -> None:
         head = None

@@ -35,6 +35,7 @@ class Spawner:
     def __init__(self, node: str) -> None:
         self.place = node  # for messages
         self.task_limits: LimitChanges = []  # worked out once for all the instances of a lease
+        self.shares_group = False  # whether programs stay in this process's group
         self._search_path: bytes | None = None
         # Taken early, so that their numbers lie below any limit on open files.
         self._low_descriptors = [os.dup(0) for _ in range(3)]
@@ -133,8 +134,9 @@ class Spawner:
                 return os.posix_spawnp(
                     argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=_SIGNALS
                 )
+            group = os.getpgrp() if self.shares_group else 0
             return os.posix_spawnp(
-                argv[0], argv, env, file_actions=actions, setpgroup=0, setsigdef=_SIGNALS
+                argv[0], argv, env, file_actions=actions, setpgroup=group, setsigdef=_SIGNALS
             )
         finally:
             for number, own, _ in limits:

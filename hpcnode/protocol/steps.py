@@ -42,6 +42,14 @@ class TunnelEnd(Struct, frozen=True):
     local_end: int = 0  # the inode of the client's listener
 
 
+class StepContainer(Struct, frozen=True):
+    """As the terms `container` and `mount`, for a step of a task that has no container."""
+
+    image: str
+    mounts: list[str] = []
+    explicit: list[str] = []  # variables that the image's do not replace
+
+
 class StepSpec(Struct, kw_only=True, omit_defaults=True):
     """Text is `portable`. A stream with no path is relayed."""
 
@@ -68,6 +76,7 @@ class StepSpec(Struct, kw_only=True, omit_defaults=True):
     tunnel: Annotated[TunnelEnd | None, Since(2)] = None  # in place of a process
     # Gives it an X11 display that has this cookie.
     x11_cookie: Annotated[bytes | None, Since(2)] = None
+    container: Annotated[StepContainer | None, Since(2)] = None
 
 
 class AttemptAddress(Struct, frozen=True):

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.support import images
-from tests.support.live import gate, is_alive, wait_until
+from tests.support.live import HPCNODE, gate, is_alive, wait_until
 from tests.support.needs import needs_programs
 
 RUNTIMES = ("apptainer", "podman")
@@ -213,6 +213,30 @@ def test_a_batch_script_inside_can_call_srun(bench):
     terms = ("--wait", "-n2", "-w", bench.runtime, "-o", "out", f"--container={bench.lab.image}")
     bench.lab.out("slurm", "sbatch", *terms, "script", user=bench.user, cwd=bench.work)
     assert bench.wait_for("out") == "given\n0 here the image\n1 here the image\n3\n"
+
+
+def test_a_step_of_a_plain_job_has_a_container_of_its_own(bench):
+    (bench.work / "data").mkdir(0o777)
+    (bench.work / "data/in").write_text("mounted\n")
+    srun = f"{HPCNODE} slurm srun -Q"
+    (bench.work / "script").write_text(
+        f"""#!/bin/sh
+        echo given | {srun} -n1 --container-image={bench.lab.image} --container-name=c cat -
+        {srun} --container-name=c --container-mounts=data:/data:ro+rprivate \\
+            --container-workdir=/data sh -c 'echo $SLURM_PROCID $(cat in /inside); exit 3' | sort
+        {srun} -n1 --container-name=c sh -c 'kill -9 $$'; echo $?
+        {srun} -n1 --container-name=c sh -c 'trap "exit 5" TERM; touch up; sleep 999 & wait' &
+        until [ -e up ]; do sleep 0.05; done; kill $!; wait $!; echo $?
+        {srun} -n1 --container-image=./absent true 2>&1 | grep -o 'does not exist'
+        ps -u $(id -u) -o comm= | grep -E 'conmon|starter|hpcn-cont' || echo nothing is left
+        """
+    )
+    terms = ("--wait", "-n2", "-w", bench.runtime, "-o", "out")
+    bench.lab.out("slurm", "sbatch", *terms, "script", user=bench.user, cwd=bench.work)
+    assert bench.wait_for("out").splitlines() == [
+        *("given", "0 mounted the image", "1 mounted the image"),
+        *("137", "5", "does not exist", "nothing is left"),
+    ]
 
 
 @needs_programs("mpicc.mpich", "mpicc.openmpi")

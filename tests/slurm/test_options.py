@@ -14,6 +14,7 @@ from hpcnode.cli.compat.slurm.submit import (
     terms,
 )
 from hpcnode.model.errors import BadInput, HpcnodeError
+from hpcnode.protocol.requests import ListNodes
 from tests.experiments.test_notifications import mailbox  # noqa: F401
 from tests.slurm.shell import Shell
 from tests.support.live import wait_until
@@ -25,10 +26,14 @@ NODES = [
 ]
 
 
+def answer(request):
+    return NODES if isinstance(request, ListNodes) else []
+
+
 def job(line):
     given, _ = sbatch.OPTIONS.parse(["-Jx", *line.split()])
     screening.screen(sbatch.OPTIONS, given)
-    return terms.job_for(given, terms.TaskLayout(given), SimpleNamespace(call=lambda _: NODES))
+    return terms.job_for(given, terms.TaskLayout(given), SimpleNamespace(call=answer))
 
 
 @pytest.mark.parametrize(
@@ -91,7 +96,13 @@ def test_gpus_span_the_fewest_nodes_that_hold_them(line, nodes, gpus):
 
 
 def test_a_hint_gets_one_line_and_changes_nothing(capsys):
-    hints = ["--hint=nomultithread", "--priority=TOP", "--tmp=1G", "--gpu-bind=closest"]
+    hints = [
+        "--hint=nomultithread",
+        "--tmp=1G",
+        "--gpu-bind=closest",
+        "--priority=100",
+        "--cpus-per-gpu=2",
+    ]
     assert job(" ".join(hints)) == job("")
     lines = capsys.readouterr().err.splitlines()
     assert [line.split()[2].split("=")[0] for line in lines] == [h.split("=")[0] for h in hints]

@@ -1,6 +1,7 @@
 """Which container runtime this node has, and a task's container as its shepherd is told of it."""
 
 import hashlib
+import json
 import os
 import shutil
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from hpcnode.installation import own_command
 from hpcnode.launcher.containers.request import ContainerRequest
 from hpcnode.model.containers import REGISTRY, read_mount
 from hpcnode.model.text import native_bytes, quoted
+from hpcnode.protocol.steps import StepContainer
 
 
 @dataclass
@@ -37,6 +39,20 @@ class ContainerSupport:
         """Empty if the node has none."""
         is_podman = "podman" in os.path.basename(self.program)
         return self.program and ("podman" if is_podman else "apptainer")
+
+    def for_step(self, container: StepContainer, has_gpus: bool) -> list[str]:
+        """The words to put before a step's command: see `launcher.containers.for_step`."""
+        settings = {
+            "runtime": self.runtime,
+            "program": self.program,
+            "image": os.fsdecode(native_bytes(container.image)),
+            "is_in_registry": container.image.startswith(REGISTRY),
+            "mounts": [read_mount(os.fsdecode(native_bytes(one))) for one in container.mounts],
+            "explicit": container.explicit,
+            "hpcnode": own_command(),
+            "gpu_vendor": _loaded_driver() if has_gpus else "",
+        }
+        return [*own_command(), "__contain", json.dumps(settings)]
 
     def folder_of(self, start: Start) -> str:
         """Each job fetches for itself, so it sees what a tag means now, with its owner's logins."""

@@ -16,8 +16,10 @@ from hpcnode.head.state.entities import JobEntry, LeasePool
 from hpcnode.head.state.records import LeaseRecord
 from hpcnode.head.views import job_views, selection, templates
 from hpcnode.model import limits
-from hpcnode.model.checks.templates import check_step
+from hpcnode.model.checks.templates import check_step, check_step_container
+from hpcnode.model.checks.validation import check_task
 from hpcnode.model.errors import HpcnodeError, NotFound, NotPermitted, Refused, Unreachable
+from hpcnode.model.specs import TaskSpec
 from hpcnode.model.states import Cause
 from hpcnode.model.text import quoted
 from hpcnode.protocol import requests as r
@@ -161,7 +163,21 @@ def _checked(
     if is_from_outside:
         for argv in dict.fromkeys(tuple(spec.argv) for spec in specs if spec.argv):
             _check_from_outside(head, job, list(argv))
+    for container in filter(None, (spec.container for spec in specs)):
+        task = next(job.task(lease.task) for _, lease in job.leases() if lease.id == request.lease)
+        _check_container(head, job, task.spec, container)
     return [_as_allowed(job, spec) for spec in specs]
+
+
+def _check_container(
+    head: Head, job: JobEntry, task: TaskSpec, container: steps.StepContainer
+) -> None:
+    if task.container or job.record.spec.app:
+        raise Refused("This task's steps can have no container of their own.", "Leave it out.")
+    wanted = TaskSpec(container=container.image, mount=container.mounts or None)
+    check_task(wanted, needs_command=False)
+    if templates.lookup(head.state, job.record.spec.template):
+        check_step_container(templates.in_force(head.state, job.record.spec.template), wanted)
 
 
 @handles(steps.OpenStep, Access.USER)

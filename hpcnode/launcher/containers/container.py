@@ -10,6 +10,7 @@ import re
 import stat
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Protocol
 
 from hpcnode.launcher import processes, shells
 from hpcnode.launcher.containers import runtimes, variables
@@ -21,12 +22,20 @@ from hpcnode.launcher.inherited import LimitChanges
 from hpcnode.launcher.loop import Loop
 from hpcnode.launcher.processes import Process
 from hpcnode.launcher.protocol import LaunchRequest
-from hpcnode.launcher.run_as import RunAs
 from hpcnode.launcher.spawning import CannotStart, FileAction, Spawner, remove_tree, show
 
 _SYSTEM_PATH = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _READY = re.compile(rb"\n%s (\d{1,9})\n" % runtimes.READY)
 _KEPT_LOG_BYTES = 600
+
+
+class ContainerHost(Protocol):
+    """The part of `RunAs` that counts here."""
+
+    node: str
+    shepherd_dir: bytes
+    account_env: dict[bytes, bytes]
+    cgroup: str
 
 
 class Container:
@@ -36,7 +45,7 @@ class Container:
         self,
         request: LaunchRequest,
         env: Environment,
-        run_as: RunAs,
+        run_as: ContainerHost,
         spawner: Spawner,
         loop: Loop,
         on_open: Callable[[CannotStart | None], None],

@@ -360,6 +360,15 @@ def check_step(template: Template, argv: list[str]) -> None:
         raise _refusal(template, TaskSpec, "command", f"the step {quoted(argv[0])}", limit)
 
 
+def check_step_container(template: Template, wanted: TaskSpec) -> None:
+    """In an image of the user's choice, an allowed command could be any program."""
+    limits = template.task_limits
+    if "command" in limits and limits["command"].allowed and "container" not in limits:
+        raise _refusal(template, TaskSpec, "command", "a step in a container", limits["command"])
+    for name in limits.keys() & {"container", "mount"}:
+        _check_term(template, TaskSpec, name, getattr(wanted, name), limits[name])
+
+
 def _check_required_nodes(template: Template, names: list[str]) -> None:
     if asked := template.limits.get("asked_nodes"):
         among = [*asked.allowed, *asked.required] if asked.allowed else []

@@ -196,12 +196,12 @@ def _partitions(head: HeadConnection, name: str) -> Iterator[Record]:
     if name and name not in found:
         raise NotFound(f"Partition {quoted(name)} not found.", "`sinfo` lists them.")
     for partition in [name] if name else found:
-        nodes = found[partition]
+        nodes, limit = found[partition].nodes, found[partition].time_limit
         yield {
             "PartitionName": partition,
             "Default": "YES" if partition == values.ALL_NODES else "NO",
             "MaxNodes": "UNLIMITED",
-            "MaxTime": "UNLIMITED",
+            "MaxTime": values.format_time(limit, padded=True) if limit else "UNLIMITED",
             "Nodes": sinfo.node_list(nodes),
             "State": "UP",
             "TotalCPUs": sum(node.cores for node in nodes),

@@ -1,6 +1,6 @@
 """Usage: sinfo [OPTION...]
 
-Each node group is a partition, and the default one holds every node."""
+Each node group is a partition, as is each template partition-NAME. The default has every node."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.hostlist import format_hosts, natural_key
 from hpcnode.cli.compat.slurm.options import Given, Options
 from hpcnode.cli.compat.slurm.reports import reservations
+from hpcnode.cli.compat.slurm.site_names import SiteNames
 from hpcnode.cli.compat.slurm.tables import Field, FormatTable
 from hpcnode.cli.compat.slurm.variables import read_variables
 from hpcnode.model.errors import BadInput, suggest
@@ -55,15 +56,20 @@ class PartitionRow(NamedTuple):
     partition: str
     nodes: list[NodeView]
     state: str = "n/a"  # of the first
+    time_limit: float | None = None
 
 
-def partitions(head: HeadConnection) -> dict[str, list[NodeView]]:
-    found: dict[str, list[NodeView]] = {values.ALL_NODES: []}
-    for node in head.call(ListNodes()):
-        if node.state is not NodeState.PENDING:
-            for group in node.groups:
-                found.setdefault(group, []).append(node)
-    return found
+def partitions(head: HeadConnection) -> dict[str, PartitionRow]:
+    site, found = SiteNames.of(head), {values.ALL_NODES: list[NodeView]()}
+    nodes = [node for node in head.call(ListNodes()) if node.state is not NodeState.PENDING]
+    for node in nodes:
+        for group in node.groups:
+            found.setdefault(group, []).append(node)
+    found |= {name: site.nodes_of(name, nodes) for name in site.partitions}
+    return {
+        name: PartitionRow(name, some, time_limit=site.time_limit(name))
+        for name, some in found.items()
+    }
 
 
 def node_list(nodes: list[NodeView]) -> str:
@@ -114,7 +120,12 @@ _FIELDS: list[Field[PartitionRow]] = [
     ),
     Field("R", "PartitionName", "PARTITION", lambda group: group.partition),
     Field("a", "Available", "AVAIL", lambda _: "up"),
-    Field("l", "Time", "TIMELIMIT", lambda _: "infinite"),
+    Field(
+        "l",
+        "Time",
+        "TIMELIMIT",
+        lambda g: values.format_time(g.time_limit) if g.time_limit else "infinite",
+    ),
     Field("D", "Nodes", "NODES", lambda group: len(group.nodes)),
     Field("N", "NodeList", "NODELIST", lambda group: node_list(group.nodes)),
     Field("C", "CPUsState", "CPUS(A/I/O/T)", lambda group: _tally(group, cores=True)),
@@ -172,21 +183,21 @@ def _print_nodes(given: Given) -> None:
         head.check_cluster(given)
         found, reserved = partitions(head), reservations.node_states(head)
     groups: dict[tuple[object, ...], PartitionRow] = {}
-    for partition, nodes in found.items():
+    for partition, whole in found.items():
         if wanted is not None and partition not in wanted:
             continue
-        if not nodes:
-            groups[()] = PartitionRow(partition, [])
-        for node in nodes:
+        if not whole.nodes:
+            groups[(partition,)] = whole
+        for node in whole.nodes:
             if names is not None and node.name not in names:
                 continue
             state = state_of(node, reserved)
             if states is not None and state not in states:
                 continue
-            key = (*(value(PartitionRow(partition, [node], state)) for value in telling),)
+            key = (*(value(whole._replace(nodes=[node], state=state)) for value in telling),)
             if "Node" in given:
                 key += (partition, node.name)
-            alike = groups.setdefault(key, PartitionRow(partition, [], state)).nodes
+            alike = groups.setdefault(key, whole._replace(nodes=[], state=state)).nodes
             if node not in alike:
                 alike.append(node)
     table.print(groups.values())

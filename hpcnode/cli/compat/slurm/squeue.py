@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from math import inf
 
 from hpcnode.cli.compat.slurm import complain, values
 from hpcnode.cli.compat.slurm.filters import check_nodes, check_users, select
@@ -20,7 +21,7 @@ from hpcnode.protocol.requests import ListJobs
 OPTIONS = Options(
     """j,jobs= u,user= me n,name= A,account= p,partition= w,nodelist= t,states= M,clusters= a,all
     h,noheader o,format= O,Format= l,long r,array q,qos= only-job-state S,sort= L,licenses=
-    R,reservation= s,steps""",
+    R,reservation= s,steps P,priority""",
     lists="jobs states user name",
 )
 SHOWN_AFTER_END = 600  # seconds
@@ -29,6 +30,7 @@ _VARIABLES = """
     SQUEUE_ACCOUNT:account SQUEUE_NAMES:name SQUEUE_PARTITION:partition SQUEUE_QOS:qos
     SQUEUE_STATES:states SQUEUE_USERS:user SQUEUE_ARRAY:array SQUEUE_FORMAT2:Format
     SQUEUE_FORMAT:format SQUEUE_SORT:sort SQUEUE_LICENSES:licenses SLURM_CLUSTERS:clusters
+    SQUEUE_PRIORITY:priority
 """
 _DEFAULT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
@@ -139,6 +141,8 @@ def run(words: list[str]) -> int:
             return 1
         if "long" in given and "noheader" not in given:
             print(datetime.now().ctime())
+        if "priority" in given:  # the order in which the waiting ones are tried
+            rows.sort(key=lambda row: (row.state != "PENDING", row.job.queue_position or inf))
         rows = [row for row in rows if _has_terms(row, given)]
         table.print(_running_steps(head, rows) if "steps" in given else rows)
     return 0

@@ -122,6 +122,11 @@ def format_counts(counts: Iterable[int]) -> str:
     return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
 
 
+def parse_counts(text: str) -> list[int]:
+    runs = re.findall(r"([0-9]{1,5})(?:\(x([0-9]{1,5})\))?(?:,|$)", text)
+    return [int(count) for count, times in runs for _ in range(int(times or 1))]
+
+
 class JobId(NamedTuple):
     job: int
     indices: Sweep | None = None

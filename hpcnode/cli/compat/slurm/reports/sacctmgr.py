@@ -11,6 +11,7 @@ from hpcnode.cli.compat.slurm import values
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given, Options
 from hpcnode.cli.compat.slurm.reports.columns import ColumnTable
+from hpcnode.cli.compat.slurm.site_names import SiteNames
 from hpcnode.model.errors import BadInput, NotFound, Refused
 from hpcnode.model.text import quoted
 from hpcnode.model.who import PROJECT
@@ -68,6 +69,7 @@ def run(words: list[str]) -> None:
         if entity == "qos":
             limits = {limit.name: limit for limit in head.call(ListLimits())}
             found = [{"Name": name, **_amounts([limit])} for name, limit in limits.items()]
+            found += [{"Name": name} for name in SiteNames.of(head).qos if name not in limits]
         elif entity == "accounts":
             found = list(_accounts(head))
         elif entity != "clusters":

@@ -43,7 +43,7 @@ def _report(row: Row, cluster: str) -> Iterator[str]:
     has_ended = row.own.state.has_ended
     yield f"State: {row.state}" + (f" (exit code {row.exit_code[0]})" if has_ended else "")
     nodes = max(len(row.nodes), 1)
-    if nodes > 1 and row.cpus.isdecimal():
+    if row.cpus.isdecimal() and row.cpus != "1":
         yield f"Nodes: {nodes}"
         yield f"Cores per node: {int(row.cpus) // nodes}"
     else:
@@ -58,7 +58,8 @@ def _report(row: Row, cluster: str) -> Iterator[str]:
     yield f"Job Wall-clock time: {values.format_time(row.elapsed, padded=True)}"
     yield f"Memory Utilized: {_size(used.peak_memory_bytes)}"
     limit = row.own.memory_bytes or 0  # on each node, as the peak is
-    yield f"Memory Efficiency: {_percent(used.peak_memory_bytes, limit)} of {_size(limit)}"
+    share = _percent(used.peak_memory_bytes, limit)
+    yield f"Memory Efficiency: {share} of {_size(limit * nodes)} ({_size(limit)}/node)"
 
 
 def _group_of(user: str) -> str:

@@ -20,9 +20,9 @@ c,cpus-per-task=        bra  `--cores-per-rank`.
 N,nodes=                bra  `--nodes`.
 ntasks-per-node|tasks-per-node=  bra  `--cores-per-node` or `--max-cores-per-node`.
 mincpus=
-sockets-per-node=       bra  With `-N` and no task count, their product is the tasks on a node.
-cores-per-socket=
-threads-per-core=
+sockets-per-node|minsockets=  bra  With `-N` and no task count, their product is a node's tasks.
+cores-per-socket|mincores=
+threads-per-core|minthreads=
 B,extra-node-info=
 O,overcommit            bra  All the tasks on a node share the CPUs of one.
 exclusive?              bra  `--exclusive`. With `=user` or `=mcs`, too, the nodes are the job's.
@@ -40,7 +40,7 @@ tres-per-task=          bra  For `cpu` and `gres/gpu`.
 gpu-bind|gpu_bind=      bra  `none`, `single`, `per_task`, `map_gpu`, `mask_gpu`; others are hints.
 tres-bind=
 m,distribution=         bra  The order of the nodes. That of a node's CPUs is always `block`.
-p,partition=            bra  `--node-groups`. The default partition is `ComputeNodes`.
+p,partition=            bra  `--node-groups`, or the template `partition-NAME`.
 C,constraint=           bra  Node groups, with and, or, parentheses, brackets and counts.
 batch=                  b    A constraint on all the job's nodes.
 w,nodelist=             bra  `--asked-nodes`, `--required-nodes` and `--excluded-nodes`.
@@ -49,7 +49,7 @@ x,exclude=
 reservation=            bra  `--reservation`.
 L,licenses=             bra  `--license`.
 A,account=              bra  `--project`.
-q,qos=                  bra  Recorded, for filters. In sbatch, `preemptible` is `--preemptible`.
+q,qos=                  bra  The template `qos-NAME`. Without one, it is recorded for filters.
 J,job-name=             bra  Recorded.
 comment=
 wckey=
@@ -62,15 +62,24 @@ signal=                 bra  `--warn-signal`, `--warn-before` and `--warn-target
 b,begin=                bra  `--hold-until` and `--hold`.
 H,hold
 nice?                   bra  `--priority BelowNormal` above 0, and `AboveNormal` below.
+priority=               bra  `0` is `--hold`, and an administrator's `TOP` is `--priority Highest`.
 d,dependency=           bra  `--after` and its kin, such as `--after-instances`.
 kill-on-invalid-dep=    bra  `yes` always holds, and `no` is a hint.
 wait-all-nodes=         ba   It always holds.
 a,array=                b    `--sweep` and `--max-parallel`.
 requeue                 b    `--rerunnable` and `--no-rerunnable`.
 no-requeue
-container=              bra  `--container` and `--mount`, for a whole job and not for a step.
+container=              bra  `--container` and `--mount`, for a whole job or for one step.
 container-image=
 container-mounts=
+container-env=
+container-name=         bra  Later steps get its image, but not what was changed in it.
+container-workdir=      r    As in Pyxis.
+container-mount-home    bra  It always holds.
+container-readonly
+no-container-remap-root
+no-container-entrypoint
+get-user-env?           ba   The variables of a login shell on the node are added.
 D,chdir|workdir=        bra  As in Slurm.
 Q,quiet
 v,verbose
@@ -125,6 +134,8 @@ spread-segments
 consolidate-segments
 s,oversubscribe|share   bra  Jobs share nodes unless they say --exclusive, and never share a CPU.
 mcs-label=
+checkpoint=             br   Slurm no longer has it either. See `--checkpointable`.
+checkpoint-dir=
 cpu-freq=               bra  Nodes run as they are, and are not retuned or rebooted for a job.
 gpu-freq=
 power=
@@ -132,17 +143,15 @@ reboot
 delay-boot=
 profile=                bra  `hpcnode job view` shows what a job used.
 acctg-freq=
-priority=               bra  To change a job's place in the queue, use --nice.
 time-min=               bra  The job gets the whole of --time.
 tmp=                    bra  Free disk space is not checked. $SLURM_TMPDIR is the job's own folder.
-get-user-env?           ba   --export decides the variables. For a login shell, use #!/bin/bash -l.
 propagate?              br   Tasks always inherit your resource limits.
 k,no-kill?              bra  A job that loses a node is ended or queued again.
 oom-kill-step?          bra  The memory limit is the job's, not a step's.
 I,immediate?            ra   The command waits until there is room.
 stepmgr                 ba   It tunes a part of Slurm that hpcnode does not have.
-container-id=           bra  Each job has a container of its own.
-container-name=
+container-id=           bra  Each job or step has a container of its own.
+no-container-mount-home bra  A container always shows your home folder.
 bcast?                  r    The program must be at the same path on every node.
 bcast-exclude=
 compress?
@@ -163,7 +172,11 @@ bb=                     bra  Copy the data in the script, to and from $SLURM_TMP
 bbf=
 resources=              bra  Use --licenses for a counted resource.
 resv-ports?             bra  Let the program choose a free port.
-container-workdir=      bra  Change folder in the command.
+container-workdir=      ba   Change folder in the script, or give it to srun.
+container-entrypoint    bra  Name that program in the command.
+container-remap-root    bra  Build the image beforehand: a job cannot change it.
+container-writable
+container-save=
 x11?                    ra   Use `hpcnode run --x11`.
 prolog=                 r    Put those commands in a script, and run that.
 epilog=

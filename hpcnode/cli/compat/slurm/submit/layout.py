@@ -35,6 +35,9 @@ class TaskLayout:
         self.is_whole = False
         self.gpus = 0  # on each node; the largest share, if one of the next two is set
         self.gpus_per_task = self.total_gpus = 0  # where the nodes get different counts
+        # By node, for the variables that depend on where the job runs.
+        self.partition_of: dict[str, str] = {}
+        self.cores_of: dict[str, int] = {}
         self.model = ""  # of the GPUs
         if self.listed and not self.nodes:
             count = min(len(self.listed), self.tasks or len(self.listed))
@@ -94,9 +97,8 @@ class TaskLayout:
     def _settle_gpus(self, given: Given, nodes: list[NodeView]) -> None:
         name, count = self.asked_gpus(given)
         if not count:
-            for other in ("cpus-per-gpu", "ntasks-per-gpu", "mem-per-gpu"):
-                if other in given:
-                    raise BadInput(f"--{other} needs GPUs.", "Ask for them with --gpus.")
+            if "ntasks-per-gpu" in given:
+                raise BadInput("--ntasks-per-gpu needs GPUs.", "Give --gpus or --ntasks.")
             return
         is_even, self.gpus = True, count
         if name == "gpus":

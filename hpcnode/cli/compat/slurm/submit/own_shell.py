@@ -12,6 +12,13 @@ _SHELLS_OWN = (
 _ANY = "|".join(_SHELLS_OWN)
 _AS_GIVEN = rf"""$(LC_ALL=C /bin/sed -Ezn "/^({_ANY})=/!d
 s/'/'\\\\''/g; s/.*/'&' /p" /proc/$$/environ | /usr/bin/tr -d '\0')"""
+_FROM_LOGIN = r"""_s_login=$HPCNODE_SCRATCH/slurm_login
+/usr/bin/env -i HOME="$HOME" USER="$USER" LOGNAME="$USER" SHELL="$SHELL" \
+    PATH=/usr/local/bin:/usr/bin:/bin /usr/bin/timeout -s KILL 120 "${SHELL:-/bin/sh}" \
+    -l -c 'exec /usr/bin/env -0 > "$0"' "$_s_login" < /dev/null > /dev/null 2>&1
+eval "$(LC_ALL=C /bin/sed -Ezn "/^(KEPT)=/d; /^[A-Za-z_]\w*=/!d
+s/'/'\\\\''/g; s/.*/export '&';/p" "$_s_login" 2> /dev/null | /usr/bin/tr -d '\0')"
+"""
 
 
 def words(names: Iterable[str] = ()) -> list[str]:
@@ -20,6 +27,13 @@ def words(names: Iterable[str] = ()) -> list[str]:
     every = {*os.environ, *names}
     is_plain = all(name.isascii() and name.isidentifier() for name in every)
     return ["/bin/sh"] if is_plain and "SHELLOPTS" not in every else ["/bin/bash", "-p"]
+
+
+def take_login_variables(besides: Iterable[str]) -> str:
+    """Code that exports what a login shell on the node has, as `su -` would show it."""
+    plain = (name for name in besides if name.isascii() and name.isidentifier())
+    ours = ("PWD", r"(HPCNODE|SLURM)_\w*", r"\w*_VISIBLE_DEVICES")
+    return _FROM_LOGIN.replace("KEPT", "|".join([*_SHELLS_OWN, *ours, *plain]))
 
 
 def give_way() -> str:

@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import time
+from collections.abc import Mapping
 
 from hpcnode.cli.compat.slurm import values
 from hpcnode.cli.compat.slurm.options import Given
@@ -12,7 +13,7 @@ from hpcnode.cli.compat.slurm.submit.layout import TaskLayout
 from hpcnode.cli.compat.slurm.submit.terms import appends
 from hpcnode.model.errors import BadInput
 from hpcnode.model.execution import batch_logs
-from hpcnode.model.specs import JobSpec
+from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.units import parse_size
 
 # Tasks are spread as `placing.spread` does it. `_s_join` writes counts as in 2(x3),1, and
@@ -56,7 +57,8 @@ _s_high= _s_names= _s_cores= _s_counts= _s_nodes=0 _s_rest=0 IFS=,
 for _s_node in $HPCNODE_NODES; do
     _s_slots "$_s_node"
     _s_nodes=$((_s_nodes + 1)) _s_rest=$((_s_rest + _s_room))
-    _s_names=$_s_names${_s_names:+,}${_s_node%:*} _s_cores=$_s_cores${_s_node##*:},
+    _s_names=$_s_names${_s_names:+,}${_s_node%:*} _s_count=${_s_node##*:}
+    _s_whole "${_s_node%:*}"; _s_cores=$_s_cores$_s_count,
 done
 _s_tasks=${_s_tasks:-$_s_rest}
 _s_left=$_s_tasks _s_ahead=$_s_nodes
@@ -140,6 +142,7 @@ def variables(given: Given, shape: TaskLayout, job: JobSpec) -> str:
         "SLURM_MEM_PER_NODE": task.memory and max(task.memory >> 20, 1),
         "SLURM_MEM_PER_CPU": task.memory_per_core and max(task.memory_per_core >> 20, 1),
         "SLURM_MEM_PER_GPU": given.read("mem-per-gpu", lambda text: parse_size(text) >> 20),
+        "SLURM_CONTAINER": given.get("container"),
         "SLURM_OVERCOMMIT": 1 if shape.overcommits else None,
         "SLURM_OPEN_MODE": "a" if appends(given) else None,
     }
@@ -163,13 +166,34 @@ def variables(given: Given, shape: TaskLayout, job: JobSpec) -> str:
         f"_s_cpus={shape.cpus or 1} _s_cap={shape.per_node or 0} _s_tasks={shape.tasks or ''}",
         f"_s_crowd={(shape.overcommits and (shape.per_node or shape.tasks)) or ''}",
     ]
-    lines += [_NODES.strip(), _MPI.strip()]
+    lines.append(f"_s_whole() {{ {_by_node('$1', '_s_count', shape.cores_of)}; }}")
+    if shape.partition_of:
+        lines.append(_by_node("$HPCNODE_NODE", "SLURM_JOB_PARTITION", shape.partition_of))
+    lines += [_NODES.strip(), _MPI.strip(), *_login_variables(given, task)]
     lacks_path = task.clean_env and "PATH" not in (task.env or ()) and not task.container
     if lacks_path and (folder := _shims_folder()):
         lines.append(f'export PATH={shlex.quote(folder)}:"$PATH"')
     if shape.tasks or shape.per_node:
         lines.append('export SLURM_NTASKS="$_s_tasks" SLURM_NPROCS="$_s_tasks"')
     return "\n".join(lines) + "\n"
+
+
+def _by_node(node: str, variable: str, value_of: Mapping[str, object]) -> str:
+    """Code that sets the variable as it is for that node."""
+    names: dict[object, list[str]] = {}
+    for name, value in value_of.items():
+        names.setdefault(value, []).append(shlex.quote(name))
+    cases = (f"{'|'.join(some)}) {variable}={shlex.quote(str(v))} ;; " for v, some in names.items())
+    return f"case {node} in {''.join(cases)}esac"
+
+
+def _login_variables(given: Given, task: TaskSpec) -> list[str]:
+    """As in Slurm, an --export that passes on only some variables implies --get-user-env."""
+    is_implied = task.clean_env and given.get("export", "NIL").upper() != "NIL"
+    if not (is_implied or "get-user-env" in given) or task.container:
+        return []
+    passed_on = [*(task.env or ()), *(() if task.clean_env else os.environ)]
+    return [own_shell.take_login_variables(passed_on)]
 
 
 def deadline(given: Given) -> str:

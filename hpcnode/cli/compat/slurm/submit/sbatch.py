@@ -110,16 +110,18 @@ def _job(
     given: Given, script: str, operands: list[str], head: HeadConnection, setup: str
 ) -> JobSpec:
     shape = TaskLayout(given)
-    job = terms.job_for(given, shape, head)
+    job = terms.job_for(given, shape, head, is_batch=True)
     task = job.tasks[0]
     terms.set_environment(task, given)
     if given.last_of("requeue", "no-requeue") == "no-requeue":
         task.rerunnable = False
-    job.preemptible = given.get("qos") == "preemptible" or None
     if "array" in given:
         task.sweep = given.read("array", lambda text: values.parse_indices(text.partition("%")[0]))
         task.max_parallel = given.read("array", _throttle)
-        job.runtime, task.runtime = None, job.runtime  # each element has the whole time
+        job.runtime, task.runtime = (
+            None,
+            job.runtime or task.runtime,
+        )  # each element has the whole time
     _record_files(job, given, operands)
     # The arguments are part of the script, since a command may not start with an empty word.
     code = prologue.variables(given, shape, job) + prologue.streams(given)

@@ -14,6 +14,7 @@ from hpcnode.model.text import quoted
 from hpcnode.model.units import parse_count
 
 _LAYOUT = ("sockets-per-node", "cores-per-socket", "threads-per-core")
+_GPU_COUNTS = ("gres", "gpus", "gpus-per-node", "gpus-per-task")
 _BINDINGS = {"q", "quiet", "no", "none", "cores", "core", "threads", "thread"}
 # The names under which sites offer a node's own disk.
 _DISK = re.compile(r"(\w*scratch\w*|\w*tmp\w*|nvme|ssd)(:.*)?")
@@ -29,10 +30,13 @@ def screen(options: JobOptions, given: Given) -> None:
         if entry.treatment == HINT:
             hints[given.label(name)] = entry.note
     _restate_trackables(given)
+    is_step = options.command == "srun" and "SLURM_JOB_ID" in os.environ
     _restate_layout(given, options.command == "srun" and "SLURM_NTASKS" in os.environ)
     _read_host_files(given)
     _check_values(given)
     hints |= _disk_hints(given) | _value_hints(given)
+    if not (is_step or given.last_of(*_GPU_COUNTS)):
+        hints |= _without_gpus(given)
     if "quiet" not in given:
         for label, note in hints.items():
             complain(options.command, f"{label} changes nothing here. {note}", "warning")
@@ -68,6 +72,8 @@ def _value_hints(given: Given) -> dict[str, str]:
         notes["cpu-bind"] = "Each task is bound to the CPUs of --cpus-per-task."
     if (binding := given.read("gpu-bind", gpu_binding.parse)) and binding.kind == "closest":
         notes["gpu-bind"] = "A task sees the step's GPUs, or those of --gpus-per-task."
+    if given.get("priority", "0").upper() not in ("0", "TOP"):
+        notes["priority"] = "To change a job's place in the queue, use --nice."
     if given.get("kill-on-invalid-dep") == "no":
         notes["kill-on-invalid-dep"] = "A job whose dependency cannot be met is cancelled."
     hints = {f"{given.label(name)}={quoted(given[name])}": note for name, note in notes.items()}
@@ -77,6 +83,18 @@ def _value_hints(given: Given) -> dict[str, str]:
         del given[name]
     if binding_words:
         given["cpu-bind"] = ",".join(binding_words)
+    return hints
+
+
+def _without_gpus(given: Given) -> dict[str, str]:
+    tasks, each = given.count("ntasks"), given.count("ntasks-per-gpu")
+    if tasks and each:
+        given.put("gpus", str(-(-tasks // each)), given.label("ntasks-per-gpu"))
+        return {}
+    idle = [name for name in ("cpus-per-gpu", "mem-per-gpu") if name in given]
+    hints = {given.label(name): "The job asks for no GPU." for name in idle}
+    for name in idle:
+        del given[name]
     return hints
 
 

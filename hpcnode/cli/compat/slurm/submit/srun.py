@@ -20,6 +20,7 @@ OPTIONS = JobOptions("srun")
 
 _FOR_THE_RANKS = (
     *("input", "output", "error", "open-mode", "label", "unbuffered", "multi-prog", "gpu-bind"),
+    "container-workdir",
 )
 _FOR_THE_STEP = (
     *_FOR_THE_RANKS,
@@ -85,8 +86,6 @@ def run(words: list[str]) -> int:
     with HeadConnection() as head:
         if not named:
             return _run_as_job(head, given, command)
-        if name := given.last_of("container", "container-image", "container-mounts"):
-            raise BadInput(f"A step takes no --{name}.", "Give it to sbatch, for the whole job.")
         from hpcnode.cli.compat.slurm.submit.step import SrunStep
 
         for warning in terms.export_warnings(given):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import signal
 from collections import Counter
 from collections.abc import Callable
@@ -9,21 +10,23 @@ from contextlib import ExitStack, suppress
 from functools import cache, cached_property
 from math import ceil
 
+from msgspec.structs import replace
+
 from hpcnode.cli.compat.slurm import complain, values
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.hostlist import format_hosts
 from hpcnode.cli.compat.slurm.options import Given
-from hpcnode.cli.compat.slurm.submit import gpu_binding, own_shell, placing, terms
+from hpcnode.cli.compat.slurm.submit import gpu_binding, images, own_shell, placing, terms
 from hpcnode.cli.compat.slurm.submit.layout import TaskLayout
 from hpcnode.client.inside import steps
 from hpcnode.client.inside.line_relay import LineRelay
 from hpcnode.launcher import inherited
 from hpcnode.launcher.world import messages
-from hpcnode.model.errors import HpcnodeError, Refused
+from hpcnode.model.errors import BadInput, HpcnodeError, Refused
 from hpcnode.model.execution import batch_logs, inheritance
 from hpcnode.model.text import portable, quoted
 from hpcnode.protocol.step_records import BeginStep, EndStep
-from hpcnode.protocol.steps import StepSpec
+from hpcnode.protocol.steps import StepContainer, StepSpec
 
 # Each node gives these its own values.
 _OF_THE_NODE = re.compile(
@@ -52,6 +55,7 @@ class SrunStep:
         index = "" if self._index is None else str(self._index)
         self._is_own = is_own and os.environ.get("HPCNODE_INDEX", "") == index
         self._job_env = Given(os.environ if self._is_own else {})
+        self._attempt = replace(self._attempt, nodes=self._with_every_core(self._attempt.nodes))
         self._shape = TaskLayout(given)
         self._cpus = self._shape.cpus or self._job_env.count("SLURM_CPUS_PER_TASK")
         self._wish = self._read_wish()
@@ -61,6 +65,24 @@ class SrunStep:
         self.ranks = placing.place_alone(self._wish, nodes, self._attempt.gpus)
         self._gpus = placing.gpus_by_node(self._wish, self.ranks, self._attempt.gpus)
         self._number = 0
+        self._container = self._read_container()
+
+    def _read_container(self) -> StepContainer | None:
+        given, scratch = self._given, self._job_env.get("HPCNODE_SCRATCH", "")
+        image, mounts = images.image_of_step(given, scratch), images.mounts_of(given) or []
+        if mounts and not image:
+            raise BadInput("--container-mounts needs an image.", "Give --container-image.")
+        if image == self._job_env.get("HPCNODE_CONTAINER") and not mounts:
+            return None
+        explicit = [*terms.exported(given)[1], *given.names("container-env")]
+        return StepContainer(image, mounts, list(map(portable, explicit))) if image else None
+
+    def _with_every_core(self, nodes: placing.Nodes) -> placing.Nodes:
+        """The steps of an exclusive job may use more cores than its tasks have taken."""
+        counts = values.parse_counts(self._job_env.get("SLURM_JOB_CPUS_PER_NODE", ""))
+        if len(counts) != len(nodes):
+            return nodes
+        return [(name, max(cores, all_)) for (name, cores), all_ in zip(nodes, counts, strict=True)]
 
     def _read_wish(self) -> placing.StepRequest:
         shape, given, env = self._shape, self._given, self._job_env
@@ -183,6 +205,7 @@ class SrunStep:
                 limits=limits,
                 umask=umask,
                 cores=self._binding(rank),
+                container=self._container,
                 gpus=(card_group, gpus[rank.node]) if gpus[rank.node] else None,
             )
             for descriptor, name, stream in ((1, "output", "stdout"), (2, "error", "stderr")):
@@ -247,6 +270,8 @@ class SrunStep:
             present = step_gpus or self._attempt.gpus.get(rank.node, 0)
             if cards := binding.cards(rank.local_id, present):
                 code = _OWN_GPUS.format(fields=",".join(str(card + 1) for card in cards))
+        if folder := self._given.get("container-workdir"):
+            code += f"cd -- {shlex.quote(folder)} || exit\n"
         is_elsewhere = rank.node != env.get("HPCNODE_NODE")
         if is_elsewhere and env.get("SLURM_TMPDIR", "") == env.get("HPCNODE_SCRATCH"):
             code += 'export SLURM_TMPDIR="$HPCNODE_SCRATCH"\n'
@@ -319,6 +344,7 @@ class SrunStep:
             "CPUS_PER_TASK": self._cpus,
             "NTASKS_PER_NODE": self._wish.per_node,
             "DISTRIBUTION": None if self._wish.hosts else self._given.get("distribution", order),
+            "JOB_NAME": self._given.get("job-name") or self._job_env.get("SLURM_JOB_NAME"),
             "TASK_PID": None,
             "JOB_GPUS": None,
         }

@@ -2,14 +2,17 @@
 
 import os
 import re
+from collections.abc import Callable
+from functools import cache
 from itertools import pairwise
 
 from hpcnode.cli.compat.slurm import values
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given
-from hpcnode.cli.compat.slurm.submit import constraints, dependencies
+from hpcnode.cli.compat.slurm.site_names import SiteNames
+from hpcnode.cli.compat.slurm.submit import constraints, dependencies, images
 from hpcnode.cli.compat.slurm.submit.layout import TaskLayout
-from hpcnode.model import containers, kinds
+from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.gpus import ALL_CARDS
 from hpcnode.model.specs import JobSpec, TaskSpec
@@ -17,7 +20,7 @@ from hpcnode.model.states import Priority
 from hpcnode.model.text import portable, quoted
 from hpcnode.model.units import parse_count, parse_size
 from hpcnode.model.views import NodeView
-from hpcnode.protocol.requests import ListNodes
+from hpcnode.protocol.requests import ListNodes, ViewCluster
 
 _LABELS = ("wckey", "qos", "mail-type", "mail-user", "extra")
 _RECORDED = (
@@ -34,20 +37,23 @@ _RECORDED = (
 _ENTRY = re.compile(r"""(?:'[^']*'|"[^"]*"|[^,])+""")
 
 
-def job_for(given: Given, shape: TaskLayout, head: HeadConnection) -> JobSpec:
+def job_for(
+    given: Given, shape: TaskLayout, head: HeadConnection, *, is_batch: bool = False
+) -> JobSpec:
     """The job, with a task that has all but its script."""
     if given.selection("partition") == []:
         raise BadInput("--partition names no partition.", "`sinfo` lists them.")
-    shape.settle(given, _nodes_with_gpus(given, shape, head))
+    site = SiteNames.of(head) if given.last_of("partition", "qos") else SiteNames([])
+    nodes = cache(lambda: head.call(ListNodes()))
+    any_of, all_of = _settle_partitions(given, shape, site, nodes)
+    shares_gpus = shape.asked_gpus(given)[0] in ("gpus", "gpus-per-task")
+    shape.settle(given, _nodes_with_gpus(given, shape, site, nodes()) if shares_gpus else [])
     task = TaskSpec(style="literal", workdir=portable(given.get("chdir", "")) or None)
     shape.size(task)
     if given.get("exclusive") == "":
         task.extended = {ALL_CARDS: "true"}
-    image = given.last_of("container", "container-image") or ""
-    task.container = given.read(image, lambda text: containers.IMAGE.read(portable(text)))
-    task.mount = given.read(
-        "container-mounts", lambda text: containers.MOUNTS.read(portable(text).split(","))
-    )
+        shape.cores_of = {} if shape.is_whole else {node.name: node.cores for node in nodes()}
+    task.container, task.mount = images.image_of(given), images.mounts_of(given)
     job = JobSpec(
         name=portable(given["job-name"]),
         project=portable(given.get("account", "")) or None,
@@ -64,7 +70,10 @@ def job_for(given: Given, shape: TaskLayout, head: HeadConnection) -> JobSpec:
         site="local",  # A template may default to another, where the output file would be lost.
         tasks=[task],
     )
-    constraints.choose_nodes(job, given, _ask_for_model(task, shape.model, head), shape.least, head)
+    as_groups = given.overlaid_with(Given({"partition": ",".join(any_of)}))
+    all_of = [*all_of, *_ask_for_model(task, shape.model, head)]
+    constraints.choose_nodes(job, as_groups, all_of, shape.least, head)
+    _set_priority(job, given, head)
     _set_memory(job, given, shape)
     given.read("signal", lambda text: _set_warning(task, text))
     given.read("dependency", lambda text: dependencies.add(job, text, job.name, head))
@@ -76,23 +85,50 @@ def job_for(given: Given, shape: TaskLayout, head: HeadConnection) -> JobSpec:
     asked["cpus-per-task"] = str(shape.cpus or 1)
     asked["workdir"] = os.path.abspath(given.get("chdir", "."))
     job.extended = {f"slurm.{name}": portable(value) for name, value in asked.items()}
-    return job
+    if "preemptible" not in site.qos and given.get("qos") == "preemptible" and is_batch:
+        job.preemptible = True
+    return site.apply(job, given)
 
 
-def _nodes_with_gpus(given: Given, shape: TaskLayout, head: HeadConnection) -> list[NodeView]:
+def _settle_partitions(
+    given: Given, shape: TaskLayout, site: SiteNames, nodes: Callable[[], list[NodeView]]
+) -> tuple[list[str], list[str]]:
+    """Gives the node groups of which a node needs one, and those of which it needs all."""
+    if "partition" not in given:
+        return [], []
+    names = site.choose_partitions(given)
+    given["partition"] = ",".join(names)
+    if names[0] in site.partitions:
+        groups, needs_all = site.groups_of(names[0], nodes())
+        return ([], groups) if needs_all else (groups, [])
+    if len(names) > 1:
+        for node in nodes():
+            shape.partition_of[node.name] = next((n for n in names if n in node.groups), names[0])
+    return names, []
+
+
+def _nodes_with_gpus(
+    given: Given, shape: TaskLayout, site: SiteNames, nodes: list[NodeView]
+) -> list[NodeView]:
     """Those over which GPUs may have to be shared out."""
-    if shape.asked_gpus(given)[0] not in ("gpus", "gpus-per-task"):
-        return []
-    partitions = set(given.names("partition"))
+    partitions = given.names("partition") or [values.ALL_NODES]
+    usable = {node.name: node for name in partitions for node in site.nodes_of(name, nodes)}
     excluded = given.read("exclude", values.parse_hosts) or ()
     return [
         node
-        for node in head.call(ListNodes())
+        for node in usable.values()
         if node.gpus
         and node.name not in excluded
-        and (not partitions or partitions & {*node.groups})
         and (node.name in shape.listed or len(shape.listed) < shape.least)
     ]
+
+
+def _set_priority(job: JobSpec, given: Given, head: HeadConnection) -> None:
+    """As in Slurm, 0 holds the job, and TOP counts only from an administrator."""
+    if given.get("priority") == "0":
+        job.hold = True
+    elif "priority" in given and head.call(ViewCluster()).is_admin:
+        job.priority = Priority.HIGHEST
 
 
 def priority_of(nice: str) -> Priority | None:
@@ -121,7 +157,7 @@ def _set_memory(job: JobSpec, given: Given, shape: TaskLayout) -> None:
     elif size and name == "mem-per-gpu" and task.gpus_per_rank:
         task.memory_per_core = size * task.gpus_per_rank // (shape.cpus or 1)
     elif size:
-        task.memory = size * (shape.gpus if name == "mem-per-gpu" else 1)
+        task.memory = size * (shape.gpus if name == "mem-per-gpu" else 1) or None
 
 
 def _set_warning(task: TaskSpec, text: str) -> None:
@@ -160,8 +196,9 @@ def set_environment(task: TaskSpec, given: Given) -> None:
     is_all, named = exported(given)
     if (listed := given.read("export-file", _variables_in)) is not None:
         is_all, named = is_all and "export" in given, listed | named
+    named |= {name: os.environ[name] for name in given.names("container-env") if name in os.environ}
     task.clean_env = not is_all or None
-    task.env = {portable(name): portable(value) for name, value in named.items()} or None
+    task.env = (task.env or {}) | {portable(n): portable(v) for n, v in named.items()} or None
     # hpcnode would give every rank of srun as many threads as the job has cores on the node.
     is_inherited = is_all and "OMP_NUM_THREADS" in os.environ
     if not is_inherited and "OMP_NUM_THREADS" not in named:
