@@ -14,7 +14,7 @@ slow = pytest.mark.slow
     [
         ("-N2 --ntasks-per-node=2 -c2", "ash,birch 4 2(x2) 4(x2)"),
         ("-N2 --exclusive", "ash,birch 4(x2) 4(x2)"),
-        ("-n3 --ntasks-per-node=2", "ash,birch 3 2,1 2(x2)"),
+        ("-n3 --ntasks-per-node=2", "ash,birch 3 2,1 2,1"),
         ("-p big -n2", "birch 2 2 2"),
         pytest.param("-n8", "ash,birch 8 4(x2) 4(x2)", marks=slow),
         pytest.param("-w birch", "birch 1 1", marks=slow),

@@ -129,7 +129,7 @@ def test_variables_stand_for_options_and_yield_to_them(call, line, variables, pr
 @pytest.mark.parametrize(
     ("line", "variable", "value", "status"),
     [
-        ("squeue", "SQUEUE_PRIORITY", "1", 0),
+        ("squeue", "SQUEUE_COLOUR", "1", 0),
         ("sinfo", "SINFO_SORT", "y", 1),
         ("squeue", "SQUEUE_FORMAT", "%y", 1),
         ("sacct", "SACCT_FORMAT", "Colour", 1),

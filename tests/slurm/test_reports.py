@@ -88,7 +88,7 @@ def test_a_job_is_reported_while_it_waits_runs_and_has_ended(lab, ask):
     wait_until(lambda: not ask("squeue -h"))
     assert ask(f"sacct -DnP -j{job} -o State") == ["REQUEUED", "COMPLETED"]
     report = ask(f"seff {job}")
-    assert "State: COMPLETED (exit code 0)" in report and report[-1].endswith("of 100.00 MB")
+    assert "State: COMPLETED (exit code 0)" in report and report[-1].endswith("(100.00 MB/node)")
     assert ask(f"seff {array}_1")[-2].startswith("Memory Utilized: ")
     rows = [row.split("|") for row in ask(f"sacct -nP -j{array}_1 -o JobID,TotalCPU")]
     assert rows == [[f"{array}_1", "00:00:00"], [f"{array}_1.batch", "00:00:00"]]

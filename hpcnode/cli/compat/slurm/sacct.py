@@ -115,7 +115,7 @@ def run(words: list[str]) -> None:
 
 
 def _with_steps(
-    head: HeadConnection, rows: list[Row], named: list[values.JobId], fields: list[str]
+    head: HeadConnection, rows: list[Row], named: list[values.JobId], fields: set[str]
 ) -> Iterator[Row]:
     by_job: dict[int, list[values.JobId]] = {}
     for one in named:

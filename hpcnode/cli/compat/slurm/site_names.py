@@ -72,7 +72,7 @@ def _longest_time(template: Template | None) -> float | None:
 
 def _limit_time(job: JobSpec, templates: list[Template]) -> None:
     """A limit on each attempt suits arrays too, but alone it would cut a longer job short."""
-    maximums = {most: t.name for t in templates if (most := _longest_time(t))}
+    maximums = {limit: t.name for t in templates if (limit := _longest_time(t))}
     if maximums and (job.runtime or 0) > (most := min(maximums)):
         raise Refused(
             f"Requested time limit is invalid: the template {quoted(maximums[most])} allows "
