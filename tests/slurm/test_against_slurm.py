@@ -29,7 +29,10 @@ SETTINGS = {
 NOT_COMPARED = {
     "newer than Slurm 22.05": "extra tres-bind tres-per-task",
     "Slurm needs its accounting database": "qos wckey",
-    "Slurm needs a plug-in or a runtime": "container container-image container-mounts",
+    "Slurm needs a plug-in or a runtime": """container container-image container-mounts
+        container-env container-name container-workdir container-mount-home container-readonly
+        no-container-remap-root no-container-entrypoint""",
+    "Slurm needs su, or a plug-in for priorities": "get-user-env priority",
     "the words are each program's own": "help usage version mail-type mail-user",
 }
 # The cases that differ, and a pattern for the lines that may. docs/slurm.md tells users of each.

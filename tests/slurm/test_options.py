@@ -126,6 +126,12 @@ def test_pbs_lines_are_translated():
     script = "#!/bin/sh\n#PBS -N a -q p -j oe\necho\n#PBS -l nodes=2:ppn=3,walltime=1:00:00 -r n\n"
     wanted = {"job-name": "a", "partition": "p", "nodes": "2", "ntasks": "6", "time": "1:00:00"}
     assert pbs.directives(script) == wanted | {"no-requeue": ""}
+    chunks = pbs.directives("#PBS -l select=2:ncpus=8:mpiprocs=2 -p 5 -a 203001311800")
+    assert [chunks[name] for name in ("cpus-per-task", "nice", "begin")] == [
+        "4",
+        "5",
+        "2030-01-31T18:00:00",
+    ]
     with pytest.raises(BadInput, match="Line 2"):
         pbs.directives("#!/bin/sh\n#PBS -l nodes=1:ppn=many\n")
 

@@ -66,9 +66,10 @@ def _translate(name: str, value: str, earlier: Given) -> dict[str, str]:
     if name == "variables":
         return {"export": f"{earlier.get('export', 'ALL')},{value}"}
     if name == "start":
-        raise BadInput("-a is not read; --begin is the same.")
+        return {"begin": _start_time(value)}
     simple = {
         "range": {"array": value},
+        "priority": {"nice": value},
         "mail": {"mail-type": ",".join(_MAIL[letter] for letter in value if letter in _MAIL)},
         "rerun": {"no-requeue" if value == "n" else "requeue": ""},
         "all": {},  # These two are so by default.
@@ -77,6 +78,14 @@ def _translate(name: str, value: str, earlier: Given) -> dict[str, str]:
     if name not in simple:
         _ignore(f"{name} {value}".strip())
     return simple.get(name, {})
+
+
+def _start_time(text: str) -> str:
+    """PBS writes [CCYYMMDD]hhmm[.SS]. Any other form is left to be read as --begin."""
+    if not (found := re.fullmatch(r"(?:(\d{4})(\d\d)(\d\d))?(\d\d)(\d\d)(?:\.(\d\d))?", text)):
+        return text
+    day = "{}-{}-{}T".format(*found.groups()) if found[1] else ""
+    return f"{day}{found[4]}:{found[5]}:{found[6] or '00'}"
 
 
 def _resources(text: str) -> dict[str, str]:
@@ -91,8 +100,13 @@ def _resources(text: str) -> dict[str, str]:
             name, _, value = part.partition("=")
             if name in _RESOURCES:
                 options[_RESOURCES[name]] = value
+            elif part.lower() == "accelerator=true":
+                options.setdefault("gpus-per-node", "1")
             else:
                 _ignore(part)
+    if "select=" in text and options.keys() >= {"mincpus", "ntasks-per-node"}:
+        cpus, tasks = (parse_count(options[n], least=1) for n in ("mincpus", "ntasks-per-node"))
+        options |= {"cpus-per-task": str(cpus // tasks)} if cpus > tasks else {}
     return options
 
 
