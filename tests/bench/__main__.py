@@ -5,7 +5,19 @@ import os
 import subprocess
 import sys
 
-from tests.bench import forwarding, growth, limits, many_nodes, ranks, report, scale, short_tasks
+from tests.bench import (
+    forwarding,
+    grid,
+    growth,
+    limits,
+    many_nodes,
+    python_calls,
+    ranks,
+    report,
+    scale,
+    short_tasks,
+)
+from tests.bench.rig import Rig
 
 BENCHMARKS = {
     each.__name__: each
@@ -14,7 +26,12 @@ BENCHMARKS = {
         short_tasks.distinct_tasks,
         short_tasks.chain,
         short_tasks.small_jobs,
+        short_tasks.jobs_together,
         short_tasks.one_task,
+        short_tasks.under_lab,
+        python_calls.small_calls,
+        python_calls.waiting_calls,
+        grid.grid_job,
         scale.full_slots,
         scale.accept_a_million,
         scale.long_queue,
@@ -32,7 +49,9 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", help=f"some of: {', '.join(BENCHMARKS)}")
 parser.add_argument("--rounds", type=int, default=5)
 parser.add_argument("--no-write", action="store_true", help="only print the figures")
+parser.add_argument("--preset", choices=["classic", "lab"], help="run under it, and only print")
 options = parser.parse_args()
+Rig.preset = options.preset or Rig.preset
 if unknown := set(options.names) - BENCHMARKS.keys():
     parser.error(f"no such benchmark: {', '.join(unknown)}")
 if os.geteuid() != 0:
@@ -49,6 +68,6 @@ for name in options.names or BENCHMARKS:
     # Run to its end first, since a benchmark may have given up root meanwhile.
     for finding in list(BENCHMARKS[name](options.rounds)):
         print(report.row(finding), flush=True)
-        if not options.no_write:
+        if not (options.no_write or options.preset):
             report.write_rows([finding])
             report.write_chart()
