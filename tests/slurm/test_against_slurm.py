@@ -32,7 +32,7 @@ NOT_COMPARED = {
     "Slurm needs a plug-in or a runtime": """container container-image container-mounts
         container-env container-name container-workdir container-mount-home container-readonly
         no-container-remap-root no-container-entrypoint""",
-    "Slurm needs su, or a plug-in for priorities": "get-user-env priority",
+    "priorities are numbers in Slurm": "priority",
     "the words are each program's own": "help usage version mail-type mail-user",
 }
 # The cases that differ, and a pattern for the lines that may. docs/slurm.md tells users of each.
@@ -42,16 +42,13 @@ DIFFERENCES = {
     "missing-input": r"ExitCode=(0:53|1:0) .*FAILED",
     "missing-folder": r"- .*COMPLETED|\+ ExitCode=1:0 .*FAILED",  # Slurm goes to /tmp.
     "array-rows": r"PENDING$",
-    "either-parent cpus-without-gpus": r".",
-    "step-name": r"inner|script$",
+    "either-parent": r".",
     "gpus-uneven": r"VISIBLE|GPUS|gpus",
     "even uneven sockets node-info": r"_PER_NODE=|CPUS_ON_NODE=|rank",
     "uneven-per-node": r"(CPUS|TASKS)_PER_NODE=",
-    "partitions": r"big",
     "gpus-per-node": r"MEM_PER|CPUS_PER_TASK|SLURM_TASKS_PER_NODE",
     "tasks-per-gpu": r"NTASKS_PER_NODE|rank",
     "gpus-per-socket": r"GPUS_PER_NODE|NPROCS|NTASKS",
-    "whole-with-tasks": r"CPUS_(ON|PER)_NODE",
     "gpu-steps whole-nodes whole-with-tasks": r"gpus( 0,1,2,3)?$",  # All are visible.
 }
 # Lines whose output and exit code must be the same, while the job `$job` is held.
