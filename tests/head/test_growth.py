@@ -75,6 +75,7 @@ def test_no_task_enters_a_slot_that_was_made_for_less_before_a_restart():
     head.end_what_is_leased()
     head.restart()
     job = head.state.jobs.by_id[job.id]
+    job.run.mean_seconds = 0.01  # so that tasks are leased ahead, into the slots that there are
     while not job.is_done:
         assert job.leases()
         for pool, lease in job.leases():
