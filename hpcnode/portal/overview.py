@@ -74,6 +74,11 @@ def _amounts(of: wire.Overview | wire.NodeSummary) -> dict[str, Amounts]:
     return {name: Amounts(part.cores, part.memory, part.gpus) for name, part in parts.items()}
 
 
+def _glance_at(node: wire.NodeSummary) -> NodeGlance:
+    fields: dict[str, Any] = structs.asdict(node) | _amounts(node)
+    return NodeGlance(**fields)
+
+
 def _letter(node: wire.NodeSummary) -> str:
     if node.state in _LETTERS:
         return _LETTERS[node.state]
@@ -92,7 +97,7 @@ def overview_of(snapshot: wire.Snapshot) -> ClusterOverview:
             sum(node.capacity.gpus - node.allocated.gpus for node in ready),
         ),
         "taken_at": snapshot.taken_at,
-        "nodes": [NodeGlance(**structs.asdict(n) | _amounts(n)) for n in given.nodes[:_MOST_NODES]],
+        "nodes": list(map(_glance_at, given.nodes[:_MOST_NODES])),
         "node_map": "".join(map(_letter, given.nodes)),
     }
     fields: dict[str, Any] = {**known, **_amounts(given), **own}

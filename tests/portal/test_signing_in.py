@@ -5,7 +5,6 @@ from contextlib import ExitStack
 
 import pytest
 from starlette.applications import Starlette
-from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
 from hpcnode.client.connection import Connection
@@ -153,7 +152,10 @@ def test_one_users_stalled_requests_do_not_hold_up_another(lab):
         answer(lab.bo.get("/jobs", timeout=15))  # which is less than the stalled ones are given
 
 
+@pytest.mark.filterwarnings("ignore:Using `httpx` with")
 def test_a_websocket_needs_the_portals_origin_and_the_whole_session(lab, browser, users):
+    from starlette.testclient import TestClient
+
     async def greet(websocket, head):
         await websocket.accept()
         cluster = await in_thread(lambda: head.call(requests.ViewCluster()))

@@ -14,6 +14,7 @@ from hpcnode.head.state.records import AttemptRow, JobRecord, Progress, Stored, 
 from hpcnode.head.store.database import DamagedRecord
 from hpcnode.head.store.interface import Database
 from hpcnode.model.specs import Origin, TaskSpec
+from hpcnode.model.states import State
 from hpcnode.protocol.admin.accounts import ListTenancies
 from hpcnode.protocol.node import Stream
 from hpcnode.protocol.requests import ListJobs
@@ -149,7 +150,9 @@ async def sound_records(database: Database, jobs: list[int]) -> list[JobRecord]:
 async def job_records(database: Database, query: ListJobs, since: float | None) -> list[JobRecord]:
     terms: list[str] = ["id<?"]
     values: list[object] = [min(query.before_id or _LAST, _LAST)]
-    for column, allowed in (("id", query.ids), ("state", query.states)):
+    # With the states named, an owner's newest jobs come straight from the index, and unsorted.
+    states = query.states or (list(State) if query.owner is not None else [])
+    for column, allowed in (("id", query.ids), ("state", states)):
         if allowed:
             terms.append(f"{column} IN (SELECT value FROM json_each(?))")
             values.append(json.dumps(allowed))

@@ -159,6 +159,7 @@ MIGRATIONS = [
         target TEXT NOT NULL,
         detail TEXT NOT NULL
     );
+    CREATE INDEX jobs_by_owner ON jobs (owner, state, id);
     CREATE INDEX audit_by_time ON audit (at);
     CREATE INDEX audit_by_user ON audit (user);
     CREATE INDEX audit_by_kind ON audit (kind);

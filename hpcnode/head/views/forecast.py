@@ -1,6 +1,7 @@
 """When a job that is not in the queue would start, if it joined it now."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import islice
 
 from hpcnode.head.state.callers import Caller
@@ -60,7 +61,6 @@ def _demand(state: HeadState, caller: Caller, spec: JobSpec, arch: str) -> Deman
         foreign=False,
         arch=spec.arch or ("" if spec.app else arch),
     )
-    demand.wants = tuple((+ready).items())
-    demand.names = names_of(caller.name, tuple(caller.groups), spec.project or "", False)
-    demand.sharer, demand.queued_at = caller.name, state.now
-    return demand
+    names = names_of(caller.name, tuple(caller.groups), spec.project or "", False)
+    wants = tuple((+ready).items())
+    return replace(demand, wants=wants, names=names, sharer=caller.name, queued_at=state.now)

@@ -7,6 +7,7 @@ import re
 import secrets
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import trio
 
@@ -34,27 +35,26 @@ def _issue(head: Head, secret: str, grant: TokenGrant, *, spent_link: str = "") 
     return wire.NewKey(key_id, secret, grant.subject, grant.read_only, ends)
 
 
-def _grant(head: Head, user: Caller, purpose: str, seconds: float) -> TokenGrant:
+def _grant(head: Head, user: Caller, purpose: str, seconds: float, **more: Any) -> TokenGrant:
     if user.certificate:
         # A node speaks for a user only while their job runs there, and a key would outlast that.
         raise NotPermitted("A task cannot make keys or links.", "Make it where you submit jobs.")
     if not 0 < seconds <= limits.LONGEST_DURATION:
         raise BadInput("A key must last some time, and not for ever.", "Give one such as 30d.")
     now = head.state.now
-    return TokenGrant(purpose, now + seconds, subject=user.name, issued_at=now, uid=user.uid)
+    return TokenGrant(purpose, now + seconds, subject=user.name, issued_at=now, uid=user.uid, **more)
 
 
 @handles(wire.MakeApiKey, Access.USER, writes=True, remembered=False)
 async def make_api_key(head: Head, caller: Caller, request: wire.MakeApiKey) -> wire.NewKey:
-    grant = _grant(head, caller, API_KEY, request.seconds)
-    grant.read_only = request.read_only
+    grant = _grant(head, caller, API_KEY, request.seconds, read_only=request.read_only)
     return _issue(head, f"hpck_{secrets.token_urlsafe(32)}", grant)
 
 
 @handles(wire.AnnouncePortal, Access.USER, writes=True, remembered=False)
 async def announce_portal(head: Head, caller: Caller, request: wire.AnnouncePortal) -> str:
-    grant = _grant(head, caller, PORTAL, limits.LONGEST_DURATION)
-    grant.address, grant.approve = PORTAL_URL.read(request.url), caller.admin
+    url = PORTAL_URL.read(request.url)
+    grant = _grant(head, caller, PORTAL, limits.LONGEST_DURATION, address=url, approve=caller.admin)
     return _issue(head, secrets.token_urlsafe(32), grant).key
 
 
@@ -112,8 +112,8 @@ async def open_session(head: Head, caller: Caller, request: wire.OpenSession) ->
         user = await logins.open_account(head, request.user, caller.address)
     else:
         raise NotPermitted("The head does not trust this proxy.", "Tell an administrator.")
-    grant = _grant(head, user, BROWSER, head.state.config.portal_session)
-    grant.address, key = caller.address, secrets.token_urlsafe(32)
+    grant = _grant(head, user, BROWSER, head.state.config.portal_session, address=caller.address)
+    key = secrets.token_urlsafe(32)
     session = _issue(head, wire.cookie_of(key), grant, spent_link=request.link)
     session.key = key
     return session
