@@ -125,7 +125,7 @@ class Server:
                 caller = _next_caller(caller, then)
         if caller.role is Role.ANONYMOUS:
             return None
-        while caller.role is not Role.ANONYMOUS:
+        while True:
             self._anonymous.pop(scope, None)
             with self._seat(caller) as large_frames:
                 then, changes = None, self._head.part(HeadChanges)
@@ -140,7 +140,8 @@ class Server:
                     with logins.streaming(self._head, caller, scope):
                         await then.use(link)
                     return None
-        return caller
+            if caller.role is Role.ANONYMOUS:
+                return caller
 
     async def _serve_request(
         self, link: Link, caller: Caller, scope: trio.CancelScope, large_frames: trio.Semaphore

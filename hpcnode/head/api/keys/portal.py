@@ -42,7 +42,9 @@ def _grant(head: Head, user: Caller, purpose: str, seconds: float, **more: Any) 
     if not 0 < seconds <= limits.LONGEST_DURATION:
         raise BadInput("A key must last some time, and not for ever.", "Give one such as 30d.")
     now = head.state.now
-    return TokenGrant(purpose, now + seconds, subject=user.name, issued_at=now, uid=user.uid, **more)
+    return TokenGrant(
+        purpose, now + seconds, subject=user.name, issued_at=now, uid=user.uid, **more
+    )
 
 
 @handles(wire.MakeApiKey, Access.USER, writes=True, remembered=False)
