@@ -104,7 +104,7 @@ def decode(body: bytes | bytearray | Raw, value_type: Any) -> Any:
         raise _unreadable(error) from None
 
 
-def decode_with(decoder: "msgpack.Decoder[Any]", body: bytearray) -> Any:
+def decode_with(decoder: "msgpack.Decoder[Any]", body: bytes | bytearray) -> Any:
     """As `decode`, and quicker for a union that is read again and again."""
     try:
         return decoder.decode(body)

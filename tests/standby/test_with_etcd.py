@@ -1,5 +1,6 @@
 """Two real heads and real etcd."""
 
+import resource
 import signal
 import ssl
 import subprocess
@@ -64,6 +65,27 @@ def test_work_goes_on_without_etcd_until_the_standby_is_lost_too(two_heads, fold
 
         wait_until(lambda: roles(heads) == [("active", True), ("standby", False)])
         assert cluster.submit("--hold", "true") == 2
+
+
+@pytest.mark.parametrize("has_etcd", [True, False])
+def test_a_head_whose_disk_fails_leaves_its_standby_fit_to_take_over(two_heads, folder, has_etcd):
+    with Etcd(folder) as etcd:
+        heads = two_heads({"failover": {"etcd": etcd.urls * has_etcd}})
+        cluster = heads.cluster
+        kept = cluster.submit("--hold", "true")
+        resource.prlimit(heads.active.pid, resource.RLIMIT_FSIZE, (4096, 4096))
+
+        submission = cluster.run("job", "submit", "--hold", "true")
+
+        if has_etcd:
+            assert submission.returncode == 0
+            heads.swap()
+            assert [job["id"] for job in cluster.json("job", "list")] == [kept, kept + 1]
+        else:
+            assert "cannot write" in submission.stderr
+            heads.active.stop()
+            heads.promote()
+        assert cluster.json("job", "view", kept)["state"] == "Queued"
 
 
 def test_the_gateway_speaks_tls_logs_in_and_lets_one_of_two_writers_win(folder):

@@ -75,6 +75,11 @@ class CommitSent(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class CommitFailed(Event):
+    """This head's disk refused the commit that was last sent. Close the link after this."""
+
+
+@dataclass(frozen=True, slots=True)
 class StandbyStored(Event):
     """The standby has this head's commits up to that one on disk. It also answers each pulse so."""
 

@@ -12,6 +12,7 @@ class Memory(Struct, frozen=True):
     # For a standby: the leader's process ended while they were in step, and has not come back.
     in_step: bool = False
     has_etcd: bool = False  # the leader of that term keeps etcd's record up to date
+    claimed: int = 0  # the last term that it asked etcd for
     owes_restore: bool = False  # it was promoted by force, and must allow for what it has missed
     was_alone: bool = False  # it was replaced while alone, so only it may hold some work
 

@@ -8,13 +8,14 @@ from hpcnode.head.failover.state import PATIENCE_SECONDS, Leading, State, Step
 
 _CLOSE_BEHIND = 64  # commits; waiting for so few is not felt
 _LEAVING_SECONDS = 4.0
+_TAKE_OVER_SECONDS = 10.0
 _AFTER_STALL_SECONDS = 15.0
 
 
 def is_in_step(state: State, leading: Leading) -> bool:
     """So that one who sees it can rely on a take-over, etcd must say so too while it answers."""
     etcd = state.etcd
-    is_unrecorded = etcd and etcd.is_up and not (etcd.record and etcd.record.standby)
+    is_unrecorded = etcd and not etcd.is_down and not (etcd.record and etcd.record.standby)
     return leading.step is Step.IN_STEP and not is_unrecorded
 
 
@@ -25,8 +26,15 @@ def pulse(state: State, leading: Leading) -> None:
 
 
 def on_sent(state: State, leading: Leading, sequence: int) -> None:
-    leading.sent = sequence
+    leading.sent, leading.cannot_write = sequence, False
     leading.owed_since = min(leading.owed_since, state.now)
+
+
+def on_failed(state: State, leading: Leading) -> None:
+    leading.sent, leading.owed_since, leading.cannot_write = leading.sent - 1, inf, True
+    if state.etcd and state.etcd.is_up and is_in_step(state, leading):
+        state.resumes_from = state.now + _TAKE_OVER_SECONDS
+        state.deactivate("This head cannot write to its disk, and leaves the work to its standby.")
 
 
 def on_stored(state: State, leading: Leading, sequence: int) -> None:
@@ -84,6 +92,8 @@ def on_tick(state: State, leading: Leading) -> None:
 
 def leave(state: State, leading: Leading, *, may_leave: bool = False) -> None:
     """Begin to go on alone. The standby is told first, in case it can still hear."""
+    if leading.cannot_write and not leading.is_dismissed:
+        return
     if leading.step in (Step.JOINING, Step.IN_STEP):
         leading.step, leading.leaving_since, leading.may_leave = Step.LEAVING, state.now, False
         pulse(state, leading)

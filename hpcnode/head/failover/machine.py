@@ -120,6 +120,8 @@ def _on_event_while_active(state: State, leading: Leading, event: ev.Event) -> N
     match event:
         case ev.CommitSent(sequence):
             active.on_sent(state, leading, sequence)
+        case ev.CommitFailed():
+            active.on_failed(state, leading)
         case ev.StandbyStored(sequence):
             active.on_stored(state, leading, sequence)
         case ev.Tick():
@@ -196,8 +198,11 @@ def _on_etcd(state: State, event: ev.EtcdAnswered | ev.EtcdSilent) -> None:
     etcd.revision, etcd.is_leased = event.revision, event.is_leased
     if record is None:
         return
-    if record.term > state.memory.term and record.leader == state.me:
-        state.begin_term(record.term)  # Its own claim, whose answer may have been lost.
+    memory = state.memory
+    # The answer to its claim may have been lost, and the other head may have named that term first.
+    is_unbegun = record.term > memory.term or (record.term == memory.term and not memory.leads)
+    if record.leader == state.me and record.term == memory.claimed and is_unbegun:
+        state.begin_term(record.term)
     elif record.term > state.memory.term:
         state.follow(record.term)
     elif state.leading and event.did_write:

@@ -42,6 +42,7 @@ class Leading:
     leaving_question: int = 0  # answers to earlier ones say nothing of the present
     may_leave: bool = False  # the other head is known not to have taken over, as far as can be
     is_dismissed: bool = False
+    cannot_write: bool = False  # until it next tries; the standby may hold the only sound copy
 
 
 @dataclass(slots=True)
@@ -62,6 +63,10 @@ class EtcdView:
     asked: int = 0
     finished: int = 0
     due_at: float = -inf
+
+    @property
+    def is_down(self) -> bool:
+        return self.finished > 0 and not self.is_up
 
     @property
     def is_busy(self) -> bool:

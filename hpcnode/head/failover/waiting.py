@@ -77,14 +77,18 @@ def has_everything(state: State) -> bool:
 
 def claim(state: State) -> Leadership | None:
     """What to write to etcd in order to take over, if it is time to."""
+    if not (_may_be_promoted(state, state.promotion) if state.promotion else _is_due(state)):
+        return None
+    state.remember(claimed=state.next_term())
+    return Leadership(state.memory.claimed, state.me, "")
+
+
+def _is_due(state: State) -> bool:
     assert state.etcd
-    wanted = Leadership(state.next_term(), state.me, "")
-    if state.promotion:
-        return wanted if _may_be_promoted(state, state.promotion) else None
     is_silent = state.now - state.pulse_at > _SILENCE_SECONDS and not state.etcd.is_leased
     is_gone = not state.is_linked and (state.is_peer_refused or is_silent)
     is_named = state.memory.has_etcd and _current_record(state) and has_everything(state)
-    return wanted if is_gone and is_named else None
+    return is_gone and bool(is_named)
 
 
 def promote_without_etcd(state: State, promotion: Promotion) -> None:
@@ -97,8 +101,8 @@ def promote_without_etcd(state: State, promotion: Promotion) -> None:
 def _may_be_promoted(state: State, promotion: Promotion) -> bool:
     """False while it waits for answers. If it never will be, the promotion is ended."""
     etcd = state.etcd
-    is_reading = etcd and (etcd.is_up or not etcd.finished)
-    if not promotion.is_probed or (etcd and is_reading and etcd.finished <= promotion.reads_before):
+    is_reading = etcd and not etcd.is_down and etcd.finished <= promotion.reads_before
+    if is_reading or not promotion.is_probed:
         return False
     is_safe = has_everything(state) and not promotion.is_peer_active
     if is_safe or promotion.force:

@@ -72,8 +72,8 @@ class Sender:
                 await write()
             except Exception:  # The standby may now hold a commit that never was.
                 self._backlog.drop_last()
+                pair.handle(ev.CommitFailed())
                 self.close()
-                pair.handle(ev.Activated(changes.sequence - 1))
                 raise
             await pair.wait_until(lambda: pair.machine.may_acknowledge(changes.sequence))
         if trust.changes_keys(changes):

@@ -28,7 +28,7 @@ from hpcnode.security import certificates
 log = logging.getLogger(__name__)
 
 _HOLD_SECONDS = 8.0  # A command waits out a take-over here. After that it tries again, or gives up.
-_CONNECTIONS_OF_USER = 256
+_MOST_CONNECTIONS = 256  # of one user, and from the network
 
 
 class StandbyServer:
@@ -36,15 +36,23 @@ class StandbyServer:
         self._pair = pair
         self._promoting = trio.Lock()
         self._connections: dict[int, int] = {}  # by uid
+        self._callers: dict[trio.CancelScope, None] = {}  # from the network, oldest first
 
     async def serve(self, stream: trio.SocketStream, *, is_local: bool) -> None:
+        scope = trio.CancelScope()
+        if not is_local:  # The other head is quick, so the oldest makes room.
+            self._callers[scope] = None
+            if len(self._callers) > _MOST_CONNECTIONS:
+                next(caller for caller in self._callers if not caller.cancel_called).cancel()
         try:
-            await (self._serve_user(stream) if is_local else self._serve_peer(stream))
+            with scope:
+                await (self._serve_user(stream) if is_local else self._serve_peer(stream))
         except (HpcnodeError, trio.TooSlowError, *LINK_ERRORS):
             pass
         except Exception:
             log.exception("A connection to the standby met a fault.")
         finally:
+            self._callers.pop(scope, None)
             await trio.aclose_forcefully(stream)
 
     async def _serve_peer(self, transport: trio.SocketStream) -> None:
@@ -83,9 +91,9 @@ class StandbyServer:
         try:
             with trio.fail_after(limits.HANDSHAKE_SECONDS):
                 await link.greet("The caller")
-            if self._connections[uid] > _CONNECTIONS_OF_USER:
+            if self._connections[uid] > _MOST_CONNECTIONS:
                 raise Refused(
-                    f"You have {_CONNECTIONS_OF_USER} connections to the standby, its limit.",
+                    f"You have {_MOST_CONNECTIONS} connections to the standby, its limit.",
                     "Close some, or use the active head.",
                 )
             await self._converse(link, await callers.user(uid, self._pair.config))
