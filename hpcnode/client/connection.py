@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 
 from hpcnode.client.channel import Channel
 from hpcnode.client.locating import find_head, is_local, open_local
-from hpcnode.model.errors import HpcnodeError, LoginNeeded, Unreachable
+from hpcnode.model.errors import HpcnodeError, LoginNeeded, NoActiveHead, Unreachable, error_from
 from hpcnode.protocol import framing
 from hpcnode.protocol.requests import Request
 
@@ -88,6 +88,8 @@ class Connection:
                 channel = self._take_idle() or self.open_channel(seconds)
                 self._has_existed = was_sent = True
                 reply = channel.exchange(request, key, held + seconds)
+                if reply.error and isinstance(refusal := error_from(*reply.error), NoActiveHead):
+                    raise ConnectionError from refusal
                 self._idle.append(channel)
                 channel = None
                 return reply
@@ -129,6 +131,8 @@ class Connection:
         return isinstance(error, PermissionError)
 
     def _unreachable(self, error: OSError, was_sent: bool) -> HpcnodeError:
+        if isinstance(error.__cause__, NoActiveHead):
+            return error.__cause__
         if isinstance(error, FileNotFoundError) and not was_sent:
             return Unreachable(
                 f"No head is listening at {self.address}.",

@@ -45,6 +45,10 @@ class Unreachable(HpcnodeError):
     exit_status = 3
 
 
+class NoActiveHead(Unreachable):
+    """A standby's answer while it has nobody to pass a request to. A patient caller tries again."""
+
+
 class TimedOut(HpcnodeError, TimeoutError):
     """A wait ended before the job did."""
 
@@ -58,6 +62,7 @@ _CODES: dict[type[HpcnodeError], str] = {
     NotPermitted: "not_permitted",
     LoginNeeded: "login_needed",
     Unreachable: "unreachable",
+    NoActiveHead: "no_active_head",
     TimedOut: "timed_out",
 }
 

@@ -7,7 +7,10 @@ from pathlib import Path
 import pytest
 import tomli_w
 
+from hpcnode.client.connection import Connection
+from hpcnode.model.errors import Unreachable
 from hpcnode.model.settings import places
+from hpcnode.protocol.requests import ViewCluster
 from tests.standby.pairs import faults, roles, stored_rows
 from tests.support.live import gate, wait_until
 from tests.support.needs import needs_root
@@ -112,7 +115,9 @@ def test_a_frozen_head_that_was_replaced_wakes_as_the_standby(two_heads):
     assert not list(Path(old.state_dir).glob("replaced-*"))
 
 
-def test_a_restarted_head_resumes_only_once_it_has_heard_that_it_was_not_replaced(two_heads):
+def test_a_restarted_head_resumes_only_once_it_has_heard_that_it_was_not_replaced(
+    two_heads, monkeypatch
+):
     heads = two_heads()
     cluster = heads.cluster
     heads.active.kill()
@@ -120,6 +125,9 @@ def test_a_restarted_head_resumes_only_once_it_has_heard_that_it_was_not_replace
     heads.active.start()
     wait_until(lambda: "Standing by" in heads.active.text())
     assert "would be lost" in cluster.run("standby", "promote").stderr
+    monkeypatch.setattr("hpcnode.client.connection._DOWN_SECONDS", -1)
+    with Connection(cluster.socket) as connection, pytest.raises(Unreachable, match="promote"):
+        connection.call(ViewCluster())
 
     heads.standby.start()
 

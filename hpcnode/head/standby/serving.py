@@ -17,7 +17,7 @@ from hpcnode.head.standby.wire import Greeting, Purpose
 from hpcnode.head.state.callers import Access, Caller, check_access
 from hpcnode.head.store import positions
 from hpcnode.model import limits
-from hpcnode.model.errors import HpcnodeError, Refused
+from hpcnode.model.errors import HpcnodeError, NoActiveHead, Refused
 from hpcnode.protocol import framing
 from hpcnode.protocol.admin.standby import ListHeads, PromoteStandby
 from hpcnode.protocol.connections.link import LINK_ERRORS, Link, relay, tls_stream
@@ -110,20 +110,20 @@ class StandbyServer:
             try:
                 body = await link.receive_body(limits.ANONYMOUS_FRAME_BYTES)
             except framing.ProtocolError:  # It is large, and still unread.
-                await self._relay(link, caller, None, _HOLD_SECONDS)
+                await self._relay(link, caller, None)
                 return
             call: Call = framing.decode(body, Call)
             if call.name == PromoteStandby.wire_name():
                 check_access(caller, Access.ADMIN)
                 await self._promote(link, caller, framing.decode(call.body, PromoteStandby).force)
             elif call.name != ListHeads.wire_name():
-                await self._relay(link, caller, call, _HOLD_SECONDS)
+                await self._relay(link, caller, call)
                 return
             else:
                 await link.send(Reply.of(self._pair.views()))
 
-    async def _relay(self, link: Link, caller: Caller, first: Call | None, seconds: float) -> None:
-        until = trio.current_time() + seconds
+    async def _relay(self, link: Link, caller: Caller, first: Call | None) -> None:
+        until = trio.current_time() + _HOLD_SECONDS
         while trio.current_time() < until:
             with suppress(PeerAbsent):
                 async with self._pair.call_peer(Purpose.RELAY, caller.name) as (onward, answer):
@@ -133,6 +133,12 @@ class StandbyServer:
                         await relay(link, onward)
                         return
             await trio.sleep(0.1)
+        if first and first.speaks > 1:  # Release 0.1.0 waits only for a head that hangs up.
+            raise NoActiveHead(
+                "This machine's head is standing by, and the other is not active or does not "
+                "answer. The request may have arrived earlier, so look before you repeat it.",
+                "If that one is dead, an administrator can run `hpcnode standby promote` here.",
+            )
 
     async def _promote(self, link: Link, caller: Caller, force: bool) -> None:
         pair = self._pair
