@@ -23,7 +23,7 @@ R = TypeVar("R")
 CHECK_SECONDS = 5.0  # for which a key counts without the head's word, for what is shared
 _POOL_SECONDS = 60.0  # The head looks up an account and its groups once for each connection.
 _MOST_POOLS = 1000
-_GREETING_SECONDS = 20.0
+_REPLY_SECONDS = 30.0  # A password may wait its turn, and one sent again would count as a guess.
 _THREADS = trio.CapacityLimiter(math.inf)  # Each user's turns and streams bound them.
 
 
@@ -35,7 +35,7 @@ class VisitorConnection(Connection):
     """The head takes it for a stranger, whoever runs the portal."""
 
     def __init__(self, address: str, visit: Visit) -> None:
-        super().__init__(address)
+        super().__init__(address, reply_seconds=_REPLY_SECONDS)
         self.visit = visit
         self.request_key = ""  # by which the head knows a repeated request
         self.is_abandoned = False  # It ends a thread that would go on asking.
@@ -82,7 +82,7 @@ class UserConnection(VisitorConnection):
 
 
 def _exchange(channel: Channel, request: Request[R]) -> R:
-    return request.result_of(channel.exchange(request, "", _GREETING_SECONDS))
+    return request.result_of(channel.exchange(request, "", _REPLY_SECONDS))
 
 
 @dataclass

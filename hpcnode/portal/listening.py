@@ -5,7 +5,9 @@ import logging
 import os
 import socket
 import ssl
+import sys
 from collections import Counter
+from functools import partial
 from typing import Any, cast
 
 import trio
@@ -13,7 +15,7 @@ from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
 from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.settings.places import format_address, parse_address
@@ -43,8 +45,12 @@ class Listener:
         config.include_server_header = False
         config.errorlog = log
         config.keep_alive_timeout = config.ssl_handshake_timeout = limits.IDLE_SECONDS
+        config.keep_alive_max_requests = sys.maxsize  # In HTTP/2 it would cut open streams.
         config.websocket_max_message_size = limits.BODY_BYTES
-        wrapped, context = ASGIWrapper(cast(Any, app)), WorkerContext(None)
+        wrapped, context = (
+            ASGIWrapper(cast(Any, partial(_ending_cleanly, app))),
+            WorkerContext(None),
+        )
 
         # Hypercorn's own loop takes connections without limit, and ends at the fault of any.
         async def converse(plain: trio.SocketStream) -> None:
@@ -75,6 +81,30 @@ class Listener:
         if not address or self._open.total() >= limits.CONNECTIONS:
             return True
         return self._open[address] >= limits.CONNECTIONS_OF_AN_ADDRESS and not _is_loopback(address)
+
+
+async def _ending_cleanly(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """To end a request, Hypercorn queues a message for the application, and waits for room.
+
+    Behind a body that was left unread it would wait for ever, and keep the connection.
+    """
+
+    async def discard() -> None:
+        while True:
+            await receive()
+
+    async def send_or_end(message: Any) -> None:
+        is_last = message is None or message["type"] in ("http.response.body", "websocket.close")
+        if not is_last or (message and message.get("more_body")):
+            await send(message)
+            return
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(discard)
+            await send(message)
+            nursery.cancel_scope.cancel()
+
+    await app(scope, receive, send_or_end)
+    await send_or_end(None)  # which is how Hypercorn is told of the end
 
 
 def _address_of(stream: trio.SocketStream) -> str:

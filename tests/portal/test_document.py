@@ -5,9 +5,12 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
+from hpcnode.model.errors import BadInput
+from hpcnode.portal.api.job_keys import job_of
 from tests.support.portal import WITH_PORTAL, answer, http_client, new_key, portal_url
 
 pytestmark = pytest.mark.slow
@@ -97,3 +100,26 @@ def test_made_up_requests_find_no_fault_and_every_answer_fits_the_document(serve
     assert len({label for label, _ in tried}) == len(operations) - len(LEFT_OUT)
     assert answer(http_client(url, key).get("/cluster"))["head_faults"] == []
     assert "Traceback" not in cluster.head.text()
+
+
+ODD = ["", " ", "\0", "x" * 2000, "²", -1, 2**64, 1e308, True, [], [None], [[1, 2]], [1, 2], {}]
+ODD += [{"a": None}, {"a": [{}]}, {"": ""}, "9999-12-31T23:59", "99999999999999999999d"]
+
+
+def test_no_value_of_any_term_is_a_fault(served):
+    """Made-up bodies have many terms, and are refused for the first that is wrong."""
+    _, url, key, document = served
+    schemas, faults = document["components"]["schemas"], []
+    with http_client(url, key) as client:
+        for value in ODD:
+            task = {"command": "true"}
+            bodies = [{"task": [task], name: value} for name in schemas["NewJob"]["properties"]]
+            bodies += [
+                {"task": [task | {name: value}]} for name in schemas["TaskTerms"]["properties"]
+            ]
+            for body in bodies:
+                with suppress(BadInput):  # Only what the portal would pass on need be sent.
+                    job_of({key: v for key, v in body.items() if key not in ("uploads", "secrets")})
+                    if client.post("/jobs/check", json=body).is_server_error:
+                        faults.append(body)
+    assert not faults

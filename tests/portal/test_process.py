@@ -6,7 +6,7 @@ import signal
 import ssl
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
@@ -44,6 +44,10 @@ def started(cluster, times):
     return portal_url(cluster), process.pid
 
 
+def url_of(daemon):
+    return wait_until(lambda: daemon.text().partition("The portal is at ")[2].strip(), "the portal")
+
+
 def reload(cluster, config):
     cluster.config_file.write_text(tomli_w.dumps(config))
     cluster.head.process.send_signal(signal.SIGHUP)
@@ -71,7 +75,12 @@ def test_keys_sessions_and_repeats_outlive_the_portal_and_the_head(make_cluster)
     cluster.start_head()
     assert submit_again(started(cluster, 3)[0]) == 1
     with TwoHeads(cluster) as heads:
-        heads.make_standby().promote()
+        heads.make_standby()
+        argv = [HPCNODE, "portal", "--listen", "127.0.0.1:0", "--scheduler", heads.standby.socket]
+        with closing(Daemon(argv, cluster.folder / "beside.log", cluster.env).start()) as beside:
+            assert submit_again(url_of(beside)) == 1
+            heads.promote()
+            assert submit_again(url_of(beside)) == 1
         assert submit_again(started(cluster, 1)[0]) == 1
         wait_until(lambda: not psutil.Process(heads.standby.pid).children(), "the old portal's end")
 
@@ -91,7 +100,12 @@ def test_a_reload_brings_https_and_short_sessions_and_shows_a_bad_certificate(ma
     reload(cluster, config)
     url, pid = started(cluster, 1)
     assert url.startswith("https://") and not faults()
-    with http_client(url, verify=ssl.create_default_context(cafile=pem)) as browser:
+    trusting = {"verify": ssl.create_default_context(cafile=pem), "http2": True}
+    with http_client(url, new_key(cluster), **trusting) as client, events(client) as stream:
+        stored = client.post("/uploads", content=bytes(3 << 20))
+        assert (answer(stored, 201)["size"], stored.http_version) == (3 << 20, "HTTP/2")
+        assert next(stream)[1].isdigit()
+    with http_client(url, **trusting) as browser:
         followed = browser.get(cluster.out("portal", "link").strip())
         assert followed.headers["set-cookie"].startswith("__Host-")
         wait_until(lambda: browser.get("/session").status_code == 401, "the session to expire")
@@ -124,8 +138,7 @@ def test_a_users_own_portal_gets_only_that_users_links_and_lends_nobody_their_ri
     argv, log = [HPCNODE, "portal", "--listen", "127.0.0.1:0"], cluster.folder / "own.log"
     own = Daemon(argv, log, cluster.env | ann.env, cwd="/", **ann.popen).start()
     try:
-        wait_until(lambda: "The portal is at" in own.text(), "the portal")
-        url = own.text().split()[-1]
+        url = url_of(own)
         assert cluster.out("portal", "link", user=ann).startswith(f"{url}/")
         assert portal_url(cluster) == lab.url
         with http_client(url) as stranger:

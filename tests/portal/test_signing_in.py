@@ -3,6 +3,7 @@
 import socket
 from contextlib import ExitStack
 
+import psutil
 import pytest
 from starlette.applications import Starlette
 from starlette.websockets import WebSocketDisconnect
@@ -138,6 +139,23 @@ def test_a_body_past_its_limit_is_refused_unread(lab):
         with socket.create_connection(("127.0.0.1", lab.ann.base_url.port)) as connection:
             connection.sendall(request.encode())
             assert connection.recv(12) == b"HTTP/1.1 413"
+
+
+def test_a_request_that_is_refused_in_the_middle_of_its_body_leaves_no_connection(lab):
+    [portal_process] = psutil.Process(lab.cluster.head.pid).children()
+    request = (
+        b"POST /api/v1/uploads HTTP/1.1\r\nHost: here\r\nAuthorization: Bearer hpck_guess\r\n"
+        b"Transfer-Encoding: chunked\r\n\r\n" + b"1\r\nx\r\n" * 100
+    )
+    with socket.create_connection(("127.0.0.1", lab.ann.base_url.port)) as connection:
+        connection.sendall(request)
+        assert connection.recv(12) == b"HTTP/1.1 401"
+        own = connection.getsockname()
+        wait_until(
+            lambda: all(each.raddr != own for each in portal_process.net_connections("tcp")),
+            "the portal to hang up",
+            seconds=15,
+        )
 
 
 def test_one_users_stalled_requests_do_not_hold_up_another(lab):
