@@ -44,7 +44,7 @@ class Cgroups:
 
     def close(self) -> None:
         """Also removes that of a spare whose launcher was killed."""
-        for cgroup in (*Path(self.root).glob("*/"), self.root) if self.root else ():
+        for cgroup in (*Path(self.root).glob("*/"), Path(self.root)) if self.root else ():
             with suppress(OSError):  # It is in use while tasks go on.
                 os.rmdir(cgroup)
 

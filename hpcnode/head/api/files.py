@@ -27,7 +27,8 @@ async def _owner(head: Head, caller: Caller, named: str) -> str:
             pools = head.state.nodes.by_name[caller.name].leases.values()
             is_allowed = any(pool.job.record.owner == owner for pool in pools)
         case Role.SITE:
-            is_allowed = owner.endswith(f"@{caller.name}") and not await callers.has_account(owner)
+            guests = head.part(callers.RecentGuestNames)
+            is_allowed = owner.endswith(f"@{caller.name}") and await guests.is_no_account(owner)
         case _:
             raise LoginNeeded("The head does not know who you are.", "Run `hpcnode login`.")
     if not is_allowed:

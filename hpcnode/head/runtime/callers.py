@@ -8,6 +8,7 @@ import struct
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from math import inf
 
 import trio
 
@@ -25,6 +26,23 @@ from hpcnode.security.certificates import Identity
 
 async def has_account(name: str) -> bool:
     return await trio.to_thread.run_sync(listed_name, name, abandon_on_cancel=True) is not None
+
+
+class RecentGuestNames:
+    """A job's files take several requests, and a look-up that finds nothing is the slowest kind."""
+
+    def __init__(self) -> None:
+        self._names: set[str] = set()
+        self._forget_at = -inf
+
+    async def is_no_account(self, name: str) -> bool:
+        """As of a second ago at most."""
+        if trio.current_time() > self._forget_at:
+            self._names, self._forget_at = set(), trio.current_time() + 1
+        names = self._names
+        if name not in names and not await has_account(name):
+            names.add(name)
+        return name in names
 
 
 async def guest(name: str, site: str) -> Caller:
