@@ -68,7 +68,7 @@ NOT_RUN = {
     "too-much-memory": Case("--mem=9T"),
     "backward-array": Case("-a 5-1"),
     "bad-time": Case("-t soon"),
-    "memory-without-gpus": Case("--mem-per-gpu=1G"),
+    "memory-without-gpus": Case("--mem-per-gpu=1G -o /dev/null"),
 }
 
 # On whichever node has room, so its name is not compared.
@@ -298,9 +298,9 @@ PLACED = {
     "feature": Case("-C big"),
     "both-features": Case("-C 'fast&big'"),
     "either-feature": Case("-N2 -C 'small|big'"),
-    "matching-feature": Case("-N2 -C '[big|fast]'", "echo $SLURM_JOB_NODELIST"),
+    "matching-feature": Case("-C '[small|big]' -x n1", "echo $SLURM_JOB_NODELIST"),
     "counted-features": Case("-N2 -C '[small*1&big*1]'", "echo $SLURM_JOB_NODELIST"),
-    "batch-feature": Case("-C 'small|big' --batch=big", "echo $SLURMD_NODENAME"),
+    "batch-feature": Case("-C big --batch=big", "echo $SLURMD_NODENAME"),
     "smaller-steps": Case(
         "-N2 --ntasks-per-node=2", "ranks -n2\nranks -N1 -n2 -w n2\nranks -n2 --tasks-per-node=1"
     ),

@@ -14,7 +14,6 @@ UNCOMPARED_VARIABLES = {
         SRUN_COMM_\w+ STEP_LAUNCHER_PORT UMASK \w+_PACK_GROUP_0
     """,
     "different by nature": "CLUSTER_NAME TASK_PID",
-    "not set here": "DISTRIBUTION",
     "not in Slurm 22.05": "TMPDIR JOB_LICENSES",
 }
 _UNCOMPARED = "|".join(" ".join(UNCOMPARED_VARIABLES.values()).split())
@@ -28,7 +27,6 @@ _SUBSTITUTIONS = {
     r"(?m)^srun: .*\n": "",  # Each has its own words.
     r"(?m)^CUDA_VISIBLE_DEVICES=\n": "",  # It hides the cards that Slurm's cgroups would.
     r"(?m)^slurmstepd\S*: error: _\w+: .*\n": "",  # Slurm's notes on its own races
-    r"(?m)(?<=NODELIST=)n\[1-2\]$|^n\[1-2\]$": "n1,n2",
     r"slurmstepd-n\d": "slurmstepd",
     r"\d{4}-\d\d-\d\dT[\d:]{8}": "TIME",
     r"(?m)^(SLURM_JOB_PARTITION)=(main|ComputeNodes)$": r"\1=DEFAULT",

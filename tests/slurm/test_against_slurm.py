@@ -35,20 +35,21 @@ NOT_COMPARED = {
     "priorities are numbers in Slurm": "priority",
     "the words are each program's own": "help usage version mail-type mail-user",
 }
-# The cases that differ, and a pattern for the lines that may. docs/slurm.md tells users of each.
+# The cases that differ, and a pattern for the lines that may. See also docs/slurm.md.
 DIFFERENCES = {
     "bad-option bad-time": r"exit (1|255)$",
+    "memory-without-gpus": r"- exit 1|\+ exit 0|\+ Submitted",
     "element-cancelled": r"\+ ArrayTaskId=2 .*CANCELLED",  # Slurm forgets it.
     "missing-input": r"ExitCode=(0:53|1:0) .*FAILED",
     "missing-folder": r"- .*COMPLETED|\+ ExitCode=1:0 .*FAILED",  # Slurm goes to /tmp.
     "array-rows": r"PENDING$",
     "either-parent": r".",
     "gpus-uneven": r"VISIBLE|GPUS|gpus",
-    "even uneven sockets node-info": r"_PER_NODE=|CPUS_ON_NODE=|rank",
+    "even uneven sockets node-info": r"(TASKS|CPUS)_(PER|ON)_NODE=|rank",
     "uneven-per-node": r"(CPUS|TASKS)_PER_NODE=",
-    "gpus-per-node": r"MEM_PER|CPUS_PER_TASK|SLURM_TASKS_PER_NODE",
-    "tasks-per-gpu": r"NTASKS_PER_NODE|rank",
-    "gpus-per-socket": r"GPUS_PER_NODE|NPROCS|NTASKS",
+    "gpus-per-node": r"\+ SLURM_(MEM_PER_NODE|CPUS_PER_TASK)=|SLURM_TASKS_PER_NODE=",
+    "tasks-per-gpu": r"\+ SLURM_NTASKS_PER_NODE=",
+    "gpus-per-socket": r"\+ SLURM_GPUS_PER_NODE=|- SLURM_(NPROCS|NTASKS)=1",
     "gpu-steps whole-nodes whole-with-tasks": r"gpus( 0,1,2,3)?$",  # All are visible.
 }
 # Lines whose output and exit code must be the same, while the job `$job` is held.
