@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.live import gate
+from tests.support.live import gate, wait_until
 
 slow = pytest.mark.slow
 
@@ -90,3 +90,18 @@ def test_the_native_commands_keep_to_the_template(pair):
     pair.out("job", "modify", job, "--release")
     pair.out("task", "release", job)
     pair.out("job", "wait", job)
+
+
+@slow
+def test_short_instances_that_wait_on_a_node_are_held_too_and_each_runs_once(pair, shell):
+    code = f"echo {{index}} >> ran; [ {{index}} -lt 40 ] || {{ {gate('go')}; }}"
+    job = pair.submit("--shared", "--sweep", "1-300", code, cwd=shell.folder)
+    wait_until(lambda: sum(int(n) >= 40 for n in shell.read("ran").split()) == 8)  # on every core
+    pair.out("task", "hold", f"{job}.1.40-300")
+    wait_until(lambda: pair.json("task", "view", f"{job}.1")["held"] == 300 - 39 - 8)
+    shell.out("touch go")
+    pair.wait_for_state(job, "Queued")
+    assert sum(int(n) >= 40 for n in shell.read("ran").split()) == 8
+    pair.out("task", "release", job)
+    assert pair.wait(job)["state"] == "Finished"
+    assert sorted(map(int, shell.read("ran").split())) == list(range(1, 301))
