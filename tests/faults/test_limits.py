@@ -9,6 +9,7 @@ import psutil
 import pytest
 from msgspec import Raw
 
+import hpcnode
 from hpcnode.client.connection import Connection
 from hpcnode.model import limits
 from hpcnode.model.errors import BadInput, Refused
@@ -51,6 +52,8 @@ PAST = {
     "OUTPUT_BYTES": (lambda n: requests.SetParams({"output_limit": f"{n}B"}), "above 8 MiB"),
     "NAME_LENGTH": (lambda n: job(name="x" * n), "1,?024"),
     "TASKS_IN_JOB": (lambda n: job(tasks=[TaskSpec(command="x")] * n), "100,?000"),
+    "JOBS_IN_REQUEST": (lambda n: requests.CreateJobs([job().spec] * n, Origin()), "<= 100"),
+    "WORKERS": (lambda n: hpcnode.connect("/none").executor(workers=n), "10,000"),
     "PARAMETERS": (lambda n: job(grid={f"p{i}": ["1"] for i in range(n)}), "limit is 256"),
     "SWEEP_SIZE": (lambda n: sweep((0, 1, 1, n)), "10,000,000"),
     "SWEEP_PARTS": (lambda n: sweep(*((i, i * i, 1, 1) for i in range(n))), "out of range"),
