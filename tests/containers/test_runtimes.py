@@ -241,8 +241,11 @@ def test_a_step_of_a_plain_job_has_a_container_of_its_own(bench):
 
 @needs_programs("mpicc.mpich", "mpicc.openmpi")
 @pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
-def test_srun_starts_an_mpi_program_inside_as_one_world_under_both_runtimes(lab, users, mpi):
-    image = lab.folder / f"image-{mpi}"  # It gets its shell and libraries from mounts.
+@pytest.mark.parametrize("for_step", [False, True])
+def test_srun_starts_an_mpi_program_inside_as_one_world_under_both_runtimes(
+    lab, users, mpi, for_step
+):
+    image = lab.folder / f"image-{mpi}-{for_step}"  # It gets its shell and libraries from mounts.
     image.mkdir()
     for name in ("bin", "lib", "lib64"):
         (image / name).symlink_to(f"usr/{name}")
@@ -251,9 +254,9 @@ def test_srun_starts_an_mpi_program_inside_as_one_world_under_both_runtimes(lab,
     terms = (f"--container={image}", "--container-mounts=/usr::ro,/etc::ro")
     # These two nodes share a machine, so UCX would reach from one container into the other.
     env = {"UCX_POSIX_USE_PROC_LINK": "n"}
-    said = lab.out(
-        "slurm", "srun", "-n4", "-w", ",".join(RUNTIMES), *terms, "/ranks", user=users[0], env=env
-    )
+    size = ("-n4", "-w", ",".join(RUNTIMES))
+    start = ("salloc", "-Q", *size, HPCNODE, "slurm", "srun") if for_step else ("srun", *size)
+    said = lab.out("slurm", *start, *terms, "/ranks", user=users[0], env=env)
     assert sorted(line.split()[:5] for line in said.splitlines()) == [
         [str(rank), "4", "10", RUNTIMES[rank // 2], str(users[0].uid)] for rank in range(4)
     ]
