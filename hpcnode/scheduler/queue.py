@@ -97,7 +97,8 @@ class JobQueue:
                 elif sharer in self.parking.open_lanes:
                     alike.setdefault(usage.get(sharer, 0.0), []).append(self._until_parked(entries))
             for used in sorted(alike):
-                yield from reorder(map(_demand_in, merge(*alike[used])))
+                runs = alike[used]
+                yield from reorder(map(_demand_in, merge(*runs) if len(runs) > 1 else runs[0]))
 
     def _until_parked(self, entries: Iterable[_Entry]) -> Iterator[_Entry]:
         """A sharer's jobs may all be parked in the middle of a pass."""

@@ -12,7 +12,7 @@ _MOST_REORDERED = 1000
 
 
 def _size(demand: Demand) -> float:
-    return demand.runtime * least_cores(demand) if demand.runtime else inf
+    return (demand.runtime or inf) * least_cores(demand)
 
 
 def smallest_first(
@@ -21,11 +21,14 @@ def smallest_first(
     """The head job, which keeps its place; those queued by `overdue_at`; then the smallest."""
     rest = iter(by_arrival)
     oldest = []
-    for demand in islice(rest, _MOST_REORDERED):
+    for seen, demand in enumerate(islice(rest, _MOST_REORDERED), 1):
         if demand.id == head_job:
             yield demand  # at once, since most passes read no further
-        else:
-            oldest.append(demand)
+            oldest += islice(rest, _MOST_REORDERED - seen)
+            break
+        oldest.append(demand)
     yield from [demand for demand in oldest if demand.queued_at <= overdue_at]
-    yield from sorted([demand for demand in oldest if demand.queued_at > overdue_at], key=_size)
+    limited = [demand for demand in oldest if demand.runtime and demand.queued_at > overdue_at]
+    yield from sorted(limited, key=_size)
+    yield from (demand for demand in oldest if not demand.runtime and demand.queued_at > overdue_at)
     yield from rest
