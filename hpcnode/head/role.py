@@ -17,7 +17,7 @@ from hpcnode.head.api.server import Server
 from hpcnode.head.assembly import assemble, start_federation
 from hpcnode.head.auth import expiry, keys
 from hpcnode.head.events.cluster import Listening
-from hpcnode.head.failover.events import Tick
+from hpcnode.head.failover.events import TimePassed
 from hpcnode.head.files import serving
 from hpcnode.head.files.purging import purge_for_ever
 from hpcnode.head.monitoring.overview import SummaryCache
@@ -71,7 +71,7 @@ async def serve_head(
             waiting.pop().started(head)
 
     try:
-        with listening.Listeners(config) as listeners:
+        with listening.HeadSockets(config) as listeners:
             async with open_database(folder / "head.db") as database, trio.open_nursery() as tasks:
                 pair = await _take_place(database, config, token, listeners, tasks)
                 while True:
@@ -86,7 +86,7 @@ async def _take_place(
     database: DiskDatabase,
     config: HeadConfig,
     token: Token | None,
-    listeners: listening.Listeners,
+    listeners: listening.HeadSockets,
     nursery: trio.Nursery,
 ) -> Pair:
     etcd = Etcd(config.failover) if config.failover.etcd else None
@@ -100,13 +100,13 @@ async def _take_place(
         await listeners.open(record.port)
         pair.addresses = listeners.addresses
         await pair.load_keys()
-    pair.handle(Tick())
+    pair.handle(TimePassed())
     nursery.start_soon(pair.tick_for_ever)
     return pair
 
 
 async def _stand_by(
-    pair: Pair, listeners: listening.Listeners, reloads: Reloads, report_start: Report
+    pair: Pair, listeners: listening.HeadSockets, reloads: Reloads, report_start: Report
 ) -> None:
     load_handlers()  # A take-over then imports nothing.
     async with trio.open_nursery() as nursery:
@@ -119,7 +119,7 @@ async def _stand_by(
 
 
 async def _lead(
-    pair: Pair, listeners: listening.Listeners, reloads: Reloads, report_start: Report
+    pair: Pair, listeners: listening.HeadSockets, reloads: Reloads, report_start: Report
 ) -> None:
     engine = await _recover(pair)
     try:
@@ -176,7 +176,7 @@ async def _recover(pair: Pair) -> Engine:
 
 
 async def _listen(
-    head: Head, pair: Pair, listeners: listening.Listeners, nursery: trio.Nursery
+    head: Head, pair: Pair, listeners: listening.HeadSockets, nursery: trio.Nursery
 ) -> None:
     kept = head.state.cluster.identity
     await listeners.open(pair.record.port or int(kept.get("port", 0)))

@@ -16,6 +16,7 @@ from tests.bench import (
     report,
     scale,
     short_tasks,
+    standby,
 )
 from tests.bench.rig import Rig
 
@@ -40,6 +41,7 @@ BENCHMARKS = {
         many_nodes.thousand_nodes,
         ranks.start_ranks,
         forwarding.forwarded_stream,
+        standby.with_standby,
         scale.idle,
         scale.run_a_million,
     )

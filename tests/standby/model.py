@@ -148,7 +148,7 @@ class Head:
         elif not self.memory.leads:
             self._follow()
         if ticks:
-            self.handle(ev.Tick())
+            self.handle(ev.TimePassed())
         if self.machine.is_active and not self.unacknowledged and self.world.random.random() < 0.3:
             self.unacknowledged = next(self.world.numbers)
             self.log.append(self.unacknowledged)

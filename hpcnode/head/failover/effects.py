@@ -64,7 +64,7 @@ class AnswerPromotion:
 
 
 @dataclass(frozen=True, slots=True)
-class Log:
+class Announce:
     text: str
 
 
@@ -78,5 +78,5 @@ Effect = (
     | SendPulse
     | CloseLink
     | AnswerPromotion
-    | Log
+    | Announce
 )

@@ -2,52 +2,52 @@
 
 from dataclasses import dataclass
 
-from hpcnode.head.failover.facts import Leadership, Standing
+from hpcnode.head.failover.facts import HeadStatus, Leadership
 
 
-class Event:
+class FailoverEvent:
     __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Tick(Event):
+class TimePassed(FailoverEvent):
     """Due every `TICK_SECONDS`, unless the machine `is_idle`."""
 
 
 @dataclass(frozen=True, slots=True)
-class PeerChanged(Event):
+class PeerChanged(FailoverEvent):
     """A standby has joined, or with an empty id has been removed."""
 
     peer: str
 
 
 @dataclass(frozen=True, slots=True)
-class PeerCalled(Event):
+class PeerCalled(FailoverEvent):
     """Answer with the machine's `standing` once the effects are carried out."""
 
-    standing: Standing
+    standing: HeadStatus
     wants_handover: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class PeerAnswered(Event):
+class PeerAnswered(FailoverEvent):
     question: int
-    standing: Standing
+    standing: HeadStatus
 
 
 @dataclass(frozen=True, slots=True)
-class PeerSilent(Event):
+class PeerSilent(FailoverEvent):
     question: int
     is_refused: bool  # its machine says that nothing listens there
 
 
 @dataclass(frozen=True, slots=True)
-class LinkClosed(Event):
+class LinkClosed(FailoverEvent):
     """The link over which commits flow."""
 
 
 @dataclass(frozen=True, slots=True)
-class EtcdAnswered(Event):
+class EtcdAnswered(FailoverEvent):
     record: Leadership | None
     revision: int
     is_leased: bool  # the record's leader holds its lease
@@ -55,7 +55,7 @@ class EtcdAnswered(Event):
 
 
 @dataclass(frozen=True, slots=True)
-class EtcdSilent(Event):
+class EtcdSilent(FailoverEvent):
     """A write that was asked for may have been made, or may yet be."""
 
 
@@ -63,47 +63,47 @@ class EtcdSilent(Event):
 
 
 @dataclass(frozen=True, slots=True)
-class Activated(Event):
+class Activated(FailoverEvent):
     """The database is ready for the engine, and its last commit has this number."""
 
     sequence: int
 
 
 @dataclass(frozen=True, slots=True)
-class CommitSent(Event):
+class CommitSent(FailoverEvent):
     sequence: int
 
 
 @dataclass(frozen=True, slots=True)
-class CommitFailed(Event):
+class CommitFailed(FailoverEvent):
     """This head's disk refused the commit that was last sent. Close the link after this."""
 
 
 @dataclass(frozen=True, slots=True)
-class StandbyStored(Event):
+class StandbyStored(FailoverEvent):
     """The standby has this head's commits up to that one on disk. It also answers each pulse so."""
 
     sequence: int
 
 
 @dataclass(frozen=True, slots=True)
-class StandbyDiverged(Event):
+class StandbyDiverged(FailoverEvent):
     """It needs a whole copy, which it gets only once this head is alone."""
 
 
 @dataclass(frozen=True, slots=True)
-class StandbyDismissed(Event):
+class StandbyDismissed(FailoverEvent):
     """An administrator is removing it. Go on alone, and stay so until `PeerChanged`."""
 
 
 @dataclass(frozen=True, slots=True)
-class NodesAnswered(Event):
+class NodesAnswered(FailoverEvent):
     question: int
     are_enough: bool  # at least half of those that were connected
 
 
 @dataclass(frozen=True, slots=True)
-class NodeSawTerm(Event):
+class NodeSawTerm(FailoverEvent):
     term: int
 
 
@@ -111,12 +111,12 @@ class NodeSawTerm(Event):
 
 
 @dataclass(frozen=True, slots=True)
-class PulseHeard(Event):
+class PulseHeard(FailoverEvent):
     term: int
     in_step: bool
     has_etcd: bool
 
 
 @dataclass(frozen=True, slots=True)
-class PromotionAsked(Event):
+class PromotionAsked(FailoverEvent):
     force: bool

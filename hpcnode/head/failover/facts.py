@@ -17,7 +17,7 @@ class Memory(Struct, frozen=True):
     was_alone: bool = False  # it was replaced while alone, so only it may hold some work
 
 
-class Standing(Struct, frozen=True):
+class HeadStatus(Struct, frozen=True):
     """What each head says of itself when one calls the other."""
 
     term: int

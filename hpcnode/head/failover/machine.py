@@ -10,8 +10,15 @@ from hpcnode.head.failover import effects as fx
 from hpcnode.head.failover import events as ev
 from hpcnode.head.failover import leading as active
 from hpcnode.head.failover import waiting
-from hpcnode.head.failover.facts import Memory, Obstacle, Standing
-from hpcnode.head.failover.state import STALL_SECONDS, EtcdView, Leading, Promotion, State, Step
+from hpcnode.head.failover.facts import HeadStatus, Memory, Obstacle
+from hpcnode.head.failover.state import (
+    STALL_SECONDS,
+    EtcdView,
+    FailoverState,
+    Leading,
+    Promotion,
+    Synchrony,
+)
 
 _ASK_SECONDS = 0.5
 _HANDOVER_SECONDS = 5.0  # for the standby to take the term, before this head takes it back
@@ -22,7 +29,7 @@ class Failover:
         self, me: str, peer: str, parity: int, memory: Memory, *, has_etcd: bool, now: float
     ) -> None:
         """It begins as a head that is not active."""
-        self._state = State(me, peer, parity, memory, EtcdView() if has_etcd else None, now)
+        self._state = FailoverState(me, peer, parity, memory, EtcdView() if has_etcd else None, now)
         self._state.in_step = memory.in_step and not memory.leads
 
     @property
@@ -41,7 +48,7 @@ class Failover:
     @property
     def is_alone(self) -> bool:
         leading = self._state.leading
-        return leading is not None and leading.step is Step.ALONE
+        return leading is not None and leading.step is Synchrony.ALONE
 
     @property
     def in_step(self) -> bool:
@@ -52,19 +59,21 @@ class Failover:
         return state.in_step if state.is_linked else waiting.has_everything(state)
 
     @property
-    def standing(self) -> Standing:
+    def standing(self) -> HeadStatus:
         memory = self.memory
         leading = self._state.leading
-        is_leaving = leading is not None and leading.step is Step.LEAVING
+        is_leaving = leading is not None and leading.step is Synchrony.LEAVING
         is_alone = memory.leads and (is_leaving or not memory.in_step)
-        return Standing(memory.term, memory.leads, self.is_active, is_alone)
+        return HeadStatus(memory.term, memory.leads, self.is_active, is_alone)
 
     def may_acknowledge(self, sequence: int) -> bool:
         """Whether the replies and effects of that commit may leave, once it is on this disk."""
         leading = self._state.leading
-        return leading is not None and (leading.step is Step.ALONE or leading.stored >= sequence)
+        return leading is not None and (
+            leading.step is Synchrony.ALONE or leading.stored >= sequence
+        )
 
-    def handle(self, event: ev.Event, now: float) -> list[fx.Effect]:
+    def handle(self, event: ev.FailoverEvent, now: float) -> list[fx.Effect]:
         """`now` must also run while the process or its machine is suspended."""
         state = self._state
         is_stall = now - state.now > STALL_SECONDS and not self.is_idle
@@ -78,7 +87,7 @@ class Failover:
         return effects
 
 
-def _on_stall(state: State) -> None:
+def _on_stall(state: FailoverState) -> None:
     state.stalled_at = state.now
     state.question += 1
     state.is_asking = state.is_peer_refused = False
@@ -88,7 +97,7 @@ def _on_stall(state: State) -> None:
         waiting.on_stall(state)
 
 
-def _on_event(state: State, event: ev.Event) -> None:
+def _on_event(state: FailoverState, event: ev.FailoverEvent) -> None:
     match event:
         case ev.PeerChanged(peer):
             state.peer = peer
@@ -116,7 +125,7 @@ def _on_event(state: State, event: ev.Event) -> None:
             _on_event_while_active(state, state.leading, event)
 
 
-def _on_event_while_active(state: State, leading: Leading, event: ev.Event) -> None:
+def _on_event_while_active(state: FailoverState, leading: Leading, event: ev.FailoverEvent) -> None:
     match event:
         case ev.CommitSent(sequence):
             active.on_sent(state, leading, sequence)
@@ -124,7 +133,7 @@ def _on_event_while_active(state: State, leading: Leading, event: ev.Event) -> N
             active.on_failed(state, leading)
         case ev.StandbyStored(sequence):
             active.on_stored(state, leading, sequence)
-        case ev.Tick():
+        case ev.TimePassed():
             active.on_tick(state, leading)
         case ev.Activated(sequence):
             leading.is_loaded, leading.sent, leading.joins_at = True, sequence, sequence
@@ -134,7 +143,7 @@ def _on_event_while_active(state: State, leading: Leading, event: ev.Event) -> N
         case ev.StandbyDismissed():
             leading.is_dismissed = True
             active.leave(state, leading, may_leave=True)
-        case ev.NodesAnswered(question, are_enough) if leading.step is Step.LEAVING:
+        case ev.NodesAnswered(question, are_enough) if leading.step is Synchrony.LEAVING:
             if are_enough and question >= leading.leaving_question:
                 active.leave(state, leading, may_leave=True)
         case ev.NodeSawTerm(term) if term > state.memory.term:
@@ -144,7 +153,7 @@ def _on_event_while_active(state: State, leading: Leading, event: ev.Event) -> N
                 state.deactivate(f"A node has met a head of term {term}. This one stands by.")
 
 
-def _on_promotion_asked(state: State, force: bool) -> None:
+def _on_promotion_asked(state: FailoverState, force: bool) -> None:
     if state.leading:
         state.effects.append(fx.AnswerPromotion(Obstacle.ALREADY_ACTIVE))
     else:
@@ -152,13 +161,13 @@ def _on_promotion_asked(state: State, force: bool) -> None:
         state.ask_peer(wants_handover=True)
 
 
-def _hand_over(state: State) -> None:
+def _hand_over(state: FailoverState) -> None:
     if state.leading and active.is_in_step(state, state.leading):
         state.resumes_from = state.now + _HANDOVER_SECONDS
         state.deactivate("This head hands over to its standby.")
 
 
-def _on_peer_heard(state: State, standing: Standing) -> None:
+def _on_peer_heard(state: FailoverState, standing: HeadStatus) -> None:
     state.is_peer_refused = False
     if standing.term > state.memory.term:
         state.follow(standing.term)
@@ -166,7 +175,7 @@ def _on_peer_heard(state: State, standing: Standing) -> None:
         waiting.on_peer_heard(state, standing)
 
 
-def _on_peer_asked(state: State, event: ev.PeerAnswered | ev.PeerSilent) -> None:
+def _on_peer_asked(state: FailoverState, event: ev.PeerAnswered | ev.PeerSilent) -> None:
     state.is_asking, state.has_asked, state.asks_at = False, True, state.now + _ASK_SECONDS
     if isinstance(event, ev.PeerAnswered):
         _on_peer_heard(state, event.standing)
@@ -186,7 +195,7 @@ def _on_peer_asked(state: State, event: ev.PeerAnswered | ev.PeerSilent) -> None
         state.hurry_etcd()
 
 
-def _on_etcd(state: State, event: ev.EtcdAnswered | ev.EtcdSilent) -> None:
+def _on_etcd(state: FailoverState, event: ev.EtcdAnswered | ev.EtcdSilent) -> None:
     etcd = state.etcd
     assert etcd
     etcd.finished += 1
@@ -209,7 +218,7 @@ def _on_etcd(state: State, event: ev.EtcdAnswered | ev.EtcdSilent) -> None:
         active.on_written(state, state.leading, record)
 
 
-def _advance(state: State) -> None:
+def _advance(state: FailoverState) -> None:
     if not state.leading:
         waiting.resume_if_safe(state)
     if state.promotion:

@@ -17,7 +17,7 @@ PATIENCE_SECONDS = 3.0
 STALL_SECONDS = 1.5
 
 
-class Step(Enum):
+class Synchrony(Enum):
     """How the active head stands with its standby. In all but the first it waits for it."""
 
     ALONE = "alone"
@@ -30,7 +30,7 @@ class Step(Enum):
 class Leading:
     """What a head knows only while it is active."""
 
-    step: Step
+    step: Synchrony
     heard_at: float  # from the standby
     may_be_recorded: bool  # etcd may name the standby, if only by a write that is still under way
     is_loaded: bool = False
@@ -74,7 +74,7 @@ class EtcdView:
 
 
 @dataclass(slots=True)
-class State:
+class FailoverState:
     me: str
     peer: str  # empty while the cluster has one head
     parity: int  # of this head's terms, so that two heads never choose the same one
@@ -105,7 +105,7 @@ class State:
             self.effects.append(fx.Remember(memory))
 
     def log(self, text: str) -> None:
-        self.effects.append(fx.Log(text))
+        self.effects.append(fx.Announce(text))
 
     def ask_peer(self, *, wants_handover: bool = False) -> None:
         self.question += 1
@@ -134,7 +134,7 @@ class State:
         self.remember(has_etcd=self.etcd is not None)
         self.close_link()
         waits = self.memory.in_step
-        self.leading = Leading(Step.JOINING if waits else Step.ALONE, self.now, waits)
+        self.leading = Leading(Synchrony.JOINING if waits else Synchrony.ALONE, self.now, waits)
         self.in_step = False
         self.effects.append(fx.Activate())
         self.end_promotion(None)

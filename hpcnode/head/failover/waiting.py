@@ -1,14 +1,14 @@
 """The decisions of a head that is not active: when to resume, to take over, or to be promoted."""
 
 from hpcnode.head.failover.events import PulseHeard
-from hpcnode.head.failover.facts import Leadership, Obstacle, Standing
-from hpcnode.head.failover.state import PATIENCE_SECONDS, Promotion, State
+from hpcnode.head.failover.facts import HeadStatus, Leadership, Obstacle
+from hpcnode.head.failover.state import PATIENCE_SECONDS, FailoverState, Promotion
 
 _SILENCE_SECONDS = 2.0
 _PROMOTION_SECONDS = 15.0
 
 
-def on_pulse(state: State, pulse: PulseHeard) -> None:
+def on_pulse(state: FailoverState, pulse: PulseHeard) -> None:
     if pulse.term > state.memory.term:
         state.follow(pulse.term)
     state.is_linked = True
@@ -23,14 +23,14 @@ def on_pulse(state: State, pulse: PulseHeard) -> None:
     state.in_step, state.pulse_at, state.is_peer_refused = pulse.in_step, state.now, False
 
 
-def on_stall(state: State) -> None:
+def on_stall(state: FailoverState) -> None:
     """What lies unread on the link is stale, and the head may have gone on alone since."""
     state.in_step = state.memory.in_step
     state.close_link()
     state.end_promotion(Obstacle.INTERRUPTED)
 
 
-def on_peer_heard(state: State, standing: Standing) -> None:
+def on_peer_heard(state: FailoverState, standing: HeadStatus) -> None:
     if not state.memory.leads:
         state.remember(in_step=False)  # Having reached this head, the leader may resume.
         state.in_step &= not standing.is_alone
@@ -38,14 +38,14 @@ def on_peer_heard(state: State, standing: Standing) -> None:
         state.activate()
 
 
-def on_peer_refused(state: State) -> None:
+def on_peer_refused(state: FailoverState) -> None:
     """The leader ended before its patience could, and after a restart it asks this head first."""
     is_prompt = state.now - state.pulse_at < PATIENCE_SECONDS / 2
     if state.in_step and is_prompt and not state.memory.has_etcd:  # Or it may ask etcd instead.
         state.remember(in_step=True)
 
 
-def resume_if_safe(state: State) -> None:
+def resume_if_safe(state: FailoverState) -> None:
     """For the leader of the last term, after a restart or after it was cut off."""
     memory, etcd = state.memory, state.etcd
     if not memory.leads or state.now < state.resumes_from:
@@ -56,26 +56,26 @@ def resume_if_safe(state: State) -> None:
         state.activate()
 
 
-def is_named_leader(state: State) -> bool:
+def is_named_leader(state: FailoverState) -> bool:
     record = _current_record(state)
     return record is not None and record.leader == state.me
 
 
-def _current_record(state: State) -> Leadership | None:
+def _current_record(state: FailoverState) -> Leadership | None:
     etcd = state.etcd
     if etcd and etcd.is_up and etcd.record and etcd.record.term == state.memory.term:
         return etcd.record
     return None
 
 
-def has_everything(state: State) -> bool:
+def has_everything(state: FailoverState) -> bool:
     """Whether all that was acknowledged is here: by etcd's word, or else by what it has heard."""
     if state.memory.has_etcd and (record := _current_record(state)):
         return record.standby == state.me
     return state.in_step
 
 
-def claim(state: State) -> Leadership | None:
+def claim(state: FailoverState) -> Leadership | None:
     """What to write to etcd in order to take over, if it is time to."""
     if not (_may_be_promoted(state, state.promotion) if state.promotion else _is_due(state)):
         return None
@@ -83,7 +83,7 @@ def claim(state: State) -> Leadership | None:
     return Leadership(state.memory.claimed, state.me, "")
 
 
-def _is_due(state: State) -> bool:
+def _is_due(state: FailoverState) -> bool:
     assert state.etcd
     is_silent = state.now - state.pulse_at > _SILENCE_SECONDS and not state.etcd.is_leased
     is_gone = not state.is_linked and (state.is_peer_refused or is_silent)
@@ -91,14 +91,14 @@ def _is_due(state: State) -> bool:
     return is_gone and bool(is_named)
 
 
-def promote_without_etcd(state: State, promotion: Promotion) -> None:
+def promote_without_etcd(state: FailoverState, promotion: Promotion) -> None:
     if state.now - promotion.asked_at > _PROMOTION_SECONDS:
         state.end_promotion(Obstacle.INTERRUPTED)
     elif not (state.etcd and state.etcd.is_up) and _may_be_promoted(state, promotion):
         state.begin_term(state.next_term())
 
 
-def _may_be_promoted(state: State, promotion: Promotion) -> bool:
+def _may_be_promoted(state: FailoverState, promotion: Promotion) -> bool:
     """False while it waits for answers. If it never will be, the promotion is ended."""
     etcd = state.etcd
     is_reading = etcd and not etcd.is_down and etcd.finished <= promotion.reads_before

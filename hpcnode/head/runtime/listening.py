@@ -21,7 +21,7 @@ _EVERY_ADDRESS = ("", "0.0.0.0", "::")
 _BACKLOG = 4096
 
 
-class Listeners:
+class HeadSockets:
     """They stay open while a head changes its role, so that callers wait and are not refused."""
 
     def __init__(self, config: HeadConfig) -> None:

@@ -38,7 +38,7 @@ _SHRINK_SECONDS = 60.0
 class StandbyDuty:
     def __init__(self, pair: Pair) -> None:
         self._pair = pair
-        self._session: _Session | None = None
+        self._session: _LeaderSession | None = None
         self._complaint = ""
         pair.duty = self
 
@@ -78,7 +78,7 @@ class StandbyDuty:
                 f"one stores {wire.STORE_FORMAT}.",
                 "Run the same release on both.",
             )
-        session = self._session = _Session(self._pair)
+        session = self._session = _LeaderSession(self._pair)
         try:
             await session.serve(link, needs_copy=needs_copy)
         finally:
@@ -86,7 +86,7 @@ class StandbyDuty:
             self._pair.handle(ev.LinkClosed())
 
 
-class _Session(RpcConnection[wire.CommitPart | wire.Pulse]):
+class _LeaderSession(RpcConnection[wire.CommitPart | wire.Pulse]):
     def __init__(self, pair: Pair) -> None:
         super().__init__(_DECODER, wire.LIMITS)
         self._pair, self._database = pair, pair.database
@@ -118,7 +118,7 @@ class _Session(RpcConnection[wire.CommitPart | wire.Pulse]):
     def tell_settings(self) -> None:
         if self._told is not self._pair.settings:
             self._told = self._pair.settings
-            self.send(wire.Settings(self._told))
+            self.send(wire.SettingDigests(self._told))
 
     def _receive(self, message: wire.CommitPart | wire.Pulse) -> None:
         pair = self._pair
@@ -127,7 +127,7 @@ class _Session(RpcConnection[wire.CommitPart | wire.Pulse]):
             offset = message.now - pair.clocks.since_boot()
             pair.steady_offset = max(offset, (pair.steady_offset or offset) - 0.001)
             pair.handle(ev.PulseHeard(message.term, message.in_step, message.has_etcd))
-            self.send(wire.Stored(self._stored))
+            self.send(wire.CommitStored(self._stored))
             return
         self._parts.append(message.data)
         if message.is_last:
@@ -217,7 +217,7 @@ class _Session(RpcConnection[wire.CommitPart | wire.Pulse]):
                     await self._fetch(change.owner, change.digest)
             await writes.commit_all(self._database, commits)
             self._stored = commits[-1].sequence
-            self.send(wire.Stored(self._stored))
+            self.send(wire.CommitStored(self._stored))
             await self._tidy(commits)
 
     async def _tidy(self, commits: list[Commit]) -> None:

@@ -113,7 +113,7 @@ class Pair:
 
     # The machine.
 
-    def handle(self, event: ev.Event) -> None:
+    def handle(self, event: ev.FailoverEvent) -> None:
         try:
             for effect in self.machine.handle(event, self.clocks.since_boot()):
                 self._perform(effect)
@@ -139,7 +139,7 @@ class Pair:
         while True:
             await self.wait_until(lambda: not self.machine.is_idle)
             await trio.sleep(TICK_SECONDS)
-            self.handle(ev.Tick())
+            self.handle(ev.TimePassed())
             if self.duty:
                 self.duty.tick()
 
@@ -163,7 +163,7 @@ class Pair:
                 self._nursery.start_soon(self._ask_etcd, effect)
             case fx.AnswerPromotion(obstacle):
                 self.on_promotion(obstacle)
-            case fx.Log(text):
+            case fx.Announce(text):
                 log.info(text)
             case _ if self.duty:
                 self.duty.perform(effect)

@@ -17,7 +17,7 @@ FILE = "standby.json"
 _VERSION = 1
 
 
-class _Versioned(Struct):
+class _RecordVersion(Struct):
     version: int
 
 
@@ -45,7 +45,7 @@ def read(folder: Path) -> PairRecord | None:
     path = folder / FILE
     try:
         data = path.read_bytes()
-        if msgspec.json.decode(data, type=_Versioned).version > _VERSION:
+        if msgspec.json.decode(data, type=_RecordVersion).version > _VERSION:
             raise Refused(f"{path} was written by a newer release.", "Run that release.")
         return msgspec.json.decode(data, type=PairRecord)
     except FileNotFoundError:

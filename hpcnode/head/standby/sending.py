@@ -34,7 +34,7 @@ _BACKLOG_BYTES, _BACKLOG_BYTES_DURING_COPY = 16 * MIB, 512 * MIB
 _PIECE_SECONDS = 8.0
 
 
-class _Session(RpcConnection[wire.Stored | wire.Settings]):
+class _StandbySession(RpcConnection[wire.CommitStored | wire.SettingDigests]):
     def __init__(self) -> None:
         super().__init__(_DECODER, wire.LIMITS)
         self.is_streaming = False
@@ -54,7 +54,7 @@ class _Session(RpcConnection[wire.Stored | wire.Settings]):
 class Sender:
     def __init__(self, pair: Pair, start: Position | None) -> None:
         self.committing = trio.Lock()
-        self.session: _Session | None = None
+        self.session: _StandbySession | None = None
         self.standby_settings: dict[str, str] | None = None
         self._pair, self._backlog = pair, Backlog(start)
 
@@ -92,7 +92,7 @@ class Sender:
 
     async def serve(self, link: Link) -> None:
         self.close()
-        session = self.session = _Session()
+        session = self.session = _StandbySession()
         try:
             await session.run(link, partial(self._receive, session), partial(self._answer, session))
         finally:
@@ -100,13 +100,15 @@ class Sender:
             if self.session is session:
                 self.close()
 
-    def _receive(self, session: _Session, message: wire.Stored | wire.Settings) -> None:
-        if isinstance(message, wire.Settings):
+    def _receive(
+        self, session: _StandbySession, message: wire.CommitStored | wire.SettingDigests
+    ) -> None:
+        if isinstance(message, wire.SettingDigests):
             self.standby_settings = message.digests
         elif session.is_streaming:
             self._pair.handle(ev.StandbyStored(message.sequence))
 
-    async def _answer(self, session: _Session, call: Call) -> Reply:
+    async def _answer(self, session: _StandbySession, call: Call) -> Reply:
         try:
             match framing.decode(call.body, _REQUESTS[call.name]):
                 case wire.StreamFrom(position):
@@ -126,7 +128,7 @@ class Sender:
         except HpcnodeError as error:
             return Reply.of_error(error)
 
-    def _stream_from(self, session: _Session, position: Position) -> bool:
+    def _stream_from(self, session: _StandbySession, position: Position) -> bool:
         missed = self._backlog.after(position)
         if missed is None or session is not self.session:
             return False
@@ -137,7 +139,7 @@ class Sender:
         self._pair.handle(ev.StandbyStored(position.sequence))
         return True
 
-    async def _make_copy(self, session: _Session) -> int:
+    async def _make_copy(self, session: _StandbySession) -> int:
         pair = self._pair
         pair.handle(ev.StandbyDiverged())
         await pair.wait_until(lambda: pair.machine.is_alone)

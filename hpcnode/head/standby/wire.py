@@ -4,7 +4,7 @@ from enum import Enum
 
 from msgspec import Struct
 
-from hpcnode.head.failover.facts import Standing
+from hpcnode.head.failover.facts import HeadStatus
 from hpcnode.head.store import schema
 from hpcnode.head.store.positions import Position
 from hpcnode.protocol.admin.standby import HeadAddress
@@ -28,41 +28,41 @@ class Purpose(Enum):
 class Greeting(Struct, frozen=True):
     head: HeadAddress
     peer: str  # the id of the head that it is paired with
-    standing: Standing
+    standing: HeadStatus
     purpose: Purpose
     user: str
     store_format: int
     release: str = VERSION
 
 
-class _Message(Struct, array_like=True, tag=True):
+class _PeerMessage(Struct, array_like=True, tag=True):
     pass
 
 
-class CommitPart(_Message):
+class CommitPart(_PeerMessage):
     """A commit may be larger than a frame."""
 
     data: bytes
     is_last: bool
 
 
-class Pulse(_Message):
+class Pulse(_PeerMessage):
     term: int
     in_step: bool
     has_etcd: bool
     now: float  # on the steady clock, which goes on from there after a take-over
 
 
-class Stored(_Message):
+class CommitStored(_PeerMessage):
     sequence: int
 
 
-class Settings(_Message):
+class SettingDigests(_PeerMessage):
     digests: dict[str, str]  # by key
 
 
 ToStandby = CommitPart | Pulse | Ask | Answer | Pong
-ToActive = Stored | Settings | Ask | Answer | Pong
+ToActive = CommitStored | SettingDigests | Ask | Answer | Pong
 
 
 class StreamFrom(Request[bool]):

@@ -1,0 +1,1 @@
+"""Requests that look after the head itself."""
