@@ -82,7 +82,7 @@ COMMANDS = [
         "token list",
         "List the tokens and logins that still count.",
         list_tokens,
-        details="The kinds node, site and login are tokens; a session is a login that has been "
+        details="The kinds node, site, standby and login are tokens; a session is a login that has been "
         "made; apikey, browser, link and portal belong to the portal. Only administrators see "
         "more than their own.",
         example="hpcnode token list",
