@@ -82,9 +82,9 @@ COMMANDS = [
         "token list",
         "List the tokens and logins that still count.",
         list_tokens,
-        details="The kinds node, site, standby and login are tokens; a session is a login that has been "
-        "made; apikey, browser, link and portal belong to the portal. Only administrators see "
-        "more than their own.",
+        details="The kinds node, site, standby and login are tokens; a session is a login that "
+        "has been made; apikey, browser, link and portal belong to the portal. Only "
+        "administrators see more than their own.",
         example="hpcnode token list",
     ),
     Command(
