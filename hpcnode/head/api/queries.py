@@ -134,7 +134,12 @@ async def _instances(
     states = {position: state for state, positions in by_state.items() for position in positions}
     await head.engine.settled()
     ended = await reads.attempts(head.database, job.id, task.id, list(RangeSet.of(states).runs()))
-    return [viewer.instance(task, p, states[p], ended.get(p, [])) for p in sorted(states)]
+    views: list[TaskView] = []
+    for position in sorted(states):
+        views.append(viewer.instance(task, position, states[position], ended.get(position, [])))
+        if len(views) % _TASKS_A_TURN == 0:
+            await trio.lowlevel.checkpoint()
+    return views
 
 
 @handles(r.ViewTask, Access.USER)
