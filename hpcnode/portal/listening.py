@@ -25,6 +25,7 @@ from hpcnode.portal import limits
 log = logging.getLogger(__name__)
 
 DEFAULT_PORT = 5880
+_BODY_HEADERS = (b"content-length", b"transfer-encoding")
 _EVERY_ADDRESS = ("", "0.0.0.0", "::")
 
 
@@ -103,6 +104,10 @@ async def _ending_cleanly(app: ASGIApp, scope: Scope, receive: Receive, send: Se
             await send(message)
             nursery.cancel_scope.cancel()
 
+    announces_body = any(name in _BODY_HEADERS for name, _ in scope["headers"])
+    if scope["type"] == "http" and scope["http_version"] == "1.1" and not announces_body:
+        await app(scope, receive, send)
+        return
     await app(scope, receive, send_or_end)
     await send_or_end(None)  # which is how Hypercorn is told of the end
 
