@@ -11,6 +11,7 @@ from tests.bench import (
     growth,
     limits,
     many_nodes,
+    portal,
     python_calls,
     ranks,
     report,
@@ -42,6 +43,8 @@ BENCHMARKS = {
         ranks.start_ranks,
         forwarding.forwarded_stream,
         standby.with_standby,
+        portal.portal_pages,
+        portal.open_pages,
         scale.idle,
         scale.run_a_million,
     )
