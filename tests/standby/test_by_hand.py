@@ -2,6 +2,8 @@
 
 import os
 import signal
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
@@ -209,3 +211,28 @@ def test_a_service_joins_as_it_is_installed_and_runs_a_node_while_it_stands_by(
     assert cluster.wait(cluster.submit("true"))["state"] == "Finished"
     heads.promote()
     assert cluster.wait(cluster.submit("true"))["state"] == "Finished"
+
+
+def test_it_catches_up_during_a_sweep_and_follows_large_commits_and_deletions(
+    two_heads, free_tcp_port
+):
+    heads = two_heads({"metrics": f"127.0.0.1:{free_tcp_port}"}, nodes={"ash": 2}, joined=False)
+    cluster, work = heads.cluster, heads.cluster.work
+    sweep = cluster.submit("--shared", "--cores", "1", "--sweep", "1-1000000", "echo {index}")
+    heads.make_standby()
+    cluster.out("job", "cancel", sweep)
+    (work / "data").write_bytes(os.urandom(300_000))
+    (work / "items").write_text("".join(f"{os.urandom(50).hex()}\n" for _ in range(30_000)))
+    large = cluster.submit("--hold", "--stage-in", "data", "--each-line", "items", "echo {item}")
+    files = Path(heads.standby.state_dir, "files")
+    assert len(list(files.glob("*/whole"))) == 1
+
+    cluster.out("job", "cancel", large)
+    cluster.wait(sweep)
+    cluster.out("job", "delete", sweep, large)
+
+    wait_until(lambda: not list(files.iterdir()), "the standby to delete the file")
+    wait_until(lambda: stored_rows(heads.standby) == stored_rows(heads.active), "equal databases")
+    with closing(HTTPConnection("127.0.0.1", free_tcp_port)) as metrics:
+        metrics.request("GET", "/metrics")
+        assert b"hpcnode_standby_in_step 1.0" in metrics.getresponse().read()
