@@ -9,13 +9,14 @@ export const COLOURS = ["accent", "good", "warn", "other", "bad", "quiet"];
 const POWERS_OF_TWO = Array.from({ length: 50 }, (_, power) => 2 ** power);
 const darkness = matchMedia("(prefers-color-scheme: dark)");
 
-function seriesOptions({ label, tone = "accent", style = "line" }, show) {
+const clock = (time) => new Date(time * 1000).toLocaleTimeString(undefined, { hourCycle: "h23" });
+
+function seriesOptions({ label, tone = "accent", style }, show) {
   const stroke = colour(tone);
   const faint = `color-mix(in srgb, ${stroke} 16%, transparent)`;
   const styles = {
-    line: { width: 2, points: { show: false } },
-    area: { width: 2, fill: faint, points: { show: false } },
-    limit: { width: 1.5, dash: [6, 4], points: { show: false } },
+    area: { width: 2, fill: faint },
+    limit: { width: 1.5, dash: [6, 4] },
     points: { paths: () => null, points: { show: true, size: 7, space: 0, fill: stroke } },
   };
   return { label, stroke, value: (_, value) => (value === null ? "–" : show(value)), ...styles[style] };
@@ -24,20 +25,21 @@ function seriesOptions({ label, tone = "accent", style = "line" }, show) {
 function options({ series, show, x, yLabel, isBinary, height = 170 }, width) {
   const line = { stroke: colour("line"), width: 1 };
   const axis = { stroke: colour("quiet"), grid: line, ticks: line };
-  const xAxis = x ? { label: x.label, values: (_, ticks) => ticks.map(x.show), incrs: x.steps } : { space: 80 };
+  const xAxis = x ? { label: x.label, values: (_, ticks) => ticks.map(x.show), incrs: x.steps } : { space: 80, values: (_, ticks) => ticks.map(clock) };
+  const lastMinuteAtLeast = (_, low, high) => [Math.min(low, high - 60), high];
   const fromZero = (_, __, high) => [0, high * 1.1 || 1];
   const padded = (_, low, high) => (low === high ? [low - 1, high + 1] : uPlot.rangeNum(low, high, 0.05, true));
   return {
     width,
     height,
     cursor: { drag: { x: false, y: false } },
-    scales: x ? { x: { time: false, range: x.range ?? padded } } : { y: { range: fromZero } },
+    scales: x ? { x: { time: false, range: x.range ?? padded } } : { x: { range: lastMinuteAtLeast }, y: { range: fromZero } },
     axes: [
       { ...axis, ...xAxis },
       { ...axis, label: yLabel, size: 68, incrs: isBinary ? POWERS_OF_TWO : undefined, values: (_, ticks) => ticks.map(show) },
     ],
     series: [
-      x ? { label: x.label, value: (_, value) => (value === null ? "–" : x.show(value)) } : {},
+      x ? { label: x.label, value: (_, value) => (value === null ? "–" : x.show(value)) } : { value: (_, time) => (time === null ? "–" : clock(time)) },
       ...series.map((each) => seriesOptions(each, show)),
     ],
   };

@@ -1,5 +1,6 @@
 // Things that wait for each other, in layers from the top down.
 
+import { shortened } from "../lib/format.js";
 import { html } from "../lib/ui.js";
 import { toneOf } from "./values.js";
 
@@ -42,12 +43,11 @@ function Edge({ from, to, label }) {
 }
 
 function Vertex({ vertex: { label, state, href, after }, place }) {
-  const letters = [...label];
   return html`
     <a href=${href} class=${toneOf(state)} transform="translate(${place.x} ${place.y})">
       <title>${label}: ${state}${after && `, after ${after}`}</title>
       <rect width=${BOX.width} height=${BOX.height} rx="7" />
-      <text x="10" y="20">${letters.length > LONGEST_LABEL ? `${letters.slice(0, LONGEST_LABEL - 1).join("")}…` : label}</text>
+      <text x="10" y="20">${shortened(label, LONGEST_LABEL)}</text>
       <text class="state" x="10" y="38">${state}</text>
     </a>`;
 }

@@ -1,10 +1,11 @@
 // Small values, drawn the same on every page.
 
 import { address } from "../lib/address.js";
-import { moment, relative, seconds, words } from "../lib/format.js";
+import { moment, relative, seconds, shortened, words } from "../lib/format.js";
 import { html } from "../lib/ui.js";
 import { toast } from "./toasts.js";
 
+const LONGEST_NAME = 44;
 const TONES = {
   good: ["Finished", "Ready", "Free"],
   active: ["Running", "Allocated", "Shared"],
@@ -31,7 +32,7 @@ export function When({ time, exact }) {
 }
 
 export function JobLink({ job }) {
-  return html`<a href=${address(["jobs", job.id])}>${job.id} <bdi>${job.name}</bdi></a>`;
+  return html`<a href=${address(["jobs", job.id])}>${job.id} <bdi title=${job.name}>${shortened(job.name, LONGEST_NAME)}</bdi></a>`;
 }
 
 /** Links to the first few of some jobs or nodes. */

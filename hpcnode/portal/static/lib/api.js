@@ -6,6 +6,7 @@ import { signedOut } from "./signals.js";
 
 const CSRF_KEY = "hpcnode.csrf";
 const SHARED_SECONDS = 2; // how old an answer may be, which the portal then shares among pages
+const AFTER_WRITE_MILLISECONDS = 3000;
 
 let wroteAt = -Infinity;
 
@@ -49,9 +50,13 @@ async function request(url, { headers, ...options }) {
   return response;
 }
 
+/** What the user did may still be taking effect. */
+export function isAfterWrite() {
+  return performance.now() - wroteAt < AFTER_WRITE_MILLISECONDS;
+}
+
 function read(url, signal) {
-  const isAfterWrite = performance.now() - wroteAt < SHARED_SECONDS * 1000;
-  return request(url, { signal, headers: { "Cache-Control": isAfterWrite ? "no-cache" : `max-age=${SHARED_SECONDS}` } });
+  return request(url, { signal, headers: { "Cache-Control": isAfterWrite() ? "no-cache" : `max-age=${SHARED_SECONDS}` } });
 }
 
 export async function get(url, signal) {
@@ -77,13 +82,13 @@ export async function getSome(url, most, signal) {
   return all;
 }
 
-export async function send(method, url, body, options = {}) {
+export async function send(method, url, body, { onlyReads, ...options } = {}) {
   const headers = { ...(body && { "Content-Type": "application/json" }), ...options.headers };
   try {
     const response = await request(url, { ...options, method, headers, body: body && JSON.stringify(body) });
     return response.status === 204 ? null : await response.json();
   } finally {
-    wroteAt = performance.now();
+    if (!onlyReads) wroteAt = performance.now();
   }
 }
 

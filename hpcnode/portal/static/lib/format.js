@@ -79,6 +79,11 @@ export function words(key) {
   return text.charAt(0).toUpperCase() + text.slice(1);
 }
 
+export function shortened(text, most) {
+  const letters = [...text];
+  return letters.length > most ? `${letters.slice(0, most - 1).join("")}…` : text;
+}
+
 export function some(names, most = 8) {
   const rest = names.length - most;
   return names.slice(0, most).join(", ") + (rest > 0 ? ` and ${number(rest)} more` : "");

@@ -2,7 +2,7 @@
 //
 // Pages ask again and hold no stream open: a browser gives one host six connections, for all tabs.
 
-import { get } from "./api.js";
+import { get, isAfterWrite } from "./api.js";
 import { changed } from "./signals.js";
 import { useEffect, useState } from "./ui.js";
 
@@ -10,6 +10,7 @@ export const OFTEN = 3;
 export const SELDOM = 20;
 export const ONCE = Infinity; // and again after the user changes something
 
+const EAGER = 0.5; // just after a change, when the user watches for its effect
 const PAUSE_PER_WAIT = 10; // so that a busy head is asked less
 const LONGEST_PAUSE = 60;
 
@@ -36,6 +37,7 @@ export function useLoaded(key, load, every = OFTEN) {
         const data = await load(signal);
         if (signal.aborted) return;
         setState({ key, data });
+        if (isAfterWrite() && every < SELDOM) pause = EAGER;
       } catch (error) {
         if (signal.aborted) return;
         setState((old) => ({ key, error, data: old.key === key ? old.data : undefined }));

@@ -13,6 +13,7 @@ import { html } from "../../lib/ui.js";
 import { useViewer } from "../../lib/viewer.js";
 
 const ROWS = 6;
+const NEAR_LIMIT = 0.8;
 const JOB = { title: "Job", kind: "title", cell: (job) => html`<${JobLink} job=${job} />` };
 const OWNER = { title: "Owner", cell: (job) => job.owner };
 
@@ -27,7 +28,7 @@ export function OwnJobs() {
   const welcome = html`
     <${Empty} title="You have no jobs yet.">
       <span>A job is a command that the cluster runs for you as soon as there is room.</span>
-      <a class="button" href=${address(["submit"], { command: "echo Hello from $(hostname)" })}>Try a first job</a>
+      <a class="button" href=${address(["submit"], { example: "hello" })}>Try a first job</a>
     <//>`;
   return html`
     <${Card} title="Your jobs" aside=${html`<a href=${address(["jobs"], { owner: user })}>All yours</a>`}>
@@ -53,11 +54,12 @@ export function Holders({ overview }) {
   const { cores, gpus } = overview.capacity;
   const columns = [
     { title: "User", kind: "title", cell: (user) => html`<a href=${address(["jobs"], { owner: user.name })}>${user.name}</a>` },
-    { title: "Cores", kind: "wide", cell: (user) => html`<${Meter} used=${user.cores ?? 0} whole=${cores} text="${user.cores ?? 0} of ${cores} cores" />` },
+    { title: "Cores", kind: "wide", cell: (user) => html`
+      <${Meter} used=${user.cores ?? 0} whole=${cores} text="${user.cores ?? 0} of ${cores} cores" />
+      ${user.limit_share >= NEAR_LIMIT && html`<span class="small toned warn">Limit: ${user.limit}</span>`}` },
     gpus > 0 && { title: "GPUs", kind: "number", cell: (user) => number(user.gpus ?? 0) },
     { title: "Running", kind: "number", cell: (user) => number(user.running ?? 0) },
     { title: "Waiting", kind: "number", cell: (user) => number(user.waiting ?? 0) },
-    overview.users.some((user) => user.limit) && { title: "Nearest limit", cell: (user) => user.limit },
   ];
   return html`
     <${Card} title="Who holds what">

@@ -32,7 +32,7 @@ function Tile({ node }) {
 
 function Squares({ letters }) {
   const squares = useMemo(() => [...letters].map((letter) => html`
-    <i class=${LETTERS[letter] ?? "part"} style=${{ "--held": `${letter}0%` }} />`), [letters]);
+    <i class=${LETTERS[letter] ?? "good part"} style=${{ "--held": `${letter}0%` }} />`), [letters]);
   return html`<a class="squares" href="#/nodes" aria-label="A square for each node. Open their list.">${squares}</a>`;
 }
 

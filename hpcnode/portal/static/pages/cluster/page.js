@@ -28,16 +28,15 @@ function Free({ overview, resource, title, show = number }) {
 
 function Figures({ overview }) {
   const count = (title, state, jobs) => html`
-    <a class="card figure" href=${address(["jobs"], { state })}>
-      <span class="quiet">${title}</span><strong>${number(jobs)}</strong>
-    </a>`;
+    <a href=${address(["jobs"], { state })}><span class="quiet">${title}</span><strong>${number(jobs)}</strong></a>`;
   return html`
     <section class="figures" aria-label="Free now">
       <${Free} overview=${overview} resource="cores" title="Cores free" />
       <${Free} overview=${overview} resource="memory" title="Memory free" show=${size} />
       ${overview.capacity.gpus > 0 && html`<${Free} overview=${overview} resource="gpus" title="GPUs free" />`}
-      ${count("Jobs running", "Running", overview.running_count)}
-      ${count("Jobs waiting", "Queued", overview.waiting_count)}
+      <div class="card figure pair">
+        ${count("Running", "Running", overview.running_count)}${count("Waiting", "Queued", overview.waiting_count)}
+      </div>
     </section>`;
 }
 
@@ -60,7 +59,7 @@ export function ClusterPage({ query }) {
     ${isStaff && html`<${Faults} />`}
     <${Loaded} from=${live}>${(overview) => html`
       <${Figures} overview=${overview} />
-      <div class="columns">
+      <div class="columns level">
         <${OwnJobs} />
         <${Card} title="Nodes" aside=${html`<a href="#/nodes">All nodes and GPUs</a>`}><${NodeMap} overview=${overview} /><//>
       </div>

@@ -8,7 +8,7 @@ import { LongTable } from "../../components/table.js";
 import { Badge } from "../../components/values.js";
 import { changeQuery } from "../../lib/address.js";
 import { getSome, route } from "../../lib/api.js";
-import { number } from "../../lib/format.js";
+import { number, shortened } from "../../lib/format.js";
 import { useLoaded } from "../../lib/live.js";
 import { html, useMemo } from "../../lib/ui.js";
 import { paceOf } from "./follow.js";
@@ -23,8 +23,7 @@ const short = (value) => String(Number.isInteger(value) ? value : Number(value.t
 
 function cellText(value) {
   if (typeof value === "number") return short(value);
-  const text = typeof value === "string" ? value : JSON.stringify(value) ?? "";
-  return text.length > LONGEST_CELL ? `${text.slice(0, LONGEST_CELL)}…` : text;
+  return shortened(typeof value === "string" ? value : JSON.stringify(value) ?? "", LONGEST_CELL);
 }
 
 const distinct = (column) => [...new Set(column.values.values())];

@@ -24,8 +24,9 @@ function Waiting({ job }) {
     <${Notice} tone="warn">
       <strong>Why it waits</strong>
       <span>${why?.message ?? job.message}</span>
-      ${start && html`<span>It should start by ${moment(start)} (${relative(start)}).</span>`}
-      ${job.queue_position && html`<span>It is number ${job.queue_position} in the queue.</span>`}
+      <span class="small quiet">
+        ${job.queue_position && `Number ${job.queue_position} in the queue.`} ${start && `It should start by ${moment(start)}.`}
+      </span>
     <//>`;
 }
 
@@ -35,7 +36,7 @@ function FailureGroup({ job, group }) {
   const rerun = () => REQUEUE.run(job, { failed: true }, { task: group.task_id }).then(() => "Queued again.");
   return html`
     <div class="stack tight">
-      <h3>Task ${group.task_id} <bdi>${group.task_name}</bdi>: ${how}${group.indices && `, ${plural(group.count, "instance")}`}</h3>
+      <h3>Task ${group.task_id}${group.task_name && html` <bdi>${group.task_name}</bdi>`}: ${how}${group.indices && `, ${plural(group.count, "instance")}`}</h3>
       ${group.indices && html`<p class="small quiet clipped">Indices ${group.indices}</p>`}
       ${!job.message.includes(group.message) && html`<p>${group.message}</p>`}
       ${group.error_tail && html`<pre>${group.error_tail}</pre>`}

@@ -21,6 +21,7 @@ import { BLANK, commandOf, jobOf, missing } from "./plan.js";
 import { What } from "./what.js";
 
 const SOON_SECONDS = 5;
+const EXAMPLE = "echo Hello from $(hostname)";
 
 /** The job and its command, or else what it `lacks`. */
 function planOf(draft, terms) {
@@ -35,7 +36,7 @@ function planOf(draft, terms) {
 /** The head's own answer: whether it would take the job, and when that would start. */
 function Forecast({ job, version }) {
   const key = useSettled(version, 500);
-  const { data, earlier, error } = useLoaded(key, (signal) => post(route(["jobs", "check"]), job, { signal }), SELDOM);
+  const { data, earlier, error } = useLoaded(key, (signal) => post(route(["jobs", "check"]), job, { signal, onlyReads: true }), SELDOM);
   const answer = data ?? earlier;
   if (error) return html`<${Failure} error=${error} />`;
   if (!answer) return html`<p class="quiet">Asking when it would start…</p>`;
@@ -58,12 +59,12 @@ function Form({ terms, query }) {
   const uploading = useUploads(change);
   const plan = useMemo(() => planOf(draft, terms), [draft.key]);
 
-  // An address may bring a command, but not in place of one that was typed.
+  // Not in place of a command that was typed.
   useEffect(() => {
-    if (!query.command) return;
-    if (!draft.command) change({ what: "command", command: query.command });
-    changeQuery({ command: "" });
-  }, [query.command]);
+    if (!query.example) return;
+    if (!draft.command) change({ what: "command", command: EXAMPLE });
+    changeQuery({ example: "" });
+  }, [query.example]);
 
   const send = (isQueued) => work.start(async () => {
     if (plan.lacks) throw new Error(plan.lacks);

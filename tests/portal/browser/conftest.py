@@ -1,0 +1,107 @@
+"""A real cluster with its portal, two real users, and Debian's Chromium."""
+
+import os
+import shutil
+from contextlib import suppress
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from hpcnode.model.errors import Refused
+from tests.support.portal import WITH_PORTAL, portal_url
+
+PATIENCE_MS = 30_000
+DESKTOP = {"width": 1280, "height": 800}
+CONFIG = {
+    **WITH_PORTAL,
+    "site_name": "lab",
+    "params": {"preset": "lab", "cores_per_free_gpu": 0},
+    "limit": [{"name": "everyone", "who": ["*"], "cores": 8, "core_hours": 500}],
+    "apps": {
+        "count": {"starter": "/usr/bin/wc", "inputs": ["{file}"], "description": "Counts words."}
+    },
+}
+CARDS = [{"id": name, "model": "A100", "memory": "80G"} for name in "01"]
+
+
+class Lab:
+    """Nodes ash and birch have 4 cores each, and ash two GPUs."""
+
+    def __init__(self, live, url, users):
+        self.live, self.url = live, url
+        self.ann, self.bob = users
+
+    def submit(self, *words, user=None):
+        return self.live.submit(*words, user=user or self.ann)
+
+    def view(self, job):
+        return self.live.json("job", "view", job)
+
+    def end_all_jobs(self):
+        with self.live.connect() as api:
+            for view in api.jobs():
+                if not view.state.has_ended:
+                    with suppress(Refused):  # It may have ended meanwhile.
+                        api.job(view.id).cancel(force=True)
+                    api.job(view.id).wait()
+
+
+@pytest.fixture(scope="session")
+def _lab(_make_session_cluster, users):
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium")
+    live = _make_session_cluster(dict(CONFIG))
+    live.add_node("ash", 4, config={"gpu": CARDS})
+    live.add_node("birch", 4)
+    return Lab(live, portal_url(live), users)
+
+
+@pytest.fixture
+def lab(_lab):
+    yield _lab
+    _lab.end_all_jobs()
+
+
+# Playwright keeps an event loop running in this thread, which other modules' tests must not find.
+@pytest.fixture(scope="module")
+def browser(_lab):
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def visit(lab, browser):
+    """Opens the portal as a user, or as root for None. No page may fault, or ask another host."""
+    contexts, faults = [], []
+
+    def note_error(message):
+        # A refusal is in the console too, and the page deals with that.
+        if message.type == "error" and "Failed to load resource" not in message.text:
+            faults.append(message.text)
+
+    def note_request(request):
+        if not request.url.startswith((f"{lab.url}/", "data:", "blob:")):
+            faults.append(f"asked for {request.url}")
+
+    def open_page(user, address="", *, signed_in=True, **options):
+        context = browser.new_context(base_url=lab.url, **{"viewport": DESKTOP, **options})
+        contexts.append(context)
+        context.set_default_timeout(PATIENCE_MS)
+        page = context.new_page()
+        page.on("console", note_error)
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("request", note_request)
+        if signed_in:
+            page.goto(lab.live.out("portal", "link", user=user).strip())
+            expect(page.get_by_role("heading", name="Cluster", exact=True)).to_be_visible()
+        page.goto(f"/#/{address}")
+        return page
+
+    yield open_page
+    for number, context in enumerate(contexts):
+        if folder := os.environ.get("HPCNODE_SCREENSHOTS"):
+            test = os.environ["PYTEST_CURRENT_TEST"].split("::")[1].split()[0]
+            context.pages[0].screenshot(path=f"{folder}/{test[:60]}-{number}.png", full_page=True)
+        context.close()
+    assert faults == []

@@ -1,0 +1,101 @@
+"""Each page of a busy cluster, on a desk and on a phone.
+
+With HPCNODE_SCREENSHOTS naming a folder, a picture of each is left there.
+"""
+
+import os
+from datetime import datetime, timedelta
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.portal.browser.steps import PHONE
+
+pytestmark = pytest.mark.slow
+
+PIPELINE = """
+name = "pipeline"
+task = [
+  { name = "fetch", command = "true" },
+  { name = "align", command = "sleep 600", sweep = "1-40", depend = ["fetch"], max_parallel = 2 },
+  { name = "index", command = "true", depend = ["fetch"] },
+  { name = "count", command = "true", sweep = "1-40", depend_each = ["align"] },
+  { name = "report", command = "true", depend = ["count", "index"] },
+]
+"""
+TRIAL = """[ {seed}{lr} != 30.3 ] || { echo 'The loss diverged.' >&2; exit 3; }
+loss=$(awk 'BEGIN { print ({lr} - 0.1) ^ 2 * 4 + {seed} / 50 }')
+echo '{"loss": '$loss'}' > $HPCNODE_RESULT
+echo done | tee trial-{index}.log"""
+UNNAMED_CONTROLS = """[...document.querySelectorAll('input, select, textarea, button, a')]
+    .filter(e => !(e.textContent.trim() || e.ariaLabel || e.labels?.length))
+    .map(e => e.outerHTML)"""
+
+
+def make_busy(lab):
+    """By address, a text that shows when the page has its data."""
+    grid = "--grid", "lr=0.01,0.03,0.1,0.3", "--grid", "seed=1-3", "--stage-out", "*.log"
+    sweep = lab.submit("--name", "learning-rate", "--runtime", "4h", *grid, TRIAL)
+    quick = lab.submit("--name", "quick", "--runtime", "4h", "--memory", "256M", "true")
+    lab.live.wait(sweep)
+    terms = "--name", "train", "--cores", "2", "--gpus", "1", "--memory", "1G", "--runtime", "3h"
+    train = lab.submit(*terms, "seq -f 'epoch %g' 30; sleep 600")
+    (lab.live.work / "pipeline.toml").write_text(PIPELINE)
+    pipeline = lab.submit("--file", "pipeline.toml", "--after-end", sweep, "--runtime", "2h")
+    lab.submit("--name", "fold-" + "x" * 90, "--runtime", "90m", "sleep", "600", user=lab.bob)
+    wide = lab.submit("--name", "wide", "--cores", "7", "--runtime", "1h", "true", user=lab.bob)
+    start = (datetime.now() + timedelta(hours=4.5)).isoformat(timespec="minutes")
+    held = "--duration", "1h", "--cores", "4", "--for", lab.ann.name
+    lab.live.out("reservation", "add", "class", "--start", start, *held)
+    return {
+        "": f"{wide} wide",
+        "jobs": "learning-rate",
+        f"jobs/{wide}": "It should start by",
+        f"jobs/{train}": "epoch 30",
+        f"jobs/{train}/output": "epoch 30",
+        f"jobs/{train}/use": "of 1 GiB now",
+        f"jobs/{train}/connect": f"hpcnode shell --job {train}",
+        f"jobs/{sweep}": "The loss diverged.",
+        f"jobs/{sweep}/output": "Task 1.12",
+        f"jobs/{sweep}/use": "Time of each instance",
+        f"jobs/{quick}/use": "A shorter limit lets it start sooner",
+        f"jobs/{sweep}/results?by=seed": "seed=3",
+        f"jobs/{sweep}/files": "trial-1.log",
+        f"jobs/{sweep}/tasks/1": f"{sweep}.1.12",
+        f"jobs/{sweep}/tasks/1/12": "Attempt 1",
+        f"jobs/{pipeline}/tasks": "report",
+        f"jobs/{pipeline}/graph": "5 report: Queued, after 3 index, 4 count",
+        "jobs/999999": "Try again",
+        "submit": "More terms",
+        "submit?example=hello": "The same in a terminal",
+        "nodes": "A100",
+        "nodes/ash": f"{train} train",
+        "usage?limits=all": "Core hours:",
+        "sites": "No other site is linked.",
+        "account": "Expires",
+        "admin/nodes": "A100",
+        "admin/reservations": "Planned",
+        "admin/users": lab.bob.name,
+        "admin/tokens": "Expires",
+        "admin/sites": "No other site is linked.",
+        "admin/settings?search=grace": "grace_period",
+        "admin/audit": "reservation add",
+        "nowhere": "Nothing has this address.",
+    }
+
+
+def test_every_page_loads_fits_its_screen_and_names_its_controls(lab, visit):
+    screens = {"desk": visit(None), "phone": visit(None, color_scheme="dark", **PHONE)}
+    try:
+        for number, (address, text) in enumerate(make_busy(lab).items()):
+            for screen, page in screens.items():
+                page.goto(f"/#/{address}")
+                expect(page.get_by_role("main")).to_contain_text(text)
+                expect(page.locator(".loading")).to_have_count(0)
+                if folder := os.environ.get("HPCNODE_SCREENSHOTS"):
+                    page.screenshot(path=f"{folder}/{screen}-{number:02}.png", full_page=True)
+                width = page.evaluate("document.documentElement.scrollWidth")
+                assert width <= page.viewport_size["width"], (screen, address)
+                assert page.evaluate(UNNAMED_CONTROLS) == [], address
+    finally:
+        lab.live.run("reservation", "remove", "class")
