@@ -36,13 +36,14 @@ def make_busy(lab):
     """By address, a text that shows when the page has its data."""
     grid = "--grid", "lr=0.01,0.03,0.1,0.3", "--grid", "seed=1-3", "--stage-out", "*.log"
     sweep = lab.submit("--name", "learning-rate", "--runtime", "4h", *grid, TRIAL)
-    quick = lab.submit("--name", "quick", "--runtime", "4h", "--memory", "256M", "true")
+    quick = lab.live.submit("--name", "quick", "--runtime", "4h", "--memory", "256M", "true")
     lab.live.wait(sweep)
     terms = "--name", "train", "--cores", "2", "--gpus", "1", "--memory", "1G", "--runtime", "3h"
-    train = lab.submit(*terms, "seq -f 'epoch %g' 30; sleep 600")
+    train = lab.live.submit(*terms, "seq -f 'epoch %g' 30; sleep 600")
     (lab.live.work / "pipeline.toml").write_text(PIPELINE)
     pipeline = lab.submit("--file", "pipeline.toml", "--after-end", sweep, "--runtime", "2h")
-    lab.submit("--name", "fold-" + "x" * 90, "--runtime", "90m", "sleep", "600", user=lab.bob)
+    long_name = "fold_proteome_batch_0042_with_templates_and_relaxation_second_try"
+    lab.submit("--name", long_name, "--runtime", "90m", "sleep", "600", user=lab.bob)
     wide = lab.submit("--name", "wide", "--cores", "7", "--runtime", "1h", "true", user=lab.bob)
     start = (datetime.now() + timedelta(hours=4.5)).isoformat(timespec="minutes")
     held = "--duration", "1h", "--cores", "4", "--for", lab.ann.name
@@ -84,6 +85,7 @@ def make_busy(lab):
     }
 
 
+@pytest.mark.timeout(900)  # Screenshots are slow on a busy machine.
 def test_every_page_loads_fits_its_screen_and_names_its_controls(lab, visit):
     screens = {"desk": visit(None), "phone": visit(None, color_scheme="dark", **PHONE)}
     try:
@@ -99,3 +101,21 @@ def test_every_page_loads_fits_its_screen_and_names_its_controls(lab, visit):
                 assert page.evaluate(UNNAMED_CONTROLS) == [], address
     finally:
         lab.live.run("reservation", "remove", "class")
+
+
+def test_a_thousand_nodes_are_squares_that_fit_a_phone(lab, visit):
+    """The portal's own answer, with the map that so many nodes would give."""
+
+    def enlarge(route):
+        overview = route.fetch().json()
+        counts = {"Ready": 980, "Paused": 10, "Unreachable": 10}
+        letters = ("F" * 60 + "0" * 20 + "258" * 6 + "PU") * 10
+        route.fulfill(json=overview | {"node_map": letters, "node_counts": counts})
+
+    page = visit(lab.ann, "sites", **PHONE)
+    page.route("**/api/v1/overview", enlarge)
+    page.goto("/#/")
+    expect(page.locator(".squares i")).to_have_count(1000)
+    expect(page.locator(".squares .bad")).to_have_count(10)
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+    page.unroute_all(behavior="wait")

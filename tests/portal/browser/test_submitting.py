@@ -16,7 +16,6 @@ def choose(page, button, name, content):
 
 
 def test_a_newcomer_runs_a_first_job_in_two_clicks(lab, visit):
-    lab.end_all_jobs()
     for job in lab.live.json("job", "list", "--owner", lab.bob.name):
         lab.live.out("job", "delete", "--record", job["id"])
     page = visit(lab.bob)

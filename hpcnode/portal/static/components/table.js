@@ -35,20 +35,22 @@ function Heading({ column, sort, onSort }) {
     </th>`;
 }
 
-function Cell({ column, row }) {
-  const label = UNLABELLED.includes(column.kind) ? null : column.title;
-  const content = column.cell(row);
-  const isBlank = !content && content !== 0;
-  return html`<td class=${column.kind} data-label=${isBlank ? null : label}>${isBlank ? null : content}</td>`;
+const isBlank = (content) => !content && content !== 0;
+
+function Cell({ column: { kind, title }, content }) {
+  if (isBlank(content)) return html`<td />`;
+  return html`<td class=${kind} data-label=${UNLABELLED.includes(kind) ? null : title}>${content}</td>`;
 }
 
 /**
  * A column has a `title`, a function `cell`, and perhaps a `kind`: number, or one of UNLABELLED.
- * A column that is false is left out.
+ * A column that is false is left out, and so is one with nothing in it, unless the table sorts.
  */
 export function Table({ label, columns, rows, keyOf, empty, picks, sort, onSort, folds = true }) {
   if (!rows.length) return empty;
-  columns = columns.filter(Boolean);
+  columns = columns.filter(Boolean)
+    .map((column) => ({ ...column, contents: rows.map((row) => column.cell(row)) }))
+    .filter((column) => onSort || !column.contents.every(isBlank));
   const tick = (some, name) => html`
     <input type="checkbox" aria-label="Select ${name}" checked=${some.every(picks.has)}
       onChange=${(event) => picks.set(some, event.target.checked)} />`;
@@ -65,7 +67,7 @@ export function Table({ label, columns, rows, keyOf, empty, picks, sort, onSort,
           ${rows.map((row, place) => html`
             <tr key=${keyOf ? keyOf(row) : place}>
               ${picks && html`<td class="pick">${tick([row], keyOf(row))}</td>`}
-              ${columns.map((column) => html`<${Cell} column=${column} row=${row} />`)}
+              ${columns.map((column) => html`<${Cell} key=${column.title ?? column.kind} column=${column} content=${column.contents[place]} />`)}
             </tr>`)}
         </tbody>
       </table>

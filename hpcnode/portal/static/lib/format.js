@@ -40,7 +40,7 @@ export function size(bytes) {
 
 /** The two largest units, as in "3h 20m". */
 export function duration(length) {
-  if (length < 1) return `${number(Math.max(length, 0))}s`;
+  if (length < 1) return `${number(Math.max(length, 0), 2)}s`;
   const first = TIME_UNITS.findIndex(([, unit]) => length >= unit);
   const parts = [];
   for (const [name, unit] of TIME_UNITS.slice(first, first + 2)) {

@@ -34,7 +34,7 @@ export function AccountPage() {
   const viewer = useViewer();
   const tokens = useTokens();
   const [theme, setTheme] = useState(chosenTheme);
-  const own = (rows, areKeys) => rows.filter((token) => token.user === viewer.user && (token.kind === "apikey") === areKeys);
+  const own = (rows, areKeys) => rows.filter((token) => token.user === viewer.user && token.kind !== "portal" && (token.kind === "apikey") === areKeys);
   const rights = viewer.is_admin ? "administrator" : viewer.is_operator && "operator";
 
   function choose(name) {

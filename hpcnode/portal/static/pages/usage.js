@@ -53,7 +53,7 @@ function UsageChart({ rows, by }) {
     <${Bar} parts=${[["active", Math.min(busy, held)], ["idle", held - busy]]} whole=${most} label="${hours(held)} core hours held, ${hours(busy)} busy" />`;
   const columns = [
     { title: words(by), kind: "title", cell: (row) => row.key || "(none)" },
-    { title: "Busy and idle", kind: "wide", cell: (row) => html`<div class="usage-bar">${bar(row)}</div>` },
+    { title: "Held, and of that busy", kind: "wide", cell: (row) => html`<div class="usage-bar">${bar(row)}</div>` },
     { title: "Core hours", kind: "number", cell: (row) => hours(row.core_seconds) },
     { title: "Busy", kind: "number", cell: (row) => row.core_seconds > 0 && `${Math.round((100 * row.cpu_seconds) / row.core_seconds)}%` },
     sum(rows.map((row) => row.gpu_seconds)) > 0 && { title: "GPU hours", kind: "number", cell: (row) => hours(row.gpu_seconds) },

@@ -7,6 +7,8 @@ import { route, upload } from "../../lib/api.js";
 import { size } from "../../lib/format.js";
 import { html, useState } from "../../lib/ui.js";
 
+const UPLOAD_BYTES = 2 ** 31;
+
 /** A browser does not tell a file's mode, but programs show what they are. */
 async function isProgram(file) {
   const start = await file.slice(0, 4).text();
@@ -23,6 +25,8 @@ export function useUploads(change) {
     setSending((old) => [...old, ...files.map((file) => ({ file, sent: 0 }))]);
     for (const file of files) {
       try {
+        // The portal would hang up on it, and a browser does not show why.
+        if (file.size > UPLOAD_BYTES) throw new Error(`It is larger than ${size(UPLOAD_BYTES)}. Copy it to the cluster, and name its path.`);
         const onProgress = (sent) => setSending((old) => old.map((each) => (each.file === file ? { file, sent } : each)));
         const { digest } = await upload(route(["uploads"]), file, onProgress);
         const entry = { path: file.name, digest, size: file.size, executable: await isProgram(file) };

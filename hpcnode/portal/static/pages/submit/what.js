@@ -60,7 +60,8 @@ function JobFile({ draft, change }) {
 
 export function What({ draft, change }) {
   const apps = (useLive(route(["apps"]), ONCE).data ?? []).filter((app) => app.allowed);
-  const kinds = [["command", "A command"], ["script", "A script"], apps.length > 0 && ["app", "An application"], ["file", "A job file"]];
+  // What arrives late comes last, so that no button moves under the pointer.
+  const kinds = [["command", "A command"], ["script", "A script"], ["file", "A job file"], apps.length > 0 && ["app", "An application"]];
   const Part = { command: Command, script: Script, app: Application, file: JobFile }[draft.what];
   return html`
     <${Chips} label="What to run" options=${kinds.filter(Boolean)} value=${draft.what} onChange=${(what) => change({ what })} />
