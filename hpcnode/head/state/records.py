@@ -176,13 +176,16 @@ class Progress(Struct, kw_only=True, omit_defaults=True, gc=False):
     nodes: tuple[str, ...] = ()
 
     @classmethod
-    def untouched(cls, spec: TaskSpec) -> "Progress":
+    def untouched(cls, spec: TaskSpec, halt: Halt | None = None) -> "Progress":
         """That of a task for which none is stored."""
         sweep = spec.instances
         size = len(sweep) if sweep else int(spec.kind in (None, TaskKind.BASIC))
-        return cls(
+        progress = cls(
             size=size, pending=RangeSet.span(0, size), failed=RangeSet(), cancelled=RangeSet()
         )
+        if halt and size:
+            progress.end_untouched(halt)
+        return progress
 
     def end_untouched(self, halt: Halt) -> None:
         if not halt.is_finished:

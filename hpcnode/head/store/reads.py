@@ -64,11 +64,8 @@ def specs_in(row: bytes) -> list[TaskSpec]:
 def progress_of(job: JobRecord, number: int, spec: TaskSpec, row: bytes | None) -> Progress:
     if row is not None:
         return _progress(row)
-    progress = Progress.untouched(spec)
     halt = next((halt for halt in job.halts if number <= halt.last_task), None)
-    if halt and progress.size:
-        progress.end_untouched(halt)
-    return progress
+    return Progress.untouched(spec, halt)
 
 
 async def _load_tasks(
