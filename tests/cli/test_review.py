@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hpcnode.model.experiments.advice import compare
+from hpcnode.model.checks.advice import compare
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Cause, State
 from hpcnode.model.terms import read_terms

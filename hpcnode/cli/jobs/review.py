@@ -2,8 +2,8 @@
 
 from hpcnode.cli.framework import output
 from hpcnode.client.connection import Connection
+from hpcnode.model.checks.advice import Comparison, compare
 from hpcnode.model.errors import NotPermitted
-from hpcnode.model.experiments.advice import Comparison, compare
 from hpcnode.model.states import Cause, State
 from hpcnode.model.text import plural, quoted
 from hpcnode.model.views import FailureGroup, JobView

@@ -1,1 +1,1 @@
-"""What a job must keep to: validation, warnings about slips, and templates' limits."""
+"""What a job must keep to: validation, templates' limits, and advice on slips and sizes."""

@@ -8,8 +8,8 @@ from hpcnode.client.jobs import STATES
 from hpcnode.formats.job_toml import write_job_toml
 from hpcnode.formats.job_xml import write_job_xml
 from hpcnode.model import kinds
+from hpcnode.model.checks.advice import compare
 from hpcnode.model.errors import BadInput
-from hpcnode.model.experiments.advice import compare
 from hpcnode.model.views import FailureGroup, JobStats, JobView, TaskView, Why
 from hpcnode.portal import limits
 from hpcnode.portal.answers import Download, ListPage
