@@ -212,3 +212,15 @@ def test_calls_that_only_wait_cause_no_requests(api, monkeypatch, workers):
     wait_until(is_quiet, seconds=20)
     pool.shutdown(cancel_futures=True)
     assert all(future.cancelled() for future in futures)
+
+
+@pytest.mark.slow
+def test_a_call_with_a_job_of_its_own_outlives_the_head(make_cluster, folder):
+    cluster = make_cluster(nodes={"ash": 1})
+    with cluster.connect().executor() as pool:
+        future = pool.submit(gated(folder), "done")
+        wait_until(lambda: begun(folder))
+        cluster.head.kill()
+        (folder / "go").touch()
+        cluster.start_head()
+        assert future.result(PATIENCE) == "done"
