@@ -1,0 +1,1 @@
+"""Terminals, windows and notebooks: ways from a browser into its user's running job."""
