@@ -23,6 +23,7 @@ def _options(config: HeadConfig) -> list[str]:
         "certificate": config.portal_certificate,
         "key": config.portal_key,
         "url": config.portal_url,
+        "notebook-ports": config.portal_notebook_ports,
     }
     return [f"--{name}={value}" for name, value in values.items() if value and config.portal]
 

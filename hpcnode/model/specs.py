@@ -225,7 +225,7 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
         if self.grid or self.rows:
             return "--grid" if self.grid else "--each-row"
         if option := (self.extended or {}).get(USES_TUNNELS):
-            return option if option in ("--x11", "workers") else "notebook"
+            return option if option in ("--x11", "workers", "desktop") else "notebook"
         return "--launch" if self.starts_copies else ""
 
 

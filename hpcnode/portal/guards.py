@@ -12,6 +12,8 @@ _PAGE_POLICY = (
     "default-src 'self'; img-src 'self' data: blob:; object-src 'none'; base-uri 'none'; "
     "form-action 'self'; frame-ancestors 'none'"
 )
+# xterm.js writes styles of its own, so terminals have a page to themselves.
+_WINDOW, _WINDOW_POLICY = "/static/window.html", f"{_PAGE_POLICY}; style-src 'self' 'unsafe-inline'"
 # Were a browser ever to render a user's bytes, they would run nothing and have no origin.
 _API_POLICY = "default-src 'none'; frame-ancestors 'none'; sandbox"
 _HEADERS = {
@@ -29,12 +31,13 @@ class Guards:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_api = scope["path"].startswith("/api/")
+        page_policy = _WINDOW_POLICY if scope["path"] == _WINDOW else _PAGE_POLICY
 
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(_HEADERS)
-                headers["Content-Security-Policy"] = _API_POLICY if is_api else _PAGE_POLICY
+                headers["Content-Security-Policy"] = _API_POLICY if is_api else page_policy
                 headers.setdefault("Cache-Control", "no-store" if is_api else "no-cache")
             await send(message)
 

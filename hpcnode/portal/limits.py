@@ -13,6 +13,11 @@ UPLOAD_BYTES = 2 << 30
 REQUESTS_AT_ONCE = 8
 STREAMS = 128
 
+JOB_CONNECTIONS = 64  # of each user: terminals, desktops, and what their notebooks have open
+OPEN_NOTEBOOKS = 32  # of each user, in all their browsers. One more closes the oldest.
+NOTEBOOK_REQUESTS_AT_ONCE = 6
+NOTEBOOK_MESSAGE_BYTES = 32 << 20  # from a kernel
+
 PAGE_ROWS = 100
 MOST_PAGE_ROWS = 1000
 TABLE_ROWS = 100_000  # of results that are sorted or exported

@@ -1,5 +1,6 @@
 """The listening socket, TLS, and the count of connections. Hypercorn speaks HTTP on each."""
 
+import copy
 import ipaddress
 import logging
 import os
@@ -8,7 +9,7 @@ import ssl
 import sys
 from collections import Counter
 from functools import partial
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import trio
 from hypercorn.app_wrappers import ASGIWrapper
@@ -35,11 +36,17 @@ class Listener:
     def __init__(self, address: str, certificate: str, key: str) -> None:
         host, port = parse_address(address or "127.0.0.1", DEFAULT_PORT)
         self._tls = _tls_context(certificate, key) if certificate or key else None
-        self._socket = _bind(host, port, is_plain=self._tls is None)
+        self._host, self._socket = host, _bind(host, port, is_plain=self._tls is None)
         self._open: Counter[str] = Counter()  # connections, by address
         name = socket.gethostname() if host in _EVERY_ADDRESS else host
         place = format_address(name, self._socket.getsockname()[1])
         self.url = f"{'https' if self._tls else 'http'}://{place}"
+
+    def on_port(self, port: int) -> Self:
+        """Another on the same address and certificate. Their connections count together."""
+        other = copy.copy(self)
+        other._socket = _bind(self._host, port, is_plain=self._tls is None)
+        return other
 
     async def serve(self, app: ASGIApp) -> None:
         config = Config()
@@ -48,6 +55,7 @@ class Listener:
         config.keep_alive_timeout = config.ssl_handshake_timeout = limits.IDLE_SECONDS
         config.keep_alive_max_requests = sys.maxsize  # In HTTP/2 it would cut open streams.
         config.websocket_max_message_size = limits.BODY_BYTES
+        config.websocket_ping_interval = limits.IDLE_SECONDS  # which finds a peer that has gone
         wrapped, context = (
             ASGIWrapper(cast(Any, partial(_ending_cleanly, app))),
             WorkerContext(None),

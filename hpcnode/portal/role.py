@@ -10,6 +10,7 @@ import struct
 import sys
 import tempfile
 from contextlib import closing, suppress
+from functools import partial
 
 import trio
 
@@ -20,6 +21,8 @@ from hpcnode.model.errors import HpcnodeError
 from hpcnode.portal import pages
 from hpcnode.portal.app import make_app
 from hpcnode.portal.endpoints import first_to_end
+from hpcnode.portal.inside.notebook_gate import serve_notebook_ports
+from hpcnode.portal.inside.notebook_ports import NotebookPorts
 from hpcnode.portal.listening import Listener
 from hpcnode.portal.state import Portal
 from hpcnode.protocol.portal import AnnouncePortal, WithdrawPortal
@@ -29,7 +32,9 @@ log = logging.getLogger(__name__)
 _ACCOUNT = "nobody"
 
 
-def run_portal(scheduler: str | None, listener: Listener, url: str, *, until_eof: bool) -> None:
+def run_portal(
+    scheduler: str | None, listener: Listener, url: str, notebook_ports: range, *, until_eof: bool
+) -> None:
     """`url` is the address that browsers know, if it is not the listener's."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -39,7 +44,10 @@ def run_portal(scheduler: str | None, listener: Listener, url: str, *, until_eof
         _give_up_root(head.address)
     if not pages.has_vendor_scripts():
         log.warning(pages.NO_VENDOR_SCRIPTS)
-    portal = Portal(head.address, portal_pass, url or listener.url, is_behind_proxy=bool(url))
+    ports = NotebookPorts(listener, notebook_ports)
+    portal = Portal(
+        head.address, portal_pass, url or listener.url, ports, is_behind_proxy=bool(url)
+    )
 
     async def until_stopped() -> None:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
@@ -59,7 +67,13 @@ def run_portal(scheduler: str | None, listener: Listener, url: str, *, until_eof
     async def serve() -> None:
         await listener.serve(make_app(portal))
 
-    trio.run(first_to_end, stop, serve, portal.access.drop_old_pools)
+    trio.run(
+        first_to_end,
+        stop,
+        serve,
+        portal.access.drop_old_pools,
+        partial(serve_notebook_ports, portal),
+    )
 
 
 def _give_up_root(address: str) -> None:

@@ -1,6 +1,8 @@
 """Every route of the API. The server and the OpenAPI document are both made from this."""
 
-from hpcnode.portal.api import admin, cluster, jobs, keys, output, submitting
+from hpcnode.portal.api import admin, cluster, interactive, jobs, keys, output, submitting
+from hpcnode.portal.inside.desktop import serve_desktop
+from hpcnode.portal.inside.terminal import serve_terminal
 from hpcnode.portal.route import Route as R
 from hpcnode.portal.route import RouteTrait as T
 from hpcnode.portal.sockets import SocketHandler
@@ -47,6 +49,12 @@ ROUTES = {
         R("POST /uploads", submitting.upload_file, "Store an input for a job.", T.CREATES),
         R("POST /tables", submitting.read_table, "Turn CSV into a task's `rows`.", T.READS),
         R("POST /job-files", submitting.read_job_file, "Turn TOML or XML into keys.", T.READS),
+    ],
+    "Interactive": [
+        R("POST /jobs/interactive", interactive.start_interactive_job,
+            "Submit a notebook, a job for terminals, or a graphical program.", T.CREATES),
+        R("POST /jobs/{job}/notebook", interactive.open_notebook,
+            "Let this browser into the job's notebook.", T.WAITS | T.SECRET),
     ],
     "Cluster": [
         R("GET /events", cluster.follow_events,
@@ -107,4 +115,7 @@ ROUTES = {
 # fmt: on
 
 # By path, as above. `sockets.socket_route` says what each is given.
-SOCKETS: dict[str, SocketHandler] = {}
+SOCKETS: dict[str, SocketHandler] = {
+    "/jobs/{job}/terminal": serve_terminal,
+    "/jobs/{job}/desktop": serve_desktop,
+}

@@ -1,23 +1,39 @@
 """WebSockets of a signed-in user. `guards` has checked the origin before they get here."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
+import msgspec
 from starlette.routing import WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
-from hpcnode.model.errors import HpcnodeError, NotPermitted
+from hpcnode.model.errors import BadInput, HpcnodeError, NotPermitted
 from hpcnode.portal.endpoints import first_to_end
 from hpcnode.portal.errors import error_object
 from hpcnode.portal.head_access import UserConnection
 from hpcnode.portal.state import Portal
 
+T = TypeVar("T")
+
 # It accepts the socket itself. `head` blocks, so it is used through `head_access.in_thread`.
-SocketHandler = Callable[[WebSocket, UserConnection], Awaitable[None]]
+SocketHandler = Callable[[Portal, WebSocket, UserConnection], Awaitable[None]]
 
 _POLICY_VIOLATION = 1008
 _LONGEST_REASON = 123  # bytes, in a closing frame
+
+
+def url_values(socket: WebSocket, wanted: type[T]) -> T:
+    try:
+        return msgspec.convert({**socket.query_params, **socket.path_params}, wanted, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"The address is wrong: {error}.") from None
+
+
+async def messages_of(socket: WebSocket) -> AsyncIterator[str | bytes]:
+    while (message := await socket.receive())["type"] == "websocket.receive":
+        yield message["bytes"] if message.get("text") is None else message["text"]
 
 
 def socket_route(portal: Portal, path: str, handler: SocketHandler) -> WebSocketRoute:
@@ -29,7 +45,9 @@ def socket_route(portal: Portal, path: str, handler: SocketHandler) -> WebSocket
             raise NotPermitted("This key may only read.", "Make another without --read-only.")
         try:
             with portal.access.stream_of(head.holder.user):
-                await first_to_end(partial(handler, socket, head), partial(portal.watch_key, head))
+                await first_to_end(
+                    partial(handler, portal, socket, head), partial(portal.watch_key, head)
+                )
         finally:
             head.is_abandoned = True
 

@@ -13,6 +13,8 @@ from hpcnode.portal.head_access import (
     UserConnection,
     VisitorConnection,
 )
+from hpcnode.portal.inside.notebook_ports import NotebookPorts
+from hpcnode.portal.inside.reaching import Channels
 from hpcnode.portal.sharing import RecentAnswers
 
 _MOST_ANSWERS, _LARGEST_ANSWER = 256, 1 << 20
@@ -25,12 +27,19 @@ class JsonAnswer(NamedTuple):
 
 class Portal:
     def __init__(
-        self, head_address: str, portal_pass: str, url: str, *, is_behind_proxy: bool
+        self,
+        head_address: str,
+        portal_pass: str,
+        url: str,
+        notebook_ports: NotebookPorts,
+        *,
+        is_behind_proxy: bool,
     ) -> None:
         self.url, self.is_behind_proxy = url, is_behind_proxy
         self.access = HeadAccess(head_address, portal_pass)
         self.cookie = credentials.SessionCookie(url)
         self.feeds = Feeds()
+        self.channels, self.notebook_ports = Channels(), notebook_ports
         self.answers = RecentAnswers[JsonAnswer](
             _MOST_ANSWERS, lambda answer: len(answer.body) <= _LARGEST_ANSWER
         )

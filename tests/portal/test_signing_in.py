@@ -179,7 +179,7 @@ def test_a_websocket_needs_the_portals_origin_and_the_whole_session(lab, browser
         cluster = await in_thread(lambda: head.call(requests.ViewCluster()))
         await websocket.send_text(cluster.user)
 
-    state = Portal(lab.cluster.socket, "", "http://testserver", is_behind_proxy=False)
+    state = Portal(lab.cluster.socket, "", "http://testserver", None, is_behind_proxy=False)
     app = Guards(Starlette(routes=[socket_route(state, "/greet", greet)]), state.url)
     key = follow_link(lab, browser, users[0])
 

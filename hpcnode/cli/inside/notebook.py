@@ -10,24 +10,11 @@ from hpcnode.cli.framework.command import Args, Command
 from hpcnode.cli.inside import forward, interactive
 from hpcnode.cli.jobs import submit
 from hpcnode.client.connection import Connection
-from hpcnode.client.inside import steps, tunnels
+from hpcnode.client.inside import jupyter, steps, tunnels
 from hpcnode.model.errors import HpcnodeError
-from hpcnode.protocol.steps import AttemptAddress, StepSpec, TunnelEnd
+from hpcnode.protocol.steps import AttemptAddress, StepSpec
 
-_END = TunnelEnd("socket", name="jupyter.sock")
-# Through the descriptor, the sockets' addresses are short wherever the scratch folder is. A port
-# other than the default in the user's settings would make Jupyter refuse a socket.
-_START = f"""\
-command -v jupyter-lab >/dev/null || {{
-    echo "hpcnode: jupyter-lab is not on the PATH on $HPCNODE_NODE." \\
-        "Activate an environment that has JupyterLab, or: pip install jupyterlab" >&2
-    exit 127
-}}
-exec 9<"$HPCNODE_SCRATCH"
-export JUPYTER_RUNTIME_DIR=/proc/$$/fd/9/jupyter
-exec jupyter-lab --no-browser --allow-root -y --log-level=WARN --port=8888 \\
-    --sock=/proc/self/fd/9/{_END.name} --sock-mode=0600 --KernelManager.transport=ipc
-"""
+_START = f"{jupyter.PREPARE}\nexec {jupyter.COMMAND}\n"
 
 
 def _answers(connection: Connection, attempt: AttemptAddress) -> bool:
@@ -35,7 +22,7 @@ def _answers(connection: Connection, attempt: AttemptAddress) -> bool:
     with near, far, suppress(HpcnodeError):
         near.sendall(b"GET /api HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
         near.shutdown(socket.SHUT_WR)
-        tunnels.carry(connection, attempt, attempt.nodes[0][0], _END, far)
+        tunnels.carry(connection, attempt, attempt.nodes[0][0], jupyter.END, far)
         return True
     return False
 
@@ -47,7 +34,7 @@ def _publish(connection: Connection, job: int, listener: socket.socket, token: s
             time.sleep(0.3)
         node = attempt.nodes[0][0]
         forward.PortServer(
-            listener, lambda caller: tunnels.carry(connection, attempt, node, _END, caller)
+            listener, lambda caller: tunnels.carry(connection, attempt, node, jupyter.END, caller)
         )
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/lab?token={token}"
         print(f"JupyterLab runs in job {job} on {node}. Ctrl-C ends it.\n{address}", flush=True)

@@ -3,7 +3,7 @@
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import FILE, Args, Command, Option
 from hpcnode.model import kinds
-from hpcnode.model.settings.config import PORTAL_URL
+from hpcnode.model.settings.config import NOTEBOOK_PORTS, PORT_RANGE, PORTAL_URL
 from hpcnode.protocol.portal import MakePortalLink
 
 
@@ -15,7 +15,11 @@ def portal(args: Args) -> None:
 
     logging.basicConfig(format="%(message)s")
     listener = Listener(args["listen"] or "", args["certificate"] or "", args["key"] or "")
-    run_portal(args.scheduler, listener, args["url"] or "", until_eof=bool(args["until-eof"]))
+    first, last = map(int, (args["notebook-ports"] or NOTEBOOK_PORTS).split("-"))
+    ports = range(first, last + 1)
+    run_portal(
+        args.scheduler, listener, args["url"] or "", ports, until_eof=bool(args["until-eof"])
+    )
 
 
 def link(args: Args) -> None:
@@ -37,6 +41,12 @@ COMMANDS = [
             Option("certificate", "A PEM file, for HTTPS. Only loopback does without.", FILE),
             Option("key", "The PEM file of its key.", FILE),
             Option("url", "Its address as browsers know it, such as a proxy's.", PORTAL_URL),
+            Option(
+                "notebook-ports",
+                "One for each user with a notebook open.",
+                PORT_RANGE,
+                default=NOTEBOOK_PORTS,
+            ),
             Option("until-eof", "").hidden(),  # so that the head's portal ends with the head
         ],
         details='It runs in the foreground. `portal = "HOST:PORT"` in the head\'s file has the '

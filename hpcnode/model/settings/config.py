@@ -47,6 +47,18 @@ def _portal_url(value: object) -> str:
     return url
 
 
+def _port_range(value: object) -> str:
+    found = re.fullmatch(r"([0-9]{4,5})-([0-9]{4,5})", str(value))
+    if not (found and 1024 <= int(found[1]) <= int(found[2]) <= 65535):
+        raise BadInput(
+            f"{quoted(value)} is not a range of ports.",
+            f"Write two from 1024 to 65535, such as {NOTEBOOK_PORTS}.",
+        )
+    return found[0]
+
+
+NOTEBOOK_PORTS = "25800-25999"
+PORT_RANGE = k.Kind("FIRST-LAST", _port_range)
 PORTAL_URL = k.Kind("URL", _portal_url)
 PROGRAM = k.Kind("PATH", _program)
 PERIOD = k.Kind("DURATION", _period, k.DURATION.write)
@@ -79,6 +91,8 @@ class HeadConfig(Struct, frozen=True, kw_only=True):
     portal_key: A[str, Term(k.PATH, "The key of that certificate.")] = ""
     portal_url: A[str, Term(PORTAL_URL, "The portal's address as browsers know it.",
         default="the one that it listens on")] = ""
+    portal_notebook_ports: A[str, Term(PORT_RANGE,
+        "Ports of the portal's address, one for each user with a notebook open.")] = NOTEBOOK_PORTS
     portal_session: A[float, Term(PERIOD, "How long a sign-in to the portal lasts.")] = 43200.0
     portal_proxy_header: A[str, Term(k.NAME,
         "The header in which a trusted proxy names the user whom it has signed in.")] = ""

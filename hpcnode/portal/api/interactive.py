@@ -73,5 +73,7 @@ async def open_notebook(
     body = msgspec.json.encode(OpenedNotebook(port.number, f"{path}lab"))
     response = Response(body, media_type="application/json")
     is_secure = portal.url.startswith("https:")
-    response.set_cookie(COOKIE, cookie, path=path, secure=is_secure, httponly=True, samesite="strict")
+    response.set_cookie(
+        COOKIE, cookie, path=path, secure=is_secure, httponly=True, samesite="strict"
+    )
     return response

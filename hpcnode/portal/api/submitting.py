@@ -55,7 +55,7 @@ def _refuse_others(keys: Keys, known: str) -> None:
         raise BadInput(f"{quoted(key)} is not a known key here.", f"Choose from: {known}.")
 
 
-def _new_job(body: Keys) -> tuple[JobSpec, list[UploadedFile], dict[str, str]]:
+def new_job(body: Keys) -> tuple[JobSpec, list[UploadedFile], dict[str, str]]:
     uploads = _take(body, "uploads", list[UploadedFile], [])
     secrets = _take(body, "secrets", dict[str, str], {})
     spec = job_keys.job_of(body)
@@ -69,13 +69,13 @@ def create_job(
     body: job_keys.NewJob,
     submit: Annotated[bool, Meta(description="If false, it stays Not_Submitted.")] = True,
 ) -> AcceptedJob:
-    spec, uploads, secrets = _new_job(body)
+    spec, uploads, secrets = new_job(body)
     spec.tasks, origin = inputs.staged(head, spec, spec.tasks, uploads)
     return accepted(head.call(r.CreateJob(spec, origin, submit, secrets)))
 
 
 def check_job(head: Head, body: job_keys.NewJob) -> Forecast:
-    spec, _, _ = _new_job(body)
+    spec, _, _ = new_job(body)
     if spec.app:
         spec.tasks = with_app_files(head, spec.app, spec.site, spec.tasks)
     return head.call(ForecastJob(spec, os.uname().machine))

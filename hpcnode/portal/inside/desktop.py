@@ -1,4 +1,4 @@
-"""A job's VNC server, over a WebSocket. The page draws its pixels, and runs nothing of the job's."""
+"""A job's VNC server, over a WebSocket. The page only draws its pixels."""
 
 from contextlib import closing
 from functools import partial

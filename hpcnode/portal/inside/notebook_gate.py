@@ -111,5 +111,7 @@ class _Gate:
         headers = request.headers
         if origin := headers.get("origin"):
             return origin.partition("://")[2] in (self._public_host, headers.get("host", "?"))
-        is_visit = request.scope.get("method") == "GET" and headers.get("sec-fetch-dest") == "document"
+        is_visit = (
+            request.scope.get("method") == "GET" and headers.get("sec-fetch-dest") == "document"
+        )
         return is_visit or headers.get("sec-fetch-site", "none") in ("none", "same-origin")

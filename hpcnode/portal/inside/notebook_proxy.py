@@ -22,7 +22,6 @@ from hpcnode.portal.sockets import messages_of
 
 Dial = Callable[[], Channel]
 
-_IDLE_CHANNELS = 6
 # Others may hold credentials: the portal's, or those of a proxy in front of it.
 _REQUEST_HEADERS = frozenset(
     b"accept accept-encoding accept-language cache-control content-length content-type if-match "
@@ -49,7 +48,9 @@ def _authorization(grant: Grant) -> tuple[bytes, bytes]:
     return b"authorization", f"token {grant.token}".encode()
 
 
-async def relay_request(grant: Grant, dial: Dial, scope: Scope, receive: Receive, send: Send) -> None:
+async def relay_request(
+    grant: Grant, dial: Dial, scope: Scope, receive: Receive, send: Send
+) -> None:
     async def until_gone() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
@@ -65,7 +66,7 @@ async def relay_request(grant: Grant, dial: Dial, scope: Scope, receive: Receive
             except h11.ProtocolError:
                 raise _bad_answer() from None
             # A new channel costs the head a commit, and a page load makes a hundred requests.
-            if talk.their_state is h11.DONE and len(grant.idle) < _IDLE_CHANNELS:
+            if talk.their_state is h11.DONE:
                 grant.idle.append(server)
                 unless_kept.pop_all()
     await send({"type": "http.response.body"})
@@ -106,7 +107,9 @@ async def _answer(talk: h11.Connection, server: Channel, send: Send) -> None:
             raise _bad_answer()
 
 
-async def relay_socket(grant: Grant, dial: Dial, scope: Scope, receive: Receive, send: Send) -> None:
+async def relay_socket(
+    grant: Grant, dial: Dial, scope: Scope, receive: Receive, send: Send
+) -> None:
     browser = WebSocket(scope, receive, send)
     with closing(dial()) as server:
         try:

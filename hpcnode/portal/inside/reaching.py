@@ -52,7 +52,9 @@ def await_server(
 class Channel:
     """This side of a socket whose other side a thread carries into the job."""
 
-    def __init__(self, carry: Callable[[socket.socket], None], when_over: Callable[[], None]) -> None:
+    def __init__(
+        self, carry: Callable[[socket.socket], None], when_over: Callable[[], None]
+    ) -> None:
         near, far = socket.socketpair()
         self._stream = trio.SocketStream(trio.socket.from_stdlib_socket(near))
         self._error: HpcnodeError | None = None

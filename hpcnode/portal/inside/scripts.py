@@ -1,4 +1,4 @@
-"""What an interactive job runs. Its server listens only on a socket in the private scratch folder."""
+"""What an interactive job runs. Its server listens only in the private scratch folder."""
 
 from typing import Literal
 
@@ -29,7 +29,7 @@ base=$(secret) settings=$HPCNODE_SCRATCH/jupyter-settings
 export JUPYTER_TOKEN=$(secret) JUPYTER_CONFIG_PATH=$settings:$JUPYTER_CONFIG_PATH
 unset JUPYTER_TOKEN_FILE
 mkdir -p "$settings"
-echo "{{\\"ServerApp\\": {{\\"base_url\\": \\"/$base/\\"}}}}" >"$settings/jupyter_server_config.json"
+printf '{{"ServerApp": {{"base_url": "/%s/"}}}}' "$base" >"$settings/jupyter_server_config.json"
 printf 's/%s/.../g\\n' "$base" "$JUPYTER_TOKEN" >"$settings/hide.sed"
 echo "$base $JUPYTER_TOKEN" >"$HPCNODE_SCRATCH/{NOTEBOOK_SECRETS}"
 set -o pipefail

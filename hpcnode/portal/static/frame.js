@@ -11,6 +11,7 @@ import { useViewer, Viewer } from "./lib/viewer.js";
 import { AccountPage } from "./pages/account.js";
 import { AdminPage } from "./pages/admin/page.js";
 import { ClusterPage } from "./pages/cluster/page.js";
+import { InteractivePage } from "./pages/interactive/page.js";
 import { JobPage } from "./pages/job/page.js";
 import { JobsPage } from "./pages/jobs.js";
 import { NodePage } from "./pages/node.js";
@@ -26,6 +27,7 @@ const SECTIONS = [
   { name: "", title: "Cluster", icon: "cluster", page: ClusterPage },
   { name: "jobs", title: "Jobs", icon: "jobs", page: JobsPage, item: JobPage },
   { name: "submit", title: "Submit", icon: "submit", page: SubmitPage },
+  { name: "interactive", title: "Interactive", icon: "interactive", page: InteractivePage },
   { name: "usage", title: "Usage", icon: "usage", page: UsagePage },
   { name: "sites", title: "Sites", icon: "sites", page: SitesPage },
   { name: "admin", title: "Admin", icon: "admin", page: AdminPage, isForStaff: true },

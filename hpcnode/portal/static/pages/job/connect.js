@@ -4,6 +4,7 @@ import { Card } from "../../components/page.js";
 import { Empty } from "../../components/status.js";
 import { Copyable } from "../../components/values.js";
 import { html } from "../../lib/ui.js";
+import { TerminalCard } from "../interactive/opening.js";
 
 export function ConnectTab({ job }) {
   if (job.state !== "Running") return html`<${Card}><${Empty} title="Only a running job can be entered." /><//>`;
@@ -13,6 +14,7 @@ export function ConnectTab({ job }) {
     ["SSH, for an editor, scp or rsync", `hpcnode ssh-config && ssh job-${job.id}`],
   ];
   return html`
+    <${TerminalCard} job=${job} />
     <${Card} title="From your own terminal">
       ${ways.map(([what, command]) => html`<div class="stack tight"><span>${what}</span><${Copyable} label=${what} text=${command} /></div>`)}
     <//>`;

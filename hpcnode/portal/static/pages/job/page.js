@@ -8,6 +8,7 @@ import { route } from "../../lib/api.js";
 import { OFTEN, SELDOM, useLive } from "../../lib/live.js";
 import { html } from "../../lib/ui.js";
 import { useViewer } from "../../lib/viewer.js";
+import { OpenButton } from "../interactive/opening.js";
 import { Changes } from "./changes.js";
 import { ConnectTab } from "./connect.js";
 import { FilesTab } from "./files.js";
@@ -39,6 +40,7 @@ function Job({ job, path: [tabName = "", ...path], query }) {
   const tab = tabs.find((each) => each.name === tabName);
   return html`
     <${Heading} title=${`Job ${job.id}${job.name ? `: ${job.name}` : ""}`} beside=${html`<${Badge} state=${job.state} />`}>
+      <${OpenButton} job=${job} given=${given} />
       <${Changes} job=${job} given=${given} />
       <${JobVerbs} jobs=${[job]} />
     <//>
