@@ -174,7 +174,7 @@ def test_one_users_stalled_requests_do_not_hold_up_another(lab):
 def test_a_websocket_needs_the_portals_origin_and_the_whole_session(lab, browser, users):
     from starlette.testclient import TestClient
 
-    async def greet(websocket, head):
+    async def greet(portal, websocket, head):
         await websocket.accept()
         cluster = await in_thread(lambda: head.call(requests.ViewCluster()))
         await websocket.send_text(cluster.user)
