@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 import msgspec
+import trio
 from starlette.routing import WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
@@ -21,6 +22,7 @@ T = TypeVar("T")
 SocketHandler = Callable[[Portal, WebSocket, UserConnection], Awaitable[None]]
 
 _POLICY_VIOLATION = 1008
+_CLOSING_SECONDS = 5.0
 _LONGEST_REASON = 123  # bytes, in a closing frame
 
 
@@ -60,5 +62,9 @@ def socket_route(portal: Portal, path: str, handler: SocketHandler) -> WebSocket
                 code, reason = _POLICY_VIOLATION, error_object(error).cause.encode()
             if WebSocketState.DISCONNECTED not in (socket.client_state, socket.application_state):
                 await socket.close(code, reason[:_LONGEST_REASON].decode(errors="ignore"))
+                # A browser that finds the connection gone never reads the reason.
+                with trio.move_on_after(_CLOSING_SECONDS):
+                    async for _ in messages_of(socket):
+                        pass
 
     return WebSocketRoute(path, endpoint)

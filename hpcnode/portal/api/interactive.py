@@ -23,12 +23,16 @@ from hpcnode.portal.state import Portal
 from hpcnode.protocol import requests as r
 from hpcnode.protocol.steps import FindAttempt
 
+_NO_COMMAND = ":"
 _KIND = Meta(description="The task's command is a desktop's program, or else what runs first.")
 
 
 def start_interactive_job(
     head: Head, body: job_keys.NewJob, kind: Annotated[scripts.Kind, _KIND]
 ) -> submitting.AcceptedJob:
+    for keys in tasks if isinstance(tasks := body.get("task"), list) else ():
+        if isinstance(keys, dict) and not keys.get("command"):
+            keys["command"] = _NO_COMMAND  # A job file's task must have one.
     job, uploads, secrets = submitting.new_job(body)
     task, *others = job.tasks or [TaskSpec()]
     if others or job.app or task.script or task.instances or job.site not in (None, "local"):
@@ -36,7 +40,7 @@ def start_interactive_job(
             "An interactive job is one task on this cluster, with no script, sweep or application.",
             "Leave those out.",
         )
-    command = task.command or ""
+    command = "" if task.command in (None, _NO_COMMAND) else task.command or ""
     command = command if isinstance(command, str) else shlex.join(command)
     if kind == "desktop" and not command.strip():
         raise BadInput("A desktop needs a program to show.", "Give its command, such as xterm.")
