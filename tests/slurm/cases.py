@@ -50,7 +50,7 @@ LONG = {
     "warning-to-steps": Case(
         "-t 2 --signal=USR2@110",
         "trap 'echo wrong' USR2\n"
-        "srun bash -c 'trap \"echo warned; kill \\$!; exit\" USR2; sleep 600 & wait'",
+        "srun bash -c 'trap \"echo warned; exit 0\" USR2; while :; do sleep 1 & wait; done'",
     ),
 }
 
@@ -212,6 +212,12 @@ ANYWHERE = {
         "-J steps",
         "srun bash -c 'trap \"exit 4\" USR1; touch started; while :; do sleep 1 & wait; done'",
         f"sbatch script; {UNTIL_STARTED}; scancel -s USR1 -n steps",
+    ),
+    "signal-to-children": Case(
+        "-J wrapped",
+        "echo 'trap \"echo told\" USR1; touch started; sleep 20 & wait; true' > inner\n"
+        "srun bash -c 'trap : USR1; bash inner; true'",
+        f"sbatch script; {UNTIL_STARTED}; scancel -s USR1 -n wrapped",
     ),
     "steps-listed": Case(
         "",

@@ -42,6 +42,7 @@ DIFFERENCES = {
     "element-cancelled": r"\+ ArrayTaskId=2 .*CANCELLED",  # Slurm forgets it.
     "missing-input": r"ExitCode=(0:53|1:0) .*FAILED",
     "missing-folder": r"- .*COMPLETED|\+ ExitCode=1:0 .*FAILED",  # Slurm goes to /tmp.
+    "signal-to-children": r"- told",
     "array-rows": r"PENDING$",
     "either-parent": r".",
     "gpus-uneven": r"VISIBLE|GPUS|gpus",
