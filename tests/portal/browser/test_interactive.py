@@ -276,11 +276,13 @@ def check_that_only_her_pages_reach_it(base, hers, his):
         f"{his_origin}/", lambda route: route.fulfill(body="<p>", content_type="text/html")
     )
     stranger.goto(f"{his_origin}/")
-    blind = "([url, options]) => fetch(url, { mode: 'no-cors', credentials: 'include', ...options }).catch(() => {})"
+    blind = """(url) => fetch(url, { method: "POST", mode: "no-cors", credentials: "include" })
+        .catch(() => {})"""
     count = "(url) => fetch(url).then((r) => r.json()).then((all) => all.length)"
-    stranger.evaluate(blind, [f"{base}/api/terminals", {"method": "POST"}])
+    stranger.evaluate(blind, f"{base}/api/terminals")
     assert hers.evaluate(count, f"{base}/api/terminals") == 0
-    opens = "(url) => new Promise((r) => Object.assign(new WebSocket(url), { onopen: () => r(true), onclose: () => r(false) }))"
+    opens = """(url) => new Promise((resolve) => Object.assign(new WebSocket(url),
+        { onopen: () => resolve(true), onclose: () => resolve(false) }))"""
     events = f"{base.replace('https', 'wss')}/api/events/subscribe"
     assert (hers.evaluate(opens, events), stranger.evaluate(opens, events)) == (True, False)
 
