@@ -24,6 +24,8 @@ def public_key():
 
 
 class SimCluster:
+    head_type, node_type = SimHead, SimNode
+
     def __init__(
         self, world, name="home", sites=None, owners=(), limits=(), projects=None, **params
     ):
@@ -38,7 +40,7 @@ class SimCluster:
             projects=projects or {},
         )
         self.world, self.name = world, name
-        self.head = SimHead(world, config)
+        self.head = self.head_type(world, config)
         self.users = Users(world, self.head)
         self.watcher = Watcher(world, self.head, self.users)
         LoanWatcher(self.head)
@@ -48,7 +50,7 @@ class SimCluster:
     def add_node(self, facts):
         name = f"{self.name}-{'abcdefgh'[len(self.nodes)]}"
         self.head.ask(Join(self._secret, name, public_key(), facts), ANONYMOUS)
-        self.nodes.append(SimNode(self.world, self.head, name, facts, self.watcher))
+        self.nodes.append(self.node_type(self.world, self.head, name, facts, self.watcher))
         return self.nodes[-1]
 
     def is_at_rest(self):

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import defaultdict, namedtuple
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from pathlib import Path
 
@@ -98,6 +98,9 @@ class _Reserve:
     def fill(self):
         pass
 
+    def released(self):
+        return nullcontext()
+
 
 class SimDatabase:
     """The disk as one life of the head sees it. Reads and writes take time, and may fail."""
@@ -142,7 +145,7 @@ class SimDatabase:
                 disk.commit(statements)
             if fault:
                 self._crash(f"{fault} a commit")
-                await trio.sleep_forever()
+                await trio.lowlevel.checkpoint()  # It never returns.
 
     # In memory there is no log, and there are no pages to give back.
 

@@ -33,8 +33,8 @@ def _keys():
 class SimClocks:
     inherited_offset = None
 
-    def __init__(self, world):
-        self._world = world
+    def __init__(self, world, machine="head"):
+        self._world, self._machine = world, machine
         self.skew = 0.0
         self._boots, self._booted_at = 0, -100.0
 
@@ -42,10 +42,11 @@ class SimClocks:
         self._boots, self._booted_at = self._boots + 1, self._world.now
 
     def step_to(self, skew):
+        self._world.note(f"a head's wall clock is now off by {skew} s")
         self.skew, self._world.clock_has_stepped = skew, True
 
     def boot_id(self):
-        return f"boot {self._boots}"
+        return f"boot {self._boots} of {self._machine}"
 
     def since_boot(self):
         return self._world.now - self._booted_at
@@ -54,7 +55,38 @@ class SimClocks:
         return _EPOCH + self._world.now + self.skew
 
 
-class SimHead:
+async def converse(dispatcher, caller, stream, call=None):
+    link = Link(stream)
+    with closing(stream), suppress(*LINK_ERRORS):
+        reply, then = await dispatcher.answer(caller, call or await link.receive(framing.Call))
+        try:
+            if call is None:
+                await link.send(reply)
+        except BaseException:
+            if then and then.otherwise:
+                then.otherwise()
+            raise
+        if then:
+            await then.use(link)
+
+
+class Serving:
+    """One head or two, as users and checks see them. It has a `service` and takes a `request`."""
+
+    @property
+    def state(self):
+        return self.service.state if self.service else None
+
+    def ask(self, request, caller=ADMIN):
+        """Run the world until the reply comes, and return its value or raise its refusal."""
+        world, replies = self.world, []
+        world.run_until(world.now + 60, lambda: self.service)
+        self.request(caller, request.as_call(), replies.append)
+        assert world.run_until(world.now + 60, lambda: replies), f"No reply to {request}"
+        return replies[0].result(request.reply_type())
+
+
+class SimHead(Serving):
     def __init__(self, world, config):
         self.world, self.config = world, config
         self.disk, self.clocks = Disk(), SimClocks(world)
@@ -62,10 +94,6 @@ class SimHead:
         self.on_request = []
         self._scope, self._streams = None, []
         self.start()
-
-    @property
-    def state(self):
-        return self.service.state if self.service else None
 
     def start(self):
         if self._scope is None:
@@ -125,32 +153,10 @@ class SimHead:
                 listener()
             self._start_soon(serve, self.service, self._dispatcher)
 
-    def ask(self, request, caller=ADMIN):
-        """Run the world until the reply comes, and return its value or raise its refusal."""
-        world, replies = self.world, []
-        world.run_until(world.now + 60, lambda: self.service)
-        self.request(caller, request.as_call(), replies.append)
-        assert world.run_until(world.now + 60, lambda: replies), f"No reply to {request}"
-        return replies[0].result(request.reply_type())
-
     def accept(self, caller, stream, call=None):
         """A node or a site has dialled. With no `call`, the first frame is the call."""
         if self.service:
             self._streams.append(stream)
-            self._start_soon(self._converse, self._dispatcher, caller, stream, call)
+            self._start_soon(converse, self._dispatcher, caller, stream, call)
         else:
             stream.close()
-
-    async def _converse(self, dispatcher, caller, stream, call):
-        link = Link(stream)
-        with closing(stream), suppress(*LINK_ERRORS):
-            reply, then = await dispatcher.answer(caller, call or await link.receive(framing.Call))
-            try:
-                if call is None:
-                    await link.send(reply)
-            except BaseException:
-                if then and then.otherwise:
-                    then.otherwise()
-                raise
-            if then:
-                await then.use(link)

@@ -8,8 +8,9 @@ from hpcnode.protocol import framing
 class Wire:
     """One direction of a connection: in order, late at times, and silent under a partition."""
 
-    def __init__(self, world, cut_until):
+    def __init__(self, world, cut_until, delay=None):
         self.world, self._cut_until = world, cut_until
+        self._delay = delay or world.delay
         self.deliver = None
         self.is_open = True
         self._last = 0.0
@@ -19,7 +20,7 @@ class Wire:
         if not self.is_open:
             return
         world = self.world
-        self._last = max(self._last, world.now + world.delay(), self._cut_until())
+        self._last = max(self._last, world.now + self._delay(), self._cut_until())
         world.later(self._last - world.now + 1e-9, self._arrive, data)
         self._last += 1e-6
         self.is_open = data is not None
@@ -49,6 +50,10 @@ class WireStream(trio.abc.Stream):
     def close(self):
         self._outgoing.send(None)
         self._arrive(None)
+
+    def fall_silent(self):
+        """As when the machine loses power: the other end is told nothing."""
+        self._outgoing.is_open = False
 
     async def receive_some(self, max_bytes=None):
         await trio.lowlevel.checkpoint_if_cancelled()

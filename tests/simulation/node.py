@@ -1,6 +1,7 @@
 """The real node core inside a simulated shell, with pretended processes that outlive it."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from math import inf
 
 from msgspec import msgpack, structs
@@ -129,15 +130,24 @@ class SimNode:
     def _dial(self, core):
         if core is not self.core or self.up:
             return
-        self.up = Wire(self.world, lambda: self.cut_until["up"])
-        self.down = Wire(self.world, lambda: self.cut_until["down"])
+        head = self._choose_head()
+        self.up = Wire(self.world, partial(self._cut_until, head, "up"))
+        self.down = Wire(self.world, partial(self._cut_until, head, "down"))
         self.down.deliver, self._heard = self._receive, self.world.now
         self._is_greeted = False
         caller = Caller(Role.NODE, self.name, since=self.world.now)
-        self.head.accept(caller, WireStream(self.up, self.down))
-        ids = f"boot {self.boots}", f"spool {self.spools}"
-        self.up.send(framing.frame(core.hello(self.facts, *ids).as_call()))
+        head.accept(caller, WireStream(self.up, self.down))
+        self.up.send(framing.frame(self._hello().as_call()))
         self.world.later(self.head.config.params.heartbeat_interval, self._beat, self.up)
+
+    def _choose_head(self):
+        return self.head
+
+    def _cut_until(self, head, direction):
+        return self.cut_until[direction]
+
+    def _hello(self):
+        return self.core.hello(self.facts, f"boot {self.boots}", f"spool {self.spools}")
 
     def _card_uses(self):
         """Now and then a card fails, or is used from outside, until the next heartbeat."""
@@ -147,6 +157,8 @@ class SimNode:
             if self.world.is_faulty and self.world.chance(0.05):
                 outside = (OutsideProcess(1, "eve", "python"),)
                 trouble = {"fault": "lost"} if self.world.chance(0.5) else {"outside": outside}
+            if "fault" in trouble:
+                self.watcher.card_failed(self, card)
             uses.append(CardUse(card.id, **trouble))
         return tuple(uses)
 
@@ -167,6 +179,8 @@ class SimNode:
             self.hang_up()
             return
         for body in bodies_of(data):
+            if not self.up:
+                return
             if not self._is_greeted:
                 self._take_reply(framing.decode(body, framing.Reply))
             elif isinstance(message := _read(body), wire.Ask):

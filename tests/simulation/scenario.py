@@ -21,6 +21,8 @@ from tests.simulation.world import simulate
 
 FAULTY_SECONDS = 60
 _LAST_SECOND = 3000
+_ACCOUNT_POOLS = ((), (), (), ("v1",), ("v1", "v2"))
+_SOAK_OPTIONS = {"linked_sites": " GRID=1", "two_heads": " STANDBY=1"}
 
 
 def _draw_owners(world, site):
@@ -50,9 +52,9 @@ def _draw_limits(world):
     )
 
 
-def draw_cluster(world, name="home", sites=None, account_pools=((), (), (), ("v1",), ("v1", "v2"))):
+def draw_cluster(world, name="home", sites=None, account_pools=_ACCOUNT_POOLS, make=SimCluster):
     pick = world.random.choice
-    cluster = SimCluster(
+    cluster = make(
         world,
         name,
         sites,
@@ -92,7 +94,7 @@ class Scenario:
 
     def begin(self):
         world, pick = self.world, self.world.random.choice
-        self.cluster.head.disk.fault_rate = pick((0, 0, 0.01, 0.04))
+        self._weaken_disks()
         if world.has_short_tasks:
             for node in self.cluster.nodes:
                 node.on_batch = self._strike_at_once
@@ -112,9 +114,15 @@ class Scenario:
             for _ in range(pick((1, 2, 4))):
                 world.later(world.random.uniform(0, pick((1, 20))), self.workload.reserver.reserve)
 
+    def _weaken_disks(self):
+        self.cluster.head.disk.fault_rate = self.world.random.choice((0, 0, 0.01, 0.04))
+
+    def _head_to_strike(self):
+        return self.cluster.head
+
     def _fault(self):
         world, pick = self.world, self.world.random.choice
-        head, users, node = self.cluster.head, self.cluster.users, pick(self.cluster.nodes)
+        head, users, node = self._head_to_strike(), self.cluster.users, pick(self.cluster.nodes)
         pick(
             (
                 lambda: pick((head.crash, head.crash, head.reboot))(),
@@ -187,6 +195,6 @@ def run(seed, scenario=one_site):
         with checked_world(seed) as world:
             return scenario(world)
     except Exception as error:
-        grid = " GRID=1" if scenario.__name__ == "linked_sites" else ""
-        error.add_note(f"Seed {seed}. Replay it with: make soak FIRST={seed} SEEDS=1{grid}")
+        option = _SOAK_OPTIONS.get(scenario.__name__, "")
+        error.add_note(f"Seed {seed}. Replay it with: make soak FIRST={seed} SEEDS=1{option}")
         raise

@@ -70,6 +70,9 @@ class Workload:
         maybe, tasks = self.maybe, []
         for _ in range(self.pick((1, 1, 2, 3, 4))):
             tasks.append(self.task(tasks))
+        if self.world.has_short_tasks and self.world.chance(0.25):
+            commands = ([self.pick(("true",) * 9 + ("flaky",)), "0.002"] for _ in range(24))
+            tasks += [TaskSpec(name="short", command=command) for command in commands]
         for kind in (TaskKind.NODE_PREP, TaskKind.NODE_RELEASE):
             if self.world.chance(0.08):
                 tasks.append(TaskSpec(kind=kind, command=[self.pick(("true", "flaky")), "0.5"]))

@@ -8,6 +8,7 @@ import heapq
 import logging
 import random
 from contextlib import ExitStack, contextmanager
+from inspect import iscoroutine
 from itertools import count
 from math import inf
 from unittest import mock
@@ -78,6 +79,17 @@ class World(trio.abc.Clock):
             else:
                 self.now, _, action, arguments = heapq.heappop(self._events)
                 action(*arguments)
+
+    def wind_down(self):
+        """Let tasks that were cancelled end, whatever they wait for and whatever then fails."""
+        failure, told = self._failure, len(self.history)
+        for _ in range(3):
+            self.now += 100
+            self.wake_trio()
+            while self._trio_step and not self._trio_is_idle:
+                self._trio_step()
+        self._failure = failure
+        del self.history[told:]
 
     def start_task(self, function, *arguments):
         async def guarded():
@@ -170,7 +182,8 @@ def _reading_the_log(world):
 
 async def _without_a_thread(function, *arguments, **_):
     await trio.lowlevel.checkpoint()
-    return function(*arguments)
+    result = function(*arguments)
+    return await result if iscoroutine(result) else result  # What is simulated may take time.
 
 
 def _no_account(name):

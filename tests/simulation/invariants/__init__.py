@@ -14,6 +14,7 @@ INVARIANTS = {
     "by more than the time that pre-emption takes.",
     11: "Only a pre-emptible job is pre-empted, and that costs it no retry.",
     12: "A reservation's resources are free at its start, unless its maker was told who overlaps.",
+    13: "At most one head acts in a term, and nothing acknowledged is lost in a take-over.",
     "G1": "A job runs at one site, and comes home with just the attempts that it had there.",
     "G2": "What a site has charged another's users is exactly what their home has on record.",
 }

@@ -33,7 +33,16 @@ def _check_kept_sums(state):
             require(counted == actual, 10, f"the limits count {counted} for {actual}", job)
 
 
-def check_limits(state):
+def _gpus_granted(state, job, name, share, failed_cards):
+    """A card that comes back under an exclusive job is no grant to it, and nothing is ended."""
+    allocation = state.queue.allocations[job]
+    if not (allocation.demand.exclusive and failed_cards[name]):
+        return share.gpu_amount
+    always_there = state.nodes.by_name[name].record.facts.gpus - len(failed_cards[name])
+    return min(share.gpu_amount, max(always_there, allocation.held[name].gpu_amount))
+
+
+def check_limits(state, failed_cards):
     _check_kept_sums(state)
     for limit in state.config.limits:
         by_user = defaultdict(dict)
@@ -43,10 +52,15 @@ def check_limits(state):
                 by_user[record.owner if limit.per == "user" else ""][job] = held
         for jobs in by_user.values():
             shares = [share for held in jobs.values() for share in held.values()]
+            gpus = [
+                _gpus_granted(state, job, name, share, failed_cards)
+                for job, held in jobs.items()
+                for name, share in held.items()
+            ]
             used = {
                 "cores": sum(share.cores for share in shares),
                 "memory": sum(share.memory for share in shares),
-                "gpus": round(sum(share.gpu_amount for share in shares), 6),
+                "gpus": round(sum(gpus), 6),
                 "nodes": len({name for held in jobs.values() for name in held}),
                 "running_jobs": len(jobs),
             }

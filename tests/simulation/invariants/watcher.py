@@ -1,6 +1,6 @@
 """Invariants 1 to 5 and 7: what the nodes do is compared with what the head stores."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from msgspec import msgpack
 
@@ -25,6 +25,7 @@ class Watcher:
         self._jobs_by_name, self._states, self._progress = {}, {}, {}  # as stored
         self._recorded = set()  # attempts, by instance and number
         self._ever_ended = set()
+        self._failed_cards = defaultdict(set)  # at any time, by node
         self._ever_done, self._finished = {}, {}  # positions, by job and task
         head.disk.on_commit.append(self._committed)
         head.on_request.append(self._check_memory)
@@ -131,6 +132,9 @@ class Watcher:
             self._ever_done.setdefault(key, RangeSet()).update(done)
             self._finished[key] = done - progress.failed - progress.cancelled
 
+    def card_failed(self, node, card):
+        self._failed_cards[node.name].add(card.id)
+
     def ended(self, node, process):
         cause = process.result.cause
         self.world.note(f"{node.name}: {process.instance} ends: {cause}", process.instance[0])
@@ -202,7 +206,7 @@ class Watcher:
     def _check_memory(self):
         if state := self.head.state:
             check_memory(state)
-            check_limits(state)
+            check_limits(state, self._failed_cards)
             # A task may end and be requeued within one commit.
             for job in state.jobs.by_id.values():
                 self._ever_ended.update((job.id, task.id) for task in job.tasks if task.has_ended)
