@@ -52,7 +52,7 @@ test-oldest: $(READY) $(OLD)/calls.so
 FIRST ?= 0
 SEEDS ?= 2000
 soak: $(READY)
-	$(BIN)/python -m tests.simulation --first $(FIRST) --seeds $(SEEDS) $(if $(GRID),--grid)
+	$(BIN)/python -m tests.simulation --first $(FIRST) --seeds $(SEEDS) $(if $(GRID),--grid) $(if $(STANDBY),--standby)
 
 chaos: $(READY)
 	$(BIN)/python -m tests.chaos $(ARGS)

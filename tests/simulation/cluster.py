@@ -10,6 +10,7 @@ from hpcnode.protocol.requests import MakeNodeToken
 from hpcnode.security import certificates
 from hpcnode.security.tokens import parse_token
 from tests.simulation.head import SimHead
+from tests.simulation.invariants.leftovers import check_all_ended
 from tests.simulation.invariants.loans import LoanWatcher
 from tests.simulation.invariants.watcher import Watcher
 from tests.simulation.node import SimNode
@@ -52,6 +53,9 @@ class SimCluster:
         self.head.ask(Join(self._secret, name, public_key(), facts), ANONYMOUS)
         self.nodes.append(self.node_type(self.world, self.head, name, facts, self.watcher))
         return self.nodes[-1]
+
+    def check_end(self):
+        check_all_ended(self.head, self.nodes)
 
     def is_at_rest(self):
         if self.users.open_requests:

@@ -6,6 +6,7 @@ Each comes with a script that shows it, so none depends on what the random runs 
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from unittest import mock
@@ -18,18 +19,27 @@ from hpcnode.compute.state.devices import Devices
 from hpcnode.head.core import accounts, counterparts, lifecycle, pools, preemption, tasks
 from hpcnode.head.core.nodes import results, retries, sessions
 from hpcnode.head.core.scheduling import advancing, cycle, reserving
+from hpcnode.head.failover import leading
+from hpcnode.head.failover import waiting as standing_by
+from hpcnode.head.failover.machine import Failover
+from hpcnode.head.failover.state import State as FailoverState
 from hpcnode.head.forwarding import outbox, reporting, sending
 from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.engine import Engine
+from hpcnode.head.standby.backlog import Backlog
 from hpcnode.head.state.entities import JobEntry
+from hpcnode.head.store import writes
+from hpcnode.head.store.database import StoreFailure
 from hpcnode.model.gpus import Card
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import Origin
 from hpcnode.model.states import Cause, State
 from hpcnode.protocol.grid import RecallJob
+from hpcnode.protocol.heads import Heads
 from hpcnode.scheduler.planner import plan
 from hpcnode.scheduler.search.limit_sums import InUse, Ledger
 from tests.simulation import scripts
+from tests.simulation.pair import scripts as pair_scripts
 
 
 @dataclass(frozen=True)
@@ -221,6 +231,48 @@ def take_a_preemption_for_a_bad_exit(judge, state, node, job, task, lease, resul
 @breaks(10, Ledger.in_use, scripts.two_jobs_meet_a_limit)
 def forget_what_runs_under_a_limit(in_use, ledger, allowance):
     return InUse(ledger.in_force.now)
+
+
+@breaks(13, Failover.may_acknowledge, pair_scripts.the_head_dies_with_a_commit_of_its_own)
+def acknowledge_before_the_standby_has_the_commit(*_):
+    return True
+
+
+@breaks(13, writes.commit_all, pair_scripts.the_head_dies_while_the_standby_cannot_write)
+async def confirm_a_commit_that_was_not_stored(commit_all, *arguments):
+    with suppress(StoreFailure):
+        await commit_all(*arguments)
+
+
+@breaks(13, leading._needs_etcd, pair_scripts.the_head_keeps_only_its_nodes)
+def go_on_alone_without_telling_etcd(*_):
+    return False
+
+
+@breaks(13, standing_by.has_everything, pair_scripts.the_head_dies_after_working_alone)
+def take_over_though_out_of_step(*_):
+    return True
+
+
+@breaks(13, FailoverState.next_term, pair_scripts.the_head_dies_with_a_commit_of_its_own)
+def take_over_in_the_same_term(_, state):
+    return state.memory.term
+
+
+@breaks(13, Backlog.after, pair_scripts.the_head_dies_with_a_commit_of_its_own)
+def know_a_commit_by_its_number_alone(after, backlog, position):
+    same = (each for each, _ in backlog._commits if each.sequence == position.sequence)
+    return after(backlog, next(same, position))
+
+
+@breaks(13, standing_by.on_stall, pair_scripts.a_standby_is_promoted_after_a_long_sleep)
+def trust_what_was_heard_before_a_sleep(*_):
+    pass
+
+
+@breaks(13, Heads.outranks, pair_scripts.a_node_meets_a_head_that_was_replaced_by_force)
+def obey_any_term(*_):
+    return False
 
 
 @breaks("G1", sending.recall, scripts.a_job_is_recalled_over_a_silent_link)

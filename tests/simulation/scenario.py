@@ -14,7 +14,6 @@ from tests.simulation.cluster import SimCluster
 from tests.simulation.filters import simulated_filters
 from tests.simulation.head import ADMIN
 from tests.simulation.invariants.backfill import checked_plan
-from tests.simulation.invariants.leftovers import check_all_ended
 from tests.simulation.meddling import Meddler
 from tests.simulation.workload import Workload
 from tests.simulation.world import simulate
@@ -170,7 +169,7 @@ def play(world, scenarios, is_quiet=lambda: True):
         if world.run_until(world.now + 50, is_over):
             break
     for cluster in clusters:
-        check_all_ended(cluster.head, cluster.nodes)
+        cluster.check_end()
 
 
 def one_site(world):

@@ -13,7 +13,6 @@ from hpcnode.protocol.requests import Cancel, CreateJob, Instances
 from tests.simulation.grid import SimLink
 from tests.simulation.head import ADMIN
 from tests.simulation.invariants.grid import GridWatcher
-from tests.simulation.invariants.leftovers import check_all_ended
 from tests.simulation.reserving import Reserver
 from tests.simulation.story import Story, task
 from tests.simulation.users import USERS
@@ -22,7 +21,7 @@ from tests.simulation.users import USERS
 def _finish(story):
     cluster = story.cluster
     story.world.run_until(story.world.now + 300, cluster.is_at_rest)
-    check_all_ended(cluster.head, cluster.nodes)
+    cluster.check_end()
 
 
 def _story_with_nodes(world, *cores):

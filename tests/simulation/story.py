@@ -8,9 +8,9 @@ from tests.simulation.cluster import SimCluster
 
 
 class Story:
-    def __init__(self, world, **params):
+    def __init__(self, world, make=SimCluster, **params):
         world.is_faulty = False
-        self.world, self.cluster = world, SimCluster(world, **params)
+        self.world, self.cluster = world, make(world, **params)
         self.ask = self.cluster.head.ask
 
     def add_node(self, cores, accounts=(), protocol=PROTOCOL, cards=()):

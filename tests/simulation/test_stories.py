@@ -8,11 +8,19 @@ from hpcnode.head.admission import filters
 from hpcnode.head.events import activation
 from hpcnode.model.checks.templates import Template
 from hpcnode.model.errors import HpcnodeError, Refused
-from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import Priority, State, TaskKind
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.protocol.admission import PutTemplate
-from hpcnode.protocol.requests import Cancel, ExportJob, Instances, ListJobs, Requeue, WhyJob
+from hpcnode.protocol.requests import (
+    Cancel,
+    CreateJob,
+    ExportJob,
+    Instances,
+    ListJobs,
+    Requeue,
+    WhyJob,
+)
 from tests.simulation.scenario import checked_world
 from tests.simulation.story import Story, task
 from tests.simulation.users import USERS
@@ -156,3 +164,22 @@ def test_a_running_job_whose_owner_is_then_given_an_account_is_on_record_as_its_
     story.run_until(story.cluster.is_at_rest)
     ended = disk.query("SELECT job FROM tenancies WHERE ended IS NOT NULL ORDER BY job")
     assert ended == [(early,), (late,)]
+
+
+def test_a_request_is_done_once_however_long_the_head_seems_to_have_been_down(story):
+    story.add_node(cores=1)
+    head, replies = story.cluster.head, []
+    call = CreateJob(JobSpec(name="once", tasks=[task(1)]), Origin()).as_call(key="the same")
+    head.request(ANN, call, replies.append)
+    story.run_until(lambda: replies)
+    head.reboot()
+    head.clocks.step_to(13 * 3600.0)
+    story.run_until(lambda: head.service)
+    story.run_for(30)
+
+    head.request(ANN, call, replies.append)
+    story.run_for(1)
+
+    assert replies == [replies[0]] * 2
+    story.run_for(600)
+    assert not head.state.access.replies

@@ -72,6 +72,7 @@ def recover(
     for data in own["counters"].values():
         state.counters = msgpack.decode(data, type=Counters)
     state.access.replies = {key: (at, reply) for key, at, reply in stored.replies}
+    state.access.loaded_at = now
     for _, data in sorted(own["node"].items()):
         sessions.enter(state, msgpack.decode(data, type=NodeRecord))
     for record in stored.jobs:

@@ -4,7 +4,7 @@ from hpcnode.head.core.handlers import on
 from hpcnode.head.events.requests import RequestAnswered
 from hpcnode.head.state.commit import ReplyRow
 from hpcnode.head.state.head_state import HeadState
-from hpcnode.head.state.parts.access import MOST_REPLIES, REPLY_MEMORY_SECONDS
+from hpcnode.head.state.parts.access import MOST_REPLIES, replies_kept_since
 
 
 @on(RequestAnswered)
@@ -14,10 +14,10 @@ def remember(state: HeadState, event: RequestAnswered) -> None:
 
 
 def forget_old(state: HeadState) -> None:
-    replies = state.access.replies
+    replies, since = state.access.replies, replies_kept_since(state.access, state.now)
     old: list[str] = []
     for key, (at, _) in replies.items():
-        if at > state.now - REPLY_MEMORY_SECONDS and len(replies) - len(old) <= MOST_REPLIES:
+        if at > since and len(replies) - len(old) <= MOST_REPLIES:
             break
         old.append(key)
     for key in old:

@@ -19,7 +19,7 @@ from hpcnode.head.state.deletions import (
     SurplusAudit,
     UnusedOrigins,
 )
-from hpcnode.head.state.parts.access import MOST_REPLIES, REPLY_MEMORY_SECONDS
+from hpcnode.head.state.parts.access import MOST_REPLIES, replies_kept_since
 from hpcnode.head.store import deletions, reads
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.model.errors import Refused
@@ -59,7 +59,7 @@ async def delete_in_steps(head: Head, deletion: Deletion) -> None:
 
 
 async def _purge_replies(head: Head) -> None:
-    before = head.state.now - REPLY_MEMORY_SECONDS
+    before = replies_kept_since(head.state.access, head.state.now)
     # So that each sweep finds a minute's worth.
     if await deletions.has_rows(head.database, OldReplies(before - 60, MOST_REPLIES)):
         await delete_in_steps(head, OldReplies(before, MOST_REPLIES))

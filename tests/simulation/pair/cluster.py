@@ -14,6 +14,7 @@ from hpcnode.protocol.heads import Heads
 from hpcnode.security.tokens import parse_token
 from tests.simulation.cluster import SimCluster
 from tests.simulation.head import ADMIN, Serving
+from tests.simulation.invariants import require
 from tests.simulation.invariants.history import History, position_on
 from tests.simulation.invariants.refusals import answer_watched
 from tests.simulation.node import SimNode
@@ -45,6 +46,10 @@ class TwoHeads(Serving):
     @property
     def service(self):
         return self.active and self.active.active_server.head
+
+    @property
+    def clocks(self):
+        return (self.active or self.machines[0]).clocks
 
     @property
     def is_in_step(self):
@@ -140,6 +145,12 @@ class PairCluster(SimCluster):
         heads, world = self.head, self.world
         heads.join(heads.machines[1])
         assert world.run_until(world.now + 60, lambda: heads.is_in_step), "It never catches up."
+
+    def check_end(self):
+        super().check_end()
+        require(self.head.is_in_step, 8, "the standby never catches up again")
+        for machine in self.head.machines:
+            self.head.history.check_stored_by(machine)
 
     def is_at_rest(self):
         heads = self.head

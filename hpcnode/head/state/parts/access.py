@@ -8,6 +8,7 @@ from hpcnode.head.state.table import Table
 from hpcnode.model.errors import Refused
 
 REPLY_MEMORY_SECONDS = 3600.0
+_REPEAT_SECONDS = 600.0  # after a start, for callers that waited while the head was down
 MOST_REPLIES = 50_000
 
 # The head's keys. The first two are PEM, each with its certificate.
@@ -77,6 +78,12 @@ class AccessState:
     sealed: Table[bytes] = field(default_factory=lambda: Table("sealed", bytes))
     # When each request was answered, and how, for a caller who repeats it.
     replies: dict[str, tuple[float, bytes]] = field(default_factory=dict)
+    loaded_at: float = 0.0
+
+
+def replies_kept_since(access: AccessState, now: float) -> float:
+    """Age counts for nothing at first, since the head's absence, or a wrong clock, adds to it."""
+    return now - REPLY_MEMORY_SECONDS if now > access.loaded_at + _REPEAT_SECONDS else 0.0
 
 
 def why_suspended(access: AccessState, user: str) -> str:
