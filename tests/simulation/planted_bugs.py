@@ -22,11 +22,12 @@ from hpcnode.head.core.scheduling import advancing, cycle, reserving
 from hpcnode.head.failover import leading
 from hpcnode.head.failover import waiting as standing_by
 from hpcnode.head.failover.machine import Failover
-from hpcnode.head.failover.state import State as FailoverState
+from hpcnode.head.failover.state import FailoverState
 from hpcnode.head.forwarding import outbox, reporting, sending
 from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.engine import Engine
 from hpcnode.head.standby.backlog import Backlog
+from hpcnode.head.standby.sending import Sender
 from hpcnode.head.state.entities import JobEntry
 from hpcnode.head.store import writes
 from hpcnode.head.store.database import StoreFailure
@@ -236,6 +237,11 @@ def forget_what_runs_under_a_limit(in_use, ledger, allowance):
 @breaks(13, Failover.may_acknowledge, pair_scripts.the_head_dies_with_a_commit_of_its_own)
 def acknowledge_before_the_standby_has_the_commit(*_):
     return True
+
+
+@breaks(13, Sender.confirm_loaded, pair_scripts.the_head_restarts_with_a_commit_of_its_own)
+async def take_all_on_the_disk_for_acknowledged(*_):
+    pass
 
 
 @breaks(13, writes.commit_all, pair_scripts.the_head_dies_while_the_standby_cannot_write)

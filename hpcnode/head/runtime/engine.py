@@ -73,6 +73,9 @@ class Standby(Protocol):
     async def commit(self, changes: Commit, write: Callable[[], Awaitable[None]]) -> None:
         """Send it while `write` stores it here, and return when it may be acknowledged."""
 
+    async def confirm_loaded(self) -> None:
+        """Return when the commits that this head started with may be acknowledged."""
+
     async def share(self, owner: str, piece: Piece) -> None:
         """Pass on part of a large file, which a later commit will name."""
 
@@ -185,6 +188,10 @@ class Engine:
                 raise RolledBack
 
     async def run(self) -> None:
+        if self.standby:  # The last commit before a crash may be on this disk alone.
+            self._writing = loaded = _CommitOutcome()
+            await self.standby.confirm_loaded()
+            loaded.done.set()
         while True:
             commit, self._next, self._wake = self._next, _CommitOutcome(), trio.Event()
             self._writing, self._is_awaited = commit, trio.Event()

@@ -57,6 +57,10 @@ class Sender:
         self.session: _StandbySession | None = None
         self.standby_settings: dict[str, str] | None = None
         self._pair, self._backlog = pair, Backlog(start)
+        self._loaded = start.sequence if start else 0
+
+    async def confirm_loaded(self) -> None:
+        await self._pair.wait_until(lambda: self._pair.machine.may_acknowledge(self._loaded))
 
     async def commit(self, changes: Commit, write: Callable[[], Awaitable[None]]) -> None:
         pair = self._pair

@@ -2,6 +2,7 @@
 
 from base64 import b64decode
 from contextlib import suppress
+from unittest import mock
 
 import trio
 
@@ -71,24 +72,25 @@ class SimEtcd:
 
 class EtcdClient(Etcd):
     def __init__(self, machine):
-        self._members, self._login, self._token, self._lease = ["etcd"], None, "", ""
+        with mock.patch("ssl.create_default_context"):  # It takes as long as a whole script.
+            super().__init__(machine.config.failover)
         self._machine, self._etcd = machine, machine.heads.etcd
 
     def _post(self, member, method, body):
         return self._etcd.post(method, body)
 
-    async def ask(self, *question):
+    async def ask(self, cluster, me, question, *rest):
         """A question that seems lost may arrive long after, and one that arrives go unanswered."""
         machine, etcd, world = self._machine, self._etcd, self._etcd.world
         network, answers = machine.heads.network, []
 
         def arrive():
             with suppress(EtcdFailure):
-                answers.append(Etcd.ask(self, *question))
+                answers.append(Etcd.ask(self, cluster, me, question, *rest))
 
         cut_for = max(0.0, network.cut_until(machine, etcd) - world.now)
         delay = cut_for + world.delay() + 1e-6
-        if delay < _TIME_OUT or (question[-1].write and world.chance(0.5)):
+        if delay < _TIME_OUT or (question.write and world.chance(0.5)):
             world.later(delay, arrive)
         await trio.sleep(min(delay + network.delay(), _TIME_OUT))
         if answers and not network.is_cut(etcd, machine):

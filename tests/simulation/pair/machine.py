@@ -66,6 +66,7 @@ class Machine:
         self.disk, self.clocks = Disk(), SimClocks(self.world, name)
         self.process, self.has_power = None, True
         self.is_believed = True  # until it is replaced by force, which accepts the loss
+        self.was_removed = False
         self.ended_at = 0.0
         folder.mkdir()
 
@@ -83,9 +84,20 @@ class Machine:
     def record(self):
         return record.read(self.folder)
 
+    @property
+    def needs_token(self):
+        return not self.process and (self.was_removed or not self.record)
+
+    @property
+    def is_the_peer(self):
+        """Of the other head, as far as an administrator knows."""
+        ours, theirs = self.record, self.other.record
+        return ours and not ours.keys and theirs and theirs.peer and theirs.peer.id == ours.id
+
     def start(self, token=None):
         self.has_power = True
-        if not self.process and (token or self.record or not self.heads.processes):
+        if not self.process and (token or not (self.needs_token and self.heads.processes)):
+            self.was_removed = False
             self.world.note(f"{self.name} starts")
             self.process = Process(self, token)
 

@@ -117,7 +117,9 @@ class Process:
                 await role.serve_head(self.machine.config, reloads, token)
             except* HpcnodeError as refusals:
                 if self.machine.process is self:
-                    self.machine.crash(f"stops ({refusals.exceptions[0]})")
+                    cause = refusals.exceptions[0].cause
+                    self.machine.was_removed |= "was removed" in cause
+                    self.machine.crash(f"stops: {cause}")
 
     def resume(self):
         self.runs, held, self.held_tasks = True, self.held_tasks, []
@@ -214,7 +216,7 @@ def _patches():
             serving=SimpleNamespace(serve=_idle),
             expiry=SimpleNamespace(warn_for_ever=_idle),
             purge_for_ever=_idle,
-            PortalProcess=lambda *_: object(),
+            PortalProcess=lambda *_: mock.Mock(),
             gc=mock.Mock(),
             resource=mock.Mock(getrlimit=lambda _: (0, 0)),
         ),

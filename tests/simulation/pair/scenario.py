@@ -1,6 +1,5 @@
 """The usual run on two heads, with more faults, and an administrator who keeps to the manual."""
 
-from tests.simulation.invariants.history import position_on
 from tests.simulation.pair.cluster import pair_clusters
 from tests.simulation.scenario import FAULTY_SECONDS, Scenario, draw_cluster, play
 from tests.simulation.workload import Workload
@@ -61,11 +60,7 @@ class PairScenario(Scenario):
 
     def _lose_disk(self, machine):
         """Nothing could save what only that disk has."""
-        other = machine.other
-        has_all = (
-            other.record and not other.record.keys and self._heads.history.is_all_on(other.disk)
-        )
-        if has_all and position_on(other.disk).sequence:
+        if machine.other.is_the_peer and self._heads.history.is_all_on(machine.other.disk):
             machine.lose_disk()
 
     def _promote(self, machine):
@@ -73,7 +68,8 @@ class PairScenario(Scenario):
         other, now = machine.other, self.world.now
         cut_until = self._heads.network.severed_until(machine, other)
         is_heard = cut_until + _QUIET_SECONDS < (now if other.process else other.ended_at)
-        if is_heard and all(each.process.runs for each in (machine, other) if each.process):
+        both_run = all(each.process.runs for each in (machine, other) if each.process)
+        if is_heard and both_run and (machine.is_the_peer or not other.record):
             self._promoted_at = now
             machine.promote()
 
@@ -82,9 +78,9 @@ class PairScenario(Scenario):
         self.world.later(_ROUND_SECONDS, self._administer)
         self._rounds_unserved = 0 if heads.active else self._rounds_unserved + 1
         for machine in heads.machines:
-            if not (machine.process or machine.record):
+            if machine.needs_token:
                 heads.join(machine)
-                if self._rounds_unserved > 3:
+                if self._rounds_unserved > 3 and not machine.record:
                     machine.other.promote(force=True)
             elif self._rounds_unserved and not (heads.has_etcd or machine.process):
                 self._promote(machine.other)

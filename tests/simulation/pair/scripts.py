@@ -113,6 +113,7 @@ def the_head_dies_as_its_standby_asks_for_a_copy(story, ash, birch):
     ash.crash(seconds=0.1)
     story.run_until(lambda: ash.active_server and ash.process.pair.machine.standing.is_alone)
     ash.heads.network.sever(ash, birch, 0.5)
+    story.cluster.users.submit(ADMIN, JobSpec(tasks=[task(1)]))
     story.run_for(0.2)
     ash.reboot(seconds=5)
     birch.promote()
