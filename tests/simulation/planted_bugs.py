@@ -138,7 +138,7 @@ def ignore_dependencies(*_):
     return False
 
 
-@breaks(5, counterparts._leased, scripts.two_sweeps_in_a_row)
+@breaks(5, counterparts.leased_positions, scripts.two_sweeps_in_a_row)
 def take_a_running_counterpart_for_ended(*_):
     return {}
 

@@ -127,7 +127,7 @@ def a_node_meets_a_head_that_was_replaced_by_force(story, ash, birch):
     ash.is_believed = False
     story.ask(RemoveStandby())  # So it does not step down for the node's word.
     birch.promote(force=True)
-    story.run_until(lambda: node.machine is birch and node.known.term == 1)
+    story.run_until(lambda: node.machine is birch and node.known.term > 1)
     story.run_for(1)
     birch.crash(seconds=_FOR_EVER)
     story.run_for(5)
