@@ -39,6 +39,7 @@ class Meddler:
         job = self.pick(list(self.users.owners) or [_NO_JOB])
         caller = self.users.owners.get(job, ADMIN) if self.world.chance(0.8) else self.pick(USERS)
         draws = (self._cancel, self._requeue, self._modify, self._add) * 3
+        draws += (self._modify_instances,) * 3
         draw = self.pick(
             (*draws, self._requeue, self._submit, self._signal, self._delete, self._resubmit, None)
         )
@@ -100,7 +101,8 @@ class Meddler:
         return r.SendSignal(self._target(job), self.pick(("USR1", "USR1", "NOSUCH")))
 
     def _modify_instances(self, job):
-        return ModifyInstances(self._target(job), False, self.pick((None, -1.0)))
+        hold = self.pick((True, True, False, None))
+        return ModifyInstances(self._target(job), hold, self.maybe(0.3, -1.0, 0.5, 20.0))
 
     def _begin_step(self, job):
         return BeginStep(job, 1, 0, "step", ["nowhere"], 1, 1)

@@ -66,17 +66,29 @@ class Users:
     def submit(self, caller, spec, **options):
         """Returns the job's name, which is its key in `jobs` once it is acknowledged."""
         name = f"job-{next(self._keys)}"
-
-        def acknowledged(accepted):
-            job = self.jobs[name] = accepted.job.id
-            self.owners[job] = caller
-            self.world.note(f"{name} is job {job}", job)
-            for listener in self.on_acknowledged:
-                listener(name, job)
-
         request = r.CreateJob(structs.replace(spec, name=name), Origin(), **options)
-        self.send(caller, request, acknowledged)
+        self.send(caller, request, lambda reply: self._acknowledged(caller, name, reply.job.id))
         return name
+
+    def submit_all(self, caller, specs):
+        """In one request, and then again those that the head did not come to."""
+
+        def send(rest):
+            def take(made):
+                for spec, (job, _) in zip(rest, made, strict=False):
+                    self._acknowledged(caller, spec.name, job)
+                send(rest[len(made) :])
+
+            if rest:
+                self.send(caller, r.CreateJobs(rest, Origin()), take)
+
+        send([structs.replace(spec, name=f"job-{next(self._keys)}") for spec in specs])
+
+    def _acknowledged(self, caller, name, job):
+        self.jobs[name], self.owners[job] = job, caller
+        self.world.note(f"{name} is job {job}", job)
+        for listener in self.on_acknowledged:
+            listener(name, job)
 
 
 def _in_brief(request):

@@ -1,5 +1,7 @@
 """The jobs that users submit, drawn at random."""
 
+from msgspec import structs
+
 from hpcnode.head.core.sharing.checks import check_fits_limits
 from hpcnode.head.views.nodes import node_owners
 from hpcnode.model.errors import Refused
@@ -8,6 +10,7 @@ from hpcnode.model.states import Priority, State, TaskKind
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.units import Span
 from hpcnode.protocol import requests as r
+from hpcnode.protocol.instances import ModifyInstances
 from tests.simulation.head import ADMIN
 from tests.simulation.reserving import Reserver
 from tests.simulation.users import USERS
@@ -21,8 +24,17 @@ _GPU_TERMS = (
     {"gpus": 2},
     {"gpus": 1, "gpu_model": ["h1"]},
     {"gpus": 1, "gpu_memory": 5},
+    {"gpus_per_rank": 1},
     {"gpu_share": 2},
     {"gpu_share": 3},
+)
+# Its nodes may each get another share.
+_UNEVEN_TERMS = (
+    {"nodes": Span(2, 2), "cores": Span(3, 3)},
+    {"nodes": Span(2, 2), "cores": Span(6, 6), "cores_per_rank": 2, "launch": "per-rank"},
+    {"nodes": Span(2, 2), "cores": Span(3, 3), "gpus_per_rank": 1},
+    {"nodes": Span(2, 2), "cores": Span(2, 2), "total_gpus": 3},
+    {"cores": Span(3, 5), "max_cores_per_node": 2},
 )
 
 
@@ -54,6 +66,10 @@ class Workload:
             sweep=maybe(0.45, *map(parse_sweep, ("1-2", "1-5", "0-30:5", "1-24"))),
             max_parallel=maybe(0.08, 2),
         )
+        if self.world.chance(0.06):
+            gpu_terms = (name for terms in _GPU_TERMS for name in terms)
+            plain = dict.fromkeys(("nodes", *gpu_terms))
+            task = structs.replace(task, **plain | self.pick(_UNEVEN_TERMS))
         if self.world.has_short_tasks and task.sweep:
             task.command[1] = self.pick(("0.002", "0.002", "0.01"))
             task.sweep = parse_sweep(self.pick(("1-30", "1-80")))
@@ -93,6 +109,17 @@ class Workload:
             after_end=maybe(0.05, *others) if others else None,
         )
 
+    def _instance_waits(self):
+        live = self.head.state.jobs.by_id.values() if self.head.state else ()
+        until = self.pick(("", "", ":end", ":failure", ":start"))
+        index = self.pick((1, 2, 5))
+        return [
+            [f"{job.id}.{task.id}.{index}{until}"]
+            for job in live
+            for task in job.tasks
+            if task.spec.sweep and job.id in self.users.owners
+        ]
+
     def _plain_job(self):
         """Most of the others are refused or fail early, and so seldom compete for a loan."""
         cores = self.pick((1, 1, 2, 3, 4))
@@ -107,6 +134,10 @@ class Workload:
 
     def submit(self):
         owner = self.pick(USERS)
+        if self.world.chance(0.08):
+            specs = [self.pick((self._plain_job, self._pipeline))() for _ in range(3)]
+            self.users.submit_all(owner, specs)
+            return
         spec = self.job(list(Priority) if owner.admin else _OPEN_TO_ALL)
         if self.reserver.names:
             spec.reservation = self.maybe(0.3, *self.reserver.names)
@@ -123,6 +154,9 @@ class Workload:
                     task.command[1] = self.pick(("5", "20"))
         if not spec.preemptible and self.world.chance(0.12):
             spec = self._pipeline()
+        if (waits := self._instance_waits()) and self.world.chance(0.25):
+            spec = self.pick((spec, self._plain_job()))
+            spec.after_instances = self.pick(waits)
         secrets = SECRETS if spec.secret else {}
         self.users.submit(owner, spec, submit=self.world.chance(0.92), secrets=secrets)
 
@@ -157,6 +191,8 @@ class Workload:
             is_held = record.spec.hold or record.state is State.NOT_SUBMITTED
             if is_orphan or is_held or record.spec.run_until_canceled or self._is_shut_out(job):
                 self.users.send(ADMIN, r.Cancel(r.Instances(job)), job=job)
+            elif any(self.head.disk.progress(job, task).held for task in self.head.disk.specs(job)):
+                self.users.send(ADMIN, ModifyInstances(r.Instances(job), hold=False), job=job)
 
     def _is_shut_out(self, job):
         state = self.head.state

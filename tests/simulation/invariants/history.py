@@ -1,7 +1,7 @@
 """Invariant 13: all that any head has acted on lies in one line of commits.
 
-That line is replayed onto a disk of its own, which the other invariants take for the head's. So they
-judge the cluster by what was acknowledged, whichever head has it now.
+That line is replayed onto a disk of its own, which the other invariants take for the head's. So
+they judge the cluster by what was acknowledged, whichever head has it now.
 """
 
 from msgspec import msgpack

@@ -6,7 +6,8 @@ from msgspec import msgpack
 
 from hpcnode.head.state.records import Progress
 from hpcnode.model.ranges import RangeSet
-from hpcnode.model.states import Cause
+from hpcnode.model.states import Cause, State
+from hpcnode.model.sweep import parse_sweep
 from tests.simulation.invariants import require
 from tests.simulation.invariants.limits import check_limits
 from tests.simulation.invariants.memory import check_memory
@@ -24,7 +25,7 @@ class Watcher:
         self._reported, self._acknowledged = {}, {}  # attempts, by job and node
         self._jobs_by_name, self._states, self._progress = {}, {}, {}  # as stored
         self._recorded = set()  # attempts, by instance and number
-        self._ever_ended = set()
+        self._ever_ended, self._ended_jobs = set(), set()
         self._failed_cards = defaultdict(set)  # at any time, by node
         self._ever_done, self._finished = {}, {}  # positions, by job and task
         head.disk.on_commit.append(self._committed)
@@ -66,6 +67,7 @@ class Watcher:
         require(is_once, 3, f"{process.instance} starts again", job)
         if start.lease.spec.depend:
             self._check_dependencies(job, start.lease)
+        self._check_instance_waits(job)
         if start.index is not None:
             self._check_counterparts(job, start.lease, grant.position)
 
@@ -73,6 +75,10 @@ class Watcher:
         """Judged by the task's own terms and in bytes, apart from the head's arithmetic."""
         spec, grant, job = process.start.lease.spec, process.grant, process.start.job.id
         count = 1 if spec.gpu_share else spec.gpus or 0
+        if spec.gpus_per_rank and not spec.exclusive:
+            count = spec.gpus_per_rank * (grant.share.cores // (spec.cores_per_rank or 1))
+        elif spec.gpus_per_rank or spec.total_gpus:
+            count = max(1, min(grant.share.gpus, spec.total_gpus or 1))
         # An exclusive task takes all that its job holds there, which may be more than it asks for.
         is_enough = len(grant.gpus) >= count if spec.exclusive else len(grant.gpus) == count
         require(is_enough, 4, f"it has cards {grant.gpus} for {count}", job)
@@ -105,6 +111,17 @@ class Watcher:
                 )
                 is_fine |= only_orders and (job, number) in self._ever_ended
                 require(is_fine, 5, f"task {lease.task_id} starts before task {number}", job)
+
+    def _check_instance_waits(self, job):
+        disk = self.head.disk
+        for wait in disk.record(job).spec.instance_waits:
+            key = wait.job, wait.task
+            if wait.until == "start" or key in self._ever_ended or wait.job in self._ended_jobs:
+                continue
+            sweep = disk.specs(wait.job)[wait.task].sweep
+            position = sweep.positions_of(parse_sweep(str(wait.at_index))).first()
+            is_met = position in self._ever_done.get(key, ())
+            require(is_met, 5, f"it starts before instance {wait.instance} has ended", job)
 
     def _check_counterparts(self, job, lease, position):
         disk = self.head.disk
@@ -175,6 +192,8 @@ class Watcher:
         if not is_guest:
             first = self._jobs_by_name.setdefault(row.name, row.id)
             require(first == row.id, 1, f"{row.name} made two jobs", row.id)
+        if State(row.state).has_ended:
+            self._ended_jobs.add(row.id)
         if self._states.get(row.id) != row.state:
             self._states[row.id] = row.state
             self.world.note(f"job {row.id} is {row.state} on disk", row.id)

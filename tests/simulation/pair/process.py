@@ -223,8 +223,8 @@ def _patches():
         mock.patch.object(role.reloading, "follow", _idle),
         mock.patch.object(pair, "SystemClocks", _clocks),
         mock.patch.multiple(record, host_name=named, new_id=new_id),
-        mock.patch.object(trust, "PeerTrust", lambda _: trusting),
-        mock.patch.object(calling, "_connect", lambda *_: _current().machine.call_other()),
+        mock.patch.object(trust, "PeerTrust", return_value=trusting),
+        mock.patch.multiple(calling, _connect=lambda *_: _current().machine.call_other()),
         mock.patch.multiple(
             serving,
             tls_stream=as_given,
