@@ -35,7 +35,7 @@ def create_jobs(
     """Queue these in order, with few requests. Gives the id and the warnings of each."""
     done = 0
     while done < len(specs):
-        some = _that_go_together(specs[done : done + limits.JOBS_IN_REQUEST])
+        some = jobs_that_go_together(specs[done : done + limits.JOBS_IN_REQUEST])
         secrets = read_secrets(some[0].secret or ())
         tasks, origin = stage(connection, some[0], some[0].tasks)
         some[0] = replace(some[0], tasks=tasks)
@@ -44,7 +44,7 @@ def create_jobs(
         yield from made
 
 
-def _that_go_together(specs: Sequence[JobSpec]) -> list[JobSpec]:
+def jobs_that_go_together(specs: Sequence[JobSpec]) -> list[JobSpec]:
     """The first, and those after it that have its origin, as far as a small request holds them."""
     first, size = specs[0], 0
     for count, spec in enumerate(specs):

@@ -17,7 +17,11 @@ _ATTRIBUTE = r"""\s++[^\s=<>]++\s*+=\s*+(?:"[^"<]*+"|'[^'<]*+')"""
 _CROWDED_TAG = rf"<[^\s<>]++(?:{_ATTRIBUTE}){{{MOST_ATTRIBUTES + 1}}}"
 
 # Named here, because looking up whatever a file declares could load any codec.
-_LEGACY_ENCODINGS = rb"windows-125[0-8]|iso-8859-(?:[1-9]|15)|latin-?1|shift_jis|gb2312|gbk|big5"
+LEGACY_ENCODINGS = (
+    *(f"windows-{number}" for number in range(1250, 1259)),
+    *(f"iso-8859-{number}" for number in (*range(1, 10), 15)),
+    *("latin1", "latin-1", "shift_jis", "gb2312", "gbk", "big5"),
+)
 
 
 class _BoundedBuilder(TreeBuilder):
@@ -71,7 +75,9 @@ def _decode(data: bytes, label: str) -> str:
     try:
         return decode_text(data, label)
     except BadInput:
-        pattern = rb"(?i)\s*<\?xml[^>]*encoding=[\"'](%s)[\"']" % _LEGACY_ENCODINGS
+        pattern = (
+            rb"(?i)\s*<\?xml[^>]*encoding=[\"'](%s)[\"']" % "|".join(LEGACY_ENCODINGS).encode()
+        )
         if declared := re.match(pattern, data[:200]):
             try:
                 return data.decode(declared[1].decode())

@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
+from hpcnode.model.errors import NotFound
 from hpcnode.portal import openapi
 from hpcnode.portal.api import keys
 from hpcnode.portal.endpoints import Endpoint
@@ -34,9 +35,10 @@ def _only(method: str, path: str, endpoint: Any) -> routing.Route:
 
 async def _no_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    cause = "Nothing is at this address." if error.status_code == 404 else f"{error.detail}."
     remedy = f"{PREFIX}/openapi.json lists the routes."
-    response = error_response(HttpError(error.status_code, cause, remedy))
+    if error.status_code == 404:
+        return error_response(NotFound("Nothing is at this address.", remedy))
+    response = error_response(HttpError(error.status_code, f"{error.detail}.", remedy))
     response.headers.update(error.headers or {})
     return response
 

@@ -20,7 +20,7 @@ from starlette.types import Receive, Scope, Send
 from hpcnode.model.errors import BadInput, HpcnodeError, NotPermitted
 from hpcnode.portal import limits, reading
 from hpcnode.portal.answers import Download, EventStream, ListPage, Write, event
-from hpcnode.portal.errors import HttpError, error_object, error_response
+from hpcnode.portal.errors import HttpError, PartlyQueued, error_object, error_response
 from hpcnode.portal.head_access import UserConnection, in_thread
 from hpcnode.portal.route import Route, RouteTrait
 from hpcnode.portal.state import JsonAnswer, Portal
@@ -124,10 +124,14 @@ class _Exchange:
             elif "data" not in wanted and data.strip() not in (b"", b"{}"):
                 raise BadInput("This route takes no body.", "Leave it out.")
             note_success = self._follow_idempotency_key(head, data)
-            if inspect.iscoroutinefunction(route.run):
-                result = self._encoded(await route.run(**arguments))
-            else:
-                result = await in_thread(lambda: self._encoded(route.run(**arguments)))
+            try:
+                if inspect.iscoroutinefunction(route.run):
+                    result = self._encoded(await route.run(**arguments))
+                else:
+                    result = await in_thread(lambda: self._encoded(route.run(**arguments)))
+            except PartlyQueued:
+                note_success()
+                raise
             note_success()
             return result
 
@@ -177,6 +181,8 @@ class _Exchange:
     async def _respond(self, result: JsonAnswer | Response) -> None:
         if isinstance(result, JsonAnswer):
             result = Response(result.body, self._route.status, result.headers)
+            if self._route.method == "GET":
+                result.headers["X-Poll-Interval"] = str(self._portal.access.poll_seconds())
         self._has_begun = True
         await result(self._request.scope, self._request.receive, self._send)
 

@@ -17,11 +17,12 @@ _STATUS = {
 
 
 class Error(msgspec.Struct):
-    """What went wrong, and what to do about it."""
+    """What went wrong, and what to do about it. `queued` has the jobs of a batch before that."""
 
     code: str
     cause: str
     remedy: str
+    queued: list[int] | msgspec.UnsetType = msgspec.UNSET
 
 
 class HttpError(errors.Refused):
@@ -32,7 +33,16 @@ class HttpError(errors.Refused):
         self.status = status
 
 
+class PartlyQueued(HpcnodeError):
+    def __init__(self, refusal: HpcnodeError, queued: list[int]) -> None:
+        outcome = f"The {len(queued):,} before it are queued, and none after it."
+        super().__init__(refusal.cause, f"{refusal.remedy} {outcome}".strip())
+        self.refusal, self.queued = refusal, queued
+
+
 def status_of(error: HpcnodeError) -> int:
+    if isinstance(error, PartlyQueued):
+        return status_of(error.refusal)
     if isinstance(error, HttpError):
         return error.status
     return next((_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS), 500)
@@ -41,6 +51,8 @@ def status_of(error: HpcnodeError) -> int:
 def error_object(error: HpcnodeError) -> Error:
     # A message may quote half of a surrogate pair, which JSON cannot hold.
     cause, remedy = (text.encode(errors="replace").decode() for text in (error.cause, error.remedy))
+    if isinstance(error, PartlyQueued):
+        return Error(code_of(error.refusal), cause, remedy, error.queued)
     return Error(code_of(error), cause, remedy)
 
 

@@ -21,7 +21,8 @@ _POLL_SECONDS = 5.0
 _GATHER_SECONDS = 0.1  # between polls, so that a burst of events costs the head few requests
 _KEPT_EVENTS = 5000
 _OVERVIEW_SECONDS = 1.0
-_OUTPUT_POLLS_A_SECOND = 20
+# Of all streams together, so that many cost no more than a few dozen.
+_EVENT_WRITES_A_SECOND, _OVERVIEW_WRITES_A_SECOND, _OUTPUT_POLLS_A_SECOND = 100, 25, 20
 
 Numbered = tuple[int, bytes]
 
@@ -41,6 +42,7 @@ def _reset(sequence: int) -> Numbered:
 class Feeds:
     def __init__(self) -> None:
         self.following_output = 0  # streams
+        self._following = 0  # streams of events
         self._events: list[Numbered] = []  # all that came after `_since`, up to `_latest`
         self._since = self._latest = 0
         self._polling = OneAtATime()
@@ -61,6 +63,13 @@ class Feeds:
         return missed[-1][0], b"".join(text for _, text in missed)
 
     async def follow_events(self, head: UserConnection, after: int, write: Write) -> None:
+        self._following += 1
+        try:
+            await self._relay_events(head, after, write)
+        finally:
+            self._following -= 1
+
+    async def _relay_events(self, head: UserConnection, after: int, write: Write) -> None:
         while True:
             if after >= self._latest:
                 await self._polling.run("", partial(self._poll, head))
@@ -73,7 +82,7 @@ class Feeds:
             await write(text)
 
     async def _poll(self, head: UserConnection) -> None:
-        await trio.sleep(_GATHER_SECONDS)
+        await trio.sleep(max(_GATHER_SECONDS, self._following / _EVENT_WRITES_A_SECOND))
         latest, found = await in_thread(partial(head.call, ReadEvents(self._latest, _POLL_SECONDS)))
         self._events += _encoded(self._latest, found)
         self._latest = latest
@@ -101,7 +110,7 @@ class Feeds:
             if overview is not shown:
                 await write(event("overview", overview))
             shown = overview
-            await trio.sleep(_OVERVIEW_SECONDS)
+            await trio.sleep(max(_OVERVIEW_SECONDS, self._following / _OVERVIEW_WRITES_A_SECOND))
 
     def output_pause(self) -> float:
         """Output is each owner's own, so its followers share a rate instead of a request."""

@@ -23,6 +23,7 @@ R = TypeVar("R")
 CHECK_SECONDS = 5.0  # for which a key counts without the head's word, for what is shared
 _POOL_SECONDS = 60.0  # The head looks up an account and its groups once for each connection.
 _MOST_POOLS = 1000
+_KEYS_POLLING_A_SECOND, _LONGEST_POLL_SECONDS = 10, 15
 _REPLY_SECONDS = 30.0  # A password may wait its turn, and one sent again would count as a guess.
 _THREADS = trio.CapacityLimiter(math.inf)  # Each user's turns and streams bound them.
 
@@ -135,6 +136,10 @@ class HeadAccess:
             await in_thread(head.check)
             pool.checked_at = trio.current_time()
         return head
+
+    def poll_seconds(self) -> int:
+        """How seldom pages should ask, so that many of them cost no more than a few dozen."""
+        return min(math.ceil(len(self._pools) / _KEYS_POLLING_A_SECOND), _LONGEST_POLL_SECONDS)
 
     def forget_keys(self) -> None:
         """After a revocation through this portal, which then takes effect at once."""

@@ -18,6 +18,8 @@ OPEN_NOTEBOOKS = 32  # of each user, in all their browsers. One more closes the 
 NOTEBOOK_REQUESTS_AT_ONCE = 6
 NOTEBOOK_MESSAGE_BYTES = 32 << 20  # from a kernel
 
+JOBS_IN_BATCH = 10_000
+
 PAGE_ROWS = 100
 MOST_PAGE_ROWS = 1000
 TABLE_ROWS = 100_000  # of results that are sorted or exported

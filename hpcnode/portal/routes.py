@@ -1,6 +1,6 @@
 """Every route of the API. The server and the OpenAPI document are both made from this."""
 
-from hpcnode.portal.api import admin, cluster, interactive, jobs, keys, output, submitting
+from hpcnode.portal.api import admin, batches, cluster, interactive, jobs, keys, output, submitting
 from hpcnode.portal.inside.desktop import serve_desktop
 from hpcnode.portal.inside.terminal import serve_terminal
 from hpcnode.portal.route import Route as R
@@ -14,13 +14,14 @@ ROUTES = {
     "Jobs": [
         R("GET /jobs", jobs.list_jobs, "List jobs, the newest first.", T.SHARED),
         R("POST /jobs", submitting.create_job, "Submit a job.", T.CREATES),
+        R("POST /jobs/batch", batches.create_jobs, "Submit many jobs, in order.", T.CREATES),
         R("POST /jobs/check", submitting.check_job, "Say when a job would start.", T.READS),
         R("GET /jobs/{job}", jobs.view_job, "View a job.", T.SHARED),
         R("PATCH /jobs/{job}", submitting.modify_job, "Change terms; null clears one."),
         R("DELETE /jobs/{job}", jobs.delete_job, "Delete an ended job's output and files."),
         R("POST /jobs/{job}/submit", submitting.submit_job, "Queue a job that was saved."),
-        R("POST /jobs/{job}/hold", submitting.hold_job, "Keep it from starting."),
-        R("POST /jobs/{job}/release", submitting.release_job, "Lift its hold."),
+        R("POST /jobs/{job}/hold", jobs.hold_job, "Keep it, or part of it, from starting."),
+        R("POST /jobs/{job}/release", jobs.release_job, "Lift that hold."),
         R("POST /jobs/{job}/cancel", jobs.cancel_job, "End it, a task, or some instances."),
         R("POST /jobs/{job}/finish", jobs.finish_job, "End it as Finished."),
         R("POST /jobs/{job}/requeue", jobs.requeue_job, "Queue it, or part of it, again."),
@@ -36,6 +37,7 @@ ROUTES = {
         R("GET /jobs/{job}/export", jobs.export_job, "Download it as a job file."),
         R("GET /jobs/{job}/tasks", jobs.list_tasks, "List its tasks.", T.SHARED),
         R("POST /jobs/{job}/tasks", submitting.add_tasks, "Add tasks.", T.CREATES),
+        R("PATCH /jobs/{job}/tasks", jobs.modify_tasks, "Hold or time tasks, or some instances."),
         R("GET /jobs/{job}/tasks/{task}", jobs.view_task, "View a task's attempts.", T.SHARED),
     ],
     "Files": [

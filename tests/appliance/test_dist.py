@@ -7,16 +7,21 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from contextlib import closing
 
+import psutil
 import pytest
 
 from hpcnode.version import VERSION
 from tests.appliance.machine import Machine
 from tests.support import environments
+from tests.support.live import Daemon, wait_until
 from tests.support.needs import REPOSITORY, needs_programs, needs_root
+from tests.support.portal import answer, http_client, new_key, refusal
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 needs_namespaces = needs_programs("unshare", "nsenter", "ip", "setpriv")
+STATIC = REPOSITORY / "hpcnode" / "portal" / "static"
 GUIDE = (REPOSITORY / "docs" / "install.md").read_text()
 
 
@@ -54,6 +59,32 @@ def use_as_another_user(machine):
     assert "The totals agree" in machine.out("cd; hpcnode demo --files 10", "ada")
 
 
+def serves_the_portal(program, cluster, folder):
+    """With all of its files, and without root, though only root can read what it unpacks."""
+    home = folder / "private"
+    home.mkdir(0o700)
+    argv, env = [program, "portal", "--listen", "127.0.0.1:0"], cluster.env | {"HOME": str(home)}
+    with closing(Daemon(argv, folder / "portal.log", env, umask=0o077).start()) as portal:
+        wait_until(lambda: portal.text().endswith("\n"), "the portal")
+        url = portal.text().removeprefix("The portal is at ").strip()
+        assert 0 not in psutil.Process(portal.pid).uids(), portal.text()
+        with http_client(url, new_key(cluster)) as client:
+            assert answer(client.get("/session"))["has_vendor_scripts"]
+            assert "default-src 'self';" in client.get(url).headers["content-security-policy"]
+            for file in (path for path in STATIC.rglob("*") if path.is_file()):
+                served = client.get(f"{url}/static/{file.relative_to(STATIC)}")
+                assert (served.status_code, served.content) == (200, file.read_bytes()), file
+            assert "/api/v1/jobs" in answer(client.get("/openapi.json"))["paths"]
+            assert "line 1" in refusal(client.post("/job-files", content="nme = 'a'"), 400)
+            upload = answer(client.post("/uploads", content=b"data"), 201) | {"path": "in"}
+            task = {"command": "cat in"}
+            job = answer(client.post("/jobs", json={"uploads": [upload], "task": [task]}), 201)
+            answer(client.get(f"/jobs/{job['id']}/wait?seconds=60"))
+            assert client.get(f"/jobs/{job['id']}/output").text == "data"
+            assert "cat in" in client.get(f"/jobs/{job['id']}/export?format=xml").text
+    assert portal.text() == f"The portal is at {url}\n"
+
+
 def leaves_no_trace(program, cluster, folder, **more):
     """Directly, and through a shim that it writes."""
     variables = environments.harmful(folder / "module")
@@ -71,7 +102,9 @@ def leaves_no_trace(program, cluster, folder, **more):
 @needs_root
 @needs_namespaces
 def test_the_guide_works_with_the_one_file_alone(folder, cluster):
-    leaves_no_trace(build("pex", folder), cluster, folder, HOME=str(folder))
+    built = build("pex", folder)
+    leaves_no_trace(built, cluster, folder, HOME=str(folder))
+    serves_the_portal(built, cluster, folder)
     with Machine(folder, bare=True) as machine:
         assert machine.out(f"ls -A {REPOSITORY} 2>/dev/null || true") == ""
         said = [""]
@@ -97,6 +130,7 @@ def test_the_guide_works_with_the_one_file_alone(folder, cluster):
 def test_the_standalone_file_needs_no_python_and_unpacks_privately(folder, cluster):
     built = build("standalone", folder)
     leaves_no_trace(built, cluster, folder, HOME=str(folder))
+    serves_the_portal(built, cluster, folder)
     (folder / "cut").write_bytes(built.read_bytes()[:3_000_000])
     with Machine(folder, bare=True) as machine:
         machine.out("install dist/hpcnode /usr/local/bin; useradd -lmU eve")
@@ -126,11 +160,11 @@ def test_the_standalone_file_needs_no_python_and_unpacks_privately(folder, clust
 
 @needs_programs("git")
 @pytest.mark.parametrize("form", ["wheel", "git"])
-def test_a_wheel_and_a_git_url_install_and_run(folder, form):
+def test_a_wheel_and_a_git_url_install_and_run(folder, cluster, form):
     source = folder / "source"
-    shutil.copytree(
-        REPOSITORY / "hpcnode", source / "hpcnode", ignore=shutil.ignore_patterns("__pycache__")
-    )
+    not_in_git = shutil.ignore_patterns("__pycache__", "vendor")
+    for name in ("hpcnode", ".ci/assets"):
+        shutil.copytree(REPOSITORY / name, source / name, ignore=not_in_git)
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(REPOSITORY / name, source)
     pip = [sys.executable, "-m", "pip"]
@@ -149,6 +183,7 @@ def test_a_wheel_and_a_git_url_install_and_run(folder, form):
     run(folder / "venv/bin/hpcnode", "config", "samples", folder / "conf")
     assert (folder / "conf/filters/limits.toml").is_file()
     assert "The totals agree" in run(folder / "venv/bin/hpcnode", "demo", "--files", 5, cwd=folder)
+    serves_the_portal(folder / "venv/bin/hpcnode", cluster, folder)
 
 
 @pytest.mark.parametrize("option", ["--prefix", "--target"])

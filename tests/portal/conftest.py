@@ -2,9 +2,18 @@ from types import SimpleNamespace
 
 import pytest
 
+from hpcnode.portal.preloading import LOADED_LATE
 from tests.support.portal import WITH_PORTAL, http_client, new_key, portal_url
 
 PROXY_SECRET = "what only the proxy and the head know"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_portal_loads_code_without_root(session_folder):
+    """In a one-file build it could not."""
+    yield
+    logs = "".join(log.read_text(errors="replace") for log in session_folder.glob("*/head.log"))
+    assert not [line for line in logs.splitlines() if LOADED_LATE in line]
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.live import gate
+from tests.support.live import gate, wait_until
 from tests.support.portal import all_pages, answer, events, refusal
 
 pytestmark = pytest.mark.slow
@@ -209,3 +209,60 @@ def test_an_administrator_changes_the_cluster_and_open_pages_see_it(lab, users):
 )
 def test_bad_requests_say_what_is_wrong(lab, method, path, body, status, cause):
     assert cause in refusal(lab.ann.request(method, path, content=body), status)
+
+
+def test_a_batch_is_queued_in_order_once_and_up_to_its_first_refusal(lab):
+    upload = answer(lab.ann.post("/uploads", content=b"data"), 201) | {"path": "in"}
+    jobs = [HELD | {"name": f"batch-{number}"} for number in range(105)]
+    jobs[1] = {"uploads": [upload], "task": [{"command": "cat in"}]}
+    jobs[2] = {"secrets": {"WORD": "open"}, "task": [{"command": "test $WORD = open"}]}
+    jobs[3] = {"task": [{"command": 'test -z "$WORD" -a ! -e in'}]}
+
+    def send(jobs, key):
+        return lab.ann.post("/jobs/batch", json=jobs, headers={"Idempotency-Key": key})
+
+    ids = [job["id"] for job in answer(send(jobs, "many"), 201)]
+    assert ids == list(range(ids[0], ids[0] + 105))
+    assert [job["id"] for job in answer(send(jobs, "many"), 201)] == ids
+    assert answer(lab.ann.get(f"/jobs/{ids[-1]}"))["name"] == "batch-104"
+    assert {answer(lab.ann.get(f"/jobs/{job}/wait"))["state"] for job in ids[1:4]} == {"Finished"}
+
+    assert "number 2 of the 2" in refusal(send([HELD, {"colour": "red"}], "misspelt"), 400)
+    partly = [HELD, {"task": []}, HELD]
+    for _ in range(2):
+        error = answer(send(partly, "partly"), 409)
+        assert error["queued"] == [ids[-1] + 1] and "number 2 of the 3" in error["cause"]
+    refusal(send([HELD], "partly"), 422)
+    assert answer(lab.ann.get("/jobs?limit=1"))[0]["id"] == ids[-1] + 1
+    for job in (ids[0], *ids[4:], ids[-1] + 1):
+        answer(lab.ann.post(f"/jobs/{job}/cancel"))
+
+
+def test_some_instances_are_held_timed_and_released(lab):
+    sweep = {"hold": True, "task": [{"command": "echo {index} $HPCNODE_JOB_ID", "sweep": "1-3"}]}
+    job = f"/jobs/{answer(lab.ann.post('/jobs', json=sweep), 201)['id']}"
+    second = {"params": {"task": 1, "indices": "2"}}
+    refusal(lab.bo.post(f"{job}/hold", **second), 403)
+    answer(lab.ann.post(f"{job}/hold", **second))
+    answer(lab.ann.post(f"{job}/release"))
+    wait_until(lambda: answer(lab.ann.get(job))["counts"]["Finished"] == 2, "the others to run")
+    assert answer(lab.ann.get(f"{job}/tasks/1?index=2"))["state"] == "Queued"
+    assert "Nothing" in refusal(lab.ann.patch(f"{job}/tasks", json={}), 400)
+    answer(lab.ann.patch(f"{job}/tasks", json={"runtime": "1h", "hold": False}, **second))
+    assert answer(lab.ann.get(f"{job}/wait"))["state"] == "Finished"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "windows-1252"])
+def test_job_files_and_tables_are_read_as_people_save_them(lab, encoding):
+    xml = f'<?xml version="1.0" encoding="{encoding}"?>\r\n<Job Name="café"><Tasks>'
+    xml += '<Task CommandLine="true"/></Tasks></Job>'
+    assert answer(lab.ann.post("/job-files", content=xml.encode(encoding)))["job"]["name"] == "café"
+    toml = 'name = "a"\r\nruntme = "1h"\r\n'.encode(encoding)
+    assert "line 2" in refusal(lab.ann.post("/job-files", content=toml), 400)
+    table = answer(lab.ann.post("/tables", content="sample\r\n007\r\n".encode(encoding)))
+    assert table == {"rows": {"sample": ["007"]}}
+
+
+@pytest.mark.parametrize("secrets", [{"A,B": "x"}, {"A=B": "x"}, {"": "x"}, {"A": "x\0"}])
+def test_a_secret_that_cannot_be_a_variable_is_refused(lab, secrets):
+    assert "variable" in refusal(lab.ann.post("/jobs", json=HELD | {"secrets": secrets}), 400)

@@ -133,6 +133,62 @@ def test_roots_portal_gives_up_root(lab):
     assert set(process.uids()) == {pwd.getpwnam("nobody").pw_uid}
 
 
+def test_roots_portal_follows_a_head_in_a_private_folder_without_root(make_cluster):
+    cluster = make_cluster()
+    cluster.folder.chmod(0o700)
+    argv, log = [HPCNODE, "portal", "--listen", "127.0.0.1:0"], cluster.folder / "portal.log"
+    with closing(Daemon(argv, log, cluster.env | {"TMPDIR": str(cluster.work)}).start()) as portal:
+        with http_client(url_of(portal), new_key(cluster)) as client:
+            assert 0 not in psutil.Process(portal.pid).uids()
+            answer(client.post("/uploads", content=b"data"), 201)
+            cluster.head.kill()
+            cluster.start_head()
+            answer(client.post("/jobs", **JOB), 201)
+        [child] = psutil.Process(portal.pid).children()
+        assert child.num_fds() <= 2 and not child.net_connections("tcp")
+        portal.kill()
+        wait_until(lambda: not is_alive(child.pid), "the portal's child to end with it")
+
+
+def test_many_users_pages_are_asked_to_pause_longer(lab):
+    def pause_for(key):
+        with http_client(lab.url, key) as client:
+            return int(client.get("/overview").headers["x-poll-interval"])
+
+    keys = [answer(lab.root.post("/keys", json={"ttl": "5m"}), 201)["key"] for _ in range(41)]
+    assert max(map(pause_for, keys)) >= 5
+
+
+def test_a_page_that_has_not_changed_is_not_sent_again(lab):
+    script = lab.ann.get(f"{lab.url}/static/app.js")
+    assert script.headers["content-type"].startswith("text/javascript")
+    again = lab.ann.get(script.url, headers={"If-None-Match": script.headers["etag"]})
+    assert (again.status_code, again.content) == (304, b"")
+    refusal(lab.ann.get(f"{lab.url}/static/%2e%2e/app.py"), 404)
+
+
+def test_the_demonstration_leaves_a_portal_with_work_until_it_is_stopped(folder):
+    env = {"PATH": "/usr/bin:/bin", "TMPDIR": str(folder), "HOME": str(folder)}
+    argv = [HPCNODE, "demo", "--files", "3", "--portal"]
+    with closing(Daemon(argv, folder / "log", env, cwd=folder).start()) as demo:
+        wait_until(lambda: "Ctrl-C" in demo.text() or demo.process.poll() is not None)
+        [link] = [word for word in demo.text().split() if word.startswith("http:")]
+        with http_client(link.partition("/sign-in/")[0]) as browser:
+            browser.get(link)
+
+            def has_every_kind():
+                jobs = answer(browser.get("/jobs"))
+                states = {job["name"]: job["state"] for job in jobs}
+                kinds = {"Finished", "Failed", "Running", "Queued"}
+                return states["parameter-search"] == "Finished" and set(states.values()) == kinds
+
+            wait_until(has_every_kind, "the sample jobs")
+            assert answer(browser.get("/jobs/2/results?sort=error"))[0]["result"] == {"error": 1}
+        assert demo.stop() == 0, demo.text()
+        assert not psutil.wait_procs(demo.left_behind, 20)[1]
+    assert [path.name for path in folder.iterdir()] == ["log"]
+
+
 def test_a_users_own_portal_gets_only_that_users_links_and_lends_nobody_their_rights(lab, users):
     cluster, ann = lab.cluster, users[0]
     argv, log = [HPCNODE, "portal", "--listen", "127.0.0.1:0"], cluster.folder / "own.log"

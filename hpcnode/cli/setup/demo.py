@@ -16,6 +16,7 @@ from pathlib import Path
 from hpcnode.cli.framework import output
 from hpcnode.cli.framework.command import Args, Command, Option
 from hpcnode.cli.jobs import waiting
+from hpcnode.cli.setup.demo_jobs import SAMPLE_CORES, submit_sample_jobs
 from hpcnode.client.cluster import InternalCluster
 from hpcnode.client.jobs import Job
 from hpcnode.installation import own_command
@@ -25,6 +26,7 @@ from hpcnode.model.execution import environment
 from hpcnode.model.states import NodeState, State
 from hpcnode.model.text import plural
 from hpcnode.model.units import rough_duration, rough_size
+from hpcnode.protocol.portal import MakePortalLink
 
 _NODES = ("ash", "birch")
 _START_SECONDS = 120.0
@@ -41,7 +43,7 @@ def demo(args: Args) -> int:
     compress = "gzip -9" if shutil.which("gzip") else shlex.join([*_PYTHON, _COMPRESS])
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    with _own_cluster() as (cluster, folder):
+    with _own_cluster(with_portal=bool(args["portal"])) as (cluster, folder):
         size = sum(file.stat().st_size for file in files)
         _step(
             f"Compressing the {len(files):,} source files of Python's library ({rough_size(size)})"
@@ -70,6 +72,9 @@ def demo(args: Args) -> int:
         )
         on_cluster = int(total.output())
         output.say(f"On the cluster: {on_cluster:,} bytes, in {took}.")
+        if args["portal"]:
+            _show_portal(cluster, folder)
+            return 0
     _step("Stopped the cluster. Doing the same work serially")
     began = time.monotonic()
     serial = sum(_compressed_size(compress, file) for file in files)
@@ -78,6 +83,21 @@ def demo(args: Args) -> int:
         raise HpcnodeError("The two totals differ.", "This is a fault in hpcnode; report it.")
     _step("The totals agree. For a cluster that stays, run: hpcnode head --compute --preset lab")
     return 0
+
+
+def _show_portal(cluster: InternalCluster, folder: Path) -> None:
+    try:
+        submit_sample_jobs(cluster, folder)
+        address = cluster.connection.address
+        _step(f"The portal has work to look at: {cluster.connection.call(MakePortalLink())}")
+        output.say(f"That link works once. For another: hpcnode portal link --scheduler {address}")
+        _step("Press Ctrl-C to stop the cluster")
+        with suppress(KeyboardInterrupt):
+            signal.pause()
+    finally:
+        with ExitStack() as stack:  # The newest ends first, so that none starts in another's room.
+            for view in cluster.jobs(states=[State.QUEUED, State.RUNNING]):
+                stack.enter_context(_cancelled_afterwards(cluster.job(view.id)))
 
 
 def _step(text: str) -> None:
@@ -119,7 +139,7 @@ def _cancelled_afterwards(job: Job) -> Iterator[None]:
 
 
 @contextmanager
-def _own_cluster() -> Iterator[tuple[InternalCluster, Path]]:
+def _own_cluster(*, with_portal: bool) -> Iterator[tuple[InternalCluster, Path]]:
     import tomli_w
 
     # A socket's path has a length limit.
@@ -136,11 +156,16 @@ def _own_cluster() -> Iterator[tuple[InternalCluster, Path]]:
             roles[name] = stack.enter_context(_role(words, folder / f"{name}.log"))
 
         _step("Starting a head and two compute nodes on loopback")
-        start("head", "head", {"socket": str(socket), "listen": "127.0.0.1:0"}, "--preset", "lab")
+        head: dict[str, object] = {"socket": str(socket), "listen": "127.0.0.1:0"}
+        if with_portal:
+            head["portal"] = "127.0.0.1:0"
+        start("head", "head", head, "--preset", "lab")
         _wait_until(socket.exists, roles, folder)
         cluster = stack.enter_context(InternalCluster(str(socket)))
         token = cluster.node_token(approve=True, ttl="10m")
         cores = max(1, len(os.sched_getaffinity(0)) // len(_NODES))
+        if with_portal:  # The sample jobs mostly sleep, and should leave room for the user's.
+            cores = SAMPLE_CORES
         for name in _NODES:
             config = {"name": name, "cores": cores, "scratch_dir": str(folder / f"{name}-scratch")}
             start(name, "compute", config, "--join", token)
@@ -194,12 +219,15 @@ COMMANDS = [
         "demo",
         "Start a small cluster here and run real work on it.",
         demo,
-        options=[Option("files", "Compress only the first N files.", kinds.count(1))],
+        options=[
+            Option("files", "Compress only the first N files.", kinds.count(1)),
+            Option("portal", "Then serve the portal, with work to look at, until Ctrl-C."),
+        ],
         details="""A head and two nodes start on loopback. A sweep compresses each source file of
         Python's library, and a dependent task adds up the sizes. The total is checked against
         a serial run. Nothing is left running or on disk.""",
         json=False,
         scheduler=False,
-        example="hpcnode demo",
+        example="hpcnode demo\nhpcnode demo --portal",
     )
 ]

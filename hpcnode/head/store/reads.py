@@ -45,6 +45,7 @@ _streams = _decoder(tuple[Stream | None, Stream | None])
 _LAST = 1 << 62
 # Others are served between two reads, and only so much is in memory twice.
 _JOBS_A_READ, _TASKS_A_READ, _ORIGINS_A_READ = 500, 2000, 50
+_SCANNED_A_ROW = 20
 
 # id, task, position, attempt, stdout and stderr
 OutputRow = tuple[int, int, int, int, tuple[Stream | None, Stream | None]]
@@ -155,7 +156,7 @@ async def job_records(database: Database, query: ListJobs, since: float | None) 
             values.append(json.dumps(allowed))
     for term, value in (
         ("owner=?", query.owner),
-        ("name=?", query.name),
+        ("+name=?", query.name),
         ("instr(name, ?)=1", query.name_prefix or None),
         ("project=?", query.project),
         ("template=? COLLATE NOCASE", query.template),
@@ -164,13 +165,33 @@ async def job_records(database: Database, query: ListJobs, since: float | None) 
         if value is not None:
             terms.append(term)
             values.append(value)
-    rows = await database.read(
-        "SELECT record FROM jobs WHERE id IN"
-        f" (SELECT id FROM jobs WHERE {' AND '.join(terms)} ORDER BY id DESC LIMIT ?) ORDER BY id",
-        *values,
-        max(0, min(query.limit, 10_000)),
-    )
-    return [_job(record) for (record,) in rows]
+    limit = max(0, min(query.limit, 10_000))
+
+    async def newest(term: str, *more: object) -> list[JobRecord]:
+        ids = f"SELECT id FROM jobs WHERE {' AND '.join([*terms, term])} ORDER BY id DESC LIMIT ?"
+        sql = f"SELECT record FROM jobs WHERE id IN ({ids}) ORDER BY id"
+        return [_job(record) for (record,) in await database.read(sql, *values, *more, limit)]
+
+    if query.ids or not (search := _search_by_index(query, since)):
+        return await newest("1")
+    # An index gives all of its matches. Where those are many, the newest jobs have enough of them.
+    last = "(SELECT max(id) FROM jobs WHERE id<?)"
+    recent = await newest(f"id>{last}-?", values[0], _SCANNED_A_ROW * limit)
+    return recent if len(recent) == limit else await newest(f"id IN ({search[0]})", *search[1:])
+
+
+def _search_by_index(query: ListJobs, since: float | None) -> tuple[Any, ...]:
+    """SQL and its values, for the ids of at least those jobs that match; or nothing."""
+    ids = "SELECT id FROM jobs WHERE"
+    if query.name is not None:
+        return f"{ids} name=?", query.name
+    if query.name_prefix:
+        return f"{ids} name>=? AND name<(? || x'ff')", query.name_prefix, query.name_prefix
+    if query.project:
+        return f"{ids} project!='' AND project=?", query.project
+    if since is not None and not query.states and query.owner is None:
+        return f"{ids} live=1 OR (live=0 AND ended_at IS NULL) OR (live=0 AND ended_at>=?)", since
+    return ()
 
 
 async def job_counts(database: Database) -> dict[str, int]:

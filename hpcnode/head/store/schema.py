@@ -160,6 +160,8 @@ MIGRATIONS = [
         detail TEXT NOT NULL
     );
     CREATE INDEX jobs_by_owner ON jobs (owner, state, id);
+    CREATE INDEX jobs_by_name ON jobs (name);
+    CREATE INDEX jobs_by_project ON jobs (project) WHERE project!='';
     CREATE INDEX audit_by_time ON audit (at);
     CREATE INDEX audit_by_user ON audit (user);
     CREATE INDEX audit_by_kind ON audit (kind);

@@ -73,10 +73,9 @@ JobFile = Annotated[Keys, Shown(_FILE)]
 JobChanges = Annotated[
     Keys, Shown(_struct("JobChanges", _fields(JobSpec, may_clear=True), max_parallel=Count))
 ]
-NewJob = Annotated[
-    Keys,
-    Shown(_struct("NewJob", _fields(JobSpec), task=_TASKS, uploads=_UPLOADS, secrets=_SECRETS)),
-]
+_JOB = _struct("NewJob", _fields(JobSpec), task=_TASKS, uploads=_UPLOADS, secrets=_SECRETS)
+NewJob = Annotated[Keys, Shown(_JOB)]
+NewJobs = Annotated[list[Keys], Shown(GenericAlias(list, _JOB))]
 NewTasks = Annotated[Keys, Shown(_struct("NewTasks", [], task=_TASKS, uploads=_UPLOADS))]
 Resubmission = Annotated[
     Keys,

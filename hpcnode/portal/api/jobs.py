@@ -14,12 +14,13 @@ from hpcnode.model.views import FailureGroup, JobStats, JobView, TaskView, Why
 from hpcnode.portal import limits
 from hpcnode.portal.answers import Download, ListPage
 from hpcnode.portal.api import job_keys
-from hpcnode.portal.api.submitting import AcceptedJob, Secrets, accepted
+from hpcnode.portal.api.submitting import AcceptedJob, Secrets, accepted, modify_job
 from hpcnode.portal.head_access import UserConnection as Head
-from hpcnode.portal.route import Id, Index, Limit, Name, PastTime
+from hpcnode.portal.route import Duration, Id, Index, Limit, Name, PastTime
 from hpcnode.protocol import requests as r
 from hpcnode.protocol.experiments import ListCommands, TaskCommand
 from hpcnode.protocol.gpus import ReadJobStats
+from hpcnode.protocol.instances import ModifyInstances
 
 States = Annotated[str, Meta(description="States, with commas.", examples=["Queued,Running"])]
 Indices = Annotated[str, Meta(description="Only these of the task's sweep.", examples=["1-9:2"])]
@@ -123,6 +124,40 @@ def list_tasks(
 
 def view_task(head: Head, job: Id, task: Id, index: Index | None = None) -> TaskView:
     return head.call(r.ViewTask(job, task, index))
+
+
+class TaskChanges(Struct, forbid_unknown_fields=True):
+    """A hold lets what runs go on. The time limit is for those that still wait."""
+
+    hold: bool | None = None
+    runtime: Duration | None = None
+
+
+def modify_tasks(
+    head: Head, job: Id, body: TaskChanges, task: Id | None = None, indices: Indices | None = None
+) -> JobView:
+    if body == TaskChanges():
+        raise BadInput("Nothing is to be changed.", "Give hold or runtime.")
+    runtime = None if body.runtime is None else kinds.LIMIT.read(body.runtime)
+    return head.call(ModifyInstances(instances(job, task, indices), body.hold, runtime))
+
+
+def _set_hold(head: Head, target: r.Instances, *, hold: bool) -> AcceptedJob:
+    if target.task is None:
+        return modify_job(head, target.job, {"hold": hold})
+    return accepted(r.Accepted(head.call(ModifyInstances(target, hold))))
+
+
+def hold_job(
+    head: Head, job: Id, task: Id | None = None, indices: Indices | None = None
+) -> AcceptedJob:
+    return _set_hold(head, instances(job, task, indices), hold=True)
+
+
+def release_job(
+    head: Head, job: Id, task: Id | None = None, indices: Indices | None = None
+) -> AcceptedJob:
+    return _set_hold(head, instances(job, task, indices), hold=False)
 
 
 class Finishing(Struct, forbid_unknown_fields=True):

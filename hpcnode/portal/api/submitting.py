@@ -59,6 +59,12 @@ def new_job(body: Keys) -> tuple[JobSpec, list[UploadedFile], dict[str, str]]:
     uploads = _take(body, "uploads", list[UploadedFile], [])
     secrets = _take(body, "secrets", dict[str, str], {})
     spec = job_keys.job_of(body)
+    for name, value in secrets.items():
+        if not name or {",", "=", "\0"} & set(name) or "\0" in value:
+            raise BadInput(
+                f"The secret {quoted(name)} cannot be a variable.",
+                "Its name may have no comma or =, and neither part a NUL.",
+            )
     if secrets:
         spec.secret = kinds.NAMES.read(list(dict.fromkeys([*(spec.secret or ()), *secrets])))
     return spec, uploads, secrets
@@ -99,14 +105,6 @@ def _changes(keys: Keys) -> tuple[JobSpec, list[str]]:
 def modify_job(head: Head, job: Id, body: job_keys.JobChanges) -> AcceptedJob:
     max_parallel = _take(body, "max_parallel", Count, None)
     return accepted(head.call(r.ModifyJob(job, *_changes(body), max_parallel=max_parallel)))
-
-
-def hold_job(head: Head, job: Id) -> AcceptedJob:
-    return modify_job(head, job, {"hold": True})
-
-
-def release_job(head: Head, job: Id) -> AcceptedJob:
-    return modify_job(head, job, {"hold": False})
 
 
 class Secrets(Struct, forbid_unknown_fields=True):

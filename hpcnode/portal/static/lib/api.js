@@ -9,6 +9,7 @@ const SHARED_SECONDS = 2; // how old an answer may be, which the portal then sha
 const AFTER_WRITE_MILLISECONDS = 3000;
 
 let wroteAt = -Infinity;
+let pollSeconds = 0;
 
 export class ApiError extends Error {
   /** `status` is 0 if no answer came. */
@@ -46,8 +47,14 @@ async function request(url, { headers, ...options }) {
     throw new ApiError(0);
   }
   setClock(response.headers.get("Date"));
+  pollSeconds = Number(response.headers.get("X-Poll-Interval") ?? pollSeconds);
   if (!response.ok) throw refusal(response.status, await response.json().catch(() => null));
   return response;
+}
+
+/** The portal asks for longer pauses when many pages are open. */
+export function leastPause() {
+  return pollSeconds;
 }
 
 /** What the user did may still be taking effect. */

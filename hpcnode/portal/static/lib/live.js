@@ -2,7 +2,7 @@
 //
 // Pages ask again and hold no stream open: a browser gives one host six connections, for all tabs.
 
-import { get, isAfterWrite } from "./api.js";
+import { get, isAfterWrite, leastPause } from "./api.js";
 import { changed } from "./signals.js";
 import { useEffect, useState } from "./ui.js";
 
@@ -37,7 +37,7 @@ export function useLoaded(key, load, every = OFTEN) {
         const data = await load(signal);
         if (signal.aborted) return;
         setState({ key, data });
-        if (isAfterWrite() && every < SELDOM) pause = EAGER;
+        pause = isAfterWrite() && every < SELDOM ? EAGER : Math.max(every, leastPause());
       } catch (error) {
         if (signal.aborted) return;
         setState((old) => ({ key, error, data: old.key === key ? old.data : undefined }));
