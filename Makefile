@@ -18,7 +18,7 @@ $(READY): pyproject.toml .ci/requirements.txt hpcnode/start.sh hpcnode/start.py 
 	touch $@
 
 demo: $(READY)
-	$(BIN)/hpcnode demo
+	$(BIN)/hpcnode demo $(ARGS)
 
 test: $(READY)
 	$(BIN)/pytest -n 4 -m "not slow"

@@ -34,7 +34,7 @@ def _start_portal(live):
 
 
 def _page_times(node_count, job_count, rounds):
-    """Milliseconds for what each page asks, as a user with one job sees a full cluster and a long queue."""
+    """Milliseconds for each page, as a user with one job sees a full cluster and a long queue."""
     with rig(with_node=False) as bench, bench.cluster.connect() as cluster:
         live, folder = bench.cluster, bench.folder / "nodes"
         folder.mkdir()
