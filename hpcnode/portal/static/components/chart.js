@@ -26,9 +26,9 @@ function options({ series, show, x, yLabel, isBinary, height = 170 }, width) {
   const line = { stroke: colour("line"), width: 1 };
   const axis = { stroke: colour("quiet"), grid: line, ticks: line };
   const xAxis = x ? { label: x.label, values: (_, ticks) => ticks.map(x.show), incrs: x.steps } : { space: 80, values: (_, ticks) => ticks.map(clock) };
-  const lastMinuteAtLeast = (_, low, high) => [Math.min(low, high - 60), high];
+  const lastMinuteAtLeast = ({ data: [times] }) => [Math.min(times[0], times.at(-1) - 60), times.at(-1)];
   const fromZero = (_, __, high) => [0, high * 1.1 || 1];
-  const padded = (_, low, high) => (low === high ? [low - 1, high + 1] : uPlot.rangeNum(low, high, 0.05, true));
+  const padded = ({ data: [xs] }) => (xs[0] < xs.at(-1) ? uPlot.rangeNum(xs[0], xs.at(-1), 0.05, true) : [(xs[0] ?? 0) - 1, (xs[0] ?? 0) + 1]);
   return {
     width,
     height,

@@ -7,6 +7,11 @@ import { Field, Filter } from "./fields.js";
 
 const EXAMPLES = { DURATION: "90m or 2d", SIZE: "512M or 4G", "MIN[-MAX]": "4 or 2-8", JOB: "7,8", N: "", NAME: "", TEXT: "" };
 
+/** A job and its task have some keys in common, which their options tell apart. */
+function labelOf(term) {
+  return words(term.option.replaceAll("-", " "));
+}
+
 function controlOf(term, usual) {
   const unset = ["", usual ? `Default: ${usual}` : "Default"];
   if (isFlag(term)) return { options: [unset, ["true", "Yes"], ["false", "No"]] };
@@ -24,7 +29,7 @@ function helpOf(term) {
 /** `texts` holds what was typed for each term, and `onChange` gets all of that again. */
 export function TermField({ term, texts, onChange, usual = term.default, ...rest }) {
   return html`
-    <${Field} label=${words(term.key)} help=${helpOf(term)} ...${controlOf(term, usual)} ...${rest}
+    <${Field} label=${labelOf(term)} help=${helpOf(term)} ...${controlOf(term, usual)} ...${rest}
       value=${texts[term.key]} onChange=${(text) => onChange({ ...texts, [term.key]: text })} />`;
 }
 
@@ -33,12 +38,12 @@ export function MoreTerms({ groups }) {
   const [isOpen, setOpen] = useState(false);
   const [wanted, setWanted] = useState("");
   const given = groups.flatMap(({ terms, texts }) => terms.filter((term) => texts[term.key]));
-  const matches = (term) => `${words(term.key)} --${term.option} ${term.help}`.toLowerCase().includes(wanted.trim().toLowerCase());
+  const matches = (term) => `${labelOf(term)} --${term.option} ${term.help}`.toLowerCase().includes(wanted.trim().toLowerCase());
   const found = groups.map((group) => ({ ...group, terms: group.terms.filter(matches) })).filter((group) => group.terms.length);
   return html`
     <details ontoggle=${(event) => setOpen(event.target.open)}>
       <summary>
-        More terms <span class="quiet small">${given.map((term) => words(term.key)).join(", ")}</span>
+        More terms <span class="quiet small">${given.map(labelOf).join(", ")}</span>
       </summary>
       ${isOpen && html`
         <div class="stack">

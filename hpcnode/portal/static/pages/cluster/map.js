@@ -2,12 +2,13 @@
 
 import { Bar, Legend } from "../../components/bars.js";
 import { Empty } from "../../components/status.js";
-import { Badge, toneOf } from "../../components/values.js";
+import { toneOf } from "../../components/values.js";
 import { address } from "../../lib/address.js";
 import { number, plural } from "../../lib/format.js";
 import { html, useMemo } from "../../lib/ui.js";
 import { useViewer } from "../../lib/viewer.js";
 
+const MOST_LARGE_TILES = 8;
 const MOST_PIPS = 16;
 // The letters of `node_map`. A digit is a Ready node, by the tenths of it that are held.
 const LETTERS = { 0: "good", F: "active", P: "warn", U: "bad", N: "other" };
@@ -22,10 +23,12 @@ function Tile({ node }) {
     <a class="tile" href=${address(["nodes", node.name])} title=${node.message}>
       <strong>${node.name}</strong>
       <${Bar} parts=${[["active", allocated.cores], [tone, free]]} whole=${capacity.cores} label="${allocated.cores} cores held" />
-      <span class="small quiet">${isReady ? `${free} of ${plural(capacity.cores, "core")} free` : html`<${Badge} state=${node.state} />`}</span>
+      ${isReady
+        ? html`<span class="small quiet words">${free} of ${plural(capacity.cores, "core")} free</span>`
+        : html`<span class="small toned ${tone}">${node.state}</span>`}
       ${pips.length > 0 && html`
         <span class="pips small quiet" role="img" aria-label="${allocated.gpus} of ${plural(capacity.gpus, "GPU")} held">
-          GPUs ${pips.map((pip) => html`<i class=${pip} />`)}
+          <span class="words">GPUs</span> ${pips.map((pip) => html`<i class=${pip} />`)}
         </span>`}
     </a>`;
 }
@@ -47,6 +50,6 @@ export function NodeMap({ overview }) {
   return html`
     ${letters.length > nodes.length
       ? html`<${Squares} letters=${letters} />`
-      : html`<div class="tiles">${nodes.map((node) => html`<${Tile} key=${node.name} node=${node} />`)}</div>`}
+      : html`<div class="tiles ${nodes.length > MOST_LARGE_TILES ? "compact" : ""}">${nodes.map((node) => html`<${Tile} key=${node.name} node=${node} />`)}</div>`}
     <${Legend} entries=${legend} />`;
 }
