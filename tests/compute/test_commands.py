@@ -53,6 +53,11 @@ def test_a_quoted_here_document_stays_literal():
     assert output_of("cat <<'E'\n$HOME `x` \\ {index}\nE\n: {item}") == b"$HOME `x` \\ 7\n"
 
 
+def test_a_number_can_stand_in_parentheses_in_arithmetic():
+    command = "echo $((({index} - 1) * (2 + (1<<{index})))) '{index}'; (printf %s {item})"
+    assert output_of(command) == b"780 7\n" + ITEM
+
+
 def test_other_braces_stay_as_typed():
     assert output_of("index=5; echo ${index} {index} {other} | awk '{print}'") == b"5 7 {other}\n"
     assert argv_of(["echo", "{index}"], sweep=False) == [b"echo", b"{index}"]

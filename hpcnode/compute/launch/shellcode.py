@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable
 
 _HERE_DOCUMENT = re.compile(r"""<<(-?)[ \t]*(?:'([^']+)'|"([^"]+)"|\\(\w+)|(\w+))""")
+_GROUP = "("  # in arithmetic, where it opens no subshell
+_ARITHMETIC = ("))", _GROUP)
 
 # Given a placeholder's match, the variable that holds its value; None leaves it as typed.
 Namer = Callable[[re.Match[str]], str | None]
@@ -28,10 +30,10 @@ def refer(code: str, placeholder: re.Pattern[str], name_of: Namer, *, as_word: b
             if inside == "'":
                 out.append(f"'\"{plain}\"'")
             else:
-                out.append(f'"{plain}"' if as_word and inside not in ('"', "))") else plain)
+                out.append(f'"{plain}"' if as_word and inside not in ('"', *_ARITHMETIC) else plain)
             at = found.end()
             continue
-        is_code = inside not in ("'", '"', "))")
+        is_code = inside not in ("'", '"', *_ARITHMETIC)
         if is_code and code[at] == "\n" and documents:
             out.append("\n")
             at += 1
@@ -57,8 +59,11 @@ def refer(code: str, placeholder: re.Pattern[str], name_of: Namer, *, as_word: b
 def _step(code: str, at: int, nesting: list[str]) -> int:
     """Pass one token, noting what it opens or closes."""
     inside, char = nesting[-1] if nesting else "", code[at]
-    if inside and code.startswith(inside, at):
+    if inside and code.startswith(")" if inside == _GROUP else inside, at):
         return at + len(nesting.pop())
+    if inside in _ARITHMETIC and char == "(":
+        nesting.append(_GROUP)
+        return at + 1
     if inside == "'":
         return at + 1
     if char == "\\":
