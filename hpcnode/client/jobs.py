@@ -11,7 +11,7 @@ from hpcnode.client import staging, submission, watching
 from hpcnode.client.connection import Connection
 from hpcnode.model import kinds
 from hpcnode.model.checks.validation import check_task
-from hpcnode.model.errors import BadInput, HpcnodeError, Refused
+from hpcnode.model.errors import BadInput, HpcnodeError, Refused, Unreachable
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import State
 from hpcnode.model.sweep import Sweep
@@ -256,7 +256,9 @@ def submit_all(connection: Connection, jobs: Iterable[Job]) -> list[Job]:
                 done += 1
     except HpcnodeError as error:
         cause = f"Job number {done + 1:,} of the {len(jobs):,} given: {error.cause}"
-        outcome = f" The {done:,} before it are queued, and none after it." if done else ""
+        outcome = " Those before it are queued." if done else ""
+        if isinstance(error, Unreachable):  # The request may have arrived.
+            outcome += " It and some after it may be queued, so look before you send them again."
         raise type(error)(cause, f"{error.remedy}{outcome}".strip()) from None
     return jobs
 

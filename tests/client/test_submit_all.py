@@ -50,7 +50,7 @@ def test_each_job_keeps_its_own_secrets_and_files(api, folder, monkeypatch):
 @pytest.mark.parametrize("mistake", [{"after": [10**9]}, {"template": "none"}])
 def test_a_refusal_names_the_job_and_leaves_the_rest_unsent(api, folder, mistake):
     jobs = [draft(api, project=folder.name, **terms) for terms in ({}, {}, mistake, {})]
-    with pytest.raises(hpcnode.Refused, match=r"number 3 of the 4 .* The 2 before it are queued"):
+    with pytest.raises(hpcnode.Refused, match=r"number 3 of the 4 .* Those before it are queued"):
         api.submit_all(jobs)
     assert [view.id for view in api.jobs(project=folder.name)] == [job.id for job in jobs[:2]]
     jobs[2].modify(**dict.fromkeys(mistake))

@@ -172,6 +172,50 @@ def test_cancelling_the_job_fails_every_call_that_is_not_done(api, folder):
 
 
 @pytest.mark.slow
+def test_calls_that_a_worker_gives_back_can_be_cancelled(api, folder):
+    def call(is_slow):
+        time.sleep(0.5 * is_slow)
+
+    with api.executor(workers=1) as pool:
+        list(pool.map(call, [False] * 100))
+        blocker = pool.submit(gated(folder), "first")
+        futures = [pool.submit(call, True) for _ in range(100)]
+        (folder / "go").touch()
+        blocker.result(PATIENCE)
+        wait_until(lambda: futures[0].running() or futures[0].done())
+        pool.shutdown(wait=False, cancel_futures=True)
+    assert sum(future.cancelled() for future in futures) > 90
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [None, 1])
+def test_a_callback_that_exits_stops_no_other_call(api, folder, workers):
+    with api.executor(workers=workers) as pool:
+        first = pool.submit(gated(folder), "first")
+        first.add_done_callback(lambda _: sys.exit(1))
+        (folder / "go").touch()
+        assert first.result(PATIENCE) == "first"
+        assert pool.submit(abs, -1).result(PATIENCE) == 1
+
+
+@pytest.mark.slow
+def test_ctrl_c_drops_the_calls_that_wait(api, folder):
+    code = f"""import hpcnode, os, signal, time
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def call(caller):
+    if not os.path.exists("interrupted"):
+        open("interrupted", "w")
+        os.kill(caller, signal.SIGINT)
+    time.sleep(0.5)
+cluster = hpcnode.connect({api._connection.address!r})
+with cluster.executor(workers=1, project={folder.name!r}) as pool:
+    [pool.submit(call, os.getpid()) for _ in range(1000)][-1].result()"""
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=PATIENCE)
+    assert ended.stderr.endswith(b"KeyboardInterrupt\n")
+    assert [view.state for view in api.jobs(project=folder.name)] == ["Finished"]
+
+
+@pytest.mark.slow
 def test_workers_that_cannot_start_say_why(api):
     with api.executor(workers=1, env={"PYTHONHOME": "/no/such/folder"}) as pool:
         error = pool.submit(print).exception(PATIENCE)

@@ -32,7 +32,7 @@ class CallQueue:
         self.has_news = threading.Condition(self.lock)  # wakes the thread that sizes the job
         self.reruns = reruns
         self.unsettled = 0
-        self.is_shut = False
+        self.is_shut = self.cancels_waiting = False
         self.failure: HpcnodeError | None = None
         self.waiting: deque[PendingCall] = deque()
         self._seconds: dict[Hashable, float] = {}  # that a call has lately taken, by function
@@ -67,11 +67,15 @@ class CallQueue:
                 self.has_news.notify_all()
 
     def put_back(self, calls: Sequence[PendingCall]) -> None:
+        for call in calls:
+            call.future.wait_again()
         with self.lock:
             self.waiting.extendleft(reversed(calls))
             self.has_calls.notify(len(calls))
         if self.failure:
             self.fail(self.failure)
+        elif self.cancels_waiting:
+            self.cancel_waiting()
 
     def fail(self, failure: HpcnodeError) -> None:
         """No worker will come any more."""
@@ -80,6 +84,15 @@ class CallQueue:
             calls, self.waiting = self.waiting, deque()
         for call in calls:
             self.settle(call, type(failure)(*failure.args), is_error=True)
+
+    def cancel_waiting(self) -> None:
+        """Also those that workers give back from now on."""
+        with self.lock:
+            self.cancels_waiting = True
+            calls, self.waiting = self.waiting, deque()
+        for call in calls:
+            call.future.cancel()
+            self.settle(call, None, is_error=False)
 
     def drop_cancelled(self) -> None:
         with self.lock:

@@ -1,16 +1,19 @@
 """What both executors need: their terms, the script that starts Python, and their futures."""
 
+import logging
 import shlex
 import sys
 from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from concurrent.futures import Future
+from concurrent.futures._base import PENDING
 from typing import Any
 
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.terms import read_terms, terms_of
 from hpcnode.model.text import portable
+
+log = logging.getLogger(__name__)
 
 _SIZES = ("cores", "nodes", "sockets")
 _NOT_FOR_CALLS = (
@@ -75,10 +78,18 @@ class CallFuture(Future[Any]):
             self.set_running_or_notify_cancel()
         return not self.cancelled()
 
+    def wait_again(self) -> None:
+        """Its worker has given it back, so it can be cancelled. `Future` has no call for that."""
+        with self._condition:
+            self._state, self._has_begun = PENDING, False
+
     def settle(self, value: Any, *, is_error: bool) -> None:
-        self.begin()
-        with suppress(InvalidStateError):  # its owner cancelled it
+        if not self.begin():
+            return
+        try:
             if is_error:
                 self.set_exception(value)
             else:
                 self.set_result(value)
+        except BaseException:  # `Future` lets `SystemExit` through, and other calls need us.
+            log.exception("A callback of %r failed.", self)

@@ -79,13 +79,14 @@ class WorkerPoolExecutor(Executor):
         lists = super().map(worker.call_each, repeat(fn), chunks, timeout=timeout, **options)
         return chain.from_iterable(lists)
 
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # Local workers would have had the signal too, and stopped.
+        self.shutdown(cancel_futures=kind is KeyboardInterrupt)
+
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._shut()
         if cancel_futures:
-            with self._queue.lock:
-                waiting = list(self._queue.waiting)
-            for call in waiting:
-                call.future.cancel()
+            self._queue.cancel_waiting()
         self._queue.drop_cancelled()
         if wait:
             self._job.join()
