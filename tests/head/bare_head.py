@@ -9,11 +9,12 @@ import trio
 from hpcnode.head.apply import apply, job_from, prepare, recover
 from hpcnode.head.core.nodes import results, sessions
 from hpcnode.head.events.batches import BatchEnded, Committed
-from hpcnode.head.events.jobs import AdmittedJob, CancelJob, NewJob, NewTasks, Parents
+from hpcnode.head.events.jobs import AdmittedJob, CancelJob, NewJob, NewTasks, Parents, RequeueJob
 from hpcnode.head.state.callers import Caller, Role
 from hpcnode.head.state.records import NodeRecord, Stored
 from hpcnode.head.store import reads, writes
-from hpcnode.model.checks.checked import check_added, check_new
+from hpcnode.head.views import selection
+from hpcnode.model.checks.checked import check_added, check_change, check_new
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.specs import JobSpec, Origin
@@ -85,6 +86,17 @@ class BareHead:
 
     def cancel(self, job, task=None, **options):
         apply(self.state, CancelJob(OWNER, Cancel(Instances(job.id, task), **options)))
+
+    def requeuing(self, job, task=None):
+        """The event. A job that is done is read from the store, as `loaded`."""
+        job = self.state.jobs.by_id.get(job.id) or self.stored(job)
+        admitted = AdmittedJob(check_change(job.record.spec, selection.task_specs(job)))
+        return RequeueJob(OWNER, Instances(job.id, task), admitted, loaded=job)
+
+    def requeue(self, job, task=None):
+        event = self.requeuing(job, task)
+        apply(self.state, event)
+        return event.loaded
 
     def end_what_is_leased(self, most=None):
         for lease_id, pool in list(self.node.leases.items())[:most]:

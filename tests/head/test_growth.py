@@ -8,9 +8,12 @@ import pytest
 import trio
 
 from hpcnode.head.apply import apply, recover
+from hpcnode.head.core import counterparts
+from hpcnode.head.core import tasks as core_tasks
 from hpcnode.head.store import reads
+from hpcnode.head.views import batches
 from hpcnode.model.checks.validation import check_task_set
-from hpcnode.model.errors import BadInput
+from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.limits import MIB
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.settings.config import HeadConfig
@@ -134,6 +137,78 @@ def test_a_halt_stores_nothing_for_untouched_tasks_and_they_read_back_the_same(o
     assert not (job.open_instances or job.requirements or job.ready)
     assert job.record.cancelled == sum(len(each.progress.cancelled) for each in job.tasks)
     assert [each.progress for each in head.stored(job).tasks] == [t.progress for t in job.tasks]
+
+
+@pytest.mark.parametrize("is_done", [False, True])
+def test_a_requeue_after_a_halt_stores_nothing_for_untouched_tasks(is_done):
+    head = BareHead()
+    job = head.submit([*named(150), task("s", "t149", sweep=parse_sweep("1-9"))])
+    head.cancel(job)
+    if is_done:
+        head.run(job)
+    job = head.requeue(job, 70)
+    head.commit()
+    job = head.requeue(job)
+    assert len(head.commit().progress) <= 20
+    assert [each.progress for each in head.stored(job).tasks] == [t.progress for t in job.tasks]
+    head.run(job)
+    assert (job.record.state, job.record.finished) == (State.FINISHED, 159)
+
+
+def test_one_task_is_requeued_without_linking_the_others_again():
+    calls = []
+    for count in (200, 2000):
+        head = BareHead()
+        job = head.submit([*named(count), task("last", "t5")], hold=True)
+        head.cancel(job)
+        head.commit()
+        event = head.requeuing(job, 6)
+        with counting() as work:
+            apply(head.state, event)
+        calls.append(work.calls)
+    assert calls[1] < 1.5 * calls[0]
+
+
+@pytest.mark.parametrize("is_chain", [False, True])
+@pytest.mark.parametrize("meanwhile", ["nothing", "restart", "requeue"])
+def test_a_failure_reaches_many_dependents_over_several_commits(monkeypatch, is_chain, meanwhile):
+    monkeypatch.setattr(core_tasks, "_FAILURES_AT_ONCE", 10)
+    head = BareHead()
+    job = head.submit([task("t0"), *(task(f"t{n + 1}", f"t{n * is_chain}") for n in range(60))])
+    head.cancel(job, 1)
+    head.end_what_is_leased()
+    assert 0 < job.record.failed <= 20
+    if meanwhile == "requeue":
+        head.requeue(job, 1)
+        head.commit()
+        head.run(job)
+        assert job.record.finished == 61
+        return
+    if meanwhile == "restart":
+        head.restart()
+    while head.state.jobs.by_id:
+        assert batches.next_wake(head.state) == head.state.now
+        assert 0 < len(head.commit().progress) <= 10 and not head.node.leases
+    assert head.stored(job).record.failed == 60
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_requeue_agrees_with_linking_the_whole_job(seed):
+    head, choose = BareHead(), random.Random(seed)
+    job = head.submit([task()], hold=True, fail_dependent_tasks=seed > 1)
+    for _ in range(40):
+        with suppress(BadInput):
+            head.add(job, _random_task(choose))
+    for _ in range(20):
+        with suppress(Refused):
+            choose.choice((head.cancel, head.requeue))(job, choose.randint(2, len(job.tasks)))
+        head.commit()
+        anew = head.stored(job)
+        counterparts.recheck(head.state, anew)
+        assert job.requirements == anew.requirements
+        for ours, other in zip(job.tasks, anew.tasks, strict=True):
+            assert (ours.awaited, ours.ready_count) == (other.awaited, other.ready_count)
+            assert bool(ours.failed_dependency) == bool(other.failed_dependency)
 
 
 def test_a_job_that_waits_for_many_looks_at_each_once():

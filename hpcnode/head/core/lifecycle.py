@@ -40,6 +40,7 @@ def leave(state: HeadState, job: JobEntry) -> None:
     if not state.jobs.count_of[owner]:
         del state.jobs.count_of[owner]
     state.jobs.timers.cancel(job.id)
+    state.jobs.to_fail.pop(job.id, None)
     state.sites.declined.pop(job.id, None)
     series.forget(state, job)
     counterparts.stop_following(state, job)

@@ -100,6 +100,8 @@ def _enter_job(state: HeadState, job: JobEntry, allocation_row: bytes | None) ->
     record = job.record
     lifecycle.enter(state, job)
     state.jobs.touched[job.id] = job
+    if left := [task for task in job.tasks if task.failed_dependency and task.progress.pending]:
+        state.jobs.to_fail[job.id] = left
     for other, term in record.waits_for or ():
         if term in JOB_DEPENDENCIES:
             state.jobs.dependents.setdefault(other, set()).add(job.id)

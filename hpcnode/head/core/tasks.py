@@ -1,7 +1,7 @@
 """Instances of tasks: which could run now, how they end, and what follows for dependents."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from math import inf
 
@@ -22,6 +22,8 @@ from hpcnode.model.text import quoted
 from hpcnode.scheduler.demands import memory_classes, requirement_of
 
 LINKING_TERMS = frozenset({"fail_dependent_tasks", "after_each"})  # of a job, which `link` reads
+
+_FAILURES_AT_ONCE = 2000  # of dependents, so that others are served while a failure spreads
 
 _shared_slot_type = lru_cache(maxsize=4096)(SlotType)
 
@@ -120,10 +122,36 @@ def relink(state: HeadState, job: JobEntry) -> None:
     """Build the indexes anew, after ended instances have been opened again."""
     job.groups, job.requirements, job.ready, job.stale_demand = {}, {}, {}, True
     job.longest_attempt, job.has_held_instances = 0.0, False
+    state.jobs.to_fail.pop(job.id, None)
     for task in job.tasks:
         task.ready_count, task.blocked, task.awaited, task.failed_dependency = 0, None, 0, None
     link(job, job.record.spec)
     review(state, job, [task for task in job.tasks if task.failed_dependency])
+
+
+def relink_around(state: HeadState, job: JobEntry, reopened: Collection[TaskEntry]) -> None:
+    """As `relink`, but it looks only at these tasks, their namesakes and their dependents."""
+    affected, job.stale_demand = set(reopened), True
+    for name in dict.fromkeys(task.spec.name for task in reopened if task.spec.name):
+        group = job.groups[name]
+        ended = [task for task in group.members if task.has_ended]
+        group.unended = len(group.members) - len(ended)
+        group.failed = next((t for t in ended if t.progress.failed or t.progress.cancelled), None)
+        affected.update(group.dependents, group.dependents_each)
+    fails_dependents = job.record.spec.fail_dependent_tasks is not False
+    in_order = sorted(affected, key=lambda task: task.id)
+    for task in in_order:
+        groups = [job.groups[name] for name in task.spec.depend or ()]
+        task.awaited = sum(bool(group.unended) for group in groups)
+        if fails_dependents:
+            task.failed_dependency = next((group.failed for group in groups if group.failed), None)
+        if task.blocked is not None:
+            task.blocked = RangeSet.span(0, task.progress.size)  # until it is rechecked
+            recheck_later(job, [task])
+    review(state, job, [task for task in in_order if task.is_basic])
+    for task in reversed(in_order):  # They had their turn before those that still wait.
+        if task.ready_count and task in reopened:
+            job.ready[task.slot_type].tasks.move_to_end(task.id, last=False)
 
 
 def retype(state: HeadState, job: JobEntry) -> None:
@@ -299,12 +327,17 @@ def _note_end(job: JobEntry, group: TaskGroup, task: TaskEntry) -> list[TaskEntr
 
 def review(state: HeadState, job: JobEntry, tasks: list[TaskEntry]) -> None:
     """Count each task as ready, or fail it if it can never run. A loop, since chains are long."""
-    todo = tasks[::-1]
+    todo, failures = tasks[::-1], 0
     while todo:
         task = todo.pop()
         failed = task.failed_dependency if task.progress.pending else None
         if failed is None or job.record.ending:
             update_ready(job, task)
+            continue
+        failures += 1
+        if failures > _FAILURES_AT_ONCE:
+            update_ready(job, task)
+            state.jobs.to_fail.setdefault(job.id, []).append(task)
             continue
         what = "failed" if failed.progress.failed else "was cancelled"
         message = (
@@ -314,9 +347,29 @@ def review(state: HeadState, job: JobEntry, tasks: list[TaskEntry]) -> None:
         todo += _end(state, job, task, pending, State.FAILED, Cause.DEPENDENCY, message, None)[::-1]
 
 
+def fail_more_dependents(state: HeadState, job: JobEntry) -> None:
+    """Some of those that `review` has left. It is called once in each batch."""
+    left = state.jobs.to_fail.pop(job.id)
+    if rest := left[_FAILURES_AT_ONCE:]:
+        state.jobs.to_fail[job.id] = rest
+    review(state, job, left[:_FAILURES_AT_ONCE])
+    state.touch(job)
+
+
+def reopen_untouched(state: HeadState, job: JobEntry, untouched: list[TaskEntry]) -> None:
+    """All that `end_untouched` has cancelled, by taking back its notes. Then call `relink`."""
+    for task in untouched:
+        job.record.cancelled -= task.progress.size
+        task.progress.reopen_untouched()
+    job.record.halts = ()
+    tell_followers(state, job)
+
+
 def reopen(state: HeadState, job: JobEntry, task: TaskEntry, positions: RangeSet) -> None:
-    """Take back the bad outcome of instances. The caller places them, and then calls `relink`."""
-    progress = task.progress
+    """Take back the bad outcome of instances. The caller places them, and then relinks."""
+    progress, requirement = task.progress, task.slot_type.requirement
+    if task.has_ended:
+        job.requirements[requirement] = job.requirements.get(requirement, 0) + 1
     job.record.failed -= len(progress.failed & positions)
     job.record.cancelled -= len(progress.cancelled & positions)
     progress.failed.remove_all(positions)

@@ -194,6 +194,10 @@ class Progress(Struct, kw_only=True, omit_defaults=True, gc=False):
         self.ended, self.ended_at = self.size, halt.at
         self.cause, self.message = halt.cause, halt.message
 
+    def reopen_untouched(self) -> None:
+        self.pending, self.cancelled = self.cancelled, self.pending
+        self.ended, self.ended_at, self.cause, self.message = 0, None, None, ""
+
 
 class LeaseRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     id: int

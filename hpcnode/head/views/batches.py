@@ -9,6 +9,8 @@ def tick_interval(state: HeadState) -> float:
 
 def next_wake(state: HeadState) -> float:
     """When a batch is due even if nothing happens."""
+    if any(job not in state.quarantine.aside for job in state.jobs.to_fail):
+        return state.now
     moment = min(state.nodes.ticked_at + tick_interval(state), state.sites.wake_at)
     if state.queue.replan and not state.usage.disk_is_full:
         moment = min(moment, max(state.queue.plan_from, state.now + 0.05))

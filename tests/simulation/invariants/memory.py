@@ -19,6 +19,7 @@ def _check_indexes(state):
     grid = state.sites
     indexes = {
         "timers": state.jobs.timers,
+        "dependents to fail": state.jobs.to_fail,
         "dependents": set().union(*state.jobs.dependents.values()),
         "followers": set().union(*state.jobs.followers.values()),
         "series": set().union(*grid.series_waiting.values()),

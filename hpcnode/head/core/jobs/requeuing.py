@@ -35,6 +35,7 @@ class _RequeuePlan:
     restart: dict[TaskEntry, RangeSet]  # running ones
     leased: dict[TaskEntry, RangeSet]
     barred: int  # how many may be neither
+    untouched: list[TaskEntry]  # to open again too; only the notes of halts say that they ended
 
     @property
     def warnings(self) -> list[str]:
@@ -61,12 +62,15 @@ def requeue(
     plan = _plan(job, target, failed_only=failed_only)
     _check_plan(state, job, terms, plan, target, parents)
 
+    has_stale_groups = record.state.has_ended and job.id in state.jobs.by_id  # after a halt
     if job.id not in state.jobs.by_id:
         lifecycle.enter(state, job)
     if has_new_terms:
         modifying.set_terms(state, job, terms, parents)
         _add_dependents(job, plan.again)  # The new terms may have failed more of them.
     record.spec = terms
+    if plan.untouched:
+        tasks.reopen_untouched(state, job, plan.untouched)
     _reopen(state, job, plan.again, plan.restart, plan.leased)
     if record.state.has_ended and job.run is None:
         queueing.queue(state, job, parents)
@@ -76,9 +80,12 @@ def requeue(
         transitions.move(state, job, Phase.REQUEUING)
     elif target.task is None and plan.restart and not record.spec.immediate:
         transitions.move_if_legal(state, job, Phase.REQUEUING)
-    if plan.again:
+    if plan.again or plan.untouched:
         queueing.queue_growth_last(state, job)
-    tasks.relink(state, job)
+    if has_stale_groups or plan.untouched or 2 * len(plan.again) > len(job.tasks):
+        tasks.relink(state, job)
+    else:
+        tasks.relink_around(state, job, plan.again)
     counterparts.follow(state, job, parents)
     state.touch(job)
     modifying.set_tasks(state, job, spec.tasks)
@@ -96,9 +103,13 @@ def _check_phase(state: HeadState, job: JobEntry, spec: JobSpec) -> None:
 
 
 def _plan(job: JobEntry, target: Instances, *, failed_only: bool) -> _RequeuePlan:
+    candidates, untouched, halts = selection.each_chosen(job, target, 1), [], job.record.halts
+    if halts and not (target.task or failed_only or any(halt.is_finished for halt in halts)):
+        untouched = [t for t in job.tasks if not t.is_touched and t.progress.cancelled]
+        candidates = ((t, RangeSet.span(0, t.progress.size)) for t in job.tasks if t.is_touched)
     chosen = {
         task: positions
-        for task, positions in selection.each_chosen(job, target, first_task=1)
+        for task, positions in candidates
         if task.is_basic and (task.leased or task.progress.failed or task.progress.cancelled)
     }
     leased: dict[TaskEntry, RangeSet] = {}
@@ -112,7 +123,7 @@ def _plan(job: JobEntry, target: Instances, *, failed_only: bool) -> _RequeuePla
             chosen[task] = chosen[task] - finished
     again, restart, barred = _sort_out(chosen, leased, failed_only=failed_only)
     _add_dependents(job, again)
-    return _RequeuePlan(again, restart, leased, barred)
+    return _RequeuePlan(again, restart, leased, barred, untouched)
 
 
 def _check_plan(
@@ -125,16 +136,17 @@ def _check_plan(
 ) -> None:
     record = structs.replace(job.record, spec=terms)
     allocates_again = terms.run_until_canceled and record.state.has_ended and target.task is None
-    if not (plan.again or plan.restart or allocates_again):
+    reopened = [*plan.again, *plan.untouched]
+    if not (reopened or plan.restart or allocates_again):
         if plan.barred:
             raise Refused(plan.warnings[0], "Submit a new job if it is safe to run that again.")
         raise Refused(f"Job {job.id} has nothing failed, cancelled or running there to requeue.")
     if record.state.has_ended:
         checks.check_parents(state, record, parents)
         limit_checks.check_queue_has_room(state, record)
-    if plan.again or record.state.has_ended:
-        samples = new_tasks.samples(terms, list(plan.again))
-        needs = job.requirements | {task.slot_type.requirement: 1 for task in plan.again}
+    if reopened or record.state.has_ended:
+        samples = new_tasks.samples(terms, reopened)
+        needs = job.requirements | {task.slot_type.requirement: 1 for task in reopened}
         checks.check_fits(state, record, samples, needs)
     if job.id not in state.jobs.by_id:
         checks.check_room_for_job(state, record.owner)

@@ -42,7 +42,7 @@ def advance(state: HeadState, job: JobEntry) -> None:
         _end_if_due(state, job)
     if state.config.limits:
         counting.follow_job(state, job)
-    if job.stale_demand:
+    if job.stale_demand and not (record.ending and not job.lease_pools()):  # It asks for no more.
         _rebuild_demand(state, job)
     if job.run and record.phase is Phase.RUNNING:
         _advance_run(state, job, job.run)
@@ -120,6 +120,8 @@ def _is_free_to_start(state: HeadState, job: JobEntry) -> bool:
     if spec.hold or record.waits_for or record.held_until or storage.must_wait(state, job):
         return False
     if record.owner in state.access.suspensions or job.has_only_blocked_instances:
+        return False
+    if job.id in state.jobs.to_fail and not job.ready:
         return False
     return series.site_for(state, job) in (LOCAL, ANY) and not far_apps.must_leave(state, spec)
 

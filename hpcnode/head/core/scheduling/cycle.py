@@ -9,6 +9,7 @@ from hpcnode.head.core import (
     preemption,
     replies,
     storage,
+    tasks,
     transitions,
 )
 from hpcnode.head.core.handlers import on
@@ -68,6 +69,9 @@ def schedule(state: HeadState) -> None:
         rationing.watch_hours(state)
     for job_id in state.jobs.timers.take_due(state.now):
         state.touch(state.jobs.by_id[job_id])
+    for job_id in [job for job in state.jobs.to_fail if job not in state.quarantine.aside]:
+        with WorkingOn(job_id):
+            tasks.fail_more_dependents(state, state.jobs.by_id[job_id])
     advance_touched(state)
     for _ in range(_PASSES):
         if not state.queue.replan or state.now < state.queue.plan_from or state.usage.disk_is_full:

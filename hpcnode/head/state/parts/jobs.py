@@ -36,6 +36,7 @@ class Jobs:
     lost_by_restore: Table[LostJob] = field(
         default_factory=lambda: Table("lost_by_restore", LostJob)
     )
+    to_fail: dict[int, list[TaskEntry]] = field(default_factory=dict)  # dependents, a few a batch
 
     # What this batch has done. Dicts keep order, so that a replay is exact.
     touched: dict[int, JobEntry] = field(default_factory=dict)
