@@ -9,7 +9,7 @@ const EXAMPLES = { DURATION: "90m or 2d", SIZE: "512M or 4G", "MIN[-MAX]": "4 or
 
 /** A job and its task have some keys in common, which their options tell apart. */
 function labelOf(term) {
-  return words(term.option.replaceAll("-", " "));
+  return term.label ?? words(term.option.replaceAll("-", " "));
 }
 
 function controlOf(term, usual) {

@@ -18,6 +18,11 @@ const FIRST = [
   { of: "job", key: "runtime", label: "Time limit", help: "Such as 2h. Short jobs start sooner." },
 ];
 
+/** “Cores” among the first terms are the task's. */
+function toldApart(term) {
+  return term.option === "cores" ? { ...term, label: "Cores of the whole job" } : term;
+}
+
 function limitText(limit) {
   return [
     limit.mandatory && "needed",
@@ -49,7 +54,7 @@ export function Needs({ draft, change, terms }) {
     }
   }
   const isOffered = (of, { key, option }) => option && !ELSEWHERE[of].includes(key) && !first.some((each) => each.of === of && each.key === key);
-  const group = (of, title) => ({ title, terms: terms[of].filter((term) => isOffered(of, term)), usual: (term) => usual(of, term), ...bound(of) });
+  const group = (of, title) => ({ title, terms: terms[of].filter((term) => isOffered(of, term)).map(toldApart), usual: (term) => usual(of, term), ...bound(of) });
   const names = templates.map(({ name }) => [name === "Default" ? "" : name, name]);
   return html`
     ${(templates.length > 1 || fallback.limits) && html`
