@@ -29,8 +29,9 @@ def _options(config: HeadConfig) -> list[str]:
 
 
 class PortalProcess:
-    def __init__(self, head: Head, socket: str) -> None:
-        self._head, self._socket = head, socket
+    def __init__(self, head: Head, socket: str, nursery: trio.Nursery) -> None:
+        """`nursery` outlives the head's role, so that no switch-over waits for the portal's end."""
+        self._head, self._socket, self._nursery = head, socket, nursery
         self._options: list[str] = []
         self._scope = trio.CancelScope()
         self._turn = trio.Lock()  # The old process must give up its port first.
@@ -43,7 +44,10 @@ class PortalProcess:
             self._options, self._scope = _options(config), trio.CancelScope()
             self._head.engine.set_fault("portal", "")
             if self._options:
-                self._head.spawn(self._keep_running, self._options, self._scope)
+                self._nursery.start_soon(self._keep_running, self._options, self._scope)
+
+    def stop(self) -> None:
+        self._scope.cancel()
 
     async def _keep_running(self, options: list[str], scope: trio.CancelScope) -> None:
         argv = [*installation.own_command(), "portal", f"--scheduler={self._socket}", *options]

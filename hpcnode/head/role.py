@@ -100,6 +100,7 @@ async def _take_place(
         await listeners.open(record.port)
         pair.addresses = listeners.addresses
         await pair.load_keys()
+        pair.stored = (await position_of(database)).sequence
     pair.handle(TimePassed())
     nursery.start_soon(pair.tick_for_ever)
     return pair
@@ -140,7 +141,10 @@ async def _lead(
             start_federation(head)
             head.part(Notifier).wake()
             report_start(head)
-            await reloading.follow(head, reloads)
+            try:
+                await reloading.follow(head, reloads)
+            finally:
+                head.part(PortalProcess).stop()
     finally:
         pair.config = engine.config
 
@@ -180,7 +184,7 @@ async def _listen(
 ) -> None:
     kept = head.state.cluster.identity
     await listeners.open(pair.record.port or int(kept.get("port", 0)))
-    head.add_part(PortalProcess(head, listeners.path))
+    head.add_part(PortalProcess(head, listeners.path, pair.nursery))
     head.addresses = pair.addresses = listeners.addresses
     pair.change_record(port=listeners.port)
     head.engine.apply(Listening(kept.get("name") or host_name(), listeners.port))

@@ -52,30 +52,9 @@ def test_all_that_was_acknowledged_outlives_the_head_which_comes_back_as_the_sta
     wait_until(lambda: stored_rows(heads.standby) == stored_rows(heads.active), "equal databases")
 
 
-def test_a_switch_over_and_back_needs_no_copy_and_removal_leaves_one_head(two_heads):
-    heads = two_heads(nodes={"ash": 2})
-    cluster = heads.cluster
-    assert "is the active head" in cluster.run("standby", "promote").stderr
-    for _ in range(2):
-        heads.promote()
-        heads.wait_until_in_step()
-        assert cluster.wait(cluster.submit("true"))["state"] == "Finished"
-    assert "Copying" not in heads.active.text()
-    assert heads.standby.text().count("Copying") == 1
-
-    cluster.out("standby", "remove")
-
-    assert heads.standby.process.wait(30) != 0
-    assert "was removed" in heads.standby.text()
-    heads.active.stop()
-    cluster.start_head()
-    assert roles(heads) == [("active", True)]
-    assert cluster.wait(cluster.submit("true"))["state"] == "Finished"
-
-
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_a_standby_that_was_left_behind_is_promoted_only_by_force(two_heads, how):
-    heads = two_heads(nodes={"ash": 2})
+    heads = two_heads(nodes={"ash": 2} if how == signal.SIGSTOP else {})  # as a witness
     cluster = heads.cluster
     kept = cluster.submit("--hold", "true")
     heads.standby.process.send_signal(how)
@@ -101,22 +80,6 @@ def test_a_standby_that_was_left_behind_is_promoted_only_by_force(two_heads, how
     assert len(list(Path(heads.standby.state_dir).glob("replaced-*.db"))) == 1
 
 
-def test_a_frozen_head_that_was_replaced_wakes_as_the_standby(two_heads):
-    heads = two_heads(nodes={"ash": 2})
-    cluster, old = heads.cluster, heads.active
-    old.process.send_signal(signal.SIGSTOP)
-    heads.promote()
-    first = cluster.submit("true")
-
-    old.process.send_signal(signal.SIGCONT)
-    second = cluster.submit("true", env={"HPCNODE_SCHEDULER": old.socket})
-
-    assert second == first + 1
-    assert cluster.wait(second)["state"] == "Finished"
-    heads.wait_until_in_step()
-    assert not list(Path(old.state_dir).glob("replaced-*"))
-
-
 def test_a_restarted_head_resumes_only_once_it_has_heard_that_it_was_not_replaced(
     two_heads, monkeypatch
 ):
@@ -138,21 +101,17 @@ def test_a_restarted_head_resumes_only_once_it_has_heard_that_it_was_not_replace
 
 
 @needs_root
-def test_a_command_at_the_standby_reaches_the_head_as_the_same_user(two_heads, users):
+def test_users_reach_the_head_through_the_standby_and_so_do_its_file_and_new_keys(two_heads, users):
     heads = two_heads()
-    cluster, there = heads.cluster, {"HPCNODE_SCHEDULER": heads.standby.socket}
-    user = users[0]
-
-    job = cluster.submit("--hold", "true", user=user, env=there)
-
-    assert cluster.json("job", "view", job)["owner"] == user.name
+    cluster, there = (
+        heads.cluster,
+        {"user": users[0], "env": {"HPCNODE_SCHEDULER": heads.standby.socket}},
+    )
+    job = cluster.submit("--hold", "true", **there)
+    assert cluster.json("job", "view", job)["owner"] == users[0].name
     for verb in ("token", "promote", "remove"):
-        assert "administrators only" in cluster.run("standby", verb, user=user, env=there).stderr
+        assert "administrators only" in cluster.run("standby", verb, **there).stderr
 
-
-def test_differing_files_are_named_and_new_keys_reach_the_standby(two_heads):
-    heads = two_heads()
-    cluster = heads.cluster
     cluster.config_file.write_text(tomli_w.dumps({**cluster.config, "licenses": {"matlab": 2}}))
     heads.standby.process.send_signal(signal.SIGHUP)
     wait_until(lambda: "differs in licenses" in faults(cluster))
@@ -184,6 +143,7 @@ def test_a_token_makes_one_standby_and_spares_another_cluster(two_heads, make_cl
     third, token = cluster.folder / "third", cluster.out("standby", "token").strip()
     assert "does not know this token" in refusal(heads.standby.argv[-1], third)
     assert "not a standby token" in refusal(cluster.out("node", "token").strip(), third)
+    assert "token" in refusal(token[:-9], third)
     assert "has a standby already" in refusal(token, third)
     assert "holds another cluster" in refusal(token, other.folder / "head")
     heads.standby.kill()

@@ -43,9 +43,15 @@ def test_a_mistake_is_refused_with_its_cause(read, lines, cause):
 
 
 def test_only_what_would_change_at_a_take_over_counts_as_a_difference(read):
-    own = settings.digests(read('listen = "a:1"\n[failover]\netcd = ["http://a", "http://b"]'))
-    alike = settings.digests(read('listen = "b:1"\n[failover]\netcd = ["http://b", "http://a"]'))
+    own = settings.digests(
+        read('listen = "a:1"\nportal = "127.0.0.1:1"\n[failover]\netcd = ["http://a", "http://b"]')
+    )
+    alike = settings.digests(
+        read('listen = "b:1"\nportal = "127.0.0.2:1"\n[failover]\netcd = ["http://b", "http://a"]')
+    )
     other = settings.digests(read('admin_group = "wheel"\n[params]\ngrace_period = "9s"'))
 
     assert settings.difference(own, alike, "b") == ""
-    assert "in admin_group, failover, params.grace_period," in settings.difference(own, other, "b")
+    assert "in admin_group, failover, params.grace_period, portal," in settings.difference(
+        own, other, "b"
+    )

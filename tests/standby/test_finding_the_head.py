@@ -1,11 +1,15 @@
 """Nodes, logins and sites learn of a standby by themselves, and follow when it takes over."""
 
+import hashlib
 import json
 import re
 import shutil
 import signal
+import socket
 import subprocess
+import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 import trio
@@ -14,9 +18,11 @@ import hpcnode
 from hpcnode.compute.connection.membership import Membership
 from hpcnode.protocol.heads import Heads
 from hpcnode.security.tokens import parse_token
+from tests.console.test_status import on_terminal
 from tests.grid import sites
+from tests.inside.test_forward import SERVER, digest_through
 from tests.keys.machines import log_in
-from tests.support.live import HPCNODE, PATIENCE, Daemon, gate, wait_until
+from tests.support.live import HPCNODE, PATIENCE, gate, wait_until
 from tests.support.portal import answer, http_client, new_key
 
 pytestmark = pytest.mark.slow
@@ -40,7 +46,7 @@ def wait_until_known(cluster, node):
 
 
 def test_all_that_waits_on_a_frozen_head_goes_on_with_its_successor(two_heads, stack):
-    heads = two_heads(dict(PATIENT), nodes={"ash": 3}, joined=False)
+    heads = two_heads(dict(PATIENT), nodes={"ash": 4}, joined=False)
     cluster = heads.cluster
     afar, work = log_in(cluster, "laptop"), cluster.work
     assert heads_known_to(cluster, "ash") == {}
@@ -60,6 +66,16 @@ def test_all_that_waits_on_a_frozen_head_goes_on_with_its_successor(two_heads, s
     inside = cluster.submit("--shared", f"touch waits; hpcnode job wait {first}")
     waiting = start("job", "wait", "--json", str(inside))
     stream = start("run", "--shared", f"echo before; {gate('go')}; echo during; {gate('later')}")
+    server = cluster.submit("--shared", sys.executable, SERVER, work / "port")
+    port = wait_until(lambda: (work / "port").exists() and (work / "port").read_text())
+    here = re.search(r"127\.0\.0\.1:(\d+)", start("forward", str(server), port).stdout.readline())
+    address = "127.0.0.1", int(here[1])
+    tunnel = stack.enter_context(socket.create_connection(address, PATIENCE))
+    tunnel.sendall(b"dbefore")
+    assert digest_through(address, b"") == hashlib.sha1().digest()
+    screen = ExitStack()
+    terminal = stack.enter_context(screen).enter_context(on_terminal(cluster, "status", **afar))
+    terminal.wait_for("ash")
     assert stream.stdout.readline() == "before\n"
     wait_until(lambda: (work / "runs").exists() and (work / "waits").exists())
 
@@ -68,6 +84,12 @@ def test_all_that_waits_on_a_frozen_head_goes_on_with_its_successor(two_heads, s
     heads.promote()
     assert json.loads(waiting.communicate(timeout=PATIENCE)[0])["state"] == "Finished"
     assert stream.stdout.readline() == "during\n"
+    tunnel.sendall(b" and after")
+    tunnel.shutdown(socket.SHUT_WR)
+    assert tunnel.recv(20) == hashlib.sha1(b"before and after").digest()
+    cluster.submit("--hold", "--name", "newcomer", "true")
+    terminal.wait_for("newcomer")
+    screen.close()
     (work / "later").touch()
     assert stream.wait(PATIENCE) == 0
     assert cluster.out("job", "output", first, env=afar) == "done\n"
@@ -77,47 +99,16 @@ def test_all_that_waits_on_a_frozen_head_goes_on_with_its_successor(two_heads, s
     assert known["term"] > 1 and known["active"] == [cluster.json("cluscfg", "view")["address"]]
 
     heads.standby.process.send_signal(signal.SIGCONT)
+    woken = cluster.submit("--hold", "true", env={"HPCNODE_SCHEDULER": heads.standby.socket})
+    assert cluster.json("job", "view", woken)["state"] == "Queued"
     heads.wait_until_in_step()
+    assert not list(Path(heads.standby.state_dir).glob("replaced-*"))
+    cluster.out("job", "cancel", server)
     heads.active.kill()
     cluster.nodes["ash"].stop()
     heads.promote()
     cluster.nodes["ash"].start()
     assert cluster.wait(cluster.submit("true", env=afar))["state"] == "Finished"
-
-
-def test_a_program_that_was_connected_before_the_standby_came_finds_it(two_heads, monkeypatch):
-    heads = two_heads(joined=False)
-    for name, value in log_in(heads.cluster, "laptop").items():
-        monkeypatch.setenv(name, value)
-    with hpcnode.connect() as client:
-        first = client.view().address
-        heads.make_standby()
-        assert [client.view().address for _ in range(2)] == [first, first]
-        heads.active.kill()
-        heads.promote()
-        assert client.view().address != first
-
-
-def test_a_request_that_a_portal_repeats_across_a_take_over_is_done_once(two_heads, stack):
-    heads = two_heads()
-    cluster = heads.cluster
-    argv = [HPCNODE, "portal", "--listen", "127.0.0.1:0", "--scheduler", heads.standby.socket]
-    portal = Daemon(argv, cluster.folder / "portal.log", cluster.env).start()
-    stack.callback(portal.close)
-    url = wait_until(lambda: re.search(r"The portal is at (\S+)", portal.text()))[1]
-    client = stack.enter_context(http_client(url, new_key(cluster)))
-
-    def submit():
-        job = {"hold": True, "task": [{"command": "true"}]}
-        return answer(client.post("/jobs", json=job, headers={"Idempotency-Key": "once"}), 201)[
-            "id"
-        ]
-
-    job = submit()
-    heads.active.process.send_signal(signal.SIGSTOP)
-    heads.promote()
-    assert submit() == job
-    assert [each["id"] for each in cluster.json("job", "list")] == [job]
 
 
 def test_a_node_refuses_a_lower_term_and_that_head_steps_down(two_heads):
@@ -142,29 +133,50 @@ def test_a_node_refuses_a_lower_term_and_that_head_steps_down(two_heads):
     assert Membership(folder, "ash", None).term == 0
 
 
-def test_the_standby_names_the_active_head_to_those_who_were_away(two_heads):
+def test_a_program_and_the_heads_own_portals_carry_on_and_a_repeat_is_done_once(
+    two_heads, monkeypatch
+):
+    heads = two_heads({"portal": "127.0.0.1:0"}, joined=False)
+    cluster, key = heads.cluster, new_key(heads.cluster)
+    for name, value in log_in(cluster, "laptop").items():
+        monkeypatch.setenv(name, value)
+
+    def submit():
+        url = wait_until(lambda: re.search(r"The portal is at (\S+)", heads.active.text()))[1]
+        assert cluster.out("portal", "link").startswith(url)
+        job = {"hold": True, "task": [{"command": "true"}]}
+        with http_client(url, key) as client:
+            reply = client.post("/jobs", json=job, headers={"Idempotency-Key": "once"})
+        return answer(reply, 201)["id"]
+
+    with hpcnode.connect() as program:
+        first = program.view().address
+        heads.make_standby()
+        assert [program.view().address for _ in range(2)] == [first, first]
+        job = submit()
+        heads.active.kill()
+        heads.promote()
+        assert program.view().address != first
+    assert submit() == job
+    assert [each["id"] for each in cluster.json("job", "list")] == [job]
+
+
+def test_those_who_were_away_find_the_successor_and_then_a_head_from_a_backup(two_heads):
     heads = two_heads(nodes={"ash": 1}, joined=False)
     cluster = heads.cluster
     afar = log_in(cluster, "laptop")
     cluster.nodes["ash"].stop()
     heads.make_standby()
+    cluster.out("backup", "then.tar.gz", env={"HPCNODE_SCHEDULER": heads.standby.socket})
     heads.promote()
     cluster.nodes["ash"].start()
     assert cluster.wait(cluster.submit("true", env=afar))["state"] == "Finished"
     address = next(head["address"] for head in heads.listed() if head["role"] == "standby")
     assert "it is the standby" in cluster.run("login", address, env=afar).stderr
 
-
-def test_a_head_from_a_backup_is_obeyed_after_later_take_overs(two_heads):
-    heads = two_heads(nodes={"ash": 1}, joined=False)
-    cluster = heads.cluster
-    afar = log_in(cluster, "laptop")
-    heads.make_standby()
-    cluster.out("backup", "then.tar.gz")
-    for _ in range(2):
-        heads.promote()
-        assert cluster.wait(cluster.submit("true", env=afar))["state"] == "Finished"
-        heads.wait_until_in_step()
+    heads.wait_until_in_step()
+    heads.promote()
+    assert cluster.wait(cluster.submit("true", env=afar))["state"] == "Finished"
     heads.standby.kill()
     heads.active.kill()
     shutil.rmtree(heads.active.state_dir)
@@ -189,3 +201,13 @@ def test_a_link_with_another_site_outlives_a_frozen_head(two_heads, make_cluster
     sites.wait_for_site(ours, "west")
     sites.wait_for_site(theirs, "ost")
     assert "fell silent" not in theirs.head.text()
+
+    if not dials:  # The replaced head is made to lead again in its old term.
+        heads.active.kill()
+        heads.swap()
+        heads.active.kill()
+        record = Path(heads.active.state_dir, "standby.json")
+        record.write_text(record.read_text().replace('"in_step":true', '"in_step":false'))
+        ours.start_head()
+        wait_until(lambda: "has begun" in theirs.head.text(), "the site to refuse it", 40)
+        assert sites.view_of(theirs, "ost").state != "Ready"

@@ -36,7 +36,12 @@ def test_from_one_head_to_two_and_back(two_heads, recipe):
 
     heads.swap()
     recipe.run_next(cluster)
-    second.process.wait(PATIENCE)
+    assert second.process.wait(PATIENCE) != 0
+    assert "was removed" in second.text()
+    assert (heads.active.text().count("Copying"), second.text().count("Copying")) == (0, 1)
+    assert "is the active head" in cluster.run("standby", "promote").stderr
+    heads.active.stop()
+    cluster.start_head()
     assert roles(heads) == [("active", True)]
     (cluster.work / "go").touch()
     assert cluster.wait(job)["state"] == "Finished"

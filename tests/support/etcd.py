@@ -3,6 +3,7 @@
 import json
 import socket
 import urllib.request
+from base64 import b64decode
 from contextlib import ExitStack, suppress
 
 from tests.support.live import Daemon, wait_until
@@ -50,6 +51,12 @@ class Etcd:
     def __exit__(self, *_):
         for member in self.members:
             member.kill()
+
+    def key_ending(self, ending):
+        """The first such key, as `call` takes it."""
+        stored = self.call("kv/range", key="AA==", range_end="AA==").get("kvs", [])
+        keys = (entry["key"] for entry in stored)
+        return next((key for key in keys if b64decode(key).decode().endswith(ending)), None)
 
     def call(self, method, **body):
         with self._opener.open(

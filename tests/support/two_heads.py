@@ -2,7 +2,11 @@
 
 import json
 import shutil
+from contextlib import suppress
 
+from hpcnode.client.connection import Connection
+from hpcnode.model.errors import Unreachable
+from hpcnode.protocol.admin.standby import ListHeads
 from tests.support.live import HPCNODE, Daemon, wait_until
 
 
@@ -57,7 +61,9 @@ class TwoHeads:
     def wait_until_in_step(self):
         def is_in_step():
             assert self.standby.process.poll() is None, self.standby.text()
-            return any(head["role"] == "standby" and head["in_step"] for head in self.listed())
+            with suppress(Unreachable), Connection(self.cluster.socket) as active:
+                listed = active.call(ListHeads(), patience=1)
+                return any(head.role == "standby" and head.in_step for head in listed)
 
         wait_until(is_in_step, "the standby to be in step")
 

@@ -52,6 +52,7 @@ class EtcdAnswered(FailoverEvent):
     revision: int
     is_leased: bool  # the record's leader holds its lease
     did_write: bool
+    is_behind: bool = False  # this disk lacks commits that both heads once had in that term
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +90,11 @@ class StandbyStored(FailoverEvent):
 @dataclass(frozen=True, slots=True)
 class StandbyDiverged(FailoverEvent):
     """It needs a whole copy, which it gets only once this head is alone."""
+
+
+@dataclass(frozen=True, slots=True)
+class StandbyAhead(FailoverEvent):
+    """It has commits of this term that this head lacks, whose disk is therefore an old copy."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,6 +46,10 @@ class Failover:
         return self.is_active and not self._state.peer
 
     @property
+    def is_linked(self) -> bool:
+        return self._state.is_linked
+
+    @property
     def is_alone(self) -> bool:
         leading = self._state.leading
         return leading is not None and leading.step is Synchrony.ALONE
@@ -139,7 +143,9 @@ def _on_event_while_active(state: FailoverState, leading: Leading, event: ev.Fai
             leading.is_loaded, leading.sent, leading.joins_at = True, sequence, sequence
             state.remember(owes_restore=False)
         case ev.StandbyDiverged():
-            active.leave(state, leading, may_leave=True)
+            active.leave(state, leading)  # It must first hear that it is out of step.
+        case ev.StandbyAhead() if leading.step is not Synchrony.ALONE:
+            state.give_up_term()
         case ev.StandbyDismissed():
             leading.is_dismissed = True
             active.leave(state, leading, may_leave=True)
@@ -205,7 +211,14 @@ def _on_etcd(state: FailoverState, event: ev.EtcdAnswered | ev.EtcdSilent) -> No
         return
     record = etcd.record = event.record
     etcd.revision, etcd.is_leased = event.revision, event.is_leased
+    if event.is_behind and not (etcd.is_behind or state.memory.leads or state.is_linked):
+        state.log("etcd says that this standby lacks acknowledged work, so it cannot take over.")
+    etcd.is_behind = event.is_behind
     if record is None:
+        return
+    if event.is_behind and not state.leading and waiting.is_named_leader(state):
+        if state.memory.leads:
+            state.give_up_term()
         return
     memory = state.memory
     # The answer to its claim may have been lost, and the other head may have named that term first.

@@ -59,6 +59,7 @@ class EtcdView:
     record: Leadership | None = None
     revision: int = 0
     is_leased: bool = True
+    is_behind: bool = False
     is_up: bool = False
     asked: int = 0
     finished: int = 0
@@ -151,6 +152,18 @@ class FailoverState:
             self.close_link()
             self.log(reason)
             self.effects.append(fx.Deactivate())
+
+    def give_up_term(self) -> None:
+        """Its state folder was put back. To lead would overwrite the other head's later work."""
+        self.remember(leads=False, in_step=False, claimed=0, was_alone=not self.memory.in_step)
+        reason = (
+            "This head's state folder is an old copy, so it stands by. Unless the other head "
+            "takes over by itself, run `hpcnode standby promote` on that one."
+        )
+        if self.leading:
+            self.deactivate(reason)
+        else:
+            self.log(reason)
 
     def follow(self, term: int) -> None:
         """The other head leads a later term than any that this one knew."""

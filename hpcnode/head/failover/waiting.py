@@ -18,6 +18,8 @@ def on_pulse(state: FailoverState, pulse: PulseHeard) -> None:
     state.remember(in_step=False, has_etcd=pulse.has_etcd)
     if pulse.in_step:
         state.remember(owes_restore=False, was_alone=False)
+        if state.etcd:
+            state.etcd.is_behind = False
     if pulse.in_step != state.in_step:
         state.log(f"This standby is {'in step' if pulse.in_step else 'out of step'}.")
     state.in_step, state.pulse_at, state.is_peer_refused = pulse.in_step, state.now, False
@@ -70,6 +72,8 @@ def _current_record(state: FailoverState) -> Leadership | None:
 
 def has_everything(state: FailoverState) -> bool:
     """Whether all that was acknowledged is here: by etcd's word, or else by what it has heard."""
+    if state.etcd and state.etcd.is_behind:
+        return False
     if state.memory.has_etcd and (record := _current_record(state)):
         return record.standby == state.me
     return state.in_step

@@ -37,7 +37,7 @@ class ActiveDuty:
         self._witnesses: list[str] = []  # the nodes that were connected while the standby was
         head.engine.standby = self._sender
         head.engine.on_higher_term = lambda term: pair.handle(ev.NodeSawTerm(term))
-        pair.duty = self
+        pair.duty, pair.stored, pair.standby_problem = self, position.sequence, ""
         pair.handle(ev.Activated(position.sequence))
         head.engine.on_reset.append(self._begin_term)  # A roll-back may have undone it.
         self._begin_term()
@@ -57,6 +57,7 @@ class ActiveDuty:
     def set_peer(self, peer: HeadAddress | None, spent_secret: str = "") -> None:
         """Only while this head is alone."""
         self.pair.change_record(peer=peer)
+        self.pair.standby_problem = ""
         self.pair.handle(ev.PeerChanged(peer.id if peer else ""))
         if self._sender:
             self._sender.close()
@@ -91,9 +92,9 @@ class ActiveDuty:
             self.publish_heads()
         alone = etcd = differs = ""
         if peer and pair.machine.is_alone:
-            alone = (
-                f"The standby {peer.name} is out of step, so this head works alone. "
-                "If this lasts, start the standby, see its log, or remove it."
+            alone = f"The standby {peer.name} is out of step, so this head works alone. " + (
+                pair.standby_problem
+                or "If this lasts, start the standby, see its log, or remove it."
             )
         if peer and pair.etcd_problem:
             etcd = (
@@ -133,6 +134,7 @@ class ActiveDuty:
         if not (sender and pair.is_from_peer(greeting)):
             await link.send(pair.greeting())
             return None
+        pair.standby_problem = greeting.problem
         if greeting.purpose is wire.Purpose.HAND_OVER:
             with trio.move_on_after(_LAST_COMMIT_SECONDS):
                 async with sender.committing:  # so that both heads end at the same commit

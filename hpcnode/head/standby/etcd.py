@@ -27,8 +27,20 @@ class EtcdFailure(Exception):
     """The text says why no member answered as it should."""
 
 
+class Mark(msgspec.Struct, frozen=True):
+    """Both heads had this commit on disk. One that lacks it runs on an old copy of its disk."""
+
+    term: int
+    leader: str
+    sequence: int
+
+
 def _text(value: str | bytes) -> str:
     return b64encode(value.encode() if isinstance(value, str) else value).decode()
+
+
+def _json(value: object) -> str:
+    return _text(msgspec.json.encode(value))
 
 
 class Etcd:
@@ -38,6 +50,7 @@ class Etcd:
         self._members = list(config.etcd)  # the last one that answered is first
         self._login = None
         self._token = self._lease = ""
+        self.marked = 0  # the commit of the mark in the last answer, if that is of its term
         try:
             self._context = ssl.create_default_context(cafile=config.etcd_ca or None)
             if config.etcd_cert:
@@ -50,13 +63,15 @@ class Etcd:
         if config.etcd_user:
             self._login = {"name": config.etcd_user, "password": _password(config)}
 
-    def ask(self, cluster: str, me: str, question: AskEtcd) -> EtcdAnswered:
+    def ask(
+        self, cluster: str, me: str, question: AskEtcd, mark: Mark | None = None
+    ) -> EtcdAnswered:
         folder = f"/hpcnode/{cluster}/"
         record_key = folder + "leadership"
         everything = {"key": _text(folder), "range_end": _text(folder[:-1] + "0")}
         if question.write:
             read = {"request_range": everything}
-            value = _text(msgspec.json.encode(question.write))
+            value = _json(question.write)
             unchanged = {"target": "MOD", "result": "EQUAL", "mod_revision": question.revision}
             answer = self._call(
                 "kv/txn",
@@ -73,11 +88,19 @@ class Etcd:
             if entry := entries.get(record_key):
                 record = msgspec.json.decode(b64decode(entry["value"]), type=Leadership)
                 revision = int(entry["mod_revision"])
+            last = Mark(0, "", 0)
+            if entry := entries.get(folder + "mark"):
+                last = msgspec.json.decode(b64decode(entry["value"]), type=Mark)
         except (LookupError, TypeError, ValueError):
             raise EtcdFailure(f"what it holds under {folder} cannot be read") from None
-        if question.renews_lease:
-            with suppress(EtcdFailure):  # Without it nothing is unsafe.
+        is_current = record and (record.term, record.leader) == (last.term, last.leader)
+        self.marked = last.sequence if is_current else 0
+        with suppress(EtcdFailure):  # Without these nothing is unsafe.
+            if question.renews_lease:
                 self._renew(folder + f"alive/{me}", entries)
+            if mark:
+                self._call("kv/put", key=_text(folder + "mark"), value=_json(mark))
+                self.marked = mark.sequence
         is_leased = record is not None and folder + f"alive/{record.leader}" in entries
         return EtcdAnswered(record, revision, is_leased, bool(answer.get("succeeded")))
 

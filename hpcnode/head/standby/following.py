@@ -24,6 +24,7 @@ from hpcnode.protocol import framing
 from hpcnode.protocol.connections.link import Link
 from hpcnode.protocol.connections.rpc import NoAnswer, RpcConnection
 from hpcnode.protocol.framing import Call, Reply
+from hpcnode.version import VERSION
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,8 @@ _COMMITS = msgpack.Decoder(Commit)
 _REDIAL_SECONDS = 0.1
 _FIRST_RETRY, _LONGEST_RETRY = 2.0, 120.0  # after a failure, since each try may cost a copy
 _COMMITS_AT_ONCE = 256
+_SMALL_BYTES = 1 << 15
+_QUICK_SECONDS = 0.05
 _SHRINK_SECONDS = 60.0
 
 
@@ -39,8 +42,7 @@ class StandbyDuty:
     def __init__(self, pair: Pair) -> None:
         self._pair = pair
         self._session: _LeaderSession | None = None
-        self._complaint = ""
-        pair.duty = self
+        pair.duty, pair.standby_problem = self, ""
 
     def perform(self, effect: fx.SendPulse | fx.CloseLink | fx.AskNodes) -> None:
         if isinstance(effect, fx.CloseLink) and self._session:
@@ -57,27 +59,45 @@ class StandbyDuty:
             pause = _REDIAL_SECONDS
             try:
                 async with pair.call_peer(wire.Purpose.FOLLOW) as (link, answer):
-                    if answer.standing.is_active:
-                        await self._follow(link, answer, needs_copy=needs_copy)
+                    if problem := self._problem_with(answer):
+                        self._complain(problem)
+                        pause = _FIRST_RETRY
+                    elif answer.standing.is_active:
+                        await self._follow(link, needs_copy=needs_copy)
                         needs_copy, retry = False, _FIRST_RETRY
             except (PeerAbsent, NoAnswer):
                 pause *= 3
             except (HpcnodeError, OSError, StoreFailure) as error:
-                is_misfit = isinstance(error, StoreFailure) and not error.is_full
+                is_misfit = isinstance(error, StoreFailure) and not (error.is_full or self._is_full)
                 needs_copy |= is_misfit or isinstance(error, framing.ProtocolError)
+                if not pair.standby_problem:  # It has been in step since the last failure.
+                    retry = _FIRST_RETRY
                 pause, retry = retry, min(2 * retry, _LONGEST_RETRY)
-                if str(error) != self._complaint:
-                    self._complaint = str(error)
-                    log.error(f"This standby cannot follow the active head: {error}")
+                self._complain(f"The standby cannot follow: {' '.join(str(error).split())}")
             await trio.sleep(pause)
 
-    async def _follow(self, link: Link, answer: wire.Greeting, *, needs_copy: bool) -> None:
-        if answer.store_format != wire.STORE_FORMAT:
-            raise Refused(
-                f"its release, {answer.release}, stores format {answer.store_format}, and this "
-                f"one stores {wire.STORE_FORMAT}.",
-                "Run the same release on both.",
+    @property
+    def _is_full(self) -> bool:
+        database = self._pair.database
+        return database.free_bytes() < database.reserve.size // 4
+
+    def _problem_with(self, other: wire.Greeting) -> str:
+        """Looked for first, since each vain try would hold up the active head's commits."""
+        if other.store_format != wire.STORE_FORMAT:
+            return (
+                f"The standby's release, {VERSION}, stores format {wire.STORE_FORMAT}, and the "
+                f"other head's, {other.release}, format {other.store_format}. Upgrade the older."
             )
+        if self._is_full:
+            return f"The standby's disk is full. Make room in {self._pair.folder} there."
+        return ""
+
+    def _complain(self, problem: str) -> None:
+        if problem != self._pair.standby_problem:
+            self._pair.standby_problem = problem
+            log.error(problem)
+
+    async def _follow(self, link: Link, *, needs_copy: bool) -> None:
         session = self._session = _LeaderSession(self._pair)
         try:
             await session.serve(link, needs_copy=needs_copy)
@@ -93,9 +113,9 @@ class _LeaderSession(RpcConnection[wire.CommitPart | wire.Pulse]):
         self._large = LargeFiles(pair.folder / files.FOLDER)
         self._arriving, self._arrived = trio.open_memory_channel[bytes](inf)
         self._parts: list[bytes] = []
-        self._stored = 0
         self._told: dict[str, str] | None = None
         self._shrinks_at = inf
+        self._is_disk_quick = True  # A slow one must not keep this loop from answering.
 
     async def serve(self, link: Link, *, needs_copy: bool) -> None:
         failures: list[Exception] = []
@@ -127,7 +147,7 @@ class _LeaderSession(RpcConnection[wire.CommitPart | wire.Pulse]):
             offset = message.now - pair.clocks.since_boot()
             pair.steady_offset = max(offset, (pair.steady_offset or offset) - 0.001)
             pair.handle(ev.PulseHeard(message.term, message.in_step, message.has_etcd))
-            self.send(wire.CommitStored(self._stored))
+            self.send(wire.CommitStored(self._pair.stored))
             return
         self._parts.append(message.data)
         if message.is_last:
@@ -147,22 +167,23 @@ class _LeaderSession(RpcConnection[wire.CommitPart | wire.Pulse]):
     async def _catch_up(self, *, needs_copy: bool) -> None:
         self.tell_settings()
         self._database.reserve.fill()
-        if needs_copy or not await self._stream():
-            await self._take_copy()
-            if not await self._stream():
+        answer = wire.CatchUp.NEEDS_COPY if needs_copy else await self._stream()
+        if answer is not wire.CatchUp.STREAMING:
+            await self._take_copy(is_ahead=answer is wire.CatchUp.IS_AHEAD)
+            if await self._stream() is not wire.CatchUp.STREAMING:
                 raise Refused("it changed faster than its files were copied.", "Trying again.")
         if self._pair.record.keys and await trust.stored_keys(self._database):
             self._pair.change_record(keys=None)
 
-    async def _stream(self) -> bool:
+    async def _stream(self) -> wire.CatchUp:
         """Files come first, since a position says that all which it names is here."""
         for owner, digest in await positions.whole_large_contents(self._database):
             await self._fetch(owner, digest)
         position = await positions.position_of(self._database)
-        self._stored = position.sequence
+        self._pair.stored = position.sequence
         return await self.call(wire.StreamFrom(position))
 
-    async def _take_copy(self) -> None:
+    async def _take_copy(self, *, is_ahead: bool) -> None:
         pair, size = self._pair, await self.call(wire.MakeCopy())
         log.info("Copying the active head's database.")
         self._database.copies.mkdir(0o700, exist_ok=True)
@@ -174,7 +195,7 @@ class _LeaderSession(RpcConnection[wire.CommitPart | wire.Pulse]):
                     await file.write(await self.call(wire.ReadCopy(offset)))
                 await file.flush()
                 await trio.to_thread.run_sync(os.fsync, file.fileno())
-            await self._database.replace_with(path, former=await self._place_for_former())
+            await self._database.replace_with(path, former=self._place_for_former(is_ahead))
         finally:
             path.unlink(missing_ok=True)
         pair.change_record(keys=None)
@@ -182,14 +203,17 @@ class _LeaderSession(RpcConnection[wire.CommitPart | wire.Pulse]):
         if self._large.folder.exists():
             await self._large.unlink_all_but(await files.large_contents(self._database))
 
-    async def _place_for_former(self) -> Path | None:
+    def _place_for_former(self, is_ahead: bool) -> Path | None:
         """Commits that were never acknowledged are dropped. Any others are an administrator's."""
-        if not self._pair.machine.memory.was_alone:
+        if not (is_ahead or self._pair.machine.memory.was_alone):
             return None
         path = self._pair.folder / time.strftime("replaced-%Y%m%d-%H%M%S.db")
+        cause = "This head was replaced while it worked alone"
+        if is_ahead:
+            cause = "The other head has gone on from an old copy of its state folder"
         log.warning(
-            "This head was replaced while it worked alone. What it did then is not in the "
-            f"cluster's history. Its database is kept as {path}; delete that when you have looked."
+            f"{cause}. This one has work that is not in the cluster's history. Its database is "
+            f"kept as {path}; delete that when you have looked."
         )
         return path
 
@@ -215,10 +239,20 @@ class _LeaderSession(RpcConnection[wire.CommitPart | wire.Pulse]):
             for change in commits[-1].files:
                 if isinstance(change, ContentCompleted):
                     await self._fetch(change.owner, change.digest)
-            await writes.commit_all(self._database, commits)
-            self._stored = commits[-1].sequence
-            self.send(wire.CommitStored(self._stored))
+            await self._store(commits, is_small=len(commits) == 1 and len(data) < _SMALL_BYTES)
+            self._pair.stored = commits[-1].sequence
+            self.send(wire.CommitStored(self._pair.stored))
             await self._tidy(commits)
+
+    async def _store(self, commits: list[Commit], *, is_small: bool) -> None:
+        """In one transaction. The active head waits for it, so a short one skips the threads."""
+        statements = [each for commit in commits for each in writes.statements_of(commit)]
+        frees_room, began = any(map(writes.frees_room, commits)), trio.current_time()
+        if is_small and self._is_disk_quick and not frees_room:
+            await self._database.write_blocking(statements)
+        else:
+            await self._database.write(statements, from_reserve=frees_room)
+        self._is_disk_quick = trio.current_time() - began < _QUICK_SECONDS
 
     async def _tidy(self, commits: list[Commit]) -> None:
         for change in commits[-1].files:

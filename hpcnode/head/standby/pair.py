@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -17,7 +18,7 @@ from hpcnode.head.failover.state import TICK_SECONDS
 from hpcnode.head.runtime.clock import SystemClocks
 from hpcnode.head.standby import calling, settings, trust
 from hpcnode.head.standby import record as records
-from hpcnode.head.standby.etcd import Etcd, EtcdFailure
+from hpcnode.head.standby.etcd import Etcd, EtcdFailure, Mark
 from hpcnode.head.standby.record import PairRecord
 from hpcnode.head.standby.wire import STORE_FORMAT, Greeting, Purpose
 from hpcnode.head.store.database import DiskDatabase
@@ -27,6 +28,8 @@ from hpcnode.protocol.admin.standby import HeadAddress, HeadView
 from hpcnode.protocol.connections.link import Link
 
 log = logging.getLogger(__name__)
+
+_MARK_SECONDS = 30.0  # etcd keeps every value that was ever written, unless it is told to compact.
 
 
 class Duty(Protocol):
@@ -49,7 +52,7 @@ class Pair:
         self.database, self.record, self.config = database, record, config
         self.folder: Path = database.path.parent
         self.clocks = SystemClocks()
-        self._etcd = etcd
+        self._etcd, self._marks_at = etcd, 0.0
         self.machine = Failover(
             record.id,
             record.peer.id if record.peer else "",
@@ -61,12 +64,14 @@ class Pair:
         self.addresses: list[str] = []  # its own, once it listens
         self.duty: Duty | None = None
         self.trust: trust.PeerTrust | None = None
+        self.stored = 0  # the last commit on this disk; if it is active, the last acknowledged
         self.etcd_problem = ""
+        self.standby_problem = ""  # why the standby cannot follow, be that this head or the other
         self.steady_offset: float | None = None  # the other head's steady clock, from our boot
         self.promoted_by = ""
         self.on_promotion: Callable[[Obstacle | None], None] = lambda obstacle: None
         self._digests: tuple[HeadConfig, dict[str, str]] | None = None
-        self._nursery = nursery
+        self.nursery = nursery  # It outlives each role.
         self._role = trio.CancelScope()
         self._waiters = trio.lowlevel.ParkingLot()
 
@@ -120,13 +125,15 @@ class Pair:
         except Refused as error:  # The machine now counts on a record that is not on disk.
             self._role.cancel()
             self._stop(error)
+        if self.standby_problem and self.machine.is_linked and self.machine.in_step:
+            self.standby_problem = ""
         self._waiters.unpark_all()
 
     def _stop(self, error: Refused) -> None:
         async def fail() -> None:
             raise error
 
-        self._nursery.start_soon(fail)
+        self.nursery.start_soon(fail)
 
     async def wait_until(self, condition: Callable[[], bool]) -> None:
         """It is looked at again after each event."""
@@ -158,9 +165,9 @@ class Pair:
             case fx.Activate() | fx.Deactivate():
                 self._role.cancel()
             case fx.AskPeer():
-                self._nursery.start_soon(self._ask_peer, effect)
+                self.nursery.start_soon(self._ask_peer, effect)
             case fx.AskEtcd():
-                self._nursery.start_soon(self._ask_etcd, effect)
+                self.nursery.start_soon(self._ask_etcd, effect)
             case fx.AnswerPromotion(obstacle):
                 self.on_promotion(obstacle)
             case fx.Announce(text):
@@ -170,9 +177,15 @@ class Pair:
 
     async def _ask_etcd(self, question: fx.AskEtcd) -> None:
         assert self._etcd and self.trust
+        me, mark, now = self.record.id, None, self.clocks.since_boot()
+        is_due = not self._etcd.marked or now >= self._marks_at
+        is_news = self.machine.is_active and self.stored != self._etcd.marked
+        if is_due and is_news and self.machine.in_step:
+            mark = Mark(self.machine.memory.term, me, self.stored)
+            self._marks_at = now + _MARK_SECONDS
         try:
             answer = await trio.to_thread.run_sync(
-                self._etcd.ask, self.trust.cluster, self.record.id, question, abandon_on_cancel=True
+                self._etcd.ask, self.trust.cluster, me, question, mark, abandon_on_cancel=True
             )
         except EtcdFailure as error:
             if not (self.etcd_problem or self.machine.is_active):
@@ -181,13 +194,14 @@ class Pair:
             self.handle(ev.EtcdSilent())
         else:
             self.etcd_problem = ""
-            self.handle(answer)
+            self.handle(replace(answer, is_behind=self.stored < self._etcd.marked))
 
     # The other head.
 
     def greeting(self, purpose: Purpose = Purpose.ASK, user: str = "") -> Greeting:
         peer = self.record.peer.id if self.record.peer else ""
-        return Greeting(self.own, peer, self.machine.standing, purpose, user, STORE_FORMAT)
+        standing, problem = self.machine.standing, self.standby_problem
+        return Greeting(self.own, peer, standing, purpose, user, STORE_FORMAT, problem=problem)
 
     def is_from_peer(self, greeting: Greeting) -> bool:
         peer = self.record.peer

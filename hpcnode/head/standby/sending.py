@@ -58,6 +58,7 @@ class Sender:
         self.standby_settings: dict[str, str] | None = None
         self._pair, self._backlog = pair, Backlog(start)
         self._loaded = start.sequence if start else 0
+        self._start = start  # until the standby has had anything from this process
 
     async def confirm_loaded(self) -> None:
         await self._pair.wait_until(lambda: self._pair.machine.may_acknowledge(self._loaded))
@@ -80,6 +81,7 @@ class Sender:
                 self.close()
                 raise
             await pair.wait_until(lambda: pair.machine.may_acknowledge(changes.sequence))
+            pair.stored = changes.sequence
         if trust.changes_keys(changes):
             await pair.load_keys()
 
@@ -132,21 +134,34 @@ class Sender:
         except HpcnodeError as error:
             return Reply.of_error(error)
 
-    def _stream_from(self, session: _StandbySession, position: Position) -> bool:
+    def _stream_from(self, session: _StandbySession, position: Position) -> wire.CatchUp:
+        if self._is_ahead(position):
+            self._pair.handle(ev.StandbyAhead())
+            return wire.CatchUp.IS_AHEAD
         missed = self._backlog.after(position)
         if missed is None or session is not self.session:
-            return False
+            return wire.CatchUp.NEEDS_COPY
+        self._start = None
         session.drop_copy()
         session.is_streaming = True
         for data in missed:
             session.send_commit(data)
         self._pair.handle(ev.StandbyStored(position.sequence))
-        return True
+        return wire.CatchUp.STREAMING
+
+    def _is_ahead(self, position: Position) -> bool:
+        """A crash leaves it at most one commit ahead, which was never acknowledged."""
+        return (
+            self._start is not None
+            and position.decoded().term == self._pair.machine.memory.term
+            and position.sequence > self._start.sequence + 1
+        )
 
     async def _make_copy(self, session: _StandbySession) -> int:
         pair = self._pair
         pair.handle(ev.StandbyDiverged())
         await pair.wait_until(lambda: pair.machine.is_alone)
+        self._start = None
         pair.database.copies.mkdir(0o700, exist_ok=True)
         path = pair.database.copies / f"standby-{id(session)}.db"
         try:

@@ -19,7 +19,7 @@ from hpcnode.head.store import positions
 from hpcnode.model import limits
 from hpcnode.model.errors import HpcnodeError, NoActiveHead, Refused
 from hpcnode.protocol import framing
-from hpcnode.protocol.admin.standby import ListHeads, PromoteStandby
+from hpcnode.protocol.admin.standby import HeadView, ListHeads, PromoteStandby
 from hpcnode.protocol.connections.link import LINK_ERRORS, Link, relay, tls_stream
 from hpcnode.protocol.framing import Call, Reply
 from hpcnode.protocol.heads import FindHeads, Heads
@@ -120,7 +120,15 @@ class StandbyServer:
                 await self._relay(link, caller, call)
                 return
             else:
-                await link.send(Reply.of(self._pair.views()))
+                await link.send(Reply.of(self._views()))
+
+    def _views(self) -> list[HeadView]:
+        pair, views = self._pair, self._pair.views()
+        if pair.standby_problem:
+            views[-1].warnings = [pair.standby_problem]
+        elif not (pair.machine.is_linked or pair.machine.memory.leads):
+            views[0].warnings = [f"This standby does not hear {views[0].name} at present."]
+        return views
 
     async def _relay(self, link: Link, caller: Caller, first: Call | None) -> None:
         until = trio.current_time() + _HOLD_SECONDS

@@ -33,6 +33,7 @@ class Greeting(Struct, frozen=True):
     user: str
     store_format: int
     release: str = VERSION
+    problem: str = ""  # why it cannot follow
 
 
 class _PeerMessage(Struct, array_like=True, tag=True):
@@ -65,8 +66,14 @@ ToStandby = CommitPart | Pulse | Ask | Answer | Pong
 ToActive = CommitStored | SettingDigests | Ask | Answer | Pong
 
 
-class StreamFrom(Request[bool]):
-    """Send every commit after this one. False if the standby needs a whole copy first."""
+class CatchUp(Enum):
+    STREAMING = "streaming"
+    NEEDS_COPY = "needs copy"
+    IS_AHEAD = "is ahead"  # It needs one too, but has acknowledged work that the head has lost.
+
+
+class StreamFrom(Request[CatchUp]):
+    """Send every commit after this one."""
 
     position: Position
 

@@ -90,6 +90,7 @@ class DiskDatabase:
         self._writing = trio.Lock()
         self._connections: list[aiosqlite.Connection] = []
         self._statements: list[Statement] = []
+        self._blocking: sqlite3.Connection | None = None
 
     async def _run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         done, token = trio.Event(), trio.lowlevel.current_trio_token()
@@ -127,17 +128,20 @@ class DiskDatabase:
         self._writer = await self._connect()
         if not version:
             await self._writer.execute("PRAGMA auto_vacuum=INCREMENTAL")
-        # Deleted bytes are zeroed, so that erased secrets do not linger in free pages.
-        await self._writer.executescript(
+        await self._writer.executescript(self._writer_pragmas())
+        migration.migrate(self.path, version)
+        await self._make_shrinkable()
+        self._reader = await self._connect("?mode=ro")
+        await self._reader.execute_fetchall("PRAGMA user_version")
+
+    def _writer_pragmas(self) -> str:
+        return (
+            # Deleted bytes are zeroed, so that erased secrets do not linger in free pages.
             "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON;"
             # The reserve must have room for all that a checkpoint adds to the database.
             f"PRAGMA wal_autocheckpoint={self.reserve.size // 4 // _PAGE_BYTES};"
             f"PRAGMA journal_size_limit={self.reserve.size // 2};"
         )
-        migration.migrate(self.path, version)
-        await self._make_shrinkable()
-        self._reader = await self._connect("?mode=ro")
-        await self._reader.execute_fetchall("PRAGMA user_version")
 
     def _make_private(self) -> None:
         """It holds the cluster's keys. SQLite gives a new log the mode of its database."""
@@ -190,6 +194,9 @@ class DiskDatabase:
 
     async def _close(self) -> None:
         """The reader goes last. It cannot delete the log's index, whose room a start needs."""
+        if self._blocking:
+            self._blocking.close()
+            self._blocking = None
         if len(self._connections) > 1:
             with suppress(sqlite3.Error):
                 await self._writer.executescript(
@@ -225,6 +232,18 @@ class DiskDatabase:
                 await self._run(self._writer.commit)
             finally:
                 self._statements.clear()
+
+    async def write_blocking(self, statements: Sequence[Statement]) -> None:
+        """`write` in the caller's thread: quicker, for a standby with nothing else to do."""
+        async with self._writing:
+            try:
+                if not self._blocking:
+                    made = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
+                    made.executescript(self._writer_pragmas())
+                    self._blocking = made
+                transact(self._blocking, statements)
+            except sqlite3.Error as error:
+                raise failure_of(error) from None
 
     def free_bytes(self) -> int:
         return free_bytes(self.path.parent)

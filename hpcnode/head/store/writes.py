@@ -54,12 +54,6 @@ async def commit(database: Database, changes: Commit, *, from_reserve: bool = Fa
     await database.write(statements_of(changes), from_reserve=from_reserve or frees_room(changes))
 
 
-async def commit_all(database: Database, commits: list[Commit]) -> None:
-    """In one transaction, for a standby that is behind."""
-    statements = [statement for changes in commits for statement in statements_of(changes)]
-    await database.write(statements, from_reserve=any(map(frees_room, commits)))
-
-
 def frees_room(changes: Commit) -> bool:
     return bool(changes.deletions) or any(
         isinstance(change, ContentsDropped | OutputsDropped) for change in changes.files

@@ -48,6 +48,8 @@ class _Database(SimDatabase):
         with trio.CancelScope(shield=True):
             await super().write(statements, **options)
 
+    write_blocking = write
+
     async def copy(self, target):
         target.write_bytes(self._disk.connection.serialize())
         await trio.sleep(0.05)
