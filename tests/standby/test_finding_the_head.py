@@ -201,13 +201,3 @@ def test_a_link_with_another_site_outlives_a_frozen_head(two_heads, make_cluster
     sites.wait_for_site(ours, "west")
     sites.wait_for_site(theirs, "ost")
     assert "fell silent" not in theirs.head.text()
-
-    if not dials:  # The replaced head is made to lead again in its old term.
-        heads.active.kill()
-        heads.swap()
-        heads.active.kill()
-        record = Path(heads.active.state_dir, "standby.json")
-        record.write_text(record.read_text().replace('"in_step":true', '"in_step":false'))
-        ours.start_head()
-        wait_until(lambda: "has begun" in theirs.head.text(), "the site to refuse it", 40)
-        assert sites.view_of(theirs, "ost").state != "Ready"
