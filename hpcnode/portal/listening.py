@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.settings.places import format_address, parse_address
 from hpcnode.model.text import quoted
-from hpcnode.portal import limits
+from hpcnode.portal import http2, limits
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +49,7 @@ class Listener:
         return other
 
     async def serve(self, app: ASGIApp) -> None:
+        http2.ignore_late_data()
         config = Config()
         config.include_server_header = False
         config.errorlog = log

@@ -1,7 +1,7 @@
 """Passing a browser's requests and WebSockets on to Jupyter. No cookie passes either way."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 
 import h11
@@ -57,7 +57,8 @@ async def relay_request(
         raise ClientDisconnect
 
     talk = h11.Connection(h11.CLIENT)
-    async with grant.turns:
+    # In HTTP/2, a body that waited for its turn would hold up the answers that it waits for.
+    async with grant.turns if scope["method"] == "GET" else nullcontext():
         with ExitStack() as unless_kept:
             server = unless_kept.enter_context(closing(_take_idle(grant) or dial()))
             try:
@@ -66,7 +67,7 @@ async def relay_request(
             except h11.ProtocolError:
                 raise _bad_answer() from None
             # A new channel costs the head a commit, and a page load makes a hundred requests.
-            if talk.their_state is h11.DONE:
+            if talk.their_state is h11.DONE and len(grant.idle) < limits.NOTEBOOK_REQUESTS_AT_ONCE:
                 grant.idle.append(server)
                 unless_kept.pop_all()
     await send({"type": "http.response.body"})

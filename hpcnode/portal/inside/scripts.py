@@ -47,7 +47,7 @@ export XAUTHORITY=$HPCNODE_SCRATCH/xauthority
 printf '\\377\\377\\0\\0\\0\\0\\0\\022MIT-MAGIC-COOKIE-1\\0\\020' >"$XAUTHORITY"
 head -c 16 /dev/urandom >>"$XAUTHORITY"
 read -r display < <(exec Xvnc -displayfd 8 -auth "$XAUTHORITY" -nolisten tcp -nolisten unix \\
-    -noreset -geometry 1280x800 -depth 24 -AlwaysShared -SecurityTypes None -rfbport -1 \\
+    -noreset -geometry 1200x680 -depth 24 -AlwaysShared -SecurityTypes None -rfbport -1 \\
     -rfbunixpath /proc/self/fd/9/{VNC_END.name} -rfbunixmode 0600 \\
     8>&1 9<"$HPCNODE_SCRATCH" &>"$HPCNODE_SCRATCH/Xvnc.log") || {{
     echo "hpcnode: Xvnc did not start on $HPCNODE_NODE. It must be TigerVNC's. It said:" >&2

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import subprocess
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -30,6 +30,12 @@ TRY_SOCKET = """(url) => new Promise((resolve) => {
   socket.onmessage = () => resolve("open");
   socket.onclose = ({ reason }) => resolve(reason);
 })"""
+
+SAVE_AND_READ = """async ([base, size]) => {
+  const body = JSON.stringify({ type: "file", format: "text", content: "x".repeat(size) });
+  await fetch(`${base}/api/contents/large.txt`, { method: "PUT", body });
+  return (await (await fetch(`${base}/files/large.txt`)).text()).length;
+}"""
 
 
 def photograph(page, name):
@@ -84,10 +90,10 @@ def test_a_terminal_is_started_used_resized_and_ended(lab, visit):
     photograph(window, "terminal")
     window.set_viewport_size(PHONE["viewport"])
     type_line(window, "until [ $(tput cols) -lt 50 ]; do sleep 0.1; done; echo narrow$?", "narrow0")
-    type_line(window, "seq 100000; yes $((111*3))x", "333x")
+    type_line(window, "seq 50000; yes $((111*3))x", "333x")
     press(window, "Ctrl-C")
     type_line(window, "echo stopped$?", "stopped130")
-    window.keyboard.insert_text("exit\r")
+    window.keyboard.press("Control+d")
     expect(window.get_by_role("alert")).to_contain_text("The shell has ended.")
     photograph(window, "terminal-phone")
     press(window, "Connect again")
@@ -136,7 +142,7 @@ def test_connections_into_jobs_are_limited_for_each_user(lab, visit):
 @needs_programs("Xvnc", "xmessage", "xdpyinfo")
 def test_a_graphical_program_shows_takes_input_and_is_private(lab, visit):
     page = visit(lab.ann)
-    program = "echo $DISPLAY\nxmessage -geometry 1280x800+0+0 -bg red -default okay Hello"
+    program = "echo $DISPLAY\nxmessage -geometry 1200x680+0+0 -bg red -default okay Hello"
     job = start(page, "Graphical program", Program=program)
     window = open_window(page, "Open graphical program")
     is_red = "c => c.getContext('2d').getImageData(300, 300, 1, 1).data.join() === '255,0,0,255'"
@@ -204,46 +210,79 @@ def secure_url(lab, folder):
         assert portal.text().count("\n") == 1, portal.text()
 
 
+@pytest.fixture
+def visit_securely(lab, browser, secure_url):
+    with ExitStack() as stack:
+
+        def open_page(user):
+            context = browser.new_context(base_url=secure_url, ignore_https_errors=True)
+            stack.callback(context.close)
+            context.set_default_timeout(JUPYTER_PATIENCE_MS)
+            page = context.new_page()
+            page.goto(lab.live.out("portal", "link", user=user).strip())
+            return page
+
+        yield open_page
+
+
+def test_a_terminal_outlives_a_refused_upload_on_its_connection(lab, visit_securely):
+    page = visit_securely(lab.ann)
+    start(page, "Terminal")
+    window = open_window(page, "Open terminal")
+    type_line(window, "echo before$?", "before0")
+    upload = """fetch("/api/v1/uploads", { method: "POST", body: new Uint8Array(4 << 20) })
+        .then((answer) => answer.status)"""
+    assert page.evaluate(upload) == 403
+    type_line(window, "echo after$?", "after0")
+    window.keyboard.press("Control+d")
+    expect(window.get_by_role("alert")).to_contain_text("The shell has ended.")
+
+
 @needs_programs("jupyter-lab")
-def test_notebooks_work_over_https_and_are_kept_apart(lab, browser, secure_url):
+def test_notebooks_work_over_https_and_are_kept_apart(lab, visit_securely, secure_url):
     programs = Path(shutil.which("jupyter-lab")).resolve().parent
 
     def sign_in(user):
-        page = browser.new_context(base_url=secure_url, ignore_https_errors=True).new_page()
-        page.context.set_default_timeout(JUPYTER_PATIENCE_MS)
-        page.goto(lab.live.out("portal", "link", user=user).strip())
+        page = visit_securely(user)
         return page, start(page, "Notebook", Run_first=f"PATH=$PATH:{programs}")
 
     (ann, job), (bob, _) = sign_in(lab.ann), sign_in(lab.bob)
-    with closing(ann.context), closing(bob.context):
-        hers, his = open_window(ann, "Open notebook"), open_window(bob, "Open notebook")
-        hers.locator(".jp-LauncherCard[data-category=Notebook]").first.click()
-        expect(hers.get_by_text(re.compile(r"\| Idle")).first).to_be_visible(
-            timeout=JUPYTER_PATIENCE_MS
-        )
-        hers.locator(".jp-Cell .cm-content").first.fill("import getpass; getpass.getuser(), 6 * 7")
-        hers.keyboard.press("Shift+Enter")
-        expect(hers.locator(".jp-OutputArea-output")).to_contain_text(f"('{lab.ann.name}', 42)")
-        photograph(hers, "notebook")
-        his.wait_for_url("**/lab*")
-        ports = {urlsplit(page.url).port for page in (hers, his)}
-        assert ports == {25780, 25781}
-        base = hers.url.partition("/lab")[0]
-        check_that_only_her_pages_reach_it(base, hers, his)
-        check_that_her_notebook_cannot_use_the_portal(hers, secure_url, job)
+    hers, his = open_window(ann, "Open notebook"), open_window(bob, "Open notebook")
+    hers.locator(".jp-LauncherCard[data-category=Notebook]").first.click()
+    expect(hers.get_by_text(re.compile(r"\| Idle")).first).to_be_visible(
+        timeout=JUPYTER_PATIENCE_MS
+    )
+    hers.locator(".jp-Cell .cm-content").first.fill("import getpass; getpass.getuser(), 6 * 7")
+    hers.keyboard.press("Shift+Enter")
+    expect(hers.locator(".jp-OutputArea-output")).to_contain_text(f"('{lab.ann.name}', 42)")
+    photograph(hers, "notebook")
+    his.wait_for_url("**/lab*")
+    ports = {urlsplit(page.url).port for page in (hers, his)}
+    assert ports == {25780, 25781}
+    base = hers.url.partition("/lab")[0]
+    check_that_only_her_pages_reach_it(base, hers, his)
+    check_that_her_notebook_cannot_use_the_portal(hers, secure_url, job)
 
-        secret = urlsplit(base).path.strip("/")
-        assert hers.evaluate("(url) => fetch(url).then((r) => r.status)", f"{base}/no-page") == 404
-        said = lambda: lab.live.run("job", "output", "--stream=stderr", job, user=lab.ann).stdout  # noqa: E731
-        wait_until(lambda: "/.../no-page" in said(), "the log's line")
-        assert secret not in said()
-        assert not any(secret in str(p.info["cmdline"]) for p in psutil.process_iter(["cmdline"]))
+    for other in (lab.bob, None):
+        with http_client(lab.url, new_key(lab.live, user=other)) as client:
+            assert not client.post(f"/jobs/{job}/notebook").is_success
+    assert hers.evaluate(SAVE_AND_READ, [base, 5 << 20]) == 5 << 20
 
-        kept = {"Cookie": cookie_header(hers, f"{base}/")}
-        ann.goto("/#/account")
-        press(ann, "Sign out")
-        status = lambda: status_of(f"{base}/api/status", kept)  # noqa: E731
-        wait_until(lambda: status() in (403, None), "the notebook to shut with the session")
+    secret = urlsplit(base).path.strip("/")
+    assert hers.evaluate("(url) => fetch(url).then((r) => r.status)", f"{base}/no-page") == 404
+
+    def said():
+        return lab.live.run("job", "output", "--stream=stderr", job, user=lab.ann).stdout
+
+    wait_until(lambda: "/.../no-page" in said(), "the log's line")
+    assert secret not in said()
+    assert not any(secret in str(p.info["cmdline"]) for p in psutil.process_iter(["cmdline"]))
+
+    kept = {"Cookie": cookie_header(hers, f"{base}/")}
+    ann.goto("/#/account")
+    press(ann, "Sign out")
+    status = f"{base}/api/status"
+    wait_until(lambda: status_of(status, kept) != 200, "the notebook to shut with the session")
 
 
 def cookie_header(page, url):

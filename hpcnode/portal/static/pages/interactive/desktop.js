@@ -4,13 +4,14 @@ import { Filter } from "../../components/fields.js";
 import { html, useEffect, useRef, useState } from "../../lib/ui.js";
 import { NO_LIBRARY, openSocket } from "./socket.js";
 
-const NARROWEST_DESKTOP = 900; // A smaller tab shows it scaled, since programs would not fit.
+const FIRST_SIZE = [1200, 680]; // A smaller tab shows it scaled, since its windows would be cut off.
 const KEYS = [["Enter", 0xff0d], ["⌫", 0xff08]];
 const UNICODE_KEYS = 0x1000000;
 
 function connect(RFB, place, job, onEnd) {
   const viewer = new RFB(place, openSocket(["jobs", job.id, "desktop"], {}, "The display has closed.", onEnd));
-  Object.assign(viewer, { scaleViewport: true, resizeSession: innerWidth >= NARROWEST_DESKTOP, background: "none" });
+  const isLarge = place.clientWidth >= FIRST_SIZE[0] && place.clientHeight >= FIRST_SIZE[1];
+  Object.assign(viewer, { scaleViewport: true, resizeSession: isLarge, background: "none" });
   viewer.addEventListener("connect", () => viewer.focus());
   return viewer;
 }
@@ -35,7 +36,7 @@ export function Desktop({ job, onEnd }) {
   return html`
     <div class="screen"><div ref=${place} /></div>
     <footer class="row">
-      <${Filter} label="Text to type into it" value=${text} onChange=${setText} onKeyDown=${(event) => event.key === "Enter" && type(event)} />
+      <${Filter} label="Text to type" value=${text} onChange=${setText} onKeyDown=${(event) => event.key === "Enter" && type(event)} />
       <button onClick=${type}>Type</button>
       ${KEYS.map(([name, key]) => html`<button onClick=${() => viewer.current?.sendKey(key)}>${name}</button>`)}
     </footer>`;

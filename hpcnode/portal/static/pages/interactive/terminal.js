@@ -8,7 +8,7 @@ const REPORT_BYTES = 32 << 10;
 
 async function draw(place) {
   const [{ Terminal: Xterm }, { FitAddon }] = await Promise.all([import("../../vendor/xterm/xterm.js"), import("../../vendor/xterm/addon-fit.js")]);
-  const screen = new Xterm({ fontFamily: "ui-monospace, Menlo, Consolas, monospace", fontSize: 14, scrollback: 10_000, theme: { background: "#101216" } });
+  const screen = new Xterm({ fontFamily: "ui-monospace, Menlo, Consolas, monospace", fontSize: 14, lineHeight: 1.15, scrollback: 10_000, theme: { background: "#101216" } });
   const fitter = new FitAddon();
   screen.loadAddon(fitter);
   screen.open(place);

@@ -16,12 +16,20 @@ const RETRY_MILLISECONDS = 1000;
 
 /** It is served from another origin, so this tab goes there. */
 function Notebook({ job, onEnd }) {
+  const [port, setPort] = useState();
   useEffect(() => {
-    post(route(["jobs", job.id, "notebook"])).then(({ port, path }) => {
-      location.replace(`${location.protocol}//${location.hostname}:${port}${path}`);
+    post(route(["jobs", job.id, "notebook"])).then((opened) => {
+      setPort(opened.port);
+      location.replace(`${location.protocol}//${location.hostname}:${opened.port}${opened.path}`);
     }, onEnd);
   }, []);
-  return html`<main><${Notice}>Starting JupyterLab…<//></main>`;
+  return html`
+    <main>
+      <${Notice}>
+        <strong>Starting JupyterLab…</strong>
+        ${port && html`<span>It is on port ${port}. If nothing comes, a firewall or your SSH tunnel does not let that through.</span>`}
+      <//>
+    </main>`;
 }
 
 const VIEWS = { notebook: Notebook, terminal: Terminal, desktop: Desktop };
