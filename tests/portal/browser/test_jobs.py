@@ -80,6 +80,21 @@ def test_a_job_is_steered_from_its_page(lab, visit):
     assert lab.live.run("job", "view", job).returncode == 1
 
 
+def test_some_instances_of_a_sweep_are_steered(lab, visit):
+    job = lab.submit("--hold", "--sweep", "1-9", "true")
+    page = visit(lab.ann, f"jobs/{job}/tasks/1")
+    task = page.get_by_role("region", name=f"Task {job}.1")
+    answer(page, "Hold", task, Indices="2-5")
+    expect(task).to_contain_text("4 instances")
+    answer(page, "Release", task, Indices="2")
+    expect(task).to_contain_text("3 instances")
+    answer(page, "Modify", task, Indices="7", Time_limit="4h")
+    expect(page.get_by_text(f"Changed: task {job}.1.")).to_be_visible()
+    assert lab.live.json("task", "view", f"{job}.1.7")["runtime_seconds"] == 4 * 3600
+    answer(page, "Cancel", task, Indices="8-9")
+    expect(rows(page, "Tasks").filter(has_text="Cancelled")).to_have_count(2)
+
+
 def test_the_list_searches_pages_and_cancels_several(lab, visit):
     with lab.live.connect() as api:
         for number in range(53):

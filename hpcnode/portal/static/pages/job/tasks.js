@@ -8,7 +8,8 @@ import { Empty, Loaded } from "../../components/status.js";
 import { LongTable, Table } from "../../components/table.js";
 import { Badge, Links, When } from "../../components/values.js";
 import { address, changeQuery } from "../../lib/address.js";
-import { duration, elapsed, size, some, words } from "../../lib/format.js";
+import { route, send } from "../../lib/api.js";
+import { duration, elapsed, plural, size, some, words } from "../../lib/format.js";
 import { html } from "../../lib/ui.js";
 import { useViewer } from "../../lib/viewer.js";
 import { AddTask } from "./changes.js";
@@ -60,9 +61,21 @@ function TaskList({ job, task, query }) {
     <//>`;
 }
 
+const modify = (job, changes, target) => send("PATCH", route(["jobs", job.id, "tasks"], target), changes);
+
+const WAITING_VERBS = [
+  { label: "Hold", done: "held", fields: [], text: "What runs goes on.", suits: (task) => task.counts.Queued > task.held, run: (job, _, target) => modify(job, { hold: true }, target) },
+  { label: "Release", done: "released", fields: [], suits: (task) => task.held > 0, run: (job, _, target) => modify(job, { hold: false }, target) },
+  {
+    label: "Modify", done: "changed", suits: (task) => task.counts.Queued > 0,
+    fields: [{ name: "runtime", label: "Time limit", required: true, help: "Of each attempt that has yet to start, such as 4h." }],
+    run: (job, { runtime }, target) => modify(job, { runtime }, target),
+  },
+];
+
 function TaskVerbs({ job, task }) {
   const canRerun = (verb) => verb === REQUEUE && task.counts.Failed > 0;
-  return [REQUEUE, SIGNAL, CANCEL].filter((verb) => verb.suits(task) || canRerun(verb)).map((verb) => html`
+  return [...WAITING_VERBS, REQUEUE, SIGNAL, CANCEL].filter((verb) => verb.suits(task) || canRerun(verb)).map((verb) => html`
     <${Verb} key=${verb.label} what="task ${nameOf(task)}" verb=${isWholeSweep(task) ? { ...verb, fields: [INDICES, ...verb.fields] } : verb}
       run=${(values) => verb.run(job, values, { task: task.id, indices: task.index ?? values.indices })} />`);
 }
@@ -81,6 +94,8 @@ function Task({ job, task, query }) {
         ["Cause", task.cause && task.cause !== "success" && words(task.cause)],
         ["Message", task.message],
         ["Indices", isWholeSweep(task) && task.sweep],
+        ["Held", task.held > 0 && plural(task.held, "instance")],
+        ["Time limit", task.runtime_seconds > 0 && duration(task.runtime_seconds)],
         ["Most at once", task.max_parallel],
       ]} />
       ${isWholeSweep(task)
