@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.simulation.pair import scripts
 from tests.simulation.pair.scenario import two_heads
 from tests.simulation.scenario import run
 
@@ -18,7 +19,7 @@ def take_overs_and_notes(seeds):
 
 
 def test_the_invariants_hold_across_take_overs():
-    take_overs, _ = take_overs_and_notes(range(3))
+    take_overs, _ = take_overs_and_notes(range(1, 3))
     assert take_overs
 
 
@@ -35,3 +36,7 @@ def test_they_hold_under_every_fault_of_two_heads():
 def test_a_seed_replays_exactly():
     first, second = (run(1, two_heads).world.history for _ in range(2))
     assert first == second
+
+
+def test_a_standby_that_asks_for_a_copy_hears_of_it_before_the_head_goes_on_alone():
+    run(0, scripts.the_head_dies_as_its_standby_asks_for_a_copy)
