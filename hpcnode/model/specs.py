@@ -19,6 +19,8 @@ from hpcnode.model.systems import SYSTEM
 from hpcnode.model.terms import Term, Trait
 from hpcnode.model.units import Span
 
+# A free term of a task: each of its nodes is filled before the next gets more than one rank.
+FILLS_NODES = "hpcnode.fill-nodes"
 JOB_DEPENDENCIES = ("after", "after_end", "after_failure", "after_start")
 PROGRESS_TERMS = frozenset({"progress", "progress_message"})  # a job reports these itself
 # Operators may change these in any job, and an owner cannot undo that.
@@ -292,6 +294,8 @@ class JobSpec(Struct, kw_only=True, omit_defaults=True, gc=False):
     after_instances: A[list[str] | None, Term(INSTANCE_WAITS,
         "Start after these instances have Finished; or, as in 7.1.3:end, their end, failure or "
         "start.", since=2)] = None
+    any_dependency: A[bool | None, Term(k.FLAG,
+        "One of those jobs or instances is enough.", since=2)] = None
     hold: A[bool | None, Term(k.FLAG, "Wait until the hold is lifted.", opposite="release")] = None
     hold_until: A[datetime | None, Term(k.MOMENT, "Do not start before this time.",
         ccs="holduntil")] = None

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from hpcnode.model.gpus import ALL_CARDS, CardChoice
 from hpcnode.model.resources import NOTHING, Resources
-from hpcnode.model.specs import JobSpec, TaskSpec
+from hpcnode.model.specs import FILLS_NODES, JobSpec, TaskSpec
 from hpcnode.model.states import Priority
 from hpcnode.model.systems import ANY_SYSTEM
 from hpcnode.model.units import Span
@@ -40,7 +40,10 @@ def requirement_of(task: TaskSpec, memory_share: int = 0) -> Requirement:
     )
     if task.container or task.launch or task.grid or task.rows or task.extended:
         needs = replace(
-            requirement, in_container=bool(task.container), newer_option=task.newer_option
+            requirement,
+            in_container=bool(task.container),
+            newer_option=task.newer_option,
+            fills_nodes=FILLS_NODES in (task.extended or ()),
         )
         return _interned(needs)
     return requirement

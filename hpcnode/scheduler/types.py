@@ -39,6 +39,7 @@ class Requirement(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
     core_step: int = 1  # cores on each node are a multiple of this
     cores_per_node: int = 0  # exactly this many on each node, if set
     max_cores_per_node: int = UNBOUNDED
+    fills_nodes: bool = False  # the first nodes take what they can, and not an even share
     per_node: Resources = NOTHING  # on each of its nodes, beside the cores
     cards: CardChoice | None = None  # which GPUs; `per_node` has only their least count
     memory_per_core: int = 0

@@ -61,6 +61,8 @@ def test_a_program_reaches_the_display_and_nobody_else_does(
     job = running(user=owner)
     cluster.out("run", "--job", job, "--x11", f"{MARK} beside", user=owner, env=env)
     assert mark_on(env) == "beside"
+    cluster.out("slurm", "srun", "--x11", *MARK.split(), "from srun", user=owner, env=env)
+    assert mark_on(env) == "from srun"
     done = cluster.run("run", "--x11", "true", env=env | {"XAUTHORITY": "/dev/null"})
     assert done.returncode == 1 and "does not let you in" in done.stderr
 

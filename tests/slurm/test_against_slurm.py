@@ -27,8 +27,9 @@ SETTINGS = {
     "SchedulerParameters": "batch_sched_delay=0,sched_min_interval=0,sched_interval=1",
 }
 NOT_COMPARED = {
-    "newer than Slurm 22.05": "extra tres-bind tres-per-task",
-    "Slurm needs its accounting database": "qos wckey",
+    "newer than Slurm 22.05": "extra tres-bind tres-per-task external-launcher",
+    "Slurm needs its accounting database": "qos wckey clusters",
+    "Slurm needs its nodes set up for it": "x11",
     "Slurm needs a plug-in or a runtime": """container container-image container-mounts
         container-env container-name container-workdir container-mount-home container-readonly
         no-container-remap-root no-container-entrypoint""",
@@ -44,9 +45,8 @@ DIFFERENCES = {
     "missing-folder": r"- .*COMPLETED|\+ ExitCode=1:0 .*FAILED",  # Slurm goes to /tmp.
     "signal-to-children": r"- told",
     "array-rows": r"PENDING$",
-    "either-parent": r".",
     "gpus-uneven": r"VISIBLE|GPUS|gpus",
-    "even uneven sockets node-info": r"(TASKS|CPUS)_(PER|ON)_NODE=|rank",
+    "sockets node-info": r"(TASKS|CPUS)_(PER|ON)_NODE=|rank",
     "uneven-per-node": r"(CPUS|TASKS)_PER_NODE=",
     "gpus-per-node": r"\+ SLURM_(MEM_PER_NODE|CPUS_PER_TASK)=|SLURM_TASKS_PER_NODE=",
     "tasks-per-gpu": r"\+ SLURM_NTASKS_PER_NODE=",

@@ -61,7 +61,12 @@ def uneven(make_module_cluster):
         ("-n3 --gpus-per-task=1", "", "2,1 0n1:0,1:a 1n1:0,1:b 2n2:2:c"),
         ("--gpus=3", "--gpus=3", "1(x2) 0n1:0:a,b 1n2:1:c"),
         ("-n3 --ntasks-per-node=2 -m cyclic", "", "2,1 0n1:0,2: 1n2:1: 2n1:0,2:"),
-        ("-n4 -N2", "-n3 -m arbitrary -w n2,n1,n2", "2(x2) 0n2:0,2: 1n1:1: 2n2:0,2:"),
+        ("-n4 -N2", "", "3,1 0n1:0,1,2: 1n1:0,1,2: 2n1:0,1,2: 3n2:3:"),
+        (
+            "-N2 --ntasks-per-node=2",
+            "-n3 -m arbitrary -w n2,n1,n2",
+            "2(x2) 0n2:0,2: 1n1:1: 2n2:0,2:",
+        ),
     ],
 )
 def test_each_node_gets_its_own_ranks_and_gpus(uneven, options, step, printed):

@@ -14,10 +14,14 @@ from hpcnode.cli.compat.slurm.submit import (
     terms,
 )
 from hpcnode.model.errors import BadInput, HpcnodeError
+from hpcnode.model.specs import FILLS_NODES
 from hpcnode.protocol.requests import ListNodes
 from tests.experiments.test_notifications import mailbox  # noqa: F401
+from tests.grid.conftest import make_site  # noqa: F401
+from tests.grid.sites import link
 from tests.slurm.shell import Shell
 from tests.support.live import wait_until
+from tests.support.needs import needs_root
 
 slow = pytest.mark.slow
 NODES = [
@@ -93,6 +97,107 @@ def test_amounts_on_a_node(line, cores, gpus):
 def test_gpus_span_the_fewest_nodes_that_hold_them(line, nodes, gpus):
     task = job(line).tasks[0]
     assert (task.nodes.low, task.nodes.high, task.gpus) == (nodes, nodes, gpus)
+
+
+@pytest.mark.parametrize(
+    ("line", "nodes", "tasks", "gpus"),
+    [
+        ("--gpus=4 --gpus-per-node=2", 2, 2, 2),
+        ("--gres=gpu:2 --gpus=4", 2, 2, 2),
+        ("-N1 --gpus=4 --gpus-per-task=1", 1, 4, 4),
+        ("-N2 --gres=gpu:4 --gpus-per-task=2", 2, 4, 4),
+        ("-N1 -n2 --gres=gpu:4 --gpus-per-task=1", 1, 2, 4),
+        ("-n8 --gres=gpu:4 --gpus-per-task=1", 2, 8, 4),
+        ("-n4 --gres=gpu:2 --ntasks-per-gpu=1", 2, 4, 2),
+        ("-N1 --gpus=2 --gres=gpu:1", 1, 1, 2),
+        ("--gres=gpu:2 --gpus=0", 1, 1, 2),
+        ("-N 2,4 --gres=gpu:1", 2, 2, 1),
+    ],
+)
+def test_counts_of_gpus_go_together_in_either_order(line, nodes, tasks, gpus):
+    spec = job(line)
+    found = (spec.extended["slurm.nodes"], spec.extended["slurm.tasks"], spec.tasks[0].gpus)
+    assert found == (str(nodes), str(tasks), gpus)
+
+
+def test_the_first_node_takes_what_it_can_with_the_gpus_of_its_tasks():
+    task = job("-N2 -n4 --gpus-per-task=1").tasks[0]
+    assert (task.gpus, task.gpus_per_rank, task.extended) == (None, 1, {FILLS_NODES: "true"})
+    for line in ("--exclusive", "--gpus=4", "--ntasks-per-node=3"):
+        assert FILLS_NODES not in (job(f"-N2 -n4 {line}").tasks[0].extended or ())
+
+
+def test_a_site_s_name_for_the_memory_of_a_gpu():
+    task = job("--gres=gpu:1,VRAM:16G").tasks[0]
+    assert (task.gpus, task.gpu_memory) == (1, 16 << 30)
+
+
+@slow
+def test_one_of_several_dependencies_is_enough(shell, pair):
+    bad, good, never = (shell.submit(f"-H --wrap {end}") for end in ("false", "true", "true"))
+    array = shell.submit("-H -a 1-2 --wrap '[ $SLURM_ARRAY_TASK_ID = 2 ]'")
+    waits = (
+        f"afterok:{bad}?afterok:{good}?afterok:{never}",
+        f"afterok:{bad}?afternotok:{good}",
+        f"AFTEROK:{array}_1?afterok:{array}_2?afterok:{never}",
+        f"afterok:{array}_1?afterok:{bad}",
+    )
+    jobs = [shell.submit(f"-d '{wait}' --wrap true") for wait in waits]
+    listing = f"sacct -nX -o State -j {bad},{','.join(map(str, jobs))}"
+    shell.out(f"scontrol release {bad}")
+    shell.wait_for(listing, "FAILED PENDING PENDING PENDING PENDING")
+    pair.head.kill()
+    pair.start_head()
+    shell.out(f"scontrol release {good} {array}")
+    shell.wait_for(listing, "FAILED COMPLETED CANCELLED COMPLETED CANCELLED")
+    pair.out("job", "resubmit", jobs[0], "--wait")
+    delayed = shell.submit(f"-d after:{good}+60 --wrap true")
+    assert shell.out(f"squeue -h -j {delayed} -o %r") == "BeginTime\n"
+    assert "has not started" in shell.run(f"sbatch -d after:{never}+1 --wrap true").stderr
+    shell.out(f"scancel {never} {delayed}")
+
+
+@slow
+def test_immediate_gives_up_and_leaves_no_job(shell):
+    body = "srun sh -c 'touch busy; sleep 600' & until [ -e busy ]; do sleep 0.05; done\n"
+    body += "srun -I true 2>&1 || echo gave up; kill $!"
+    assert "are busy" in shell.batch("-n1", body)
+    assert shell.out("srun -I60 echo ran") == "ran\n"
+    done = shell.run("salloc -I -J eager -b now+1hour true")
+    assert done.returncode == 1 and "are busy" in done.stderr
+    assert not shell.out("squeue -h -n eager")
+
+
+@slow
+def test_priorities_and_a_requeue_that_holds(shell, pair):
+    held = shell.submit("--priority=0 --wrap true")
+    first, top = (
+        shell.submit(f"-c4 -N2 {o} --wrap 'sleep 600'") for o in ("", "--priority=TOP -H")
+    )
+    assert shell.out(f"squeue -h -j {held} -o %r") == "JobHeldUser\n"
+    assert pair.json("job", "view", top)["priority"] == "Highest"
+    shell.wait_for(f"squeue -h -j {first} -o %T", "RUNNING")
+    shell.out(f"scontrol release {held} {top}")
+    shell.wait_for("squeue -hP -o %i", f"{top} {held} {first}")
+    shell.out(f"scontrol requeuehold {first}")
+    shell.wait_for(f"squeue -h -j {first} -o '%T %r'", "PENDING JobHeldUser")
+    shell.out(f"scancel {top}; scontrol release {first}")
+    shell.wait_for(f"squeue -h -j {first} -o %T", "RUNNING")
+    shell.out(f"scancel {first}")
+
+
+@slow
+@needs_root
+def test_a_job_goes_to_the_linked_site_that_it_names(make_site):  # noqa: F811
+    home, far = make_site("home", {"ash": 1}, accounts=0), make_site("far", {"birch": 1})
+    link(home, far)
+    shell = Shell.on(home)
+    body = "cd $SLURM_SUBMIT_DIR; mkdir out; echo 42 > out/result; touch $SLURM_TMPDIR/x\n"
+    assert shell.batch("-M absent,far", body + "echo $SLURMD_NODENAME") == "birch\n"
+    assert shell.read("out/result") == "42\n"
+    assert {path.name for path in shell.folder.iterdir()} == {"job.sh", "job.out", "out"}
+    assert shell.out("sacct -M far -nX -o State").split() == ["COMPLETED"]
+    assert shell.batch("-M absent", "echo $SLURMD_NODENAME") == "ash\n"
 
 
 def test_a_hint_gets_one_line_and_changes_nothing(capsys):

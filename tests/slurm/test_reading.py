@@ -23,6 +23,30 @@ def test_times_mean_what_they_mean_in_slurm(text, seconds):
     assert values.parse_time(text) == seconds
 
 
+@pytest.mark.parametrize(
+    ("text", "moment"),
+    [
+        ("4:30PM", "%H:%M 16:30"),
+        ("12:05 am", "%H:%M 00:05"),
+        ("fika", "%H:%M 15:00"),
+        ("tomorrow10:00", "%H:%M 10:00"),
+        ("12/31/35-10:00:07", "%F_%T 2035-12-31_10:00:07"),
+        ("013135", "%F 2035-01-31"),
+        ("01/02", "%m-%d 01-02"),
+        ("2035-01-20", "%F_%T 2035-01-20_00:00:00"),
+    ],
+)
+def test_moments_in_each_of_slurms_forms(text, moment):
+    form, written = moment.split()
+    assert values.parse_moment(text, ahead=True).strftime(form) == written
+
+
+def test_slips_that_slurm_lets_pass():
+    script = "#SBATCH --mem=1G \\\n#SBATCH --mail-type=BEGIN\n#SBATCH --mail-type=END\n"
+    assert sbatch.directives(script) == {"mem": "1G", "mail-type": "BEGIN,END"}
+    assert str(values.parse_indices("1,3,")) == "1,3"
+
+
 def test_host_lists_expand_with_their_padding_and_have_a_limit():
     assert values.parse_hosts("a,n[08-10,3]x[1-1]") == ["a", "n08x1", "n09x1", "n10x1", "n3x1"]
     for text in ("n[1-999999999999]", "n[1-999]x[1-999]", "n[3-1]", "n[1"):
@@ -71,6 +95,8 @@ echo
         ("sbatch --gres=fpga:1 --wrap=x", "--gres"),
         ("sbatch -d afterburstbuffer:1 --wrap=x", "--dependency"),
         ("sbatch -d afterok:1_x --wrap=x", "--dependency"),
+        ("sbatch -d afterok:1?afterok:2,afterok:3 --wrap=x", "cannot go with"),
+        ("sbatch -b 13/01 --wrap=x", "--begin"),
         ("sbatch -t soon --wrap=x", "--time"),
         ("sbatch -b now+1eon --wrap=x", "--begin"),
         ("sbatch --mem=-1 --wrap=x", "--mem"),

@@ -70,6 +70,8 @@ def follow(state: HeadState, job: JobEntry, parent: JobRecord) -> None:
     waits = record.waits_for or []
     first, end = bisect_left(waits, (parent.id, "")), bisect_left(waits, (parent.id + 1, ""))
     for term in [term for _, term in waits[first:end] if term in JOB_DEPENDENCIES]:
+        if not record.waits_for:  # One was enough.
+            return
         met = {
             "after": parent.state is State.FINISHED,
             "after_end": parent.state.has_ended,
@@ -77,12 +79,28 @@ def follow(state: HeadState, job: JobEntry, parent: JobRecord) -> None:
             "after_start": parent.state is State.RUNNING or parent.state.has_ended,
         }[term]
         if met:
-            del waits[waits.index((parent.id, term), first)]
+            meet_wait(state, job, (parent.id, term))
         elif parent.state.has_ended and record.spec.fail_dependent_tasks is not False:
             message = f"Not run: it waited for job {parent.id}, which ended {parent.state}."
-            halt_soon(state, job, Ending(State.CANCELLED, Cause.DEPENDENCY, message))
+            fail_wait(state, job, (parent.id, term), message)
         else:
             state.jobs.dependents.setdefault(parent.id, set()).add(job.id)
+
+
+def meet_wait(state: HeadState, job: JobEntry, wait: tuple[int, str]) -> None:
+    if job.record.spec.any_dependency:
+        stop_waiting(state, job)
+    elif waits := job.record.waits_for:
+        del waits[bisect_left(waits, wait)]
+
+
+def fail_wait(state: HeadState, job: JobEntry, wait: tuple[int, str], message: str) -> None:
+    """It can no longer be met. The job ends, unless another wait would do as well."""
+    waits = job.record.waits_for or []
+    if job.record.spec.any_dependency and len(waits) > 1:
+        del waits[bisect_left(waits, wait)]
+    else:
+        halt_soon(state, job, Ending(State.CANCELLED, Cause.DEPENDENCY, message))
 
 
 def stop_waiting(state: HeadState, job: JobEntry) -> None:

@@ -77,6 +77,10 @@ def _carried_over(
         and (wait.until == "failure" or parents[wait.job].state is not State.FINISHED)
     ]
     changes["after_instances"] = waits or None
+    if spec.any_dependency and sum(len(kept or ()) for kept in changes.values()) < len(
+        spec.parent_ids
+    ):
+        changes = dict.fromkeys(changes)
     changes |= dict.fromkeys((*_NOT_CARRIED_OVER, *(record.imposed or ()), *cleared))
     return structs.replace(spec, **changes)
 

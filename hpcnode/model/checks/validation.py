@@ -59,6 +59,8 @@ def check_job_terms(job: JobSpec) -> None:
         if key.lower().removeprefix("-") not in ("memory", "cores"):
             raise BadInput(f"order_by: {quoted(key)} is unknown.", "Use memory or cores.")
     _check_variables(job.job_env)
+    if job.any_dependency and job.after_each:
+        raise BadInput("any_dependency cannot go with after_each.", "Keep one.")
 
 
 def check_task(task: TaskSpec, *, needs_command: bool = True) -> None:

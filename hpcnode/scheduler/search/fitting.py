@@ -113,7 +113,8 @@ def _fit_amounts(
     units = min(most, sum([offered[2] for offered in chosen]))
     if units < least or len(chosen) < requirement.min_nodes:
         return None
-    counts = _distribute(chosen, units, evenly=len(chosen) == requirement.min_nodes)
+    evenly = len(chosen) == requirement.min_nodes and not requirement.fills_nodes
+    counts = _distribute(chosen, units, evenly=evenly)
     return {
         offered[0]: resources_of(requirement, offered[1] * n)
         for offered, n in zip(chosen, counts, strict=True)

@@ -13,6 +13,7 @@ from hpcnode.model import limits
 from hpcnode.model.errors import BadInput, Refused, Unreachable
 from hpcnode.model.specs import JobSpec
 from hpcnode.protocol.requests import ExportJob, ListTerms, Request, ViewCluster
+from hpcnode.protocol.sites import ListSites
 
 R = TypeVar("R")
 
@@ -57,8 +58,14 @@ class HeadConnection(Connection):
         """A command that is meant for another cluster must not act on this one's jobs."""
         if given.get("clusters", "all") in ("all", "-1"):
             return
-        if given.names("clusters") != [self.call(ViewCluster()).name]:
-            raise BadInput(f"{given.label('clusters')} may name only this cluster, or all.")
+        # A job that was sent to a linked site keeps its id here.
+        names = set(given.names("clusters"))
+        if not names or not names <= {self.call(ViewCluster()).name, *self.linked_sites()}:
+            label = given.label("clusters")
+            raise BadInput(f"{label} may name only this cluster, a linked site, or all.")
+
+    def linked_sites(self) -> list[str]:
+        return [site.name for site in self.call(ListSites())]
 
     @cached_property
     def user(self) -> str:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
-from datetime import datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from itertools import groupby
 from typing import NamedTuple
 
@@ -19,7 +19,9 @@ ALL_NODES = "ComputeNodes"
 
 _MOST_HOSTS = 100_000
 _UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400, "weeks": 604800}
-_HOURS = {"today": 0, "midnight": 0, "noon": 12, "teatime": 16}
+_HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
+_DAY = r"today|tomorrow|\d\d[/.]\d\d(?:[/.]\d\d)?|\d\d\d\d(?:\d\d)?"
+_CLOCK = rf"{'|'.join(_HOURS)}|(\d\d?):(\d\d)(?::(\d\d))? *([ap]m)?"
 
 
 def parse_time(text: str) -> float:
@@ -55,19 +57,28 @@ def parse_moment(text: str, *, ahead: bool = False) -> datetime:
         if found := re.fullmatch(r"now(?:([+-][0-9]{1,9})\s*([a-z]*))?", word):
             unit = next(n for name, n in _UNITS.items() if name.startswith(found[2] or ""))
             return (now + timedelta(seconds=int(found[1] or 0) * unit)).astimezone()
-        if word == "tomorrow":
-            return datetime.combine(now + timedelta(1), time()).astimezone()
-        if word in _HOURS or re.fullmatch(r"[0-9]{1,2}(:[0-9]{2}){1,2}", word):
-            hour, *rest = [_HOURS[word]] if word in _HOURS else map(int, word.split(":"))
-            minute, second, *_ = (*rest, 0, 0)
-            moment = datetime.combine(now, time(hour, minute, second))
-            return (moment + timedelta(ahead and moment < now and word != "today")).astimezone()
+        if word and (found := re.fullmatch(rf"({_DAY})?[- t]?({_CLOCK})?", word)):
+            day, clock, hour, minute, second, half = found.groups()
+            hours = _HOURS.get(clock) or int(hour or 0)
+            hours = hours % 12 + 12 * (half == "pm") if half else hours
+            at = time(hours, int(minute or 0), int(second or 0))
+            moment = datetime.combine(_day(day or "today", now, ahead), at)
+            return (moment + timedelta(ahead and moment < now and not day)).astimezone()
         return datetime.fromisoformat(word.upper()).astimezone()
     except (ValueError, OverflowError, OSError, StopIteration):
         raise BadInput(
             f"{quoted(text)} is not a date or a time.",
             "Write it like 2030-01-31T18:00, 18:00 or now+1hour.",
         ) from None
+
+
+def _day(text: str, now: datetime, ahead: bool) -> date:
+    """Also MM/DD[/YY], MM.DD[.YY] and MMDD[YY]."""
+    if text in ("today", "tomorrow"):
+        return now.date() + timedelta(text == "tomorrow")
+    month, day, *year = map(int, re.findall(r"\d\d", text))
+    is_next_year = ahead and (month, day) < (now.month, now.day)
+    return date(2000 + year[0] if year else now.year + is_next_year, month, day)
 
 
 def format_moment(moment: datetime | None, missing: str) -> str:
@@ -166,7 +177,7 @@ def parse_operands(words: list[str]) -> list[JobId]:
 def parse_indices(text: str) -> Sweep:
     from hpcnode.model.sweep import parse_sweep
 
-    sweep = parse_sweep(text.strip("[]"))
+    sweep = parse_sweep(text.strip("[]").removesuffix(","))
     if sweep.index_at(len(sweep) - 1) >= ARRAY_SIZE:
         raise BadInput(f"An array's indices must be below {ARRAY_SIZE:,}.")
     return sweep

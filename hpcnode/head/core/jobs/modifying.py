@@ -20,7 +20,9 @@ from hpcnode.protocol.framing import encode
 from hpcnode.scheduler.planner import may_extend
 
 _SHORT_TERMS_BYTES = 1024
-_WAIT_TERMS = frozenset({*JOB_DEPENDENCIES, "after_each", "after_instances", "hold_until"})
+_WAIT_TERMS = frozenset(
+    {*JOB_DEPENDENCIES, "after_each", "after_instances", "any_dependency", "hold_until"}
+)
 
 
 _CHANGEABLE_WHILE_RUNNING = frozenset(terms_with(JobSpec, Trait.CHANGES_WHILE_RUNNING))

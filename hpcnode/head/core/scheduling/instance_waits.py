@@ -9,12 +9,11 @@ from hpcnode.head.events.jobs import Parents
 from hpcnode.head.state.entities import AwaitedInstances, JobEntry
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import Phase
-from hpcnode.head.state.records import Ending
 from hpcnode.head.views import job_views, selection
 from hpcnode.model.instance_waits import InstanceWait
 from hpcnode.model.ranges import RangeSet
 from hpcnode.model.specs import JOB_DEPENDENCIES, JobSpec
-from hpcnode.model.states import Cause, State
+from hpcnode.model.states import State
 from hpcnode.model.sweep import Sweep
 from hpcnode.protocol.requests import Instances
 
@@ -87,7 +86,7 @@ def _tell(state: HeadState, awaited: AwaitedInstances, position: int, now: State
             continue
         state.touch(job)
         if is_met:
-            waits.remove((wait.job, term))
+            transitions.meet_wait(state, job, (wait.job, term))
         else:
             message = f"Not run: it waited for instance {wait.instance}, which ended {now}."
-            transitions.halt_soon(state, job, Ending(State.CANCELLED, Cause.DEPENDENCY, message))
+            transitions.fail_wait(state, job, (wait.job, term), message)

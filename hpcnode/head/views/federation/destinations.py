@@ -21,7 +21,7 @@ from hpcnode.protocol.steps import ATTACHED
 # These are settled before a job leaves, or mean nothing elsewhere.
 HOME_TERMS = (
     *("after", "after_end", "after_failure", "after_start", "hold", "hold_until"),
-    *("after_instances", "site", "template", "notify"),
+    *("after_instances", "any_dependency", "site", "template", "notify"),
 )
 _NAMING_NODES = ("asked_nodes", "excluded_nodes", "node_groups")
 _QUEUE_JOB_TERMS = frozenset(

@@ -29,7 +29,7 @@ exclusive?              bra  `--exclusive`. With `=user` or `=mcs`, too, the nod
 mem=                    bra  `--memory` or `--memory-per-core`.
 mem-per-cpu=
 mem-per-gpu=
-gres=                   bra  `--gpus`, `--total-gpus` or `--gpus-per-rank`, and `--gpu-model`.
+gres=                   bra  `--gpus` and its kin, `--gpu-model`, and `--gpu-memory` for `VRAM`.
 G,gpus=
 gpus-per-node=
 gpus-per-socket=
@@ -66,8 +66,9 @@ priority=               bra  `0` is `--hold`, and an administrator's `TOP` is `-
 d,dependency=           bra  `--after` and its kin, such as `--after-instances`.
 kill-on-invalid-dep=    bra  `yes` always holds, and `no` is a hint.
 wait-all-nodes=         ba   It always holds.
+M,clusters|cluster=     b    `--site`, if it names a linked site. Other names are hints.
 a,array=                b    `--sweep` and `--max-parallel`.
-requeue                 b    `--rerunnable` and `--no-rerunnable`.
+requeue?                b    `--rerunnable` and `--no-rerunnable`.
 no-requeue
 container=              bra  `--container` and `--mount`, for a whole job or for one step.
 container-image=
@@ -110,10 +111,13 @@ overlap
 multi-prog
 pty?
 jobid=
+x11?                    ra   `--x11`, for a new job's first node.
+external-launcher       r    `--overlap`.
+I,immediate?            ra   The command fails if there is no room in time.
 """,
     HINT: """
-M,clusters|cluster=     bra  The job runs on this cluster.
-cluster-constraint=
+M,clusters|cluster=     ra   The job runs on this cluster.
+cluster-constraint=     bra  The job runs on this cluster, or at the site that -M names.
 hint=                   bra  Each task gets the CPUs of --cpus-per-task, wherever they are free.
 ntasks-per-core=
 ntasks-per-socket=
@@ -148,9 +152,11 @@ tmp=                    bra  Free disk space is not checked. $SLURM_TMPDIR is th
 propagate?              br   Tasks always inherit your resource limits.
 k,no-kill?              bra  A job that loses a node is ended or queued again.
 oom-kill-step?          bra  The memory limit is the job's, not a step's.
-I,immediate?            ra   The command waits until there is room.
+mem-update=             bra  The job keeps the memory that it asked for.
+resv-ports?             bra  MPI libraries find free ports. SLURM_STEP_RESV_PORTS is not set.
 stepmgr                 ba   It tunes a part of Slurm that hpcnode does not have.
 container-id=           bra  Each job or step has a container of its own.
+container-type=
 no-container-mount-home bra  A container always shows your home folder.
 bcast?                  r    The program must be at the same path on every node.
 bcast-exclude=
@@ -171,17 +177,16 @@ gid=
 bb=                     bra  Copy the data in the script, to and from $SLURM_TMPDIR.
 bbf=
 resources=              bra  Use --licenses for a counted resource.
-resv-ports?             bra  Let the program choose a free port.
 container-workdir=      ba   Change folder in the script, or give it to srun.
 container-entrypoint    bra  Name that program in the command.
 container-remap-root    bra  Build the image beforehand: a job cannot change it.
 container-writable
 container-save=
-x11?                    ra   Use `hpcnode run --x11`.
 prolog=                 r    Put those commands in a script, and run that.
 epilog=
 task-prolog=
 task-epilog=
+wait-for-children       r    End the command with `wait`.
 het-group|pack-group=   r    Use --multi-prog, or a job for each part.
 Z,no-allocate           r    Use `hpcnode clusrun`.
 no-shell                a    Use `sbatch --wrap 'sleep infinity'`, and then `srun --jobid`.

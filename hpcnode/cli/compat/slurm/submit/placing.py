@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from math import ceil
+from math import ceil, inf
 from typing import NamedTuple
 
 from hpcnode.cli.compat.slurm.submit.distribution import BLOCK, Distribution
@@ -172,12 +172,14 @@ class StepLedger:
             os.ftruncate(self._file, number + 1)
         return number
 
-    def take(self, wish: StepRequest) -> tuple[list[Rank], dict[str, int]]:
+    def take(
+        self, wish: StepRequest, patience: int | None = None
+    ) -> tuple[list[Rank], dict[str, int]]:
         """Wait for the cores and GPUs, and hold them until this process ends."""
         asked = wish
         if not place_with_gpus(wish, _every_core(self._nodes), self._gpus):
             wish = wish._replace(gpus=0)  # They will never come.
-        pause = 0.01
+        pause, deadline = 0.01, time.monotonic() + (patience or inf)
         while True:
             with self._turn():
                 free = {n: [c for c in range(k) if self._is_free(n, c)] for n, k in self._nodes}
@@ -194,6 +196,10 @@ class StepLedger:
                         for gpu in gpus[node][:count]:
                             self._hold(node, gpu, 1)
                     return ranks, taken if wish.gpus else gpus_by_node(asked, ranks, self._gpus)
+            if time.monotonic() > deadline:
+                raise Refused(
+                    "Unable to create step: Requested nodes are busy.", "Try again later."
+                )
             time.sleep(pause)
             pause = min(pause * 1.5, 0.5)
 

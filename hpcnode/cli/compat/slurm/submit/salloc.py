@@ -7,11 +7,10 @@ import shlex
 
 from hpcnode.cli.compat.slurm import complain
 from hpcnode.cli.compat.slurm.head import HeadConnection
-from hpcnode.cli.compat.slurm.submit import mail, own_shell, prologue, screening, terms
+from hpcnode.cli.compat.slurm.submit import attaching, mail, own_shell, prologue, screening, terms
 from hpcnode.cli.compat.slurm.submit.catalogue import JobOptions
 from hpcnode.cli.compat.slurm.submit.layout import TaskLayout
 from hpcnode.cli.compat.slurm.variables import allocation_variables, read_variables
-from hpcnode.cli.inside.interactive import Attachment, run_attached, terminal_spec
 from hpcnode.model.text import portable
 
 OPTIONS = JobOptions("salloc")
@@ -41,4 +40,4 @@ def run(words: list[str]) -> int:
         task.script = portable(f"{code}set -- {shlex.join(command)}\n{own_shell.give_way()}")
         for warning in mail.ask_for(job, given, head) + terms.export_warnings(given):
             complain("salloc", warning, "warning")
-        return run_attached(head, job, Attachment(terminal_spec(os.isatty(0) and os.isatty(1))))
+        return attaching.run("salloc", head, job, given, pty=os.isatty(0) and os.isatty(1))

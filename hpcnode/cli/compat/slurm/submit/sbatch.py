@@ -7,7 +7,7 @@ import shlex
 from hpcnode.cli.compat.slurm import complain, values
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given
-from hpcnode.cli.compat.slurm.submit import mail, prologue, screening, terms
+from hpcnode.cli.compat.slurm.submit import mail, prologue, screening, sites, terms
 from hpcnode.cli.compat.slurm.submit.catalogue import JobOptions
 from hpcnode.cli.compat.slurm.submit.layout import TaskLayout
 from hpcnode.cli.compat.slurm.variables import allocation_variables, named_after, read_variables
@@ -53,8 +53,11 @@ def run(words: list[str]) -> int:
     default = os.path.basename(operands[0]) if operands else "wrap" if "wrap" in typed else "sbatch"
     given["job-name"] = given.get("job-name") or default
     with HeadConnection() as head:
-        job = _job(given, script, operands, head, _PBS_VARIABLES if has_pbs else "")
+        site, hints = sites.choose(given, head)
+        setup = (sites.SETUP if site else "") + (_PBS_VARIABLES if has_pbs else "")
+        job = _job(given, script, operands, head, setup)
         warnings = mail.ask_for(job, given, head) + terms.export_warnings(given)
+        warnings += sites.send(job, site) if site else hints
         if "test-only" in given:
             return screening.report_test("sbatch")
         accepted = submission.create_job(head, job)
@@ -94,7 +97,8 @@ def directives(script: str) -> Given:
         if not (prefix := re.match(r"#SBATCH(?=\s|-|$)|#SLURM(?=\s+-)", line)):
             continue
         try:
-            found, rest = OPTIONS.parse(shlex.split(line[prefix.end() :], comments=True))
+            text = re.sub(r"(?<!\\)\\$", "", line[prefix.end() :])  # It continues nothing.
+            found, rest = OPTIONS.parse(shlex.split(text, comments=True))
             if rest or "wrap" in found:
                 raise BadInput(f"{quoted([*rest, '--wrap'][0])} is not an option for a script.")
         except ValueError as error:
@@ -102,7 +106,8 @@ def directives(script: str) -> Given:
         except BadInput as error:
             raise BadInput(f"Line {number} of the script: {error.cause}", error.remedy) from None
         for name, value in found.items():
-            given.put(name, value)
+            adds = name == "mail-type" and name in given
+            given.put(name, f"{given[name]},{value}" if adds else value)
     return given
 
 
@@ -160,7 +165,11 @@ def _throttle(array: str) -> int | None:
 def _wait(head: HeadConnection, job: int) -> int:
     """The highest exit code of the job's scripts; 1 for one that was ended in another way."""
     from hpcnode.cli.compat.slurm.rows import rows_of
+    from hpcnode.cli.jobs.fetch import after_wait
     from hpcnode.client.watching import wait_for_job
 
-    rows = rows_of(head, wait_for_job(head, job))
+    view = wait_for_job(head, job)
+    if not after_wait(head, view):
+        return 1
+    rows = rows_of(head, view)
     return max(row.exit_code[0] or int(row.state != "COMPLETED") for row in rows)

@@ -18,6 +18,9 @@ _GPU_COUNTS = ("gres", "gpus", "gpus-per-node", "gpus-per-task")
 _BINDINGS = {"q", "quiet", "no", "none", "cores", "core", "threads", "thread"}
 # The names under which sites offer a node's own disk.
 _DISK = re.compile(r"(\w*scratch\w*|\w*tmp\w*|nvme|ssd)(:.*)?")
+# Likewise for the memory of a GPU, which then goes on under a name that no option has.
+_CARD_MEMORY = re.compile(r"(?i)(?:vram|gpu_?mem\w*):(.+)")
+GPU_MEMORY = "gres memory"
 
 
 def screen(options: JobOptions, given: Given) -> None:
@@ -30,6 +33,13 @@ def screen(options: JobOptions, given: Given) -> None:
         if entry.treatment == HINT:
             hints[given.label(name)] = entry.note
     _restate_trackables(given)
+    _restate_card_memory(given)
+    if "external-launcher" in given:
+        given.put("overlap", "")
+    if "kill-on-invalid-dep" in given:
+        given["kill-on-invalid-dep"] = given["kill-on-invalid-dep"].lower()
+    if not given.get("array", "absent"):
+        del given["array"]
     is_step = options.command == "srun" and "SLURM_JOB_ID" in os.environ
     _restate_layout(given, options.command == "srun" and "SLURM_NTASKS" in os.environ)
     _read_host_files(given)
@@ -109,6 +119,13 @@ def _disk_hints(given: Given) -> dict[str, str]:
     elif disks:
         del given["gres"]
     return {f"{label}={quoted(disk)}": "$SLURM_TMPDIR is the job's own folder." for disk in disks}
+
+
+def _restate_card_memory(given: Given) -> None:
+    for entry in given.names("gres"):
+        if found := _CARD_MEMORY.fullmatch(entry):
+            given.put(GPU_MEMORY, found[1], given.label("gres"))
+            given["gres"] = ",".join(e for e in given.names("gres") if e != entry) or "none"
 
 
 def _restate_trackables(given: Given) -> None:

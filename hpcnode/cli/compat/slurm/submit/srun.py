@@ -88,6 +88,8 @@ def run(words: list[str]) -> int:
             return _run_as_job(head, given, command)
         from hpcnode.cli.compat.slurm.submit.step import SrunStep
 
+        if "x11" in given:
+            raise BadInput("--x11 is for a new job.", "Use `hpcnode run --x11 --job ID`.")
         for warning in terms.export_warnings(given):
             complain("srun", warning, "warning")
         step = SrunStep(head, values.JobId.parse(named), given)
@@ -112,7 +114,7 @@ def _own_job() -> str:
 
 
 def _run_as_job(head: HeadConnection, given: Given, command: list[str]) -> int:
-    from hpcnode.cli.inside.interactive import Attachment, run_attached, terminal_spec
+    from hpcnode.cli.compat.slurm.submit import attaching
 
     given["job-name"] = given.get("job-name") or os.path.basename(command[0])
     shape = TaskLayout(given)
@@ -142,4 +144,4 @@ def _run_as_job(head: HeadConnection, given: Given, command: list[str]) -> int:
     task.script = portable(f"{code}set -- {shlex.join(command)}\n{own_shell.give_way()}")
     for warning in mail.ask_for(job, given, head) + terms.export_warnings(given):
         complain("srun", warning, "warning")
-    return run_attached(head, job, Attachment(terminal_spec("pty" in given), as_world=as_world))
+    return attaching.run("srun", head, job, given, pty="pty" in given, as_world=as_world)

@@ -121,7 +121,7 @@ class SrunStep:
             ledger = placing.StepLedger(scratch, self._attempt.nodes, self._attempt.gpus)
             is_nested = "SLURM_STEP_ID" in os.environ  # it would wait for its own parent's cores
             if not is_nested and given.keys().isdisjoint(("overlap", "overcommit")):
-                self.ranks, self._gpus = ledger.take(self._wish)
+                self.ranks, self._gpus = ledger.take(self._wish, terms.patience(given))
             self._number = ledger.next_step()
         is_recorded = self._record_start(given.get("job-name") or os.path.basename(command[0]))
         ending = None

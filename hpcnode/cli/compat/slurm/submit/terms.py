@@ -12,6 +12,7 @@ from hpcnode.cli.compat.slurm.options import Given
 from hpcnode.cli.compat.slurm.site_names import SiteNames
 from hpcnode.cli.compat.slurm.submit import constraints, dependencies, images
 from hpcnode.cli.compat.slurm.submit.layout import TaskLayout
+from hpcnode.cli.compat.slurm.submit.screening import GPU_MEMORY
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
 from hpcnode.model.gpus import ALL_CARDS
@@ -46,13 +47,14 @@ def job_for(
     site = SiteNames.of(head) if given.last_of("partition", "qos") else SiteNames([])
     nodes = cache(lambda: head.call(ListNodes()))
     any_of, all_of = _settle_partitions(given, shape, site, nodes)
-    shares_gpus = shape.asked_gpus(given)[0] in ("gpus", "gpus-per-task")
+    shares_gpus = given.last_of("gpus", "gpus-per-task")
     shape.settle(given, _nodes_with_gpus(given, shape, site, nodes()) if shares_gpus else [])
     task = TaskSpec(style="literal", workdir=portable(given.get("chdir", "")) or None)
     shape.size(task)
     if given.get("exclusive") == "":
         task.extended = {ALL_CARDS: "true"}
         shape.cores_of = {} if shape.is_whole else {node.name: node.cores for node in nodes()}
+    task.gpu_memory = given.read(GPU_MEMORY, parse_size) if task.most_gpus else None
     task.container, task.mount = images.image_of(given), images.mounts_of(given)
     job = JobSpec(
         name=portable(given["job-name"]),
@@ -162,7 +164,7 @@ def _set_memory(job: JobSpec, given: Given, shape: TaskLayout) -> None:
 
 def _set_warning(task: TaskSpec, text: str) -> None:
     # R asks to overlap a reservation's start, which no job does here.
-    flags, _, rest = text.rpartition(":")
+    flags, _, rest = text.upper().rpartition(":")
     if not set(flags) <= set("BR"):
         raise BadInput(f"{quoted(flags)} is not B or R.", "Write it like B:USR1@60.")
     name, _, seconds = rest.partition("@")
@@ -211,6 +213,11 @@ def _variables_in(source: str) -> dict[str, str]:
     data = files.read_bytes(f"/dev/fd/{source}" if source.isdigit() else source)
     pairs = (os.fsdecode(entry).partition("=") for entry in data.split(b"\0"))
     return {name: value for name, has_value, value in pairs if name and has_value}
+
+
+def patience(given: Given) -> int | None:
+    """The seconds of --immediate."""
+    return given.read("immediate", lambda text: max(parse_count(text or "1"), 1))
 
 
 def appends(given: Given, default: bool = False) -> bool:
