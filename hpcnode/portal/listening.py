@@ -1,14 +1,11 @@
-"""The listening socket, TLS, and the count of connections. Hypercorn speaks HTTP on each."""
+"""The listening socket, and TLS. Hypercorn speaks HTTP on each connection."""
 
 import copy
-import ipaddress
 import logging
 import os
 import socket
 import ssl
 import sys
-from collections import Counter
-from functools import partial
 from typing import Any, Self, cast
 
 import trio
@@ -22,6 +19,7 @@ from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.settings.places import format_address, parse_address
 from hpcnode.model.text import quoted
 from hpcnode.portal import http2, limits
+from hpcnode.portal.connections import OpenConnections, is_loopback
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +35,7 @@ class Listener:
         host, port = parse_address(address or "127.0.0.1", DEFAULT_PORT)
         self._tls = _tls_context(certificate, key) if certificate or key else None
         self._host, self._socket = host, _bind(host, port, is_plain=self._tls is None)
-        self._open: Counter[str] = Counter()  # connections, by address
+        self._open = OpenConnections()
         name = socket.gethostname() if host in _EVERY_ADDRESS else host
         place = format_address(name, self._socket.getsockname()[1])
         self.url = f"{'https' if self._tls else 'http'}://{place}"
@@ -57,27 +55,28 @@ class Listener:
         config.keep_alive_max_requests = sys.maxsize  # In HTTP/2 it would cut open streams.
         config.websocket_max_message_size = limits.BODY_BYTES
         config.websocket_ping_interval = limits.IDLE_SECONDS  # which finds a peer that has gone
-        wrapped, context = (
-            ASGIWrapper(cast(Any, partial(_ending_cleanly, app))),
-            WorkerContext(None),
-        )
+        context = WorkerContext(None)
 
         # Hypercorn's own loop takes connections without limit, and ends at the fault of any.
         async def converse(plain: trio.SocketStream) -> None:
             address = _address_of(plain)
-            if self._is_full(address):
+            if not address or not (connection := self._open.admit(address)):
                 return
-            self._open[address] += 1
+
+            async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+                with self._open.at_work(connection):
+                    await _ending_cleanly(app, scope, receive, send)
+
             try:
                 unread = limits.UNREAD_SECONDS * 1000
                 plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, unread)
-                await TCPServer(wrapped, config, context, {}, self._secured(plain))
+                wrapped = ASGIWrapper(cast(Any, answer))
+                with connection.scope:
+                    await TCPServer(wrapped, config, context, {}, self._secured(plain))
             except Exception as error:
                 log.warning(f"A connection from {address} ended badly: {error!r}")
             finally:
-                self._open[address] -= 1
-                if not self._open[address]:
-                    del self._open[address]
+                self._open.forget(connection)
 
         listener = trio.SocketListener(trio.socket.from_stdlib_socket(self._socket))
         await trio.serve_listeners(converse, [listener])
@@ -86,11 +85,6 @@ class Listener:
         if self._tls is None:
             return plain
         return trio.SSLStream(plain, self._tls, server_side=True, https_compatible=True)
-
-    def _is_full(self, address: str) -> bool:
-        if not address or self._open.total() >= limits.CONNECTIONS:
-            return True
-        return self._open[address] >= limits.CONNECTIONS_OF_AN_ADDRESS and not _is_loopback(address)
 
 
 async def _ending_cleanly(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
@@ -129,17 +123,13 @@ def _address_of(stream: trio.SocketStream) -> str:
         return ""
 
 
-def _is_loopback(address: str) -> bool:
-    return ipaddress.ip_address(address).is_loopback
-
-
 def _bind(host: str, port: int, *, is_plain: bool) -> socket.socket:
     shown = format_address(host, port)
     try:
         every = "::" if socket.has_dualstack_ipv6() else "0.0.0.0"
         found = socket.getaddrinfo(host or every, port, type=socket.SOCK_STREAM)
         family, _, _, _, address = min(found, key=lambda entry: entry[0])
-        if is_plain and not _is_loopback(str(address[0])):
+        if is_plain and not is_loopback(str(address[0])):
             raise BadInput(
                 f"Passwords would cross the network in the clear at {shown}.",
                 "Give the portal a certificate and its key, or listen on 127.0.0.1.",

@@ -13,11 +13,11 @@ from tests.support.portal import answer, http_client, new_key, refusal
 pytestmark = pytest.mark.slow
 CONNECTIONS, BYTES = 12, 300_000
 SMALL_PORTAL = f"""
-from hpcnode.portal import limits, listening, role
+from hpcnode.portal import connections, limits, listening, role
 limits.CONNECTIONS, limits.CONNECTIONS_OF_AN_ADDRESS = {CONNECTIONS}, {CONNECTIONS // 2}
 limits.BODY_BYTES = limits.UPLOAD_BYTES = {BYTES}
 limits.IDLE_SECONDS = 4
-listening._is_loopback = lambda address: address == "127.0.0.1"
+connections.is_loopback = lambda address: address == "127.0.0.1"
 role.run_portal(None, listening.Listener("127.0.0.1:0", "", ""), "", range(0), until_eof=False)
 """
 
@@ -38,22 +38,27 @@ def connect(client, source="127.0.0.1"):
     return socket.create_connection(("127.0.0.1", client.base_url.port), PATIENCE, (source, 0))
 
 
-def is_served(connection):
+def is_served(client, connection):
+    """With a stream, which keeps it at work."""
+    key = client.headers["authorization"]
     with suppress(ConnectionError):
-        connection.sendall(b"GET /api/v1/jobs HTTP/1.1\r\nHost: here\r\n\r\n")
-        return connection.recv(12) == b"HTTP/1.1 401"
+        connection.sendall(b"GET /api/v1/events HTTP/1.1\r\nHost: here\r\n")
+        connection.sendall(f"Authorization: {key}\r\n\r\n".encode())
+        return connection.recv(12) == b"HTTP/1.1 200"
     return False
 
 
-def test_an_address_has_its_share_of_connections_and_all_have_a_limit(small):
+def test_connections_have_limits_at_which_the_idle_ones_make_room(small):
     with ExitStack() as stack:
 
         def served_from(source):
-            made = [stack.enter_context(connect(small, source)) for _ in range(CONNECTIONS)]
-            return sum(map(is_served, made))
+            made = (stack.enter_context(connect(small, source)) for _ in range(CONNECTIONS))
+            return sum(is_served(small, each) for each in made)
 
+        for _ in range(2 * CONNECTIONS):
+            stack.enter_context(connect(small))
         assert served_from("127.0.0.2") == CONNECTIONS // 2
-        assert 0 < served_from("127.0.0.1") <= CONNECTIONS // 2
+        assert served_from("127.0.0.1") == CONNECTIONS // 2
 
     def has_room():
         with suppress(httpx.TransportError):
