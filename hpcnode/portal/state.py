@@ -13,8 +13,8 @@ from hpcnode.portal.head_access import (
     UserConnection,
     VisitorConnection,
 )
-from hpcnode.portal.inside.notebook_ports import NotebookPorts
-from hpcnode.portal.inside.reaching import Channels
+from hpcnode.portal.job_channels import Channels
+from hpcnode.portal.notebook_ports import NotebookPorts
 from hpcnode.portal.sharing import RecentAnswers
 
 _MOST_ANSWERS, _LARGEST_ANSWER = 256, 1 << 20

@@ -16,8 +16,8 @@ from hpcnode.portal.api import inputs, job_keys, submitting
 from hpcnode.portal.head_access import UserConnection as Head
 from hpcnode.portal.head_access import in_thread
 from hpcnode.portal.inside import scripts
-from hpcnode.portal.inside.notebook_ports import COOKIE
-from hpcnode.portal.inside.reaching import await_server, running_attempt
+from hpcnode.portal.job_channels import await_server, running_attempt
+from hpcnode.portal.notebook_ports import COOKIE
 from hpcnode.portal.route import Id, Shown
 from hpcnode.portal.state import Portal
 from hpcnode.protocol import requests as r

@@ -8,8 +8,8 @@ from starlette.websockets import WebSocket
 
 from hpcnode.portal.endpoints import first_to_end
 from hpcnode.portal.head_access import UserConnection, in_thread
-from hpcnode.portal.inside.reaching import await_server, running_attempt
 from hpcnode.portal.inside.scripts import VNC_END
+from hpcnode.portal.job_channels import await_server, running_attempt
 from hpcnode.portal.route import Id
 from hpcnode.portal.sockets import messages_of, url_values
 from hpcnode.portal.state import Portal

@@ -15,8 +15,8 @@ from hpcnode.model.errors import HpcnodeError, NotPermitted, Unreachable
 from hpcnode.portal.endpoints import first_to_end
 from hpcnode.portal.errors import status_of
 from hpcnode.portal.head_access import CHECK_SECONDS, in_thread
-from hpcnode.portal.inside.notebook_ports import COOKIE, Grant, UserPort
 from hpcnode.portal.inside.notebook_proxy import relay_request, relay_socket
+from hpcnode.portal.notebook_ports import COOKIE, Grant, UserPort
 from hpcnode.portal.state import Portal
 from hpcnode.protocol.steps import FindAttempt
 

@@ -16,8 +16,8 @@ from wsproto.utilities import ProtocolError
 from hpcnode.portal import limits
 from hpcnode.portal.endpoints import first_to_end
 from hpcnode.portal.errors import HttpError
-from hpcnode.portal.inside.notebook_ports import Grant
-from hpcnode.portal.inside.reaching import Channel
+from hpcnode.portal.job_channels import Channel
+from hpcnode.portal.notebook_ports import Grant
 from hpcnode.portal.sockets import messages_of
 
 Dial = Callable[[], Channel]

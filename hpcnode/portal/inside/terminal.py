@@ -20,7 +20,7 @@ from hpcnode.launcher import stepframes as frames
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.portal.endpoints import first_to_end
 from hpcnode.portal.head_access import UserConnection, in_thread
-from hpcnode.portal.inside.reaching import Channel, running_attempt
+from hpcnode.portal.job_channels import Channel, running_attempt
 from hpcnode.portal.route import Id, Index, Name
 from hpcnode.portal.sockets import messages_of, url_values
 from hpcnode.portal.state import Portal

@@ -17,7 +17,7 @@ from hpcnode.portal import limits
 from hpcnode.security import certificates
 from tests.portal.browser.steps import PHONE, fill, open_tab, press
 from tests.portal.test_process import self_signed, url_of
-from tests.support.live import HPCNODE, Daemon, wait_until
+from tests.support.live import HPCNODE, PATIENCE, Daemon, wait_until
 from tests.support.needs import needs_programs
 from tests.support.portal import answer, http_client, new_key, refusal
 
@@ -30,12 +30,6 @@ TRY_SOCKET = """(url) => new Promise((resolve) => {
   socket.onmessage = () => resolve("open");
   socket.onclose = ({ reason }) => resolve(reason);
 })"""
-
-SAVE_AND_READ = """async ([base, size]) => {
-  const body = JSON.stringify({ type: "file", format: "text", content: "x".repeat(size) });
-  await fetch(`${base}/api/contents/large.txt`, { method: "PUT", body });
-  return (await (await fetch(`${base}/files/large.txt`)).text()).length;
-}"""
 
 
 def photograph(page, name):
@@ -248,6 +242,8 @@ def test_notebooks_work_over_https_and_are_kept_apart(lab, visit_securely, secur
 
     (ann, job), (bob, _) = sign_in(lab.ann), sign_in(lab.bob)
     hers, his = open_window(ann, "Open notebook"), open_window(bob, "Open notebook")
+    his.wait_for_url("**/lab*", wait_until="commit")
+    his.goto(his.url.partition("/lab")[0] + "/api/status")  # One JupyterLab is slow enough.
     hers.locator(".jp-LauncherCard[data-category=Notebook]").first.click()
     expect(hers.get_by_text(re.compile(r"\| Idle")).first).to_be_visible(
         timeout=JUPYTER_PATIENCE_MS
@@ -256,7 +252,6 @@ def test_notebooks_work_over_https_and_are_kept_apart(lab, visit_securely, secur
     hers.keyboard.press("Shift+Enter")
     expect(hers.locator(".jp-OutputArea-output")).to_contain_text(f"('{lab.ann.name}', 42)")
     photograph(hers, "notebook")
-    his.wait_for_url("**/lab*")
     ports = {urlsplit(page.url).port for page in (hers, his)}
     assert ports == {25780, 25781}
     base = hers.url.partition("/lab")[0]
@@ -266,7 +261,13 @@ def test_notebooks_work_over_https_and_are_kept_apart(lab, visit_securely, secur
     for other in (lab.bob, None):
         with http_client(lab.url, new_key(lab.live, user=other)) as client:
             assert not client.post(f"/jobs/{job}/notebook").is_success
-    assert hers.evaluate(SAVE_AND_READ, [base, 5 << 20]) == 5 << 20
+    kept = {"Cookie": cookie_header(hers, f"{base}/")}
+    with httpx.Client(
+        base_url=base, headers=kept, verify=False, trust_env=False, timeout=PATIENCE
+    ) as client:
+        large = {"type": "file", "format": "text", "content": "x" * (5 << 20)}
+        assert client.put("/api/contents/large.txt", json=large).status_code == 201
+        assert client.get("/files/large.txt").text == large["content"]
 
     secret = urlsplit(base).path.strip("/")
     assert hers.evaluate("(url) => fetch(url).then((r) => r.status)", f"{base}/no-page") == 404
@@ -278,7 +279,7 @@ def test_notebooks_work_over_https_and_are_kept_apart(lab, visit_securely, secur
     assert secret not in said()
     assert not any(secret in str(p.info["cmdline"]) for p in psutil.process_iter(["cmdline"]))
 
-    kept = {"Cookie": cookie_header(hers, f"{base}/")}
+    hers.close()
     ann.goto("/#/account")
     press(ann, "Sign out")
     status = f"{base}/api/status"

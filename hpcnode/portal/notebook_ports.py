@@ -12,7 +12,7 @@ from hpcnode.model.errors import Refused
 from hpcnode.portal import limits
 from hpcnode.portal.errors import HttpError
 from hpcnode.portal.head_access import UserConnection
-from hpcnode.portal.inside.reaching import Channel
+from hpcnode.portal.job_channels import Channel
 from hpcnode.portal.listening import Listener
 from hpcnode.protocol.portal import Visit
 from hpcnode.protocol.steps import AttemptAddress
