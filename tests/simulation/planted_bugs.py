@@ -26,10 +26,10 @@ from hpcnode.head.failover.state import FailoverState
 from hpcnode.head.forwarding import outbox, reporting, sending
 from hpcnode.head.runtime.dispatcher import Dispatcher
 from hpcnode.head.runtime.engine import Engine
+from hpcnode.head.standby import following
 from hpcnode.head.standby.backlog import Backlog
 from hpcnode.head.standby.sending import Sender
 from hpcnode.head.state.entities import JobEntry
-from hpcnode.head.store import writes
 from hpcnode.head.store.database import StoreFailure
 from hpcnode.model.gpus import Card
 from hpcnode.model.ranges import RangeSet
@@ -244,10 +244,12 @@ async def take_all_on_the_disk_for_acknowledged(*_):
     pass
 
 
-@breaks(13, writes.commit_all, pair_scripts.the_head_dies_while_the_standby_cannot_write)
-async def confirm_a_commit_that_was_not_stored(commit_all, *arguments):
+@breaks(
+    13, following._LeaderSession._store, pair_scripts.the_head_dies_while_the_standby_cannot_write
+)
+async def confirm_a_commit_that_was_not_stored(store, *arguments, **options):
     with suppress(StoreFailure):
-        await commit_all(*arguments)
+        await store(*arguments, **options)
 
 
 @breaks(13, leading._needs_etcd, pair_scripts.the_head_keeps_only_its_nodes)
