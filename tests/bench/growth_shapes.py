@@ -161,7 +161,9 @@ def admitted(bench, size):
     ]
     job = bench.once("submit", _job(specs, hold=True, template="strict")).job.id
     bench.call(r.SetParams({"submission_filter": ""}))
-    bench.once("cancel the first, which fails all", r.Cancel(r.Instances(job, 1)))
+    with bench.step("cancel the first, which fails all"):
+        bench.call(r.Cancel(r.Instances(job, 1)))
+        _wait(bench, job, State.CANCELLED)
 
 
 @shape(100_000)

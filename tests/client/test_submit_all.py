@@ -58,6 +58,19 @@ def test_a_refusal_names_the_job_and_leaves_the_rest_unsent(api, folder, mistake
     assert [job.wait().state for job in jobs] == ["Finished"] * 4
 
 
+def test_jobs_whose_reply_was_lost_are_not_said_to_be_unsent(api, folder, monkeypatch):
+    def lose_reply(self, request):
+        call(self, request)
+        raise hpcnode.Unreachable("The head did not answer.")
+
+    jobs, call = [draft(api, project=folder.name) for _ in range(2)], Connection.call
+    with monkeypatch.context() as patch:
+        patch.setattr(Connection, "call", lose_reply)
+        with pytest.raises(hpcnode.Unreachable, match="may be queued"):
+            api.submit_all(jobs)
+    assert len(api.jobs(project=folder.name)) == 2
+
+
 def test_a_wrong_list_is_refused_before_anything_is_sent(api, folder):
     job, foreign = draft(api), draft(hpcnode.connect(folder / "other.sock"))
     for jobs in ([job, job], [job, "true"], [job, foreign]):

@@ -14,6 +14,7 @@ import pytest
 import hpcnode
 from hpcnode.client.connection import Connection
 from hpcnode.client.executors import pool_job
+from tests.keys.machines import log_in
 from tests.support.live import PATIENCE, wait_until
 
 
@@ -213,6 +214,19 @@ with cluster.executor(workers=1, project={folder.name!r}) as pool:
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=PATIENCE)
     assert ended.stderr.endswith(b"KeyboardInterrupt\n")
     assert [view.state for view in api.jobs(project=folder.name)] == ["Finished"]
+
+
+@pytest.mark.slow
+def test_calls_and_many_jobs_come_from_a_machine_that_has_logged_in(cluster, api, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", log_in(cluster, "laptop")["XDG_CONFIG_HOME"])
+    with hpcnode.connect(api.view().address) as afar:
+        jobs = [afar.create_job(exclusive=False) for _ in range(3)]
+        for job in jobs:
+            job.add_task("true")
+        assert [job.wait().state for job in afar.submit_all(jobs)] == ["Finished"] * 3
+        for workers in (2, None):
+            with afar.executor(workers=workers) as pool:
+                assert len(pool.submit(os.urandom, 3 << 20).result(PATIENCE)) == 3 << 20
 
 
 @pytest.mark.slow
