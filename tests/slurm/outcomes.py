@@ -4,6 +4,7 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from hpcnode.cli.compat.slurm.hostlist import natural_key
 from tests.slurm import cases
 from tests.slurm.shell import Shell
 
@@ -93,8 +94,8 @@ class Trial:
         text = f"exit {said.returncode}\n{said.stdout}"
         if name not in cases.NOT_RUN:  # Slurm keeps a record of some that it refuses.
             text += "".join(line for job in ids for line in sorted(self._endings(job)))
-        files = sorted(path for path in folder.rglob("*") if path.is_file())
-        for path in files:
+        files = [path for path in folder.rglob("*") if path.is_file()]
+        for path in sorted(files, key=lambda path: natural_key(str(path))):  # job 9 before job 10
             text += f"file {path.relative_to(folder)}\n{path.read_text()}"
         text = text.replace(str(folder), "HERE")
         for place, job in enumerate(ids):

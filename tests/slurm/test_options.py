@@ -110,6 +110,8 @@ def test_gpus_span_the_fewest_nodes_that_hold_them(line, nodes, gpus):
         ("-n8 --gres=gpu:4 --gpus-per-task=1", 2, 8, 4),
         ("-n4 --gres=gpu:2 --ntasks-per-gpu=1", 2, 4, 2),
         ("-N1 --gpus=2 --gres=gpu:1", 1, 1, 2),
+        ("-n1 --gpus=2 --gres=gpu:1", 1, 1, 2),
+        ("-N1 -n2 --gres=gpu:1 --gpus-per-task=1", 1, 2, 2),
         ("--gres=gpu:2 --gpus=0", 1, 1, 2),
         ("-N 2,4 --gres=gpu:1", 2, 2, 1),
     ],

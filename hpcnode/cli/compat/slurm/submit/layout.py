@@ -100,12 +100,13 @@ class TaskLayout:
         if on_node and not self.nodes:
             tasks_for_gpu = given.count("ntasks-per-gpu")
             wanted = in_all or (tasks_for_gpu and ceil((self.tasks or 0) / tasks_for_gpu)) or 0
-            if (count := ceil(wanted / on_node)) > 1:
+            if (count := min(ceil(wanted / on_node), self.tasks or wanted)) > 1:
                 self.nodes = Span(count, count)
-                self.tasks = self.tasks and max(self.tasks, count)
         if on_node >= for_task > 0 and not self.per_node:
             room = on_node // for_task
-            self.per_node = room if (self.tasks or room) >= room else None
+            tasks = self.tasks or room
+            if room <= tasks <= room * ((self.nodes and self.nodes.high) or tasks):
+                self.per_node = room
         for_tasks = for_task * (self.tasks or self.least * (self.per_node or 1))
         least = max(self.least, ceil((self.tasks or 0) / self.per_node) if self.per_node else 0)
         if on_node and on_node * least >= max(in_all, for_tasks):
