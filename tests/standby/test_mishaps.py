@@ -62,18 +62,16 @@ def test_a_head_on_an_old_copy_of_its_disk_does_not_overwrite_its_standby(two_he
     assert cluster.json("job", "view", last)["state"] == "Queued"
     heads.wait_until_in_step()
 
-
-def test_a_standby_keeps_what_a_head_that_works_alone_on_an_old_copy_has_lost(two_heads):
-    heads = two_heads()
+    # This copy says that it works alone, so it goes on. The other keeps what it has lost.
     heads.standby.stop()
-    hold_jobs(heads.cluster, 1)
+    hold_jobs(cluster, 1)
     put_back = snapshot(heads.active)
     heads.standby.start()
     heads.wait_until_in_step()
-    hold_jobs(heads.cluster, 3)
+    hold_jobs(cluster, 3)
     put_back()
 
-    heads.cluster.start_head()
+    cluster.start_head()
 
     wait_until(lambda: "from an old copy" in heads.standby.text())
     heads.wait_until_in_step()

@@ -56,6 +56,8 @@ class StandbyServer:
             await trio.aclose_forcefully(stream)
 
     async def _serve_peer(self, transport: trio.SocketStream) -> None:
+        if await trust.refuse_early(transport):
+            return
         pair = self._pair
         assert pair.trust
         stream = tls_stream(transport, pair.trust.answering)

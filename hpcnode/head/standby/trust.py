@@ -1,7 +1,9 @@
 """How the heads know each other: each holds the authority's key, and certifies itself with it."""
 
+import socket
 import ssl
 
+import trio
 from msgspec import msgpack
 
 from hpcnode.head.state.commit import Commit
@@ -16,6 +18,7 @@ PEER_ROLE = "peer"  # No request gives out a certificate with it.
 
 # The TLS record of the fatal alert `access_denied`. trio sends none after a failed handshake.
 REFUSAL = bytes.fromhex("15 0303 0002 02 31")
+_HELLO_BYTES = 1 << 14
 
 _KEYS, _FORMER = AccessState().keys.kind, AccessState().former.kind
 
@@ -49,6 +52,17 @@ class PeerTrust:
         self.calling.check_hostname = False  # Only a head's certificate is valid for a server.
         self.answering = tls.server_context(keys.trusted, keys.server + keys.endorsements)
         self.answering.sni_callback = _refuse_all_but_heads
+
+
+async def refuse_early(transport: trio.SocketStream) -> bool:
+    """Every node keeps asking for the active head. Its hello says so, and needs no TLS to read."""
+    with trio.fail_after(limits.HANDSHAKE_SECONDS):
+        hello = await transport.socket.recv(_HELLO_BYTES, socket.MSG_PEEK)
+    if tls.HEAD_NAME.encode() not in hello:
+        return False
+    await transport.receive_some(_HELLO_BYTES)  # Closing with unread bytes could lose the alert.
+    await transport.send_all(REFUSAL)
+    return True
 
 
 def _refuse_all_but_heads(_: object, name: str | None, __: object) -> int | None:

@@ -225,6 +225,7 @@ def _patches():
         mock.patch.object(role.reloading, "follow", _idle),
         mock.patch.object(pair, "SystemClocks", _clocks),
         mock.patch.multiple(record, host_name=named, new_id=new_id),
+        mock.patch.object(trust, "refuse_early", mock.AsyncMock(return_value=False)),
         mock.patch.object(trust, "PeerTrust", return_value=trusting),
         mock.patch.multiple(calling, _connect=lambda *_: _current().machine.call_other()),
         mock.patch.multiple(
