@@ -20,7 +20,7 @@ def smallest_first(
 ) -> Iterator[Demand]:
     """The head job, which keeps its place; those queued by `overdue_at`; then the smallest."""
     rest = iter(by_arrival)
-    oldest = []
+    oldest: list[Demand] = []
     for seen, demand in enumerate(islice(rest, _MOST_REORDERED), 1):
         if demand.id == head_job:
             yield demand  # at once, since most passes read no further
