@@ -1,4 +1,4 @@
-"""How srun and salloc stay joined to a job that they make."""
+"""How srun and salloc make a job and stay joined to it."""
 
 import time
 from functools import partial
@@ -6,11 +6,23 @@ from functools import partial
 from hpcnode.cli.compat.slurm import complain
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given
-from hpcnode.cli.compat.slurm.submit import terms
+from hpcnode.cli.compat.slurm.submit import prologue, terms
+from hpcnode.cli.compat.slurm.submit.layout import TaskLayout
 from hpcnode.cli.inside.interactive import Attachment, run_attached, terminal_spec
 from hpcnode.model.errors import Refused
 from hpcnode.model.specs import JobSpec
+from hpcnode.model.text import portable
 from hpcnode.protocol import requests
+
+
+def new_job(
+    given: Given, shape: TaskLayout, program: str, head: HeadConnection
+) -> tuple[JobSpec, str]:
+    """The job, and the start of its script."""
+    job = terms.job_for(given, shape, head)
+    terms.set_environment(job.tasks[0], given)
+    job.extended = (job.extended or {}) | {"slurm.command": portable(program)}
+    return job, prologue.variables(given, shape, job) + prologue.deadline(given)
 
 
 def run(

@@ -7,7 +7,7 @@ import shlex
 
 from hpcnode.cli.compat.slurm import complain
 from hpcnode.cli.compat.slurm.head import HeadConnection
-from hpcnode.cli.compat.slurm.submit import attaching, mail, own_shell, prologue, screening, terms
+from hpcnode.cli.compat.slurm.submit import attaching, mail, own_shell, screening, terms
 from hpcnode.cli.compat.slurm.submit.catalogue import JobOptions
 from hpcnode.cli.compat.slurm.submit.layout import TaskLayout
 from hpcnode.cli.compat.slurm.variables import allocation_variables, read_variables
@@ -29,12 +29,8 @@ def run(words: list[str]) -> int:
     given["job-name"] = given.get("job-name") or default
     command = command or [os.environ.get("SHELL") or "/bin/sh"]
     with HeadConnection() as head:
-        shape = TaskLayout(given)
-        job = terms.job_for(given, shape, head)
+        job, code = attaching.new_job(given, TaskLayout(given), command[0], head)
         task = job.tasks[0]
-        terms.set_environment(task, given)
-        job.extended = (job.extended or {}) | {"slurm.command": portable(command[0])}
-        code = prologue.variables(given, shape, job) + prologue.deadline(given)
         if "quiet" not in given:
             code += 'echo "salloc: Granted job allocation $SLURM_JOB_ID" >&2\n'
         task.script = portable(f"{code}set -- {shlex.join(command)}\n{own_shell.give_way()}")

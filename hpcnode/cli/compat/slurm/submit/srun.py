@@ -9,7 +9,7 @@ from itertools import pairwise
 from hpcnode.cli.compat.slurm import complain, values
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given
-from hpcnode.cli.compat.slurm.submit import mail, own_shell, prologue, screening, terms
+from hpcnode.cli.compat.slurm.submit import mail, own_shell, screening, terms
 from hpcnode.cli.compat.slurm.submit.catalogue import JobOptions
 from hpcnode.cli.compat.slurm.submit.layout import TaskLayout
 from hpcnode.cli.compat.slurm.variables import named_after, read_variables, warn_ignored
@@ -118,11 +118,8 @@ def _run_as_job(head: HeadConnection, given: Given, command: list[str]) -> int:
 
     given["job-name"] = given.get("job-name") or os.path.basename(command[0])
     shape = TaskLayout(given)
-    job = terms.job_for(given, shape, head)
+    job, code = attaching.new_job(given, shape, command[0], head)
     task = job.tasks[0]
-    terms.set_environment(task, given)
-    job.extended = (job.extended or {}) | {"slurm.command": portable(command[0])}
-    code = prologue.variables(given, shape, job) + prologue.deadline(given)
     if "test-only" in given:
         return screening.report_test("srun")
     is_single = (shape.tasks or shape.per_node or 1) == 1 and not (
