@@ -45,13 +45,17 @@ class Disk:
 
     def __init__(self):
         image, self._row_types = _empty_database()
-        self.connection = sqlite3.connect(":memory:", isolation_level=None)
-        self.connection.deserialize(image)
-        self.connection.create_function("inserted", -1, self._note_row)
+        self.load(image)
         self.is_full = False
         self.fault_rate = 0.0
         self.on_commit = []  # called with the rows that it wrote, by table
         self._rows = defaultdict(list)
+
+    def load(self, image):
+        """On a new connection, since statements cached for another image can crash SQLite."""
+        self.connection = sqlite3.connect(":memory:", isolation_level=None)
+        self.connection.deserialize(image)
+        self.connection.create_function("inserted", -1, self._note_row)
 
     def _note_row(self, table, *values):
         self._rows[table].append(self._row_types[table](*values))

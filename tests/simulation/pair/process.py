@@ -56,7 +56,7 @@ class _Database(SimDatabase):
 
     async def replace_with(self, copy, *, former):
         async with self._writing:
-            self._disk.connection.deserialize(copy.read_bytes())
+            self._disk.load(copy.read_bytes())
             with trio.CancelScope(shield=True):
                 await trio.sleep(0.05)
 
