@@ -59,7 +59,7 @@ def _parameters(route: Route, schemas: _Schemas) -> list[Json]:
         found.append(
             {
                 "name": name,
-                "in": "path" if is_required else "query",
+                "in": "path" if f"{{{name}}}" in route.path else "query",
                 "required": is_required,
                 "schema": schemas.of(wanted or parameter.annotation),
             }

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from inspect import Parameter
 from typing import IO, Any
 
 import msgspec
@@ -28,6 +29,9 @@ def url_arguments(route: Route, request: Request) -> dict[str, Any]:
         if name in given:
             raise BadInput(f"{name} is given twice.", "Put commas between several values.")
         given[name] = text
+    for name in in_query - given.keys():
+        if route.url_parameters[name].default is Parameter.empty:
+            raise BadInput(f"The parameter {name} is missing.", _SEE_DOCUMENT)
     arguments = {}
     for name, text in given.items():
         try:
