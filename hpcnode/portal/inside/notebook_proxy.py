@@ -145,7 +145,10 @@ class _SocketRelay:
     async def _to_server(self) -> None:
         await self._is_accepted.wait()
         async for message in messages_of(self._browser):
-            await self._tell(events.Message(message))
+            if isinstance(message, str):
+                await self._tell(events.TextMessage(message))
+            else:
+                await self._tell(events.BytesMessage(message))
 
     async def _to_browser(self) -> None:
         while data := await self._server.receive():

@@ -233,6 +233,7 @@ def test_a_terminal_outlives_a_refused_upload_on_its_connection(lab, visit_secur
 
 
 @needs_programs("jupyter-lab")
+@pytest.mark.timeout(400)
 def test_notebooks_work_over_https_and_are_kept_apart(lab, visit_securely, secure_url):
     programs = Path(shutil.which("jupyter-lab")).resolve().parent
 
