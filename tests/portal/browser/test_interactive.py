@@ -313,9 +313,6 @@ def check_that_only_her_pages_reach_it(base, hers, his):
 
     # A page of another port, in her own browser, which knows the address.
     stranger = hers.context.new_page()
-    stranger.route(
-        f"{his_origin}/", lambda route: route.fulfill(body="<p>", content_type="text/html")
-    )
     stranger.goto(f"{his_origin}/")
     blind = """(url) => fetch(url, { method: "POST", mode: "no-cors", credentials: "include" })
         .catch(() => {})"""
@@ -326,6 +323,7 @@ def check_that_only_her_pages_reach_it(base, hers, his):
         { onopen: () => resolve(true), onclose: () => resolve(false) }))"""
     events = f"{base.replace('https', 'wss')}/api/events/subscribe"
     assert (hers.evaluate(opens, events), stranger.evaluate(opens, events)) == (True, False)
+    stranger.close()
 
 
 def check_that_her_notebook_cannot_use_the_portal(hers, portal, job):
