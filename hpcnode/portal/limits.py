@@ -23,3 +23,4 @@ JOBS_IN_BATCH = 10_000
 PAGE_ROWS = 100
 MOST_PAGE_ROWS = 1000
 TABLE_ROWS = 100_000  # of results that are sorted or exported
+ARCHIVE_FILES = 20_000  # of a job's outputs, that are downloaded as one

@@ -36,7 +36,8 @@ class ClusterOverview(Struct, kw_only=True):
     """Times are seconds since 1970. Each list is cut short, and its count is not.
 
     `node_map` has a character for each node, in order of name: the tenths of its cores that are
-    allocated, or F (full), P (Paused), U (Unreachable) or N (Pending).
+    allocated, or F (full), P (Paused), U (Unreachable) or N (Pending). `gpu_map` says
+    the same of its GPUs, or - if it has none. `node_names` has their names, with commas.
     """
 
     taken_at: float
@@ -48,6 +49,8 @@ class ClusterOverview(Struct, kw_only=True):
     node_counts: dict[NodeState, int]
     nodes: list[NodeGlance]
     node_map: str
+    gpu_map: str
+    node_names: str
     running_count: int
     running: list[wire.JobSummary]
     waiting_count: int
@@ -79,10 +82,10 @@ def _glance_at(node: wire.NodeSummary) -> NodeGlance:
     return NodeGlance(**fields)
 
 
-def _letter(node: wire.NodeSummary) -> str:
-    if node.state in _LETTERS:
-        return _LETTERS[node.state]
-    share = node.allocated.cores / max(node.capacity.cores, 1)
+def _letter(state: NodeState, allocated: float, capacity: float) -> str:
+    if state in _LETTERS:
+        return _LETTERS[state]
+    share = allocated / max(capacity, 1)
     return "F" if share >= 1 else str(min(math.ceil(10 * share), 9))
 
 
@@ -98,7 +101,14 @@ def overview_of(snapshot: wire.Snapshot) -> ClusterOverview:
         ),
         "taken_at": snapshot.taken_at,
         "nodes": list(map(_glance_at, given.nodes[:_MOST_NODES])),
-        "node_map": "".join(map(_letter, given.nodes)),
+        "node_map": "".join(
+            _letter(node.state, node.allocated.cores, node.capacity.cores) for node in given.nodes
+        ),
+        "gpu_map": "".join(
+            _letter(node.state, node.allocated.gpus, gpus) if (gpus := node.capacity.gpus) else "-"
+            for node in given.nodes
+        ),
+        "node_names": ",".join(node.name for node in given.nodes),
     }
     fields: dict[str, Any] = {**known, **_amounts(given), **own}
     return ClusterOverview(**fields)

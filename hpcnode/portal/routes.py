@@ -48,6 +48,7 @@ ROUTES = {
         R("GET /jobs/{job}/results.csv", output.export_results, "Download those as CSV."),
         R("GET /jobs/{job}/files", output.list_files, "List the staged outputs."),
         R("GET /jobs/{job}/files/{digest}", output.download_file, "Download one of those."),
+        R("GET /jobs/{job}/files.zip", output.download_files, "Download them all."),
         R("POST /uploads", submitting.upload_file, "Store an input for a job.", T.CREATES),
         R("POST /tables", submitting.read_table, "Turn CSV into a task's `rows`.", T.READS),
         R("POST /job-files", submitting.read_job_file, "Turn TOML or XML into keys.", T.READS),

@@ -199,6 +199,7 @@ class ListJobs(Request[list[views.JobView]]):
     since: datetime | None = None  # not ended before this
     before_id: int | None = None  # for paging
     limit: int = 1000  # at most 10,000
+    waiting_for: Annotated[int | None, Since(2)] = None  # a job that they still depend on
 
 
 class ViewJob(Request[views.JobView]):

@@ -1,6 +1,9 @@
 """Work through the API, as two real users."""
 
+import io
 import os
+import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -34,7 +37,16 @@ def test_a_job_runs_as_its_user_at_home_and_is_the_object_of_the_command_line(la
 def test_another_user_sees_the_queue_but_nothing_private_even_from_the_cache(lab):
     job, recent = run(lab.ann, command="echo private"), {"Cache-Control": "max-age=10"}
     assert answer(lab.bo.get(f"/jobs/{job}"))["state"] == "Finished"
-    for part in ("output", "terms", "export", "commands", "results", "files", "failures"):
+    for part in (
+        "output",
+        "terms",
+        "export",
+        "commands",
+        "results",
+        "files",
+        "files.zip",
+        "failures",
+    ):
         assert lab.ann.get(f"/jobs/{job}/{part}", headers=recent).status_code == 200
         assert "belongs to" in refusal(lab.bo.get(f"/jobs/{job}/{part}", headers=recent), 403)
     refusal(lab.bo.get(f"/jobs/{job}/output/events"), 403)
@@ -101,6 +113,8 @@ def test_uploads_and_a_table_go_in_and_outputs_come_back(lab):
     fetched = [lab.ann.get(f"/jobs/{job}/files/{file['digest']}") for file in files]
     assert [each.content for each in fetched] == list(contents.values())
     assert {each.headers["content-type"] for each in fetched} == {"application/octet-stream"}
+    archive = zipfile.ZipFile(io.BytesIO(lab.ann.get(f"/jobs/{job}/files.zip").content))
+    assert [archive.read(f"job-{job}/{name}.html") for name in "abc"] == list(contents.values())
     assert "does not have" in refusal(lab.bo.post("/jobs", json=HELD | {"uploads": uploads}), 409)
     job = run(lab.ann, command="ls in", uploads=uploads)
     assert lab.ann.get(f"/jobs/{job}/output").text.split() == ["a.bin", "b.bin", "c.bin"]
@@ -266,3 +280,31 @@ def test_job_files_and_tables_are_read_as_people_save_them(lab, encoding):
 @pytest.mark.parametrize("secrets", [{"A,B": "x"}, {"A=B": "x"}, {"": "x"}, {"A": "x\0"}])
 def test_a_secret_that_cannot_be_a_variable_is_refused(lab, secrets):
     assert "variable" in refusal(lab.ann.post("/jobs", json=HELD | {"secrets": secrets}), 400)
+
+
+def test_the_jobs_that_still_wait_for_one_are_listed(lab):
+    def make(**terms):
+        task = {"command": "true", "sweep": "1-2"}
+        return answer(lab.ann.post("/jobs", json={"task": [task], **terms}), 201)["id"]
+
+    def waiting_for(job):
+        return [each["id"] for each in answer(lab.bo.get("/jobs", params={"waiting_for": job}))]
+
+    parent = make(hold=True)
+    first, second = make(after=[parent]), make(after_each=[parent])
+    assert (waiting_for(parent), waiting_for(first)) == ([second, first], [])
+    for job in (first, second):
+        answer(lab.ann.post(f"/jobs/{job}/cancel", json={}))
+    assert waiting_for(parent) == []
+    answer(lab.ann.post(f"/jobs/{parent}/cancel", json={}))
+
+
+@pytest.mark.parametrize(("step", "form"), [("day", "%Y-%m-%d"), ("hour", "%Y-%m-%dT%H:00Z")])
+def test_usage_is_told_over_time(lab, step, form):
+    began = time.strftime(form, time.gmtime())
+    run(lab.ann, command="true", project=step)
+    over_time, [whole] = (
+        answer(lab.ann.get("/usage", params={"by": by, "project": step})) for by in (step, "user")
+    )
+    assert {row["key"] for row in over_time} <= {began, time.strftime(form, time.gmtime())}
+    assert sum(row["core_seconds"] for row in over_time) == pytest.approx(whole["core_seconds"])

@@ -62,7 +62,7 @@ def _print_table(by: str, rows: list[UsageRow]) -> None:
     output.print_table(headings, map(cells, rows), cut=("Share",))
 
 
-_BY = kinds.choice(("user", "group", "project", "node", "site"))
+_BY = kinds.choice(("user", "group", "project", "node", "site", "day", "hour"))
 
 COMMANDS = [
     Command(
@@ -79,7 +79,7 @@ COMMANDS = [
             Option("csv", "Print CSV that is safe to open in a spreadsheet."),
         ],
         details="""Core and GPU time are what jobs held, also those that still run. A user counts
-        in each of their groups. The bars show core time.""",
+        in each of their groups. Days and hours are in UTC. The bars show core time.""",
         example="hpcnode usage --by project --since 30d\nhpcnode usage --site poznan --csv",
     )
 ]

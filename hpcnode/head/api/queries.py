@@ -33,10 +33,25 @@ def bounded_wait(seconds: float) -> float:
     return min(seconds, _LONGEST_WAIT) if seconds > 0 else 0.0
 
 
+def _waiting_for(state: HeadState, job_id: int) -> set[int]:
+    jobs = state.jobs
+    instances = jobs.awaited_instances.get(job_id, {}).values()
+    return {
+        *jobs.dependents.get(job_id, ()),
+        *jobs.followers.get(job_id, ()),
+        *(waiter for each in instances for waits in each.waits.values() for waiter, _ in waits),
+    }
+
+
 @handles(r.ListJobs, Access.USER)
 async def list_jobs(head: Head, caller: Caller, request: r.ListJobs) -> list[JobView]:
     await head.engine.settled()
     since = request.since.timestamp() - head.state.skew if request.since else None
+    if request.waiting_for is not None:
+        waiting = _waiting_for(head.state, request.waiting_for)
+        request.ids = sorted(waiting.intersection(request.ids) if request.ids else waiting)
+        if not request.ids:
+            return []
     records = await reads.job_records(head.database, request, since)
     views: list[JobView] = []
     for at in range(0, len(records), _JOBS_A_TURN):

@@ -11,19 +11,22 @@ USAGE_KEYS = {
     "project": "project",
     "node": "iif(site='', node, node || '@' || site)",
     "site": _SITE,
+    "day": "date(hour*3600, 'unixepoch')",
+    "hour": "strftime('%Y-%m-%dT%H:00Z', hour*3600, 'unixepoch')",
 }
 
 
 async def usage(database: Database, own_site: str, query: ReadUsage) -> list[UsageRow]:
     """Sums are of whole microseconds, so that two sites get the same from the same records."""
     sums = ", ".join(f"total(round({kind}_seconds * 1e6)) / 1e6" for kind in ("cpu", "core", "gpu"))
+    order = "key" if query.by in ("day", "hour") else "5 DESC, key"
     rows = await database.read(
         f"SELECT {USAGE_KEYS[query.by]} AS key, count(DISTINCT iif(job>0, job, NULL)),"
         f" sum(attempts), {sums}, max(peak_memory) FROM charges"
         " WHERE hour>=coalesce(?2, hour) AND hour*3600<coalesce(?3, 1e18)"
         f" AND (?4='' OR {_USER} IN (?4, ?4 || '@' || ?1))"
         f" AND project=coalesce(?5, project) AND ?6 IN ('', {_SITE})"
-        " GROUP BY key ORDER BY 5 DESC, key",
+        f" GROUP BY key ORDER BY {order}",
         own_site,
         query.since and query.since.timestamp() // 3600,
         query.until and query.until.timestamp(),

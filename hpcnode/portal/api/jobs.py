@@ -42,6 +42,7 @@ def list_jobs(
     template: Name | None = None,
     since: PastTime | None = None,
     id: Annotated[str, Meta(description="Ids, with commas.", examples=["1,2"])] = "",
+    waiting_for: Id | None = None,
     before: Id | None = None,
     limit: Limit = limits.PAGE_ROWS,
 ) -> ListPage[JobView]:
@@ -54,6 +55,7 @@ def list_jobs(
         project=project,
         template=template,
         since=kinds.PAST_TIME.read(since) if since else None,
+        waiting_for=waiting_for,
         before_id=before,
         limit=limit + 1,
     )

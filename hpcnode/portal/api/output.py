@@ -3,10 +3,12 @@
 import codecs
 import csv
 import io
+import time
+import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
-from typing import Annotated, Literal, TypeVar
+from typing import IO, Annotated, Literal, TypeVar, cast
 
 from msgspec import Meta, Struct
 
@@ -17,6 +19,7 @@ from hpcnode.formats.spreadsheet import cell_of
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput, NotFound, Refused
 from hpcnode.model.experiments.results import ResultTable, ResultView
+from hpcnode.model.text import native_bytes
 from hpcnode.model.views import Output
 from hpcnode.portal import limits
 from hpcnode.portal.answers import Download, EventStream, ListPage, Write, event
@@ -29,6 +32,7 @@ from hpcnode.portal.state import Portal
 from hpcnode.protocol import files
 from hpcnode.protocol import requests as r
 from hpcnode.protocol.results import ListResults, ResultEntry
+from hpcnode.staging.folders import check_path
 
 T = TypeVar("T")
 Position = tuple[int, int]
@@ -181,15 +185,74 @@ def list_files(
     return _page(fetch, cursor, limit)
 
 
-def download_file(head: Head, job: Id, digest: Digest, name: Name = "") -> Download:
+def _outputs(head: Head, job: int) -> Iterator[tuple[str, files.OutputSet, files.Entry]]:
+    """Each file, with its owner and the instance that left it."""
     after = None
     while True:
         page = head.call(files.ListOutputs(job, after))
-        for entry in (entry for each in page.output_sets for entry in each.entries):
-            if entry.digest == digest:
-                return Download(name or entry.path, _content(head, page.owner, entry), entry.size)
+        for each in page.output_sets:
+            yield from ((page.owner, each, entry) for entry in each.entries if entry.digest)
         if not (after := page.after):
-            raise NotFound(f"Job {job} has no such file.", "List its files for their digests.")
+            return
+
+
+def download_file(head: Head, job: Id, digest: Digest, name: Name = "") -> Download:
+    for owner, _, entry in _outputs(head, job):
+        if entry.digest == digest:
+            return Download(name or entry.path, _content(head, owner, entry), entry.size)
+    raise NotFound(f"Job {job} has no such file.", "List its files for their digests.")
+
+
+def download_files(head: Head, job: Id) -> Download:
+    for count, (_, _, entry) in enumerate(_outputs(head, job), 1):
+        check_path(entry.path)  # Whoever unpacks it must not be led out of their folder.
+        if count > limits.ARCHIVE_FILES:
+            raise Refused(
+                f"The portal packs {limits.ARCHIVE_FILES:,} files at most.",
+                f"Use `hpcnode job fetch {job}`.",
+            )
+    return Download(f"job-{job}.zip", _archive(head, job))
+
+
+class _Unsent:
+    """A file that cannot seek, so that an archive is written in one pass."""
+
+    def __init__(self) -> None:
+        self._parts: list[bytes] = []
+
+    def write(self, data: bytes) -> int:
+        self._parts.append(data)
+        return len(data)
+
+    def flush(self) -> None:
+        pass
+
+    def take(self) -> bytes:
+        data = b"".join(self._parts)
+        self._parts.clear()
+        return data
+
+
+def _archive(head: Head, job: int) -> Iterator[bytes]:
+    """Files that differ under one name are told apart as `job fetch` does it."""
+    unsent, digests = _Unsent(), dict[str, str | None]()
+    with zipfile.ZipFile(cast(IO[bytes], unsent), "w") as archive:
+        for owner, instance, entry in _outputs(head, job):
+            name = native_bytes(entry.path).decode(errors="replace")
+            if digests.get(name) == entry.digest:
+                continue
+            while name in digests:
+                numbers = (job, instance.task, instance.index)
+                name += "".join(f".{number}" for number in numbers if number is not None)
+            digests[name] = entry.digest
+            member = zipfile.ZipInfo(f"job-{job}/{name}", time.localtime()[:6])
+            member.file_size, member.compress_type = entry.size, zipfile.ZIP_DEFLATED
+            member.external_attr = (0o100755 if entry.executable else 0o100644) << 16
+            with archive.open(member, "w") as file:
+                for part in _content(head, owner, entry):
+                    file.write(part)
+                    yield unsent.take()
+    yield unsent.take()
 
 
 def _content(head: Head, owner: str, entry: files.Entry) -> Iterator[bytes]:

@@ -9,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from hpcnode.model.errors import Refused
 from tests.support.portal import WITH_PORTAL, portal_url
+from tests.support.users import User
 
 PATIENCE_MS = 30_000
 DESKTOP = {"width": 1280, "height": 800}
@@ -47,10 +48,17 @@ class Lab:
 
 
 @pytest.fixture(scope="session")
-def _lab(_make_session_cluster, users):
+def operator(session_folder, users):
+    user = User(session_folder)
+    yield user
+    user.remove()
+
+
+@pytest.fixture(scope="session")
+def _lab(_make_session_cluster, users, operator):
     if not shutil.which("chromium"):
         pytest.skip("needs chromium")
-    live = _make_session_cluster(dict(CONFIG))
+    live = _make_session_cluster(CONFIG | {"operator_group": operator.name})
     live.add_node("ash", 4, config={"gpu": CARDS})
     live.add_node("birch", 4)
     return Lab(live, portal_url(live), users)

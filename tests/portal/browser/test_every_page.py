@@ -42,6 +42,7 @@ def make_busy(lab):
     train = lab.live.submit(*terms, "seq -f 'epoch %g' 30; sleep 600")
     (lab.live.work / "pipeline.toml").write_text(PIPELINE)
     pipeline = lab.submit("--file", "pipeline.toml", "--after-end", sweep, "--runtime", "2h")
+    report = lab.submit("--name", "report", "--after", train, "true")
     long_name = "fold_proteome_batch_0042_with_templates_and_relaxation_second_try"
     lab.submit("--name", long_name, "--runtime", "90m", "sleep", "600", user=lab.bob)
     wide = lab.submit("--name", "wide", "--cores", "7", "--runtime", "1h", "true", user=lab.bob)
@@ -66,12 +67,14 @@ def make_busy(lab):
         f"jobs/{sweep}/tasks/1/12": "Attempt 1",
         f"jobs/{pipeline}/tasks": "report",
         f"jobs/{pipeline}/graph": "5 report: Queued, after 3 index, 4 count",
+        f"jobs/{train}/graph": f"{report} report: Queued, after {train} train",
         "jobs/999999": "Try again",
         "submit": "More terms",
         "submit?example=hello": "The same in a terminal",
         "nodes": "A100",
         "nodes/ash": f"{train} train",
-        "usage?limits=all": "Core hours:",
+        "usage?limits=all": "Day (UTC)",
+        "usage?period=1d": "Core hours:",
         "sites": "No other site is linked.",
         "account": "Expires",
         "admin/nodes": "A100",
@@ -110,12 +113,19 @@ def test_a_thousand_nodes_are_squares_that_fit_a_phone(lab, visit):
         overview = route.fetch().json()
         counts = {"Ready": 980, "Paused": 10, "Unreachable": 10}
         letters = ("F" * 60 + "0" * 20 + "258" * 6 + "PU") * 10
-        route.fulfill(json=overview | {"node_map": letters, "node_counts": counts})
+        names = ["ash", *(f"cpu{n:03}" for n in range(899)), *(f"gpu{n:03}" for n in range(100))]
+        maps = {"node_map": letters, "gpu_map": "-" * 900 + "F05F" * 25}
+        route.fulfill(json=overview | maps | {"node_names": ",".join(names), "node_counts": counts})
 
     page = visit(lab.ann, "sites", **PHONE)
     page.route("**/api/v1/overview", enlarge)
     page.goto("/#/")
-    expect(page.locator(".squares i")).to_have_count(1000)
+    expect(page.locator(".squares a")).to_have_count(1100)
+    expect(page.get_by_text("GPUs of gpu000 to gpu099")).to_be_visible()
+    expect(page.get_by_title("gpu002: up to 50% of its GPUs held")).to_have_count(1)
     expect(page.locator(".squares .bad")).to_have_count(10)
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+    page.screenshot(path="/tmp/rp/map.png", full_page=True)
+    page.get_by_title("ash: full").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Node ash")
     page.unroute_all(behavior="wait")

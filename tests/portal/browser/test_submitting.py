@@ -2,11 +2,20 @@
 
 import subprocess
 import tomllib
+import zipfile
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.portal.browser.steps import expect_state, fill, open_tab, press, rows, submit_form
+from tests.portal.browser.steps import (
+    answer,
+    expect_state,
+    fill,
+    open_tab,
+    press,
+    rows,
+    submit_form,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -123,3 +132,54 @@ def test_a_full_cluster_tells_when_the_job_should_start(lab, visit):
     page = visit(lab.ann, "submit")
     fill(page, Command="true")
     expect(page.get_by_text("It should start by")).to_contain_text("(in 2h)")
+
+
+def test_a_folder_goes_up_behind_another_page_and_all_files_come_down(lab, visit, tmp_path):
+    (tmp_path / "data/deep").mkdir(parents=True)
+    (tmp_path / "data/one").write_text("1\n")
+    (tmp_path / "data/deep/two").write_text("2\n")
+    page = visit(lab.ann, "submit")
+    delayed = []
+    page.route("**/uploads", lambda route: delayed.append(route), times=1)
+    with page.expect_request("**/uploads"):
+        page.get_by_label("Add a folder").set_input_files(tmp_path / "data")
+    page.get_by_role("link", name="Sites").click()
+    expect(page.get_by_text("No other site is linked.")).to_be_visible()
+    page.go_back()
+    press(page, "For each index")
+    command = "cat data/one data/deep/two > same; echo {index} > differs"
+    fill(page, Command=command, Indices="1-2", Files_to_bring_back="same\ndiffers")
+    press(page, "Submit")
+    expect(page.get_by_role("alert")).to_contain_text("Wait until the files have been sent.")
+    delayed[0].continue_()
+    expect(page.get_by_label("The same command")).to_contain_text("--stage-in data ")
+    job = submit_form(page)
+    expect_state(page, "Finished")
+    open_tab(page, "Files")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download all").click()
+    with zipfile.ZipFile(download.value.path()) as archive:
+        assert {name: archive.read(name) for name in archive.namelist()} == {
+            f"job-{job}/same": b"1\n2\n",
+            f"job-{job}/differs": b"1\n",
+            f"job-{job}/differs.{job}.1.2": b"2\n",
+        }
+
+
+def test_a_secret_is_never_written_down_and_is_asked_for_again(lab, visit):
+    page = visit(lab.ann, "submit")
+    page.get_by_text("More terms").click()
+    fill(page, Command="echo got $KEY; false", Secret="KEY")
+    press(page, "Submit")
+    expect(page.get_by_role("alert")).to_contain_text("Type the value of the secret KEY.")
+    fill(page, Value_of_KEY="sesame")
+    assert "sesame" not in page.evaluate("JSON.stringify([sessionStorage, localStorage])")
+    expect(page.get_by_label("The same command")).to_contain_text("--secret KEY")
+    submit_form(page)
+    output = page.get_by_label("Text of the output")
+    expect_state(page, "Failed")
+    expect(output).to_contain_text("got sesame")
+    answer(page, "Requeue", Value_of_KEY="second")
+    expect(output).to_contain_text("got second")
+    answer(page, "Resubmit", Value_of_KEY="third")
+    expect(output).to_contain_text("got third")

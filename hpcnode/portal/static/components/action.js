@@ -4,6 +4,7 @@ import { useDraft } from "../lib/drafts.js";
 import { changed } from "../lib/signals.js";
 import { html, useLayoutEffect, useRef, useState } from "../lib/ui.js";
 import { Field } from "./fields.js";
+import { useSecrets } from "./secrets.js";
 import { Failure, Notice } from "./status.js";
 import { toast } from "./toasts.js";
 import { Copyable } from "./values.js";
@@ -43,17 +44,19 @@ export function Dialog({ title, onClose, children }) {
     </dialog>`;
 }
 
-function Question({ label, title, text, fields = [], initial = {}, more, danger, run, onClose }) {
+function Question({ label, title, text, fields = [], initial = {}, more, secretNames, danger, run, onClose }) {
   const defaults = Object.fromEntries(fields.map((field) => [field.name, field.initial ?? ""]));
   const [values, change, discard] = useDraft(title, { ...defaults, ...initial });
+  const secrets = useSecrets(title, secretNames);
   const [secret, setSecret] = useState(null);
   const work = useWork();
 
   function confirm(event) {
     event.preventDefault();
     work.start(async () => {
-      const outcome = await run(values).finally(changed.send);
+      const outcome = await run(secretNames ? { ...values, secrets: secrets.values } : values).finally(changed.send);
       discard();
+      secrets.discard();
       if (outcome.secret) return setSecret(outcome);
       toast(outcome);
       return onClose();
@@ -75,6 +78,7 @@ function Question({ label, title, text, fields = [], initial = {}, more, danger,
               ${shown.map(({ name, initial: _, when: __, ...field }) => html`
                 <${Field} key=${name} ...${field} value=${values[name]} onChange=${(value) => change({ [name]: value })} />`)}
             </div>`}
+          ${secrets.fields}
           ${more?.(values, change)}
           <${Failure} error=${work.error} />
           <div class="row buttons">
@@ -88,6 +92,7 @@ function Question({ label, title, text, fields = [], initial = {}, more, danger,
 /**
  * `run(values)` gives a sentence for a toast, or `{ secret, text }` to show once.
  * With a `title` it asks first: `fields` are the dialog's, and `more` draws any others.
+ * The values of `secretNames` are asked for too, and come as `secrets`.
  */
 export function Action(props) {
   const { label, title, danger, primary, run } = props;

@@ -17,6 +17,7 @@ function seriesOptions({ label, tone = "accent", style }, show) {
   const styles = {
     area: { width: 2, fill: faint },
     limit: { width: 1.5, dash: [6, 4] },
+    bars: { width: 0, fill: stroke, paths: uPlot.paths.bars({ size: [0.8, 48] }), points: { show: false } },
     points: { paths: () => null, points: { show: true, size: 7, space: 0, fill: stroke } },
   };
   return { label, stroke, value: (_, value) => (value === null ? "–" : show(value)), ...styles[style] };
@@ -25,15 +26,18 @@ function seriesOptions({ label, tone = "accent", style }, show) {
 function options({ series, show, x, yLabel, isBinary, height = 170 }, width) {
   const line = { stroke: colour("line"), width: 1 };
   const axis = { stroke: colour("quiet"), grid: line, ticks: line };
-  const xAxis = x ? { label: x.label, values: (_, ticks) => ticks.map(x.show), incrs: x.steps } : { space: 80, values: (_, ticks) => ticks.map(clock) };
+  const xAxis = x ? { label: x.label, values: (_, ticks) => ticks.map(x.show), incrs: x.steps, space: hasBars ? 70 : 50 } : { space: 80, values: (_, ticks) => ticks.map(clock) };
   const lastMinuteAtLeast = ({ data: [times] }) => [Math.min(times[0], times.at(-1) - 60), times.at(-1)];
   const fromZero = (_, __, high) => [0, high * 1.1 || 1];
   const padded = ({ data: [xs] }) => (xs[0] < xs.at(-1) ? uPlot.rangeNum(xs[0], xs.at(-1), 0.05, true) : [(xs[0] ?? 0) - 1, (xs[0] ?? 0) + 1]);
+  const halfStepWider = ({ data: [xs] }) => [xs[0] - 0.5, xs.at(-1) + 0.5];
+  const hasBars = series.some(({ style }) => style === "bars");
+  const numeric = hasBars ? { x: { time: false, range: halfStepWider }, y: { range: fromZero } } : { x: { time: false, range: x?.range ?? padded } };
   return {
     width,
     height,
     cursor: { drag: { x: false, y: false } },
-    scales: x ? { x: { time: false, range: x.range ?? padded } } : { x: { range: lastMinuteAtLeast }, y: { range: fromZero } },
+    scales: x ? numeric : { x: { range: lastMinuteAtLeast }, y: { range: fromZero } },
     axes: [
       { ...axis, ...xAxis },
       { ...axis, label: yLabel, size: 68, incrs: isBinary ? POWERS_OF_TWO : undefined, values: (_, ticks) => ticks.map(show) },

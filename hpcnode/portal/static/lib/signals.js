@@ -14,6 +14,7 @@ function signal() {
 }
 
 export const changed = signal(); // the user did something, so what is shown is out of date
+export const drafted = signal(); // a form's values changed, with the draft's key
 export const signedOut = signal(); // a request found no session
 export const toasted = signal(); // a short message, with its tone
 

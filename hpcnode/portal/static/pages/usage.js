@@ -1,13 +1,14 @@
 // What has been used, and how much the limits leave.
 
 import { Bar, Meter } from "../components/bars.js";
+import { Chart } from "../components/chart.js";
 import { Chips, Filter } from "../components/fields.js";
 import { Card, Heading } from "../components/page.js";
 import { Empty, Loaded } from "../components/status.js";
 import { LongTable } from "../components/table.js";
 import { changeQuery } from "../lib/address.js";
 import { route } from "../lib/api.js";
-import { duration, moment, number, size, sum, words } from "../lib/format.js";
+import { duration, moment, now, number, seconds, size, sum, words } from "../lib/format.js";
 import { SELDOM, useLive, useSettled } from "../lib/live.js";
 import { html } from "../lib/ui.js";
 import { useViewer } from "../lib/viewer.js";
@@ -16,7 +17,13 @@ const GROUPINGS = ["user", "group", "project", "node", "site"].map((name) => [na
 const PERIODS = [["1d", "Last day"], ["7d", "Last week"], ["30d", "Last 30 days"], ["365d", "Last year"], ["all", "All time"], ["dates", "Between dates"]];
 const NEARLY_ALL = 0.8;
 
-const hours = (seconds) => number(seconds / 3600, seconds < 36_000 ? 3 : 0);
+// Times are counted in these steps since 1970.
+const STEPS = {
+  hour: { length: 3600, label: "Hour", steps: [1, 2, 3, 6, 12, 24, 48], parts: { weekday: "short", hour: "2-digit", minute: "2-digit", hourCycle: "h23" } },
+  day: { length: 86400, label: "Day (UTC)", steps: [1, 2, 7, 14, 30, 60, 120, 365, 730], parts: { month: "short", day: "numeric", timeZone: "UTC" } },
+};
+
+const hours = (length) => number(length / 3600, length < 36_000 ? 3 : 0);
 
 function LimitUse({ limit }) {
   const meters = Object.entries(limit.limits).map(([key, most]) => {
@@ -47,7 +54,30 @@ function Limits({ isForAll }) {
     <//>`;
 }
 
-function UsageChart({ rows, by }) {
+/** A bar for each hour or day. Times in which nothing ran have no row, but keep their place. */
+function OverTime({ filters, period }) {
+  const days = parseInt(period, 10);
+  const by = days <= 7 ? "hour" : "day";
+  const { length, parts, ...axis } = STEPS[by];
+  const rows = useLive(route(["usage"], { ...filters, by }), SELDOM).data;
+  if (!rows?.length) return null;
+  const stepOf = (time) => Math.floor(seconds(time) / length);
+  const found = new Map(rows.map((row) => [stepOf(row.key), row]));
+  const first = stepOf(days ? now() - days * STEPS.day.length : rows[0].key);
+  const last = Math.max(stepOf(rows.at(-1).key), period === "dates" ? 0 : stepOf(now()));
+  const steps = Array.from({ length: last - first + 1 }, (_, place) => first + place);
+  const year = steps.length > 400 ? { year: "numeric" } : {};
+  const x = { ...axis, year, show: (step) => new Date(step * length * 1000).toLocaleString(undefined, { ...parts, ...year }) };
+  const chart = (yLabel, ...series) => html`
+    <${Chart} label="${yLabel} by ${by}" yLabel=${yLabel} x=${x} show=${(value) => number(value, value < 1 ? 4 : 1)}
+      series=${series.map((each) => ({ ...each, style: "bars" }))}
+      data=${[steps, ...series.map(({ key }) => steps.map((step) => (found.get(step)?.[key] ?? 0) / 3600))]} />`;
+  return html`
+    ${chart("Core hours", { key: "core_seconds", label: "Held", tone: "quiet" }, { key: "cpu_seconds", label: "Busy" })}
+    ${rows.some((row) => row.gpu_seconds > 0) && chart("GPU hours", { key: "gpu_seconds", label: "Held", tone: "other" })}`;
+}
+
+function UsageTable({ rows, by }) {
   const most = Math.max(0, ...rows.map((row) => row.core_seconds));
   const bar = ({ core_seconds: held, cpu_seconds: busy }) => html`
     <${Bar} parts=${[["active", Math.min(busy, held)], ["idle", held - busy]]} whole=${most} label="${hours(held)} core hours held, ${hours(busy)} busy" />`;
@@ -87,6 +117,7 @@ export function UsagePage({ query }) {
         <${Filter} label="User" ...${filter("user")} />
         <${Filter} label="Project" ...${filter("project")} />
       </div>
-      <${Loaded} from=${usage} keep>${(rows) => html`<${UsageChart} rows=${rows} by=${by} />`}<//>
+      <${OverTime} filters=${filters} period=${period} />
+      <${Loaded} from=${usage} keep>${(rows) => html`<${UsageTable} rows=${rows} by=${by} />`}<//>
     <//>`;
 }

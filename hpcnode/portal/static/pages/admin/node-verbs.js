@@ -1,6 +1,7 @@
 // What staff can do to one node or to several.
 
 import { Action } from "../../components/action.js";
+import { go } from "../../lib/address.js";
 import { forEach, post, route } from "../../lib/api.js";
 import { plural } from "../../lib/format.js";
 import { html } from "../../lib/ui.js";
@@ -19,7 +20,7 @@ const VERBS = [
   },
   { name: "resume", label: "Resume", done: "Resumed", isForOperators: true, suits: isIn("Paused") },
   { name: "reboot", label: "Reboot", done: "Will reboot", suits: isIn("Ready", "Paused"), text: "Each reboots once its jobs have ended." },
-  { name: "remove", label: "Remove", done: "Removed", danger: true, suits: () => true, text: "A removed node needs a new token to come back." },
+  { name: "remove", label: "Remove", done: "Removed", danger: true, suits: () => true, text: "What runs there is given up. A removed node needs a new token to come back." },
 ];
 
 export function NodeVerbs({ nodes }) {
@@ -30,6 +31,7 @@ export function NodeVerbs({ nodes }) {
     const what = suited.length === 1 ? suited[0].name : plural(suited.length, "node");
     async function run(values) {
       await forEach(suited, (node) => post(route(["nodes", node.name, name]), values));
+      if (name === "remove" && location.hash.startsWith("#/nodes/")) go(["nodes"]);
       return `${done}: ${what}.`;
     }
     return html`<${Action} key=${name} ...${verb} title=${verb.text && `${verb.label} ${what}`} run=${run} />`;

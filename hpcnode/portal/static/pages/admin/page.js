@@ -17,7 +17,7 @@ import { Users } from "./users.js";
 const TABS = [
   { name: "nodes", title: "Nodes", view: NodeList, isForOperators: true },
   { name: "reservations", title: "Reservations", view: Reservations, isForOperators: true },
-  { name: "users", title: "Users", view: Users },
+  { name: "users", title: "Users", view: Users, isForOperators: true },
   { name: "tokens", title: "Tokens", view: AllTokens },
   { name: "sites", title: "Sites", view: Sites },
   { name: "settings", title: "Settings", view: Settings },

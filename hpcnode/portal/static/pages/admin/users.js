@@ -9,6 +9,7 @@ import { post, route, send } from "../../lib/api.js";
 import { number, plural } from "../../lib/format.js";
 import { useLive } from "../../lib/live.js";
 import { html } from "../../lib/ui.js";
+import { useViewer } from "../../lib/viewer.js";
 import { Holders } from "../cluster/lists.js";
 
 function Suspend({ names }) {
@@ -43,16 +44,17 @@ const COLUMNS = [
   { title: "Running", kind: "number", cell: (each) => number(each.running_jobs) },
   { title: "Held", kind: "number", cell: (each) => number(each.queued_jobs) },
   { title: "Reason", kind: "wide", cell: (each) => each.reason },
-  { kind: "verbs", cell: ({ user }) => html`<${Resume} user=${user} />` },
 ];
 
 export function Users() {
+  const { is_admin: isAdmin } = useViewer();
+  const columns = [...COLUMNS, isAdmin && { kind: "verbs", cell: ({ user }) => html`<${Resume} user=${user} />` }];
   const overview = useLive(route(["overview"]), 10);
   const names = overview.data?.users.map((user) => user.name) ?? [];
   return html`
-    <${Card} title="Suspended users" aside=${html`<div class="row"><${Suspend} names=${names} /><${SignOut} names=${names} /></div>`}>
+    <${Card} title="Suspended users" aside=${isAdmin && html`<div class="row"><${Suspend} names=${names} /><${SignOut} names=${names} /></div>`}>
       <${Loaded} from=${useLive(route(["suspensions"]), 10)}>${(rows) => html`
-        <${LongTable} label="Suspended users" columns=${COLUMNS} rows=${rows} keyOf=${(each) => each.user} empty=${html`<${Empty} title="Nobody is suspended." />`} />`}
+        <${LongTable} label="Suspended users" columns=${columns} rows=${rows} keyOf=${(each) => each.user} empty=${html`<${Empty} title="Nobody is suspended." />`} />`}
       <//>
     <//>
     <${Loaded} from=${overview}>${(data) => html`<${Holders} overview=${data} />`}<//>`;

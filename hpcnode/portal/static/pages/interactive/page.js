@@ -3,6 +3,7 @@
 import { useWork } from "../../components/action.js";
 import { Chips, Field } from "../../components/fields.js";
 import { Card, Heading } from "../../components/page.js";
+import { useSecrets } from "../../components/secrets.js";
 import { Failure, Loaded } from "../../components/status.js";
 import { go } from "../../lib/address.js";
 import { post, route } from "../../lib/api.js";
@@ -11,7 +12,7 @@ import { useTerms } from "../../lib/terms.js";
 import { html } from "../../lib/ui.js";
 import { showWarnings } from "../job/verbs.js";
 import { Needs } from "../submit/needs.js";
-import { BLANK, jobOf } from "../submit/plan.js";
+import { BLANK, jobOf, secretsOf } from "../submit/plan.js";
 import { KINDS } from "./kinds.js";
 
 // A job that is forgotten should not hold its cores for ever.
@@ -19,6 +20,7 @@ const FIRST_DRAFT = { ...BLANK, job: { runtime: "4h" }, commands: {} };
 
 function Form({ kind, terms }) {
   const [draft, change] = useDraft("interactive", FIRST_DRAFT);
+  const secrets = useSecrets("interactive", secretsOf(draft));
   const work = useWork();
   const { title, about, command } = KINDS[kind];
 
@@ -26,7 +28,8 @@ function Form({ kind, terms }) {
     event.preventDefault();
     work.start(async () => {
       const body = jobOf({ ...draft, command: draft.commands[kind] ?? "" }, terms);
-      go(["jobs", showWarnings(await post(route(["jobs", "interactive"], { kind }), body)).id]);
+      go(["jobs", showWarnings(await post(route(["jobs", "interactive"], { kind }), { ...body, secrets: secrets.values })).id]);
+      secrets.discard();
     });
   }
 
@@ -40,7 +43,7 @@ function Form({ kind, terms }) {
           <${Field} type="lines" ...${command} value=${draft.commands[kind]}
             onChange=${(text) => change({ commands: { ...draft.commands, [kind]: text } })} />`}
       <//>
-      <${Card} title="What it needs"><${Needs} draft=${draft} change=${change} terms=${terms} /><//>
+      <${Card} title="What it needs"><${Needs} draft=${draft} change=${change} terms=${terms} />${secrets.fields}<//>
       <${Failure} error=${work.error} />
       <div class="row">
         <button class="primary" aria-busy=${work.isBusy}>${work.isBusy ? "Starting…" : `Start ${title.toLowerCase()}`}</button>

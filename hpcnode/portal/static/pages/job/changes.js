@@ -40,9 +40,9 @@ function Modify({ job, given, terms }) {
   return html`<${Action} label="Modify" title="Modify job ${job.id}" fields=${fields} initial=${{ touched: {} }} more=${more} run=${modify} />`;
 }
 
-function Resubmit({ job, terms }) {
+function Resubmit({ job, given, terms }) {
   async function resubmit(values) {
-    const body = { job: valuesOf(terms.job, values.job), task: valuesOf(terms.task, values.task), failed_only: Boolean(values.failed) };
+    const body = { job: valuesOf(terms.job, values.job), task: valuesOf(terms.task, values.task), failed_only: Boolean(values.failed), secrets: values.secrets };
     const copy = showWarnings(await post(route(["jobs", job.id, "resubmit"]), body));
     go(["jobs", copy.id]);
     return `Submitted job ${copy.id}.`;
@@ -56,7 +56,7 @@ function Resubmit({ job, terms }) {
     ]} />`;
   return html`
     <${Action} label="Resubmit" title="Resubmit job ${job.id}" text="This makes a new job. What you leave empty stays as it was."
-      fields=${fields} initial=${{ job: {}, task: {} }} more=${more} run=${resubmit} />`;
+      fields=${fields} initial=${{ job: {}, task: {} }} more=${more} secretNames=${given?.secret} run=${resubmit} />`;
 }
 
 export function AddTask({ job }) {
@@ -81,6 +81,6 @@ export function Changes({ job, given }) {
   const terms = useTerms().data;
   if (!terms) return null;
   return html`
-    ${job.owner === viewer.user && job.state !== "Not_Submitted" && html`<${Resubmit} job=${job} terms=${terms} />`}
+    ${job.owner === viewer.user && job.state !== "Not_Submitted" && html`<${Resubmit} job=${job} given=${given} terms=${terms} />`}
     ${!hasEnded(job) && (viewer.mayRead(job) || viewer.isStaff) && html`<${Modify} job=${job} given=${given ?? {}} terms=${terms} />`}`;
 }

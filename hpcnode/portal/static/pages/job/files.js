@@ -18,12 +18,13 @@ export function FilesTab({ job, query }) {
     { title: "Task", cell: (file) => `${file.task_id}${file.index === null ? "" : `.${file.index}`}` },
     { title: "Size", kind: "number", cell: (file) => size(file.size) },
   ];
+  const all = html`<a class="button" href=${route(["jobs", job.id, "files.zip"])} download>Download all</a>`;
   const empty = html`
     <${Empty} title=${hasEnded(job) ? "The job brought no files back." : "No files yet."}>
       Those named under “Files to bring back” appear here as each task ends. Others stay in the job's folder.
     <//>`;
   return html`
-    <${Card} title="Files" aside=${html`<span class="small quiet">All at once: <code>hpcnode job fetch ${job.id}</code></span>`}>
+    <${Card} title="Files" aside=${page.data?.rows.length > 1 && all}>
       <${Loaded} from=${page}>${({ rows, next }) => html`
         <${LongTable} label="Files" columns=${columns} rows=${rows} empty=${empty} />
         <${Pager} next=${next} />`}

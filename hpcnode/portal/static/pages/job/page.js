@@ -18,7 +18,7 @@ import { ResultsTab } from "./results.js";
 import { SummaryTab } from "./summary.js";
 import { TasksTab } from "./tasks.js";
 import { UseTab } from "./use.js";
-import { JobVerbs } from "./verbs.js";
+import { erasedSecrets, JobVerbs } from "./verbs.js";
 
 // Each gets the `job`, its `given` terms, and the `path` and `query` of the address.
 // Only the owner and administrators may read what is not `isPublic`.
@@ -42,7 +42,7 @@ function Job({ job, path: [tabName = "", ...path], query }) {
     <${Heading} title=${`Job ${job.id}${job.name ? `: ${job.name}` : ""}`} beside=${html`<${Badge} state=${job.state} />`}>
       <${OpenButton} job=${job} given=${given} />
       <${Changes} job=${job} given=${given} />
-      <${JobVerbs} jobs=${[job]} />
+      <${JobVerbs} jobs=${[job]} secretNames=${erasedSecrets(job, given)} />
     <//>
     <${Tabs} label="Parts of the job" tabs=${tabs} current=${tab} href=${({ name }) => address(["jobs", job.id, name].filter(Boolean))} />
     ${tab

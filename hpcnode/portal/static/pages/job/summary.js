@@ -13,7 +13,7 @@ import { html } from "../../lib/ui.js";
 import { useViewer } from "../../lib/viewer.js";
 import { useAbout } from "./follow.js";
 import { Output } from "./output.js";
-import { REQUEUE } from "./verbs.js";
+import { erasedSecrets, REQUEUE } from "./verbs.js";
 
 const MOST_GROUPS = 10;
 
@@ -30,10 +30,10 @@ function Waiting({ job }) {
     <//>`;
 }
 
-function FailureGroup({ job, group }) {
+function FailureGroup({ job, group, secretNames }) {
   const how = words(group.cause) + (group.cause === "exit_code" ? ` ${group.exit_code}` : "");
   const index = group.indices.match(/^-?\d+/)?.[0];
-  const rerun = () => REQUEUE.run(job, { failed: true }, { task: group.task_id }).then(() => "Queued again.");
+  const rerun = ({ secrets }) => REQUEUE.run(job, { failed: true, secrets }, { task: group.task_id }).then(() => "Queued again.");
   return html`
     <div class="stack tight">
       <h3>Task ${group.task_id}${group.task_name && html` <bdi>${group.task_name}</bdi>`}: ${how}${group.indices && `, ${plural(group.count, "instance")}`}</h3>
@@ -42,16 +42,16 @@ function FailureGroup({ job, group }) {
       ${group.error_tail && html`<pre>${group.error_tail}</pre>`}
       <div class="row">
         <a class="button" href=${address(["jobs", job.id, "output"], { task: group.task_id, index })}>Output</a>
-        ${group.cause !== "dependency" && html`<${Action} label="Rerun this task's failures" run=${rerun} />`}
+        ${group.cause !== "dependency" && html`<${Action} label="Rerun this task's failures" title=${secretNames && `Rerun job ${job.id}`} secretNames=${secretNames} run=${rerun} />`}
       </div>
     </div>`;
 }
 
-function Failures({ job }) {
+function Failures({ job, given }) {
   return html`
     <${Card} title="What failed">
       <${Loaded} from=${useAbout(job, ["failures"], { every: 10 })}>${(groups) => html`
-        ${groups.slice(0, MOST_GROUPS).map((group) => html`<${FailureGroup} job=${job} group=${group} />`)}
+        ${groups.slice(0, MOST_GROUPS).map((group) => html`<${FailureGroup} job=${job} group=${group} secretNames=${erasedSecrets(job, given)} />`)}
         ${groups.length > MOST_GROUPS && html`<a href=${address(["jobs", job.id, "tasks"], { state: "Failed" })}>All that failed</a>`}`}
       <//>
     <//>`;
@@ -111,7 +111,7 @@ export function SummaryTab({ job, given }) {
     <div class="columns">
       ${mayRead && html`
         <div class="stack">
-          ${job.counts.Failed > 0 && html`<${Failures} job=${job} />`}
+          ${job.counts.Failed > 0 && html`<${Failures} job=${job} given=${given} />`}
           ${isSingle && job.started_at && html`
             <${Card} title="Output" aside=${html`<a href=${address(["jobs", job.id, "output"])}>Larger</a>`}><${Output} job=${job} /><//>`}
           <${Commands} job=${job} />

@@ -14,7 +14,7 @@ import { html } from "../../lib/ui.js";
 import { useViewer } from "../../lib/viewer.js";
 import { AddTask } from "./changes.js";
 import { paceOf, useAbout } from "./follow.js";
-import { CANCEL, hasEnded, REQUEUE, SIGNAL, Verb } from "./verbs.js";
+import { CANCEL, erasedSecrets, hasEnded, REQUEUE, SIGNAL, Verb } from "./verbs.js";
 
 const PAGE_ROWS = 50;
 const STATES = [["", "All"], ...["Running", "Queued", "Finished", "Failed", "Cancelled"].map((state) => [state, state])];
@@ -73,19 +73,21 @@ const WAITING_VERBS = [
   },
 ];
 
-function TaskVerbs({ job, task }) {
+function TaskVerbs({ job, given, task }) {
+  const viewer = useViewer();
+  const isAllowed = (verb) => viewer.mayRead(job) || (viewer.isStaff && verb.isForOperators);
   const canRerun = (verb) => verb === REQUEUE && task.counts.Failed > 0;
-  return [...WAITING_VERBS, REQUEUE, SIGNAL, CANCEL].filter((verb) => verb.suits(task) || canRerun(verb)).map((verb) => html`
+  return [...WAITING_VERBS, REQUEUE, SIGNAL, CANCEL].filter(isAllowed).filter((verb) => verb.suits(task) || canRerun(verb)).map((verb) => html`
     <${Verb} key=${verb.label} what="task ${nameOf(task)}" verb=${isWholeSweep(task) ? { ...verb, fields: [INDICES, ...verb.fields] } : verb}
-      run=${(values) => verb.run(job, values, { task: task.id, indices: task.index ?? values.indices })} />`);
+      secretNames=${erasedSecrets(job, given)} run=${(values) => verb.run(job, values, { task: task.id, indices: task.index ?? values.indices })} />`);
 }
 
-function Task({ job, task, query }) {
+function Task({ job, given, task, query }) {
   const mayRead = useViewer().mayRead(job);
-  const verbs = mayRead && html`
+  const verbs = html`
     <div class="row">
-      <a class="button" href=${address(["jobs", job.id, "output"], { task: task.id, index: task.index })}>Output</a>
-      <${TaskVerbs} job=${job} task=${task} />
+      ${mayRead && html`<a class="button" href=${address(["jobs", job.id, "output"], { task: task.id, index: task.index })}>Output</a>`}
+      <${TaskVerbs} job=${job} given=${given} task=${task} />
     </div>`;
   return html`
     <${Card} title=${`Task ${nameOf(task)} ${task.name}`} aside=${verbs}>
@@ -104,9 +106,9 @@ function Task({ job, task, query }) {
     <//>`;
 }
 
-export function TasksTab({ job, path: [task, index], query }) {
+export function TasksTab({ job, given, path: [task, index], query }) {
   const mayAdd = useViewer().mayRead(job) && !hasEnded(job);
   const one = useAbout(job, ["tasks", task], { isWanted: Boolean(task), query: { index } });
-  if (task) return html`<${Loaded} from=${one}>${(data) => html`<${Task} job=${job} task=${data} query=${query} />`}<//>`;
+  if (task) return html`<${Loaded} from=${one}>${(data) => html`<${Task} job=${job} given=${given} task=${data} query=${query} />`}<//>`;
   return html`<${Card} title="Tasks" aside=${mayAdd && html`<${AddTask} job=${job} />`}><${TaskList} job=${job} query=${query} /><//>`;
 }

@@ -12,6 +12,11 @@ export function hasEnded(job) {
   return ["Finished", "Failed", "Cancelled"].includes(job.state);
 }
 
+/** The secrets that must be given again, since the job's end erased them. `given` is its terms. */
+export function erasedSecrets(job, given) {
+  return hasEnded(job) ? given?.secret : undefined;
+}
+
 export function showWarnings(answer) {
   for (const warning of answer?.warnings ?? []) toast(warning, "warn");
   return answer;
@@ -33,10 +38,10 @@ export const CANCEL = {
 };
 
 export const REQUEUE = {
-  label: "Requeue", done: "queued again", text: "What has finished stays done. What runs now starts again.",
+  label: "Requeue", done: "queued again", text: "What has finished stays done. What runs now starts again.", takesSecrets: true,
   suits: (job) => ["Running", "Failed", "Cancelled"].includes(job.state),
   fields: [{ name: "failed", type: "checkbox", label: "Only what failed" }],
-  run: (job, { failed }, target) => call(job, "requeue", { failed_only: Boolean(failed) }, target),
+  run: (job, { failed, secrets }, target) => call(job, "requeue", { failed_only: Boolean(failed), secrets }, target),
 };
 
 export const SIGNAL = {
@@ -74,22 +79,24 @@ const VERBS = [
 ];
 
 /** `what` names the jobs or tasks in a sentence, as in "job 7". */
-export function Verb({ verb, what, run }) {
+export function Verb({ verb, what, secretNames, run }) {
   const { label, done, fields, text, danger, primary } = verb;
   const act = async (values) => {
     await run(values);
     return `${done[0].toUpperCase()}${done.slice(1)}: ${what}.`;
   };
-  return html`<${Action} ...${{ label, fields, text, danger, primary }} title=${fields && `${label} ${what}`} run=${act} />`;
+  return html`<${Action} ...${{ label, fields, text, danger, primary }} title=${fields && `${label} ${what}`}
+    secretNames=${verb.takesSecrets ? secretNames : undefined} run=${act} />`;
 }
 
 /** Each verb that suits some of the jobs, for those that it suits. */
-export function JobVerbs({ jobs }) {
+export function JobVerbs({ jobs, secretNames }) {
   const viewer = useViewer();
   return VERBS.map((verb) => {
     const suited = jobs.filter((job) => verb.suits(job) && (viewer.mayRead(job) || (viewer.isStaff && verb.isForOperators)));
     if (!suited.length) return null;
     const what = suited.length === 1 ? `job ${suited[0].id}` : plural(suited.length, "job");
-    return html`<${Verb} key=${verb.label} verb=${verb} what=${what} run=${(values) => forEach(suited, (job) => verb.run(job, values))} />`;
+    return html`<${Verb} key=${verb.label} verb=${verb} what=${what} secretNames=${secretNames}
+      run=${(values) => forEach(suited, (job) => verb.run(job, values))} />`;
   });
 }

@@ -9,7 +9,7 @@ import { textOf } from "../../lib/terms.js";
 import { html } from "../../lib/ui.js";
 
 // The form has controls of its own for these.
-const ELSEWHERE = { job: ["template", "app", "secret", "progress", "progress_message"], task: ["sweep", "grid", "stage_in", "stage_out"] };
+const ELSEWHERE = { job: ["template", "app", "progress", "progress_message"], task: ["sweep", "grid", "stage_in", "stage_out"] };
 const FIRST = [
   { of: "job", key: "name", label: "Name", help: "To find it by later." },
   { of: "task", key: "cores", label: "Cores", help: "For each run." },
@@ -18,8 +18,9 @@ const FIRST = [
   { of: "job", key: "runtime", label: "Time limit", help: "Such as 2h. Short jobs start sooner." },
 ];
 
-/** “Cores” among the first terms are the task's. */
-function toldApart(term) {
+/** “Cores” among the first terms are the task's, and a browser has no variables to pass. */
+function reworded(term) {
+  if (term.key === "secret") return { ...term, help: "Names of variables whose values are sealed. Each gets a field for its value." };
   return term.option === "cores" ? { ...term, label: "Cores of the whole job" } : term;
 }
 
@@ -54,7 +55,7 @@ export function Needs({ draft, change, terms }) {
     }
   }
   const isOffered = (of, { key, option }) => option && !ELSEWHERE[of].includes(key) && !first.some((each) => each.of === of && each.key === key);
-  const group = (of, title) => ({ title, terms: terms[of].filter((term) => isOffered(of, term)).map(toldApart), usual: (term) => usual(of, term), ...bound(of) });
+  const group = (of, title) => ({ title, terms: terms[of].filter((term) => isOffered(of, term)).map(reworded), usual: (term) => usual(of, term), ...bound(of) });
   const names = templates.map(({ name }) => [name === "Default" ? "" : name, name]);
   return html`
     ${(templates.length > 1 || fallback.limits) && html`

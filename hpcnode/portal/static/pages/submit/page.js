@@ -3,6 +3,7 @@
 import { useWork } from "../../components/action.js";
 import { Field } from "../../components/fields.js";
 import { Card, Heading } from "../../components/page.js";
+import { useSecrets } from "../../components/secrets.js";
 import { Failure, Loaded, Notice } from "../../components/status.js";
 import { toast } from "../../components/toasts.js";
 import { Copyable } from "../../components/values.js";
@@ -17,7 +18,7 @@ import { showWarnings } from "../job/verbs.js";
 import { Inputs, useUploads } from "./inputs.js";
 import { Many } from "./many.js";
 import { Needs } from "./needs.js";
-import { BLANK, commandOf, jobOf, missing } from "./plan.js";
+import { BLANK, commandOf, jobOf, missing, secretsOf } from "./plan.js";
 import { What } from "./what.js";
 
 const SOON_SECONDS = 5;
@@ -57,6 +58,8 @@ function Form({ terms, query }) {
     work.forgetError();
   }
   const uploading = useUploads(change);
+  const secretNames = secretsOf(draft);
+  const secrets = useSecrets("submit", secretNames, () => change({}));
   const plan = useMemo(() => planOf(draft, terms), [draft.key]);
 
   // Not in place of a command that was typed.
@@ -66,13 +69,21 @@ function Form({ terms, query }) {
     changeQuery({ example: "" });
   }, [query.example]);
 
+  function startOver() {
+    discard();
+    secrets.discard();
+    work.forgetError();
+  }
+
   const send = (isQueued) => work.start(async () => {
     if (plan.lacks) throw new Error(plan.lacks);
     if (uploading.sending.length) throw new Error("Wait until the files have been sent.");
+    const unset = secretNames.find((name) => !Object.hasOwn(secrets.values, name));
+    if (unset) throw new Error(`Type the value of the secret ${unset}.`);
     const headers = { "Idempotency-Key": `${draft.key}-${isQueued}` };
-    const job = showWarnings(await post(route(["jobs"], { submit: String(isQueued) }), plan.job, { headers }));
+    const job = showWarnings(await post(route(["jobs"], { submit: String(isQueued) }), { ...plan.job, secrets: secrets.values }, { headers }));
     toast(`${isQueued ? "Submitted" : "Saved"} job ${job.id}.`);
-    discard();
+    startOver();
     go(["jobs", job.id]);
   });
 
@@ -90,6 +101,7 @@ function Form({ terms, query }) {
         ${!isFile && html`
           <${Card} title="What it needs"><${Needs} ...${parts} terms=${terms} /><//>
           <${Card} title="How often"><${Many} ...${parts} /><//>`}
+        ${secrets.fields && html`<${Card} title="Secrets">${secrets.fields}<//>`}
         <${Card} title="Files">
           <${Inputs} ...${parts} uploading=${uploading} />
           ${!isFile && html`
@@ -104,7 +116,7 @@ function Form({ terms, query }) {
           <div class="row">
             <button class="primary" aria-busy=${work.isBusy}>${work.isBusy ? "Sending…" : "Submit"}</button>
             <button type="button" title="Make the job, and queue it later from its page" onClick=${() => send(false)}>Save for later</button>
-            ${draft.key && html`<button type="button" onClick=${() => confirm("Empty the form?") && discard()}>Start over</button>`}
+            ${draft.key && html`<button type="button" onClick=${() => confirm("Empty the form?") && startOver()}>Start over</button>`}
           </div>
         <//>
         ${plan.command && html`<${Card} title="The same in a terminal"><${Copyable} label="The same command" text=${plan.command} /><//>`}

@@ -1,5 +1,6 @@
 // From the form's draft to the job that it asks for, and to the command that asks for the same.
 
+import { listOf } from "../../lib/format.js";
 import { quote, split } from "../../lib/shell.js";
 import { optionsOf, valuesOf } from "../../lib/terms.js";
 
@@ -23,6 +24,16 @@ const SIZES = ["cores", "nodes", "sockets"];
 
 const sizesOf = (values) => Object.fromEntries(SIZES.filter((key) => key in values).map((key) => [key, values[key]]));
 const isEmpty = (object) => !Object.keys(object).length;
+
+/** Uploads by the file or folder that was chosen. */
+export function topsOf(uploads) {
+  return Map.groupBy(uploads, ({ path }) => path.split("/")[0]);
+}
+
+/** The names of the job's secrets. */
+export function secretsOf(draft) {
+  return [...new Set(draft.what === "file" ? (draft.file?.job.secret ?? []) : listOf(draft.job.secret ?? ""))];
+}
 
 /** What the form still lacks, as a sentence. */
 export function missing(draft) {
@@ -69,7 +80,7 @@ export function commandOf(draft, terms) {
   const options = [
     ...optionsOf(terms.job, job),
     ...optionsOf(terms.task, task),
-    ...draft.uploads.map(({ path }) => ["--stage-in", path]),
+    ...[...topsOf(draft.uploads).keys()].map((top) => ["--stage-in", top]),
     draft.many === "rows" && ["--each-row", draft.table.name],
     draft.what === "script" && ["--script", draft.scriptName || "job.sh"],
   ].filter(Boolean);
