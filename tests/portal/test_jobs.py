@@ -302,7 +302,7 @@ def test_the_jobs_that_still_wait_for_one_are_listed(lab):
 @pytest.mark.parametrize(("step", "form"), [("day", "%Y-%m-%d"), ("hour", "%Y-%m-%dT%H:00Z")])
 def test_usage_is_told_over_time(lab, step, form):
     began = time.strftime(form, time.gmtime())
-    run(lab.ann, command="true", project=step)
+    run(lab.ann, task=[{"command": "true"}], project=step)
     over_time, [whole] = (
         answer(lab.ann.get("/usage", params={"by": by, "project": step})) for by in (step, "user")
     )

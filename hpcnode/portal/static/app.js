@@ -11,6 +11,7 @@ import { html, render, useEffect, useState } from "./lib/ui.js";
 import { SignIn } from "./pages/sign-in.js";
 
 const SESSION = route(["session"]);
+const RETRY_MILLISECONDS = 3000;
 
 /** A one-time link ends at an address that says how it went. That is not left in the history. */
 function takeLinkOutcome() {
@@ -42,13 +43,17 @@ function App({ isLinkSpent }) {
 
   const start = () => findSession().then(enter, (failure) => setState({ error: failure }));
   useEffect(() => void start(), []);
+  useEffect(() => {
+    const timer = error && setTimeout(start, RETRY_MILLISECONDS);
+    return () => clearTimeout(timer);
+  }, [error]);
   useSignal(signedOut, () => setState((old) => ({ ...old, isOut: Boolean(old.session) || old.isOut })));
   useEffect(() => {
     if (isOut && session) findSession().then(enter, () => {});
   }, [isOut]);
 
   if (error) {
-    return html`<main><${Failure} error=${error}><button onClick=${start}>Try again</button><//></main>`;
+    return html`<main><${Failure} error=${error}><span>This page keeps trying.</span><//></main>`;
   }
   return html`
     ${isOut && html`<${SignIn} formerUser=${session?.user} isLinkSpent=${isLinkSpent} onSignedIn=${enter} />`}

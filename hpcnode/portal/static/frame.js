@@ -4,8 +4,8 @@ import { Icon } from "./components/icons.js";
 import { Heading } from "./components/page.js";
 import { Empty, Failure, Notice } from "./components/status.js";
 import { address, useAddress } from "./lib/address.js";
-import { route } from "./lib/api.js";
-import { useLive } from "./lib/live.js";
+import { get, route } from "./lib/api.js";
+import { useLoaded } from "./lib/live.js";
 import { html, useEffect, useErrorBoundary, useRef } from "./lib/ui.js";
 import { useViewer, Viewer } from "./lib/viewer.js";
 import { AccountPage } from "./pages/account.js";
@@ -21,6 +21,7 @@ import { SubmitPage } from "./pages/submit/page.js";
 import { UsagePage } from "./pages/usage.js";
 
 const NOTICE_SECONDS = 10;
+const PATIENCE_MILLISECONDS = 20_000; // or a page whose requests hang would pass for a fresh one
 
 // By the first part of the address. `item` is the page for /NAME/SOMETHING.
 const SECTIONS = [
@@ -91,7 +92,8 @@ function Page({ outage, notice }) {
 }
 
 export function Frame({ session }) {
-  const { data, error } = useLive(route(["overview"]), NOTICE_SECONDS);
+  const ask = (signal) => get(route(["overview"]), AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MILLISECONDS)]));
+  const { data, error } = useLoaded("overview", ask, NOTICE_SECONDS);
   const { notice = "", faults = [] } = data ?? {};
   return html`
     <${Viewer.Provider} value=${{ ...session, notice, faults }}>

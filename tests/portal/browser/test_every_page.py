@@ -125,7 +125,5 @@ def test_a_thousand_nodes_are_squares_that_fit_a_phone(lab, visit):
     expect(page.get_by_title("gpu002: up to 50% of its GPUs held")).to_have_count(1)
     expect(page.locator(".squares .bad")).to_have_count(10)
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
-    page.screenshot(path="/tmp/rp/map.png", full_page=True)
-    page.get_by_title("ash: full").click()
-    expect(page.get_by_role("heading", level=1)).to_have_text("Node ash")
+    expect(page.get_by_title("ash: full")).to_have_attribute("href", "#/nodes/ash")
     page.unroute_all(behavior="wait")

@@ -3,6 +3,7 @@
 import subprocess
 import tomllib
 import zipfile
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
@@ -16,6 +17,7 @@ from tests.portal.browser.steps import (
     rows,
     submit_form,
 )
+from tests.support.live import HPCNODE, Daemon, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -183,3 +185,24 @@ def test_a_secret_is_never_written_down_and_is_asked_for_again(lab, visit):
     expect(output).to_contain_text("got second")
     answer(page, "Resubmit", Value_of_KEY="third")
     expect(output).to_contain_text("got third")
+
+
+def test_a_form_outlives_the_head(browser, make_cluster):
+    cluster = make_cluster()
+    argv = [HPCNODE, "portal", "--listen", "127.0.0.1:0"]
+    portal = Daemon(argv, cluster.folder / "portal.log", cluster.env)
+    with closing(portal.start()), browser.new_page() as page:
+        wait_until(lambda: "The portal is at" in portal.text(), "the portal")
+        page.goto(cluster.out("portal", "link").strip())
+        page.get_by_role("link", name="Submit a job").click()
+        fill(page, Command="true", Name="patient")
+        cluster.head.kill()
+        press(page, "Submit")
+        expect(page.get_by_role("region", name="When it starts")).to_contain_text("head")
+        page.screenshot(path="/tmp/rp/down1.png")
+        page.reload()
+        expect(page.get_by_role("alert")).to_contain_text("This page keeps trying.")
+        page.screenshot(path="/tmp/rp/down2.png")
+        cluster.start_head()
+        submit_form(page)
+    assert [job["name"] for job in cluster.json("job", "list")] == ["patient"]

@@ -59,7 +59,7 @@ export function Table({ label, columns, rows, keyOf, empty, picks, sort, onSort,
       <table class=${folds ? "folds" : null} aria-label=${label}>
         <thead>
           <tr>
-            ${picks && html`<th>${tick(rows, "all")}</th>`}
+            ${picks && html`<th class="pick">${tick(rows, "all")}</th>`}
             ${columns.map((column) => html`<${Heading} column=${column} sort=${sort} onSort=${onSort} />`)}
           </tr>
         </thead>

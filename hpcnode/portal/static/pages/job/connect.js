@@ -8,6 +8,7 @@ import { TerminalCard } from "../interactive/opening.js";
 
 export function ConnectTab({ job }) {
   if (job.state !== "Running") return html`<${Card}><${Empty} title="Only a running job can be entered." /><//>`;
+  if (job.site) return html`<${Card}><${Empty} title="A job at another site cannot be entered." /><//>`;
   const ways = [
     ["A shell beside the job's program", `hpcnode shell --job ${job.id}`],
     ["One of its ports on your own machine, here 6006", `hpcnode forward ${job.id} 6006`],

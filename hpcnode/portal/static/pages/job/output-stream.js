@@ -38,10 +38,10 @@ class Transcript {
 }
 
 /**
- * `status` is opening, open, broken, full or ended. It starts again when `run` changes.
+ * `status` is opening, open, broken, full or ended. It starts again when the job's `note` on it changes.
  * A tab that is out of view lets go of its connection, of which a browser has only six.
  */
-export function useOutput(url, run) {
+export function useOutput(url, note) {
   const [state, setState] = useState({ sections: [], status: "opening" });
 
   useEffect(() => {
@@ -90,7 +90,7 @@ export function useOutput(url, run) {
       close();
       document.removeEventListener("visibilitychange", open);
     };
-  }, [url, run]);
+  }, [url, note]);
 
   return state;
 }

@@ -6,7 +6,7 @@ import { Badge } from "../../components/values.js";
 import { address } from "../../lib/address.js";
 import { route } from "../../lib/api.js";
 import { OFTEN, SELDOM, useLive } from "../../lib/live.js";
-import { html } from "../../lib/ui.js";
+import { html, useRef } from "../../lib/ui.js";
 import { useViewer } from "../../lib/viewer.js";
 import { OpenButton } from "../interactive/opening.js";
 import { Changes } from "./changes.js";
@@ -33,9 +33,18 @@ const TABS = [
   { name: "connect", title: "Connect", view: ConnectTab },
 ];
 
+/** A job that is requeued may end again between two answers, so its state does not tell. */
+function useRunCount({ ended_at: endedAt }) {
+  const { current: runs } = useRef({ count: 1, endedAt });
+  if (runs.endedAt && runs.endedAt !== endedAt) runs.count += 1;
+  runs.endedAt = endedAt;
+  return runs.count;
+}
+
 function Job({ job, path: [tabName = "", ...path], query }) {
   const mayRead = useViewer().mayRead(job);
   const given = useLive(mayRead ? route(["jobs", job.id, "terms"], { tasks: "false" }) : null, SELDOM).data;
+  const run = useRunCount(job);
   const tabs = TABS.filter((tab) => mayRead || tab.isPublic);
   const tab = tabs.find((each) => each.name === tabName);
   return html`
@@ -46,7 +55,7 @@ function Job({ job, path: [tabName = "", ...path], query }) {
     <//>
     <${Tabs} label="Parts of the job" tabs=${tabs} current=${tab} href=${({ name }) => address(["jobs", job.id, name].filter(Boolean))} />
     ${tab
-      ? html`<${tab.view} job=${job} given=${given} path=${path} query=${query} />`
+      ? html`<${tab.view} key=${run} job=${job} given=${given} path=${path} query=${query} />`
       : html`<${Empty} title=${mayRead ? "A job has no such part." : `Only ${job.owner} and administrators may see this.`} />`}`;
 }
 

@@ -91,7 +91,7 @@ export function UseTab({ job }) {
   const { attempts } = job.usage;
   if (!isRunning && !attempts) return html`<${Card}><${Empty} title="The job has not used anything." /><//>`;
   return html`
-    ${isRunning && html`<${Now} job=${job} />`}
+    ${isRunning && (job.site ? html`<${Notice}>It runs at site ${job.site}. Its use is known when it ends.<//>` : html`<${Now} job=${job} />`)}
     ${attempts > 0 && html`
       <div class="columns">
         <${Totals} job=${job} />
