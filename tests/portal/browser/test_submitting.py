@@ -199,10 +199,8 @@ def test_a_form_outlives_the_head(browser, make_cluster):
         cluster.head.kill()
         press(page, "Submit")
         expect(page.get_by_role("region", name="When it starts")).to_contain_text("head")
-        page.screenshot(path="/tmp/rp/down1.png")
         page.reload()
         expect(page.get_by_role("alert")).to_contain_text("This page keeps trying.")
-        page.screenshot(path="/tmp/rp/down2.png")
         cluster.start_head()
         submit_form(page)
     assert [job["name"] for job in cluster.json("job", "list")] == ["patient"]
