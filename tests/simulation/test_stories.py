@@ -8,9 +8,12 @@ from hpcnode.head.admission import filters
 from hpcnode.head.events import activation
 from hpcnode.model.checks.templates import Template
 from hpcnode.model.errors import HpcnodeError, Refused
+from hpcnode.model.gpus import Card, CardUse
+from hpcnode.model.settings.sharing import SharingLimit
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import Priority, State, TaskKind
 from hpcnode.model.sweep import parse_sweep
+from hpcnode.model.who import Who
 from hpcnode.protocol.admission import PutTemplate
 from hpcnode.protocol.requests import (
     Cancel,
@@ -183,3 +186,21 @@ def test_a_request_is_done_once_however_long_the_head_seems_to_have_been_down(st
     assert replies == [replies[0]] * 2
     story.run_for(600)
     assert not head.state.access.replies
+
+
+def test_a_card_that_comes_back_under_an_exclusive_job_is_not_given_to_it_past_its_limit():
+    cards = (Card("0", "A100", 4), Card("1", "A100", 4))
+    with checked_world(seed=0) as world:
+        story = Story(world, limits=(SharingLimit(name="one", who=Who(("*",)), gpus=1),))
+        node, users = story.add_node(cores=2, cards=cards), story.cluster.users
+        story.cluster.watcher.card_failed(node, cards[1])
+        with mock.patch.object(node, "_card_uses", return_value=(CardUse("1", fault="lost"),)):
+            story.run_for(5)
+            sweep = task(10, gpus=1, sweep=parse_sweep("1-3"))
+            name = users.submit(ANN, JobSpec(tasks=[sweep], exclusive=True))
+            story.run_until(lambda: node.running)
+        story.run_for(12)
+
+        assert story.cluster.head.state.nodes.by_name[node.name].info.capacity.gpus == 2
+        assert len(node.running) == 1
+        story.run_until(lambda: story.state_of(users.jobs[name]) is State.FINISHED)
