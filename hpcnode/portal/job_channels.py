@@ -49,7 +49,7 @@ def await_server(
     return bytes(said)
 
 
-class Channel:
+class JobChannel:
     """This side of a socket whose other side a thread carries into the job."""
 
     def __init__(
@@ -102,7 +102,7 @@ class Channels:
             partial(threading.Semaphore, limits.JOB_CONNECTIONS)
         )
 
-    def open(self, head: UserConnection, carry: Callable[[socket.socket], None]) -> Channel:
+    def open(self, head: UserConnection, carry: Callable[[socket.socket], None]) -> JobChannel:
         room = self._room[head.holder.user]
         if not room.acquire(blocking=False):
             raise HttpError(
@@ -110,7 +110,7 @@ class Channels:
                 f"You have {limits.JOB_CONNECTIONS} connections into jobs, which is the limit.",
                 "Close some terminals, windows or notebooks.",
             )
-        return Channel(carry, room.release)
+        return JobChannel(carry, room.release)
 
-    def tunnel(self, head: UserConnection, attempt: AttemptAddress, end: TunnelEnd) -> Channel:
+    def tunnel(self, head: UserConnection, attempt: AttemptAddress, end: TunnelEnd) -> JobChannel:
         return self.open(head, partial(tunnels.carry, head, attempt, attempt.nodes[0][0], end))

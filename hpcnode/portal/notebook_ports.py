@@ -12,8 +12,8 @@ from hpcnode.model.errors import Refused
 from hpcnode.portal import limits
 from hpcnode.portal.errors import HttpError
 from hpcnode.portal.head_access import UserConnection
-from hpcnode.portal.job_channels import Channel
-from hpcnode.portal.listening import Listener
+from hpcnode.portal.job_channels import JobChannel
+from hpcnode.portal.process.listening import Listener
 from hpcnode.protocol.portal import Visit
 from hpcnode.protocol.steps import AttemptAddress
 
@@ -29,7 +29,7 @@ class Grant:
     attempt: AttemptAddress
     path: str  # a secret, under which alone the browser sends the cookie
     token: str  # Jupyter's
-    idle: list[Channel] = field(default_factory=list)
+    idle: list[JobChannel] = field(default_factory=list)
     turns: trio.Semaphore = field(
         default_factory=lambda: trio.Semaphore(limits.NOTEBOOK_REQUESTS_AT_ONCE)
     )

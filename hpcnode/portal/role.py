@@ -12,12 +12,13 @@ import trio
 
 from hpcnode.client.connection import Connection
 from hpcnode.model.errors import HpcnodeError
-from hpcnode.portal import pages, rights
+from hpcnode.portal import pages
 from hpcnode.portal.app import make_app
 from hpcnode.portal.endpoints import first_to_end
 from hpcnode.portal.inside.notebook_gate import serve_notebook_ports
-from hpcnode.portal.listening import Listener
 from hpcnode.portal.notebook_ports import NotebookPorts
+from hpcnode.portal.process import rights
+from hpcnode.portal.process.listening import Listener
 from hpcnode.portal.state import Portal
 from hpcnode.protocol.portal import AnnouncePortal, WithdrawPortal
 

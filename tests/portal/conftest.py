@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hpcnode.portal.preloading import LOADED_LATE
+from hpcnode.portal.process.preloading import LOADED_LATE
 from tests.support.portal import WITH_PORTAL, http_client, new_key, portal_url
 
 PROXY_SECRET = "what only the proxy and the head know"

@@ -13,7 +13,8 @@ from tests.support.portal import answer, http_client, new_key, refusal
 pytestmark = pytest.mark.slow
 CONNECTIONS, BYTES = 12, 300_000
 SMALL_PORTAL = f"""
-from hpcnode.portal import connections, limits, listening, role
+from hpcnode.portal import limits, role
+from hpcnode.portal.process import connections, listening
 limits.CONNECTIONS, limits.CONNECTIONS_OF_AN_ADDRESS = {CONNECTIONS}, {CONNECTIONS // 2}
 limits.BODY_BYTES = limits.UPLOAD_BYTES = {BYTES}
 limits.IDLE_SECONDS = 4

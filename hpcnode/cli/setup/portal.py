@@ -10,7 +10,7 @@ from hpcnode.protocol.portal import MakePortalLink
 def portal(args: Args) -> None:
     import logging
 
-    from hpcnode.portal.listening import Listener
+    from hpcnode.portal.process.listening import Listener
     from hpcnode.portal.role import run_portal
 
     logging.basicConfig(format="%(message)s")

@@ -16,11 +16,11 @@ from wsproto.utilities import ProtocolError
 from hpcnode.portal import limits
 from hpcnode.portal.endpoints import first_to_end
 from hpcnode.portal.errors import HttpError
-from hpcnode.portal.job_channels import Channel
+from hpcnode.portal.job_channels import JobChannel
 from hpcnode.portal.notebook_ports import Grant
 from hpcnode.portal.sockets import messages_of
 
-Dial = Callable[[], Channel]
+Dial = Callable[[], JobChannel]
 
 # Others may hold credentials: the portal's, or those of a proxy in front of it.
 _REQUEST_HEADERS = frozenset(
@@ -73,7 +73,7 @@ async def relay_request(
     await send({"type": "http.response.body"})
 
 
-def _take_idle(grant: Grant) -> Channel | None:
+def _take_idle(grant: Grant) -> JobChannel | None:
     while grant.idle:
         if (server := grant.idle.pop()).is_quiet:
             return server
@@ -81,7 +81,7 @@ def _take_idle(grant: Grant) -> Channel | None:
     return None
 
 
-async def _ask(grant: Grant, request: Request, talk: h11.Connection, server: Channel) -> None:
+async def _ask(grant: Grant, request: Request, talk: h11.Connection, server: JobChannel) -> None:
     headers = [pair for pair in request.scope["headers"] if pair[0] in _REQUEST_HEADERS]
     headers += [(b"host", b"localhost"), _authorization(grant)]
     if request.method not in ("GET", "HEAD") and "content-length" not in request.headers:
@@ -94,7 +94,7 @@ async def _ask(grant: Grant, request: Request, talk: h11.Connection, server: Cha
         await server.send(ending)
 
 
-async def _answer(talk: h11.Connection, server: Channel, send: Send) -> None:
+async def _answer(talk: h11.Connection, server: JobChannel, send: Send) -> None:
     while not isinstance(event := talk.next_event(), h11.EndOfMessage):
         if event is h11.NEED_DATA:
             talk.receive_data(await server.receive())
@@ -121,7 +121,7 @@ async def relay_socket(
 
 
 class _SocketRelay:
-    def __init__(self, browser: WebSocket, server: Channel) -> None:
+    def __init__(self, browser: WebSocket, server: JobChannel) -> None:
         self._browser, self._server = browser, server
         self._talk = wsproto.WSConnection(wsproto.ConnectionType.CLIENT)
         self._is_accepted, self._writing = trio.Event(), trio.Lock()

@@ -20,7 +20,7 @@ from hpcnode.launcher import stepframes as frames
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.portal.endpoints import first_to_end
 from hpcnode.portal.head_access import UserConnection, in_thread
-from hpcnode.portal.job_channels import Channel, running_attempt
+from hpcnode.portal.job_channels import JobChannel, running_attempt
 from hpcnode.portal.route import Id, Index, Name
 from hpcnode.portal.sockets import messages_of, url_values
 from hpcnode.portal.state import Portal
@@ -66,7 +66,7 @@ async def serve_terminal(portal: Portal, browser: WebSocket, head: UserConnectio
 
 
 class _Terminal:
-    def __init__(self, browser: WebSocket, shell: Channel) -> None:
+    def __init__(self, browser: WebSocket, shell: JobChannel) -> None:
         self._browser, self._shell = browser, shell
         self._undrawn, self._has_drawn = 0, trio.Event()
         # Input waits here, so that a report never waits behind what the shell does not read.

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 
 from hpcnode.client.locating import is_local, open_local
 from hpcnode.model.errors import Refused
-from hpcnode.portal import preloading
+from hpcnode.portal.process import preloading
 
 log = logging.getLogger(__name__)
 

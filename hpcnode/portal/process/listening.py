@@ -18,8 +18,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.settings.places import format_address, parse_address
 from hpcnode.model.text import quoted
-from hpcnode.portal import http2, limits
-from hpcnode.portal.connections import OpenConnections, is_loopback
+from hpcnode.portal import limits
+from hpcnode.portal.process import http2
+from hpcnode.portal.process.connections import OpenConnections, is_loopback
 
 log = logging.getLogger(__name__)
 

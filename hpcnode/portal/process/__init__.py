@@ -1,0 +1,1 @@
+"""The portal as a process: its sockets, its connections and its rights."""
