@@ -16,13 +16,13 @@ from hpcnode.portal.state import Portal
 from hpcnode.protocol.steps import FindAttempt
 
 
-class _Place(Struct):
+class _DesktopPlace(Struct):
     job: Id
 
 
 async def serve_desktop(portal: Portal, browser: WebSocket, head: UserConnection) -> None:
     await browser.accept()
-    wanted = FindAttempt(url_values(browser, _Place).job, 1)
+    wanted = FindAttempt(url_values(browser, _DesktopPlace).job, 1)
     attempt = await in_thread(partial(running_attempt, head, wanted))
     await in_thread(partial(await_server, head, attempt, VNC_END))
 

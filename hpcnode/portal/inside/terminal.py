@@ -1,6 +1,6 @@
 """A shell in a running job, over a WebSocket.
 
-Binary messages are the terminal's input and output. The page's text messages are `_Report`s.
+Binary messages are the terminal's input and output. The page's text messages are `_PageReport`s.
 """
 
 import select
@@ -34,7 +34,7 @@ _WAITING_INPUTS = 256
 _Extent = Annotated[int, Meta(ge=1, le=2000)]
 
 
-class _Place(Struct):
+class _TerminalPlace(Struct):
     job: Id
     task: Id | None = None
     index: Index | None = None
@@ -43,14 +43,14 @@ class _Place(Struct):
     columns: _Extent = 80
 
 
-class _Report(Struct, forbid_unknown_fields=True):
+class _PageReport(Struct, forbid_unknown_fields=True):
     drawn: Annotated[int, Meta(ge=0)] = 0  # bytes since the last report
     size: tuple[_Extent, _Extent] | None = None  # rows and columns
 
 
 async def serve_terminal(portal: Portal, browser: WebSocket, head: UserConnection) -> None:
     await browser.accept()
-    place = url_values(browser, _Place)
+    place = url_values(browser, _TerminalPlace)
     wanted = FindAttempt(place.job, place.task, place.index)
     attempt = await in_thread(partial(running_attempt, head, wanted))
     spec = StepSpec(
@@ -87,7 +87,7 @@ class _Terminal:
         try:
             async for message in messages_of(self._browser):
                 if isinstance(message, str):
-                    self._note(msgspec.json.decode(message, type=_Report))
+                    self._note(msgspec.json.decode(message, type=_PageReport))
                     continue
                 for start in range(0, len(message), frames.CHUNK_BYTES):
                     chunk = message[start : start + frames.CHUNK_BYTES]
@@ -97,7 +97,7 @@ class _Terminal:
         except trio.WouldBlock:
             raise Refused("More was typed or pasted than the shell reads.") from None
 
-    def _note(self, report: _Report) -> None:
+    def _note(self, report: _PageReport) -> None:
         self._undrawn -= report.drawn
         self._has_drawn.set()
         if report.size:
