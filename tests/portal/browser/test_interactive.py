@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import subprocess
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -206,17 +206,16 @@ def secure_url(lab, folder):
 
 @pytest.fixture
 def visit_securely(lab, browser, secure_url):
-    with ExitStack() as stack:
+    """Its contexts end with the browser: closing one that showed JupyterLab can hang."""
 
-        def open_page(user):
-            context = browser.new_context(base_url=secure_url, ignore_https_errors=True)
-            stack.callback(context.close)
-            context.set_default_timeout(JUPYTER_PATIENCE_MS)
-            page = context.new_page()
-            page.goto(lab.live.out("portal", "link", user=user).strip())
-            return page
+    def open_page(user):
+        context = browser.new_context(base_url=secure_url, ignore_https_errors=True)
+        context.set_default_timeout(JUPYTER_PATIENCE_MS)
+        page = context.new_page()
+        page.goto(lab.live.out("portal", "link", user=user).strip())
+        return page
 
-        yield open_page
+    return open_page
 
 
 def test_a_terminal_outlives_a_refused_upload_on_its_connection(lab, visit_securely):
