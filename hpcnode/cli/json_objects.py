@@ -10,9 +10,13 @@ from hpcnode.head.backup.unpacking import CheckedBackup, Restored
 from hpcnode.model import views
 from hpcnode.model.experiments.results import ResultView
 from hpcnode.protocol.admin.accounts import Tenancy
+from hpcnode.protocol.admin.audit import AuditEntry
 from hpcnode.protocol.admin.authority import AuthorityView, Straggler
+from hpcnode.protocol.admin.limit_views import LimitView
 from hpcnode.protocol.admin.reservations import ReservationView
+from hpcnode.protocol.admin.standby import HeadView
 from hpcnode.protocol.admin.tokens import TokenView
+from hpcnode.protocol.admin.users import SuspensionView
 from hpcnode.protocol.admission import Revocation
 from hpcnode.protocol.experiments import TaskCommand
 from hpcnode.protocol.files import AppView
@@ -53,7 +57,13 @@ OBJECTS: dict[str, tuple[str, tuple[str, ...]]] = {
     "GPU": ("`gpu list`", _keys(views.GpuView)),
     "job stats": ("`job stats`", _keys(views.JobStats)),
     "cluster": ("`cluscfg view`", _keys(views.ClusterView)),
-    "token": ("`node token`, `site token`, `cluscfg token`", ("token",)),
+    "head": ("`standby list`, `promote` and `remove`", _keys(HeadView)),
+    "limit": ("`limits`", _keys(LimitView)),
+    "audit entry": ("`audit`", _keys(AuditEntry)),
+    "suspension": ("`user suspend`, `resume` and `list`", _keys(SuspensionView)),
+    "notice": ("`notice set` and `clear`", ("notice",)),
+    "gate check": ("`gate check`", ("user", "jobs")),
+    "token": ("`node token`, `site token`, `standby token`, `cluscfg token`", ("token",)),
     "login": ("`login`", ("address", "fingerprint", "user")),
     "listed token": ("`token list` and `revoke`, `apikey list` and `revoke`", _keys(TokenView)),
     "API key": ("`apikey create`", _keys(NewKey)),

@@ -41,6 +41,7 @@ stand for its key, and letter case, dashes and underscores in keys do not count.
 | --- | --- |
 | `shared = true`, `no_rerunnable = true` | An option that says false can be a key too. |
 | `each_line` | In a task: a file whose lines are its `items`. |
+| `each_row` | In a task: a CSV or TSV file that gives its `rows`. |
 | `version` | The file's format, which is 1. It is optional; `job export` writes it. |"""
 
 _VALUES = [
@@ -79,6 +80,7 @@ _EXIT_STATUS = [
 _LIMITS = [
     ("Tasks in a job", f"{limits.TASKS_IN_JOB:,}"),
     ("Instances in a sweep", f"{limits.SWEEP_SIZE:,}"),
+    ("Workers of a Python executor", f"{limits.WORKERS:,}"),
     ("Largest index", f"{limits.LARGEST_INDEX:,}"),
     ("Characters in a name", f"{limits.NAME_LENGTH:,}"),
     ("Command", format_size(limits.COMMAND_BYTES)),

@@ -6,22 +6,44 @@ drops one.
 
 import inspect
 from collections import defaultdict
+from itertools import chain
 from pathlib import Path
 
 import hpcnode
 from hpcnode.cli.framework import catalog
 from hpcnode.cli.framework.parsing import spellings
 from hpcnode.cli.json_objects import OBJECTS
+from hpcnode.client.executors.job_per_call import JobPerCallExecutor
+from hpcnode.client.executors.worker_pool import WorkerPoolExecutor
+from hpcnode.formats import config as config_files
 from hpcnode.head.federation.queues.profile import Profile
 from hpcnode.model.settings.apps import App
-from hpcnode.model.settings.config import ComputeConfig, HeadConfig
+from hpcnode.model.settings.config import ComputeConfig, ContainerConfig, DeclaredGpu, HeadConfig
+from hpcnode.model.settings.failover import FailoverConfig
+from hpcnode.model.settings.notify import NotifyConfig
 from hpcnode.model.settings.params import Params
+from hpcnode.model.settings.sharing import NodeOwner, Project, SharingLimit
 from hpcnode.model.settings.sites import SiteTerms
 from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.model.states import Cause, NodeState, Priority, State
 from hpcnode.model.terms import terms_of
+from hpcnode.portal import openapi
+from hpcnode.portal.route import PREFIX
+from hpcnode.portal.routes import SOCKETS
 
 LIST = Path(__file__).with_name("public_names.txt")
+# docs/http.md says that these may change.
+OVERVIEW = {
+    *("ClusterOverview", "Amounts", "JobSummary", "NodeGlance"),
+    *("ReservationSummary", "UserSummary"),
+}
+    "ClusterOverview",
+    "Amounts",
+    "JobSummary",
+    "NodeGlance",
+    "ReservationSummary",
+    "UserSummary",
+]
 
 
 def public(thing):
@@ -40,20 +62,58 @@ def python_names():
         for name in names:
             if inspect.isfunction(method := getattr(kind, name, None)):
                 yield f"python {kind.__name__}.{name}", [*inspect.signature(method).parameters][1:]
+    yield "python Executor", public(JobPerCallExecutor)
+    yield "python Executor with workers", public(WorkerPoolExecutor)
     yield "python HpcnodeError", public(hpcnode.HpcnodeError("")) - public(Exception())
     yield "python JobEvent", hpcnode.JobEvent.__struct_fields__
     yield "python State", [*State.__members__, *(n for n in vars(State) if n[0] != "_")]
 
 
-def names_now():
-    found = dict(python_names())
+def command_names():
     for first in catalog.FIRST_WORDS:
-        found |= {f"command {c.name}": spellings(c) for c in catalog.commands_of(first)}
+        for command in catalog.commands_of(first):
+            options = spellings(command)
+            internal = {name for name, each in options.items() if not (each.group or each.term)}
+            yield f"command {command.name}", options.keys() - internal
+            if command.name == "ssh-config":
+                yield "internal, but stored in users' SSH settings", internal
+
+
+def configuration_names():
+    yield "configuration head", [*terms_of(HeadConfig), *config_files._HEAD_TABLES]
+    files = {"compute": ComputeConfig, "apps": App, "sites": SiteTerms, "profile": Profile}
+    for name, holder in files.items():
+        yield f"configuration {name}", holder.__struct_fields__
+    tables = {
+        "containers": ContainerConfig,
+        "failover": FailoverConfig,
+        "gpu": DeclaredGpu,
+        "limit": SharingLimit,
+        "notify": NotifyConfig,
+        "owner": NodeOwner,
+        "projects": Project,
+    }
+    for name, holder in tables.items():
+        yield f"configuration {name}", terms_of(holder)
+
+
+def http_names():
+    """Generated clients take the names of their functions and classes from the document too."""
+    document = openapi.document("cookie")
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
+            parameters = [parameter["name"] for parameter in operation["parameters"]]
+            yield f"http {method.upper()} {path}", [f"{operation['operationId']}()", *parameters]
+    for name, schema in document["components"]["schemas"].items():
+        if name not in OVERVIEW:
+            yield f"http object {name}", schema.get("properties") or schema.get("enum", ())
+    yield "http sockets", [PREFIX + path for path in SOCKETS]
+
+
+def names_now():
+    found = dict(chain(python_names(), command_names(), configuration_names(), http_names()))
     found |= {"job terms": terms_of(JobSpec), "task terms": terms_of(TaskSpec)}
     found["parameters"] = [n for t in terms_of(Params).values() for n in (t.name, *t.ccs)]
-    files = {"head": HeadConfig, "compute": ComputeConfig, "apps": App, "sites": SiteTerms}
-    for name, holder in (files | {"profile": Profile}).items():
-        found[f"configuration {name}"] = holder.__struct_fields__
     found |= {f"json {name}": keys for name, (_, keys) in OBJECTS.items()}
     found |= {f"values {kind.__name__}": [*kind] for kind in (State, NodeState, Priority, Cause)}
     return {(holder, str(name)) for holder, names in found.items() for name in names}
@@ -87,6 +147,7 @@ def test_objects_that_commands_put_together_have_the_keys_in_the_reference(cli, 
         "delivery": cli.json("job", "fetch", job),
         "token": cli.json("node", "token"),
         "checked file": cli.json("config", "check", "head.toml")[0],
+        "notice": cli.json("notice", "clear"),
         "backup": cli.json("backup", "state.tar.gz"),
         "replay": cli.json("simulate", "trace", "--cores", "1"),
     }

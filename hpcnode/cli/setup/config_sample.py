@@ -75,8 +75,13 @@ _TABLES = """\
 [failover]
 #etcd = ["http://10.0.0.1:2379", "http://10.0.0.2:2379", "http://10.0.0.3:2379"]
 
+# Sharing is set by the tables [[limit]], [[owner]] and [projects.NAME]: see docs/sharing.md.
 # An application is a table [apps.NAME]: see docs/files.md.
 # What another site may do here is a table [sites.NAME]: see docs/grid.md.
+"""
+_NODE_TABLES = """\
+# Tables [[gpu]] declare cards in place of those detected: see docs/gpus.md.
+# The table [containers] chooses the runtime: see docs/containers.md.
 """
 
 
@@ -89,7 +94,7 @@ def sample(role: str, given: Mapping[str, object] | None = None) -> str:
     )
     examples = {**_EXAMPLES, "state_dir": f"/var/lib/hpcnode/{role}"}
     if role == "compute":
-        return "\n".join([opening, *_keys(ComputeConfig(), examples, given or {})])
+        return "\n".join([opening, *_keys(ComputeConfig(), examples, given or {}), _NODE_TABLES])
     settings, params = (_keys(each, examples, given or {}) for each in (HeadConfig(), Params()))
     return "\n".join([opening, *settings, _PARAMS, *params, _TABLES])
 
