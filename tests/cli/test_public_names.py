@@ -37,13 +37,6 @@ OVERVIEW = {
     *("ClusterOverview", "Amounts", "JobSummary", "NodeGlance"),
     *("ReservationSummary", "UserSummary"),
 }
-    "ClusterOverview",
-    "Amounts",
-    "JobSummary",
-    "NodeGlance",
-    "ReservationSummary",
-    "UserSummary",
-]
 
 
 def public(thing):
