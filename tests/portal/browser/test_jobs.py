@@ -69,6 +69,9 @@ def test_a_job_is_steered_from_its_page(lab, visit):
     expect_state(page, "Finished")
     page.goto(f"/#/jobs/{job}/tasks/1")
     expect(rows(page, "Attempts")).to_have_count(2)
+    with page.expect_download() as download:
+        rows(page, "Attempts").first.get_by_role("link", name="output").click()
+    assert "poked" in download.value.path().read_text()
 
     answer(page, "Resubmit", Name="again")
     expect(page.get_by_role("heading", level=1)).to_have_text(f"Job {job + 1}: again")

@@ -38,7 +38,6 @@ function Silence({ job, status }) {
 
 /** It follows the end, until the reader scrolls away from it. */
 export function Output({ job, task, index, stream, isLarge }) {
-  // A stream ends with the job, so a requeued job needs a new one.
   const { sections, status } = useOutput(route(["jobs", job.id, "output", "events"], { task, index }), job.output_note);
   const shown = sections.filter((section) => !stream || section.stream === stream);
   const isNamed = shown.length > 1 || sum(Object.values(job.counts)) > 1 || shown[0]?.stream === "stderr";

@@ -49,6 +49,12 @@ const ATTEMPT_COLUMNS = [
   { title: "Message", kind: "wide", cell: (attempt) => attempt.message },
 ];
 
+function outputColumn({ job_id: job, id, index }) {
+  const link = (attempt, stream, text) => html`
+    <a href=${route(["jobs", job, "output"], { task: id, index, attempt: attempt.number, stream })} download>${text}</a>`;
+  return { title: "Download", cell: (attempt) => html`${link(attempt, "stdout", "output")}, ${link(attempt, "stderr", "errors")}` };
+}
+
 /** The job's tasks, or with `task` the instances of that sweep. */
 function TaskList({ job, task, query }) {
   const { state = "" } = query;
@@ -102,7 +108,7 @@ function Task({ job, given, task, query }) {
       ]} />
       ${isWholeSweep(task)
         ? html`<${Progress} counts=${task.counts} /><${TaskList} job=${job} task=${task.id} query=${query} />`
-        : html`<${LongTable} label="Attempts" columns=${ATTEMPT_COLUMNS} rows=${task.history} empty=${html`<${Empty} title="No attempt has started." />`} />`}
+        : html`<${LongTable} label="Attempts" columns=${[...ATTEMPT_COLUMNS, mayRead && outputColumn(task)]} rows=${task.history} empty=${html`<${Empty} title="No attempt has started." />`} />`}
     <//>`;
 }
 
