@@ -24,6 +24,7 @@ function seriesOptions({ label, tone = "accent", style }, show) {
 }
 
 function options({ series, show, x, yLabel, isBinary, height = 170 }, width) {
+  const hasBars = series.some(({ style }) => style === "bars");
   const line = { stroke: colour("line"), width: 1 };
   const axis = { stroke: colour("quiet"), grid: line, ticks: line };
   const xAxis = x ? { label: x.label, values: (_, ticks) => ticks.map(x.show), incrs: x.steps, space: hasBars ? 70 : 50 } : { space: 80, values: (_, ticks) => ticks.map(clock) };
@@ -31,7 +32,6 @@ function options({ series, show, x, yLabel, isBinary, height = 170 }, width) {
   const fromZero = (_, __, high) => [0, high * 1.1 || 1];
   const padded = ({ data: [xs] }) => (xs[0] < xs.at(-1) ? uPlot.rangeNum(xs[0], xs.at(-1), 0.05, true) : [(xs[0] ?? 0) - 1, (xs[0] ?? 0) + 1]);
   const halfStepWider = ({ data: [xs] }) => [xs[0] - 0.5, xs.at(-1) + 0.5];
-  const hasBars = series.some(({ style }) => style === "bars");
   const numeric = hasBars ? { x: { time: false, range: halfStepWider }, y: { range: fromZero } } : { x: { time: false, range: x?.range ?? padded } };
   return {
     width,
