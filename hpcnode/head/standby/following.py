@@ -167,15 +167,15 @@ class _LeaderSession(RpcConnection[wire.CommitPart | wire.Pulse]):
     async def _catch_up(self, *, needs_copy: bool) -> None:
         self.tell_settings()
         self._database.reserve.fill()
-        answer = wire.CatchUp.NEEDS_COPY if needs_copy else await self._stream()
-        if answer is not wire.CatchUp.STREAMING:
-            await self._take_copy(is_ahead=answer is wire.CatchUp.IS_AHEAD)
-            if await self._stream() is not wire.CatchUp.STREAMING:
+        answer = wire.StreamAnswer.NEEDS_COPY if needs_copy else await self._stream()
+        if answer is not wire.StreamAnswer.STREAMING:
+            await self._take_copy(is_ahead=answer is wire.StreamAnswer.IS_AHEAD)
+            if await self._stream() is not wire.StreamAnswer.STREAMING:
                 raise Refused("it changed faster than its files were copied.", "Trying again.")
         if self._pair.record.keys and await trust.stored_keys(self._database):
             self._pair.change_record(keys=None)
 
-    async def _stream(self) -> wire.CatchUp:
+    async def _stream(self) -> wire.StreamAnswer:
         """Files come first, since a position says that all which it names is here."""
         for owner, digest in await positions.whole_large_contents(self._database):
             await self._fetch(owner, digest)

@@ -134,20 +134,20 @@ class Sender:
         except HpcnodeError as error:
             return Reply.of_error(error)
 
-    def _stream_from(self, session: _StandbySession, position: Position) -> wire.CatchUp:
+    def _stream_from(self, session: _StandbySession, position: Position) -> wire.StreamAnswer:
         if self._is_ahead(position):
             self._pair.handle(ev.StandbyAhead())
-            return wire.CatchUp.IS_AHEAD
+            return wire.StreamAnswer.IS_AHEAD
         missed = self._backlog.after(position)
         if missed is None or session is not self.session:
-            return wire.CatchUp.NEEDS_COPY
+            return wire.StreamAnswer.NEEDS_COPY
         self._start = None
         session.drop_copy()
         session.is_streaming = True
         for data in missed:
             session.send_commit(data)
         self._pair.handle(ev.StandbyStored(position.sequence))
-        return wire.CatchUp.STREAMING
+        return wire.StreamAnswer.STREAMING
 
     def _is_ahead(self, position: Position) -> bool:
         """A crash leaves it at most one commit ahead, which was never acknowledged."""

@@ -66,13 +66,13 @@ ToStandby = CommitPart | Pulse | Ask | Answer | Pong
 ToActive = CommitStored | SettingDigests | Ask | Answer | Pong
 
 
-class CatchUp(Enum):
+class StreamAnswer(Enum):
     STREAMING = "streaming"
     NEEDS_COPY = "needs copy"
     IS_AHEAD = "is ahead"  # It needs one too, but has acknowledged work that the head has lost.
 
 
-class StreamFrom(Request[CatchUp]):
+class StreamFrom(Request[StreamAnswer]):
     """Send every commit after this one."""
 
     position: Position
