@@ -69,7 +69,7 @@ function OverTime({ filters, period }) {
   const year = steps.length > 400 ? { year: "numeric" } : {};
   const x = { ...axis, year, show: (step) => new Date(step * length * 1000).toLocaleString(undefined, { ...parts, ...year }) };
   const chart = (yLabel, ...series) => html`
-    <${Chart} label="${yLabel} by ${by}" yLabel=${yLabel} x=${x} show=${(value) => number(value, value < 1 ? 4 : 1)}
+    <${Chart} label="${yLabel} by ${by}" yLabel=${yLabel} x=${x} height=${240} show=${(value) => number(value, value < 1 ? 4 : 1)}
       series=${series.map((each) => ({ ...each, style: "bars" }))}
       data=${[steps, ...series.map(({ key }) => steps.map((step) => (found.get(step)?.[key] ?? 0) / 3600))]} />`;
   return html`
