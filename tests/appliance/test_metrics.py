@@ -95,7 +95,8 @@ def served_names(cluster):
 
 def test_the_manual_lists_every_metric(watched):
     manual = (REPOSITORY / "docs" / "monitoring.md").read_text()
-    assert served_names(watched) == set(re.findall(r"`(hpcnode_\w+)", manual))
+    with_a_standby = {"hpcnode_standby_in_step", "hpcnode_term"}  # see tests/standby
+    assert served_names(watched) ^ with_a_standby == set(re.findall(r"`(hpcnode_\w+)", manual))
 
 
 def test_every_metric_that_the_alerts_name_exists(watched):

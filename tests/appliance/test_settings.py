@@ -33,6 +33,7 @@ def until_mended(cluster):
     wait_until(lambda: not faults(cluster), "the faults to clear")
 
 
+@pytest.mark.slow
 def test_both_roles_remember_their_options(make_cluster):
     cluster = make_cluster()
     node = cluster.add_node("ash", 5, memory="3G")

@@ -196,6 +196,7 @@ def test_shell_has_a_terminal_that_follows_the_window_and_ctrl_c(cluster):
     assert termios.tcgetattr(slave) == before
 
 
+@pytest.mark.slow
 def test_run_loses_no_byte_when_the_head_and_the_node_are_killed(make_cluster):
     cluster = make_cluster(nodes={"ash": 1})
     data, echoed = random.Random(2).randbytes(12 << 20), hashlib.sha256()

@@ -122,6 +122,7 @@ async def test_a_double_click_opens_a_job_down_to_an_attempt_and_its_output(site
             assert [head.call(r.ViewTask(each, 1, n)).attempts for n in (1, 2, 3)] == [1, 2, 1]
 
 
+@pytest.mark.slow
 async def test_output_appears_while_a_task_runs_and_cannot_drive_the_terminal(site, head):
     go, end = site.work / "go", site.work / "end"
     first = r"printf '10%%\r99%% [red]\033[2J\n'"

@@ -215,6 +215,7 @@ def test_the_manager_runs_on_a_real_terminal(site):
         terminal.wait_for("[red]broken")
 
 
+@pytest.mark.slow
 def test_the_live_screen_rides_out_a_head_restart(make_cluster):
     cluster = make_cluster()
     with on_terminal(cluster, "status") as terminal:

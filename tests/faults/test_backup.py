@@ -85,6 +85,7 @@ def test_a_restored_head_goes_on_and_runs_nothing_twice_that_must_not(make_clust
     assert client.nodes("ash")[0].state == "Ready"
 
 
+@pytest.mark.slow
 def test_each_job_that_a_restore_loses_is_named_with_its_owner(make_cluster):
     cluster = make_cluster({"params": QUICK}, nodes={"ash": 2})
     cluster.out("backup", "backup.tar.gz")

@@ -110,6 +110,7 @@ def migrate_and_die(path, steps):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.slow
 def test_a_crash_at_any_step_leaves_one_format_whole_and_the_next_start_ends_the_same(old):
     whole = shutil.copytree(old, old.with_name("whole"))
     open_and_read(whole / "head.db")

@@ -91,6 +91,7 @@ def test_a_frame_of_very_many_small_things_is_refused_before_they_are_built(head
     assert peak_memory(head) < 500 << 20
 
 
+@pytest.mark.slow
 def test_tasks_that_together_or_alone_overfill_a_frame_stop_nobody(make_cluster):
     cluster = make_cluster(nodes={"ash": 2}).connect()
     together = cluster.create_job()

@@ -9,7 +9,7 @@ from tests.support.live import HPCNODE
 from tests.support.needs import needs_root
 from tests.support.users import User
 
-pytestmark = needs_root
+pytestmark = [needs_root, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from tests.grid.sites import link
 from tests.support.live import wait_until
 from tests.support.needs import needs_root
 
-pytestmark = needs_root
+pytestmark = [needs_root, pytest.mark.slow]
 
 NAMES = ("listed", "thesis.tex", "notes.txt", "asked.txt", "results/table", "results/.hidden")
 STARTER = ["/bin/sh", "-c", f"mkdir results; for n in {' '.join(NAMES)}; do echo far >$n; done"]

@@ -17,6 +17,7 @@ def refusal(site, *words):
     return done.stderr
 
 
+@pytest.mark.slow
 def test_a_token_links_one_site_and_either_side_can_remove_the_link(make_site):
     one, two, twin = make_site("one"), make_site("two"), make_site("one")
     token = two.out("site", "token").strip()

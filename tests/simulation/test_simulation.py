@@ -66,6 +66,7 @@ def test_every_kind_of_writing_request_is_refused_and_then_changes_nothing():
     assert writing - refused == set(), "Have meddling.py send these, so that they are refused."
 
 
+@pytest.mark.slow
 def test_jobs_run_once_and_accounts_agree_whichever_head_or_link_fails():
     assert sum(run(seed, linked_sites) for seed in range(6)) > 15
 

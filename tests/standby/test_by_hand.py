@@ -195,4 +195,5 @@ def test_it_catches_up_during_a_sweep_and_follows_large_commits_and_deletions(
     wait_until(lambda: stored_rows(heads.standby) == stored_rows(heads.active), "equal databases")
     with closing(HTTPConnection("127.0.0.1", free_tcp_port)) as metrics:
         metrics.request("GET", "/metrics")
-        assert b"hpcnode_standby_in_step 1.0" in metrics.getresponse().read()
+        page = metrics.getresponse().read()
+        assert b"hpcnode_standby_in_step 1.0" in page and b"\nhpcnode_term " in page
