@@ -254,7 +254,7 @@ def test_srun_starts_an_mpi_program_inside_as_one_world_under_both_runtimes(
     terms = (f"--container={image}", "--container-mounts=/usr::ro,/etc::ro")
     # These two nodes share a machine, so UCX would reach from one container into the other.
     env = {"UCX_POSIX_USE_PROC_LINK": "n"}
-    size = ("-n4", "-w", ",".join(RUNTIMES))
+    size = ("-n4", "--ntasks-per-node=2", "-w", ",".join(RUNTIMES))
     start = ("salloc", "-Q", *size, HPCNODE, "slurm", "srun") if for_step else ("srun", *size)
     said = lab.out("slurm", *start, *terms, "/ranks", user=users[0], env=env)
     assert sorted(line.split()[:5] for line in said.splitlines()) == [
