@@ -112,8 +112,8 @@ def test_binding_stays_within_a_pinned_tasks_cores(two_hosts, mpi, program):
 
 
 @every_mpi
-def test_the_rank_that_crashed_is_named(two_hosts, mpi, program):
-    task = run(two_hosts, [f"mpiexec.{mpi}", program, "crash"], cores=4)[0]
+def test_the_rank_that_crashed_is_named(two_hosts, mpi, program, folder):
+    task = run(two_hosts, [f"mpiexec.{mpi}", program, "crash", str(folder)], cores=4)[0]
     assert (task.state, task.exit_code, task.history[0].signal) == ("Failed", 139, 11)
     assert f"Rank 1 on {task.nodes[0]} was ended by signal 11" in task.message
 

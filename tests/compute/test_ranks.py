@@ -63,7 +63,7 @@ def test_each_program_of_a_single_rank_is_a_world(shell, mpi, build):
 @with_mpi("mpich", "openmpi5")
 def test_a_rank_that_dies_or_stays_away_ends_the_rest_and_is_named(shell, mpi, build):
     body = f"""
-    srun {build("ranks.c")} crash 2> crash || echo $?
+    srun {build("ranks.c")} crash "$(mktemp -d -p "$PWD")" 2> crash || echo $?
     srun sh -c '[ $SLURM_PROCID = 1 ] || {build("ranks.c")}' 2> away || echo $?
     """
     assert shell.batch("-N2 -n2", body).split() == ["139", "1"]
