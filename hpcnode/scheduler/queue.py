@@ -2,10 +2,12 @@
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from heapq import merge
-from itertools import islice
+from itertools import chain, islice
 from operator import itemgetter
 
+from hpcnode.scheduler.fairness.reordering import MOST_REORDERED
 from hpcnode.scheduler.passes import shape_of
 from hpcnode.scheduler.rules.parking import Parking
 from hpcnode.scheduler.search.limit_caps import least_amount
@@ -14,6 +16,30 @@ from hpcnode.scheduler.types import Demand
 # Sequence, job id and demand. The first two differ between any two entries.
 _Entry = tuple[int, int, Demand]
 _demand_in = itemgetter(2)
+Reorder = Callable[[Iterable[Demand]], Iterable[Demand]]
+PositionOf = Callable[[int], int | None]
+
+
+class _Run:
+    """Jobs that only their sequence tells apart, behind `ahead` others."""
+
+    def __init__(self, ahead: int, lists: list[list[_Entry]], reorder: Reorder) -> None:
+        self._ahead, self._lists, self._reorder = ahead, lists, reorder
+
+    @cached_property
+    def _entries(self) -> list[_Entry]:
+        return self._lists[0] if len(self._lists) == 1 else sorted(chain(*self._lists))
+
+    @cached_property
+    def _reordered(self) -> dict[int, int]:
+        front = self._reorder(map(_demand_in, self._entries[:MOST_REORDERED]))
+        return {demand.id: index for index, demand in enumerate(front)}
+
+    def position(self, job_id: int, sequence: int) -> int:
+        index = bisect_left(self._entries, (sequence, job_id))
+        if index < MOST_REORDERED:
+            index = self._reordered.get(job_id, index)
+        return self._ahead + index + 1
 
 
 class JobQueue:
@@ -76,7 +102,7 @@ class JobQueue:
     def ordered(
         self,
         usage: Mapping[str, float] | None = None,
-        reorder: Callable[[Iterable[Demand]], Iterable[Demand]] = iter,
+        reorder: Reorder = iter,
         *,
         skip_parked: bool = False,
     ) -> Iterator[Demand]:
@@ -99,6 +125,29 @@ class JobQueue:
             for used in sorted(alike):
                 runs = alike[used]
                 yield from reorder(map(_demand_in, merge(*runs) if len(runs) > 1 else runs[0]))
+
+    def positions(self, usage: Mapping[str, float] | None, reorder: Reorder) -> PositionOf:
+        """Gives a job's place in `ordered`, from 1, without a walk of the queue."""
+        used_by = usage or {}
+        runs: dict[tuple[int, float], _Run] = {}
+        ahead = 0
+        for rank in sorted(self._by_rank, reverse=True):
+            alike: dict[float, list[list[_Entry]]] = {}
+            for sharer, entries in self._by_sharer[rank].items():
+                alike.setdefault(used_by.get(sharer, 0.0), []).append(entries)
+            for used in sorted(alike):
+                lists = alike[used] if len(alike) > 1 else [self._by_rank[rank]]
+                runs[rank, used] = _Run(ahead, lists, reorder)
+                ahead += sum(map(len, lists))
+
+        def position_of(job_id: int) -> int | None:
+            if job_id not in self._places:
+                return None
+            rank, sharer, sequence = self._places[job_id]
+            run = runs.get((rank, used_by.get(sharer, 0.0)))
+            return run.position(job_id, sequence) if run else None
+
+        return position_of
 
     def _until_parked(self, entries: Iterable[_Entry]) -> Iterator[_Entry]:
         """A sharer's jobs may all be parked in the middle of a pass."""

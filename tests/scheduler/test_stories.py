@@ -1,12 +1,15 @@
 """Each promise of the policy, on simulated time."""
 
 import itertools
+import random
+from functools import partial
 
 import pytest
 
 from hpcnode.model.errors import Refused
 from hpcnode.model.faults import Fault
 from hpcnode.model.resources import Resources
+from hpcnode.scheduler.fairness.reordering import smallest_first
 from hpcnode.scheduler.planner import check_fits, plan
 from hpcnode.scheduler.queue import JobQueue, decayed
 from hpcnode.scheduler.search.placement import slot_size
@@ -343,3 +346,16 @@ def test_a_fault_in_the_planner_names_the_job_in_hand(cores_of_first):
         plan(sandbox.cluster(), [first, broken], 0)
     assert caught.value.subject == 3
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
+
+
+@pytest.mark.parametrize("usage", [None, {}, {"ann": 9.0}, {"ann": 2.0, "bob": 1.0}])
+@pytest.mark.parametrize("reorder", [iter, partial(smallest_first, head_job=7, overdue_at=5)])
+def test_positions_are_those_of_the_order_however_deep(usage, reorder):
+    queue, draw = JobQueue(), random.Random(1)
+    for id in range(4000):
+        sharer, rank = draw.choice(["ann", "bob", "cy"]), draw.choice([1, 2, 2, 2, 2])
+        terms = {"runtime": draw.choice([None, 10, 20, 30]), "queued_at": id}
+        queue.add(Demand(id, (), sharer=sharer, rank=rank, **terms), id)
+    position_of = queue.positions(usage, reorder)
+    found = [position_of(demand.id) for demand in queue.ordered(usage, reorder)]
+    assert (found, position_of(4000)) == (list(range(1, 4001)), None)

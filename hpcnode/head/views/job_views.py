@@ -74,7 +74,7 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
         message = reason.short if reason else "behind earlier jobs"
         waits_for = reason.kind if reason else Wait.PRIORITY
         message += f" ({record.note})" if record.note else ""
-        position = planning.positions(state).get(job.id)
+        position = planning.position(state, job.id)
     elif record.phase is Phase.PREEMPTING:
         message = f"{record.note} It queues again once its processes are gone."
     else:

@@ -1,11 +1,12 @@
 """What the scheduler is shown: the nodes, and the jobs that wait, in order."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
 
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.views.sharing import fair_share, hours
 from hpcnode.scheduler.fairness.reordering import smallest_first
+from hpcnode.scheduler.queue import Reorder
 from hpcnode.scheduler.rules.policy import Policy
 from hpcnode.scheduler.types import Claim, ClusterSnapshot, Demand, LimitsInForce
 
@@ -62,24 +63,24 @@ def place_in_queue(state: HeadState, job_id: int) -> tuple[int, int]:
     return -job.demand.rank, job.record.sequence
 
 
-def _in_order(state: HeadState, *, skip_parked: bool = False) -> Iterable[Demand]:
-    queue, window = state.queue, state.params.reorder_window
-    if not window:
-        return queue.waiting.ordered(fair_share.recent_usage(state), skip_parked=skip_parked)
-    reorder = partial(smallest_first, head_job=queue.head_job, overdue_at=state.now - window)
-    return queue.waiting.ordered(fair_share.recent_usage(state), reorder, skip_parked=skip_parked)
+def _reordering(state: HeadState) -> Reorder:
+    if not (window := state.params.reorder_window):
+        return iter
+    return partial(smallest_first, head_job=state.queue.head_job, overdue_at=state.now - window)
 
 
-def positions(state: HeadState) -> Mapping[int, int]:
-    """From 1, for each job that lacks only resources, in the order that the planner is given."""
-    return state.queue.reasons.positions(
-        lambda: {demand.id: place for place, demand in enumerate(_in_order(state), 1)}
+def position(state: HeadState, job_id: int) -> int | None:
+    """From 1, for a job that lacks only resources, in the order that the planner is given."""
+    position_of = state.queue.reasons.positions(
+        lambda: state.queue.waiting.positions(fair_share.recent_usage(state), _reordering(state))
     )
+    return position_of(job_id)
 
 
 def waiting(state: HeadState, *, skip_parked: bool = False) -> Iterable[Demand]:
     """The jobs that may be started, in order."""
-    ordered = _in_order(state, skip_parked=skip_parked)
+    usage = fair_share.recent_usage(state)
+    ordered = state.queue.waiting.ordered(usage, _reordering(state), skip_parked=skip_parked)
     if not state.queue.blockers:
         return ordered
     cut = min(place_in_queue(state, job_id) for job_id in state.queue.blockers)

@@ -3,6 +3,7 @@
 import re
 from copy import copy
 from dataclasses import replace
+from functools import cache
 from math import inf
 
 from msgspec.structs import replace as vary
@@ -249,13 +250,18 @@ class Explainer:
                 "Its tasks fit the free nodes only if the job holds more than its maximum.",
                 "Raise the job's maximum with --cores or --nodes.",
             )
-        usable = {m.name for m in shortage.candidates if could_use(demand, m)}
+        candidates = {node.name: node for node in shortage.candidates}
+
+        @cache  # and only when asked, since one node settles it for a job that holds a thousand
+        def is_usable(name: str) -> bool:
+            return name in candidates and bool(could_use(demand, candidates[name]))
+
         holders = [
             other.demand.id
             for other in self.scheduling.running()
             if other.demand.id != demand.id
             and any(
-                name in usable and getattr(amount, _FIELD.get(shortage.resource, "cores"))
+                is_usable(name) and getattr(amount, _FIELD.get(shortage.resource, "cores"))
                 for name, amount in other.held.items()
             )
         ]
@@ -274,7 +280,8 @@ class Explainer:
                 "With --shared it would fit now.",
             )
         lacks_account = any(
-            availability.lacks_account(demand, availability.nodes[name]) for name in usable
+            availability.lacks_account(demand, availability.nodes[name]) and is_usable(name)
+            for name in candidates
         )
         if lacks_account and availability.find(
             replace(demand, foreign=False, owner=""), allocation
@@ -286,7 +293,10 @@ class Explainer:
                 "An administrator can add to a node's virtual_accounts.",
             )
         sentence = f"It needs {shortage.asked}, but {_what_is_free(shortage)}{_held_by(holders)}."
-        if any(availability.state(availability.nodes[name])[2] for name in usable):
+        if any(
+            availability.state(availability.nodes[name])[2] and is_usable(name)
+            for name in candidates
+        ):
             sentence += " The nodes of an exclusive job count as full."
         return Reason(
             Wait.RESOURCES, f"needs {shortage.asked}", sentence, self._advice(demand, shortage)

@@ -8,7 +8,7 @@ from hpcnode.scheduler.search.availability import least_cores
 from hpcnode.scheduler.types import Demand
 
 # Only the oldest are reordered, so that a pass costs no more on a longer queue.
-_MOST_REORDERED = 1000
+MOST_REORDERED = 1000
 
 
 def _size(demand: Demand) -> float:
@@ -21,10 +21,10 @@ def smallest_first(
     """The head job, which keeps its place; those queued by `overdue_at`; then the smallest."""
     rest = iter(by_arrival)
     oldest: list[Demand] = []
-    for seen, demand in enumerate(islice(rest, _MOST_REORDERED), 1):
+    for seen, demand in enumerate(islice(rest, MOST_REORDERED), 1):
         if demand.id == head_job:
             yield demand  # at once, since most passes read no further
-            oldest += islice(rest, _MOST_REORDERED - seen)
+            oldest += islice(rest, MOST_REORDERED - seen)
             break
         oldest.append(demand)
     yield from [demand for demand in oldest if demand.queued_at <= overdue_at]

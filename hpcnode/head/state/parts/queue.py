@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from hpcnode.scheduler.queue import JobQueue
+from hpcnode.scheduler.queue import JobQueue, PositionOf
 from hpcnode.scheduler.rules.periods import Timeline
 from hpcnode.scheduler.types import Allocation, Claim, KeptSums, Reason
 
@@ -13,14 +13,14 @@ class ReasonCache:
 
     def __init__(self) -> None:
         self._reasons: Mapping[int, Reason] | None = None
-        self._positions: Mapping[int, int] | None = None
+        self._positions: PositionOf | None = None
 
     def get(self, work_out: Callable[[], Mapping[int, Reason]]) -> Mapping[int, Reason]:
         if self._reasons is None:
             self._reasons = work_out()
         return self._reasons
 
-    def positions(self, work_out: Callable[[], Mapping[int, int]]) -> Mapping[int, int]:
+    def positions(self, work_out: Callable[[], PositionOf]) -> PositionOf:
         if self._positions is None:
             self._positions = work_out()
         return self._positions
