@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from heapq import merge
 from itertools import chain, islice
 from operator import itemgetter
@@ -139,15 +139,16 @@ class JobQueue:
                 lists = alike[used] if len(alike) > 1 else [self._by_rank[rank]]
                 runs[rank, used] = _Run(ahead, lists, reorder)
                 ahead += sum(map(len, lists))
+        return partial(self._position_in, runs, used_by)
 
-        def position_of(job_id: int) -> int | None:
-            if job_id not in self._places:
-                return None
-            rank, sharer, sequence = self._places[job_id]
-            run = runs.get((rank, used_by.get(sharer, 0.0)))
-            return run.position(job_id, sequence) if run else None
-
-        return position_of
+    def _position_in(
+        self, runs: Mapping[tuple[int, float], _Run], usage: Mapping[str, float], job_id: int
+    ) -> int | None:
+        if job_id not in self._places:
+            return None
+        rank, sharer, sequence = self._places[job_id]
+        run = runs.get((rank, usage.get(sharer, 0.0)))
+        return run.position(job_id, sequence) if run else None
 
     def _until_parked(self, entries: Iterable[_Entry]) -> Iterator[_Entry]:
         """A sharer's jobs may all be parked in the middle of a pass."""
