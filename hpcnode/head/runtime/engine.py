@@ -63,9 +63,7 @@ def _cannot_write(folder: Path, cause: str) -> str:
 
 def _gathering_seconds(state: HeadState, spoke_to_sites_at: float) -> float:
     """News from nodes and sites waits this long after a commit, since each has a fixed cost."""
-    least = 0.0 if len(state.queue.waiting) else 0.001  # It may free cores for which jobs wait.
-    if state.now < spoke_to_sites_at + 0.1:
-        least = 0.025
+    least = 0.025 if state.now < spoke_to_sites_at + 0.1 else 0.001
     return min(0.1, least + len(state.nodes.by_name) // 10 * 0.001)
 
 
