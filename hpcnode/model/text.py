@@ -62,6 +62,12 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def first_few(names: Sequence[str], most: int) -> str:
+    """With commas, and a count of those that are left out."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+
+
 def first_line(printed: bytes) -> str:
     """Of a program's output, fit for a message."""
     lines = printed.decode("utf-8", "replace").strip().splitlines()

@@ -22,7 +22,7 @@ from hpcnode.model.errors import HpcnodeError, Refused, Unreachable
 from hpcnode.model.settings import places
 from hpcnode.model.settings.config import ComputeConfig, HeadConfig
 from hpcnode.model.states import NodeState, PauseCause
-from hpcnode.model.text import plural
+from hpcnode.model.text import first_few, plural
 from hpcnode.model.units import rough_duration, rough_size
 from hpcnode.model.views import ClusterView, NodeView
 from hpcnode.protocol import requests
@@ -57,9 +57,7 @@ def _failed(error: HpcnodeError) -> Verdict:
 
 
 def _some(names: Iterable[str]) -> str:
-    listed = list(names)
-    first = ", ".join(listed[:5])
-    return f"{first} and {len(listed) - 5:,} more" if len(listed) > 5 else first
+    return first_few(list(names), 5)
 
 
 class Examination:

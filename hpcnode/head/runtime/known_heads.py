@@ -1,12 +1,13 @@
 """What this head tells nodes, logins and sites of the cluster's heads, and what it hears back."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from msgspec import structs
 
 from hpcnode.head.runtime.service import Head
 from hpcnode.head.state.commit import Commit
 from hpcnode.head.views.nodes import node_settings
+from hpcnode.model.text import first_few
 from hpcnode.protocol import node as wire
 from hpcnode.protocol.heads import Heads
 
@@ -55,19 +56,14 @@ def warnings(head: Head) -> list[str]:
     if nodes:
         found.append(
             f"Nodes of release 0.1.0 dial only the addresses in their token, and would obey a "
-            f"replaced head. Upgrade {_some(nodes)}."
+            f"replaced head. Upgrade {first_few(sorted(nodes), _MOST_NAMED)}."
         )
     if users := head.part(OlderLogins):
         found.append(
             "Commands of release 0.1.0 dial only the addresses that they logged in with. "
-            f"Upgrade those of {_some(users)}."
+            f"Upgrade those of {first_few(sorted(users), _MOST_NAMED)}."
         )
     return found
-
-
-def _some(names: Collection[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(sorted(names)[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
 
 
 class HeadChanges:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.parts.jobs import LostJob
-from hpcnode.model.text import printable, quoted
+from hpcnode.model.text import first_few, printable, quoted
 
 _SHOWN_IN_FULL = 50
 
@@ -12,9 +12,7 @@ _NODES_NAMED = 5
 
 
 def sentence(lost: LostJob, nodes: Sequence[str]) -> str:
-    where = ", ".join(nodes[:_NODES_NAMED])
-    if len(nodes) > _NODES_NAMED:
-        where += f" and {len(nodes) - _NODES_NAMED:,} more"
+    where = first_few(nodes, _NODES_NAMED)
     if not lost.job:
         return (
             f"The restore lost tasks on {where} that started after the backup. "

@@ -7,6 +7,7 @@ from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.parts.access import PORTAL, FormerAuthority
 from hpcnode.head.views.keys import authorities, tokens
 from hpcnode.model.errors import Refused
+from hpcnode.model.text import first_few
 from hpcnode.protocol.admin.authority import RetireAuthority, Straggler
 
 _MOST_FORMER = 8  # Each adds a certificate to every handshake.
@@ -60,10 +61,9 @@ def _retire(state: HeadState, caller: Caller, request: RetireAuthority) -> list[
         raise Refused("There is no former authority.", "`hpcnode authority rotate` comes first.")
     behind = authorities.stragglers(state)
     if behind and not request.force:
-        names = ", ".join(f"{each.kind} {each.name}" for each in behind[:_MOST_NAMED])
-        more = f" and {len(behind) - _MOST_NAMED:,} more" if behind[_MOST_NAMED:] else ""
+        names = first_few([f"{each.kind} {each.name}" for each in behind], _MOST_NAMED)
         raise Refused(
-            f"Not all have caught up: {names}{more}.",
+            f"Not all have caught up: {names}.",
             "Wait for them (see `hpcnode authority view`), or shut them out with --force.",
         )
     for each in behind:
