@@ -1,8 +1,10 @@
 """Passwords, logins and secrets, looked for in the very bytes that the cluster leaves about."""
 
+import os
 import secrets
 import sqlite3
 from contextlib import closing, suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -18,7 +20,9 @@ from tests.support.live import gate, wait_until
 def files_holding(live, needle):
     """The database and its log, the spools, the daemons' logs and the tasks' files."""
     found = []
-    for path in live.folder.rglob("*"):
+    # Unlike rglob, a walk goes on when a task's scratch folder is removed under it.
+    paths = (Path(folder, name) for folder, _, names in os.walk(live.folder) for name in names)
+    for path in paths:
         with suppress(FileNotFoundError):
             if path.is_file() and needle in path.read_bytes():
                 found.append(path.name)
