@@ -22,6 +22,8 @@ BOTH = "variables; ranks"
 ELEMENT = "env | grep ^SLURM_ARRAY_TASK | sort"
 UNTIL_STARTED = "until [ -e started ]; do sleep 0.2; done"
 ENDLESS = "touch started; sleep 600 & wait"
+# Rank 0 goes on only once rank 1 runs: Slurm's kill misses a rank that is still being launched.
+ONE_RANK_STAYS = f"[ $SLURM_PROCID = 1 ] && touch started && exec sleep 600; {UNTIL_STARTED}"
 
 
 def after(kind, first_body, options=""):
@@ -326,12 +328,8 @@ PLACED = {
     ),
     "too-many-ranks": Case("-N2", "srun -n3 true; echo $?\nsrun -N3 true; echo $?"),
     "bad-rank": Case("-N2", "srun sh -c 'exit $((SLURM_PROCID * 5))'"),
-    "kill-on-bad-exit": Case(
-        "-N2", "srun -K sh -c '[ $SLURM_PROCID = 0 ] && exec sleep 600; exit 3' 2>err; rm err"
-    ),
-    "wait-for-ranks": Case(
-        "-N2", "srun -W1 sh -c '[ $SLURM_PROCID = 0 ] || exec sleep 600' 2>/dev/null || echo ended"
-    ),
+    "kill-on-bad-exit": Case("-N2", f"srun -K sh -c '{ONE_RANK_STAYS}; exit 3' 2>err; rm err"),
+    "wait-for-ranks": Case("-N2", f"srun -W1 sh -c '{ONE_RANK_STAYS}' 2>/dev/null || echo ended"),
     "input-to-all": Case("-N2", "echo word | srun -l cat | sort"),
     "programs": Case(
         "-N2 --ntasks-per-node=2",

@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from hpcnode.cli.compat.slurm.hostlist import natural_key
 from tests.slurm import cases
 from tests.slurm.shell import Shell
+from tests.support.live import wait_until
 
+HUNG = "a job did not end"
 # Every other variable of Slurm's is compared.
 UNCOMPARED_VARIABLES = {
     "of Slurm's daemons and plug-ins": r"""
@@ -36,7 +38,7 @@ _SUBSTITUTIONS = {
 
 class Trial:
     def __init__(self, shell):
-        self.shell, self.shells, self.said = shell, {}, {}
+        self.shell, self.shells, self.said, self.hung = shell, {}, {}, set()
         programs = shell.folder / "bin"
         programs.mkdir()
         for name, code in PROGRAMS.items():
@@ -80,18 +82,31 @@ class Trial:
             self._wait([name])
 
     def _wait(self, names):
-        """For the jobs of these cases. One that hangs is left to show as a difference."""
-        folders = tuple(str(self.shells[name].folder) for name in names)
+        """For the jobs of these cases. One that hangs is cancelled, so that it spoils no other."""
         deadline = time.monotonic() + (200 if cases.LONG.keys() & names else 60)
-        while time.monotonic() < deadline:
-            if not any(job.startswith(folders) for job in self.shell.out("squeue -ho %Z").split()):
-                return
+        while (left := self._live_jobs(names)) and time.monotonic() < deadline:
             time.sleep(0.5)
+        if left:
+            self.hung.update(left.values())
+            self.shell.run(f"scancel {' '.join(left)}")
+            wait_until(lambda: not self._live_jobs(names), f"the jobs of {self.hung} to end")
+
+    def _live_jobs(self, names):
+        """The case of each, by the job's id."""
+        rows = [row.split() for row in self.shell.out("squeue -ho '%F %Z'").splitlines()]
+        return {
+            job: name
+            for job, place in rows
+            for name in names
+            if place.startswith(str(self.shells[name].folder))
+        }
 
     def _outcome(self, name, jobs):
         folder, said = self.shells[name].folder, self.said[name]
         ids = sorted({int(job) for job, place in jobs if place.startswith(str(folder))})
         text = f"exit {said.returncode}\n{said.stdout}"
+        if name in self.hung:
+            text += f"{HUNG}\n"
         if name not in cases.NOT_RUN:  # Slurm keeps a record of some that it refuses.
             text += "".join(line for job in ids for line in sorted(self._endings(job)))
         files = [path for path in folder.rglob("*") if path.is_file()]

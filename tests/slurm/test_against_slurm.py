@@ -14,7 +14,7 @@ import pytest
 
 from hpcnode.cli.compat.slurm.submit import catalogue
 from tests.slurm import cases
-from tests.slurm.outcomes import Trial
+from tests.slurm.outcomes import HUNG, Trial
 from tests.slurm.shell import Shell
 from tests.support.needs import needs_root
 from tests.support.slurm import PrivateSlurm, needs_slurm
@@ -102,10 +102,8 @@ def answers(shell):
 
 def unexplained(name, theirs, ours):
     # Two refusals would agree too, as would two jobs that hang.
-    states = set(re.findall(r"JobState=(\w+) Restarts", str(theirs)))
-    if name in cases.CASES.keys() - cases.NOT_RUN.keys() and (
-        not states or states & {"PENDING", "RUNNING"}
-    ):
+    must_run = name in cases.CASES.keys() - cases.NOT_RUN.keys()
+    if HUNG in theirs or (must_run and not re.search(r"JobState=\w+ Restarts", str(theirs))):
         return [f"It did not run to its end under Slurm: {theirs}"]
     changed = [line for line in ndiff(theirs, ours) if line[0] in "+-"]
     for names, known in DIFFERENCES.items():
@@ -116,13 +114,20 @@ def unexplained(name, theirs, ours):
     return changed
 
 
-def everything(shell):
-    chosen = os.environ.get("HPCNODE_TESTS_CASES", "").split()
-    return ({} if chosen else answers(shell)) | Trial(shell).outcomes(chosen or cases.CASES)
+def outcomes(shell, names):
+    scripts = [name for name in names if name in cases.CASES]
+    return (answers(shell) if set(names) & set(QUERIES) else {}) | Trial(shell).outcomes(scripts)
+
+
+def outcomes_under_slurm(folder, names):
+    private = PrivateSlurm(folder, CORES, MEMORY_MIB, SETTINGS, nodes=NODES, gpus=CARDS)
+    with private as slurm:
+        env = {"PATH": os.environ["PATH"], **slurm.env}
+        return outcomes(Shell(env, folder, slurm.prefix), names)
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(900)
 @needs_root
 @needs_slurm
 def test_ordinary_scripts_give_the_same_results(make_cluster, folder):
@@ -131,10 +136,14 @@ def test_ordinary_scripts_give_the_same_results(make_cluster, folder):
     for name, groups in NODES.items():
         config = {"groups": groups, "gpu": cards}
         cluster.add_node(name, CORES, memory=f"{MEMORY_MIB}M", config=config)
-    private = PrivateSlurm(folder / "slurm", CORES, MEMORY_MIB, SETTINGS, nodes=NODES, gpus=CARDS)
-    with private as slurm, ThreadPoolExecutor() as pool:
-        real = Shell({"PATH": os.environ["PATH"], **slurm.env}, folder, slurm.prefix)
-        theirs, ours = pool.map(everything, (real, Shell.on(cluster)))
-    found = {name: unexplained(name, theirs[name], ours[name]) for name in theirs}
-    report = [f"{name}: {line}" for name, lines in found.items() for line in lines]
+    names = os.environ.get("HPCNODE_TESTS_CASES", "").split() or [*QUERIES, *cases.CASES]
+    with ThreadPoolExecutor() as pool:
+        from_slurm = pool.submit(outcomes_under_slurm, folder / "slurm", names)
+        ours, theirs = outcomes(Shell.on(cluster), names), from_slurm.result()
+    # Slurm has races of its own on a busy machine, so a quiet one is asked again. Ours runs once.
+    if differing := [name for name in names if unexplained(name, theirs[name], ours[name])]:
+        theirs |= outcomes_under_slurm(folder / "slurm-again", differing)
+    report = [
+        f"{name}: {line}" for name in names for line in unexplained(name, theirs[name], ours[name])
+    ]
     assert not report, "\n".join(["Lines with - are Slurm's.", *report])
