@@ -159,6 +159,7 @@ class JobStats(Struct, kw_only=True):
     id: int
     cores: int = 0  # held, as are `gpus`
     cores_busy: float = 0.0
+    cpu_seconds: float = 0.0  # so far, of those that live and the children that they waited for
     memory_bytes: int = 0
     gpus: float = 0.0
     gpus_busy: float = 0.0

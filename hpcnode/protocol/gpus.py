@@ -19,6 +19,7 @@ class MeasuredUse(Struct, array_like=True):
     memory: int
     gpus: float
     gpu_memory: int
+    cpu_seconds: float = 0.0
 
 
 class MeasureJob(Request[MeasuredUse]):

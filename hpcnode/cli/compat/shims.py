@@ -16,7 +16,7 @@ _NAMES = {
     "ccs": [*TOOLS, *(f"{tool}.exe" for tool in TOOLS)],
     "slurm": [
         *("sbatch", "squeue", "scancel", "sacct", "sinfo"),
-        *("scontrol", "srun", "salloc", "sacctmgr", "sshare", "seff", "sprio", "sstat"),
+        *("scontrol", "srun", "salloc", "sacctmgr", "sshare", "seff", "sprio", "sstat", "sbcast"),
     ],
 }
 _MARK = b"# Written by `hpcnode shims`.\n"

@@ -46,6 +46,7 @@ async def read_job_stats(head: Head, caller: Caller, request: ReadJobStats) -> J
             stats.unmeasured_nodes = sorted([*stats.unmeasured_nodes, node])
             return
         stats.cores_busy = round(stats.cores_busy + use.cores, 2)
+        stats.cpu_seconds = round(stats.cpu_seconds + use.cpu_seconds, 2)
         stats.memory_bytes += use.memory
         stats.gpus_busy = round(stats.gpus_busy + use.gpus, 2)
         stats.gpu_memory_bytes += use.gpu_memory

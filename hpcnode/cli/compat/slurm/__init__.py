@@ -13,7 +13,7 @@ from hpcnode.version import VERSION
 
 _SUBMITTING = ("sbatch", "srun", "salloc")
 _MODULES = {
-    **{n: f"submit.{n}" for n in _SUBMITTING},
+    **{n: f"submit.{n}" for n in (*_SUBMITTING, "sbcast")},
     **{n: n for n in ("squeue", "sacct", "sinfo", "scancel", "scontrol")},
     **{n: f"reports.{n}" for n in ("sacctmgr", "seff", "sprio", "sshare", "sstat")},
 }

@@ -71,6 +71,10 @@ class HeadConnection(Connection):
     def user(self) -> str:
         return self.call(ViewCluster()).user
 
+    @cached_property
+    def cluster(self) -> str:
+        return self.call(ViewCluster()).name
+
 
 def outlive(job: int) -> None:
     """Call before ending `job`. From inside it, the TERM may come before the head's answer, and

@@ -1,6 +1,6 @@
 """Jobs as Slurm lists them: a row for each job, or for each element of an array."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -105,6 +105,10 @@ class Terms:
         return self._head.call(requests.ViewTask(self._job, task, index)).history
 
     @property
+    def cluster(self) -> str:
+        return self._head.cluster
+
+    @property
     def extended(self) -> dict[str, str]:
         return (self.spec and self.spec.extended) or {}
 
@@ -135,6 +139,7 @@ class Row:
             self.state, self.reason = _ENDINGS.get(self.own.cause or Cause.CANCELLED, default)
         self.nodes = [] if self.state == "PENDING" else self.own.nodes
         self.started_at = None if self.state == "PENDING" else self.own.started_at
+        self.expected_start: datetime | None = None  # It costs a request, so few ask for it.
 
     def _why_pending(self) -> str:
         job, array = self.job, self.array
@@ -182,7 +187,35 @@ class Row:
 
     @cached_property
     def usage(self) -> Usage:
-        return self.job.usage if self.index is None else _usage_of(self._attempts)
+        """Of the run that the row shows. It is known once that has ended."""
+        if not self.own.state.has_ended:
+            return Usage()
+        if self.index is None and (self.job.usage.attempts <= 1 or not self._attempts):
+            return self.job.usage
+        return _usage_of(self._attempts[-1:])
+
+    @property
+    def core_seconds(self) -> float:
+        """What it has held so far."""
+        if self.usage.attempts:
+            return self.usage.core_seconds
+        return int(self.elapsed) * int(self.cpus) if self.cpus.isdecimal() else 0
+
+    @property
+    def waited(self) -> float:
+        """Seconds from its submission to its start, or else to its end or to now."""
+        until = self.started_at or self.own.ended_at or datetime.now(UTC)
+        return max((until - (self.job.submitted_at or until)).total_seconds(), 0)
+
+    def resources(self, size: Callable[[int], str] = lambda size: f"{size >> 20}M") -> str:
+        """As Slurm writes TRES."""
+        nodes = len(self.nodes) or int(self.terms.get("nodes") or 1)
+        text = f"cpu={self.cpus}"
+        if self.own.gpus:
+            text += f",gres/gpu={self.own.gpus * nodes}"
+        if self.own.memory_bytes:
+            text += f",mem={size(self.own.memory_bytes * nodes)}"
+        return f"{text},node={nodes}"
 
     def earlier_runs(self) -> Iterator["Row"]:
         """A row for each run after which it went back to the queue."""

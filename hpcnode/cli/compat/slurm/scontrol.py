@@ -1,19 +1,32 @@
 """Usage: scontrol show config | hostnames [LIST] | job [ID] | node [LIST] | partition [NAME]
 scontrol show hostlist LIST | hostlistsorted LIST | reservation [NAME]
 scontrol requeue | requeuehold | hold | uhold | release ID[_INDICES]...
-scontrol update JobId=ID[_INDICES] TimeLimit=TIME
+scontrol hold | uhold | release JobName=NAME
+scontrol update JobId=ID[_INDICES],... [TimeLimit=[+|-]TIME] [Priority=0]
 scontrol update JobId=ID [JobName=NAME] [Comment=TEXT] [Account=NAME] [Dependency=LIST] [Nice=N]
     [StartTime=TIME] [ExcNodeList=LIST] [ReservationName=NAME] [ArrayTaskThrottle=N]
+scontrol update NodeName=LIST State=DRAIN|RESUME [Reason=TEXT]
+scontrol write batch_script ID [FILE|-]
 scontrol create ReservationName=NAME Duration=TIME Nodes=LIST|ALL [StartTime=TIME] [Users=NAMES]...
 scontrol delete ReservationName=NAME
-scontrol ping"""
+scontrol ping | version"""
 
 import os
-import pwd
 import re
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 
-from hpcnode.cli.compat.slurm import RELEASE, changes, complain, sinfo, squeue, values
+from hpcnode.cli.compat.slurm import (
+    RELEASE,
+    InformationWanted,
+    changes,
+    complain,
+    sinfo,
+    squeue,
+    values,
+)
+from hpcnode.cli.compat.slurm.accounts import account_of
 from hpcnode.cli.compat.slurm.filters import select
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.hostlist import format_hosts, natural_key
@@ -32,6 +45,8 @@ OPTIONS = Options("o,oneliner a,all d,details M,clusters=")
 Record = dict[str, object]
 
 _UNSUPPORTED = "SLURM_BITSTR_LEN"
+_SHORT_KEYS = {"job": "jobid", "node": "nodename", "time": "timelimit"}
+_NODE_ACTIONS = {"drain": "pause", "resume": "resume", "undrain": "resume"}
 
 
 def run(words: list[str]) -> int:
@@ -41,16 +56,20 @@ def run(words: list[str]) -> int:
     )
     given = from_env.overlaid_with(typed)
     verb, rest = operands[0].lower() if operands else "", operands[1:]
+    if verb == "version":
+        raise InformationWanted(verb)
     with HeadConnection() as head:
         head.check_cluster(given)
-        if verb == "show" and rest:
+        if verb in ("sh", "sho", "show") and rest:
             entity, has_name, name = rest[0].partition("=")
             names = [name] if has_name else rest[1:]
             _show(head, entity.lower(), ",".join(names) if names else None, "oneliner" in given)
         elif verb in changes.VERBS and rest:
-            return max(_change(head, verb, named) for named in values.parse_operands(rest))
+            return max(_change(head, verb, named) for named in _named_jobs(head, verb, rest))
         elif verb == "update":
             _update(head, rest)
+        elif verb == "write" and rest[:1] == ["batch_script"] and len(rest) in (2, 3):
+            _write_script(head, values.JobId.parse(rest[1]).job, rest[2:])
         elif verb == "create" and any(word.lower().startswith("res") for word in rest):
             reservations.create(head, rest)
         elif verb == "delete" and (found := re.fullmatch(r"(?i)res[a-z]*[= ](.+)", " ".join(rest))):
@@ -60,6 +79,35 @@ def run(words: list[str]) -> int:
         else:
             raise _unsupported(" ".join(operands))
     return 0
+
+
+def _named_jobs(head: HeadConnection, verb: str, words: list[str]) -> list[values.JobId]:
+    found = re.fullmatch(r"(?i)(?:job)?name=(.*)", words[0])
+    if not found or len(words) > 1 or verb.startswith("requeue"):
+        return values.parse_operands([re.sub(r"(?i)^job(id)?=", "", word) for word in words])
+    rows = select(
+        head, Given({"me": ""}), None, {"PENDING"}, names=[portable(found[1])], folded=True
+    )
+    if not (found[1] and (jobs := sorted({row.job.id for row in rows}))):
+        raise NotFound(f"No job of yours called {quoted(found[1])} waits.", "`squeue` lists them.")
+    return [values.JobId(job) for job in jobs]
+
+
+def _write_script(head: HeadConnection, job: int, file: list[str]) -> None:
+    from hpcnode.cli.compat.slurm.submit import prologue
+
+    tasks = head.call(requests.ExportJob(job, with_tasks=True)).tasks
+    if not (script := tasks and prologue.script_in(tasks[0].script or "")):
+        raise Refused(f"Job {job} has no batch script.", f"See `hpcnode job view {job}`.")
+    path, data = file[0] if file else f"slurm-{job}.sh", os.fsencode(script)
+    if path == "-":
+        sys.stdout.buffer.write(data)
+        return
+    try:
+        Path(path).write_bytes(data)
+    except OSError as error:
+        raise BadInput(f"{quoted(path)}: {error.strerror}.", "Name another file, or -.") from None
+    print(f"batch script for job {job} written to {printable(path)}")
 
 
 def _change(head: HeadConnection, verb: str, named: values.JobId) -> int:
@@ -78,12 +126,32 @@ def _unsupported(what: str) -> BadInput:
 
 
 def _update(head: HeadConnection, pairs: list[str]) -> None:
+    if len(pairs) > 1 and pairs[0].lower() in ("job", "jobid"):
+        pairs = [f"jobid={pairs[1]}", *pairs[2:]]
     given = Given()
     for key, _, value in (pair.partition("=") for pair in pairs):
-        given.put("jobid" if key.lower() == "job" else key.lower(), value, key)
-    if "jobid" not in given:
+        if key.lower() in ("timelimit+", "timelimit-"):
+            key, value = key[:-1], key[-1] + value
+        given.put(_SHORT_KEYS.get(key.lower(), key.lower()), value, key)
+    if "jobid" in given:
+        for named in values.parse_operands([given.pop("jobid")]):
+            changes.update(head, named, given)
+    elif "nodename" in given and given.keys() <= {"nodename", "state", "reason"}:
+        _update_nodes(head, given)
+    else:
         raise _unsupported(" ".join(("update", *pairs)))
-    changes.update(head, given)
+
+
+def _update_nodes(head: HeadConnection, given: Given) -> None:
+    action = _NODE_ACTIONS.get(given.get("state", "").lower())
+    names = given.read("nodename", values.parse_hosts)
+    if not (action and names):
+        raise BadInput(
+            "A node can only be drained or resumed.",
+            "Write it like NodeName=n[1-2] State=DRAIN Reason=disk, or State=RESUME.",
+        )
+    reason = portable(given.get("reason", ""))
+    head.call(requests.ChangeNodes(list(map(portable, names)), action, reason))
 
 
 def _show(head: HeadConnection, entity: str, name: str | None, is_one_line: bool) -> None:
@@ -137,7 +205,10 @@ def _job(row: Row) -> Record:
     limit = values.format_time(row.time_limit, padded=True) if row.time_limit else "UNLIMITED"
     record |= {
         "JobName": row.job.name,
-        "UserId": _with_number(row.job.owner),
+        "UserId": f"{row.job.owner}({uid})"
+        if (uid := account_of(row.job.owner).uid)
+        else row.job.owner,
+        "Priority": shown["PriorityLong"],
         "Account": shown["Account"],
         "QOS": shown["QOS"],
         "JobState": row.state,
@@ -152,9 +223,11 @@ def _job(row: Row) -> Record:
         "EndTime": values.format_moment(row.ends_at, "Unknown"),
         **{key: shown[key] for key in ("Partition", "NodeList", "BatchHost")},
         "ReqNodeList": row.terms.get("nodelist") or "(null)",
-        "ExcNodeList": row.terms.get("exclude") or "(null)",
+        "ExcNodeList": shown["ExcNodes"] or "(null)",
         **{key: shown[key] for key in ("NumNodes", "NumCPUs", "NumTasks")},
         "CPUs/Task": shown["cpus-per-task"],
+        "TRES": row.resources(),
+        **({"TresPerNode": shown["Gres"]} if row.own.gpus else {}),
         "MinMemoryNode": shown["MinMemory"],
         "Features": shown["Feature"],
         "Reservation": shown["Reservation"],
@@ -166,13 +239,6 @@ def _job(row: Row) -> Record:
     return record
 
 
-def _with_number(user: str) -> str:
-    try:
-        return f"{user}({pwd.getpwnam(user).pw_uid})"
-    except KeyError:
-        return user
-
-
 def _nodes(head: HeadConnection, names: str) -> Iterator[Record]:
     reserved = reservations.node_states(head)
     for node in head.call(requests.ListNodes(values.parse_hosts(names))):
@@ -181,14 +247,26 @@ def _nodes(head: HeadConnection, names: str) -> Iterator[Record]:
             "Arch": node.arch,
             "CPUAlloc": node.cores_used,
             "CPUTot": node.cores,
+            "CPULoad": f"{node.cores_busy:.2f}",
             "AvailableFeatures": sinfo.features(node),
             "Gres": sinfo.gres(node),
+            "GresUsed": sinfo.gres_used(node),
             "NodeAddr": node.address,
             "RealMemory": node.memory_bytes >> 20,
             "AllocMem": node.memory_used_bytes >> 20,
+            "FreeMem": sinfo.free_memory(node),
+            "Sockets": node.sockets,
             "State": sinfo.state_of(node, reserved).upper(),
             "Partitions": ",".join(node.groups),
+            "CfgTRES": _amounts(node.cores, node.memory_bytes, node.gpus),
+            "AllocTRES": _amounts(node.cores_used, node.memory_used_bytes, node.gpus_used),
+            **({"Reason": node.message} if node.message else {}),
         }
+
+
+def _amounts(cores: int, memory: int, gpus: int) -> str:
+    parts = {f"cpu={cores}": cores, f"mem={memory >> 20}M": memory, f"gres/gpu={gpus}": gpus}
+    return ",".join(text for text, amount in parts.items() if amount)
 
 
 def _partitions(head: HeadConnection, name: str) -> Iterator[Record]:

@@ -3,6 +3,7 @@
 Each node group is a partition, as is each template partition-NAME. The default has every node."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import NamedTuple
 
 from hpcnode.cli.compat.slurm import values
@@ -21,7 +22,8 @@ from hpcnode.protocol.requests import ListNodes
 
 OPTIONS = Options(
     """p,partition= n,nodes= t,states= N,Node s,summarize a,all e,exact M,clusters=
-    h,noheader o,format= O,Format= S,sort= T,reservation R,list-reasons""",
+    h,noheader o,format= O,Format= S,sort= T,reservation R,list-reasons l,long r,responding
+    d,dead hide local noconvert""",
     lists="states",
 )
 
@@ -49,7 +51,7 @@ _SELECTED = {
     **dict.fromkeys(("power_down", "powered_down", "powering_down", "powering_up", "reboot"), ()),
 }
 _VARIABLES = "SINFO_FORMAT:format SINFO_SORT:sort SINFO_PARTITION:partition SLURM_CLUSTERS:clusters"
-_OF_SEVERAL = "DNCAF"  # fields that sum nodes up; the others tell them apart
+_OF_SEVERAL = tuple("DNCAF")  # fields that sum nodes up; the others tell them apart
 
 
 class PartitionRow(NamedTuple):
@@ -94,6 +96,19 @@ def features(node: NodeView) -> str:
 
 def gres(node: NodeView) -> str:
     return f"gpu:{node.gpus}" if node.gpus else "(null)"
+
+
+def gres_used(node: NodeView) -> str:
+    return f"gpu:{node.gpus_used}" if node.gpus else "(null)"
+
+
+def free_memory(node: NodeView) -> object:
+    is_known = node.state is not NodeState.UNREACHABLE
+    return max(node.memory_bytes - node.memory_busy_bytes, 0) >> 20 if is_known else "N/A"
+
+
+def _socket_cores(node: NodeView) -> int:
+    return node.cores // max(node.sockets, 1)
 
 
 def _tally(group: PartitionRow, *, cores: bool, figures: int = 4) -> str:
@@ -142,6 +157,23 @@ _FIELDS: list[Field[PartitionRow]] = [
     Field("G", "Gres", "GRES", _each(gres)),
     Field("f", "Features", "AVAIL_FEATURES", _each(features)),
     Field("E", "Reason", "REASON", _each(lambda node: node.message or "none")),
+    Field("b", "features_act", "ACTIVE_FEATURES", _each(features)),
+    Field("e", "FreeMem", "FREE_MEM", _each(free_memory)),
+    Field("", "AllocMem", "ALLOCMEM", _each(lambda node: node.memory_used_bytes >> 20)),
+    Field("", "GresUsed", "GRES_USED", _each(gres_used)),
+    # Each CPU that a node offers is scheduled as a core.
+    Field("Y", "Cores", "CORES", _each(_socket_cores)),
+    Field("Z", "Threads", "THREADS", lambda _: 1),
+    Field("z", "SocketCoreThread", "S:C:T", _each(lambda n: f"{n.sockets}:{_socket_cores(n)}:1")),
+    # Slurm shows these values where the setting is not used.
+    Field("d", "Disk", "TMP_DISK", lambda _: 0),
+    Field("w", "Weight", "WEIGHT", lambda _: 1),
+    Field("s", "Size", "JOB_SIZE", lambda _: "1-infinite"),
+    Field("r", "Root", "ROOT", lambda _: "no"),
+    Field("h", "OverSubscribe", "OVERSUBSCRIBE", lambda _: "NO"),
+    Field("g", "Groups", "GROUPS", lambda _: "all"),
+    Field("H", "TimeStamp", "TIMESTAMP", lambda _: "Unknown"),
+    Field("u", "User", "USER", lambda _: "Unknown"),
 ]
 
 
@@ -170,12 +202,28 @@ def run(words: list[str]) -> None:
         _print_nodes(given)
 
 
-def _print_nodes(given: Given) -> None:
-    default = "%13P %.5a %.10l " + ("%.16F  %N" if "summarize" in given else "%.6D %.6t %N")
+def _default_format(given: Given) -> str:
+    is_long, start = "long" in given, "%13P %.5a %.10l "
+    if "Node" in given and is_long:
+        return "%16N %.6D %.13P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E"
+    if "Node" in given:
+        return "%16N %.6D %.13P %6t"
     if "list-reasons" in given:
-        default = "%40E %N"
+        return "%40E %6t %N" if is_long else "%40E %N"
+    if "summarize" in given:
+        return start + "%.16F  %N"
+    return start + ("%.10s %.4r %.8h %.10g %.6D %.11T %N" if is_long else "%.6D %.6t %N")
+
+
+def _is_shown(node: NodeView, given: Given) -> bool:
+    wanted = given.last_of("dead", "responding")
+    return not wanted or (wanted == "dead") == (node.state is NodeState.UNREACHABLE)
+
+
+def _print_nodes(given: Given) -> None:
+    if "list-reasons" in given:
         given.setdefault("states", "down,drain")
-    table = FormatTable(_FIELDS, given, "%16N %.6D %.13P %6t" if "Node" in given else default)
+    table = FormatTable(_FIELDS, given, _default_format(given))
     telling = [field.value for field in table.fields if field.letter not in _OF_SEVERAL]
     names, states = given.read("nodes", values.parse_hosts), given.read("states", _read_states)
     wanted = given.selection("partition")
@@ -189,7 +237,7 @@ def _print_nodes(given: Given) -> None:
         if not whole.nodes:
             groups[(partition,)] = whole
         for node in whole.nodes:
-            if names is not None and node.name not in names:
+            if (names is not None and node.name not in names) or not _is_shown(node, given):
                 continue
             state = state_of(node, reserved)
             if states is not None and state not in states:
@@ -200,4 +248,6 @@ def _print_nodes(given: Given) -> None:
             alike = groups.setdefault(key, whole._replace(nodes=[], state=state)).nodes
             if node not in alike:
                 alike.append(node)
+    if "long" in given and "noheader" not in given:
+        print(datetime.now().ctime())
     table.print(groups.values())

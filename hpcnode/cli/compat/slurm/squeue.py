@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from math import inf
 
 from hpcnode.cli.compat.slurm import complain, values
+from hpcnode.cli.compat.slurm.accounts import account_of
 from hpcnode.cli.compat.slurm.filters import check_nodes, check_users, select
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.hostlist import format_hosts
@@ -15,13 +17,14 @@ from hpcnode.cli.compat.slurm.step_rows import BatchStep, recorded_steps, srun_r
 from hpcnode.cli.compat.slurm.tables import Field, FormatTable
 from hpcnode.cli.compat.slurm.variables import read_variables
 from hpcnode.client import watching
-from hpcnode.model.errors import BadInput
-from hpcnode.protocol.requests import ListJobs
+from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.states import State
+from hpcnode.protocol.requests import ListJobs, WhyJob
 
 OPTIONS = Options(
     """j,jobs= u,user= me n,name= A,account= p,partition= w,nodelist= t,states= M,clusters= a,all
     h,noheader o,format= O,Format= l,long r,array q,qos= only-job-state S,sort= L,licenses=
-    R,reservation= s,steps P,priority""",
+    R,reservation= s,steps P,priority start noconvert hide local""",
     lists="jobs states user name",
 )
 SHOWN_AFTER_END = 600  # seconds
@@ -34,6 +37,7 @@ _VARIABLES = """
 """
 _DEFAULT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
+_STARTS = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R"
 _OF_STEPS = "%.15i %.8j %.9P %.8u %.9M %N"
 
 
@@ -52,6 +56,18 @@ def _dependency(row: Row) -> str:
 
 def _reservation(row: Row) -> str:
     return (row.terms.spec and row.terms.spec.reservation) or ""
+
+
+def _gpus_on_node(row: Row) -> str:
+    return f"gres:gpu:{row.own.gpus}" if row.own.gpus else "N/A"
+
+
+def _start(row: Row) -> str:
+    return values.format_moment(row.started_at or row.expected_start, "N/A")
+
+
+def _excluded(row: Row) -> str:
+    return format_hosts((row.terms.spec and row.terms.spec.excluded_nodes) or ())
 
 
 def _has_terms(row: Row, given: Given) -> bool:
@@ -84,19 +100,14 @@ FIELDS: list[Field[Row]] = [
     Field("D", "NumNodes", "NODES", lambda row: row.node_count),
     Field("C", "NumCPUs", "CPUS", lambda row: row.cpus),
     Field("m", "MinMemory", "MIN_MEMORY", lambda row: f"{(row.own.memory_bytes or 0) >> 20}M"),
-    Field(
-        "b",
-        "tres-per-node",
-        "TRES_PER_NODE",
-        lambda r: f"gres:gpu:{r.own.gpus}" if r.own.gpus else "N/A",
-    ),
+    Field("b", "tres-per-node", "TRES_PER_NODE", _gpus_on_node),
     Field("M", "TimeUsed", "TIME", lambda row: values.format_time(row.elapsed)),
     Field("l", "TimeLimit", "TIME_LIMIT", _limit),
     Field("L", "TimeLeft", "TIME_LEFT", lambda row: _limit(row, row.elapsed)),
     Field(
         "V", "SubmitTime", "SUBMIT_TIME", lambda r: values.format_moment(r.job.submitted_at, "N/A")
     ),
-    Field("S", "StartTime", "START_TIME", lambda row: values.format_moment(row.started_at, "N/A")),
+    Field("S", "StartTime", "START_TIME", _start),
     Field("e", "EndTime", "END_TIME", lambda row: values.format_moment(row.ends_at, "N/A")),
     Field("Q", "PriorityLong", "PRIORITY", lambda row: row.job.priority.rank),
     Field("Z", "WorkDir", "WORK_DIR", lambda row: row.terms.get("workdir") or "N/A"),
@@ -106,6 +117,20 @@ FIELDS: list[Field[Row]] = [
     Field("W", "Licenses", "LICENSES", lambda row: row.terms.get("licenses") or "(null)"),
     Field("v", "Reservation", "RESERVATION", lambda row: _reservation(row) or "(null)"),
     Field("p", "Priority", "PRIORITY", lambda row: f"{row.job.priority.rank / 4:.14f}"),
+    Field("c", "MinCPUs", "MIN_CPUS", lambda row: row.terms.get("cpus-per-task") or "N/A"),
+    Field("n", "ReqNodes", "REQ_NODES", lambda row: row.terms.get("nodelist")),
+    Field("x", "ExcNodes", "EXC_NODES", _excluded),
+    Field("Y", "SchedNodes", "SCHEDNODES", lambda _: "(null)"),
+    Field("d", "MinTmpDisk", "MIN_TMP_DISK", lambda _: 0),
+    Field("U", "UserID", "UID", lambda row: account_of(row.job.owner).uid or "N/A"),
+    Field("G", "GroupID", "GROUP", lambda row: account_of(row.job.owner).gid or "N/A"),
+    Field("g", "GroupName", "GROUP", lambda row: account_of(row.job.owner).group or "N/A"),
+    Field("", "Gres", "TRES_PER_NODE", _gpus_on_node),
+    *(Field[Row]("", n, "TRES_ALLOC", lambda row: row.resources()) for n in ("tres-alloc", "tres")),
+    Field("", "PendingTime", "PENDING_TIME", lambda row: int(row.waited)),
+    Field("", "RestartCnt", "RESTART_COUNT", lambda row: row.restarts),
+    Field("", "Requeue", "REQUEUE", lambda row: row.terms.get("requeue") or "N/A"),
+    Field("", "Cluster", "CLUSTER", lambda row: row.job.site or row.terms.cluster),
     Field("", "NumTasks", "TASKS", lambda row: row.terms.get("tasks") or "N/A"),
     Field("", "cpus-per-task", "CPUS_PER_TASK", lambda r: r.terms.get("cpus-per-task") or "N/A"),
     Field("", "StdIn", "STDIN", lambda row: row.path("input") or "N/A"),
@@ -122,7 +147,10 @@ def run(words: list[str]) -> int:
         from_env.pop("format", None)
         from_env.pop("Format", None)
     given = from_env.overlaid_with(typed)
-    if "steps" in given:
+    if "start" in given:
+        given = Given({"states": "PENDING", "sort": "S"}).overlaid_with(given)
+        table = FormatTable(FIELDS, given, _STARTS)
+    elif "steps" in given:
         table = FormatTable([_STEP_ID, *FIELDS[1:]], given, _OF_STEPS)
     else:
         table = FormatTable(FIELDS, given, _LONG if "long" in given else _DEFAULT)
@@ -144,8 +172,18 @@ def run(words: list[str]) -> int:
         if "priority" in given:  # the order in which the waiting ones are tried
             rows.sort(key=lambda row: (row.state != "PENDING", row.job.queue_position or inf))
         rows = [row for row in rows if _has_terms(row, given)]
+        if "start" in given:
+            _forecast(head, rows)
         table.print(_running_steps(head, rows) if "steps" in given else rows)
     return 0
+
+
+def _forecast(head: HeadConnection, rows: list[Row]) -> None:
+    """The head foresees only a job's start, which in an array is that of its first element."""
+    firsts = {row.job.id: row for row in reversed(rows) if row.job.state is State.QUEUED}
+    for job, row in firsts.items():
+        with suppress(Refused):  # It has gone meanwhile.
+            row.expected_start = head.call(WhyJob(job)).expected_start
 
 
 def _running_steps(head: HeadConnection, rows: list[Row]) -> Iterator[Row]:

@@ -18,10 +18,16 @@ _JOBS_AT_ONCE = 5000
 
 
 class BatchStep(Row):
-    """It repeats its job's figures, which cover every process."""
+    """It repeats its job's figures, which cover every process.
 
-    def __init__(self, job: Row, step: str = "batch", name: str = "batch") -> None:
+    If it `is_alone`, the job ran no srun, and they are those of this step's one task.
+    """
+
+    def __init__(
+        self, job: Row, step: str = "batch", name: str = "batch", *, is_alone: bool = False
+    ) -> None:
         vars(self).update(vars(job))
+        self.is_alone = is_alone
         self.step, self.id, self.job = step, f"{job.id}.{step}", replace(job.job, name=name)
         self.ranks, self._of_job = 1, job
         if job.state in _ENDED_FROM_OUTSIDE:

@@ -56,8 +56,9 @@ class FormatTable(Generic[T]):
         return order
 
     def _read_letters(self, text: str) -> None:
-        self._start, *parts = re.split(r"%(\.?)([0-9]{0,4})(.?)", text)
         known = {field.letter: field for field in self._fields if field.letter}
+        text = "|".join(f"%{letter}" for letter in known) if text == "%all" else text
+        self._start, *parts = re.split(r"%(\.?)([0-9]{0,4})(.?)", text)
         for at in range(0, len(parts), 4):
             right, width, letter, suffix = parts[at : at + 4]
             if letter not in known:

@@ -13,6 +13,17 @@ T = TypeVar("T")
 # By name, the width and the value. A negative width aligns it to the left.
 Columns = Mapping[str, tuple[int, Callable[[T], object]]]
 
+# Formats name these beside the others. As in Slurm, what is not measured is blank.
+_UNMEASURED = """
+    MaxVMSize MaxVMSizeNode MaxVMSizeTask AveVMSize MaxPages MaxPagesNode MaxPagesTask AvePages
+    MaxDiskRead MaxDiskReadNode MaxDiskReadTask AveDiskRead MaxDiskWrite MaxDiskWriteNode
+    MaxDiskWriteTask AveDiskWrite MaxRSSNode MaxRSSTask MinCPUNode MinCPUTask AveCPUFreq
+    ConsumedEnergy ConsumedEnergyRaw TRESUsageOutTot TRESUsageOutMax TRESUsageOutAve
+"""
+UNMEASURED: Columns[object] = {
+    name: (max(len(name) + 1, 10), lambda _: "") for name in _UNMEASURED.split()
+}
+
 
 class ColumnTable(Generic[T]):
     def __init__(self, fields: Columns[T], given: Given, default: str) -> None:
@@ -22,6 +33,7 @@ class ColumnTable(Generic[T]):
         self.names = {name for name, _ in self._columns}
 
     def _read(self, text: str) -> list[tuple[str, int]]:
+        text = ",".join(self._fields) if text.lower() == "all" else text
         return [self._column(entry) for entry in re.findall(r"[^,\s]+", text)]
 
     def _column(self, entry: str) -> tuple[str, int]:

@@ -40,7 +40,7 @@ _SYNONYMS = {
     "Description": "Descr",
 }
 # hpcnode has none of these, which Slurm too leaves blank where they are not set.
-_UNSET = "Partition,DefaultAccount,DefaultQOS,MaxTRES,MaxNodes,GrpWall,Priority,Organization"
+_UNSET = "Partition,DefaultAccount,DefaultQOS,MaxTRES,MaxNodes,GrpWall,Priority,Organization,Flags"
 _NAMES = f"Account,User,Name,Cluster,ControlHost,Share,Descr,QOS,{_LIMITS},{_UNSET}".split(",")
 _FIELDS = {
     name: (24 if "TRES" in name or name == "Descr" else 12, itemgetter(_SYNONYMS.get(name, name)))

@@ -2,11 +2,10 @@
 
 It tells how much of its CPUs and memory a job used."""
 
-import grp
-import pwd
 from collections.abc import Iterator
 
 from hpcnode.cli.compat.slurm import values
+from hpcnode.cli.compat.slurm.accounts import account_of
 from hpcnode.cli.compat.slurm.filters import select
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given, Options
@@ -39,7 +38,7 @@ def _report(row: Row, cluster: str) -> Iterator[str]:
     if row.index is not None:
         yield f"Array Job ID: {row.id}"
     yield f"Cluster: {cluster}"
-    yield f"User/Group: {row.job.owner}/{_group_of(row.job.owner)}"
+    yield f"User/Group: {row.job.owner}/{account_of(row.job.owner).group or 'unknown'}"
     has_ended = row.own.state.has_ended
     yield f"State: {row.state}" + (f" (exit code {row.exit_code[0]})" if has_ended else "")
     nodes = max(len(row.nodes), 1)
@@ -60,13 +59,6 @@ def _report(row: Row, cluster: str) -> Iterator[str]:
     limit = row.own.memory_bytes or 0  # on each node, as the peak is
     share = _percent(used.peak_memory_bytes, limit)
     yield f"Memory Efficiency: {share} of {_size(limit * nodes)} ({_size(limit)}/node)"
-
-
-def _group_of(user: str) -> str:
-    try:
-        return grp.getgrgid(pwd.getpwnam(user).pw_gid).gr_name
-    except KeyError:
-        return "unknown"
 
 
 def _percent(part: float, whole: float) -> str:

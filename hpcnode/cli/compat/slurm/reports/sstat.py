@@ -2,13 +2,18 @@
 
 A running job has one row, its batch step, with what all its processes use now."""
 
+from typing import NamedTuple
+
 from hpcnode.cli.compat.slurm import complain, values
 from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.hostlist import format_hosts
 from hpcnode.cli.compat.slurm.options import Options
-from hpcnode.cli.compat.slurm.reports.columns import Columns, ColumnTable
+from hpcnode.cli.compat.slurm.reports.columns import UNMEASURED, Columns, ColumnTable
+from hpcnode.cli.compat.slurm.rows import rows_of
+from hpcnode.cli.compat.slurm.step_rows import recorded_steps, srun_rows
 from hpcnode.model.errors import BadInput, Refused
-from hpcnode.model.views import JobStats, JobView
+from hpcnode.model.states import State
+from hpcnode.model.views import JobStats
 from hpcnode.protocol.gpus import ReadJobStats
 from hpcnode.protocol.requests import ViewJob
 
@@ -17,12 +22,27 @@ OPTIONS = Options(
     lists="jobs format",
 )
 
-Sample = tuple[JobView, JobStats]
+
+class Sample(NamedTuple):
+    id: str
+    nodes: list[str]
+    stats: JobStats
+    is_one_task: bool  # one script, which has run no srun
 
 
-def _in_use(sample: Sample) -> str:
-    stats = sample[1]
-    text = f"cpu={stats.cores_busy:.2f},mem={stats.memory_bytes >> 10}K"
+def _cpu_time(sample: Sample) -> str:
+    """That of a rank which has ended is not in the figure, and so it is shown only without any."""
+    is_known = sample.is_one_task and not sample.stats.unmeasured_nodes
+    return values.format_time(sample.stats.cpu_seconds, padded=True) if is_known else ""
+
+
+def _total(sample: Sample) -> str:
+    cpu = _cpu_time(sample)
+    return f"cpu={cpu},{_memory_and_gpus(sample.stats)}" if cpu else _memory_and_gpus(sample.stats)
+
+
+def _memory_and_gpus(stats: JobStats) -> str:
+    text = f"mem={stats.memory_bytes >> 10}K"
     if stats.gpus:
         text += f",gres/gpumem={stats.gpu_memory_bytes >> 20}M"
         text += f",gres/gpuutil={100 * stats.gpus_busy:.0f}"
@@ -30,21 +50,16 @@ def _in_use(sample: Sample) -> str:
 
 
 _FIELDS: Columns[Sample] = {
-    "JobID": (-12, lambda sample: f"{sample[0].id}.batch"),
+    "JobID": (-12, lambda sample: f"{sample.id}.batch"),
     # The batch step is one task, so its mean is its largest.
-    **dict.fromkeys(("MaxRSS", "AveRSS"), (10, lambda s: f"{s[1].memory_bytes >> 10}K")),
+    **dict.fromkeys(("MaxRSS", "AveRSS"), (10, lambda s: f"{s.stats.memory_bytes >> 10}K")),
     "NTasks": (8, lambda _: 1),
-    "Nodelist": (20, lambda sample: format_hosts(sample[0].nodes)),
-    "AllocTRES": (20, lambda sample: f"cpu={sample[1].cores},node={len(sample[0].nodes)}"),
-    "TRESUsageNow": (40, _in_use),
-    # Scripts ask for these beside the others. As in Slurm, what is not measured is blank.
-    **dict.fromkeys(
-        ("AveCPU", "MinCPU", "MaxVMSize", "AveVMSize", "MaxPages", "AvePages", "MaxRSSNode"),
-        (10, lambda _: ""),
-    ),
-    **dict.fromkeys(
-        ("MaxDiskRead", "AveDiskRead", "MaxDiskWrite", "AveDiskWrite"), (12, lambda _: "")
-    ),
+    "Nodelist": (20, lambda sample: format_hosts(sample.nodes)),
+    "AllocTRES": (20, lambda sample: f"cpu={sample.stats.cores},node={len(sample.nodes)}"),
+    "TRESUsageNow": (40, lambda s: f"cpu={s.stats.cores_busy:.2f},{_memory_and_gpus(s.stats)}"),
+    **dict.fromkeys(("AveCPU", "MinCPU"), (10, _cpu_time)),
+    "TRESUsageInTot": (40, _total),
+    **UNMEASURED,
 }
 
 
@@ -71,9 +86,17 @@ def run(words: list[str]) -> int:
 
 
 def _measure(head: HeadConnection, named: values.JobId) -> Sample:
-    if named.indices or named.step not in ("", "batch"):
-        raise Refused("Only a whole job or array is measured.", f"Name it as {named.job}.")
+    if named.step not in ("", "batch"):
+        raise Refused("A step is measured only with its job.", f"Name it as {named.job}.")
     stats = head.call(ReadJobStats(named.job))
     if stats.unmeasured_nodes:
         complain("sstat", f"No figures from {format_hosts(stats.unmeasured_nodes)}.", "warning")
-    return head.call(ViewJob(named.job)), stats
+    job = head.call(ViewJob(named.job))
+    rows = [row for row in rows_of(head, job, [State.RUNNING]) if row.state == "RUNNING"]
+    if named.indices and not (len(rows) == 1 and named.covers(rows[0].index)):
+        raise Refused(
+            "An element is measured only while it is the one that runs.",
+            f"Name the whole array, {named.job}.",
+        )
+    is_one_task = len(rows) == 1 and not any(srun_rows(rows[0], recorded_steps(head, rows)))
+    return Sample(rows[0].id if named.indices else str(job.id), job.nodes, stats, is_one_task)

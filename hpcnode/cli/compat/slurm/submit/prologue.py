@@ -1,6 +1,7 @@
 """The shell code that runs first in a job: it derives SLURM_* from HPCNODE_*, and opens files."""
 
 import os
+import re
 import shlex
 import shutil
 import time
@@ -273,3 +274,11 @@ def script(text: str) -> str:
         f"printf %s {shlex.quote(text)} > {path} && /bin/chmod u+x {path} || exit 1\n"
         f'set -- {shlex.join(interpreter)} {path} "$@"\n{own_shell.give_way()}'
     )
+
+
+def script_in(code: str) -> str:
+    """The text that `script` was given, from a job's whole code. Empty if there is none."""
+    found = re.search(
+        r"""\nprintf %s ((?:'[^']*'|"'")+) > "\$HPCNODE_SCRATCH/slurm_script" """, code
+    )
+    return shlex.split(found[1])[0] if found else ""

@@ -25,6 +25,7 @@ from hpcnode.launcher.world import messages
 from hpcnode.model.errors import BadInput, HpcnodeError, Refused
 from hpcnode.model.execution import batch_logs, inheritance
 from hpcnode.model.text import portable, quoted
+from hpcnode.protocol.requests import ListNodes
 from hpcnode.protocol.step_records import BeginStep, EndStep
 from hpcnode.protocol.steps import StepContainer, StepSpec
 
@@ -36,6 +37,7 @@ _OF_THE_NODE = re.compile(
 )
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 # Only the rank's node knows which GPUs the step has there.
+_STEP_GPUS = 'export SLURM_STEP_GPUS="${CUDA_VISIBLE_DEVICES:-$ROCR_VISIBLE_DEVICES}"\n'
 _OWN_GPUS = """
 [ "$CUDA_VISIBLE_DEVICES" ] &&
     CUDA_VISIBLE_DEVICES=$(echo "$CUDA_VISIBLE_DEVICES," | cut -d, -f{fields})
@@ -266,10 +268,10 @@ class SrunStep:
         code, env = "", self._job_env
         if option and not each:
             code = "export CUDA_VISIBLE_DEVICES= ROCR_VISIBLE_DEVICES=\n"
-        elif binding := self._gpu_binding:
-            present = step_gpus or self._attempt.gpus.get(rank.node, 0)
-            if cards := binding.cards(rank.local_id, present):
-                code = _OWN_GPUS.format(fields=",".join(str(card + 1) for card in cards))
+        elif present := step_gpus or self._attempt.gpus.get(rank.node, 0):
+            code = "" if self._container else _STEP_GPUS  # An image need not have a shell.
+            if (binding := self._gpu_binding) and (cards := binding.cards(rank.local_id, present)):
+                code += _OWN_GPUS.format(fields=",".join(str(card + 1) for card in cards))
         if folder := self._given.get("container-workdir"):
             code += f"cd -- {shlex.quote(folder)} || exit\n"
         is_elsewhere = rank.node != env.get("HPCNODE_NODE")
@@ -346,13 +348,27 @@ class SrunStep:
             "DISTRIBUTION": None if self._wish.hosts else self._given.get("distribution", order),
             "JOB_NAME": self._given.get("job-name") or self._job_env.get("SLURM_JOB_NAME"),
             "TASK_PID": None,
-            "JOB_GPUS": None,
+            **dict.fromkeys(("JOB_GPUS", "STEP_GPUS")),
+            **dict.fromkeys(("LAUNCH_NODE_IPADDR", "SRUN_COMM_HOST"), self._own_address()),
         }
         if "preserve-env" in self._given:
             for name in ("NTASKS", "NPROCS", "NNODES", "TASKS_PER_NODE"):
                 ours[name] = self._job_env.get(f"SLURM_{name}", ours[name])
         env |= named | {f"SLURM_{n}": None if v is None else str(v) for n, v in ours.items()}
         return {portable(name): value and portable(value) for name, value in env.items()}
+
+    def _own_address(self) -> str | None:
+        """Of srun's node, at which training scripts have their ranks meet."""
+        if not (own := self._job_env.get("HPCNODE_NODE")):
+            return None
+        try:
+            nodes = self._head.call(ListNodes([*{own, self.ranks[-1].node}]))
+        except HpcnodeError:
+            return None
+        address = next(node.address for node in nodes if node.name == own)
+        # A node on the head's machine may be known by an address that only it can reach.
+        is_private = address.startswith("127.") or address == "::1"
+        return None if is_private and any(node.address != address for node in nodes) else address
 
     def _own_variables(self, number: int, rank: placing.Rank) -> dict[str, str | None]:
         beside = (str(at) for at, other in enumerate(self.ranks) if other.node == rank.node)
