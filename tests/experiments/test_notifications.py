@@ -3,10 +3,15 @@
 import email
 import email.policy
 import socket
-from datetime import UTC, datetime
+import ssl
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from aiosmtpd.controller import Controller
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from msgspec import structs
 
 from hpcnode.formats.config import read_head_config, write_config
@@ -46,16 +51,26 @@ class Mailbox:
         return "250 OK"
 
 
-@pytest.fixture
-def mailbox():
+@contextmanager
+def mail_server(**options):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     box = Mailbox()
     box.config = {"smtp": f"127.0.0.1:{port}", "domain": "example.org"}
-    server = Controller(box, "127.0.0.1", port, server_hostname="localhost", ready_timeout=60)
+    server = Controller(
+        box, "127.0.0.1", port, server_hostname="localhost", ready_timeout=60, **options
+    )
     server.start()
-    yield box
-    server.stop()
+    try:
+        yield box
+    finally:
+        server.stop()
+
+
+@pytest.fixture
+def mailbox():
+    with mail_server() as box:
+        yield box
 
 
 def send(config, **fields):
@@ -78,6 +93,31 @@ def test_no_name_adds_a_header(mailbox):
     for message in others:
         assert message.keys() == plain.keys()
         assert message["Subject"].endswith("ended as Finished")
+
+
+def self_signed_context(path):
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "relay")])
+    draft = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + timedelta(days=1))
+    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
+    path.write_bytes(secret + draft.sign(key, hashes.SHA256()).public_bytes(pem))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(path)
+    return context
+
+
+def test_a_relay_that_demands_starttls_gets_it(tmp_path):
+    context = self_signed_context(tmp_path / "relay.pem")
+    with mail_server(tls_context=context, require_starttls=True) as box:
+        assert send(box.config) is None
+    assert len(box.received) == 1
+
+
+def test_mail_waits_for_a_relay_whose_tls_is_broken():
+    with mail_server(tls_context=ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)) as box:
+        assert not send(box.config).is_final
+    assert not box.received
 
 
 def test_only_a_refusal_for_good_is_final(mailbox, hook):

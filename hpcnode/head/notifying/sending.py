@@ -4,6 +4,7 @@ import http.client
 import json
 import smtplib
 import socket
+import ssl
 from contextlib import closing, suppress
 from datetime import datetime
 from email.errors import MessageError
@@ -50,6 +51,7 @@ def _mail(config: NotifyConfig, note: Notification, site: str, at: datetime) -> 
     host, port = parse_address(config.smtp, SMTP_PORT)
     try:
         with closing(smtplib.SMTP(host, port, socket.gethostname(), _PATIENCE)) as server:
+            _encrypt_if_offered(server)
             server.send_message(message, sender, [recipient])
             with suppress(OSError):  # It is accepted, and must not be sent again.
                 server.quit()
@@ -62,6 +64,18 @@ def _mail(config: NotifyConfig, note: Notification, site: str, at: datetime) -> 
         is_final = isinstance(error, smtplib.SMTPDataError) and error.smtp_code >= 500
         return Undelivered(f"the server answered {error.smtp_code}", is_final)
     return None
+
+
+def _encrypt_if_offered(server: smtplib.SMTP) -> None:
+    """As mail servers do among themselves (RFC 7435), with no check of the certificate.
+
+    Relays often sign their own, and whoever could forge one could as well hide the offer.
+    """
+    server.ehlo_or_helo_if_needed()
+    if server.has_extn("starttls"):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        server.starttls(context=context)
 
 
 def compose(
