@@ -147,8 +147,10 @@ class SchedulingPass:
     def start_in_reservations(self) -> None:
         """Each of their jobs starts as soon as it fits: no promise counts on what they hold."""
         refused = set()
+        # A limit on time may refuse one job, and allow a shorter one of the same kind.
+        by_runtime = self.cluster.limits is not None and self.cluster.limits.limits.read_runtime
         for demand in self.cluster.in_reservations():
-            kind = self.kind_of(demand)
+            kind = self.kind_of(demand), by_runtime and demand.runtime
             with WorkingOn(demand.id):
                 if kind in refused or not self._try_to_start(demand):
                     refused.add(kind)

@@ -1,5 +1,7 @@
 """Limits and charges, told as stories."""
 
+from itertools import count
+
 import pytest
 
 from hpcnode.model.errors import NotPermitted, Refused
@@ -8,12 +10,14 @@ from hpcnode.model.specs import JobSpec, Origin
 from hpcnode.model.states import State
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.who import Who
+from hpcnode.protocol.admin.reservations import AddReservation
 from hpcnode.protocol.requests import CreateJob, ModifyJob, WhyJob
 from tests.simulation.scenario import checked_world
 from tests.simulation.story import Story, task
 from tests.simulation.users import USERS
 
 ANN, BO = USERS[1:3]
+NUMBERS = count()  # The invariants tell jobs apart by name.
 
 
 @pytest.fixture
@@ -30,7 +34,7 @@ def limited():
 
 
 def create(story, *tasks, exclusive=False, **terms):
-    spec = JobSpec(tasks=list(tasks), exclusive=exclusive, **terms)
+    spec = JobSpec(name=f"job{next(NUMBERS)}", tasks=list(tasks), exclusive=exclusive, **terms)
     return story.ask(CreateJob(spec, Origin()), ANN).job.id
 
 
@@ -150,3 +154,45 @@ def test_only_members_charge_a_project():
             story.ask(ModifyJob(own, JobSpec(project="chem")), ANN)
         member = story.submit(BO, task(1), project="chem")
         story.run_until(lambda: story.state_of(member) is State.FINISHED)
+
+
+def reserve_for_ann(story):
+    story.run_for(1)
+    story.ask(AddReservation("class", 5000.0, who=["*"], all_nodes=True))
+
+
+def test_a_job_in_a_reservation_cannot_borrow_so_its_limits_bind_it(limited):
+    story, _ = limited(cores=2, runtime=100.0, borrow=True)
+    reserve_for_ann(story)
+    outside = create(story, task(1, 4), preemptible=True, hold=True)
+    with pytest.raises(Refused, match="2 cores"):
+        story.ask(ModifyJob(outside, JobSpec(reservation="class")), ANN)
+    for preemptible in (True, False):
+        with pytest.raises(Refused, match="2 cores") as refusal:
+            create(story, task(1, 4), preemptible=preemptible, reservation="class")
+        assert "--preemptible" not in refusal.value.remedy
+
+    endless = create(story, task(1), preemptible=True, reservation="class")
+    story.run_for(10)
+    assert story.state_of(endless) is State.FINISHED
+
+
+def test_a_job_that_lacks_the_hours_holds_up_no_shorter_one_in_its_reservation(limited):
+    story, _ = limited(core_hours=1.0)
+    reserve_for_ann(story)
+    first, long, short = (
+        create(story, task(seconds), runtime=runtime, reservation="class")
+        for seconds, runtime in ((500, 2000.0), (1, 2000.0), (1, 50.0))
+    )
+    story.run_for(10)
+    states = [story.state_of(job) for job in (first, long, short)]
+    assert states == [State.RUNNING, State.QUEUED, State.FINISHED]
+
+
+def test_a_job_that_can_only_borrow_is_told_so(limited):
+    story, _ = limited(cores=2, borrow=True)
+    story.submit(BO, task(100, 8))
+    story.run_for(2)
+    borrower = create(story, task(1, 4), preemptible=True)
+    story.run_for(2)
+    assert "waits to borrow" in story.ask(WhyJob(borrower)).message

@@ -59,11 +59,14 @@ def reason_for(gate: LimitGate, demand: Demand) -> Reason | None:
     if gate.bound_passed(demand, _room_beside(gate, demand, bound, [])):
         reason.sentence += ", and the job alone needs more."
         reason.advice = "Make it smaller with `hpcnode job modify`, or ask an administrator."
+        if limit.borrow and demand.preemptible and not demand.reservation:
+            reason.sentence += " So it runs only on what is idle, and waits to borrow that."
+            reason.advice = "Within the limit it would wait its turn as any other job."
     elif bound.is_of_time:
         _explain_hours(gate, demand, bound, reason)
     else:
         _explain_holders(gate, demand, bound, reason)
-    if limit.borrow and not demand.preemptible:
+    if limit.borrow and not (demand.preemptible or demand.reservation):
         reason.advice += " With --preemptible it may go past this one."
     return reason
 
@@ -111,6 +114,8 @@ def refusal_for(bound: Bound, demand: Demand) -> Refused:
         remedy = "Ask for less or for a shorter --runtime, or ask an administrator."
     if demand.exclusive and bound.amount not in ("nodes", "running_jobs", "runtime"):
         remedy += f" {_WHOLE_NODES}"
-    if bound.allowance.limit.borrow and not demand.preemptible:
+    if bound.amount == "memory":
+        remedy += " Under the preset lab, a job with no --memory counts a share for each core."
+    if bound.allowance.limit.borrow and not (demand.preemptible or demand.reservation):
         remedy += " With --preemptible it may go past this limit."
     return Refused(f"{allows(bound.allowance, bound.amount)}, and the job needs more.", remedy)

@@ -20,12 +20,17 @@ from hpcnode.scheduler.types import ClusterSnapshot, Demand, LimitsInForce
 _MOST_REMEMBERED = 10_000
 
 
+def _is_in_reservation(state: HeadState, record: JobRecord) -> bool:
+    return (record.spec.reservation or "") in state.cluster.reservations
+
+
 def binding(state: HeadState, record: JobRecord) -> list[Allowance]:
-    """Those that the job cannot pass by borrowing."""
+    """Those that the job cannot pass by borrowing. A reservation's jobs never borrow."""
+    may_borrow = record.spec.preemptible and not _is_in_reservation(state, record)
     return [
         allowance
         for allowance in state.usage.limit_set.allowances(record.owner, record.names)
-        if not (allowance.limit.borrow and record.spec.preemptible)
+        if not (allowance.limit.borrow and may_borrow)
     ]
 
 
@@ -50,7 +55,8 @@ def check_within_limits(state: HeadState, record: JobRecord, demand: Demand) -> 
     """`record` and `demand` are as they are to be."""
     job = state.jobs.by_id.get(record.id)
     if job and record.state in (State.QUEUED, State.RUNNING):
-        if _what_counts(job.demand) == _what_counts(demand):
+        is_moved = record.spec.reservation != job.record.spec.reservation
+        if _what_counts(job.demand) == _what_counts(demand) and not is_moved:
             return  # A job that a new limit has overtaken can still be held, or renamed.
         if record.state is State.RUNNING:
             _check_running(state, job, record, demand)
@@ -60,9 +66,12 @@ def check_within_limits(state: HeadState, record: JobRecord, demand: Demand) -> 
 def check_fits_limits(state: HeadState, record: JobRecord, demand: Demand) -> None:
     """Raise `Refused` unless it would fit them if nothing ran, and no hours were spent."""
     runtime = demand.runtime or longest_runtime(state, record)
-    fitting, key = state.usage.limit_set.fitting, (shape_of(demand), runtime)
+    reservation = record.spec.reservation if _is_in_reservation(state, record) else ""
+    fitting, key = state.usage.limit_set.fitting, (shape_of(demand), runtime, bool(reservation))
     if key not in fitting:
-        _check_alone(state, replace(demand, runtime=runtime, borrows=demand.preemptible))
+        borrows = demand.preemptible and not reservation
+        alone = replace(demand, runtime=runtime, borrows=borrows, reservation=reservation or "")
+        _check_alone(state, alone)
         if len(fitting) > _MOST_REMEMBERED:
             fitting.clear()
         fitting.add(key)
