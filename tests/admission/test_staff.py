@@ -132,6 +132,20 @@ def test_logins_and_refusals_are_recorded_without_their_secrets(lab, users):
     assert "by password" in lab.out("audit")
 
 
+def test_a_look_at_anothers_job_is_no_refusal_but_a_try_for_its_output_is(lab, users):
+    job, user = lab.submit("true"), users[0]
+    lab.out("job", "cancel", job)
+    before = len(trail(lab))
+    lab.out("job", "view", job, user=user)
+    for words in (("job", "output", job), ("job", "results", job), ("audit",)):
+        assert lab.run(*words, user=user).returncode == 1
+    assert [(e["action"], e["target"]) for e in trail(lab)[before:]] == [
+        ("job output", str(job)),
+        ("job results", str(job)),
+        ("audit", ""),
+    ]
+
+
 def test_a_reload_that_changes_the_configuration_is_recorded(lab):
     lab.config_file.write_text('admin_group = "root"\n' + lab.config_file.read_text())
     lab.head.process.send_signal(signal.SIGHUP)

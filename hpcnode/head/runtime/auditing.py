@@ -1,6 +1,7 @@
 """Which requests and refusals enter the audit trail. The dispatcher asks for each of them."""
 
 import logging
+import re
 from collections import Counter
 from typing import Any
 
@@ -13,10 +14,14 @@ from hpcnode.head.state.callers import Caller, Role
 from hpcnode.head.state.commit import AuditKind
 from hpcnode.model.errors import NotPermitted
 from hpcnode.model.text import printable
+from hpcnode.protocol import requests as r
 from hpcnode.protocol.acts import Act
+from hpcnode.protocol.admin.audit import ReadAudit
 from hpcnode.protocol.admission import Login, SignIn
+from hpcnode.protocol.experiments import ListCommands
 from hpcnode.protocol.portal import NewKey, PresentKey
 from hpcnode.protocol.requests import Request
+from hpcnode.protocol.results import ListResults
 from hpcnode.protocol.sites import SiteView
 from hpcnode.security.tokens import without_tokens
 
@@ -24,6 +29,21 @@ log = logging.getLogger(__name__)
 
 # Of each caller. Strangers can change their address, so they count as one caller as well.
 REFUSALS_A_MINUTE, STRANGERS_REFUSALS_A_MINUTE = 30, 120
+# Views ask these of any job, and do without the answer. So a refusal shows no attempt.
+_INCIDENTAL = (r.ExportJob, r.ListFailures, ListCommands)
+_COMMANDS: dict[type, str] = {
+    r.CreateJob: "job submit",
+    r.ReadOutput: "job output",
+    ListResults: "job results",
+    ReadAudit: "audit",
+}
+
+
+def _plain_act(request: Request[Any]) -> Act:
+    """For a request that is recorded only when it is refused."""
+    words = " ".join(re.findall("[A-Z][a-z]*", request.wire_name())).lower()
+    job = getattr(getattr(request, "target", request), "job", "")
+    return Act(_COMMANDS.get(type(request), words), str(job))
 
 
 def _source_of(caller: Caller) -> str:
@@ -75,12 +95,12 @@ class RefusalRecorder:
             act = Act("login", detail="by a cached login")
         elif isinstance(request, PresentKey):
             act = Act("login", detail="by a key or session")
-        if act is None and caller.role is not Role.USER:
+        if act is None and (caller.role is not Role.USER or isinstance(request, _INCIDENTAL)):
             return
         room = self._take_room(caller)
         if not room:
             return
-        act = act or Act(request.wire_name(), str(getattr(request, "job", "")))
+        act = act or _plain_act(request)
         user = caller.name
         # A name that is nobody's may be a misplaced password.
         if act.claimed_user and await callers.has_account(act.claimed_user[:256]):
