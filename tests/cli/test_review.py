@@ -14,19 +14,20 @@ from hpcnode.model.views import Usage
 GIB = 1 << 30
 
 
-def advice(*, cores=8, busy=7.5, peak=7 * GIB, took=3000, cause=None, **terms):
+def advice(*, cores=8, busy=7.5, peak=7 * GIB, took=3000, cause=None, charged=1, **terms):
     """For one task that asked for 8 cores, 8 GiB and an hour, unless told otherwise."""
     start = datetime(2030, 1, 1, tzinfo=UTC)
     job = SimpleNamespace(
         state=State.FAILED if cause else State.FINISHED,
         counts={"Finished": 1},
+        cores=cores,
         runtime_seconds=3600,
         started_at=start,
         ended_at=start + timedelta(seconds=took),
         usage=Usage(
             attempts=1,
             cpu_seconds=busy * took,
-            core_seconds=cores * took,
+            core_seconds=charged * cores * took,
             peak_memory_bytes=peak,
             longest_seconds=took,
         ),
@@ -43,6 +44,7 @@ def advice(*, cores=8, busy=7.5, peak=7 * GIB, took=3000, cause=None, **terms):
         ({"busy": 0.99}, ["--cores 1"]),
         ({"busy": 2.5}, ["--cores 3"]),
         ({"cores": 1, "busy": 0}, []),
+        ({"cores": 1, "busy": 1, "charged": 64}, []),  # alone on a large node
         ({"peak": GIB}, ["--memory 1536MiB"]),
         ({"peak": GIB, "memory_per_core": "1G"}, ["--memory-per-core 192MiB"]),
         ({"took": 100}, ["--runtime 4m"]),

@@ -35,11 +35,14 @@ def compare(job: JobView, spec: JobSpec, causes: set[Cause | None]) -> list[Comp
 
 def _cores(job: JobView, spec: JobSpec) -> Comparison:
     usage = job.usage
-    share = min(1.0, usage.cpu_seconds / usage.core_seconds) if usage.core_seconds else 0.0
+    offered = usage.core_seconds
     asked = max((task.cores.low or 1 if task.cores else 1 for task in spec.tasks), default=1)
     is_single = sum(job.counts.values()) == 1
     if is_single and usage.longest_seconds and usage.attempts == 1:
-        asked = max(asked, round(usage.core_seconds / usage.longest_seconds))
+        # The charge also counts the time round the task, and the rest of an exclusive job's nodes.
+        asked = max(asked, job.cores)
+        offered = asked * usage.longest_seconds
+    share = min(1.0, usage.cpu_seconds / offered) if offered else 0.0
     advice = ""
     enough = max(1, math.ceil(asked * share - 0.1))
     if job.state is State.FINISHED and usage.longest_seconds >= _SHORTEST_TO_JUDGE:
