@@ -64,6 +64,22 @@ def test_what_this_machine_lacks_is_a_warning(command):
     assert status == 0 and "submission_filter" in filter_warning and "admin_group" in group_warning
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'prolog = "/no/such"',
+        'health_check = "/no/such"',
+        'reboot_command = ["no-such", "now"]',
+        '[containers]\nruntime = "/no/such"',
+        'power_stop = "/bin/true"\npower_start = "/no/such"',
+    ],
+)
+def test_so_is_each_program_that_it_lacks(command, text):
+    status, printed, _ = command("check", text, "--json")
+    [warning] = json.loads(printed)[0]["warnings"]
+    assert status == 0 and "such' is not a program" in warning
+
+
 def test_what_show_prints_reads_back_the_same(command):
     text = 'Site-Name = "x"\r\n[apps.a]\r\nstarter = "/a b"\r\n[sites.s]\r\ncores = 3\r\n'
     shown = command("show", text, encoding="utf-16")[1]

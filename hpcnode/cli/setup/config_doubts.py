@@ -1,7 +1,7 @@
 """What a valid configuration names and this machine lacks."""
 
 import grp
-import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,19 +12,31 @@ from hpcnode.model.settings.places import default_state_dir
 from hpcnode.model.text import quoted
 
 
+def _programs(config: HeadConfig | ComputeConfig) -> Iterator[tuple[str, str]]:
+    """Each with its key. One that is not set is empty."""
+    if isinstance(config, ComputeConfig):
+        yield from ((key, getattr(config, key)) for key in ("prolog", "epilog", "health_check"))
+        yield from (("reboot_command", word) for word in config.reboot_command[:1])
+        if config.containers.runtime != "none":
+            yield "[containers] runtime", config.containers.runtime
+        return
+    yield from ((key, getattr(config, key)) for key in ("power_stop", "power_start"))
+    for key in ("submission_filter", "activation_filter"):
+        yield from ((key, path) for path in filter_programs(key, getattr(config.params, key)))
+
+
 def file_doubts(config: HeadConfig | ComputeConfig) -> Iterator[HpcnodeError]:
+    for key, path in _programs(config):
+        if path and not shutil.which(path):
+            yield Refused(
+                f"{key}: {quoted(path, 200)} is not a program that can be run.",
+                "Correct the path, or make the file executable.",
+            )
     if isinstance(config, ComputeConfig):
         return
     from hpcnode.head.federation.queues.profile import read_profile
     from hpcnode.model.settings.sites import read_sites
 
-    for name in ("submission_filter", "activation_filter"):
-        for path in filter_programs(name, getattr(config.params, name)):
-            if not (os.path.isfile(path) and os.access(path, os.X_OK)):
-                yield Refused(
-                    f"{name}: {quoted(path, 200)} is not a program that can be run.",
-                    "Correct the path, or make the file executable.",
-                )
     for name, terms in read_sites(config).items():
         try:
             if terms.profile:
