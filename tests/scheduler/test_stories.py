@@ -8,6 +8,7 @@ import pytest
 
 from hpcnode.model.errors import Refused
 from hpcnode.model.faults import Fault
+from hpcnode.model.gpus import Card
 from hpcnode.model.resources import Resources
 from hpcnode.scheduler.fairness.reordering import smallest_first
 from hpcnode.scheduler.planner import check_fits, plan
@@ -270,6 +271,15 @@ def test_a_job_that_could_never_run_is_refused_with_the_numbers(two, task, job, 
     with pytest.raises(Refused) as refusal:
         two.submit(Task(**task), **job)
     assert cause in str(refusal.value)
+
+
+def test_a_refusal_says_which_card_or_runtime_is_lacking():
+    with_card = node("ash", gpus=1, cards=(Card("0", "T4", 16 * GIB),))
+    nodes = {"ash": with_card, "birch": node("birch", has_container_runtime=True)}
+    with pytest.raises(Refused, match="50 GiB of a GPU on one node, but no node has such a card"):
+        check_fits(Demand(1, (Task(gpu_share="50G").requirement,)), nodes, {})
+    with pytest.raises(Refused, match="is 0; ash has neither Apptainer nor Podman"):
+        check_fits(Demand(1, (Task(gpus=1).requirement,), uses_containers=True), nodes, {})
 
 
 def test_advice_never_names_a_size_that_would_not_fit(two):

@@ -5,7 +5,7 @@ from typing import Any
 
 from hpcnode.cli.framework.command import SCHEDULER, Args, Command, Option
 from hpcnode.model.errors import BadInput
-from hpcnode.model.kinds import FLAG, JOB_IDS, NAMES, Kind
+from hpcnode.model.kinds import EVENTS, FLAG, JOB_IDS, NAMES, Kind
 from hpcnode.model.text import quoted
 
 
@@ -60,7 +60,8 @@ def empty_refusal(spelling: str) -> BadInput:
 
 def empty_warnings(spelling: str, kind: Kind) -> list[str]:
     """A script may mean an empty list of nodes or dependencies, so that is not refused."""
-    return [f"{spelling} is empty, so it names nothing."] if kind in (NAMES, JOB_IDS) else []
+    is_list = kind in (NAMES, JOB_IDS, EVENTS)
+    return [f"{spelling} is empty, so it names nothing."] if is_list else []
 
 
 def combine(spelling: str, kind: Kind, earlier: Any, value: Any, warnings: list[str]) -> Any:

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from itertools import islice
 
 from hpcnode.model.checks import parameters
+from hpcnode.model.limits import MIB
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.text import quoted
+from hpcnode.model.units import rough_size
 
 _DIRECTIVE = r"(?m)^[ \t]*(#SBATCH|#PBS|#BSUB|#\$|#HQ|#[Ff][Ll][Uu][Xx]:|#COBALT|#MSUB)[ \t]+-"
 # Not ${name} of the shell, %{name} of curl, @{name} of git or {{name}} of a template.
@@ -17,12 +19,13 @@ _SLURM_PATTERN = r"%[0-9]?[AajJx](?![A-Za-z0-9_%])"
 _IN_COMMANDS = ("{index}", "{item}")
 _IN_STAGING = (*_IN_COMMANDS, "{item_stem}", "{optional}")
 _MOST_BRACES = 50
+_LEAST_GPU_MEMORY = 200 * MIB  # A bare number below this means a fraction, a percentage or GiB.
 
 
 def warnings_for(task: TaskSpec) -> list[str]:
     if task.style == "literal":
         return []
-    found = [*_overwritten(task), *_unreplaced(task), *_odd_items(task)]
+    found = [*_overwritten(task), *_unreplaced(task), *_odd_items(task), *_tiny_gpus(task)]
     if task.parameter_names:
         found += parameters.slips(task)
     if task.script is not None:
@@ -44,6 +47,15 @@ def ignored_directives(script: str, label: str) -> list[str]:
         f"The {found[1]} lines of {label}, from line {line}, are ignored. "
         f"Give what they ask for as options{other_way}."
     ]
+
+
+def _tiny_gpus(task: TaskSpec) -> Iterator[str]:
+    for option, size in (("--gpu-share", task.gpu_share), ("--gpu-memory", task.gpu_memory)):
+        if size and size < _LEAST_GPU_MEMORY:
+            yield (
+                f"{option} is only {rough_size(size)}. It is an amount of memory, and a bare "
+                "number is MiB: write it like 10G."
+            )
 
 
 def _overwritten(task: TaskSpec) -> Iterator[str]:

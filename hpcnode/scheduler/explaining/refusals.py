@@ -139,7 +139,10 @@ def _too_small(demand: Demand, shortage: Shortage, nodes: Mapping[str, NodeInfo]
             for model, memory in sorted(kinds)
             if memory or model
         ]
-        cause += f"the most that {any_node} has of those is {shortage.best}"
+        if shortage.best == "0" and not shortage.needs_more:
+            cause += f"no node{' that it may use' if limited else ''} has such a card"
+        else:
+            cause += f"the most that {any_node} has of those is {shortage.best}"
         remedy = f"Choose among {listed(named)}" if named else "Ask by count alone, with --gpus"
     elif shortage.resource in ("memory", "GPUs"):
         if shortage.total:
@@ -158,6 +161,9 @@ def _too_small(demand: Demand, shortage: Shortage, nodes: Mapping[str, NodeInfo]
         cause += (
             f"{whole} {shortage.total:,} on {count}, and the most on one node is {shortage.best}"
         )
+    left_out = (node for node in nodes.values() if matches(demand.nodes, node))
+    barred = [f"{node.name} {words}" for node in left_out if (words := why_barred(node, demand))]
+    cause += f"; {listed(barred, 3)}" if barred else ""
     return Refused(f"{cause}.", f"{remedy}{', or allow more nodes' if limited else ''}.")
 
 
