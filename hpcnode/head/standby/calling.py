@@ -8,7 +8,8 @@ from hpcnode.head.standby.wire import Greeting, Purpose
 from hpcnode.model.errors import HpcnodeError
 from hpcnode.model.settings.places import parse_address
 from hpcnode.protocol.admin.standby import HeadAddress
-from hpcnode.protocol.connections.link import LINK_ERRORS, Link, tls_stream
+from hpcnode.protocol.connections.async_dialling import shake_hands
+from hpcnode.protocol.connections.link import LINK_ERRORS, Link
 from hpcnode.security import tls
 
 _CONNECT_SECONDS = 1.5
@@ -42,21 +43,13 @@ async def _connect(addresses: list[str], context: ssl.SSLContext) -> Link:
     async def attempt(address: str, delay: float) -> None:
         await trio.sleep(delay)
         try:
-            transport = await trio.open_tcp_stream(*parse_address(address))
-        except (OSError, UnicodeError) as error:
+            stream = await shake_hands(*parse_address(address), context, tls.PEER_NAME)
+        except (UnicodeError, *LINK_ERRORS) as error:
             causes = getattr(error.__cause__, "exceptions", [error.__cause__])
             if all(isinstance(cause, ConnectionRefusedError) for cause in causes):
                 refused.append(address)
             elif isinstance(error, trio.socket.gaierror):
                 unknown.append(address)
-            return
-        stream = tls_stream(transport, context, server_name=tls.PEER_NAME)
-        try:
-            await stream.do_handshake()
-        except BaseException as error:
-            transport.socket.close()
-            if not isinstance(error, LINK_ERRORS):
-                raise
             return
         links.append(Link(stream))
         nursery.cancel_scope.cancel()

@@ -1,5 +1,7 @@
 """The socket calls of a `Dial` on trio. What is trusted, and each failure, `dialling` decides."""
 
+import ssl
+
 import trio
 
 from hpcnode.model import limits
@@ -13,8 +15,10 @@ async def connect(dial: Dial) -> Link:
     """A greeted link, which the caller closes."""
     for address in dial.addresses:
         with dial.trying(address, *_OUTAGES) as (host, port):
-            link = Link(await _shake_hands(dial, host, port))
+            stream = await shake_hands(host, port, dial.context, dial.server_name)
+            link = Link(stream)
             try:
+                dial.local_address = stream.transport_stream.socket.getsockname()[0]
                 with trio.fail_after(limits.HANDSHAKE_SECONDS):
                     await link.greet(f"The head at {address}")
             except BaseException:
@@ -27,19 +31,20 @@ async def connect(dial: Dial) -> Link:
 async def fetch_authority(dial: AuthorityDial) -> str:
     for address in dial.addresses:
         with dial.trying(address, *_OUTAGES) as (host, port):
-            stream = await _shake_hands(dial, host, port)
+            stream = await shake_hands(host, port, dial.context, dial.server_name)
             shown = stream.getpeercert(binary_form=True)
             await trio.aclose_forcefully(stream)
             return dial.checked(shown)
     raise dial.failure()
 
 
-async def _shake_hands(dial: Dial, host: str, port: int) -> trio.SSLStream[trio.SocketStream]:
+async def shake_hands(
+    host: str, port: int, context: ssl.SSLContext, server_name: str
+) -> trio.SSLStream[trio.SocketStream]:
     with trio.fail_after(limits.HANDSHAKE_SECONDS):
         transport = await trio.open_tcp_stream(host, port)  # It turns TCP_NODELAY on.
         try:
-            dial.local_address = transport.socket.getsockname()[0]
-            stream = tls_stream(transport, dial.context, server_name=dial.server_name)
+            stream = tls_stream(transport, context, server_name=server_name)
             await stream.do_handshake()
         except BaseException:
             transport.socket.close()
