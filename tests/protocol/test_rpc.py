@@ -91,6 +91,21 @@ async def test_a_reply_that_fits_no_frame_fails_only_its_call():
 
 
 @on_trio
+async def test_a_message_that_was_being_read_at_a_close_is_dropped():
+    class ClosedWhileRead(Link):
+        async def receive_body(self):
+            body = await super().receive_body()
+            receiver.close()
+            return body
+
+    near, far = memory_stream_pair()
+    receiver, received = connection(), []
+    await Link(near).send(Ack(1))
+    await receiver.run(ClosedWhileRead(far), received.append)
+    assert received == []
+
+
+@on_trio
 async def test_what_is_queued_arrives_in_order_before_a_gentle_close():
     async def second():
         await trio.sleep(1)

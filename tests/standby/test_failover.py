@@ -4,8 +4,10 @@ import itertools
 
 import pytest
 
+from hpcnode.head.failover import effects as fx
 from hpcnode.head.failover import events as ev
 from hpcnode.head.failover import leading, waiting
+from hpcnode.head.failover.facts import Memory, Obstacle
 from hpcnode.head.failover.machine import Failover
 from tests.standby.model import World
 
@@ -60,6 +62,24 @@ def _run(seed, *, has_etcd):
 @pytest.mark.parametrize("has_etcd", [True, False])
 def test_no_take_over_loses_a_commit_and_service_returns(has_etcd):
     assert sum(_run(seed, has_etcd=has_etcd) for seed in range(25)) > 10
+
+
+@pytest.mark.parametrize("had_heard_a_pulse", [True, False])
+def test_pulses_that_lay_unread_during_a_stall_never_put_a_standby_in_step(had_heard_a_pulse):
+    standby = Failover("b", "a", 1, Memory(term=2, leads=False), has_etcd=False, now=0)
+    pulse = ev.PulseHeard(term=2, in_step=True, has_etcd=False)
+    if had_heard_a_pulse:
+        standby.handle(pulse, 0)
+
+    effects = [effect for _ in range(3) for effect in standby.handle(pulse, 10)]
+    standby.handle(ev.LinkClosed(), 10)
+    [ask] = standby.handle(ev.PromotionAsked(force=False), 10)
+
+    assert fx.CloseLink() in effects
+    answer = standby.handle(ev.PeerSilent(ask.question, is_refused=True), 10)
+    assert answer == [fx.AnswerPromotion(Obstacle.OUT_OF_STEP)]
+    standby.handle(pulse, 10)  # of a new link
+    assert standby.in_step
 
 
 @pytest.mark.slow

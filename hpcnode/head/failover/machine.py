@@ -84,8 +84,7 @@ class Failover:
         state.now = now
         if is_stall:
             _on_stall(state)
-        if not (is_stall and isinstance(event, ev.PulseHeard)):
-            _on_event(state, event)
+        _on_event(state, event)
         _advance(state)
         effects, state.effects = state.effects, []
         return effects
@@ -118,7 +117,8 @@ def _on_event(state: FailoverState, event: ev.FailoverEvent) -> None:
         case ev.EtcdAnswered() | ev.EtcdSilent():
             _on_etcd(state, event)
         case ev.LinkClosed():
-            state.is_linked, state.asks_at = False, state.now
+            state.is_linked = state.is_link_stale = False
+            state.asks_at = state.now
             if state.leading:
                 active.on_link_closed(state.leading)
         case ev.PromotionAsked(force):

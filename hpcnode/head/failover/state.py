@@ -95,6 +95,7 @@ class FailoverState:
     # While it is not active.
     in_step: bool = False
     pulse_at: float = -inf
+    is_link_stale: bool = False  # it may have been open in a stall, though nothing had come over it
     resumes_from: float = -inf
     promotion: Promotion | None = None
     effects: list[fx.Effect] = field(default_factory=list)

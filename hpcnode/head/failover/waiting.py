@@ -12,7 +12,7 @@ def on_pulse(state: FailoverState, pulse: PulseHeard) -> None:
     if pulse.term > state.memory.term:
         state.follow(pulse.term)
     state.is_linked = True
-    if pulse.term < state.memory.term or state.memory.leads:
+    if state.is_link_stale or pulse.term < state.memory.term or state.memory.leads:
         state.close_link()
         return
     state.remember(in_step=False, has_etcd=pulse.has_etcd)
@@ -27,7 +27,7 @@ def on_pulse(state: FailoverState, pulse: PulseHeard) -> None:
 
 def on_stall(state: FailoverState) -> None:
     """What lies unread on the link is stale, and the head may have gone on alone since."""
-    state.in_step = state.memory.in_step
+    state.in_step, state.is_link_stale = state.memory.in_step, True
     state.close_link()
     state.end_promotion(Obstacle.INTERRUPTED)
 

@@ -229,9 +229,10 @@ class RpcConnection(Generic[M]):
     async def _next_body(self, link: Link) -> bytearray | None:
         """None once the connection has ended, though frames may be left in the link's buffer."""
         try:
-            return None if self._ending else await link.receive_body()
+            body = None if self._ending else await link.receive_body()
         except LINK_ERRORS:
             return None
+        return None if self._ending else body  # A read that is under way may outlast a cancel.
 
     def _count_call(self) -> None:
         self._answering += 1
