@@ -22,7 +22,7 @@ from hpcnode.scheduler.resizing import MOST_HEADROOMS, Resizing
 from hpcnode.scheduler.simulated import SimulatedCluster
 from hpcnode.scheduler.types import ClusterSnapshot, Demand, Plan, Reason
 
-__all__ = ["MODES", "check_fits", "explain", "forecast", "may_extend", "plan"]
+__all__ = ["MODES", "check_fits", "explain", "forecast", "may_extend", "plan", "reasons_for_lists"]
 
 # "default" backfills the smallest limit times size first, "easy" in queue order, "fcfs" never.
 MODES = ("default", "easy", "fcfs")
@@ -50,14 +50,26 @@ def plan(
     scheduling = SchedulingPass(cluster, now, mode, thorough=explain)
     _run(scheduling, waiting)
     if explain:
-        explainer = Explainer(scheduling)
-        for claim in scheduling.plan.claims:
-            scheduling.plan.reasons[claim.demand.id] = claim_reason(scheduling, claim)
-        for demand in scheduling.examined():
-            if demand.id not in scheduling.assigned:
-                with WorkingOn(demand.id):
-                    scheduling.plan.reasons[demand.id] = explainer.reason(demand)
+        scheduling.plan.reasons = _reasons(scheduling, Explainer(scheduling))
     return scheduling.plan
+
+
+def reasons_for_lists(
+    cluster: ClusterSnapshot, waiting: Iterable[Demand], now: float
+) -> dict[int, Reason]:
+    """Those of `plan`, but for the head job's start, which costs a look at all that is held."""
+    scheduling = SchedulingPass(cluster, now, "default", thorough=True)
+    _run(scheduling, waiting)
+    return _reasons(scheduling, Explainer(scheduling, with_start=False))
+
+
+def _reasons(scheduling: SchedulingPass, explainer: Explainer) -> dict[int, Reason]:
+    reasons = {claim.demand.id: claim_reason(scheduling, claim) for claim in scheduling.plan.claims}
+    for demand in scheduling.examined():
+        if demand.id not in scheduling.assigned:
+            with WorkingOn(demand.id):
+                reasons[demand.id] = explainer.reason(demand)
+    return reasons
 
 
 def _run(scheduling: SchedulingPass, waiting: Iterable[Demand]) -> None:
@@ -157,6 +169,8 @@ def forecast(
         for assignment in plan(simulated.cluster, waiting.values(), now).assignments:
             yield assignment.job, now
             simulated.assign(waiting.pop(assignment.job), assignment, now)
+        if not waiting:
+            return
         ends = {job: end_of(allocation, now) for job, allocation in simulated.allocations.items()}
         period_end = cluster.timeline.next_end(now) if cluster.timeline else inf
         now = min([period_end, *ends.values()])

@@ -1,7 +1,8 @@
 """A simulated cluster that carries out plans, for replay and for forecasts."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import fields, replace
+from operator import attrgetter
 
 from hpcnode.scheduler.search.eligibility import is_guest
 from hpcnode.scheduler.types import (
@@ -9,10 +10,20 @@ from hpcnode.scheduler.types import (
     Assignment,
     ClusterSnapshot,
     Demand,
+    NodeInfo,
     Placement,
     merged,
     without,
 )
+
+_fields_of = attrgetter(*(field.name for field in fields(NodeInfo)))
+
+
+def _copy_of(node: NodeInfo) -> NodeInfo:
+    """`replace` takes four times as long, and a forecast copies every node."""
+    copy = NodeInfo(*_fields_of(node))
+    copy.jobs, copy.account_holders = set(node.jobs), set(node.account_holders)
+    return copy
 
 
 class SimulatedCluster:
@@ -20,13 +31,12 @@ class SimulatedCluster:
 
     def __init__(self, cluster: ClusterSnapshot, only: Iterable[int] | None = None) -> None:
         self.nodes, self.allocations = dict(cluster.nodes), dict(cluster.allocations)
-        names = set(self.nodes) if only is None else set()
+        names: set[str] = set()
         for job in cluster.allocations if only is None else only:
             self.allocations[job] = replace(self.allocations[job])
             names.update(self.allocations[job].held)
-        for name in names & self.nodes.keys():
-            m = self.nodes[name]
-            self.nodes[name] = replace(m, jobs=set(m.jobs), account_holders=set(m.account_holders))
+        for name in cluster.nodes if only is None else names & self.nodes.keys():
+            self.nodes[name] = _copy_of(self.nodes[name])
         self.borrowers = set(cluster.borrowers)
         self.cluster = replace(
             cluster,
@@ -60,7 +70,17 @@ class SimulatedCluster:
         allocation = self.allocations[job]
         allocation.held = without(allocation.held, part)
         allocation.spare = without(allocation.spare, part) if allocation.held else {}
-        owner = allocation.demand.owner
+        self._free(allocation, part)
+
+    def end(self, job: int) -> None:
+        allocation = self.allocations.pop(job)
+        held, allocation.held, allocation.spare = allocation.held, {}, {}
+        self._free(allocation, held)
+        self.borrowers.discard(job)
+
+    def _free(self, allocation: Allocation, part: Placement) -> None:
+        """`part` has been taken out of the allocation."""
+        job, owner = allocation.demand.id, allocation.demand.owner
         for name, amount in part.items():
             node = self.nodes.get(name)
             if node is None:
@@ -76,8 +96,3 @@ class SimulatedCluster:
                 ):
                     node.account_holders.remove(owner)
                     node.spare_accounts += 1
-
-    def end(self, job: int) -> None:
-        self.give_back(job, self.allocations[job].held)
-        del self.allocations[job]
-        self.borrowers.discard(job)

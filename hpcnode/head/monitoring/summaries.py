@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 from itertools import chain, islice
 from math import inf
 
-from msgspec import structs
-
+from hpcnode.head.state.entities import Node
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.records import JobRecord
 from hpcnode.head.views import job_views, planning
@@ -38,25 +37,40 @@ def allocated_share(state: HeadState) -> float:
     return sum(map(_allocated_cores, infos)) / (sum(m.capacity.cores for m in infos) or 1)
 
 
-def add_nodes(state: HeadState, overview: Overview) -> None:
-    nodes = []
-    for name, node in sorted(state.nodes.by_name.items()):
-        info = node.info
-        # Screens show counts, so the cards' ids are left out. A shared card counts as taken.
+def _node_summary(name: str, node: Node) -> NodeSummary:
+    """Screens show counts, so the cards' ids are left out. A shared card counts as taken."""
+    info, facts, load = node.info, node.record.facts, node.load
+    memory, gpus = info.capacity.memory - info.free.memory, 0
+    if facts.gpus:
         held = info.capacity - node.withheld - info.free
         gpus = held.unnamed_gpus + len(held.cards)
-        allocated = Resources(_allocated_cores(info), held.memory, gpus)
-        used = (
-            Load()
-            if node.unreachable or node.is_switched_off
-            else structs.replace(node.load, cards=())
-        )
-        message = brief(node_messages.message_of(node), 60)
-        capacity, jobs = structs.replace(node.record.facts.capacity, cards=()), len(info.jobs)
-        nodes.append(NodeSummary(name, node.state, capacity, allocated, used, jobs, message))
+    is_measured = not (node.unreachable or node.is_switched_off)
+    return NodeSummary(
+        name,
+        node.state,
+        Resources(facts.cores, facts.memory, facts.gpus),
+        Resources(_allocated_cores(info), memory, gpus),
+        Load(load.cores, load.memory, load.gpus) if is_measured else Load(),
+        len(info.jobs),
+        brief(node_messages.message_of(node), 60),
+    )
+
+
+def _sum_of(amounts: list[Resources]) -> Resources:
+    """They are only counts, for which `+` does three times the work."""
+    return Resources(
+        sum([each.cores for each in amounts]),
+        sum([each.memory for each in amounts]),
+        sum([each.gpus for each in amounts]),
+    )
+
+
+def add_nodes(state: HeadState, overview: Overview) -> None:
+    by_name = state.nodes.by_name
+    nodes = [_node_summary(name, by_name[name]) for name in sorted(by_name)]
     serving = [node for node in nodes if node.state in _IN_SERVICE]
-    overview.capacity = sum((node.capacity for node in serving), Resources())
-    overview.allocated = sum((node.allocated for node in serving), Resources())
+    overview.capacity = _sum_of([node.capacity for node in serving])
+    overview.allocated = _sum_of([node.allocated for node in serving])
     overview.used = Load(
         sum(node.used.cores for node in serving),
         sum(node.used.memory for node in serving),

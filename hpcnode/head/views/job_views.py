@@ -16,7 +16,7 @@ from hpcnode.model.ranges import RangeSet
 from hpcnode.model.states import NodeState, Priority, State, Wait
 from hpcnode.model.units import rough_duration
 from hpcnode.model.views import JobView, NodeView, Usage, Why
-from hpcnode.scheduler.planner import explain, plan
+from hpcnode.scheduler.planner import explain, reasons_for_lists
 from hpcnode.scheduler.types import Reason, total
 from hpcnode.version import PROTOCOL
 
@@ -119,8 +119,7 @@ def job_view(state: HeadState, record: JobRecord, *, with_reason: bool = True) -
 
 def _planned_reasons(state: HeadState) -> Mapping[int, Reason]:
     def work_out() -> Mapping[int, Reason]:
-        cluster, waiting = planning.cluster(state), planning.waiting(state)
-        return plan(cluster, waiting, state.now, explain=True).reasons
+        return reasons_for_lists(planning.cluster(state), planning.waiting(state), state.now)
 
     return state.queue.reasons.get(work_out)
 

@@ -14,7 +14,13 @@ from hpcnode.model.units import format_duration
 from hpcnode.scheduler.explaining.limit_waits import reason_for
 from hpcnode.scheduler.explaining.loan_waits import owner_reason
 from hpcnode.scheduler.explaining.reserved_waits import reserved_reason
-from hpcnode.scheduler.explaining.shortage import Shortage, jobs_named, listed, shortage_in
+from hpcnode.scheduler.explaining.shortage import (
+    Shortage,
+    is_candidate,
+    jobs_named,
+    listed,
+    shortage_in,
+)
 from hpcnode.scheduler.passes import SchedulingPass, WaitCause
 from hpcnode.scheduler.promise import could_use
 from hpcnode.scheduler.search.availability import least_cores, more_licenses
@@ -27,8 +33,9 @@ _NODES_EXPLAINED = 10_000
 
 
 class Explainer:
-    def __init__(self, scheduling: SchedulingPass) -> None:
+    def __init__(self, scheduling: SchedulingPass, *, with_start: bool = True) -> None:
         self.scheduling, self.availability = scheduling, scheduling.availability
+        self._with_start = with_start
         nodes = self.availability.nodes.values()
         self._once_awake = [replace(node, available=True) for node in nodes if node.is_asleep]
         self._known: dict[object, Reason] = {}
@@ -54,6 +61,8 @@ class Explainer:
             if reason := reserved_reason(scheduling, demand):
                 return reason
             reason = self._in_use(demand)
+            if not self._with_start:
+                return reason
             start = scheduling.promise.start
             reason.sentence += " It is next in line"
             if start == inf:
@@ -250,11 +259,16 @@ class Explainer:
                 "Its tasks fit the free nodes only if the job holds more than its maximum.",
                 "Raise the job's maximum with --cores or --nodes.",
             )
-        candidates = {node.name: node for node in shortage.candidates}
+        nodes = availability.nodes
 
         @cache  # and only when asked, since one node settles it for a job that holds a thousand
         def is_usable(name: str) -> bool:
-            return name in candidates and bool(could_use(demand, candidates[name]))
+            node = nodes.get(name)
+            return bool(
+                node
+                and is_candidate(shortage.requirement, demand, node)
+                and could_use(demand, node)
+            )
 
         holders = [
             other.demand.id
@@ -280,8 +294,9 @@ class Explainer:
                 "With --shared it would fit now.",
             )
         lacks_account = any(
-            availability.lacks_account(demand, availability.nodes[name]) and is_usable(name)
-            for name in candidates
+            availability.lacks_account(demand, node) and is_usable(node.name)
+            for node in nodes.values()
+            if node.accounts
         )
         if lacks_account and availability.find(
             replace(demand, foreign=False, owner=""), allocation
@@ -293,10 +308,8 @@ class Explainer:
                 "An administrator can add to a node's virtual_accounts.",
             )
         sentence = f"It needs {shortage.asked}, but {_what_is_free(shortage)}{_held_by(holders)}."
-        if any(
-            availability.state(availability.nodes[name])[2] and is_usable(name)
-            for name in candidates
-        ):
+        exclusive = (other for other in self.scheduling.running() if other.demand.exclusive)
+        if any(is_usable(name) for other in exclusive for name in other.held):
             sentence += " The nodes of an exclusive job count as full."
         return Reason(
             Wait.RESOURCES, f"needs {shortage.asked}", sentence, self._advice(demand, shortage)

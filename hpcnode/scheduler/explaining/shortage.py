@@ -28,7 +28,7 @@ class Shortage:
     on_one_node: bool
     best: str  # the most of it that one node offers
     total: int  # of cores, sockets or whole nodes; for the others, the nodes with enough
-    candidates: list[NodeInfo]
+    candidates: list[NodeInfo]  # of the open nodes, which on an idle cluster are all
     needs_more: bool = False  # a node counts only if it also has the cores or GPUs asked for
 
 
@@ -52,16 +52,11 @@ def exact_size(size: int) -> str:
     return f"{size >> 20:,} MiB"
 
 
-def candidates_for(
-    requirement: Requirement, demand: Demand, nodes: Iterable[NodeInfo]
-) -> list[NodeInfo]:
-    required, goes_further = requirement.required_nodes, requirement.has_further_nodes
-    return [
-        node
-        for node in nodes
-        if (node.name in required or (goes_further and matches(demand.nodes, node)))
-        and not why_barred(node, demand)
-    ]
+def is_candidate(requirement: Requirement, demand: Demand, node: NodeInfo) -> bool:
+    is_allowed = node.name in requirement.required_nodes or (
+        requirement.has_further_nodes and matches(demand.nodes, node)
+    )
+    return is_allowed and not why_barred(node, demand)
 
 
 def shortage_in(
@@ -77,8 +72,12 @@ def shortage_in(
     requirement = max(unmet, key=lambda requirement: requirement.min_cores, default=None)
     if requirement is None:
         return None
-    nodes = candidates_for(requirement, demand, availability.nodes.values())
     held = allocation.held if allocation else {}
+    # No other node has a core to offer, and while jobs wait these are few.
+    offering = availability.open | {
+        n: availability.nodes[n] for n in held if n in availability.nodes
+    }
+    nodes = [node for node in offering.values() if is_candidate(requirement, demand, node)]
     free = [
         availability.free_for(demand, m, resident=m.name in held) + held.get(m.name, NOTHING)
         for m in nodes
