@@ -300,8 +300,12 @@ class Node:
         return self.record.name
 
     @property
+    def is_lost(self) -> bool:
+        return self.unreachable and self.record.approval is not NodeState.PENDING
+
+    @property
     def state(self) -> NodeState:
-        if self.unreachable and self.record.approval is not NodeState.PENDING:
+        if self.is_lost:
             return NodeState.UNREACHABLE
         # Clients of 0.1.0 know no other state for a node that is not lost, yet takes no work.
         return NodeState.PAUSED if self.pause_cause else self.record.approval

@@ -286,7 +286,7 @@ def node_view(state: HeadState, node: Node) -> NodeView:
 def node_faults(state: HeadState) -> list[str]:
     faults = []
     for node in state.nodes.by_name.values():
-        if node.state is NodeState.UNREACHABLE:
+        if node.is_lost:
             faults.append(f"Node {node.name} is Unreachable.")
         faults += _faults_of(node)
     return faults[:50]
@@ -294,7 +294,7 @@ def node_faults(state: HeadState) -> list[str]:
 
 def _faults_of(node: Node) -> list[str]:
     facts, faults = node.record.facts, []
-    if node.state is not NodeState.UNREACHABLE:
+    if not node.is_lost:
         if node.fault or node.record.broken:
             faults.append(f"Node {node.name}: {node.fault or node.record.reason}")
         elif facts.release and facts.protocol < PROTOCOL:
@@ -303,7 +303,7 @@ def _faults_of(node: Node) -> list[str]:
         faults.append(f"Node {node.name}: {node.record.reboot.failure}")
     if node.power_fault:
         faults.append(f"Node {node.name}: {node.power_fault}")
-    if node.connected:
-        faults += [f"Node {node.name}: {text[:1000]}" for text in facts.faults[:5]]
-        faults += [f"Node {node.name}: {text[:1000]}" for text in cards.card_faults(node)[:5]]
+    if node.connected and (facts.faults or node.card_uses):
+        reported = (*facts.faults[:5], *cards.card_faults(node)[:5])
+        faults += [f"Node {node.name}: {text[:1000]}" for text in reported]
     return faults
