@@ -37,7 +37,7 @@ def on_a_screen(state, jobs):
     return [job.message for job in shown]
 
 
-@pytest.mark.parametrize(("reasons", "most_calls"), [(in_a_list, 1), (on_a_screen, 25)])
+@pytest.mark.parametrize(("reasons", "most_calls"), [(in_a_list, 1), (on_a_screen, 12)])
 def test_saying_why_jobs_wait_costs_few_steps_for_a_full_node(reasons, most_calls):
     calls = []
     for count in (10, 210):

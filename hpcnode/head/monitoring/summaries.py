@@ -13,7 +13,7 @@ from hpcnode.head.views.nodes import node_messages
 from hpcnode.model.resources import Load, Resources
 from hpcnode.model.states import NodeState
 from hpcnode.protocol.overview import JobSummary, NodeSummary, Overview
-from hpcnode.scheduler.planner import forecast, plan
+from hpcnode.scheduler.planner import forecast, plan, reasons_for_lists
 from hpcnode.scheduler.types import NodeInfo, Reason, total
 
 MOST_JOBS = 40
@@ -152,9 +152,12 @@ def waiting(state: HeadState, queued: Iterable[int]) -> list[JobSummary]:
     reasons: Mapping[int, Reason] = {}
     starts: dict[int, float] = {}
     if front:
-        reasons = plan(cluster, front, state.now, explain=True).reasons
-        expected = forecast(cluster, front, state.now, _FORECAST_WORK)
-        starts = {job: start for job, start in expected if start != inf}
+        expected = dict(forecast(cluster, front, state.now, _FORECAST_WORK))
+        starts = {job: start for job, start in expected.items() if start != inf}
+        if len(starts) == len(front):
+            reasons = reasons_for_lists(cluster, front, state.now)
+        else:  # It may have stopped short even of the head job, whose start a plan gives.
+            reasons = plan(cluster, front, state.now, explain=True).reasons
     in_front = dict.fromkeys(demand.id for demand in front)
     shown = []
     for record in records_of(state, chain(in_front, (i for i in queued if i not in in_front))):
