@@ -1,13 +1,17 @@
-"""A real cluster with its portal, two real users, and Debian's Chromium."""
+"""A real cluster with its portal, two real users, and Debian's Chromium.
+
+Each test has a cluster of its own, since pages show all that earlier tests would leave behind:
+jobs, usage, sessions, keys and the audit trail.
+"""
 
 import os
 import shutil
-from contextlib import suppress
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from hpcnode.model.errors import Refused
+from hpcnode.portal.process.preloading import LOADED_LATE
 from tests.support.portal import WITH_PORTAL, portal_url
 from tests.support.users import User
 
@@ -38,14 +42,6 @@ class Lab:
     def view(self, job):
         return self.live.json("job", "view", job)
 
-    def end_all_jobs(self):
-        with self.live.connect() as api:
-            for view in api.jobs():
-                if not view.state.has_ended:
-                    with suppress(Refused):  # It may have ended meanwhile.
-                        api.job(view.id).cancel(force=True)
-                    api.job(view.id).wait()
-
 
 @pytest.fixture(scope="session")
 def operator(session_folder, users):
@@ -54,28 +50,30 @@ def operator(session_folder, users):
     user.remove()
 
 
-@pytest.fixture(scope="session")
-def _lab(_make_session_cluster, users, operator):
-    if not shutil.which("chromium"):
-        pytest.skip("needs chromium")
-    live = _make_session_cluster(CONFIG | {"operator_group": operator.name})
+@pytest.fixture
+def lab(make_cluster, users, operator):
+    live = make_cluster(CONFIG | {"operator_group": operator.name})
     live.add_node("ash", 4, config={"gpu": CARDS})
     live.add_node("birch", 4)
-    return Lab(live, portal_url(live), users)
-
-
-@pytest.fixture
-def lab(_lab):
-    yield _lab
-    _lab.end_all_jobs()
+    yield Lab(live, portal_url(live), users)
+    assert LOADED_LATE not in live.head.text()
 
 
 # Playwright keeps an event loop running in this thread, which other modules' tests must not find.
 @pytest.fixture(scope="module")
-def browser(_lab):
+def chromium():
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium")
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield playwright.chromium
+
+
+@pytest.fixture
+def browser(chromium):
+    """Close no context: that waits for ever if a page is stuck. A stuck browser is killed."""
+    with closing(chromium.launch(executable_path=shutil.which("chromium"))) as browser:
+        yield browser
 
 
 @pytest.fixture
@@ -107,9 +105,8 @@ def visit(lab, browser):
         return page
 
     yield open_page
-    for number, context in enumerate(contexts):
-        if folder := os.environ.get("HPCNODE_SCREENSHOTS"):
-            test = os.environ["PYTEST_CURRENT_TEST"].split("::")[1].split()[0]
+    if folder := os.environ.get("HPCNODE_SCREENSHOTS"):
+        test = os.environ["PYTEST_CURRENT_TEST"].split("::")[1].split()[0]
+        for number, context in enumerate(contexts):
             context.pages[0].screenshot(path=f"{folder}/{test[:60]}-{number}.png", full_page=True)
-        context.close()
     assert faults == []

@@ -91,19 +91,16 @@ def make_busy(lab):
 @pytest.mark.timeout(900)  # Screenshots are slow on a busy machine.
 def test_every_page_loads_fits_its_screen_and_names_its_controls(lab, visit):
     screens = {"desk": visit(None), "phone": visit(None, color_scheme="dark", **PHONE)}
-    try:
-        for number, (address, text) in enumerate(make_busy(lab).items()):
-            for screen, page in screens.items():
-                page.goto(f"/#/{address}")
-                expect(page.get_by_role("main")).to_contain_text(text)
-                expect(page.locator(".loading")).to_have_count(0)
-                if folder := os.environ.get("HPCNODE_SCREENSHOTS"):
-                    page.screenshot(path=f"{folder}/{screen}-{number:02}.png", full_page=True)
-                width = page.evaluate("document.documentElement.scrollWidth")
-                assert width <= page.viewport_size["width"], (screen, address)
-                assert page.evaluate(UNNAMED_CONTROLS) == [], address
-    finally:
-        lab.live.run("reservation", "remove", "class")
+    for number, (address, text) in enumerate(make_busy(lab).items()):
+        for screen, page in screens.items():
+            page.goto(f"/#/{address}")
+            expect(page.get_by_role("main")).to_contain_text(text)
+            expect(page.locator(".loading")).to_have_count(0)
+            if folder := os.environ.get("HPCNODE_SCREENSHOTS"):
+                page.screenshot(path=f"{folder}/{screen}-{number:02}.png", full_page=True)
+            width = page.evaluate("document.documentElement.scrollWidth")
+            assert width <= page.viewport_size["width"], (screen, address)
+            assert page.evaluate(UNNAMED_CONTROLS) == [], address
 
 
 def test_a_thousand_nodes_are_squares_that_fit_a_phone(lab, visit):

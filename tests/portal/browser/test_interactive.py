@@ -23,6 +23,7 @@ from tests.support.portal import answer, http_client, new_key, refusal
 
 pytestmark = pytest.mark.slow
 JUPYTER_PATIENCE_MS = 120_000
+PORTS = range(25780, 25800)  # for notebooks; another run of these tests may have some
 
 # How a socket to this URL fares: "open", or else the reason that it was given.
 TRY_SOCKET = """(url) => new Promise((resolve) => {
@@ -193,11 +194,12 @@ def test_bad_interactive_jobs_are_refused(lab):
 
 @pytest.fixture
 def secure_url(lab, folder):
-    """Of a second portal, with one certificate for one IP address, and two ports for notebooks."""
+    """Of a second portal, with one certificate for one IP address."""
     key = certificates.new_key()
     (folder / "key").write_bytes(key)
     (folder / "pem").write_bytes(self_signed(key))
-    argv = [HPCNODE, "portal", "--listen", "127.0.0.1:0", "--notebook-ports", "25780-25781"]
+    argv = [HPCNODE, "portal", "--listen", "127.0.0.1:0"]
+    argv += ["--notebook-ports", f"{PORTS[0]}-{PORTS[-1]}"]
     argv += ["--certificate", str(folder / "pem"), "--key", str(folder / "key")]
     with closing(Daemon(argv, folder / "portal.log", lab.live.env).start()) as portal:
         yield url_of(portal)
@@ -206,8 +208,6 @@ def secure_url(lab, folder):
 
 @pytest.fixture
 def visit_securely(lab, browser, secure_url):
-    """Its contexts end with the browser: closing one that showed JupyterLab can hang."""
-
     def open_page(user):
         context = browser.new_context(base_url=secure_url, ignore_https_errors=True)
         context.set_default_timeout(JUPYTER_PATIENCE_MS)
@@ -253,7 +253,7 @@ def test_notebooks_work_over_https_and_are_kept_apart(lab, visit_securely, secur
     expect(hers.locator(".jp-OutputArea-output")).to_contain_text(f"('{lab.ann.name}', 42)")
     photograph(hers, "notebook")
     ports = {urlsplit(page.url).port for page in (hers, his)}
-    assert ports == {25780, 25781}
+    assert len(ports) == 2 and ports <= set(PORTS)
     base = hers.url.partition("/lab")[0]
     check_that_only_her_pages_reach_it(base, hers, his)
     check_that_her_notebook_cannot_use_the_portal(hers, secure_url, job)

@@ -153,6 +153,7 @@ def test_a_page_says_when_the_portal_is_away_and_comes_back_by_itself(lab, visit
     job = lab.submit("--hold", "true")
     page = visit(lab.ann, f"jobs/{job}")
     expect_state(page, "Queued")
+    expect(page.locator(".loading")).to_have_count(0)  # A card with no data yet has its own alert.
     page.context.set_offline(True)
     page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
     expect(page.get_by_role("alert")).to_contain_text("The portal does not answer.")

@@ -60,8 +60,6 @@ def test_a_form_outlives_a_reload_and_a_revoked_session(lab, visit):
 
 
 def test_an_api_key_is_shown_once_and_can_be_revoked(lab, visit):
-    for earlier in lab.live.json("apikey", "list", user=lab.bob):
-        lab.live.out("apikey", "revoke", earlier["id"], user=lab.bob)
     page = visit(lab.bob, "account")
     answer(page, "Make a key", Good_for="1h")
     key = page.get_by_label("The secret").inner_text()

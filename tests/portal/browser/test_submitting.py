@@ -27,8 +27,6 @@ def choose(page, button, name, content):
 
 
 def test_a_newcomer_runs_a_first_job_in_two_clicks(lab, visit):
-    for job in lab.live.json("job", "list", "--owner", lab.bob.name):
-        lab.live.out("job", "delete", "--record", job["id"])
     page = visit(lab.bob)
     page.get_by_role("link", name="Try a first job").click()
     expect(page.get_by_text("It should start at once.")).to_be_visible()
@@ -191,7 +189,8 @@ def test_a_form_outlives_the_head(browser, make_cluster):
     cluster = make_cluster()
     argv = [HPCNODE, "portal", "--listen", "127.0.0.1:0"]
     portal = Daemon(argv, cluster.folder / "portal.log", cluster.env)
-    with closing(portal.start()), browser.new_page() as page:
+    page = browser.new_page()
+    with closing(portal.start()):
         wait_until(lambda: "The portal is at" in portal.text(), "the portal")
         page.goto(cluster.out("portal", "link").strip())
         page.get_by_role("link", name="Submit a job").click()
