@@ -282,3 +282,55 @@ def test_a_call_with_a_job_of_its_own_outlives_the_head(make_cluster, folder):
         (folder / "go").touch()
         cluster.start_head()
         assert future.result(PATIENCE) == "done"
+
+
+@pytest.mark.parametrize("workers", [1, None])
+def test_a_process_that_a_call_forks_does_not_answer(api, workers):
+    def forks(in_child):
+        if not (child := os.fork()):
+            return in_child()
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    def hangs_up():
+        raise EOFError
+
+    with api.executor(workers=workers) as pool:
+        endings = [lambda: sys.exit(7), lambda: "from the child", hangs_up]
+        assert list(pool.map(forks, endings, timeout=PATIENCE)) == [7, 0, 1]
+
+
+@pytest.mark.parametrize("workers", [1, None])
+def test_odd_errors_reach_their_futures(api, workers):
+    class Frozen(Exception):
+        def __setattr__(self, name, value):
+            if name == "__notes__":
+                raise AttributeError(name)
+            super().__setattr__(name, value)
+
+    class Empty(Exception):
+        def __len__(self):
+            return 0
+
+    class ExitsWhenUnpickled:
+        def __reduce__(self):
+            return sys.exit, (3,)
+
+    def fail(kind):
+        raise kind
+
+    with api.executor(workers=workers) as pool:
+        for kind, future in [
+            (Frozen, pool.submit(fail, Frozen)),
+            (Empty, pool.submit(fail, Empty)),
+            (SystemExit, pool.submit(ExitsWhenUnpickled)),
+        ]:
+            with pytest.raises(kind):
+                future.result(PATIENCE)
+
+
+def test_a_map_in_chunks_can_be_closed_as_any_other(api):
+    with api.executor(workers=1) as pool:
+        results = pool.map(abs, range(-9, 0), chunksize=2)
+        assert next(results) == 9
+        results.close()
+        assert list(results) == []

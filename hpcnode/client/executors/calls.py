@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from concurrent.futures._base import PENDING
+from contextlib import suppress
 from typing import Any
 
 from hpcnode.model.errors import BadInput, Refused
@@ -68,8 +69,20 @@ def python_script(code: str) -> str:
     )
 
 
+def add_trace(error: BaseException, job: int, trace: str) -> None:
+    with suppress(Exception):  # Some errors are frozen.
+        error.add_note(f"Raised in job {job}:\n{trace}")
+
+
 class CallFuture(Future[Any]):
     _has_begun = False
+
+    def result(self, timeout: float | None = None) -> Any:
+        """`Future` gives None in place of an error that is false, as one with no length is."""
+        value = super().result(timeout)
+        if (error := self.exception()) is not None:
+            raise error
+        return value
 
     def begin(self) -> bool:
         """False if it was cancelled, and then those who wait for it are woken."""

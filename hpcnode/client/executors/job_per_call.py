@@ -37,10 +37,16 @@ import base64, os, pickle, traceback, zlib
 results = os.fdopen(os.dup(1), "wb")
 os.dup2(2, 1)
 import cloudpickle
+own_pid = os.getpid()
 try:
     function, args, kwargs = pickle.loads(zlib.decompress(base64.b64decode({call})))
-    outcome = cloudpickle.dumps((function(*args, **kwargs), None))
+    value = function(*args, **kwargs)
+    if os.getpid() != own_pid:
+        sys.exit()
+    outcome = cloudpickle.dumps((value, None))
 except BaseException as error:
+    if os.getpid() != own_pid:  # A process that the call has forked must not answer for it.
+        raise
     trace = traceback.format_exc()
     try:
         outcome = cloudpickle.dumps((error, trace))
@@ -155,7 +161,7 @@ class JobPerCallExecutor(Executor):
                 if view is None:
                     raise NotFound(f"The head no longer has job {job}.")
                 value, is_error = self._outcome(view)
-            except Exception as error:
+            except BaseException as error:  # Unpickling runs the user's code, which may exit.
                 value, is_error = error, True
             future.settle(value, is_error=is_error)
             with self._lock:
@@ -186,7 +192,7 @@ class JobPerCallExecutor(Executor):
         )
         value, trace = pickle.loads(zlib.decompress(whole))
         if trace:
-            value.add_note(f"Raised in job {view.id}:\n{trace}")
+            calls.add_trace(value, view.id, trace)
         return value, bool(trace)
 
 

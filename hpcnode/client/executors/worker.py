@@ -101,12 +101,19 @@ def _serve(link: socket.socket) -> None:
 
 def _make_call(call: bytes, dumps: Callable[[object], bytes]) -> bytes:
     """Gives the seconds that it took, its value or error, and the traceback of an error."""
-    began = time.monotonic()
+    began, worker = time.monotonic(), os.getpid()
     try:
         function, args, kwargs = pickle.loads(call)
         value = function(*args, **kwargs)
+        if os.getpid() != worker:
+            sys.exit()
         return dumps((time.monotonic() - began, value, None))
     except BaseException as error:
+        # The answer of a process that the call has forked would be taken for the next call's.
+        if os.getpid() != worker:
+            if isinstance(error, SystemExit):
+                raise
+            sys.exit(traceback.format_exc())
         seconds, trace = time.monotonic() - began, traceback.format_exc()
         try:
             outcome = dumps((seconds, error, trace))

@@ -12,6 +12,7 @@ from typing import BinaryIO
 from hpcnode.client.connection import Connection
 from hpcnode.client.executors import worker
 from hpcnode.client.executors.call_queue import CallQueue, PendingCall
+from hpcnode.client.executors.calls import add_trace
 from hpcnode.client.inside import tunnels
 from hpcnode.model.errors import HpcnodeError, Refused
 from hpcnode.model.text import plural
@@ -107,12 +108,12 @@ class WorkerLink:
     def _settle(self, call: PendingCall, outcome: bytes) -> None:
         try:
             seconds, value, trace = pickle.loads(outcome)
-        except Exception as error:
+        except BaseException as error:  # Unpickling runs the user's code, which may exit.
             self._queue.settle(call, error, is_error=True)
             return
         self._queue.note_duration(call.function, seconds)
         if trace:
-            value.add_note(f"Raised in job {self.attempt.job}:\n{trace}")
+            add_trace(value, self.attempt.job, trace)
         self._queue.settle(call, value, is_error=bool(trace))
 
     def _blame_first(self, calls: deque[PendingCall]) -> None:

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future
-from itertools import chain, islice, repeat
+from itertools import islice, repeat
 from typing import Any, ParamSpec, TypeVar
 
 from msgspec.structs import replace
@@ -77,7 +77,7 @@ class WorkerPoolExecutor(Executor):
         rows = zip(*iterables, strict=False)
         chunks = iter(lambda: tuple(islice(rows, chunksize)), ())
         lists = super().map(worker.call_each, repeat(fn), chunks, timeout=timeout, **options)
-        return chain.from_iterable(lists)
+        return (value for chunk in lists for value in chunk)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         # Local workers would have had the signal too, and stopped.
