@@ -242,6 +242,8 @@ class Job(_Steerable):
 
 
 def submit_all(connection: Connection, jobs: Iterable[Job]) -> list[Job]:
+    if not isinstance(jobs, Iterable):
+        raise BadInput("submit_all takes a list of jobs.", "For one job, call its submit().")
     jobs = list(jobs)
     if not all(isinstance(job, Job) for job in jobs):
         raise BadInput("Only jobs can be submitted.", "Make each with create_job or load_job.")

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from hpcnode.client.connection import FOR_EVER, Connection
-from hpcnode.model.errors import TimedOut, Unreachable
+from hpcnode.model.errors import BadInput, TimedOut, Unreachable
+from hpcnode.model.text import quoted
 from hpcnode.model.units import rough_duration
 from hpcnode.model.views import JobEvent, JobView, Output, TaskView
 from hpcnode.protocol import requests
@@ -53,7 +54,12 @@ def wait_for_job(connection: Connection, job: int, timeout: float | None = None)
 
 
 def _deadline(timeout: float | None) -> float:
-    return FOR_EVER if timeout is None else time.monotonic() + timeout
+    try:
+        return FOR_EVER if timeout is None else time.monotonic() + timeout
+    except TypeError:
+        raise BadInput(
+            f"timeout cannot be {quoted(timeout)}.", "Give a number of seconds."
+        ) from None
 
 
 def read_events(connection: Connection, timeout: float | None = None) -> Iterator[JobEvent]:

@@ -77,3 +77,18 @@ def test_a_wrong_list_is_refused_before_anything_is_sent(api, folder):
         with pytest.raises(hpcnode.BadInput):
             api.submit_all(jobs)
     assert "not sent" in repr(job)
+
+
+def test_a_job_without_a_list_or_a_timeout_in_words_is_bad_input(api):
+    job = draft(api)
+    with pytest.raises(hpcnode.BadInput, match="list of jobs"):
+        api.submit_all(job)
+    for waiting in (job.submit().wait, api.events):
+        with pytest.raises(hpcnode.BadInput, match="number of seconds"):
+            waiting("5s")
+
+
+def test_a_job_waits_for_a_saved_one_of_the_same_list(api, folder):
+    first = draft(api, "echo made > file").save()
+    _, second = api.submit_all([first, draft(api, "cat file", after=first.id)])
+    assert (second.wait().state, second.output()) == ("Finished", b"made\n")
