@@ -130,6 +130,8 @@ def _refuse_misplaced_key(holder: type[Struct], key: str) -> None:
             find_term(TaskSpec if is_job else JobSpec, key)
         except BadInput:
             advice = key_advice(holder, key, ["task"] if is_job else ["each_line", "each_row"])
+            if is_job and fold(key) == "tasks":  # which as an option would mean cores
+                advice = "Did you mean task?"
             raise BadInput(unknown.cause, advice) from None
         if is_job:
             raise BadInput(f"{quoted(key)} is a task's term.", "Move it under [[task]].") from None

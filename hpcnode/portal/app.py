@@ -33,13 +33,17 @@ def _only(method: str, path: str, endpoint: Any) -> routing.Route:
     return route
 
 
-async def _no_route(request: Request, error: Exception) -> Response:
+async def _no_route(api: list[routing.BaseRoute], request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     remedy = f"{PREFIX}/openapi.json lists the routes."
     if error.status_code == 404:
         return error_response(NotFound("Nothing is at this address.", remedy))
     response = error_response(HttpError(error.status_code, f"{error.detail}.", remedy))
     response.headers.update(error.headers or {})
+    # Starlette names only the methods of the first route with that path.
+    alike = [each for each in api if each.matches(request.scope)[0] is routing.Match.PARTIAL]
+    if methods := {method for each in alike for method in getattr(each, "methods", ())}:
+        response.headers["Allow"] = ", ".join(sorted(methods))
     return response
 
 
@@ -52,7 +56,7 @@ def make_app(portal: Portal) -> ASGIApp:
         return Response(document(), media_type="application/json")
 
     declared = [route for routes in ROUTES.values() for route in routes]
-    api = [
+    api: list[routing.BaseRoute] = [
         routing.Route(f"{_VERSION}/openapi.json", send_document),
         *(_only(each.method, _VERSION + each.path, Endpoint(portal, each)) for each in declared),
         *(socket_route(portal, _VERSION + path, handler) for path, handler in SOCKETS.items()),
@@ -62,5 +66,5 @@ def make_app(portal: Portal) -> ASGIApp:
         _only("GET", "/sign-in/{secret}", partial(keys.follow_link, portal)),
         *page_routes(),
     ]
-    app = Starlette(routes=routes, exception_handlers={HTTPException: _no_route})
+    app = Starlette(routes=routes, exception_handlers={HTTPException: partial(_no_route, api)})
     return Guards(app, portal.url)

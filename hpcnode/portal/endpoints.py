@@ -5,8 +5,8 @@ import inspect
 import logging
 import re
 import tempfile
-from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -17,7 +17,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from hpcnode.model.errors import BadInput, HpcnodeError, NotPermitted
+from hpcnode.model.errors import BadInput, HpcnodeError, NotPermitted, Unreachable
 from hpcnode.portal import limits, reading
 from hpcnode.portal.answers import Download, EventStream, ListPage, Write, event
 from hpcnode.portal.errors import HttpError, PartlyQueued, error_object, error_response
@@ -123,38 +123,37 @@ class _Exchange:
                 arguments["body"] = await in_thread(decode)
             elif "data" not in wanted and data.strip() not in (b"", b"{}"):
                 raise BadInput("This route takes no body.", "Leave it out.")
-            note_success = self._follow_idempotency_key(head, data)
-            try:
+            content = arguments["upload"].digest.encode() if "upload" in wanted else data
+            with self._following_idempotency_key(head, content):
                 if inspect.iscoroutinefunction(route.run):
-                    result = self._encoded(await route.run(**arguments))
-                else:
-                    result = await in_thread(lambda: self._encoded(route.run(**arguments)))
-            except PartlyQueued:
-                note_success()
-                raise
-            note_success()
-            return result
+                    return self._encoded(await route.run(**arguments))
+                return await in_thread(lambda: self._encoded(route.run(**arguments)))
 
-    def _follow_idempotency_key(
+    @contextmanager
+    def _following_idempotency_key(
         self, head: UserConnection | None, data: bytes
-    ) -> Callable[[], None]:
+    ) -> Iterator[None]:
         """The head answers a repeated key without acting again. The portal compares the bodies."""
         given, bodies = self._request.headers.get("idempotency-key"), self._portal.bodies_by_key
         if not (given and head and self._route.is_repeatable):
-            return lambda: None
+            yield
+            return
         words = (head.holder.user, self._route.line, self._request.scope["path"], given)
         key = head.request_key = hashlib.sha256(repr(words).encode()).hexdigest()
         digest = hashlib.sha256(self._request.scope["query_string"] + b"?" + data).digest()
         if bodies.get(key, digest) != digest:
             cause = "That Idempotency-Key was used for another request."
             raise HttpError(422, cause, "Give each request its own, and repeat it unchanged.")
-
-        def note_success() -> None:
-            bodies[key] = digest
-            if len(bodies) > _MOST_KEYS:
-                del bodies[next(iter(bodies))]
-
-        return note_success
+        # Noted before the answer, or another body that came meanwhile would be given this one's.
+        is_first, bodies[key] = key not in bodies, digest
+        if len(bodies) > _MOST_KEYS:
+            del bodies[next(iter(bodies))]
+        try:
+            yield
+        except HpcnodeError as error:
+            if is_first and not isinstance(error, PartlyQueued | Unreachable):  # Nothing was done.
+                bodies.pop(key, None)
+            raise
 
     def _encoded(self, result: object) -> object:
         if isinstance(result, Download | EventStream | Response):

@@ -39,6 +39,9 @@ def url_arguments(route: Route, request: Request) -> dict[str, Any]:
             arguments[name] = msgspec.convert(text, wanted, strict=False)
         except msgspec.ValidationError as error:
             raise BadInput(f"{name} is {quoted(text)}: {error}.", _SEE_DOCUMENT) from None
+        # A script's unset variable must not turn the cancelling of a task into that of its job.
+        if arguments[name] is None:
+            raise BadInput(f"{name} is {quoted(text)}.", "Give it a value, or leave it out.")
     return arguments
 
 

@@ -3,6 +3,8 @@
 import io
 import os
 import time
+import urllib.error
+import urllib.request
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -63,6 +65,39 @@ def test_a_repeated_submission_makes_one_job(lab):
         [job] = {answer(done, 201)["id"] for done in pool.map(submit, [lab.ann] * 4)}
     assert "another request" in refusal(submit(lab.ann, name="other"), 422)
     assert answer(submit(lab.bo), 201)["id"] == job + 1
+
+
+def test_of_different_bodies_under_one_key_only_one_is_accepted(lab):
+    def send(path, key, **body):
+        return lab.ann.post(path, headers={"Idempotency-Key": key}, **body)
+
+    refusal(send("/jobs", "raced", json={"task": []}), 409)  # which leaves the key free
+    with ThreadPoolExecutor(6) as pool:
+        sent = pool.map(lambda name: send("/jobs", "raced", json=HELD | {"name": name}), "abcdef")
+        assert sorted(done.status_code for done in sent) == [201, *[422] * 5]
+    answer(send("/uploads", "file", content=b"one"), 201)
+    refusal(send("/uploads", "file", content=b"two"), 422)
+
+
+def test_a_client_that_sends_its_whole_body_first_still_gets_the_refusal(lab):
+    request = urllib.request.Request(f"{lab.url}/api/v1/uploads", bytes(12 << 20))
+    with pytest.raises(urllib.error.HTTPError) as refused:
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+    with refused.value as error:
+        assert (error.code, b"not signed in" in error.read()) == (401, True)
+
+
+def test_a_wrong_method_or_plural_is_told_the_right_one(lab):
+    assert lab.ann.put("/jobs/1").headers["allow"] == "DELETE, GET, PATCH"
+    assert answer(lab.ann.post("/jobs", json={"tasks": []}), 400)["remedy"] == "Did you mean task?"
+
+
+def test_null_lifts_max_parallel(lab):
+    sweep = {"hold": True, "task": [{"command": "true", "sweep": "1-9", "max_parallel": 2}]}
+    job = f"/jobs/{answer(lab.ann.post('/jobs', json=sweep), 201)['id']}"
+    answer(lab.ann.patch(job, json={"max_parallel": None}))
+    assert answer(lab.ann.get(f"{job}/tasks/1"))["max_parallel"] is None
+    answer(lab.ann.post(f"{job}/cancel"))
 
 
 def test_the_verbs_steer_a_job(lab):
@@ -213,6 +248,8 @@ def test_an_administrator_changes_the_cluster_and_open_pages_see_it(lab, users):
         ("POST", "/jobs", b'{"runtime": 5, "task": []}', 400, "runtime"),
         ("POST", "/jobs/1/cancel", b'{"forse": true}', 400, "forse"),
         ("POST", "/jobs/1/hold", b'{"until": 1}', 400, "no body"),
+        ("POST", "/jobs/1/cancel?task=null", b"", 400, "null"),
+        ("POST", "/jobs/1/cancel", b'{"force": true, "graceful": true}', 400, "contradict"),
         ("GET", "/jobs?limit=0", b"", 400, "limit"),
         ("GET", "/jobs?stat=Queued", b"", 400, "stat"),
         ("GET", "/jobs/99999", b"", 404, "99999"),

@@ -71,7 +71,7 @@ _UPLOADS, _SECRETS = list[UploadedFile], dict[str, str]
 Keys = dict[str, Any]
 JobFile = Annotated[Keys, Shown(_FILE)]
 JobChanges = Annotated[
-    Keys, Shown(_struct("JobChanges", _fields(JobSpec, may_clear=True), max_parallel=Count))
+    Keys, Shown(_struct("JobChanges", _fields(JobSpec, may_clear=True), max_parallel=Count | None))
 ]
 _JOB = _struct("NewJob", _fields(JobSpec), task=_TASKS, uploads=_UPLOADS, secrets=_SECRETS)
 NewJob = Annotated[Keys, Shown(_JOB)]

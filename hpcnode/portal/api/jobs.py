@@ -176,6 +176,8 @@ class Cancelling(Finishing):
 def cancel_job(
     head: Head, job: Id, body: Cancelling, task: Id | None = None, indices: Indices | None = None
 ) -> JobView:
+    if body.force and body.graceful:
+        raise BadInput("force and graceful contradict each other.", "Keep one of them.")
     target = instances(job, task, indices)
     return head.call(r.Cancel(target, kinds.NAME.read(body.message), body.force, body.graceful))
 

@@ -103,7 +103,7 @@ def _changes(keys: Keys) -> tuple[JobSpec, list[str]]:
 
 
 def modify_job(head: Head, job: Id, body: job_keys.JobChanges) -> AcceptedJob:
-    max_parallel = _take(body, "max_parallel", Count, None)
+    max_parallel = _take(body, "max_parallel", Count, 0) if "max_parallel" in body else None
     return accepted(head.call(r.ModifyJob(job, *_changes(body), max_parallel=max_parallel)))
 
 

@@ -13,7 +13,7 @@ from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
 from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.settings.places import format_address, parse_address
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_PORT = 5880
 _BODY_HEADERS = (b"content-length", b"transfer-encoding")
+_LINGER_SECONDS = 5.0  # of silence, in a body that has been answered already
 _EVERY_ADDRESS = ("", "0.0.0.0", "::")
 
 
@@ -112,8 +113,34 @@ async def _ending_cleanly(app: ASGIApp, scope: Scope, receive: Receive, send: Se
     if scope["type"] == "http" and scope["http_version"] == "1.1" and not announces_body:
         await app(scope, receive, send)
         return
-    await app(scope, receive, send_or_end)
+    if scope["type"] == "http" and scope["http_version"] == "1.1":
+        await _hearing_out(app, scope, receive, send_or_end)
+    else:
+        await app(scope, receive, send_or_end)
     await send_or_end(None)  # which is how Hypercorn is told of the end
+
+
+async def _hearing_out(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """Many clients read no answer until their body is sent, and would see only a broken pipe."""
+    has_more = True
+
+    async def receive_and_note() -> Message:
+        nonlocal has_more
+        message = await receive()
+        has_more = message.get("more_body", False)
+        return message
+
+    async def send_and_linger(message: Message) -> None:
+        if has_more and message["type"] == "http.response.body" and not message.get("more_body"):
+            await send({**message, "more_body": True})
+            with trio.move_on_after(limits.IDLE_SECONDS), trio.CancelScope() as silence:
+                while has_more:
+                    silence.deadline = trio.current_time() + _LINGER_SECONDS
+                    await receive_and_note()
+            message = {"type": "http.response.body"}
+        await send(message)
+
+    await app(scope, receive_and_note, send_and_linger)
 
 
 def _address_of(stream: trio.SocketStream) -> str:
