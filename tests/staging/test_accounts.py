@@ -201,6 +201,12 @@ def test_a_node_does_not_start_with_a_persons_account_in_its_pool(hotel, folder)
         person.remove()
 
 
+def test_a_new_account_has_an_id_of_the_pools_range_and_no_subordinate_ids(pool_account):
+    assert {pool_account.pw_uid, pool_account.pw_gid} <= set(range(60600, 61184))
+    for listing in filter(Path.exists, map(Path, ("/etc/subuid", "/etc/subgid"))):
+        assert pool_account.pw_name not in listing.read_text()
+
+
 def test_only_root_changes_the_pool_and_only_accounts_made_for_it(hotel, users, pool_account):
     user = users[0]
     assert "Only root" in hotel.run("account", "remove", pool_account.pw_name, user=user).stderr

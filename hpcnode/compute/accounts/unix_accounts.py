@@ -16,7 +16,12 @@ from hpcnode.model.text import quoted
 MARK = "hpcnode virtual account"  # in the comment field
 _NOBODY = 65534
 # Above people's ids and below systemd's, so that a new account owns no file that is already here.
-_IDS = [f"-K{kind}_{end}" for kind in ("UID", "GID") for end in ("MIN=60600", "MAX=61183")]
+# A system account gets no subordinate ids, whose files and processes no clean-up would find.
+_IDS = [
+    "--system",
+    *("-KSYS_UID_MIN=60600", "-KSYS_UID_MAX=61183"),
+    *("-KSYS_GID_MIN=60600", "-KSYS_GID_MAX=61183"),
+]
 _TOOLS = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
