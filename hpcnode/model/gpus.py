@@ -1,5 +1,8 @@
 """GPU cards: what a node has, what a task asks of them, and how they are being used."""
 
+import re
+from functools import lru_cache
+
 from msgspec import Struct
 
 # A card is handed out in this many parts, so that a share of any size is exact to a byte.
@@ -38,8 +41,16 @@ class CardChoice(Struct, frozen=True, kw_only=True, cache_hash=True):
     def allows(self, card: Card) -> bool:
         if card.memory < max(self.memory, self.share):
             return False
-        name = card.model.casefold()
-        return not self.models or any(model.casefold() in name for model in self.models)
+        return not self.models or any(_is_part_of(model, card.model) for model in self.models)
+
+
+@lru_cache(maxsize=1024)
+def _is_part_of(model: str, name: str) -> bool:
+    """A number counts only as a whole: an A40 is no A4000, and an L4 no L40S."""
+    model, name = (re.sub(r"[ _-]", " ", text.casefold()) for text in (model, name))
+    before = r"(?<!\d)" if model[:1].isdigit() else ""
+    after = r"(?!\d)" if model[-1:].isdigit() else ""
+    return bool(re.search(before + re.escape(model) + after, name))
 
 
 class OutsideProcess(Struct, frozen=True, array_like=True):

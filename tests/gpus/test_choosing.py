@@ -1,5 +1,7 @@
 """The scheduler's choice of cards, where some are known only by count."""
 
+import pytest
+
 from hpcnode.model.gpus import WHOLE_CARD, Card, CardChoice
 from hpcnode.model.resources import NodeFacts, Resources
 from hpcnode.scheduler.search.cards import pick_cards
@@ -47,5 +49,25 @@ def test_what_an_earlier_release_granted_by_count_is_not_granted_again_by_id():
 
 def test_a_promise_is_of_the_cards_that_are_busy_now():
     node = node_with(CARDS)
-    assert take(node, count=1, models=("h1",)) == ["big"]
+    assert take(node, count=1, models=("h100",)) == ["big"]
     assert pick_cards(CardChoice(count=1), node, node.capacity).cards == (("big", WHOLE_CARD),)
+
+
+@pytest.mark.parametrize(
+    ("asked", "name", "is_allowed"),
+    [
+        ("A10", "NVIDIA A100-SXM4-80GB", False),
+        ("a40", "NVIDIA RTX A4000", False),
+        ("L4", "NVIDIA L40S", False),
+        ("H20", "NVIDIA H200", False),
+        ("0gb", "NVIDIA A100-SXM4-80GB", False),
+        ("A10", "NVIDIA A10G", True),
+        ("80gb", "NVIDIA A100-SXM4-80GB", True),
+        ("6000", "NVIDIA RTX A6000", True),
+        ("rtx_a6000", "NVIDIA RTX A6000", True),
+        ("a100_sxm4", "NVIDIA A100-SXM4-80GB", True),
+        ("1g.10gb", "NVIDIA H100 MIG 1g.10gb", True),
+    ],
+)
+def test_a_model_is_a_part_of_the_name_that_cuts_no_number(asked, name, is_allowed):
+    assert CardChoice(count=1, models=(asked,)).allows(Card("0", name)) == is_allowed

@@ -155,7 +155,7 @@ def shares_and_a_model_are_asked_for(world):
     story = Story(world)
     story.add_node(cores=6, cards=(Card("0", "A100", 4), Card("1", "H100", 6)))
     story.run_for(1)
-    story.submit(ADMIN, task(5, gpus=1, gpu_model=["h1"]))
+    story.submit(ADMIN, task(5, gpus=1, gpu_model=["h100"]))
     jobs = [story.submit(ADMIN, task(5, gpu_share=2)) for _ in range(4)]
     story.run_until(lambda: all(story.state_of(job).has_ended for job in jobs))
 

@@ -22,7 +22,7 @@ _OPEN_TO_ALL = [each for each in Priority if each.rank <= Priority.NORMAL.rank]
 _GPU_TERMS = (
     {"gpus": 1},
     {"gpus": 2},
-    {"gpus": 1, "gpu_model": ["h1"]},
+    {"gpus": 1, "gpu_model": ["h100"]},
     {"gpus": 1, "gpu_memory": 5},
     {"gpus_per_rank": 1},
     {"gpu_share": 2},
