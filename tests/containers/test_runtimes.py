@@ -1,5 +1,6 @@
 """Tasks under real Apptainer and Podman, as an ordinary user."""
 
+import gzip
 import os
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 from tests.support import images
 from tests.support.live import HPCNODE, gate, is_alive, wait_until
 from tests.support.needs import needs_programs
+from tests.support.users import User
 
 RUNTIMES = ("apptainer", "podman")
 pytestmark = [pytest.mark.slow, needs_programs("busybox", *RUNTIMES)]
@@ -142,6 +144,7 @@ def test_what_is_missing_is_named(bench):
     absent = f"docker://{bench.lab.registry.address}/absent:1"
     jobs = {
         "The image 'nope.sif' does not exist": bench.submit("true", image="nope.sif"),
+        "put docker:// before its name": bench.submit("true", image="ubuntu:22.04"),
         "The image 'junk.sif' cannot be": bench.submit("true", image="junk.sif"),
         f"The image '{absent}' cannot be fetched": bench.submit("true", image=absent),
         "The mount '/nope' does not exist": bench.submit("--mount", "/nope:/data", "true"),
@@ -183,6 +186,29 @@ def test_an_image_may_be_a_file(bench):
         subprocess.run(build, cwd=bench.work, env=env, check=True, **bench.user.popen)
         job, output = bench.run("cat", "/inside", image="tiny.sif")
         assert output == "the image\n", job["message"]
+
+
+def test_an_archive_may_be_compressed_and_any_image_may_have_an_odd_name(bench):
+    bench.lab.oci.save(bench.work / "tiny:1.tar")
+    (bench.work / "tiny.tar.gz").write_bytes(
+        gzip.compress((bench.work / "tiny:1.tar").read_bytes())
+    )
+    copy = ["cp", "-R", bench.lab.image, "tiny:1"]
+    subprocess.run(copy, cwd=bench.work, check=True, **bench.user.popen)
+    for image in ("tiny:1.tar", "tiny.tar.gz", "tiny:1"):
+        job, output = bench.run("cat", "/inside", image=image)
+        assert output == "the image\n", job["message"]
+
+
+def test_the_owner_may_have_a_name_from_a_directory(bench):
+    bench.lab.oci.save(bench.work / "tiny.tar")
+    user = User(bench.work.parent, "LAB\\{}")
+    try:
+        theirs = Bench(bench.lab, bench.runtime, user, bench.work)
+        job, output = theirs.run("cat", "/inside", image="tiny.tar")
+    finally:
+        user.remove()
+    assert output == "the image\n", job["message"]
 
 
 def test_steps_and_attached_commands_run_inside(bench):

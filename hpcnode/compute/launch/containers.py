@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 from hpcnode.compute.launch.commands import CommandCompiler
 from hpcnode.compute.state.effects import Start
@@ -56,7 +57,8 @@ class ContainerSupport:
 
     def folder_of(self, start: Start) -> str:
         """Each job fetches for itself, so it sees what a tag means now, with its owner's logins."""
-        return f"{self.images_dir}/{start.job.id}.{start.job.account}"
+        account = quote(native_bytes(start.job.account))  # An overlay's path has no backslash.
+        return f"{self.images_dir}/{start.job.id}.{account}"
 
 
 class PreparedContainer:

@@ -26,6 +26,7 @@ from hpcnode.launcher.spawning import CannotStart, FileAction, Spawner, remove_t
 
 _SYSTEM_PATH = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _READY = re.compile(rb"\n%s (\d{1,9})\n" % runtimes.READY)
+_REGISTRY_NAME = re.compile(rb"\w[\w./:@-]*(?<!\.sif)(?<!\.tar)(?<!\.gz)")
 _KEPT_LOG_BYTES = 600
 
 
@@ -121,6 +122,12 @@ class Container:
         if self._request.is_in_registry:
             return self._request.image
         path = os.path.join(self._task.workdir, self._request.image)
+        if _REGISTRY_NAME.fullmatch(self._request.image) and not os.path.lexists(path):
+            raise CannotStart(
+                "start_failed",
+                f"The image {show(self._request.image)} does not exist on {self._run_as.node}. "
+                "If it is in a registry, put docker:// before its name.",
+            )
         mode = os.stat(path).st_mode
         if stat.S_ISDIR(mode):
             return self._runtime.source_for_folder(path)

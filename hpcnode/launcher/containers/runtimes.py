@@ -5,6 +5,7 @@ Each keeps all its state in a folder of the attempt's, so killing it leaves noth
 
 import os
 import pwd
+import re
 from collections.abc import Sequence
 
 from hpcnode.launcher.containers.request import ContainerRequest, MountRequest
@@ -14,8 +15,16 @@ READY = b"hpcnode-ready"
 # All that the runtime runs. It keeps the container open for as long as its input is.
 HOLDER = [b"/bin/sh", b"-c", b"echo; echo %s $$; read line" % READY]
 
+_COMPRESSORS = {
+    b"gzip": b"\x1f\x8b",
+    b"bzip2": b"BZh",
+    b"xz": b"\xfd7zXZ",
+    b"zstd": b"\x28\xb5\x2f\xfd",
+}
+
 # Its arguments are the image, the folder to unpack it in, and the runtime's command.
 # Whoever gets the lock first does the work. A failure stands for a minute, for the rest of a sweep.
+# A file is named by a link, since the runtimes take a colon in its path for the start of a tag.
 _FETCH = b"""
 source=$1 cached=$2; shift 2
 exec 9>>"$cached.lock" && flock 9 || exit
@@ -23,11 +32,22 @@ exec 9>>"$cached.lock" && flock 9 || exit
 if [ -n "$(find "$cached.failed" -mmin -1 2>/dev/null)" ]; then cat "$cached.failed"; exit 1; fi
 new=$(mktemp -d "$cached.XXXXXX") || exit
 umask 022
-case $source in
-archive:*) format=oci; tar -tf "${source#*:}" manifest.json >/dev/null 2>&1 && format=docker
-    source=$format-$source
-esac
-if (%s) >"$new/log" 2>&1 9>&-; then mv "$new" "$cached"
+(
+    kind=${source%%%%:*} file=$new/file
+    case $kind in
+    archive|sif) ln -s "${source#*:}" "$file" || exit;;
+    gzip|bzip2|xz|zstd) "$kind" -dc <"${source#*:}" >"$file" || exit; kind=archive
+    esac
+    case $kind in
+    sif) source=sif:$file;;
+    archive) format=oci; tar -tf "$file" manifest.json >/dev/null 2>&1 && format=docker
+        source=$format-archive:$file
+    esac
+    %s
+) >"$new/log" 2>&1 9>&-
+status=$?
+rm -f "$new/file"
+if [ $status = 0 ]; then mv "$new" "$cached"
 else mv "$new/log" "$cached.failed"; cat "$cached.failed"; exit 1
 fi
 """
@@ -67,7 +87,10 @@ class Runtime:
 
     def source_for_file(self, path: bytes, start: bytes) -> bytes:
         """What to fetch for an image file that begins with `start`; empty if it runs as it is."""
-        return b"archive:" + path if start[257:262] == b"ustar" else b""
+        if start[257:262] == b"ustar":
+            return b"archive:" + path
+        packers = (name for name, magic in _COMPRESSORS.items() if start.startswith(magic))
+        return next((name + b":" + path for name in packers), b"")
 
     def fetch_command(self, source: bytes) -> list[bytes]:
         raise NotImplementedError
@@ -110,10 +133,12 @@ class Podman(Runtime):
         return {b"XDG_RUNTIME_DIR": self.state, b"XDG_CONFIG_HOME": self.state + b"/config"}
 
     def source_for_folder(self, path: bytes) -> bytes:
-        # It cannot lay an overlay on files whose owner it has no id for, so it gets a copy.
+        # It cannot lay an overlay on files whose owner it has no id for, or whose path has one
+        # of a mount's separators, so it gets a copy.
         found = os.stat(path)
         is_own = (found.st_uid, found.st_gid) == (os.geteuid(), os.getegid())
-        return b"" if is_own else b"folder:" + path
+        is_plain = not re.search(rb'[\\:,"]', path + os.path.realpath(path))
+        return b"" if is_own and is_plain else b"folder:" + path
 
     def source_for_file(self, path: bytes, start: bytes) -> bytes:
         return super().source_for_file(path, start) or b"sif:" + path
