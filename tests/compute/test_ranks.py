@@ -132,6 +132,17 @@ def test_each_copy_of_a_script_knows_its_place(shell):
     assert rows(shell.out(f"{submit} per-rank")) == [f"{place} 10.77.0.1" for place in places]
 
 
+def test_a_job_that_a_copy_submits_is_no_part_of_its_world(shell):
+    (shell.folder / "copy").write_text(
+        'test "$RANK" = 0 || hpcnode job submit --shared --cores 2 --stdout child env > id'
+    )
+    shell.out("hpcnode job submit --wait --cores 2 --launch per-rank sh copy")
+    shell.out("hpcnode job wait $(cat id)")
+    lines = shell.read("child").splitlines()
+    assert [line for line in lines if re.match(r"\w*(RANK|WORLD|MASTER|PET_|JAX_)", line)] == []
+    assert "OMP_NUM_THREADS=2" in lines
+
+
 def test_instances_and_jobs_get_different_ports_that_are_free(shell):
     code = "import os, socket; p = os.environ['MASTER_PORT']; socket.socket().bind(('', int(p)))"
     (shell.folder / "bind.py").write_text(f"{code}; print(p, file=open('ports', 'a'))")

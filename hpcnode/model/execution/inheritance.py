@@ -9,6 +9,11 @@ from hpcnode.model.specs import Origin
 FOLDERS = ("TMPDIR", "TMP", "TEMP", "TEMPDIR", "XDG_RUNTIME_DIR")
 # A task that runs under another account than the submitter's gets that account's.
 OF_THE_ACCOUNT = ("HOME", "USER", "LOGNAME", "SHELL", "MAIL", "XDG_RUNTIME_DIR")
+# Each copy of a task with `--launch` has its own, whatever the task sets.
+OF_A_COPY = re.compile(
+    r"(LOCAL_|NODE_|GROUP_)?RANK|(LOCAL_)?WORLD_SIZE|PET_(NODE_RANK|NNODES|RDZV_ENDPOINT)"
+    r"|PET_MASTER_(ADDR|PORT)|JAX_(PROCESS_ID|NUM_PROCESSES|COORDINATOR_ADDRESS)"
+)
 
 # They name sockets, terminals, processes or descriptors that the task's node does not have.
 _OF_THE_SESSION = re.compile(
@@ -24,6 +29,11 @@ _OF_THE_SUBMITTING_TASK = re.compile(
     r"|GPU_DEVICE_ORDINAL|(CUDA|ROCR|HIP)_VISIBLE_DEVICES",
     re.DOTALL,
 )
+# The rest of what `--launch` and torchrun tell a copy about its world.
+_OF_ITS_WORLD = re.compile(
+    r"MASTER_(ADDR|PORT)|PET_NPROC_PER_NODE|GROUP_WORLD_SIZE|ROLE_(NAME|RANK|WORLD_SIZE)"
+    r"|TORCHELASTIC_\w+"
+)
 # A cache of Kerberos tickets on a shared disk, or one that each machine keeps, is of use there.
 _SESSION_TICKETS = re.compile(r"(FILE:|DIR::?)?/(tmp|run)/|KEYRING:(session|process|thread)")
 
@@ -35,6 +45,9 @@ def variables(origin: Origin) -> dict[str, str]:
     env = {name: value for name, value in had.items() if _travels(name, value)}
     if "HPCNODE_CORES" in had and had.get("OMP_NUM_THREADS") == had["HPCNODE_CORES"]:
         del env["OMP_NUM_THREADS"]
+    # One of these names alone may well be the user's own, as RANK is for a matrix.
+    if {"HPCNODE_JOB_ID", "RANK", "LOCAL_RANK", "WORLD_SIZE"} <= had.keys():
+        env = {name: value for name, value in env.items() if not _is_of_a_copy(name, had)}
     scratch = had.get("HPCNODE_SCRATCH")
     for name in env.keys() & FOLDERS:
         is_in_scratch = scratch and f"{env[name]}/".startswith(f"{scratch}/")
@@ -64,6 +77,16 @@ def submit_hosts(origin: Origin) -> list[str]:
     """The names of the machine that the tasks came from."""
     prefixes = ("HOSTNAME=", "HPCNODE_NODE=")
     return [origin.host, *(e.partition("=")[2] for e in origin.env if e.startswith(prefixes))]
+
+
+def _is_of_a_copy(name: str, had: Mapping[str, str]) -> bool:
+    """With these, a job that a rank submits would try to join that rank's world."""
+    if name != "OMP_NUM_THREADS":
+        return bool(OF_A_COPY.fullmatch(name) or _OF_ITS_WORLD.fullmatch(name))
+    try:
+        return int(had[name]) * int(had["WORLD_SIZE"]) == int(had.get("HPCNODE_CORES", ""))
+    except ValueError:
+        return False
 
 
 def _travels(name: str, value: str) -> bool:
