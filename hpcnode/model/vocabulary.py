@@ -5,7 +5,8 @@ one that was mistyped. A word that only looks like one of ours, as cpus does gpu
 import difflib
 from collections.abc import Mapping
 
-# Our options, each with the words of Slurm, PBS, LSF, Grid Engine, HTCondor, Flux and HyperQueue.
+# Our options, each with the words of Slurm, PBS, LSF, Grid Engine, HTCondor, Flux, HyperQueue
+# and the container runtimes.
 # A word may lead to several; those that the command has are offered.
 _OPTIONS = {
     "cores": "n c cpu cpus ncpus ncpu numcpus ncores numcores procs nprocs np processors ntasks "
@@ -14,7 +15,13 @@ _OPTIONS = {
     "cores-per-rank": "cpus-per-task cores-per-task",
     "cores-per-node": "ntasks-per-node tasks-per-node cpus-per-node ppn mpiprocs",
     "nodes": "N nnodes numnodes select min-nodes max-nodes machine-count",
-    "gpus": "G g gpu ngpus numgpus gres gpus-per-node gpus-per-task request-gpus",
+    "gpus": "G g gpu ngpus numgpus gres gpus-per-node gpus-per-task request-gpus nv rocm",
+    "gpus-per-rank": "gpus-per-task",
+    "gpu-model": "gpu-type gpu-name gmodel accelerator",
+    "gpu-memory": "gpu-mem gmem vram",
+    "container": "image container-image docker docker-image singularity apptainer sif",
+    "mount": "B bind volume volumes container-mounts",
+    "launch": "nproc-per-node torchrun distributed",
     "memory": "mem ram vmem h-vmem request-memory mem-per-node memory-per-node max-memory",
     "memory-per-core": "mem-per-cpu memory-per-cpu mem-per-core pmem",
     "runtime": "t W time walltime wall-time time-limit timeout h-rt duration max-time",

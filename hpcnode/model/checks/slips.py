@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from hpcnode.model.checks import parameters
+from hpcnode.model.execution.inheritance import OF_A_COPY
 from hpcnode.model.limits import MIB
 from hpcnode.model.specs import TaskSpec
 from hpcnode.model.text import quoted
@@ -26,6 +27,7 @@ def warnings_for(task: TaskSpec) -> list[str]:
     if task.style == "literal":
         return []
     found = [*_overwritten(task), *_unreplaced(task), *_odd_items(task), *_tiny_gpus(task)]
+    found += [*_overridden(task), *_odd_launch(task)]
     if task.parameter_names:
         found += parameters.slips(task)
     if task.script is not None:
@@ -56,6 +58,29 @@ def _tiny_gpus(task: TaskSpec) -> Iterator[str]:
                 f"{option} is only {rough_size(size)}. It is an amount of memory, and a bare "
                 "number is MiB: write it like 10G."
             )
+
+
+def _overridden(task: TaskSpec) -> Iterator[str]:
+    for name in (*(task.env or ()), *(task.unset_env or ())):
+        if name in ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
+            yield f"{name} is set to the task's own GPUs. Choose them with --gpus and --gpu-model."
+        elif task.starts_copies and OF_A_COPY.fullmatch(name):
+            yield f"{name} is set by --launch for each copy, whatever the task says."
+
+
+def _odd_launch(task: TaskSpec) -> Iterator[str]:
+    is_sized = task.cores or task.nodes or task.sockets or task.cores_per_node
+    if task.launch == "per-rank" and not (is_sized or task.required_nodes):
+        option = "--cores" if task.instances is None else "--task-cores"
+        yield f"--launch per-rank counts cores, not GPUs, so it starts one copy. Add {option}."
+    if not task.starts_copies:
+        return
+    command = " ".join(task.command) if isinstance(task.command, list) else task.command or ""
+    texts = [task.workdir, task.stdin, task.stdout, task.stderr]
+    texts.append("" if re.search(r"\bf['\"]", command) else command)  # Python's own braces
+    found = re.search(r"(?i)(?<![$\\{])\{((local_|node_)?rank)\}", " ".join(filter(None, texts)))
+    if found and task.instances is None:  # A sweep's are checked with its other placeholders.
+        yield f"{found[0]} stays as typed. Read ${found[1].upper()} in the command."
 
 
 def _overwritten(task: TaskSpec) -> Iterator[str]:
