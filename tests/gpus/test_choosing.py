@@ -1,9 +1,13 @@
-"""The scheduler's choice of cards, where some are known only by count."""
+"""Which cards a task may have, and the scheduler's choice where some are known only by count."""
 
 import pytest
 
-from hpcnode.model.gpus import WHOLE_CARD, Card, CardChoice
+from hpcnode.model.checks.templates import Template, apply_defaults, check_limits
+from hpcnode.model.checks.term_limits import Limit
+from hpcnode.model.errors import Refused
+from hpcnode.model.gpus import ALL_CARDS, WHOLE_CARD, Card, CardChoice
 from hpcnode.model.resources import NodeFacts, Resources
+from hpcnode.model.specs import JobSpec, TaskSpec
 from hpcnode.scheduler.search.cards import pick_cards
 from hpcnode.scheduler.types import NodeInfo
 
@@ -71,3 +75,34 @@ def test_a_promise_is_of_the_cards_that_are_busy_now():
 )
 def test_a_model_is_a_part_of_the_name_that_cuts_no_number(asked, name, is_allowed):
     assert CardChoice(count=1, models=(asked,)).allows(Card("0", name)) == is_allowed
+
+
+def admitted(limits, **terms):
+    template = Template(name="Bound", task_limits=limits)
+    job = apply_defaults(template, JobSpec(tasks=[TaskSpec(command="true", **terms)]))
+    check_limits(template, job)
+    return job.tasks[0]
+
+
+@pytest.mark.parametrize("limit", [Limit(max=0), Limit(forbidden=True)])
+def test_a_share_is_no_way_round_a_templates_limit_on_gpus(limit):
+    with pytest.raises(Refused, match="gpus = 1"):
+        admitted({"gpus": limit}, gpu_share=1 << 30)
+    assert admitted({"gpus": Limit(max=1)}, gpu_share=1 << 30)
+
+
+@pytest.mark.parametrize("limits", [{"gpus": Limit(max=1)}, {"gpu_model": Limit(allowed=["T4"])}])
+def test_a_whole_node_is_no_way_round_a_templates_limit_on_gpus(limits):
+    terms = {"gpus": 1, "extended": {ALL_CARDS: "true"}}
+    assert not admitted(limits, **terms).extended
+    assert admitted({"gpus": Limit(min=1)}, **terms).extended
+    with pytest.raises(Refused):
+        check_limits(Template(name="Bound", task_limits=limits), JobSpec(tasks=[TaskSpec(**terms)]))
+
+
+def test_naming_no_model_is_no_way_round_a_templates_limit_on_models():
+    limits = {"gpu_model": Limit(allowed=["T4", "L4"])}
+    assert admitted(limits, gpus=1).gpu_model == ["T4", "L4"]
+    assert admitted(limits).gpu_model is None
+    with pytest.raises(Refused, match="any model"):
+        admitted({"gpu_model": Limit(allowed=["RTX*"])}, gpus=1)

@@ -14,6 +14,7 @@ from hpcnode.model import kinds
 from hpcnode.model.checks.term_limits import Limit, bounded, breach, check_limit, describe, show
 from hpcnode.model.checks.validation import check_job_terms, check_task
 from hpcnode.model.errors import BadInput, Refused
+from hpcnode.model.gpus import ALL_CARDS
 from hpcnode.model.specs import GPU_COUNTS, JobSpec, TaskSpec
 from hpcnode.model.states import TaskKind
 from hpcnode.model.terms import Trait, find_term, given_terms, terms_of, terms_with
@@ -204,7 +205,24 @@ def _fill_task(template: Template, task: TaskSpec) -> TaskSpec:
             is_said = any(changes.get(one) or getattr(task, one) for one in _with_rivals([name]))
             if value is None and not is_said:
                 changes[name] = bounded(TaskSpec, name, limit)
+    if not changes.get("gpu_model") and (models := _unnamed_models(template, task)):
+        changes["gpu_model"] = [model for model in models if "*" not in model] or None
+    if task.extended and _bounds_cards(template):  # `sbatch --exclusive` gets those it asks for
+        changes["extended"] = {n: v for n, v in task.extended.items() if n != ALL_CARDS}
     return structs.replace(task, **{name: v for name, v in changes.items() if v is not None})
+
+
+def _unnamed_models(template: Template, task: TaskSpec) -> list[str]:
+    """The models that are allowed, if the task would take a card of any model."""
+    limit = template.task_limits.get("gpu_model")
+    takes_any = (task.most_gpus or task.gpu_share) and not task.gpu_model
+    return limit.allowed if limit and takes_any and not limit.mandatory else []
+
+
+def _bounds_cards(template: Template) -> bool:
+    """Whether all the cards of a node could be more, or others, than it allows."""
+    count, models = (template.task_limits.get(name, Limit()) for name in ("gpus", "gpu_model"))
+    return count.max is not None or count.forbidden or bool(count.allowed or models.allowed)
 
 
 def _own_unit(spec: JobSpec | TaskSpec) -> str | None:
@@ -340,10 +358,20 @@ def _check_task(template: Template, task: TaskSpec) -> None:
                 most = (task.cores or Span(1, 1)).high if name == "nodes" else 1
                 value = Span(1, most)
         _check_term(template, TaskSpec, name, value, limit)
+    _check_cards(template, task)
     _check_script(template, task)
     _check_against_job_limits(template, task)
     if task.required_nodes:
         _check_required_nodes(template, task.required_nodes)
+
+
+def _check_cards(template: Template, task: TaskSpec) -> None:
+    limits = template.task_limits
+    if _unnamed_models(template, task):
+        raise _refusal(template, TaskSpec, "gpu_model", "GPUs of any model", limits["gpu_model"])
+    if ALL_CARDS in (task.extended or ()) and _bounds_cards(template):
+        name = "gpus" if "gpus" in limits else "gpu_model"
+        raise _refusal(template, TaskSpec, name, "all the GPUs of a node", limits[name])
 
 
 def _check_script(template: Template, task: TaskSpec) -> None:
@@ -398,6 +426,8 @@ def _task_value(task: TaskSpec, name: str, limit: Limit) -> Any:
         return task.instances
     if name == "gpus" and (task.gpus_per_rank or task.total_gpus):
         return task.most_gpus
+    if name == "gpus" and task.gpu_share:
+        return 1
     if getattr(task, name) is not None or limit.forbidden:
         return getattr(task, name)
     cores = task.cores or (Span(None, None) if _own_unit(task) else Span(1, 1))
