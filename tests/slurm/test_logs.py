@@ -109,6 +109,21 @@ def test_several_writers_to_one_file_lose_no_line(shell, pair):
     assert [printed, shell.read("step"), shell.read("native")] == ["a\nb\nc\nd\n"] * 3
 
 
+def test_a_steps_files_may_be_descriptors_of_srun(shell):
+    lines = (
+        "echo a; srun -l -o /dev/stdout echo b; srun -o /dev/stderr echo c",
+        "echo d | srun -i /dev/stdin cat; srun -o /dev/fd/7 echo e 7>&1",
+        "echo f > in; srun -i /dev/fd/7 cat 7< in",
+        "srun -o /dev/fd/77 true 2>&1 | grep -o 'not open'",
+    )
+    assert shell.batch("", "; ".join(lines)) == "a\n0: b\nc\nd\ne\nf\nnot open\n"
+
+
+@pytest.mark.parametrize("term", ["--stderr=/dev/stdout", "--stdin=/dev/fd/63"])
+def test_a_native_task_is_refused_a_descriptor_for_a_file(pair, term):
+    assert "is no file on the node" in pair.run("job", "submit", term, "true").stderr
+
+
 def test_a_native_tasks_file_holds_only_its_own_bytes(shell, pair):
     files = ("--stdout", shell.folder / "out", "--stderr", shell.folder / "out")
     pair.run("job", "submit", "--wait", "--runtime", "1s", *files, "printf own; exec sleep 1000")

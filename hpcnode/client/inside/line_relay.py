@@ -24,6 +24,10 @@ class LineRelay:
             self._files[path] = os.open(path, flags, 0o666)
         self._outlets[rank, descriptor] = self._files[path]
 
+    def redirect(self, rank: int, descriptor: int, own: int) -> None:
+        """To a descriptor of this process, which is neither emptied nor opened again."""
+        self._outlets[rank, descriptor] = own
+
     def write(self, rank: int, descriptor: int, data: bytes) -> None:
         data = self._unended.pop((rank, descriptor), b"") + data
         if not self._is_direct:

@@ -24,6 +24,7 @@ from hpcnode.launcher import inherited
 from hpcnode.launcher.world import messages
 from hpcnode.model.errors import BadInput, HpcnodeError, Refused
 from hpcnode.model.execution import batch_logs, inheritance
+from hpcnode.model.execution.descriptors import descriptor_in
 from hpcnode.model.text import portable, quoted
 from hpcnode.protocol.requests import ListNodes
 from hpcnode.protocol.step_records import BeginStep, EndStep
@@ -184,6 +185,9 @@ class SrunStep:
             folder = os.path.abspath(folder)
         paths = {name: self._paths(name, folder) for name in ("input", "output", "error")}
         paths["error"] = paths["error"] if "error" in given else paths["output"]
+        own = {name: _own_descriptor(of_ranks[0]) for name, of_ranks in paths.items()}
+        if own["input"] is not None:
+            paths["input"] = [""] * len(self.ranks)
         # Ranks that opened one file on several nodes would overwrite each other.
         users = Counter(
             p for pair in zip(paths["output"], paths["error"], strict=True) for p in {*pair}
@@ -212,7 +216,9 @@ class SrunStep:
             )
             for descriptor, name, stream in ((1, "output", "stdout"), (2, "error", "stderr")):
                 path = paths[name][number]
-                if path and users[path] == 1 and "label" not in given:
+                if (outlet := own[name]) is not None:
+                    relay.redirect(number, descriptor, outlet)
+                elif path and users[path] == 1 and "label" not in given:
                     setattr(spec, stream, portable(path))
                 elif path:
                     relay.divert(number, descriptor, path, append)
@@ -227,7 +233,7 @@ class SrunStep:
             self._head,
             self._attempt,
             placed,
-            stdin=None if paths["input"][0] else 0,
+            stdin=None if paths["input"][0] else own["input"] or 0,
             feeds_all=given.get("input") != "0",
             on_output=relay.write,
             forward=forward,
@@ -392,6 +398,15 @@ def _names_at_start(job_env: Given) -> list[str]:
     except (OSError, KeyError, ValueError):
         return []
     return [os.fsdecode(entry.partition(b"=")[0]) for entry in entries if entry]
+
+
+def _own_descriptor(path: str) -> int | None:
+    """One of srun's, which the rank's node cannot open by that name."""
+    number = descriptor_in(path)
+    with suppress(OSError):
+        if number is None or os.get_inheritable(number):  # Those that we opened are not.
+            return number
+    raise BadInput(f"{path} is not open in srun.", "Name a file, or use a pipe.")
 
 
 def _end_after(seconds: int) -> None:
