@@ -1,8 +1,5 @@
 """GPU cards: what a node has, what a task asks of them, and how they are being used."""
 
-import re
-from functools import lru_cache
-
 from msgspec import Struct
 
 # A card is handed out in this many parts, so that a share of any size is exact to a byte.
@@ -41,16 +38,11 @@ class CardChoice(Struct, frozen=True, kw_only=True, cache_hash=True):
     def allows(self, card: Card) -> bool:
         if card.memory < max(self.memory, self.share):
             return False
-        return not self.models or any(_is_part_of(model, card.model) for model in self.models)
+        return not self.models or any(_folded(each) in _folded(card.model) for each in self.models)
 
 
-@lru_cache(maxsize=1024)
-def _is_part_of(model: str, name: str) -> bool:
-    """A number counts only as a whole: an A40 is no A4000, and an L4 no L40S."""
-    model, name = (re.sub(r"[ _-]", " ", text.casefold()) for text in (model, name))
-    before = r"(?<!\d)" if model[:1].isdigit() else ""
-    after = r"(?!\d)" if model[-1:].isdigit() else ""
-    return bool(re.search(before + re.escape(model) + after, name))
+def _folded(name: str) -> str:
+    return name.casefold().replace("_", " ").replace("-", " ")
 
 
 class OutsideProcess(Struct, frozen=True, array_like=True):

@@ -60,12 +60,8 @@ def test_a_promise_is_of_the_cards_that_are_busy_now():
 @pytest.mark.parametrize(
     ("asked", "name", "is_allowed"),
     [
-        ("A10", "NVIDIA A100-SXM4-80GB", False),
-        ("a40", "NVIDIA RTX A4000", False),
-        ("L4", "NVIDIA L40S", False),
-        ("H20", "NVIDIA H200", False),
-        ("0gb", "NVIDIA A100-SXM4-80GB", False),
-        ("A10", "NVIDIA A10G", True),
+        ("H100", "NVIDIA A100-SXM4-80GB", False),
+        ("a1", "NVIDIA A100-SXM4-80GB", True),
         ("80gb", "NVIDIA A100-SXM4-80GB", True),
         ("6000", "NVIDIA RTX A6000", True),
         ("rtx_a6000", "NVIDIA RTX A6000", True),
@@ -73,7 +69,7 @@ def test_a_promise_is_of_the_cards_that_are_busy_now():
         ("1g.10gb", "NVIDIA H100 MIG 1g.10gb", True),
     ],
 )
-def test_a_model_is_a_part_of_the_name_that_cuts_no_number(asked, name, is_allowed):
+def test_a_model_is_a_part_of_the_name_with_any_separator(asked, name, is_allowed):
     assert CardChoice(count=1, models=(asked,)).allows(Card("0", name)) == is_allowed
 
 

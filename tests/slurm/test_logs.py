@@ -120,8 +120,10 @@ def test_a_steps_files_may_be_descriptors_of_srun(shell):
 
 
 @pytest.mark.parametrize("term", ["--stderr=/dev/stdout", "--stdin=/dev/fd/63"])
-def test_a_native_task_is_refused_a_descriptor_for_a_file(pair, term):
-    assert "is no file on the node" in pair.run("job", "submit", term, "true").stderr
+def test_a_native_task_is_warned_of_a_descriptor_for_a_file(pair, term):
+    done = pair.run("job", "submit", "--hold", term, "true")
+    assert done.returncode == 0 and "leads nowhere" in done.stderr
+    pair.out("job", "cancel", "--mine")
 
 
 def test_a_native_tasks_file_holds_only_its_own_bytes(shell, pair):

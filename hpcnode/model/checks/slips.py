@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from hpcnode.model.checks import parameters
+from hpcnode.model.execution.descriptors import descriptor_in
 from hpcnode.model.execution.inheritance import OF_A_COPY
 from hpcnode.model.limits import MIB
 from hpcnode.model.specs import TaskSpec
@@ -27,7 +28,7 @@ def warnings_for(task: TaskSpec) -> list[str]:
     if task.style == "literal":
         return []
     found = [*_overwritten(task), *_unreplaced(task), *_odd_items(task), *_tiny_gpus(task)]
-    found += [*_overridden(task), *_odd_launch(task)]
+    found += [*_overridden(task), *_odd_launch(task), *_descriptors(task)]
     if task.parameter_names:
         found += parameters.slips(task)
     if task.script is not None:
@@ -57,6 +58,15 @@ def _tiny_gpus(task: TaskSpec) -> Iterator[str]:
             yield (
                 f"{option} is only {rough_size(size)}. It is an amount of memory, and a bare "
                 "number is MiB: write it like 10G."
+            )
+
+
+def _descriptors(task: TaskSpec) -> Iterator[str]:
+    for name, path in (("stdin", task.stdin), ("stdout", task.stdout), ("stderr", task.stderr)):
+        if path and descriptor_in(path) is not None:
+            yield (
+                f"{path} is opened on the node, where it leads nowhere, so the task's {name} is "
+                "lost. Name a file or leave it out, or redirect in the command, as with 2>&1."
             )
 
 

@@ -10,7 +10,6 @@ from hpcnode.model import limits
 from hpcnode.model.checks import exec_limits
 from hpcnode.model.checks.parameters import check_parameters
 from hpcnode.model.errors import BadInput, suggest
-from hpcnode.model.execution.descriptors import descriptor_in
 from hpcnode.model.specs import GPU_COUNTS, JobSpec, Origin, TaskSpec
 from hpcnode.model.states import TaskKind
 from hpcnode.model.sweep import Sweep
@@ -87,7 +86,6 @@ def check_task(task: TaskSpec, *, needs_command: bool = True) -> None:
         if getattr(task, one) is not None and getattr(task, other) is not None:
             raise BadInput(f"{_label(task)} has both {one} and {other}.", "Keep one of them.")
     _check_gpus(task)
-    _check_streams(task)
     _check_only_indices(task)
     if task.retries and task.rerunnable is False:
         raise BadInput(
@@ -126,16 +124,6 @@ def _check_gpus(task: TaskSpec) -> None:
             f"{_label(task)} says which GPUs it needs, but asks for none.",
             "Add --gpus 1, or --gpu-share.",
         )
-
-
-def _check_streams(task: TaskSpec) -> None:
-    """The shepherd opens them, and would find its own descriptors there."""
-    for name, path in (("stdin", task.stdin), ("stdout", task.stdout), ("stderr", task.stderr)):
-        if path and descriptor_in(path) is not None:
-            raise BadInput(
-                f"{_label(task)} has {path} as its {name}, which is no file on the node.",
-                "Name a file or leave it out, or redirect in the command, as with 2>&1.",
-            )
 
 
 def check_command(task: TaskSpec) -> None:

@@ -144,8 +144,7 @@ def _ask_for_model(task: TaskSpec, model: str, head: HeadConnection) -> list[str
         return []
     if any(model in node.groups for node in head.call(ListNodes())):
         return [model]
-    # Slurm writes the spaces in a card's name as underscores.
-    task.gpu_model = list(dict.fromkeys(map(portable, (model, model.replace("_", " ")))))
+    task.gpu_model = [portable(model)]
     return []
 
 
