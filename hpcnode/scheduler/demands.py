@@ -45,7 +45,7 @@ def requirement_of(task: TaskSpec, memory_share: int = 0) -> Requirement:
             newer_option=task.newer_option,
             fills_nodes=FILLS_NODES in (task.extended or ()),
         )
-        return _interned(needs)
+        return interned(needs)
     return requirement
 
 
@@ -184,7 +184,7 @@ def demand_of(
     )
     return Demand(
         id=job_id,
-        requirements=_interned((*requirements, own)) if own else requirements,
+        requirements=interned((*requirements, own)) if own else requirements,
         max_cores=max_cores,
         max_nodes=max_nodes,
         max_sockets=max_sockets,
@@ -196,7 +196,7 @@ def demand_of(
         # An exclusive task shares its nodes with no other job's tasks either.
         exclusive=job.is_exclusive or any(requirement.exclusive for requirement in requirements),
         licenses=job.license or _NO_LICENSES,
-        nodes=_interned(nodes),
+        nodes=interned(nodes),
         until_canceled=bool(job.run_until_canceled),
         preemptible=bool(job.preemptible),
         newer_option=max((requirement.newer_option for requirement in requirements), default=""),
@@ -212,7 +212,7 @@ def _named_nodes(job: JobSpec, requirements: tuple[Requirement, ...]) -> frozens
     return asked.union(*(requirement.required_nodes for requirement in requirements))
 
 
-def _interned(value: _Value) -> _Value:
+def interned(value: _Value) -> _Value:
     """One copy for all the queued jobs that are alike."""
     return _first_seen(value)  # type: ignore[return-value]
 
@@ -230,7 +230,7 @@ def _hardest_first(requirements: tuple[Requirement, ...]) -> tuple[Requirement, 
         for each in sorted(requirements, key=lambda each: each.per_node.memory):
             largest[replace(each, per_node=replace(each.per_node, memory=0))] = each
         requirements = tuple(sorted(largest.values(), key=_hardness, reverse=True))
-    return _interned(requirements)
+    return interned(requirements)
 
 
 def _hardness(requirement: Requirement) -> tuple[object, ...]:

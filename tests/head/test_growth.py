@@ -291,3 +291,12 @@ def test_a_restart_never_holds_the_text_of_like_environments_many_times():
     finally:
         tracemalloc.stop()
     assert len(state.jobs.by_id) == 400 and peak < 400 * 20_000 / 2
+
+
+def test_queued_jobs_with_the_same_terms_keep_one_copy_of_them():
+    head, tasks = BareHead(), [TaskSpec(command=["true"])]
+    ids = [head.submit(tasks, hold=True, runtime=seconds).id for seconds in (60, 90, 60)]
+    for _ in ("as submitted", "after a restart"):
+        first, other, last = (head.state.jobs.by_id[job].record.spec for job in ids)
+        assert first is last and (first.runtime, other.runtime) == (60, 90)
+        head.restart()

@@ -1,6 +1,7 @@
 """Queries. They see what was last committed."""
 
 import json
+import sys
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,6 +12,7 @@ from msgspec import msgpack
 
 from hpcnode.head.state.origins import with_shared_text
 from hpcnode.head.state.records import AttemptRow, JobRecord, Progress, Stored, StoredTask
+from hpcnode.head.state.shared_terms import shared_terms
 from hpcnode.head.store.database import DamagedRecord
 from hpcnode.head.store.interface import Database
 from hpcnode.model.specs import Origin, TaskSpec
@@ -98,9 +100,15 @@ async def _load_origins(database: Database, stored: Stored, keys: list[str]) -> 
             stored.origins[key] = with_shared_text(_origin(data))
 
 
+def _live_job(data: bytes) -> JobRecord:
+    record = _job(data)
+    record.spec, record.owner = shared_terms(record.spec), sys.intern(record.owner)
+    return record
+
+
 async def everything_live(database: Database) -> Stored:
     rows = await database.read("SELECT record FROM jobs WHERE live=1 ORDER BY id")
-    stored = Stored([_job(record) for (record,) in rows])
+    stored = Stored([_live_job(record) for (record,) in rows])
     del rows
     for at in range(0, len(stored.jobs), _JOBS_A_READ):
         await _load_tasks(database, stored, stored.jobs[at : at + _JOBS_A_READ], 1, _LAST)

@@ -1,5 +1,6 @@
 """Making a job, adding tasks to it, and submitting it."""
 
+import sys
 from collections.abc import Sequence
 
 from msgspec import structs
@@ -21,6 +22,7 @@ from hpcnode.head.state.entities import JobEntry, PreparedTasks
 from hpcnode.head.state.head_state import HeadState
 from hpcnode.head.state.phases import Phase
 from hpcnode.head.state.records import JobRecord
+from hpcnode.head.state.shared_terms import shared_terms
 from hpcnode.head.views import quotas, selection
 from hpcnode.model.errors import Refused
 from hpcnode.model.specs import JobSpec, Origin, TaskSpec
@@ -45,7 +47,7 @@ def create(
     is_local_name = "@" in owner and not is_guest
     if is_local_name:
         accounts.refuse_namesake(state, owner)
-    terms, share = spec.terms, demands.memory_share(state)
+    terms, share = shared_terms(spec.terms), demands.memory_share(state)
     new = prepared or new_tasks.prepare(terms, spec.tasks, state.origins.find(origin), share, 1)
     size = quotas.size_of_job(state, terms, new)
     quotas.check_room(state, owner, size)
@@ -88,7 +90,7 @@ def _title(specs: list[TaskSpec]) -> str:
     """The program's name only: arguments may be private, and everyone sees the queue."""
     command = specs[0].command if specs and not specs[0].script else None
     words = command.split(None, 1) if isinstance(command, str) else command
-    return words[0].partition("=")[0].rpartition("/")[2][:40] if words else ""
+    return sys.intern(words[0].partition("=")[0].rpartition("/")[2][:40]) if words else ""
 
 
 def add_tasks(

@@ -23,6 +23,7 @@ from hpcnode.head.views.federation import far_apps
 from hpcnode.head.views.sharing import fair_share
 from hpcnode.model.settings.sites import ANY, LOCAL
 from hpcnode.model.states import State
+from hpcnode.scheduler.demands import interned
 from hpcnode.scheduler.search.placement import may_grow, surplus
 from hpcnode.scheduler.types import Placement, cores_in
 
@@ -147,7 +148,7 @@ def _advance_queued(state: HeadState, job: JobEntry) -> None:
         allocations.open_run(state, job)
         lifecycle.start(state, job)
     elif is_free:
-        job.demand.wants = dispatch.wants(job)
+        job.demand.wants = interned(dispatch.wants(job))
         if job.id not in state.queue.waiting:
             state.queue.waiting.add(job.demand, record.sequence)
             if job.demand.reservation:
