@@ -9,7 +9,7 @@ import pytest
 from hpcnode.formats.job_toml import parse_job_toml, write_job_toml
 from hpcnode.formats.job_xml import write_job_xml
 from hpcnode.formats.jobfile import read_job_file
-from hpcnode.formats.table import read_table
+from hpcnode.formats.table import read_table, with_table
 from hpcnode.model.checks.slips import warnings_for
 from hpcnode.model.checks.validation import check_task
 from hpcnode.model.errors import BadInput
@@ -116,6 +116,7 @@ def test_a_job_file_keeps_the_spelling_of_numbers_and_reads_back_equal(tmp_path)
         b"Plate 4, May;;\n\nsample;dose;\n007;0.10;\nb c;2,5;\n",
         b'Plate 4\nsample,dose\n007,0.10\nb c,"2,5"\n',
         b"sep=|\nsample|dose\n007|0.10\nb c|2,5\n",
+        b'"sample", "dose"\n"007", "0.10"\nb c, "2,5"\n',
         b";sample ; dose\n;007    ; 0.10\n;b c    ; 2,5\n",
     ],
 )
@@ -130,6 +131,23 @@ def test_the_placeholders_find_the_header_of_a_single_column(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("text", "terms", "columns"),
+    [
+        ("dose\n0,5\n1,5\n", {}, {"dose": ["0,5", "1,5"]}),
+        ("dose\n2\n0,5\n1,5\n", {}, {"dose": ["2", "0,5", "1,5"]}),
+        ("w, kg;h, m\n0,5;1,5\n", {}, {"w, kg": ["0,5"], "h, m": ["1,5"]}),
+        ('a,"b;c"\n1,"2;3"\n', {}, {"a": ["1"], "b;c": ["2;3"]}),
+        ("v\na,b\nc,d\n", {"command": "x $HPCNODE_PARAM_v"}, {"v": ["a,b", "c,d"]}),
+        ("v\na,b\nc,d\n", {"script": "x ${HPCNODE_PARAM_v}"}, {"v": ["a,b", "c,d"]}),
+        ("v\nhome\nwork\n", {"command": "${HOME}/x"}, {"v": ["home", "work"]}),
+    ],
+)
+def test_no_row_is_taken_for_the_header_and_no_value_is_split(tmp_path, text, terms, columns):
+    (tmp_path / "t").write_text(text)
+    assert with_table(TaskSpec(**terms), tmp_path / "t").rows == columns
+
+
+@pytest.mark.parametrize(
     ("text", "said"),
     [
         ("\n \n", "is empty"),
@@ -137,6 +155,7 @@ def test_the_placeholders_find_the_header_of_a_single_column(tmp_path):
         ("a,a\n1,2\n", "line 1: Two columns"),
         ("a,b\n1,2\n3,4,5\n", "line 3: the row's cells number 3"),
         ("a,b\n1,2\n3,4\nTotal\n", "line 4: the row's cells number 1"),
+        ("Plate 4\n\na, b\n1, 2\n3, 4, 5\n", "line 5: the row's cells number 3"),
         ("a,,b\n1,2,3\n", "column 2, which has no name"),
         ('a,b\n1,"2\n3,4\n', "line 2: the row cannot be read"),
         ("a,b\n1,2\na,b\n", "line 3: the header comes again"),
