@@ -74,6 +74,13 @@ def test_numbers_sort_by_size_and_what_is_missing_comes_last(keys, order):
         table.sort(["los"])
 
 
+@pytest.mark.parametrize("rising", [["-1,5", "0,5", "1,200", "2", "10,25", "x"], ["2", "1,200"]])
+def test_decimal_commas_sort_by_size_unless_they_may_mark_thousands(rising):
+    table = table_of(*(({"dose": value}, None) for value in reversed(rising)))
+    table.sort(["dose"])
+    assert [view.params["dose"] for view in table.views] == rising
+
+
 def test_a_search_can_be_sorted_by_a_result_before_the_first_one_comes():
     def table(*states):
         return ResultTable([ResultView(1, n, one, {}, None, "") for n, one in enumerate(states)])

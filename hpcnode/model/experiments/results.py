@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -14,6 +14,8 @@ from hpcnode.model.states import State
 from hpcnode.model.text import quoted
 
 NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,4})?")
+_WITH_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+(?:[eE][-+]?[0-9]{1,4})?")
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 _OWN_COLUMNS = ("task_id", "index", "state")
 _PROBLEM = "problem"
 _DEEPEST = 32
@@ -126,7 +128,8 @@ class ResultTable:
             path = self._path_of(key[1:] if falls else key)
             having = [entry for entry in self._entries if entry[1].get(path) is not None]
             lacking = [entry for entry in self._entries if entry[1].get(path) is None]
-            having.sort(key=lambda entry: _rank(entry[1][path], falls), reverse=falls)
+            commas = _has_decimal_commas(cells[path] for _, cells in having)
+            having.sort(key=lambda entry: _rank(entry[1][path], falls, commas), reverse=falls)
             self._entries = having + lacking
 
     def _path_of(self, name: str) -> tuple[str, ...]:
@@ -148,7 +151,19 @@ class ResultTable:
         return not (is_over or any(view.result for view in views))
 
 
-def _rank(value: object, falls: bool) -> tuple[bool, Decimal | str]:
+def _has_decimal_commas(values: Iterable[object]) -> bool:
+    """`0,5` shows that a column has. `1,200` alone does not."""
+    return any(
+        isinstance(value, str)
+        and _WITH_COMMA.fullmatch(value)
+        and not _MAYBE_THOUSANDS.fullmatch(value)
+        for value in values
+    )
+
+
+def _rank(value: object, falls: bool, decimal_commas: bool) -> tuple[bool, Decimal | str]:
     """Numbers by their size, even where they are text, and all else after them."""
     text = str(value)
+    if decimal_commas and _WITH_COMMA.fullmatch(text):
+        text = text.replace(",", ".")
     return (falls, Decimal(text)) if NUMBER.fullmatch(text) else (not falls, text)
