@@ -67,6 +67,16 @@ def test_what_failed_runs_again_as_it_was(cli, folder, monkeypatch, terms, value
 
 
 @slow
+def test_a_new_axis_that_brings_back_finished_instances_is_warned_of(cli):
+    ended(cli, first := cli.submit("--grid", "n=1-2", "test {n} = 1"), 1)
+    ended(cli, second := again(cli, first, "--failed"), 1)
+    for job, is_warned in ((first, False), (second, True)):
+        done = cli("job", "resubmit", job, "--grid", "m=a")
+        assert ("every combination" in done.stderr) == is_warned
+        ended(cli, int(done.stdout), 1)
+
+
+@slow
 def test_a_pipeline_goes_on_from_where_it_failed(cli, folder, monkeypatch):
     job = int(cli("job", "new", "--shared").stdout)
     cli("job", "add", job, "--name", "fetch", "true")

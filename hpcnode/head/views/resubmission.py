@@ -53,6 +53,13 @@ def plan(job: JobEntry, request: Resubmit, parents: Mapping[int, JobRecord]) -> 
         overriding.override(spec, task_changes) if task.is_basic else spec
         for (task, _), spec in zip(tasks, specs, strict=True)
     ]
+    if named.intersection(("grid", "rows")) and any(
+        old.only_indices and not new.only_indices
+        for (_, old), new in zip(tasks, specs, strict=True)
+    ):
+        warnings.append(
+            f"Job {job.id} ran only some of its indices, but the copy runs every combination."
+        )
     origins = [task.origin.value for task, _ in tasks]
     return Resubmission(structs.replace(terms, tasks=specs), origins, warnings)
 
