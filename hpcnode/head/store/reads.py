@@ -8,7 +8,7 @@ from contextlib import suppress
 from types import UnionType
 from typing import Any, TypeVar
 
-from msgspec import msgpack
+from msgspec import msgpack, structs
 
 from hpcnode.head.state.origins import with_shared_text
 from hpcnode.head.state.records import AttemptRow, JobRecord, Progress, Stored, StoredTask
@@ -102,8 +102,7 @@ async def _load_origins(database: Database, stored: Stored, keys: list[str]) -> 
 
 def _live_job(data: bytes) -> JobRecord:
     record = _job(data)
-    record.spec, record.owner = shared_terms(record.spec), sys.intern(record.owner)
-    return record
+    return structs.replace(record, spec=shared_terms(record.spec), owner=sys.intern(record.owner))
 
 
 async def everything_live(database: Database) -> Stored:
