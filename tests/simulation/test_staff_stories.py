@@ -3,6 +3,7 @@
 from functools import partial
 
 import pytest
+from msgspec import structs
 
 from hpcnode.head.files import purging
 from hpcnode.head.runtime.auditing import REFUSALS_A_MINUTE, STRANGERS_REFUSALS_A_MINUTE
@@ -126,6 +127,35 @@ def test_a_suspension_refuses_new_work_and_holds_the_queue_until_it_ends(story):
     assert story.state_of(held) is State.QUEUED
 
 
+def test_an_administrator_can_clear_a_node_of_a_suspended_users_job(story):
+    node = story.add_node(1)
+    job = story.submit(ANN, task(600))
+    story.run_until(lambda: story.jobs_on(node))
+    story.ask(users.SuspendUser(ANN.name))
+    story.ask(r.Requeue(r.Instances(job)))
+    story.run_for(100)
+    assert (story.state_of(job), story.jobs_on(node)) == (State.QUEUED, set())
+    story.ask(users.ResumeUser(ANN.name))
+    story.run_until(lambda: story.jobs_on(node))
+
+
+def test_secrets_are_no_way_past_the_record_quota(story):
+    story.ask(r.SetParams({"record_quota": "100K"}))
+    short, long = {"KEY": "k"}, {"KEY": "k" * 120_000}
+    spec = partial(JobSpec, tasks=[task(1)], secret=["KEY"], hold=True)
+    new = story.ask(r.CreateJob(spec(name="a"), Origin(), submit=False, secrets=short), ANN).job.id
+    ended = story.ask(r.CreateJob(spec(name="b"), Origin(), secrets=short), ANN).job.id
+    story.ask(r.Cancel(r.Instances(ended)), ANN)
+    for request in (
+        partial(r.CreateJob, spec(name="c"), Origin()),
+        partial(r.SubmitJob, new),
+        partial(r.Requeue, r.Instances(ended)),
+    ):
+        with pytest.raises(Refused, match="record_quota"):
+            story.ask(request(secrets=long), ANN)
+    story.ask(r.SubmitJob(new, secrets=short), ANN)
+
+
 def test_a_notice_is_one_line_that_comes_with_each_submission(story):
     def warnings(name):
         return story.ask(r.CreateJob(JobSpec(name=name, tasks=[task(1)]), Origin()), ANN).warnings
@@ -240,3 +270,23 @@ def test_an_operators_resume_does_not_call_off_an_administrators_reboot(story, m
     resume = r.ChangeNodes([name], "resume")
     assert story.ask(resume, OPERATOR)[0].pause_cause is PauseCause.REBOOT
     assert story.ask(resume, ADMIN)[0].pause_cause is None
+
+
+def test_no_node_is_rebooted_once_another_has_failed_its_turn(story, monkeypatch, caplog):
+    caplog.set_level("INFO")
+    monkeypatch.setattr(stories, "NodeFacts", partial(NodeFacts, can_reboot=True))
+    nodes = sorted((story.add_node(1) for _ in range(4)), key=lambda node: node.name)
+    first, second, third, other = (node.name for node in nodes)
+    story.submit(ANN, task(600), asked_nodes=[first])
+    story.submit(ANN, task(600), asked_nodes=[other])
+    story.run_for(5)
+    story.ask(r.RebootNodes([first, other], at_once=2))
+    story.ask(r.RebootNodes([second, third], at_once=2))
+    nodes[1].facts = structs.replace(nodes[1].facts, can_reboot=False)
+    nodes[1].hang_up()
+    story.run_for(5)
+
+    story.ask(r.ChangeNodes([first, other], "resume"))  # So both get their turn at once.
+    story.run_for(30)
+    assert f"not rebooted: {third}." in caplog.text
+    assert "is told to reboot" not in caplog.text

@@ -120,6 +120,24 @@ def test_failed_hooks_take_the_node_out_and_cost_the_job_nothing(make_cluster):
     wait_until(lambda: message_of(cluster, "ash") == "hot (the health check failed) New fan")
 
 
+def test_a_resume_reaches_a_node_that_was_away_when_it_was_given(make_cluster):
+    cluster = make_cluster()
+    ash = cluster.add_node("ash", 1, config=hooks(cluster, "ash") | {"health_check": ""})
+    (cluster.work / "ash-prolog").write_text("echo no mount; exit 1")
+    job = cluster.submit("true")
+    cluster.wait_for_node("ash", "Paused")
+    wait_until(lambda: lines_of(cluster.work / "log") == [f"epilog {job} ash"])
+    ash.stop()
+    cluster.out("cluscfg", "setparams", "heartbeat_interval=0.2s")
+    cluster.wait_for_node("ash", "Unreachable")
+    cluster.out("cluscfg", "setparams", "heartbeat_interval=")
+
+    (cluster.work / "ash-prolog").unlink()
+    cluster.out("node", "resume", "ash")
+    ash.start()
+    assert cluster.wait(job)["state"] == "Finished"
+
+
 def test_the_epilog_waits_for_processes_that_the_head_gave_up_and_follows_a_removal(make_cluster):
     quick = {"heartbeat_interval": "0.3s", "node_lost_after": "2s", "task_retry_count": 0}
     cluster = make_cluster({"params": quick})

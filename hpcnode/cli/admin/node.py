@@ -7,7 +7,7 @@ from hpcnode.cli.framework.command import Args, Command, Option
 from hpcnode.client.cluster import Cluster, InternalCluster
 from hpcnode.model import kinds
 from hpcnode.model.errors import BadInput
-from hpcnode.model.states import NodeState
+from hpcnode.model.states import NodeState, PauseCause
 from hpcnode.model.units import format_duration, rough_size
 from hpcnode.model.views import NodeView
 from hpcnode.protocol.requests import RebootNodes
@@ -124,6 +124,8 @@ def resume(args: Args) -> None:
         for node in nodes:
             if node.state is NodeState.PAUSED:
                 output.note(f"Node {node.name} is Paused until this is over: {node.message}")
+            if node.pause_cause is PauseCause.FAULT:  # The head answers before the node does.
+                output.note(f"It looks at that again now: see `hpcnode node view {node.name}`.")
         return nodes
 
     _change(args, "Resumed", ask)

@@ -62,7 +62,9 @@ async def admit(
         await _check_app_rules(head, asked, caller.name, caller.groups, caller.is_guest)
         return AdmittedJob(checked)  # It joins no queue, and must work when the filter does not.
     owner = existing.owner if existing else caller.name
-    if action != "modify":
+    # An administrator must be able to clear a node. The suspension then holds the job.
+    is_moved = action == "requeue" and caller.admin and caller.name != owner
+    if action != "modify" and not is_moved:
         check_not_suspended(head.state.access, owner)
     is_guest = existing.is_guest if existing else caller.is_guest
     spec = asked if is_guest else _directed(head.state, asked)

@@ -32,6 +32,7 @@ from hpcnode.protocol.requests import Accepted
 
 @on(NewJob)
 def _on_new_job(state: HeadState, event: NewJob) -> Accepted:
+    secrets.check_room(state, event.caller.name, event.sealed)
     job = submitting.create(
         state,
         event.job.spec,
@@ -70,6 +71,7 @@ def _on_enqueue(state: HeadState, event: EnqueueJob) -> Accepted:
     job = _own_job(state, event.caller, event.job_id, event.loaded)
     before = job.record.spec
     imposing.check(state, event.caller, job.record, event.job.spec)
+    secrets.check_room(state, job.record.owner, event.sealed, job.id)
     with groups.as_admitted(state, job, event.job.groups):
         submitting.submit(state, job, event.job.spec, event.parents)
     imposing.note(event.caller, job.record, before, event.named)
@@ -96,6 +98,7 @@ def _on_new_terms(state: HeadState, event: NewTerms) -> Accepted:
 def _on_requeue(state: HeadState, event: RequeueJob) -> Accepted:
     job = _own_job(state, event.caller, event.target.job, event.loaded)
     imposing.check(state, event.caller, job.record, event.job.spec)
+    secrets.check_room(state, job.record.owner, event.sealed, job.id)
     with groups.as_admitted(state, job, event.job.groups):
         warnings = requeuing.requeue(
             state, job, event.job.spec, event.target, event.parents, failed_only=event.failed_only

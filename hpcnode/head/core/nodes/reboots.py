@@ -88,7 +88,12 @@ def watch(state: HeadState) -> None:
     rolling = [(node, reboot) for node, reboot in rolling if node.record.reboot]
     under_way = sum(reboot.stage in _UNDER_WAY for _, reboot in rolling)
     for node, reboot in sorted(rolling, key=lambda each: (len(each[0].info.jobs), each[0].name)):
-        if reboot.stage is RebootStage.WAITING and under_way < reboot.at_once:
+        # The failure of one that began in this same loop calls off the others.
+        if (
+            node.record.reboot
+            and reboot.stage is RebootStage.WAITING
+            and under_way < reboot.at_once
+        ):
             under_way += 1
             reboot.stage = RebootStage.DRAINING
             demands.node_changed(state, node)
