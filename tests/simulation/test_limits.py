@@ -196,3 +196,15 @@ def test_a_job_that_can_only_borrow_is_told_so(limited):
     borrower = create(story, task(1, 4), preemptible=True)
     story.run_for(2)
     assert "waits to borrow" in story.ask(WhyJob(borrower)).message
+
+
+def test_a_project_keeps_the_charge_for_the_time_before_a_job_left_it(limited):
+    story, _ = limited(("project:chem",), core_hours=0.01, period="year")
+    job = story.submit(ANN, task(100, 8), project="chem")
+    story.run_for(20)
+    story.ask(ModifyJob(job, JobSpec(project="other")), ANN)
+    story.run_until(lambda: story.state_of(job).has_ended)
+
+    [use] = story.cluster.head.state.usage.hours.values()
+    assert use.core_seconds == pytest.approx(8 * 20, abs=16)
+    assert story.cluster.head.disk.record(job).usage.core_seconds == pytest.approx(800, abs=10)

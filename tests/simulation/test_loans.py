@@ -343,3 +343,29 @@ def test_a_borrower_that_started_without_an_account_has_none_to_share(begin):
     holder = start(story, BO, task(100), preemptible=True)
     small = story.submit(CY, task(1), runtime=10.0)
     finish(story, first, wide, without, holder, small)
+
+
+@pytest.mark.parametrize(
+    ("preemptible", "borrow", "words"),
+    [(False, True, "belongs to ann"), (True, False, "belongs to ann"), (True, True, "limit few")],
+)
+def test_a_limit_promises_no_start_on_a_node_that_the_owner_keeps(
+    begin, preemptible, borrow, words
+):
+    limit = SharingLimit(name="few", who=Who(("bo",)), running_jobs=1)
+    story, *_ = begin(1, 4, owned=True, borrow=borrow, limits=(limit,))
+    start(story, BO, task(100), runtime=200.0)
+    job = story.submit(BO, task(1), asked_nodes=["home-b"], preemptible=preemptible)
+
+    why = story.ask(r.WhyJob(job))
+    assert words in why.message
+    assert (why.expected_start is not None) == (preemptible and borrow)
+
+
+def test_a_list_tells_a_job_that_fits_no_gap_from_one_that_waits_for_the_next(begin):
+    story, _ = begin(2)
+    story.ask(AddReservation("daily", 600, all_nodes=True, every="day"))
+    short, long = (story.submit(BO, task(1), runtime=hours * 3600.0) for hours in (1, 30))
+
+    listed = {job.id: job.message for job in story.ask(r.ListJobs())}
+    assert listed == {short: "after maintenance daily", long: "never fits before maintenance daily"}

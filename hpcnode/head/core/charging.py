@@ -62,14 +62,19 @@ def settle_if_due(state: HeadState, seconds: float = _SETTLE_SECONDS) -> None:
         return
     state.usage.settled_at = state.now
     for job_id in state.queue.allocations:
-        job = state.jobs.by_id[job_id]
-        for name, meter in pools.run_of(job).meters.items():
-            if pools.run_of(job).node_stages.get(name) is NodeStage.PROLOG:
-                continue
-            if state.nodes.by_name[name].connected:  # or else the job may have ended there
-                _charge(state, job, name, meter, state.now)
-                meter.since = state.now
-                state.jobs.changed_allocations[job_id] = job
+        settle(state, state.jobs.by_id[job_id])
+
+
+def settle(state: HeadState, job: JobEntry) -> None:
+    """Charge a job that holds something for the time up to now."""
+    run = pools.run_of(job)
+    for name, meter in run.meters.items():
+        if run.node_stages.get(name) is NodeStage.PROLOG:
+            continue
+        if state.nodes.by_name[name].connected:  # or else the job may have ended there
+            _charge(state, job, name, meter, state.now)
+            meter.since = state.now
+            state.jobs.changed_allocations[job.id] = job
 
 
 @on(UsageAsked)

@@ -72,9 +72,11 @@ class Explainer:
             return replace(reason, expected_start=start)
         if reason := self._limited(demand):
             return replace(reason)
-        key = (
-            demand.id if demand.id in scheduling.undersized else (scheduling.kind_of(demand), cause)
-        )
+        key: object = scheduling.kind_of(demand), cause
+        if demand.id in scheduling.undersized:
+            key = demand.id
+        elif self.availability.reserved and not scheduling.fits_when_idle(demand):
+            key = key, demand.runtime, demand.longest_attempt  # They decide which gap it fits.
         if key not in self._known:
             if (
                 len(self._known) * len(self.availability.nodes) > _NODES_EXPLAINED
@@ -95,8 +97,16 @@ class Explainer:
             return None
         key = gate.ledger.in_force.parking.lane_of.get(demand.id, demand.id), demand.runtime
         if key not in self._by_limit:
-            self._by_limit[key] = reason_for(gate, demand)
+            reason = reason_for(gate, demand)
+            self._by_limit[key] = reason and (self._kept_out(demand) or reason)
         return self._by_limit[key]
+
+    def _kept_out(self, demand: Demand) -> Reason | None:
+        """If owners would keep the job waiting even once its limits had room."""
+        if demand.reservation or any(could_use(demand, node) for node in self._once_awake):
+            return None
+        idle = self.scheduling.when_idle.unreserved()
+        return owner_reason(idle, replace(demand, borrows=demand.preemptible))
 
     def _words(self, demand: Demand, given: WaitCause | None) -> Reason:
         cause, head = self.scheduling.cause(demand), self.scheduling.head

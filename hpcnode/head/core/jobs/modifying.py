@@ -2,7 +2,16 @@
 
 from msgspec import structs
 
-from hpcnode.head.core import counterparts, lifecycle, new_tasks, pools, remote_jobs, storage, tasks
+from hpcnode.head.core import (
+    charging,
+    counterparts,
+    lifecycle,
+    new_tasks,
+    pools,
+    remote_jobs,
+    storage,
+    tasks,
+)
 from hpcnode.head.core.jobs import checks, queueing
 from hpcnode.head.core.sharing import checks as limit_checks
 from hpcnode.head.events.jobs import Parents
@@ -78,6 +87,8 @@ def set_terms(state: HeadState, job: JobEntry, spec: JobSpec, parents: Parents) 
     storage.charge(state, record, records=quotas.growth(record, spec))
     if record.state is State.QUEUED:
         lifecycle.withdraw(state, job)
+    if "project" in changed and job.id in state.queue.allocations:
+        charging.settle(state, job)  # The time so far is the old project's.
     record.spec, job.stale_demand = spec, True
     state.touch(job)
     if changed & {"cores", "nodes", "sockets", "excluded_nodes", "priority"}:
