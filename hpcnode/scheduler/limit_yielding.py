@@ -1,16 +1,17 @@
 """Sweeps shrink, as their instances end, to make room under a limit."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from hpcnode.model.gpus import WHOLE_CARD
+from hpcnode.model.resources import Resources
 from hpcnode.scheduler.limit_gate import LimitGate, held_back_by
 from hpcnode.scheduler.rules.limit_set import Allowance, Bound
 from hpcnode.scheduler.rules.parking import HeldBack
 from hpcnode.scheduler.search.availability import is_above_minimum
 from hpcnode.scheduler.search.limit_caps import least_amount
 from hpcnode.scheduler.search.limit_sums import Ledger, Room
-from hpcnode.scheduler.types import Allocation
+from hpcnode.scheduler.types import Allocation, Holding
 
 
 def who_yields(gate: LimitGate) -> set[int]:
@@ -47,18 +48,33 @@ def _could_be_met(claim: HeldBack) -> bool:
 
 def _yielding_to(ledger: Ledger, allowance: Allowance, claims: list[HeldBack]) -> Iterator[int]:
     """To a higher priority; and if sweeps give way, to a user who would still hold less."""
-    cluster, holdings, cores = ledger.cluster, ledger.in_use(allowance).holdings, Counter[str]()
-    for holding in holdings.values():
-        cores[holding.demand.owner] += holding.amount.cores
+    cluster, holdings = ledger.cluster, ledger.in_use(allowance).holdings
     rank = max(claim.rank for claim in claims)
-    least = min(cores[claim.owner] + claim.least.cores for claim in claims if claim.rank == rank)
+    best = [claim for claim in claims if claim.rank == rank]
+    with_more: set[str] = set()
+    for amount in {claim.bound.amount for claim in best}:
+        alike = [claim for claim in best if claim.bound.amount == amount]
+        with_more |= _who_holds_more(holdings.values(), alike)
     for job in holdings.keys() & cluster.wants_more:
         allocation = cluster.allocations[job]
         demand = allocation.demand
-        has_more = demand.rank == rank and cores[demand.owner] > least
+        has_more = demand.rank == rank and demand.owner in with_more
         gives_way = demand.rank < rank or (has_more and cluster.policy.sweeps_give_way)
         if gives_way and is_above_minimum(allocation):
             yield job
+
+
+def _who_holds_more(holdings: Iterable[Holding], claims: list[HeldBack]) -> set[str]:
+    """Than some claimant would, of the one amount that they all wait for."""
+    bound, held = claims[0].bound, defaultdict[str, float](float)
+
+    def size(amount: Resources) -> float:
+        return bound.need(amount, ()) if bound.amount in ("gpus", "memory") else amount.cores
+
+    for holding in holdings:
+        held[holding.demand.owner] += size(holding.amount)
+    least = min(held[claim.owner] + size(claim.least) for claim in claims)
+    return {owner for owner, amount in held.items() if amount > least}
 
 
 def _is_past(room: Room, allocation: Allocation) -> bool:

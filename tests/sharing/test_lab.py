@@ -250,3 +250,18 @@ def test_shares_are_as_even_as_a_limit_allows(story, who, cores, shares):
     story.run_for(7)
     stays_at(story, dict(zip(jobs, shares, strict=True)), 4)
     assert not head.state.queue.yielding
+
+
+@pytest.mark.parametrize(
+    ("amounts", "terms"), [({"gpus": 4}, {"gpus": 1}), ({"memory": 16}, {"memory": 4})]
+)
+def test_who_holds_less_of_a_shared_limit_is_judged_by_what_it_limits(amounts, terms):
+    with checked_world(seed=0) as world:
+        limit = SharingLimit(name="ours", who=read_who(["ann", "bo"]), per="all", **amounts)
+        story = Story(world, preset="lab", limits=(limit,))
+        add_node(story, 32, gpus=8)
+        first = story.submit(ANN, sweep(5, **terms))
+        story.run_for(6)
+        second = story.submit(BO, sweep(5, 4, **terms))
+        assert wait_of(story, second) < 6
+        assert running(story)[first]
