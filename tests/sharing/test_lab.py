@@ -264,4 +264,4 @@ def test_who_holds_less_of_a_shared_limit_is_judged_by_what_it_limits(amounts, t
         story.run_for(6)
         second = story.submit(BO, sweep(5, 4, **terms))
         assert wait_of(story, second) < 6
-        assert running(story)[first]
+        story.run_until(lambda: running(story).keys() == {first, second})
