@@ -120,7 +120,7 @@ def test_failed_hooks_take_the_node_out_and_cost_the_job_nothing(make_cluster):
     wait_until(lambda: message_of(cluster, "ash") == "hot (the health check failed) New fan")
 
 
-def test_a_resume_reaches_a_node_that_was_away_when_it_was_given(make_cluster):
+def test_a_resume_waits_for_a_node_that_is_away_and_outlives_the_head(make_cluster):
     cluster = make_cluster()
     ash = cluster.add_node("ash", 1, config=hooks(cluster, "ash") | {"health_check": ""})
     (cluster.work / "ash-prolog").write_text("echo no mount; exit 1")
@@ -134,6 +134,8 @@ def test_a_resume_reaches_a_node_that_was_away_when_it_was_given(make_cluster):
 
     (cluster.work / "ash-prolog").unlink()
     cluster.out("node", "resume", "ash")
+    cluster.head.kill()
+    cluster.start_head()
     ash.start()
     assert cluster.wait(job)["state"] == "Finished"
 

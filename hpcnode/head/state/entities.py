@@ -280,7 +280,6 @@ class Node:
     session: int = 0
     unreachable: bool = False
     fault: str = ""
-    resumed_fault: str = ""  # the one that `node resume` was given for while it was not connected
     load: Load = field(default_factory=Load)
     card_uses: dict[str, CardUse] = field(default_factory=dict)
     withheld: Resources = NOTHING  # cards that are in use outside the queue, and so not free

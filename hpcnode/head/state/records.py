@@ -306,6 +306,7 @@ class NodeRecord(Struct, kw_only=True, omit_defaults=True):
     tenants: dict[str, str] = {}  # owner -> the virtual account that it holds here
     reboot: RebootRecord | None = None
     power: PowerRecord | None = None  # None while it is awake
+    resumed_fault: str = ""  # the one that `node resume` was given for while it was not connected
 
 
 class Counters(Struct):

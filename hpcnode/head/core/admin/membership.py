@@ -82,7 +82,7 @@ def _end_upkeep(state: HeadState, caller: Caller, node: Node) -> None:
     power.want(node)
     if node.fault and node.record.facts.protocol >= 2:
         state.send(node, wire.Resumed())
-        node.resumed_fault = "" if node.connected else node.fault
+        node.record.resumed_fault = "" if node.connected else node.fault
 
 
 def _remove(state: HeadState, node: Node) -> None:

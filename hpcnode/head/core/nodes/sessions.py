@@ -71,9 +71,9 @@ def _reconcile(state: HeadState, node: Node, hello: wire.NodeHello, dialled_at: 
     state.nodes.sessions += 1
     node.session, node.recalls = state.nodes.sessions, []
     node.daemon_id = hello.daemon_id
-    if node.fault and node.fault == node.resumed_fault:  # Nobody has seen to a newer one.
+    if node.fault and node.fault == record.resumed_fault:  # Nobody has seen to a newer one.
         state.send(node, wire.Resumed())
-    node.resumed_fault = ""
+    record.resumed_fault = ""
     reboots.on_connected(state, node)
     power.on_connected(state, node)
     _reconcile_occupants(state, node)
