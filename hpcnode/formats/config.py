@@ -50,7 +50,12 @@ def read_head_config(path: str | None) -> HeadConfig:
     if found := source.take(source.values, "failover"):
         tables["failover"] = _read_failover(source, *found)
     tables |= read_sharing(source, tables.get("node_groups", {}))
-    config = HeadConfig(**_read_settings(source, HeadConfig), **tables)
+    settings = _read_settings(source, HeadConfig)
+    for name in ("backup_interval", "backup_keep"):
+        if name in settings and "backup_dir" not in settings:
+            cause = f"{name} is set, but with no backup_dir no backup is taken."
+            raise source.error((name,), cause, "Name a folder as backup_dir, or remove this line.")
+    config = HeadConfig(**settings, **tables)
     if bool(config.power_stop) != bool(config.power_start):
         given = "power_stop" if config.power_stop else "power_start"
         raise source.error((given,), "power_stop and power_start go together.", "Give both.")

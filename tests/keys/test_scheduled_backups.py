@@ -13,9 +13,20 @@ from tests.support.live import wait_until
     "line", ['backup_dir = "backups"', 'backup_interval = "0s"', "backup_keep = 0"]
 )
 def test_a_schedule_that_cannot_work_is_refused(tmp_path, line):
-    (tmp_path / "head.toml").write_text(line)
+    folder = "" if "backup_dir" in line else 'backup_dir = "/backups"'
+    (tmp_path / "head.toml").write_text(f"{folder}\n{line}")
     with pytest.raises(BadInput, match=line.split()[0]):
         read_head_config(str(tmp_path / "head.toml"))
+
+
+@pytest.mark.parametrize("line", ['backup_interval = "1h"', "backup_keep = 7"])
+def test_a_schedule_with_no_folder_is_refused_unless_that_is_said(tmp_path, line):
+    file = tmp_path / "head.toml"
+    file.write_text(line)
+    with pytest.raises(BadInput, match="no backup is taken"):
+        read_head_config(str(file))
+    file.write_text(f'backup_dir = ""\n{line}')
+    assert read_head_config(str(file)).backup_dir == ""
 
 
 @pytest.mark.slow
