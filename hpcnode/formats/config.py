@@ -25,6 +25,7 @@ _PLAIN_TABLES = ("licenses", "node_groups", "apps", "sites")
 _HEAD_TABLES = ("params", *_PLAIN_TABLES, "limit", "owner", "projects", "notify", "failover")
 _ADDRESSES = ("listen", "advertise", "metrics", "head")
 _MACHINE_NAMES = ("site_name", "name")
+_BACKUP_SCHEDULE = ("backup_interval", "backup_keep")
 
 
 def read_head_config(path: str | None) -> HeadConfig:
@@ -51,7 +52,7 @@ def read_head_config(path: str | None) -> HeadConfig:
         tables["failover"] = _read_failover(source, *found)
     tables |= read_sharing(source, tables.get("node_groups", {}))
     settings = _read_settings(source, HeadConfig)
-    for name in ("backup_interval", "backup_keep"):
+    for name in _BACKUP_SCHEDULE:
         if name in settings and "backup_dir" not in settings:
             cause = f"{name} is set, but with no backup_dir no backup is taken."
             raise source.error((name,), cause, "Name a folder as backup_dir, or remove this line.")
@@ -219,6 +220,8 @@ def write_config(config: HeadConfig | ComputeConfig) -> str:
         if (value := getattr(config, name)) or value != getattr(unset, name)
     }
     if isinstance(config, HeadConfig):
+        if not config.backup_dir:
+            document = {name: document[name] for name in document if name not in _BACKUP_SCHEDULE}
         left_out = presets.left_to_preset(config.params, config.pinned_params)
         document["params"] = {
             name: term.kind.write(getattr(config.params, name))
