@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 
+import psutil
 import pytest
 
 from hpcnode.model.errors import Refused
@@ -18,6 +19,24 @@ def move_onto(small_disk, daemon, folder, size="4m"):
     disk = small_disk(folder, size)
     shutil.copytree(aside, folder, dirs_exist_ok=True)
     return disk
+
+
+def fill_beside_reserve(disk, daemon):
+    """Not in the moment that the head has released its reserve, or the filler would get that."""
+    head = psutil.Process(daemon.process.pid)
+
+    def try_to_fill():
+        head.suspend()
+        try:
+            wait_until(lambda: head.status() == psutil.STATUS_STOPPED)
+            if not (disk.path / ".reserve").stat().st_size:
+                return False
+            disk.fill()
+            return shutil.disk_usage(disk.path).free == 0
+        finally:
+            head.resume()
+
+    wait_until(try_to_fill, "the disk to fill")
 
 
 def submit_until_refused(cluster):
@@ -86,10 +105,9 @@ def test_cancels_and_deletions_work_on_a_disk_with_no_free_byte(small_disk, make
     wait_until((cluster.work / "pid").exists)
 
     def fill():
-        disk.fill()
+        fill_beside_reserve(disk, cluster.head)
         submit_until_refused(cluster)
-        disk.fill()  # Again, with whatever the head has given back.
-        assert shutil.disk_usage(disk.path).free == 0
+        fill_beside_reserve(disk, cluster.head)  # Again, with whatever the head has given back.
 
     if restart:
         cluster.head.kill()
