@@ -307,7 +307,7 @@ def test_outside_a_job_srun_passes_its_options_to_the_step(shell):
 def test_mail_that_will_not_be_sent_is_named_and_stops_nothing(notifies, events, warned):
     spec, cluster = job(""), SimpleNamespace(notifies=notifies, user="ann")
     given, _ = sbatch.OPTIONS.parse(["--mail-type=end,FAIL,TIME_LIMIT_90", "--mail-user=ann@x.org"])
-    (warning,) = mail.ask_for(spec, given, SimpleNamespace(call=lambda _: cluster))
+    (warning,) = mail.ask_for(spec, given, SimpleNamespace(cluster=cluster))
     assert spec.notify == events and warned in warning
 
 

@@ -12,6 +12,7 @@ from hpcnode.client.connection import Connection
 from hpcnode.model import limits
 from hpcnode.model.errors import BadInput, Refused, Unreachable
 from hpcnode.model.specs import JobSpec
+from hpcnode.model.views import ClusterView
 from hpcnode.protocol.requests import ExportJob, ListTerms, Request, ViewCluster
 from hpcnode.protocol.sites import ListSites
 
@@ -60,7 +61,7 @@ class HeadConnection(Connection):
             return
         # A job that was sent to a linked site keeps its id here.
         names = set(given.names("clusters"))
-        if not names or not names <= {self.call(ViewCluster()).name, *self.linked_sites()}:
+        if not names or not names <= {self.cluster.name, *self.linked_sites()}:
             label = given.label("clusters")
             raise BadInput(f"{label} may name only this cluster, a linked site, or all.")
 
@@ -68,12 +69,12 @@ class HeadConnection(Connection):
         return [site.name for site in self.call(ListSites())]
 
     @cached_property
-    def user(self) -> str:
-        return self.call(ViewCluster()).user
+    def cluster(self) -> ClusterView:
+        return self.call(ViewCluster())
 
-    @cached_property
-    def cluster(self) -> str:
-        return self.call(ViewCluster()).name
+    @property
+    def user(self) -> str:
+        return self.cluster.user
 
 
 def outlive(job: int) -> None:

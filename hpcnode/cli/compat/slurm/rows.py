@@ -106,7 +106,7 @@ class Terms:
 
     @property
     def cluster(self) -> str:
-        return self._head.cluster
+        return self._head.cluster.name
 
     @property
     def extended(self) -> dict[str, str]:
@@ -114,6 +114,10 @@ class Terms:
 
     def get(self, name: str) -> str:
         return self.extended.get(f"slurm.{name}", "")
+
+    @property
+    def reservation(self) -> str:
+        return (self.spec and self.spec.reservation) or ""
 
     @property
     def partition(self) -> str:

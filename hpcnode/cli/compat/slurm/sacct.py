@@ -20,7 +20,6 @@ from hpcnode.cli.compat.slurm.step_rows import BatchStep, recorded_steps, srun_r
 from hpcnode.cli.compat.slurm.variables import read_variables
 from hpcnode.model.errors import BadInput
 from hpcnode.model.text import quoted
-from hpcnode.protocol.requests import ViewCluster
 
 OPTIONS = Options(
     """j,jobs= u,user= a,allusers name= A,account= r,partition= N,nodelist= s,state= M,clusters=
@@ -121,7 +120,7 @@ _FIELDS: Columns[Row] = {
     "CPUTime": (10, lambda row: _clock(row.core_seconds)),
     "CPUTimeRAW": (10, lambda row: int(row.core_seconds)),
     "NTasks": (8, lambda row: row.ranks if isinstance(row, BatchStep) else row.terms.get("tasks")),
-    "Reservation": (20, lambda row: (row.terms.spec and row.terms.spec.reservation) or ""),
+    "Reservation": (20, lambda row: row.terms.reservation),
     "StdIn": (20, lambda row: row.path("input")),
     "StdOut": (20, lambda row: row.path("output")),
     "StdErr": (20, lambda row: row.path("error")),
@@ -190,7 +189,7 @@ def _with_steps(
 
 def _rows(head: HeadConnection, given: Given, ids: list[values.JobId] | None) -> list[Row]:
     check_users(head, given)
-    if not (ids or given.keys() & {"user", "allusers"} or head.call(ViewCluster()).is_admin):
+    if not (ids or given.keys() & {"user", "allusers"} or head.cluster.is_admin):
         given["me"] = ""
     since = given.read("starttime", values.parse_moment)
     since = since or (None if ids else values.parse_moment("today"))

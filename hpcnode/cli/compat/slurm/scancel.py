@@ -83,7 +83,7 @@ def _matching(
 ) -> list[requests.Instances]:
     check_users(head, given)
     if not ids and "user" not in given:
-        cluster = head.call(requests.ViewCluster())
+        cluster = head.cluster
         if not (cluster.is_admin or cluster.is_operator):
             given["me"] = ""
     states = read_states(given.get("state", "all")) & {"PENDING", "RUNNING"}

@@ -75,7 +75,7 @@ def run(words: list[str]) -> int:
         elif verb == "delete" and (found := re.fullmatch(r"(?i)res[a-z]*[= ](.+)", " ".join(rest))):
             head.call(RemoveReservation(portable(found[1])))
         elif verb == "ping":
-            print(f"Slurmctld(primary) at {head.call(requests.ViewCluster()).name} is UP")
+            print(f"Slurmctld(primary) at {head.cluster.name} is UP")
         else:
             raise _unsupported(" ".join(operands))
     return 0
@@ -169,7 +169,7 @@ def _show(head: HeadConnection, entity: str, name: str | None, is_one_line: bool
         print(printable(format_hosts(ordered)))
     elif entity in ("config", "conf"):
         settings = {
-            "ClusterName": head.call(requests.ViewCluster()).name,
+            "ClusterName": head.cluster.name,
             "MaxArraySize": values.ARRAY_SIZE,
             "MinJobAge": f"{squeue.SHOWN_AFTER_END} sec",
             "SLURM_VERSION": RELEASE,

@@ -54,10 +54,6 @@ def _dependency(row: Row) -> str:
     return (row.state == "PENDING" and row.terms.get("dependency")) or "(null)"
 
 
-def _reservation(row: Row) -> str:
-    return (row.terms.spec and row.terms.spec.reservation) or ""
-
-
 def _gpus_on_node(row: Row) -> str:
     return f"gres:gpu:{row.own.gpus}" if row.own.gpus else "N/A"
 
@@ -71,7 +67,7 @@ def _excluded(row: Row) -> str:
 
 
 def _has_terms(row: Row, given: Given) -> bool:
-    if "reservation" in given and _reservation(row) not in given.names("reservation"):
+    if "reservation" in given and row.terms.reservation not in given.names("reservation"):
         return False
     if "licenses" not in given:
         return True
@@ -115,7 +111,7 @@ FIELDS: list[Field[Row]] = [
     Field("E", "Dependency", "DEPENDENCY", _dependency),
     Field("f", "Feature", "FEATURES", lambda row: row.terms.get("constraint") or "(null)"),
     Field("W", "Licenses", "LICENSES", lambda row: row.terms.get("licenses") or "(null)"),
-    Field("v", "Reservation", "RESERVATION", lambda row: _reservation(row) or "(null)"),
+    Field("v", "Reservation", "RESERVATION", lambda row: row.terms.reservation or "(null)"),
     Field("p", "Priority", "PRIORITY", lambda row: f"{row.job.priority.rank / 4:.14f}"),
     Field("c", "MinCPUs", "MIN_CPUS", lambda row: row.terms.get("cpus-per-task") or "N/A"),
     Field("n", "ReqNodes", "REQ_NODES", lambda row: row.terms.get("nodelist")),

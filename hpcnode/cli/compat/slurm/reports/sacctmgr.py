@@ -16,7 +16,6 @@ from hpcnode.model.errors import BadInput, NotFound, Refused
 from hpcnode.model.text import quoted
 from hpcnode.model.who import PROJECT
 from hpcnode.protocol.admin.limit_views import LimitView, ListLimits, ListProjects
-from hpcnode.protocol.requests import ViewCluster
 
 OPTIONS = Options("n,noheader p,parsable P,parsable2 s,associations i,immediate r,readonly Q,quiet")
 
@@ -64,7 +63,7 @@ def run(words: list[str]) -> None:
         entity = "associations"
     table = ColumnTable[Entry](_FIELDS, given, _ENTITIES[entity][1])
     with HeadConnection() as head:
-        cluster = head.call(ViewCluster())
+        cluster = head.cluster
         found: list[Entry] = [{"ControlHost": cluster.address}]
         if entity == "qos":
             limits = {limit.name: limit for limit in head.call(ListLimits())}

@@ -12,7 +12,6 @@ from hpcnode.cli.compat.slurm.options import Given, Options
 from hpcnode.cli.compat.slurm.rows import CODES, Row
 from hpcnode.model.errors import BadInput, NotFound
 from hpcnode.model.text import printable
-from hpcnode.protocol.requests import ViewCluster
 
 OPTIONS = Options("")
 
@@ -22,7 +21,7 @@ def run(words: list[str]) -> None:
     if not ids:
         raise BadInput("No job identification provided.", "Write it like `seff 7`.")
     with HeadConnection() as head:
-        cluster = head.call(ViewCluster()).name
+        cluster = head.cluster.name
         gap = ""
         for named in ids:
             rows = list(select(head, Given(), [named], set(CODES)))

@@ -5,7 +5,6 @@ from hpcnode.cli.compat.slurm.options import Given
 from hpcnode.model.errors import BadInput, suggest
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.text import quoted
-from hpcnode.protocol.requests import ViewCluster
 
 _EVENTS = {
     "NONE": [],
@@ -24,7 +23,7 @@ def ask_for(job: JobSpec, given: Given, head: HeadConnection) -> list[str]:
     events = list(dict.fromkeys(event for name in types for event in _EVENTS.get(name, ())))
     if not events:
         return warnings
-    cluster = head.call(ViewCluster())
+    cluster = head.cluster
     if not cluster.notifies:
         return ["This cluster sends no mail, so --mail-type is only recorded."]
     job.notify = events

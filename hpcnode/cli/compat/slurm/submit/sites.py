@@ -4,7 +4,6 @@ from hpcnode.cli.compat.slurm.head import HeadConnection
 from hpcnode.cli.compat.slurm.options import Given
 from hpcnode.model.execution import batch_logs
 from hpcnode.model.specs import JobSpec
-from hpcnode.protocol.requests import ViewCluster
 
 # What is hidden stays there.
 SETUP = """
@@ -16,7 +15,7 @@ export SLURM_SUBMIT_DIR="$PWD" HPCNODE_SCRATCH="$PWD/.slurm" SLURM_TMPDIR="$PWD/
 def choose(given: Given, head: HeadConnection) -> tuple[str, list[str]]:
     """The site, if any, and the warnings. Of a list, this cluster is preferred."""
     names = given.names("clusters")
-    if not names or "all" in names or head.call(ViewCluster()).name in names:
+    if not names or "all" in names or head.cluster.name in names:
         return "", []
     linked = head.linked_sites()
     if site := next((name for name in names if name in linked), ""):

@@ -21,7 +21,7 @@ from hpcnode.model.states import Priority
 from hpcnode.model.text import portable, quoted
 from hpcnode.model.units import parse_count, parse_size
 from hpcnode.model.views import NodeView
-from hpcnode.protocol.requests import ListNodes, ViewCluster
+from hpcnode.protocol.requests import ListNodes
 
 _LABELS = ("wckey", "qos", "mail-type", "mail-user", "extra")
 _RECORDED = (
@@ -129,7 +129,7 @@ def _set_priority(job: JobSpec, given: Given, head: HeadConnection) -> None:
     """As in Slurm, 0 holds the job, and TOP counts only from an administrator."""
     if given.get("priority") == "0":
         job.hold = True
-    elif "priority" in given and head.call(ViewCluster()).is_admin:
+    elif "priority" in given and head.cluster.is_admin:
         job.priority = Priority.HIGHEST
 
 
