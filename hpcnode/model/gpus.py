@@ -38,7 +38,10 @@ class CardChoice(Struct, frozen=True, kw_only=True, cache_hash=True):
     def allows(self, card: Card) -> bool:
         if card.memory < max(self.memory, self.share):
             return False
-        return not self.models or any(_folded(each) in _folded(card.model) for each in self.models)
+        if not self.models:
+            return True
+        name = _folded(card.model)
+        return any(_folded(model) in name for model in self.models)
 
 
 def _folded(name: str) -> str:

@@ -110,10 +110,11 @@ async def _ending_cleanly(app: ASGIApp, scope: Scope, receive: Receive, send: Se
             nursery.cancel_scope.cancel()
 
     announces_body = any(name in _BODY_HEADERS for name, _ in scope["headers"])
-    if scope["type"] == "http" and scope["http_version"] == "1.1" and not announces_body:
+    is_http_1_1 = scope["type"] == "http" and scope["http_version"] == "1.1"
+    if is_http_1_1 and not announces_body:
         await app(scope, receive, send)
         return
-    if scope["type"] == "http" and scope["http_version"] == "1.1":
+    if is_http_1_1:
         await _hearing_out(app, scope, receive, send_or_end)
     else:
         await app(scope, receive, send_or_end)

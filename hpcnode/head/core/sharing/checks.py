@@ -20,13 +20,15 @@ from hpcnode.scheduler.types import ClusterSnapshot, Demand, LimitsInForce
 _MOST_REMEMBERED = 10_000
 
 
-def _is_in_reservation(state: HeadState, record: JobRecord) -> bool:
-    return (record.spec.reservation or "") in state.cluster.reservations
+def _reservation_of(state: HeadState, record: JobRecord) -> str:
+    """Empty if the job names none, or one that is gone."""
+    name = record.spec.reservation or ""
+    return name if name in state.cluster.reservations else ""
 
 
 def binding(state: HeadState, record: JobRecord) -> list[Allowance]:
     """Those that the job cannot pass by borrowing. A reservation's jobs never borrow."""
-    may_borrow = record.spec.preemptible and not _is_in_reservation(state, record)
+    may_borrow = record.spec.preemptible and not _reservation_of(state, record)
     return [
         allowance
         for allowance in state.usage.limit_set.allowances(record.owner, record.names)
@@ -66,11 +68,11 @@ def check_within_limits(state: HeadState, record: JobRecord, demand: Demand) -> 
 def check_fits_limits(state: HeadState, record: JobRecord, demand: Demand) -> None:
     """Raise `Refused` unless it would fit them if nothing ran, and no hours were spent."""
     runtime = demand.runtime or longest_runtime(state, record)
-    reservation = record.spec.reservation if _is_in_reservation(state, record) else ""
+    reservation = _reservation_of(state, record)
     fitting, key = state.usage.limit_set.fitting, (shape_of(demand), runtime, bool(reservation))
     if key not in fitting:
         borrows = demand.preemptible and not reservation
-        alone = replace(demand, runtime=runtime, borrows=borrows, reservation=reservation or "")
+        alone = replace(demand, runtime=runtime, borrows=borrows, reservation=reservation)
         _check_alone(state, alone)
         if len(fitting) > _MOST_REMEMBERED:
             fitting.clear()
