@@ -5,13 +5,10 @@ import email.policy
 import socket
 import ssl
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pytest
 from aiosmtpd.controller import Controller
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from msgspec import structs
 
 from hpcnode.formats.config import read_head_config, write_config
@@ -28,7 +25,9 @@ from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.settings.notify import NotifyConfig
 from hpcnode.model.specs import JobSpec
 from hpcnode.model.states import Cause, State
+from hpcnode.security import certificates
 from tests.support.live import wait_until
+from tests.support.self_signed import self_signed
 
 NOTE = Notification(
     id=1, medium=Medium.MAIL, event="end", at=0, job_id=7, name="", owner="ann",
@@ -96,12 +95,8 @@ def test_no_name_adds_a_header(mailbox):
 
 
 def self_signed_context(path):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "relay")])
-    draft = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + timedelta(days=1))
-    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
-    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
-    path.write_bytes(secret + draft.sign(key, hashes.SHA256()).public_bytes(pem))
+    key = certificates.new_key()
+    path.write_bytes(key + self_signed(key))
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(path)
     return context

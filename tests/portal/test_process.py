@@ -7,16 +7,12 @@ import ssl
 import subprocess
 import sys
 from contextlib import ExitStack, closing
-from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address
 from pathlib import Path
 
 import httpx
 import psutil
 import pytest
 import tomli_w
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
 
 from hpcnode.portal import limits
 from hpcnode.security import certificates
@@ -30,10 +26,10 @@ from tests.support.portal import (
     portal_url,
     refusal,
 )
+from tests.support.self_signed import self_signed
 from tests.support.two_heads import TwoHeads
 
 pytestmark = pytest.mark.slow
-DAY = timedelta(days=1)
 JOB = {"json": {"task": [{"command": "true"}]}, "params": {"submit": False}}
 
 
@@ -112,15 +108,6 @@ def test_a_reload_brings_https_and_short_sessions_and_shows_a_bad_certificate(ma
     reload(cluster, {})
     wait_until(lambda: not is_alive(pid), "the portal to be switched off")
     assert "No portal is running" in cluster.run("portal", "link").stderr
-
-
-def self_signed(key_pem):
-    key, now = serialization.load_pem_private_key(key_pem, None), datetime.now(UTC)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "portal")])
-    draft = x509.CertificateBuilder(name, name, key.public_key(), 1, now - DAY, now + DAY)
-    names = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
-    signed = draft.add_extension(names, critical=False).sign(key, hashes.SHA256())
-    return signed.public_bytes(serialization.Encoding.PEM)
 
 
 def test_plain_http_is_for_loopback_only(lab):

@@ -16,10 +16,11 @@ from playwright.sync_api import expect
 from hpcnode.portal import limits
 from hpcnode.security import certificates
 from tests.portal.browser.steps import PHONE, fill, open_tab, press
-from tests.portal.test_process import self_signed, url_of
+from tests.portal.test_process import url_of
 from tests.support.live import HPCNODE, PATIENCE, Daemon, wait_until
 from tests.support.needs import needs_programs
 from tests.support.portal import answer, http_client, new_key, refusal
+from tests.support.self_signed import self_signed
 
 pytestmark = pytest.mark.slow
 JUPYTER_PATIENCE_MS = 120_000
