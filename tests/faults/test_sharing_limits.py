@@ -48,9 +48,12 @@ def test_the_manuals_cluster_limits_charges_and_reloads(make_cluster, folder):
     wait_until(lambda: limits()["students"]["used"]["cores"] == 8)
     later = cluster.submit("true")
     assert "limit students" in cluster.out("job", "why", str(later))
-    groups = {row["key"]: row for row in cluster.json("usage", "--by=group")}
-    wait_until(lambda: cluster.json("usage", "--by=project")[0]["core_seconds"] > 0)
-    assert groups.keys() <= {grp.getgrgid(gid).gr_name for gid in (os.getegid(), *os.getgroups())}
+    # A report can be half a second old, and the manual's lines have just asked for one.
+    [project] = wait_until(lambda: cluster.json("usage", "--by=project"), "the sweep's charge")
+    assert project["key"] == "chem" and project["core_seconds"] > 0
+    groups = {row["key"] for row in cluster.json("usage", "--by=group")}
+    own_groups = {grp.getgrgid(gid).gr_name for gid in (os.getegid(), *os.getgroups())}
+    assert GROUP in groups and groups <= own_groups
 
     reload(cluster, text.replace("cores = 8", "corse = 8"))
     line = text.splitlines().index("cores = 8") + 1
