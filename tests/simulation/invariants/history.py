@@ -23,7 +23,10 @@ def position_on(disk):
 
 def _contents(disk):
     tables = disk.query("SELECT name FROM sqlite_master WHERE type='table'")
-    return {name: sorted(disk.query(f"SELECT * FROM {name}"), key=repr) for (name,) in tables}
+    rows = {name: sorted(disk.query(f"SELECT * FROM {name}"), key=repr) for (name,) in tables}
+    # A crash can leave the row with which a head tries its disk. No commit has it; none reads it.
+    rows["items"] = [row for row in rows["items"] if row[0] != "probe"]
+    return rows
 
 
 class History:
