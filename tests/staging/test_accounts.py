@@ -4,7 +4,7 @@ import os
 import pwd
 import subprocess
 import sys
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -82,7 +82,7 @@ def test_one_guest_at_a_time_and_a_crash_forgets_neither_the_record_nor_the_clea
     command = f"touch ~/mine {litter}; echo up; {gate(folder / 'go')}; ls ~"
     holding = hotel.submit("--shared", command, **as_user(first))
     wait_until(lambda: hotel.out("job", "output", holding))
-    during = datetime.now(UTC).isoformat()
+    during = datetime.now(UTC)
     waiting = hotel.submit("--shared", f"ls -A ~; test ! -e {litter}", **as_user(second))
     assert "virtual account" in hotel.json("job", "why", waiting)["message"]
 
@@ -92,11 +92,12 @@ def test_one_guest_at_a_time_and_a_crash_forgets_neither_the_record_nor_the_clea
     hotel.nodes["ash"].start()
     [held] = [t for t in hotel.json("account", "who", name) if t["ended_at"] is None]
     assert (held["owner"], held["job_id"], held["node"]) == (first.name, holding, "ash")
+    wait_until(lambda: datetime.now(UTC) > during + timedelta(seconds=1), "that second to be over")
     (folder / "go").touch()
     assert hotel.wait(waiting)["state"] == "Finished"
     assert hotel.out("job", "output", holding) == "up\nmine\n"
     assert hotel.out("job", "output", waiting) == ""
-    then = hotel.json("account", "who", name, "--at", during)
+    then = hotel.json("account", "who", name, "--at", during.isoformat())
     assert {t["owner"] for t in then} == {first.name} and then[-1]["job_id"] == holding
     assert hotel.json("account", "who", "--at", "2001-01-01") == []
     assert "administrators" in hotel.run("account", "who", user=first).stderr

@@ -85,7 +85,7 @@ COMMANDS = [
         who,
         operands="[NAME]",
         options=[
-            Option("at", "Only at this time.", kinds.MOMENT),
+            Option("at", "Only during this second.", kinds.MOMENT),
             Option("node", "Only on this node.", kinds.NAME, never_empty=True),
             Option("limit", "The newest so many.", kinds.count(1, 100_000), default=str(_ROWS)),
         ],
