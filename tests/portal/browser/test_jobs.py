@@ -149,6 +149,19 @@ def test_results_sort_by_number_and_failures_are_rerun(lab, visit):
     expect(page.get_by_text("4 of 4 finished")).to_be_visible()
 
 
+@pytest.mark.parametrize("rising", [["-1,5", "0,5", "1,200", "2", "10,25"], ["2", "1,200"]])
+def test_decimal_commas_sort_by_size_unless_they_may_mark_thousands(lab, visit, rising):
+    doses = " ".join(reversed(rising))
+    command = f"""set -- {doses}; shift {{index}}; echo '{{"dose": "'$1'"}}' > $HPCNODE_RESULT"""
+    page = visit(lab.ann, f"jobs/{lab.submit('--sweep', f'0-{len(rising) - 1}', command)}")
+    expect_state(page, "Finished")
+    open_tab(page, "Results")
+    cells = rows(page, "Results").locator("td:nth-child(3)")
+    expect(cells).to_have_text(rising[::-1])
+    press(page, "dose")
+    expect(cells).to_have_text(rising)
+
+
 def test_a_page_says_when_the_portal_is_away_and_comes_back_by_itself(lab, visit):
     job = lab.submit("--hold", "true")
     page = visit(lab.ann, f"jobs/{job}")

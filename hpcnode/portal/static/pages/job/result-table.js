@@ -2,6 +2,8 @@
 
 const MOST_COLUMNS = 60;
 const NUMBER = /^[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d{1,4})?$/;
+const WITH_COMMA = /^[-+]?\d+,\d+([eE][-+]?\d{1,4})?$/;
+const MAYBE_THOUSANDS = /^[-+]?[1-9]\d{0,2},\d{3}$/;
 
 function* leaves(object, prefix = "") {
   for (const [key, value] of Object.entries(object ?? {})) {
@@ -11,12 +13,25 @@ function* leaves(object, prefix = "") {
 }
 
 /** Parameters are text, but 10 still belongs after 9. Null if it is no number. */
-export function numeric(value) {
+function numeric(value) {
   const found = typeof value === "string" && NUMBER.test(value) ? Number(value) : value;
   return Number.isFinite(found) ? found : null;
 }
 
-/** Each column has a `title`, the `part` that it is from, and `values` by row. */
+const hasComma = (value) => typeof value === "string" && WITH_COMMA.test(value);
+
+/** By row, for those that have one. `0,5` shows that a column has decimal commas; `1,200` alone does not. */
+function numbersIn(values) {
+  const hasDecimalCommas = [...values.values()].some((value) => hasComma(value) && !MAYBE_THOUSANDS.test(value));
+  const numbers = new Map();
+  for (const [row, value] of values) {
+    const found = numeric(hasDecimalCommas && hasComma(value) ? value.replace(",", ".") : value);
+    if (found !== null) numbers.set(row, found);
+  }
+  return numbers;
+}
+
+/** Each column has a `title`, the `part` that it is from, and `values` and `numbers` by row. */
 export function columnsOf(rows) {
   const columns = new Map([["index", { title: "index", part: "own", values: new Map(rows.map((row) => [row, row.index ?? row.task_id])) }]]);
   const titles = new Set(["index", "state", "problem"]);
@@ -33,15 +48,18 @@ export function columnsOf(rows) {
       }
     }
   }
-  const isNumeric = ({ values }) => values.size > 0 && [...values.values()].every((value) => numeric(value) !== null);
-  return [...columns.values()].map((column) => ({ ...column, isNumeric: isNumeric(column) }));
+  return [...columns.values()].map((column) => {
+    const numbers = numbersIn(column.values);
+    return { ...column, numbers, isNumeric: numbers.size > 0 && numbers.size === column.values.size };
+  });
 }
 
 /** Numbers come before text, and rows that lack the value come last either way. */
-export function sorted(rows, { values }, falls) {
-  const rank = (row) => (!values.has(row) ? 2 : numeric(values.get(row)) === null ? 1 : 0);
+export function sorted(rows, { values, numbers }, falls) {
+  const rank = (row) => (!values.has(row) ? 2 : numbers.has(row) ? 0 : 1);
   return rows.toSorted((one, other) => {
-    const [a, b] = falls ? [values.get(other), values.get(one)] : [values.get(one), values.get(other)];
-    return rank(one) - rank(other) || (rank(one) ? String(a).localeCompare(String(b)) : numeric(a) - numeric(b));
+    const [a, b] = falls ? [other, one] : [one, other];
+    if (rank(one) !== rank(other)) return rank(one) - rank(other);
+    return numbers.has(a) ? numbers.get(a) - numbers.get(b) : String(values.get(a)).localeCompare(String(values.get(b)));
   });
 }

@@ -12,7 +12,7 @@ import { number, shortened } from "../../lib/format.js";
 import { useLoaded } from "../../lib/live.js";
 import { html, useMemo } from "../../lib/ui.js";
 import { paceOf } from "./follow.js";
-import { columnsOf, numeric, sorted } from "./result-table.js";
+import { columnsOf, sorted } from "./result-table.js";
 import { taskAddress } from "./tasks.js";
 
 const MOST_ROWS = 5000;
@@ -30,11 +30,11 @@ const distinct = (column) => [...new Set(column.values.values())];
 
 /** Numbers stand where they belong, and words at 0, 1, 2 and so on. */
 function axisOf(column) {
-  if (column.isNumeric) return { label: column.title, show: short, place: numeric };
+  if (column.isNumeric) return { label: column.title, show: short, place: (row) => column.numbers.get(row) };
   const names = distinct(column);
   const places = new Map(names.map((name, place) => [name, place]));
   const steps = [1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000];
-  return { label: column.title, show: (place) => cellText(names[place]).slice(0, 16), place: (name) => places.get(name), steps, range: [-0.5, names.length - 0.5] };
+  return { label: column.title, show: (place) => cellText(names[place]).slice(0, 16), place: (row) => places.get(column.values.get(row)), steps, range: [-0.5, names.length - 0.5] };
 }
 
 function Plot({ rows, columns, query }) {
@@ -48,7 +48,7 @@ function Plot({ rows, columns, query }) {
 
   const axis = axisOf(x);
   const points = rows.filter((row) => x.values.has(row) && y.values.has(row))
-    .map((row) => ({ x: axis.place(x.values.get(row)), y: numeric(y.values.get(row)), group: by?.values.get(row) }))
+    .map((row) => ({ x: axis.place(row), y: y.numbers.get(row), group: by?.values.get(row) }))
     .sort((one, other) => one.x - other.x);
   const groups = by ? distinct(by) : [undefined];
   const series = groups.map((group, place) => ({ label: by ? `${by.title}=${group}` : y.title, tone: COLOURS[place], style: "points" }));
@@ -69,7 +69,7 @@ function Results({ job, rows, isCut, query }) {
   const columns = useMemo(() => columnsOf(rows), [rows]);
   const sort = { title: query.sort, falls: query.order === "falling" };
   const ordered = useMemo(() => {
-    const own = { values: new Map(rows.map((row) => [row, row[sort.title]])) };
+    const own = { values: new Map(rows.map((row) => [row, row[sort.title]])), numbers: new Map() };
     const column = ["state", "problem"].includes(sort.title) ? own : columns.find(({ title }) => title === sort.title);
     return column ? sorted(rows, column, sort.falls) : rows;
   }, [columns, sort.title, sort.falls]);
