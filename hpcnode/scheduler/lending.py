@@ -78,7 +78,8 @@ def _try_to_convert(scheduling: SchedulingPass, loan: Borrowed) -> bool:
     if not availability.admits(demand, own, loan.placement, loan.licenses):
         return False
     is_late = scheduling.head is not None and end > scheduling.promise.horizon
-    if is_late and loan.placement and not _leaves_promise(scheduling, demand, own, loan):
+    holds_any = loan.placement or loan.licenses  # Between two nodes it may hold licences alone.
+    if is_late and holds_any and not _leaves_promise(scheduling, demand, own, loan):
         return False
     availability.take(demand, loan.placement, loan.licenses, own.held if own else ())
     scheduling.assigned[loan.job] = whole

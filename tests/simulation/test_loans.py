@@ -182,6 +182,22 @@ def test_a_loan_is_converted_before_a_younger_job_has_its_turn(begin):
     assert causes(story, loan) == [Cause.SUCCESS]
 
 
+def test_a_loan_of_licences_alone_is_not_converted_in_the_head_jobs_way(begin):
+    """The borrower cannot start on the node that it was lent, and waits for another."""
+    story, _, small = begin(2, 1)
+    small.lacks_mount = True
+    start(story, ANN, task(20, 2), runtime=30.0)
+    head = story.submit(ANN, task(1, 2), license={"tool": 3})
+    loan = story.submit(BO, task(1), license={"tool": 1}, preemptible=True)
+    story.run_until(lambda: causes(story, loan))
+
+    finish(story, head)
+
+    assert not story.state_of(loan).has_ended
+    finish(story, loan)
+    assert story.state_of(head) is story.state_of(loan) is State.FINISHED
+
+
 def test_room_past_a_limit_is_lent_until_another_user_needs_it_or_the_limit_allows_it(begin):
     limit = SharingLimit(name="each", who=Who(("*",)), cores=2, borrow=True)
     story, node = begin(4, limits=(limit,))
