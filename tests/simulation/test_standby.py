@@ -40,3 +40,7 @@ def test_a_seed_replays_exactly():
 
 def test_a_standby_that_asks_for_a_copy_hears_of_it_before_the_head_goes_on_alone():
     run(0, scripts.the_head_dies_as_its_standby_asks_for_a_copy)
+
+
+def test_nothing_is_lost_if_the_old_head_is_kept_off_after_a_promotion_that_etcd_has_missed():
+    run(0, scripts.a_head_dies_after_a_promotion_that_etcd_has_missed)

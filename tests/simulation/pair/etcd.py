@@ -1,5 +1,6 @@
 """etcd as one store behind its JSON gateway, and the real client on a simulated wire."""
 
+import json
 from base64 import b64decode
 from contextlib import suppress
 from unittest import mock
@@ -19,6 +20,7 @@ class SimEtcd:
         self._entries, self._revision = {}, 0
         self._leases = {}  # when each runs out
         self._down_until = 0.0
+        self.term = 0  # on record
 
     @property
     def is_up(self):
@@ -65,7 +67,9 @@ class SimEtcd:
         )
         for step in body["success" if holds else "failure"]:
             if put := step.get("request_put"):
-                self.world.note(f"etcd records {b64decode(put['value']).decode()}")
+                record = b64decode(put["value"]).decode()
+                self.world.note(f"etcd records {record}")
+                self.term = json.loads(record)["term"]
                 self.post("kv/put", put)
         return {"succeeded": holds, "responses": [{"response_range": self.post("kv/range", {})}]}
 

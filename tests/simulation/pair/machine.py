@@ -94,9 +94,22 @@ class Machine:
         ours, theirs = self.record, self.other.record
         return ours and not ours.keys and theirs and theirs.peer and theirs.peer.id == ours.id
 
+    @property
+    def _is_kept_off(self):
+        """As the manual asks, after a promotion of which etcd has not heard."""
+        heads, other = self.heads, self.other
+        if self.process or not (heads.has_etcd and self.record and other.record):
+            return False
+        theirs = other.record.memory
+        is_unknown = theirs.leads and theirs.term > max(heads.etcd.term, self.record.memory.term)
+        is_cut = heads.network.severed_until(self, other) > self.world.now
+        return is_unknown and (is_cut or not (other.process and other.process.runs))
+
     def start(self, token=None):
         self.has_power = True
-        if not self.process and (token or not (self.needs_token and self.heads.processes)):
+        if self._is_kept_off:
+            self.world.later(1, self.start, token)
+        elif not self.process and (token or not (self.needs_token and self.heads.processes)):
             self.was_removed = False
             self.world.note(f"{self.name} starts")
             self.process = Process(self, token)

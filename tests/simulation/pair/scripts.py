@@ -92,6 +92,19 @@ def the_head_restarts_with_a_commit_of_its_own(story, ash, birch):
     _finish(story)
 
 
+@on_two_heads(has_etcd=True)
+def a_head_dies_after_a_promotion_that_etcd_has_missed(story, ash, birch):
+    ash.heads.etcd.stop(3)
+    story.run_for(1)
+    ash.crash(seconds=3)
+    birch.promote()
+    story.run_until(lambda: birch.active_server)
+    _submit(story)
+    story.run_until(lambda: story.cluster.users.jobs)
+    birch.crash(seconds=20)
+    _finish(story)
+
+
 @on_two_heads(has_etcd=False)
 def a_standby_is_promoted_after_a_long_sleep(story, ash, birch):
     birch.freeze(8)
