@@ -51,6 +51,29 @@ def test_a_job_does_not_grow_around_a_node_that_it_is_releasing(story):
     assert story.state_of(job) is State.FINISHED
 
 
+def test_a_late_greeting_from_before_a_reboot_is_not_believed_after_a_roll_back(story):
+    node = story.add_node(cores=1)
+    story.run_for(1)
+    node.cut_off(8, ["up"])
+    node.hang_up()
+    story.run_until(lambda: node.up)  # This greeting is held up.
+    story.run_for(0.5)
+    node.cut_until["up"] = 0.0
+    node.reboot()
+    node.start()
+    story.run_for(0.5)
+    job = story.submit(ANN, task(30, rerunnable=False))
+    story.run_until(lambda: node.running)
+
+    node.cut_off(9)  # So no newer greeting comes first.
+    story.cluster.head.fill_disk(1)
+    with pytest.raises(HpcnodeError, match="disk is full"):
+        story.ask(CreateJob(JobSpec(tasks=[task(1)]), Origin()))
+
+    story.run_until(lambda: story.state_of(job).has_ended)
+    assert story.state_of(job) is State.FINISHED
+
+
 def test_the_place_in_the_queue_follows_priority_and_leaves_out_held_jobs(story):
     story.add_node(cores=1)
     terms = ({}, {"priority": Priority.LOWEST}, {"hold": True}, {}, {})

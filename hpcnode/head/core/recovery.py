@@ -62,6 +62,7 @@ def recover(
     if before:
         state.queue.questions = before.queue.questions  # so that no old answer counts
         state.nodes.sessions, state.quarantine = before.nodes.sessions, before.quarantine
+        state.nodes.dialled_at = before.nodes.dialled_at  # so that no old greeting counts
     own: dict[str, dict[str, bytes]] = {"node": {}, "pool": {}, "reservation": {}, "counters": {}}
     for kind, key, data in stored.items:
         if kind in own:

@@ -283,7 +283,7 @@ class Node:
     load: Load = field(default_factory=Load)
     card_uses: dict[str, CardUse] = field(default_factory=dict)
     withheld: Resources = NOTHING  # cards that are in use outside the queue, and so not free
-    dialled_at: float = -1.0  # orders its connections, since an old greeting may come late
+    has_connected: bool = False  # since this state was built
     leases: dict[int, LeasePool] = field(default_factory=dict)
     recalls: list[LeasePool] = field(default_factory=list)  # its next report answers these
     orphans: dict[int, Orphan] = field(default_factory=dict)

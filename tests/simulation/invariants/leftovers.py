@@ -14,7 +14,7 @@ from tests.simulation.invariants import Violation, require
 _LASTING = {
     *("by_name", "approved", "replies", "events", "tables", "peers"),
     *("start_failures", "last_tenants", "unknown_users", "groups", "checking_accounts"),
-    *("cards", "card_uses"),
+    *("cards", "card_uses", "dialled_at"),
 }
 _OF_THE_BATCH_UNDER_WAY = {"changed", "effects"}
 _ITEMS_OF_A_JOB = {"pool", "reservation", "sealed", "sent", "guests", "batches"}

@@ -94,4 +94,5 @@ def _remove(state: HeadState, node: Node) -> None:
     grants.note_node_removed(state, node.record)
     state.access.certified_until.remove(node.name)
     del state.nodes.by_name[node.name]
+    state.nodes.dialled_at.pop(node.name, None)
     state.nodes.approved.pop(node.name, None)

@@ -48,14 +48,15 @@ def send_settings(state: HeadState) -> None:
 @on(NodeConnected)
 def _on_connected(state: HeadState, event: NodeConnected) -> int:
     node = state.nodes.by_name[event.node]
-    if event.dialled_at < node.dialled_at:
+    if event.dialled_at < state.nodes.dialled_at.get(node.name, event.dialled_at):
         raise Refused("A newer connection of this node has overtaken this one.")
+    state.nodes.dialled_at[node.name] = event.dialled_at
     with WorkingOn(node.name):
-        _reconcile(state, node, event.hello, event.dialled_at)
+        _reconcile(state, node, event.hello)
     return node.session
 
 
-def _reconcile(state: HeadState, node: Node, hello: wire.NodeHello, dialled_at: float) -> None:
+def _reconcile(state: HeadState, node: Node, hello: wire.NodeHello) -> None:
     """One reconciliation serves a reconnect, a restart of the head and a restart of the node."""
     record = node.record
     loss = ""
@@ -67,7 +68,7 @@ def _reconcile(state: HeadState, node: Node, hello: wire.NodeHello, dialled_at: 
         state.log(f"Node {node.name} is back.")
     record.boot_id, record.spool_id, record.facts = hello.boot_id, hello.spool_id, hello.facts
     node.connected, node.unreachable, record.lost = True, False, False
-    node.last_seen, node.dialled_at, node.fault = state.now, dialled_at, hello.fault
+    node.last_seen, node.has_connected, node.fault = state.now, True, hello.fault
     state.nodes.sessions += 1
     node.session, node.recalls = state.nodes.sessions, []
     node.daemon_id = hello.daemon_id

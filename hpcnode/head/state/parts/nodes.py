@@ -16,4 +16,5 @@ class Nodes:
     memory_per_core: int = 0  # the least among the approved
     checking_accounts: dict[str, int] = field(default_factory=dict)  # open questions, by node
     sessions: int = 0
+    dialled_at: dict[str, float] = field(default_factory=dict)  # since a greeting may come late
     changed: dict[str, Node] = field(default_factory=dict)  # in this batch
