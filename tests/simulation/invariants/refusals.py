@@ -15,6 +15,7 @@ from msgspec import structs
 
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.scheduler.rules.limit_set import LimitSet
+from hpcnode.scheduler.types import KeptSums
 from tests.simulation.invariants import require
 
 _ROLL_BACK_SECONDS = 1.0
@@ -29,6 +30,7 @@ _REDUCERS = copyreg.dispatch_table | {
     WeakValueDictionary: _reduce_to_nothing,
     HeadConfig: _reduce_to_nothing,
     LimitSet: _reduce_to_nothing,  # its part of the configuration, and caches
+    KeptSums: _reduce_to_nothing,  # a cache, which invariant 10 compares with the allocations
 }
 
 

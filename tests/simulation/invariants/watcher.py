@@ -216,6 +216,9 @@ class Watcher:
         self._progress[job, task] = new
         if new.ended == new.size:
             self._ever_ended.add((job, task))
+            # The head that stored it may die before its memory is next looked at.
+            done = self._ever_done[job, task] = RangeSet.span(0, new.size)
+            self._finished[job, task] = done - new.failed - new.cancelled
         if old and not self.users.may_have_requeued(job):
             is_kept = not (old.failed - new.failed or old.cancelled - new.cancelled)
             require(is_kept and new.ended >= old.ended, 2, f"task {task} changes its outcome", job)
