@@ -1,6 +1,7 @@
 """Jobs that a limit holds back step out of the queue's way, so that they hold up nobody."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from hpcnode.model.faults import WorkingOn
 from hpcnode.scheduler.rules.limit_set import Allowance, Bound
@@ -23,6 +24,7 @@ class LimitGate:
         self._open: set[object] = set()  # any of these may close when a job starts
         self._full: dict[Allowance, Bound] = {}
         self._kept_for_head: tuple[Allowance, ...] = ()
+        self._fits_owned_nodes: dict[object, bool] = {}
 
     def admitted(self, waiting: Iterable[Demand]) -> Iterator[Demand]:
         in_force = self.ledger.in_force
@@ -83,9 +85,20 @@ class LimitGate:
         return True
 
     def _may_borrow(self, demand: Demand) -> bool:
-        return demand.preemptible and any(
-            allowance.limit.borrow for allowance in self.ledger.allowances(demand)
-        )
+        if not demand.preemptible:
+            return False
+        if any(allowance.limit.borrow for allowance in self.ledger.allowances(demand)):
+            return True
+        return self.cluster.has_owners and self._fits_on_owned_nodes(demand)
+
+    def _fits_on_owned_nodes(self, demand: Demand) -> bool:
+        """The only nodes on which it stays within its limits may be those that others lend."""
+        kind = self.ledger.in_force.parking.lane_of.get(demand.id, demand.id), demand.runtime
+        if kind not in self._fits_owned_nodes:
+            room, borrower = self.ledger.room(demand), replace(demand, borrows=True)
+            place = room and self._when_idle().find_within(room, borrower)
+            self._fits_owned_nodes[kind] = bool(place)
+        return self._fits_owned_nodes[kind]
 
     def note_start(self) -> None:
         self._open.clear()

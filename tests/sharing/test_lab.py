@@ -7,6 +7,7 @@ from msgspec import structs
 
 from hpcnode.model.resources import NodeFacts
 from hpcnode.model.settings.sharing import Project, SharingLimit
+from hpcnode.model.specs import TaskSpec
 from hpcnode.model.states import State
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.units import Span
@@ -203,6 +204,12 @@ def test_jobs_go_to_the_smallest_node_and_leave_free_gpus_some_room(story):
 def test_a_job_that_fits_nowhere_else_may_take_what_gpus_keep(story):
     add_node(story, 8, gpus=2), add_node(story, 2)
     assert wait_of(story, story.submit(ANN, task(5, 8))) < 1
+
+
+def test_so_may_one_whose_maximum_is_below_the_size_of_every_other_node(story):
+    add_node(story, 2, gpus=2), add_node(story, 4)
+    whole_node = TaskSpec(command=["steady", "5"], nodes=Span(1, 1))
+    assert wait_of(story, story.submit(ANN, whole_node, cores=Span(None, 3))) < 1
 
 
 def test_so_may_one_whose_limit_allows_fewer_gpus_than_are_free():

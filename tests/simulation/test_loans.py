@@ -6,9 +6,10 @@ from msgspec import structs
 from hpcnode.head.views.nodes import node_owners
 from hpcnode.model.errors import BadInput, Refused
 from hpcnode.model.settings.sharing import NodeOwner, SharingLimit
-from hpcnode.model.specs import JobSpec, Origin
+from hpcnode.model.specs import JobSpec, Origin, TaskSpec
 from hpcnode.model.states import Cause, State
 from hpcnode.model.sweep import parse_sweep
+from hpcnode.model.units import Span
 from hpcnode.model.who import Who
 from hpcnode.protocol import requests as r
 from hpcnode.protocol.admin.reservations import AddReservation
@@ -196,6 +197,26 @@ def test_a_loan_of_licences_alone_is_not_converted_in_the_head_jobs_way(begin):
     assert not story.state_of(loan).has_ended
     finish(story, loan)
     assert story.state_of(head) is story.state_of(loan) is State.FINISHED
+
+
+def test_a_job_borrows_an_owned_node_if_every_other_would_pass_its_limit(begin):
+    limit = SharingLimit(name="each", who=Who(("*",)), cores=2)
+    story, _, _ = begin(4, 2, owned=True, limits=(limit,))
+
+    job = create(story, BO, task(1), exclusive=True, preemptible=True).job.id
+
+    finish(story, job)
+    assert causes(story, job) == [Cause.SUCCESS]
+
+
+def test_an_owners_job_starts_on_the_only_nodes_that_are_within_its_maximum(begin):
+    """Its own node comes first, but fits only beside one that a search from there passes over."""
+    story, *_ = begin(6, 1, 2, owned=True)
+    two_nodes = TaskSpec(command=["steady", "10"], nodes=Span(2, 2))
+
+    job = start(story, ANN, two_nodes, cores=Span(None, 3))
+
+    assert sorted(view(story, job).nodes) == ["home-b", "home-c"]
 
 
 def test_room_past_a_limit_is_lent_until_another_user_needs_it_or_the_limit_allows_it(begin):

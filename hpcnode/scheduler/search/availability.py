@@ -251,6 +251,8 @@ class Availability:
         allocation: Allocation | None = None,
         cap: NodeCap | None = None,
         licenses: Resources | None = None,
+        *,
+        own_first: bool = True,
     ) -> Sizing:
         """A start on the job's allocation here, inside `cap` and with those free `licenses`."""
         held = allocation.held if allocation else {}
@@ -267,7 +269,7 @@ class Availability:
         candidates: Iterable[NodeInfo] = self.open.values()
         if demand.nodes.order_by:
             candidates = in_preferred_order(demand.nodes, candidates)
-        elif self.cluster.has_owners:
+        elif own_first and self.cluster.has_owners:
             candidates = own_nodes_first(demand, candidates)
         sizing = Sizing(demand, self.nodes, candidates, extra, held, busy)
         for name, count in demand.licenses.items():
@@ -340,6 +342,23 @@ class Availability:
 
         Where even an idle cluster has no nodes that suit all the tasks, the requirements win.
         """
+        found = self._rearranged(demand, cap, licenses, own_first=True)
+        if found and found.is_over and self.cluster.has_owners:
+            # It was admitted by a search in the plain order, which tries other sets of nodes.
+            plain = self._rearranged(demand, cap, licenses, own_first=False)
+            found = plain if plain and not plain.is_over else found
+        # An idle search that sees only part of the nodes must answer as a real one would.
+        sees_all = self.idle and not (cap or self.reserved or self.cores_per_free_gpu)
+        if found is None or not found.is_over or sees_all:
+            return found
+        idle = Availability(self.cluster, idle=True, any_state=self.any_state)
+        best = idle._tighten(demand, None, None)
+        return found if best is None or best.is_over else None
+
+    def _rearranged(
+        self, demand: Demand, cap: NodeCap | None, licenses: Resources | None, *, own_first: bool
+    ) -> Sizing | None:
+        """The first arrangement within the job's maximum, or else the first of all."""
         tried: set[str] = set()
 
         def untried(node: NodeInfo, free: Resources) -> Resources:
@@ -349,17 +368,14 @@ class Availability:
 
         first = None
         for _ in range(_REARRANGEMENTS):
-            sizing = self.sizing(demand, None, untried, licenses)
+            sizing = self.sizing(demand, None, untried, licenses, own_first=own_first)
             if not sizing.complete(demand.requirements, to_maximum=False):
                 break
             if not sizing.is_over:
                 return sizing
             first = first or sizing
             tried.add(next(iter(sizing.held)))
-        if first is None or self.idle:
-            return first
-        best = Availability(self.cluster, idle=True)._tighten(demand, None, None)
-        return first if best is None or best.is_over else None
+        return first
 
 
 def more_licenses(demand: Demand, allocation: Allocation | None, more: Placement) -> Resources:
