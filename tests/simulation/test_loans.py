@@ -203,10 +203,12 @@ def test_a_job_borrows_an_owned_node_if_every_other_would_pass_its_limit(begin):
     limit = SharingLimit(name="each", who=Who(("*",)), cores=2)
     story, _, _ = begin(4, 2, owned=True, limits=(limit,))
 
-    job = create(story, BO, task(1), exclusive=True, preemptible=True).job.id
+    [warning] = create(story, BO, task(1), name="plain", exclusive=True).warnings
+    accepted = create(story, BO, task(1), exclusive=True, preemptible=True)
 
-    finish(story, job)
-    assert causes(story, job) == [Cause.SUCCESS]
+    assert "will wait. The limit each allows bo 2 cores" in warning and not accepted.warnings
+    finish(story, accepted.job.id)
+    assert causes(story, accepted.job.id) == [Cause.SUCCESS]
 
 
 def test_an_owners_job_starts_on_the_only_nodes_that_are_within_its_maximum(begin):

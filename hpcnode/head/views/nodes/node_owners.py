@@ -9,9 +9,12 @@ from hpcnode.head.state.head_state import HeadState
 from hpcnode.model.errors import BadInput, suggest
 from hpcnode.model.settings.config import HeadConfig
 from hpcnode.model.text import quoted
+from hpcnode.scheduler.explaining.limit_waits import allows
 from hpcnode.scheduler.explaining.loan_waits import owner_reason
+from hpcnode.scheduler.limit_gate import LimitGate
 from hpcnode.scheduler.search.availability import Availability
-from hpcnode.scheduler.types import ClusterSnapshot, Demand
+from hpcnode.scheduler.search.limit_sums import Ledger
+from hpcnode.scheduler.types import ClusterSnapshot, Demand, LimitsInForce
 
 
 def warnings_for(state: HeadState, demand: Demand) -> list[str]:
@@ -20,8 +23,19 @@ def warnings_for(state: HeadState, demand: Demand) -> list[str]:
         demand = replace(demand, borrows=True)
     nodes = state.nodes.approved
     cluster = ClusterSnapshot(nodes, {}, licenses=state.config.licenses, has_owners=True)
-    reason = owner_reason(Availability(cluster, idle=True), demand)
-    return [f"Job {demand.id} will wait. {reason.sentence} {reason.advice}"] if reason else []
+    idle = Availability(cluster, idle=True)
+    if reason := owner_reason(idle, demand):
+        return [f"Job {demand.id} will wait. {reason.sentence} {reason.advice}"]
+    if not state.config.limits:
+        return []
+    ledger = Ledger(cluster, LimitsInForce(state.usage.limit_set, 0.0))
+    bound = LimitGate(ledger, lambda: idle).bound_passed(demand)
+    if bound is None or bound.is_of_time:
+        return []
+    return [
+        f"Job {demand.id} will wait. {allows(bound.allowance, bound.amount)}, and it needs more "
+        "on the nodes that are Ready and open to it. Ask for less, or ask an administrator."
+    ]
 
 
 def faults(state: HeadState) -> list[str]:
