@@ -17,6 +17,7 @@ from hpcnode.model.who import Who
 from hpcnode.protocol.admission import PutTemplate
 from hpcnode.protocol.requests import (
     Cancel,
+    ChangeNodes,
     CreateJob,
     ExportJob,
     Instances,
@@ -24,6 +25,7 @@ from hpcnode.protocol.requests import (
     Requeue,
     WhyJob,
 )
+from tests.simulation.grid import SimLink
 from tests.simulation.scenario import checked_world
 from tests.simulation.story import Story, task
 from tests.simulation.users import USERS
@@ -72,6 +74,28 @@ def test_a_late_greeting_from_before_a_reboot_is_not_believed_after_a_roll_back(
 
     story.run_until(lambda: story.state_of(job).has_ended)
     assert story.state_of(job) is State.FINISHED
+
+
+def test_a_site_that_restarts_goes_on_from_the_attempts_that_a_guest_came_with():
+    with checked_world(seed=0) as world:
+        home = Story(world, name="home", sites={"away": {}})
+        away = Story(world, name="away", sites={"home": {}})
+        home_node, away_node = home.add_node(cores=1), away.add_node(cores=1, accounts=("v1",))
+        prepare = TaskSpec(kind=TaskKind.NODE_PREP, command=["steady", "0.1"])
+        job = home.submit(ROOT, task(10), prepare, site="any")
+        away.submit(ROOT, task(30), runtime=100.0)
+        home.run_for(5)
+        SimLink(world, (home.cluster, away.cluster))
+        home.ask(ChangeNodes([home_node.name], "pause"))
+        home.ask(Requeue(Instances(job)))
+        home.run_until(lambda: len(away.cluster.head.disk.records()) == 2)
+        assert away.jobs_on(away_node) == {1}
+
+        away.cluster.head.crash()
+
+        home.run_until(lambda: home.state_of(job).has_ended)
+        sql = "SELECT task, position, number FROM attempts ORDER BY 1, 2, 3"
+        assert home.cluster.head.disk.query(sql) == [(1, 0, 1), (1, 0, 2), (2, 0, 1), (2, 1, 1)]
 
 
 def test_the_place_in_the_queue_follows_priority_and_leaves_out_held_jobs(story):

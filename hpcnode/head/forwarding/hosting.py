@@ -194,6 +194,7 @@ def _on_admitted(state: HeadState, event: GuestAdmitted) -> int | None:
 
 
 def _resume(state: HeadState, job: JobEntry, task: TaskEntry, prior: m.PriorProgress) -> None:
+    state.touch(job, task)  # An untouched task's progress is not stored.
     progress = task.progress
     if not task.is_basic:
         progress.size = progress.ended = prior.size
