@@ -11,7 +11,7 @@ from hpcnode.model.states import State
 from hpcnode.model.sweep import parse_sweep
 from hpcnode.model.who import Who
 from hpcnode.protocol.admin.reservations import AddReservation
-from hpcnode.protocol.requests import CreateJob, ModifyJob, WhyJob
+from hpcnode.protocol.requests import AddTasks, CreateJob, ModifyJob, WhyJob
 from tests.simulation.scenario import checked_world
 from tests.simulation.story import Story, task
 from tests.simulation.users import USERS
@@ -208,3 +208,14 @@ def test_a_project_keeps_the_charge_for_the_time_before_a_job_left_it(limited):
     [use] = story.cluster.head.state.usage.hours.values()
     assert use.core_seconds == pytest.approx(8 * 20, abs=16)
     assert story.cluster.head.disk.record(job).usage.core_seconds == pytest.approx(800, abs=10)
+
+
+def test_an_exclusive_task_is_refused_if_its_jobs_nodes_would_then_pass_a_limit(limited):
+    story, first = limited(cores=10)
+    nodes = first, story.add_node(8)
+    job = story.submit(ANN, task(100, 5), task(100, 5))
+    story.run_until(lambda: all(node.running for node in nodes))
+    story.ask(AddTasks(job, [task(1)], Origin()), ANN)
+
+    with pytest.raises(Refused, match="few allows ann 10 cores"):
+        story.ask(AddTasks(job, [task(1, exclusive=True)], Origin()), ANN)

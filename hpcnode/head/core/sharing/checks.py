@@ -92,13 +92,14 @@ def _check_alone(state: HeadState, demand: Demand) -> None:
 
 
 def _check_running(state: HeadState, job: JobEntry, record: JobRecord, demand: Demand) -> None:
-    """A longer time limit needs the hours for it, and another project the room."""
+    """A longer time limit needs the hours for it, and another project or whole nodes the room."""
     now_held = state.queue.allocations.get(job.id)
     if now_held is None or record.started_at is None:
         return
     old, new = job.demand.runtime, demand.runtime
     is_longer = old is not None and (new is None or new > old)
-    if not (is_longer or demand.names != job.demand.names):
+    takes_whole_nodes = demand.exclusive and not job.demand.exclusive
+    if not (is_longer or takes_whole_nodes or demand.names != job.demand.names):
         return
     for allowance in binding(state, record):
         if allowance.limit.runtime and new is None:
