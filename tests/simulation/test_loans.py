@@ -221,6 +221,15 @@ def test_an_owners_job_starts_on_the_only_nodes_that_are_within_its_maximum(begi
     assert sorted(view(story, job).nodes) == ["home-b", "home-c"]
 
 
+def test_a_required_node_of_an_owner_is_warned_of_though_the_job_excludes_it(begin):
+    story, _, owned = begin(2, 2, owned=True)
+    there = task(1, required_nodes=[owned.name])
+
+    [warning] = create(story, BO, there, excluded_nodes=[owned.name]).warnings
+
+    assert "home-b belongs to ann" in warning
+
+
 def test_room_past_a_limit_is_lent_until_another_user_needs_it_or_the_limit_allows_it(begin):
     limit = SharingLimit(name="each", who=Who(("*",)), cores=2, borrow=True)
     story, node = begin(4, limits=(limit,))

@@ -30,7 +30,12 @@ def owner_reason(availability: Availability, demand: Demand) -> Reason | None:
     nodes = availability.nodes.values()
     if not availability.cluster.has_owners or availability.find(demand) is not None:
         return None
-    theirs = [node for node in nodes if is_anothers(node, demand) and matches(demand.nodes, node)]
+    required = {name for each in demand.requirements for name in each.required_nodes}
+    theirs = [
+        node
+        for node in nodes
+        if is_anothers(node, demand) and (node.name in required or matches(demand.nodes, node))
+    ]
     names = demand.names.union(*(node.owner.who.names for node in theirs if node.owner))
     if not theirs:
         return None
