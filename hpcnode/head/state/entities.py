@@ -277,13 +277,12 @@ class Node:
     info: NodeInfo
     last_seen: float
     connected: bool = False
-    session: int = 0
+    session: int = 0  # of its last connection; 0 if it has had none since this state was built
     unreachable: bool = False
     fault: str = ""
     load: Load = field(default_factory=Load)
     card_uses: dict[str, CardUse] = field(default_factory=dict)
     withheld: Resources = NOTHING  # cards that are in use outside the queue, and so not free
-    has_connected: bool = False  # since this state was built
     leases: dict[int, LeasePool] = field(default_factory=dict)
     recalls: list[LeasePool] = field(default_factory=list)  # its next report answers these
     orphans: dict[int, Orphan] = field(default_factory=dict)

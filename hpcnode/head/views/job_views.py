@@ -279,7 +279,7 @@ def node_view(state: HeadState, node: Node) -> NodeView:
         message=message,
         faults=_faults_of(node),
         pause_cause=node.pause_cause,
-        last_seen_at=state.wall(node.last_seen) if node.has_connected else None,
+        last_seen_at=state.wall(node.last_seen) if node.session else None,
     )
 
 

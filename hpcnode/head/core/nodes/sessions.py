@@ -68,7 +68,7 @@ def _reconcile(state: HeadState, node: Node, hello: wire.NodeHello) -> None:
         state.log(f"Node {node.name} is back.")
     record.boot_id, record.spool_id, record.facts = hello.boot_id, hello.spool_id, hello.facts
     node.connected, node.unreachable, record.lost = True, False, False
-    node.last_seen, node.has_connected, node.fault = state.now, True, hello.fault
+    node.last_seen, node.fault = state.now, hello.fault
     state.nodes.sessions += 1
     node.session, node.recalls = state.nodes.sessions, []
     node.daemon_id = hello.daemon_id
